@@ -1,0 +1,41 @@
+"""Checks of constructor arguments. Each returns the value, or raises an error that names its owner and argument."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def _refusal(owner: object, name: str, expected: str, value: Any) -> ValueError:
+    who = owner if isinstance(owner, str) else type(owner).__name__
+    return ValueError(f"{who} needs `{name}` to be {expected}, but got {name}={value!r}.")
+
+
+def integer(owner: object, name: str, value: Any, *, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise _refusal(owner, name, f"an integer of at least {least}", value)
+    return int(value)
+
+
+def number(owner: object, name: str, value: Any, interval: str = "[0, inf)") -> float:
+    """`interval` is written as in mathematics: `"(0, 1]"`."""
+    low, high = (float(bound) for bound in interval[1:-1].split(","))
+    x = float(value) if isinstance(value, Real) else math.nan
+    if not (low < x < high or (x == low and interval[0] == "[") or (x == high and interval[-1] == "]")):
+        raise _refusal(owner, name, f"a number in {interval}", value)
+    return x
+
+
+def one_of(owner: object, name: str, value: T, choices: Collection[Any]) -> T:
+    if value not in tuple(choices):
+        raise _refusal(owner, name, " or ".join(map(repr, choices)), value)
+    return value
+
+
+def unsupported(owner: object, **arguments: Any) -> None:
+    """Refuses arguments that Keras has and mila lacks, unless they are switched off."""
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise _refusal(owner, name, "left out, since mila does not support it", value)

@@ -1,0 +1,84 @@
+"""Settings that hold for the whole process."""
+
+from dataclasses import dataclass
+
+from mila import dtypes, naming
+from mila.dtype_policies import DTypePolicy
+
+__all__ = [
+    "backend",
+    "dtype_policy",
+    "epsilon",
+    "floatx",
+    "image_data_format",
+    "set_dtype_policy",
+    "set_floatx",
+    "set_tf32",
+    "tf32",
+]
+
+
+@dataclass
+class _Settings:
+    floatx: str = "float32"
+    policy: DTypePolicy | None = None
+    tf32: bool = True
+
+
+settings = _Settings()
+
+
+def backend() -> str:
+    """Always `"mila"`: there is no other framework underneath."""
+    return "mila"
+
+
+def epsilon() -> float:
+    """The small number that keeps logarithms and quotients finite."""
+    return 1e-7
+
+
+def image_data_format() -> str:
+    """Always `"channels_last"`."""
+    return "channels_last"
+
+
+def floatx() -> str:
+    """The default float dtype."""
+    return settings.floatx
+
+
+def set_floatx(value: str) -> None:
+    """Sets the default float dtype."""
+    if value not in dtypes.FLOATS:
+        raise ValueError(f"floatx must be one of {', '.join(dtypes.FLOATS)}, but got {value!r}.")
+    settings.floatx = value
+
+
+def dtype_policy() -> DTypePolicy:
+    """The policy that new layers take unless they are given a `dtype`."""
+    return settings.policy or DTypePolicy(settings.floatx)
+
+
+def set_dtype_policy(policy: DTypePolicy | str | None) -> None:
+    """Sets the policy of layers made from now on, such as `"mixed_bfloat16"`."""
+    settings.policy = None if policy is None else DTypePolicy.of(policy)
+
+
+def tf32() -> bool:
+    """Whether float32 products on a GPU may round their operands to TF32."""
+    return settings.tf32
+
+
+def set_tf32(enabled: bool) -> None:
+    """Allows or forbids TF32. It is allowed at first, as in Keras's backends."""
+    settings.tf32 = bool(enabled)
+
+
+def clear_session(free_memory: bool = True) -> None:
+    """Restarts the numbering of layer names and resets the dtype policy.
+
+    Memory needs no clearing: it is freed along with the models that hold it.
+    """
+    naming.reset()
+    settings.policy = None
