@@ -1,0 +1,126 @@
+"""What every device offers: memory, a queue of work that can be recorded, and the fault flag."""
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import dtypes
+from mila.backend.buffer import Buffer, Spec
+from mila.backend.strides import Region
+
+
+class Recording(Protocol):
+    """Work that can run again with no Python between its kernels."""
+
+    def replay(self, times: int = 1) -> None: ...
+
+
+class DeviceContext(ABC):
+    """A device, its stream or threads, and its memory. Hold `lock` from enqueueing work until it is read back.
+
+    `fault` holds a code and a value. A kernel that meets a bad id or label sets both unless they are set. While the
+    code is not zero, programs change no variable; the host's next `download` raises and clears it.
+    """
+
+    device: ClassVar[str]
+    product_alignment: ClassVar[int] = 1
+    """16-bit products run fastest when their width is a multiple of this."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lock = threading.RLock()
+        self.fault = self.from_numpy(np.zeros(2, "int64"))
+        self._fault_codes: dict[str, int] = {}
+        _contexts.add(self)
+
+    @abstractmethod
+    def allocate(self, spec: Spec) -> Buffer:
+        """Uninitialised memory."""
+
+    @abstractmethod
+    def upload(self, target: Buffer, array: NDArray[Any]) -> None:
+        """Copies in an array of the target's dtype and shape. The array may be changed once this returns."""
+
+    @abstractmethod
+    def read(self, source: Buffer) -> NDArray[Any]:
+        """Waits for the work so far, and copies a buffer to the host."""
+
+    @abstractmethod
+    def clear(self, target: Buffer) -> None:
+        """Enqueues filling a buffer with zeros."""
+
+    @abstractmethod
+    def copy_regions(self, regions: Sequence[Region]) -> None:
+        """Enqueues strided copies, of one item size, whose targets do not overlap."""
+
+    @abstractmethod
+    def record(self, enqueue: Callable[[], None]) -> Recording:
+        """Keeps the work that `enqueue` enqueues, without running it."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for the work so far."""
+
+    @abstractmethod
+    def free_bytes(self) -> int | None:
+        """How much device memory is free, or None where the device works in the host's memory."""
+
+    def settings(self) -> tuple[Any, ...]:
+        """The settings that built operations depend on."""
+        return ()
+
+    def supports(self, dtype: str) -> bool:
+        return True
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Enqueues a copy between buffers of one dtype and size."""
+        self.copy_regions([Region((target.size,), target, 0, (1,), source, 0, (1,))])
+
+    def from_numpy(self, array: NDArray[Any]) -> Buffer:
+        buffer = self.allocate(Spec(array.shape, dtypes.standardize(array.dtype)))
+        self.upload(buffer, array)
+        return buffer
+
+    def adopt(self, array: NDArray[Any]) -> Buffer:
+        """A buffer for reading an array that will not change, without a copy where the device can do so."""
+        return self.from_numpy(array)
+
+    def download(self, source: Buffer) -> NDArray[Any]:
+        """`read`, unless a kernel has reported a fault."""
+        with self.lock:
+            self.raise_fault()
+            return self.read(source)
+
+    def fault_code(self, message: str) -> int:
+        """The code by which a kernel asks for this error. `<value>` in the message becomes the bad value."""
+        return self._fault_codes.setdefault(message, len(self._fault_codes) + 1)
+
+    def raise_fault(self) -> None:
+        code, value = self.read(self.fault).tolist()
+        if code:
+            self.upload(self.fault, np.zeros(2, "int64"))
+            raise ValueError(list(self._fault_codes)[code - 1].replace("<value>", str(value)))
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"<DeviceContext {self.name}>"
+
+
+_contexts: weakref.WeakSet[DeviceContext] = weakref.WeakSet()
+
+
+def _renew_contexts() -> None:
+    for context in _contexts:
+        context.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_contexts)

@@ -1,0 +1,227 @@
+"""The operations with tuned `forward` and `backward` kernels, for float32, float16 and bfloat16.
+
+All sum in float32. B is the batch, T the sequence length, C the channels, V the vocabulary.
+"""
+
+from typing import NamedTuple
+
+from mila import dtypes
+from mila.backend.buffer import Spec
+from mila.backend.contract import contract, like, require
+from mila.backend.contracts.primitives import require_floats
+
+ID_ADVICE = "Check the ids, or enlarge the vocabulary."
+LABEL_ADVICE = "Number the classes from 0, and give the model one output for each."
+
+
+@contract(parameters=("tokens", "positions"), backward_reads=("ids",), checks=True)
+def encoder(ids: Spec, tokens: Spec, positions: Spec) -> Spec:
+    """`out[b, t] = tokens[ids[b, t]] + positions[t]`, for tables (V, C) and (at least T, C)."""
+    require_floats("encoder", tokens, positions)
+    require(ids.dtype == "int32" and ids.ndim >= 1, f"Expected int32 ids of shape (batch, length), but got {ids}.")
+    require(
+        tokens.ndim == 2 and tokens.shape[1:] == positions.shape[1:],
+        f"Expected two tables of one width, but got {tokens} and {positions}.",
+    )
+    require(
+        ids.shape[-1] <= positions.shape[0],
+        f"Expected sequences of at most {positions.shape[0]} tokens, but got {ids.shape[-1]}. "
+        "Shorten them, or enlarge `sequence_length`.",
+    )
+    return Spec((*ids.shape, tokens.shape[1]), tokens.dtype)
+
+
+def _affine(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
+    require_floats("linear", x, weight, bias)
+    require(
+        weight.ndim == 2 and x.shape[-1:] == weight.shape[:1],
+        f"Expected {weight.shape[0]} input features, but got shape {x.shape}. Reshape the input to match.",
+    )
+    require(bias is None or bias.shape == weight.shape[1:], f"Expected one bias for each column of {weight}: {bias}.")
+    return Spec((*x.shape[:-1], weight.shape[1]), x.dtype)
+
+
+@contract(parameters=("weight", "bias"), differentiates=("x",), backward_reads=("x",), accumulates=("out", "x"))
+def linear(x: Spec, weight: Spec, bias: Spec | None, *, transposed: bool = False) -> Spec:
+    """`x @ weight + bias`. A `transposed` weight is stored as (outputs, inputs), like a tied embedding table."""
+    return _affine(x, Spec(weight.shape[::-1], weight.dtype) if transposed else weight, bias)
+
+
+@contract(parameters=("weight", "bias"), differentiates=("x",), backward_reads=("x",), accumulates=("x",))
+def matmul_bias_gelu(x: Spec, weight: Spec, bias: Spec | None, *, approximate: bool) -> Spec:
+    """`gelu(x @ weight + bias)`. Saves the argument of the GELU."""
+    return _affine(x, weight, bias)
+
+
+@contract(parameters=("weight", "bias"), differentiates=("x",), backward_reads=("x", "out"), accumulates=("x",))
+def matmul_bias_relu(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
+    """`relu(x @ weight + bias)`."""
+    return _affine(x, weight, bias)
+
+
+@contract(differentiates=("x",), backward_reads=("x",), gradient_overwrites="dout")
+def gelu(x: Spec, *, approximate: bool) -> Spec:
+    """The tanh form if `approximate`, else the erf form."""
+    require_floats("gelu", x)
+    return like(x)
+
+
+@contract(parameters=("gamma", "beta"), differentiates=("x",), backward_reads=("x",), accumulates=("x",))
+def layer_norm(x: Spec, gamma: Spec | None, beta: Spec | None, *, epsilon: float) -> Spec:
+    """Normalizes the last axis. `gamma` and `beta` are at least float32. Saves each row's mean and 1/σ."""
+    require_floats("layer_norm", like(x, dtypes.accumulator(x.dtype)), gamma, beta)
+    for parameter in filter(None, (gamma, beta)):
+        require(
+            parameter.shape == x.shape[-1:],
+            f"Expected {parameter.size} input features, but got shape {x.shape}. Reshape the input to match.",
+        )
+    return like(x)
+
+
+@contract(differentiates=("x", "y"))
+def residual(x: Spec, y: Spec) -> Spec:
+    """`x + y`, for equal shapes."""
+    require_floats("residual", x, y)
+    require(x.shape == y.shape, f"Expected two inputs of one shape, but got {x.shape} and {y.shape}.")
+    return like(x)
+
+
+@contract(differentiates=("x",), backward_reads=("out",), gradient_overwrites="dout")
+def softmax(x: Spec, *, axis: int) -> Spec:
+    require_floats("softmax", x)
+    require(-x.ndim <= axis < x.ndim, f"Shape {x.shape} has no axis {axis}.")
+    return like(x)
+
+
+class Attention(NamedTuple):
+    """The sizes of an attention, and where its queries, keys and values lie, in elements."""
+
+    batch: int
+    heads: int
+    queries: int
+    keys: int
+    depth: int
+    value_depth: int
+    packed: bool
+
+    @classmethod
+    def of(cls, q: Spec, k: Spec | None, v: Spec | None) -> "Attention":
+        if k is None or v is None:
+            batch, length, _, heads, depth = q.shape
+            return cls(batch, heads, length, length, depth, depth, True)
+        return cls(q.shape[0], q.shape[2], q.shape[1], k.shape[1], q.shape[3], v.shape[3], False)
+
+    @property
+    def key_stride(self) -> int:
+        """From one position's query or key to the next one's."""
+        return self.heads * self.depth * (3 if self.packed else 1)
+
+    @property
+    def value_stride(self) -> int:
+        return self.key_stride if self.packed else self.heads * self.value_depth
+
+
+@contract(differentiates=("q", "k", "v"), backward_reads=("q", "k", "v", "mask", "key", "out"))
+def multi_head_attention(
+    q: Spec,
+    k: Spec | None,
+    v: Spec | None,
+    mask: Spec | None,
+    key: Spec | None,
+    *,
+    scale: float,
+    causal: bool,
+    dropout: float,
+) -> Spec:
+    """`dropout(softmax(scale · q kᵀ)) v` for each head, without a (T, S) array. Saves each row's log-sum-exp.
+
+    `q` is (B, T, heads, D), `k` is (B, S, heads, D) and `v` is (B, S, heads, E). In self-attention `k` and `v` may be
+    None and `q` the packed projection (B, T, 3, heads, D). `mask` is boolean, with four axes that broadcast to
+    (B, heads, T, S); a query that may see no key gives zeros. `causal` lets query t see the keys up to t. `key` is the
+    int64 scalar that seeds the dropout.
+    """
+    require_floats("attention", q, k, v)
+    if k is None or v is None:
+        require(q.ndim == 5 and q.shape[2] == 3, f"Expected a packed shape (B, T, 3, heads, D), but got {q.shape}.")
+    else:
+        require(
+            q.ndim == k.ndim == v.ndim == 4
+            and k.shape[:3] == v.shape[:3]
+            and q.shape[:1] + q.shape[2:] == k.shape[:1] + k.shape[2:],
+            "Expected queries (B, T, heads, D), keys (B, S, heads, D) and values (B, S, heads, E), "
+            f"but got {q.shape}, {k.shape} and {v.shape}.",
+        )
+    sizes = Attention.of(q, k, v)
+    scores = sizes[:4]
+    if mask is not None:
+        require(
+            mask.dtype == "bool"
+            and mask.ndim == 4
+            and all(m in (1, s) for m, s in zip(mask.shape, scores, strict=True)),
+            f"Expected a boolean mask that broadcasts to (batch, heads, queries, keys) = {scores}, but got {mask}.",
+        )
+    require(
+        0 <= dropout < 1 and (key is not None or not dropout), f"A dropout of {dropout} needs a key and to be below 1."
+    )
+    return Spec((sizes.batch, sizes.queries, sizes.heads, sizes.value_depth), q.dtype)
+
+
+def _losses(scores: Spec, targets: Spec) -> Spec:
+    require_floats("cross-entropy", scores)
+    require(
+        targets.dtype == "int32" and scores.ndim >= 1 and targets.shape == scores.shape[:-1],
+        f"Expected one integer label for each row of the predictions {scores.shape}, but got {targets}. "
+        "For one-hot labels, use `categorical_crossentropy`.",
+    )
+    return like(targets, dtypes.accumulator(scores.dtype))
+
+
+@contract(differentiates=("probabilities",), backward_reads=("probabilities", "targets"), checks=True)
+def cross_entropy(probabilities: Spec, targets: Spec, *, ignore_class: int | None) -> Spec:
+    """`-log(p[target] / sum(p))`, where `p` is clipped to [1e-7, 1 - 1e-7]. An ignored target's loss is 0."""
+    return _losses(probabilities, targets)
+
+
+@contract(differentiates=("logits",), backward_reads=("logits", "targets"), gradient_overwrites="logits", checks=True)
+def softmax_cross_entropy(logits: Spec, targets: Spec, *, ignore_class: int | None, classes: int) -> Spec:
+    """`logsumexp(logits) - logits[target]`. Columns from `classes` on are padding, and get a gradient of 0."""
+    result = _losses(logits, targets)
+    assert classes <= logits.shape[-1]
+    return result
+
+
+ADAMW_SCALARS, ADAMW_SLOTS = 7, 5
+
+
+def _adamw_updates(count: int) -> list[int]:
+    return [index for index in range(ADAMW_SCALARS, count) if (index - ADAMW_SCALARS) % ADAMW_SLOTS]
+
+
+@contract(updates=_adamw_updates, stops_on_fault=True)
+def adamw(
+    enabled: Spec,
+    gradient_scale: Spec,
+    step_size: Spec,
+    velocity_scale: Spec,
+    epsilon: Spec,
+    decay: Spec,
+    key: Spec,
+    *tensors: Spec | None,
+    beta_1: float,
+    beta_2: float,
+    decayed: tuple[bool, ...],
+) -> tuple[Spec | None, ...]:
+    """Updates all parameters in one launch, unless the boolean `enabled` is false.
+
+    `tensors` holds (gradient, weight, m, v, copy) for each parameter, and the outputs are the last four of each:
+
+        g = gradient_scale · gradient
+        m = β1·m + (1 − β1)·g
+        v = β2·v + (1 − β2)·g²
+        weight -= step_size · m / (velocity_scale · √v + epsilon) + decay · weight    (decay only if `decayed`)
+
+    Gradients and moments are float32. `copy` is None or gets the new weight rounded to 16 bits. A 16-bit `weight` is
+    rounded stochastically, from the int64 `key`.
+    """
+    assert len(tensors) == ADAMW_SLOTS * len(decayed)
+    return tuple(spec and like(spec) for index, spec in enumerate(tensors) if index % ADAMW_SLOTS)

@@ -1,0 +1,146 @@
+"""The primitives. They take every dtype that makes sense for them, float64 included, and have no `backward`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mila import dtypes
+from mila.backend.buffer import Spec
+from mila.backend.contract import contract, like, require
+from mila.backend.strides import Ints
+
+
+class Step(NamedTuple):
+    """One function in an elementwise chain. Operands number the chain's inputs, then its steps."""
+
+    function: str
+    operands: Ints
+    dtype: str
+
+
+def broadcast_shapes(*shapes: Ints) -> Ints:
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"Cannot broadcast shapes {' and '.join(map(str, shapes))} together.") from None
+
+
+@contract()
+def elementwise(*inputs: Spec, shape: Ints, steps: tuple[Step, ...], results: Ints) -> tuple[Spec, ...]:
+    """Runs `steps` on inputs that broadcast to `shape`, rounding each to its dtype, and gives the steps in `results`.
+
+    An output may share the buffer of an input of its size and item size.
+    """
+    return tuple(Spec(shape, steps[index].dtype) for index in results)
+
+
+@contract()
+def reduce(x: Spec, *, kind: str, start: int, stop: int) -> Spec:
+    """The `sum`, `prod`, `max`, `min` or first `argmax` over the adjacent axes from `start` up to `stop`."""
+    require(kind in ("sum", "prod") or x.around(start, stop)[1], f"Cannot take the {kind} of an empty axis of {x}.")
+    return Spec(x.shape[:start] + x.shape[stop:], "int32" if kind == "argmax" else x.dtype)
+
+
+@contract()
+def sum_of_squares(*tensors: Spec) -> Spec:
+    """The sum of the squares of all elements of float32 tensors."""
+    return Spec((), "float32")
+
+
+@contract()
+def cumsum(x: Spec, *, axis: int) -> Spec:
+    return like(x)
+
+
+@contract()
+def argsort(x: Spec) -> Spec:
+    """The stable ascending order along the last axis. NaN sorts last."""
+    return like(x, "int32")
+
+
+@contract(accumulates=("out",))
+def matmul(a: Spec, b: Spec, *, transpose_a: bool, transpose_b: bool) -> Spec:
+    """(..., M, K) @ (..., K, N), with equal leading axes."""
+    rows, depth = a.shape[:-3:-1] if transpose_a else a.shape[-2:]
+    other_depth, cols = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
+    require(depth == other_depth, f"Cannot multiply shapes {a.shape} and {b.shape}: {depth} is not {other_depth}.")
+    assert a.dtype == b.dtype
+    assert a.shape[:-2] == b.shape[:-2]
+    return Spec((*a.shape[:-2], rows, cols), a.dtype)
+
+
+@contract(checks=True)
+def gather(x: Spec, indices: Spec, *, axis: int, what: str, advice: str) -> Spec:
+    """Picks slices along an axis by int32 indices. One outside the axis is a fault, told with `what` and `advice`."""
+    assert indices.dtype == "int32"
+    return Spec(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
+
+
+@contract(accumulates=("out",))
+def scatter_add(updates: Spec, indices: Spec, *, axis: int, length: int, dtype: str) -> Spec:
+    """The adjoint of `gather`: sums slices into an axis of `length`, in a fixed order, skipping bad indices."""
+    assert updates.shape[axis : axis + indices.ndim] == indices.shape
+    return Spec((*updates.shape[:axis], length, *updates.shape[axis + indices.ndim :]), dtype)
+
+
+@contract(updates=lambda _: [0], checks=True, stops_on_fault=True)
+def scatter(x: Spec, updates: Spec, indices: Spec, *, axis: int) -> Spec:
+    """`x` with the slices at distinct `indices` replaced."""
+    expected = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+    require(updates.shape == expected, f"Expected updates of shape {expected}, but got {updates.shape}.")
+    assert updates.dtype == x.dtype
+    return like(x)
+
+
+@contract()
+def copy(x: Spec) -> Spec:
+    return like(x)
+
+
+@contract()
+def transpose(x: Spec, *, axes: Ints) -> Spec:
+    require(sorted(axes) == list(range(x.ndim)), f"{axes} is no order of the axes of shape {x.shape}.")
+    return Spec(tuple(x.shape[axis] for axis in axes), x.dtype)
+
+
+@contract()
+def window(x: Spec, *, starts: Ints, steps: Ints, shape: Ints) -> Spec:
+    """A slice with static bounds: `out[i] = x[starts + steps * i]`."""
+    return Spec(shape, x.dtype)
+
+
+@contract()
+def pad(x: Spec, *, starts: Ints, steps: Ints, shape: Ints) -> Spec:
+    """The adjoint of `window`: zeros of `shape`, with `out[starts + steps * i] = x[i]`."""
+    return Spec(shape, x.dtype)
+
+
+@contract()
+def concatenate(*parts: Spec, axis: int) -> Spec:
+    others = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
+    require(len(others) == 1, f"Cannot concatenate shapes {[part.shape for part in parts]} along axis {axis}.")
+    first = parts[0]
+    return Spec((*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :]), first.dtype)
+
+
+@contract()
+def split(x: Spec, *, axis: int, sizes: Ints) -> tuple[Spec, ...]:
+    require(sum(sizes) == x.shape[axis], f"Cannot split axis {axis} of shape {x.shape} into sizes {sizes}.")
+    return tuple(Spec((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype) for size in sizes)
+
+
+@contract()
+def next_batch(cursor: Spec, order: Spec, *arrays: Spec, rows: int) -> tuple[Spec, ...]:
+    """`array[order[cursor : cursor + rows]]` of each array. It also advances the int32 `cursor` in place."""
+    assert cursor.dtype == order.dtype == "int32"
+    return tuple(Spec((rows, *array.shape[1:]), array.dtype) for array in arrays)
+
+
+def require_floats(operation: str, first: Spec, *others: Spec | None) -> None:
+    found = [spec.dtype for spec in (first, *others) if spec is not None]
+    require(
+        dtypes.is_float(first.dtype) and len(set(found)) == 1,
+        f"{operation} needs inputs of one float dtype, but got {' and '.join(found)}. Cast them with `ops.cast`.",
+    )
