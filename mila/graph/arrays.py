@@ -1,0 +1,28 @@
+"""Host values as NumPy arrays of the dtypes that mila computes in."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import config, dtypes
+
+
+def default_dtype(found: np.dtype[Any]) -> str:
+    """As in Keras, NumPy's 64-bit defaults mean `floatx` and int32 unless a dtype is asked for."""
+    if found.name == "float64":
+        return config.floatx()
+    return "int32" if found.name in ("int64", "uint64") else dtypes.standardize(found)
+
+
+def host_array(value: Any, dtype: dtypes.DTypeLike = None) -> NDArray[Any]:
+    """`value` as an array of `dtype` or of its default dtype, copied only if it must be."""
+    array = np.asarray(value)
+    if array.dtype.kind in "OSUMm":
+        raise ValueError(f"Expected numbers, but got {repr(value)[:80]}. Encode text and categories as numbers first.")
+    wanted = dtypes.NUMPY[default_dtype(array.dtype) if dtype is None else dtypes.standardize(dtype)]
+    if array.dtype.kind in "iu" and wanted.kind in "iu" and array.size and not np.can_cast(array.dtype, wanted):
+        for extreme in (int(array.min()), int(array.max())):
+            if not np.iinfo(wanted).min <= extreme <= np.iinfo(wanted).max:
+                raise ValueError(f"The value {extreme} is out of range for {wanted.name}. Ask for dtype='int64'.")
+    return array.astype(wanted, copy=False)

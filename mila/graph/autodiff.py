@@ -1,0 +1,92 @@
+"""The differentiator: one backward walk over recorded nodes, whose rules call ops, eagerly or into a trace."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mila import dtypes
+from mila.backend.context import DeviceContext
+from mila.graph import primitives
+from mila.graph.backward import backward
+from mila.graph.op import Gradients
+from mila.graph.scope import Tape, scope, scoped
+from mila.graph.tensor import Node, Tensor
+
+
+def dependents(nodes: Sequence[Node], sources: Sequence[Tensor]) -> set[Tensor]:
+    """The float tensors that vary with the sources."""
+    reached = {source for source in sources if dtypes.is_float(source.dtype)}
+    for node in nodes:
+        if node.op.differentiable and not reached.isdisjoint(node.inputs):
+            reached.update(x for x in node.outputs if x is not None and dtypes.is_float(x.dtype))
+    return reached
+
+
+def differentiate(
+    nodes: Sequence[Node],
+    targets: Sequence[Tensor],
+    seeds: Gradients,
+    sources: Sequence[Tensor],
+    context: DeviceContext | None = None,
+) -> Gradients:
+    """The gradient of `sum(target * seed)` for each source. It may be wider than its source.
+
+    `context` is the device of traced nodes. Eager nodes know whether a kernel ran them.
+    """
+    varying, kept = dependents(nodes, sources), set(sources)
+    gradients: dict[Tensor, Tensor] = {}
+
+    def accumulate(tensor: Tensor | None, gradient: Tensor | None) -> None:
+        if tensor is not None and gradient is not None and tensor in varying:
+            gradient = _sum_to(gradient, tensor.shape)
+            gradients[tensor] = gradients[tensor] + gradient if tensor in gradients else gradient
+
+    with scoped(autocast=None):
+        for target, seed in zip(targets, seeds, strict=True):
+            accumulate(target, seed)
+        for node in reversed(nodes):
+            arriving = [gradients.get(x) if x in kept else gradients.pop(x, None) for x in node.outputs]
+            wanted = [x in varying for x in node.inputs]
+            if any(wanted) and node.op.differentiable and any(dy is not None for dy in arriving):
+                with scoped(owner=node.owner):
+                    for x, gradient in zip(node.inputs, _pull_back(node, arriving, wanted, context), strict=True):
+                        accumulate(x, gradient)
+    return [gradients.get(source) for source in sources]
+
+
+def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], context: DeviceContext | None) -> Gradients:
+    op = node.op
+    if not op.moves:
+        arriving = [
+            dy if dy is None else primitives.as_dtype(dy, y.dtype) for dy, y in zip(arriving, node.outputs, strict=True)
+        ]
+    if op.rule is not None:
+        if len(arriving) == 1:
+            return op.rule(arriving[0], node.outputs[0], *node.inputs, **node.settings)
+        filled = [
+            primitives.zeros(y.shape, y.dtype) if dy is None else dy
+            for dy, y in zip(arriving, node.outputs, strict=True)
+        ]
+        return op.rule(tuple(filled), node.outputs, *node.inputs, **node.settings)
+    ran_as_kernel = node.state is not None and (context is None or op.has_kernel(node, context))
+    if ran_as_kernel and not scope.tapes:
+        return backward.of(node, arriving, wanted)
+    return _through_body(node, arriving, wanted, context)
+
+
+def _through_body(node: Node, arriving: list[Any], wanted: list[bool], context: DeviceContext | None) -> Gradients:
+    """Runs the body again and differentiates that. In a program, the two runs are merged as common subexpressions."""
+    inputs = [primitives.reshape(x, shape=x.shape) if want else x for x, want in zip(node.inputs, wanted, strict=True)]
+    tape = Tape()
+    with scoped(tapes=(*scope.tapes, tape)):
+        outputs = node.op.expand(inputs, node.settings)
+    sources = [x for x, want in zip(inputs, wanted, strict=True) if want]
+    found = iter(differentiate(tape.nodes, outputs, arriving, sources, context))
+    return [next(found) if want else None for want in wanted]
+
+
+def _sum_to(gradient: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if gradient.shape == shape:
+        return gradient
+    padded = (1,) * (gradient.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, length in enumerate(padded) if length == 1)
+    return primitives.as_shape(primitives.reduce_axes(gradient, "sum", axes), shape)

@@ -1,0 +1,119 @@
+"""The elementwise primitives and their gradient rules. Operands broadcast, and have one dtype unless said otherwise."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mila import dtypes
+from mila.backend.buffer import Spec
+from mila.backend.context import DeviceContext
+from mila.backend.contract import Contract, require
+from mila.backend.contracts import primitives as contracts
+from mila.backend.contracts.primitives import Step, broadcast_shapes
+from mila.backend.operation import Operation, create_operation
+from mila.graph.op import Op
+from mila.graph.tensor import Node, Tensor
+
+
+class Elementwise(Op):
+    """One function, which a pass joins with its neighbours into a `chain`. Alone it runs as a chain of one step."""
+
+    def __init__(self, name: str, gives: str | None = None, *, function: str = "", moves: bool = False) -> None:
+        def infer(*inputs: Spec, dtype: str | None = None, shape: tuple[int, ...] | None = None) -> Spec:
+            whole = broadcast_shapes(*(x.shape for x in inputs), *([] if shape is None else [shape]))
+            require(shape is None or whole == shape, f"Cannot broadcast shape {whole} to {shape}.")
+            return Spec(whole, dtype or gives or inputs[-1].dtype)
+
+        super().__init__(Contract(infer), moves=moves, name=name)
+        self.function = function or name
+
+    def build(self, node: Node, context: DeviceContext, training: bool) -> Operation[Any]:
+        (out,) = node.outputs
+        step = Step(self.function, tuple(range(len(node.inputs))), out.dtype)
+        operation = create_operation("elementwise", context, owner=node.owner)
+        operation.build(*node.specs, shape=out.shape, steps=(step,), results=(0,))
+        return operation
+
+    def overwritable(self, node: Node, index: int) -> list[Tensor]:
+        return chain.overwritable(node, index)
+
+    def derivative(self, *partials: Callable[..., Tensor] | None) -> "Elementwise":
+        """Sets the rule from one function `(dy, y, *inputs)` for each input."""
+        self.rule = lambda *values, **_: [partial and partial(*values) for partial in partials]
+        return self
+
+
+class Chain(Op):
+    def label(self, node: Node) -> str:
+        return f"chain[{' '.join(step.function for step in node.settings['steps'])}]"
+
+    def overwritable(self, node: Node, index: int) -> list[Tensor]:
+        out = node.outputs[index]
+        return [x for x in node.inputs if x.size == out.size and x.spec.itemsize == out.spec.itemsize]
+
+
+def scalar(value: float, dtype: str) -> Tensor:
+    return Tensor.of(np.array(value, dtypes.NUMPY[dtype]))
+
+
+def _share(wins: Tensor, ties: Tensor, dy: Tensor) -> Tensor:
+    return where(wins, dy, where(ties, dy * 0.5, scalar(0, dy.dtype)))  # type: ignore[no-any-return]
+
+
+def _unless(condition: Tensor, x: Tensor) -> Tensor:
+    return where(condition, scalar(0, x.dtype), x)  # type: ignore[no-any-return]
+
+
+chain = Chain(contracts.elementwise)
+
+cast = Elementwise("cast", moves=True).derivative(lambda dy, y, x: dy)
+broadcast = Elementwise("broadcast", function="cast").derivative(lambda dy, y, x: dy)
+where = Elementwise("where").derivative(
+    None, lambda dy, y, chosen, a, b: _unless(~chosen, dy), lambda dy, y, chosen, a, b: _unless(chosen, dy)
+)
+
+add = Elementwise("add").derivative(lambda dy, y, a, b: dy, lambda dy, y, a, b: dy)
+subtract = Elementwise("subtract").derivative(lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy)
+multiply = Elementwise("multiply").derivative(lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a)
+divide = Elementwise("divide").derivative(lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -(dy / b) * y)
+floor_divide = Elementwise("floor_divide")
+mod = Elementwise("mod").derivative(lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy * (a // b))
+power = Elementwise("power").derivative(
+    lambda dy, y, a, b: _unless(b == 0, dy * b * a ** (b - 1)), lambda dy, y, a, b: _unless(a == 0, dy * y * log(a))
+)
+maximum = Elementwise("maximum").derivative(
+    lambda dy, y, a, b: _share(a > b, a == b, dy), lambda dy, y, a, b: _share(b > a, a == b, dy)
+)
+minimum = Elementwise("minimum").derivative(
+    lambda dy, y, a, b: _share(a < b, a == b, dy), lambda dy, y, a, b: _share(b < a, a == b, dy)
+)
+arctan2 = Elementwise("arctan2").derivative(
+    lambda dy, y, a, b: dy * b / (a * a + b * b), lambda dy, y, a, b: -dy * a / (a * a + b * b)
+)
+
+negative = Elementwise("negative").derivative(lambda dy, y, x: -dy)
+absolute = Elementwise("absolute").derivative(lambda dy, y, x: where(x < 0, -dy, dy))
+exp = Elementwise("exp").derivative(lambda dy, y, x: dy * y)
+expm1 = Elementwise("expm1").derivative(lambda dy, y, x: dy * (y + 1))
+log: Elementwise = Elementwise("log").derivative(lambda dy, y, x: dy / x)
+log1p = Elementwise("log1p").derivative(lambda dy, y, x: dy / (x + 1))
+sqrt = Elementwise("sqrt").derivative(lambda dy, y, x: dy * 0.5 / y)
+tanh = Elementwise("tanh").derivative(lambda dy, y, x: dy * (1 - y * y))
+erf = Elementwise("erf").derivative(lambda dy, y, x: dy * (2 / math.sqrt(math.pi)) * exp(-x * x))
+sin: Elementwise = Elementwise("sin").derivative(lambda dy, y, x: dy * cos(x))
+cos: Elementwise = Elementwise("cos").derivative(lambda dy, y, x: -dy * sin(x))
+floor, ceil, round = (Elementwise(name) for name in ("floor", "ceil", "round"))
+
+equal, not_equal, less, less_equal = (
+    Elementwise(name, "bool") for name in ("equal", "not_equal", "less", "less_equal")
+)
+logical_and, logical_or, logical_not = (Elementwise(f"logical_{name}") for name in ("and", "or", "not"))
+
+index = Elementwise("index", "int32")
+"""`index(shape=...)` numbers the elements in row-major order, wrapping around at 2³¹."""
+scramble = Elementwise("scramble")
+"""SplitMix64's output function: turns an int64 counter into a key."""
+uniform = Elementwise("uniform", "float32")
+"""`uniform(key, index)` is a multiple of 2⁻²⁴ in [0, 1), the same on every device."""

@@ -1,0 +1,189 @@
+"""`Op`: something that a node can do. Calling one adds a node to the trace, or runs it at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from mila.backend.buffer import Buffer, Spec
+from mila.backend.context import DeviceContext
+from mila.backend.contract import Contract, ShapeRule, like
+from mila.backend.operation import Operation, create_operation, find_operation
+from mila.backend.policy import get_context
+from mila.graph.scope import scope, scoped
+from mila.graph.tensor import Node, Tensor
+
+Gradients: TypeAlias = Sequence[Tensor | None]
+Rule = TypeVar("Rule", bound=Callable[..., Gradients])
+Buffers: TypeAlias = Callable[[Any], Any]
+"""Gives a tensor's buffer, and None for None."""
+
+_NO_STATE = Spec((0,), "uint8")
+
+
+class Op:
+    """A contract, with kernels on the devices that registered some, and perhaps a composite body and a gradient rule.
+
+    Inputs are positional and are tensors or None. Settings are keywords and are hashable.
+    """
+
+    def __init__(
+        self, contract: Contract, body: Callable[..., Any] | None = None, *, moves: bool = False, name: str = ""
+    ) -> None:
+        self.contract = contract
+        self.name = name or contract.type
+        self.body = body
+        self.rule: Callable[..., Gradients] | None = None
+        self.moves = moves
+        """It only moves or converts values, so a float32 gradient passes through its 16-bit output unrounded."""
+
+    def gradient(self, rule: Rule) -> Rule:
+        """Sets the rule `(dy, y, *inputs, **settings)`, which gives one gradient or None for each input.
+
+        With several outputs, `dy` and `y` are tuples. The differentiator sums over broadcast axes.
+        """
+        self.rule = rule
+        return rule
+
+    @property
+    def differentiable(self) -> bool:
+        return self.rule is not None or self.body is not None
+
+    def __call__(self, *inputs: Tensor | None, **settings: Any) -> Any:
+        try:
+            specs = self.contract.infer(*(None if x is None else x.spec for x in inputs), **settings)
+        except ValueError as error:
+            raise ValueError(f"{scope.owner or self.name}: {error}") from None
+        if isinstance(specs, tuple):
+            return self.emit(inputs, settings, specs).outputs
+        return self.emit(inputs, settings, (specs,)).outputs[0]
+
+    def emit(self, inputs: tuple[Any, ...], settings: dict[str, Any], specs: Sequence[Spec | None]) -> Node:
+        outputs = tuple(None if spec is None else Tensor(spec) for spec in specs)
+        node = Node(self, inputs, settings, outputs, scope.owner, tuple(tape.label for tape in scope.tapes))
+        if self.contract.has_backward:
+            node.state = Tensor(_NO_STATE)
+        if any(x is not None and x.trace is not None and x.trace is not scope.trace for x in inputs):
+            raise ValueError(
+                f"{scope.owner or self.name} got a tensor from a traced function that has ended. Return such a tensor "
+                "from that function, or keep its value in a `Variable`, rather than in an attribute or a list."
+            )
+        if scope.trace is None:
+            self.run(node)
+        else:
+            scope.trace.add(node)
+        for tape in scope.tapes:
+            tape.nodes.append(node)
+        return node
+
+    def label(self, node: Node) -> str:
+        return self.name
+
+    def has_kernel(self, node: Node, context: DeviceContext) -> bool:
+        """Whether the device runs this node as one operation. Otherwise the body stands in for it."""
+        if self.body is None:
+            return True
+        operation = find_operation(self.contract.type, context.device)
+        wide = any(x.dtype == "float64" for x in node.reads)
+        empty = any(x.size == 0 for x in node.reads)
+        return operation is not None and not wide and not empty and operation.supports(*node.specs, **node.settings)
+
+    def build(self, node: Node, context: DeviceContext, training: bool) -> Operation[Any]:
+        operation = create_operation(self.contract.type, context, training=training, owner=node.owner)
+        operation.build(*node.specs, **node.settings)
+        return operation
+
+    def enqueue(self, node: Node, operation: Operation[Any], buffers: Buffers) -> None:
+        outputs, inputs = targets(node, buffers), [buffers(x) for x in node.inputs]
+        for output, slot in zip(outputs, self.updated_slots(node), strict=False):
+            if output is not None and output.address != inputs[slot].address:
+                operation.context.copy(output, inputs[slot])
+        passed = len(inputs) - len(self.contract.parameters)
+        operation.bind(inputs[passed:])
+        if any(output is not None and output.size for output in outputs):
+            operation.forward(*outputs, *inputs[:passed])
+
+    def updated_slots(self, node: Node) -> list[int]:
+        return self.contract.updates(len(node.inputs)) if self.contract.updates else []
+
+    def overwritable(self, node: Node, index: int) -> list[Tensor]:
+        """The tensors whose memory output `index` may take, if this node is their last reader."""
+        if self.contract.updates:
+            return only_read_once(node, [node.inputs[self.updated_slots(node)[index]]])
+        return only_read_once(node, node.addends[index : index + 1])
+
+    def accumulates(self, node: Node, index: int) -> bool:
+        return "out" in self.contract.accumulates
+
+    def run(self, node: Node) -> None:
+        """Gives the outputs of an eager node their values."""
+        context = context_of(node.reads)
+        if not self.has_kernel(node, context):
+            node.state = None
+            with scoped(tapes=()):
+                for output, value in zip(node.outputs, self.expand(node.inputs, node.settings), strict=True):
+                    if output is not None:
+                        output.share(value)
+            return
+        operation = self.build(node, context, training=bool(scope.tapes))
+        for output in node.outputs:
+            if output is not None:
+                output.buffer = context.allocate(output.spec)
+        if node.state is not None:
+            node.state.operation = operation
+        with context.lock:
+            held = {x: x.buffer_on(context) for x in (*node.reads, *node.results) if x.spec is not _NO_STATE}
+            self.enqueue(node, operation, held.get)
+            for scratch in operation.scratch_space:
+                scratch.address, scratch.owner = 0, None
+            if self.contract.checks:
+                context.raise_fault()
+
+    def expand(self, inputs: Sequence[Tensor | None], settings: dict[str, Any]) -> tuple[Any, ...]:
+        assert self.body is not None
+        result = self.body(*inputs, **settings)
+        return result if isinstance(result, tuple) else (result,)
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}>"
+
+
+class View(Op):
+    """An op whose output is its input's memory."""
+
+    def run(self, node: Node) -> None:
+        node.outputs[0].share(node.inputs[0])
+
+
+def targets(node: Node, buffers: Buffers) -> list[Buffer | None]:
+    """The buffers of a node's outputs, with their addends."""
+    outputs = [buffers(output) for output in node.outputs]
+    for index, addend in enumerate(node.addends):
+        if addend is not None:
+            outputs[index] = outputs[index].adding(buffers(addend))
+    return outputs
+
+
+def only_read_once(node: Node, candidates: Sequence[Tensor | None]) -> list[Tensor]:
+    reads = node.reads
+    return [x for x in candidates if x is not None and sum(x is other for other in reads) == 1]
+
+
+def context_of(tensors: Sequence[Tensor]) -> DeviceContext:
+    """Where an eager op runs: with its variables, else with its other inputs, else where the policy says."""
+    variables_first = sorted(tensors, key=lambda x: (x if x.base is None else x.base).variable is None)
+    return next((x.context for x in variables_first if x.context is not None), None) or get_context()
+
+
+def fused(contract: Contract) -> Callable[[Callable[..., Any]], Op]:
+    """Declares an op with kernels. The body is its definition, its fallback and the oracle for those kernels."""
+    return lambda body: Op(contract, body)
+
+
+def composite(shape: ShapeRule) -> Callable[[Callable[..., Any]], Op]:
+    """Declares an op without kernels that stays one node until it is differentiated, for a rule or a pattern."""
+    return lambda body: Op(Contract(shape), body, name=body.__name__.lstrip("_"))
+
+
+def same_as_input(x: Spec, *_: Spec | None, **__: Any) -> Spec:
+    return like(x)

@@ -1,0 +1,117 @@
+"""Python's operators for tensors and variables, and the table of public ops that they stand for."""
+
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from mila import tree
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+PUBLIC_OPS: dict[str, Callable[..., Any]] = {}
+
+
+def public(function: Callable[P, R]) -> Callable[P, R]:
+    """Declares an op that users call. Given a functional model's symbolic tensors, it records itself in that model."""
+
+    @wraps(function)
+    def op(*args: P.args, **kwargs: P.kwargs) -> R:
+        for argument in (*args, *kwargs.values()):
+            for leaf in tree.flatten(argument) if tree.is_nested(argument) else (argument,):
+                if isinstance(leaf, Symbolic):
+                    recorded: R = leaf.record_op(function.__name__, args, kwargs)
+                    return recorded
+        return function(*args, **kwargs)
+
+    assert function.__name__ not in PUBLIC_OPS
+    PUBLIC_OPS[function.__name__] = op
+    return op
+
+
+def _unary(name: str) -> Callable[[Any], Any]:
+    return lambda self: PUBLIC_OPS[name](self)
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: PUBLIC_OPS[name](self, other)
+
+
+def _both_ways(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    return _binary(name), lambda self, other: PUBLIC_OPS[name](other, self)
+
+
+def _equality(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: NotImplemented if other is None or isinstance(other, str) else _binary(name)(self, other)
+
+
+class Operators:
+    """Arithmetic, comparison and indexing. `==` is elementwise, so look for one in a set or dict, never in a list."""
+
+    shape: tuple[Any, ...]
+    __array_priority__ = 100
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("mod")
+    __pow__, __rpow__ = _both_ways("power")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("logical_and")
+    __or__, __ror__ = _both_ways("logical_or")
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__, __ne__ = _equality("equal"), _equality("not_equal")
+    __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _unary("logical_not")
+    __getitem__ = _binary("get_item")
+    __hash__ = object.__hash__
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def T(self) -> Any:
+        return PUBLIC_OPS["transpose"](self)
+
+    def __len__(self) -> int:
+        if not self.shape or self.shape[0] is None:
+            raise TypeError(f"A tensor of shape {self.shape} has no length.")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self[index] for index in range(len(self))])
+
+
+class Symbolic(Operators):
+    """A stand-in whose ops are recorded as calls rather than traced."""
+
+    def record_op(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class Readable(Operators):
+    """Conversions to Python and NumPy values, which wait for the device."""
+
+    def numpy(self) -> Any:
+        raise NotImplementedError
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.numpy().astype(dtype, copy=False) if dtype else self.numpy()
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)

@@ -1,0 +1,50 @@
+"""From a traced graph to one that a device can run. Each pass is a pure function from graph to graph."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from mila.graph.passes import addends, chains, lowering, patterns, simplify
+from mila.graph.trace import Graph
+
+_PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
+    ("dead_code", simplify.drop_dead_code),
+    ("patterns", patterns.match_forward),
+    (None, lowering.differentiate),
+    ("patterns", patterns.match_whole),
+    (None, lowering.expand_composites),
+    ("identities", simplify.drop_identities),
+    ("dead_code", simplify.drop_dead_code),
+    ("constants", simplify.fold_constants),
+    ("common_subexpressions", simplify.merge_common),
+    ("dead_code", simplify.drop_dead_code),
+    ("addends", addends.fold_additions),
+    (None, lowering.guard_writes),
+    ("chains", chains.fuse),
+    (None, lowering.detach_results),
+)
+SWITCHES = frozenset({"kernels", *(name for name, _ in _PIPELINE if name)})
+"""What can be switched off. Without `kernels`, fused ops run their composite bodies."""
+
+switched_off = ContextVar("passes", default=frozenset(os.environ.get("MILA_DISABLE_PASSES", "").split(",")) & SWITCHES)
+
+
+@contextmanager
+def without(*names: str) -> Iterator[None]:
+    assert SWITCHES.issuperset(names)
+    token = switched_off.set(switched_off.get().union(names))
+    try:
+        yield
+    finally:
+        switched_off.reset(token)
+
+
+def optimize(graph: Graph) -> Graph:
+    off = switched_off.get()
+    if "kernels" in off:
+        graph, off = lowering.expand_fused(graph), off | {"patterns"}
+    for name, run in _PIPELINE:
+        if name not in off:
+            graph = run(graph)
+    return graph

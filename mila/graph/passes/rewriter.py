@@ -1,0 +1,58 @@
+"""Copies a graph node by node, letting a pass put something else in a node's place."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mila.graph.scope import Tape, scoped
+from mila.graph.tensor import Node, Tensor
+from mila.graph.trace import Graph
+
+
+class Rewriter:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.renamed: dict[Tensor, Tensor] = {}
+        self._tapes: dict[object, Tape] = {}
+
+    def __call__(self, tensor: Any) -> Any:
+        """The new graph's tensor for one of the old graph's."""
+        return self.renamed.get(tensor, tensor)
+
+    def inputs(self, node: Node) -> tuple[Any, ...]:
+        return tuple(map(self, node.inputs))
+
+    def tape(self, label: object) -> Tape:
+        """The new nodes that carry this label."""
+        return self._tapes.setdefault(label, Tape(label))
+
+    def copy(self, node: Node) -> Node:
+        specs = [None if output is None else output.spec for output in node.outputs]
+        new = node.op.emit(self.inputs(node), node.settings, specs)
+        new.addends = tuple(map(self, node.addends))
+        self.renamed.update(zip(node.results, new.results, strict=True))
+        return new
+
+    def substitute(self, node: Node, outputs: Tensor | Sequence[Tensor | None]) -> None:
+        for old, new in zip(node.outputs, (outputs,) if isinstance(outputs, Tensor) else outputs, strict=True):
+            if old is not None:
+                assert new is not None
+                assert (old.shape, old.dtype) == (new.shape, new.dtype), f"{node.op}: {old.spec} became {new.spec}"
+                self.renamed[old] = new
+
+    def run(self, visit: Callable[[Node], Any], finish: Callable[[], None] = lambda: None) -> Graph:
+        """`visit` returns a node's new outputs, or None to have it copied, or `HANDLED`."""
+        with self.graph.trace.capture() as nodes, scoped(autocast=None):
+            for node in self.graph.nodes:
+                with scoped(owner=node.owner, tapes=tuple(map(self.tape, node.tapes))):
+                    outputs = visit(node)
+                    if outputs is None:
+                        self.copy(node)
+                    elif outputs is not HANDLED:
+                        self.substitute(node, outputs)
+            finish()
+        writes = {variable: self(tensor) for variable, tensor in self.graph.writes.items()}
+        return replace(self.graph, nodes=tuple(nodes), outputs=tuple(map(self, self.graph.outputs)), writes=writes)
+
+
+HANDLED = object()

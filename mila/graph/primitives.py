@@ -1,0 +1,153 @@
+"""The primitives that are not elementwise, and their gradient rules."""
+
+from typing import Any
+
+from mila import dtypes
+from mila.backend.buffer import Spec
+from mila.backend.contract import Contract, require
+from mila.backend.contracts import primitives as contracts
+from mila.backend.strides import Ints
+from mila.graph import elementwise
+from mila.graph.op import Gradients, Op, View, same_as_input
+from mila.graph.tensor import Tensor
+
+
+def _reshaped(x: Spec, *, shape: Ints) -> Spec:
+    result = Spec(shape, x.dtype)
+    require(result.size == x.size, f"Cannot reshape {x.shape}, with {x.size} elements, to {shape}.")
+    return result
+
+
+reshape = View(Contract(_reshaped), moves=True, name="reshape")
+stop_gradient = View(Contract(same_as_input), name="stop_gradient")
+copy = Op(contracts.copy)
+transpose = Op(contracts.transpose, moves=True)
+window = Op(contracts.window, moves=True)
+pad = Op(contracts.pad, moves=True)
+concatenate = Op(contracts.concatenate, moves=True)
+split = Op(contracts.split)
+reduce = Op(contracts.reduce)
+sum_of_squares = Op(contracts.sum_of_squares)
+cumsum = Op(contracts.cumsum)
+argsort = Op(contracts.argsort)
+matmul = Op(contracts.matmul)
+gather = Op(contracts.gather)
+scatter_add = Op(contracts.scatter_add)
+scatter = Op(contracts.scatter)
+
+
+def zeros(shape: Ints, dtype: str) -> Tensor:
+    result: Tensor = elementwise.broadcast(elementwise.scalar(0, dtype), shape=shape)
+    return result
+
+
+def as_dtype(x: Tensor, dtype: str) -> Tensor:
+    return x if x.dtype == dtype else elementwise.cast(x, dtype=dtype)
+
+
+def as_shape(x: Tensor, shape: Ints) -> Tensor:
+    return x if x.shape == shape else reshape(x, shape=shape)
+
+
+def reduce_axes(x: Tensor, kind: str, axes: Ints) -> Tensor:
+    """Reduces over any axes, one run of adjacent ones at a time, and drops them."""
+    stops = [axis + 1 for axis in sorted(axes) if axis + 1 not in axes]
+    starts = [axis for axis in sorted(axes) if axis - 1 not in axes]
+    for start, stop in reversed(list(zip(starts, stops, strict=True))):
+        if x.spec.around(start, stop)[1] == 1:
+            x = as_shape(x, x.shape[:start] + x.shape[stop:])
+        else:
+            x = reduce(x, kind=kind, start=start, stop=stop)
+    return x
+
+
+def _pick(x: Tensor, indices: Tensor, axis: int) -> Any:
+    return gather(x, indices, axis=axis, what="indices", advice="")
+
+
+def _reversed(x: Tensor, axis: int) -> Any:
+    starts = tuple(length - 1 if i == axis else 0 for i, length in enumerate(x.shape))
+    return window(x, starts=starts, steps=tuple(-1 if i == axis else 1 for i in range(x.ndim)), shape=x.shape)
+
+
+@reshape.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, *, shape: Ints) -> Gradients:
+    return (as_shape(dy, x.shape),)
+
+
+@transpose.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, *, axes: Ints) -> Gradients:
+    return (transpose(dy, axes=tuple(axes.index(axis) for axis in range(x.ndim))),)
+
+
+@window.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, *, starts: Ints, steps: Ints, shape: Ints) -> Gradients:
+    return (pad(dy, starts=starts, steps=steps, shape=x.shape),)
+
+
+@pad.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, *, starts: Ints, steps: Ints, shape: Ints) -> Gradients:
+    return (window(dy, starts=starts, steps=steps, shape=x.shape),)
+
+
+@concatenate.gradient
+def _(dy: Tensor, y: Tensor, *parts: Tensor, axis: int) -> Gradients:
+    return list(split(dy, axis=axis, sizes=tuple(part.shape[axis] for part in parts)))
+
+
+@split.gradient
+def _(dy: Any, y: Any, x: Tensor, *, axis: int, sizes: Ints) -> Gradients:
+    return (concatenate(*(dy if len(sizes) > 1 else [dy]), axis=axis),)
+
+
+@reduce.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, *, kind: str, start: int, stop: int) -> Gradients:
+    kept = (*x.shape[:start], *[1] * (stop - start), *x.shape[stop:])
+
+    def along(values: Tensor, kind: str = "sum") -> Tensor:
+        return as_shape(reduce(values, kind=kind, start=start, stop=stop), kept)
+
+    dy, y = as_shape(dy, kept), as_shape(y, kept)
+    if kind == "sum":
+        return (elementwise.broadcast(dy, shape=x.shape),)
+    if kind == "prod":
+        is_zero = as_dtype(x == 0, x.dtype)
+        nonzero = x + is_zero
+        return (dy * along(nonzero, "prod") / nonzero * (along(is_zero) == is_zero),)
+    is_extreme = as_dtype(x == y, x.dtype)
+    return (is_extreme * (dy / along(is_extreme)),)
+
+
+@sum_of_squares.gradient
+def _(dy: Tensor, y: Tensor, *tensors: Tensor) -> Gradients:
+    return [2 * dy * x for x in tensors]
+
+
+@cumsum.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, *, axis: int) -> Gradients:
+    return (_reversed(cumsum(_reversed(dy, axis), axis=axis), axis),)
+
+
+@matmul.gradient
+def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Gradients:
+    def product(left: Tensor, transpose_left: bool, right: Tensor, transpose_right: bool, transposed: bool) -> Any:
+        if transposed:
+            return matmul(right, left, transpose_a=not transpose_right, transpose_b=not transpose_left)
+        return matmul(left, right, transpose_a=transpose_left, transpose_b=transpose_right)
+
+    return product(dy, False, b, not transpose_b, transpose_a), product(a, not transpose_a, dy, False, transpose_b)
+
+
+@gather.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, indices: Tensor, *, axis: int, **_: str) -> Gradients:
+    return scatter_add(dy, indices, axis=axis, length=x.shape[axis], dtype=dtypes.accumulator(x.dtype)), None
+
+
+@scatter_add.gradient
+def _(dy: Tensor, y: Tensor, updates: Tensor, indices: Tensor, *, axis: int, **_: Any) -> Gradients:
+    return _pick(dy, indices, axis), None
+
+
+@scatter.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, updates: Tensor, indices: Tensor, *, axis: int) -> Gradients:
+    return scatter(dy, zeros(updates.shape, dy.dtype), indices, axis=axis), _pick(dy, indices, axis), None

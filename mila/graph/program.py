@@ -1,0 +1,125 @@
+"""`Program`: a graph with built operations and a memory plan, recorded once and replayed."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from mila.backend.buffer import Buffer, Spec
+from mila.backend.context import Recording
+from mila.backend.operation import Operation
+from mila.graph.arena import Arena
+from mila.graph.backward import backward
+from mila.graph.feed import Feed
+from mila.graph.op import View
+from mila.graph.plan import Block, Plan
+from mila.graph.tensor import Node, Tensor
+from mila.graph.trace import Graph
+from mila.graph.variable import recall
+
+
+class Program:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.context = graph, graph.context
+        self.operations = _build_operations(graph)
+        recall()
+        self.plan = Plan(graph, self.operations)
+        self._arena = Arena.of(self.context)
+        self._memory: Buffer | None = None
+        self._recordings: weakref.WeakKeyDictionary[object, Recording] = weakref.WeakKeyDictionary()
+
+    def run(self, inputs: Sequence[NDArray[Any] | Tensor]) -> list[Tensor]:
+        """Enqueues one run, and gives copies of its outputs."""
+        with self.context.lock:
+            self._launch(inputs)
+            return self._copy_outputs()
+
+    def run_to_host(self, inputs: Sequence[NDArray[Any] | Tensor]) -> list[NDArray[Any]]:
+        """`run`, for a caller that wants arrays at once."""
+        with self.context.lock:
+            self._launch(inputs)
+            self.context.raise_fault()
+            return [self.context.read(output) for output in self._outputs]
+
+    def run_fed(self, feed: Feed, times: int) -> list[Tensor]:
+        """Enqueues runs on the feed's next batches, with no Python between them, and gives the last one's outputs."""
+        rows = times * self.graph.trace.inputs[0].shape[0]
+        assert rows <= feed.remaining
+        with self.context.lock:
+            recording = self._recording(feed)
+            feed.remaining -= rows
+            recording.replay(times)
+            return self._copy_outputs()
+
+    def load_inputs(self, inputs: Sequence[NDArray[Any] | Tensor]) -> None:
+        self._settle()
+        for target, value in zip(self._inputs, inputs, strict=True):
+            if isinstance(value, Tensor):
+                self.context.copy(target, value.buffer_on(self.context))
+            else:
+                self.context.upload(target, value)
+
+    def enqueue_node(self, node: Node) -> None:
+        for buffer, block in self.plan.private[node]:
+            buffer.place(self._memory_of(block))
+        node.op.enqueue(node, self.operations[node], self._buffer)
+
+    def evict(self) -> None:
+        """Lets go of the arena's memory."""
+        self._memory, self._inputs, self._outputs = None, [], []
+        self._recordings.clear()
+        for operation in self.operations.values():
+            operation.release()
+
+    def _launch(self, inputs: Sequence[NDArray[Any] | Tensor]) -> None:
+        recording = self._recording(self)
+        self.load_inputs(inputs)
+        recording.replay()
+
+    def _settle(self) -> None:
+        if self._memory is None:
+            self._memory = self._arena.admit(self, self.plan.nbytes)
+            self._inputs: list[Buffer] = [self._buffer(x) for x in self.graph.trace.inputs]
+            self._outputs: list[Buffer] = [self._buffer(x) for x in self.graph.outputs]
+
+    def _recording(self, source: "Feed | Program") -> Recording:
+        self._settle()
+        recall(self.graph.writes)
+        recording = self._recordings.get(source)
+        if recording is None:
+            recording = self._recordings[source] = self.context.record(lambda: self._enqueue(source))
+        return recording
+
+    def _enqueue(self, source: "Feed | Program") -> None:
+        if isinstance(source, Feed):
+            source.enqueue(self._inputs)
+        for node in self.operations:
+            self.enqueue_node(node)
+        for variable, value in self.plan.late_writes.items():
+            self.context.copy(variable.buffer_on(self.context), self._buffer(value))
+
+    def _memory_of(self, block: Block) -> Buffer:
+        assert self._memory is not None
+        return block.fixed or self._memory.view(Spec((block.nbytes,), "uint8"), block.offset)
+
+    def _buffer(self, tensor: Tensor | None) -> Any:
+        return None if tensor is None else self._memory_of(self.plan.block(tensor)).view(tensor.spec)
+
+    def _copy_outputs(self) -> list[Tensor]:
+        copies = [self.context.allocate(output) for output in self._outputs]
+        for copy, output in zip(copies, self._outputs, strict=True):
+            self.context.copy(copy, output)
+        return [Tensor(x.spec, copy) for x, copy in zip(self.graph.outputs, copies, strict=True)]
+
+
+def _build_operations(graph: Graph) -> dict[Node, Operation[Any]]:
+    """A backward node shares the operation of its forward node."""
+    differentiated = {node.inputs[0] for node in graph.nodes if node.op is backward}
+    operations: dict[Node, Operation[Any]] = {}
+    for node in graph.nodes:
+        if node.op is backward:
+            operations[node] = operations[node.inputs[0].node]
+        elif not isinstance(node.op, View):
+            operations[node] = node.op.build(node, graph.context, training=node.state in differentiated)
+    return operations

@@ -1,0 +1,52 @@
+"""What this thread is in the middle of."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mila.graph.tensor import Node, Tensor
+    from mila.graph.trace import Trace
+
+
+class Tape:
+    """Collects the nodes made while it is in `scope.tapes`. They carry its label, which outlives rewriting."""
+
+    def __init__(self, label: object = None) -> None:
+        self.label = label or object()
+        self.nodes: list[Node] = []
+
+
+class _Scope(threading.local):
+    trace: Trace | None = None
+    """Ops become nodes of this trace. Without one they run at once."""
+    tapes: tuple[Tape, ...] = ()
+    owner: str | None = None
+    """The layer or loss that errors should name."""
+    autocast: str | None = None
+    """The dtype in which a layer's `call` sees float variables."""
+    condition: Tensor | None = None
+    """Inside a branch of `ops.cond`, the boolean that says whether its writes count."""
+
+
+scope = _Scope()
+
+
+class scoped:
+    """Changes fields of `scope` inside a `with` block."""
+
+    def __init__(self, **fields: Any) -> None:
+        self.fields = fields
+
+    def __enter__(self) -> None:
+        self.previous = {name: getattr(scope, name) for name in self.fields}
+        vars(scope).update(self.fields)
+
+    def __exit__(self, *_: object) -> None:
+        vars(scope).update(self.previous)
+
+
+def eagerly() -> scoped:
+    """Steps out of any trace, tape or branch, for work that happens once, such as making weights."""
+    return scoped(trace=None, tapes=(), autocast=None, condition=None)

@@ -1,0 +1,136 @@
+"""`GradientTape`, the one way to ask for gradients."""
+
+from collections import defaultdict
+from functools import reduce
+from operator import add
+from typing import Any, Self
+
+from mila import dtypes, tree
+from mila.backend.buffer import Spec
+from mila.backend.context import DeviceContext
+from mila.backend.contract import Contract, like
+from mila.graph import autodiff, elementwise, primitives
+from mila.graph.op import Op
+from mila.graph.operators import PUBLIC_OPS
+from mila.graph.scope import Tape, scope, scoped
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+
+
+def _one_for_each_source(*inputs: Spec, targets: int, tape: object) -> tuple[Spec, ...]:
+    return tuple(like(source) for source in inputs[2 * targets :])
+
+
+class _Request(Op):
+    """Inputs: targets, their seeds, sources. A pass answers it once the patterns have seen the forward nodes."""
+
+    @property
+    def differentiable(self) -> bool:
+        return True
+
+
+request = _Request(Contract(_one_for_each_source), name="gradients")
+
+
+def answer(tape: Tape, inputs: tuple[Tensor, ...], targets: int, context: DeviceContext | None) -> list[Tensor]:
+    """The outputs of a `request`."""
+    sources = inputs[2 * targets :]
+    found = autodiff.differentiate(tape.nodes, inputs[:targets], inputs[targets : 2 * targets], sources, context)
+    return [
+        primitives.zeros(source.shape, source.dtype)
+        if gradient is None
+        else primitives.as_dtype(gradient, source.dtype)
+        for gradient, source in zip(found, sources, strict=True)
+    ]
+
+
+class GradientTape:
+    """Records the ops in a `with` block, and differentiates them. It works eagerly and in traced functions.
+
+        with mila.GradientTape() as tape:
+            loss = loss_function(y, model(x, training=True))
+        gradients = tape.gradient(loss, model.trainable_weights)
+
+    Tapes nest, for higher derivatives. Unless `persistent`, `gradient` can be called once.
+    """
+
+    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+        self._persistent = persistent
+        self._watches_all = watch_accessed_variables
+        self._watched: set[Variable | Tensor] = set()
+        self._tape: Tape | None = Tape()
+
+    def __enter__(self) -> Self:
+        scope.tapes = (*scope.tapes, self._unspent())
+        self._entered = self._tape
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        scope.tapes = tuple(tape for tape in scope.tapes if tape is not self._entered)
+        self._entered = None
+
+    def watch(self, tensor: Any) -> None:
+        """Asks for gradients of variables that are not watched by default. Tensors need no watching."""
+        for leaf in tree.flatten(tensor):
+            self._watched.add(_checked_source(leaf))
+
+    def gradient(
+        self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: str = "none"
+    ) -> Any:
+        """The gradient of the sum of `target` for each source, or None or zeros where it has no effect."""
+        if unconnected_gradients not in ("none", "zero"):
+            raise ValueError(f"`unconnected_gradients` must be 'none' or 'zero', but got {unconnected_gradients!r}.")
+        tape, flat_sources = self._unspent(), [_checked_source(source) for source in tree.flatten(sources)]
+        self._tape = tape if self._persistent else None
+        with scoped(tapes=tuple(other for other in scope.tapes if other is not tape), autocast=None):
+            targets = [PUBLIC_OPS["convert_to_tensor"](leaf) for leaf in tree.flatten(target)]
+            given = [None] * len(targets) if output_gradients is None else tree.flatten(output_gradients)
+            seeds = [_seed(x, seed) for x, seed in zip(targets, given, strict=True)]
+            versions = self._versions(tape, targets, flat_sources)
+            connected = list(dict.fromkeys(x for group in versions for x in group))
+            inputs = (*targets, *seeds, *connected)
+            if scope.trace is None:
+                found = answer(tape, inputs, len(targets), None)
+            else:
+                found = request(*inputs, targets=len(targets), tape=tape.label)
+            by_version = dict(zip(connected, found, strict=True))
+            gradients = [reduce(add, map(by_version.__getitem__, group)) if group else None for group in versions]
+            if unconnected_gradients == "zero":
+                zeros = (primitives.zeros(source.shape, source.dtype) for source in flat_sources)
+                gradients = [zero if g is None else g for g, zero in zip(gradients, zeros, strict=True)]
+        return tree.pack_sequence_as(sources, gradients)
+
+    def _versions(self, tape: Tape, targets: list[Tensor], sources: list[Variable | Tensor]) -> list[list[Tensor]]:
+        """For each source, the tensors that stand for it and that the targets depend on."""
+        feeding = dict.fromkeys(targets)
+        for node in reversed(tape.nodes):
+            if node.op.differentiable and any(x in feeding and dtypes.is_float(x.dtype) for x in node.outputs):
+                feeding.update(dict.fromkeys(node.reads))
+        versions: defaultdict[Any, list[Tensor]] = defaultdict(list)
+        for tensor in feeding:
+            if dtypes.is_float(tensor.dtype):
+                versions[tensor].append(tensor)
+                if tensor.variable in self._watched or (
+                    self._watches_all and getattr(tensor.variable, "trainable", False)
+                ):
+                    versions[tensor.variable].append(tensor)
+        return [versions[source] for source in sources]
+
+    def _unspent(self) -> Tape:
+        if self._tape is None:
+            raise RuntimeError("This tape has given its gradients. To ask again, make it with `persistent=True`.")
+        return self._tape
+
+
+def _checked_source(source: Any) -> Variable | Tensor:
+    if not isinstance(source, Variable | Tensor):
+        raise TypeError(
+            f"GradientTape differentiates with respect to tensors and variables, but got {type(source).__name__}. "
+            "Convert it with `ops.convert_to_tensor` before the `with` block."
+        )
+    return source
+
+
+def _seed(target: Tensor, given: Any) -> Any:
+    seed = PUBLIC_OPS["convert_to_tensor"](1 if given is None else given, target.dtype)
+    return seed if seed.shape == target.shape else elementwise.broadcast(seed, shape=target.shape)

@@ -1,0 +1,133 @@
+"""`Tensor`, an immutable value, and `Node`, one use of an op."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import dtypes
+from mila.backend.buffer import Buffer, Spec
+from mila.backend.context import DeviceContext
+from mila.backend.policy import get_context
+from mila.graph.operators import Readable
+
+if TYPE_CHECKING:
+    from mila.graph.op import Op
+    from mila.graph.trace import Trace
+    from mila.graph.variable import Variable
+
+SMALL = 1 << 16
+"""Constants of up to this many elements stay on the host too, where passes can look at them."""
+
+
+class Tensor(Readable):
+    """An immutable array on a device. While a function is traced, a stand-in with only a shape and a dtype."""
+
+    trace: Trace | None = None
+    node: Node | None = None
+    """In a trace, the node that gives it. Inputs and variables have none."""
+    variable: Variable | None = None
+    """The variable that it is a version of."""
+    host: NDArray[Any] | None = None
+    buffer: Buffer | None = None
+    base: Tensor | None = None
+    """The tensor whose memory it shares."""
+    operation: Any = None
+    """For the state of an eager node, the `Operation` that holds it."""
+    _keras_mask: Any = None
+
+    def __init__(self, spec: Spec, buffer: Buffer | None = None) -> None:
+        self.spec = spec
+        self.shape: tuple[int, ...] = spec.shape
+        self.dtype = spec.dtype
+        self.buffer = buffer
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Tensor:
+        """A constant with a copy of an array's values."""
+        tensor = cls(Spec(array.shape, dtypes.standardize(array.dtype)))
+        if array.size <= SMALL:
+            tensor.host = np.array(array, dtypes.NUMPY[tensor.dtype], order="C")
+        else:
+            tensor.buffer = get_context().from_numpy(array)
+        return tensor
+
+    @property
+    def size(self) -> int:
+        return self.spec.size
+
+    @property
+    def context(self) -> DeviceContext | None:
+        """Where it is. Small constants are wherever they are needed."""
+        if self.base is not None:
+            return self.base.context
+        return None if self.host is not None or self.buffer is None else self.buffer.context
+
+    def share(self, other: Tensor) -> None:
+        """Takes its value from a tensor of the same size."""
+        if other.host is not None:
+            self.host = other.host.reshape(self.shape)
+        else:
+            self.base = other if other.base is None else other.base
+
+    def buffer_on(self, context: DeviceContext) -> Buffer:
+        if self.base is not None:
+            return self.base.buffer_on(context).view(self.spec)
+        if self.buffer is not None and self.buffer.context is context:
+            return self.buffer
+        buffer = context.from_numpy(self.numpy())
+        if self.host is not None:
+            self.buffer = buffer
+        return buffer
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host."""
+        if self.trace is not None:
+            raise TypeError(
+                f"{self} has no value, because the function that made it is traced once and replayed. Python cannot "
+                "branch on it or convert it: use `ops.where` or `ops.cond`, or debug with `run_eagerly=True`."
+            )
+        if self.host is not None:
+            return self.host.copy()
+        assert self.context is not None
+        return self.context.download(self.buffer_on(self.context))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor.of, (self.numpy(),)
+
+    def __repr__(self) -> str:
+        if self.trace is not None:
+            return f"<traced Tensor shape={self.shape}, dtype={self.dtype}>"
+        return f"Tensor({np.array2string(self.numpy(), separator=', ', prefix='Tensor(')}, dtype={self.dtype})"
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One use of an op. Any input or output may be None."""
+
+    op: Op
+    inputs: tuple[Any, ...]
+    settings: dict[str, Any]
+    outputs: tuple[Any, ...]
+    owner: str | None
+    tapes: tuple[object, ...]
+    """The labels of the tapes that recorded it."""
+    state: Tensor | None = None
+    """Stands for what the operation saves for its backward node."""
+    addends: tuple[Tensor | None, ...] = ()
+    """For each output, a tensor that the operation adds to it."""
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [tensor for tensor in (*self.inputs, *self.addends) if tensor is not None]
+
+    @property
+    def results(self) -> list[Tensor]:
+        return [tensor for tensor in (*self.outputs, self.state) if tensor is not None]
+
+    @property
+    def specs(self) -> list[Any]:
+        return [None if tensor is None else tensor.spec for tensor in self.inputs]
