@@ -9,6 +9,8 @@ import numpy as np
 DTypeLike: TypeAlias = Any
 
 HALVES = ("float16", "bfloat16")
+PRECISION = {"float16": (10, 2.0**-14), "bfloat16": (7, 2.0**-126)}
+"""The bits of fraction, and the least normal number."""
 FLOATS = (*HALVES, "float32", "float64")
 INTEGERS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "int64")
 NUMPY: dict[str, np.dtype[Any]] = {

@@ -37,6 +37,8 @@ class Tensor(Readable):
     """The tensor whose memory it shares."""
     operation: Any = None
     """For the state of an eager node, the `Operation` that holds it."""
+    logits: Tensor | None = None
+    """For a softmax over the last axis, its argument, from which a loss is more accurate."""
     _keras_mask: Any = None
 
     def __init__(self, spec: Spec, buffer: Buffer | None = None) -> None:
