@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Self, TypeVar
 
@@ -16,6 +17,16 @@ _builtin_families: dict[Any, str] = {}
 _custom: dict[str, Any] = {}
 _custom_names: dict[Any, str] = {}
 _scoped: ContextVar[dict[str, Any] | None] = ContextVar("custom objects", default=None)
+
+
+@dataclass
+class _Reading:
+    allowance: int
+    shared: dict[int, Any] = field(default_factory=dict)
+
+
+_reading: ContextVar[_Reading | None] = ContextVar("the file being read", default=None)
+_numbered: ContextVar[dict[int, tuple[int, Any]] | None] = ContextVar("layers of the file being written", default=None)
 
 
 class Configurable:
@@ -92,28 +103,67 @@ def get_custom_objects() -> dict[str, Any]:
 
 
 @contextmanager
-def custom_object_scope(custom_objects: dict[str, Any] | None) -> Iterator[None]:
-    """Lets files name these classes and functions inside a `with` block."""
-    token = _scoped.set({**(_scoped.get() or {}), **(custom_objects or {})})
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _scoped.reset(token)
+        variable.reset(token)
+
+
+def custom_object_scope(custom_objects: dict[str, Any] | None) -> AbstractContextManager[None]:
+    """Lets files name these classes and functions inside a `with` block."""
+    return _setting(_scoped, {**(_scoped.get() or {}), **(custom_objects or {})})
+
+
+def writing_file() -> AbstractContextManager[None]:
+    """Numbers the layers that are serialized, so that one which several models hold comes back as one."""
+    return _setting(_numbered, {})
+
+
+def reading_file(allowance: int) -> AbstractContextManager[None]:
+    """Configs of the same number give the same object, and new variables may take `allowance` bytes in all."""
+    return _setting(_reading, _Reading(allowance))
+
+
+def reserve(nbytes: int, name: str) -> None:
+    """Precedes a variable's allocation, so that a small file cannot ask for a huge model."""
+    reading = _reading.get()
+    if reading is not None:
+        reading.allowance -= nbytes
+        if reading.allowance < 0:
+            raise ValueError(f"The config asks for {nbytes:,} bytes for '{name}', far more than the file holds.")
+
+
+def _find_custom(name: str) -> Any:
+    scoped = _scoped.get() or {}
+    return scoped.get(name) or _custom.get(name) or scoped.get(name.rpartition(">")[2])
+
+
+def find_builtin(name: str, family: str | None = None) -> Any:
+    """The built-in class or function of this name in `family`, or in any family, or None."""
+    if family is not None:
+        return _builtins.get((family, name))
+    return next((member for (_, known), member in _builtins.items() if known == name), None)
+
+
+def _unknown(name: str, family: str | None = None) -> ValueError:
+    return ValueError(
+        f"Unknown name {name!r}{f' among the {family}' if family else ''}. If it is your own, decorate it with "
+        "`@mila.saving.register_keras_serializable()` or pass it in `custom_objects`."
+    )
 
 
 def find(name: str, family: str | None = None) -> Any:
     """The class or function of this name: a user's first, then a built-in one of `family`, or of any family."""
-    scoped = _scoped.get() or {}
-    found = scoped.get(name) or _custom.get(name) or scoped.get(name.rpartition(">")[2])
+    found = _find_custom(name) or find_builtin(name, family)
     if not found:
-        any_family = (member for (_, known), member in _builtins.items() if known == name)
-        found = _builtins.get((family, name)) if family else next(any_family, None)
-    if not found:
-        raise ValueError(
-            f"Unknown name {name!r}{f' among the {family}' if family else ''}. If it is your own, decorate it with "
-            "`@mila.saving.register_keras_serializable()` or pass it in `custom_objects`."
-        )
+        raise _unknown(name, family)
     return found
+
+
+def _tagged(class_name: str, **config: Any) -> dict[str, Any]:
+    return {"class_name": class_name, "config": config}
 
 
 def serialize(value: Any) -> Any:
@@ -126,24 +176,72 @@ def serialize(value: Any) -> Any:
         return [serialize(item) for item in value]
     if isinstance(value, dict):
         return {key: serialize(item) for key, item in value.items()}
+    if isinstance(value, slice):
+        return _tagged("__slice__", **serialize({"start": value.start, "stop": value.stop, "step": value.step}))
+    if value is Ellipsis:
+        return _tagged("__ellipsis__")
+    if isinstance(value, bytes):
+        return _tagged("__bytes__", value=value.decode())
     if hasattr(value, "__array__"):
         array = np.asarray(value)
-        return {"class_name": "__numpy__", "config": {"value": array.tolist(), "dtype": array.dtype.name}}
+        return _tagged(
+            "__numpy__", value=array.tolist(), dtype=array.dtype.str if array.dtype.char == "U" else array.dtype.name
+        )
     if inspect.isfunction(value):
-        if _builtin_families.get(value) == "activations":
-            return value.__name__
-        name = _custom_names.get(value, value.__name__)
-        return {"module": "builtins", "class_name": "function", "config": name, "registered_name": "function"}
-    if not hasattr(value, "get_config"):
+        return _serialize_function(value)
+    if inspect.isclass(value) or not hasattr(value, "get_config"):
         raise TypeError(f"Cannot save {value!r}. Give its class a `get_config` method.")
+    return _serialize_object(value)
+
+
+def _serialize_function(function: Any) -> Any:
+    family = _builtin_families.get(function)
+    if family == "activations":
+        return function.__name__
+    name = _custom_names.get(function, function.__name__)
+    module = "builtins" if family is None else f"keras.{family}"
+    return {"module": module, "class_name": "function", "config": name, "registered_name": name}
+
+
+def _serialize_object(value: Any) -> dict[str, Any]:
     cls = type(value)
     family = _builtin_families.get(cls)
-    return {
+    config = {
         "module": (f"keras.{family}".rstrip(".") if family is not None else None),
         "class_name": cls.__name__,
         "config": serialize(value.get_config()),
         "registered_name": None if family is not None else _custom_names.get(cls, cls.__name__),
     }
+    if hasattr(value, "get_build_config"):
+        if build_config := value.get_build_config():
+            config["build_config"] = serialize(build_config)
+        if (numbered := _numbered.get()) is not None:
+            config["shared_object_id"], _ = numbered.setdefault(id(value), (len(numbered) + 1, value))
+    return config
+
+
+def _array(config: dict[str, Any]) -> Any:
+    dtype = np.dtype(config["dtype"])
+    reserve(np.size(config["value"]) * dtype.itemsize, "a constant")
+    return np.array(config["value"], dtype)
+
+
+def _refuse_bytecode(config: dict[str, Any]) -> None:
+    raise ValueError(
+        "The config holds a `lambda` as Python bytecode, which mila never runs. "
+        "Build the model in code, and call `load_weights` with this file."
+    )
+
+
+_PLAIN_VALUES: dict[str, Callable[[Any], Any]] = {
+    "__numpy__": _array,
+    "__tensor__": _array,
+    "__tuple__": lambda config: tuple(deserialize(config["value"])),
+    "__slice__": lambda config: slice(*deserialize([config["start"], config["stop"], config["step"]])),
+    "__ellipsis__": lambda config: Ellipsis,
+    "__bytes__": lambda config: config["value"].encode(),
+    "__lambda__": _refuse_bytecode,
+}
 
 
 def deserialize(config: Any, family: str | None = None) -> Any:
@@ -154,16 +252,43 @@ def deserialize(config: Any, family: str | None = None) -> Any:
         return config
     if "class_name" not in config or "config" not in config:
         return {key: deserialize(item, family) for key, item in config.items()}
-    name, inner = config["class_name"], config["config"]
-    if name == "__numpy__":
-        return np.array(inner["value"], inner["dtype"])
-    if name == "__tuple__":
-        return tuple(deserialize(inner["value"]))
-    if name == "function":
-        return find(inner, family)
-    stated = (config.get("module") or "").removeprefix("keras.")
-    family = stated if (stated, name) in _builtins else family
-    return find(config.get("registered_name") or name, family).from_config(inner)
+    if config["class_name"] in _PLAIN_VALUES:
+        return _PLAIN_VALUES[config["class_name"]](config["config"])
+    if config["class_name"] == "function":
+        return _named_by(config, config["config"], family)
+    reading, number = _reading.get(), config.get("shared_object_id")
+    if reading is None or number is None:
+        return _deserialize_object(config, family)
+    if number not in reading.shared:
+        reading.shared[number] = _deserialize_object(config, family)
+    return reading.shared[number]
+
+
+def _named_by(config: dict[str, Any], name: str, family: str | None) -> Any:
+    """`module` is never imported. It only says whether the name is a built-in one, and of which family."""
+    package, _, stated = (config.get("module") or "").partition(".")
+    if package == "keras" and (stated, name) in _builtins:
+        return _builtins[stated, name]
+    if config["class_name"] == "function":
+        return find(name, family)
+    own_name = config.get("registered_name")
+    if own_name and package != "keras" and not _find_custom(own_name):
+        raise _unknown(own_name)
+    return find(own_name or name, family)
+
+
+def _deserialize_object(config: dict[str, Any], family: str | None) -> Any:
+    cls = _named_by(config, config["class_name"], family)
+    if not hasattr(cls, "from_config") or not isinstance(config["config"], dict):
+        raise ValueError(f"{config['class_name']!r} needs to be a class with `from_config`, and its config a dict.")
+    try:
+        instance = cls.from_config(dict(config["config"]))
+        if config.get("build_config") and not getattr(instance, "built", True):
+            instance.build_from_config(deserialize(config["build_config"]))
+    except Exception as error:
+        error.add_note(f"In the config of {config['class_name']} '{config['config'].get('name', '')}'.")
+        raise
+    return instance
 
 
 def resolve(identifier: Any, family: str) -> Any:
