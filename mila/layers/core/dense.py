@@ -1,0 +1,63 @@
+"""The fully connected layer."""
+
+import warnings
+from typing import Any
+
+from mila import activations, checks, constraints, initializers, regularizers
+from mila.graph.primitives import as_dtype
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer, Shape
+from mila.ops import fused
+
+
+def value_of(variable: Variable | None) -> Tensor | None:
+    return None if variable is None else variable.value
+
+
+class Dense(Layer):
+    """`activation(x @ kernel + bias)` on the last axis: (..., C) -> (..., units)."""
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(activity_regularizer=activity_regularizer, **kwargs)
+        self.units = checks.integer(self, "units", units)
+        self.activation = activations.get(activation)
+        self.use_bias = use_bias
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
+        self.input_spec = InputSpec(min_ndim=2)
+        if self.units == 1 and self.activation is activations.softmax:
+            warnings.warn(
+                f"{self._owner} takes the softmax of one unit, which is always 1. Use a sigmoid, or a unit per class.",
+                stacklevel=2,
+            )
+
+    def build(self, input_shape: Shape) -> None:
+        self.kernel = self._add_configured("kernel", (input_shape[-1], self.units))
+        self.bias = self._add_configured("bias", (self.units,)) if self.use_bias else None
+        self.input_spec = InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
+        self._bind("linear", self.kernel, self.bias)
+
+    def call(self, inputs: Tensor) -> Any:
+        x = as_dtype(inputs, self.kernel.dtype)
+        return self.activation(fused.linear(x, self.kernel.value, value_of(self.bias)))

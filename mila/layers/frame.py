@@ -1,0 +1,36 @@
+"""What a layer learns from the layers that it is called or built within."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+
+class Frame(NamedTuple):
+    layer: Any = None
+    path: str = ""
+    """The names of the layers down to this one, for the paths of new weights."""
+    training: Any = None
+    building: bool = False
+
+
+_OUTSIDE = Frame()
+_current: ContextVar[Frame] = ContextVar("layer frame", default=_OUTSIDE)
+
+
+def current() -> Frame:
+    return _current.get()
+
+
+def path_of(layer: Any) -> str:
+    outer = current()
+    return outer.path if outer.layer is layer else f"{outer.path}/{layer.name}".removeprefix("/")
+
+
+@contextmanager
+def inside(layer: Any, *, training: Any = None, building: bool = False) -> Iterator[None]:
+    token = _current.set(Frame(layer, path_of(layer), training, building))
+    try:
+        yield
+    finally:
+        _current.reset(token)

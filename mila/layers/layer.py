@@ -1,0 +1,296 @@
+"""`Layer`: how one is built, called and described. What it holds is in `stateful`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ClassVar
+
+from mila import checks, dtypes, registry, regularizers, tree
+from mila.backend.operation import Operation
+from mila.graph.scope import eagerly, scoped
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable, context_for
+from mila.layers import arguments, frame, symbolic
+from mila.layers.arguments import Arguments, call_with_shapes, map_shapes
+from mila.layers.bindings import Binding, bound_operations
+from mila.layers.input_spec import check_inputs
+from mila.layers.stateful import Stateful
+from mila.layers.symbolic import Call, KerasTensor, Shape
+
+__all__ = ["Layer", "Shape"]
+
+_UNSUPPORTED = ("lora_rank", "lora_alpha", "quantization_config")
+
+
+def _as_build(build: Callable[..., None]) -> Callable[..., None]:
+    """Makes a `build` method run once and outside any trace, whoever calls it."""
+
+    @wraps(build)
+    def run(self: Layer, *args: Any, **kwargs: Any) -> None:
+        if frame.current().building and frame.current().layer is self:
+            return build(self, *args, **kwargs)
+        if self._build_shapes is not None and self.built and self.weights:
+            return None
+        args, kwargs = tuple(map_shapes(tuple, shapes) for shapes in args), map_shapes(tuple, kwargs)
+        earlier = dict(self._tracker.holds)
+        try:
+            with eagerly(), scoped(owner=self._owner), frame.inside(self, building=True):
+                build(self, *args, **kwargs)
+        except BaseException:
+            self._tracker.holds = earlier
+            raise
+        given = Arguments(build, args, kwargs)
+        self._mark_built(given.named or {"input_shape": given.first})
+        return None
+
+    vars(run)["_runs_once"] = True
+    return run
+
+
+class Layer(Stateful):
+    """The base of all layers and models. The constructor stores settings, `build` makes weights, `call` uses ops.
+
+    Calling a layer builds it if need be, casts float inputs to its compute dtype, and passes on `training` and masks.
+    """
+
+    call: Callable[..., Any]
+    input_spec: Any = None
+    supports_masking = False
+    """Whether the outputs get a mask from `compute_mask`. Defining that method turns this on."""
+    _mila_arguments: ClassVar[tuple[str, ...]] = ()
+    _convert_input_args = True
+    """Off for a layer that takes its arguments as they come, such as text."""
+    _input_shape_arg: Shape | None = None
+    _build_shapes: dict[str, Any] | None = None
+    _bindings: tuple[Binding, ...] = ()
+    _calls: tuple[Call, ...] = ()
+
+    def __init__(
+        self,
+        *,
+        activity_regularizer: Any = None,
+        trainable: bool = True,
+        dtype: Any = None,
+        autocast: bool = True,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        checks.unsupported(self, **{option: kwargs.pop(option, None) for option in _UNSUPPORTED})
+        shape = (kwargs.pop("input_dim"),) if "input_dim" in kwargs else kwargs.pop("input_shape", None)
+        if kwargs:
+            raise ValueError(f"{type(self).__name__} has no argument named {' or '.join(map(repr, kwargs))}.")
+        self._identify(name, dtype, trainable)
+        self.activity_regularizer = regularizers.get(activity_regularizer)
+        self.autocast = autocast
+        if shape is not None:
+            self._input_shape_arg = tuple(shape)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.build, "_runs_once"):
+            cls.build = _as_build(cls.build)
+        if "compute_mask" in vars(cls) and "supports_masking" not in vars(cls):
+            cls.supports_masking = True
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Layer, method)
+
+    # Building
+
+    @_as_build
+    def build(self, input_shape: Any) -> None:
+        """Makes the weights, given the input's shape with None for unknown axes. The first call of the layer runs it.
+
+        Without an override, it builds the layers within by tracing `call`.
+        """
+        if not self._overrides("build"):
+            self._build_sublayers({"input_shape": input_shape})
+
+    def _mark_built(self, shapes: dict[str, Any]) -> None:
+        vars(self).update(built=True, _build_shapes=shapes)
+        if not self.trainable:
+            self._freeze_new_sublayers()
+
+    def _freeze_new_sublayers(self) -> None:
+        self.trainable = False
+
+    def _build_for(self, given: Arguments) -> None:
+        if self._overrides("build"):
+            call_with_shapes(self.build, given.shapes())
+        else:
+            self._mark_built(given.shapes())
+
+    def _build_sublayers(self, shapes: dict[str, Any]) -> None:
+        """A shape does not say whether the inputs are floats or ids, so this tries both."""
+        if all(layer.built for layer in self._flatten_layers(include_self=False)):
+            return
+        self._mark_built(shapes)
+        try:
+            symbolic.infer(self._run, *self._symbols_for(shapes, self.compute_dtype))
+        except (ValueError, TypeError) as error:
+            try:
+                symbolic.infer(self._run, *self._symbols_for(shapes, "int32"))
+            except (ValueError, TypeError):
+                self.built = False
+                raise error from None
+
+    def _symbols_for(self, shapes: dict[str, Any], dtype: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        symbols = map_shapes(lambda shape: KerasTensor(shape, dtype), shapes)
+        first, *others = symbols
+        return (symbols[first],), {name.removesuffix("_shape"): symbols[name] for name in others}
+
+    def _bind(self, type: str, *parameters: Variable | None) -> None:
+        """In `build`, notes that `call` uses this type of operation with these parameters."""
+        vars(self)["_bindings"] = (*self._bindings, Binding(type, parameters))
+
+    @property
+    def operations(self) -> list[Operation[Any]]:
+        """Operations of its device, built and bound to its weights and to those of the layers within it."""
+        found: list[Operation[Any]] = []
+        for layer in self._flatten_layers():
+            if layer._bindings:
+                args, kwargs = layer._symbols_for(layer._build_shapes, layer.compute_dtype)
+                nodes = symbolic.nodes_of(layer._run, args, kwargs)
+                found += bound_operations(layer._bindings, nodes, context_for(layer.weights))
+        return found
+
+    # Calling
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if "name" not in vars(self):
+            raise RuntimeError(f"{type(self).__name__} must call `super().__init__(**kwargs)` in its constructor.")
+        if not hasattr(self, "call"):
+            raise NotImplementedError(f"{self._owner} has no `call` method. Define one in its class.")
+        if not symbolic.symbols_in((args, kwargs)):
+            if frame.current().layer is None:
+                self._clear_losses()
+            return self._run(*args, **kwargs)
+        self._prepare(Arguments(type(self).call, args, kwargs))
+        specs = self.compute_output_spec(*args, **kwargs)
+        outputs = tree.map_structure(symbolic.renewed, specs)
+        Call(self, args, kwargs, outputs)
+        return outputs
+
+    def _prepare(self, given: Arguments) -> None:
+        if self.input_spec is not None:
+            check_inputs(self._owner, self.input_spec, given.first)
+        if not self.built:
+            self._build_for(given)
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        floats = self.compute_dtype if dtypes.is_float(self.compute_dtype) else None
+        with scoped(owner=self._owner, autocast=floats):
+            if self._convert_input_args:
+                args = (*map(arguments.stacked, args[:1]), *args[1:])
+                args, kwargs = arguments.to_tensors((args, kwargs), floats if self.autocast else None)
+            given = Arguments(type(self).call, args, kwargs)
+            self._prepare(given)
+            training = given.settle_training(frame.current().training)
+            mask = given.fill_masks()
+            with frame.inside(self, training=training):
+                outputs = self.call(*given.args, **given.kwargs)
+                if self.activity_regularizer is not None:
+                    self._penalize_activity(outputs)
+                return self._with_masks(given, mask, outputs)
+
+    def _penalize_activity(self, outputs: Any) -> None:
+        for output in tree.flatten(outputs):
+            if isinstance(output, Tensor):
+                wide = arguments.to_tensor(output, dtypes.accumulator(output.dtype))
+                self.add_loss(self.activity_regularizer(wide) / max((*output.shape, 1)[0], 1))
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        """The mask of the outputs, given that of the inputs."""
+        return previous_mask if self.supports_masking else None
+
+    def _with_masks(self, given: Arguments, mask: Any, outputs: Any) -> Any:
+        leaves = tree.flatten(outputs)
+        if all(getattr(x, "_keras_mask", None) is not None for x in leaves) and not self._overrides("compute_mask"):
+            return outputs
+        if self.supports_masking:
+            masks = self.compute_mask(given.first, mask)
+            if masks is None and not any(x is y for x in leaves for y in tree.flatten(given.first)):
+                return outputs
+            padded = [*tree.flatten(masks), *[None] * len(leaves)]
+            return tree.pack_sequence_as(outputs, map(arguments.with_mask, leaves, padded))
+        uses_masks = self._layers or any(name.endswith("mask") for name in given.parameters)
+        if not uses_masks and any(leaf is not None for leaf in tree.flatten(mask)):
+            warnings.warn(
+                f"{self._owner} drops the mask of its input, so later layers will treat padding as data. If it keeps "
+                "the time steps as they are, set its `supports_masking` to True.",
+                stacklevel=1,
+            )
+        return outputs
+
+    # Shapes
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        """Symbolic outputs for these symbolic inputs, found by tracing unless the class has `compute_output_shape`."""
+        if not self._overrides("compute_output_shape") or not all(layer.built for layer in self._flatten_layers()):
+            return symbolic.infer(self._run, args, kwargs)
+        shapes = call_with_shapes(self.compute_output_shape, Arguments(type(self).call, args, kwargs).shapes())
+        declared = map_shapes(lambda shape: KerasTensor(shape, self.compute_dtype), shapes)
+
+        if self.supports_masking:
+            masks = tree.flatten(symbolic.infer(self._output_masks, args, kwargs))
+            for symbol, mask in zip(tree.flatten(declared), masks, strict=False):
+                symbol._mask_like = mask
+        return declared
+
+    def _output_masks(self, /, *args: Any, **kwargs: Any) -> Any:
+        given = Arguments(type(self).call, args, kwargs)
+        return self.compute_mask(given.first, given.fill_masks())
+
+    def compute_output_shape(self, *args: Any, **kwargs: Any) -> Any:
+        """The shape of the output for inputs of these shapes. By default it builds the layer and traces it."""
+        names = [f"{name}_shape" for name in arguments.parameters_of(type(self).call)] or ["input_shape"]
+        symbols = self._symbols_for(dict(zip(names, args, strict=False)) | kwargs, self.compute_dtype)
+        self._prepare(Arguments(type(self).call, *symbols))
+        return arguments.shapes_of(symbolic.infer(self._run, *symbols))
+
+    @property
+    def input(self) -> Any:
+        """The symbolic input of its first use in a functional model."""
+        inputs = self._first_call().inputs or [self.output]
+        return inputs[0] if len(inputs) == 1 else list(inputs)
+
+    @property
+    def output(self) -> Any:
+        """The symbolic output of its first use in a functional model."""
+        return self._first_call().outputs
+
+    def _first_call(self) -> Call:
+        if not self._calls:
+            raise AttributeError(f"{self._owner} has no symbolic input or output. Call it on a `mila.Input` first.")
+        return self._calls[0]
+
+    # Configs
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, in a form that JSON can hold."""
+        config = super().get_config()
+        if "dtype" in config:
+            config["dtype"] = registry.serialize(self.dtype_policy)
+        if "_constructed_with" not in vars(self):
+            config.pop("autocast", None)
+            if self.activity_regularizer is None:
+                config.pop("activity_regularizer", None)
+        return config | {name: getattr(self, name) for name in ("name", "trainable") if name in config}
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        """The shapes that it was built for, or None."""
+        if self._build_shapes is None:
+            return None
+        first, *others = self._build_shapes.values()
+        return {"shapes_dict": dict(self._build_shapes)} if others else {"input_shape": first}
+
+    def build_from_config(self, config: dict[str, Any] | None) -> None:
+        """Builds it, and the layers within it, from `get_build_config`."""
+        shapes = map_shapes(tuple, (config or {}).get("shapes_dict") or config)
+        if shapes and any(shape is not None for shape in shapes.values()):
+            if not self.built and self._overrides("build"):
+                call_with_shapes(self.build, shapes)
+            self._build_sublayers(shapes)
+            self._mark_built(self._build_shapes or shapes)
