@@ -1,0 +1,114 @@
+"""The activation functions, which layers take by name."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from mila import checks, ops, registry
+from mila.graph.tensor import Tensor
+from mila.ops import (
+    celu,
+    elu,
+    glu,
+    hard_sigmoid,
+    hard_silu,
+    hard_swish,
+    hard_tanh,
+    leaky_relu,
+    log_sigmoid,
+    log_softmax,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    softsign,
+    swish,
+    tanh,
+)
+from mila.ops.operands import TensorLike
+
+__all__ = [
+    "celu",
+    "deserialize",
+    "elu",
+    "exponential",
+    "gelu",
+    "get",
+    "glu",
+    "hard_sigmoid",
+    "hard_silu",
+    "hard_swish",
+    "hard_tanh",
+    "leaky_relu",
+    "linear",
+    "log_sigmoid",
+    "log_softmax",
+    "mish",
+    "relu",
+    "relu6",
+    "selu",
+    "serialize",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "softsign",
+    "swish",
+    "tanh",
+]
+
+Activation: TypeAlias = Callable[..., Any]
+ActivationLike: TypeAlias = Activation | str | dict[str, Any] | None
+
+
+def linear(x: TensorLike) -> TensorLike:
+    """The input, unchanged."""
+    return x
+
+
+def relu(x: TensorLike, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0) -> Tensor:
+    """`x` above `threshold`, capped at `max_value`, and `negative_slope * (x - threshold)` below it."""
+    y = ops.where(ops.greater(x, threshold), x, 0) if threshold else ops.relu(x)
+    if max_value is not None:
+        y = ops.clip(y, 0, checks.number("relu", "max_value", max_value, "[0, inf]"))
+    return y - negative_slope * ops.relu(ops.subtract(threshold, x)) if negative_slope else y
+
+
+def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
+    """`x` times the normal distribution function of `x`. Unlike `ops.gelu`, it is exact by default."""
+    return ops.gelu(x, approximate)
+
+
+def exponential(x: TensorLike) -> Tensor:
+    """`exp(x)`."""
+    return ops.exp(x)
+
+
+def mish(x: TensorLike) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return ops.multiply(x, tanh(softplus(x)))
+
+
+def get(identifier: ActivationLike) -> Activation:
+    """The function of this name or config. A callable is returned as it is, and None means `linear`."""
+    found = linear if identifier is None else registry.resolve(identifier, "activations")
+    if not callable(found):
+        raise ValueError(f"An activation must be a name, a callable or None, but got {identifier!r}.")
+    return found
+
+
+def serialize(activation: Activation) -> Any:
+    """The name of a built-in function, or the config of any other callable."""
+    return registry.serialize(activation)
+
+
+def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Activation:
+    """The inverse of `serialize`."""
+    with registry.custom_object_scope(custom_objects):
+        return get(config)
+
+
+registry.register_builtins(
+    "activations", {name: globals()[name] for name in __all__ if name not in ("get", "serialize", "deserialize")}
+)

@@ -1,0 +1,270 @@
+"""The first values of weights. They are drawn on the host, so a seed gives the same model on every device."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import checks, dtypes, registry
+from mila.dtypes import DTypeLike
+from mila.ops.operands import dtype_or_floatx, lengths
+from mila.random.seeds import Seed, host_rng
+
+__all__ = [
+    "Constant",
+    "GlorotNormal",
+    "GlorotUniform",
+    "HeNormal",
+    "HeUniform",
+    "Identity",
+    "IdentityInitializer",
+    "Initializer",
+    "LecunNormal",
+    "LecunUniform",
+    "Ones",
+    "Orthogonal",
+    "OrthogonalInitializer",
+    "RandomNormal",
+    "RandomUniform",
+    "TruncatedNormal",
+    "VarianceScaling",
+    "Zeros",
+    "constant",
+    "deserialize",
+    "get",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "identity",
+    "lecun_normal",
+    "lecun_uniform",
+    "ones",
+    "orthogonal",
+    "random_normal",
+    "random_uniform",
+    "serialize",
+    "truncated_normal",
+    "variance_scaling",
+    "zeros",
+]
+
+Array: TypeAlias = NDArray[Any]
+InitializerLike: TypeAlias = Callable[..., Any] | str | dict[str, Any] | None
+
+_TRUNCATED_STDDEV = 0.8796256610342398
+"""The standard deviation that is left of 1 by cutting a normal distribution off at ±2."""
+_ANY = "(-inf, inf)"
+
+
+class Initializer(registry.Configurable):
+    """The base class. A subclass defines `__call__(shape, dtype=None)`, which gives an array or a tensor."""
+
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike = None) -> Any:
+        return self._values(lengths(shape)).astype(dtypes.NUMPY[dtype_or_floatx(dtype)], copy=False)
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        raise NotImplementedError(f"{type(self).__name__} must define `__call__(self, shape, dtype=None)`.")
+
+
+class Zeros(Initializer):
+    """All zeros."""
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        return np.zeros(shape, "float32")
+
+
+class Ones(Initializer):
+    """All ones."""
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        return np.ones(shape, "float32")
+
+
+class Constant(Initializer):
+    """A number, or an array that broadcasts to the weight's shape."""
+
+    def __init__(self, value: Any = 0.0) -> None:
+        self.value = value
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        try:
+            return np.broadcast_to(np.asarray(self.value), shape).copy()
+        except ValueError:
+            raise ValueError(f"A Constant of shape {np.shape(self.value)} cannot fill shape {shape}.") from None
+
+
+class Identity(Initializer):
+    """`gain` times the identity matrix."""
+
+    def __init__(self, gain: float = 1.0) -> None:
+        self.gain = checks.number(self, "gain", gain, _ANY)
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        if len(shape) != 2:
+            raise ValueError(f"Identity can only fill a matrix, but got shape {shape}.")
+        return self.gain * np.eye(shape[0], shape[1])
+
+
+def _normal(seed: Seed, shape: tuple[int, ...], *, truncated: bool) -> Array:
+    rng = host_rng(seed)
+    values = rng.standard_normal(math.prod(shape), np.float32)
+    outside = np.flatnonzero(np.abs(values) > 2) if truncated else np.arange(0)
+    while outside.size:
+        values[outside] = rng.standard_normal(outside.size, np.float32)
+        outside = outside[np.abs(values[outside]) > 2]
+    return values.reshape(shape)
+
+
+def _uniform(seed: Seed, shape: tuple[int, ...], low: float, high: float) -> Array:
+    return np.asarray(host_rng(seed).random(shape, np.float32) * (high - low) + low)
+
+
+class RandomUniform(Initializer):
+    """Uniform between `minval` and `maxval`."""
+
+    def __init__(self, minval: float = -0.05, maxval: float = 0.05, seed: Seed = None) -> None:
+        self.minval = checks.number(self, "minval", minval, _ANY)
+        self.maxval = checks.number(self, "maxval", maxval, f"[{self.minval}, inf)")
+        self.seed = seed
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        return _uniform(self.seed, shape, self.minval, self.maxval)
+
+
+class RandomNormal(Initializer):
+    """Normally distributed."""
+
+    _truncated = False
+
+    def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: Seed = None) -> None:
+        self.mean = checks.number(self, "mean", mean, _ANY)
+        self.stddev = checks.number(self, "stddev", stddev)
+        self.seed = seed
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        return np.asarray(_normal(self.seed, shape, truncated=self._truncated) * self.stddev + self.mean)
+
+
+class TruncatedNormal(RandomNormal):
+    """Normally distributed, and drawn again beyond two standard deviations."""
+
+    _truncated = True
+
+
+class VarianceScaling(Initializer):
+    """A variance of `scale` over the number of inputs (`"fan_in"`), of outputs (`"fan_out"`) or their mean."""
+
+    def __init__(
+        self, scale: float = 1.0, mode: str = "fan_in", distribution: str = "truncated_normal", seed: Seed = None
+    ) -> None:
+        self.scale = checks.number(self, "scale", scale, "(0, inf)")
+        self.mode = checks.one_of(self, "mode", mode, ("fan_in", "fan_out", "fan_avg"))
+        distribution = "truncated_normal" if distribution == "normal" else distribution
+        choices = "truncated_normal", "untruncated_normal", "uniform"
+        self.distribution = checks.one_of(self, "distribution", distribution, choices)
+        self.seed = seed
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        *window, inputs, outputs = shape if len(shape) >= 2 else (math.prod(shape),) * 2
+        units = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
+        stddev = math.sqrt(self.scale / max(1, units * math.prod(window)))
+        if self.distribution == "uniform":
+            return _uniform(self.seed, shape, -math.sqrt(3) * stddev, math.sqrt(3) * stddev)
+        truncated = self.distribution == "truncated_normal"
+        stddev /= _TRUNCATED_STDDEV if truncated else 1
+        return np.asarray(_normal(self.seed, shape, truncated=truncated) * stddev)
+
+
+class GlorotNormal(VarianceScaling):
+    """Truncated normal, with a variance of 2 / (inputs + outputs)."""
+
+    def __init__(self, seed: Seed = None) -> None:
+        super().__init__(1.0, "fan_avg", "truncated_normal", seed)
+
+
+class GlorotUniform(VarianceScaling):
+    """Uniform, with a variance of 2 / (inputs + outputs)."""
+
+    def __init__(self, seed: Seed = None) -> None:
+        super().__init__(1.0, "fan_avg", "uniform", seed)
+
+
+class HeNormal(VarianceScaling):
+    """Truncated normal, with a variance of 2 / inputs."""
+
+    def __init__(self, seed: Seed = None) -> None:
+        super().__init__(2.0, "fan_in", "truncated_normal", seed)
+
+
+class HeUniform(VarianceScaling):
+    """Uniform, with a variance of 2 / inputs."""
+
+    def __init__(self, seed: Seed = None) -> None:
+        super().__init__(2.0, "fan_in", "uniform", seed)
+
+
+class LecunNormal(VarianceScaling):
+    """Truncated normal, with a variance of 1 / inputs."""
+
+    def __init__(self, seed: Seed = None) -> None:
+        super().__init__(1.0, "fan_in", "truncated_normal", seed)
+
+
+class LecunUniform(VarianceScaling):
+    """Uniform, with a variance of 1 / inputs."""
+
+    def __init__(self, seed: Seed = None) -> None:
+        super().__init__(1.0, "fan_in", "uniform", seed)
+
+
+class Orthogonal(Initializer):
+    """`gain` times a random matrix with orthonormal rows or columns. All axes but the last count as its rows."""
+
+    def __init__(self, gain: float = 1.0, seed: Seed = None) -> None:
+        self.gain = checks.number(self, "gain", gain, _ANY)
+        self.seed = seed
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        if len(shape) < 2:
+            raise ValueError(f"Orthogonal needs at least two axes, but got shape {shape}.")
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        q, r = np.linalg.qr(host_rng(self.seed).standard_normal((max(rows, columns), min(rows, columns))))
+        q *= self.gain * np.sign(np.diagonal(r))
+        return (q.T if rows < columns else q).reshape(shape)
+
+
+def get(identifier: InitializerLike) -> Any:
+    """The initializer of this name, config or class. Any other callable, or None, is returned as it is."""
+    found = registry.resolve(identifier, "initializers")
+    if found is not None and not callable(found):
+        raise ValueError(f"An initializer must be a name or a callable, but got {identifier!r}. Try `Constant(value)`.")
+    return found
+
+
+def serialize(initializer: Any) -> Any:
+    """The config that `deserialize` and `get` take."""
+    return registry.serialize(initializer)
+
+
+def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Any:
+    """The inverse of `serialize`."""
+    with registry.custom_object_scope(custom_objects):
+        return get(config)
+
+
+zeros, ones, constant = Zeros, Ones, Constant
+random_normal, random_uniform, truncated_normal = RandomNormal, RandomUniform, TruncatedNormal
+glorot_normal, he_normal, lecun_normal = GlorotNormal, HeNormal, LecunNormal
+glorot_uniform, he_uniform, lecun_uniform = GlorotUniform, HeUniform, LecunUniform
+variance_scaling = VarianceScaling
+identity = IdentityInitializer = Identity
+orthogonal = OrthogonalInitializer = Orthogonal
+
+registry.register_builtins(
+    "initializers",
+    {name: member for name in __all__ if isinstance(member := globals()[name], type)}
+    | {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones},
+)

@@ -1,0 +1,160 @@
+"""Elementwise arithmetic. Operands broadcast and are promoted to one dtype."""
+
+import numpy as np
+
+from mila import dtypes
+from mila.graph import elementwise
+from mila.graph.op import Op
+from mila.graph.operators import public
+from mila.graph.tensor import Tensor
+from mila.ops.logic import isinf, isnan, where
+from mila.ops.operands import TensorLike, floats, promoted, tensor, widened
+
+
+def _apply(op: Op, *values: TensorLike) -> Tensor:
+    operands = promoted(*values)
+    if operands[0].dtype == "bool":
+        return tensor(op(*(tensor(x, "int32") for x in operands)), "bool")
+    return op(*operands)
+
+
+@public
+def add(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 + x2`."""
+    return _apply(elementwise.add, x1, x2)
+
+
+@public
+def subtract(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 - x2`."""
+    return _apply(elementwise.subtract, x1, x2)
+
+
+@public
+def multiply(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 * x2`."""
+    return _apply(elementwise.multiply, x1, x2)
+
+
+@public
+def divide(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 / x2`, which is a float even for integers."""
+    return elementwise.divide(*promoted(x1, x2, floating=True))
+
+
+@public
+def divide_no_nan(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 / x2`, but 0 where `x2` is 0. The gradients are 0 there too."""
+    x1, x2 = promoted(x1, x2, floating=True)
+    is_zero = x2 == 0
+    return where(is_zero, 0, x1 / where(is_zero, 1, x2))
+
+
+@public
+def floor_divide(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 // x2`, rounded down."""
+    return _apply(elementwise.floor_divide, x1, x2)
+
+
+@public
+def mod(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 % x2`, with the sign of `x2`."""
+    return _apply(elementwise.mod, x1, x2)
+
+
+@public
+def power(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 ** x2`."""
+    base, exponent = promoted(x1, x2)
+    if isinstance(x2, int | float) and x2 in (2, 3):
+        return base * base if x2 == 2 else base * base * base
+    return _apply(elementwise.power, base, exponent)
+
+
+@public
+def square(x: TensorLike) -> Tensor:
+    """`x * x`."""
+    return power(x, 2)
+
+
+@public
+def reciprocal(x: TensorLike) -> Tensor:
+    """`1 / x`."""
+    return divide(1, x)
+
+
+@public
+def negative(x: TensorLike) -> Tensor:
+    """`-x`."""
+    return _apply(elementwise.negative, x)
+
+
+@public
+def absolute(x: TensorLike) -> Tensor:
+    """The magnitude."""
+    return _apply(elementwise.absolute, x)
+
+
+@public
+def sign(x: TensorLike) -> Tensor:
+    """-1, 0 or 1. NaN stays NaN."""
+    x = tensor(x)
+    return where(isnan(x), x, tensor(x > 0, x.dtype) - tensor(x < 0, x.dtype))
+
+
+@public
+def maximum(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The larger of each pair. Equal operands share the gradient."""
+    return _apply(elementwise.maximum, x1, x2)
+
+
+@public
+def minimum(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The smaller of each pair. Equal operands share the gradient."""
+    return _apply(elementwise.minimum, x1, x2)
+
+
+@public
+def clip(x: TensorLike, x_min: TensorLike, x_max: TensorLike) -> Tensor:
+    """Limits values to a range. A bound may be None."""
+    x = tensor(x) if x_min is None else maximum(x, x_min)
+    return x if x_max is None else minimum(x, x_max)
+
+
+@public
+def floor(x: TensorLike) -> Tensor:
+    """Rounds down, and gives floats."""
+    return elementwise.floor(floats(x))
+
+
+@public
+def ceil(x: TensorLike) -> Tensor:
+    """Rounds up, and gives floats."""
+    return elementwise.ceil(floats(x))
+
+
+@public
+def round(x: TensorLike, decimals: int = 0) -> Tensor:
+    """Rounds to this many decimals, and halves to the even neighbour."""
+    x = tensor(x)
+    if decimals < 0:
+        return tensor(elementwise.round(tensor(x, "float64") / 10**-decimals) * 10**-decimals, x.dtype)
+    if not dtypes.is_float(x.dtype):
+        return x
+    scale = 10.0**decimals
+    return tensor(elementwise.round(widened(x) * scale) / scale, x.dtype) if decimals else elementwise.round(x)
+
+
+@public
+def nan_to_num(x: TensorLike, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """Replaces NaN, and the infinities, which by default become the dtype's largest numbers."""
+    x = tensor(x)
+    if not dtypes.is_float(x.dtype):
+        return x
+    largest = float(np.nextafter(*np.array([np.inf, 0], dtypes.NUMPY[x.dtype])))
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return where(isnan(x), nan, where(isinf(x), where(x > 0, tensor(high, x.dtype), low), x))
+
+
+abs = absolute
+true_divide = divide

@@ -1,0 +1,59 @@
+"""Scaled dot-product attention."""
+
+from mila.graph.operators import public
+from mila.graph.tensor import Tensor
+from mila.ops import fused, reductions
+from mila.ops.activations import softmax
+from mila.ops.creation import tri
+from mila.ops.einstein import einsum
+from mila.ops.functions import tanh
+from mila.ops.joining import repeat
+from mila.ops.logic import where
+from mila.ops.operands import TensorLike, promoted, tensor, widened
+from mila.ops.shapes import reshape
+
+_HIDDEN = -1e30
+
+
+@public
+def dot_product_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    bias: TensorLike = None,
+    mask: TensorLike = None,
+    scale: float | None = None,
+    is_causal: bool = False,
+    flash_attention: bool | None = None,
+    attn_logits_soft_cap: float | None = None,
+) -> Tensor:
+    """Attends with queries (B, T, heads, D) to keys and values (B, S, groups, D), where `groups` divides `heads`.
+
+    `bias` and the boolean `mask` broadcast to (B, heads, T, S). Only `bias` and a soft cap need that array in memory.
+    """
+    q, k, v = promoted(query, key, value, floating=True)
+    if not q.ndim == k.ndim == v.ndim == 4 or k.shape[2] != v.shape[2] or q.shape[2] % k.shape[2]:
+        raise ValueError(
+            "`dot_product_attention` needs shapes (batch, length, heads, depth), with a whole number of query heads "
+            f"for each head of keys and values, but got {q.shape}, {k.shape} and {v.shape}."
+        )
+    k, v = (repeat(x, q.shape[2] // x.shape[2], axis=2) if x.shape[2] != q.shape[2] else x for x in (k, v))
+    scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
+    if mask is not None:
+        mask = tensor(mask, "bool")
+        mask = reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
+    if bias is None and attn_logits_soft_cap is None:
+        return fused.multi_head_attention(q, k, v, mask, None, scale=scale, causal=bool(is_causal), dropout=0.0)
+    scores = widened(einsum("bthd,bshd->bhts", q, k)) * scale
+    if bias is not None:
+        scores += tensor(bias, scores.dtype)
+    if attn_logits_soft_cap is not None:
+        scores = tanh(scores / attn_logits_soft_cap) * attn_logits_soft_cap
+    if is_causal:
+        past = tri(q.shape[1], k.shape[1], dtype="bool")
+        mask = past if mask is None else mask & past
+    if mask is None:
+        weights = softmax(scores)
+    else:
+        weights = softmax(where(mask, scores, _HIDDEN)) * reductions.any(mask, -1, keepdims=True)
+    return einsum("bhts,bshd->bthd", tensor(weights, v.dtype), v)

@@ -1,0 +1,115 @@
+"""Branches and loops. In a traced function a branch runs both sides and selects, and a loop is unrolled."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mila import tree
+from mila.graph.scope import scope, scoped
+from mila.graph.tensor import Tensor
+from mila.ops.joining import stack, unstack
+from mila.ops.logic import where
+from mila.ops.operands import TensorLike, integers, tensor
+from mila.ops.shapes import reshape
+
+
+def _decision(pred: TensorLike) -> bool | Tensor:
+    """A Python boolean, unless only the program will know."""
+    pred = tensor(pred)
+    if pred.size != 1:
+        raise ValueError(f"A condition must be one value, but got shape {pred.shape}. For many, use `ops.where`.")
+    return bool(pred) if pred.trace is None else reshape(tensor(pred, "bool"), ())
+
+
+def cond(pred: TensorLike, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+    """The result of `true_fn()` if `pred` holds, else of `false_fn()`. Only that one's changes to variables count."""
+    chosen = _decision(pred)
+    if isinstance(chosen, bool):
+        return true_fn() if chosen else false_fn()
+
+    def branch(function: Callable[[], Any], taken: Tensor) -> Any:
+        with scoped(condition=taken if scope.condition is None else scope.condition & taken):
+            return function()
+
+    def select(a: TensorLike, b: TensorLike) -> Tensor | None:
+        if a is None and b is None:
+            return None
+        shapes = [None if x is None else tensor(x).shape for x in (a, b)]
+        if shapes[0] != shapes[1]:
+            raise ValueError(f"Both branches of `cond` must give one shape, but got {shapes[0]} and {shapes[1]}.")
+        return where(chosen, a, b)
+
+    return tree.map_structure(select, branch(true_fn, chosen), branch(false_fn, ~chosen))
+
+
+def switch(index: TensorLike, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """The result of `branches[index](*operands)`. An index outside them means the nearest."""
+    first, *others = branches
+    if not others:
+        return first(*operands)
+    return cond(index <= 0, lambda: first(*operands), lambda: switch(index - 1, others, *operands))
+
+
+def while_loop(
+    cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, maximum_iterations: int | None = None
+) -> Any:
+    """Applies `body` to `loop_vars` while `cond` holds. If that depends on a trace's inputs, give a maximum."""
+    several = isinstance(loop_vars, list | tuple)
+
+    def advance() -> tuple[Any, ...]:
+        result = body(*state)
+        return tuple(result) if several and isinstance(result, list | tuple) else (result,)
+
+    state = tuple(loop_vars) if several else (loop_vars,)
+    for _ in itertools.count() if maximum_iterations is None else range(maximum_iterations):
+        going = _decision(cond(*state))
+        if going is False:
+            break
+        if going is not True and maximum_iterations is None:
+            raise ValueError(
+                "`while_loop` is unrolled in a traced function, so it needs `maximum_iterations` when its condition "
+                "depends on tensors. Pass that, or use `run_eagerly=True`."
+            )
+        state = _cond(going, advance, lambda state=state: state)  # type: ignore[misc]
+    state = tree.map_structure(tensor, state)
+    return state if several else state[0]
+
+
+_cond = cond
+
+
+def fori_loop(lower: int, upper: int, body_fun: Callable[[int, Any], Any], init_val: Any) -> Any:
+    """Applies `body_fun(i, value)` for each `i` from `lower` up to `upper`."""
+    for i in range(*integers((lower, upper))):
+        init_val = body_fun(i, init_val)
+    return init_val
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """Applies `carry, y = f(carry, x)` along the first axis of `xs`. Gives the last carry and the stacked `y`s."""
+    columns = [] if xs is None else [unstack(leaf) for leaf in tree.flatten(xs)]
+    counts = {len(column) for column in columns} | ({length} if length is not None else set())
+    if len(counts) != 1 or 0 in counts:
+        raise ValueError(f"`scan` needs `xs` or `length` to give one length of at least 1, but got {sorted(counts)}.")
+    order, carry, ys = slice(None, None, -1 if reverse else 1), init, []
+    for step in range(counts.pop())[order]:
+        carry, y = f(carry, None if xs is None else tree.pack_sequence_as(xs, [column[step] for column in columns]))
+        ys.append(y)
+    return carry, tree.map_structure(lambda *parts: None if parts[0] is None else stack(parts), *ys[order])
+
+
+def map(f: Callable[[Any], Any], xs: Any) -> Any:
+    """Applies `f` to each slice along the first axis of `xs`, and stacks the results."""
+    return scan(lambda _, x: (None, f(x)), None, xs)[1]
+
+
+def vectorized_map(function: Callable[[Any], Any], elements: Any) -> Any:
+    """The same as `map`."""
+    return map(function, elements)

@@ -1,0 +1,79 @@
+"""Making tensors of other values, and asking about them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import checks, dtypes
+from mila.dtypes import DTypeLike
+from mila.graph import primitives
+from mila.graph.operators import Operators, public
+from mila.graph.tensor import Tensor
+from mila.ops.operands import TensorLike, tensor
+
+
+@public
+def convert_to_tensor(
+    x: TensorLike, dtype: DTypeLike = None, sparse: bool | None = None, ragged: bool | None = None
+) -> Tensor:
+    """A tensor with these values. Unless `dtype` is given, NumPy's float64 and int64 become `floatx` and int32."""
+    checks.unsupported("convert_to_tensor", sparse=sparse, ragged=ragged)
+    return tensor(x, dtype)
+
+
+@public
+def array(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    """NumPy's name for `convert_to_tensor`."""
+    return tensor(x, dtype)
+
+
+@public
+def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    """Converts to another dtype. Floats become integers by dropping their fractions."""
+    dtype = dtypes.standardize(dtype)
+    return tensor(x, dtype)
+
+
+@public
+def copy(x: TensorLike) -> Tensor:
+    """A new tensor with the same values."""
+    x = tensor(x)
+    return primitives.reshape(x, shape=x.shape)
+
+
+@public
+def stop_gradient(variable: TensorLike) -> Tensor:
+    """The same values, which the differentiator treats as a constant."""
+    return primitives.stop_gradient(tensor(variable))
+
+
+@public
+def size(x: TensorLike) -> Tensor:
+    """The number of elements, as a tensor."""
+    return tensor(tensor(x).size)
+
+
+def convert_to_numpy(x: TensorLike) -> NDArray[Any]:
+    """The values as a NumPy array. It waits for the device."""
+    return np.asarray(x)
+
+
+def is_tensor(x: Any) -> bool:
+    """Whether this is a `Tensor`."""
+    return isinstance(x, Tensor)
+
+
+def shape(x: TensorLike) -> tuple[Any, ...]:
+    """The shape, as Python integers even in a traced function. Only a symbolic tensor has `None` in it."""
+    return tuple(x.shape) if isinstance(x, Operators | np.ndarray) else tensor(x).shape
+
+
+def ndim(x: TensorLike) -> int:
+    """The number of axes."""
+    return len(shape(x))
+
+
+def dtype(x: TensorLike) -> str:
+    """The name of the dtype."""
+    return dtypes.standardize(x.dtype) if hasattr(x, "dtype") else tensor(x).dtype

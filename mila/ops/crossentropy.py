@@ -1,0 +1,64 @@
+"""Cross-entropies of probabilities or logits. 16-bit predictions give float32 losses."""
+
+from mila import config
+from mila.graph.operators import public
+from mila.graph.tensor import Tensor
+from mila.ops import fused, reductions
+from mila.ops.activations import log_softmax, softplus
+from mila.ops.arithmetic import clip
+from mila.ops.functions import log
+from mila.ops.operands import TensorLike, floats, tensor, widened
+from mila.ops.shapes import moveaxis, squeeze
+
+
+def _clipped(probabilities: Tensor) -> Tensor:
+    return clip(probabilities, config.epsilon(), 1 - config.epsilon())
+
+
+def _alike(name: str, target: TensorLike, output: Tensor) -> tuple[Tensor, Tensor]:
+    output = widened(output)
+    target = tensor(target, output.dtype)
+    if target.shape != output.shape:
+        raise ValueError(f"`{name}` needs targets of the predictions' shape {output.shape}, but got {target.shape}.")
+    return target, output
+
+
+def _scores(output: TensorLike, from_logits: bool, axis: int) -> tuple[Tensor, bool]:
+    """The predictions with the classes last, as logits if those can be had, and whether they are."""
+    output = moveaxis(floats(output), axis, -1)
+    logits = output if from_logits else fused.logits_behind(output)
+    return (output, False) if logits is None else (logits, True)
+
+
+@public
+def binary_crossentropy(target: TensorLike, output: TensorLike, from_logits: bool = False) -> Tensor:
+    """`-target * log(p) - (1 - target) * log(1 - p)` for each element."""
+    target, output = _alike("binary_crossentropy", target, floats(output))
+    if from_logits:
+        return target * softplus(-output) + (1 - target) * softplus(output)
+    output = _clipped(output)
+    return -(target * log(output) + (1 - target) * log(1 - output))
+
+
+@public
+def categorical_crossentropy(
+    target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
+) -> Tensor:
+    """`-sum(target * log(p))` over the axis of classes, for targets that are one-hot or probabilities."""
+    scores, are_logits = _scores(output, from_logits, axis)
+    target, scores = _alike("categorical_crossentropy", moveaxis(target, axis, -1), scores)
+    logs = log_softmax(scores) if are_logits else log(_clipped(scores / reductions.sum(scores, -1, keepdims=True)))
+    return -reductions.sum(target * logs, -1)
+
+
+@public
+def sparse_categorical_crossentropy(
+    target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
+) -> Tensor:
+    """`-log(p[target])`, for targets that number the classes from 0."""
+    (scores, are_logits), labels = _scores(output, from_logits, axis), tensor(target, "int32")
+    if labels.ndim == scores.ndim and labels.shape[-1] == 1:
+        labels = squeeze(labels, -1)
+    if are_logits:
+        return fused.softmax_cross_entropy(scores, labels, ignore_class=None, classes=scores.shape[-1])
+    return fused.cross_entropy(scores, labels, ignore_class=None)

@@ -1,0 +1,154 @@
+"""Picking elements by position. A negative index counts from the end, and one outside its axis is an error."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mila import dtypes
+from mila.backend.contracts.primitives import broadcast_shapes
+from mila.graph import primitives
+from mila.graph.operators import public
+from mila.graph.tensor import Tensor
+from mila.ops.arithmetic import clip
+from mila.ops.logic import where
+from mila.ops.operands import TensorLike, along, integers, tensor
+from mila.ops.shapes import moveaxis, reshape
+
+
+def _check(index: int, length: int) -> None:
+    if not -length <= index < length:
+        raise IndexError(f"Index {index} is out of range for an axis of length {length}.")
+
+
+def _wrapped(indices: TensorLike, length: int) -> Tensor:
+    """int32 indices counted from the start. Constants are checked now, and the others by the kernel that uses them."""
+    indices = tensor(indices)
+    if indices.size and not dtypes.is_integer(indices.dtype):
+        raise TypeError(f"Indices must be integers, but got {indices.dtype}. Convert them with `ops.cast`.")
+    if indices.host is not None:
+        for extreme in (indices.host.min(), indices.host.max()) if indices.size else ():
+            _check(int(extreme), length)
+        return tensor(indices.host.astype("int64") % max(length, 1))
+    if indices.dtype in ("uint32", "int64"):
+        indices = clip(indices, -(2**31), 2**31 - 1)
+    indices = tensor(indices, "int32")
+    return where((indices < 0) & (indices >= -length), indices + length, indices)
+
+
+def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return primitives.gather(x, indices, axis=axis, what="indices", advice="")
+
+
+def flat_positions(indices: Sequence[TensorLike], shape: Sequence[int]) -> Tensor:
+    """The row-major positions in `shape` of one tensor of indices for each axis. Every index is checked."""
+    positions = tensor(0)
+    for each, length in zip(indices, shape, strict=True):
+        each = _wrapped(each, length)
+        checked = each if each.host is not None else _gather(tensor(np.arange(length)), each, 0)
+        positions = positions * length + checked
+    return positions
+
+
+def cut(x: Tensor, axis: int, part: slice) -> Tensor:
+    return _window(x, [part if i == axis else slice(None) for i in range(x.ndim)])
+
+
+def _window(x: Tensor, parts: Sequence[slice]) -> Tensor:
+    def known(bound: Any) -> int | None:
+        return None if bound is None else integers(bound)[0]
+
+    spans = [
+        range(length)[known(part.start) : known(part.stop) : known(part.step)]
+        for part, length in zip(parts, x.shape, strict=True)
+    ]
+    if spans == [range(length) for length in x.shape]:
+        return x
+    starts, steps = tuple(span.start if span else 0 for span in spans), tuple(span.step for span in spans)
+    return primitives.window(x, starts=starts, steps=steps, shape=tuple(map(len, spans)))
+
+
+@public
+def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
+    """The slices at these indices along an axis, or the elements at them in the flattened tensor."""
+    x, axis = along(x, axis)
+    return _gather(x, _wrapped(indices, x.shape[axis]), axis)
+
+
+@public
+def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
+    """Picks along an axis with separate indices for each row. The other axes of both broadcast."""
+    (x, axis), indices = along(x, axis), tensor(indices)
+    if indices.ndim != x.ndim:
+        raise ValueError(f"`take_along_axis` needs indices of the rank of shape {x.shape}, but got {indices.shape}.")
+    broadcast_shapes(*(shape[:axis] + shape[axis + 1 :] for shape in (x.shape, indices.shape)))
+    grid = np.indices([1 if i == axis else length for i, length in enumerate(x.shape)], sparse=True)
+    return _gather(reshape(x, x.size), flat_positions([*grid[:axis], indices, *grid[axis + 1 :]], x.shape), 0)
+
+
+def _entries(key: Any) -> list[Any]:
+    """The parts of an index as None, Ellipsis, slices, integers and integer tensors."""
+    entries: list[Any] = []
+    for entry in key if isinstance(key, tuple) else (key,):
+        if entry is None or entry is ... or isinstance(entry, slice):
+            entries.append(entry)
+        elif isinstance(entry, int | np.integer) and not isinstance(entry, bool):
+            entries.append(int(entry))
+        else:
+            entries.append(tensor(entry))
+    return entries
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Tensor) and entry.dtype == "bool"
+
+
+def _spelt_out(entries: list[Any], shape: tuple[int, ...]) -> list[Any]:
+    """Apart from None, one entry for each axis: Ellipsis becomes slices, and a mask the indices of its true values."""
+    spare = len(shape) - sum(x.ndim if _is_mask(x) else 1 for x in entries if x is not None and x is not ...)
+    ellipses = sum(entry is ... for entry in entries)
+    if spare < 0 or ellipses > 1:
+        raise IndexError(f"Too many indices for shape {shape}.")
+    result: list[Any] = []
+    for entry in entries if ellipses else [*entries, ...]:
+        if _is_mask(entry):
+            axis = sum(x is not None for x in result)
+            if not entry.ndim or entry.shape != shape[axis : axis + entry.ndim]:
+                raise IndexError(f"A mask of shape {entry.shape} does not fit shape {shape} at axis {axis}.")
+            result += map(tensor, np.nonzero(entry.numpy()))
+        else:
+            result += [slice(None)] * spare if entry is ... else [entry]
+    return result
+
+
+@public
+def get_item(x: TensorLike, key: Any) -> Tensor:
+    """`x[key]`, by NumPy's rules. Slice bounds and boolean masks must be known when a function is traced."""
+    x = tensor(x)
+    entries = _spelt_out(_entries(key), x.shape)
+    parts = []
+    for entry, length in zip((entry for entry in entries if entry is not None), x.shape, strict=True):
+        if isinstance(entry, int):
+            _check(entry, length)
+            entry = slice(entry, entry + 1 or None)
+        parts.append(entry if isinstance(entry, slice) else slice(None))
+    x = _window(x, parts)
+    remaining = iter(x.shape)
+    shape = [1 if entry is None else next(remaining) for entry in entries]
+    if not any(isinstance(entry, Tensor) for entry in entries):
+        return reshape(x, [length for length, entry in zip(shape, entries, strict=True) if not isinstance(entry, int)])
+    picked = {axis: 0 if isinstance(e, int) else e for axis, e in enumerate(entries) if isinstance(e, int | Tensor)}
+    return _pick(reshape(x, shape), picked)
+
+
+def _pick(x: Tensor, indices: dict[int, TensorLike]) -> Tensor:
+    """Indexes several axes at once. The indices' axes take the place of adjacent ones, and otherwise come first."""
+    axes, first = list(indices), min(indices)
+    if len(axes) == 1:
+        return take(x, indices[first], first)
+    if axes != list(range(first, first + len(axes))):
+        x, first = moveaxis(x, axes, range(len(axes))), 0
+    before, joined, after = x.shape[:first], x.shape[first : first + len(axes)], x.shape[first + len(axes) :]
+    flat = reshape(x, (*before, math.prod(joined), *after))
+    return _gather(flat, flat_positions(list(indices.values()), joined), first)

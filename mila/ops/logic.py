@@ -1,0 +1,107 @@
+"""Comparisons, boolean algebra and selection."""
+
+import math
+
+import numpy as np
+
+from mila.graph import elementwise
+from mila.graph.operators import public
+from mila.graph.tensor import Tensor
+from mila.ops.operands import TensorLike, floats, promoted, tensor
+
+
+@public
+def where(condition: TensorLike, x1: TensorLike = None, x2: TensorLike = None) -> Tensor:
+    """`x1` where the condition holds, else `x2`. Without them, eagerly only, the indices at which it holds."""
+    if x1 is None and x2 is None:
+        return tensor(np.nonzero(np.asarray(condition)))
+    if x1 is None or x2 is None:
+        raise ValueError("`where` needs both `x1` and `x2`, or neither.")
+    return elementwise.where(tensor(condition, "bool"), *promoted(x1, x2))
+
+
+@public
+def equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 == x2`."""
+    return elementwise.equal(*promoted(x1, x2))
+
+
+@public
+def not_equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 != x2`."""
+    return elementwise.not_equal(*promoted(x1, x2))
+
+
+@public
+def less(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 < x2`."""
+    return elementwise.less(*promoted(x1, x2))
+
+
+@public
+def less_equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 <= x2`."""
+    return elementwise.less_equal(*promoted(x1, x2))
+
+
+@public
+def greater(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 > x2`."""
+    return less(x2, x1)
+
+
+@public
+def greater_equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 >= x2`."""
+    return less_equal(x2, x1)
+
+
+@public
+def isclose(x1: TensorLike, x2: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `|x1 - x2| <= atol + rtol * |x2|`."""
+    x1, x2 = promoted(x1, x2, floating=True)
+    close = (x1 == x2) | ((abs(x1 - x2) <= atol + rtol * abs(x2)) & isfinite(x2))
+    return close | (isnan(x1) & isnan(x2)) if equal_nan else close
+
+
+@public
+def isnan(x: TensorLike) -> Tensor:
+    """Whether each element is NaN."""
+    x = tensor(x)
+    return not_equal(x, x)
+
+
+@public
+def isinf(x: TensorLike) -> Tensor:
+    """Whether each element is an infinity."""
+    return abs(floats(x)) == math.inf
+
+
+@public
+def isfinite(x: TensorLike) -> Tensor:
+    """Whether each element is neither an infinity nor NaN."""
+    return abs(floats(x)) < math.inf
+
+
+@public
+def logical_and(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Whether both are nonzero."""
+    return elementwise.logical_and(tensor(x1, "bool"), tensor(x2, "bool"))
+
+
+@public
+def logical_or(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Whether either is nonzero."""
+    return elementwise.logical_or(tensor(x1, "bool"), tensor(x2, "bool"))
+
+
+@public
+def logical_xor(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Whether exactly one is nonzero."""
+    return not_equal(tensor(x1, "bool"), tensor(x2, "bool"))
+
+
+@public
+def logical_not(x: TensorLike) -> Tensor:
+    """Whether each element is zero."""
+    return elementwise.logical_not(tensor(x, "bool"))

@@ -1,0 +1,101 @@
+"""From the arguments that users pass to the tensors, dtypes, shapes and axes that primitives take."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mila import config, dtypes, tree
+from mila.backend.strides import Ints
+from mila.graph import primitives
+from mila.graph.arrays import host_array
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+
+TensorLike: TypeAlias = Any
+"""A tensor, a variable, an array, a number, or nested lists of these."""
+ShapeLike: TypeAlias = Any
+"""An integer, or a sequence or array of them."""
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def tensor(x: TensorLike, dtype: dtypes.DTypeLike = None) -> Tensor:
+    if isinstance(x, Tensor):
+        return x if dtype is None else primitives.as_dtype(x, dtypes.standardize(dtype))
+    if isinstance(x, Variable):
+        return x.value if dtype is None else tensor(x.read(), dtype)
+    if isinstance(x, list | tuple) and any(isinstance(leaf, Tensor | Variable) for leaf in tree.flatten(x)):
+        items = promoted(*x) if dtype is None else [tensor(item, dtype) for item in x]
+        return primitives.concatenate(*(primitives.as_shape(item, (1, *item.shape)) for item in items), axis=0)
+    with np.errstate(over="ignore"):
+        return Tensor.of(host_array(x, dtype))
+
+
+def promoted(*values: TensorLike, floating: bool = False) -> list[Tensor]:
+    """Tensors of one dtype, which is a float if `floating`. A Python number takes the others' dtype if it can."""
+    operands = [x if isinstance(x, int | float) else tensor(x) for x in values]
+    dtype = dtypes.promote("bool", *(x.dtype for x in operands if isinstance(x, Tensor)))
+    if not dtypes.is_float(dtype):
+        if floating or any(isinstance(x, float) for x in operands):
+            dtype = config.floatx()
+        else:
+            dtype = _holding(dtype, [x for x in operands if type(x) is int])
+    return [tensor(x, dtype) for x in operands]
+
+
+def _holding(dtype: str, integers: list[int]) -> str:
+    for value in integers:
+        if dtype == "bool" or not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+            dtype = dtypes.promote(dtype, "int32" if -(2**31) <= value < 2**31 else "int64")
+    return dtype
+
+
+def floats(x: TensorLike) -> Tensor:
+    """A tensor of its own float dtype, or else of `floatx`."""
+    return promoted(x, floating=True)[0]
+
+
+def widened(x: Tensor) -> Tensor:
+    """In float32 if it has 16 bits, for a formula that should be rounded only once."""
+    return primitives.as_dtype(x, dtypes.accumulator(x.dtype))
+
+
+def dtype_or_floatx(dtype: dtypes.DTypeLike) -> str:
+    return config.floatx() if dtype is None else dtypes.standardize(dtype)
+
+
+def integers(values: ShapeLike) -> Ints:
+    """Sizes, axes or offsets as Python integers."""
+    items = values if isinstance(values, Iterable) and getattr(values, "ndim", 1) else [values]
+    try:
+        return tuple(operator.index(x.item() if isinstance(x, Tensor | Variable) else x) for x in items)
+    except TypeError as error:
+        raise TypeError(f"Expected integers that are known now, but got {values!r}. {error}") from None
+
+
+def lengths(shape: ShapeLike) -> Ints:
+    result = integers(shape)
+    if any(length < 0 for length in result):
+        raise ValueError(f"A shape cannot have a negative length, but got {result}.")
+    return result
+
+
+def one_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= operator.index(axis) < ndim:
+        raise ValueError(f"A tensor of rank {ndim} has no axis {axis}. Use an axis in [{-ndim}, {ndim}).")
+    return operator.index(axis) % ndim
+
+
+def many_axes(axis: Axes, ndim: int) -> Ints:
+    """Distinct axes, counted from 0. None means all."""
+    axes = tuple(range(ndim)) if axis is None else tuple(one_axis(each, ndim) for each in integers(axis))
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"Each axis may be named once, but got axis={axis}.")
+    return axes
+
+
+def along(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
+    """A tensor and one of its axes. None means the only axis of the flattened tensor."""
+    x = tensor(x)
+    return (primitives.as_shape(x, (x.size,)), 0) if axis is None else (x, one_axis(axis, x.ndim))

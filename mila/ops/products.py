@@ -1,0 +1,72 @@
+"""Matrix products, and the contractions that come down to them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from mila import dtypes
+from mila.backend.contracts.primitives import broadcast_shapes
+from mila.graph import primitives
+from mila.graph.operators import public
+from mila.graph.tensor import Tensor
+from mila.ops import fused
+from mila.ops.operands import TensorLike, many_axes, promoted, tensor
+from mila.ops.shapes import broadcast_to, ravel, reshape, squeeze, transpose
+
+
+@public
+def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The matrix product over the last two axes. Leading axes broadcast, and a vector is a row or a column."""
+    a, b = promoted(x1, x2)
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"Cannot multiply shapes {a.shape} and {b.shape}: the inner lengths must be equal.")
+    if b.ndim == 1:
+        return squeeze(matmul(a, b[:, None]), -1)
+    if a.ndim == 1:
+        return squeeze(matmul(a[None], b), -2)
+    if b.ndim == 2 and dtypes.is_float(a.dtype):
+        return fused.linear(a, b, None)
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    dtype = "int32" if a.dtype in ("bool", "int8") else a.dtype
+    left, right = (broadcast_to(tensor(x, dtype), batch + x.shape[-2:]) for x in (a, b))
+    product = primitives.matmul(left, right, transpose_a=False, transpose_b=False)
+    return tensor(product, "bool") if a.dtype == "bool" else product
+
+
+def contract(a: Tensor, b: Tensor, summed: Sequence[tuple[int, int]], batch: Sequence[tuple[int, int]] = ()) -> Tensor:
+    """Sums products over pairs of axes. The result has the `batch` pairs' axes, then the others of `a` and of `b`."""
+    if any(a.shape[i] != b.shape[j] for i, j in (*summed, *batch)):
+        raise ValueError(f"Cannot contract shapes {a.shape} and {b.shape} over the pairs of axes {list(summed)}.")
+    rows = [i for i in range(a.ndim) if all(i != pair[0] for pair in (*summed, *batch))]
+    columns = [j for j in range(b.ndim) if all(j != pair[1] for pair in (*summed, *batch))]
+    lead, depth = [a.shape[i] for i, _ in batch], math.prod(a.shape[i] for i, _ in summed)
+    heights, widths = [a.shape[i] for i in rows], [b.shape[j] for j in columns]
+    left = transpose(a, [*(i for i, _ in batch), *rows, *(i for i, _ in summed)])
+    right = transpose(b, [*(j for _, j in batch), *(j for _, j in summed), *columns])
+    left = reshape(left, (*lead, math.prod(heights), depth) if batch else (*heights, depth))
+    right = reshape(right, (*lead, depth, math.prod(widths)))
+    return reshape(matmul(left, right) if summed else left * right, (*lead, *heights, *widths))
+
+
+@public
+def tensordot(x1: TensorLike, x2: TensorLike, axes: Any = 2) -> Tensor:
+    """Sums products over the last `axes` axes of `x1` and the first of `x2`, or over two lists of axes."""
+    a, b = promoted(x1, x2)
+    first, second = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    first, second = many_axes(first, a.ndim), many_axes(second, b.ndim)
+    if len(first) != len(second):
+        raise ValueError(f"`tensordot` needs equally many axes of each tensor, but got axes={axes}.")
+    return contract(a, b, list(zip(first, second, strict=True)))
+
+
+@public
+def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Sums products over the last axis of `x1` and the last but one, or only, axis of `x2`. Scalars multiply."""
+    a, b = promoted(x1, x2)
+    return contract(a, b, [(a.ndim - 1, max(b.ndim - 2, 0))] if a.ndim and b.ndim else [])
+
+
+@public
+def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The product of each element of `x1` with each of `x2`, as a matrix."""
+    return ravel(x1)[:, None] * ravel(x2)

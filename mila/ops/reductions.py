@@ -1,0 +1,171 @@
+"""Sums, extremes and statistics over some axes, by default all. `keepdims` leaves those axes in, with length 1."""
+
+import math
+
+from mila import checks, dtypes
+from mila.dtypes import DTypeLike
+from mila.graph import primitives
+from mila.graph.operators import public
+from mila.graph.tensor import Tensor
+from mila.ops.functions import exp, log, sqrt
+from mila.ops.logic import isfinite, where
+from mila.ops.operands import Axes, TensorLike, along, floats, many_axes, tensor, widened
+
+_COUNTING = {"bool": "int32", "int8": "int32", "int16": "int32", "uint8": "uint32", "uint16": "uint32"}
+
+
+def _reduce(kind: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    if x.dtype == "bool":
+        return tensor(_reduce(kind, tensor(x, "int32"), axis, keepdims), "bool")
+    return _shaped(primitives.reduce_axes(x, kind, many_axes(axis, x.ndim)), x, axis, keepdims)
+
+
+def _shaped(result: Tensor, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    """`result` in the shape that reducing `x` gives."""
+    axes = many_axes(axis, x.ndim)
+    shape = tuple(1 if i in axes else length for i, length in enumerate(x.shape) if keepdims or i not in axes)
+    return primitives.as_shape(result, shape)
+
+
+def _summable(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    x = tensor(x, dtype)
+    return tensor(x, _COUNTING.get(x.dtype))
+
+
+@public
+def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The sum. Booleans and small integers are summed in 32 bits."""
+    return _reduce("sum", _summable(x), axis, keepdims)
+
+
+@public
+def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False, dtype: DTypeLike = None) -> Tensor:
+    """The product."""
+    return tensor(_reduce("prod", _summable(x, dtype), axis, keepdims), dtype)
+
+
+@public
+def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
+    """The running sum along an axis, or along the flattened tensor."""
+    x, axis = along(tensor(x, dtype), axis)
+    return primitives.cumsum(tensor(x, "int32") if x.dtype == "bool" else x, axis=axis)
+
+
+def _extreme(kind: str, x: Tensor, axis: Axes, keepdims: bool, initial: float | None) -> Tensor:
+    if initial is None:
+        return _reduce(kind, x, axis, keepdims)
+    if x.size == 0:
+        return tensor(sum(x, axis, keepdims) + initial, x.dtype)
+    found, bound = _reduce(kind, x, axis, keepdims), tensor(initial, x.dtype)
+    return where(found < bound if kind == "max" else found > bound, bound, found)
+
+
+@public
+def max(x: TensorLike, axis: Axes = None, keepdims: bool = False, initial: float | None = None) -> Tensor:
+    """The largest element, or `initial` if that is larger. Equal elements share the gradient."""
+    return _extreme("max", tensor(x), axis, keepdims, initial)
+
+
+@public
+def min(x: TensorLike, axis: Axes = None, keepdims: bool = False, initial: float | None = None) -> Tensor:
+    """The smallest element, or `initial` if that is smaller. Equal elements share the gradient."""
+    return _extreme("min", tensor(x), axis, keepdims, initial)
+
+
+@public
+def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The int32 position of the first largest element."""
+    x = _summable(x)
+    rows, position = along(x, axis)
+    return _shaped(primitives.reduce(rows, kind="argmax", start=position, stop=position + 1), x, axis, keepdims)
+
+
+@public
+def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The int32 position of the first smallest element."""
+    x = tensor(x)
+    return argmax(-x if dtypes.is_float(x.dtype) else -1 - tensor(x, "int64"), axis, keepdims)
+
+
+@public
+def count_nonzero(x: TensorLike, axis: Axes = None) -> Tensor:
+    """How many elements are not zero."""
+    return sum(tensor(x, "bool"), axis)
+
+
+@public
+def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether some element is nonzero."""
+    return sum(tensor(x, "bool"), axis, keepdims) > 0
+
+
+@public
+def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether every element is nonzero."""
+    return sum(~tensor(x), axis, keepdims) == 0
+
+
+@public
+def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The mean, as a float."""
+    x = floats(x)
+    count = math.prod(x.shape[i] for i in many_axes(axis, x.ndim))
+    return tensor(sum(widened(x), axis, keepdims) / count, x.dtype)
+
+
+@public
+def average(x: TensorLike, axis: Axes = None, weights: TensorLike = None) -> Tensor:
+    """The weighted mean. `weights` has the shape of `x`, or is a vector along the one `axis`."""
+    if weights is None:
+        return mean(x, axis)
+    x, weights = floats(x), tensor(weights)
+    axes = many_axes(axis, x.ndim)
+    if weights.shape != x.shape:
+        if len(axes) != 1 or weights.shape != (x.shape[axes[0]],):
+            raise ValueError(f"Weights of shape {weights.shape} fit neither shape {x.shape} nor its axis {axis}.")
+        weights = primitives.as_shape(weights, tuple(n if i in axes else 1 for i, n in enumerate(x.shape)))
+    return sum(x * weights, axes) / sum(weights, axes)
+
+
+@public
+def moments(x: TensorLike, axes: Axes, keepdims: bool = False, synchronized: bool = False) -> tuple[Tensor, Tensor]:
+    """The mean and the variance."""
+    checks.unsupported("moments", synchronized=synchronized)
+    return mean(x, axes, keepdims), var(x, axes, keepdims)
+
+
+def _variance(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    x = widened(x)
+    return mean((x - mean(x, axis, keepdims=True)) ** 2, axis, keepdims)
+
+
+@public
+def var(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The mean squared distance from the mean."""
+    x = floats(x)
+    return tensor(_variance(x, axis, keepdims), x.dtype)
+
+
+@public
+def std(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The square root of `var`."""
+    x = floats(x)
+    return tensor(sqrt(_variance(x, axis, keepdims)), x.dtype)
+
+
+def finite_peak(x: Tensor, axis: Axes) -> Tensor:
+    """What to subtract from `x` so that its exponentials cannot overflow."""
+    peak = max(primitives.stop_gradient(x), axis, keepdims=True)
+    return where(isfinite(peak), peak, 0)
+
+
+@public
+def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`, arranged so that `exp` cannot overflow."""
+    x = floats(x)
+    wide = widened(x)
+    peak = finite_peak(wide, axis)
+    return tensor(_shaped(log(sum(exp(wide - peak), axis, keepdims=True)) + peak, x, axis, keepdims), x.dtype)
+
+
+amax, amin = max, min

@@ -1,0 +1,105 @@
+"""Reading and replacing blocks whose position may be a tensor, and summing into positions."""
+
+import builtins
+import math
+
+import numpy as np
+
+from mila import dtypes
+from mila.graph import primitives
+from mila.graph.operators import public
+from mila.graph.tensor import Tensor
+from mila.ops.indexing import cut, flat_positions, take
+from mila.ops.joining import unstack
+from mila.ops.operands import ShapeLike, TensorLike, integers, lengths, tensor
+from mila.ops.shapes import broadcast_to, reshape
+
+
+def _starts(start_indices: TensorLike, x: Tensor, shape: tuple[int, ...]) -> list[int | Tensor]:
+    """A block's first index along each axis: a checked integer, or a tensor if only the program will know it."""
+    if not len(start_indices) == len(shape) == x.ndim:
+        raise ValueError(f"A block in shape {x.shape} needs {x.ndim} starts and lengths, but got shape {shape}.")
+    starts: list[int | Tensor] = []
+    for start, size, length in zip(start_indices, shape, x.shape, strict=True):
+        start = tensor(start, "int32")
+        known = 0 if start.trace is not None else int(start) + length * (int(start) < 0)
+        if not 0 <= known <= length - size:
+            raise IndexError(f"A block of shape {shape} at {start_indices} does not fit in shape {x.shape}.")
+        starts.append(known if start.trace is None else start)
+    return starts
+
+
+def _span(x: Tensor, axis: int, start: int | Tensor, size: int) -> Tensor:
+    if size == x.shape[axis]:
+        return x
+    if isinstance(start, int):
+        return cut(x, axis, builtins.slice(start, start + size))
+    return take(x, start + np.arange(size), axis)
+
+
+@public
+def slice(inputs: TensorLike, start_indices: TensorLike, shape: ShapeLike) -> Tensor:
+    """The block of `shape` that begins at `start_indices`. A length of -1 reaches to the end of its axis."""
+    x = tensor(inputs)
+    sizes = lengths([x.shape[i] - int(start_indices[i]) if n == -1 else n for i, n in enumerate(integers(shape))])
+    for axis, start in enumerate(_starts(start_indices, x, sizes)):
+        x = _span(x, axis, start, sizes[axis])
+    return x
+
+
+@public
+def slice_update(inputs: TensorLike, start_indices: TensorLike, updates: TensorLike) -> Tensor:
+    """A copy of `inputs` with `updates` as the block that begins at `start_indices`."""
+    x = tensor(inputs)
+    block = tensor(updates, x.dtype)
+    starts = _starts(start_indices, x, block.shape)
+
+    def updated(region: Tensor, axes: list[int]) -> Tensor:
+        if not axes:
+            return block
+        axis, size = axes[0], block.shape[axes[0]]
+        inner = updated(_span(region, axis, starts[axis], size), axes[1:]) if axes[1:] else block
+        return primitives.scatter(region, inner, tensor(starts[axis] + np.arange(size)), axis=axis)
+
+    return updated(x, [axis for axis in range(x.ndim) if block.shape[axis] != x.shape[axis]])
+
+
+def _rows(indices: TensorLike, shape: tuple[int, ...]) -> tuple[Tensor, int, tuple[int, ...]]:
+    """Takes the axes that `indices` addresses as one. Gives the positions along it, its length and the other axes."""
+    columns = unstack(indices, axis=-1)
+    if len(columns) > len(shape):
+        raise ValueError(f"Indices with {len(columns)} coordinates do not fit shape {shape}.")
+    addressed = shape[: len(columns)]
+    return flat_positions(columns, addressed), math.prod(addressed), shape[len(columns) :]
+
+
+def _summed(values: Tensor, positions: Tensor, length: int) -> Tensor:
+    sums = primitives.scatter_add(values, positions, axis=0, length=length, dtype=dtypes.accumulator(values.dtype))
+    return tensor(sums, values.dtype)
+
+
+@public
+def scatter(indices: TensorLike, values: TensorLike, shape: ShapeLike) -> Tensor:
+    """Zeros of `shape`, plus each value at the coordinates in its row of `indices`."""
+    positions, length, rest = _rows(indices, lengths(shape))
+    return reshape(_summed(broadcast_to(values, positions.shape + rest), positions, length), shape)
+
+
+@public
+def scatter_update(inputs: TensorLike, indices: TensorLike, updates: TensorLike) -> Tensor:
+    """A copy of `inputs` with each update at the coordinates in its row of `indices`, which must be distinct."""
+    x = tensor(inputs)
+    positions, length, rest = _rows(indices, x.shape)
+    updates = broadcast_to(tensor(updates, x.dtype), positions.shape + rest)
+    return reshape(primitives.scatter(reshape(x, (length, *rest)), updates, positions, axis=0), x.shape)
+
+
+@public
+def segment_sum(
+    data: TensorLike, segment_ids: TensorLike, num_segments: int | None = None, sorted: bool = False
+) -> Tensor:
+    """Sums the rows that share an id, and skips ids outside the segments. A traced function needs `num_segments`."""
+    data, ids = tensor(data), tensor(segment_ids, "int32")
+    if ids.shape != data.shape[:1]:
+        raise ValueError(f"`segment_sum` needs one id for each row of shape {data.shape}, but got {ids.shape}.")
+    return _summed(data, ids, lengths(ids.numpy().max(initial=-1) + 1 if num_segments is None else num_segments)[0])

@@ -1,0 +1,110 @@
+"""Random tensors. Each element is a hash of a key and of its position, so all devices draw alike."""
+
+import math
+
+from mila import checks, dtypes, ops
+from mila.dtypes import DTypeLike
+from mila.graph import elementwise
+from mila.graph.tensor import Tensor
+from mila.ops.operands import ShapeLike, TensorLike, along, dtype_or_floatx, floats, lengths, tensor, widened
+from mila.random.seeds import Seed, next_key
+
+_LEVELS = 1 << 24
+"""How many values one uniform draw can take."""
+
+
+def _unit(shape: ShapeLike, key: Tensor) -> Tensor:
+    return elementwise.uniform(key, elementwise.index(shape=lengths(shape)))
+
+
+def _two_units(shape: ShapeLike, seed: Seed) -> tuple[Tensor, Tensor]:
+    key = next_key(seed)
+    return _unit(shape, key), _unit(shape, elementwise.scramble(key))
+
+
+def _bits(shape: ShapeLike, seed: Seed) -> Tensor:
+    """Integers of 48 random bits."""
+    high, low = (tensor(unit * _LEVELS, "int64") for unit in _two_units(shape, seed))
+    return high * _LEVELS + low
+
+
+def _float_dtype(name: str, dtype: DTypeLike) -> str:
+    return checks.one_of(f"random.{name}", "dtype", dtype_or_floatx(dtype), dtypes.FLOATS)
+
+
+def _scaled(x: Tensor, scale: TensorLike, offset: TensorLike, dtype: str) -> Tensor:
+    wide = dtypes.accumulator(dtype)
+    return tensor(tensor(x, wide) * tensor(scale, wide) + tensor(offset, wide), dtype)
+
+
+def uniform(
+    shape: ShapeLike, minval: TensorLike = 0.0, maxval: TensorLike = 1.0, dtype: DTypeLike = None, seed: Seed = None
+) -> Tensor:
+    """Floats from `minval` up to, and without, `maxval`."""
+    dtype = _float_dtype("uniform", dtype)
+    low, high = tensor(minval, dtype), tensor(maxval, dtype)
+    values = _scaled(_unit(shape, next_key(seed)), widened(high) - low, low, dtype)
+    return ops.where(values == high, low, values)
+
+
+def normal(
+    shape: ShapeLike, mean: TensorLike = 0.0, stddev: TensorLike = 1.0, dtype: DTypeLike = None, seed: Seed = None
+) -> Tensor:
+    """Normally distributed floats."""
+    dtype = _float_dtype("normal", dtype)
+    radial, angular = _two_units(shape, seed)
+    return _scaled(ops.sqrt(-2 * ops.log(1 - radial)) * ops.cos(2 * math.pi * angular), stddev, mean, dtype)
+
+
+def truncated_normal(
+    shape: ShapeLike, mean: TensorLike = 0.0, stddev: TensorLike = 1.0, dtype: DTypeLike = None, seed: Seed = None
+) -> Tensor:
+    """Normally distributed floats within two standard deviations of the mean."""
+    dtype = _float_dtype("truncated_normal", dtype)
+    target = (2 * _unit(shape, next_key(seed)) - 1) * math.erf(math.sqrt(2))
+    inverse_slope = math.sqrt(math.pi) / 2
+    root = target * inverse_slope
+    for _ in range(5):  # Newton's method for erf(root) = target, which reaches float32's precision
+        root -= (ops.erf(root) - target) * inverse_slope * ops.exp(root * root)
+    return _scaled(ops.clip(root * math.sqrt(2), -2, 2), stddev, mean, dtype)
+
+
+def randint(
+    shape: ShapeLike, minval: TensorLike, maxval: TensorLike, dtype: DTypeLike = "int32", seed: Seed = None
+) -> Tensor:
+    """Integers from `minval` up to, and without, `maxval`."""
+    dtype = checks.one_of("random.randint", "dtype", dtypes.standardize(dtype), dtypes.INTEGERS)
+    if isinstance(minval, int) and isinstance(maxval, int) and not 0 < maxval - minval <= _LEVELS**2:
+        raise ValueError(f"random.randint needs 1 to 2**48 values to choose from, but got [{minval}, {maxval}).")
+    low, high = tensor(minval, "int64"), tensor(maxval, "int64")
+    return tensor(low + _bits(shape, seed) % (high - low), dtype)
+
+
+def categorical(logits: TensorLike, num_samples: int, dtype: DTypeLike = "int32", seed: Seed = None) -> Tensor:
+    """Draws classes with the probabilities `softmax(logits)`: (batch, classes) -> (batch, num_samples)."""
+    logits = widened(floats(logits))
+    if logits.ndim != 2:
+        raise ValueError(f"random.categorical needs logits of shape (batch, classes), but got {logits.shape}.")
+    gumbel = -ops.log(-ops.log(_unit((len(logits), num_samples, logits.shape[1]), next_key(seed)) + 0.25 / _LEVELS))
+    return tensor(ops.argmax(logits[:, None] + gumbel, -1), dtype)
+
+
+def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> Tensor:
+    """The slices along an axis in a random order."""
+    x, axis = along(x, axis)
+    return ops.take(x, ops.argsort(_bits(x.shape[axis], seed)), axis)
+
+
+def dropout(inputs: TensorLike, rate: TensorLike, noise_shape: ShapeLike = None, seed: Seed = None) -> Tensor:
+    """Zeroes elements with probability `rate` and scales up the rest. An axis of 1 in `noise_shape` shares a draw."""
+    x = floats(inputs)
+    if isinstance(rate, int | float):
+        if checks.number("random.dropout", "rate", rate, "[0, 1]") in (0, 1):
+            return ops.zeros_like(x) if rate else x
+    else:
+        rate = tensor(rate, "float32")
+    shape = x.shape if noise_shape is None else tuple(noise_shape)
+    if len(shape) > x.ndim or any(n not in (None, 1, x.shape[i]) for i, n in enumerate(shape, -len(shape))):
+        raise ValueError(f"`noise_shape` must broadcast to the input's shape {x.shape}, but got {noise_shape}.")
+    kept = _unit([x.shape[i] if n is None else n for i, n in enumerate(shape, -len(shape))], next_key(seed)) >= rate
+    return ops.where(kept, tensor(widened(x) * (1 / (1 - rate)), x.dtype), 0)

@@ -1,0 +1,99 @@
+"""Where randomness comes from: counters that live in variables, and one NumPy generator for the host."""
+
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mila import naming
+from mila.backend.policy import get_device
+from mila.graph import elementwise
+from mila.graph.scope import eagerly
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+from mila.registry import Configurable
+
+_COUNTERS = 1 << 62
+
+
+class SeedGenerator(Configurable):
+    """Passed as `seed`, gives new numbers on each draw, also in a traced function.
+
+    `state` is a counter that starts at a point chosen by `seed`, so it alone settles all later draws.
+    """
+
+    def __init__(self, seed: int | None = None, name: str | None = None) -> None:
+        self.seed = seed
+        self.name = name or naming.unique("seed_generator")
+        self.state = _counter(int(_host.integers(_COUNTERS)) if seed is None else _start(seed))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"seed": None if self.seed is None else int(self.seed)}
+
+
+Seed: TypeAlias = int | SeedGenerator | None
+
+_host = np.random.default_rng()
+_global_start = int(_host.integers(_COUNTERS))
+_global_counters: dict[str, Variable] = {}
+"""One for each device, since a variable lives on one."""
+
+
+def _counter(start: int) -> Variable:
+    return Variable(start, dtype="int64", trainable=False, name="seed_generator_state")
+
+
+def _entropy(seed: Any) -> int:
+    if not isinstance(seed, Integral):
+        raise ValueError(f"A seed must be an integer, a `SeedGenerator` or None, but got {seed!r}.")
+    return int(seed) % (1 << 64)
+
+
+def _start(seed: Any) -> int:
+    """Spreads seeds apart, so that the counters of neighbouring ones never meet."""
+    return int(np.random.SeedSequence(_entropy(seed)).generate_state(1, np.uint64)[0]) % _COUNTERS
+
+
+def next_key(seed: Seed) -> Tensor:
+    """The int64 key of one draw. An integer always gives the same one; a generator, or None, moves on."""
+    if seed is None:
+        if get_device() not in _global_counters:
+            _global_counters[get_device()] = _counter(_global_start)
+        counter = _global_counters[get_device()]
+    elif isinstance(seed, SeedGenerator):
+        counter = seed.state
+    else:
+        return elementwise.scramble(elementwise.scalar(_start(seed), "int64"))
+    count = counter.read()
+    key: Tensor = elementwise.scramble(count)
+    counter.assign(elementwise.add(count, elementwise.scalar(1, "int64")))
+    return key
+
+
+def host_rng(seed: Seed = None) -> np.random.Generator:
+    """The NumPy generator for one draw on the host: the shared one, or a new one that follows from `seed`."""
+    if isinstance(seed, SeedGenerator):
+        with eagerly():
+            count = int(seed.state)
+            seed.state.assign(count + 1)
+        return np.random.default_rng(count)
+    return _host if seed is None else np.random.default_rng(_entropy(seed))
+
+
+def set_seed(seed: int) -> None:
+    """Restarts the host's generator and the global counters."""
+    set_state({"host": np.random.default_rng(_entropy(seed)).bit_generator.state, "counter": _start(seed)})
+
+
+def get_state() -> dict[str, Any]:
+    """The global random state as JSON data, which `set_state` takes on any device."""
+    counter = max((int(counter) for counter in _global_counters.values()), default=_global_start)
+    return {"host": _host.bit_generator.state, "counter": counter}
+
+
+def set_state(state: dict[str, Any]) -> None:
+    global _global_start
+    _host.bit_generator.state, _global_start = state["host"], int(state["counter"])
+    with eagerly():
+        for counter in _global_counters.values():
+            counter.assign(_global_start)
