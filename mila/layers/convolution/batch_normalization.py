@@ -1,0 +1,99 @@
+"""Batch normalization."""
+
+from typing import Any
+
+from mila import checks, constraints, dtypes, initializers, ops, regularizers
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+from mila.layers.core.dense import value_of
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer, Shape
+from mila.ops.structured.normalization import normalize_batch
+
+
+class BatchNormalization(Layer):
+    """Gives each channel a learned mean and scale. Training normalizes by the batch's statistics and keeps their moving
+    averages; inference, and a layer with `trainable=False`, normalize by those averages.
+    """
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        axis: int = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        moving_mean_initializer: Any = "zeros",
+        moving_variance_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        renorm: bool = False,
+        renorm_clipping: Any = None,
+        renorm_momentum: float = 0.99,
+        synchronized: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        checks.unsupported(self, renorm=renorm, renorm_clipping=renorm_clipping, synchronized=synchronized)
+        self.renorm, self.renorm_clipping, self.renorm_momentum = renorm, renorm_clipping, renorm_momentum
+        self.synchronized = synchronized
+        self.axis = axis
+        self.momentum = checks.number(self, "momentum", momentum, "[0, 1]")
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+        self.center, self.scale = center, scale
+        self.beta_initializer = initializers.get(beta_initializer)
+        self.gamma_initializer = initializers.get(gamma_initializer)
+        self.moving_mean_initializer = initializers.get(moving_mean_initializer)
+        self.moving_variance_initializer = initializers.get(moving_variance_initializer)
+        self.beta_regularizer = regularizers.get(beta_regularizer)
+        self.gamma_regularizer = regularizers.get(gamma_regularizer)
+        self.beta_constraint = constraints.get(beta_constraint)
+        self.gamma_constraint = constraints.get(gamma_constraint)
+
+    def build(self, input_shape: Shape) -> None:
+        rank = len(input_shape)
+        channels = input_shape[checks.one_of(self, "axis", self.axis, range(-rank, rank))]
+        self.input_spec = InputSpec(ndim=rank, axes={self.axis: channels})
+
+        def add(name: str, trainable: bool) -> Variable:
+            dtype = dtypes.accumulator(self.variable_dtype)
+            return self._add_configured(name, (channels,), dtype=dtype, autocast=False, trainable=trainable)
+
+        self.gamma = add("gamma", trainable=True) if self.scale else None
+        self.beta = add("beta", trainable=True) if self.center else None
+        self.moving_mean = add("moving_mean", trainable=False)
+        self.moving_variance = add("moving_variance", trainable=False)
+        self._bind("batch_norm", self.gamma, self.beta)
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None) -> Any:
+        x = ops.cast(inputs, self.compute_dtype)
+        if not (training and self.trainable and x.size):
+            return self._normalize(x, self.moving_mean, self.moving_variance)
+        if mask is None:
+            gamma, beta = value_of(self.gamma), value_of(self.beta)
+            y, mean, variance = normalize_batch(ops.moveaxis(x, self.axis, -1), gamma, beta, self.epsilon)
+            y = ops.moveaxis(y, -1, self.axis)
+        else:
+            mean, variance = self._masked_moments(x, mask)
+            y = self._normalize(x, mean, variance)
+        for average, statistic in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            average.assign(average * self.momentum + ops.stop_gradient(statistic) * (1 - self.momentum))
+        return y
+
+    def _normalize(self, x: Tensor, mean: Any, variance: Any) -> Any:
+        return ops.batch_normalization(x, mean, variance, self.axis, self.beta, self.gamma, self.epsilon)
+
+    def _masked_moments(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        x = ops.cast(x, self.moving_mean.dtype)
+        kept = ops.broadcast_to(ops.cast(mask, "bool")[..., None], x.shape)
+        axes = tuple(axis for axis in range(x.ndim) if axis != self.axis % x.ndim)
+        count = ops.maximum(ops.sum(ops.cast(kept, x.dtype), axes, keepdims=True), 1)
+        mean = ops.sum(ops.where(kept, x, 0), axes, keepdims=True) / count
+        variance = ops.sum(ops.square(ops.where(kept, x - mean, 0)), axes, keepdims=True) / count
+        return ops.ravel(mean), ops.ravel(variance)

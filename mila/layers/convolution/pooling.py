@@ -1,0 +1,145 @@
+"""The maximum or the mean of each window, or of each whole channel."""
+
+from typing import Any, ClassVar
+
+from mila import dtypes, ops
+from mila.graph.tensor import Tensor
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer, Shape
+from mila.ops.structured import geometry
+from mila.ops.structured.geometry import IntOrInts, per_axis
+
+
+class Pooling(Layer):
+    rank: ClassVar[int]
+
+    def __init__(
+        self,
+        pool_size: IntOrInts = 2,
+        strides: IntOrInts | None = None,
+        padding: str = "valid",
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.pool_size = per_axis(self, "pool_size", pool_size, self.rank)
+        self.strides = self.pool_size if strides is None else per_axis(self, "strides", strides, self.rank)
+        self.padding = geometry.padding_mode(self, padding)
+        self.data_format = geometry.channels_last(self, data_format)
+        self.input_spec = InputSpec(ndim=self.rank + 2)
+
+    def build(self, input_shape: Shape) -> None:
+        self._bind("pool")
+
+
+class MaxPooling(Pooling):
+    def call(self, inputs: Tensor) -> Any:
+        return ops.max_pool(inputs, self.pool_size, self.strides, self.padding)
+
+
+class AveragePooling(Pooling):
+    def call(self, inputs: Tensor) -> Any:
+        return ops.average_pool(inputs, self.pool_size, self.strides, self.padding)
+
+
+class GlobalPooling(Layer):
+    rank: ClassVar[int]
+
+    def __init__(self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = geometry.channels_last(self, data_format)
+        self.keepdims = keepdims
+        self.input_spec = InputSpec(ndim=self.rank + 2)
+
+
+class GlobalMaxPooling(GlobalPooling):
+    def call(self, inputs: Tensor) -> Any:
+        return ops.max(inputs, tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
+
+
+class GlobalAveragePooling(GlobalPooling):
+    def call(self, inputs: Tensor) -> Any:
+        return ops.mean(inputs, tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
+
+
+class MaxPooling1D(MaxPooling):
+    """Keeps the largest value in each window of (batch, steps, channels)."""
+
+    rank = 1
+
+
+class MaxPooling2D(MaxPooling):
+    """Keeps the largest value in each window of (batch, height, width, channels)."""
+
+    rank = 2
+
+
+class MaxPooling3D(MaxPooling):
+    """Keeps the largest value in each window of (batch, depth, height, width, channels)."""
+
+    rank = 3
+
+
+class AveragePooling1D(AveragePooling):
+    """Averages each window of (batch, steps, channels). Padding does not count."""
+
+    rank = 1
+
+
+class AveragePooling2D(AveragePooling):
+    """Averages each window of (batch, height, width, channels). Padding does not count."""
+
+    rank = 2
+
+
+class AveragePooling3D(AveragePooling):
+    """Averages each window of (batch, depth, height, width, channels). Padding does not count."""
+
+    rank = 3
+
+
+class GlobalMaxPooling1D(GlobalMaxPooling):
+    """The largest value of each channel: (batch, steps, channels) -> (batch, channels)."""
+
+    rank = 1
+
+
+class GlobalMaxPooling2D(GlobalMaxPooling):
+    """The largest value of each channel: (batch, height, width, channels) -> (batch, channels)."""
+
+    rank = 2
+
+
+class GlobalMaxPooling3D(GlobalMaxPooling):
+    """The largest value of each channel: (batch, depth, height, width, channels) -> (batch, channels)."""
+
+    rank = 3
+
+
+class GlobalAveragePooling1D(GlobalAveragePooling):
+    """The mean of each channel over the steps that are not masked. A sequence without such a step gives zeros."""
+
+    rank = 1
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Any:
+        if mask is None:
+            return super().call(inputs)
+        kept, wide = ops.cast(mask, "bool")[..., None], dtypes.accumulator(self.compute_dtype)
+        total = ops.sum(ops.where(kept, ops.cast(inputs, wide), 0), 1, keepdims=self.keepdims)
+        count = ops.sum(ops.cast(kept, wide), 1, keepdims=self.keepdims)
+        return ops.cast(total / ops.maximum(count, 1), self.compute_dtype)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        return None
+
+
+class GlobalAveragePooling2D(GlobalAveragePooling):
+    """The mean of each channel: (batch, height, width, channels) -> (batch, channels)."""
+
+    rank = 2
+
+
+class GlobalAveragePooling3D(GlobalAveragePooling):
+    """The mean of each channel: (batch, depth, height, width, channels) -> (batch, channels)."""
+
+    rank = 3

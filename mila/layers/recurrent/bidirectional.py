@@ -1,0 +1,86 @@
+"""A recurrent layer in each direction."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from mila import checks, ops, registry, tree
+from mila.graph.tensor import Tensor
+from mila.layers.layer import Layer, Shape
+from mila.layers.recurrent.rnn import RNN
+
+_MERGES: dict[str | None, Callable[[Any, Any], list[Any]]] = {
+    "concat": lambda a, b: [ops.concatenate([a, b], axis=-1)],
+    "sum": lambda a, b: [a + b],
+    "mul": lambda a, b: [a * b],
+    "ave": lambda a, b: [(a + b) / 2],
+    None: lambda a, b: [a, b],
+}
+
+
+def _fresh_copy(layer: RNN, direction: str, **changes: Any) -> RNN:
+    """A layer with the same settings and its own weights. The user's classes and functions need not be registered."""
+    parts = [part for inner in layer._flatten_layers() for part in (inner, *vars(inner).values())]
+    known = [part if inspect.isfunction(part) else type(part) for part in parts]
+    custom = {member.__name__: member for member in known if not member.__module__.startswith(("mila.", "builtins"))}
+    with registry.custom_object_scope(custom):
+        copy = type(layer).from_config(layer.get_config())
+    vars(copy).update(changes, name=f"{direction}_{layer.name.removeprefix('forward_')}")
+    return copy
+
+
+class Bidirectional(Layer):
+    """Runs a copy of a recurrent layer forwards and another backwards, and merges their outputs step by step, by
+    "concat", "sum", "mul", "ave" or None for both. States are those of the forward layer, then the backward one's.
+    """
+
+    def __init__(
+        self, layer: RNN, merge_mode: str | None = "concat", *, backward_layer: RNN | None = None, **kwargs: Any
+    ) -> None:
+        checks.unsupported(self, weights=kwargs.pop("weights", None))
+        super().__init__(**kwargs)
+        if not isinstance(layer, RNN) or not isinstance(backward_layer, RNN | None):
+            raise ValueError(f"{self._owner} wraps recurrent layers, but got {layer!r} and {backward_layer!r}.")
+        self.merge_mode = checks.one_of(self, "merge_mode", merge_mode, _MERGES)
+        self.forward_layer = _fresh_copy(layer, "forward")
+        self.backward_layer = backward_layer or _fresh_copy(layer, "backward", go_backwards=not layer.go_backwards)
+        checks.one_of(self, "backward_layer.go_backwards", self.backward_layer.go_backwards, [not layer.go_backwards])
+        self.return_sequences, self.return_state = layer.return_sequences, layer.return_state
+        self.stateful = layer.stateful
+        for name in ("return_sequences", "return_state", "stateful"):
+            checks.one_of(self, f"backward_layer.{name}", getattr(self.backward_layer, name), [getattr(layer, name)])
+        self.forward_layer.zero_output_for_mask = self.backward_layer.zero_output_for_mask = layer.return_sequences
+
+    @property
+    def layer(self) -> RNN:
+        """The forward layer."""
+        return self.forward_layer
+
+    def build(self, sequences_shape: Shape, initial_state_shape: Any = None) -> None:
+        for layer in (self.forward_layer, self.backward_layer):
+            if not layer.built:
+                layer.build(sequences_shape)
+
+    def reset_state(self) -> None:
+        """Makes stateful layers forget the batches so far."""
+        self.forward_layer.reset_state()
+        self.backward_layer.reset_state()
+
+    reset_states = reset_state
+
+    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None, training: bool | None = None) -> Any:
+        def run(layer: RNN, states: Any) -> Any:
+            result = layer(sequences, initial_state=states or None, mask=mask, training=training)
+            return result if self.return_state else (result,)
+
+        first = [] if initial_state is None else tree.flatten(initial_state)
+        count = len(tree.flatten(self.forward_layer.state_size))
+        ahead, *forward_states = run(self.forward_layer, first[:count])
+        behind, *backward_states = run(self.backward_layer, first[count:])
+        merged = _MERGES[self.merge_mode](ahead, ops.flip(behind, 1) if self.return_sequences else behind)
+        results = (*merged, *forward_states, *backward_states)
+        return results if len(results) > 1 else results[0]
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        mask = self.forward_layer.compute_mask(inputs, mask)
+        return mask if self.merge_mode or mask is None else [mask, mask]

@@ -1,0 +1,220 @@
+"""One time step of each built-in recurrent layer."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mila import activations, checks, constraints, initializers, ops, random, regularizers
+from mila.graph.tensor import Tensor
+from mila.layers.bindings import Binding
+from mila.layers.core.dense import value_of
+from mila.layers.layer import Layer, Shape
+from mila.layers.recurrent.unrolling import Run, as_list, unroll
+from mila.ops.fused import linear
+from mila.ops.structured import recurrence
+
+
+class Cell(Layer):
+    """Projects its input, and combines that with its states in `_step`. The first state is also the output."""
+
+    _gates: ClassVar[int] = 1
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = "tanh",
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        recurrent_initializer: Any = "orthogonal",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        recurrent_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        recurrent_constraint: Any = None,
+        bias_constraint: Any = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.units = self.output_size = checks.integer(self, "units", units)
+        self.state_size: Any = self.units
+        self.activation = activations.get(activation)
+        self.use_bias = use_bias
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.recurrent_initializer = initializers.get(recurrent_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.recurrent_regularizer = regularizers.get(recurrent_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.recurrent_constraint = constraints.get(recurrent_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
+        self.dropout = checks.number(self, "dropout", dropout, "[0, 1)")
+        self.recurrent_dropout = checks.number(self, "recurrent_dropout", recurrent_dropout, "[0, 1)")
+        self.seed = seed
+        self.seed_generator = random.SeedGenerator(seed)
+
+    def build(self, input_shape: Shape) -> None:
+        width = self._gates * self.units
+        self.kernel = self._add_configured("kernel", (input_shape[-1], width))
+        self.recurrent_kernel = self.add_weight(
+            (self.units, width),
+            self.recurrent_initializer,
+            regularizer=self.recurrent_regularizer,
+            constraint=self.recurrent_constraint,
+            name="recurrent_kernel",
+        )
+        self.bias = self._add_bias(width) if self.use_bias else None
+
+    def get_initial_state(self, batch_size: int) -> list[Any]:
+        """Zeros for each state."""
+        return [ops.zeros((batch_size, size), self.compute_dtype) for size in as_list(self.state_size)]
+
+    def call(self, inputs: Tensor, states: Any, training: bool = False) -> Any:
+        new = self._step(self._project(inputs, training), self._recurrent_mask(inputs, training), *as_list(states))
+        return new[0], new if isinstance(states, list | tuple) else new[0]
+
+    def _run_sequence(self, sequences: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
+        projected, kept = self._project(sequences, training), self._recurrent_mask(sequences, training)
+        if kept is None and self._fuses:
+            outputs, *states = self._fused(projected, mask, *states)
+            return outputs, states[0], states
+
+        def step(x: Tensor, states: list[Any]) -> Any:
+            new = self._step(x, kept, *states)
+            return new[0], new
+
+        return unroll(step, projected, states, mask)
+
+    def _project(self, x: Tensor, training: bool) -> Any:
+        """Dropout drops the same features at every step."""
+        x = ops.cast(x, self.kernel.dtype)
+        if training and self.dropout:
+            x = random.dropout(x, self.dropout, (x.shape[0], *[1] * (x.ndim - 2), x.shape[-1]), self.seed_generator)
+        return linear(x, self.kernel.value, self._input_bias())
+
+    def _recurrent_mask(self, x: Tensor, training: bool) -> Any:
+        if not (training and self.recurrent_dropout):
+            return None
+        ones = ops.ones((x.shape[0], self.units), self.kernel.dtype)
+        return random.dropout(ones, self.recurrent_dropout, seed=self.seed_generator)
+
+    def _recur(self, h: Tensor, kept: Tensor | None, bias: Tensor | None = None) -> Any:
+        return linear(h if kept is None else h * kept, self.recurrent_kernel.value, bias)
+
+    def _add_bias(self, width: int) -> Any:
+        return self._add_configured("bias", (width,))
+
+    def _input_bias(self) -> Any:
+        return value_of(self.bias)
+
+    def _sequence_bindings(self) -> list[Binding]:
+        return [Binding("linear", (self.kernel, self.bias))]
+
+    @property
+    def _fuses(self) -> bool:
+        """Whether `_fused` computes the same as `_step` does for each step."""
+        return False
+
+    def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Any:
+        raise NotImplementedError
+
+    def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
+
+class SimpleRNNCell(Cell):
+    """One step of `SimpleRNN`: `h = activation(x @ kernel + h @ recurrent_kernel + bias)`."""
+
+    def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
+        return [self.activation(x + self._recur(states[0], kept))]
+
+
+class GatedCell(Cell):
+    def __init__(
+        self, units: int, activation: Any = "tanh", recurrent_activation: Any = "sigmoid", *args: Any, **kwargs: Any
+    ) -> None:
+        super().__init__(units, activation, *args, **kwargs)
+        self.recurrent_activation = activations.get(recurrent_activation)
+
+    @property
+    def _fuses(self) -> bool:
+        return self.activation is activations.tanh and self.recurrent_activation is activations.sigmoid
+
+
+class LSTMCell(GatedCell):
+    """One step of `LSTM`, with the states `[h, c]`. It takes `units`, `activation`, `recurrent_activation` and the
+    arguments of `SimpleRNNCell`. With `unit_forget_bias`, the forget gate's bias starts at 1.
+    """
+
+    _gates = 4
+
+    def __init__(self, *args: Any, unit_forget_bias: bool = True, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.unit_forget_bias = unit_forget_bias
+        self.state_size = [self.units, self.units]
+
+    def _add_bias(self, width: int) -> Any:
+        def initializer(shape: Shape, dtype: str) -> Any:
+            bias = np.array(self.bias_initializer(shape, dtype=dtype))
+            if self.unit_forget_bias:
+                bias[self.units : 2 * self.units] = 1
+            return bias
+
+        return self._add_configured("bias", (width,), initializer=initializer)
+
+    def _sequence_bindings(self) -> list[Binding]:
+        return [*super()._sequence_bindings(), Binding("lstm", (self.recurrent_kernel,))]
+
+    def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Any:
+        return recurrence.lstm(projected, *states, mask, self.recurrent_kernel.value)
+
+    def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
+        (h, c), gate = states, self.recurrent_activation
+        i, f, g, o = ops.split(x + self._recur(h, kept), 4, axis=-1)
+        c = gate(f) * c + gate(i) * self.activation(g)
+        return [gate(o) * self.activation(c), c]
+
+
+class GRUCell(GatedCell):
+    """One step of `GRU`. It takes `units`, `activation`, `recurrent_activation` and the arguments of `SimpleRNNCell`.
+    With `reset_after`, the reset gate acts after the recurrent product, which then has a bias of its own.
+    """
+
+    _gates = 3
+
+    def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.reset_after = reset_after
+
+    def _add_bias(self, width: int) -> Any:
+        return self._add_configured("bias", (2, width) if self.reset_after else (width,))
+
+    def _input_bias(self) -> Any:
+        return self.bias[0] if self.bias is not None and self.reset_after else value_of(self.bias)
+
+    def _recurrent_bias(self) -> Any:
+        return None if self.bias is None else self.bias[1]
+
+    @property
+    def _fuses(self) -> bool:
+        return self.reset_after and super()._fuses
+
+    def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Any:
+        return recurrence.gru(projected, *states, mask, self.recurrent_kernel.value, self._recurrent_bias())
+
+    def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
+        (h,), gate, cut = states, self.recurrent_activation, 2 * self.units
+        xz, xr, xn = ops.split(x, 3, axis=-1)
+        if self.reset_after:
+            hz, hr, hn = ops.split(self._recur(h, kept, self._recurrent_bias()), 3, axis=-1)
+            candidate = xn + gate(xr + hr) * hn
+        else:
+            dropped = h if kept is None else h * kept
+            hz, hr = ops.split(dropped @ self.recurrent_kernel[:, :cut], 2, axis=-1)
+            candidate = xn + (gate(xr + hr) * dropped) @ self.recurrent_kernel[:, cut:]
+        z = gate(xz + hz)
+        return [z * h + (1 - z) * self.activation(candidate)]

@@ -1,0 +1,161 @@
+"""The layers that run a cell along the time axis of (batch, steps, features)."""
+
+from typing import Any, ClassVar
+
+from mila import checks, ops, tree
+from mila.graph.scope import eagerly
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer, Shape
+from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
+from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
+from mila.layers.recurrent.unrolling import as_list, run, where_kept, zero_states
+from mila.registry import _own_arguments
+
+
+class RNN(Layer):
+    """Runs a cell, or a list of them, through a sequence, and gives the last output or all of them. A cell is a layer
+    with a `state_size` whose `call(inputs, states)` returns `(output, new_states)`. With `stateful`, each row of a
+    batch starts from the states in which that row of the previous batch ended.
+    """
+
+    states: Any = None
+    """With `stateful`, the variables that carry the states from batch to batch. They are not among the weights."""
+
+    def __init__(
+        self,
+        cell: Any,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        unroll: bool = False,
+        zero_output_for_mask: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        stacked = isinstance(cell, list | tuple)
+        self.cell = StackedRNNCells(cell, dtype=self.dtype_policy) if stacked else checked_cell(self, cell)
+        self.return_sequences, self.return_state = return_sequences, return_state
+        self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
+        self.zero_output_for_mask = zero_output_for_mask
+        self.state_size = as_list(self.cell.state_size)
+        self.input_spec = InputSpec(ndim=3) if isinstance(self.cell, Cell) else InputSpec(min_ndim=3)
+
+    def build(self, sequences_shape: Shape, initial_state_shape: Any = None) -> None:
+        batch, _, *features = sequences_shape
+        if self.stateful and batch is None:
+            raise ValueError(
+                f"{self._owner} is stateful, so it needs a fixed batch size. Give one with `Input(batch_shape=...)`."
+            )
+        if not self.cell.built:
+            self.cell.build((batch, *features))
+        if self.stateful:
+            zeros = self.get_initial_state(batch)
+            options: dict[str, Any] = {"dtype": self.variable_dtype, "trainable": False, "name": "rnn_state"}
+            vars(self)["states"] = tree.map_structure(lambda state: Variable(state, **options), zeros)
+        if isinstance(self.cell, Cell):
+            self.input_spec = InputSpec(ndim=3, axes={-1: self.cell.kernel.shape[0]})
+            self._bindings = tuple(self.cell._sequence_bindings())
+
+    def get_initial_state(self, batch_size: int) -> list[Any]:
+        """The states that a sequence starts from by default."""
+        return zero_states(self.cell, batch_size, self.compute_dtype)
+
+    def reset_state(self) -> None:
+        """Makes a stateful layer forget the batches so far."""
+        if self.states is not None:
+            variables = tree.flatten(self.states)
+            with eagerly():
+                first = self.get_initial_state(variables[0].shape[0])
+            for variable, value in zip(variables, tree.flatten(first), strict=True):
+                variable.assign(value)
+
+    reset_states = reset_state
+
+    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None, training: bool = False) -> Any:
+        if not sequences.shape[1]:
+            raise ValueError(f"{self._owner} needs at least one time step, but got shape {sequences.shape}.")
+        mask = self._checked_mask(tree.flatten(mask)[0], sequences)
+        if self.go_backwards:
+            sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
+        outputs, last, states = run(self.cell, sequences, self._first_states(sequences, initial_state), mask, training)
+        if self.stateful:
+            for variable, state in zip(tree.flatten(self.states), tree.flatten(states), strict=True):
+                variable.assign(ops.stop_gradient(state))
+        output = outputs if self.return_sequences else last
+        if mask is not None and self.zero_output_for_mask:
+            output = where_kept(mask if self.return_sequences else mask[:, -1], output, 0)
+        return (output, *states) if self.return_state else output
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return tree.flatten(mask)[0] if self.return_sequences else None
+
+    def _checked_mask(self, mask: Tensor | None, sequences: Tensor) -> Any:
+        if mask is not None and mask.shape not in (sequences.shape[:2], (*sequences.shape[:2], 1)):
+            raise ValueError(f"{self._owner} expected a mask of shape {sequences.shape[:2]}, but got {mask.shape}.")
+        return None if mask is None else ops.reshape(ops.cast(mask, "bool"), sequences.shape[:2])
+
+    def _first_states(self, sequences: Tensor, given: Any) -> Any:
+        batch = sequences.shape[0]
+        if self.stateful and (fixed := tree.flatten(self.states)[0].shape[0]) != batch:
+            raise ValueError(
+                f"{self._owner} is stateful and was built for batches of {fixed}, but got one of {batch}. "
+                f"Use batch_size={fixed}, and a number of samples that it divides."
+            )
+        default = self.states if self.stateful else self.get_initial_state(batch)
+        states = tree.flatten(default if given is None else given)
+        expected, found = ([state.shape for state in flat] for flat in (tree.flatten(default), states))
+        if found != expected:
+            raise ValueError(f"{self._owner} expected an `initial_state` of shapes {expected}, but got {found}.")
+        return tree.pack_sequence_as(default, [ops.cast(state, self.compute_dtype) for state in states])
+
+
+class BuiltInRNN(RNN):
+    """An `RNN` that makes its own cell, and shows that cell's settings as its own."""
+
+    _cell_class: ClassVar[type[Cell]]
+    _cell_name: ClassVar[str]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        checks.one_of(self, "use_cudnn", kwargs.pop("use_cudnn", "auto"), ("auto", True, False))
+        settings = {name: kwargs.pop(name) for name in self._cell_settings() if name in kwargs}
+        shared = {name: kwargs[name] for name in ("dtype", "trainable") if name in kwargs}
+        super().__init__(self._cell_class(*args, **settings, **shared, name=self._cell_name), **kwargs)
+
+    @classmethod
+    def _cell_settings(cls) -> list[str]:
+        return [name for name in _own_arguments(cls._cell_class) if name not in _own_arguments(Layer)]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.cell, name) if name in self._cell_settings() else super().__getattribute__(name)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        if "cell" not in config:
+            return config
+        settings = config.pop("cell")["config"]
+        return config | {name: settings[name] for name in self._cell_settings()}
+
+
+class SimpleRNN(BuiltInRNN):
+    """A recurrent layer without gates. It takes the arguments of `SimpleRNNCell`, and those of `RNN` by keyword."""
+
+    _cell_class, _cell_name = SimpleRNNCell, "simple_rnn_cell"
+
+
+class LSTM(BuiltInRNN):
+    """Long short-term memory. It takes the arguments of `LSTMCell`, and those of `RNN` by keyword. With the default
+    activations and no `recurrent_dropout`, all time steps are one operation.
+    """
+
+    _cell_class, _cell_name = LSTMCell, "lstm_cell"
+
+
+class GRU(BuiltInRNN):
+    """A gated recurrent unit. It takes the arguments of `GRUCell`, and those of `RNN` by keyword. With the default
+    activations, `reset_after` and no `recurrent_dropout`, all time steps are one operation.
+    """
+
+    _cell_class, _cell_name = GRUCell, "gru_cell"

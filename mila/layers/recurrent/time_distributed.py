@@ -1,0 +1,44 @@
+"""One layer, applied to every time step."""
+
+from typing import Any
+
+from mila import ops, tree
+from mila.graph.tensor import Tensor
+from mila.layers.arguments import parameters_of, with_mask
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer, Shape
+
+
+class TimeDistributed(Layer):
+    """Applies a layer to each step of (batch, steps, ...), by treating all steps as one larger batch."""
+
+    supports_masking = True
+
+    def __init__(self, layer: Layer, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(layer, Layer):
+            raise ValueError(f"{self._owner} wraps a layer, but got {layer!r}.")
+        self.layer = layer
+        self.input_spec = InputSpec(min_ndim=3)
+
+    def build(self, input_shape: Shape) -> None:
+        if not self.layer.built:
+            self.layer.build((None, *input_shape[2:]))
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None) -> Any:
+        batch, steps = inputs.shape[:2]
+
+        def folded(x: Tensor) -> Any:
+            return ops.reshape(x, (batch * steps, *x.shape[2:]))
+
+        def unfolded(x: Tensor) -> Any:
+            return ops.reshape(x, (batch, steps, *x.shape[1:]))
+
+        def restored(y: Tensor) -> Any:
+            if y._keras_mask is not None:
+                return with_mask(unfolded(y), unfolded(y._keras_mask))
+            return with_mask(unfolded(y), None if mask is None else ops.any(ops.reshape(mask, (batch, steps, -1)), -1))
+
+        masks_rows = inputs.ndim == 3 and "mask" in parameters_of(type(self.layer).call)
+        inner_mask = folded(mask) if mask is not None and (mask.ndim > 2 or masks_rows) else None
+        return tree.map_structure(restored, self.layer(with_mask(folded(inputs), inner_mask), training=training))

@@ -1,0 +1,66 @@
+"""Keras's arguments for a sliding window, as the explicit settings that the operations take."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from mila import checks
+from mila.backend.contracts.structured import Padding
+from mila.backend.strides import Ints
+
+IntOrInts: TypeAlias = int | Sequence[int]
+
+
+def per_axis(owner: object, name: str, value: Any, rank: int, *, least: int = 1) -> Ints:
+    """One integer for each spatial axis."""
+    values = tuple(value) if isinstance(value, Iterable) else (value,) * rank
+    if len(values) != rank:
+        who = owner if isinstance(owner, str) else type(owner).__name__
+        raise ValueError(f"{who} needs `{name}` to be one integer or a tuple of {rank}, but got {name}={value!r}.")
+    return tuple(checks.integer(owner, name, item, least=least) for item in values)
+
+
+def padding_mode(owner: object, padding: str, *others: str) -> str:
+    return checks.one_of(owner, "padding", str(padding).lower(), ("valid", "same", *others))
+
+
+def channels_last(owner: object, data_format: str | None) -> str:
+    return checks.one_of(owner, "data_format", data_format or "channels_last", ("channels_last",))
+
+
+def explicit_padding(mode: str, lengths: Ints, size: Ints, strides: Ints, dilation: Ints) -> Padding:
+    """With "same" there are ⌈length / stride⌉ windows, and an odd unit of padding goes after the image."""
+
+    def along(length: int, taps: int, stride: int, gap: int) -> tuple[int, int]:
+        reach = (taps - 1) * gap
+        total = max(reach - (length - 1) % stride, 0)
+        return {"valid": (0, 0), "causal": (reach, 0), "same": (total // 2, total - total // 2)}[mode]
+
+    return tuple(map(along, lengths, size, strides, dilation))
+
+
+def transposed_extent(
+    mode: str, lengths: Ints, size: Ints, strides: Ints, dilation: Ints, output_padding: Ints | None
+) -> tuple[Ints, Padding]:
+    """The lengths that a transposed convolution gives, and the padding of the convolution that it transposes."""
+
+    def along(length: int, taps: int, stride: int, gap: int, extra: int | None) -> tuple[int, tuple[int, int]]:
+        span = (taps - 1) * gap + 1
+        if extra is None:
+            cropped = span - stride if mode == "same" else min(span - stride, 0)
+        else:
+            cropped = (span - span % 2 if mode == "same" else 0) - extra
+        before = max(cropped, 0) // 2
+        return (length - 1) * stride + span - cropped, (before, max(cropped, 0) - before)
+
+    axes = list(map(along, lengths, size, strides, dilation, output_padding or [None] * len(size)))
+    return tuple(length for length, _ in axes), tuple(pair for _, pair in axes)
+
+
+def output_padding_below(owner: object, output_padding: IntOrInts | None, strides: Ints) -> Ints | None:
+    if output_padding is None:
+        return None
+    extras = per_axis(owner, "output_padding", output_padding, len(strides), least=0)
+    return tuple(
+        checks.one_of(owner, "output_padding", extra, range(stride))
+        for extra, stride in zip(extras, strides, strict=True)
+    )

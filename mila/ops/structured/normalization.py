@@ -1,0 +1,55 @@
+"""Batch normalization while training. With fixed statistics it is plain elementwise arithmetic."""
+
+import math
+from typing import Any
+
+from mila.backend.contracts import structured as contracts
+from mila.graph import elementwise, primitives
+from mila.graph.op import fused
+from mila.graph.primitives import as_dtype
+from mila.graph.tensor import Tensor
+from mila.ops.fused import relu as rectified
+from mila.ops.operands import widened
+
+
+def _differentiable_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    def average(values: Tensor) -> Any:
+        return primitives.reduce_axes(values, "sum", tuple(range(x.ndim - 1))) / math.prod(x.shape[:-1])
+
+    mean = average(x)
+    centred = x - mean
+    return mean, average(centred * centred)
+
+
+@fused(contracts.moments)
+def moments(x: Tensor) -> Any:
+    return _differentiable_moments(widened(primitives.stop_gradient(x)))
+
+
+@fused(contracts.batch_norm)
+def batch_norm(
+    x: Tensor,
+    residual: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    *,
+    epsilon: float,
+    relu: bool,
+) -> Any:
+    wide = widened(x)
+    mean, variance = _differentiable_moments(wide)
+    y = (wide - mean) / elementwise.sqrt(variance + epsilon)
+    y = y if gamma is None else y * gamma
+    y = y if beta is None else y + beta
+    y = as_dtype(y if residual is None else y + widened(residual), x.dtype)
+    return rectified(y) if relu else y
+
+
+def normalize_batch(
+    x: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` normalized by the mean and variance of each channel, and those two."""
+    mean, variance = moments(primitives.stop_gradient(x))
+    return batch_norm(x, None, mean, variance, gamma, beta, epsilon=epsilon, relu=False), mean, variance
