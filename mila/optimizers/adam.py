@@ -1,0 +1,206 @@
+"""Adam and AdamW, which update all weights with one fused operation."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+from mila import checks, dtypes, ops
+from mila.graph import elementwise
+from mila.graph.function import jit
+from mila.graph.scope import scope
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+from mila.ops import fused
+from mila.optimizers.gradients import Gradients
+from mila.optimizers.optimizer import Optimizer
+from mila.optimizers.state import LearningRate, master_of
+from mila.random import seeds
+
+
+def bias_correction(beta: float, step: Tensor) -> Tensor:
+    """`1 - beta ** step`, without the cancellation that a `beta` near 1 would cause."""
+    return ops.negative(elementwise.expm1(step * (math.log(beta) if beta else -math.inf)))
+
+
+class Adam(Optimizer):
+    """Scales each step by running means of the gradient and of its square. `amsgrad` uses the largest such square."""
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        amsgrad: bool = False,
+        weight_decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay, **kwargs)
+        self.beta_1 = checks.number(self, "beta_1", beta_1, "[0, 1)")
+        self.beta_2 = checks.number(self, "beta_2", beta_2, "[0, 1)")
+        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
+        self.amsgrad = amsgrad
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        super().build(variables)
+        weights = self._trainable_variables
+        self._momentums, self._velocities = self.add_optimizer_variables(weights, ["momentum", "velocity"])
+        if self.amsgrad:
+            self._velocity_hats = self.add_optimizer_variables(weights, "velocity_hat")
+
+    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        index = self._get_variable_index(variable)
+        m, v = self._momentums[index], self._velocities[index]
+        m.assign_add((gradient - m) * (1 - self.beta_1))
+        v.assign_add((ops.square(gradient) - v) * (1 - self.beta_2))
+        if self.amsgrad:
+            v = self._velocity_hats[index].assign(ops.maximum(self._velocity_hats[index], v))
+        step_size, velocity_scale, epsilon = self._coefficients(learning_rate)
+        variable.assign_sub(step_size * m / (velocity_scale * ops.sqrt(v) + epsilon))
+
+    def _coefficients(self, learning_rate: Tensor) -> tuple[Tensor, Tensor, Any]:
+        """The step is `step_size * m / (velocity_scale * sqrt(v) + epsilon)`."""
+        step = ops.cast(self.iterations + 1, learning_rate.dtype)
+        velocity_scale = 1 / ops.sqrt(bias_correction(self.beta_2, step))
+        return learning_rate / bias_correction(self.beta_1, step), velocity_scale, self._epsilon(velocity_scale)
+
+    def _epsilon(self, velocity_scale: Tensor) -> Any:
+        return self.epsilon * velocity_scale
+
+    def _can_fuse(self, weights: Sequence[Variable]) -> bool:
+        overridden = type(self).update_step is not Adam.update_step
+        return not (self.amsgrad or overridden or any(weight.spec.dtype == "float64" for weight in weights))
+
+    def _rounding_key(self) -> Any:
+        return elementwise.scalar(0, "int64")
+
+    def _update(self, gradients: Gradients, weights: Sequence[Variable]) -> None:
+        if not self._can_fuse(weights):
+            super()._update(gradients, weights)
+            return
+        rate = ops.cast(self.learning_rate, "float32")
+        scale = 1.0 if gradients.scale is None else gradients.scale
+        decay = rate * self._extra["weight_decay"] if self._decays else 0.0
+        inputs: list[Tensor | None] = []
+        updated: list[Variable | None] = []
+        for gradient, weight in zip(gradients.tensors, map(master_of, weights), strict=True):
+            index = self._get_variable_index(weight)
+            state = weight, self._momentums[index], self._velocities[index], weight.narrow
+            inputs += [gradient, *(None if variable is None else variable.read() for variable in state)]
+            updated += state
+        values = fused.adamw(
+            ops.convert_to_tensor(True if scope.condition is None else scope.condition),
+            *(ops.convert_to_tensor(x, "float32") for x in (scale, *self._coefficients(rate), decay)),
+            self._rounding_key(),
+            *inputs,
+            beta_1=self.beta_1,
+            beta_2=self.beta_2,
+            decayed=tuple(map(self._use_weight_decay, weights)),
+        )
+        for variable, value in zip(updated, values, strict=True):
+            if variable is not None:
+                variable.commit(value)
+
+
+class AdamW(Adam):
+    """Adam with decoupled weight decay: `θ -= lr * (m̂ / (sqrt(v̂) + epsilon) + weight_decay * θ)`.
+
+    Weights stored in 16 bits get a float32 copy, or with `master_weights=False` are rounded stochastically.
+    """
+
+    _mila_arguments: ClassVar[tuple[str, ...]] = ("master_weights",)
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        weight_decay: float = 0.004,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        amsgrad: bool = False,
+        *,
+        master_weights: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, amsgrad, weight_decay, **kwargs)
+        checks.number(self, "weight_decay", self.weight_decay)
+        if not callable(learning_rate):
+            checks.number(self, "learning_rate", float(learning_rate), "(0, inf)")
+        self.master_weights = master_weights
+        self._pairs: dict[Variable, Variable] = {}
+
+    def _epsilon(self, velocity_scale: Tensor) -> Any:
+        return self.epsilon
+
+    def _keeps_masters(self) -> bool:
+        return self.master_weights
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        weights = list(variables)
+        if not self.master_weights and any(weight.spec.dtype in dtypes.HALVES for weight in weights):
+            if not self._can_fuse(weights):
+                raise ValueError(
+                    "AdamW cannot round stochastically with `amsgrad`, with float64 weights or with an `update_step` "
+                    "of your own. Leave `master_weights=True`."
+                )
+            if "rounding_seed" not in self._extra:
+                seed = seeds.host_rng().integers(1 << 62)
+                self._extra["rounding_seed"] = self._new_variable(seed, (), "int64", "rounding_seed")
+        super().build(weights)
+
+    def _rounding_key(self) -> Any:
+        if "rounding_seed" not in self._extra:
+            return super()._rounding_key()
+        return elementwise.scramble(self._extra["rounding_seed"] + ops.cast(self._iterations, "int64"))
+
+    @property
+    def parameter_count(self) -> int:
+        """How many variables it updates."""
+        return len(self._trainable_variables)
+
+    def add_parameter(self, variable: Variable, gradient: Variable) -> None:
+        """Registers a weight, and the variable in which `step` will find its gradient."""
+        for name, value in (("variable", variable), ("gradient", gradient)):
+            if not isinstance(value, Variable) or not dtypes.is_float(value.spec.dtype):
+                raise ValueError(f"AdamW needs `{name}` to be a float Variable, but got {name}={value!r}.")
+        devices = [None if x.context is None else x.context.name for x in (variable, gradient)]
+        for what, (expected, got) in {
+            "shape": (variable.shape, gradient.shape),
+            "dtype": (variable.spec.dtype, gradient.spec.dtype),
+            "device": (devices[0] or devices[1], devices[1] or devices[0]),
+        }.items():
+            if got != expected:
+                raise ValueError(f"AdamW needs a gradient of {what} {expected} for '{variable.path}', but got {got}.")
+        self._cover([variable])
+        self._pairs[variable] = gradient
+        self._compiled_step, self._compiled_zeroing = jit(self._apply_pairs), jit(self._zero_pairs)
+
+    def step(self) -> None:
+        """Updates the weights given to `add_parameter` from their gradients."""
+        self._require_pairs("step")
+        self._compiled_step()
+
+    def zero_grad(self) -> None:
+        """Sets the gradients given to `add_parameter` to zero."""
+        self._require_pairs("zero_grad")
+        self._compiled_zeroing()
+
+    def _require_pairs(self, method: str) -> None:
+        if not self._pairs:
+            raise RuntimeError(f"AdamW has no parameters. Call `add_parameter(variable, gradient)` before `{method}`.")
+
+    def _apply_pairs(self) -> None:
+        self.apply(self._pairs.values(), self._pairs)
+
+    def _zero_pairs(self) -> None:
+        for gradient in self._pairs.values():
+            gradient.assign(ops.zeros_like(gradient))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
+        """Rebuilds an optimizer from `get_config`, also one whose rate a scheduler had brought down to 0."""
+        if config.get("learning_rate") != 0:
+            return super().from_config(config, custom_objects)
+        optimizer = super().from_config(config | {"learning_rate": 1.0}, custom_objects)
+        optimizer.learning_rate = 0.0
+        return optimizer

@@ -1,0 +1,163 @@
+"""Optimizers that divide each step by a measure of how large the weight's gradients have been."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from mila import checks, initializers, ops
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+from mila.optimizers.adam import bias_correction
+from mila.optimizers.gradients import Gradients
+from mila.optimizers.optimizer import Optimizer
+from mila.optimizers.state import LearningRate
+
+
+def _blend(mean: Variable, value: Tensor, keep: float) -> Variable:
+    """Moves a running mean toward a value."""
+    return mean.assign(keep * mean + (1 - keep) * value)
+
+
+class RMSprop(Optimizer):
+    """Divides the gradient by its running root mean square, or if `centered` by its running standard deviation."""
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        rho: float = 0.9,
+        momentum: float = 0.0,
+        epsilon: float = 1e-7,
+        centered: bool = False,
+        weight_decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay, **kwargs)
+        self.rho = checks.number(self, "rho", rho, "[0, 1]")
+        self.momentum = checks.number(self, "momentum", momentum, "[0, 1]")
+        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
+        self.centered = centered
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        super().build(variables)
+        weights = self._trainable_variables
+        self._velocities = self.add_optimizer_variables(weights, "velocity")
+        self._momentums = self.add_optimizer_variables(weights if self.momentum else [], "momentum")
+        self._average_gradients = self.add_optimizer_variables(weights if self.centered else [], "average_gradient")
+
+    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        index = self._get_variable_index(variable)
+        spread = _blend(self._velocities[index], ops.square(gradient), self.rho).value
+        if self.centered:
+            spread -= ops.square(_blend(self._average_gradients[index], gradient, self.rho))
+        step = learning_rate * gradient / ops.sqrt(spread + self.epsilon)
+        if self.momentum:
+            step = self._momentums[index].assign(self.momentum * self._momentums[index] + step)
+        variable.assign_sub(step)
+
+
+class Adagrad(Optimizer):
+    """Divides the gradient by the root of the sum of all its squares so far."""
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        initial_accumulator_value: float = 0.1,
+        epsilon: float = 1e-7,
+        weight_decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay, **kwargs)
+        self.initial_accumulator_value = checks.number(self, "initial_accumulator_value", initial_accumulator_value)
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        super().build(variables)
+        start = initializers.Constant(self.initial_accumulator_value)
+        self._accumulators = self.add_optimizer_variables(self._trainable_variables, "accumulator", start)
+
+    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        squares = self._accumulators[self._get_variable_index(variable)].assign_add(ops.square(gradient))
+        variable.assign_sub(learning_rate * gradient / ops.sqrt(squares + self.epsilon))
+
+
+class Adadelta(Optimizer):
+    """Scales the gradient by the ratio of the running root mean squares of the steps and of the gradients."""
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        rho: float = 0.95,
+        epsilon: float = 1e-7,
+        weight_decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay, **kwargs)
+        self.rho = checks.number(self, "rho", rho, "[0, 1]")
+        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        super().build(variables)
+        names = ["accumulated_grad", "accumulated_delta_var"]
+        self._gradient_squares, self._step_squares = self.add_optimizer_variables(self._trainable_variables, names)
+
+    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        index = self._get_variable_index(variable)
+        squares = _blend(self._gradient_squares[index], ops.square(gradient), self.rho)
+        step = ops.sqrt(self._step_squares[index] + self.epsilon) * gradient / ops.sqrt(squares + self.epsilon)
+        _blend(self._step_squares[index], ops.square(step), self.rho)
+        variable.assign_sub(learning_rate * step)
+
+
+class _TwoMoments(Optimizer):
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        weight_decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay, **kwargs)
+        self.beta_1 = checks.number(self, "beta_1", beta_1, "[0, 1)")
+        self.beta_2 = checks.number(self, "beta_2", beta_2, "[0, 1)")
+        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
+
+
+class Adamax(_TwoMoments):
+    """Adam with a decaying maximum of the gradient's size in place of its root mean square."""
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        super().build(variables)
+        self._momentums, self._norms = self.add_optimizer_variables(self._trainable_variables, ["momentum", "norm"])
+
+    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)
+        m = _blend(self._momentums[index], gradient, self.beta_1)
+        norm = self._norms[index].assign(ops.maximum(self.beta_2 * self._norms[index], ops.abs(gradient)))
+        variable.assign_sub(learning_rate / bias_correction(self.beta_1, step) * m / (norm + self.epsilon))
+
+
+class Nadam(_TwoMoments):
+    """Adam with Nesterov momentum, which warms up from half of `beta_1`."""
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        super().build(variables)
+        names = ["momentum", "velocity"]
+        self._momentums, self._velocities = self.add_optimizer_variables(self._trainable_variables, names)
+        self._momentum_product = self.add_variable((), "ones", name="momentum_product")
+
+    def _momentum_at(self, step: Tensor) -> Any:
+        return self.beta_1 * (1 - 0.5 * 0.96**step)
+
+    def _update(self, gradients: Gradients, weights: Sequence[Variable]) -> None:
+        product = self._momentum_product
+        product.assign(product * self._momentum_at(ops.cast(self.iterations + 1, product.dtype)))
+        super()._update(gradients, weights)
+
+    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)
+        now, ahead, product = self._momentum_at(step), self._momentum_at(step + 1), self._momentum_product
+        m = _blend(self._momentums[index], gradient, self.beta_1)
+        v = _blend(self._velocities[index], ops.square(gradient), self.beta_2)
+        direction = ahead / (1 - product * ahead) * m + (1 - now) / (1 - product) * gradient
+        variable.assign_sub(learning_rate * direction / (ops.sqrt(v / bias_correction(self.beta_2, step)) + self.epsilon))

@@ -1,0 +1,92 @@
+"""Dynamic loss scaling, which keeps small float16 gradients from flushing to zero."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from mila import checks, ops
+from mila.graph.tensor import Tensor
+from mila.graph.trace import assume_settings
+from mila.graph.variable import Variable
+from mila.optimizers.gradients import Gradients
+from mila.optimizers.optimizer import Optimizer, only_if
+
+SMALLEST_SCALE, LARGEST_SCALE = 2.0**-24, 2.0**100
+"""Limits that keep the scale and its inverse finite through any run of overflows, or of zero gradients."""
+
+
+def _of_inner(name: str) -> Any:
+    """A property that is the inner optimizer's. What the base constructor sets, before there is one, is dropped."""
+
+    def set_value(self: "LossScaleOptimizer", value: Any) -> None:
+        if "inner_optimizer" in vars(self):
+            setattr(self.inner_optimizer, name, value)
+
+    return property(lambda self: getattr(self.inner_optimizer, name), set_value)
+
+
+class LossScaleOptimizer(Optimizer):
+    """Wraps an optimizer for float16. A step whose gradients overflow is skipped and halves the loss scale, and
+    `dynamic_growth_steps` good ones in a row double it. All of that is decided on the device.
+    """
+
+    learning_rate = _of_inner("learning_rate")
+    weight_decay = _of_inner("weight_decay")
+    iterations = _of_inner("iterations")
+
+    def __init__(
+        self,
+        inner_optimizer: Optimizer,
+        initial_scale: float = 2.0**15,
+        dynamic_growth_steps: int = 2000,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(inner_optimizer, Optimizer) or isinstance(inner_optimizer, LossScaleOptimizer):
+            raise ValueError(f"LossScaleOptimizer needs a plain optimizer to wrap, but got {inner_optimizer!r}.")
+        super().__init__(0.0, name=name)
+        self.inner_optimizer = inner_optimizer
+        self.initial_scale = checks.number(self, "initial_scale", initial_scale, "(0, inf)")
+        self.dynamic_growth_steps = checks.integer(self, "dynamic_growth_steps", dynamic_growth_steps)
+        self.step_counter = self._new_variable(0, (), "int32", "step_counter")
+        self.dynamic_scale = self._new_variable(self.initial_scale, (), "float32", "dynamic_scale")
+        inner_optimizer.loss_scale_factor = None
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Its own variables, then those of the inner optimizer."""
+        return super().variables + self.inner_optimizer.variables
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        inner = self.inner_optimizer
+        inner._cover(list(variables))
+        self._trainable_variables, self._indices, self.built = inner._trainable_variables, inner._indices, True
+
+    def _extra_state(self) -> dict[str, Variable]:
+        return self.inner_optimizer._extra_state()
+
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
+    ) -> None:
+        self.inner_optimizer.exclude_from_weight_decay(var_list, var_names)
+
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        self.inner_optimizer.finalize_variable_values(var_list)
+
+    def scale_loss(self, loss: Any) -> Any:
+        return ops.multiply(loss, self.dynamic_scale)
+
+    def _step(self, given: dict[Variable, Tensor], scale: Any, skip_overflow: bool = False) -> tuple[Any, Any]:
+        inner, scale = self.inner_optimizer, 1 / self.dynamic_scale
+        if type(inner).apply is Optimizer.apply:
+            due, overflowed = inner._step(given, scale, skip_overflow=True)
+        else:
+            gradients = Gradients(list(given.values()), scale)
+            due, overflowed = None, ~gradients.are_finite()
+            with only_if(~overflowed):
+                inner.apply(gradients.scaled(), list(given))
+        with only_if(due):
+            grows = self.step_counter + 1 >= self.dynamic_growth_steps
+            factor = ops.where(overflowed, 0.5, ops.where(grows, 2.0, 1.0))
+            self.dynamic_scale.assign(ops.clip(self.dynamic_scale * factor, SMALLEST_SCALE, LARGEST_SCALE))
+            self.step_counter.assign(ops.where(overflowed | grows, 0, self.step_counter + 1))
+        assume_settings(self)
+        return due, overflowed

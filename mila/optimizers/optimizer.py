@@ -1,0 +1,242 @@
+"""`Optimizer`: all that happens between the gradients and `update_step`, and after it."""
+
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from mila import checks, dtypes, ops, registry
+from mila.backend.policy import device
+from mila.graph.scope import scope, scoped
+from mila.graph.tensor import Tensor
+from mila.graph.trace import assume, assume_settings
+from mila.graph.variable import Variable, context_for
+from mila.optimizers.gradients import Gradients
+from mila.optimizers.state import LearningRate, OptimizerState, master_of
+
+_RENAMED = {"lr": "Call it `learning_rate`.", "decay": "Use `optimizers.schedules.InverseTimeDecay`."}
+
+
+class Optimizer(OptimizerState):
+    """The base of all optimizers. A subclass adds its slots in `build`, and changes one weight in `update_step`.
+
+    This class adds weight decay, clipping, accumulation, averaging, constraints, and masters for 16-bit weights.
+    """
+
+    def __init__(
+        self,
+        learning_rate: LearningRate,
+        weight_decay: float | None = None,
+        clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        global_clipnorm: float | None = None,
+        use_ema: bool = False,
+        ema_momentum: float = 0.99,
+        ema_overwrite_frequency: int | None = None,
+        loss_scale_factor: float | None = None,
+        gradient_accumulation_steps: int | None = None,
+        name: str | None = None,
+        **unknown: Any,
+    ) -> None:
+        for argument in unknown:
+            raise ValueError(f"{type(self).__name__} has no argument `{argument}`. {_RENAMED.get(argument, '')}".strip())
+        super().__init__(learning_rate, weight_decay, name)
+        if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
+            raise ValueError(f"{type(self).__name__} takes only one of `clipnorm`, `clipvalue` and `global_clipnorm`.")
+        self.clipnorm = clipnorm and checks.number(self, "clipnorm", clipnorm)
+        self.clipvalue = clipvalue and checks.number(self, "clipvalue", clipvalue)
+        self.global_clipnorm = global_clipnorm and checks.number(self, "global_clipnorm", global_clipnorm)
+        self.use_ema = use_ema
+        self.ema_momentum = checks.number(self, "ema_momentum", ema_momentum, "[0, 1]")
+        self.ema_overwrite_frequency = ema_overwrite_frequency and checks.integer(
+            self, "ema_overwrite_frequency", ema_overwrite_frequency
+        )
+        self.loss_scale_factor = (
+            None if loss_scale_factor is None else checks.number(self, "loss_scale_factor", loss_scale_factor, "(0, inf)")
+        )
+        self.gradient_accumulation_steps = gradient_accumulation_steps and checks.integer(
+            self, "gradient_accumulation_steps", gradient_accumulation_steps, least=2
+        )
+        self._undecayed: tuple[frozenset[Variable], tuple[str, ...]] = frozenset(), ()
+
+    @property
+    def iterations(self) -> Any:
+        """How many updates have been made."""
+        steps = self.gradient_accumulation_steps
+        return self._iterations // steps if steps else self._iterations
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        """Makes the state for these weights. `apply` calls it when it needs to."""
+        super().build(variables)
+        weights = self._trainable_variables
+        if self.use_ema:
+            self._model_variables_moving_average = [
+                self.add_variable_from_reference(weight, "average", lambda *_, w=weight, **__: w.numpy())
+                for weight in weights
+            ]
+        if self.gradient_accumulation_steps:
+            self._accumulated_gradients = self.add_optimizer_variables(weights, "gradient_accumulator")
+
+    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
+        """Changes one weight and its slots. For a 16-bit weight, `variable` is its float32 master."""
+        raise NotImplementedError(f"{type(self).__name__} needs an `update_step(gradient, variable, learning_rate)`.")
+
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
+    ) -> None:
+        """Spares these variables, and those in whose `name` one of these regular expressions is found."""
+        patterns = (var_names,) if isinstance(var_names, str) else tuple(var_names or ())
+        self._undecayed = frozenset(var_list or ()), patterns
+
+    def _use_weight_decay(self, variable: Variable) -> bool:
+        variable = self._trainable_variables[self._get_variable_index(variable)]
+        variables, patterns = self._undecayed
+        spared = variable in variables or any(re.search(pattern, variable.name) for pattern in patterns)
+        return self._decays and not spared
+
+    def scale_loss(self, loss: Any) -> Any:
+        """The loss whose gradients `apply` expects."""
+        return loss if self.loss_scale_factor is None else loss * self.loss_scale_factor
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> Variable:
+        """`apply`, for pairs of a gradient and its weight. Returns the step count."""
+        pairs = list(grads_and_vars)
+        self.apply([gradient for gradient, _ in pairs], [variable for _, variable in pairs])
+        return self._iterations
+
+    def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
+        """Updates the weights, by default those that it was built for. A gradient of None leaves its weight alone."""
+        variables = list(self._trainable_variables if trainable_variables is None else trainable_variables)
+        owner = f"{type(self).__name__} '{self.name}'"
+        with device(context_for(variables).name), scoped(owner=owner, autocast=None, tapes=()):
+            if gradients := _by_weight(list(grads), variables):
+                self._cover(variables)
+                self._step(gradients, None if self.loss_scale_factor is None else 1 / self.loss_scale_factor)
+
+    def _step(self, given: dict[Variable, Tensor], scale: Any, skip_overflow: bool = False) -> tuple[Any, Any]:
+        """Applies `scale` times the gradients. Returns whether an update was due, and whether it overflowed."""
+        weights, gradients = list(given), Gradients(list(given.values()), scale)
+        steps = self.gradient_accumulation_steps or 1
+        due = overflowed = None
+        if steps > 1:
+            due = (self._iterations + 1) % steps == 0
+            gradients = Gradients(self._accumulate(gradients, weights, due), 1 / steps)
+        gradients = self._combine(gradients)
+        if skip_overflow:
+            overflowed = _both(due, ~gradients.are_finite())
+        with only_if(None if overflowed is None else ~overflowed):
+            with only_if(due):
+                self._update(self._clip(gradients), weights)
+            self._average(weights)
+            for weight in weights:
+                if weight.constraint is not None:
+                    master_of(weight).assign(weight.constraint(master_of(weight).value))
+        self._iterations.assign_add(1 if overflowed is None else ops.where(overflowed, 1 - steps, 1))
+        self._assume()
+        return due, overflowed
+
+    def _assume(self) -> None:
+        assume_settings(self)
+        assume(self, "_schedule", "_undecayed")
+        if hasattr(self._schedule, "__dict__"):
+            assume_settings(self._schedule)
+
+    def _accumulate(self, gradients: Gradients, weights: Sequence[Variable], due: Tensor) -> list[Tensor]:
+        """The sums since the last update. They start again from zero if one is due."""
+        accumulators = [self._accumulated_gradients[self._get_variable_index(weight)] for weight in weights]
+        sums = [accumulator + g for accumulator, g in zip(accumulators, gradients.scaled(), strict=True)]
+        for accumulator, total in zip(accumulators, sums, strict=True):
+            accumulator.assign(ops.where(due, 0.0, total))
+        return sums
+
+    def _combine(self, gradients: Gradients) -> Gradients:
+        """The gradients of the whole batch. Where several ranks share a batch, this is the place to average theirs."""
+        return gradients
+
+    def _clip(self, gradients: Gradients) -> Gradients:
+        if self.clipnorm:
+            return gradients.with_clipped_norms(self.clipnorm)
+        if self.clipvalue:
+            return gradients.with_clipped_values(self.clipvalue)
+        if self.global_clipnorm:
+            gradients.clip_global_norm(self.global_clipnorm)
+        return gradients
+
+    def _update(self, gradients: Gradients, weights: Sequence[Variable]) -> None:
+        """Decays and updates the weights, unless `scope.condition` is false."""
+        rate = self.learning_rate
+        decay = rate * self._extra["weight_decay"] if self._decays else None
+        for gradient, weight in zip(gradients.scaled(), map(master_of, weights), strict=True):
+            if self._use_weight_decay(weight):
+                weight.assign_sub(weight * decay)
+            self.update_step(gradient, weight, ops.cast(rate, weight.dtype))
+
+    def _average(self, weights: Sequence[Variable]) -> None:
+        if not self.use_ema:
+            return
+        momentum = ops.where(self.iterations == 0, 0.0, self.ema_momentum)
+        for weight in weights:
+            average = self._model_variables_moving_average[self._get_variable_index(weight)]
+            average.assign(momentum * average + (1 - momentum) * master_of(weight))
+        if self.ema_overwrite_frequency:
+            with only_if((self.iterations + 1) % self.ema_overwrite_frequency == 0):
+                self.finalize_variable_values(weights)
+
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        """With `use_ema`, replaces the weights by their moving averages. `fit` calls it at its end."""
+        for weight in var_list if self.use_ema else ():
+            if weight in self._indices:
+                master_of(weight).assign(self._model_variables_moving_average[self._get_variable_index(weight)])
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, with the learning rate and weight decay as they are now."""
+        config = super().get_config()
+        if "learning_rate" in config:
+            rate = float(self._learning_rate) if self._schedule is None else self._schedule
+            config["learning_rate"] = registry.serialize(rate)
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
+        """Rebuilds an optimizer from `get_config`, without its state."""
+        with registry.custom_object_scope(custom_objects):
+            return super().from_config(config)
+
+
+def only_if(condition: Tensor | None) -> scoped:
+    """Inside the block, changes to variables count only if the condition holds. None always does."""
+    return scoped(condition=_both(scope.condition, condition))
+
+
+def _both(first: Tensor | None, second: Tensor | None) -> Any:
+    return second if first is None else first if second is None else first & second
+
+
+def _by_weight(gradients: list[Any], weights: list[Variable]) -> dict[Variable, Tensor]:
+    """The gradients that exist, checked, and at least float32."""
+    if len(gradients) != len(weights) or not all(isinstance(weight, Variable) for weight in weights):
+        kinds = ", ".join(sorted({type(weight).__name__ for weight in weights})) or "none"
+        raise ValueError(
+            f"{scope.owner} needs one Variable for each gradient, but got {len(gradients)} gradients and "
+            f"{len(weights)} weights ({kinds}). Call `apply(gradients, model.trainable_variables)`."
+        )
+    found: dict[Variable, Tensor] = {}
+    for gradient, weight in zip(gradients, weights, strict=True):
+        if weight in found:
+            raise ValueError(f"{scope.owner} got '{weight.path}' twice. List a shared weight only once.")
+        if gradient is not None:
+            found[weight] = ops.convert_to_tensor(gradient, dtypes.accumulator(weight.dtype))
+            if found[weight].shape != weight.shape:
+                raise ValueError(
+                    f"{scope.owner} got a gradient of shape {found[weight].shape} for '{weight.path}', which has "
+                    f"shape {weight.shape}. Pass the gradients in the order of their weights."
+                )
+    if missing := [weight.path for weight in weights if weight not in found]:
+        message = (
+            f"{scope.owner} got no gradients for {missing}, so the loss does not depend on them. Check that it is "
+            "computed from the model's outputs with differentiable ops, or freeze the weights that it does not use."
+        )
+        if not found:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=3)
+    return found
