@@ -39,7 +39,9 @@ class Optimizer(OptimizerState):
         **unknown: Any,
     ) -> None:
         for argument in unknown:
-            raise ValueError(f"{type(self).__name__} has no argument `{argument}`. {_RENAMED.get(argument, '')}".strip())
+            raise ValueError(
+                f"{type(self).__name__} has no argument `{argument}`. {_RENAMED.get(argument, '')}".strip()
+            )
         super().__init__(learning_rate, weight_decay, name)
         if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
             raise ValueError(f"{type(self).__name__} takes only one of `clipnorm`, `clipvalue` and `global_clipnorm`.")
@@ -52,7 +54,9 @@ class Optimizer(OptimizerState):
             self, "ema_overwrite_frequency", ema_overwrite_frequency
         )
         self.loss_scale_factor = (
-            None if loss_scale_factor is None else checks.number(self, "loss_scale_factor", loss_scale_factor, "(0, inf)")
+            None
+            if loss_scale_factor is None
+            else checks.number(self, "loss_scale_factor", loss_scale_factor, "(0, inf)")
         )
         self.gradient_accumulation_steps = gradient_accumulation_steps and checks.integer(
             self, "gradient_accumulation_steps", gradient_accumulation_steps, least=2

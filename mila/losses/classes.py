@@ -1,0 +1,232 @@
+"""The built-in losses as objects, which add sample weights, masks and a reduction to the functions."""
+
+from typing import Any
+
+from mila import checks
+from mila.losses import crossentropy, distances
+from mila.losses.loss import MEAN, Loss, PlainLoss
+
+
+class MeanSquaredError(PlainLoss):
+    """The mean of `(y_true - y_pred)²`."""
+
+    _function = staticmethod(distances.mean_squared_error)
+
+
+class MeanAbsoluteError(PlainLoss):
+    """The mean of `|y_true - y_pred|`."""
+
+    _function = staticmethod(distances.mean_absolute_error)
+
+
+class MeanAbsolutePercentageError(PlainLoss):
+    """The mean of `100 * |y_true - y_pred| / |y_true|`."""
+
+    _function = staticmethod(distances.mean_absolute_percentage_error)
+
+
+class MeanSquaredLogarithmicError(PlainLoss):
+    """The mean of `(log(1 + y_true) - log(1 + y_pred))²`."""
+
+    _function = staticmethod(distances.mean_squared_logarithmic_error)
+
+
+class LogCosh(PlainLoss):
+    """The mean of `log(cosh(y_pred - y_true))`: quadratic for small errors, linear for large ones."""
+
+    _function = staticmethod(distances.log_cosh)
+
+
+class Hinge(PlainLoss):
+    """The mean of `max(1 - y_true * y_pred, 0)`, for targets of -1 and 1, or of 0 and 1."""
+
+    _function = staticmethod(distances.hinge)
+
+
+class SquaredHinge(PlainLoss):
+    """`Hinge`, with each term squared."""
+
+    _function = staticmethod(distances.squared_hinge)
+
+
+class KLDivergence(PlainLoss):
+    """The sum of `y_true * log(y_true / y_pred)`, for two probability distributions."""
+
+    _function = staticmethod(distances.kl_divergence)
+
+
+class Poisson(PlainLoss):
+    """The mean of `y_pred - y_true * log(y_pred)`, for counts and their predicted rates."""
+
+    _function = staticmethod(distances.poisson)
+
+
+class Huber(Loss):
+    """Half the squared error up to an error of `delta`, and a straight line beyond."""
+
+    def __init__(
+        self, delta: float = 1.0, reduction: str | None = MEAN, name: str | None = "huber_loss", dtype: Any = None
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.delta = checks.number(self, "delta", delta, "(0, inf)")
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return distances.huber(y_true, y_pred, self.delta)
+
+
+class CosineSimilarity(Loss):
+    """Minus the cosine of the angle between target and prediction, so that lower is better."""
+
+    def __init__(
+        self, axis: int = -1, reduction: str | None = MEAN, name: str | None = "cosine_similarity", dtype: Any = None
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.axis = axis
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return distances.cosine_similarity(y_true, y_pred, self.axis)
+
+
+class Dice(Loss):
+    """One less the overlap of two masks relative to their mean size, with sums over `axis` or over everything."""
+
+    def __init__(
+        self, reduction: str | None = MEAN, name: str | None = "dice", axis: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.axis = axis
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return distances.dice(y_true, y_pred, self.axis)
+
+
+class BinaryCrossentropy(Loss):
+    """Cross-entropy for yes-or-no targets, one for each output."""
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        name: str | None = "binary_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.from_logits = from_logits
+        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
+        self.axis = axis
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return crossentropy.binary_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing, self.axis)
+
+
+class BinaryFocalCrossentropy(Loss):
+    """Binary cross-entropy in which easy samples count less, the more so the larger `gamma` is."""
+
+    def __init__(
+        self,
+        apply_class_balancing: bool = False,
+        alpha: Any = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        name: str | None = "binary_focal_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.apply_class_balancing = apply_class_balancing
+        self.alpha = alpha
+        self.gamma = checks.number(self, "gamma", gamma)
+        self.from_logits = from_logits
+        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
+        self.axis = axis
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return crossentropy.binary_focal_crossentropy(
+            y_true,
+            y_pred,
+            self.apply_class_balancing,
+            self.alpha,
+            self.gamma,
+            self.from_logits,
+            self.label_smoothing,
+            self.axis,
+        )
+
+
+class CategoricalCrossentropy(Loss):
+    """Cross-entropy for one-hot or soft targets."""
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        name: str | None = "categorical_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.from_logits = from_logits
+        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
+        self.axis = axis
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return crossentropy.categorical_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing, self.axis)
+
+
+class CategoricalFocalCrossentropy(Loss):
+    """Categorical cross-entropy in which easy samples count less. `alpha` is one weight, or one for each class."""
+
+    def __init__(
+        self,
+        alpha: Any = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        name: str | None = "categorical_focal_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.alpha = alpha
+        self.gamma = checks.number(self, "gamma", gamma)
+        self.from_logits = from_logits
+        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
+        self.axis = axis
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return crossentropy.categorical_focal_crossentropy(
+            y_true, y_pred, self.alpha, self.gamma, self.from_logits, self.label_smoothing, self.axis
+        )
+
+
+class SparseCategoricalCrossentropy(Loss):
+    """Cross-entropy for targets that number their class from 0. Those equal to `ignore_class` do not count."""
+
+    _takes_class_numbers = True
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        reduction: str | None = MEAN,
+        axis: int = -1,
+        label_smoothing: float = 0.0,
+        name: str | None = "sparse_categorical_crossentropy",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.from_logits = from_logits
+        self.ignore_class = ignore_class
+        self.axis = axis
+        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return crossentropy.sparse_categorical_crossentropy(
+            y_true, y_pred, self.from_logits, self.ignore_class, self.axis, self.label_smoothing
+        )

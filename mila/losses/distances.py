@@ -1,0 +1,99 @@
+"""Losses that compare each prediction with its target. Unless they say otherwise, they average the last axis."""
+
+import math
+from typing import Any
+
+from mila import config, ops
+from mila.graph.tensor import Tensor
+from mila.losses import mistakes
+from mila.losses.inputs import paired
+
+_EPSILON = config.epsilon()
+
+
+def average(values: Tensor, axis: int = -1) -> Tensor:
+    if not values.ndim:
+        return values
+    return ops.squeeze(values, axis) if values.shape[axis] == 1 else ops.mean(values, axis=axis)
+
+
+def mean_squared_error(y_true: Any, y_pred: Any) -> Tensor:
+    """The mean of `(y_true - y_pred)²` over the last axis."""
+    y_true, y_pred = paired(y_true, y_pred)
+    return average(ops.square(y_pred - y_true))
+
+
+def mean_absolute_error(y_true: Any, y_pred: Any) -> Tensor:
+    """The mean of `|y_true - y_pred|` over the last axis."""
+    y_true, y_pred = paired(y_true, y_pred)
+    return average(ops.abs(y_true - y_pred))
+
+
+def mean_absolute_percentage_error(y_true: Any, y_pred: Any) -> Tensor:
+    """The mean of `100 * |y_true - y_pred| / |y_true|` over the last axis."""
+    y_true, y_pred = paired(y_true, y_pred)
+    return average(100 * ops.abs(y_true - y_pred) / ops.maximum(ops.abs(y_true), _EPSILON))
+
+
+def mean_squared_logarithmic_error(y_true: Any, y_pred: Any) -> Tensor:
+    """The mean of `(log(1 + y_true) - log(1 + y_pred))²` over the last axis. Negative values count as 0."""
+    y_true, y_pred = (ops.log(ops.maximum(y, _EPSILON) + 1) for y in paired(y_true, y_pred))
+    return average(ops.square(y_pred - y_true))
+
+
+def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Tensor:
+    """Half the squared error up to an error of `delta`, and a straight line beyond, averaged over the last axis."""
+    y_true, y_pred = paired(y_true, y_pred)
+    error = ops.abs(y_pred - y_true)
+    return average(ops.where(error <= delta, 0.5 * ops.square(error), delta * (error - 0.5 * delta)))
+
+
+def log_cosh(y_true: Any, y_pred: Any) -> Tensor:
+    """The mean of `log(cosh(y_pred - y_true))` over the last axis."""
+    y_true, y_pred = paired(y_true, y_pred)
+    error = ops.abs(y_pred - y_true)
+    return average(error + ops.log(1 + ops.exp(-2 * error)) - math.log(2))
+
+
+def cosine_similarity(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:
+    """Minus the cosine of the angle between target and prediction, so that lower is better."""
+    y_true, y_pred = (ops.normalize(y, axis=axis) for y in paired(y_true, y_pred))
+    return ops.negative(ops.sum(y_true * y_pred, axis=axis))
+
+
+def _shortfall(y_true: Any, y_pred: Any) -> Tensor:
+    y_true, y_pred = paired(y_true, y_pred)
+    signs = ops.where(ops.all((y_true == 0) | (y_true == 1)), 2 * y_true - 1, y_true)
+    return ops.maximum(1 - signs * y_pred, 0.0)
+
+
+def hinge(y_true: Any, y_pred: Any) -> Tensor:
+    """The mean of `max(1 - y_true * y_pred, 0)` over the last axis, for targets of -1 and 1, or of 0 and 1."""
+    return average(_shortfall(y_true, y_pred))
+
+
+def squared_hinge(y_true: Any, y_pred: Any) -> Tensor:
+    """`hinge`, with each term squared."""
+    return average(ops.square(_shortfall(y_true, y_pred)))
+
+
+def kl_divergence(y_true: Any, y_pred: Any) -> Tensor:
+    """The sum of `y_true * log(y_true / y_pred)` over the last axis, for two probability distributions."""
+    y_true, y_pred = paired(y_true, y_pred)
+    mistakes.expect_probabilities(y_pred, "use `CategoricalCrossentropy(from_logits=True)`")
+    y_true, y_pred = ops.clip(y_true, _EPSILON, 1), ops.clip(y_pred, _EPSILON, 1)
+    return ops.sum(y_true * ops.log(y_true / y_pred), axis=-1)
+
+
+def poisson(y_true: Any, y_pred: Any) -> Tensor:
+    """The mean of `y_pred - y_true * log(y_pred)` over the last axis, for counts and their predicted rates."""
+    y_true, y_pred = paired(y_true, y_pred)
+    return average(y_pred - y_true * ops.log(y_pred + _EPSILON))
+
+
+def dice(y_true: Any, y_pred: Any, axis: Any = None) -> Tensor:
+    """`1 - 2 * sum(y_true * y_pred) / (sum(y_true) + sum(y_pred))`, with sums over `axis`, or over everything."""
+    y_true, y_pred = paired(y_true, y_pred)
+    mistakes.expect_probabilities(y_pred, "apply it in a loss of your own")
+    overlap, targets, predictions = (ops.sum(y, axis=axis) for y in (y_true * y_pred, y_true, y_pred))
+    return ops.subtract(1, 2 * overlap / (targets + predictions + _EPSILON))

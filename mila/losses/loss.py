@@ -1,0 +1,112 @@
+"""`Loss`: weighs, masks and reduces what `call` gives."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from mila import checks, config, dtypes, naming, ops, registry, tree
+from mila.dtype_policies import DTypePolicy
+from mila.graph.tensor import Tensor
+from mila.graph.trace import assume_settings
+from mila.losses import inputs, mistakes
+from mila.losses.crossentropy import sparse_categorical_crossentropy
+from mila.registry import Configurable
+
+MEAN = "sum_over_batch_size"
+_REDUCTIONS = (MEAN, "mean", "mean_with_sample_weight", "sum", "none", None)
+
+
+class Loss(Configurable):
+    """The base of all losses. A subclass writes `call(y_true, y_pred)` in ops, and returns a loss for each sample.
+
+    Calling the object weighs those by `sample_weight`, leaves out the masked ones, and applies `reduction`.
+    """
+
+    _takes_class_numbers = False
+    """`call` gets both inputs as they are, which spares a float32 copy of 16-bit logits."""
+
+    def __init__(self, name: str | None = None, reduction: str | None = MEAN, dtype: Any = None) -> None:
+        self.name = name or naming.unique(type(self).__name__)
+        self.reduction = checks.one_of(self, "reduction", reduction, _REDUCTIONS)
+        self._has_dtype = dtype is not None
+        self.dtype = DTypePolicy.of(dtype or config.floatx()).compute_dtype
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        """The loss of each sample."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `call(y_true, y_pred)` that gives the losses.")
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+        masks = [inputs.mask_of(y_pred)]
+        with mistakes.blamed_on(self):
+            if not self._takes_class_numbers:
+                y_true, y_pred = self._converted(y_true), self._converted(y_pred)
+            with mistakes.watching_broadcasts(y_true, y_pred):
+                losses = self.call(y_true, y_pred)
+            masks.append(inputs.mask_of(losses))
+            assume_settings(self)
+            return self._reduce(ops.convert_to_tensor(losses, self.dtype), sample_weight, masks)
+
+    def _converted(self, values: Any) -> Any:
+        if values is None:
+            return None
+        if tree.is_nested(values) and not all(isinstance(leaf, int | float) for leaf in tree.flatten(values)):
+            return tree.map_structure(self._converted, values)
+        return ops.convert_to_tensor(values, self.dtype)
+
+    def _reduce(self, losses: Tensor, sample_weight: Any, masks: list[Any]) -> Any:
+        found = [mask for mask in masks if mask is not None]
+        mask = ops.logical_and(*found) if len(found) == 2 else next(iter(found), None)
+        dtype = dtypes.accumulator(self.dtype)
+        weights = inputs.weights_for(losses.shape, dtype, sample_weight, mask)
+        if weights is not None:
+            losses = losses * weights
+        if self.reduction in ("none", None) or not losses.ndim:
+            return ops.cast(losses, self.dtype)
+        total = ops.sum(ops.cast(losses, dtype))
+        if self.reduction == "mean_with_sample_weight" and weights is not None:
+            total = ops.divide_no_nan(total, ops.sum(weights))
+        elif self.reduction != "sum" and mask is not None:
+            total = ops.divide_no_nan(total, ops.sum(ops.cast(mask, dtype)) * (losses.size / max(mask.size, 1)))
+        elif self.reduction != "sum":
+            total = total / max(losses.size, 1)
+        return ops.cast(total, self.dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, with `dtype` only if one was given."""
+        return {name: value for name, value in super().get_config().items() if name != "dtype" or self._has_dtype}
+
+
+class LossFunctionWrapper(Loss):
+    """Makes a `Loss` of a function `fn(y_true, y_pred, **kwargs)`."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        reduction: str | None = MEAN,
+        name: str | None = None,
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.fn, self._fn_kwargs = fn, kwargs
+        self._takes_class_numbers = fn is sparse_categorical_crossentropy
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        if isinstance(y_true, Tensor) and isinstance(y_pred, Tensor) and not self._takes_class_numbers:
+            y_true, y_pred = inputs.same_rank(y_true, y_pred)
+        return self.fn(y_true, y_pred, **self._fn_kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        return config | (registry.serialize(self._fn_kwargs) if "fn" in config else {})
+
+
+class PlainLoss(Loss):
+    """A built-in loss that has no settings, and is named after its function."""
+
+    _function: ClassVar["staticmethod[[Any, Any], Any]"]
+
+    def __init__(self, reduction: str | None = MEAN, name: str | None = None, dtype: Any = None) -> None:
+        super().__init__(name or self._function.__name__, reduction, dtype)
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return self._function(y_true, y_pred)

@@ -1,0 +1,113 @@
+"""Warnings about losses and metrics that would give a misleading number. They look at shapes and at the traced graph,
+never at values, so they cost a compiled step nothing.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal
+
+from mila.graph import elementwise
+from mila.graph.scope import scope, scoped
+from mila.graph.tensor import Tensor
+from mila.ops import fused
+
+_SQUASHING = ("softmax", "sigmoid")
+_UNBOUNDED = ("linear", "matmul", "conv", "conv_transpose", "log_softmax")
+
+_told: ContextVar[set[str] | None] = ContextVar("mistakes told", default=None)
+
+
+@contextmanager
+def blamed_on(owner: Any) -> Iterator[None]:
+    """Inside the block, errors and warnings name this loss or metric, and it gives each warning only once."""
+    token = _told.set(vars(owner).setdefault("_mistakes_told", set()))
+    try:
+        with scoped(owner=f"{type(owner).__name__} '{owner.name}'"):
+            yield
+    finally:
+        _told.reset(token)
+
+
+def culprit() -> str:
+    return scope.owner or "A loss or metric"
+
+
+def warn(kind: str, message: str) -> None:
+    told = _told.get()
+    if told is not None:
+        if kind in told:
+            return
+        told.add(kind)
+    warnings.warn(f"{culprit()} {message}", stacklevel=3)
+
+
+def origin(y_pred: Tensor) -> Literal["probabilities", "scores"] | None:
+    """What kind of numbers the last op gives, where that can be told."""
+    while y_pred.node is not None and y_pred.node.op.moves:
+        y_pred = y_pred.node.inputs[0]
+    node = y_pred.node
+    if node is None:
+        return None if fused.logits_behind(y_pred) is None else "probabilities"
+    if node.op is elementwise.add:
+        return "scores" if "scores" in (origin(x) for x in node.inputs if not _is_sum(x)) else None
+    return "probabilities" if node.op.name in _SQUASHING else "scores" if node.op.name in _UNBOUNDED else None
+
+
+def _is_sum(x: Tensor) -> bool:
+    return x.node is not None and x.node.op is elementwise.add
+
+
+def expect_probabilities(y_pred: Tensor, fix: str) -> None:
+    if origin(y_pred) == "scores":
+        warn(
+            "scores",
+            "expects probabilities, but the model gives unbounded scores (logits): its last layer has no sigmoid or "
+            f"softmax. Add that activation, or {fix}.",
+        )
+
+
+def check_from_logits(y_pred: Tensor, from_logits: bool) -> None:
+    if not from_logits:
+        expect_probabilities(y_pred, "pass `from_logits=True`")
+    elif origin(y_pred) == "probabilities":
+        warn(
+            "probabilities",
+            "has `from_logits=True`, but the model gives probabilities, so they go through a sigmoid or softmax twice. "
+            "Drop the last layer's activation, or drop `from_logits`.",
+        )
+
+
+def expect_classes(y_pred: Tensor, axis: int, binary: str) -> None:
+    if y_pred.shape[axis] == 1:
+        warn(
+            "one class",
+            f"chooses among classes, but predictions of shape {y_pred.shape} have only one, so the result is "
+            f"constant. Use `{binary}` with one sigmoid unit, or give the model one output for each class.",
+        )
+
+
+def warn_of_broadcast(y_true: Tensor, y_pred: Tensor) -> None:
+    warn(
+        "broadcast",
+        f"got targets of shape {y_true.shape} for predictions of shape {y_pred.shape}. They broadcast, so one value is "
+        "compared with several. Reshape the targets, or change the last layer, until the two shapes are equal.",
+    )
+
+
+@contextmanager
+def watching_broadcasts(y_true: Any, y_pred: Any) -> Iterator[None]:
+    """Warns if a user's code in the block pairs every target with every prediction, as (N,) with (N, 1) does."""
+    nodes = [] if scope.trace is None else scope.trace.nodes
+    start = len(nodes)
+    yield
+    if isinstance(y_true, Tensor) and isinstance(y_pred, Tensor):
+        for node in nodes[start:]:
+            if (
+                isinstance(node.op, elementwise.Elementwise)
+                and {y_true.shape, y_pred.shape} <= {x.shape for x in node.inputs}
+                and any(x is y_true or x is y_pred for x in node.inputs)
+                and node.outputs[0].size > max(y_true.size, y_pred.size)
+            ):
+                warn_of_broadcast(y_true, y_pred)

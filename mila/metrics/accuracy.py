@@ -1,0 +1,127 @@
+"""The share of predictions that are right. Each function gives 1 for a hit and 0 for a miss."""
+
+from typing import Any
+
+from mila import checks, config, dtypes, ops
+from mila.graph.tensor import Tensor
+from mila.losses import inputs, mistakes
+from mila.metrics.reductions import MeanMetricWrapper
+
+
+def _counted(hits: Tensor) -> Tensor:
+    return ops.cast(hits, dtypes.accumulator(config.floatx()))
+
+
+def accuracy(y_true: Any, y_pred: Any) -> Tensor:
+    """Whether each prediction equals its target exactly."""
+    y_true, y_pred = inputs.paired(y_true, y_pred)
+    if kind := mistakes.origin(y_pred):
+        mistakes.warn(
+            "inexact",
+            f"counts exact matches, but the model gives {kind}, which hardly ever equal a target. Use "
+            "`BinaryAccuracy`, `CategoricalAccuracy` or `SparseCategoricalAccuracy`, or the name 'accuracy'.",
+        )
+    return _counted(y_true == y_pred)
+
+
+def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
+    """Whether each prediction is above `threshold` exactly when its target is 1."""
+    y_true, y_pred = inputs.paired(y_true, y_pred)
+    if threshold == 0.5:
+        mistakes.expect_probabilities(y_pred, "use `BinaryAccuracy(threshold=0)`")
+    return _counted(y_true == ops.cast(y_pred > threshold, y_true.dtype))
+
+
+def _scores(y_pred: Any) -> Tensor:
+    scores = ops.convert_to_tensor(y_pred)
+    mistakes.expect_classes(scores, -1, "binary_accuracy")
+    return scores
+
+
+def _from_one_hot(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+    y_true, y_pred = inputs.same_rank(ops.convert_to_tensor(y_true), ops.convert_to_tensor(y_pred))
+    if y_true.shape != y_pred.shape:
+        raise inputs.mismatch(y_true, y_pred)
+    return ops.argmax(y_true, axis=-1), y_pred
+
+
+def categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
+    """Whether the highest score is that of the one-hot target."""
+    return sparse_categorical_accuracy(*_from_one_hot(y_true, y_pred))
+
+
+def sparse_categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
+    """Whether the highest score is that of the class that the target numbers."""
+    scores = _scores(y_pred)
+    return _counted(inputs.class_numbers(y_true, scores) == ops.argmax(scores, axis=-1))
+
+
+def top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Tensor:
+    """Whether the one-hot target's score is among the `k` highest."""
+    return sparse_top_k_categorical_accuracy(*_from_one_hot(y_true, y_pred), k)
+
+
+def sparse_top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5, from_sorted_ids: bool = False) -> Tensor:
+    """Whether the target's score is among the `k` highest. With `from_sorted_ids`, `y_pred` lists ids, best first."""
+    scores = ops.convert_to_tensor(y_pred) if from_sorted_ids else inputs.as_float(_scores(y_pred))
+    labels = ops.expand_dims(inputs.class_numbers(y_true, scores), -1)
+    if from_sorted_ids:
+        return _counted(ops.any(scores[..., :k] == labels, axis=-1))
+    is_target = labels == ops.arange(scores.shape[-1])
+    target = ops.max(ops.where(is_target, scores, float("-inf")), axis=-1, keepdims=True)
+    return _counted(ops.sum(ops.cast(~(scores <= target), "int32"), axis=-1) < k)
+
+
+class _Accuracy(MeanMetricWrapper):
+    _direction = "up"
+
+
+class Accuracy(_Accuracy):
+    """How often predictions equal their targets exactly."""
+
+    def __init__(self, name: str | None = "accuracy", dtype: Any = None) -> None:
+        super().__init__(accuracy, name, dtype)
+
+
+class BinaryAccuracy(_Accuracy):
+    """How often a prediction is above `threshold` exactly when its target is 1."""
+
+    def __init__(self, name: str | None = "binary_accuracy", dtype: Any = None, threshold: float = 0.5) -> None:
+        self.threshold = checks.number(self, "threshold", threshold, "(-inf, inf)")
+        super().__init__(binary_accuracy, name, dtype, threshold=self.threshold)
+
+
+class CategoricalAccuracy(_Accuracy):
+    """How often the highest score is that of the one-hot target."""
+
+    def __init__(self, name: str | None = "categorical_accuracy", dtype: Any = None) -> None:
+        super().__init__(categorical_accuracy, name, dtype)
+
+
+class SparseCategoricalAccuracy(_Accuracy):
+    """How often the highest score is that of the class that the target numbers."""
+
+    def __init__(self, name: str | None = "sparse_categorical_accuracy", dtype: Any = None) -> None:
+        super().__init__(sparse_categorical_accuracy, name, dtype)
+
+
+class TopKCategoricalAccuracy(_Accuracy):
+    """How often the one-hot target's score is among the `k` highest."""
+
+    def __init__(self, k: int = 5, name: str | None = "top_k_categorical_accuracy", dtype: Any = None) -> None:
+        self.k = checks.integer(self, "k", k)
+        super().__init__(top_k_categorical_accuracy, name, dtype, k=self.k)
+
+
+class SparseTopKCategoricalAccuracy(_Accuracy):
+    """How often the score of the class that the target numbers is among the `k` highest."""
+
+    def __init__(
+        self,
+        k: int = 5,
+        name: str | None = "sparse_top_k_categorical_accuracy",
+        dtype: Any = None,
+        from_sorted_ids: bool = False,
+    ) -> None:
+        self.k, self.from_sorted_ids = checks.integer(self, "k", k), from_sorted_ids
+        super().__init__(sparse_top_k_categorical_accuracy, name, dtype, k=self.k, from_sorted_ids=from_sorted_ids)

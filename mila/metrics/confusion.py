@@ -1,0 +1,197 @@
+"""Metrics of yes-or-no decisions, made from the counts of true and false positives and negatives."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from mila import checks, config, ops
+from mila.graph.tensor import Tensor
+from mila.losses import mistakes
+from mila.metrics.metric import Metric
+from mila.metrics.tables import table
+
+Thresholds = float | Sequence[float] | None
+
+
+class Counts(NamedTuple):
+    true_positives: Tensor
+    false_positives: Tensor
+    true_negatives: Tensor
+    false_negatives: Tensor
+
+    @classmethod
+    def of(cls, truth: Tensor, chosen: Tensor, weights: Tensor, axis: Any) -> "Counts":
+        """Sums the weights by whether `truth` is set and `chosen` is true."""
+        positives, negatives = ops.where(truth != 0, weights, 0.0), ops.where(truth != 0, 0.0, weights)
+        cases = (chosen, positives), (chosen, negatives), (~chosen, negatives), (~chosen, positives)
+        return cls(*(ops.sum(ops.where(decided, actual, 0.0), axis=axis) for decided, actual in cases))
+
+    @classmethod
+    def above(cls, thresholds: Sequence[float], y_true: Tensor, y_pred: Tensor, weights: Tensor, axis: Any) -> "Counts":
+        """The counts for each threshold, which is a new first axis."""
+        levels = ops.convert_to_tensor(np.reshape(thresholds, (-1, 1, 1)), y_pred.dtype)
+        return cls.of(y_true, y_pred > levels, weights, axis)
+
+
+class _Thresholded(Metric):
+    """Keeps the counts that `_kept` names, each in the attribute that is its key, for each threshold."""
+
+    _kept: ClassVar[dict[str, str]]
+    top_k: int | None = None
+    class_id: int | None = None
+
+    def __init__(self, thresholds: Thresholds = None, name: str | None = None, dtype: Any = None) -> None:
+        super().__init__(dtype, name)
+        self._given_thresholds = np.asarray(thresholds).tolist()
+        default = 0.5 if self.top_k is None else -np.inf
+        given = [] if thresholds is None else np.ravel(thresholds)
+        self.thresholds = [checks.number(self, "thresholds", level, "[0, 1]") for level in given] or [default]
+        for attribute in self._kept:
+            setattr(self, attribute, self.add_variable((len(self.thresholds),), dtype=self.dtype, name=attribute))
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        with mistakes.blamed_on(self):
+            is_vector = ops.ndim(y_pred) == 1
+            y_true, y_pred, weights = table(y_true, y_pred, sample_weight, self.dtype)
+            if max(self.thresholds) > 0:
+                mistakes.expect_probabilities(y_pred, "pass `thresholds=0`")
+        if self.top_k is not None:
+            ranked = ops.transpose(y_pred) if is_vector else y_pred
+            ranks = ops.reshape(ops.argsort(ops.argsort(-ranked, axis=-1), axis=-1), y_pred.shape)
+            y_pred = ops.where(ranks < self.top_k, y_pred, -np.inf)
+        if self.class_id is not None:
+            if is_vector or not -y_pred.shape[1] <= self.class_id < y_pred.shape[1]:
+                raise ValueError(
+                    f"{type(self).__name__} '{self.name}' has class_id={self.class_id}, but got predictions for "
+                    f"{y_pred.shape[1]} class(es). `class_id` picks a column of one-hot targets, from 0."
+                )
+            y_true, y_pred, weights = (x[:, self.class_id, None] for x in (y_true, y_pred, weights))
+        counts = Counts.above(self.thresholds, y_true, y_pred, weights, axis=(1, 2))
+        for attribute, count in self._kept.items():
+            getattr(self, attribute).assign_add(getattr(counts, count))
+
+    def _values(self) -> Any:
+        raise NotImplementedError
+
+    def result(self) -> Any:
+        return self._values() if len(self.thresholds) > 1 else ops.reshape(self._values(), ())
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        return config | ({"thresholds": self._given_thresholds} if "thresholds" in config else {})
+
+
+class _Count(_Thresholded):
+    def _values(self) -> Any:
+        return self._variables[0].value
+
+
+class TruePositives(_Count):
+    """How many predictions were above the threshold, or each of several, and had a positive target."""
+
+    _kept: ClassVar = {"accumulator": "true_positives"}
+
+
+class FalsePositives(_Count):
+    """How many predictions were above the threshold, or each of several, and had a target of 0."""
+
+    _kept: ClassVar = {"accumulator": "false_positives"}
+
+
+class TrueNegatives(_Count):
+    """How many predictions were at most the threshold, or each of several, and had a target of 0."""
+
+    _kept: ClassVar = {"accumulator": "true_negatives"}
+
+
+class FalseNegatives(_Count):
+    """How many predictions were at most the threshold, or each of several, and had a positive target."""
+
+    _kept: ClassVar = {"accumulator": "false_negatives"}
+
+
+class _Rate(_Thresholded):
+    """The first of two counts as a share of both."""
+
+    _direction = "up"
+
+    def __init__(
+        self,
+        thresholds: Thresholds = None,
+        top_k: int | None = None,
+        class_id: int | None = None,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self.top_k = None if top_k is None else checks.integer(self, "top_k", top_k)
+        self.class_id = class_id
+        super().__init__(thresholds, name, dtype)
+
+    def _values(self) -> Any:
+        hits, misses = self._variables[:2]
+        return ops.divide_no_nan(hits, hits + misses)
+
+
+class Precision(_Rate):
+    """The share of positive predictions that are right. Only the `top_k` scores of a sample can be positive, and
+    `class_id` looks at one column alone.
+    """
+
+    _kept: ClassVar = {name: name for name in ("true_positives", "false_positives")}
+
+
+class Recall(_Rate):
+    """The share of positive targets that are found. `top_k` and `class_id` are as in `Precision`."""
+
+    _kept: ClassVar = {name: name for name in ("true_positives", "false_negatives")}
+
+
+class F1Score(Metric):
+    """The harmonic mean of precision and recall, for each class or as their `average`, from one-hot or multi-label
+    targets. A class is predicted when its score is above `threshold`, or without one when it is the highest.
+    """
+
+    _direction = "up"
+
+    def __init__(
+        self,
+        average: str | None = None,
+        threshold: float | None = None,
+        name: str | None = "f1_score",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(dtype, name)
+        self.average = checks.one_of(self, "average", average, (None, "micro", "macro", "weighted"))
+        self.threshold = None if threshold is None else checks.number(self, "threshold", threshold, "(0, 1]")
+        self._built = False
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        with mistakes.blamed_on(self):
+            y_true, y_pred, weights = table(y_true, y_pred, sample_weight, self.dtype)
+            if self.threshold is None:
+                mistakes.expect_classes(y_pred, -1, "F1Score(threshold=0.5)")
+                chosen = (y_pred >= ops.max(y_pred, axis=-1, keepdims=True)) & (ops.abs(y_pred) > 1e-9)
+            else:
+                mistakes.expect_probabilities(y_pred, "leave out `threshold`")
+                chosen = y_pred > self.threshold
+        axis, chosen = None if self.average == "micro" else 0, ops.cast(chosen, self.dtype)
+        cases = chosen * y_true, chosen * (1 - y_true), (1 - chosen) * y_true, y_true
+        counts = [ops.sum(case * weights, axis=axis) for case in cases]
+        if not self._built:
+            self.true_positives, self.false_positives, self.false_negatives, self.intermediate_weights = (
+                self.add_variable(counts[0].shape, dtype=self.dtype, name=name)
+                for name in ("true_positives", "false_positives", "false_negatives", "intermediate_weights")
+            )
+            self._built = True
+        for variable, count in zip(self._variables[-4:], counts, strict=True):
+            variable.assign_add(count)
+
+    def result(self) -> Any:
+        if not self._built:
+            return ops.zeros((), self.dtype)
+        found = 2 * self.true_positives
+        scores = ops.divide_no_nan(found, found + self.false_positives + self.false_negatives)
+        if self.average == "weighted":
+            return ops.sum(scores * self.intermediate_weights) / (ops.sum(self.intermediate_weights) + config.epsilon())
+        return scores if self.average is None else ops.mean(scores)

@@ -1,0 +1,168 @@
+"""Running means of the loss functions, and other measures of how far predictions are from their targets."""
+
+from typing import Any
+
+from mila import checks, losses, ops
+from mila.graph.tensor import Tensor
+from mila.losses import inputs, mistakes
+from mila.metrics.metric import Metric
+from mila.metrics.reductions import MeanMetricWrapper
+from mila.metrics.tables import table
+
+
+def _squared_errors(y_true: Any, y_pred: Any) -> Tensor:
+    y_true, y_pred = inputs.paired(y_true, y_pred)
+    return ops.square(y_pred - y_true)
+
+
+def _cosine(y_true: Any, y_pred: Any, axis: int) -> Tensor:
+    return ops.negative(losses.cosine_similarity(y_true, y_pred, axis))
+
+
+class MeanSquaredError(MeanMetricWrapper):
+    """The mean of `(y_true - y_pred)²`."""
+
+    def __init__(self, name: str | None = "mean_squared_error", dtype: Any = None) -> None:
+        super().__init__(losses.mean_squared_error, name, dtype)
+
+
+class MeanAbsoluteError(MeanMetricWrapper):
+    """The mean of `|y_true - y_pred|`."""
+
+    def __init__(self, name: str | None = "mean_absolute_error", dtype: Any = None) -> None:
+        super().__init__(losses.mean_absolute_error, name, dtype)
+
+
+class MeanAbsolutePercentageError(MeanMetricWrapper):
+    """The mean of `100 * |y_true - y_pred| / |y_true|`."""
+
+    def __init__(self, name: str | None = "mean_absolute_percentage_error", dtype: Any = None) -> None:
+        super().__init__(losses.mean_absolute_percentage_error, name, dtype)
+
+
+class MeanSquaredLogarithmicError(MeanMetricWrapper):
+    """The mean of `(log(1 + y_true) - log(1 + y_pred))²`."""
+
+    def __init__(self, name: str | None = "mean_squared_logarithmic_error", dtype: Any = None) -> None:
+        super().__init__(losses.mean_squared_logarithmic_error, name, dtype)
+
+
+class RootMeanSquaredError(MeanMetricWrapper):
+    """The root of the mean of `(y_true - y_pred)²` over all batches."""
+
+    _direction = "down"
+
+    def __init__(self, name: str | None = "root_mean_squared_error", dtype: Any = None) -> None:
+        super().__init__(_squared_errors, name, dtype)
+
+    def result(self) -> Any:
+        return ops.sqrt(super().result())
+
+
+class CosineSimilarity(MeanMetricWrapper):
+    """The mean cosine of the angle between target and prediction."""
+
+    _direction = "up"
+
+    def __init__(self, name: str | None = "cosine_similarity", dtype: Any = None, axis: int = -1) -> None:
+        self.axis = axis
+        super().__init__(_cosine, name, dtype, axis=axis)
+
+
+class BinaryCrossentropy(MeanMetricWrapper):
+    """The mean cross-entropy for yes-or-no targets."""
+
+    def __init__(
+        self,
+        name: str | None = "binary_crossentropy",
+        dtype: Any = None,
+        from_logits: bool = False,
+        label_smoothing: float = 0,
+    ) -> None:
+        self.from_logits, self.label_smoothing = from_logits, label_smoothing
+        settings = {"from_logits": from_logits, "label_smoothing": label_smoothing}
+        super().__init__(losses.binary_crossentropy, name, dtype, **settings)
+
+
+class CategoricalCrossentropy(MeanMetricWrapper):
+    """The mean cross-entropy for one-hot or soft targets."""
+
+    def __init__(
+        self,
+        name: str | None = "categorical_crossentropy",
+        dtype: Any = None,
+        from_logits: bool = False,
+        label_smoothing: float = 0,
+        axis: int = -1,
+    ) -> None:
+        self.from_logits, self.label_smoothing, self.axis = from_logits, label_smoothing, axis
+        settings = {"from_logits": from_logits, "label_smoothing": label_smoothing, "axis": axis}
+        super().__init__(losses.categorical_crossentropy, name, dtype, **settings)
+
+
+class SparseCategoricalCrossentropy(MeanMetricWrapper):
+    """The mean cross-entropy for targets that number their class."""
+
+    def __init__(
+        self,
+        name: str | None = "sparse_categorical_crossentropy",
+        dtype: Any = None,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        axis: int = -1,
+    ) -> None:
+        self.from_logits, self.ignore_class, self.axis = from_logits, ignore_class, axis
+        settings = {"from_logits": from_logits, "ignore_class": ignore_class, "axis": axis}
+        super().__init__(losses.sparse_categorical_crossentropy, name, dtype, **settings)
+
+
+class R2Score(Metric):
+    """The share of the targets' variance that the predictions explain, adjusted for `num_regressors` if given.
+
+    `class_aggregation` says how to average over the outputs; None gives one score for each.
+    """
+
+    _direction = "up"
+
+    def __init__(
+        self,
+        class_aggregation: str | None = "uniform_average",
+        num_regressors: int = 0,
+        name: str | None = "r2_score",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(dtype, name)
+        choices = None, "uniform_average", "variance_weighted_average"
+        self.class_aggregation = checks.one_of(self, "class_aggregation", class_aggregation, choices)
+        self.num_regressors = checks.integer(self, "num_regressors", num_regressors, least=0)
+        self.num_samples = self.add_variable(dtype=self.dtype, name="num_samples")
+        self._built = False
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        with mistakes.blamed_on(self):
+            y_true, y_pred, weights = table(y_true, y_pred, sample_weight, self.dtype)
+        if not self._built:
+            self.squared_sum, self.sum, self.total_mse, self.count = (
+                self.add_variable(y_true.shape[1:], dtype=self.dtype, name=name)
+                for name in ("squared_sum", "sum", "residual", "count")
+            )
+            self._built = True
+        self.squared_sum.assign_add(ops.sum(weights * ops.square(y_true), axis=0))
+        self.sum.assign_add(ops.sum(weights * y_true, axis=0))
+        self.total_mse.assign_add(ops.sum(weights * ops.square(y_true - y_pred), axis=0))
+        self.count.assign_add(ops.sum(weights, axis=0))
+        self.num_samples.assign_add(ops.sum(ops.cast(ops.any(weights != 0, axis=1), self.dtype)))
+
+    def result(self) -> Any:
+        if not self._built:
+            return ops.zeros((), self.dtype)
+        spread = self.squared_sum - self.sum * ops.divide_no_nan(self.sum, self.count)
+        score = ops.where(self.total_mse == 0, 1.0, ops.where(spread == 0, 0.0, 1 - self.total_mse / spread))
+        if self.class_aggregation == "uniform_average":
+            score = ops.mean(score)
+        elif self.class_aggregation == "variance_weighted_average":
+            score = ops.sum(spread * score) / ops.sum(spread)
+        if not self.num_regressors:
+            return score
+        freedom = self.num_samples - self.num_regressors - 1
+        return ops.where(freedom > 0, 1 - (1 - score) * (self.num_samples - 1) / freedom, score)

@@ -1,0 +1,126 @@
+"""Intersection over union, for segmentation, from a running confusion matrix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mila import checks, dtypes, ops
+from mila.graph import primitives
+from mila.graph.tensor import Tensor
+from mila.losses import inputs, mistakes
+from mila.metrics.metric import Metric
+from mila.metrics.tables import histogram
+
+_ADVICE = "Number the classes from 0 to below `num_classes`, or name a void label in `ignore_class`."
+
+
+class IoU(Metric):
+    """The mean over `target_class_ids` of true positives / (true positives + false positives + false negatives).
+
+    Targets and predictions are class numbers, or scores along `axis` where `sparse_y_true` or `sparse_y_pred` is off.
+    """
+
+    _direction = "up"
+
+    def __init__(
+        self,
+        num_classes: int,
+        target_class_ids: Sequence[int],
+        name: str | None = None,
+        dtype: Any = None,
+        ignore_class: int | None = None,
+        sparse_y_true: bool = True,
+        sparse_y_pred: bool = True,
+        axis: int = -1,
+    ) -> None:
+        super().__init__(dtype or "int32", name)
+        self.num_classes = checks.integer(self, "num_classes", num_classes)
+        self.target_class_ids = [int(i) for i in target_class_ids]
+        if not self.target_class_ids or not set(self.target_class_ids) <= set(range(num_classes)):
+            raise ValueError(
+                f"{type(self).__name__} needs `target_class_ids` from 0 to {num_classes - 1}, but got {target_class_ids}."
+            )
+        self.ignore_class, self.axis = ignore_class, axis
+        self.sparse_y_true, self.sparse_y_pred = sparse_y_true, sparse_y_pred
+        self.total_cm = self.add_variable((num_classes, num_classes), dtype=self.dtype, name="total_confusion_matrix")
+
+    def _decisions(self, y_pred: Tensor) -> Tensor:
+        if not self.sparse_y_pred:
+            return ops.argmax(y_pred, axis=self.axis)
+        if kind := mistakes.origin(y_pred):
+            mistakes.warn(
+                "undecided",
+                f"expects class numbers, but the model gives {kind}, which get rounded toward 0. "
+                "Pass `sparse_y_pred=False`, or use `BinaryIoU` for a single output.",
+            )
+        return y_pred
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        with mistakes.blamed_on(self):
+            truth = ops.convert_to_tensor(y_true) if self.sparse_y_true else ops.argmax(y_true, axis=self.axis)
+            chosen = self._decisions(ops.convert_to_tensor(y_pred))
+            if truth.size != chosen.size:
+                raise ValueError(
+                    f"{mistakes.culprit()} needs one class number for each target, but got shape {chosen.shape} for "
+                    f"targets of shape {truth.shape}. For a score per class, pass `sparse_y_pred=False`, and for "
+                    "one-hot targets `sparse_y_true=False`."
+                )
+            truth, chosen = ops.cast(truth, "int32"), ops.reshape(ops.cast(chosen, "int32"), truth.shape)
+            weights = self._weights(truth.shape, sample_weight, inputs.mask_of(y_pred))
+            if self.ignore_class is not None:
+                truth, chosen, weights = (ops.where(truth == self.ignore_class, 0, x) for x in (truth, chosen, weights))
+            classes = ops.arange(self.num_classes)
+            truth, chosen = (
+                primitives.gather(classes, x, axis=0, what="classes", advice=_ADVICE) for x in (truth, chosen)
+            )
+            self.total_cm.assign_add(histogram(truth * self.num_classes + chosen, weights, self.total_cm.shape))
+
+    def _weights(self, shape: tuple[int, ...], sample_weight: Any, mask: Any) -> Tensor:
+        fractional = sample_weight is not None and dtypes.is_float(ops.convert_to_tensor(sample_weight).dtype)
+        if fractional and not dtypes.is_float(self.dtype):
+            mistakes.warn("weights", "counts in integers, so it rounds sample weights down. Pass `dtype='float32'`.")
+        weights = inputs.weights_for(shape, self.dtype, sample_weight, mask)
+        return ops.ones(shape, self.dtype) if weights is None else ops.broadcast_to(weights, shape)
+
+    def result(self) -> Any:
+        matrix = ops.cast(self.total_cm, "float32")
+        overlaps = ops.sum(matrix * ops.eye(self.num_classes), axis=0)
+        unions = ops.sum(matrix, axis=0) + ops.sum(matrix, axis=1) - overlaps
+        counted = [float(self.target_class_ids.count(i)) for i in range(self.num_classes)]
+        seen = ops.where(unions > 0, counted, 0.0)
+        return ops.divide_no_nan(ops.sum(seen * ops.divide_no_nan(overlaps, unions)), ops.sum(seen))
+
+
+class MeanIoU(IoU):
+    """`IoU` over all classes that occur."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        name: str | None = None,
+        dtype: Any = None,
+        ignore_class: int | None = None,
+        sparse_y_true: bool = True,
+        sparse_y_pred: bool = True,
+        axis: int = -1,
+    ) -> None:
+        every_class = range(checks.integer(self, "num_classes", num_classes))
+        super().__init__(num_classes, every_class, name, dtype, ignore_class, sparse_y_true, sparse_y_pred, axis)
+
+
+class BinaryIoU(IoU):
+    """`IoU` for one output, which means class 1 from `threshold` up."""
+
+    def __init__(
+        self,
+        target_class_ids: Sequence[int] = (0, 1),
+        threshold: float = 0.5,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(2, target_class_ids, name, dtype)
+        self.threshold = checks.number(self, "threshold", threshold, "(-inf, inf)")
+
+    def _decisions(self, y_pred: Tensor) -> Tensor:
+        if self.threshold == 0.5:
+            mistakes.expect_probabilities(y_pred, "pass `threshold=0`")
+        return ops.greater_equal(inputs.as_wide(y_pred), self.threshold)

@@ -1,0 +1,81 @@
+"""`Metric`: a statistic that is kept in variables and updated batch by batch."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mila import config, dtypes, initializers, naming, tree
+from mila.dtype_policies import DTypePolicy
+from mila.graph.variable import Variable
+from mila.registry import Configurable
+
+T = TypeVar("T")
+
+
+class Metric(Configurable):
+    """The base of all metrics. A subclass makes its variables with `add_variable`, changes them in `update_state`,
+    and computes `result` from them, all in ops.
+    """
+
+    _direction: str | None = None
+    """Whether `"up"` or `"down"` is better, for callbacks that watch it."""
+
+    def __init__(self, dtype: Any = None, name: str | None = None) -> None:
+        self.name = name or naming.unique(type(self).__name__)
+        self.dtype = DTypePolicy.of(dtype or dtypes.accumulator(config.floatx())).compute_dtype
+        self._variables: list[Variable] = []
+
+    def add_variable(
+        self,
+        shape: Sequence[int] = (),
+        initializer: Any = "zeros",
+        dtype: dtypes.DTypeLike = None,
+        aggregation: str = "sum",
+        name: str | None = None,
+    ) -> Variable:
+        """Adds a variable to the metric's state."""
+        start, dtype = initializers.get(initializer or "zeros"), dtype or dtypes.accumulator(config.floatx())
+        variable = Variable(start, tuple(shape), dtype, False, autocast=False, aggregation=aggregation, name=name)
+        variable.path = f"{self.name.replace('/', '>')}/{variable.name}"
+        self._variables.append(variable)
+        return variable
+
+    def add_weight(
+        self,
+        shape: Sequence[int] = (),
+        initializer: Any = None,
+        dtype: dtypes.DTypeLike = None,
+        name: str | None = None,
+    ) -> Variable:
+        """Another name for `add_variable`."""
+        return self.add_variable(shape, initializer, dtype, name=name)
+
+    def _held(self, kind: type[T]) -> list[T]:
+        return [leaf for value in vars(self).values() for leaf in tree.flatten(value) if isinstance(leaf, kind)]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Its own variables, then those of the metrics in its attributes."""
+        nested = [variable for metric in self._held(Metric) for variable in metric.variables]
+        return list(dict.fromkeys([*self._held(Variable), *nested]))
+
+    def update_state(self, *args: Any, **kwargs: Any) -> Any:
+        """Takes in one batch."""
+        raise NotImplementedError(f"{type(self).__name__} needs an `update_state(y_true, y_pred, sample_weight=None)`.")
+
+    def result(self) -> Any:
+        """The value for all batches since the last reset."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `result()` that gives its value.")
+
+    def reset_state(self) -> None:
+        """Sets all variables to zero. `fit` does so before each epoch."""
+        for variable in self.variables:
+            variable.assign(np.zeros(variable.shape, dtypes.NUMPY[variable.dtype]))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self.update_state(*args, **kwargs)
+        return self.result()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} name={self.name}>"
