@@ -159,6 +159,15 @@ from mila.ops.shapes import (
     transpose,
 )
 from mila.ops.sorting import argsort, in_top_k, sort, top_k
+from mila.ops.structured import (
+    average_pool,
+    batch_normalization,
+    conv,
+    conv_transpose,
+    depthwise_conv,
+    max_pool,
+    separable_conv,
+)
 from mila.ops.updates import scatter, scatter_update, segment_sum, slice, slice_update
 
 __all__ = [
@@ -180,6 +189,8 @@ __all__ = [
     "argsort",
     "array",
     "average",
+    "average_pool",
+    "batch_normalization",
     "binary_crossentropy",
     "broadcast_to",
     "cast",
@@ -189,6 +200,8 @@ __all__ = [
     "clip",
     "concatenate",
     "cond",
+    "conv",
+    "conv_transpose",
     "convert_to_numpy",
     "convert_to_tensor",
     "copy",
@@ -197,6 +210,7 @@ __all__ = [
     "count_nonzero",
     "cumsum",
     "custom_gradient",
+    "depthwise_conv",
     "diag",
     "diagonal",
     "diff",
@@ -256,6 +270,7 @@ __all__ = [
     "map",
     "matmul",
     "max",
+    "max_pool",
     "maximum",
     "mean",
     "meshgrid",
@@ -293,6 +308,7 @@ __all__ = [
     "scatter_update",
     "segment_sum",
     "selu",
+    "separable_conv",
     "shape",
     "sigmoid",
     "sign",

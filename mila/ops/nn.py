@@ -27,11 +27,25 @@ from mila.ops.creation import one_hot
 from mila.ops.crossentropy import binary_crossentropy, categorical_crossentropy, sparse_categorical_crossentropy
 from mila.ops.linalg import normalize
 from mila.ops.reductions import moments
+from mila.ops.structured import (
+    average_pool,
+    batch_normalization,
+    conv,
+    conv_transpose,
+    depthwise_conv,
+    max_pool,
+    separable_conv,
+)
 
 __all__ = [
+    "average_pool",
+    "batch_normalization",
     "binary_crossentropy",
     "categorical_crossentropy",
     "celu",
+    "conv",
+    "conv_transpose",
+    "depthwise_conv",
     "dot_product_attention",
     "elu",
     "gelu",
@@ -43,12 +57,14 @@ __all__ = [
     "leaky_relu",
     "log_sigmoid",
     "log_softmax",
+    "max_pool",
     "moments",
     "normalize",
     "one_hot",
     "relu",
     "relu6",
     "selu",
+    "separable_conv",
     "sigmoid",
     "silu",
     "softmax",
