@@ -102,6 +102,17 @@ def get_custom_objects() -> dict[str, Any]:
     return _custom
 
 
+def get_registered_name(obj: Any) -> str:
+    """The name that files use for a class or function: `package>name` if it is registered."""
+    return _custom_names.get(obj) or str(obj.__name__)
+
+
+def get_registered_object(name: str, custom_objects: dict[str, Any] | None = None) -> Any:
+    """Your class or function of this name, or None."""
+    with custom_object_scope(custom_objects):
+        return _find_custom(name)
+
+
 @contextmanager
 def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
     token = variable.set(value)
@@ -198,7 +209,7 @@ def _serialize_function(function: Any) -> Any:
     family = _builtin_families.get(function)
     if family == "activations":
         return function.__name__
-    name = _custom_names.get(function, function.__name__)
+    name = get_registered_name(function)
     module = "builtins" if family is None else f"keras.{family}"
     return {"module": module, "class_name": "function", "config": name, "registered_name": name}
 
@@ -210,7 +221,7 @@ def _serialize_object(value: Any) -> dict[str, Any]:
         "module": (f"keras.{family}".rstrip(".") if family is not None else None),
         "class_name": cls.__name__,
         "config": serialize(value.get_config()),
-        "registered_name": None if family is not None else _custom_names.get(cls, cls.__name__),
+        "registered_name": None if family is not None else get_registered_name(cls),
     }
     if hasattr(value, "get_build_config"):
         if build_config := value.get_build_config():

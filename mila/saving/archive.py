@@ -1,0 +1,84 @@
+"""`.keras`: a zip of two JSON files, a weights file and assets."""
+
+import json
+import shutil
+import tempfile
+import time
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from mila.saving import configs, limits
+from mila.saving.configs import Config
+
+SIGNATURE = b"PK"
+_WEIGHTS = "model.weights.h5"
+
+
+@dataclass
+class Contents:
+    keras_version: str
+    config: Config
+    weights: IO[bytes]
+    assets: Mapping[str, bytes]
+
+
+def write(stream: IO[bytes], contents: Contents) -> None:
+    metadata = {"keras_version": contents.keras_version, "date_saved": time.strftime("%Y-%m-%d@%H:%M:%S")}
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr("metadata.json", json.dumps(metadata))
+        archive.writestr("config.json", json.dumps(contents.config))
+        with archive.open(_WEIGHTS, "w", force_zip64=True) as member:
+            contents.weights.seek(0)
+            shutil.copyfileobj(contents.weights, member, limits.MIB)
+        for name, content in contents.assets.items():
+            archive.writestr(f"assets/{name}", content)
+
+
+@contextmanager
+def reading_zip(path: Path) -> Iterator[Contents]:
+    """HDF5 needs to seek, so the weights are unpacked first, which also tests their CRC."""
+    try:
+        archive = zipfile.ZipFile(path)
+    except zipfile.BadZipFile:
+        raise ValueError("It is a truncated or damaged zip archive.") from None
+    with archive, tempfile.SpooledTemporaryFile(256 * limits.MIB) as weights:
+        limits.check_expansion(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
+        inside = min((name for name in archive.namelist() if name.endswith("config.json")), key=len, default="")
+        folder = inside.removesuffix("config.json")
+        names = [name.removeprefix(folder) for name in archive.namelist() if not name.endswith("/")]
+        _require_members(names)
+        with archive.open(folder + _WEIGHTS) as member:
+            shutil.copyfileobj(member, weights, limits.MIB)
+        yield _contents({name: archive.read(folder + name) for name in names if _is_small_member(name)}, weights)
+
+
+@contextmanager
+def reading_folder(path: Path) -> Iterator[Contents]:
+    """An archive that is unzipped, as Keras writes it for the Hugging Face Hub."""
+    files = [*path.iterdir(), *(path / "assets").rglob("*")]
+    names = [file.relative_to(path).as_posix() for file in files if file.is_file()]
+    if "saved_model.pb" in names:
+        raise ValueError("It is a TensorFlow SavedModel. Open it with Keras 2, and save it as `.h5`.")
+    _require_members(names)
+    with (path / _WEIGHTS).open("rb") as weights:
+        yield _contents({name: (path / name).read_bytes() for name in names if _is_small_member(name)}, weights)
+
+
+def _require_members(names: list[str]) -> None:
+    if missing := [name for name in ("config.json", _WEIGHTS) if name not in names]:
+        raise ValueError(f"It is not a Keras model, or an incomplete one: it has no {' and no '.join(missing)}.")
+
+
+def _is_small_member(name: str) -> bool:
+    return name in ("metadata.json", "config.json") or name.startswith("assets/")
+
+
+def _contents(members: dict[str, bytes], weights: IO[bytes]) -> Contents:
+    version = configs.parse(members.pop("metadata.json", "{}")).get("keras_version", "3")
+    config = configs.parse(members.pop("config.json"))
+    assets = {name.removeprefix("assets/").replace("\\", "/"): content for name, content in members.items()}
+    return Contents(version, config, weights, assets)

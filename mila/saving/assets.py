@@ -1,0 +1,42 @@
+"""Files that layers keep beside their weights, such as vocabularies. Here they are bytes by path."""
+
+import tempfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from mila.layers import Layer
+from mila.saving import paths
+from mila.saving.paths import Owner
+from mila.saving.restoration import Restoration
+
+
+def collect(owners: Mapping[str, Owner]) -> dict[str, bytes]:
+    assets = {}
+    for path, owner in owners.items():
+        if hasattr(owner, "save_assets"):
+            with tempfile.TemporaryDirectory() as folder:
+                owner.save_assets(folder)
+                for file in filter(Path.is_file, sorted(Path(folder).rglob("*"))):
+                    assets[paths.join(path, file.relative_to(folder).as_posix())] = file.read_bytes()
+    return assets
+
+
+def read(assets: Mapping[str, bytes], owners: Mapping[str, Owner], restoration: Restoration) -> None:
+    for name in assets:
+        if name.startswith("/") or ":" in name or "\\" in name or ".." in name.split("/"):
+            raise ValueError(f"The asset {name!r} points outside its folder.")
+    for path, owner in owners.items():
+        if isinstance(owner, Layer) and hasattr(owner, "load_assets"):
+            inside = [name for name in map(PurePosixPath, assets) if name.is_relative_to(path)]
+            if files := {name.relative_to(path): assets[str(name)] for name in inside}:
+                restoration.call(owner, partial(_hand_over, owner, files))
+
+
+def _hand_over(layer: Any, files: Mapping[PurePosixPath, bytes]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        layer.load_assets(folder)

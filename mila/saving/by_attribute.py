@@ -1,0 +1,70 @@
+"""The layout of `.weights.h5`: each layer and optimizer has a group `vars` at its attribute path."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from mila.layers import Layer
+from mila.saving import paths
+from mila.saving.hdf5 import Array, Group, Reader, Writer
+from mila.saving.paths import Owner
+from mila.saving.restoration import Restoration, overrides_loading
+
+
+def write(writer: Writer, root: Group, owners: Mapping[str, Owner]) -> None:
+    for path, owner in owners.items():
+        store: dict[str, Any] = {}
+        owner.save_own_variables(store)
+        group = root.require_group(paths.join(path, "vars"))
+        group.attrs["name"] = owner.name
+        for name, value in store.items():
+            writer.put(group, name, value)
+
+
+def _loosely(path: str) -> str:
+    """Some releases of Keras wrote backslashes on Windows, or named private attributes where later ones have public."""
+    path = path.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers")
+    return re.sub(r"(^|/)_", r"\1", path)
+
+
+def numbered(store: Mapping[str, Array]) -> list[Array]:
+    return [store[name] for name in sorted(store, key=lambda name: (len(name), name))]
+
+
+class Stores:
+    """The `vars` groups below `root`, by the path of their owner."""
+
+    def __init__(self, reader: Reader, root: Group) -> None:
+        self._reader, self._root = reader, root
+        names: list[str] = []
+        if root is not None:
+            root.visit(names.append)
+        self._unread = {name[:-5]: name for name in names if re.search(r"(^|[/\\])vars$", name)}
+        self._loose = {_loosely(path): path for path in self._unread}
+        self._prefixes = {path[:end] for path in self._loose for end in range(len(path)) if path[end] == "/"}
+
+    def exists(self, path: str) -> bool:
+        return not path or _loosely(path) in self._loose or _loosely(path) in self._prefixes
+
+    def take(self, path: str) -> dict[str, Array]:
+        name = self._unread.pop(path if path in self._unread else self._loose.get(_loosely(path), path), None)
+        return {} if name is None else self._reader.arrays(self._root[name])
+
+    def unread_layers(self) -> list[str]:
+        filled = (path for path, name in self._unread.items() if len(self._root[name]))
+        return [path for path in filled if path.startswith("layers/") and "optimizer" not in path]
+
+
+def read_layers(stores: Stores, model: Layer, owners: Mapping[str, Owner], restoration: Restoration) -> None:
+    located = {owner: path for path, owner in owners.items()}
+    for layer in model._flatten_layers():
+        store = stores.take(located[layer]) if layer in located else {}
+        if overrides_loading(layer):
+            restoration.call(layer, partial(layer.load_own_variables, store))
+        else:
+            restoration.set_weights(layer, layer._own_weights, numbered(store))
+    if unread := stores.unread_layers():
+        restoration.complete = False
+        if not restoration.skip_mismatch:
+            restoration.warn(f"The model has no layer for the weights at {', '.join(unread)}. They were not loaded.")

@@ -1,0 +1,123 @@
+"""The layout of `.h5`: one flat group of weights for each of the model's layers, in a stated order."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mila.graph.variable import Variable
+from mila.layers import Layer
+from mila.saving import legacy
+from mila.saving.hdf5 import Array, Group, Reader, Writer, text
+from mila.saving.restoration import Restoration
+
+Named: TypeAlias = list[tuple[str, Array]]
+
+_OWN_WEIGHTS = "top_level_model_weights"
+
+
+def _keys(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Distinct paths that HDF5 takes literally. Readers go by position, so they need not equal the names."""
+    keys, used = [], set(taken)
+    for name in names:
+        stem = "/".join(part if part.strip(".") else f"_{part}" for part in name.replace("\0", "_").split("/"))
+        keys.append(next(key for n in itertools.count() if (key := f"{stem}_{n}" if n else stem) not in used))
+        used.add(keys[-1])
+    return keys
+
+
+def _in_file_order(layer: Layer) -> list[Variable]:
+    return layer.trainable_weights + layer.non_trainable_weights
+
+
+def _set_names(group: Group, attribute: str, names: list[str]) -> None:
+    group.attrs[attribute] = np.array([name.encode() for name in names], dtype=bytes)
+
+
+def write_variables(writer: Writer, group: Group, variables: Sequence[Variable]) -> None:
+    names = _keys(variable.path for variable in variables)
+    _set_names(group, "weight_names", names)
+    for name, variable in zip(names, variables, strict=True):
+        writer.put(group, name, variable.numpy())
+
+
+def write(writer: Writer, root: Group, model: Any) -> dict[str, list[int]]:
+    """Returns, for each group that freezing has reordered, the places of its arrays in the layer's `weights`."""
+    keys, orders = _keys((layer.name for layer in model.layers), [_OWN_WEIGHTS]), {}
+    _set_names(root, "layer_names", keys)
+    for key, layer in zip(keys, model.layers, strict=True):
+        write_variables(writer, root.create_group(key), _in_file_order(layer))
+        places = {weight: place for place, weight in enumerate(layer.weights)}
+        orders[key] = [places[weight] for weight in _in_file_order(layer)]
+    write_variables(writer, root.create_group(_OWN_WEIGHTS), model._own_weights)
+    return {key: order for key, order in orders.items() if order != sorted(order)}
+
+
+def _names(group: Group, attribute: str) -> list[str]:
+    """Keras splits a long list over numbered attributes."""
+    parts = itertools.takewhile(group.attrs.__contains__, (f"{attribute}{n}" for n in itertools.count()))
+    return [text(name) for part in list(parts) or [attribute] for name in group.attrs[part]]
+
+
+def read_variables(reader: Reader, group: Group) -> Named:
+    return [(name, reader.array(group[name])) for name in _names(group, "weight_names")]
+
+
+def read_groups(reader: Reader, root: Group, generation: int) -> dict[str, Named]:
+    """The arrays of each layer that has any."""
+    backend = text(root.attrs.get("backend", reader.root.attrs.get("backend", "")))
+    keys = _names(root, "layer_names") + [_OWN_WEIGHTS] * (_OWN_WEIGHTS in root)
+    groups = {key: legacy.upgrade_weights(read_variables(reader, root[key]), generation, backend) for key in keys}
+    return {legacy.layer_name(key): stored for key, stored in groups.items() if stored}
+
+
+def read_layers(
+    groups: Mapping[str, Named],
+    orders: Mapping[str, list[int]] | None,
+    model: Any,
+    restoration: Restoration,
+    by_name: bool,
+    same_names: bool,
+) -> dict[Variable, str]:
+    """Returns the name that each weight has in the file.
+
+    `orders` is what `write` returned, if mila wrote the file. `same_names` says that it also made the model.
+    """
+    groups, names = dict(groups), {}
+    own = groups.pop(_OWN_WEIGHTS, [])
+    if own or not by_name:
+        restoration.set_weights(model, model._own_weights, [array for _, array in own])
+    for key, layer in _match_layers(list(groups), model, restoration, by_name, same_names):
+        stored = groups[key]
+        if orders is not None:
+            weights = layer.weights
+            stored = [stored[index] for index in np.argsort(orders.get(key, range(len(stored))))]
+        else:
+            weights = (same_names and _match_weights(stored, layer)) or _in_file_order(layer)
+        restoration.set_weights(layer, weights, [array for _, array in stored])
+        names |= {weight: name for weight, (name, _) in zip(weights, stored, strict=False)}
+    return names
+
+
+def _match_layers(
+    keys: list[str], model: Any, restoration: Restoration, by_name: bool, same_names: bool
+) -> list[tuple[str, Layer]]:
+    layers = {layer.name: layer for layer in model.layers if layer.weights}
+    if by_name or (same_names and layers.keys() == set(keys) and getattr(model, "_is_composed", False)):
+        restoration.complete &= not by_name
+        return [(key, layers[key]) for key in keys if key in layers]
+    weighted = [layer for layer in model.layers if layer.weights]
+    if len(keys) != len(weighted):
+        raise ValueError(
+            f"{model._owner} has {len(weighted)} layers with weights, but the file has {len(keys)}. "
+            "Build the model as it was saved, or call `load_weights` with `by_name=True`."
+        )
+    return list(zip(keys, weighted, strict=True))
+
+
+def _match_weights(stored: Named, layer: Layer) -> list[Variable] | None:
+    """Names, where they settle it, are safer than the order, which depends on what was frozen at the time."""
+    weights = {tuple(weight.path.split("/")[-2:]): weight for weight in layer.weights}
+    names = [tuple(name.removesuffix(":0").split("/")[-2:]) for name, _ in stored]
+    return [weights[name] for name in names] if sorted(names) == sorted(weights) == sorted(set(names)) else None

@@ -1,0 +1,88 @@
+"""Configs as JSON text, and the parting of mila's own arguments from those that Keras knows."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from mila import registry
+from mila.saving import limits
+
+Config: TypeAlias = dict[str, Any]
+Route: TypeAlias = tuple[str | int, ...]
+
+_TOO_DEEP = f"The config nests deeper than the limit of {limits.CONFIG_DEPTH} levels."
+
+
+def dicts(value: Any) -> Iterator[tuple[Route, Config]]:
+    """Every dict inside `value`, with the keys and indices that lead to it."""
+    pending: list[tuple[Route, Any]] = [((), value)]
+    while pending:
+        route, item = pending.pop()
+        if len(route) > limits.CONFIG_DEPTH:
+            raise ValueError(_TOO_DEEP)
+        if isinstance(item, dict):
+            yield route, item
+        children = item.items() if isinstance(item, dict) else enumerate(item) if isinstance(item, list) else ()
+        pending += [((*route, key), child) for key, child in children if isinstance(child, dict | list)]
+
+
+def _decode_tagged(value: Config) -> Any:
+    """Files in the `.h5` layout spell a few Python values in a notation of their own."""
+    match value:
+        case {"class_name": "__tuple__" | "TensorShape", "items": items}:
+            return items
+        case {"class_name": "__ellipsis__"}:
+            return {**value, "config": {}}
+        case {"type": "ndarray", "value": items}:
+            return items
+    return value
+
+
+def parse(text: str | bytes) -> Config:
+    if len(text) > limits.CONFIG_BYTES:
+        raise ValueError(f"The config is larger than the limit of {limits.CONFIG_BYTES // limits.MIB} MiB.")
+    try:
+        config = json.loads(text, object_hook=_decode_tagged)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except ValueError as error:
+        raise ValueError(f"The config is damaged: {error}.") from None
+    if not isinstance(config, dict):
+        raise ValueError(f"The config is damaged: it should be a JSON object, but is {config!r:.40}.")
+    for _ in dicts(config):
+        pass
+    return config
+
+
+def describe(model: Any, compiled: bool) -> Config:
+    """All that makes `model` again, in the notation of a `.keras` file."""
+    with registry.writing_file():
+        config: Config = registry.serialize(model)
+        if compiled and model.compiled:
+            config["compile_config"] = registry.serialize(model.get_compile_config())
+    if any(entry.get("config") == "<lambda>" for _, entry in dicts(config)):
+        warnings.warn(
+            f"Model '{model.name}' holds a `lambda`, which a file cannot store. `load_weights` will read this file, "
+            "but for `load_model` use a named function with `@mila.saving.register_keras_serializable()`.",
+            stacklevel=4,
+        )
+    return config
+
+
+def take_own_arguments(config: Config) -> list[tuple[Route, Config]]:
+    """Removes the arguments that Keras does not know, and says where they were."""
+    taken = []
+    for route, entry in dicts(config):
+        if isinstance(entry.get("module"), str) and isinstance(entry.get("config"), dict):
+            cls = registry.find_builtin(entry["class_name"], entry["module"].partition(".")[2])
+            names = [name for name in getattr(cls, "_mila_arguments", ()) if name in entry["config"]]
+            if names:
+                taken.append(((*route, "config"), {name: entry["config"].pop(name) for name in names}))
+    return taken
+
+
+def put_own_arguments(config: Config, taken: list[tuple[Route, Config]]) -> None:
+    entries = dict(dicts(config))
+    for route, arguments in taken:
+        entries.get(tuple(route), {}).update(arguments)

@@ -1,0 +1,136 @@
+"""HDF5 as plain data: arrays with checksums, and nothing that reaches outside the file."""
+
+import math
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, TypeAlias
+
+import h5py
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mila import dtypes
+from mila.saving import limits
+
+Array: TypeAlias = NDArray[Any]
+Group: TypeAlias = Any
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_CHUNK_BYTES = 4 * limits.MIB
+_BFLOAT16 = dtypes.NUMPY["bfloat16"]
+_BUILT_IN_FILTERS = {h5py.h5z.FILTER_FLETCHER32, h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_LZF}
+
+
+def text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+class Writer:
+    """An HDF5 file that is being written."""
+
+    def __init__(self, root: Group) -> None:
+        self.root = root
+        self.checksums: dict[str, int] = {}
+        """CRC-32 of scalars, by path. HDF5 can give its own checksum only to arrays with an axis."""
+
+    def put(self, group: Group, name: str, value: ArrayLike) -> None:
+        array = np.asarray(value)
+        if array.dtype == _BFLOAT16:
+            array = array.astype("float32")
+        elif array.dtype.kind == "U":
+            array = np.char.encode(array, "utf-8")
+        if array.ndim and array.size:
+            group.create_dataset(name, data=array, chunks=_chunk_shape(array), fletcher32=True)
+        else:
+            self.checksums[group.create_dataset(name, data=array).name] = zlib.crc32(array.tobytes())
+
+
+def _chunk_shape(array: Array) -> tuple[int, ...]:
+    """Whole rows, shared evenly, since HDF5 pads the last chunk to full size."""
+    pieces = math.ceil(array.nbytes / _CHUNK_BYTES)
+    return (math.ceil(len(array) / pieces), *array.shape[1:])
+
+
+class _PatientStream:
+    """Keeps a failed write from HDF5, which cannot close a file after one and may crash when Python exits."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.error: OSError | None = None
+        for name in ("read", "readinto", "write", "seek", "tell", "truncate", "flush"):
+            setattr(self, name, self._guarded(getattr(stream, name)))
+
+    def _guarded(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            try:
+                return 0 if self.error else method(*args)
+            except OSError as error:
+                self.error = error.with_traceback(None)
+                return 0
+
+        return call
+
+
+@contextmanager
+def writing(stream: IO[bytes]) -> Iterator[Writer]:
+    """Uses the structures of HDF5 1.10, which have checksums of their own."""
+    patient = _PatientStream(stream)
+    try:
+        with h5py.File(patient, "w", libver=("v110", "v110")) as root:
+            yield Writer(root)
+    finally:
+        if patient.error:
+            raise patient.error
+
+
+class Reader:
+    """An HDF5 file in which every link and every array's size has been checked."""
+
+    def __init__(self, root: Group, size: int) -> None:
+        self.root = root
+        self.checksums: dict[str, int] = {}
+        self._size, self._bytes_read = size, 0
+        links: dict[bytes, int] = {}
+        root.id.links.visit(lambda name, info: links.update({name: info.type}), info=True)
+        self.array_bytes = sum(self._inspect(text(name), kind) for name, kind in links.items())
+        limits.check_expansion(self.array_bytes, size)
+
+    def _inspect(self, name: str, kind: int) -> int:
+        """The bytes that reading this entry would take."""
+        if kind != h5py.h5l.TYPE_HARD:
+            raise ValueError(f"'{name}' is a link. A model file must hold its own data.")
+        entry = self.root[name]
+        if not isinstance(entry, h5py.Dataset):
+            return 0
+        if entry.is_virtual or entry.external:
+            raise ValueError(f"'{name}' takes its values from another file. A model file must hold its own data.")
+        properties = entry.id.get_create_plist()
+        if any(properties.get_filter(i)[0] not in _BUILT_IN_FILTERS for i in range(properties.get_nfilters())):
+            raise ValueError(f"'{name}' needs an HDF5 plug-in. Rewrite the file with `h5repack -f NONE`.")
+        return int(max(math.prod(entry.shape or ()), math.prod(entry.chunks or ())) * entry.id.get_type().get_size())
+
+    def array(self, dataset: Any) -> Array:
+        self._bytes_read += dataset.nbytes  # A list of names can repeat one array any number of times.
+        limits.check_expansion(self._bytes_read, self._size)
+        try:
+            array = np.asarray(dataset[()])
+        except OSError as error:
+            raise ValueError(f"The array '{dataset.name}' is damaged: {error}") from None
+        if dataset.name in self.checksums and zlib.crc32(array.tobytes()) != self.checksums[dataset.name]:
+            raise ValueError(f"The value '{dataset.name}' is damaged: it does not match its checksum.")
+        return array.view(_BFLOAT16) if array.dtype == np.dtype("V2") else array
+
+    def arrays(self, group: Group) -> dict[str, Array]:
+        return {name: self.array(entry) for name, entry in group.items() if isinstance(entry, h5py.Dataset)}
+
+
+@contextmanager
+def reading(stream: IO[bytes]) -> Iterator[Reader]:
+    size = stream.seek(0, os.SEEK_END)
+    try:
+        root = h5py.File(stream, "r")
+    except OSError as error:
+        raise ValueError(f"It is truncated or damaged: {error}") from None
+    with root:
+        yield Reader(root, size)

@@ -1,0 +1,17 @@
+"""Translates what older releases of Keras wrote into what Keras 3.16 would. Nothing else in mila knows the old ways."""
+
+from mila.saving.legacy.compiling import optimizer_state, upgrade_compile_config
+from mila.saving.legacy.models import layer_name
+from mila.saving.legacy.releases import CURRENT, Version, parse_version, upgrade_model
+from mila.saving.legacy.weights import upgrade_weights
+
+__all__ = [
+    "CURRENT",
+    "Version",
+    "layer_name",
+    "optimizer_state",
+    "parse_version",
+    "upgrade_compile_config",
+    "upgrade_model",
+    "upgrade_weights",
+]

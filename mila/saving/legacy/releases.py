@@ -1,0 +1,38 @@
+"""Which translations a release's files need."""
+
+import re
+from typing import TypeAlias
+
+from mila.saving import configs
+from mila.saving.configs import Config
+from mila.saving.legacy import models
+
+Version: TypeAlias = tuple[int, ...]
+
+CURRENT = "3.16.0"
+"""The release of Keras whose notation mila's layers take, and its files have."""
+
+
+def parse_version(text: str) -> Version:
+    """`2.2.4-tf` -> `(2, 2, 4)`."""
+    numbers = tuple(int(number) for number in re.findall(r"\d{1,4}", str(text))[:3])
+    if not numbers:
+        raise ValueError(f"Its `keras_version` is {text!r:.40}, which is not a version.")
+    return numbers
+
+
+def upgrade_model(config: Config, version: Version) -> Config:
+    if version < (3,):
+        return models.upgrade(config, generation=max(version[0], 1))
+    if version < (3, 16):
+        _drop_default_training(config)
+    return config
+
+
+def _drop_default_training(config: Config) -> None:
+    """Calls used to record the default of `training`, which `fit` and `predict` then overrode. Now it would hold."""
+    for _, entry in configs.dicts(config):
+        if "inbound_nodes" in entry and "layers" not in entry["config"] and entry["class_name"] != "BatchNormalization":
+            for call in entry["inbound_nodes"]:
+                if call["kwargs"].get("training") is entry["class_name"].startswith("Random"):
+                    del call["kwargs"]["training"]

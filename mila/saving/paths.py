@@ -1,0 +1,54 @@
+"""The path of each layer and optimizer in a weights file, which follows Python attributes as in Keras."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from mila import naming
+from mila.layers import Layer
+from mila.optimizers import Optimizer
+
+Owner: TypeAlias = Layer | Optimizer
+
+
+def join(*parts: str) -> str:
+    return "/".join(filter(None, parts))
+
+
+def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> dict[str, Owner]:
+    """Each layer and optimizer within `model`, under the first of its paths that exists. The model's own is empty."""
+    found: dict[Owner, str] = {}
+
+    def visit(value: Any, path: str) -> None:
+        if isinstance(value, Owner) and value not in found and exists(path):
+            found[value] = path
+            children = _attributes(value)
+        else:
+            children = _items(value)
+        for name, child in children:
+            visit(child, join(path, name))
+
+    visit(model, "")
+    return {path: owner for owner, path in found.items()}
+
+
+def _attributes(owner: Owner) -> Iterator[tuple[str, Any]]:
+    """A stack or a graph starts with its list of layers. The rest is alphabetical, public names first."""
+    attributes = {name: value for name, value in vars(owner).items() if name != "_constructed_with"}
+    if hasattr(type(owner), "layers"):
+        attributes["layers"] = owner.layers
+        if getattr(owner, "_is_composed", False):
+            yield "layers", attributes.pop("layers")
+    yield from sorted(attributes.items(), key=lambda item: (item[0].startswith("_"), item[0]))
+    yield "_layers", getattr(owner, "_layers", ())
+
+
+def _items(container: Any) -> Iterator[tuple[str, Any]]:
+    """Items are named after their class, and numbered among those of that class."""
+    counts: Counter[str] = Counter()
+    if isinstance(container, list | tuple | dict):
+        for item in container.values() if isinstance(container, dict) else container:
+            if isinstance(item, Owner | list | tuple | dict):
+                name = naming.snake_case(type(item).__name__) if isinstance(item, Owner) else "container"
+                yield f"{name}_{counts[name]}" if counts[name] else name, item
+                counts[name] += 1

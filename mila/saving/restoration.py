@@ -1,0 +1,82 @@
+"""Makes a load all or nothing: everything is read and checked before the first variable changes."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+from mila.graph.arrays import host_array
+from mila.graph.variable import Variable
+from mila.layers import Layer
+from mila.saving.hdf5 import Array
+
+
+def overrides_loading(layer: Layer) -> bool:
+    return layer._overrides("load_own_variables")
+
+
+class Restoration:
+    """The changes that a file will make to a model."""
+
+    def __init__(self, filename: str, skip_mismatch: bool = False) -> None:
+        self.filename = filename
+        self.skip_mismatch = skip_mismatch
+        self.complete = True
+        """Whether the file has values for the whole model, so that the state of its training applies too."""
+        self._values: dict[Variable, Array] = {}
+        self._hooks: list[tuple[Layer, Callable[[], object]]] = []
+
+    def warn(self, message: str) -> None:
+        warnings.warn(f"'{self.filename}': {message}", stacklevel=2)
+
+    def mismatch(self, message: str) -> None:
+        if not self.skip_mismatch:
+            raise ValueError(
+                f"{message} Build the model as it was saved, or call `load_weights` with `skip_mismatch=True`."
+            )
+        self.complete = False
+        self.warn(f"{message} It keeps its weights.")
+
+    def set(self, variables: Sequence[Variable], arrays: Sequence[Array]) -> None:
+        for variable, array in zip(variables, arrays, strict=True):
+            if array.shape != variable.shape or array.dtype.kind in "OSU":
+                raise ValueError(f"The value of '{variable.path}' should be numbers of shape {variable.shape}.")
+            self._values[variable] = host_array(array, variable.spec.dtype)
+
+    def set_weights(self, layer: Layer, weights: Sequence[Variable], arrays: Sequence[Array]) -> None:
+        if len(weights) != len(arrays):
+            state = "" if layer.built else ", since it is not built"
+            return self.mismatch(f"{layer._owner} has {len(weights)} weights{state}, but the file has {len(arrays)}.")
+        for weight, array in zip(weights, arrays, strict=True):
+            if weight.shape != array.shape:
+                return self.mismatch(
+                    f"{layer._owner} has shape {weight.shape} for '{weight.path}', but the file has {array.shape}."
+                )
+        return self.set(weights, arrays)
+
+    def call(self, layer: Layer, hook: Callable[[], object]) -> None:
+        """For a layer that loads itself. Only running its method shows whether the file fits."""
+        self._hooks.append((layer, hook))
+
+    def commit(self) -> None:
+        self._run_hooks()
+        try:
+            _assign(self._values)
+        except KeyboardInterrupt:
+            _assign(self._values)
+            raise
+
+    def _run_hooks(self) -> None:
+        before = {weight: weight.numpy() for layer, _ in self._hooks for weight in layer.weights}
+        try:
+            for layer, hook in self._hooks:
+                try:
+                    hook()
+                except Exception as error:
+                    self.mismatch(f"{layer._owner} cannot load what the file has for it: {error!r}.")
+        except BaseException:
+            _assign(before)
+            raise
+
+
+def _assign(values: dict[Variable, Array]) -> None:
+    for variable, array in values.items():
+        variable.assign(array)

@@ -1,0 +1,35 @@
+"""Keras's names for the registry's functions."""
+
+from contextlib import ExitStack
+from typing import Any, Self
+
+from mila import registry
+
+
+def serialize_keras_object(obj: Any) -> Any:
+    """A layer, model, optimizer or any nest of such objects, as data that JSON can hold."""
+    return registry.serialize(obj)
+
+
+def deserialize_keras_object(config: Any, custom_objects: dict[str, Any] | None = None, safe_mode: bool = True) -> Any:
+    """The inverse of `serialize_keras_object`. Whatever `safe_mode` is, it imports nothing and runs no stored code."""
+    with registry.custom_object_scope(custom_objects):
+        return registry.deserialize(config)
+
+
+class CustomObjectScope:
+    """Inside a `with` block, lets files and configs name these classes and functions."""
+
+    def __init__(self, custom_objects: dict[str, Any] | None) -> None:
+        self.custom_objects = custom_objects
+        self._scopes = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._scopes.enter_context(registry.custom_object_scope(self.custom_objects))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scopes.close()
+
+
+custom_object_scope = CustomObjectScope

@@ -1,0 +1,82 @@
+"""Opens a file of any format and any release of Keras. Formats are told apart by content, never by name."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+
+from mila.saving import archive, configs, hdf5, legacy, own_group
+from mila.saving.configs import Config
+from mila.saving.hdf5 import Group, Reader, text
+from mila.saving.own_group import Manifest
+
+
+@dataclass
+class Source:
+    path: Path
+    reader: Reader
+    version: legacy.Version
+    manifest: Manifest | None
+    assets: Mapping[str, bytes]
+    archived_config: Config | None
+
+    @property
+    def layer_groups(self) -> Group:
+        """The weights in the layout of `.h5`, or None if they have that of `.weights.h5`."""
+        root = self.reader.root
+        if "layer_names" in root.attrs or "layer_names0" in root.attrs:
+            return root
+        return root["model_weights"] if "model_config" in root.attrs or "keras_version" in root.attrs else None
+
+    def config(self) -> Config:
+        """The model's config as it was written, with `compile_config` inside it."""
+        config, attributes = self.archived_config, self.reader.root.attrs
+        if config is None:
+            if "model_config" not in attributes:
+                raise ValueError("It has no model's config. If it holds weights, build the model and `load_weights`.")
+            config = configs.parse(attributes["model_config"])
+            if "training_config" in attributes:
+                compiling = config["compile_config"] = configs.parse(attributes["training_config"])
+                compiling["optimizer"] = compiling.pop("optimizer_config", compiling.get("optimizer"))
+        if self.manifest is not None:
+            configs.put_own_arguments(config, self.manifest.arguments)
+        return config
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Source]:
+    """Whatever goes wrong inside the block is a ValueError that names the file."""
+    signature = None
+    if not path.is_dir():
+        with path.open("rb") as stream:
+            signature = stream.read(len(hdf5.SIGNATURE))
+    try:
+        with ExitStack() as stack:
+            yield _open(path, signature, stack)
+    except (MemoryError, Warning):
+        raise
+    except Exception as error:
+        raise ValueError(f"Cannot load '{path}'. {explain(error)}") from error
+
+
+def explain(error: Exception) -> str:
+    cause = str(error) if type(error) is ValueError else f"It is damaged or not supported: {error!r}."
+    return " ".join([cause, *getattr(error, "__notes__", ())[:1]])
+
+
+def _open(path: Path, signature: bytes | None, stack: ExitStack) -> Source:
+    if signature is None or signature.startswith(archive.SIGNATURE):
+        contents = stack.enter_context((archive.reading_zip if signature else archive.reading_folder)(path))
+        reader = stack.enter_context(hdf5.reading(contents.weights))
+        version = legacy.parse_version(contents.keras_version)
+        return Source(path, reader, version, own_group.read_manifest(reader), contents.assets, contents.config)
+    if not h5py.is_hdf5(path):
+        problem = f"It starts with {signature!r}, so it is neither HDF5 nor a zip" if signature else "It is empty"
+        raise ValueError(f"{problem}. It may be damaged, an incomplete download or a Git LFS pointer.")
+    reader = stack.enter_context(hdf5.reading(stack.enter_context(path.open("rb"))))
+    attributes, manifest = reader.root.attrs, own_group.read_manifest(reader)
+    unstated = "1" if "layer_names" in attributes or "model_config" in attributes else "3"
+    version = legacy.parse_version(text(attributes.get("keras_version", unstated)))
+    return Source(path, reader, version, manifest, own_group.read_assets(reader) if manifest else {}, None)

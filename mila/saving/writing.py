@@ -1,0 +1,123 @@
+"""Saves models in the three formats."""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mila import checks
+from mila.layers import Layer
+from mila.optimizers import Optimizer
+from mila.random import SeedGenerator, seeds
+from mila.saving import (
+    archive,
+    assets,
+    atomic,
+    by_attribute,
+    by_layer,
+    configs,
+    hdf5,
+    legacy,
+    optimizers,
+    own_group,
+    paths,
+)
+from mila.saving.hdf5 import Writer
+from mila.saving.own_group import Manifest
+from mila.saving.paths import Owner
+from mila.saving.restoration import overrides_loading
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def save_model(
+    model: Any, filepath: PathLike, overwrite: bool = True, zipped: bool | None = None, include_optimizer: bool = True
+) -> None:
+    """Saves a model's architecture, weights and optimizer to a `.keras` or `.h5` file, which Keras 3 also opens.
+
+    The file is replaced in one step, so a failed save leaves the previous one.
+    """
+    checks.one_of("save_model", "zipped", zipped, (None, True))
+    path = _destination(filepath, (".keras", ".h5", ".hdf5"), overwrite)
+    config = configs.describe(model, compiled=include_optimizer)
+    owners = {p: owner for p, owner in paths.walk(model).items() if include_optimizer or isinstance(owner, Layer)}
+    manifest = Manifest(arguments=configs.take_own_arguments(config))
+    with atomic.replacing(path) as stream:
+        if path.suffix.lower() != ".keras":
+            with hdf5.writing(stream) as writer:
+                manifest.orders = _write_by_layer(writer, model, config, owners)
+                write_own_group(writer, model, owners, manifest, assets.collect(owners))
+            return
+        with tempfile.TemporaryFile(dir=path.resolve().parent) as weights:
+            with hdf5.writing(weights) as writer:
+                by_attribute.write(writer, writer.root, owners)
+                write_own_group(writer, model, owners, manifest, {})
+            archive.write(stream, archive.Contents(legacy.CURRENT, config, weights, assets.collect(owners)))
+
+
+def save_weights(model: Any, filepath: PathLike, overwrite: bool = True, max_shard_size: None = None) -> None:
+    """Saves a model's weights and optimizer state to a `.weights.h5` file, which is replaced in one step."""
+    checks.unsupported("save_weights", max_shard_size=max_shard_size)
+    path = _destination(filepath, (".weights.h5",), overwrite)
+    if not model.built and not model.weights:
+        raise ValueError(f"{model._owner} is not built, so it has no weights to save. Call it, or its `build`, first.")
+    with atomic.replacing(path) as stream, hdf5.writing(stream) as writer:
+        write_weights(writer, model, Manifest())
+
+
+def write_weights(writer: Writer, model: Layer, manifest: Manifest) -> None:
+    owners = paths.walk(model)
+    by_attribute.write(writer, writer.root, owners)
+    write_own_group(writer, model, owners, manifest, assets.collect(owners))
+
+
+def _destination(filepath: PathLike, suffixes: tuple[str, ...], overwrite: bool) -> Path:
+    path = Path(filepath)
+    if not path.name.lower().endswith(suffixes):
+        raise ValueError(f"Cannot save to '{path}': the name must end in {' or '.join(suffixes)}.")
+    if not overwrite and path.exists():
+        raise FileExistsError(f"'{path}' exists. Choose another name, or pass `overwrite=True`.")
+    return path
+
+
+def _write_by_layer(
+    writer: Writer, model: Any, config: configs.Config, owners: Mapping[str, Owner]
+) -> dict[str, list[int]]:
+    """The layout has room for plain weights and one optimizer. Other state goes to mila's own group."""
+    root, weights = writer.root, writer.root.create_group("model_weights")
+    for group in (root, weights):
+        group.attrs.update(keras_version=np.bytes_(legacy.CURRENT), backend=np.bytes_("mila"))
+    compile_config = config.pop("compile_config", None)
+    config["class_name"] = config["registered_name"] or config["class_name"]
+    root.attrs["model_config"] = np.bytes_(json.dumps(config))
+    if compile_config is not None:
+        compile_config["optimizer_config"] = compile_config.pop("optimizer", None)
+        root.attrs["training_config"] = np.bytes_(json.dumps(compile_config))
+    if isinstance(optimizer := owners.get("optimizer"), Optimizer):
+        by_layer.write_variables(writer, root.create_group("optimizer_weights"), optimizer.variables)
+    others = {
+        path: owner
+        for path, owner in owners.items()
+        if (overrides_loading(owner) if isinstance(owner, Layer) else not path.startswith("optimizer"))
+    }
+    by_attribute.write(writer, own_group.section(writer, "objects"), others)
+    return by_layer.write(writer, weights, model)
+
+
+def write_own_group(
+    writer: Writer, model: Layer, owners: Mapping[str, Owner], manifest: Manifest, files: Mapping[str, bytes]
+) -> None:
+    manifest.frozen = [place for place, weight in enumerate(model.weights) if not weight.trainable]
+    manifest.random_state = seeds.get_state()
+    for path, owner in owners.items():
+        if isinstance(owner, Optimizer):
+            manifest.optimizers[path] = optimizers.describe(owner, model)
+            for name, variable in owner._extra_state().items():
+                writer.put(own_group.section(writer, f"optimizers/{path}"), name, variable.numpy())
+        elif generators := owner._tracker.of_type(SeedGenerator):
+            manifest.seeds[path] = [int(generator.state) for generator in generators]
+    own_group.write(writer, manifest, files)
