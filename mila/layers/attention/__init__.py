@@ -1,0 +1,8 @@
+"""Attention layers other than `MultiHeadAttention`."""
+
+from mila.layers.attention.grouped_query import GroupedQueryAttention
+from mila.layers.attention.single_head import AdditiveAttention, Attention
+
+__all__ = ["AdditiveAttention", "Attention", "GroupQueryAttention", "GroupedQueryAttention"]
+
+GroupQueryAttention = GroupedQueryAttention

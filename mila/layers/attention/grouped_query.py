@@ -1,0 +1,120 @@
+import operator
+from functools import reduce
+from typing import Any
+
+from mila import checks, constraints, initializers, ops, random, regularizers
+from mila.graph.tensor import Tensor
+from mila.layers.activations.softmax import masked_softmax
+from mila.layers.core import EinsumDense
+from mila.layers.layer import Layer, Shape
+
+
+class GroupedQueryAttention(Layer):
+    """Multi-head attention in which groups of query heads share a head of keys and values: (B, T, C) -> (B, T, C).
+
+    `sliding_window` hides keys that many steps away or more, and `use_gate` adds a sigmoid gate on the heads' output.
+    """
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        head_dim: int,
+        num_query_heads: int,
+        num_key_value_heads: int,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        sliding_window: int | None = None,
+        flash_attention: bool | None = None,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        use_gate: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(activity_regularizer=activity_regularizer, **kwargs)
+        self.head_dim = checks.integer(self, "head_dim", head_dim)
+        self.num_query_heads = checks.integer(self, "num_query_heads", num_query_heads)
+        self.num_key_value_heads = checks.integer(self, "num_key_value_heads", num_key_value_heads)
+        if num_query_heads % num_key_value_heads:
+            raise ValueError(f"num_query_heads={num_query_heads} must be a multiple of {num_key_value_heads=}.")
+        self.dropout = checks.number(self, "dropout", dropout, "[0, 1)")
+        self.sliding_window = None if sliding_window is None else checks.integer(self, "sliding_window", sliding_window)
+        self.use_bias, self.use_gate, self.flash_attention, self.seed = use_bias, use_gate, flash_attention, seed
+        self.kernel_initializer, self.bias_initializer = map(initializers.get, (kernel_initializer, bias_initializer))
+        self.kernel_regularizer, self.bias_regularizer = map(regularizers.get, (kernel_regularizer, bias_regularizer))
+        self.kernel_constraint, self.bias_constraint = map(constraints.get, (kernel_constraint, bias_constraint))
+        self.seed_generator = random.SeedGenerator(seed) if dropout else None
+
+    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:
+        heads, shared_heads = (self.num_query_heads, self.head_dim), (self.num_key_value_heads, self.head_dim)
+        self._query_dense = self._projection("query", query_shape[-1:], heads)
+        self._key_dense = self._projection("key", (key_shape or value_shape)[-1:], shared_heads)
+        if self.use_gate:
+            self._gate_dense = self._projection("gate", query_shape[-1:], heads)
+        self._value_dense = self._projection("value", value_shape[-1:], shared_heads)
+        self._output_dense = self._projection("attention_output", heads, query_shape[-1:])
+
+    def _projection(self, name: str, source: Shape, target: Shape) -> EinsumDense:
+        before, after = ("c", "nh") if len(source) == 1 else ("nh", "c")
+        shared = [f"{w}_{part}" for w in ("kernel", "bias") for part in ("initializer", "regularizer", "constraint")]
+        layer = EinsumDense(
+            f"bt{before},{before}{after}->bt{after}",
+            (None, *target),
+            bias_axes=after if self.use_bias else None,
+            dtype=self.dtype_policy,
+            name=name,
+            **{key: getattr(self, key) for key in shared},
+        )
+        layer.build((None, None, *source))
+        return layer
+
+    def call(
+        self,
+        query: Tensor,
+        value: Tensor,
+        key: Tensor | None = None,
+        query_mask: Tensor | None = None,
+        value_mask: Tensor | None = None,
+        key_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+        use_causal_mask: bool = False,
+    ) -> Any:
+        needs_scores = return_attention_scores or bool(training and self.dropout)
+        distance = ops.arange(query.shape[1])[:, None] - ops.arange(value.shape[1])
+        mask = _all_of(
+            attention_mask,
+            None if query_mask is None else query_mask[..., None],
+            *(None if steps is None else steps[:, None] for steps in (value_mask, key_mask)),
+            None if self.sliding_window is None else abs(distance) < self.sliding_window,
+            distance >= 0 if use_causal_mask and needs_scores else None,
+        )
+        group = self.num_query_heads // self.num_key_value_heads
+        q = self._query_dense(query)
+        k = ops.repeat(self._key_dense(value if key is None else key), group, axis=2)
+        v = ops.repeat(self._value_dense(value), group, axis=2)
+        if needs_scores:
+            weights = scores = masked_softmax(ops.einsum("bqnh,bknh->bnqk", q * self.head_dim**-0.5, k), mask)
+            if training and self.dropout:
+                weights = random.dropout(scores, self.dropout, seed=self.seed_generator)
+            heads = ops.einsum("bnqk,bknh->bqnh", weights, v)
+        else:
+            heads = ops.dot_product_attention(q, k, v, mask=mask, is_causal=use_causal_mask)
+        output = self._output_dense(heads * ops.sigmoid(self._gate_dense(query)) if self.use_gate else heads)
+        return (output, scores) if return_attention_scores else output
+
+    def get_config(self) -> dict[str, Any]:
+        return {key: value for key, value in super().get_config().items() if key != "flash_attention"}
+
+
+def _all_of(*masks: Tensor | None) -> Tensor | None:
+    """Combines masks of shape (T, S), (B, T, S) or (B, heads, T, S)."""
+    given = [ops.cast(mask, "bool")[..., *[None] * (4 - mask.ndim), :, :] for mask in masks if mask is not None]
+    return reduce(operator.and_, given) if given else None

@@ -1,0 +1,97 @@
+"""Attention without projections. It takes `[query, value]` or `[query, value, key]`, and their masks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mila import checks, ops, random
+from mila.graph.tensor import Tensor
+from mila.layers.activations.softmax import masked_softmax
+from mila.layers.layer import Layer, Shape
+
+
+class _SingleHead(Layer):
+    supports_masking = True
+
+    def __init__(self, use_scale: bool, dropout: float, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.use_scale, self.seed = use_scale, seed
+        self.dropout = checks.number(self, "dropout", dropout, "[0, 1)")
+        self.seed_generator = random.SeedGenerator(seed) if dropout else None
+
+    def _check(self, inputs: Sequence[Any]) -> None:
+        if not isinstance(inputs, list | tuple) or len(inputs) not in (2, 3) or isinstance(inputs[-1], int):
+            raise ValueError(f"{self._owner} takes `[query, value]` or `[query, value, key]`.")
+
+    def _scores(self, query: Tensor, key: Tensor) -> Any:
+        raise NotImplementedError
+
+    def call(
+        self,
+        inputs: Sequence[Tensor],
+        mask: Sequence[Tensor | None] | None = None,
+        training: bool | None = False,
+        return_attention_scores: bool = False,
+        use_causal_mask: bool = False,
+    ) -> Any:
+        self._check(inputs)
+        query, value, key = inputs[0], inputs[1], inputs[-1]
+        query_mask, value_mask = (None if m is None else ops.cast(m, "bool") for m in (mask or [None, None])[:2])
+        allowed = None if value_mask is None else ops.expand_dims(value_mask, -2)
+        if use_causal_mask:
+            causal = ops.arange(query.shape[-2])[:, None] >= ops.arange(key.shape[-2])
+            allowed = causal if allowed is None else allowed & causal
+        weights = masked_softmax(self._scores(query, key), allowed)
+        if training and self.dropout:
+            weights = random.dropout(weights, self.dropout, seed=self.seed_generator)
+        output = weights @ value
+        if query_mask is not None:
+            output = ops.where(query_mask[..., None], output, 0)
+        return (output, weights) if return_attention_scores else output
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return mask[0] if mask else None
+
+
+def _pair_sums(query: Tensor, key: Tensor) -> Tensor:
+    return ops.add(ops.expand_dims(query, -2), ops.expand_dims(key, -3))
+
+
+class Attention(_SingleHead):
+    """Luong's attention: weighs the values by the softmax of the queries' dot products with the keys."""
+
+    def __init__(
+        self,
+        use_scale: bool = False,
+        score_mode: str = "dot",
+        dropout: float = 0.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(use_scale, dropout, seed, **kwargs)
+        self.score_mode = checks.one_of(self, "score_mode", score_mode, ("dot", "concat"))
+
+    def build(self, input_shape: Sequence[Shape]) -> None:
+        self._check(input_shape)
+        self.scale = self.add_weight((), "ones", name="scale") if self.use_scale else None
+        if self.score_mode == "concat":
+            self.concat_score_weight = self.add_weight((), "ones", name="concat_score_weight")
+
+    def _scores(self, query: Tensor, key: Tensor) -> Any:
+        scores = query @ ops.swapaxes(key, -1, -2) if self.score_mode == "dot" else _pair_sums(query, key)
+        scores = scores if self.scale is None else scores * self.scale
+        return scores if self.score_mode == "dot" else self.concat_score_weight * ops.sum(ops.tanh(scores), axis=-1)
+
+
+class AdditiveAttention(_SingleHead):
+    """Bahdanau's attention: scores each query and key by a weighted sum of `tanh(query + key)`."""
+
+    def __init__(self, use_scale: bool = True, dropout: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(use_scale, dropout, **kwargs)
+
+    def build(self, input_shape: Sequence[Shape]) -> None:
+        self._check(input_shape)
+        self.scale = self.add_weight(input_shape[0][-1:], "glorot_uniform", name="scale") if self.use_scale else None
+
+    def _scores(self, query: Tensor, key: Tensor) -> Any:
+        features = ops.tanh(_pair_sums(query, key))
+        return ops.sum(features if self.scale is None else features * self.scale, axis=-1)

@@ -1,0 +1,31 @@
+from collections.abc import Sequence
+from typing import Any
+
+from mila import ops
+from mila.graph.tensor import Tensor
+from mila.layers.merging.merge import Masks, Merge
+
+
+class Concatenate(Merge):
+    """Joins a list of tensors along one axis."""
+
+    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = axis
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.concatenate(self._checked(inputs), axis=self.axis)
+
+    def compute_mask(self, inputs: Any, mask: Masks = None) -> Any:
+        if not mask or all(one is None for one in mask):
+            return None
+        columns = [
+            ops.ones_like(x[..., :1], "bool") if one is None else one if one.ndim == x.ndim else one[..., None]
+            for x, one in zip(inputs, mask, strict=True)
+        ]
+        return ops.any(ops.concatenate(columns, axis=self.axis), axis=-1)
+
+
+def concatenate(inputs: Sequence[Any], axis: int = -1, **kwargs: Any) -> Any:
+    """Calls a new `Concatenate` layer."""
+    return Concatenate(axis, **kwargs)(inputs)

@@ -1,0 +1,106 @@
+"""Layers that combine a list of tensors element by element."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from mila import ops
+from mila.graph.tensor import Tensor
+from mila.layers.merging.merge import Masks, Merge
+
+
+class _Elementwise(Merge):
+    def _aligned(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """An input of lower rank gains its new axes just after the batch axis."""
+        rank = max(x.ndim for x in self._checked(inputs))
+        return [x[:, *[None] * (rank - x.ndim)] if 0 < x.ndim < rank else x for x in inputs]
+
+    def _masked(self, inputs: Sequence[Tensor], masks: Masks) -> list[tuple[Tensor, Tensor | None]]:
+        """Each input, with a mask that broadcasts to it."""
+        columns = [None if mask is None else ops.expand_dims(mask, -1) for mask in masks or [None] * len(inputs)]
+        return list(zip(self._aligned(inputs), columns, strict=True))
+
+    def _pick(self, better: Callable[..., Tensor], inputs: Sequence[Tensor], masks: Masks) -> Tensor:
+        (best, found), *others = self._masked(inputs, masks)
+        for x, mask in others:
+            x = x if mask is None else ops.where(mask, x, best)
+            best = better(best if found is None else ops.where(found, best, x), x)
+            found = None if found is None or mask is None else found | mask
+        return best
+
+
+class Add(_Elementwise):
+    """The sum of a list of tensors."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return reduce(operator.add, self._aligned(inputs))
+
+
+class Subtract(_Elementwise):
+    """The first of two tensors less the second."""
+
+    _count = 2
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.subtract(*self._aligned(inputs))
+
+
+class Average(_Elementwise):
+    """The mean of a list of tensors."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.divide(reduce(operator.add, self._aligned(inputs)), len(inputs))
+
+
+class Multiply(_Elementwise):
+    """The product of a list of tensors. Masked steps are left out, and give zero where all inputs are masked."""
+
+    def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
+        factors = [x if kept is None else ops.where(kept, x, 1) for x, kept in self._masked(inputs, mask)]
+        product, kept = reduce(operator.mul, factors), self.compute_mask(inputs, mask)
+        return product if kept is None else ops.where(ops.expand_dims(kept, -1), product, 0)
+
+
+class Maximum(_Elementwise):
+    """The largest of a list of tensors at each position. Masked steps are left out."""
+
+    def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
+        return self._pick(ops.maximum, inputs, mask)
+
+
+class Minimum(_Elementwise):
+    """The smallest of a list of tensors at each position. Masked steps are left out."""
+
+    def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
+        return self._pick(ops.minimum, inputs, mask)
+
+
+def add(inputs: Sequence[Any], **kwargs: Any) -> Any:
+    """Calls a new `Add` layer."""
+    return Add(**kwargs)(inputs)
+
+
+def subtract(inputs: Sequence[Any], **kwargs: Any) -> Any:
+    """Calls a new `Subtract` layer."""
+    return Subtract(**kwargs)(inputs)
+
+
+def average(inputs: Sequence[Any], **kwargs: Any) -> Any:
+    """Calls a new `Average` layer."""
+    return Average(**kwargs)(inputs)
+
+
+def multiply(inputs: Sequence[Any], **kwargs: Any) -> Any:
+    """Calls a new `Multiply` layer."""
+    return Multiply(**kwargs)(inputs)
+
+
+def maximum(inputs: Sequence[Any], **kwargs: Any) -> Any:
+    """Calls a new `Maximum` layer."""
+    return Maximum(**kwargs)(inputs)
+
+
+def minimum(inputs: Sequence[Any], **kwargs: Any) -> Any:
+    """Calls a new `Minimum` layer."""
+    return Minimum(**kwargs)(inputs)

@@ -1,0 +1,28 @@
+"""What the layers that merge a list of tensors share."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, ClassVar, TypeAlias
+
+from mila.graph.tensor import Tensor
+from mila.layers.layer import Layer
+
+Masks: TypeAlias = Sequence[Tensor | None] | None
+
+
+class Merge(Layer):
+    _count: ClassVar[int | None] = None
+    """How many inputs it takes, if that is fixed."""
+
+    def _checked(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not isinstance(inputs, list | tuple) or not inputs or self._count not in (None, len(inputs)):
+            found = f"a list of {len(inputs)}" if isinstance(inputs, list | tuple) else f"a {type(inputs).__name__}"
+            raise ValueError(
+                f"{self._owner} takes a list of {self._count or 'some'} tensors, `layer([a, b])`, but got {found}."
+            )
+        return inputs
+
+    def compute_mask(self, inputs: Any, mask: Masks = None) -> Any:
+        """A step counts if it does in any input."""
+        return None if not mask or any(one is None for one in mask) else reduce(operator.or_, mask)

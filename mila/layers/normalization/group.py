@@ -1,0 +1,58 @@
+from typing import Any
+
+from mila import checks, constraints, dtypes, initializers, ops, regularizers
+from mila.graph.tensor import Tensor
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer, Shape
+
+
+class GroupNormalization(Layer):
+    """Normalizes each group of channels of each sample. With `groups=-1`, each channel is a group."""
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        groups: int = 32,
+        axis: int = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.groups = groups if groups == -1 else checks.integer(self, "groups", groups)
+        self.axis, self.center, self.scale = axis, center, scale
+        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
+        self.beta_initializer, self.gamma_initializer = map(initializers.get, (beta_initializer, gamma_initializer))
+        self.beta_regularizer, self.gamma_regularizer = map(regularizers.get, (beta_regularizer, gamma_regularizer))
+        self.beta_constraint, self.gamma_constraint = map(constraints.get, (beta_constraint, gamma_constraint))
+        self.autocast = False
+
+    def build(self, input_shape: Shape) -> None:
+        channels = input_shape[self.axis]
+        if channels is None or channels % self.groups:
+            raise ValueError(
+                f"{self._owner} cannot split axis {self.axis} of shape {input_shape} "
+                f"into groups={self.groups}. Choose a divisor of the number of channels."
+            )
+        self.groups = channels if self.groups == -1 else self.groups
+        self.input_spec = InputSpec(ndim=len(input_shape), axes={self.axis: channels})
+        self.gamma = self._add_configured("gamma", (channels,), autocast=False) if self.scale else None
+        self.beta = self._add_configured("beta", (channels,), autocast=False) if self.center else None
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = ops.moveaxis(ops.cast(inputs, dtypes.promote(inputs.dtype, "float32")), self.axis, -1)
+        grouped = ops.reshape(x, (len(x), -1, self.groups, x.shape[-1] // self.groups))
+        centered = grouped - ops.mean(grouped, axis=(1, 3), keepdims=True)
+        variance = ops.mean(ops.square(centered), axis=(1, 3), keepdims=True)
+        y = ops.reshape(centered * ops.rsqrt(variance + self.epsilon), x.shape)
+        y = y if self.gamma is None else y * self.gamma
+        y = y if self.beta is None else y + self.beta
+        return ops.moveaxis(ops.cast(y, self.compute_dtype), -1, self.axis)

@@ -1,0 +1,49 @@
+"""Layers that rescale vectors without centering them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from mila import checks, dtypes, ops
+from mila.graph.tensor import Tensor
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer, Shape
+
+
+class RMSNormalization(Layer):
+    """Divides by the root mean square along `axis`, and multiplies by a learned scale."""
+
+    supports_masking = True
+
+    def __init__(self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = axis
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+
+    def build(self, input_shape: Shape) -> None:
+        self.axis = sorted(self.axis) if isinstance(self.axis, Sequence) else [self.axis]
+        self._axes = tuple(sorted(a - len(input_shape) for a in normalize_axis_tuple(self.axis, len(input_shape))))
+        self.input_spec = InputSpec(axes={axis: input_shape[axis] for axis in self._axes})
+        shape = tuple(input_shape[axis] for axis in self._axes)
+        self.scale = self.add_weight(shape, "ones", autocast=False, name="scale")
+
+    def call(self, x: Tensor) -> Tensor:
+        wide = ops.cast(x, dtypes.promote(x.dtype, "float32"))
+        scale = ops.reshape(self.scale, [x.shape[axis] if axis in self._axes else 1 for axis in range(-x.ndim, 0)])
+        y = wide * ops.rsqrt(ops.mean(ops.square(wide), axis=self._axes, keepdims=True) + self.epsilon) * scale
+        return ops.cast(y, self.compute_dtype)
+
+
+class UnitNormalization(Layer):
+    """Scales vectors along `axis` to a length of one."""
+
+    supports_masking = True
+
+    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = axis
+
+    def call(self, inputs: Tensor) -> Tensor:
+        wide = ops.cast(inputs, dtypes.promote(inputs.dtype, "float32"))
+        return ops.cast(ops.normalize(wide, axis=self.axis, epsilon=1e-12), self.compute_dtype)

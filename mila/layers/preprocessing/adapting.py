@@ -1,0 +1,39 @@
+"""Reading the data that `adapt` is given."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ROWS = 8192
+
+
+def is_array(data: Any) -> bool:
+    """Whether this holds samples, as an array or a list of plain values does, rather than batches."""
+    if isinstance(data, list | tuple):
+        first = data[0] if data else None
+        return not np.ndim(first[0] if isinstance(first, tuple) else first) or isinstance(first, list)
+    return isinstance(data, str) or hasattr(data, "__array__") or not hasattr(data, "__iter__")
+
+
+def batches(data: Any, steps: int | None = None, dtype: Any = None) -> Iterator[NDArray[Any]]:
+    """The inputs in an array, or in up to `steps` batches, each of which is `x` or `(x, y, ...)`."""
+    if is_array(data):
+        array = np.atleast_1d(np.asarray(data, dtype))
+        parts = (array[start : start + _ROWS] for start in range(0, len(array), _ROWS))
+    else:
+        inputs = (batch[0] if _has_targets(batch) else batch for batch in islice(data, steps))
+        parts = (np.atleast_1d(np.asarray(x, dtype)) for x in inputs)
+    empty = True
+    for part in parts:
+        if part.size:
+            empty = False
+            yield part
+    if empty:
+        raise ValueError("`adapt` got no data. Pass an array, or batches that have not been used up.")
+
+
+def _has_targets(batch: Any) -> bool:
+    return isinstance(batch, tuple) or (isinstance(batch, list) and bool(batch) and getattr(batch[0], "ndim", 0) > 0)

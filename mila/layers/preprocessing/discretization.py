@@ -1,0 +1,88 @@
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import checks, dtypes, ops
+from mila.graph.tensor import Tensor
+from mila.graph.trace import assume
+from mila.layers.layer import Layer
+from mila.layers.preprocessing.adapting import batches, is_array
+from mila.layers.preprocessing.encoding import encode, output_mode_of
+
+
+class Discretization(Layer):
+    """Sorts numbers into bins, each of which includes its lower boundary.
+
+    Give the `bin_boundaries`, or let `adapt` estimate `num_bins` quantiles to within `epsilon`.
+    """
+
+    def __init__(
+        self,
+        bin_boundaries: Sequence[float] | None = None,
+        num_bins: int | None = None,
+        epsilon: float = 0.01,
+        output_mode: str = "int",
+        sparse: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        checks.unsupported(self, sparse=sparse)
+        if (bin_boundaries is None) == (num_bins is None):
+            raise ValueError("Discretization needs either `bin_boundaries` or `num_bins`, and not both.")
+        if bin_boundaries is not None and not (np.diff(bin_boundaries) >= 0).all():
+            raise ValueError(f"Discretization needs ascending `bin_boundaries`, but got {bin_boundaries}.")
+        self.bin_boundaries = None if bin_boundaries is None else np.asarray(bin_boundaries).tolist()
+        self.num_bins = None if num_bins is None else checks.integer(self, "num_bins", num_bins)
+        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, 1)")
+        self.output_mode, self.sparse = output_mode_of(self, output_mode, "int"), sparse
+        self.autocast = False
+
+    def adapt(self, data: Any, steps: int | None = None) -> None:
+        """Places the boundaries so that the bins get equal shares of an array, or of `steps` batches."""
+        if self.num_bins is None:
+            raise ValueError(f"{self._owner} was given its `bin_boundaries`, so it cannot adapt.")
+        parts = batches(data, steps, "float32")
+        points, weights = np.empty(0), np.empty(0)
+        for batch in [np.concatenate(list(parts))] if is_array(data) else parts:
+            if np.isnan(batch).any():
+                raise ValueError(f"{self._owner} cannot adapt to NaN. Fill or drop those values first.")
+            stride = max(batch.size * self.epsilon, 1)
+            sample = np.sort(batch, axis=None)[int(stride - 1) :: int(stride)]
+            points, weights = np.append(sample, points), np.append(np.full(len(sample), stride), weights)
+            points, weights = _thinned(points, weights, self.epsilon)
+        self.bin_boundaries = _thinned(points, weights, 1 / self.num_bins)[0][: self.num_bins - 1].tolist()
+
+    def call(self, inputs: Any) -> Tensor:
+        assume(self, "bin_boundaries")
+        if self.bin_boundaries is None:
+            raise ValueError(f"{self._owner} has no boundaries yet. Call `adapt(data)` first.")
+        x = ops.convert_to_tensor(inputs)
+        boundaries = ops.convert_to_tensor(self.bin_boundaries, dtypes.promote(x.dtype, "float32"))
+        bins = ops.sum(ops.cast(~(x[..., None] < boundaries), "int32"), axis=-1)
+        if self.output_mode == "int":
+            return bins
+        return encode(bins, self.output_mode, len(self.bin_boundaries) + 1, self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        """Keras's layer refuses `trainable`."""
+        return {key: value for key, value in super().get_config().items() if key != "trainable"}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        adapted = config.get("num_bins") is not None
+        layer = super().from_config({**config, "bin_boundaries": None} if adapted else config)
+        layer.bin_boundaries = config.get("bin_boundaries")
+        return layer
+
+
+def _thinned(points: NDArray[Any], weights: NDArray[Any], share: float) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Weighted points, sorted, and replaced by their quantiles at steps of `share` if those are fewer."""
+    order = np.argsort(points)
+    points, weights = points[order], weights[order]
+    if len(points) * share < 1:
+        return points, weights
+    totals = np.cumsum(weights)
+    wanted = ((np.arange(0, 1, share) + share) * totals[-1]).clip(totals[0], totals[-1])
+    return np.interp(wanted, totals, points).astype("float32"), np.diff(wanted, prepend=0)

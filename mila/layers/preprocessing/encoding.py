@@ -1,0 +1,57 @@
+"""Turning ids into vectors."""
+
+import math
+from typing import Any
+
+from mila import checks, ops
+from mila.graph import primitives
+from mila.graph.scope import scope
+from mila.graph.tensor import Tensor
+from mila.layers.layer import Layer
+
+ENCODINGS = ("one_hot", "multi_hot", "count")
+_OLD_NAMES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
+
+
+def output_mode_of(layer: Layer, mode: str, *others: str) -> str:
+    return checks.one_of(layer, "output_mode", _OLD_NAMES.get(mode, mode), (*others, *ENCODINGS))
+
+
+def encode(ids: Tensor, mode: str, depth: int, dtype: str, weights: Any = 1) -> Tensor:
+    """A vector for each id, if the mode is `one_hot`, or else for each sample. An id of -1 is padding."""
+    if mode == "one_hot":
+        ids = ids[..., 0] if ids.ndim > 1 and ids.shape[-1] == 1 else ids
+        return ops.one_hot(ids if ids.ndim else ids[None], depth, dtype=dtype)
+    if ids.ndim > 2:
+        raise ValueError(f"{scope.owner} takes a sample or a batch of them in {mode} mode, but got shape {ids.shape}.")
+    samples = math.prod(ids.shape[:-1])
+    slots = ops.where(ids < 0, -1, ids + depth * ops.reshape(ops.arange(samples), (*ids.shape[:-1], 1)))
+    amounts = ops.broadcast_to(ops.cast(weights, "float32"), slots.shape)
+    counts = ops.segment_sum(ops.ravel(amounts), ops.ravel(slots), samples * depth)
+    return ops.cast(ops.reshape(counts > 0 if mode == "multi_hot" else counts, (*ids.shape[:-1], depth)), dtype)
+
+
+def in_range(ids: Tensor, count: int, advice: str) -> Any:
+    """The ids, which are a fault unless they lie below `count` and are not negative."""
+    return primitives.gather(ops.arange(count), ids, axis=0, what="ids", advice=advice)
+
+
+class CategoryEncoding(Layer):
+    """Encodes ids below `num_tokens` as `one_hot`, `multi_hot` or `count` vectors. An id of -1 is padding."""
+
+    def __init__(
+        self, num_tokens: int | None = None, output_mode: str = "multi_hot", sparse: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        checks.unsupported(self, sparse=sparse)
+        self.num_tokens = checks.integer(self, "num_tokens", num_tokens)
+        self.output_mode, self.sparse = output_mode_of(self, output_mode), sparse
+        self.autocast = False
+
+    def call(self, inputs: Any, count_weights: Any = None) -> Tensor:
+        if count_weights is not None and self.output_mode != "count":
+            raise ValueError(f"{self._owner} takes `count_weights` only with output_mode='count'.")
+        ids = ops.cast(ops.convert_to_tensor(inputs), "int32")
+        checked = in_range(ops.where(ids == -1, 0, ids), self.num_tokens, "Raise `num_tokens`.")
+        weights = 1 if count_weights is None else count_weights
+        return encode(ops.minimum(ids, checked), self.output_mode, self.num_tokens, self.compute_dtype, weights)

@@ -1,0 +1,182 @@
+"""The base of the layers that number tokens."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from mila import checks, config, ops
+from mila.graph.tensor import Tensor
+from mila.graph.trace import assume
+from mila.layers.layer import Layer
+from mila.layers.preprocessing.encoding import encode, output_mode_of
+
+
+class VocabularyLayer(Layer):
+    """Ids go to the mask token (in `int` mode), then to the slots for unknown tokens, then to the vocabulary."""
+
+    mask_token: Any
+    oov_token: Any
+    num_oov_indices = 1
+    invert = False
+
+    def __init__(
+        self,
+        max_tokens: int | None,
+        output_mode: str,
+        pad_to_max_tokens: bool,
+        vocabulary: Any,
+        idf_weights: Any,
+        sparse: bool,
+        **kwargs: Any,
+    ) -> None:
+        self._saved_size: int | None = kwargs.pop("vocabulary_size", None)
+        kwargs.pop("has_input_vocabulary", None)
+        if kwargs.get("dtype") == "string":
+            del kwargs["dtype"]
+        super().__init__(**kwargs)
+        checks.unsupported(self, sparse=sparse)
+        self.output_mode = output_mode_of(self, output_mode, "int", "tf_idf")
+        if self.invert:
+            checks.one_of(self, "output_mode", output_mode, ["int"])
+        if max_tokens is not None or pad_to_max_tokens:
+            checks.integer(self, "max_tokens", max_tokens, least=max(2, len(self._special_tokens()) + 1))
+        self.max_tokens, self.pad_to_max_tokens, self.sparse = max_tokens, pad_to_max_tokens, sparse
+        self.autocast = False
+        self._table = _Table([], {}, None)
+        if vocabulary is not None:
+            self.set_vocabulary(vocabulary, idf_weights)
+
+    def _tokens_of(self, values: Iterable[Any]) -> list[Any]:
+        """The values as plain Python tokens."""
+        raise NotImplementedError
+
+    def _special_tokens(self) -> list[Any]:
+        masks = [self.mask_token] if self.mask_token is not None and self.output_mode == "int" else []
+        return masks + [self.oov_token] * self.num_oov_indices
+
+    @property
+    def _first_oov_id(self) -> int:
+        return len(self._special_tokens()) - self.num_oov_indices
+
+    @property
+    def vocabulary(self) -> list[Any] | None:
+        return self.get_vocabulary() if self._table.tokens else None
+
+    @property
+    def idf_weights(self) -> list[float] | None:
+        return self._table.idf_weights
+
+    def get_vocabulary(self, include_special_tokens: bool = True) -> list[Any]:
+        """The tokens, in the order of their ids."""
+        return (self._special_tokens() if include_special_tokens else []) + self._table.tokens
+
+    def vocabulary_size(self) -> int:
+        """How many ids there are, counting those of the mask and of unknown tokens."""
+        return len(self._special_tokens()) + len(self._table.tokens)
+
+    def set_vocabulary(self, vocabulary: Any, idf_weights: Any = None) -> None:
+        """Takes the tokens, or the path of a file with one on each line. `tf_idf` needs a weight for each."""
+        if isinstance(vocabulary, str | PathLike):
+            vocabulary = self._read(Path(vocabulary))
+        given, special = self._tokens_of(vocabulary), self._special_tokens()
+        tokens = given[len(special) :] if given[: len(special)] == special else given
+        if problem := self._problem_with(tokens, len(given), idf_weights):
+            raise ValueError(f"{self._owner} cannot use this vocabulary: {problem}.")
+        if idf_weights is not None:
+            idf_weights = np.asarray(idf_weights, float).tolist()
+            idf_weights = [float(np.mean(idf_weights))] * (len(special) + len(tokens) - len(given)) + idf_weights
+        ids = {token: index for index, token in enumerate(tokens, len(special))}
+        if self.mask_token is not None:
+            ids[self.mask_token] = 0 if self.output_mode == "int" else -1
+        self._table = _Table(tokens, ids, idf_weights)
+
+    def _read(self, path: Path) -> list[Any]:
+        return path.read_text("utf-8-sig").rstrip("\n").split("\n")
+
+    def _problem_with(self, tokens: list[Any], count: int, idf_weights: Any) -> str | None:
+        if not tokens:
+            return "it has no tokens"
+        if repeated := [token for token, times in Counter(tokens).items() if times > 1]:
+            return f"it repeats {repeated[:5]}"
+        if self.mask_token in tokens or (self.invert and self.oov_token in tokens):
+            return f"the reserved tokens {self._special_tokens()} must come first or be left out"
+        if self.max_tokens and len(self._special_tokens()) + len(tokens) > self.max_tokens:
+            return f"with {self._special_tokens()}, its {len(tokens)} tokens exceed max_tokens={self.max_tokens}"
+        if (idf_weights is None) == (self.output_mode == "tf_idf"):
+            return "output_mode='tf_idf' needs `idf_weights`, and no other mode takes them"
+        if idf_weights is not None and np.shape(idf_weights) != (count,):
+            return f"it has {count} tokens, but `idf_weights` has shape {np.shape(idf_weights)}"
+        return None
+
+    def _learn(self, documents: Iterable[Sequence[Any]]) -> None:
+        """Keeps the most frequent tokens. As in Keras, the greater token wins a tie."""
+        counts: Counter[Any] = Counter()
+        appearances: Counter[Any] = Counter()
+        total = 0
+        for document in documents:
+            total += 1
+            counts.update(document)
+            if self.output_mode == "tf_idf":
+                appearances.update(set(document))
+        ranked = sorted(counts.keys() - {self.mask_token, self.oov_token}, key=lambda t: (counts[t], t), reverse=True)
+        tokens = ranked[: self.max_tokens and self.max_tokens - len(self._special_tokens())]
+        idf = [np.log1p(total / (1 + appearances[token])) for token in tokens] if self.output_mode == "tf_idf" else None
+        self.set_vocabulary(tokens, idf)
+
+    def _require_vocabulary(self) -> None:
+        if not self._table.tokens:
+            raise ValueError(f"{self._owner} has no vocabulary yet. Call `adapt` or `set_vocabulary` first.")
+
+    def _encoded(self, ids: Tensor) -> Tensor:
+        assume(self, "_table")
+        if self.output_mode == "int":
+            return ids
+        if not (self.pad_to_max_tokens or self._saved_size):
+            self._require_vocabulary()
+        size = self.vocabulary_size() if self._table.tokens else self._saved_size
+        depth = self.max_tokens if self.pad_to_max_tokens else size
+        assert depth is not None
+        if self.output_mode != "tf_idf":
+            return encode(ids, self.output_mode, depth, "int32")
+        idf, floatx = self.idf_weights or [], config.floatx()
+        return ops.multiply(encode(ids, "count", depth, floatx), np.pad(idf, (0, depth - len(idf))).astype(floatx))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"vocabulary_size": self.vocabulary_size() if self._table.tokens else None}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        if isinstance(path := config.get("vocabulary"), str):
+            raise ValueError(f"A saved {cls.__name__} may not read the file {path!r}. Put its tokens in the config.")
+        return super().from_config(config)
+
+    def save_own_variables(self, store: Any) -> None:
+        if self.idf_weights is not None:
+            store["idf_weights"] = np.asarray(self.idf_weights, "float32")
+
+    def load_own_variables(self, store: Any) -> None:
+        if self.output_mode == "tf_idf" and "idf_weights" in store:
+            idf = np.asarray(store["idf_weights"]).tolist()
+            self._table = _Table(self._table.tokens, self._table.ids, self.idf_weights or idf)
+
+    def save_assets(self, dir_path: str) -> None:
+        if self._table.tokens:
+            Path(dir_path, "vocabulary.txt").write_text("\n".join(map(str, self.get_vocabulary())), "utf-8")
+
+    def load_assets(self, dir_path: str) -> None:
+        """Keras keeps an adapted vocabulary in a file rather than in the config."""
+        path = Path(dir_path, "vocabulary.txt")
+        if path.exists() and not self._table.tokens:
+            tokens = self._read(path)
+            self.set_vocabulary(tokens, self.idf_weights and self.idf_weights[: len(tokens)])
+
+
+class _Table:
+    """Replaced whole and compared by identity, so that a trace can depend on it."""
+
+    def __init__(self, tokens: list[Any], ids: dict[Any, int], idf_weights: list[float] | None) -> None:
+        self.tokens, self.ids, self.idf_weights = tokens, ids, idf_weights

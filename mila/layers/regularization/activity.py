@@ -1,0 +1,21 @@
+from typing import Any
+
+from mila import regularizers
+from mila.graph.tensor import Tensor
+from mila.layers.layer import Layer
+
+
+class ActivityRegularization(Layer):
+    """Passes its input on, and adds its L1 and L2 norms to the loss."""
+
+    supports_masking = True
+
+    def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(activity_regularizer=regularizers.L1L2(l1, l2), **kwargs)
+        self.l1, self.l2 = l1, l2
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+    def get_config(self) -> dict[str, Any]:
+        return {key: value for key, value in super().get_config().items() if key != "activity_regularizer"}

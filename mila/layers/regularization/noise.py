@@ -1,0 +1,113 @@
+"""Layers that disturb their input in training, and pass it on unchanged otherwise."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from mila import checks, ops, random
+from mila.graph.tensor import Tensor
+from mila.graph.trace import assume
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer
+from mila.ops.structured.geometry import channels_last
+
+_SELU_FLOOR = -1.7580993408473766
+
+
+class _Noise(Layer):
+    supports_masking = True
+    _strength = "rate"
+    """The attribute that says how much noise there is."""
+
+    def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed = seed
+        self.seed_generator = random.SeedGenerator(seed)
+
+    def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
+        assume(self, self._strength)
+        if not (training and getattr(self, self._strength)):
+            return inputs
+        return self._disturb(ops.cast(inputs, self.compute_dtype))
+
+    def _disturb(self, x: Tensor) -> Any:
+        raise NotImplementedError
+
+
+class GaussianNoise(_Noise):
+    """In training, adds normal noise."""
+
+    _strength = "stddev"
+
+    def __init__(self, stddev: float, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(seed, **kwargs)
+        self.stddev = checks.number(self, "stddev", stddev)
+
+    def _disturb(self, x: Tensor) -> Any:
+        return x + random.normal(x.shape, 0.0, self.stddev, x.dtype, self.seed_generator)
+
+
+class GaussianDropout(_Noise):
+    """In training, multiplies by normal noise that has the mean and variance of dropout at `rate`."""
+
+    def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(seed, **kwargs)
+        self.rate = checks.number(self, "rate", rate, "[0, 1)")
+
+    def _disturb(self, x: Tensor) -> Any:
+        return x * random.normal(x.shape, 1.0, math.sqrt(self.rate / (1 - self.rate)), x.dtype, self.seed_generator)
+
+
+class AlphaDropout(_Noise):
+    """Dropout for SELU networks, which keeps a mean of zero and a variance of one."""
+
+    def __init__(
+        self, rate: float, noise_shape: Sequence[int | None] | None = None, seed: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(seed, **kwargs)
+        self.rate = checks.number(self, "rate", rate, "[0, 1)")
+        self.noise_shape = noise_shape
+
+    def _disturb(self, x: Tensor) -> Any:
+        shape = tuple(length or x.shape[axis] for axis, length in enumerate(self.noise_shape or x.shape))
+        kept = random.uniform(shape, dtype="float32", seed=self.seed_generator) >= self.rate
+        gain = ((1 - self.rate) * (1 + self.rate * _SELU_FLOOR**2)) ** -0.5
+        return gain * (ops.where(kept, x, _SELU_FLOOR) - self.rate * _SELU_FLOOR)
+
+
+class _SpatialDropout(_Noise):
+    _rank: int
+
+    def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(seed, **kwargs)
+        self.rate = checks.number(self, "rate", rate, "[0, 1)")
+        self.input_spec = InputSpec(ndim=self._rank + 2)
+
+    def _disturb(self, x: Tensor) -> Any:
+        return random.dropout(x, self.rate, (len(x), *[1] * self._rank, x.shape[-1]), self.seed_generator)
+
+    def get_config(self) -> dict[str, Any]:
+        """Keras's spatial dropouts refuse `trainable`."""
+        return {key: value for key, value in super().get_config().items() if key != "trainable"}
+
+
+class SpatialDropout1D(_SpatialDropout):
+    """In training, drops whole channels of a sequence."""
+
+    _rank = 1
+
+
+class SpatialDropout2D(_SpatialDropout):
+    """In training, drops whole channels of an image."""
+
+    _rank = 2
+
+    def __init__(self, rate: float, data_format: str | None = None, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(rate, seed, **kwargs)
+        self.data_format = channels_last(self, data_format)
+
+
+class SpatialDropout3D(SpatialDropout2D):
+    """In training, drops whole channels of a volume."""
+
+    _rank = 3
