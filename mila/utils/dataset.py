@@ -1,0 +1,138 @@
+"""`Dataset`: what the dataset helpers return, in place of a `tf.data.Dataset`."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import islice
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import checks, tree
+from mila.random import seeds
+
+
+class Dataset:
+    """Batches of NumPy arrays, made as they are needed, and anew on each pass. `fit` takes it as it is."""
+
+    class_names: list[str] | None
+    file_paths: list[str]
+
+    def __init__(self, elements: Callable[[], Iterable[Any]], length: int, batch_size: int | None = None) -> None:
+        self._elements, self._length, self._batch_size = elements, length, batch_size
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._elements())
+
+    def __len__(self) -> int:
+        return self._length
+
+    def as_numpy_iterator(self) -> Iterator[Any]:
+        """The same as `iter(dataset)`."""
+        return iter(self)
+
+    def map(self, function: Callable[..., Any], num_parallel_calls: int | None = None) -> Dataset:
+        """Applies a function to each element. It gets the parts of a tuple as separate arguments."""
+
+        def apply(element: Any) -> Any:
+            return function(*element) if isinstance(element, tuple) else function(element)
+
+        return Dataset(lambda: map(apply, self), len(self), self._batch_size)
+
+    def take(self, count: int) -> Dataset:
+        """The first `count` elements."""
+        return Dataset(lambda: islice(self, int(count)), min(int(count), len(self)), self._batch_size)
+
+    def skip(self, count: int) -> Dataset:
+        """All but the first `count` elements."""
+        return Dataset(lambda: islice(self, int(count), None), max(len(self) - int(count), 0), self._batch_size)
+
+    def cache(self) -> Dataset:
+        """Reads all elements into memory on the first pass, and repeats them from there."""
+        return Dataset(cache(lambda: list(self)), len(self), self._batch_size)
+
+    def prefetch(self, buffer_size: int | None = None) -> Dataset:
+        """A hint that changes nothing."""
+        return self
+
+    def shuffle(self, buffer_size: int, seed: int | None = None) -> Dataset:
+        """Draws each element at random from the next `buffer_size`, in a new order on each pass."""
+        rng = _generator(seed)
+
+        def shuffled() -> Iterator[Any]:
+            waiting = []
+            for element in self:
+                waiting.append(element)
+                if len(waiting) >= buffer_size:
+                    yield waiting.pop(rng.integers(len(waiting)))
+            yield from (waiting[index] for index in rng.permutation(len(waiting)))
+
+        return Dataset(shuffled, len(self), self._batch_size)
+
+    def batch(self, batch_size: int) -> Dataset:
+        """Stacks runs of elements. The last batch may be smaller."""
+        checks.integer(self, "batch_size", batch_size)
+
+        def stacked() -> Iterator[Any]:
+            elements = iter(self)
+            while run := list(islice(elements, batch_size)):
+                yield tree.map_structure(lambda *rows: np.stack(rows), *run)
+
+        return Dataset(stacked, math.ceil(len(self) / batch_size), batch_size)
+
+
+def _generator(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(seeds.host_rng().integers(1 << 62) if seed is None else seed)
+
+
+def _rows(batch: Any) -> Iterator[Any]:
+    return (tree.pack_sequence_as(batch, row) for row in zip(*tree.flatten(batch), strict=True))
+
+
+def indexed(
+    load: Callable[[NDArray[Any]], Any], count: int, batch_size: int | None, shuffle: bool, seed: int | None
+) -> Dataset:
+    """A dataset of `count` samples, where `load` gives the batch for some of their indices."""
+    size = 1 if batch_size is None else checks.integer("A dataset", "batch_size", batch_size)
+    rng = _generator(seed) if shuffle else None
+
+    def elements() -> Iterator[Any]:
+        order = np.arange(count) if rng is None else rng.permutation(count)
+        for start in range(0, count, size):
+            batch = load(order[start : start + size])
+            yield from [batch] if batch_size else _rows(batch)
+
+    return Dataset(elements, math.ceil(count / size), batch_size)
+
+
+def split_dataset(
+    dataset: Any,
+    left_size: float | None = None,
+    right_size: float | None = None,
+    shuffle: bool = False,
+    seed: int | None = None,
+) -> tuple[Dataset, Dataset]:
+    """Splits an array, a tuple of arrays or a dataset in two, in memory. A size is a count or a fraction of samples."""
+    batch_size = dataset._batch_size if isinstance(dataset, Dataset) else None
+    if tree.is_nested(dataset) or hasattr(dataset, "__array__"):
+        samples = list(_rows(tree.map_structure(np.asarray, tuple(dataset) if isinstance(dataset, list) else dataset)))
+    else:
+        samples = [row for batch in dataset for row in _rows(batch)] if batch_size else list(dataset)
+    total = len(samples)
+    left, right = (
+        None if size is None else int(size) if isinstance(size, Integral) else round(size * total)
+        for size in (left_size, right_size)
+    )
+    left = total - (right or total) if left is None else left
+    right = total - left if right is None else right
+    if min(left, right) < 1 or left + right > total:
+        raise ValueError(f"split_dataset cannot take two parts of {left_size=} and {right_size=} from {total} samples.")
+    if shuffle:
+        random.Random(int(_generator(None).integers(1 << 62)) if seed is None else seed).shuffle(samples)
+    first, second = Dataset(lambda: samples[:left], left), Dataset(lambda: samples[-right:], right)
+    return (first.batch(batch_size), second.batch(batch_size)) if batch_size else (first, second)

@@ -1,0 +1,90 @@
+"""Datasets of the images or texts in a folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import checks
+from mila.ops import resampling
+from mila.ops.structured.geometry import channels_last, per_axis
+from mila.utils import images
+from mila.utils.folders import LabelledFiles
+
+_IMAGE_EXTENSIONS = (".bmp", ".gif", ".jpeg", ".jpg", ".png")
+
+
+def image_dataset_from_directory(
+    directory: Any,
+    labels: Any = "inferred",
+    label_mode: str | None = "int",
+    class_names: Sequence[str] | None = None,
+    color_mode: str = "rgb",
+    batch_size: int | None = 32,
+    image_size: int | Sequence[int] = (256, 256),
+    shuffle: bool = True,
+    seed: int | None = None,
+    validation_split: float | None = None,
+    subset: str | None = None,
+    interpolation: str = "bilinear",
+    follow_links: bool = False,
+    crop_to_aspect_ratio: bool = False,
+    pad_to_aspect_ratio: bool = False,
+    data_format: str | None = None,
+    verbose: bool = True,
+) -> Any:
+    """Batches of float32 images with values up to 255, labelled by the subfolder that each is in."""
+    who, interpolation = "image_dataset_from_directory", interpolation.lower()
+    channels_last(who, data_format)
+    checks.one_of(who, "color_mode", color_mode, images.COLOR_MODES)
+    resampling.check(who, interpolation, crop_to_aspect_ratio, pad_to_aspect_ratio)
+    size = per_axis(who, "image_size", image_size, 2)
+
+    def read(path: str) -> NDArray[Any]:
+        pixels = np.atleast_3d(images.in_color_mode(images.decode(path), color_mode))
+        if crop_to_aspect_ratio:
+            pixels = pixels[*resampling.crop_to_ratio(pixels.shape[:2], size)]
+        if pad_to_aspect_ratio:
+            pixels = np.pad(pixels, [*resampling.pad_to_ratio(pixels.shape[:2], size), (0, 0)])
+        return _resized(pixels, size, interpolation)
+
+    files = LabelledFiles.find(directory, _IMAGE_EXTENSIONS, labels, label_mode, class_names, follow_links)
+    return files.datasets(read, "float32", batch_size, shuffle, seed, validation_split, subset, verbose)
+
+
+def _resized(pixels: NDArray[Any], size: Sequence[int], interpolation: str) -> NDArray[Any]:
+    """What `ops.image.resize` gives, without a trip to the device for each file."""
+    for target in size:
+        if len(pixels) != target:
+            indices, weights = resampling.taps(len(pixels), target, interpolation)
+            pixels = (pixels[indices] * weights.astype("float32")[..., None, None]).sum(axis=0)
+        pixels = pixels.swapaxes(0, 1)
+    return pixels
+
+
+def text_dataset_from_directory(
+    directory: Any,
+    labels: Any = "inferred",
+    label_mode: str | None = "int",
+    class_names: Sequence[str] | None = None,
+    batch_size: int | None = 32,
+    max_length: int | None = None,
+    shuffle: bool = True,
+    seed: int | None = None,
+    validation_split: float | None = None,
+    subset: str | None = None,
+    follow_links: bool = False,
+    verbose: bool = True,
+) -> Any:
+    """Batches of the strings in UTF-8 `.txt` files, labelled by the subfolder that each is in."""
+
+    def read(path: str) -> str:
+        try:
+            return Path(path).read_text("utf-8-sig")[:max_length]
+        except UnicodeDecodeError as error:
+            raise ValueError(f"Cannot read the text {path}: {error}. Save it as UTF-8.") from error
+
+    files = LabelledFiles.find(directory, (".txt",), labels, label_mode, class_names, follow_links)
+    return files.datasets(read, "object", batch_size, shuffle, seed, validation_split, subset, verbose)

@@ -1,0 +1,92 @@
+"""Between image files, Pillow's images and arrays of shape (H, W, C)."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import checks, config
+from mila.ops.resampling import crop_to_ratio
+from mila.ops.structured.geometry import channels_last
+from mila.utils.extras import require
+
+COLOR_MODES = {"grayscale": "L", "rgb": "RGB", "rgba": "RGBA"}
+_INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")
+
+
+def decode(path: Any) -> Any:
+    """Reads a whole image, so that a broken file shows itself here."""
+    pillow = require("PIL.Image", "images")
+    try:
+        with pillow.open(path) as image:
+            image.load()
+    except FileNotFoundError:
+        raise
+    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+        raise ValueError(f"Cannot read the image {path}: {error}. Replace or remove the file.") from error
+    return image
+
+
+def in_color_mode(image: Any, color_mode: str) -> Any:
+    """The image with eight bits a channel."""
+    if image.mode.startswith("I;16"):
+        image = require("PIL.Image", "images").fromarray((np.asarray(image) >> 8).astype("uint8"))
+    return (image.convert("RGBA") if image.mode == "P" else image).convert(COLOR_MODES[color_mode])
+
+
+def load_img(
+    path: Any,
+    color_mode: str = "rgb",
+    target_size: Sequence[int] | None = None,
+    interpolation: str = "nearest",
+    keep_aspect_ratio: bool = False,
+) -> Any:
+    """Reads a Pillow image, resized to `target_size`, (height, width). `keep_aspect_ratio` crops it first."""
+    checks.one_of("load_img", "color_mode", color_mode, COLOR_MODES)
+    checks.one_of("load_img", "interpolation", interpolation, _INTERPOLATIONS)
+    image = decode(path)
+    if color_mode != "grayscale" or not image.mode.startswith("I"):
+        image = in_color_mode(image, color_mode)
+    if target_size is None:
+        return image
+    height, width = target_size[:2]
+    rows, columns = crop_to_ratio(image.size[::-1], (height, width))
+    box = (columns.start, rows.start, columns.stop, rows.stop) if keep_aspect_ratio else None
+    return image.resize((width, height), require("PIL.Image", "images").Resampling[interpolation.upper()], box)
+
+
+def img_to_array(img: Any, data_format: str | None = None, dtype: Any = None) -> NDArray[Any]:
+    """A Pillow image as floats. A grey one gets a channel axis."""
+    channels_last("img_to_array", data_format)
+    array = np.asarray(img, dtype or config.floatx())
+    if array.ndim not in (2, 3):
+        raise ValueError(f"img_to_array takes one image, but got shape {array.shape}.")
+    return np.atleast_3d(array)
+
+
+def array_to_img(x: Any, data_format: str | None = None, scale: bool = True, dtype: Any = None) -> Any:
+    """An array as a Pillow image. `scale` stretches its values to between 0 and 255."""
+    channels_last("array_to_img", data_format)
+    array = np.asarray(x, dtype or config.floatx())
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
+        raise ValueError(f"An image needs shape (H, W, C) with 1, 3 or 4 channels, but got shape {array.shape}.")
+    if scale:
+        array = (array - array.min()) / (np.ptp(array) or 1) * 255
+    array = array[..., 0] if array.shape[2] == 1 else array
+    is_deep = array.ndim == 2 and array.max() > 255
+    return require("PIL.Image", "images").fromarray(
+        array.astype("int32") if is_deep else array.clip(0, 255).astype("uint8")
+    )
+
+
+def save_img(
+    path: Any, x: Any, data_format: str | None = None, file_format: str | None = None, scale: bool = True, **kwargs: Any
+) -> None:
+    """Writes an array as an image file, with Pillow's options in `kwargs`. A JPEG has no alpha channel."""
+    image = array_to_img(x, data_format, scale)
+    named = file_format or (os.path.splitext(path)[1][1:] if isinstance(path, str | os.PathLike) else "")
+    if named.lower() in ("jpg", "jpeg"):
+        image, file_format = image.convert("RGB") if image.mode == "RGBA" else image, "jpeg"
+    image.save(path, file_format, **kwargs)

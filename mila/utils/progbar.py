@@ -1,0 +1,53 @@
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+
+class Progbar:
+    """A progress bar for your own loop. It shows the running means of values, or the latest of `stateful_metrics`."""
+
+    def __init__(
+        self,
+        target: int | None,
+        width: int = 20,
+        verbose: int = 1,
+        interval: float = 0.05,
+        stateful_metrics: Iterable[str] | None = None,
+        unit_name: str = "step",
+    ) -> None:
+        self.target, self.verbose, self.stateful_metrics = target, verbose, set(stateful_metrics or ())
+        self._seen = 0
+        self._shown: dict[str, float] = {}
+        self._steps: Counter[str] = Counter()
+        self._bar = tqdm(
+            total=target,
+            unit=unit_name,
+            file=sys.stdout,
+            disable=not verbose,
+            mininterval=interval if verbose == 1 else float("inf"),
+            bar_format=f"{{n_fmt}}/{{total_fmt}} {{bar:{width}}} {{elapsed}}, {{rate_fmt}}{{postfix}}",
+        )
+
+    def update(
+        self, current: int, values: Iterable[tuple[str, Any]] | None = None, finalize: bool | None = None
+    ) -> None:
+        """Moves to step `current`, with pairs of a name and its value for the steps since the last update."""
+        steps, self._seen = current - self._seen, current
+        for name, value in values or ():
+            self._steps[name] += max(steps, 1)
+            share = 1 if name in self.stateful_metrics else max(steps, 1) / self._steps[name]
+            self._shown[name] = share * float(np.mean(np.asarray(value))) + (1 - share) * self._shown.get(name, 0)
+        self._bar.set_postfix_str(
+            ", ".join(f"{name}: {value:.4g}" for name, value in self._shown.items()), refresh=False
+        )
+        self._bar.update(steps)
+        if finalize or (finalize is None and self.target is not None and current >= self.target):
+            self._bar.close()
+
+    def add(self, n: int, values: Iterable[tuple[str, Any]] | None = None) -> None:
+        """Moves on by `n` steps."""
+        self.update(self._seen + n, values)

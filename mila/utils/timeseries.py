@@ -1,0 +1,43 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import checks
+from mila.utils.dataset import Dataset, indexed
+
+
+def timeseries_dataset_from_array(
+    data: Any,
+    targets: Any,
+    sequence_length: int,
+    sequence_stride: int = 1,
+    sampling_rate: int = 1,
+    batch_size: int | None = 128,
+    shuffle: bool = False,
+    seed: int | None = None,
+    start_index: int | None = None,
+    end_index: int | None = None,
+) -> Dataset:
+    """Batches of windows over `data`. The window that starts at step `i` comes with `targets[i]`, if there are any.
+
+    Windows start `sequence_stride` steps apart, and take every `sampling_rate`-th step.
+    """
+    who = "timeseries_dataset_from_array"
+    offsets = np.arange(checks.integer(who, "sequence_length", sequence_length))
+    offsets *= checks.integer(who, "sampling_rate", sampling_rate)
+    data, targets = np.asarray(data), None if targets is None else np.asarray(targets)
+    start = checks.integer(who, "start_index", start_index or 0, least=0)
+    end = len(data) if end_index is None else checks.integer(who, "end_index", end_index)
+    stop = min(end - offsets[-1], len(data if targets is None else targets))
+    starts = np.arange(start, stop, checks.integer(who, "sequence_stride", sequence_stride))
+    if end > len(data) or not len(starts):
+        raise ValueError(
+            f"{who} cannot fit windows of {offsets[-1] + 1} steps into [{start}:{end}] of {len(data)} steps."
+        )
+
+    def load(indices: NDArray[Any]) -> Any:
+        windows = data[starts[indices, None] + offsets]
+        return windows if targets is None else (windows, targets[starts[indices]])
+
+    return indexed(load, len(starts), batch_size, shuffle, seed)
