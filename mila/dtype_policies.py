@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from mila import dtypes
-from mila.registry import Configurable
+from mila.registry import Configurable, register_builtins
 
 __all__ = ["DTypePolicy"]
 
@@ -37,3 +37,6 @@ class DTypePolicy(Configurable):
 
     def __repr__(self) -> str:
         return f'<DTypePolicy "{self.name}">'
+
+
+register_builtins("", {"DTypePolicy": DTypePolicy, "FloatDTypePolicy": DTypePolicy})

@@ -78,6 +78,11 @@ def assume(owner: object, *attributes: str) -> None:
             scope.trace.assumptions.setdefault((id(owner), name), (owner, name, getattr(owner, name)))
 
 
+def assume_settings(owner: object) -> None:
+    """Assumes every attribute that holds a number, a string or None."""
+    assume(owner, *(name for name, value in vars(owner).items() if isinstance(value, int | float | str | None)))
+
+
 @dataclass(frozen=True)
 class Graph:
     """Nodes in an order that can run, what they give, and the last version of each variable that they change."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import dtypes, naming
+from mila import dtypes, naming, registry
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.context import DeviceContext
 from mila.backend.policy import get_context
@@ -32,6 +32,8 @@ class Variable(Readable):
 
     regularizer: Any = None
     constraint: Any = None
+    master: Variable | None = None
+    """For a 16-bit weight, the float32 value that an optimizer updates, and whose narrow copy this is."""
 
     def __init__(
         self,
@@ -48,6 +50,8 @@ class Variable(Readable):
             raise ValueError(f"A variable's name cannot contain '/', but got name={name!r}.")
         if shape is not None and not all(isinstance(length, int | np.integer) and length >= 0 for length in shape):
             raise ValueError(f"Variable '{self.name}' needs a fully known shape, but got shape={shape}.")
+        if shape is not None:
+            registry.reserve(Spec(tuple(map(int, shape)), dtypes.standardize(dtype or "float32")).nbytes, self.name)
         if callable(initializer):
             if shape is None:
                 raise ValueError(f"Variable '{self.name}' needs a `shape` to call its initializer with.")
@@ -66,7 +70,7 @@ class Variable(Readable):
 
     @property
     def dtype(self) -> str:
-        return scope.autocast or self.spec.dtype if self.autocast else self.spec.dtype
+        return (self.autocast and scope.autocast) or self.spec.dtype
 
     @property
     def size(self) -> int:
@@ -134,6 +138,9 @@ class Variable(Readable):
 
     def assign(self, value: Any) -> Variable:
         """Sets the value. In a traced function, later reads see it, and it is stored when the function ends."""
+        if self.master is not None:
+            self.master.assign(value)
+            return self
         from_host = scope.trace is None and not isinstance(value, Readable)
         convert = host_array if from_host else PUBLIC_OPS["convert_to_tensor"]
         value = convert(value, self.spec.dtype)
