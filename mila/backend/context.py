@@ -82,6 +82,10 @@ class DeviceContext(ABC):
         """Enqueues a copy between buffers of one dtype and size."""
         self.copy_regions([Region((target.size,), target, 0, (1,), source, 0, (1,))])
 
+    def null(self, dtype: str) -> Buffer:
+        """What a kernel takes for an absent buffer of this dtype."""
+        return Buffer((0,), dtype, self)
+
     def from_numpy(self, array: NDArray[Any]) -> Buffer:
         buffer = self.allocate(Spec(array.shape, dtypes.standardize(array.dtype)))
         self.upload(buffer, array)

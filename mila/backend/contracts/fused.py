@@ -11,6 +11,8 @@ from mila.backend.contract import contract, like, require
 from mila.backend.contracts.primitives import require_floats
 
 ID_ADVICE = "Check the ids, or enlarge the vocabulary."
+NO_CLASS = 1 << 40
+"""What kernels take for an `ignore_class` of None: no int32 target equals it."""
 LABEL_ADVICE = "Number the classes from 0, and give the model one output for each."
 
 

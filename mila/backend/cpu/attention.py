@@ -1,0 +1,248 @@
+"""Attention. An item is one head of one sample, taken `_BLOCK` queries at a time, so memory grows only with T."""
+
+import math
+from typing import Any, NamedTuple
+
+from mila.backend import strides
+from mila.backend.buffer import Buffer, Spec, round_up
+from mila.backend.contracts.fused import Attention
+from mila.backend.cpu.activations import row_max
+from mila.backend.cpu.context import CpuContext
+from mila.backend.cpu.gemm import FLOPS_PER_NANOSECOND, ROWS, Matrix, multiply_panel, pack, plain_target
+from mila.backend.cpu.kernel import helper, kernel, subroutine
+from mila.backend.cpu.maths import exp, uniform
+from mila.backend.cpu.pointers import Floats, Ints, Pointer
+from mila.backend.cpu.vectors import LANES, Vector, lane_numbers, load, select, splat, store, total
+from mila.backend.cpu.widening import widened
+from mila.backend.operation import Operation, register
+
+_BLOCK = 8 * ROWS
+
+
+class _Heads(NamedTuple):
+    """Queries, keys and values, or their gradients."""
+
+    q: Floats
+    k: Floats
+    v: Floats
+
+
+class _Problem(NamedTuple):
+    heads: int
+    queries: int
+    keys: int
+    depth: int
+    value_depth: int
+    key_stride: int
+    value_stride: int
+    scale: float
+    causal: int
+    mask: Pointer
+    mask_strides: tuple[int, ...]
+    dropout: float
+    key: Ints
+
+
+class _Workspace(NamedTuple):
+    """For each thread, `room` floats. Rows of keys are `wide` apart there, and rows of features `narrow` apart."""
+
+    memory: Floats
+    room: int
+    wide: int
+    narrow: int
+
+
+@helper
+def _head(all_heads: _Heads, p: _Problem, item: int) -> _Heads:
+    sample, head = divmod(item, p.heads)
+    return _Heads(
+        all_heads.q + (sample * p.queries * p.key_stride + head * p.depth),
+        all_heads.k + (sample * p.keys * p.key_stride + head * p.depth),
+        all_heads.v + (sample * p.keys * p.value_stride + head * p.value_depth),
+    )
+
+
+@subroutine
+def _product(out: Floats, out_step: int, add: bool, a: Matrix, b: Floats, b_step: int, sizes: tuple[int, ...]) -> None:
+    """`b` was packed already."""
+    rows, cols, depth = sizes
+    for col in range(0, cols, LANES):
+        multiply_panel(plain_target(out + col, out_step, add), a, b + col, b_step, rows, min(LANES, cols - col), depth)
+
+
+@helper
+def _hide(scores: Floats, p: _Problem, item: int, query: int, seen: int) -> None:
+    """Scales one query's scores, and sets those of the keys that it may not see to −∞, up to a whole vector."""
+    visible = min(query + 1, seen) if p.causal else seen
+    for i in range(0, seen, LANES):
+        store(scores, i, select(lane_numbers() < visible - i, load(scores, i) * p.scale, -math.inf))
+    if p.mask:
+        by_sample, by_head, by_query, by_key = p.mask_strides
+        allowed = p.mask + (item // p.heads * by_sample + item % p.heads * by_head + query * by_query)
+        for i in range(visible):
+            scores[i] = scores[i] if allowed[i * by_key] else -math.inf
+
+
+@helper
+def _dropped(values: Vector, p: _Problem, index: int) -> Vector:
+    return select(uniform(p.key[0], index) >= p.dropout, values * (1 / (1 - p.dropout)), 0.0) if p.dropout else values
+
+
+@kernel
+def _attend(
+    out: Floats, log_sums: Floats, inputs: _Heads, p: _Problem, work: _Workspace, first: int, last: int, thread: int
+) -> None:
+    wide, narrow, out_step = work.wide, work.narrow, p.heads * p.value_depth
+    scores = work.memory + thread * work.room
+    keys_t = scores + _BLOCK * wide
+    values = keys_t + narrow * wide
+    for item in range(first, last):
+        q, k, v = _head(inputs, p, item)
+        result = out + (item // p.heads * p.queries * out_step + item % p.heads * p.value_depth)
+        pack(keys_t, wide, Matrix(k, 1, p.key_stride), p.depth, p.keys)
+        pack(values, narrow, Matrix(v, p.value_stride, 1), p.keys, p.value_depth)
+        for top in range(0, p.queries, _BLOCK):
+            rows = min(_BLOCK, p.queries - top)
+            seen = min(p.keys, top + rows) if p.causal else p.keys
+            _product(
+                scores,
+                wide,
+                False,
+                Matrix(q + top * p.key_stride, p.key_stride, 1),
+                keys_t,
+                wide,
+                (rows, seen, p.depth),
+            )
+            for row in range(rows):
+                line, number = scores + row * wide, item * p.queries + top + row
+                _hide(line, p, item, top + row, seen)
+                highest, sums = max(row_max(line, seen), -3e38), splat(0.0)
+                for i in range(0, seen, LANES):
+                    weights = exp(load(line, i) - highest)
+                    store(line, i, weights)
+                    sums += weights
+                weight = total(sums)
+                share = splat(0.0 if weight == 0 else 1 / weight)
+                for i in range(0, seen, LANES):
+                    store(line, i, _dropped(load(line, i) * share, p, number * p.keys + i))
+                if log_sums:
+                    log_sums[number] = math.inf if weight == 0 else highest + math.log(weight)
+            _product(
+                result + top * out_step,
+                out_step,
+                False,
+                Matrix(scores, wide, 1),
+                values,
+                narrow,
+                (rows, p.value_depth, seen),
+            )
+
+
+@kernel
+def _attend_backward(
+    gradients: _Heads,
+    dout: Floats,
+    log_sums: Floats,
+    inputs: _Heads,
+    p: _Problem,
+    work: _Workspace,
+    first: int,
+    last: int,
+    thread: int,
+) -> None:
+    wide, narrow, out_step = work.wide, work.narrow, p.heads * p.value_depth
+    weights = work.memory + thread * work.room
+    dscores = weights + _BLOCK * wide
+    keys_t = dscores + _BLOCK * wide
+    values_t, keys = keys_t + narrow * wide, keys_t + 2 * narrow * wide
+    queries = keys + narrow * wide
+    dresults = queries + _BLOCK * narrow
+    for item in range(first, last):
+        (q, k, v), (dq, dk, dv) = _head(inputs, p, item), _head(gradients, p, item)
+        dresult = dout + (item // p.heads * p.queries * out_step + item % p.heads * p.value_depth)
+        pack(keys_t, wide, Matrix(k, 1, p.key_stride), p.depth, p.keys)
+        pack(values_t, wide, Matrix(v, 1, p.value_stride), p.value_depth, p.keys)
+        pack(keys, narrow, Matrix(k, p.key_stride, 1), p.keys, p.depth)
+        # The last block goes first, and covers every key, so that the others can add to `dk` and `dv`.
+        for top in range((p.queries - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
+            rows, adds = min(_BLOCK, p.queries - top), top + _BLOCK < p.queries
+            seen = min(p.keys, top + rows) if p.causal and adds else p.keys
+            pack(queries, narrow, Matrix(q + top * p.key_stride, p.key_stride, 1), rows, p.depth)
+            pack(dresults, narrow, Matrix(dresult + top * out_step, out_step, 1), rows, p.value_depth)
+            _product(weights, wide, False, Matrix(queries, narrow, 1), keys_t, wide, (rows, seen, p.depth))
+            _product(dscores, wide, False, Matrix(dresults, narrow, 1), values_t, wide, (rows, seen, p.value_depth))
+            for row in range(rows):
+                line, dline, number = weights + row * wide, dscores + row * wide, item * p.queries + top + row
+                _hide(line, p, item, top + row, seen)
+                _softmax_backward(line, dline, log_sums[number], p, number * p.keys, seen)
+            if gradients.q:
+                _product(
+                    dq + top * p.key_stride,
+                    p.key_stride,
+                    False,
+                    Matrix(dscores, wide, 1),
+                    keys,
+                    narrow,
+                    (rows, p.depth, seen),
+                )
+            if gradients.k:
+                _product(dk, p.key_stride, adds, Matrix(dscores, 1, wide), queries, narrow, (seen, p.depth, rows))
+            if gradients.v:
+                _product(
+                    dv, p.value_stride, adds, Matrix(weights, 1, wide), dresults, narrow, (seen, p.value_depth, rows)
+                )
+
+
+@helper
+def _softmax_backward(scores: Floats, dweights: Floats, log_sum: float, p: _Problem, index: int, seen: int) -> None:
+    """In place: scores become weights after dropout, and those weights' gradients become the products' gradients."""
+    products = splat(0.0)
+    for i in range(0, seen, LANES):
+        weights, gradient = exp(load(scores, i) - log_sum), _dropped(load(dweights, i, seen - i), p, index + i)
+        store(scores, i, weights)
+        store(dweights, i, gradient)
+        products += weights * gradient
+    mean = total(products)
+    for i in range(0, seen, LANES):
+        weights = load(scores, i)
+        store(dweights, i, weights * (load(dweights, i) - mean) * p.scale)
+        store(scores, i, _dropped(weights, p, index + i))
+
+
+@register("multi_head_attention", "cpu")
+@widened
+class MultiHeadAttention(Operation[CpuContext]):
+    def build(
+        self, q: Spec, k: Spec | None, v: Spec | None, mask: Spec | None, key: Spec | None, **settings: Any
+    ) -> None:
+        self.sizes, self.settings = Attention.of(q, k, v), settings
+        batch, heads, queries, keys, depth, value_depth, _ = self.sizes
+        wide, narrow = round_up(keys, LANES) + LANES, round_up(max(depth, value_depth), LANES)
+        room = 2 * _BLOCK * (wide + narrow) + 3 * narrow * wide
+        self.workspace = _Workspace(self.scratch((self.context.threads, room)), room, wide, narrow)
+        self.log_sums = self.saved((batch, heads, queries))
+        self.cost = batch * heads * queries * keys * (1 + 4 * narrow / FLOPS_PER_NANOSECOND)
+
+    def _heads(self, q: Buffer | None, k: Buffer | None, v: Buffer | None) -> _Heads:
+        width = self.sizes.heads * self.sizes.depth
+        return _Heads(q, q.after(width), q.after(2 * width)) if q and self.sizes.packed else _Heads(q, k, v)
+
+    def _problem(self, mask: Buffer | None, key: Buffer | None) -> _Problem:
+        sizes, settings = self.sizes, self.settings
+        mask_strides = strides.broadcast(mask.shape if mask else (), sizes[:4])
+        layout = *sizes[1:6], sizes.key_stride, sizes.value_stride
+        masking = settings["causal"], mask or self.context.null("bool"), mask_strides
+        return _Problem(
+            *layout, float(settings["scale"]), *masking, float(settings["dropout"]), key or self.context.null("int64")
+        )
+
+    def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
+        arguments = out, self.log_sums, self._heads(q, k, v), self._problem(mask, key), self.workspace
+        self.context.for_ranges(self.sizes.batch * self.sizes.heads, _attend, *arguments, nanoseconds=self.cost)
+
+    def backward(
+        self, dq: Any, dk: Any, dv: Any, dout: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, out: Buffer
+    ) -> None:
+        arguments = self._heads(dq, dk, dv), dout, self.log_sums, self._heads(q, k, v), self._problem(mask, key)
+        items = self.sizes.batch * self.sizes.heads
+        self.context.for_ranges(items, _attend_backward, *arguments, self.workspace, nanoseconds=2.5 * self.cost)

@@ -1,0 +1,133 @@
+"""Sparse cross-entropy, from logits and from probabilities."""
+
+import math
+from typing import NamedTuple
+
+from mila.backend.buffer import Buffer, Spec
+from mila.backend.contracts.fused import LABEL_ADVICE, NO_CLASS
+from mila.backend.cpu.activations import load_scores, row_max
+from mila.backend.cpu.context import CpuContext
+from mila.backend.cpu.indexing import Range, check
+from mila.backend.cpu.kernel import helper, kernel
+from mila.backend.cpu.maths import exp
+from mila.backend.cpu.pointers import Floats, Ints, as_element
+from mila.backend.cpu.vectors import LANES, lane_numbers, load, select, splat, store, total
+from mila.backend.cpu.widening import widened
+from mila.backend.operation import Operation, register
+
+_EPSILON = 1e-7
+
+
+class _Rows(NamedTuple):
+    """scores: (rows, width), of which the first `classes.limit` columns count."""
+
+    scores: Floats
+    targets: Ints
+    width: int
+    classes: Range
+    ignored: int
+
+
+@helper
+def _counts(rows: _Rows, row: int) -> bool:
+    return rows.targets[row] != rows.ignored and check(rows.classes, rows.targets[row])
+
+
+@kernel
+def _from_logits(losses: Floats, normalizers: Floats, rows: _Rows, first: int, last: int) -> None:
+    """normalizers: (rows, 2), each row's highest logit and the logarithm of its sum of weights."""
+    classes = rows.classes.limit
+    for row in range(first, last):
+        logits = rows.scores + row * rows.width
+        highest, sums = row_max(logits, classes), splat(0.0)
+        for i in range(0, classes, LANES):
+            sums += exp(load_scores(logits, i, classes - i) - highest)
+        log_sum = math.log(total(sums))
+        losses[row] = log_sum - (logits[rows.targets[row]] - highest) if _counts(rows, row) else 0
+        if normalizers:
+            normalizers[2 * row], normalizers[2 * row + 1] = highest, log_sum
+
+
+@kernel
+def _from_logits_backward(
+    dlogits: Floats, dlosses: Floats, normalizers: Floats, rows: _Rows, first: int, last: int
+) -> None:
+    for row in range(first, last):
+        start, target, counts = row * rows.width, rows.targets[row], _counts(rows, row)
+        highest, log_sum = normalizers[2 * row], normalizers[2 * row + 1]
+        for i in range(0, rows.width, LANES):
+            p = exp(load_scores(rows.scores, start + i, rows.classes.limit - i) - highest - log_sum)
+            gradient = select(lane_numbers() == target - i, p - 1.0, p) * dlosses[row]
+            store(dlogits, start + i, gradient if counts else splat(0.0), rows.width - i)
+
+
+@helper
+def _clipped(p: Floats, i: int) -> float:
+    low, high = as_element(p, _EPSILON), as_element(p, 1 - _EPSILON)
+    return low if p[i] < low else high if p[i] > high else p[i]  # type: ignore[no-any-return]
+
+
+@helper
+def _clipped_sum(p: Floats, length: int) -> float:
+    sums = splat(0.0)
+    for i in range(0, length, LANES):
+        values = load(p, i, length - i)
+        values = select(values < _EPSILON, _EPSILON, select(values > 1 - _EPSILON, 1 - _EPSILON, values))
+        sums += select(lane_numbers() < length - i, values, 0.0)
+    return total(sums)  # type: ignore[no-any-return]
+
+
+@kernel
+def _from_probabilities(losses: Floats, rows: _Rows, first: int, last: int) -> None:
+    for row in range(first, last):
+        p = rows.scores + row * rows.width
+        losses[row] = (
+            math.log(_clipped_sum(p, rows.width) / _clipped(p, rows.targets[row])) if _counts(rows, row) else 0
+        )
+
+
+@kernel
+def _from_probabilities_backward(dp: Floats, dlosses: Floats, rows: _Rows, first: int, last: int) -> None:
+    for row in range(first, last):
+        p, counts = rows.scores + row * rows.width, _counts(rows, row)
+        shared = dlosses[row] / _clipped_sum(p, rows.width)
+        for i in range(rows.width):
+            gradient = shared - dlosses[row] / p[i] if i == rows.targets[row] else shared
+            dp[row * rows.width + i] = gradient if counts and _clipped(p, i) == p[i] else 0
+
+
+class _SparseLoss(Operation[CpuContext]):
+    def measure(self, classes: int, ignore_class: int | None) -> None:
+        self.classes = Range.of(self, "labels", classes, LABEL_ADVICE)
+        self.ignored = NO_CLASS if ignore_class is None else ignore_class
+
+    def for_rows(self, function: kernel, *buffers: Buffer | None, scores: Buffer, targets: Buffer) -> None:
+        rows = _Rows(scores, targets, scores.shape[-1], self.classes, self.ignored)
+        self.context.for_ranges(targets.size, function, *buffers, rows, nanoseconds=scores.size / 2 + 20 * targets.size)
+
+
+@register("softmax_cross_entropy", "cpu")
+@widened
+class SoftmaxCrossEntropy(_SparseLoss):
+    def build(self, logits: Spec, targets: Spec, *, ignore_class: int | None, classes: int) -> None:
+        self.measure(classes, ignore_class)
+        self.normalizers = self.saved((targets.size, 2))
+
+    def forward(self, losses: Buffer, logits: Buffer, targets: Buffer) -> None:
+        self.for_rows(_from_logits, losses, self.normalizers, scores=logits, targets=targets)
+
+    def backward(self, dlogits: Buffer, dlosses: Buffer, logits: Buffer, targets: Buffer) -> None:
+        self.for_rows(_from_logits_backward, dlogits, dlosses, self.normalizers, scores=logits, targets=targets)
+
+
+@register("cross_entropy", "cpu")
+@widened
+class CrossEntropy(_SparseLoss):
+    def build(self, probabilities: Spec, targets: Spec, *, ignore_class: int | None) -> None:
+        self.measure(probabilities.shape[-1], ignore_class)
+
+    def forward(self, losses: Buffer, probabilities: Buffer, targets: Buffer) -> None:
+        self.for_rows(_from_probabilities, losses, scores=probabilities, targets=targets)
+
+    def backward(self, dp: Buffer, dlosses: Buffer, probabilities: Buffer, targets: Buffer) -> None:
+        self.for_rows(_from_probabilities_backward, dp, dlosses, scores=probabilities, targets=targets)

@@ -1,0 +1,255 @@
+"""The float32 matrix product, for kernels to call and for operations to enqueue.
+
+A tile of `ROWS` × `LANES` sums stays in registers. It reads a panel of the right operand, `LANES` columns wide and
+packed to fit the first-level cache, and broadcasts the left operand from where it lies.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+from mila.backend.buffer import Buffer, ceil_div
+from mila.backend.cpu.context import CpuContext
+from mila.backend.cpu.kernel import helper, kernel, subroutine
+from mila.backend.cpu.pointers import Floats, pointer_to, prefetch, stack
+from mila.backend.cpu.vectors import LANES, SQUARE, Vector, load, select, splat, store, total, transpose_square
+
+ROWS = 6
+DEPTH = 4096 // LANES
+"""Rows of a panel."""
+_PANEL = DEPTH * LANES
+_BLOCK_ROWS = 32 * ROWS
+"""Rows of the left operand that stay in the second-level cache while the panels pass."""
+_THIN = 2
+"""With up to this many rows, reading the right operand is all the work, so it is not packed."""
+FLOPS_PER_NANOSECOND = 5 * LANES
+
+Tile: TypeAlias = tuple[Vector, ...]
+
+
+class Matrix(NamedTuple):
+    """Element (i, j) is `data[i * row_step + j * col_step]`. One of the steps is 1."""
+
+    data: Floats
+    row_step: int
+    col_step: int
+
+
+class Target(NamedTuple):
+    """Where a product goes: `out = relu?(product + addend + bias)`. The addend has the layout of `out`."""
+
+    out: Floats
+    row_step: int
+    addend: Floats
+    bias: Floats
+    relu: int
+
+
+@helper
+def plain_target(out: Floats, row_step: int, accumulate: bool) -> Target:
+    null = pointer_to("float32", 0)
+    return Target(out, row_step, out if accumulate else null, null, 0)
+
+
+@helper
+def from_corner(matrix: Matrix, row: int, col: int) -> Matrix:
+    return Matrix(matrix.data + (row * matrix.row_step + col * matrix.col_step), matrix.row_step, matrix.col_step)
+
+
+@helper
+def target_from(target: Target, row: int, col: int) -> Target:
+    out, step, addend, bias, relu = target
+    offset = row * step + col
+    return Target(out + offset, step, addend + offset if addend else addend, bias + col if bias else bias, relu)
+
+
+@helper
+def multiply_tile(
+    tile: Tile, a: Floats, rows: tuple[int, ...], a_step: int, b: Floats, b_step: int, depth: int
+) -> Tile:
+    """Adds `a[rows[i] + k * a_step] * b[k * b_step :][:LANES]` to `tile[i]`, for each k up to `depth`."""
+    c0, c1, c2, c3, c4, c5 = tile
+    r0, r1, r2, r3, r4, r5 = rows
+    for _ in range(depth):
+        right = load(b, 0)
+        c0 += a[r0] * right
+        c1 += a[r1] * right
+        c2 += a[r2] * right
+        c3 += a[r3] * right
+        c4 += a[r4] * right
+        c5 += a[r5] * right
+        a += a_step
+        b += b_step
+    return c0, c1, c2, c3, c4, c5
+
+
+@helper
+def _finish(target: Target, row: int, sums: Vector, cols: int) -> None:
+    if target.addend:
+        sums += load(target.addend, row * target.row_step, cols)
+    store(target.out, row * target.row_step, select(sums < 0.0, 0.0, sums) if target.relu else sums, cols)
+
+
+@subroutine
+def multiply_panel(target: Target, a: Matrix, panel: Floats, step: int, rows: int, cols: int, depth: int) -> None:
+    """(rows, depth) @ (depth, cols), for `cols` up to `LANES`. The panel's rows must be readable for all `LANES`."""
+    bias = load(target.bias, 0, cols) if target.bias else splat(0.0)
+    for top in range(0, rows, ROWS):
+        last, s = min(rows - top, ROWS) - 1, a.row_step
+        offsets = 0, min(1, last) * s, min(2, last) * s, min(3, last) * s, min(4, last) * s, last * s
+        for row in range(ROWS):
+            prefetch(target.out, (top + row) * target.row_step)
+        tile = multiply_tile(
+            (bias, bias, bias, bias, bias, bias), a.data + top * s, offsets, a.col_step, panel, step, depth
+        )
+        _finish(target, top, tile[0], cols)
+        if last >= 1:
+            _finish(target, top + 1, tile[1], cols)
+        if last >= 2:
+            _finish(target, top + 2, tile[2], cols)
+        if last >= 3:
+            _finish(target, top + 3, tile[3], cols)
+        if last >= 4:
+            _finish(target, top + 4, tile[4], cols)
+        if last >= 5:
+            _finish(target, top + 5, tile[5], cols)
+
+
+@subroutine
+def pack(packed: Floats, step: int, source: Matrix, rows: int, cols: int) -> None:
+    """Copies a matrix into rows that are `step` apart, and fills each with zeros up to a multiple of `LANES`."""
+    data, row_step, col_step = source
+    if col_step == 1:
+        for row in range(rows):
+            for col in range(0, cols, LANES):
+                store(packed, row * step + col, load(data, row * row_step + col, cols - col))
+        return
+    whole_rows, whole_cols = rows - rows % SQUARE, cols - cols % SQUARE
+    if cols % LANES:
+        for row in range(rows):
+            store(packed, row * step + cols - cols % LANES, splat(0.0))
+    for col in range(0, whole_cols, SQUARE):
+        for row in range(0, whole_rows, SQUARE):
+            transpose_square(packed + (row * step + col), step, data + (col * col_step + row), col_step)
+    for col in range(cols):
+        for row in range(whole_rows if col < whole_cols else 0, rows):
+            packed[row * step + col] = data[col * col_step + row]
+
+
+@subroutine
+def multiply(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
+    """(rows, depth) @ (depth, cols), on this thread."""
+    panel, null = stack("float32", _PANEL), pointer_to("float32", 0)
+    passes = max(1, (depth + DEPTH - 1) // DEPTH)
+    for number in range(passes):
+        start = number * depth // passes
+        count = (number + 1) * depth // passes - start
+        addend, bias = (target.out, null) if number else (target.addend, target.bias)
+        part = Target(target.out, target.row_step, addend, bias, target.relu if number == passes - 1 else 0)
+        for col in range(0, cols, LANES):
+            width = min(LANES, cols - col)
+            pack(panel, LANES, from_corner(b, start, col), count, width)
+            multiply_panel(target_from(part, 0, col), from_corner(a, 0, start), panel, LANES, rows, width, count)
+
+
+class _Split(NamedTuple):
+    """The sizes of a product, and into how many blocks its rows and columns are cut."""
+
+    rows: int
+    cols: int
+    depth: int
+    down: int
+    across: int
+
+
+@helper
+def _cut(length: int, unit: int, parts: int, part: int) -> tuple[int, int]:
+    units = (length + unit - 1) // unit
+    start = part * units // parts * unit
+    return start, min((part + 1) * units // parts * unit, length) - start
+
+
+@kernel
+def _multiply_blocks(target: Target, a: Matrix, b: Matrix, split: _Split, first: int, last: int) -> None:
+    """An item is one block of one product in a batch."""
+    for item in range(first, last):
+        batch, block = divmod(item, split.down * split.across)
+        top, rows = _cut(split.rows, ROWS, split.down, block // split.across)
+        left, cols = _cut(split.cols, LANES, split.across, block % split.across)
+        own_a = Matrix(a.data + batch * split.rows * split.depth, a.row_step, a.col_step)
+        own_b = Matrix(b.data + batch * split.depth * split.cols, b.row_step, b.col_step)
+        block_target = target_from(target, batch * split.rows + top, left)
+        multiply(block_target, from_corner(own_a, top, 0), from_corner(own_b, 0, left), rows, cols, split.depth)
+
+
+@kernel
+def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: int, last: int) -> None:
+    """An item is a stretch of columns. The right operand is read in the order in which it lies."""
+    sums, depth = stack("float32", _PANEL), split.depth
+    for item in range(first, last):
+        left, cols = _cut(split.cols, LANES, split.across, item)
+        right = from_corner(b, 0, left).data
+        for row in range(split.rows):
+            x = a.data + row * a.row_step
+            if b.col_step == 1:
+                _add_scaled_rows(sums, x, right, b.row_step, depth, cols)
+            else:
+                _dot_rows(sums, x, right, b.col_step, depth, cols)
+            for col in range(0, cols, LANES):
+                bias = load(target.bias, left + col, cols - col) if target.bias else splat(0.0)
+                _finish(target_from(target, 0, left + col), row, load(sums, col) + bias, cols - col)
+
+
+@helper
+def _add_scaled_rows(sums: Floats, x: Floats, rows: Floats, step: int, count: int, length: int) -> None:
+    for top in range(0, max(count, 1), 8):
+        for col in range(0, length, LANES):
+            partial = load(sums, col) if top else splat(0.0)
+            for k in range(top, min(top + 8, count)):
+                partial += x[k] * load(rows, k * step + col, length - col)
+            store(sums, col, partial)
+
+
+@helper
+def _dot_rows(sums: Floats, x: Floats, rows: Floats, step: int, length: int, count: int) -> None:
+    for row in range(count):
+        partial = splat(0.0)
+        for k in range(0, length, LANES):
+            partial += load(x, k, length - k) * load(rows, row * step + k, length - k)
+        sums[row] = total(partial)
+
+
+def matrix(buffer: Buffer, cols: int, transposed: bool = False) -> Matrix:
+    """A buffer with rows of `cols` elements, or its transpose."""
+    return Matrix(buffer, 1, cols) if transposed else Matrix(buffer, cols, 1)
+
+
+def enqueue_product(
+    context: CpuContext,
+    out: Buffer,
+    a: Matrix,
+    b: Matrix,
+    sizes: tuple[int, int, int],
+    *,
+    batch: int = 1,
+    bias: Buffer | None = None,
+    relu: bool = False,
+) -> None:
+    """`out = relu?(a @ b + out.addend + bias)`, for `sizes` (rows, cols, depth). Threads do not change the result."""
+    rows, cols, depth = sizes
+    target = Target(out, cols, out.addend, bias, relu)
+    tiles, panels = ceil_div(rows, ROWS), ceil_div(cols, LANES)
+    if rows <= _THIN and batch == 1 and a.col_step == 1:
+        cost = rows * cols * depth / 8
+        across = min(panels, max(min(context.tasks_for(cost), context.threads), ceil_div(panels, DEPTH)))
+        context.for_ranges(across, _multiply_thin, target, a, b, _Split(*sizes, 1, across), nanoseconds=cost)
+        return
+    cost = 2 * batch * (tiles + 1) * ROWS * panels * LANES * depth / FLOPS_PER_NANOSECOND
+    wanted = min(context.tasks_for(cost), context.threads)
+    down, across = ceil_div(rows, _BLOCK_ROWS), 1
+    while (blocks := batch * down * across) % wanted and blocks < 8 * wanted and (down < tiles or across < panels):
+        if across == panels or (down < tiles and 2 * rows * across >= cols * down):
+            down += 1
+        else:
+            across += 1
+    context.for_ranges(
+        batch * down * across, _multiply_blocks, target, a, b, _Split(*sizes, down, across), nanoseconds=cost
+    )

@@ -1,0 +1,73 @@
+"""From a Numba function to machine code with one calling convention, which the disk cache can hold.
+
+Every entry point is `void (int64 *words, int64 first, int64 last, int64 thread)`. It calls the function with one
+argument from each word, followed by as many of the other three as the function takes.
+"""
+
+import os
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numba
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+CPU = numba.config.CPU_NAME or llvm.get_host_cpu_name()
+FEATURES = llvm.get_host_cpu_features().flatten() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+_REGISTER_LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx2" in FEATURES else 4
+LANES = int(os.environ.get("MILA_LANES") or 2 * _REGISTER_LANES)
+"""The elements of a vector. It fills two registers, so that every loop has two independent chains of arithmetic."""
+TARGET = (llvm.get_process_triple(), CPU, FEATURES, LANES, numba.__version__, llvmlite.__version__)
+
+
+def _machine() -> Any:
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    relocation = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(CPU, FEATURES, opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
+
+
+@cache
+def _engine() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+
+
+def compile_entry(function: Any, signature: tuple[Any, ...], words: int, symbol: str) -> bytes:
+    """An object file whose only public symbol is the entry point of a Numba dispatcher."""
+    function.compile(signature)
+    name = function.overloads[signature].fndesc.mangled_name
+    module = llvm.parse_assembly(function.inspect_llvm(signature))
+    types = [str(argument.type) for argument in module.get_function(name).arguments][2:]
+    values = [*(f"%value{index}" for index in range(words)), "%first", "%last", "%thread"]
+    loads = "\n".join(
+        f"%word{index} = getelementptr i64, ptr %words, i64 {index}\n%value{index} = load {kind}, ptr %word{index}"
+        for index, kind in enumerate(types[:words])
+    )
+    entry = f"""
+        declare i32 @"{name}"(ptr, ptr, {", ".join(types)})
+        define void @{symbol}(ptr %words, i64 %first, i64 %last, i64 %thread) {{
+            %result = alloca ptr
+            %error = alloca ptr
+            {loads}
+            call i32 @"{name}"(ptr %result, ptr %error, {", ".join(map("{} {}".format, types, values))})
+            ret void
+        }}"""
+    trampoline = llvm.parse_assembly(entry)
+    trampoline.triple, trampoline.data_layout = module.triple, module.data_layout
+    module.link_in(trampoline)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != symbol and not value.name.startswith("llvm."):
+            value.linkage = "internal"
+    machine, passes = _machine(), llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return bytes(machine.emit_object(module))
+
+
+def load_entry(code: bytes, symbol: str) -> int:
+    """The address of the entry point in an object file."""
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    return int(_engine().get_function_address(symbol))

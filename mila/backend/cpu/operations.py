@@ -1,0 +1,16 @@
+"""Importing this registers every CPU operation."""
+
+from mila.backend.cpu import (  # noqa: F401
+    activations,
+    adamw,
+    attention,
+    cross_entropy,
+    elementwise,
+    indexing,
+    layer_norm,
+    linear,
+    reductions,
+)
+from mila.backend.movement import register_movement
+
+register_movement("cpu")
