@@ -1,0 +1,155 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import mila
+from mila import layers, ops
+
+X = np.random.default_rng(0).standard_normal((3, 6, 4), dtype="float32")
+KINDS = pytest.mark.parametrize("kind", [layers.SimpleRNN, layers.LSTM, layers.GRU])
+
+
+class RunningSum(layers.Layer):
+    state_size = 4
+
+    def call(self, inputs, states):
+        return 2 * (states[0] + inputs), [states[0] + inputs]
+
+
+@KINDS
+def test_layer_repeats_its_cell(kind, device):
+    layer = kind(5, return_sequences=True, return_state=True, bias_initializer="random_normal")
+    outputs, *last = layer(X)
+    states = layer.get_initial_state(3)
+    for step in range(6):
+        output, states = layer.cell(X[:, step], states)
+        np.testing.assert_allclose(outputs[:, step], output, atol=1e-5)
+    np.testing.assert_allclose(last, states, atol=1e-5)
+
+
+def test_lstm_is_bound_to_one_operation_and_remembers_at_first(device):
+    layer = layers.LSTM(2)
+    layer.build(X.shape)
+    assert [operation.type for operation in layer.operations] == ["linear", "lstm"]
+    assert layer.cell.bias.numpy().tolist() == [0, 0, 1, 1, 0, 0, 0, 0]
+
+
+@KINDS
+def test_padding_changes_nothing_in_a_stack(kind, device):
+    first, second = layers.Bidirectional(kind(3, return_sequences=True)), kind(2, go_backwards=True)
+    padded = np.insert(X, [0, 2, 6], 9, axis=1)
+    masked = second(layers.TimeDistributed(layers.Identity())(first(layers.Masking(9)(padded))))
+    np.testing.assert_allclose(masked, second(first(X)), atol=1e-5)
+    assert masked._keras_mask is None
+
+
+@KINDS
+def test_stateful_layer_continues_until_reset(kind, device):
+    layer = kind(5, stateful=True)
+    step = mila.jit(layer)
+    whole = step(X).numpy()
+    layer.reset_state()
+    step(X[:, :2])
+    np.testing.assert_allclose(step(X[:, 2:]), whole, atol=1e-5)
+    assert len(layer.weights) == 3
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(layer))(X), layer(X), atol=1e-5)
+
+
+def test_custom_cell_with_a_mask():
+    mask = np.arange(6) % np.array([[1], [2], [9]]) == [[0], [1], [0]]
+    outputs, total = layers.RNN(RunningSum(), return_sequences=True, return_state=True)(X, mask=mask)
+    np.testing.assert_allclose(outputs, 2 * np.cumsum(X * mask[..., None], 1), atol=1e-5)
+    np.testing.assert_allclose(total, (X * mask[..., None]).sum(1), atol=1e-5)
+
+
+def test_subclass_of_a_built_in_cell_is_called():
+    class Silent(layers.LSTMCell):
+        def call(self, inputs, states, training=False):
+            output, states = super().call(inputs, states, training)
+            return 0 * output, states
+
+    assert not layers.RNN([layers.GRUCell(3), Silent(2)])(X).numpy().any()
+
+
+def test_bidirectional_copies_unregistered_parts():
+    np.testing.assert_allclose(layers.Bidirectional(layers.RNN(RunningSum()), "ave")(X), 2 * X.sum(1), atol=1e-5)
+    both = layers.Bidirectional(layers.GRU(2, activation=lambda x: ops.sin(x), name="g"))
+    assert both(X).shape == (3, 4)
+    assert not np.array_equal(both.forward_layer.cell.kernel, both.backward_layer.cell.kernel)
+    again = layers.Bidirectional.from_config(layers.Bidirectional(layers.GRU(2, name="g")).get_config())
+    assert (again.forward_layer.name, again.backward_layer.name) == ("forward_g", "backward_g")
+
+
+def test_dropout_drops_the_same_features_at_each_step(device):
+    identity = {"kernel_initializer": "identity", "recurrent_initializer": "zeros"}
+    layer = layers.SimpleRNN(50, None, **identity, dropout=0.25, return_sequences=True, seed=0)
+    x = np.ones((40, 3, 50), "float32")
+    y = layer(x, training=True).numpy()
+    assert (y == y[:, :1]).all()
+    assert (y == 0).mean() == pytest.approx(0.25, abs=0.04)
+    assert y.max() == pytest.approx(4 / 3)
+    assert (layer(x).numpy() == 1).all()
+
+
+def test_recurrent_dropout_drops_the_same_units_at_each_step(device):
+    identity = {"kernel_initializer": "zeros", "recurrent_initializer": "identity"}
+    layer = layers.SimpleRNN(50, None, **identity, recurrent_dropout=0.5, seed=0)
+    y = layer(np.ones((40, 3, 1)), initial_state=np.ones((40, 50)), training=True).numpy()
+    assert set(y.ravel()) == {0, 8}
+    assert (y == 0).mean() == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize("kind", [layers.LSTM, layers.GRU])
+def test_recurrent_dropout_acts_only_in_training(kind):
+    layer = kind(5, recurrent_dropout=0.5)
+    assert np.array_equal(layer(X), layer(X))
+    assert not np.allclose(layer(X, training=True), layer(X), atol=1e-3)
+
+
+@KINDS
+def test_unknown_axes_and_mixed_precision(kind, device):
+    layer = kind(5, return_sequences=True, return_state=True, dtype="mixed_float16")
+    outputs, h, *_ = layer(mila.Input((None, 4)))
+    assert (outputs.shape, h.shape, outputs.dtype) == ((None, None, 5), (None, 5), "float16")
+    wide = kind(5, return_sequences=True)
+    wide.build(X.shape)
+    wide.set_weights(layer.get_weights())
+    np.testing.assert_allclose(layer(X)[0], wide(X), atol=1e-2)
+    assert layer(X[:0])[0].shape == (0, 6, 5)
+
+
+def test_time_distributed_hands_inner_masks_on():
+    ids = np.array([[[1, 2, 0], [3, 0, 0], [0, 0, 0]]])
+    embed, encode = layers.Embedding(4, 2, mask_zero=True), layers.TimeDistributed(layers.GRU(3))
+    sentences = encode(layers.TimeDistributed(embed)(ids))
+    np.testing.assert_allclose(sentences[:, 1], encode.layer(embed(ids[:, 1, :1])), atol=1e-6)
+    assert sentences._keras_mask.numpy().tolist() == [[True, True, False]]
+
+
+def stateful_on(*batches):
+    layer = layers.GRU(2, stateful=True)
+    return [layer(batch) for batch in batches]
+
+
+@pytest.mark.parametrize(
+    "mistake, message",
+    [
+        (lambda: layers.LSTM(0), "units=0"),
+        (lambda: layers.LSTM(2, dropout=1.5), "dropout=1.5"),
+        (lambda: layers.GRU(2, time_major=True), "time_major"),
+        (lambda: layers.LSTM(2)(X[0]), r"\(6, 4\)"),
+        (lambda: layers.LSTM(2)(X[:, :0]), "at least one time step"),
+        (lambda: layers.LSTM(2)(X, initial_state=[np.ones((3, 2))]), r"`initial_state` of shapes \[\(3, 2\), \(3, 2\)"),
+        (lambda: layers.LSTM(2)(X, mask=np.ones((3, 5), bool)), r"mask of shape \(3, 6\)"),
+        (lambda: layers.RNN(layers.Dense(2)), "state_size"),
+        (lambda: stateful_on(mila.Input((6, 4))), "fixed batch size"),
+        (lambda: stateful_on(X, X[:2]), "batch_size=3"),
+        (lambda: layers.Bidirectional(layers.Dense(2)), "wraps recurrent layers"),
+        (lambda: layers.Bidirectional(layers.GRU(2), "max"), "merge_mode='max'"),
+        (lambda: layers.Bidirectional(layers.GRU(2), backward_layer=layers.GRU(2)), "go_backwards"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(ValueError, match=message):
+        mistake()
