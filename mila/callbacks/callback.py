@@ -1,0 +1,141 @@
+"""The base class of callbacks."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from mila import checks
+
+Logs: TypeAlias = dict[str, Any]
+Phase: TypeAlias = Literal["train", "test", "predict"]
+LogReader: TypeAlias = Callable[[], Logs]
+"""Gives the logs, and waits for the device to do so."""
+
+UNLIMITED = sys.maxsize
+
+
+class Callback:
+    """Override the hooks that you need. A batch hook makes the steps run one at a time, which slows small models.
+
+    `BackupAndRestore` keeps the attributes named in `remembered`: numbers, strings, arrays, and lists or dicts of them.
+    """
+
+    remembered: ClassVar[tuple[str, ...]] = ()
+    model: Any = None
+    params: Any = None
+
+    def set_model(self, model: Any) -> None:
+        self.model = model
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        self.params = params
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        """Called when `fit` starts."""
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        """Called when `fit` ends, with the last epoch's logs."""
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        """Called before each epoch of `fit`, counted from zero."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        """Called after each epoch and its validation. Later callbacks see what it adds to `logs`."""
+
+    def on_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        """An older name of `on_train_batch_begin`."""
+
+    def on_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """An older name of `on_train_batch_end`."""
+
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        """Called before each training step."""
+        self.on_batch_begin(batch, logs)
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """Called after each training step, with the metrics of the epoch so far."""
+        self.on_batch_end(batch, logs)
+        self._after_batches("train", batch, 1, lambda: logs or {})
+
+    def on_test_begin(self, logs: Logs | None = None) -> None:
+        """Called when `evaluate` or a validation starts."""
+
+    def on_test_end(self, logs: Logs | None = None) -> None:
+        """Called when `evaluate` or a validation ends, with its results."""
+
+    def on_test_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        """Called before each step of `evaluate` or a validation."""
+
+    def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """Called after each step of `evaluate` or a validation, with the metrics so far."""
+        self._after_batches("test", batch, 1, lambda: logs or {})
+
+    def on_predict_begin(self, logs: Logs | None = None) -> None:
+        """Called when `predict` starts."""
+
+    def on_predict_end(self, logs: Logs | None = None) -> None:
+        """Called when `predict` ends."""
+
+    def on_predict_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        """Called before each step of `predict`."""
+
+    def on_predict_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """Called after each step of `predict`, with its result in `logs["outputs"]`."""
+        self._after_batches("predict", batch, 1, lambda: logs or {})
+
+    def _batches_until_due(self, phase: Phase) -> int:
+        """How many steps may run before `_after_batches` must be called."""
+        return UNLIMITED
+
+    def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
+        """The batch hook of the built-in callbacks, which lets many steps run at once and the logs go unread."""
+
+    def _close(self) -> None:
+        """Called when the run is over, also after an error."""
+
+
+class Periodic(Callback):
+    """Acts after every so many training steps, counted across epochs, unless its period is `"epoch"`."""
+
+    def _set_period(self, name: str, period: int | str) -> None:
+        self._period = None if period == "epoch" else checks.integer(self, name, period)
+        self._batches_seen = 0
+
+    def _on_period(self, batch: int, logs: LogReader) -> None:
+        raise NotImplementedError
+
+    def _batches_until_due(self, phase: Phase) -> int:
+        return self._period - self._batches_seen % self._period if self._period and phase == "train" else UNLIMITED
+
+    def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
+        if phase == "train":
+            self._batches_seen += count
+            if self._period and self._batches_seen % self._period == 0:
+                self._on_period(last, logs)
+
+
+class LambdaCallback(Callback):
+    """A callback made of functions, each given under the name of its hook."""
+
+    def __init__(
+        self,
+        on_epoch_begin: Callable[..., Any] | None = None,
+        on_epoch_end: Callable[..., Any] | None = None,
+        on_train_begin: Callable[..., Any] | None = None,
+        on_train_end: Callable[..., Any] | None = None,
+        on_train_batch_begin: Callable[..., Any] | None = None,
+        on_train_batch_end: Callable[..., Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        hooks = {
+            "on_epoch_begin": on_epoch_begin,
+            "on_epoch_end": on_epoch_end,
+            "on_train_begin": on_train_begin,
+            "on_train_end": on_train_end,
+            "on_train_batch_begin": on_train_batch_begin,
+            "on_train_batch_end": on_train_batch_end,
+            **kwargs,
+        }
+        if unknown := [name for name in kwargs if name.startswith("on_") and not hasattr(Callback, name)]:
+            raise ValueError(f"LambdaCallback got `{unknown[0]}`, but callbacks have no such hook.")
+        vars(self).update({name: hook for name, hook in hooks.items() if hook is not None})

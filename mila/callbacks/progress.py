@@ -1,0 +1,125 @@
+"""The progress bar."""
+
+import sys
+import time
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mila.callbacks.callback import Callback, LogReader, Logs, Phase
+
+REDRAW_SECONDS = 0.1
+LOG_LINE_SECONDS = 60.0
+
+
+class ProgbarLogger(Callback):
+    """Prints a line for each epoch. Unless `verbose` is 2, it shows the epoch under way too: as a live bar in a
+    terminal or notebook, and as a line a minute in a file.
+    """
+
+    _bar: Any = None
+    _phase: Phase | None = None
+    _is_fitting = False
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._is_fitting = True
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._is_fitting = False
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._begin("train", f"Epoch {epoch + 1}/{self._setting('epochs', '?')}")
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        self._end("train", logs)
+
+    def on_test_begin(self, logs: Logs | None = None) -> None:
+        if not self._is_fitting:
+            self._begin("test", "Evaluate")
+
+    def on_test_end(self, logs: Logs | None = None) -> None:
+        self._end("test", logs)
+
+    def on_predict_begin(self, logs: Logs | None = None) -> None:
+        self._begin("predict", "Predict")
+
+    def on_predict_end(self, logs: Logs | None = None) -> None:
+        self._end("predict", None)
+
+    def _setting(self, name: str, default: Any = None) -> Any:
+        return (self.params or {}).get(name, default)
+
+    def _begin(self, phase: Phase, title: str) -> None:
+        self._close_bar()
+        verbose = self._setting("verbose", 1)
+        self._phase = phase if verbose else None
+        self._title, self._done, self._ran = title, 0, 0
+        self._began = self._shown = time.monotonic()
+        self._is_live = sys.stdout.isatty() or "ipykernel" in sys.modules
+        self._interval = float("inf") if verbose == 2 else REDRAW_SECONDS if self._is_live else LOG_LINE_SECONDS
+
+    def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
+        if phase != self._phase:
+            return
+        self._done, self._ran = last + 1, self._ran + count
+        if time.monotonic() - self._shown < self._interval:
+            return
+        values = "" if phase == "predict" else _describe(logs())
+        self._shown = time.monotonic()
+        if not self._is_live:
+            print(self._line(self._setting("steps") or "?") + values, flush=True)
+            return
+        if self._bar is None:
+            self._bar = _open_bar(self._title, self._setting("steps"), self._done)
+        self._bar.set_postfix_str(values.removeprefix(" - "), refresh=False)
+        self._bar.update(self._done - self._bar.n)
+
+    def _end(self, phase: Phase, logs: Logs | None) -> None:
+        if phase == self._phase:
+            self._close_bar()
+            print(self._line(max(self._done, self._setting("steps") or 0)) + _describe(logs or {}), flush=True)
+            self._phase = None
+
+    def _line(self, total: int | str) -> str:
+        seconds = time.monotonic() - self._began
+        return f"{self._title} - {self._done}/{total} - {_time(seconds)} - {_time(seconds / max(self._ran, 1))}/step"
+
+    def _close_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+    def _close(self) -> None:
+        self._close_bar()
+        self._is_fitting = False
+
+
+def _open_bar(title: str, total: int | None, done: int) -> Any:
+    options = {"leave": False, "dynamic_ncols": True, "mininterval": 0, "miniters": 1}
+    return _bar_class()(desc=title, total=total, initial=done, unit="step", file=sys.stdout, **options)
+
+
+@cache
+def _bar_class() -> Any:
+    """tqdm's text bar, which notebooks show without widgets, and without the thread that watches for stalls."""
+    from tqdm import tqdm
+
+    return type("Bar", (tqdm,), {"monitor_interval": 0})
+
+
+def _time(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+    return f"{seconds * 1e3:.0f}ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f}us"
+
+
+def _describe(logs: Logs) -> str:
+    return "".join(f" - {name}: {_number(value)}" for name, value in logs.items())
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, str | int) or value is None:
+        return str(value)
+    mean = float(np.mean(value))
+    return f"{mean:.4f}" if abs(mean) >= 1e-3 or mean == 0 else f"{mean:.4e}"

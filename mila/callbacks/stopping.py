@@ -1,0 +1,84 @@
+"""Callbacks that end training."""
+
+import math
+from typing import Any
+
+from mila import checks
+from mila.callbacks.callback import Callback, Logs
+from mila.callbacks.monitor import Monitor
+
+
+class EarlyStopping(Monitor):
+    """Stops after `patience` epochs in which `monitor` has not improved by `min_delta`, or has not passed `baseline`.
+
+    With `restore_best_weights`, the model ends with the weights of its best epoch, however training ends.
+    """
+
+    remembered = ("best", "best_epoch", "best_weights", "wait", "stopped_epoch")
+
+    def __init__(
+        self,
+        monitor: str = "val_loss",
+        min_delta: float = 0,
+        patience: int = 0,
+        verbose: int = 0,
+        mode: str = "auto",
+        baseline: float | None = None,
+        restore_best_weights: bool = False,
+        start_from_epoch: int = 0,
+    ) -> None:
+        super().__init__(monitor, mode, min_delta)
+        checks.number(self, "patience", patience, "[0, inf]")
+        self.patience = patience
+        self.verbose = verbose
+        self.baseline = baseline
+        self.restore_best_weights = restore_best_weights
+        self.start_from_epoch = checks.integer(self, "start_from_epoch", start_from_epoch, least=0)
+        self._reset()
+
+    def _reset(self) -> None:
+        self.best = None
+        self.best_weights: list[Any] | None = None
+        self.wait = self.best_epoch = self.stopped_epoch = 0
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._reset()
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        current = self._current(logs)
+        if current is None or epoch < self.start_from_epoch:
+            return
+        self.wait += 1
+        if self._improves(current, self.best):
+            self.best, self.best_epoch = current, epoch
+            if self.restore_best_weights:
+                self.best_weights = self.model.get_weights()
+            if self._improves(current, self.baseline):
+                self.wait = 0
+        elif self.wait >= self.patience and epoch > 0:
+            self.stopped_epoch = epoch
+            self.model.stop_training = True
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        if self.verbose and self.stopped_epoch:
+            print(f"Epoch {self.stopped_epoch + 1}: early stopping")
+        if self.best_weights is not None:
+            if self.verbose:
+                print(f"Restoring the weights of the best epoch, {self.best_epoch + 1}")
+            self.model.set_weights(self.best_weights)
+
+
+class TerminateOnNaN(Callback):
+    """Stops at the first step whose loss is NaN or infinite, or with `raise_error` raises a `RuntimeError` there."""
+
+    def __init__(self, raise_error: bool = False) -> None:
+        self.raise_error = raise_error
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        loss = (logs or {}).get("loss", 0.0)
+        if not math.isfinite(loss):
+            message = f"Batch {batch}: the loss is {loss}, so training stops."
+            if self.raise_error:
+                raise RuntimeError(message)
+            print(message)
+            self.model.stop_training = True

@@ -1,0 +1,93 @@
+"""Batches of the rows of arrays."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila.backend.buffer import ceil_div
+from mila.backend.context import DeviceContext
+from mila.data.source import Batches, Reading, Source, prefetched
+from mila.data.table import Table
+from mila.graph.feed import Feed
+
+LARGEST_COPY = 1 << 30
+"""Arrays that would need a larger converted copy than this are converted a batch at a time."""
+DEVICE_SHARE = 0.25
+"""How much of a device's free memory the data may take."""
+_WORTH_A_THREAD = 1 << 16
+_AHEAD = 2
+
+
+class ArraySource(Source):
+    """Given a context, arrays that fit go there once and programs gather their own batches. Others are streamed."""
+
+    def __init__(self, table: Table, batch_size: int, shuffle: bool | str, context: DeviceContext | None) -> None:
+        self.table, self.batch_size, self.shuffle, self._context = table, batch_size, shuffle, context
+        self.needs_seed = bool(shuffle)
+        self._row_bytes = sum(column.row_bytes for column in table.columns)
+        self._shuffled: dict[int, NDArray[Any]] = {}
+
+    @property
+    def length(self) -> int:
+        return ceil_div(len(self.table.rows), self.batch_size)
+
+    def sample(self) -> Any:
+        return self._take(self._order(None)[: self.batch_size])
+
+    def read(self, seed: int, start: int, stop: int | None) -> Reading:
+        size = self.batch_size
+        order = self._order(seed if self.shuffle else None)[start * size : None if stop is None else stop * size]
+        if not len(order):
+            return
+        if self._feed is None:
+            yield from self._stream(order)
+            return
+        self._feed.start(np.arange(order.start, order.stop) if isinstance(order, range) else order)
+        full, rest = divmod(len(order), size)
+        for rows, length in ((size, full), (rest, 1)):
+            if rows and length:
+                yield Batches(self.table.nest(self._feed.specs(rows)), length, self._feed)
+
+    def first_non_finite(self) -> str | None:
+        return self.table.first_non_finite()
+
+    def _order(self, seed: int | None) -> range | NDArray[Any]:
+        """The rows of a pass, counted from the table's first. Each batch takes the next `batch_size` of them."""
+        count = len(self.table.rows)
+        if seed is None:
+            return range(count)
+        if seed not in self._shuffled:
+            rng, order = np.random.default_rng(seed), np.arange(count)
+            whole_batches = order[: count - count % self.batch_size].reshape(-1, self.batch_size)
+            rng.shuffle(whole_batches if self.shuffle == "batch" else order)
+            self._shuffled = {seed: order}
+        return self._shuffled[seed]
+
+    def _take(self, rows: range | NDArray[Any]) -> Any:
+        first = self.table.rows.start
+        return self.table.take(slice(first + rows.start, first + rows.stop) if isinstance(rows, range) else first + rows)
+
+    def _stream(self, order: range | NDArray[Any]) -> Reading:
+        def load(start: int) -> Batches:
+            return Batches(self._take(order[start : start + self.batch_size]))
+
+        starts = range(0, len(order), self.batch_size)
+        is_work = self.shuffle or any(column.needs_copy for column in self.table.columns)
+        if is_work and len(starts) > 1 and self.batch_size * self._row_bytes >= _WORTH_A_THREAD:
+            yield from prefetched(ThreadPoolExecutor(1, "mila-data"), load, starts, _AHEAD)
+        else:
+            yield from map(load, starts)
+
+    @cached_property
+    def _feed(self) -> Feed | None:
+        columns, rows = self.table.columns, self.table.rows
+        if self._context is None or any(column.is_lazy for column in columns):
+            return None
+        copied = len(rows) * sum(column.row_bytes for column in columns if column.needs_copy)
+        free = self._context.free_bytes()
+        if copied > LARGEST_COPY or (free is not None and len(rows) * self._row_bytes > DEVICE_SHARE * free):
+            return None
+        return Feed(self._context, [column.take(slice(rows.start, rows.stop)) for column in columns])

@@ -1,0 +1,129 @@
+"""One array of the user's, of any kind, as rows of numbers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import dtypes
+from mila.graph.arrays import default_dtype
+
+_ENCODE = "Encode text and categories as numbers first, for example with `layers.StringLookup` or `pandas.get_dummies`."
+
+
+class Column:
+    """An array whose first axis counts the samples. What is on disk stays there, and is read a batch at a time."""
+
+    def __init__(self, values: Any, name: str) -> None:
+        self.name = name
+        self.is_lazy = _is_lazy(values)
+        self.values = _lazy(values, name) if self.is_lazy else _in_memory(values, name)
+        self.shape: tuple[int, ...] = self.values.shape
+        if not self.shape:
+            raise ValueError(f"`{name}` needs a row for each sample, but is the single value {values!r}.")
+        self.dtype = dtypes.NUMPY[default_dtype(self.values.dtype)]
+        if self.values.dtype.kind in "iu" and self.values.dtype.itemsize == 8 and not self._fits_int32():
+            self.dtype = dtypes.NUMPY["int64"]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return int(np.prod(self.shape[1:])) * self.dtype.itemsize
+
+    @property
+    def needs_copy(self) -> bool:
+        """Whether the values must be converted or gathered before a kernel can read them."""
+        return self.is_lazy or self.values.dtype != self.dtype or not self.values.flags.c_contiguous
+
+    def take(self, rows: slice | NDArray[Any] = slice(None)) -> NDArray[Any]:
+        """These rows, contiguous and in the dtype that programs get."""
+        if isinstance(rows, slice) or isinstance(self.values, np.ndarray):
+            taken = _dense(self.values[rows])
+        else:
+            ascending, places = np.unique(rows, return_inverse=True)
+            taken = _dense(self.values[ascending])[places]
+        return np.ascontiguousarray(taken, self.dtype)
+
+    def _fits_int32(self) -> bool:
+        """Data on disk is not read to find out."""
+        if self.is_lazy or not self.values.size:
+            return not self.is_lazy
+        return bool(self.values.min() >= -(2**31) and self.values.max() < 2**31)
+
+
+def is_array(value: Any) -> bool:
+    """Whether this is one array: an array-like object, or numbers in lists of any depth."""
+    if not isinstance(value, list | tuple | range):
+        return hasattr(value, "__array__") or _is_sparse(value)
+    while isinstance(value, list | tuple | range) and value:
+        value = value[0]
+    return isinstance(value, list | tuple | range) or bool(np.isscalar(value))
+
+
+def to_columns(value: Any, name: str) -> Any:
+    """`value` with a `Column` in the place of each array."""
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        return {key: to_columns(item, f"{name}[{key!r}]") for key, item in value.items()}
+    if isinstance(value, list | tuple) and not is_array(value):
+        items = [to_columns(item, f"{name}[{index}]") for index, item in enumerate(value)]
+        return items if isinstance(value, list) else tuple(items)
+    return Column(value, name)
+
+
+def _is_sparse(values: Any) -> bool:
+    return hasattr(values, "tocsr")
+
+
+def _is_lazy(values: Any) -> bool:
+    """Memory maps, sparse matrices, and chunked stores such as h5py's and Zarr's."""
+    return isinstance(values, np.memmap) or _is_sparse(values) or hasattr(type(values), "chunks")
+
+
+def _dense(values: Any) -> Any:
+    return values.toarray() if _is_sparse(values) else np.asarray(values)
+
+
+def _lazy(values: Any, name: str) -> Any:
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"`{name}` must hold numbers, but has dtype {values.dtype}. {_ENCODE}")
+    return values.tocsr() if _is_sparse(values) else values
+
+
+def _in_memory(values: Any, name: str) -> NDArray[Any]:
+    if hasattr(values, "iloc") and values.ndim == 2 and not all(map(_is_plain, values.dtypes)):
+        return np.stack([_in_memory(series, f"{name}[{label!r}]") for label, series in values.items()], axis=1)
+    if hasattr(values, "iloc") and values.ndim == 1 and values.dtype.kind in "biuf" and values.hasnans:
+        values = values.to_numpy("float64", na_value=np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise _ragged(name) from None
+    if array.dtype.kind == "O" and array.ndim:
+        array = _from_objects(array, name)
+    if array.dtype.kind in "OSUMmc":
+        example = array.ravel()[:1].tolist()[0] if array.size else array.dtype
+        raise ValueError(f"`{name}` must hold numbers, but holds values such as {example!r:.60}. {_ENCODE}")
+    return array
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+
+
+def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
+    """Numbers or equally long rows that are kept as objects. Text comes back as the first such value."""
+    if text := next(([item] for item in array.flat if isinstance(item, str | bytes)), None):
+        return np.array(text)
+    try:
+        return np.array(array.tolist())
+    except ValueError:
+        raise _ragged(name) from None
+
+
+def _ragged(name: str) -> ValueError:
+    return ValueError(f"The rows of `{name}` differ in length. Pad them, for example with `utils.pad_sequences`.")

@@ -1,0 +1,109 @@
+"""`PyDataset`, and the workers that load its batches."""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mila import checks
+from mila.data.iterables import host_batch
+from mila.data.source import Batches, Reading, Source, no_batches, prefetched
+from mila.data.table import ClassWeight
+
+
+class PyDataset:
+    """Batches by number: a subclass defines `__getitem__`, and `__len__` unless it is endless.
+
+    With several `workers`, threads or processes load up to `max_queue_size` batches ahead, in a fixed order.
+    """
+
+    workers = 1
+    use_multiprocessing = False
+    max_queue_size = 10
+
+    def __init__(self, workers: int = 1, use_multiprocessing: bool = False, max_queue_size: int = 10) -> None:
+        self.workers = checks.integer(self, "workers", workers, least=0)
+        self.use_multiprocessing = use_multiprocessing
+        self.max_queue_size = checks.integer(self, "max_queue_size", max_queue_size)
+
+    def __getitem__(self, index: int) -> Any:
+        """One batch: `x`, `(x, y)` or `(x, y, sample_weight)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define `__getitem__`, which gives one batch.")
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, itertools.islice(itertools.count(), self.num_batches))
+
+    @property
+    def num_batches(self) -> int | None:
+        """The number of batches, or None if there is no end to them."""
+        return len(self) if hasattr(self, "__len__") else None  # type: ignore[arg-type]
+
+    def on_epoch_begin(self) -> None:
+        """Called before each epoch."""
+
+    def on_epoch_end(self) -> None:
+        """Called after each epoch, for example to shuffle."""
+
+
+class PyDatasetSource(Source):
+    def __init__(self, dataset: PyDataset, shuffle: bool, class_weight: ClassWeight | None) -> None:
+        self._dataset, self._shuffle, self._class_weight = dataset, shuffle, class_weight
+        self._in_processes = dataset.use_multiprocessing and dataset.workers > 0
+        self.needs_seed = shuffle or self._in_processes
+
+    @property
+    def length(self) -> int | None:
+        return self._dataset.num_batches
+
+    def sample(self) -> Any:
+        if self.length == 0:
+            raise no_batches()
+        return self._load(0).data
+
+    def read(self, seed: int, start: int, stop: int | None) -> Reading:
+        dataset, indices = self._dataset, itertools.islice(self._order(seed), start, stop)
+        ahead = max(dataset.max_queue_size, dataset.workers)
+        if self._in_processes:
+            from concurrent.futures import ProcessPoolExecutor
+
+            # Each epoch gets new processes, which see what `on_epoch_end` has changed.
+            pool = ProcessPoolExecutor(dataset.workers, initializer=_serve, initargs=(self,))
+            yield from prefetched(pool, partial(_load_in_worker, seed), indices, ahead)
+        elif dataset.workers > 1:
+            yield from prefetched(ThreadPoolExecutor(dataset.workers, "mila-data"), self._load, indices, ahead)
+        else:
+            yield from map(self._load, indices)
+
+    def on_epoch_begin(self) -> None:
+        self._dataset.on_epoch_begin()
+
+    def on_epoch_end(self) -> None:
+        self._dataset.on_epoch_end()
+
+    def _order(self, seed: int) -> Iterable[int]:
+        if self.length is None:
+            return itertools.count()
+        return map(int, np.random.default_rng(seed).permutation(self.length)) if self._shuffle else range(self.length)
+
+    def _load(self, index: int) -> Batches:
+        return Batches(host_batch(self._dataset[index], self._class_weight))
+
+
+_served: PyDatasetSource
+
+
+def _serve(source: PyDatasetSource) -> None:
+    global _served
+    _served = source
+
+
+def _load_in_worker(seed: int, index: int) -> Batches:
+    """Forked workers would all draw the same random numbers, so each batch gets a seed of its own."""
+    state = np.random.SeedSequence([seed, index]).generate_state(1)
+    np.random.seed(state)
+    random.seed(int(state[0]))
+    return _served._load(index)

@@ -1,0 +1,70 @@
+"""`Source`: where batches come from."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, Future
+from typing import Any, NamedTuple, TypeAlias
+
+from mila.graph.feed import Feed
+
+
+class Batches(NamedTuple):
+    """One batch of arrays, or the next `length` batches of a feed, with a `Spec` in the place of each array."""
+
+    data: Any
+    length: int = 1
+    feed: Feed | None = None
+
+
+Reading: TypeAlias = Generator[Batches, None, None]
+
+
+class Source(ABC):
+    """The batches of one pass over some data, numbered from zero."""
+
+    is_repeatable = True
+    needs_seed = False
+
+    @property
+    @abstractmethod
+    def length(self) -> int | None:
+        """The number of batches in a pass, if it is known."""
+
+    @abstractmethod
+    def sample(self) -> Any:
+        """A batch to build the model with. It is not used up."""
+
+    @abstractmethod
+    def read(self, seed: int, start: int, stop: int | None) -> Reading:
+        """The batches from `start` up to `stop` or the end, in the order that the seed decides."""
+
+    def on_epoch_begin(self) -> None:
+        return
+
+    def on_epoch_end(self) -> None:
+        return
+
+    def first_non_finite(self) -> str | None:
+        """Where the first NaN or infinity is, if the data can be searched without using it up."""
+        return None
+
+
+def no_batches() -> ValueError:
+    return ValueError("The data is empty: it gave no batches. A generator can be read only once, so make a new one.")
+
+
+def prefetched(
+    pool: Executor, load: Callable[[Any], Any], keys: Iterable[Any], ahead: int
+) -> Generator[Any, None, None]:
+    """`load` of each key in order, with the pool working that many keys ahead. The pool ends with the generator."""
+    pending: deque[Future[Any]] = deque()
+    try:
+        for key in keys:
+            pending.append(pool.submit(load, key))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
