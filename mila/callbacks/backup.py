@@ -42,7 +42,7 @@ class BackupAndRestore(Periodic):
         self.double_checkpoint = double_checkpoint
         self.delete_checkpoint = delete_checkpoint
         self._set_period("save_freq", save_freq)
-        self._latest, self._previous = Path(backup_dir, "latest.backup.h5"), Path(backup_dir, "previous.backup.h5")
+        self._latest, self._previous = Path(backup_dir, "latest.weights.h5"), Path(backup_dir, "previous.weights.h5")
         self._run: Run | None = None
         self._restore_again: Path | None = None
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from mila import tree
 from mila.callbacks.backup import BackupAndRestore
@@ -95,7 +95,10 @@ class CallbackList(Callback):
             else:
                 callback._after_batches(phase, last, count, logs)
 
-    def _close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         for callback in self.callbacks:
             callback._close()
 

@@ -68,7 +68,9 @@ class ArraySource(Source):
 
     def _take(self, rows: range | NDArray[Any]) -> Any:
         first = self.table.rows.start
-        return self.table.take(slice(first + rows.start, first + rows.stop) if isinstance(rows, range) else first + rows)
+        return self.table.take(
+            slice(first + rows.start, first + rows.stop) if isinstance(rows, range) else first + rows
+        )
 
     def _stream(self, order: range | NDArray[Any]) -> Reading:
         def load(start: int) -> Batches:

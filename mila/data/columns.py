@@ -65,8 +65,8 @@ def is_array(value: Any) -> bool:
 
 def to_columns(value: Any, name: str) -> Any:
     """`value` with a `Column` in the place of each array."""
-    if value is None:
-        return None
+    if value is None or isinstance(value, Column):
+        return value
     if isinstance(value, Mapping):
         return {key: to_columns(item, f"{name}[{key!r}]") for key, item in value.items()}
     if isinstance(value, list | tuple) and not is_array(value):

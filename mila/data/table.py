@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,10 +22,10 @@ class Table:
     def __init__(
         self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: ClassWeight | None = None
     ) -> None:
-        x, self.y, sample_weight = map(to_columns, (x, y, sample_weight), PARTS)
+        self.x, self.y, self.sample_weight = map(to_columns, (x, y, sample_weight), PARTS)
         if class_weight is not None:
-            sample_weight = _class_weights(self.y, sample_weight, class_weight)
-        self._nested = pack_x_y_sample_weight(x, self.y, sample_weight)
+            self.sample_weight = _class_weights(self.y, self.sample_weight, class_weight)
+        self._nested = pack_x_y_sample_weight(self.x, self.y, self.sample_weight)
         self.columns: list[Column] = [column for column in tree.flatten(self._nested) if column is not None]
         if len({len(column) for column in self.columns}) > 1:
             lengths = ", ".join(f"`{column.name}` has {len(column)}" for column in self.columns[:8])
@@ -46,15 +45,15 @@ class Table:
     def take(self, rows: slice | NDArray[Any] = slice(None)) -> Any:
         return self.nest([column.take(rows) for column in self.columns])
 
-    def split(self, fraction: float) -> tuple[Table, Table]:
-        """The first rows, and this fraction of the rows from the end."""
+    def split(self, fraction: float, class_weight: ClassWeight | None = None) -> tuple[Table, Table]:
+        """The first rows, weighted by class, and this fraction of the rows from the end."""
         at = int(len(self.rows) * (1 - fraction))
         if at in (0, len(self.rows)):
             raise ValueError(
                 f"`validation_split={fraction}` leaves no rows on one side, of {len(self.rows)}. "
                 "Pass more data or another fraction."
             )
-        head, tail = copy.copy(self), copy.copy(self)
+        head, tail = Table(self.x, self.y, self.sample_weight, class_weight), Table(self.x, self.y, self.sample_weight)
         head.rows, tail.rows = self.rows[:at], self.rows[at:]
         return head, tail
 

@@ -1,0 +1,92 @@
+"""The losses given to `compile`, as one."""
+
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+from mila import checks, losses, metrics, tree
+from mila.graph.scope import eagerly
+from mila.losses.loss import LossFunctionWrapper
+from mila.training.outputs import Outputs, kind_of_targets, name_of, unused_name
+
+_BY_SHAPE = ("crossentropy", "ce")
+
+
+class Term(NamedTuple):
+    output: int
+    loss: Any
+    weight: Any
+
+
+class CompiledLoss:
+    """The weighted sum of each output's loss. It learns which is whose from the first outputs that it sees."""
+
+    def __init__(self, loss: Any, loss_weights: Any) -> None:
+        self._loss, self._weights = loss, loss_weights
+        self.terms: list[Term] = []
+        self.trackers: list[Any] = []
+        """With several terms, the mean of each."""
+        for identifier in _identifiers(loss):
+            if identifier not in _BY_SHAPE:
+                losses.get(identifier)
+        for weight in tree.flatten(loss_weights):
+            if weight is not None and not hasattr(weight, "shape"):
+                checks.number("compile", "loss_weights", weight, "(-inf, inf)")
+
+    def __call__(self, y: Any, outputs: Outputs, sample_weight: Any) -> Any:
+        identifiers = outputs.spread(self._loss, "loss")
+        targets = outputs.targets(y, [identifier is not None for identifier in identifiers])
+        if not self.terms:
+            with eagerly():
+                self._build(identifiers, targets, outputs)
+        sample_weights = outputs.spread(sample_weight, "sample_weight")
+        values = [loss(targets[i], outputs.tensors[i], sample_weights[i]) for i, loss, _ in self.terms]
+        for tracker, term, value in zip(self.trackers, self.terms, values, strict=False):
+            tracker.update_state(value, sample_weight=rows_of(outputs.tensors[term.output]))
+        weighted = (x if term.weight is None else x * term.weight for term, x in zip(self.terms, values, strict=True))
+        return reduce(add, weighted)
+
+    def of_output(self, index: int) -> Any:
+        return next((term.loss for term in self.terms if term.output == index), None)
+
+    def is_classification(self) -> bool:
+        return any("crossentropy" in _true_name(identifier) for identifier in _identifiers(self._loss))
+
+    def _build(self, identifiers: list[Any], targets: list[Any], outputs: Outputs) -> None:
+        weights = outputs.spread(self._weights, "loss_weights")
+        terms = [
+            Term(index, _loss_object(identifier, targets[index], outputs.tensors[index]), weights[index])
+            for index, identifier in enumerate(identifiers)
+            if identifier is not None
+        ]
+        names: list[str] = []
+        for term in terms if len(terms) > 1 else ():
+            names.append(unused_name(f"{outputs.names[term.output] or term.loss.name}_loss", names))
+        self.terms, self.trackers = terms, [metrics.Mean(name=name) for name in names]
+
+
+def rows_of(batch: Any) -> int:
+    """How much a batch counts in the mean loss."""
+    return next((int(x.shape[0]) for x in tree.flatten(batch) if getattr(x, "shape", ())), 1)
+
+
+def is_binary_crossentropy(loss: Any) -> bool:
+    name = _true_name(loss)
+    return name.startswith("binary") and "crossentropy" in name
+
+
+def _identifiers(loss: Any) -> list[Any]:
+    return [identifier for identifier in tree.flatten(loss) if identifier is not None]
+
+
+def _true_name(identifier: Any) -> str:
+    """The name of the function or class, whatever it is called in the logs."""
+    loss = "crossentropy" if identifier in _BY_SHAPE else losses.get(identifier)
+    function = loss if isinstance(loss, str) else getattr(loss, "fn", loss)
+    return name_of(function if not isinstance(function, losses.Loss) else type(function)).lower()
+
+
+def _loss_object(identifier: Any, y_true: Any, y_pred: Any) -> Any:
+    is_vague = identifier in _BY_SHAPE
+    loss = losses.get(f"{kind_of_targets(y_true, y_pred)}_crossentropy" if is_vague else identifier)
+    return loss if isinstance(loss, losses.Loss) else LossFunctionWrapper(loss, name=name_of(identifier))

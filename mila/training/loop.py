@@ -1,0 +1,133 @@
+"""One epoch of a step over its data."""
+
+import math
+import time
+import warnings
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from mila import tree
+from mila.backend.context import DeviceContext
+from mila.callbacks.callback import LogReader, Logs, Phase
+from mila.callbacks.callback_list import CallbackList
+from mila.data.loader import Loader
+from mila.training.steps import Steps
+
+SECONDS_PER_WAIT = 0.1
+_GROWTH = 16
+
+
+class Pace:
+    """Sizes the runs of steps so that the host waits for the device about every `SECONDS_PER_WAIT`.
+
+    That is often enough for Ctrl-C, the progress bar and faults, and seldom enough to keep a GPU busy.
+    """
+
+    def __init__(self, context: DeviceContext) -> None:
+        self._context = context
+        self._window = 1
+        self.restart()
+
+    def restart(self) -> None:
+        self._queued, self._began = 0, time.perf_counter()
+
+    def admit(self, wanted: int) -> int:
+        """How many of these steps to enqueue now."""
+        if self._queued == self._window:
+            with self._context.lock:
+                self._context.raise_fault()
+            fitting = self._window * SECONDS_PER_WAIT / max(time.perf_counter() - self._began, 1e-6)
+            self._window = max(1, min(int(fitting), _GROWTH * self._window))
+            self.restart()
+        count = min(wanted, self._window - self._queued)
+        self._queued += count
+        return count
+
+
+class Loop:
+    """Trains or tests on a loader's epochs."""
+
+    def __init__(self, steps: Steps, phase: Phase, loader: Loader, callbacks: CallbackList) -> None:
+        self.loader = loader
+        self._steps, self._phase, self._callbacks = steps, phase, callbacks
+        self._step, self._stop = (steps.train, "stop_training") if phase == "train" else (steps.test, "stop_evaluating")
+        self._pace = Pace(steps.context)
+        self._has_warned = False
+        self.logs: LogReader = dict
+
+    def build(self) -> None:
+        if not self._step.is_built:
+            self._step.build(self.loader.source.sample())
+
+    def run(self) -> Logs | None:
+        """Runs the rest of the epoch, and gives its logs, or None if the data had no batch left."""
+        loader, callbacks, phase = self.loader, self._callbacks, self._phase
+        self._pace.restart()
+        with closing(loader.epoch(self._admit)) as epoch:
+            for batches in epoch:
+                callbacks._before_batches(phase, loader.done - batches.length)
+                self.logs = self._step.run(batches)
+                loader.look_ahead()
+                callbacks._after_batches(phase, loader.done - 1, batches.length, self.logs)
+                if getattr(self._steps.model, self._stop):
+                    break
+        logs = self._step.final_logs(self.logs) if loader.done else None
+        if logs is not None:
+            self._check_loss(logs.get("loss"))
+        loader.end_epoch()
+        return logs
+
+    def evaluate(self) -> Logs:
+        self.build()
+        vars(self._steps.model)["stop_evaluating"] = False
+        self._steps.reset_metrics()
+        self._callbacks.on_test_begin()
+        logs = self.run() or {}
+        self._callbacks.on_test_end(logs)
+        return logs
+
+    def _admit(self, ready: int) -> int:
+        return self._pace.admit(min(ready, self._callbacks._batches_until_due(self._phase)))
+
+    def _check_loss(self, loss: Any) -> None:
+        if isinstance(loss, float) and not math.isfinite(loss) and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"The loss is {loss}. {self._likely_cause()}", stacklevel=2)
+
+    def _likely_cause(self) -> str:
+        if found := self.loader.source.first_non_finite():
+            return f"The data is not finite: {found}. Drop or fill in such values, then train from fresh weights."
+        return (
+            "Make sure that the data is finite and scaled, and that the loss takes no logarithm or root of zero. If so, "
+            "training diverged: lower the learning rate or set `global_clipnorm`, and start again from finite weights."
+        )
+
+
+def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Any:
+    """The outputs for all batches, joined."""
+    results = []
+    vars(steps.model)["stop_predicting"] = False
+    callbacks.on_predict_begin()
+    with closing(loader.epoch(lambda _: 1)) as epoch:
+        for batch, (data, _, _) in enumerate(epoch):
+            callbacks._before_batches("predict", batch)
+            results.append(steps.predict(data))
+            callbacks._after_batches("predict", batch, 1, lambda: {"outputs": results[-1]})
+            if steps.model.stop_predicting:
+                break
+    loader.end_epoch()
+    callbacks.on_predict_end()
+    return results[0] if len(results) == 1 else tree.map_structure(_join, *results)
+
+
+def _join(*batches: Any) -> Any:
+    if batches[0] is None:
+        return None
+    if len(shapes := {np.shape(batch)[1:] for batch in batches}) > 1:
+        raise ValueError(
+            f"`predict` cannot join outputs whose rows differ in shape: {sorted(shapes)[:4]}. "
+            "Pad the batches alike, or call `predict_on_batch` on each."
+        )
+    return np.concatenate([np.atleast_1d(batch) for batch in batches])

@@ -1,0 +1,114 @@
+"""Pairing a model's outputs with their targets, weights, losses and metrics."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mila import naming, tree
+
+
+class Outputs:
+    """The tensors that a model gave, in the order of `tree.flatten`, and their names.
+
+    A name is a dict's key, or else the name of the layer that gave the output. It is empty if there is neither.
+    """
+
+    def __init__(self, y_pred: Any, layer_names: Sequence[str] | None) -> None:
+        self.nested = y_pred
+        self.tensors = tree.flatten(y_pred)
+        named = layer_names is not None and len(layer_names) == len(self.tensors)
+        self._layer_names = list(layer_names or ()) if named else [""] * len(self.tensors)
+        self.names = [key or name for key, name in zip(_keys(y_pred), self._layer_names, strict=True)]
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def spread(self, value: Any, argument: str) -> list[Any]:
+        """What `value` holds for each output: by name, by position, or the same for all. None where it has nothing."""
+        if not tree.is_nested(value):
+            return [value] * len(self)
+        if isinstance(value, dict):
+            for names in (self.names, self._layer_names):
+                if value.keys() <= set(names):
+                    return [value.get(name) for name in names]
+        elif len(value) == len(self) and (len(self) == 1 or not any(map(tree.is_nested, _items(self.nested)))):
+            return list(value)
+        if (matched := _alongside(self.nested, value)) is not None:
+            return matched
+        if not isinstance(value, dict) and len(tree.flatten(value)) == len(self):
+            return tree.flatten(value)
+        got = f"the keys {list(value)}" if isinstance(value, dict) else f"{len(value)} entries"
+        raise ValueError(
+            f"`{argument}` has {got}, but the model has {self.describe()}. "
+            "Give a list with one entry for each output, or a dict by their names."
+        )
+
+    def targets(self, y: Any, needed: list[bool]) -> list[Any]:
+        """The target of each output. Those that are not needed may be left out of `y`."""
+        given = [y] if not tree.is_nested(y) else y
+        if y is None:
+            targets = [None] * len(self)
+        elif len(self) == 1 and isinstance(y, tuple | list) and len(y) > 1:
+            targets = [y]
+        elif not isinstance(y, dict) and len(given) == sum(needed) < len(self):
+            remaining = iter(given)
+            targets = [next(remaining) if is_needed else None for is_needed in needed]
+        else:
+            targets = self.spread(given, "y")
+        for index, (target, is_needed) in enumerate(zip(targets, needed, strict=True)):
+            if is_needed and target is None:
+                raise ValueError(
+                    f"The output {self.names[index] or index!r} has a loss or metric, but no target. Pass it in `y`, "
+                    "or let the dataset give `(x, y)`."
+                )
+        return targets
+
+    def describe(self) -> str:
+        count = "1 output" if len(self) == 1 else f"{len(self)} outputs"
+        return f"{count} named {self.names}" if all(self.names) else count
+
+
+def _items(nested: Any) -> list[Any]:
+    return [nested[key] for key in sorted(nested)] if isinstance(nested, dict) else list(nested)
+
+
+def _keys(nested: Any, path: str = "") -> list[str]:
+    if isinstance(nested, dict):
+        return [name for key in sorted(nested) for name in _keys(nested[key], f"{path}/{key}".removeprefix("/"))]
+    if tree.is_nested(nested):
+        return [name for index, item in enumerate(nested) for name in _keys(item, path and f"{path}/{index}")]
+    return [path]
+
+
+def _alongside(nested: Any, value: Any) -> list[Any] | None:
+    """What `value` has at the place of each leaf of `nested`, or None if the two do not nest alike."""
+    if not tree.is_nested(nested) or not tree.is_nested(value):
+        return None if isinstance(value, dict) else [value] * len(tree.flatten(nested))
+    if isinstance(nested, dict) and isinstance(value, dict) and value.keys() <= nested.keys():
+        parts = [_alongside(nested[key], value.get(key)) for key in sorted(nested)]
+    elif not isinstance(nested, dict) and not isinstance(value, dict) and len(nested) == len(value):
+        parts = [_alongside(*pair) for pair in zip(nested, value, strict=True)]
+    else:
+        return None
+    return None if any(part is None for part in parts) else [leaf for part in parts for leaf in part or ()]
+
+
+def unused_name(name: str, taken: Any) -> str:
+    """`name`, or the first of `name_1`, `name_2` and so on that is not taken."""
+    candidates = (f"{name}_{number}" if number else name for number in range(len(taken) + 1))
+    return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def kind_of_targets(y_true: Any, y_pred: Any) -> str:
+    """What `"accuracy"` and `"crossentropy"` stand for, by the shapes."""
+    if y_pred.ndim < 2 or y_pred.shape[-1] == 1:
+        return "binary"
+    return "sparse_categorical" if y_true.ndim < y_pred.ndim or y_true.shape[-1] == 1 else "categorical"
+
+
+def name_of(identifier: Any) -> str:
+    """The name of a loss or metric in the logs."""
+    if isinstance(identifier, str):
+        return identifier
+    function = getattr(identifier, "func", identifier)
+    class_name = naming.snake_case(type(function).__name__)
+    return str(getattr(identifier, "name", None) or getattr(function, "__name__", class_name))
