@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,14 @@ from mila.graph.variable import Variable
 from mila.layers.symbolic import KerasTensor, known_shape
 
 
-@cache
-def parameters_of(method: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """The named parameters of an unbound method."""
-    _, *parameters = inspect.signature(method).parameters.values()
+def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The parameters after the first, but for `*args` and `**kwargs`."""
+    parameters = list(inspect.signature(function).parameters.values())[1:]
     return {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+parameters_of = lru_cache(maxsize=1024)(named_parameters)
+"""Those of an unbound method."""
 
 
 class Arguments:
@@ -142,10 +145,11 @@ def keeping_mask(original: Tensor, changed: Tensor) -> Tensor:
     return changed
 
 
-def with_mask(x: Any, mask: Any) -> Any:
-    """`x` with this mask. It is a new tensor, since a layer may return its input, which others go on using."""
+def with_mask(x: Any, mask: Any, shared: bool = True) -> Any:
+    """`x` with this mask. A `shared` tensor, which others go on using, is left as it is and gets an alias."""
     if not isinstance(x, Tensor) or x._keras_mask is mask:
         return x
-    alias = primitives.reshape(x, shape=x.shape)
-    alias._keras_mask = None if mask is None else to_tensor(mask, None)
-    return alias
+    if shared or x.variable is not None:
+        x = primitives.reshape(x, shape=x.shape)
+    x._keras_mask = None if mask is None else to_tensor(mask, None)
+    return x

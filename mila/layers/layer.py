@@ -110,11 +110,6 @@ class Layer(Stateful):
 
     def _mark_built(self, shapes: dict[str, Any]) -> None:
         vars(self).update(built=True, _build_shapes=shapes)
-        if not self.trainable:
-            self._freeze_new_sublayers()
-
-    def _freeze_new_sublayers(self) -> None:
-        self.trainable = False
 
     def _build_for(self, given: Arguments) -> None:
         if self._overrides("build"):
@@ -126,14 +121,14 @@ class Layer(Stateful):
         """A shape does not say whether the inputs are floats or ids, so this tries both."""
         if all(layer.built for layer in self._flatten_layers(include_self=False)):
             return
-        self._mark_built(shapes)
+        was_built, self.built = self.built, True
         try:
             symbolic.infer(self._run, *self._symbols_for(shapes, self.compute_dtype))
         except (ValueError, TypeError) as error:
             try:
                 symbolic.infer(self._run, *self._symbols_for(shapes, "int32"))
             except (ValueError, TypeError):
-                self.built = False
+                self.built = was_built
                 raise error from None
 
     def _symbols_for(self, shapes: dict[str, Any], dtype: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -207,14 +202,13 @@ class Layer(Stateful):
 
     def _with_masks(self, given: Arguments, mask: Any, outputs: Any) -> Any:
         leaves = tree.flatten(outputs)
-        if all(getattr(x, "_keras_mask", None) is not None for x in leaves) and not self._overrides("compute_mask"):
-            return outputs
         if self.supports_masking:
-            masks = self.compute_mask(given.first, mask)
-            if masks is None and not any(x is y for x in leaves for y in tree.flatten(given.first)):
+            inputs = {id(x) for x in tree.flatten((given.args, given.kwargs))}
+            if all(id(x) not in inputs and arguments.masks_of(x) is not None for x in leaves):
                 return outputs
-            padded = [*tree.flatten(masks), *[None] * len(leaves)]
-            return tree.pack_sequence_as(outputs, map(arguments.with_mask, leaves, padded))
+            masks = [*tree.flatten(self.compute_mask(given.first, mask)), *[None] * len(leaves)]
+            masked = (arguments.with_mask(x, m, id(x) in inputs) for x, m in zip(leaves, masks, strict=False))
+            return tree.pack_sequence_as(outputs, masked)
         uses_masks = self._layers or any(name.endswith("mask") for name in given.parameters)
         if not uses_masks and any(leaf is not None for leaf in tree.flatten(mask)):
             warnings.warn(
@@ -292,5 +286,13 @@ class Layer(Stateful):
         if shapes and any(shape is not None for shape in shapes.values()):
             if not self.built and self._overrides("build"):
                 call_with_shapes(self.build, shapes)
-            self._build_sublayers(shapes)
-            self._mark_built(self._build_shapes or shapes)
+            try:
+                self._build_sublayers(shapes)
+            except (ValueError, TypeError) as error:
+                warnings.warn(
+                    f"{self._owner} could not be built from the shapes {shapes} alone: {error} "
+                    "Give it a `build` method that builds the layers within it.",
+                    stacklevel=2,
+                )
+            else:
+                self._mark_built(self._build_shapes or shapes)

@@ -51,6 +51,9 @@ class Stateful(Configurable, Tracked):
         super().__setattr__(name, value)
         self._tracker.hold(value)
         self._tracker.release(previous)
+        for member in () if self._trainable else members_of(value):
+            if isinstance(member, Stateful):
+                member.trainable = False
         return None
 
     def __delattr__(self, name: str) -> None:

@@ -1,0 +1,29 @@
+"""Layers that are only a function of their input."""
+
+from typing import Any
+
+from mila import activations
+from mila.graph.tensor import Tensor
+from mila.layers.layer import Layer
+
+
+class Activation(Layer):
+    """Applies an activation, given as a name or a function."""
+
+    supports_masking = True
+
+    def __init__(self, activation: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.activation = activations.get(activation)
+
+    def call(self, inputs: Tensor) -> Any:
+        return self.activation(inputs)
+
+
+class Identity(Layer):
+    """Returns its input. It holds a place, names an output, or casts to its `dtype`."""
+
+    supports_masking = True
+
+    def call(self, inputs: Any) -> Any:
+        return inputs

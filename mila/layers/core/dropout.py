@@ -1,0 +1,31 @@
+"""Dropout."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mila import checks, random
+from mila.graph.tensor import Tensor
+from mila.layers.layer import Layer
+
+
+class Dropout(Layer):
+    """In training, zeroes a share `rate` of the values and scales up the rest.
+
+    Along the axes where `noise_shape` is 1, values are kept or dropped together.
+    """
+
+    supports_masking = True
+
+    def __init__(
+        self, rate: float, noise_shape: Sequence[int | None] | None = None, seed: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.rate = checks.number(self, "rate", rate, "[0, 1)")
+        self.noise_shape = None if noise_shape is None else tuple(noise_shape)
+        self.seed = seed
+        self.seed_generator = random.SeedGenerator(seed) if self.rate else None
+
+    def call(self, inputs: Tensor, training: bool = False) -> Any:
+        if not (training and self.rate):
+            return inputs
+        return random.dropout(inputs, self.rate, noise_shape=self.noise_shape, seed=self.seed_generator)

@@ -1,0 +1,129 @@
+"""A dense layer over any axes."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from mila import activations, constraints, initializers, ops, regularizers
+from mila.graph.primitives import as_dtype, as_shape
+from mila.graph.tensor import Tensor
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer, Shape
+from mila.layers.stateful import fresh
+from mila.ops import fused
+
+_EQUATION = re.compile(r"(\.\.\.)?([a-zA-Z]+)(\.\.\.)?,([a-zA-Z]+)->(?(1)\.\.\.)([a-zA-Z]+)(?(3)\.\.\.)")
+
+
+class EinsumDense(Layer):
+    """`activation(einsum(equation, x, kernel) + bias)`, with a bias along the output's letters in `bias_axes`.
+
+    `output_shape` leaves out the batch axis and any axes under `...`, and may have None for one that the input has.
+    """
+
+    def __init__(
+        self,
+        equation: str,
+        output_shape: int | Sequence[int | None],
+        activation: Any = None,
+        bias_axes: str | None = None,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.equation = equation
+        self.output_shape = tuple(output_shape) if isinstance(output_shape, Sequence) else (output_shape,)
+        self.activation = activations.get(activation)
+        self.bias_axes = bias_axes
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
+        match = _EQUATION.fullmatch(equation.replace(" ", ""))
+        if not match or (match[1] and match[3]):
+            raise ValueError(
+                f"{self._owner} needs an `equation` like 'ab,bc->ac', '...b,bc->...c' or 'ab...,bc->ac...', "
+                f"but got {equation!r}."
+            )
+        self._letters: tuple[str, str, str] = match[2], match[4], match[5]
+        self._open_start, self._open_end = bool(match[1]), bool(match[3])
+
+    def build(self, input_shape: Shape) -> None:
+        inputs, kernel, outputs = self._letters
+        sizes, elided = self._sizes(input_shape), len(input_shape) - len(inputs)
+        self.kernel = self._add_configured("kernel", [sizes[c] for c in kernel], initializer=self._with_fans())
+        self.bias = None
+        if self.bias_axes:
+            start = min(map(outputs.index, self.bias_axes))
+            shape = [sizes[c] if c in self.bias_axes else 1 for c in outputs[start:]]
+            self.bias = self._add_configured("bias", shape + [1] * elided * self._open_end)
+        first = -len(inputs) if self._open_start else 0
+        self.input_spec = InputSpec(
+            ndim=None if self._open_start else len(input_shape),
+            axes={first + axis: sizes[c] for axis, c in enumerate(inputs) if c in kernel},
+        )
+        self._bind("linear", self.kernel, self.bias)
+
+    def _sizes(self, input_shape: Shape) -> dict[str, Any]:
+        """The size of each letter."""
+        inputs, kernel, outputs = self._letters
+        elided = len(input_shape) - len(inputs)
+        stated = outputs if self._open_start else outputs[1:]
+        sizes = dict(zip(inputs, input_shape[elided if self._open_start else 0 :], strict=False))
+        wanted = {c: size for c, size in zip(stated, self.output_shape, strict=False) if size is not None}
+        if (
+            elided < 0
+            or (elided and not (self._open_start or self._open_end))
+            or len(self.output_shape) < len(stated)
+            or any(sizes.get(c) not in (None, size) for c, size in wanted.items())
+            or not set(kernel + outputs) <= {*sizes, *wanted}
+            or not set(self.bias_axes or "") <= set(outputs)
+        ):
+            raise ValueError(
+                f"{self._owner} cannot apply '{self.equation}' to shape {input_shape} with output_shape="
+                f"{self.output_shape} and bias_axes={self.bias_axes!r}. Each letter needs one size."
+            )
+        return sizes | wanted
+
+    def _with_fans(self) -> Any:
+        """The kernel's initializer, told which axes are summed over and which are new."""
+        inputs, kernel, outputs = self._letters
+        initializer = self.kernel_initializer
+        if isinstance(initializer, initializers.VarianceScaling) and initializer.input_axes is None:
+            summed = [axis for axis, c in enumerate(kernel) if c in inputs and c not in outputs]
+            new = [axis for axis, c in enumerate(kernel) if c not in inputs]
+            return fresh(initializer, input_axes=summed, output_axes=new)
+        return initializer
+
+    def call(self, inputs: Tensor) -> Any:
+        x, kernel = as_dtype(inputs, self.kernel.dtype), self.kernel.value
+        bias = None if self.bias is None else self.bias.value
+        summed = self._trailing_sum()
+        if not summed:
+            y = ops.einsum(self.equation, x, kernel)
+            return self.activation(y if bias is None else y + bias)
+        return self.activation(project(x, kernel, bias, summed))
+
+    def _trailing_sum(self) -> int:
+        """How many axes are summed over, if the equation is a plain product on the last axes, and else 0."""
+        inputs, kernel, outputs = self._letters
+        count = sum(c in inputs for c in kernel)
+        summed, new = kernel[:count], kernel[count:]
+        plain = not self._open_end and inputs.endswith(summed) and outputs == inputs.removesuffix(summed) + new
+        return count if plain and set(self.bias_axes or new) == set(new) else 0
+
+
+def project(x: Tensor, kernel: Tensor, bias: Tensor | None, summed: int) -> Tensor:
+    """One matrix product of the last `summed` axes of `x` with the first ones of `kernel`."""
+    kept, new = x.shape[:-summed], kernel.shape[summed:]
+    rows, columns = math.prod(kernel.shape[:summed]), math.prod(new)
+    bias = None if bias is None else as_shape(bias, (columns,))
+    return as_shape(fused.linear(as_shape(x, (*kept, rows)), as_shape(kernel, (rows, columns)), bias), kept + new)

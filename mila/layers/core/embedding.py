@@ -1,0 +1,91 @@
+"""Tables of vectors, looked up by id."""
+
+from typing import Any
+
+from mila import checks, constraints, initializers, ops, regularizers
+from mila.backend.contracts.fused import ID_ADVICE
+from mila.graph import primitives
+from mila.graph.tensor import Tensor
+from mila.layers.layer import Layer, Shape
+from mila.ops import fused
+
+
+class Embedding(Layer):
+    """Looks up a vector for each id in `[0, input_dim)`: (...) -> (..., output_dim). Any other id raises.
+
+    With `mask_zero`, id 0 is padding, which later layers skip. `weights` is a table to start from.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: Any = "uniform",
+        embeddings_regularizer: Any = None,
+        embeddings_constraint: Any = None,
+        mask_zero: bool = False,
+        weights: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        kwargs.pop("input_length", None)
+        super().__init__(**{"autocast": False} | kwargs)
+        self.input_dim = checks.integer(self, "input_dim", input_dim)
+        self.output_dim = checks.integer(self, "output_dim", output_dim)
+        self.embeddings_initializer = initializers.get(embeddings_initializer)
+        self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
+        self.embeddings_constraint = constraints.get(embeddings_constraint)
+        self.mask_zero = self.supports_masking = mask_zero
+        if weights is not None:
+            self.build((None,))
+            self.set_weights(weights if isinstance(weights, list | tuple) and len(weights) == 1 else [weights])
+
+    def build(self, input_shape: Shape = (None,)) -> None:
+        self.embeddings = self._add_configured("embeddings", (self.input_dim, self.output_dim))
+        self._bind("gather")
+
+    def call(self, inputs: Tensor) -> Any:
+        ids = primitives.as_dtype(inputs, "int32")
+        return primitives.gather(self.embeddings.value, ids, axis=0, what="ids", advice=ID_ADVICE)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        return ops.not_equal(inputs, 0) if self.mask_zero else None
+
+    def _argument(self, name: str) -> Any:
+        return None if name == "weights" else super()._argument(name)
+
+
+class TokenAndPositionEmbedding(Layer):
+    """The vector of each id plus that of its position: (B, T) -> (B, T, embedding_dim), for T up to `sequence_length`.
+
+    With `mask_zero`, id 0 is padding, which later layers skip.
+    """
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        sequence_length: int,
+        embedding_dim: int,
+        embeddings_initializer: Any = "uniform",
+        mask_zero: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"autocast": False} | kwargs)
+        self.vocabulary_size = checks.integer(self, "vocabulary_size", vocabulary_size)
+        self.sequence_length = checks.integer(self, "sequence_length", sequence_length)
+        self.embedding_dim = checks.integer(self, "embedding_dim", embedding_dim)
+        self.embeddings_initializer = initializers.get(embeddings_initializer)
+        self.mask_zero = self.supports_masking = mask_zero
+
+    def build(self, input_shape: Shape = (None, None)) -> None:
+        self.token_embeddings, self.position_embeddings = (
+            self.add_weight((rows, self.embedding_dim), fresh(self.embeddings_initializer), name=name)
+            for name, rows in [("token_embeddings", self.vocabulary_size), ("position_embeddings", self.sequence_length)]
+        )
+        self._bind("encoder", self.token_embeddings, self.position_embeddings)
+
+    def call(self, inputs: Tensor) -> Any:
+        ids = primitives.as_dtype(inputs, "int32")
+        return fused.encoder(ids, self.token_embeddings.value, self.position_embeddings.value)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        return ops.not_equal(inputs, 0) if self.mask_zero else None

@@ -1,0 +1,74 @@
+"""Layer normalization."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from mila import checks, constraints, dtypes, initializers, ops, regularizers
+from mila.graph.primitives import as_dtype, as_shape
+from mila.graph.tensor import Tensor
+from mila.layers.input_spec import InputSpec
+from mila.layers.layer import Layer, Shape
+from mila.ops import fused
+
+
+class LayerNormalization(Layer):
+    """Brings each sample to mean 0 and variance 1 over `axis`, then scales by `gamma` and shifts by `beta`."""
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        checks.unsupported(self, rms_scaling=kwargs.pop("rms_scaling", False))
+        super().__init__(**kwargs)
+        self.axis = list(axis) if isinstance(axis, Sequence) else axis
+        self.epsilon = checks.number(self, "epsilon", epsilon)
+        self.center = center
+        self.scale = scale
+        self.beta_initializer = initializers.get(beta_initializer)
+        self.gamma_initializer = initializers.get(gamma_initializer)
+        self.beta_regularizer = regularizers.get(beta_regularizer)
+        self.gamma_regularizer = regularizers.get(gamma_regularizer)
+        self.beta_constraint = constraints.get(beta_constraint)
+        self.gamma_constraint = constraints.get(gamma_constraint)
+
+    def _axes(self, shape: Shape) -> list[int]:
+        """In ascending order, counted from the end."""
+        given = self.axis if isinstance(self.axis, list) else [self.axis]
+        axes = sorted({axis - len(shape) if axis >= 0 else axis for axis in given})
+        if not given or len(axes) != len(given) or axes[0] < -len(shape) or axes[-1] >= 0:
+            raise ValueError(f"{self._owner} needs distinct axes of the shape {shape}, but got axis={self.axis}.")
+        return axes
+
+    def build(self, input_shape: Shape) -> None:
+        sizes = {axis: input_shape[axis] for axis in self._axes(input_shape)}
+        shape = tuple(sizes.values())
+        self.gamma = self._add_configured("gamma", shape, autocast=False) if self.scale else None
+        self.beta = self._add_configured("beta", shape, autocast=False) if self.center else None
+        self.input_spec = InputSpec(axes=sizes) if self.scale or self.center else None
+        self._bind("layer_norm", self.gamma, self.beta)
+
+    def call(self, inputs: Tensor) -> Any:
+        axes = self._axes(inputs.shape)
+        last = list(range(-len(axes), 0))
+        x = as_dtype(inputs, inputs.dtype if dtypes.is_float(inputs.dtype) else self.compute_dtype)
+        x = x if axes == last else ops.moveaxis(x, axes, last)
+        rows = as_shape(x, (*x.shape[: last[0]], math.prod(x.shape[last[0] :])))
+        gamma, beta = (
+            None if weight is None else as_shape(as_dtype(weight.value, dtypes.accumulator(x.dtype)), (weight.size,))
+            for weight in (self.gamma, self.beta)
+        )
+        y = as_shape(fused.layer_norm(rows, gamma, beta, epsilon=self.epsilon), x.shape)
+        return y if axes == last else ops.moveaxis(y, last, axes)

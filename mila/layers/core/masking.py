@@ -1,0 +1,24 @@
+"""Marking the time steps that are padding."""
+
+from typing import Any
+
+from mila import ops
+from mila.graph.tensor import Tensor
+from mila.layers.layer import Layer
+
+
+class Masking(Layer):
+    """Zeroes the time steps whose features all equal `mask_value`, and has later layers skip them."""
+
+    def __init__(self, mask_value: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.mask_value = mask_value
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        return ops.any(ops.not_equal(inputs, self.mask_value), axis=-1)
+
+    def call(self, inputs: Tensor) -> Any:
+        mask = self.compute_mask(inputs)
+        outputs = ops.where(ops.expand_dims(mask, -1), inputs, 0)
+        outputs._keras_mask = mask
+        return outputs

@@ -1,0 +1,165 @@
+"""Multi-head attention."""
+
+from collections.abc import Sequence
+from functools import reduce
+from string import ascii_uppercase
+from typing import Any
+
+from mila import checks, constraints, initializers, ops, random, regularizers
+from mila.graph import primitives
+from mila.graph.primitives import as_dtype, as_shape
+from mila.graph.tensor import Tensor
+from mila.layers.core.attention_layout import Layout
+from mila.layers.core.einsum_dense import EinsumDense, project
+from mila.layers.input_spec import check_inputs
+from mila.layers.layer import Layer, Shape
+from mila.layers.stateful import fresh
+from mila.ops import fused
+from mila.random.seeds import next_key
+
+_PASSED_ON = (
+    "kernel_regularizer",
+    "bias_regularizer",
+    "activity_regularizer",
+    "kernel_constraint",
+    "bias_constraint",
+    "trainable",
+)
+
+
+class MultiHeadAttention(Layer):
+    """Attends from `query` (B, T, C) to `value` (B, S, C') with `num_heads` heads, giving (B, T, C) by default.
+
+    `attention_mask` (B, T, S) is true where a query may see a key. A query that may see none attends to nothing.
+    """
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        num_heads: int,
+        key_dim: int,
+        value_dim: int | None = None,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        output_shape: int | Sequence[int] | None = None,
+        attention_axes: int | Sequence[int] | None = None,
+        *,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        checks.unsupported(self, **{name: kwargs.pop(name, None) for name in ("sliding_window", "use_gate")})
+        kwargs.pop("flash_attention", None)
+        super().__init__(**kwargs)
+        self.num_heads = checks.integer(self, "num_heads", num_heads)
+        self.key_dim = checks.integer(self, "key_dim", key_dim)
+        self.value_dim = self.key_dim if value_dim is None else checks.integer(self, "value_dim", value_dim)
+        self.dropout = checks.number(self, "dropout", dropout, "[0, 1)")
+        self.use_bias = use_bias
+        self.output_shape = _as_tuple(output_shape)
+        self.attention_axes = _as_tuple(attention_axes)
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
+        self.seed = seed
+        self.seed_generator = random.SeedGenerator(seed) if self.dropout else None
+
+    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:
+        heads, width = self.num_heads, self.output_shape or query_shape[-1:]
+        self.query_dense = self._projection("query", "c", query_shape, (heads, self.key_dim))
+        self.key_dense = self._projection("key", "c", key_shape or value_shape, (heads, self.key_dim))
+        self.value_dense = self._projection("value", "c", value_shape, (heads, self.value_dim))
+        self.output_dense = self._projection("attention_output", "hd", (*query_shape[:-1], heads, self.value_dim), width)
+        self._bind("multi_head_attention")
+
+    def _projection(self, name: str, summed: str, input_shape: Shape, output_shape: Shape) -> EinsumDense:
+        new = ascii_uppercase[: len(output_shape)]
+        layer = EinsumDense(
+            f"...{summed},{summed}{new}->...{new}",
+            output_shape,
+            bias_axes=new if self.use_bias else None,
+            kernel_initializer=fresh(self.kernel_initializer),
+            bias_initializer=fresh(self.bias_initializer),
+            dtype=self.dtype_policy,
+            name=name,
+            **{setting: getattr(self, setting) for setting in _PASSED_ON},
+        )
+        layer.supports_masking = True
+        layer.build(input_shape)
+        return layer
+
+    def _penalize_activity(self, outputs: Any) -> None:
+        """The four projections do it."""
+
+    def call(
+        self,
+        query: Tensor,
+        value: Tensor,
+        key: Tensor | None = None,
+        query_mask: Tensor | None = None,
+        value_mask: Tensor | None = None,
+        key_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+        use_causal_mask: bool = False,
+    ) -> Any:
+        key = value if key is None else key
+        layout = Layout(self._owner, self.attention_axes, query.shape, key.shape, value.shape)
+        for dense, x in [(self.query_dense, query), (self.key_dense, key), (self.value_dense, value)]:
+            check_inputs(self._owner, dense.input_spec, x)
+        masks = [layout.key_mask(mask) for mask in (value_mask, key_mask) if mask is not None]
+        masks += [] if attention_mask is None else [layout.attention_mask(attention_mask)]
+        mask = reduce(ops.logical_and, masks) if masks else None
+        seen = None if query_mask is None else layout.sequences(ops.cast(query_mask, "bool")[..., None, None])
+        rate = self.dropout if training else 0.0
+
+        packs = query is key is value and self.key_dim == self.value_dim and self.activity_regularizer is None
+        if packs and not return_attention_scores:
+            q, k, v = layout.sequences(self._packed_projection(query)), None, None
+        else:
+            q, k, v = map(layout.sequences, (self.query_dense(query), self.key_dense(key), self.value_dense(value)))
+        if return_attention_scores:
+            mixed, scores = self._attend_keeping_scores(q, k, v, mask, seen, use_causal_mask, rate)
+            return self.output_dense(layout.restored(mixed)), layout.scores(scores)
+        noise = next_key(self.seed_generator) if rate else None
+        scale, causal = self.key_dim**-0.5, bool(use_causal_mask)
+        mixed = fused.multi_head_attention(q, k, v, mask, noise, scale=scale, causal=causal, dropout=rate)
+        return self.output_dense(layout.restored(mixed if seen is None else ops.where(seen, mixed, 0)))
+
+    def _packed_projection(self, x: Tensor) -> Tensor:
+        """Queries, keys and values from one product: (..., C) -> (..., 3, heads, D)."""
+        parts, shape = (self.query_dense, self.key_dense, self.value_dense), (3, self.num_heads, self.key_dim)
+        kernel = primitives.concatenate(*(part.kernel.value for part in parts), axis=1)
+        biases = [part.bias.value for part in parts if part.bias is not None]
+        bias = primitives.concatenate(*biases, axis=0) if biases else None
+        return project(as_dtype(x, kernel.dtype), as_shape(kernel, (x.shape[-1], *shape)), bias, 1)
+
+    def _attend_keeping_scores(
+        self, q: Tensor, k: Any, v: Any, mask: Any, seen: Any, causal: bool, rate: float
+    ) -> tuple[Tensor, Tensor]:
+        scores = ops.einsum("bthd,bshd->bhts", q * self.key_dim**-0.5, k)
+        masks = [] if mask is None else [mask]
+        masks += [] if seen is None else [ops.swapaxes(seen, 1, 2)]
+        masks += [ops.arange(k.shape[1]) <= ops.arange(q.shape[1])[:, None]] if causal else []
+        if masks:
+            mask = reduce(ops.logical_and, masks)
+            scores = ops.where(mask, ops.softmax(ops.where(mask, ops.cast(scores, "float32"), -1e30)), 0)
+        scores = ops.cast(scores, q.dtype) if masks else ops.softmax(scores)
+        kept = random.dropout(scores, rate, seed=self.seed_generator) if rate else scores
+        return ops.einsum("bhts,bshd->bthd", kept, v), scores
+
+
+def _as_tuple(value: int | Sequence[int] | None) -> tuple[int, ...] | None:
+    return tuple(value) if isinstance(value, Sequence) else None if value is None else (value,)
+
+

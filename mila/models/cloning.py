@@ -1,0 +1,73 @@
+"""Copies of a model's architecture, with new weights."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from mila import registry, tree
+from mila.layers import InputLayer, Layer
+from mila.layers.symbolic import RecordedOp
+from mila.models.model import Model
+from mila.models.sequential import Sequential
+
+
+def clone_model(
+    model: Model,
+    input_tensors: Any = None,
+    clone_function: Callable[[Layer], Layer] | None = None,
+    call_function: Callable[..., Any] | None = None,
+    recursive: bool = False,
+) -> Any:
+    """A model like this one, with new layers and new weights. It is not compiled.
+
+    `clone_function(layer)` gives each new layer and `call_function(layer, *args, **kwargs)` calls it, within nested
+    models too if `recursive`.
+    """
+
+    @cache
+    def clone_layer(layer: Layer) -> Layer:
+        if _has_structure(layer) and (recursive or clone_function is None):
+            return clone(layer, None)
+        return (clone_function or _from_config)(layer)
+
+    def apply(operation: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(operation, RecordedOp):
+            return RecordedOp(operation.op, operation.name)(*args, **kwargs)
+        layer = clone_layer(operation)
+        return call_function(layer, *args, **kwargs) if call_function else layer(*args, **kwargs)
+
+    def clone(original: Any, inputs: Any) -> Model:
+        graph = original._graph
+        if inputs is None and graph is not None:
+            inputs = tree.map_structure(lambda x: InputLayer(**graph.sources[x].get_config()).output, graph.inputs)
+        if isinstance(original, Sequential):
+            start = [] if inputs is None else tree.flatten(inputs)
+            copy: Model = Sequential([*start, *map(clone_layer, original.layers)], name=original.name)
+        else:
+            kind = type(original) if type(original).__init__ is Model.__init__ else Model
+            copy = kind(inputs, graph.run(tree.flatten(inputs), apply), name=original.name)
+        copy._trainable = original.trainable
+        return copy
+
+    if not isinstance(model, Model):
+        raise ValueError(f"`clone_model` needs a model, but got {model!r}.")
+    if call_function and not model._is_functional:
+        raise ValueError(f"`call_function` needs a functional model, but got {model._owner}.")
+    if _has_structure(model):
+        return clone(model, input_tensors)
+    if input_tensors is not None or clone_function:
+        raise ValueError(f"{model._owner} has no graph of layers, so `input_tensors` and `clone_function` cannot apply.")
+    return _from_config(model)
+
+
+def _has_structure(layer: Layer) -> bool:
+    return isinstance(layer, Model) and type(layer).call in (Model.call, Sequential.call)
+
+
+def _from_config(layer: Layer) -> Any:
+    """The classes and functions that the layer holds need no registering, since no file is involved."""
+    held = tree.flatten([[part, *vars(part).values()] for part in layer._flatten_layers()])
+    named = [x if inspect.isfunction(x) else type(x) for x in held if inspect.isfunction(x) or hasattr(x, "get_config")]
+    with registry.custom_object_scope({x.__name__: x for x in named if not x.__module__.startswith("mila.")}):
+        return type(layer).from_config(layer.get_config())

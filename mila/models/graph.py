@@ -1,0 +1,112 @@
+"""The calls that lead from a functional model's inputs to its outputs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from mila import tree
+from mila.layers import InputLayer, KerasTensor, Layer
+from mila.layers.symbolic import Call, symbols_in
+
+
+class LayerGraph:
+    """`calls` are in an order that can run. `operations`, the layers and recorded ops, are in Keras's order."""
+
+    def __init__(self, inputs: Any, outputs: Any) -> None:
+        self.inputs, self.outputs = _checked("inputs", inputs), _checked("outputs", outputs)
+        self.sources = {x: _source(x) for x in tree.flatten(inputs)}
+        if len(self.sources) != len(tree.flatten(inputs)):
+            raise ValueError(f"A model's `inputs` must differ from each other, but got {inputs}.")
+        self.calls, first_seen = self._walk()
+        self.operations = self._deepest_first(first_seen)
+        for name, count in Counter(operation.name for operation in self.operations).items():
+            if count > 1:
+                raise ValueError(f"{count} layers of this model have the name '{name}'. Give each its own `name`.")
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [operation for operation in self.operations if isinstance(operation, Layer)]
+
+    def origin(self, x: KerasTensor) -> Call:
+        """The call that gives `x` here. For an input, that is its `InputLayer`'s."""
+        if x in self.sources:
+            return self.sources[x]._calls[0]
+        if x._call is None or isinstance(x._call.operation, InputLayer):
+            raise ValueError(f"The model's outputs depend on {x}, which is not among its `inputs`. Add it to them.")
+        return x._call
+
+    def _walk(self) -> tuple[list[Call], dict[Any, int]]:
+        """Depth first from the outputs, with a stack of its own. Also numbers the operations as it meets them."""
+        finished: dict[Call, None] = {}
+        first_seen: dict[Any, int] = {}
+        pending = [(self.origin(x), False) for x in reversed(tree.flatten(self.outputs))]
+        while pending:
+            call, expanded = pending.pop()
+            if expanded:
+                finished[call] = None
+            elif call not in finished:
+                first_seen.setdefault(call.operation, len(first_seen))
+                pending += [(call, True), *((self.origin(x), False) for x in reversed(call.inputs))]
+        return list(dict.fromkeys([*map(self.origin, self.sources), *finished])), first_seen
+
+    def _deepest_first(self, first_seen: dict[Any, int]) -> list[Any]:
+        """Sorts by the longest way to an output, since files list weights in that order."""
+        of_call: defaultdict[Call, int] = defaultdict(int)
+        depth: defaultdict[Any, int] = defaultdict(int)
+        for call in reversed(self.calls):
+            depth[call.operation] = max(of_call[call], depth[call.operation])
+            for parent in map(self.origin, call.inputs):
+                of_call[parent] = max(of_call[parent], depth[call.operation] + 1)
+        return sorted(reversed(depth), key=lambda operation: (-depth[operation], first_seen.get(operation, -1)))
+
+    def run(self, inputs: list[Any], apply: Callable[..., Any] = lambda op, /, *a, **k: op(*a, **k)) -> Any:
+        """The outputs for these flat inputs, by `apply(operation, *args, **kwargs)`. Values go after their last use."""
+        values = dict(zip(self.sources, inputs, strict=True))
+        readers = Counter([*(x for call in self.calls for x in call.inputs), *tree.flatten(self.outputs)])
+
+        def take(x: Any) -> Any:
+            if not isinstance(x, KerasTensor):
+                return x
+            readers[x] -= 1
+            return values[x] if readers[x] else values.pop(x)
+
+        for call in self.calls[len(self.sources) :]:
+            args, kwargs = tree.map_structure(take, (call.args, call.kwargs))
+            results = tree.flatten(apply(call.operation, *args, **kwargs))
+            for symbol, result in zip(tree.flatten(call.outputs), results, strict=True):
+                if isinstance(symbol, KerasTensor) and symbol not in self.sources:
+                    values[symbol] = result
+        return tree.map_structure(take, self.outputs)
+
+    def calls_by_operation(self) -> dict[Any, list[Call]]:
+        grouped: dict[Any, list[Call]] = {operation: [] for operation in self.operations}
+        for call in self.calls:
+            grouped[call.operation].append(call)
+        return grouped
+
+    def histories(self) -> dict[KerasTensor, tuple[Any, int, int]]:
+        """For each tensor: the operation that gives it, on which of its calls here, and as which of its outputs."""
+        found = {
+            x: (operation, number, index)
+            for operation, calls in self.calls_by_operation().items()
+            for number, call in enumerate(calls)
+            for index, x in enumerate(symbols_in(call.outputs))
+        }
+        return found | {x: (source, 0, 0) for x, source in self.sources.items()}
+
+
+def _checked(name: str, structure: Any) -> Any:
+    leaves = tree.flatten(structure)
+    if not leaves or not all(isinstance(leaf, KerasTensor) for leaf in leaves):
+        raise ValueError(
+            f"A model's `{name}` must be symbolic tensors, which come from `mila.Input` and from layers called on "
+            f"them, but got {repr(structure)[:200]}."
+        )
+    return tree.pack_sequence_as(structure, leaves)
+
+
+def _source(x: KerasTensor) -> InputLayer:
+    """A model may also start in the middle of another."""
+    if x._call is not None and isinstance(x._call.operation, InputLayer):
+        return x._call.operation
+    return InputLayer(batch_shape=x.shape, dtype=x.dtype)

@@ -1,0 +1,73 @@
+"""Matches what a model is called on to the `Input`s that it declares."""
+
+from typing import Any
+
+import numpy as np
+
+from mila import dtypes, tree
+from mila.graph.primitives import as_shape
+from mila.graph.tensor import Tensor
+from mila.layers import InputLayer
+from mila.layers.arguments import keeping_mask, stacked, to_tensor
+from mila.layers.input_spec import fits
+from mila.layers.symbolic import known_shape
+from mila.models.graph import LayerGraph
+
+
+def matched(owner: str, graph: LayerGraph, given: Any) -> list[Any]:
+    """One tensor for each input, in the graph's order. A dict may name inputs by their keys or by their names."""
+    sources = list(graph.sources.values())
+    if isinstance(given, dict):
+        values = _by_name(owner, graph, given)
+    elif len(sources) == 1:
+        values = [given] if sources[0].dtype == "string" else tree.flatten(stacked(given))
+    else:
+        values = tree.flatten([stacked(item) for item in given] if tree.is_nested(given) else given)
+    if len(values) != len(sources):
+        names = ", ".join(f"'{source.name}'" for source in sources)
+        raise ValueError(f"{owner} expected {len(sources)} input(s), {names}, but got {len(values)}.")
+    tensors = [conformed(owner, source, value) for source, value in zip(sources, values, strict=True)]
+    for source, x in zip(sources, tensors, strict=True):
+        if isinstance(x, Tensor) and not fits(known_shape(x)[1:], source.batch_shape[1:]):
+            raise _misfit(owner, source, x)
+    return tensors
+
+
+def _by_name(owner: str, graph: LayerGraph, given: dict[str, Any]) -> list[Any]:
+    by_key = isinstance(graph.inputs, dict)
+    wanted = graph.inputs if by_key else {source.name: x for x, source in graph.sources.items()}
+    for key, x in wanted.items():
+        if key not in given and not all(graph.sources[leaf].optional for leaf in tree.flatten(x)):
+            raise ValueError(f"{owner} expected the inputs {list(wanted)}, but got {list(given)}. '{key}' is missing.")
+    values = {key: given.get(key) if tree.is_nested(x) else _one(given.get(key)) for key, x in wanted.items()}
+    return tree.flatten(values if by_key else list(values.values()))
+
+
+def _one(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, list | tuple) else value
+
+
+def conformed(owner: str, source: InputLayer, value: Any) -> Any:
+    """`value` in the input's dtype and rank. A last axis of size 1 may be missing or extra, as in Keras.
+
+    A 16-bit tensor is not widened, since the next layer would only narrow it again.
+    """
+    if value is None and not source.optional:
+        raise ValueError(f"{owner} got None for its input '{source.name}', which is not optional.")
+    if value is None or source.dtype == "string":
+        return value
+    narrow = isinstance(value, Tensor) and value.dtype in dtypes.HALVES and source.dtype == "float32"
+    x, wanted = to_tensor(value, None if narrow else source.dtype), source.batch_shape
+    if x.ndim == len(wanted) + 1 and x.shape[-1] == 1:
+        return keeping_mask(x, as_shape(x, x.shape[:-1]))
+    if x.ndim == len(wanted) - 1 and wanted[-1] == 1:
+        return keeping_mask(x, as_shape(x, (*x.shape, 1)))
+    if x.ndim != len(wanted):
+        raise _misfit(owner, source, x)
+    return x
+
+
+def _misfit(owner: str, source: InputLayer, x: Tensor) -> ValueError:
+    lacks_batch = fits(x.shape, source.batch_shape[1:])
+    advice = "For a single sample, pass `x[None]`." if lacks_batch else "Reshape the data, or change the `Input`."
+    return ValueError(f"{owner} expected shape {source.batch_shape} for '{source.name}', but got {x.shape}. {advice}")

@@ -1,0 +1,182 @@
+"""`Model`: a layer that can be trained, saved and summarized."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any, Self
+
+from mila import registry, saving, tree
+from mila.layers import KerasTensor, Layer, frame
+from mila.layers.arguments import parameters_of, shapes_of, with_mask
+from mila.layers.symbolic import symbols_in
+from mila.models import graph_configs, summary
+from mila.models.graph import LayerGraph
+from mila.models.inputs import matched
+from mila.training.trainer import Trainer
+
+
+def _describes_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return len(args) == 2 or "outputs" in kwargs
+
+
+class Model(Trainer, Layer):
+    """A layer with `fit`, `evaluate`, `predict` and `save`.
+
+    `Model(inputs, outputs)` is the graph of layers between symbolic tensors. A subclass may instead define `call`.
+    """
+
+    _graph: LayerGraph | None = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        kind: Any = Functional if cls is Model and _describes_graph(args, kwargs) else cls
+        return super().__new__(kind, *args, **kwargs)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        ends = [*args, *(kwargs.pop(name) for name in ("inputs", "outputs") if name in kwargs)]
+        if len(ends) not in (0, 2):
+            raise ValueError("Model needs both `inputs` and `outputs`, or neither. Pass other arguments by name.")
+        super().__init__(**kwargs)
+        if ends:
+            self._graph = LayerGraph(*ends)
+            self._tracker.hold(self._graph.layers)
+            self._convert_input_args, self.built = False, True
+            if "trainable" in kwargs:
+                self.trainable = kwargs["trainable"]
+
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        """The outputs for a batch. A model made from `inputs` and `outputs` runs its graph."""
+        if self._graph is None:
+            raise NotImplementedError(f"{self._owner} needs a `call` method, or else `inputs` and `outputs`.")
+        values = matched(self._owner, self._graph, inputs)
+        if any(leaf is not None for leaf in tree.flatten(mask)) and not isinstance(inputs, dict):
+            values = [with_mask(x, m) for x, m in zip(values, tree.flatten(mask), strict=True)]
+        with frame.inside(self, training=training):
+            outputs = self._graph.run(values)
+        return outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
+
+    @property
+    def _is_functional(self) -> bool:
+        return self._graph is not None
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers directly within it."""
+        return self._layers
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
+        """The layer of this name, or at this index of `layers`."""
+        if (name is None) == (index is None):
+            raise ValueError(f"`get_layer` needs either a name or an index, but got {name=} and {index=}.")
+        layers = self.layers
+        if index is not None and -len(layers) <= index < len(layers):
+            return layers[index]
+        for layer in layers:
+            if layer.name == name:
+                return layer
+        wanted = f"at index {index}" if name is None else f"named '{name}'"
+        raise ValueError(f"{self._owner} has no layer {wanted}. Its layers are {[layer.name for layer in layers]}.")
+
+    def _known_graph(self) -> LayerGraph:
+        if self._graph is None:
+            raise AttributeError(f"{self._owner} has no symbolic inputs or outputs. Start it with a `mila.Input`.")
+        return self._graph
+
+    @property
+    def input(self) -> Any:
+        """The symbolic inputs, nested as they were given."""
+        return super().input if self._graph is None else self._graph.inputs
+
+    @property
+    def output(self) -> Any:
+        """The symbolic outputs, nested as they were given."""
+        return super().output if self._graph is None else self._graph.outputs
+
+    @property
+    def inputs(self) -> list[KerasTensor]:
+        """The symbolic inputs, as a flat list."""
+        return tree.flatten(self._known_graph().inputs)
+
+    @property
+    def outputs(self) -> list[KerasTensor]:
+        """The symbolic outputs, as a flat list."""
+        return tree.flatten(self._known_graph().outputs)
+
+    @property
+    def input_shape(self) -> Any:
+        """The shape of the input, or those of several."""
+        return _shapes(self._known_graph().inputs)
+
+    @property
+    def output_shape(self) -> Any:
+        """The shape of the output, or those of several."""
+        return _shapes(self._known_graph().outputs)
+
+    @property
+    def output_names(self) -> list[str]:
+        """For each output, the name of the layer that gives it."""
+        return [self._known_graph().origin(x).operation.name for x in self.outputs]
+
+    def summary(
+        self,
+        line_length: int | None = None,
+        positions: Sequence[float] | None = None,
+        print_fn: Callable[[str], Any] | None = None,
+        expand_nested: bool = False,
+        show_trainable: bool = False,
+        layer_range: Sequence[str] | None = None,
+    ) -> None:
+        """Prints each layer's output shape and parameter count. Columns widen to fit, so that no name is cut."""
+        table = summary.Summary(self, expand_nested, show_trainable, layer_range)
+        for line in table.lines(line_length, positions):
+            (print_fn or print)(line)
+
+    def _repr_html_(self) -> str:
+        return summary.Summary(self).html()
+
+    def save(self, filepath: str | PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
+        """Saves the model with its optimizer, atomically, as a `.keras` or an `.h5` file."""
+        saving.save_model(self, filepath, overwrite=overwrite, **kwargs)
+
+    def save_weights(self, filepath: str | PathLike[str], overwrite: bool = True) -> None:
+        """Saves the weights and the optimizer's state, atomically, as a `.weights.h5` file."""
+        saving.save_weights(self, filepath, overwrite=overwrite)
+
+    def load_weights(self, filepath: str | PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
+        """Loads the weights from any kind of saved file: all of them, or none."""
+        saving.load_weights(self, filepath, skip_mismatch=skip_mismatch, **kwargs)
+
+    def to_json(self, **kwargs: Any) -> str:
+        """The architecture, without weights, for `model_from_json`. Keywords go to `json.dumps`."""
+        return json.dumps(registry.serialize(self), **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        """The graph, if the constructor was given one, and else the constructor's arguments."""
+        passed = vars(self).get("_constructed_with")
+        if not (self._graph and (symbols_in(passed) if passed else _takes_graph(type(self)))):
+            return super().get_config()
+        return {"name": self.name, "trainable": self.trainable, **graph_configs.to_config(self._graph)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
+        """A new model, with new weights, from `get_config`."""
+        with registry.custom_object_scope(custom_objects):
+            if not {"layers", "input_layers", "output_layers"} <= config.keys():
+                return super().from_config(config)
+            others = {key: value for key, value in config.items() if not key.endswith(("layers", "trainable"))}
+            model = cls(*graph_configs.from_config(config), **registry.deserialize(others))
+        model._trainable = config.get("trainable", True)
+        return model
+
+
+class Functional(Model):
+    """What `Model(inputs, outputs)` gives."""
+
+
+def _takes_graph(cls: type[Model]) -> bool:
+    return cls.__init__ is Model.__init__ or "outputs" in parameters_of(cls.__init__)
+
+
+def _shapes(structure: Any) -> Any:
+    return shapes_of(structure[0] if isinstance(structure, list) and len(structure) == 1 else structure)

@@ -1,0 +1,96 @@
+"""Ops within a functional model, under the class names and configs that Keras saves them with."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mila import registry
+from mila.graph.operators import PUBLIC_OPS
+from mila.layers.symbolic import Call, RecordedOp, symbols_in
+
+_MODULES = {
+    "nn": """relu relu6 sigmoid softplus softsign silu log_sigmoid leaky_relu hard_sigmoid hard_silu elu selu gelu celu
+        glu hard_tanh softmax log_softmax max_pool average_pool conv depthwise_conv separable_conv conv_transpose
+        one_hot multi_hot binary_crossentropy categorical_crossentropy sparse_categorical_crossentropy moments normalize
+        dot_product_attention batch_normalization layer_normalization rms_normalization""",
+    "core": "scatter scatter_update slice slice_update stop_gradient unstack cast convert_to_tensor",
+    "math": "segment_sum top_k in_top_k logsumexp rsqrt erf",
+    "linalg": "norm",
+    "image": "resize extract_patches affine_transform",
+}
+"""Where Keras keeps an op's class, if not in `numpy`."""
+
+_CLASS_NAMES = {"batch_normalization": "BatchNorm", "layer_normalization": "LayerNorm", "rms_normalization": "RMSNorm"}
+_ALIASES = {"Abs": "Absolute", "Amax": "Max", "Amin": "Min", "TrueDivide": "Divide"}
+
+_OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values start_indices variable target output
+    images transform kernel depthwise_kernel pointwise_kernel query value bias mask scale constant_values weights mean
+    variance offset gamma beta data segment_ids targets predictions start stop rtol atol"""
+"""The parameters that Keras passes in each call. It keeps the others in the op's config."""
+
+
+def _class_name(op: str) -> str:
+    return _CLASS_NAMES.get(op) or op.title().replace("_", "")
+
+
+def _function(op: str) -> Callable[..., Any]:
+    return PUBLIC_OPS.get(op, lambda x: x)
+
+
+def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
+    """A recorded op's entry in a model's config, and the arguments that remain for its call."""
+    op = call.operation.op
+    bound = inspect.signature(_function(op)).bind(*call.args, **call.kwargs)
+    stated = set(bound.arguments)
+    bound.apply_defaults()
+    config: dict[str, Any] = {"name": call.operation.name}
+    args, kwargs = [], {}
+    for name, value in bound.arguments.items():
+        parameter = bound.signature.parameters[name]
+        if name not in _OPERANDS.split() and (op, name) != ("full_like", "fill_value") and not symbols_in(value):
+            config[name] = value
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            args += value
+        elif parameter.default is parameter.empty:
+            args.append(np.array(value) if op == "get_item" and isinstance(value, list) else value)
+        elif name in stated:
+            kwargs[name] = value
+    module = next((module for module, names in _MODULES.items() if op in names.split()), "numpy")
+    entry = {"module": f"keras.src.ops.{module}", "class_name": _class_name(op), "config": registry.serialize(config)}
+    return entry | {"registered_name": entry["class_name"]}, tuple(args), kwargs
+
+
+def op_of(entry: dict[str, Any]) -> str | None:
+    """The op that an entry names, or None if it names a layer. Without a module, a layer is told by `trainable`."""
+    module, name = entry.get("module"), entry["class_name"]
+    if not (module.startswith("keras.src.ops") if module else "trainable" not in entry["config"]):
+        return None
+    op = next((op for op in (*PUBLIC_OPS, "mask_of") if _class_name(op) == _ALIASES.get(name, name)), None)
+    if op is None and module:
+        raise ValueError(f"The model uses Keras's op {name}, which mila does not have.")
+    return op
+
+
+def replay(op: str, config: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The inverse of `split`: calls the op."""
+    signature = inspect.signature(_function(op))
+    given = {name: _tupled(value) for name, value in registry.deserialize(config).items() if name != "name"} | kwargs
+    for name, value in given.items():
+        if name not in signature.parameters and name not in ("dtype", "trainable") and value not in (None, False):
+            raise ValueError(f"The model uses the op `{op}` with {name}={value!r}, which mila does not support.")
+    bound, remaining = signature.bind_partial(), list(args)
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            bound.arguments[name], remaining = tuple(remaining), []
+        elif name in given:
+            bound.arguments[name] = given[name]
+        elif remaining:
+            bound.arguments[name] = _tupled(remaining.pop(0)) if op == "get_item" else remaining.pop(0)
+    return RecordedOp(op, config.get("name"))(*bound.args, **bound.kwargs)
+
+
+def _tupled(value: Any) -> Any:
+    """JSON has no tuples."""
+    return tuple(value) if isinstance(value, list) else value

@@ -1,0 +1,177 @@
+"""`Sequential`: a model that is a stack of layers."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Self
+
+from mila import config, registry, tree
+from mila.layers import InputLayer, KerasTensor, Layer, frame
+from mila.layers.arguments import Arguments, with_mask
+from mila.models.graph import LayerGraph
+from mila.models.graph_configs import load_layer
+from mila.models.inputs import conformed
+from mila.models.model import Model
+
+
+class _Stack:
+    """The layers and, once there is a source, the symbolic input of each and the output of the last."""
+
+    def __init__(self) -> None:
+        self.layers: list[Layer] = []
+        self.names: dict[str, Layer] = {}
+        self.source: InputLayer | None = None
+        self.declared = False
+        """The user gave the source. Otherwise it only describes the first batch."""
+        self.symbols: list[Any] = []
+
+
+class Sequential(Model):
+    """Calls its layers one after the other. Starting with an `Input` builds each layer as it is added."""
+
+    _convert_input_args = False
+    _is_functional = False
+
+    def __init__(self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None, **kwargs: Any):
+        super().__init__(trainable=trainable, name=name, **kwargs)
+        self._stack = _Stack()
+        for layer in layers or ():
+            self.add(layer)
+        if not trainable:
+            self.trainable = False
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers, in order, without the input."""
+        return list(self._stack.layers)
+
+    def add(self, layer: Any) -> None:
+        """Puts a layer on top. The first may be an `Input`."""
+        stack = self._stack
+        if isinstance(layer, KerasTensor) and layer._call and isinstance(layer._call.operation, InputLayer):
+            layer = layer._call.operation
+        if not isinstance(layer, Layer):
+            raise ValueError(f"{self._owner} takes layers, such as `Dense(8)`, but got {layer!r}.")
+        if isinstance(layer, InputLayer):
+            if stack.layers or stack.source:
+                raise ValueError(f"{self._owner} can have only one `Input`, and it must come first.")
+            return self._start(layer, declared=True)
+        if stack.names.get(layer.name, layer) is not layer:
+            raise ValueError(f"{self._owner} already has a layer with the name '{layer.name}'. Choose another.")
+        if not stack.layers and not stack.source and (source := _implied_source(layer)):
+            self._start(source, declared=True)
+        if stack.source:
+            self._extend(layer)
+        stack.layers.append(layer)
+        stack.names[layer.name] = layer
+        self._tracker.hold(layer)
+        self.built = stack.source is not None
+        return None
+
+    def pop(self) -> Layer:
+        """Takes off the last layer, and returns it."""
+        stack = self._stack
+        if not stack.layers:
+            raise ValueError(f"{self._owner} has no layers to pop.")
+        layer = stack.layers.pop()
+        stack.names = {layer.name: layer for layer in stack.layers}
+        del stack.symbols[len(stack.layers) + 1 :]
+        self._tracker.release(layer)
+        vars(self).pop("_graph", None)
+        return layer
+
+    def _start(self, source: InputLayer, declared: bool) -> None:
+        stack = self._stack
+        stack.symbols = [source.output]
+        for layer in stack.layers:
+            self._extend(layer)
+        stack.source, stack.declared = source, declared
+        self._build_shapes = {"input_shape": source.batch_shape}
+
+    def _extend(self, layer: Layer) -> None:
+        with frame.inside(self):
+            self._stack.symbols.append(layer(self._stack.symbols[-1]))
+        vars(self).pop("_graph", None)
+
+    @cached_property
+    def _graph(self) -> LayerGraph | None:  # type: ignore[override]
+        stack = self._stack
+        return LayerGraph(stack.symbols[0], stack.symbols[-1]) if stack.source and stack.layers else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_graph": self._graph}
+
+    def build(self, input_shape: Any = None) -> None:
+        """Builds the layers for inputs of this shape, which includes the batch axis."""
+        self._require_layers()
+        if self._stack.source is None:
+            if input_shape is None:
+                raise ValueError(f"{self._owner} has no `Input`, so `build` needs a shape, such as (None, 32).")
+            if not self._start_like(input_shape, config.floatx()):
+                self._build_sublayers({"input_shape": input_shape})
+
+    def _build_for(self, given: Arguments) -> None:
+        self._require_layers()
+        (shape, *_), is_text = given.shapes().values(), str(getattr(given.first, "dtype", "")).startswith(_TEXT)
+        if not tree.is_nested(given.first):
+            self._start_like(shape, "string" if is_text else config.floatx())
+        self._mark_built({"input_shape": shape})
+
+    def _start_like(self, shape: Any, dtype: str) -> bool:
+        """Connects the layers if they take one such input. If not, real inputs will build them, or show the fault."""
+        with suppress(ValueError, TypeError):
+            self._start(InputLayer(batch_shape=shape, dtype=dtype), declared=False)
+        return self._stack.source is not None
+
+    def _require_layers(self) -> None:
+        if not self._stack.layers:
+            raise ValueError(f"{self._owner} has no layers. Add some with `add`.")
+
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        x, source = inputs, self._stack.source
+        if source and self._stack.declared:
+            x = conformed(self._owner, source, _only_input(source, inputs))
+        if mask is not None and not tree.is_nested(mask):
+            x = with_mask(x, mask)
+        with frame.inside(self, training=training):
+            for layer in self._stack.layers:
+                x = layer(x)
+        return x
+
+    def get_config(self) -> dict[str, Any]:
+        if "_constructed_with" in vars(self):
+            return Layer.get_config(self)
+        layers = [self._stack.source, *self.layers] if self._stack.source else self.layers
+        return registry.serialize(  # type: ignore[no-any-return]
+            {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy, "layers": layers}
+        )
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
+        if "layers" not in config:
+            return super().from_config(config, custom_objects)
+        with registry.custom_object_scope(custom_objects):
+            model = cls(name=config.get("name"))
+            for entry in config["layers"]:
+                model.add(load_layer(entry))
+        model._trainable = config.get("trainable", True)
+        return model
+
+
+_TEXT = ("string", "object", "<U", "|S")
+
+
+def _implied_source(layer: Layer) -> InputLayer | None:
+    """The input that a first layer states with `input_shape=`, or as a model of one input."""
+    if layer._input_shape_arg is not None:
+        return InputLayer(layer._input_shape_arg)
+    if isinstance(layer, Model) and layer._graph and isinstance(x := layer._graph.inputs, KerasTensor):
+        return InputLayer(batch_shape=x.shape, dtype=x.dtype) if x.shape[0] is None else None
+    return None
+
+
+def _only_input(source: InputLayer, inputs: Any) -> Any:
+    if isinstance(inputs, dict) and source.name in inputs:
+        return inputs[source.name]
+    leaves = tree.flatten(inputs)
+    return leaves[0] if len(leaves) == 1 and hasattr(leaves[0], "shape") else inputs

@@ -1,0 +1,123 @@
+"""A model as a table, in plain text or in HTML."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, zip_longest
+from typing import TYPE_CHECKING, Any
+
+from mila import tree
+from mila.graph.variable import Variable
+from mila.layers import Layer
+from mila.layers.arguments import shapes_of
+from mila.layers.symbolic import Call, infer
+
+if TYPE_CHECKING:
+    from mila.models.model import Model
+
+_GAP = 2
+
+
+class Summary:
+    """A row for each layer, whose cells may have several lines, and the totals."""
+
+    def __init__(
+        self,
+        model: Model,
+        expand_nested: bool = False,
+        show_trainable: bool = False,
+        layer_range: Sequence[str] | None = None,
+    ) -> None:
+        self.title = f'Model: "{model.name}"'
+        self.columns = ["Layer (type)", "Output Shape", "Param #"]
+        self.columns += ["Connected to"] * _branches(model) + ["Trainable"] * show_trainable
+        self.rows = [[row.get(column, "") for column in self.columns] for row in _rows(model, expand_nested, layer_range)]
+        groups = {"Total": model.weights, "Trainable": model.trainable_weights}
+        groups["Non-trainable"] = model.non_trainable_weights
+        self.totals = [f"{name} params: {_amount(weights)}" for name, weights in groups.items()]
+
+    def lines(self, line_length: int | None, positions: Sequence[float] | None) -> list[str]:
+        header, *body = (
+            cells for row in (self.columns, *self.rows) for cells in zip_longest(*map(str.splitlines, row), fillvalue="")
+        )
+        widths = [max(map(len, column)) + _GAP for column in zip(header, *body, strict=True)]
+        if positions:
+            edges = [int(edge * (line_length or 80) if edge <= 1 else edge) for edge in (0, *positions)]
+            asked = [right - left for left, right in pairwise(edges)] + [0] * len(widths)
+            widths = [max(pair) for pair in zip(widths, asked, strict=False)]
+        widths[0] += max((line_length or 0) - sum(widths) + _GAP, 0)
+
+        def line(cells: Sequence[str]) -> str:
+            aligned = (
+                (cell + " " * _GAP).rjust(width) if column == "Param #" else cell.ljust(width)
+                for column, cell, width in zip(self.columns, cells, widths, strict=True)
+            )
+            return "".join(aligned).rstrip()
+
+        rule = "-" * (sum(widths) - _GAP)
+        return [self.title, rule, line(header), rule, *map(line, body), rule, *self.totals]
+
+    def html(self) -> str:
+        def row(cells: Sequence[str], tag: str) -> str:
+            opening = f'<{tag} style="text-align: left; white-space: pre">'
+            return f"<tr>{''.join(f'{opening}{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        body = "".join(row(cells, "td") for cells in self.rows)
+        table = f"<table><caption>{html.escape(self.title)}</caption>{row(self.columns, 'th')}{body}</table>"
+        return f"{table}<p>{'<br>'.join(self.totals)}</p>"
+
+
+def _branches(model: Model) -> bool:
+    """Whether the order of the rows leaves open what feeds what."""
+    graph = model._graph
+    if graph is None or not model._is_functional:
+        return False
+    chained = all([graph.origin(x) for x in call.inputs] == [before] for before, call in pairwise(graph.calls))
+    return not chained or len(graph.calls) != len(graph.operations)
+
+
+def _rows(model: Any, expand: bool, layer_range: Sequence[str] | None, indent: str = "") -> Iterator[dict[str, str]]:
+    graph = model._graph
+    calls, histories = (graph.calls_by_operation(), graph.histories()) if graph else ({}, {})
+    for operation in _between(graph.operations if model._is_functional else model.layers, layer_range):
+        own: list[Call] = calls.get(operation, [])
+        sources = [histories[x] for call in own for x in call.inputs]
+        row = {"Connected to": "\n".join(f"{source.name}[{number}][{index}]" for source, number, index in sources)}
+        if isinstance(operation, Layer):
+            kind, count = type(operation).__name__, sum(weight.size for weight in operation.weights)
+            row["Param #"] = f"{count:,}" if operation.built else f"{count:,} (unbuilt)"
+            row["Trainable"] = "-" if not count else "Y" if operation.trainable else "N"
+        else:
+            kind, row["Param #"] = operation.op, "0"
+        yield row | {"Layer (type)": f"{indent}{operation.name} ({kind})", "Output Shape": _shapes(operation, own)}
+        if expand and hasattr(operation, "_graph"):
+            yield from _rows(operation, expand, None, indent + "  ")
+
+
+def _between(operations: list[Any], layer_range: Sequence[str] | None) -> list[Any]:
+    if layer_range is None:
+        return operations
+    names = [operation.name for operation in operations]
+    if len(layer_range) != 2 or not set(layer_range) <= set(names):
+        raise ValueError(f"`layer_range` needs two of the names {names}, but got {layer_range!r}.")
+    first, last = sorted(map(names.index, layer_range))
+    return operations[first : last + 1]
+
+
+def _shapes(layer: Any, calls: list[Call]) -> str:
+    """Outside a graph, they are traced from the shapes that the layer was built for, where those are enough."""
+    try:
+        outputs = [call.outputs for call in calls] or [
+            infer(layer._run, *layer._symbols_for(layer._build_shapes, layer.compute_dtype))
+        ]
+    except (ValueError, TypeError):
+        return "?"
+    texts = {"\n".join(str(shapes_of(x)) for x in tree.flatten(output)) for output in outputs}
+    return texts.pop() if len(texts) == 1 else "multiple"
+
+
+def _amount(weights: list[Variable]) -> str:
+    size = sum(weight.spec.nbytes for weight in weights)
+    power = min(max(size.bit_length() - 1, 0) // 10, 3)
+    return f"{sum(weight.size for weight in weights):,} ({size / 1024**power:.2f} {('B', 'KB', 'MB', 'GB')[power]})"
