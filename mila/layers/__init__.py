@@ -1,18 +1,61 @@
 """The building blocks of models."""
 
+# ruff: noqa: F403
+from typing import Any
+
 from mila import registry
-from mila.dtype_policies import DTypePolicy
-from mila.layers import core
-from mila.layers.core import *  # noqa: F403
+from mila.layers import (
+    activations,
+    attention,
+    convolution,
+    core,
+    images,
+    merging,
+    normalization,
+    preprocessing,
+    recurrent,
+    regularization,
+    reshaping,
+)
+from mila.layers.activations import *
+from mila.layers.attention import *
+from mila.layers.convolution import *
+from mila.layers.core import *
+from mila.layers.images import *
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer
+from mila.layers.merging import *
+from mila.layers.normalization import *
+from mila.layers.preprocessing import *
+from mila.layers.recurrent import *
+from mila.layers.regularization import *
+from mila.layers.reshaping import *
 from mila.layers.symbolic import KerasTensor
 
-__all__ = ["InputSpec", "KerasTensor", "Layer"]
+__all__ = ["InputSpec", "KerasTensor", "Layer", "deserialize", "serialize"]
+__all__ += activations.__all__
+__all__ += attention.__all__
+__all__ += convolution.__all__
 __all__ += core.__all__
+__all__ += images.__all__
+__all__ += merging.__all__
+__all__ += normalization.__all__
+__all__ += preprocessing.__all__
+__all__ += recurrent.__all__
+__all__ += regularization.__all__
+__all__ += reshaping.__all__
 
-_members = {name: globals()[name] for name in __all__}
-registry.register_builtins(
-    "layers", {n: m for n, m in _members.items() if isinstance(m, type) and issubclass(m, Layer)}
-)
-registry.register_builtins("", {"DTypePolicy": DTypePolicy})
+
+def serialize(layer: Layer) -> Any:
+    """The config that `deserialize` takes."""
+    return registry.serialize(layer)
+
+
+def deserialize(config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Any:
+    """A new layer, with new weights, from what `serialize` gave."""
+    with registry.custom_object_scope(custom_objects):
+        return registry.deserialize(config, "layers")
+
+
+_classes = {name: member for name in __all__ if isinstance(member := globals()[name], type)}
+registry.register_builtins("layers", {name: cls for name, cls in _classes.items() if issubclass(cls, Layer)})

@@ -19,7 +19,8 @@ from mila.graph.variable import Variable
 from mila.layers import frame
 from mila.layers.arguments import to_tensor
 from mila.layers.symbolic import KerasTensor
-from mila.layers.tracking import Tracked, Tracker, is_metric, members_of
+from mila.layers.tracking import Tracked, Tracker, members_of
+from mila.metrics import Metric
 from mila.random import SeedGenerator
 from mila.registry import Configurable
 
@@ -163,6 +164,7 @@ class Stateful(Configurable, Tracked):
     @property
     def trainable(self) -> bool:
         """Whether training changes its weights. Setting it sets that of every layer within."""
+        assume(self, "_trainable")
         return self._trainable
 
     @trainable.setter
@@ -178,17 +180,22 @@ class Stateful(Configurable, Tracked):
         return list(dict.fromkeys(weight for layer in self._flatten_layers() for weight in layer._own_weights))
 
     @property
+    def _state_variables(self) -> Sequence[Variable]:
+        """What else it carries from one call to the next."""
+        return ()
+
+    @property
     def variables(self) -> list[Variable]:
-        """The weights, and the states of seed generators."""
+        """The weights, and the states of seed generators and of stateful recurrent layers."""
         found: list[Variable] = []
         for layer in self._flatten_layers():
-            found += [*layer._own_weights, *(generator.state for generator in layer._tracker.of_type(SeedGenerator))]
+            seeds = [generator.state for generator in layer._tracker.of_type(SeedGenerator)]
+            found += [*layer._own_weights, *seeds, *layer._state_variables]
         return list(dict.fromkeys(found))
 
     @property
     def trainable_weights(self) -> list[Variable]:
         """The weights that training changes."""
-        assume(self, "trainable")
         return [weight for weight in self.weights if weight.trainable] if self.trainable else []
 
     trainable_variables = trainable_weights
@@ -205,7 +212,7 @@ class Stateful(Configurable, Tracked):
 
     @property
     def _metrics(self) -> list[Any]:
-        return [member for member in self._tracker.holds if is_metric(member)]
+        return self._tracker.of_type(Metric)
 
     @property
     def metrics(self) -> list[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from mila.graph.variable import Variable
+from mila.metrics import Metric
 from mila.random import SeedGenerator
 
 T = TypeVar("T")
@@ -13,12 +14,8 @@ class Tracked:
     """The base of `Layer`, for this module to know layers by."""
 
 
-def is_metric(value: Any) -> bool:
-    return hasattr(type(value), "update_state")
-
-
 def members_of(value: Any) -> Iterator[Any]:
-    if isinstance(value, Tracked | Variable | SeedGenerator) or is_metric(value):
+    if isinstance(value, Tracked | Variable | SeedGenerator | Metric):
         yield value
     elif isinstance(value, list | tuple | set | dict):
         for item in value.values() if isinstance(value, dict) else value:

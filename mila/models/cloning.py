@@ -57,7 +57,7 @@ def clone_model(
     if _has_structure(model):
         return clone(model, input_tensors)
     if input_tensors is not None or clone_function:
-        raise ValueError(f"{model._owner} has no graph of layers, so `input_tensors` and `clone_function` cannot apply.")
+        raise ValueError(f"{model._owner} has no graph of layers for `input_tensors` or `clone_function`.")
     return _from_config(model)
 
 

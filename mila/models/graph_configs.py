@@ -66,7 +66,7 @@ def from_config(config: dict[str, Any]) -> tuple[Any, Any]:
     def tensor(name: str, number: int, index: int) -> KerasTensor:
         calls = results.get(name, [])
         if not (0 <= number < len(calls) and 0 <= index < len(calls[number])):
-            raise ValueError(f"The model's config refers to output {index} of call {number} of '{name}': there is none.")
+            raise ValueError(f"The model has no output {index} of call {number} of '{name}', which its config names.")
         found: KerasTensor = calls[number][index]
         return found
 

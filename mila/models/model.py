@@ -61,6 +61,11 @@ class Model(Trainer, Layer):
         return self._graph is not None
 
     @property
+    def _is_composed(self) -> bool:
+        """Whether `layers` is its whole structure, as in a graph or a stack."""
+        return self._is_functional
+
+    @property
     def layers(self) -> list[Layer]:
         """The layers directly within it."""
         return self._layers

@@ -30,9 +30,11 @@ class Sequential(Model):
     """Calls its layers one after the other. Starting with an `Input` builds each layer as it is added."""
 
     _convert_input_args = False
-    _is_functional = False
+    _is_functional, _is_composed = False, True
 
-    def __init__(self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None, **kwargs: Any):
+    def __init__(
+        self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None, **kwargs: Any
+    ):
         super().__init__(trainable=trainable, name=name, **kwargs)
         self._stack = _Stack()
         for layer in layers or ():

@@ -32,14 +32,18 @@ class Summary:
         self.title = f'Model: "{model.name}"'
         self.columns = ["Layer (type)", "Output Shape", "Param #"]
         self.columns += ["Connected to"] * _branches(model) + ["Trainable"] * show_trainable
-        self.rows = [[row.get(column, "") for column in self.columns] for row in _rows(model, expand_nested, layer_range)]
+        self.rows = [
+            [row.get(column, "") for column in self.columns] for row in _rows(model, expand_nested, layer_range)
+        ]
         groups = {"Total": model.weights, "Trainable": model.trainable_weights}
         groups["Non-trainable"] = model.non_trainable_weights
         self.totals = [f"{name} params: {_amount(weights)}" for name, weights in groups.items()]
 
     def lines(self, line_length: int | None, positions: Sequence[float] | None) -> list[str]:
         header, *body = (
-            cells for row in (self.columns, *self.rows) for cells in zip_longest(*map(str.splitlines, row), fillvalue="")
+            cells
+            for row in (self.columns, *self.rows)
+            for cells in zip_longest(*map(str.splitlines, row), fillvalue="")
         )
         widths = [max(map(len, column)) + _GAP for column in zip(header, *body, strict=True)]
         if positions:

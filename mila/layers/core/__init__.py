@@ -11,4 +11,18 @@ from mila.layers.core.layer_normalization import LayerNormalization
 from mila.layers.core.masking import Masking
 from mila.layers.core.multi_head_attention import MultiHeadAttention
 
-__all__ = ["Activation", "Dense", "Dropout", "EinsumDense", "Embedding", "Identity", "Input", "InputLayer", "Lambda", "LayerNormalization", "Masking", "MultiHeadAttention", "TokenAndPositionEmbedding"]
+__all__ = [
+    "Activation",
+    "Dense",
+    "Dropout",
+    "EinsumDense",
+    "Embedding",
+    "Identity",
+    "Input",
+    "InputLayer",
+    "Lambda",
+    "LayerNormalization",
+    "Masking",
+    "MultiHeadAttention",
+    "TokenAndPositionEmbedding",
+]

@@ -10,7 +10,6 @@ from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
-from mila.layers.stateful import fresh
 from mila.ops import fused
 
 _EQUATION = re.compile(r"(\.\.\.)?([a-zA-Z]+)(\.\.\.)?,([a-zA-Z]+)->(?(1)\.\.\.)([a-zA-Z]+)(?(3)\.\.\.)")
@@ -59,7 +58,7 @@ class EinsumDense(Layer):
     def build(self, input_shape: Shape) -> None:
         inputs, kernel, outputs = self._letters
         sizes, elided = self._sizes(input_shape), len(input_shape) - len(inputs)
-        self.kernel = self._add_configured("kernel", [sizes[c] for c in kernel], initializer=self._with_fans())
+        self.kernel = self._add_configured("kernel", [sizes[c] for c in kernel], initializer=self._first_kernel)
         self.bias = None
         if self.bias_axes:
             start = min(map(outputs.index, self.bias_axes))
@@ -93,15 +92,14 @@ class EinsumDense(Layer):
             )
         return sizes | wanted
 
-    def _with_fans(self) -> Any:
-        """The kernel's initializer, told which axes are summed over and which are new."""
+    def _first_kernel(self, shape: Shape, dtype: str) -> Any:
+        """An initializer that scales by the numbers of inputs and outputs sees the summed and the new axes as two."""
+        if not isinstance(self.kernel_initializer, initializers.VarianceScaling):
+            return self.kernel_initializer(shape, dtype=dtype)
         inputs, kernel, outputs = self._letters
-        initializer = self.kernel_initializer
-        if isinstance(initializer, initializers.VarianceScaling) and initializer.input_axes is None:
-            summed = [axis for axis, c in enumerate(kernel) if c in inputs and c not in outputs]
-            new = [axis for axis, c in enumerate(kernel) if c not in inputs]
-            return fresh(initializer, input_axes=summed, output_axes=new)
-        return initializer
+        summed = math.prod(size for c, size in zip(kernel, shape, strict=True) if c not in outputs)
+        new = math.prod(size for c, size in zip(kernel, shape, strict=True) if c not in inputs)
+        return self.kernel_initializer((math.prod(shape) // (summed * new), summed, new), dtype=dtype).reshape(shape)
 
     def call(self, inputs: Tensor) -> Any:
         x, kernel = as_dtype(inputs, self.kernel.dtype), self.kernel.value

@@ -24,10 +24,9 @@ class Embedding(Layer):
         embeddings_regularizer: Any = None,
         embeddings_constraint: Any = None,
         mask_zero: bool = False,
-        weights: Any = None,
         **kwargs: Any,
     ) -> None:
-        kwargs.pop("input_length", None)
+        weights, _ = kwargs.pop("weights", None), kwargs.pop("input_length", None)
         super().__init__(**{"autocast": False} | kwargs)
         self.input_dim = checks.integer(self, "input_dim", input_dim)
         self.output_dim = checks.integer(self, "output_dim", output_dim)
@@ -49,9 +48,6 @@ class Embedding(Layer):
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
         return ops.not_equal(inputs, 0) if self.mask_zero else None
-
-    def _argument(self, name: str) -> Any:
-        return None if name == "weights" else super()._argument(name)
 
 
 class TokenAndPositionEmbedding(Layer):
@@ -78,8 +74,11 @@ class TokenAndPositionEmbedding(Layer):
 
     def build(self, input_shape: Shape = (None, None)) -> None:
         self.token_embeddings, self.position_embeddings = (
-            self.add_weight((rows, self.embedding_dim), fresh(self.embeddings_initializer), name=name)
-            for name, rows in [("token_embeddings", self.vocabulary_size), ("position_embeddings", self.sequence_length)]
+            self.add_weight((rows, self.embedding_dim), self.embeddings_initializer, name=name)
+            for name, rows in [
+                ("token_embeddings", self.vocabulary_size),
+                ("position_embeddings", self.sequence_length),
+            ]
         )
         self._bind("encoder", self.token_embeddings, self.position_embeddings)
 

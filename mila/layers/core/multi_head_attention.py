@@ -13,11 +13,12 @@ from mila.layers.core.attention_layout import Layout
 from mila.layers.core.einsum_dense import EinsumDense, project
 from mila.layers.input_spec import check_inputs
 from mila.layers.layer import Layer, Shape
-from mila.layers.stateful import fresh
 from mila.ops import fused
 from mila.random.seeds import next_key
 
 _PASSED_ON = (
+    "kernel_initializer",
+    "bias_initializer",
     "kernel_regularizer",
     "bias_regularizer",
     "activity_regularizer",
@@ -78,7 +79,9 @@ class MultiHeadAttention(Layer):
         self.query_dense = self._projection("query", "c", query_shape, (heads, self.key_dim))
         self.key_dense = self._projection("key", "c", key_shape or value_shape, (heads, self.key_dim))
         self.value_dense = self._projection("value", "c", value_shape, (heads, self.value_dim))
-        self.output_dense = self._projection("attention_output", "hd", (*query_shape[:-1], heads, self.value_dim), width)
+        self.output_dense = self._projection(
+            "attention_output", "hd", (*query_shape[:-1], heads, self.value_dim), width
+        )
         self._bind("multi_head_attention")
 
     def _projection(self, name: str, summed: str, input_shape: Shape, output_shape: Shape) -> EinsumDense:
@@ -87,8 +90,6 @@ class MultiHeadAttention(Layer):
             f"...{summed},{summed}{new}->...{new}",
             output_shape,
             bias_axes=new if self.use_bias else None,
-            kernel_initializer=fresh(self.kernel_initializer),
-            bias_initializer=fresh(self.bias_initializer),
             dtype=self.dtype_policy,
             name=name,
             **{setting: getattr(self, setting) for setting in _PASSED_ON},
@@ -161,5 +162,3 @@ class MultiHeadAttention(Layer):
 
 def _as_tuple(value: int | Sequence[int] | None) -> tuple[int, ...] | None:
     return tuple(value) if isinstance(value, Sequence) else None if value is None else (value,)
-
-
