@@ -1,0 +1,89 @@
+"""Ops, activations, initializers, regularizers and constraints against Keras's."""
+
+import inspect
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mila
+from mila import activations, constraints, initializers, ops, regularizers, tree
+from tests.ops.table import all_cases
+
+X = np.random.default_rng(0).normal(size=(4, 6)).astype("float32") * 3
+HELPERS = {"get", "serialize", "deserialize"}
+
+
+def members(module):
+    return [name for name in module.__all__ if name not in HELPERS and callable(getattr(module, name))]
+
+
+def classes(module):
+    return sorted({getattr(module, name).__name__ for name in members(module)} - {"Initializer"})
+
+
+def defaults(function):
+    return [(p.name, p.default) for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+
+
+@pytest.mark.parametrize("family", ["ops", "random", "activations", "initializers", "regularizers", "constraints"])
+def test_signatures(family, keras):
+    ours, theirs = getattr(mila, family), getattr(keras, family)
+    for name in members(ours):
+        assert defaults(getattr(ours, name)) == defaults(getattr(theirs, name)), name
+
+
+@pytest.mark.parametrize("case", [case for case in all_cases() if hasattr(ops, str(case))], ids=str)
+def test_ops(case, keras):
+    for call in case.calls[:2]:
+        found = call.apply(case.op, [ops.array(x) for x in call.inputs])
+        expected = call.apply(getattr(keras.ops, str(case)), [keras.ops.array(x) for x in call.inputs])
+        for got, wanted in zip(tree.flatten(found), tree.flatten(expected), strict=True):
+            assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype.name), call
+            assert_allclose(got, wanted, rtol=1e-4, atol=1e-4, err_msg=repr(call))
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "mean", "cumsum", "max", "var", "square", "floor", "sqrt", "abs"])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "bfloat16"])
+def test_result_dtypes(name, dtype, keras):
+    assert getattr(ops, name)(ops.ones(2, dtype)).dtype == getattr(keras.ops, name)(keras.ops.ones(2, dtype)).dtype.name
+
+
+@pytest.mark.parametrize("name", members(activations))
+def test_activations_and_their_gradients_at_the_kinks(name, keras):
+    import jax
+
+    values = np.concatenate([X, np.float32([[-3, -1, 0, 1, 3, 6]])])
+    ours, theirs, x = activations.get(name), keras.activations.get(name), ops.array(values)
+    with mila.GradientTape() as tape:
+        y = ours(x)
+        total = ops.sum(y * np.arange(y.shape[1]))
+    assert_allclose(y, theirs(values), rtol=1e-5, atol=1e-6)
+    expected = jax.grad(lambda x: (theirs(x) * np.arange(y.shape[1])).sum())(values)
+    assert_allclose(tape.gradient(total, x), expected, rtol=1e-4, atol=1e-5)
+    assert activations.serialize(ours) == keras.activations.serialize(theirs)
+
+
+@pytest.mark.parametrize("name", classes(initializers))
+def test_initializers(name, keras):
+    ours, theirs = initializers.get(name), keras.initializers.get(name)
+    assert initializers.serialize(ours) == keras.initializers.serialize(theirs)
+    found, expected = (np.quantile(np.asarray(f((200, 300))), np.linspace(0.05, 0.95, 7)) for f in (ours, theirs))
+    assert_allclose(found, expected, atol=0.04 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "settings"),
+    [
+        *((module, name, {}) for module in (regularizers, constraints) for name in classes(module)),
+        (regularizers, "L1L2", {"l1": 0.5, "l2": 0.25}),
+        (regularizers, "OrthogonalRegularizer", {"mode": "columns"}),
+        (constraints, "MinMaxNorm", {"min_value": 6.0, "max_value": 7.0, "rate": 0.5, "axis": 1}),
+    ],
+)
+def test_regularizers_and_constraints(module, name, settings, keras):
+    family = getattr(keras, module.__name__.removeprefix("mila."))
+    ours, theirs = getattr(module, name)(**settings), getattr(family, name)(**settings)
+    assert_allclose(ours(X), theirs(X), rtol=1e-5)
+    if name not in ("Regularizer", "Constraint"):
+        assert module.serialize(ours) == family.serialize(theirs)
