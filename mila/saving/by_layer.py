@@ -64,11 +64,11 @@ def read_variables(reader: Reader, group: Group) -> Named:
     return [(name, reader.array(group[name])) for name in _names(group, "weight_names")]
 
 
-def read_groups(reader: Reader, root: Group, generation: int) -> dict[str, Named]:
+def read_groups(reader: Reader, root: Group, version: legacy.Version) -> dict[str, Named]:
     """The arrays of each layer that has any."""
     backend = text(root.attrs.get("backend", reader.root.attrs.get("backend", "")))
     keys = _names(root, "layer_names") + [_OWN_WEIGHTS] * (_OWN_WEIGHTS in root)
-    groups = {key: legacy.upgrade_weights(read_variables(reader, root[key]), generation, backend) for key in keys}
+    groups = {key: legacy.upgrade_weights(read_variables(reader, root[key]), version[0], backend) for key in keys}
     return {legacy.layer_name(key): stored for key, stored in groups.items() if stored}
 
 

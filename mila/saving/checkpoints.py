@@ -8,7 +8,7 @@ import numpy as np
 from mila import dtypes
 from mila.layers import Layer
 from mila.random import seeds
-from mila.saving import atomic, hdf5, own_group, reading, source, writing
+from mila.saving import atomic, hdf5, loader, own_group, source, writing
 from mila.saving.hdf5 import Reader, Writer
 from mila.saving.own_group import Manifest
 from mila.saving.writing import PathLike
@@ -30,14 +30,14 @@ def read(model: Layer, path: PathLike) -> dict[str, Any]:
         if file.manifest is None or file.manifest.progress is None:
             raise ValueError("It is not a backup that mila made. Move it away, or choose another folder.")
         progress: dict[str, Any] = _unpack(file.reader, file.manifest.progress)
-        reading.restore(file, model, reading.Purpose.CHECKPOINT)
+        loader.Loader(file, model, loader.Purpose.CHECKPOINT).load()
         resume_random_state(model)
     return progress
 
 
 def resume_random_state(model: Layer) -> None:
     """Once after a load, puts the global generators where they were when the model was saved."""
-    if (state := reading.random_states.pop(model, None)) is not None:
+    if (state := loader.random_states.pop(model, None)) is not None:
         seeds.set_state(state)
 
 

@@ -1,6 +1,6 @@
-"""An optimizer's state beyond Keras's list of variables, and the rule for when a file's state is taken."""
+"""What a file notes about an optimizer, beside its variables."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -9,8 +9,6 @@ from mila.graph.variable import Variable
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.saving.configs import Config
-from mila.saving.hdf5 import Array
-from mila.saving.restoration import Restoration
 
 
 def describe(optimizer: Optimizer, model: Layer) -> Config:
@@ -42,31 +40,10 @@ def is_same(optimizer: Optimizer, record: Config | None) -> bool:
     return record is not None and record["settings"] == _settings(optimizer)
 
 
-def build(optimizer: Optimizer, model: Layer, record: Config | None) -> None:
-    """For the weights that it had slots for, which are not the trainable ones if some were frozen later."""
-    if record is None:
-        optimizer.build(model.trainable_weights)
-        return
+def prepare(optimizer: Optimizer, model: Layer, record: Config) -> None:
+    """Builds it for the weights that it had slots for, which are not the trainable ones if some were frozen later."""
     weights, spared = model.weights, record["exclude_from_weight_decay"]
     if spared["weights"] or spared["names"]:
         optimizer.exclude_from_weight_decay([weights[place] for place in spared["weights"]], spared["names"])
     if record["weights"] is not None:
         optimizer.build([weights[place] for place in record["weights"]])
-
-
-def read(
-    optimizer: Optimizer,
-    arrays: list[Array],
-    extra: Mapping[str, Array],
-    restoration: Restoration,
-    on_mismatch: Callable[[str], None],
-) -> None:
-    variables = optimizer.variables
-    if [array.shape for array in arrays] != [variable.shape for variable in variables]:
-        return on_mismatch(
-            f"The optimizer's state in the file ({len(arrays)} arrays) does not fit {type(optimizer).__name__} "
-            f"'{optimizer.name}' ({len(variables)} variables)."
-        )
-    restoration.set(variables, arrays)
-    known = {name: variable for name, variable in optimizer._extra_state().items() if name in extra}
-    return restoration.set(list(known.values()), [extra[name] for name in known])

@@ -89,7 +89,7 @@ def optimizer_state(
     if type(optimizer).__name__ == "Nadam":
         momenta = (optimizer.beta_1 * (1 - 0.5 * 0.96**step) for step in range(1, min(int(steps), 10_000) + 1))
         values[-1] = np.asarray(math.prod(momenta))
-    if not stored[0][0].removesuffix(":0").endswith("iteration"):
+    if stored[0][0].removesuffix(":0").rpartition("/")[2] not in ("iteration", ""):
         slots = _interleave(slots, weights, paired=type(optimizer).__name__ in _PAIRED_SLOTS)
     return values + slots[: len(own_slots)]  # Old optimizers also kept slots that their settings left unused.
 

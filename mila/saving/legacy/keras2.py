@@ -46,6 +46,8 @@ def upgrade_layer(class_name: str, config: Config) -> tuple[str, Config]:
     switched_off = [name for name in _DROPPED_IF_OFF if not config.get(name) and registry.find_builtin(class_name)]
     for name in ("batch_input_shape", *_DROPPED.get(class_name, ()), *switched_off):
         config.pop(name, None)
+    if class_name != "InputLayer" and registry.find_builtin(class_name):
+        config.setdefault("trainable", True)
     if class_name == "Embedding" and config.get("dtype") in dtypes.INTEGERS:
         del config["dtype"]  # It described the ids.
     if class_name in ("GRU", "GRUCell"):

@@ -1,0 +1,124 @@
+"""Gives a model the state that a file has for it: weights, assets, random counters and optimizers."""
+
+import weakref
+from collections.abc import Mapping
+from enum import Enum, auto
+from functools import partial
+
+import numpy as np
+
+from mila.graph.variable import Variable
+from mila.layers import Layer
+from mila.optimizers import Optimizer
+from mila.random import SeedGenerator
+from mila.saving import assets, by_attribute, by_layer, legacy, optimizers, own_group, paths
+from mila.saving.configs import Config
+from mila.saving.hdf5 import Array
+from mila.saving.own_group import Manifest
+from mila.saving.paths import Owner
+from mila.saving.restoration import Restoration, overrides_loading
+from mila.saving.source import Source
+
+random_states: weakref.WeakKeyDictionary[Layer, Config] = weakref.WeakKeyDictionary()
+"""The global random state in the file that each model was last loaded from."""
+
+
+class Purpose(Enum):
+    MODEL = auto()
+    """The model was made from this file."""
+    WEIGHTS = auto()
+    """The model is the user's, and may be meant for other training."""
+    CHECKPOINT = auto()
+    """The model is the user's, and must go on exactly."""
+
+
+class Loader:
+    def __init__(self, source: Source, model: Layer, purpose: Purpose, skip_mismatch: bool = False) -> None:
+        self.source, self.reader, self.model, self.purpose = source, source.reader, model, purpose
+        self.manifest = source.manifest or Manifest()
+        self.restoration = Restoration(str(source.path), skip_mismatch)
+        self.is_by_layer = source.layer_groups is not None
+        root = own_group.section(self.reader, "objects") if self.is_by_layer else self.reader.root
+        self.stores = by_attribute.Stores(self.reader, root)
+        self.stored_names: dict[Variable, str] = {}
+
+    def load(self, by_name: bool = False) -> None:
+        owners = self._read_by_layer(by_name) if self.is_by_layer else self._read_by_attribute()
+        assets.read(self.source.assets, owners, self.restoration)
+        for path, owner in owners.items() if self.restoration.complete else ():
+            if isinstance(owner, Layer):
+                self._read_seeds(path, owner)
+            elif not path.endswith("/inner_optimizer"):  # Its wrapper lists its variables too.
+                self._read_optimizer(path, owner)
+        self.restoration.commit()
+        if self.manifest.random_state is not None:
+            random_states[self.model] = self.manifest.random_state
+
+    def _read_by_attribute(self) -> Mapping[str, Owner]:
+        owners = paths.walk(self.model, self.stores.exists)
+        by_attribute.read_layers(self.stores, self.model, owners, self.restoration)
+        return owners
+
+    def _read_by_layer(self, by_name: bool) -> Mapping[str, Owner]:
+        groups = by_layer.read_groups(self.reader, self.source.layer_groups, self.source.version)
+        orders = None if self.source.manifest is None else self.manifest.orders
+        self.stored_names = by_layer.read_layers(
+            groups, orders, self.model, self.restoration, by_name, same_names=self.purpose is Purpose.MODEL
+        )
+        owners = paths.walk(self.model) if self.restoration.complete else {}
+        for path, owner in owners.items():
+            if isinstance(owner, Layer) and overrides_loading(owner) and (store := self.stores.take(path)):
+                self.restoration.call(owner, partial(owner.load_own_variables, store))
+        return owners
+
+    def _read_seeds(self, path: str, layer: Layer) -> None:
+        generators = layer._tracker.of_type(SeedGenerator)
+        for generator, count in zip(generators, self.manifest.seeds.get(path, ()), strict=False):
+            self.restoration.set([generator.state], [np.asarray(count, "int64")])
+
+    def _read_optimizer(self, path: str, optimizer: Optimizer) -> None:
+        stored, record = self._optimizer_state(path), self.manifest.optimizers.get(path)
+        arrays = [array for _, array in stored]
+        has_trained = any(array.ndim for array in arrays) or any(array.any() for array in arrays[:1])
+        if not arrays or (self.purpose is Purpose.WEIGHTS and not has_trained):
+            return
+        if self.purpose is Purpose.WEIGHTS and not optimizer.built and not optimizers.is_same(optimizer, record):
+            self.restoration.warn(
+                "Its optimizer state was not loaded, since it may belong to other settings. To take it, with its "
+                "learning rate, call `model.optimizer.build(model.trainable_variables)` before `load_weights`."
+            )
+            return
+        if self.purpose is not Purpose.WEIGHTS or not optimizer.built:
+            if record is not None:
+                optimizers.prepare(optimizer, self.model, record)
+            elif has_trained:
+                optimizer.build(self.model.trainable_weights)
+        if self.source.version < (3,):
+            weights = [(self.stored_names.get(weight, ""), weight) for weight in self.model.trainable_weights]
+            arrays = legacy.optimizer_state(optimizer, stored, weights)
+        self._set_optimizer(path, optimizer, arrays)
+
+    def _optimizer_state(self, path: str) -> by_layer.Named:
+        """As in Keras, `load_weights` takes none from a file in the layout of `.h5`."""
+        if self.is_by_layer and self.purpose is not Purpose.MODEL:
+            return []
+        if self.is_by_layer and path == "optimizer" and "optimizer_weights" in self.reader.root:
+            return by_layer.read_variables(self.reader, self.reader.root["optimizer_weights"])
+        return [("", array) for array in by_attribute.numbered(self.stores.take(path))]
+
+    def _set_optimizer(self, path: str, optimizer: Optimizer, arrays: list[Array]) -> None:
+        variables = optimizer.variables
+        if [array.shape for array in arrays] != [variable.shape for variable in variables]:
+            cause = (
+                f"The optimizer's state in the file ({len(arrays)} arrays) does not fit {type(optimizer).__name__} "
+                f"'{optimizer.name}' ({len(variables)} variables)."
+            )
+            if self.purpose is Purpose.CHECKPOINT:
+                raise ValueError(f"{cause} Compile the model as it was, or delete the file to start again.")
+            self.restoration.warn(f"{cause} It was not loaded.")
+            return
+        self.restoration.set(variables, arrays)
+        group = own_group.section(self.reader, f"optimizers/{path}")
+        for name, variable in optimizer._extra_state().items():
+            if group is not None and name in group:
+                self.restoration.set([variable], [self.reader.array(group[name])])

@@ -1,0 +1,65 @@
+import os
+import signal
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from tests.saving.samples import SUFFIXES, bits, load, regressor, save
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and permissions")
+
+# Past the limit a write fails, or with the signal's default action, the process dies in the middle of it.
+SAVE_PAST_A_SIZE_LIMIT = """
+import pathlib, resource, signal, sys
+from tests.saving.samples import regressor, save
+
+model = regressor(1, width=8192)
+signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[1]))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+for path in sys.argv[2:]:
+    try:
+        save(model, pathlib.Path(path))
+    except OSError as error:
+        print(error)
+"""
+
+
+def save_past_a_size_limit(action, *paths):
+    command = [sys.executable, "-c", SAVE_PAST_A_SIZE_LIMIT, action, *paths]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"MILA_DEVICE": "cpu"})
+
+
+def test_a_full_disk_is_reported_and_leaves_the_old_file(tmp_path):
+    before = {path: path.read_bytes() for path in (save(regressor(), tmp_path / f"m{s}") for s in SUFFIXES)}
+    child = save_past_a_size_limit("SIG_IGN", *before)
+    assert (child.returncode, child.stderr) == (0, "")
+    assert all(f"Cannot save '{path}'" in child.stdout for path in before)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_kill_leaves_the_old_file(tmp_path, suffix):
+    model = regressor()
+    path = save(model, tmp_path / f"m{suffix}")
+    assert save_past_a_size_limit("SIG_DFL", path).returncode == -signal.SIGXFSZ
+    assert bits(load(path)) == bits(model)
+    assert bits(load(save(model, path))) == bits(model)
+
+
+def test_the_bytes_are_flushed_before_the_name_changes(tmp_path, monkeypatch):
+    path, flushes = tmp_path / "m.h5", []
+    monkeypatch.setattr(os, "fsync", lambda file: flushes.append((stat.S_ISDIR(os.fstat(file).st_mode), path.exists())))
+    save(regressor(), path)
+    assert flushes == [(False, False), (True, True)]
+
+
+def test_a_link_and_the_permissions_of_its_target_are_kept(tmp_path):
+    target, link, model = save(regressor(), tmp_path / "runs" / "1.h5"), tmp_path / "latest.h5", regressor(1)
+    target.chmod(0o640)
+    link.symlink_to(target)
+    save(model, link)
+    assert (link.is_symlink(), stat.S_IMODE(target.stat().st_mode)) == (True, 0o640)
+    assert bits(load(target)) == bits(model)
