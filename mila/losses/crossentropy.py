@@ -16,33 +16,23 @@ def _smoothed(y_true: Tensor, label_smoothing: float, classes: int) -> Any:
     return y_true * (1 - share) + share / classes if share else y_true
 
 
-def _logits(y_pred: Tensor, from_logits: bool, axis: int) -> Tensor | None:
-    """The logits of a categorical prediction, if they can be had."""
+def _check_classes(y_pred: Tensor, from_logits: bool, axis: int) -> None:
     mistakes.check_from_logits(y_pred, from_logits)
     mistakes.expect_classes(y_pred, axis, "binary_crossentropy")
-    if from_logits:
-        return y_pred
-    return fused.logits_behind(y_pred) if axis in (-1, y_pred.ndim - 1) else None
 
 
-def _normalized(probabilities: Tensor, axis: int) -> Tensor:
-    return ops.clip(probabilities / ops.sum(probabilities, axis=axis, keepdims=True), _EPSILON, 1 - _EPSILON)
-
-
-def _log_probabilities(y_pred: Tensor, logits: Tensor | None, axis: int) -> Tensor:
-    if logits is None:
-        return ops.log(_normalized(inputs.as_wide(y_pred), axis))
-    return ops.log_softmax(inputs.as_wide(logits), axis=axis)
+def _one_hot(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float, axis: int) -> tuple[Tensor, Tensor]:
+    y_true, y_pred = inputs.paired_exactly(y_true, y_pred)
+    _check_classes(y_pred, from_logits, axis)
+    return _smoothed(y_true, label_smoothing, y_pred.shape[axis]), y_pred
 
 
 def categorical_crossentropy(
     y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1
 ) -> Tensor:
     """`-sum(y_true * log(y_pred))` over `axis`, for one-hot or soft targets."""
-    y_true, y_pred = inputs.paired_exactly(y_true, y_pred)
-    y_true = _smoothed(y_true, label_smoothing, y_pred.shape[axis])
-    logs = _log_probabilities(y_pred, _logits(y_pred, from_logits, axis), axis)
-    return ops.negative(ops.sum(y_true * logs, axis=axis))
+    y_true, y_pred = _one_hot(y_true, y_pred, from_logits, label_smoothing, axis)
+    return ops.categorical_crossentropy(y_true, y_pred, from_logits, axis)
 
 
 def sparse_categorical_crossentropy(
@@ -55,17 +45,18 @@ def sparse_categorical_crossentropy(
 ) -> Tensor:
     """`-log(y_pred[y_true])`, for targets that number their class. Those equal to `ignore_class` are masked."""
     y_pred = inputs.as_float(y_pred)
-    labels, logits = inputs.class_numbers(y_true, y_pred, axis), _logits(y_pred, from_logits, axis)
-    scores = y_pred if logits is None else logits
-    if axis not in (-1, scores.ndim - 1):
-        scores = ops.moveaxis(scores, axis, -1)
+    labels = inputs.class_numbers(y_true, y_pred, axis)
+    _check_classes(y_pred, from_logits, axis)
+    y_pred = ops.moveaxis(y_pred, axis, -1)
+    logits, classes = y_pred if from_logits else fused.logits_behind(y_pred), y_pred.shape[-1]
     losses: Tensor
     if logits is None:
-        losses = fused.cross_entropy(scores, labels, ignore_class=ignore_class)
+        losses = fused.cross_entropy(y_pred, labels, ignore_class=ignore_class)
     else:
-        losses = fused.softmax_cross_entropy(scores, labels, ignore_class=ignore_class, classes=scores.shape[-1])
-    if share := checks.number(mistakes.culprit(), "label_smoothing", label_smoothing, "[0, 1]"):
-        losses = (1 - share) * losses - share * ops.mean(_log_probabilities(y_pred, logits, axis), axis=axis)
+        losses = fused.softmax_cross_entropy(logits, labels, ignore_class=ignore_class, classes=classes)
+    if label_smoothing:
+        evenly = _smoothed(ops.zeros(y_pred.shape, losses.dtype), label_smoothing, classes)
+        losses = (1 - label_smoothing) * losses + ops.categorical_crossentropy(evenly, y_pred, from_logits)
         losses = losses if ignore_class is None else ops.where(labels != ignore_class, losses, 0.0)
     if ignore_class is not None:
         losses._keras_mask = labels != ignore_class
@@ -82,10 +73,9 @@ def categorical_focal_crossentropy(
     axis: int = -1,
 ) -> Tensor:
     """Categorical cross-entropy with each term weighted by `alpha * (1 - y_pred) ** gamma`, so easy ones count less."""
-    y_true, y_pred = inputs.paired_exactly(y_true, y_pred)
-    y_true = _smoothed(y_true, label_smoothing, y_pred.shape[axis])
-    _logits(y_pred, from_logits, axis)
-    p = _normalized(ops.softmax(y_pred, axis=axis) if from_logits else y_pred, axis)
+    y_true, y_pred = _one_hot(y_true, y_pred, from_logits, label_smoothing, axis)
+    p = ops.softmax(y_pred, axis=axis) if from_logits else y_pred / ops.sum(y_pred, axis=axis, keepdims=True)
+    p = ops.clip(p, _EPSILON, 1 - _EPSILON)
     return ops.negative(ops.sum(ops.multiply(alpha, (1 - p) ** gamma) * y_true * ops.log(p), axis=axis))
 
 

@@ -37,7 +37,7 @@ def mean_absolute_percentage_error(y_true: Any, y_pred: Any) -> Tensor:
 
 def mean_squared_logarithmic_error(y_true: Any, y_pred: Any) -> Tensor:
     """The mean of `(log(1 + y_true) - log(1 + y_pred))²` over the last axis. Negative values count as 0."""
-    y_true, y_pred = (ops.log(ops.maximum(y, _EPSILON) + 1) for y in paired(y_true, y_pred))
+    y_true, y_pred = (ops.log1p(ops.maximum(y, _EPSILON)) for y in paired(y_true, y_pred))
     return average(ops.square(y_pred - y_true))
 
 
@@ -51,8 +51,8 @@ def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Tensor:
 def log_cosh(y_true: Any, y_pred: Any) -> Tensor:
     """The mean of `log(cosh(y_pred - y_true))` over the last axis."""
     y_true, y_pred = paired(y_true, y_pred)
-    error = ops.abs(y_pred - y_true)
-    return average(error + ops.log(1 + ops.exp(-2 * error)) - math.log(2))
+    error = y_pred - y_true
+    return average(error + ops.softplus(-2 * error) - math.log(2))
 
 
 def cosine_similarity(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:

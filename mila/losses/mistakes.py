@@ -14,7 +14,7 @@ from mila.graph.tensor import Tensor
 from mila.ops import fused
 
 _SQUASHING = ("softmax", "sigmoid")
-_UNBOUNDED = ("linear", "matmul", "conv", "conv_transpose", "log_softmax")
+_AFFINE = ("linear", "matmul", "convolution", "convolution_transpose", "add")
 
 _told: ContextVar[set[str] | None] = ContextVar("mistakes told", default=None)
 
@@ -43,20 +43,27 @@ def warn(kind: str, message: str) -> None:
     warnings.warn(f"{culprit()} {message}", stacklevel=3)
 
 
+def _source(x: Tensor) -> Tensor:
+    """The tensor that `x` is a cast, reshape or slice of."""
+    while x.node is not None and x.node.op.moves and len(x.node.inputs) == 1:
+        x = x.node.inputs[0]
+    return x
+
+
+def _is_weight(x: Tensor) -> bool:
+    variable = _source(x).variable
+    return variable is not None and variable.trainable
+
+
 def origin(y_pred: Tensor) -> Literal["probabilities", "scores"] | None:
-    """What kind of numbers the last op gives, where that can be told."""
-    while y_pred.node is not None and y_pred.node.op.moves:
-        y_pred = y_pred.node.inputs[0]
-    node = y_pred.node
+    """What kind of numbers the predictions are, where their last op tells. Applying weights gives scores."""
+    node = _source(y_pred).node
     if node is None:
         return None if fused.logits_behind(y_pred) is None else "probabilities"
-    if node.op is elementwise.add:
-        return "scores" if "scores" in (origin(x) for x in node.inputs if not _is_sum(x)) else None
-    return "probabilities" if node.op.name in _SQUASHING else "scores" if node.op.name in _UNBOUNDED else None
-
-
-def _is_sum(x: Tensor) -> bool:
-    return x.node is not None and x.node.op is elementwise.add
+    if node.op.name in _SQUASHING:
+        return "probabilities"
+    affine = node.op.name in _AFFINE and _is_weight(node.inputs[1])
+    return "scores" if affine else None
 
 
 def expect_probabilities(y_pred: Tensor, fix: str) -> None:

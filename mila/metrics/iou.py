@@ -37,7 +37,7 @@ class IoU(Metric):
         self.target_class_ids = [int(i) for i in target_class_ids]
         if not self.target_class_ids or not set(self.target_class_ids) <= set(range(num_classes)):
             raise ValueError(
-                f"{type(self).__name__} needs `target_class_ids` from 0 to {num_classes - 1}, but got {target_class_ids}."
+                f"{type(self).__name__} needs `target_class_ids` in [0, {num_classes}), but got {target_class_ids}."
             )
         self.ignore_class, self.axis = ignore_class, axis
         self.sparse_y_true, self.sparse_y_pred = sparse_y_true, sparse_y_pred

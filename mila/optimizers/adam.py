@@ -19,7 +19,7 @@ from mila.random import seeds
 
 def bias_correction(beta: float, step: Tensor) -> Tensor:
     """`1 - beta ** step`, without the cancellation that a `beta` near 1 would cause."""
-    return ops.negative(elementwise.expm1(step * (math.log(beta) if beta else -math.inf)))
+    return ops.negative(ops.expm1(step * (math.log(beta) if beta else -math.inf)))
 
 
 class Adam(Optimizer):
