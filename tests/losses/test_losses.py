@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+
+import mila
+from mila import losses, ops
+from mila.backend.buffer import Spec
+from mila.losses.loss import LossFunctionWrapper
+
+Y, P = np.float32([[0, 1], [1, 0]]), np.float32([[0.4, 0.6], [0.1, 0.9]])
+RIGHT = np.array([0.6, 0.1])
+"""The probability that each row of `P` gives its target."""
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("mse", (1 - RIGHT) ** 2),
+        ("MAE", 1 - RIGHT),
+        ("mape", 50 * (1 - RIGHT) * (1 + 1e7)),
+        ("msle", np.mean((np.log1p(Y) - np.log1p(P)) ** 2, -1)),
+        ("huber", (1 - RIGHT) ** 2 / 2),
+        ("log_cosh", np.log(np.cosh(1 - RIGHT))),
+        ("cosine_similarity", -RIGHT / np.hypot(RIGHT, 1 - RIGHT)),
+        ("hinge", 1.5 - RIGHT),
+        ("squared_hinge", ((1 - RIGHT) ** 2 + (2 - RIGHT) ** 2) / 2),
+        ("kld", -np.log(RIGHT)),
+        ("poisson", (1 - np.log(RIGHT)) / 2),
+        ("dice", 1 - 2 * 0.7 / 4),
+        ("binary_crossentropy", -np.log(RIGHT)),
+        ("binary_focal_crossentropy", -((1 - RIGHT) ** 2) * np.log(RIGHT)),
+        ("categorical_crossentropy", -np.log(RIGHT)),
+        ("categorical_focal_crossentropy", -0.25 * (1 - RIGHT) ** 2 * np.log(RIGHT)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_function(device, name, expected):
+    np.testing.assert_allclose(losses.get(name)(Y, P), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", [name for name in losses.__all__ if name[0].isupper() and name != "Loss"])
+def test_class_survives_its_config_and_compiles(device, name):
+    loss = getattr(losses, name)(reduction="sum")
+    y_true = Y.argmax(-1) if "Sparse" in name else Y
+    rebuilt = losses.deserialize(losses.serialize(loss))
+    np.testing.assert_allclose(mila.jit(rebuilt.__call__)(y_true, P), np.sum(loss.call(y_true, P).numpy()), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("reduction", "weights", "mask", "expected"),
+    [
+        ("sum_over_batch_size", None, None, 2.5),
+        ("mean", 2.0, None, 5),
+        ("mean", [1, 0], None, 0.75),
+        ("mean", None, [[1, 0], [1, 1]], 8 / 3),
+        ("mean", [[2, 2], [0, 1]], [[1, 0], [1, 1]], 2),
+        ("mean", None, [[0, 0], [0, 0]], 0),
+        ("sum", [1, 2], [[1, 0], [1, 1]], 15),
+        ("mean_with_sample_weight", [[3, 1], [0, 1]], [[1, 0], [1, 1]], 7 / 4),
+        (None, [1, 2], [[1, 0], [1, 1]], [[1, 0], [6, 8]]),
+    ],
+)
+def test_weights_masks_and_reductions(device, reduction, weights, mask, expected):
+    y_pred = ops.convert_to_tensor([[[1.0], [2.0]], [[3.0], [4.0]]])
+    y_pred._keras_mask = mask and ops.convert_to_tensor(mask, "bool")
+    loss = losses.MeanAbsoluteError(reduction)(np.zeros((2, 2, 1)), y_pred, weights)
+    np.testing.assert_allclose(loss, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("labels", [[1, 0], [[1], [0]], [1.0, 0.0]])
+def test_sparse_labels_in_any_form(device, labels):
+    np.testing.assert_allclose(losses.sparse_categorical_crossentropy(labels, P), -np.log(RIGHT), rtol=1e-5)
+
+
+def test_classes_on_another_axis(device):
+    loss = losses.sparse_categorical_crossentropy([[1, 0]], np.log(P).T[None], from_logits=True, axis=1)
+    np.testing.assert_allclose(loss, [-np.log(RIGHT)], rtol=1e-5)
+
+
+def test_an_ignored_class_does_not_count(device):
+    loss = losses.SparseCategoricalCrossentropy(ignore_class=-1)([-1, 0], P)
+    assert float(loss) == pytest.approx(-np.log(0.1), rel=1e-5)
+
+
+@pytest.mark.parametrize(("name", "y_true"), [("sparse_categorical", [0]), ("categorical", [[1, 0]])])
+def test_a_saturated_softmax_still_gives_its_loss(device, name, y_true):
+    loss = LossFunctionWrapper(losses.get(f"{name}_crossentropy"))
+    assert float(loss(y_true, ops.softmax([[-100.0, 100.0]]))) == 200
+
+
+def test_a_saturated_sigmoid_gives_a_finite_loss_and_gradient(device):
+    logits = ops.convert_to_tensor([[-100.0, 100.0]])
+    with mila.GradientTape() as tape:
+        loss = losses.BinaryCrossentropy()([[1, 0]], ops.sigmoid(logits))
+    assert 15 < float(loss) <= 100
+    assert np.isfinite(tape.gradient(loss, logits).numpy()).all()
+
+
+@pytest.mark.parametrize("from_logits", [True, False])
+def test_16_bit_logits_go_straight_to_the_fused_loss(device, from_logits):
+    loss = losses.SparseCategoricalCrossentropy(from_logits)
+    step = mila.jit(lambda labels, logits: loss(labels, logits if from_logits else ops.softmax(logits)))
+    nodes = step.prepare(Spec((4, 3), "int32"), Spec((4, 3, 7), "bfloat16"))[0].program.graph.nodes
+    assert [node.op.name for node in nodes] == ["softmax_cross_entropy", "reduce", "elementwise"]
+    assert nodes[0].inputs[0].dtype == "bfloat16"
+
+
+def test_16_bit_predictions_are_compared_in_float32(device):
+    y_pred = ops.convert_to_tensor([[300.0]], "float16")
+    assert float(losses.MeanSquaredError()([[0.0]], y_pred)) == float(losses.mean_squared_error([0.0], y_pred)) == 9e4
+
+
+class Pinball(losses.Loss):
+    def __init__(self, quantile, name="pinball", reduction="mean"):
+        super().__init__(name, reduction)
+        self.quantile = quantile
+
+    def call(self, y_true, y_pred):
+        return ops.maximum(self.quantile * (y_true - y_pred), (self.quantile - 1) * (y_true - y_pred))
+
+    def get_config(self):
+        return super().get_config() | {"quantile": self.quantile}
+
+
+def test_subclass_whose_setting_changes():
+    loss = Pinball.from_config(Pinball(0.75).get_config())
+    compiled = mila.jit(loss.__call__)
+    assert float(compiled(np.int32([4, 0]), np.float32([0, 0]))) == 1.5
+    loss.quantile = 0.25
+    assert float(compiled(np.int32([4, 0]), np.float32([0, 0]))) == 0.5
+
+
+def test_get():
+    assert isinstance(losses.get("Huber"), losses.Huber)
+    assert losses.get(None) is None
+    for unknown in ("crossentropy", 3):
+        with pytest.raises(ValueError, match=str(unknown)):
+            losses.get(unknown)

@@ -1,0 +1,119 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import mila
+from mila import metrics, ops
+from mila.backend.buffer import Spec
+
+BINARY = np.float32([[1], [1], [1], [0], [0]]), np.float32([[0.9], [0.6], [0.3], [0.7], [0.1]])
+LABELS = np.int32([0, 1, 2, 2])
+SCORES = np.float32([[0.5, 0.3, 0.2], [0.6, 0.3, 0.1], [0.1, 0.2, 0.7], [0.3, 0.6, 0.1]])
+SPARSE, ONE_HOT = (LABELS, SCORES), (np.eye(3, dtype="float32")[LABELS], SCORES)
+DECIDED = LABELS, SCORES.argmax(-1)
+REAL = np.float32([[1], [2], [4], [5]]), np.float32([[2], [2], [1], [5]])
+ENTROPY = -np.log([0.5, 0.3, 0.7, 0.1]).mean()
+
+CASES = [
+    ("Accuracy", {}, DECIDED, 0.5),
+    ("BinaryAccuracy", {"threshold": 0.2}, BINARY, 0.8),
+    ("CategoricalAccuracy", {}, ONE_HOT, 0.5),
+    ("SparseCategoricalAccuracy", {}, SPARSE, 0.5),
+    ("TopKCategoricalAccuracy", {"k": 2}, ONE_HOT, 0.75),
+    ("SparseTopKCategoricalAccuracy", {"k": 2}, SPARSE, 0.75),
+    ("SparseTopKCategoricalAccuracy", {"k": 2, "from_sorted_ids": True}, (LABELS, np.argsort(-SCORES)), 0.75),
+    ("BinaryCrossentropy", {}, BINARY, -np.log([0.9, 0.6, 0.3, 0.3, 0.9]).mean()),
+    ("CategoricalCrossentropy", {}, ONE_HOT, ENTROPY),
+    ("SparseCategoricalCrossentropy", {}, SPARSE, ENTROPY),
+    ("MeanSquaredError", {}, REAL, 2.5),
+    ("RootMeanSquaredError", {}, REAL, 2.5**0.5),
+    ("MeanAbsoluteError", {}, REAL, 1),
+    ("MeanAbsolutePercentageError", {}, REAL, 43.75),
+    ("MeanSquaredLogarithmicError", {}, REAL, (np.log(1.5) ** 2 + np.log(2.5) ** 2) / 4),
+    ("CosineSimilarity", {}, (REAL[0] - 3, REAL[1]), 0),
+    ("R2Score", {}, (REAL[0], REAL[0] + 1), 0.6),
+    ("TruePositives", {"thresholds": [0.2, 0.6]}, BINARY, [3, 1]),
+    ("FalsePositives", {}, BINARY, 1),
+    ("TrueNegatives", {"thresholds": 0.8}, BINARY, 2),
+    ("FalseNegatives", {}, BINARY, 1),
+    ("Precision", {"thresholds": 0.2}, BINARY, 0.75),
+    ("Precision", {"top_k": 1, "class_id": 0}, ONE_HOT, 0.5),
+    ("Recall", {}, BINARY, 2 / 3),
+    ("F1Score", {}, ONE_HOT, [2 / 3, 0, 2 / 3]),
+    ("AUC", {}, BINARY, 2 / 3),
+    ("AUC", {"thresholds": [0.2, 0.5, 0.65, 0.8], "multi_label": True}, BINARY, 2 / 3),
+    ("MeanIoU", {"num_classes": 4}, DECIDED, 1 / 3),
+    ("IoU", {"num_classes": 3, "target_class_ids": [2], "sparse_y_pred": False}, SPARSE, 0.5),
+    ("BinaryIoU", {}, BINARY, (1 / 3 + 1 / 2) / 2),
+]
+cases = pytest.mark.parametrize(("name", "options", "data", "expected"), CASES, ids=[case[0] for case in CASES])
+
+
+@cases
+def test_value_over_compiled_batches_of_unequal_size(device, name, options, data, expected):
+    metric = metrics.deserialize(metrics.serialize(getattr(metrics, name)(**options)))
+    assert not np.isnan(metric.result().numpy()).any()
+    update = mila.jit(metric.__call__)
+    update(data[0][:3], data[1][2::-1])
+    metric.reset_state()
+    update(*(x[:3] for x in data))
+    np.testing.assert_allclose(update(*(x[3:] for x in data)), expected, atol=1e-5)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(metric)).result(), expected, atol=1e-5)
+
+
+@cases
+def test_weights_and_masks_repeat_and_drop_samples(name, options, data, expected):
+    repeated, weighted = (getattr(metrics, name)(**options) for _ in range(2))
+    counts, kept = np.int32([2, 1, 3, 1, 1])[: len(data[0])], np.arange(len(data[0])) != 1
+    y_pred = ops.convert_to_tensor(data[1])
+    y_pred._keras_mask = ops.convert_to_tensor(kept)
+    expected = repeated(*(np.repeat(x, counts * kept, axis=0) for x in data))
+    np.testing.assert_allclose(weighted(data[0], y_pred, sample_weight=counts), expected, atol=1e-5)
+
+
+def test_mean_and_sum(device):
+    mean, total = metrics.Mean(), metrics.Sum()
+    for metric in (mean, total):
+        metric.update_state([[1, 3], [5, 7]])
+        metric.update_state(10.0, sample_weight=2)
+    assert (float(mean.result()), float(total.result())) == (7, 36)
+
+
+def test_accuracy_reads_16_bit_logits_as_they_are(device):
+    update = mila.jit(metrics.SparseCategoricalAccuracy().update_state)
+    nodes = update.prepare(Spec((4, 3), "int32"), Spec((4, 3, 7), "bfloat16"))[0].program.graph.nodes
+    assert [node.op.name for node in nodes] == ["reduce", "elementwise", "reduce", "elementwise"]
+    assert nodes[0].inputs[0].dtype == "bfloat16"
+
+
+class Gap(metrics.Metric):
+    def __init__(self, name="gap"):
+        super().__init__(name=name)
+        self.parts = {"precision": metrics.Precision(), "recall": metrics.Recall(thresholds=0.2)}
+        self.batches = self.add_weight(name="batches", initializer="zeros")
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.batches.assign_add(1)
+        for part in self.parts.values():
+            part.update_state(y_true, y_pred, sample_weight)
+
+    def result(self):
+        return self.parts["recall"].result() - self.parts["precision"].result()
+
+
+def test_subclass_with_nested_metrics():
+    metric = Gap.from_config(Gap("mine").get_config())
+    assert float(mila.jit(metric.__call__)(*BINARY)) == pytest.approx(1 / 3)
+    assert (metric.name, [v.numpy().item() for v in metric.variables]) == ("mine", [1, 2, 1, 3, 0])
+    metric.reset_state()
+    assert not any(variable.numpy().any() for variable in metric.variables)
+
+
+@pytest.mark.parametrize(
+    ("identifier", "name", "direction"),
+    [("mae", "mean_absolute_error", "down"), ("AUC", "auc", "up"), ("binary_accuracy", "binary_accuracy", "up")],
+)
+def test_get(identifier, name, direction):
+    metric = metrics.get(identifier)
+    assert (metric.name, metric._direction) == (name, direction)
