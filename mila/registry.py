@@ -137,13 +137,13 @@ def reading_file(allowance: int) -> AbstractContextManager[None]:
     return _setting(_reading, _Reading(allowance))
 
 
-def reserve(nbytes: int, name: str) -> None:
+def reserve(nbytes: int, what: str) -> None:
     """Precedes a variable's allocation, so that a small file cannot ask for a huge model."""
     reading = _reading.get()
     if reading is not None:
         reading.allowance -= nbytes
         if reading.allowance < 0:
-            raise ValueError(f"The config asks for {nbytes:,} bytes for '{name}', far more than the file holds.")
+            raise ValueError(f"The config asks for {nbytes:,} bytes for {what}, far more than the file holds.")
 
 
 def _find_custom(name: str) -> Any:

@@ -102,7 +102,7 @@ def test_a_damaged_config_loads_or_is_explained(tmp_path, seed):
         (entry("Activation", activation={"module": "probe", "class_name": "function", "config": "touch"}), "'touch'"),
         (entry("Lambda", function=entry("__lambda__", code="4wEA")), "bytecode"),
         (entry("Dense", units=2) | {"module": "probe", "registered_name": "Dense"}, "Unknown name 'Dense'"),
-        (entry("Dense", name="huge", units=10**11), "far more than the file holds.*Dense 'huge'"),
+        (entry("Dense", name="huge", units=10**11), "Dense 'huge', far more than the file holds"),
         (entry("Dense", units=2, name=json.loads("[" * 200 + "]" * 200)), "nests deeper"),
     ],
 )
