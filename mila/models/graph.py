@@ -57,7 +57,8 @@ class LayerGraph:
             depth[call.operation] = max(of_call[call], depth[call.operation])
             for parent in map(self.origin, call.inputs):
                 of_call[parent] = max(of_call[parent], depth[call.operation] + 1)
-        return sorted([*depth][::-1], key=lambda operation: (-depth[operation], first_seen.get(operation, -1)))
+        by_call = dict.fromkeys(call.operation for call in self.calls)
+        return sorted(by_call, key=lambda operation: (-depth[operation], first_seen.get(operation, -1)))
 
     def run(self, inputs: list[Any], apply: Callable[..., Any] = lambda op, /, *a, **k: op(*a, **k)) -> Any:
         """The outputs for these flat inputs, by `apply(operation, *args, **kwargs)`. Values go after their last use."""

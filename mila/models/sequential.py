@@ -68,6 +68,7 @@ class Sequential(Model):
         stack.names[layer.name] = layer
         self._tracker.hold(layer)
         self.built = stack.source is not None
+        self._drop_programs()
         return None
 
     def pop(self) -> Layer:
@@ -80,6 +81,7 @@ class Sequential(Model):
         del stack.symbols[len(stack.layers) + 1 :]
         self._tracker.release(layer)
         vars(self).pop("_graph", None)
+        self._drop_programs()
         return layer
 
     def _start(self, source: InputLayer, declared: bool) -> None:
