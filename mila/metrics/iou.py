@@ -44,8 +44,6 @@ class IoU(Metric):
         self.total_cm = self.add_variable((num_classes, num_classes), dtype=self.dtype, name="total_confusion_matrix")
 
     def _decisions(self, y_pred: Tensor) -> Tensor:
-        if not self.sparse_y_pred:
-            return ops.argmax(y_pred, axis=self.axis)
         if kind := mistakes.origin(y_pred):
             mistakes.warn(
                 "undecided",
@@ -57,14 +55,14 @@ class IoU(Metric):
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         with mistakes.blamed_on(self):
             truth = ops.convert_to_tensor(y_true) if self.sparse_y_true else ops.argmax(y_true, axis=self.axis)
-            chosen = self._decisions(ops.convert_to_tensor(y_pred))
+            chosen = ops.convert_to_tensor(y_pred) if self.sparse_y_pred else ops.argmax(y_pred, axis=self.axis)
             if truth.size != chosen.size:
                 raise ValueError(
                     f"{mistakes.culprit()} needs one class number for each target, but got shape {chosen.shape} for "
                     f"targets of shape {truth.shape}. For a score per class, pass `sparse_y_pred=False`, and for "
                     "one-hot targets `sparse_y_true=False`."
                 )
-            truth, chosen = ops.cast(truth, "int32"), ops.reshape(ops.cast(chosen, "int32"), truth.shape)
+            truth, chosen = ops.cast(truth, "int32"), ops.reshape(ops.cast(self._decisions(chosen), "int32"), truth.shape)
             weights = self._weights(truth.shape, sample_weight, inputs.mask_of(y_pred))
             if self.ignore_class is not None:
                 truth, chosen, weights = (ops.where(truth == self.ignore_class, 0, x) for x in (truth, chosen, weights))

@@ -111,11 +111,11 @@ class Optimizer(OptimizerState):
     def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
         """Updates the weights, by default those that it was built for. A gradient of None leaves its weight alone."""
         variables = list(self._trainable_variables if trainable_variables is None else trainable_variables)
-        owner = f"{type(self).__name__} '{self.name}'"
-        with device(context_for(variables).name), scoped(owner=owner, autocast=None, tapes=()):
+        with scoped(owner=f"{type(self).__name__} '{self.name}'", autocast=None, tapes=()):
             if gradients := _by_weight(list(grads), variables):
-                self._cover(variables)
-                self._step(gradients, None if self.loss_scale_factor is None else 1 / self.loss_scale_factor)
+                with device(context_for(variables).name):
+                    self._cover(variables)
+                    self._step(gradients, None if self.loss_scale_factor is None else 1 / self.loss_scale_factor)
 
     def _step(self, given: dict[Variable, Tensor], scale: Any, skip_overflow: bool = False) -> tuple[Any, Any]:
         """Applies `scale` times the gradients. Returns whether an update was due, and whether it overflowed."""

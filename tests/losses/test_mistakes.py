@@ -40,7 +40,6 @@ def run(judge, target_shape, outputs, activation):
             None,
             r"MeanSquaredError 'mean_squared_error'.*\(6, 1\).*\(6, 3\).*broadcast",
         ),
-        (losses.Huber, (), 3, None, "broadcast"),
         (losses.Hinge, (3,), 1, None, "broadcast"),
         (Naive, (), 1, None, "broadcast"),
         (lambda: metrics.MeanMetricWrapper(lambda y, p: y - p), (), 1, None, "broadcast"),
@@ -92,6 +91,7 @@ def test_correct_use_is_silent(make, target_shape, outputs, activation, recwarn)
     ("make", "target_shape", "message"),
     [
         (losses.MeanSquaredError, (2,), r"\(6, 3\), but got \(6, 2\)"),
+        (losses.Huber, (), r"\(6, 3\), but got \(6,\)"),
         (losses.CategoricalCrossentropy, (), "sparse_categorical"),
         (losses.BinaryCrossentropy, (1,), "one output"),
         (losses.SparseCategoricalCrossentropy, (3,), "one-hot"),
