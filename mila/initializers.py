@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mila import checks, dtypes, registry
 from mila.dtypes import DTypeLike
-from mila.ops.operands import dtype_or_floatx, lengths
+from mila.ops.operands import Axes, dtype_or_floatx, lengths, many_axes
 from mila.random.seeds import Seed, host_rng
 
 __all__ = [
@@ -155,22 +155,38 @@ class TruncatedNormal(RandomNormal):
 
 
 class VarianceScaling(Initializer):
-    """A variance of `scale` over the number of inputs (`"fan_in"`), of outputs (`"fan_out"`) or their mean."""
+    """A variance of `scale` over the number of inputs (`"fan_in"`), of outputs (`"fan_out"`) or their mean.
+
+    These are counted along `input_axes` and `output_axes` if both are given, else as in a convolution's kernel.
+    """
 
     def __init__(
-        self, scale: float = 1.0, mode: str = "fan_in", distribution: str = "truncated_normal", seed: Seed = None
+        self,
+        scale: float = 1.0,
+        mode: str = "fan_in",
+        distribution: str = "truncated_normal",
+        seed: Seed = None,
+        input_axes: Axes = None,
+        output_axes: Axes = None,
     ) -> None:
         self.scale = checks.number(self, "scale", scale, "(0, inf)")
         self.mode = checks.one_of(self, "mode", mode, ("fan_in", "fan_out", "fan_avg"))
         distribution = "truncated_normal" if distribution == "normal" else distribution
         choices = "truncated_normal", "untruncated_normal", "uniform"
         self.distribution = checks.one_of(self, "distribution", distribution, choices)
-        self.seed = seed
+        self.seed, self.input_axes, self.output_axes = seed, input_axes, output_axes
+
+    def _fans(self, shape: tuple[int, ...]) -> list[int]:
+        if self.input_axes is not None and self.output_axes is not None:
+            sides = (many_axes(axes, len(shape)) for axes in (self.input_axes, self.output_axes))
+            return [math.prod(shape[axis] for axis in axes) for axes in sides]
+        *window, inputs, outputs = shape if len(shape) >= 2 else (math.prod(shape),) * 2
+        return [math.prod(window) * inputs, math.prod(window) * outputs]
 
     def _values(self, shape: tuple[int, ...]) -> Array:
-        *window, inputs, outputs = shape if len(shape) >= 2 else (math.prod(shape),) * 2
+        inputs, outputs = self._fans(shape)
         units = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
-        stddev = math.sqrt(self.scale / max(1, units * math.prod(window)))
+        stddev = math.sqrt(self.scale / max(1, units))
         if self.distribution == "uniform":
             return _uniform(self.seed, shape, -math.sqrt(3) * stddev, math.sqrt(3) * stddev)
         truncated = self.distribution == "truncated_normal"
@@ -181,43 +197,43 @@ class VarianceScaling(Initializer):
 class GlorotNormal(VarianceScaling):
     """Truncated normal, with a variance of 2 / (inputs + outputs)."""
 
-    def __init__(self, seed: Seed = None) -> None:
-        super().__init__(1.0, "fan_avg", "truncated_normal", seed)
+    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
+        super().__init__(1.0, "fan_avg", "truncated_normal", seed, input_axes, output_axes)
 
 
 class GlorotUniform(VarianceScaling):
     """Uniform, with a variance of 2 / (inputs + outputs)."""
 
-    def __init__(self, seed: Seed = None) -> None:
-        super().__init__(1.0, "fan_avg", "uniform", seed)
+    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
+        super().__init__(1.0, "fan_avg", "uniform", seed, input_axes, output_axes)
 
 
 class HeNormal(VarianceScaling):
     """Truncated normal, with a variance of 2 / inputs."""
 
-    def __init__(self, seed: Seed = None) -> None:
-        super().__init__(2.0, "fan_in", "truncated_normal", seed)
+    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
+        super().__init__(2.0, "fan_in", "truncated_normal", seed, input_axes, output_axes)
 
 
 class HeUniform(VarianceScaling):
     """Uniform, with a variance of 2 / inputs."""
 
-    def __init__(self, seed: Seed = None) -> None:
-        super().__init__(2.0, "fan_in", "uniform", seed)
+    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
+        super().__init__(2.0, "fan_in", "uniform", seed, input_axes, output_axes)
 
 
 class LecunNormal(VarianceScaling):
     """Truncated normal, with a variance of 1 / inputs."""
 
-    def __init__(self, seed: Seed = None) -> None:
-        super().__init__(1.0, "fan_in", "truncated_normal", seed)
+    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
+        super().__init__(1.0, "fan_in", "truncated_normal", seed, input_axes, output_axes)
 
 
 class LecunUniform(VarianceScaling):
     """Uniform, with a variance of 1 / inputs."""
 
-    def __init__(self, seed: Seed = None) -> None:
-        super().__init__(1.0, "fan_in", "uniform", seed)
+    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
+        super().__init__(1.0, "fan_in", "uniform", seed, input_axes, output_axes)
 
 
 class Orthogonal(Initializer):

@@ -33,6 +33,12 @@ def test_spread(name, stddev, reach):
     assert np.abs(values).max() > 3 if reach is None else np.abs(values).max() == pytest.approx(reach, rel=0.01)
 
 
+@pytest.mark.parametrize(("mode", "fan"), [("fan_in", 3), ("fan_out", 3200)])
+def test_fans_can_be_counted_along_any_axes(mode, fan):
+    initializer = initializers.VarianceScaling(mode=mode, seed=0, input_axes=[0], output_axes=[2, 3])
+    assert initializer(SHAPE).var() == pytest.approx(1 / fan, rel=0.03)
+
+
 @pytest.mark.parametrize("shape", [(7, 3), (3, 7), (2, 2, 4)])
 def test_orthogonal(shape):
     matrix = initializers.Orthogonal(gain=2)(shape).reshape(-1, shape[-1])

@@ -25,7 +25,7 @@ def sort(x: TensorLike, axis: int | None = -1) -> Tensor:
 
 
 @public
-def top_k(x: TensorLike, k: int, sorted: bool = True) -> tuple[Tensor, Tensor]:
+def top_k(x: TensorLike, k: int, sorted: bool = True, is_stable: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` largest elements along the last axis, largest first, and their indices."""
     x, axis = along(x, -1)
     if not 0 <= k <= x.shape[axis]:

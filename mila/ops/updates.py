@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from mila import dtypes
+from mila import checks, dtypes
 from mila.graph import primitives
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
@@ -86,9 +86,16 @@ def scatter(indices: TensorLike, values: TensorLike, shape: ShapeLike) -> Tensor
 
 
 @public
-def scatter_update(inputs: TensorLike, indices: TensorLike, updates: TensorLike) -> Tensor:
-    """A copy of `inputs` with each update at the coordinates in its row of `indices`, which must be distinct."""
+def scatter_update(
+    inputs: TensorLike, indices: TensorLike, updates: TensorLike, reduction: str | None = None
+) -> Tensor:
+    """A copy of `inputs` with each update at the coordinates in its row of `indices`.
+
+    Those must be distinct, unless `reduction="add"` has the updates added instead.
+    """
     x = tensor(inputs)
+    if checks.one_of("scatter_update", "reduction", reduction, (None, "add")):
+        return x + scatter(indices, tensor(updates, x.dtype), x.shape)
     positions, length, rest = _rows(indices, x.shape)
     updates = broadcast_to(tensor(updates, x.dtype), positions.shape + rest)
     return reshape(primitives.scatter(reshape(x, (length, *rest)), updates, positions, axis=0), x.shape)

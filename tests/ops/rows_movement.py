@@ -146,7 +146,8 @@ CASES = [
     ),
     Case(
         ops.scatter_update,
-        lambda x, at, updates: replaced(x, tuple(at.T), updates),
+        lambda x, at, new, add=None: x + summed(tuple(at.T), new, x.shape) if add else replaced(x, tuple(at.T), new),
+        Call(X, indices(9, 3), floats(9), "add"),
         Call(X, np.array([[0, 1], [2, -1]]), floats(2, 5)),
         Bad("4 coordinates", X, indices(1, 4), 0),
     ),

@@ -7,6 +7,7 @@ import mila
 from mila import dtypes, ops, tree
 from mila.graph import passes
 from mila.graph.operators import PUBLIC_OPS
+from tests.backend.guards import guarded
 from tests.ops.table import all_cases
 
 CASES = all_cases()
@@ -60,8 +61,9 @@ def test_every_public_op_has_a_row():
 @rows(lambda case: case.calls)
 def test_values(case, device):
     for call in case.calls:
-        inputs = tensors(call)
-        found, expected = tree.flatten(call.apply(case.op, inputs)), expected_of(case, call, inputs)
+        with guarded():
+            inputs = tensors(call)
+            found, expected = tree.flatten(call.apply(case.op, inputs)), expected_of(case, call, inputs)
         assert_close(found, expected, case.tolerance, call)
         narrowed = [{"float64": "float32", "int64": "int32"}.get(y.dtype.name, y.dtype.name) for y in expected]
         assert [y.dtype for y in found] == narrowed, call

@@ -23,7 +23,8 @@ def classes(module):
 
 
 def defaults(function):
-    return [(p.name, p.default) for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+    parameters = inspect.signature(function).parameters.values()
+    return [(p.name, p.default) for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 @pytest.mark.parametrize("family", ["ops", "random", "activations", "initializers", "regularizers", "constraints"])
