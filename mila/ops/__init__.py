@@ -1,6 +1,6 @@
 """Keras's ops. They take tensors, variables, arrays and numbers, and run at once unless a function is being traced."""
 
-from mila.ops import linalg, nn
+from mila.ops import image, linalg, nn
 from mila.ops import patterns as patterns
 from mila.ops.activations import (
     celu,
@@ -244,6 +244,7 @@ __all__ = [
     "hard_tanh",
     "hstack",
     "identity",
+    "image",
     "in_top_k",
     "is_tensor",
     "isclose",
