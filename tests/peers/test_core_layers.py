@@ -1,0 +1,78 @@
+"""The core layers and models beside Keras, from the same weights."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mila
+from tests.layers.core.cases import ROWS, case
+from tests.models.zoo import ZOO, randomized
+
+
+def assert_close(actual, expected):
+    for a, e in zip(mila.tree.flatten(actual), mila.tree.flatten(expected), strict=True):
+        assert_allclose(np.asarray(a), np.asarray(e), rtol=1e-4, atol=1e-5, strict=True)
+
+
+def described(layer):
+    return [(weight.path, tuple(weight.shape), weight.trainable) for weight in layer.weights]
+
+
+def through_json(config):
+    return json.loads(json.dumps(config))
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row[0])
+def test_layer(row, keras):
+    import jax
+
+    keras.backend.clear_session()
+    ours, theirs = case(*row), getattr(keras.layers, row[0])(**row[1])
+    layer, inputs = ours.built(), ours.arrays()
+    ours.run(theirs)
+    assert described(layer) == described(theirs)
+    theirs.set_weights(layer.get_weights())
+    assert_close(ours.run(layer), ours.run(theirs))
+    assert_close(layer.losses, theirs.losses)
+
+    upstream = np.random.default_rng(3).standard_normal(ours.run(layer)[0].shape, "float32")
+    tensors = [mila.ops.convert_to_tensor(x) for x in inputs]
+    with mila.GradientTape() as tape:
+        total = mila.ops.sum(mila.tree.flatten(layer(*tensors, **ours.kwargs))[0] * upstream)
+
+    def their_total(weights, floats):
+        state = [variable.value for variable in theirs.non_trainable_variables]
+        outputs, _ = theirs.stateless_call(weights, state, *(floats or inputs), **ours.kwargs)
+        return (mila.tree.flatten(outputs)[0] * upstream).sum()
+
+    gradients = tape.gradient(total, (layer.weights, [] if ours.ids else tensors))
+    assert_close(gradients, jax.jit(jax.grad(their_total, (0, 1)))(layer.get_weights(), [] if ours.ids else inputs))
+
+    from_ours = keras.layers.deserialize(through_json(mila.layers.serialize(layer)))
+    from_theirs = mila.layers.deserialize(through_json(keras.layers.serialize(theirs)))
+    for twin in (from_ours, from_theirs):
+        twin.set_weights(layer.get_weights())
+        assert_close(ours.run(twin), ours.run(layer))
+
+
+def test_attention_starts_from_weights_of_the_same_spread(keras):
+    ours, theirs = (k.layers.MultiHeadAttention(4, 8) for k in (mila, keras))
+    for layer in (ours, theirs):
+        layer.build((None, 3, 64), (None, 3, 48))
+    assert_allclose(*([weight.std() for weight in layer.get_weights()] for layer in (ours, theirs)), rtol=0.08)
+
+
+@pytest.mark.parametrize("make", ZOO)
+def test_model(make, keras):
+    keras.backend.clear_session()
+    (ours, x), (theirs, _) = make(mila), make(keras)
+    assert described(ours) == described(theirs)
+    assert [layer.name for layer in ours.layers] == [layer.name for layer in theirs.layers]
+    assert [y.shape for y in ours.outputs] == [y.shape for y in theirs.outputs]
+    randomized(ours)
+    twins = keras.models.model_from_json(ours.to_json()), mila.models.model_from_json(theirs.to_json())
+    for twin in (theirs, *twins):
+        twin.set_weights(ours.get_weights())
+        assert_close(twin(x), ours(x))
