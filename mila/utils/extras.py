@@ -8,7 +8,4 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(
-            f"This needs {module.partition('.')[0]}, which comes with mila's `{extra}` extra. "
-            f"Install that from mila's folder: `pip install '.[{extra}]'`."
-        ) from error
+        raise ImportError(f'This needs {module.partition(".")[0]}: `pip install "mila-nn[{extra}]"`.') from error

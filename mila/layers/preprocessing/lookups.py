@@ -101,7 +101,10 @@ class IntegerLookup(_Lookup):
         super().__init__(max_tokens, output_mode, pad_to_max_tokens, vocabulary, idf_weights, sparse, **kwargs)
 
     def _tokens_of(self, values: Iterable[Any]) -> list[int]:
-        return [int(value) for value in values]
+        numbers = [int(value) if isinstance(value, str) else value for value in values]
+        if odd := [number for number in numbers if number % 1 != 0]:
+            raise ValueError(f"{self._owner} takes integers, but got {odd[0]}. Round or fill such values first.")
+        return [int(number) for number in numbers]
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         if not isinstance(inputs, Symbolic):

@@ -1,7 +1,9 @@
 """The base of the layers that number tokens."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +15,15 @@ from mila.graph.tensor import Tensor
 from mila.graph.trace import assume
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.encoding import encode, output_mode_of
+
+
+@dataclass(frozen=True, eq=False)
+class _Table:
+    """Replaced whole and compared by identity, so that a trace can depend on it."""
+
+    tokens: list[Any]
+    ids: dict[Any, int]
+    idf_weights: list[float] | None
 
 
 class VocabularyLayer(Layer):
@@ -68,7 +79,7 @@ class VocabularyLayer(Layer):
 
     @property
     def idf_weights(self) -> list[float] | None:
-        return self._table.idf_weights
+        return self._table.idf_weights and self._table.idf_weights[: self.vocabulary_size()]
 
     def get_vocabulary(self, include_special_tokens: bool = True) -> list[Any]:
         """The tokens, in the order of their ids."""
@@ -81,7 +92,7 @@ class VocabularyLayer(Layer):
     def set_vocabulary(self, vocabulary: Any, idf_weights: Any = None) -> None:
         """Takes the tokens, or the path of a file with one on each line. `tf_idf` needs a weight for each."""
         if isinstance(vocabulary, str | PathLike):
-            vocabulary = self._read(Path(vocabulary))
+            vocabulary = _lines_of(Path(vocabulary))
         given, special = self._tokens_of(vocabulary), self._special_tokens()
         tokens = given[len(special) :] if given[: len(special)] == special else given
         if problem := self._problem_with(tokens, len(given), idf_weights):
@@ -93,9 +104,6 @@ class VocabularyLayer(Layer):
         if self.mask_token is not None:
             ids[self.mask_token] = 0 if self.output_mode == "int" else -1
         self._table = _Table(tokens, ids, idf_weights)
-
-    def _read(self, path: Path) -> list[Any]:
-        return path.read_text("utf-8-sig").rstrip("\n").split("\n")
 
     def _problem_with(self, tokens: list[Any], count: int, idf_weights: Any) -> str | None:
         if not tokens:
@@ -159,24 +167,24 @@ class VocabularyLayer(Layer):
             store["idf_weights"] = np.asarray(self.idf_weights, "float32")
 
     def load_own_variables(self, store: Any) -> None:
-        if self.output_mode == "tf_idf" and "idf_weights" in store:
-            idf = np.asarray(store["idf_weights"]).tolist()
-            self._table = _Table(self._table.tokens, self._table.ids, self.idf_weights or idf)
+        if "idf_weights" in store:
+            self._table = replace(self._table, idf_weights=np.asarray(store["idf_weights"]).tolist())
 
     def save_assets(self, dir_path: str) -> None:
-        if self._table.tokens:
-            Path(dir_path, "vocabulary.txt").write_text("\n".join(map(str, self.get_vocabulary())), "utf-8")
+        """Keras reads the text file, which cannot hold a token with a line break."""
+        if tokens := self.vocabulary:
+            Path(dir_path, "vocabulary.txt").write_text("\n".join(map(str, tokens)), "utf-8")
+            Path(dir_path, "vocabulary.json").write_text(json.dumps(tokens))
 
     def load_assets(self, dir_path: str) -> None:
-        """Keras keeps an adapted vocabulary in a file rather than in the config."""
-        path = Path(dir_path, "vocabulary.txt")
-        if path.exists() and not self._table.tokens:
-            tokens = self._read(path)
-            self.set_vocabulary(tokens, self.idf_weights and self.idf_weights[: len(tokens)])
+        exact, lines = Path(dir_path, "vocabulary.json"), Path(dir_path, "vocabulary.txt")
+        if exact.exists() or lines.exists():
+            tokens, idf = json.loads(exact.read_text()) if exact.exists() else _lines_of(lines), self._table.idf_weights
+            self.set_vocabulary(tokens, idf and idf[: len(tokens)])
 
 
-class _Table:
-    """Replaced whole and compared by identity, so that a trace can depend on it."""
-
-    def __init__(self, tokens: list[Any], ids: dict[Any, int], idf_weights: list[float] | None) -> None:
-        self.tokens, self.ids, self.idf_weights = tokens, ids, idf_weights
+def _lines_of(path: Path) -> list[str]:
+    try:
+        return path.read_text("utf-8-sig").rstrip("\n").split("\n")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"Cannot read the vocabulary {path}: {error}. Save it as UTF-8.") from error
