@@ -31,7 +31,8 @@ class Monitor(Callback):
             self._has_looked = True
             fix = "Pass `validation_data` or monitor" if self.monitor.startswith("val_") else "Monitor"
             warnings.warn(
-                f"{type(self).__name__} monitors '{self.monitor}', which is not in the logs. {fix} one of {list(logs)}.",
+                f"{type(self).__name__} monitors '{self.monitor}', which is not in the logs. "
+                f"{fix} one of {list(logs)}.",
                 stacklevel=2,
             )
         return None

@@ -1,13 +1,13 @@
 """One array of the user's, of any kind, as rows of numbers."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import dtypes
-from mila.graph.arrays import default_dtype
+from mila import config, dtypes
 
 _ENCODE = "Encode text and categories as numbers first, for example with `layers.StringLookup` or `pandas.get_dummies`."
 
@@ -22,16 +22,14 @@ class Column:
         self.shape: tuple[int, ...] = self.values.shape
         if not self.shape:
             raise ValueError(f"`{name}` needs a row for each sample, but is the single value {values!r}.")
-        self.dtype = dtypes.NUMPY[default_dtype(self.values.dtype)]
-        if self.values.dtype.kind in "iu" and self.values.dtype.itemsize == 8 and not self._fits_int32():
-            self.dtype = dtypes.NUMPY["int64"]
+        self.dtype = dtypes.NUMPY[self._program_dtype()]
 
     def __len__(self) -> int:
         return self.shape[0]
 
     @property
     def row_bytes(self) -> int:
-        return int(np.prod(self.shape[1:])) * self.dtype.itemsize
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
 
     @property
     def needs_copy(self) -> bool:
@@ -47,11 +45,15 @@ class Column:
             taken = _dense(self.values[ascending])[places]
         return np.ascontiguousarray(taken, self.dtype)
 
-    def _fits_int32(self) -> bool:
-        """Data on disk is not read to find out."""
-        if self.is_lazy or not self.values.size:
-            return not self.is_lazy
-        return bool(self.values.min() >= -(2**31) and self.values.max() < 2**31)
+    def _program_dtype(self) -> str:
+        """Wide floats become `floatx`. Wide integers become int32 if they fit, which is not looked up on disk."""
+        values = self.values
+        if values.dtype.itemsize < 8:
+            return dtypes.standardize(values.dtype)
+        if values.dtype.kind == "f":
+            return config.floatx()
+        fits = not self.is_lazy and values.min(initial=0) >= -(2**31) and values.max(initial=0) < 2**31
+        return "int32" if fits else "int64"
 
 
 def is_array(value: Any) -> bool:

@@ -100,8 +100,8 @@ class Loop:
         if found := self.loader.source.first_non_finite():
             return f"The data is not finite: {found}. Drop or fill in such values, then train from fresh weights."
         return (
-            "Make sure that the data is finite and scaled, and that the loss takes no logarithm or root of zero. If so, "
-            "training diverged: lower the learning rate or set `global_clipnorm`, and start again from finite weights."
+            "Make sure that the data is finite and scaled, and that the loss takes no logarithm or root of zero. "
+            "Otherwise training diverged: lower the learning rate or set `global_clipnorm`, and start afresh."
         )
 
 

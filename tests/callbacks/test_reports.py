@@ -1,0 +1,67 @@
+import re
+import sys
+
+import pandas as pd
+import pytest
+
+from mila import callbacks
+from mila.callbacks import progress
+
+
+def test_csv_holds_the_history(fit, data, tmp_path):
+    path = tmp_path / "logs" / "log.csv"
+    fit(callbacks.CSVLogger(path, ";"), epochs=5)
+    first = fit(callbacks.CSVLogger(path, ";"), epochs=2, validation_data=data, validation_freq=2).history
+    second = fit(callbacks.CSVLogger(path, ";", append=True), initial_epoch=2, epochs=3).history
+    table = pd.read_csv(path, sep=";")
+    assert list(table) == ["epoch", "loss", "mae", "val_loss", "val_mae"] and table["epoch"].tolist() == [0, 1, 2]
+    assert table["loss"].tolist() == pytest.approx(first["loss"] + second["loss"])
+    assert table["val_loss"].dropna().to_dict() == pytest.approx({1: first["val_loss"][0]})
+
+
+@pytest.mark.parametrize(
+    "saved", [b"epoch,note\n7,a\n", b"\xef\xbb\xbfepoch,note\r\n7,a", b'"epoch","note"\r\n7,a\r\n']
+)
+def test_csv_appends_under_the_files_own_columns(saved, fit, script, tmp_path):
+    (tmp_path / "log.csv").write_bytes(saved)
+    fit(script(['=1+1, "é"'], "note"), callbacks.CSVLogger(tmp_path / "log.csv", append=True))
+    assert pd.read_csv(tmp_path / "log.csv").to_dict("list") == {"epoch": [7, 0], "note": ["a", '\'=1+1, "é"']}
+
+
+def test_a_log_file_gets_a_plain_line_for_each_epoch(model, fit, data, capsys):
+    history = fit(epochs=2, validation_data=data, verbose="auto").history
+    model.evaluate(*data), model.predict(data[0]), model.predict(data[0], batch_size=6)
+    text = capsys.readouterr().out
+    titles = [re.match(r"(.+? - \d+/\d+) - \S+s - \S+s/step", line)[1] for line in text.splitlines()]
+    assert titles == ["Epoch 1/2 - 3/3", "Epoch 2/2 - 3/3", "Evaluate - 1/1", "Predict - 2/2"]
+    assert f"val_loss: {history['val_loss'][1]:.4f}" in text and not re.search("[\r\b\x1b]", text)
+
+
+def test_a_long_epoch_reports_on_its_way(fit, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "LOG_LINE_SECONDS", 0)
+    fit(verbose=1)
+    assert re.match(r"Epoch 1/1 - 1/3 .* loss: ", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("place", ["terminal", "notebook"])
+@pytest.mark.parametrize("verbose", [0, 1, 2])
+def test_the_live_bar(place, verbose, fit, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0)
+    if place == "terminal":
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    else:
+        monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    fit(verbose=verbose)
+    text = capsys.readouterr().out
+    assert bool(re.search(r"\rEpoch 1/1: .*\| 3/3 .*loss: ", text)) == (verbose == 1)
+    assert text.count("\n") == (verbose > 0)
+
+
+@pytest.mark.parametrize(
+    "module, use, extra",
+    [("matplotlib", callbacks.History().plot, "plots"), ("tensorboardX", callbacks.TensorBoard, "tensorboard")],
+)
+def test_a_missing_library_names_its_extra(module, use, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf"\[{extra}\]"):
+        use()
