@@ -8,7 +8,7 @@ import numpy as np
 from mila import dtypes
 from mila.layers import Layer
 from mila.random import seeds
-from mila.saving import atomic, hdf5, loader, own_group, source, writing
+from mila.saving import atomic, hdf5, loader, own_group, paths, source, writing
 from mila.saving.hdf5 import Reader, Writer
 from mila.saving.own_group import Manifest
 from mila.saving.writing import PathLike
@@ -21,6 +21,9 @@ _ARRAY = "__array__"
 def write(model: Layer, path: PathLike, progress: dict[str, Any]) -> None:
     """`progress` nests JSON values and NumPy arrays."""
     with atomic.replacing(Path(path)) as stream, hdf5.writing(stream) as writer:
+        for place, owner in paths.walk(model).items():
+            for index, state in enumerate(owner._state_variables if isinstance(owner, Layer) else ()):
+                writer.put(own_group.section(writer, f"states/{place}"), str(index), state.numpy())
         writing.write_weights(writer, model, Manifest(progress=_pack(writer, progress)))
 
 

@@ -47,7 +47,7 @@ class Loader:
         assets.read(self.source.assets, owners, self.restoration)
         for path, owner in owners.items() if self.restoration.complete else ():
             if isinstance(owner, Layer):
-                self._read_seeds(path, owner)
+                self._read_running_state(path, owner)
             elif not path.endswith("/inner_optimizer"):  # Its wrapper lists its variables too.
                 self._read_optimizer(path, owner)
         self.restoration.commit()
@@ -71,10 +71,13 @@ class Loader:
                 self.restoration.call(owner, partial(owner.load_own_variables, store))
         return owners
 
-    def _read_seeds(self, path: str, layer: Layer) -> None:
+    def _read_running_state(self, path: str, layer: Layer) -> None:
         generators = layer._tracker.of_type(SeedGenerator)
         for generator, count in zip(generators, self.manifest.seeds.get(path, ()), strict=False):
             self.restoration.set([generator.state], [np.asarray(count, "int64")])
+        if self.purpose is Purpose.CHECKPOINT and layer._state_variables:
+            states = self.reader.arrays(own_group.section(self.reader, f"states/{path}"))
+            self.restoration.set(layer._state_variables, by_attribute.numbered(states))
 
     def _read_optimizer(self, path: str, optimizer: Optimizer) -> None:
         stored, record = self._optimizer_state(path), self.manifest.optimizers.get(path)

@@ -284,8 +284,12 @@ def test_a_lambda_is_reported_when_saving_and_the_weights_are_kept(tmp_path, suf
         (lambda model: [model.save("m.h5", overwrite=False) for _ in range(2)], FileExistsError, "overwrite=True"),
         (lambda model: model.load_weights("absent.h5"), FileNotFoundError, r"absent\.h5"),
         (lambda model: mila.saving.load_model(save(model, Path("m.weights.h5"))), ValueError, "load_weights"),
-        (lambda model: Tower([2]).load_weights(save(model, Path("m.h5"))), ValueError, "not built"),
-        (lambda model: Tower([2]).save_weights("m.weights.h5"), ValueError, "not built"),
+        (
+            lambda model: mila.Sequential([layers.Dense(2)]).load_weights(save(model, Path("m.h5"))),
+            ValueError,
+            "not built",
+        ),
+        (lambda model: mila.Sequential([layers.Dense(2)]).save_weights("m.weights.h5"), ValueError, "not built"),
     ],
 )
 def test_mistakes_are_explained(tmp_path, action, error, message):

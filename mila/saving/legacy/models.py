@@ -6,7 +6,7 @@ from typing import Any
 from mila import dtypes, registry
 from mila.saving import configs
 from mila.saving.configs import Config
-from mila.saving.legacy import keras1, keras2
+from mila.saving.legacy import keras1, keras2, tensorflow_ops
 
 _INNER_LAYERS = ("layer", "backward_layer", "cell", "cells")
 
@@ -109,6 +109,7 @@ def _upgrade_functional(config: Config, generation: int) -> Config:
     for layer in layers:
         layer["name"] = layer_name(layer["name"])
         layer["inbound_nodes"] = [_upgrade_call(layer["class_name"], call, tensor) for call in layer["inbound_nodes"]]
+    layers = [tensorflow_ops.upgrade(e) if e["class_name"] in tensorflow_ops.CLASSES else e for e in layers]
     ends = {name: _map_references(end, _unwrap(config[name])) for name in ("input_layers", "output_layers")}
     return config | {"layers": layers} | ends
 
