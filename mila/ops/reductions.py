@@ -9,7 +9,7 @@ from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops.functions import exp, log, sqrt
 from mila.ops.logic import isfinite, where
-from mila.ops.operands import Axes, TensorLike, along, floats, many_axes, tensor, widened
+from mila.ops.operands import Axes, TensorLike, along, floats, many_axes, promoted, tensor, widened
 
 _COUNTING = {"bool": "int32", "int8": "int32", "int16": "int32", "uint8": "uint32", "uint16": "uint32"}
 
@@ -118,13 +118,13 @@ def average(x: TensorLike, axis: Axes = None, weights: TensorLike = None) -> Ten
     """The weighted mean. `weights` has the shape of `x`, or is a vector along the one `axis`."""
     if weights is None:
         return mean(x, axis)
-    x, weights = floats(x), tensor(weights)
+    x, weights = promoted(x, weights, floating=True)
     axes = many_axes(axis, x.ndim)
     if weights.shape != x.shape:
         if len(axes) != 1 or weights.shape != (x.shape[axes[0]],):
             raise ValueError(f"Weights of shape {weights.shape} fit neither shape {x.shape} nor its axis {axis}.")
         weights = primitives.as_shape(weights, tuple(n if i in axes else 1 for i, n in enumerate(x.shape)))
-    return sum(x * weights, axes) / sum(weights, axes)
+    return tensor(sum(widened(x) * weights, axes) / sum(widened(weights), axes), x.dtype)
 
 
 @public

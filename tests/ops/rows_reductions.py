@@ -49,7 +49,7 @@ CASES = [
         Call(bools(300)),
         Call(ints(99, low=0, dtype="int8")),
         Call(floats(0, 3), 0),
-        Call(positive(70_001)),
+        Call(floats(70_001, low=0, high=1)),
     ),
     reduction(ops.prod, np.prod, Call(ints(2, 3), 1), Call(floats(0)), of=near_one),
     reduction(ops.mean, np.mean, Call(ints(9)), Call(bools(9)), Call(positive(70_001))),

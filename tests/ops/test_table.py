@@ -1,10 +1,13 @@
 """Runs every check on every row of the op table."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 import mila
 from mila import dtypes, ops, tree
+from mila.backend import get_context
 from mila.graph import passes
 from mila.graph.operators import PUBLIC_OPS
 from tests.backend.guards import guarded
@@ -61,8 +64,8 @@ def test_every_public_op_has_a_row():
 @rows(lambda case: case.calls)
 def test_values(case, device):
     for call in case.calls:
-        with guarded():
-            inputs = tensors(call)
+        with guarded() if call.inputs else nullcontext():
+            inputs = [mila.Tensor(x.spec, x.buffer_on(get_context())) for x in tensors(call)]
             found, expected = tree.flatten(call.apply(case.op, inputs)), expected_of(case, call, inputs)
         assert_close(found, expected, case.tolerance, call)
         narrowed = [{"float64": "float32", "int64": "int32"}.get(y.dtype.name, y.dtype.name) for y in expected]
