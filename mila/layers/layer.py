@@ -90,7 +90,7 @@ class Layer(Stateful):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if not hasattr(cls.build, "_runs_once"):
-            cls.build = _as_build(cls.build)
+            cls.build = _as_build(cls.build)  # type: ignore[method-assign]
         if "compute_mask" in vars(cls) and "supports_masking" not in vars(cls):
             cls.supports_masking = True
 

@@ -48,12 +48,9 @@ class Stateful(Configurable, Tracked):
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(getattr(type(self), name, None), property):
             return super().__setattr__(name, value)
-        previous, value = vars(self).get(name), self._tracker.watched(value)
-        super().__setattr__(name, value)
-        self._tracker.hold(value)
-        self._tracker.release(previous)
+        super().__setattr__(name, self._tracker.admit(value, vars(self).get(name)))
         for member in () if self._trainable else members_of(value):
-            if isinstance(member, Stateful):
+            if isinstance(member, Stateful | Variable):
                 member.trainable = False
         return None
 
@@ -151,7 +148,7 @@ class Stateful(Configurable, Tracked):
 
     def _add_configured(self, name: str, shape: Sequence[int | None], **options: Any) -> Variable:
         """Makes a weight as its attributes `<name>_initializer`, `<name>_regularizer` and `<name>_constraint` say."""
-        settings = {
+        settings: dict[str, Any] = {
             kind: getattr(self, f"{name}_{kind}", None) for kind in ("initializer", "regularizer", "constraint")
         }
         return self.add_weight(shape, name=name, **settings | options)

@@ -1,7 +1,7 @@
 """Finds the layers, variables, seed generators and metrics that a layer holds in its attributes."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, Self, SupportsIndex, TypeVar
 
 from mila.graph.variable import Variable
 from mila.metrics import Metric
@@ -14,8 +14,11 @@ class Tracked:
     """The base of `Layer`, for this module to know layers by."""
 
 
+_MEMBERS = (Tracked, Variable, SeedGenerator, Metric)
+
+
 def members_of(value: Any) -> Iterator[Any]:
-    if isinstance(value, Tracked | Variable | SeedGenerator | Metric):
+    if isinstance(value, _MEMBERS):
         yield value
     elif isinstance(value, list | tuple | set | dict):
         for item in value.values() if isinstance(value, dict) else value:
@@ -47,28 +50,37 @@ class Tracker:
             else:
                 self.holds.pop(member, None)
 
-    def watched(self, value: Any) -> Any:
+    def admit(self, value: Any, replaced: Any = None) -> Any:
+        """What to store for `value`, in a place that held `replaced`."""
+        value = self._watched(value)
+        self.hold(value)
+        self.release(replaced)
+        return value
+
+    def _watched(self, value: Any) -> Any:
         """`value`, with its lists and dicts replaced by copies that report their changes here."""
         container: _List | _Dict
         if type(value) in (list, _List) and getattr(value, "tracker", None) is not self:
-            container = _List(map(self.watched, value))
+            container = _List(map(self._watched, value))
         elif type(value) in (dict, _Dict) and getattr(value, "tracker", None) is not self:
-            container = _Dict({key: self.watched(item) for key, item in value.items()})
+            container = _Dict({key: self._watched(item) for key, item in value.items()})
         else:
-            return tuple(map(self.watched, value)) if type(value) is tuple else value
+            return tuple(map(self._watched, value)) if type(value) is tuple else value
         container.tracker = self
         return container
 
 
-def _reporting(method: Callable[..., Any]) -> Any:
-    def report(self: Any, *args: Any, **kwargs: Any) -> Any:
+def _recounting(method: Any) -> Any:
+    """For the rarer ways to change a container: compares all its members before and after."""
+
+    def change(self: Any, *args: Any) -> Any:
         before = list(members_of(self))
-        result = method(self, *args, **kwargs)
+        result = method(self, *args)
         self.tracker.hold(self)
         self.tracker.release(before)
         return result
 
-    return report
+    return change
 
 
 def _restored(cls: Any, items: Any, tracker: Tracker) -> Any:
@@ -81,11 +93,26 @@ class _List(list[Any]):
     tracker: Tracker
 
     def append(self, item: Any) -> None:
-        super().append(self.tracker.watched(item))
-        self.tracker.hold(self[-1])
+        super().append(self.tracker.admit(item))
 
-    extend, insert, remove, pop, clear = map(_reporting, (list.extend, list.insert, list.remove, list.pop, list.clear))
-    __setitem__, __delitem__, __iadd__ = map(_reporting, (list.__setitem__, list.__delitem__, list.__iadd__))
+    def insert(self, index: SupportsIndex, item: Any) -> None:
+        super().insert(index, self.tracker.admit(item))
+
+    def extend(self, items: Iterable[Any]) -> None:
+        super().extend(self.tracker.admit(list(items)))
+
+    def __iadd__(self, items: Iterable[Any]) -> Self:  # type: ignore[misc]
+        self.extend(items)
+        return self
+
+    def __setitem__(self, index: Any, item: Any) -> None:
+        super().__setitem__(index, self.tracker.admit(list(item) if isinstance(index, slice) else item, self[index]))
+
+    def pop(self, index: SupportsIndex = -1) -> Any:
+        self.tracker.release(self[index])
+        return super().pop(index)
+
+    remove, clear, __delitem__ = map(_recounting, (list.remove, list.clear, list.__delitem__))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (_List, list(self), self.tracker)
@@ -95,18 +122,19 @@ class _Dict(dict[Any, Any]):
     tracker: Tracker
 
     def __setitem__(self, key: Any, item: Any) -> None:
-        previous = self.get(key)
-        super().__setitem__(key, self.tracker.watched(item))
-        self.tracker.hold(self[key])
-        self.tracker.release(previous)
+        super().__setitem__(key, self.tracker.admit(item, self.get(key)))
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
         if key not in self:
             self[key] = default
         return self[key]
 
-    update, pop, popitem, clear = map(_reporting, (dict.update, dict.pop, dict.popitem, dict.clear))
-    __delitem__, __ior__ = map(_reporting, (dict.__delitem__, dict.__ior__))
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for key, item in dict(*args, **kwargs).items():
+            self[key] = item
+
+    pop, popitem, clear = map(_recounting, (dict.pop, dict.popitem, dict.clear))
+    __delitem__, __ior__ = map(_recounting, (dict.__delitem__, dict.__ior__))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (_Dict, dict(self), self.tracker)

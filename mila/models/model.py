@@ -31,7 +31,8 @@ class Model(Trainer, Layer):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         kind: Any = Functional if cls is Model and _describes_graph(args, kwargs) else cls
-        return super().__new__(kind, *args, **kwargs)
+        model: Self = super().__new__(kind, *args, **kwargs)
+        return model
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         ends = [*args, *(kwargs.pop(name) for name in ("inputs", "outputs") if name in kwargs)]

@@ -35,7 +35,7 @@ class Layout:
         split = len(self.others)
         return as_shape(x, (math.prod(x.shape[:split]), math.prod(x.shape[split : self.rank]), *x.shape[self.rank :]))
 
-    def restored(self, x: Tensor) -> Tensor:
+    def restored(self, x: Tensor) -> Any:
         x = as_shape(x, self.batch + self.queries + x.shape[2:])
         return _moved(x, list(range(self.rank)), self.others + self.axes)
 

@@ -27,7 +27,7 @@ class Embedding(Layer):
         **kwargs: Any,
     ) -> None:
         weights, _ = kwargs.pop("weights", None), kwargs.pop("input_length", None)
-        super().__init__(**{"autocast": False} | kwargs)
+        super().__init__(autocast=kwargs.pop("autocast", False), **kwargs)
         self.input_dim = checks.integer(self, "input_dim", input_dim)
         self.output_dim = checks.integer(self, "output_dim", output_dim)
         self.embeddings_initializer = initializers.get(embeddings_initializer)
@@ -65,7 +65,7 @@ class TokenAndPositionEmbedding(Layer):
         mask_zero: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{"autocast": False} | kwargs)
+        super().__init__(autocast=kwargs.pop("autocast", False), **kwargs)
         self.vocabulary_size = checks.integer(self, "vocabulary_size", vocabulary_size)
         self.sequence_length = checks.integer(self, "sequence_length", sequence_length)
         self.embedding_dim = checks.integer(self, "embedding_dim", embedding_dim)

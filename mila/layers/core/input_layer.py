@@ -40,7 +40,7 @@ class InputLayer(Layer):
         Call(self, (), {}, self._tensor)
 
     @property
-    def dtype(self) -> str:  # type: ignore[override]
+    def dtype(self) -> str:
         """The dtype of the input."""
         return self._tensor.dtype
 

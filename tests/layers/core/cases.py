@@ -30,7 +30,8 @@ ROWS = [
     ("EinsumDense", {"equation": "ab...,bc->ac...", "output_shape": 3, "bias_axes": "c"}, [(2, 4, 5)], {}),
     ("EinsumDense", {"equation": "abc,bcd->abd", "output_shape": (4, 3)}, [(4, 5)], {}),
     ("MultiHeadAttention", HEADS, [(5, 4), (7, 6)], {}),
-    ("MultiHeadAttention", HEADS | {"value_dim": 5, "use_bias": False}, [(5, 4), (7, 6), (7, 2)], {}),
+    ("MultiHeadAttention", HEADS | {"use_bias": False}, [(5, 4), (7, 6), (7, 2)], {}),
+    ("MultiHeadAttention", HEADS | {"value_dim": 5}, [(5, 4), (7, 6)], {"kwargs": {"return_attention_scores": True}}),
     ("MultiHeadAttention", HEADS | {"output_shape": (2, 3)}, [(5, 4), (5, 4)], {"kwargs": {"use_causal_mask": True}}),
     ("MultiHeadAttention", HEADS, [(5, 4), (7, 6)], {"kwargs": {"attention_mask": SEEN[:1]}}),
     (

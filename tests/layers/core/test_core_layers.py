@@ -96,6 +96,11 @@ def test_self_attention_is_two_products_and_one_attention(device):
     assert_allclose(layer(X, X), layer(X, X.copy()), rtol=1e-4, atol=1e-5)
 
 
+def test_attention_is_the_same_with_and_without_scores(device):
+    layer = layers.MultiHeadAttention(2, 3, value_dim=5)
+    assert_allclose(layer(X, X), layer(X, X, return_attention_scores=True)[0], rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize("scores", [False, True])
 def test_attention_ignores_padding(scores, device):
     embedding, attention = layers.Embedding(9, 4, "normal", mask_zero=True), layers.MultiHeadAttention(2, 3)
