@@ -52,7 +52,7 @@ class Loss(Configurable):
             return tree.map_structure(self._converted, values)
         return ops.convert_to_tensor(values, self.dtype)
 
-    def _reduce(self, losses: Tensor, sample_weight: Any, masks: list[Any]) -> Any:
+    def _reduce(self, losses: Tensor, sample_weight: Any, masks: list[Any]) -> Tensor:
         found = [mask for mask in masks if mask is not None]
         mask = ops.logical_and(*found) if len(found) == 2 else next(iter(found), None)
         dtype = dtypes.accumulator(self.dtype)

@@ -45,7 +45,7 @@ class _Thresholded(Metric):
         super().__init__(dtype, name)
         self._given_thresholds = np.asarray(thresholds).tolist()
         default = 0.5 if self.top_k is None else -np.inf
-        given = [] if thresholds is None else np.ravel(thresholds)
+        given = [] if thresholds is None else np.ravel(thresholds).tolist()
         self.thresholds = [checks.number(self, "thresholds", level, "[0, 1]") for level in given] or [default]
         for attribute in self._kept:
             setattr(self, attribute, self.add_variable((len(self.thresholds),), dtype=self.dtype, name=attribute))

@@ -35,7 +35,7 @@ class Sum(Metric):
 
 
 class Mean(Metric):
-    """The weighted mean of all values given. Each entry of the first axis counts as one sample."""
+    """The weighted mean of all values given. Each row is one sample; with a single weight, the whole batch is."""
 
     def __init__(self, name: str | None = "mean", dtype: Any = None) -> None:
         super().__init__(dtype, name)
@@ -47,7 +47,8 @@ class Mean(Metric):
 
     def _add(self, values: Any, sample_weight: Any, mask: Any = None) -> None:
         values, weights = _weighted(self, values, sample_weight, mask)
-        samples, width = math.prod(values.shape[:1]), math.prod(values.shape[1:])
+        rows = 0 if weights is not None and not weights.ndim else 1
+        samples, width = math.prod(values.shape[:rows]), math.prod(values.shape[rows:])
         self.total.assign_add(ops.sum(values) / width if width > 1 else ops.sum(values))
         self.count.assign_add(samples if weights is None else ops.sum(weights) * (samples / max(weights.size, 1)))
 

@@ -22,7 +22,7 @@ class Gradients:
         self.scale = factor if self.scale is None else self.scale * factor
 
     @cached_property
-    def _sum_of_squares(self) -> Tensor:
+    def _sum_of_squares(self) -> Any:
         return _sum_of_squares(self.tensors)
 
     def are_finite(self) -> Tensor:

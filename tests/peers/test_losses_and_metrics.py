@@ -7,6 +7,8 @@ import pytest
 
 import mila
 
+pytestmark = pytest.mark.filterwarnings("ignore:Explicitly requested dtype int64")  # From Keras's IoU.
+
 BATCH, LENGTH, CLASSES = 6, 5, 4
 
 
@@ -115,12 +117,9 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(np.asarray(actual), np.asarray(expected), rtol=1e-4, atol=1e-5)
 
 
-def masked(keras, framework, y_pred, mask):
-    tensor, mask = (x if x is None else framework.ops.convert_to_tensor(x) for x in (y_pred, mask))
-    if framework is mila:
-        tensor._keras_mask = mask
-    elif mask is not None:
-        keras.src.backend.set_keras_mask(tensor, mask)
+def masked(framework, y_pred, mask):
+    tensor = framework.ops.convert_to_tensor(y_pred)
+    tensor._keras_mask = None if mask is None else framework.ops.convert_to_tensor(mask)
     return tensor
 
 
@@ -146,8 +145,8 @@ def test_loss(keras, name, kind, options):
     ours, theirs = make(keras, "losses", name, options)
     y_true, y_pred = draw(kind)
     for weights, mask in weightings():
-        expected = theirs(y_true, masked(keras, keras, y_pred, mask), weights)
-        assert_close(ours(y_true, masked(keras, mila, y_pred, mask), weights), expected)
+        expected = theirs(y_true, masked(keras, y_pred, mask), weights)
+        assert_close(ours(y_true, masked(mila, y_pred, mask), weights), expected)
 
     @mila.jit
     def gradient(y_true, y_pred):
@@ -172,7 +171,7 @@ def test_mean_metric(keras, name, kind, options):
     for seed, (weights, mask) in enumerate(weightings()):
         y_true, y_pred = draw(kind, seed)
         for framework, metric in ((mila, ours), (keras, theirs)):
-            metric.update_state(y_true, masked(keras, framework, y_pred, mask), weights)
+            metric.update_state(y_true, masked(framework, y_pred, mask), weights)
         assert_same_state(ours, theirs)
 
 

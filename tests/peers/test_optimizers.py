@@ -44,13 +44,20 @@ SCHEDULES = [
 ]
 
 
+def uncompiled(function):
+    """Runs only the branch of a `cond` that is taken, and spares JAX a compile on each call."""
+    import jax
+
+    return jax.disable_jit()(function)
+
+
 def train(framework, optimizer, overflowing=(), constraint=None):
     """The weights and the optimizer's variables after ten steps."""
     rng = np.random.default_rng(0)
     weights = [framework.Variable(rng.normal(size=shape), dtype="float32", name=name) for name, shape in SHAPES.items()]
     weights[0].constraint = constraint
     optimizer.build(weights)
-    apply = mila.jit(optimizer.apply) if framework is mila else optimizer.apply
+    apply = mila.jit(optimizer.apply) if framework is mila else uncompiled(optimizer.apply)
     for step in range(10):
         gradients = [rng.normal(size=weight.shape).astype("float32") for weight in weights]
         gradients[1][0] += np.inf if step in overflowing else 0
@@ -114,6 +121,6 @@ def test_loss_scaling(keras, name):
 @pytest.mark.parametrize(("name", "args", "options"), SCHEDULES, ids=str)
 def test_schedule(keras, name, args, options):
     ours, theirs = (getattr(framework.optimizers.schedules, name)(*args, **options) for framework in (mila, keras))
-    steps = range(35)
-    np.testing.assert_allclose([float(ours(s)) for s in steps], [float(theirs(s)) for s in steps], rtol=1e-4, atol=1e-7)
+    steps, rate = range(35), uncompiled(theirs.__call__)
+    np.testing.assert_allclose([float(ours(s)) for s in steps], [float(rate(s)) for s in steps], rtol=1e-4, atol=1e-7)
     assert ours.get_config() == theirs.get_config()
