@@ -10,6 +10,7 @@ from mila.backend.cpu import (  # noqa: F401
     layer_norm,
     linear,
     reductions,
+    structured,
 )
 from mila.backend.movement import register_movement
 

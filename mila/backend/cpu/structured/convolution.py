@@ -51,9 +51,8 @@ class _Convolver(Operation[CpuContext]):
         tasks, panels = self.context.tasks_for(self.cost), panel_count(layout)
         parts = min(parts_for(stencil, tasks), ceil_div(stencil.batch * stencil.target_pixels, 4 * ROWS))
         across = min(panels, max(ceil_div(math.prod(packed_shape(layout)), _CACHED_WEIGHTS), ceil_div(tasks, parts)))
-        tile = correlation.channelwise_tile if self.channelwise else correlation.dense_tile
-        job = Correlation(target, source, self.packed, bias, target.addend, relu, layout)
-        arguments = tile, job, stencil, Split(parts, across, panels)
+        job = Correlation(target, source, self.packed, bias, target.addend, relu, layout, self.channelwise)
+        arguments = job, stencil, Split(parts, across, panels)
         self.context.for_ranges(parts * across, correlation.correlate, *arguments, nanoseconds=self.cost)
 
     def weigh(self, dtarget: Buffer, source: Buffer, dkernel: Buffer | None, dbias: Buffer | None = None) -> None:
@@ -61,8 +60,7 @@ class _Convolver(Operation[CpuContext]):
         if not (dkernel or dbias):
             return
         layout, split, run = self.layouts[0], self.weight_split, self.context.for_ranges
-        sums = correlation.channelwise_sums if self.channelwise else correlation.dense_sums
-        job = sums, WeightGradient(self.partials, dtarget, source, layout), self._stencil(False), split
+        job = WeightGradient(self.partials, dtarget, source, layout, self.channelwise), self._stencil(False), split
         run(split.parts * split.across, correlation.sum_weight_gradient, *job, nanoseconds=self.cost)
         joined = (dkernel, dkernel and dkernel.addend, dbias, dbias and dbias.addend), self.partials, layout, split
         run(self.partials.shape[2], correlation.join_weight_gradient, *joined, nanoseconds=self.partials.size / 4)

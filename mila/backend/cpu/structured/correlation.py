@@ -11,7 +11,7 @@ from mila.backend.cpu.kernel import helper, kernel
 from mila.backend.cpu.pointers import Floats, Ints, stack
 from mila.backend.cpu.structured.panels import Layout, locate
 from mila.backend.cpu.structured.stencils import BLOCK, Block, Stencil, run_of, visit_blocks
-from mila.backend.cpu.vectors import LANES, load, select, splat, store
+from mila.backend.cpu.vectors import LANES, Vector, load, select, splat, store
 
 _PACKED_BLOCK = BLOCK * LANES
 
@@ -34,6 +34,7 @@ class Correlation(NamedTuple):
     addend: Floats
     relu: int
     layout: Layout
+    channelwise: int
 
 
 class WeightGradient(NamedTuple):
@@ -43,6 +44,7 @@ class WeightGradient(NamedTuple):
     dtarget: Floats
     source: Floats
     layout: Layout
+    channelwise: int
 
 
 @helper
@@ -53,13 +55,7 @@ def _share(split: Split, item: int) -> tuple[int, int, int]:
 
 
 @helper
-def dense_tile(tile: Tile, source: Floats, rows: Any, weights: Floats, depth: int, col: int, count: int) -> Tile:
-    return multiply_tile(tile, source, rows, 1, weights, LANES, depth)
-
-
-@helper
-def channelwise_tile(tile: Tile, source: Floats, rows: Any, weights: Floats, depth: int, col: int, count: int) -> Tile:
-    x, w = source + col, load(weights, 0)
+def _channelwise_tile(tile: Tile, x: Floats, rows: tuple[int, ...], w: Vector, count: int) -> Tile:
     return (
         tile[0] + w * load(x, rows[0], count),
         tile[1] + w * load(x, rows[1], count),
@@ -72,7 +68,7 @@ def channelwise_tile(tile: Tile, source: Floats, rows: Any, weights: Floats, dep
 
 @helper
 def _correlate_block(arguments: Any, block: Block) -> None:
-    add_run, job, start, stop = arguments
+    job, start, stop = arguments
     _, taps, depth, width = job.layout
     for panel in range(start, stop):
         group, col, count = locate(job.layout, panel)
@@ -83,7 +79,11 @@ def _correlate_block(arguments: Any, block: Block) -> None:
             rows, tile = (at[0], at[1], at[2], at[3], at[4], at[5]), (bias, bias, bias, bias, bias, bias)
             for number in range(block.run_count):
                 shift, tap, length = run_of(block, number)
-                tile = add_run(tile, source + shift, rows, weights + tap * depth * LANES, length * depth, col, count)
+                x, w = source + shift, weights + tap * depth * LANES
+                if job.channelwise:
+                    tile = _channelwise_tile(tile, x + col, rows, load(w, 0), count)
+                else:
+                    tile = multiply_tile(tile, x, rows, 1, w, LANES, length * depth)
             for row in range(ROWS):
                 if top + row < block.pixels:
                     place, sums = block.targets[top + row] + left, tile[row]
@@ -93,14 +93,14 @@ def _correlate_block(arguments: Any, block: Block) -> None:
 
 
 @kernel
-def correlate(add_run: Any, job: Correlation, stencil: Stencil, split: Split, first: int, last: int) -> None:
+def correlate(job: Correlation, stencil: Stencil, split: Split, first: int, last: int) -> None:
     for item in range(first, last):
         part, start, stop = _share(split, item)
-        visit_blocks(_correlate_block, (add_run, job, start, stop), stencil, part, split.parts)
+        visit_blocks(_correlate_block, (job, start, stop), stencil, part, split.parts)
 
 
 @helper
-def dense_sums(sums: Floats, x: Floats, places: Ints, dy: Floats, pixels: int, depth: int, col: int, count: int) -> None:
+def _dense_sums(sums: Floats, x: Floats, places: Ints, dy: Floats, pixels: int, depth: int) -> None:
     """`sums[i] += x[places[k] + i] * dy[k]`, for each k up to `pixels` and each i up to `depth`."""
     for top in range(0, depth, ROWS):
         last, zero = min(depth - top, ROWS) - 1, splat(0.0)
@@ -114,18 +114,16 @@ def dense_sums(sums: Floats, x: Floats, places: Ints, dy: Floats, pixels: int, d
 
 
 @helper
-def channelwise_sums(
-    sums: Floats, x: Floats, places: Ints, dy: Floats, pixels: int, depth: int, col: int, count: int
-) -> None:
+def _channelwise_sums(sums: Floats, x: Floats, places: Ints, dy: Floats, pixels: int, count: int) -> None:
     total = splat(0.0)
     for k in range(pixels):
-        total += load(x, places[k] + col, count) * load(dy, k * LANES)
+        total += load(x, places[k], count) * load(dy, k * LANES)
     store(sums, 0, load(sums, 0) + total)
 
 
 @helper
 def _sum_block(arguments: Any, block: Block) -> None:
-    add_run, job, partials, start, stop = arguments
+    job, partials, start, stop = arguments
     _, taps, depth, width = job.layout
     dy = stack("float32", _PACKED_BLOCK)
     for panel in range(start, stop):
@@ -138,21 +136,22 @@ def _sum_block(arguments: Any, block: Block) -> None:
         store(sums, taps * depth * LANES, load(sums, taps * depth * LANES) + dbias)
         for number in range(block.run_count):
             shift, tap, length = run_of(block, number)
-            x = job.source + (group * depth + shift)
-            add_run(sums + tap * depth * LANES, x, block.sources, dy, block.pixels, length * depth, col, count)
+            own, x = sums + tap * depth * LANES, job.source + (group * depth + shift)
+            if job.channelwise:
+                _channelwise_sums(own, x + col, block.sources, dy, block.pixels, count)
+            else:
+                _dense_sums(own, x, block.sources, dy, block.pixels, length * depth)
 
 
 @kernel
-def sum_weight_gradient(
-    add_run: Any, job: WeightGradient, stencil: Stencil, split: Split, first: int, last: int
-) -> None:
+def sum_weight_gradient(job: WeightGradient, stencil: Stencil, split: Split, first: int, last: int) -> None:
     panel_size = (job.layout.taps * job.layout.depth + 1) * LANES
     for item in range(first, last):
         part, start, stop = _share(split, item)
         partials = job.partials + part * split.panels * panel_size
         for i in range(start * panel_size, stop * panel_size, LANES):
             store(partials, i, splat(0.0))
-        visit_blocks(_sum_block, (add_run, job, partials, start, stop), stencil, part, split.parts)
+        visit_blocks(_sum_block, (job, partials, start, stop), stencil, part, split.parts)
 
 
 @kernel

@@ -70,6 +70,11 @@ def _multiply(out: Floats, addend: Floats, addend_step: int, a: Floats, panels: 
             top += height
 
 
+@helper
+def _is_kept(run: _Sequences, place: int) -> bool:
+    return bool(run.mask[place]) if run.mask else True
+
+
 @kernel
 def _run_forward(
     cell: Any,
@@ -92,7 +97,7 @@ def _run_forward(
             place, state = row * steps + t, row * units
             if run.previous:
                 copy_elements(run.previous + place * units, h + state, units)
-            if not run.mask or run.mask[place]:
+            if _is_kept(run, place):
                 x, own = projected + place * width, gates + row * width
                 for i in range(0, units, LANES):
                     for gate in range(0, width, units):
@@ -118,7 +123,7 @@ def _run_backward(
     for t in range(steps - 1, -1, -1):
         gates, extra = run.gates + t * batch * width, run.extra + t * batch * units
         for row in range(start, stop):
-            place, state, kept = row * steps + t, row * units, not run.mask or run.mask[row * steps + t]
+            place, state, kept = row * steps + t, row * units, _is_kept(run, row * steps + t)
             dx, own, dproduct = dprojected + place * width, gates + row * width, latest + row * width
             for i in range(0, units, LANES):
                 count = units - i

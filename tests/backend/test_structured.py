@@ -13,6 +13,7 @@ from mila.ops.structured import geometry
 from mila.ops.structured.normalization import batch_norm, moments, normalize_batch
 from mila.ops.structured.recurrence import gru, lstm
 from mila.ops.structured.windows import convolution, convolution_transpose, pool
+from tests.backend.guards import guarded
 
 TOLERANCE = {"float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
@@ -161,7 +162,8 @@ CASES = [
 )
 def test_kernel_agrees_with_body(case, dtype, device):
     arrays = case.inputs(dtype)
-    found = case.run(arrays, dtype)
+    with guarded():
+        found = case.run(arrays, dtype)
     for result, expected in zip(found, case.run(arrays, "float64"), strict=True):
         np.testing.assert_allclose(result, expected, rtol=0, atol=TOLERANCE[dtype] * max(np.abs(expected).max(), 1e-2))
     if dtype == "float32":
@@ -185,7 +187,9 @@ def test_nan_survives(dtype, relu, device):
     window = {"strides": (2,), "padding": ((0, 0),), "relu": relu}
     largest = pool(x, kind="max", size=(2,), **window)
     total = convolution(x, ops.ones((2, 1, 1), dtype), None, dilation=(1,), groups=1, **window)
-    np.testing.assert_equal([largest.numpy().ravel(), total.numpy().ravel()], [[np.nan, np.nan, 4], [np.nan, np.nan, 7]])
+    np.testing.assert_equal(
+        [largest.numpy().ravel(), total.numpy().ravel()], [[np.nan, np.nan, 4], [np.nan, np.nan, 7]]
+    )
 
 
 def test_variance_is_accurate_beside_a_large_mean(device):

@@ -1,0 +1,99 @@
+import math
+
+import numpy as np
+
+from mila import ops
+from tests.ops.table import Bad, Call, Case, floats, positive
+
+
+def windows(x, size, strides, padding, dilation=1, fill=0.0):
+    """(batch, *positions, *size, channels)"""
+    rank = x.ndim - 2
+    size, strides, dilation = (np.broadcast_to(value, rank) for value in (size, strides, dilation))
+    spans, lengths = (size - 1) * dilation + 1, np.array(x.shape[1:-1])
+    if padding == "same":
+        totals = np.maximum((-(-lengths // strides) - 1) * strides + spans - lengths, 0)
+        x = np.pad(x, [(0, 0), *zip(totals // 2, totals - totals // 2, strict=True), (0, 0)], constant_values=fill)
+    views = np.moveaxis(np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(1, rank + 1))), rank + 1, -1)
+    return views[:, *(slice(None, None, step) for step in (*strides, *dilation))]
+
+
+def conv(x, kernel, strides=1, padding="valid", dilation_rate=1):
+    groups = x.shape[-1] // kernel.shape[-2]
+    patches = np.split(windows(x, kernel.shape[:-2], strides, padding, dilation_rate), groups, -1)
+    pairs = zip(patches, np.split(kernel, groups, -1), strict=True)
+    return np.concatenate([np.tensordot(*pair, x.ndim - 1) for pair in pairs], -1)
+
+
+def depthwise_conv(x, kernel, **window):
+    return conv(x, kernel.reshape(*kernel.shape[:-2], 1, -1), **window)
+
+
+def separable_conv(x, depthwise, pointwise, **window):
+    return conv(depthwise_conv(x, depthwise, **window), pointwise)
+
+
+def conv_transpose(x, kernel, strides, padding="valid"):
+    """Multiplies by the transpose of the convolution's matrix."""
+    lengths = np.array(x.shape[1:-1]) * strides
+    if padding == "valid":
+        lengths += np.maximum(np.array(kernel.shape[:-2]) - strides, 0)
+    shape = (*lengths, kernel.shape[-2])
+    matrix = conv(np.eye(math.prod(shape)).reshape(-1, *shape), kernel, strides, padding).reshape(math.prod(shape), -1)
+    return (x.reshape(len(x), -1) @ matrix.T).reshape(-1, *shape)
+
+
+def pooling(reduce):
+    def pool(x, pool_size, strides=None, padding="valid"):
+        patches = windows(x, pool_size, strides or pool_size, padding, fill=np.nan)
+        return reduce(patches, tuple(range(x.ndim - 1, patches.ndim - 1)))
+
+    return pool
+
+
+def batch_normalization(x, mean, variance, axis, offset=0, scale=1, epsilon=1e-3):
+    return np.moveaxis((np.moveaxis(x, axis, -1) - mean) / np.sqrt(variance + epsilon) * scale + offset, -1, axis)
+
+
+IMAGES = floats(2, 7, 6, 4)
+POOLS = (
+    Call(IMAGES, 2),
+    Call(IMAGES, (3, 2), strides=(2, 1), padding="same"),
+    Bad("does not fit", IMAGES, 7),
+    Bad("pool_size=0", IMAGES, 0),
+)
+CASES = [
+    Case(
+        ops.conv,
+        conv,
+        Call(IMAGES, floats(3, 2, 4, 5), strides=2, padding="same"),
+        Call(floats(2, 9, 4), floats(3, 2, 6), dilation_rate=2),
+        Bad("Expected 3 input channels", IMAGES, floats(1, 1, 3, 2)),
+        Bad("a kernel with 4 axes", IMAGES, floats(1, 4, 2)),
+        Bad("channels_last", IMAGES, floats(1, 1, 4, 2), data_format="channels_first"),
+    ),
+    Case(
+        ops.depthwise_conv,
+        depthwise_conv,
+        Call(IMAGES, floats(2, 3, 4, 1), padding="same"),
+        Call(IMAGES, floats(2, 2, 4, 3), strides=2),
+        Bad("Expected 2 input channels", IMAGES, floats(1, 1, 2, 2)),
+    ),
+    Case(ops.separable_conv, separable_conv, Call(IMAGES, floats(2, 2, 4, 2), floats(1, 1, 8, 3), strides=2)),
+    Case(
+        ops.conv_transpose,
+        conv_transpose,
+        Call(floats(2, 3, 4, 3), floats(3, 2, 2, 3), strides=2, padding="same"),
+        Call(floats(2, 4, 3), floats(2, 5, 3), strides=3),
+        Bad("output_padding=2", IMAGES, floats(3, 3, 1, 4), strides=2, output_padding=2),
+    ),
+    Case(ops.max_pool, pooling(np.nanmax), *POOLS),
+    Case(ops.average_pool, pooling(np.nanmean), *POOLS),
+    Case(
+        ops.batch_normalization,
+        batch_normalization,
+        Call(IMAGES, floats(4), positive(4), -1),
+        Call(IMAGES, floats(7), positive(7), 1, floats(7), floats(7), epsilon=0.1),
+        Bad("no axis 4", IMAGES, floats(4), positive(4), 4),
+    ),
+]
