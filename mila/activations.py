@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from mila import checks, ops, registry
+from mila.graph.operators import PUBLIC_OPS
 from mila.graph.tensor import Tensor
 from mila.ops import (
     celu,
@@ -112,3 +113,4 @@ def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Ac
 registry.register_builtins(
     "activations", {name: globals()[name] for name in __all__ if name not in ("get", "serialize", "deserialize")}
 )
+registry.register_builtins("ops", PUBLIC_OPS)  # Any op can be an activation, and `ops.gelu` is not the `gelu` here.

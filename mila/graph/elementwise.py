@@ -114,6 +114,6 @@ logical_and, logical_or, logical_not = (Elementwise(f"logical_{name}") for name 
 index = Elementwise("index", "int32")
 """`index(shape=...)` numbers the elements in row-major order, wrapping around at 2³¹."""
 scramble = Elementwise("scramble")
-"""SplitMix64's output function: turns an int64 counter into a key."""
+"""Turns an int64 counter into a key: the output of SplitMix64 after that many steps."""
 uniform = Elementwise("uniform", "float32")
-"""`uniform(key, index)` is a multiple of 2⁻²⁴ in [0, 1), the same on every device."""
+"""`uniform(key, index)`, for a scalar key, is a multiple of 2⁻²⁴ in [0, 1), the same on every device."""

@@ -1,5 +1,6 @@
 """Python's operators for tensors and variables, and the table of public ops that they stand for."""
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -112,6 +113,9 @@ class Readable(Operators):
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.item())
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)

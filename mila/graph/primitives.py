@@ -42,7 +42,12 @@ def zeros(shape: Ints, dtype: str) -> Tensor:
 
 
 def as_dtype(x: Tensor, dtype: str) -> Tensor:
-    return x if x.dtype == dtype else elementwise.cast(x, dtype=dtype)
+    if x.dtype == dtype:
+        return x
+    result: Tensor = elementwise.cast(x, dtype=dtype)
+    if dtypes.is_float(dtype):
+        result.logits, result.log_odds = x.logits, x.log_odds
+    return result
 
 
 def as_shape(x: Tensor, shape: Ints) -> Tensor:

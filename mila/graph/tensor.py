@@ -39,6 +39,8 @@ class Tensor(Readable):
     """For the state of an eager node, the `Operation` that holds it."""
     logits: Tensor | None = None
     """For a softmax over the last axis, its argument, from which a loss is more accurate."""
+    log_odds: Tensor | None = None
+    """The same for a sigmoid."""
     _keras_mask: Any = None
 
     def __init__(self, spec: Spec, buffer: Buffer | None = None) -> None:

@@ -51,7 +51,8 @@ class Variable(Readable):
         if shape is not None and not all(isinstance(length, int | np.integer) and length >= 0 for length in shape):
             raise ValueError(f"Variable '{self.name}' needs a fully known shape, but got shape={shape}.")
         if shape is not None:
-            registry.reserve(Spec(tuple(map(int, shape)), dtypes.standardize(dtype or "float32")).nbytes, self.name)
+            wanted = Spec(tuple(map(int, shape)), dtypes.standardize(dtype or "float32"))
+            registry.reserve(wanted.nbytes, scope.owner or f"variable '{self.name}'")
         if callable(initializer):
             if shape is None:
                 raise ValueError(f"Variable '{self.name}' needs a `shape` to call its initializer with.")

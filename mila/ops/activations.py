@@ -85,7 +85,10 @@ def gelu(x: TensorLike, approximate: bool = True) -> Tensor:
 @public
 def sigmoid(x: TensorLike) -> Tensor:
     """`1 / (1 + exp(-x))`."""
-    return _sigmoid(floats(x))
+    x = floats(x)
+    y = _sigmoid(x)
+    y.log_odds = x
+    return y
 
 
 @public

@@ -1,4 +1,7 @@
-"""Cross-entropies of probabilities or logits. 16-bit predictions give float32 losses."""
+"""Cross-entropies of probabilities or logits. 16-bit predictions give float32 losses.
+
+Probabilities that come straight from a softmax or a sigmoid are traded for its argument. Others are clipped.
+"""
 
 from mila import config
 from mila.graph.operators import public
@@ -33,11 +36,13 @@ def _scores(output: TensorLike, from_logits: bool, axis: int) -> tuple[Tensor, b
 @public
 def binary_crossentropy(target: TensorLike, output: TensorLike, from_logits: bool = False) -> Tensor:
     """`-target * log(p) - (1 - target) * log(1 - p)` for each element."""
-    target, output = _alike("binary_crossentropy", target, floats(output))
-    if from_logits:
-        return target * softplus(-output) + (1 - target) * softplus(output)
-    output = _clipped(output)
-    return -(target * log(output) + (1 - target) * log(1 - output))
+    output = floats(output)
+    logits = output if from_logits else output.log_odds
+    target, scores = _alike("binary_crossentropy", target, output if logits is None else logits)
+    if logits is not None:
+        return target * softplus(-scores) + (1 - target) * softplus(scores)
+    p = _clipped(scores)
+    return -(target * log(p) + (1 - target) * log(1 - p))
 
 
 @public

@@ -10,10 +10,11 @@ from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph import primitives
 from mila.graph.operators import public
+from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.ops.arithmetic import clip
 from mila.ops.logic import where
-from mila.ops.operands import TensorLike, along, integers, tensor
+from mila.ops.operands import TensorLike, along, tensor
 from mila.ops.shapes import moveaxis, reshape
 
 
@@ -34,6 +35,8 @@ def _wrapped(indices: TensorLike, length: int) -> Tensor:
     if indices.dtype in ("uint32", "int64"):
         indices = clip(indices, -(2**31), 2**31 - 1)
     indices = tensor(indices, "int32")
+    if scope.condition is not None:  # A branch that is not taken runs too, and must not fail.
+        indices = where(scope.condition, indices, 0)
     return where((indices < 0) & (indices >= -length), indices + length, indices)
 
 
@@ -56,13 +59,7 @@ def cut(x: Tensor, axis: int, part: slice) -> Tensor:
 
 
 def _window(x: Tensor, parts: Sequence[slice]) -> Tensor:
-    def known(bound: Any) -> int | None:
-        return None if bound is None else integers(bound)[0]
-
-    spans = [
-        range(length)[known(part.start) : known(part.stop) : known(part.step)]
-        for part, length in zip(parts, x.shape, strict=True)
-    ]
+    spans = [range(length)[part] for part, length in zip(parts, x.shape, strict=True)]
     if spans == [range(length) for length in x.shape]:
         return x
     starts, steps = tuple(span.start if span else 0 for span in spans), tuple(span.step for span in spans)

@@ -69,7 +69,7 @@ def integers(values: ShapeLike) -> Ints:
     """Sizes, axes or offsets as Python integers."""
     items = values if isinstance(values, Iterable) and getattr(values, "ndim", 1) else [values]
     try:
-        return tuple(operator.index(x.item() if isinstance(x, Tensor | Variable) else x) for x in items)
+        return tuple(map(operator.index, items))
     except TypeError as error:
         raise TypeError(f"Expected integers that are known now, but got {values!r}. {error}") from None
 

@@ -26,7 +26,6 @@ def tied_weights(x, w):
 @pytest.mark.parametrize(
     ("name", "function", "gone"),
     [
-        ("dead_code", lambda x, w: (x @ w, -x)[1], "linear"),
         ("patterns", lambda x, w: ops.gelu(x @ w), "gelu"),
         ("patterns", lambda x, w: ops.relu(x @ w), "linear"),
         ("patterns", lambda x, w: x @ w.T, "transpose"),
@@ -45,6 +44,11 @@ def test_a_pass_removes_work(name, function, gone, device):
         before, expected = labels(function), mila.jit(function)(X, W)
     assert labels(function).count(gone) < before.count(gone)
     assert_allclose(mila.jit(function)(X, W), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_dead_code_is_dropped(device):
+    with passes.without("patterns"):
+        assert labels(lambda x, w: (x @ w, -x)[1]) == ["chain[negative]"]
 
 
 def test_a_product_that_is_read_twice_is_computed_once(device):

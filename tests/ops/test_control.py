@@ -27,6 +27,12 @@ def test_only_the_taken_branch_gives_values_gradients_and_writes(x, expected, co
     assert [int(counter) for counter in counters] == counts
 
 
+@pytest.mark.parametrize(("index", "expected"), [(2, 3), (7, 0)])
+def test_a_branch_can_guard_an_index(index, expected, run):
+    look_up = run(lambda x, i: ops.cond(i < len(x), lambda: x[i], lambda: 0.0))
+    assert float(look_up(ops.array(X), ops.array(index))) == expected
+
+
 def test_a_known_condition_traces_one_branch():
     assert_array_equal(mila.jit(lambda x: ops.cond(True, lambda: x, pytest.fail))(X), X)
 

@@ -54,6 +54,11 @@ def test_shapes_may_be_given_as_tensors():
     assert ops.reshape(ops.zeros(ops.array([2, 3])), (ops.array(3), np.int64(-1))).shape == (3, 2)
 
 
+def test_an_integer_tensor_indexes_python_sequences():
+    assert "abc"[ops.argmax([0, 5, 1])] == "b"
+    assert_array_equal(ops.arange(5)[ops.array(3) :], [3, 4])
+
+
 def test_eager_masks_pick_elements(device):
     x = ops.array([[1, -2], [-3, 4]])
     assert_array_equal(x[x > 0], [1, 4])
@@ -75,6 +80,8 @@ def test_eager_masks_pick_elements(device):
         (ops.log_softmax, [1, 1, -2]),
         (lambda x: ops.divide_no_nan(1e4, x), [-1e-4, 0, -1e-4]),
         (lambda x: ops.binary_crossentropy([1, 1, 0], x, from_logits=True), [-1, -0.5, 1]),
+        (lambda x: ops.binary_crossentropy([1, 1, 0], ops.cast(ops.sigmoid(x), "float16")), [-1, -0.5, 1]),
+        (lambda x: ops.categorical_crossentropy([1, 0, 0], ops.cast(ops.softmax(x), "float16")), [-1, 0, 1]),
     ],
 )
 def test_gradients_at_the_extremes(op, expected, run):
