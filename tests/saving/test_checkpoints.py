@@ -2,10 +2,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import mila
 from mila import optimizers
 from mila.random import seeds
 from mila.saving import checkpoints
-from tests.saving.samples import bits, regressor, save, trained
+from tests.saving.samples import X, bits, regressor, save, trained
 
 
 def test_a_checkpoint_holds_the_whole_run(tmp_path, device):
@@ -21,6 +22,17 @@ def test_a_checkpoint_holds_the_whole_run(tmp_path, device):
     for read, written in zip(progress["inner"].pop("arrays"), arrays, strict=True):
         np.testing.assert_array_equal(read, written, strict=True)
     assert progress == {"epoch": 2, "best": -np.inf, "inner": {"no": None}}
+
+
+def test_a_stateful_layer_goes_on_from_where_it_was(tmp_path):
+    original, restored = (
+        mila.Sequential([mila.Input(batch_shape=(4, 4, 4)), mila.layers.LSTM(3, stateful=True)]) for _ in range(2)
+    )
+    steps = X.reshape(4, 4, 4)
+    original(steps)
+    checkpoints.write(original, tmp_path / "backup", {})
+    checkpoints.read(restored, tmp_path / "backup")
+    np.testing.assert_array_equal(restored(steps), original(steps))
 
 
 def test_another_optimizer_is_refused_before_anything_changes(tmp_path):

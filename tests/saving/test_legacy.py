@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -100,6 +101,51 @@ def test_an_initial_state_is_given_among_the_inputs(tmp_path):
     config = graph("m", [None, 4, 4], [mean, node(rnn, [["x", 0, 0, {}], ["mean", 0, 0, {}]])], ["rnn", 0, 0])
     weights = {"rnn": {"kernel:0": np.zeros((4, 4)), "recurrent_kernel:0": 2 * np.eye(4)}}
     assert_allclose(load(write_h5(tmp_path / "m.h5", config, weights, "2.4.0"))(STEPS), 16 * STEPS.mean(1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "function, call, expected",
+    [
+        ("__operators__.add", ["x", 0, 0, {"y": ["x", 0, 0], "name": None}], X + X),
+        ("math.subtract", ["_CONSTANT_VALUE", -1, 1.0, {"y": ["x", 0, 0]}], 1 - X),
+        ("concat", [["x", 0, 0, {"axis": -1}], ["x", 0, 0, {"axis": -1}]], np.tile(X, 2)),
+        ("split", ["x", 0, 0, {"num_or_size_splits": [3, 1], "axis": 1}], X[:, :3]),
+        ("math.reduce_mean", ["x", 0, 0, {"axis": 1, "keepdims": True}], X.mean(1, keepdims=True)),
+        ("__operators__.getitem", ["x", 0, 0, {"slice_spec": [{"class_name": "__ellipsis__"}, 2]}], X[:, 2]),
+        ("__operators__.getitem", ["x", 0, 0, {"slice_spec": {"start": None, "stop": None, "step": 2}}], X[::2]),
+        ("signal.fft", ["x", 0, 0, {}], None),
+    ],
+)
+def test_tensorflow_functions_between_layers(tmp_path, function, call, expected):
+    config = graph("m", [None, 4], [node(entry("TFOpLambda", name="op", function=function), call)], ["op", 0, 0])
+    path = write_h5(tmp_path / "m.h5", config, {}, "2.15.0")
+    if expected is None:
+        with pytest.raises(ValueError, match=r"'op' calls `tf\.signal\.fft`"):
+            load(path)
+    else:
+        assert_allclose(load(path)(X), expected, atol=1e-6)
+
+
+def test_nadams_product_of_momenta_follows_from_the_step(tmp_path):
+    config = entry(
+        "Sequential", layers=[entry("Dense", name="d", units=2, use_bias=False, batch_input_shape=[None, 4])]
+    )
+    training = {"optimizer_config": entry("Custom>Nadam"), "loss": "mse"}
+    state = {"iteration:0": 2, **arrays(m=(4, 2), v=(4, 2))}
+    path = write_h5(tmp_path / "m.h5", config, {"d": arrays(k=(4, 2))}, "2.15.0", training=training, optimizer=state)
+    assert float(load(path).optimizer.variables[-1]) == pytest.approx(0.9 * 0.52 * 0.9 * 0.5392)
+
+
+def test_a_keras_archive_of_keras_2_from_windows(tmp_path):
+    stack = [
+        entry("Dense", name="d", units=2, use_bias=False, batch_input_shape=[None, 4]) | {"module": "keras.layers"}
+    ]
+    kernel = arrays(kernel=(4, 2))["kernel"]
+    (tmp_path / "config.json").write_text(json.dumps(entry("Sequential", layers=stack) | {"module": "keras"}))
+    (tmp_path / "metadata.json").write_text('{"keras_version": "2.13.1"}')
+    with h5py.File(tmp_path / "model.weights.h5", "w") as file:
+        file["_layer_checkpoint_dependencies\\dense/vars/0"] = kernel
+    assert_array_equal(load(tmp_path).get_weights(), [kernel])
 
 
 def test_a_nested_group_is_read_by_name_when_its_order_is_not_the_configs(tmp_path):

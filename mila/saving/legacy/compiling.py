@@ -17,7 +17,7 @@ _FUNCTIONS = {
     "logcosh": "log_cosh",
 }
 _DROPPED = ("jit_compile", "is_legacy_optimizer", "schedule_decay")
-_PAIRED_SLOTS = ("Adam", "AdamW", "Adamax", "Nadam", "Adadelta", "Ftrl")
+_PAIRED_SLOTS = ("Adam", "AdamW", "Adamax", "Nadam", "Adadelta")
 """Keras 3 keeps the first two slots of these side by side, weight by weight."""
 
 
@@ -86,12 +86,16 @@ def optimizer_state(
     state, own_slots = _split_at_first_axis(optimizer.variables)
     values = [variable.numpy() for variable in state]
     steps = values[0] = np.asarray(scalars[0] if scalars else 0, "int64")
-    if type(optimizer).__name__ == "Nadam":
-        momenta = (optimizer.beta_1 * (1 - 0.5 * 0.96**step) for step in range(1, min(int(steps), 10_000) + 1))
-        values[-1] = np.asarray(math.prod(momenta))
     if stored[0][0].removesuffix(":0").rpartition("/")[2] not in ("iteration", ""):
         slots = _interleave(slots, weights, paired=type(optimizer).__name__ in _PAIRED_SLOTS)
+    if type(optimizer).__name__ == "Nadam":
+        slots = [*slots[: len(own_slots) - 1], _product_of_momenta(optimizer.beta_1, int(steps))]
     return values + slots[: len(own_slots)]  # Old optimizers also kept slots that their settings left unused.
+
+
+def _product_of_momenta(beta_1: float, steps: int) -> Array:
+    """Nadam's last variable, which most releases did not save. It is zero long before the 10,000th step."""
+    return np.asarray(math.prod(beta_1 * (1 - 0.5 * 0.96**step) for step in range(1, min(steps, 10_000) + 1)))
 
 
 def _split_at_first_axis(values: list[Any]) -> tuple[list[Any], list[Any]]:

@@ -120,7 +120,8 @@ def _unwrap(value: Any) -> Any:
 
 def _upgrade_call(class_name: str, call: Any, tensor: Callable[[list[Any]], Any]) -> Config:
     first = _references(call)[0]
-    kwargs = _map_references(tensor, (first[3] if len(first) == 4 else None) or {})
+    stated = (first[3] if len(first) == 4 else None) or {}
+    kwargs = {name: _map_references(tensor, value) for name, value in stated.items() if value is not None}
     inputs = _map_references(tensor, _unwrap(call))
     if class_name in keras2.RECURRENT and isinstance(inputs, list):
         inputs, *kwargs["initial_state"] = inputs
