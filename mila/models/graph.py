@@ -10,15 +10,22 @@ from mila.layers.symbolic import Call, symbols_in
 
 
 class LayerGraph:
-    """`calls` are in an order that can run. `operations`, the layers and recorded ops, are in Keras's order."""
+    """`calls`, and `operations` (the layers and recorded ops), are in Keras's order: the farthest from an output first.
+
+    Files list weights in that order, and a shared layer's moving averages depend on it.
+    """
 
     def __init__(self, inputs: Any, outputs: Any) -> None:
         self.inputs, self.outputs = _checked("inputs", inputs), _checked("outputs", outputs)
         self.sources = {x: _source(x) for x in tree.flatten(inputs)}
         if len(self.sources) != len(tree.flatten(inputs)):
             raise ValueError(f"A model's `inputs` must differ from each other, but got {inputs}.")
-        self.calls, first_seen = self._walk()
-        self.operations = self._deepest_first(first_seen)
+        calls, first_seen = self._walk()
+        of_call, of_operation = self._depths(calls)
+        deepest_first = sorted(of_call, key=lambda call: -of_call[call])
+        self.calls = list(dict.fromkeys([*map(self.origin, self.sources), *deepest_first]))
+        operations = dict.fromkeys(call.operation for call in self.calls)
+        self.operations = sorted(operations, key=lambda op: (-of_operation[op], first_seen.get(op, -1)))
         for name, count in Counter(operation.name for operation in self.operations).items():
             if count > 1:
                 raise ValueError(f"{count} layers of this model have the name '{name}'. Give each its own `name`.")
@@ -49,16 +56,15 @@ class LayerGraph:
                 pending += [(call, True), *((self.origin(x), False) for x in reversed(call.inputs))]
         return list(dict.fromkeys([*map(self.origin, self.sources), *finished])), first_seen
 
-    def _deepest_first(self, first_seen: dict[Any, int]) -> list[Any]:
-        """Sorts by the longest way to an output, since files list weights in that order."""
+    def _depths(self, calls: list[Call]) -> tuple[dict[Call, int], dict[Any, int]]:
+        """The longest way to an output, from each call and from each operation."""
         of_call: defaultdict[Call, int] = defaultdict(int)
-        depth: defaultdict[Any, int] = defaultdict(int)
-        for call in reversed(self.calls):
-            depth[call.operation] = max(of_call[call], depth[call.operation])
+        of_operation: defaultdict[Any, int] = defaultdict(int)
+        for call in reversed(calls):
+            of_call[call] = of_operation[call.operation] = max(of_call[call], of_operation[call.operation])
             for parent in map(self.origin, call.inputs):
-                of_call[parent] = max(of_call[parent], depth[call.operation] + 1)
-        by_call = dict.fromkeys(call.operation for call in self.calls)
-        return sorted(by_call, key=lambda operation: (-depth[operation], first_seen.get(operation, -1)))
+                of_call[parent] = max(of_call[parent], of_call[call] + 1)
+        return of_call, of_operation
 
     def run(self, inputs: list[Any], apply: Callable[..., Any] = lambda op, /, *a, **k: op(*a, **k)) -> Any:
         """The outputs for these flat inputs, by `apply(operation, *args, **kwargs)`. Values go after their last use."""

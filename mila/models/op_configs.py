@@ -27,12 +27,17 @@ _ALIASES = {"Abs": "Absolute", "Amax": "Max", "Amin": "Min", "TrueDivide": "Divi
 
 _OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values start_indices variable target output
     images transform kernel depthwise_kernel pointwise_kernel query value bias mask scale constant_values weights mean
-    variance offset gamma beta data segment_ids targets predictions start stop rtol atol"""
+    variance gamma beta data segment_ids targets predictions start stop step rtol atol"""
 """The parameters that Keras passes in each call. It keeps the others in the op's config."""
+_ALSO_OPERANDS = {("full", "fill_value"), ("full_like", "fill_value"), ("batch_normalization", "offset")}
 
 
 def _class_name(op: str) -> str:
-    return _CLASS_NAMES.get(op) or op.title().replace("_", "")
+    return _CLASS_NAMES.get(op) or "".join(word.capitalize() for word in op.split("_"))
+
+
+def _is_operand(op: str, name: str) -> bool:
+    return name in _OPERANDS.split() or (op, name) in _ALSO_OPERANDS
 
 
 def _function(op: str) -> Callable[..., Any]:
@@ -49,7 +54,7 @@ def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
     args, kwargs = [], {}
     for name, value in bound.arguments.items():
         parameter = bound.signature.parameters[name]
-        if name not in _OPERANDS.split() and (op, name) != ("full_like", "fill_value") and not symbols_in(value):
+        if not (_is_operand(op, name) or symbols_in(value)):
             config[name] = value
         elif parameter.kind is parameter.VAR_POSITIONAL:
             args += value

@@ -1,5 +1,7 @@
 """The core layers and models beside Keras, from the same weights."""
 
+import importlib
+import inspect
 import json
 
 import numpy as np
@@ -7,6 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mila
+from mila.graph.operators import PUBLIC_OPS
+from mila.layers.symbolic import Call, RecordedOp
+from mila.models import op_configs
 from tests.layers.core.cases import ROWS, case
 from tests.models.zoo import ZOO, randomized
 
@@ -62,6 +67,26 @@ def test_attention_starts_from_weights_of_the_same_spread(keras):
     for layer in (ours, theirs):
         layer.build((None, 3, 64), (None, 3, 48))
     assert_allclose(*([weight.std() for weight in layer.get_weights()] for layer in (ours, theirs)), rtol=0.08)
+
+
+def test_ops_are_saved_as_keras_has_them(keras):
+    never_recorded = {"size", "zeros", "ones", "eye", "identity", "tri"}
+    for op in PUBLIC_OPS.keys() - never_recorded:
+        parameters = inspect.signature(PUBLIC_OPS[op]).parameters
+        args = [() for parameter in parameters.values() if parameter.default is parameter.empty]
+        entry, _, _ = op_configs.split(Call(RecordedOp(op), tuple(args), {}, None))
+        cls = getattr(importlib.import_module(entry["module"]), entry["class_name"])
+        assert entry["config"].keys() == inspect.signature(cls.__init__).parameters.keys() - {"self"}, op
+
+
+def test_a_shared_layer_sees_its_inputs_in_the_same_order(keras):
+    def moving_mean(k):
+        norm, a, b = k.layers.BatchNormalization(momentum=0.5), k.Input((1,)), k.Input((1,))
+        model = k.Model([a, b], [norm(a), norm(a + 1), k.layers.Identity()(norm(b))])
+        model([np.full((2, 1), 3.0), np.full((2, 1), 17.0)], training=True)
+        return norm.moving_mean
+
+    assert_close(moving_mean(mila), moving_mean(keras))
 
 
 @pytest.mark.parametrize("make", ZOO)
