@@ -6,6 +6,7 @@ from mila import checks, config, dtypes, ops
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, mistakes
 from mila.metrics.reductions import MeanMetricWrapper
+from mila.ops import fused
 
 
 def _counted(hits: Tensor) -> Tensor:
@@ -33,9 +34,11 @@ def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
 
 
 def _scores(y_pred: Any) -> Tensor:
+    """Numbers in the order of the predictions. A softmax's logits will do, and then training need not compute it."""
     scores = ops.convert_to_tensor(y_pred)
     mistakes.expect_classes(scores, -1, "binary_accuracy")
-    return scores
+    logits = fused.logits_behind(scores)
+    return scores if logits is None else logits
 
 
 def _from_one_hot(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:

@@ -80,8 +80,10 @@ def test_mean_and_sum(device):
     assert (float(mean.result()), float(total.result())) == (7, 36)
 
 
-def test_accuracy_reads_16_bit_logits_as_they_are(device):
-    update = mila.jit(metrics.SparseCategoricalAccuracy().update_state)
+@pytest.mark.parametrize("activation", [ops.convert_to_tensor, ops.softmax])
+def test_accuracy_reads_16_bit_logits_as_they_are(device, activation):
+    metric = metrics.SparseCategoricalAccuracy()
+    update = mila.jit(lambda labels, logits: metric.update_state(labels, activation(logits)))
     nodes = update.prepare(Spec((4, 3), "int32"), Spec((4, 3, 7), "bfloat16"))[0].program.graph.nodes
     assert [node.op.name for node in nodes] == ["reduce", "elementwise", "reduce", "elementwise"]
     assert nodes[0].inputs[0].dtype == "bfloat16"
