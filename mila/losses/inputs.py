@@ -29,8 +29,15 @@ def same_rank(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     if a.ndim < b.ndim:
         return same_rank(b, a)[::-1]
     if a.ndim == b.ndim + 1 and a.shape[-1] == 1:
-        return (a, ops.expand_dims(b, -1)) if b.ndim == 1 else (ops.squeeze(a, -1), b)
+        return (a, _reshaped(b, (-1, 1))) if b.ndim == 1 else (_reshaped(a, a.shape[:-1]), b)
     return a, b
+
+
+def _reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """A reshape that remembers the argument of the sigmoid that gave `x`."""
+    result = ops.reshape(x, shape)
+    result.log_odds = None if x.log_odds is None else ops.reshape(x.log_odds, shape)
+    return result
 
 
 def paired(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:

@@ -62,7 +62,8 @@ class IoU(Metric):
                     f"targets of shape {truth.shape}. For a score per class, pass `sparse_y_pred=False`, and for "
                     "one-hot targets `sparse_y_true=False`."
                 )
-            truth, chosen = ops.cast(truth, "int32"), ops.reshape(ops.cast(self._decisions(chosen), "int32"), truth.shape)
+            truth = ops.cast(truth, "int32")
+            chosen = ops.reshape(ops.cast(self._decisions(chosen), "int32"), truth.shape)
             weights = self._weights(truth.shape, sample_weight, inputs.mask_of(y_pred))
             if self.ignore_class is not None:
                 truth, chosen, weights = (ops.where(truth == self.ignore_class, 0, x) for x in (truth, chosen, weights))

@@ -87,12 +87,15 @@ def test_a_saturated_softmax_still_gives_its_loss(device, name, y_true):
     assert float(loss(y_true, ops.softmax([[-100.0, 100.0]]))) == 200
 
 
-def test_a_saturated_sigmoid_gives_a_finite_loss_and_gradient(device):
-    logits = ops.convert_to_tensor([[-100.0, 100.0]])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("shape", [(1, 2), (1, 2, 1)])
+@pytest.mark.parametrize("loss", [losses.BinaryCrossentropy(), LossFunctionWrapper(losses.binary_crossentropy)])
+def test_a_saturated_sigmoid_still_gives_its_loss_and_gradient(device, loss, shape, dtype):
+    logits = ops.convert_to_tensor(np.reshape([-100, 100], shape), dtype)
     with mila.GradientTape() as tape:
-        loss = losses.BinaryCrossentropy()([[1, 0]], ops.sigmoid(logits))
-    assert 15 < float(loss) <= 100
-    assert np.isfinite(tape.gradient(loss, logits).numpy()).all()
+        value = loss([[1, 0]], ops.sigmoid(logits))
+    assert float(value) == 100
+    assert tape.gradient(value, logits).numpy().ravel().tolist() == [-0.5, 0.5]
 
 
 @pytest.mark.parametrize("from_logits", [True, False])
