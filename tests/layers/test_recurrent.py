@@ -52,7 +52,8 @@ def test_stateful_layer_continues_until_reset(kind, device):
     layer.reset_state()
     step(X[:, :2])
     np.testing.assert_allclose(step(X[:, 2:]), whole, atol=1e-5)
-    assert len(layer.weights) == 3
+    assert [weight.name for weight in layer.weights] == ["kernel", "recurrent_kernel", "bias"]
+    assert set(layer.states) <= set(layer.variables)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(layer))(X), layer(X), atol=1e-5)
 
 

@@ -87,7 +87,9 @@ ROWS = [
     row("LSTMCell", (3, 4), 5, call={"states": [STATE, -STATE]}),
     row("GRUCell", (3, 4), 5, call={"states": [STATE]}),
     row("SimpleRNNCell", (3, 4), 5, call={"states": STATE}),
-    row("StackedRNNCells", (3, 4), lambda layers: [layers.GRUCell(5)], call={"states": [[STATE]]}),
+    row(
+        "StackedRNNCells", (3, 4), lambda layers: [layers.GRUCell(5), layers.GRUCell(5)], call={"states": [[STATE]] * 2}
+    ),
 ]
 
 
@@ -151,7 +153,7 @@ def test_each_reads_the_others_config(make, shape, call, keras):
         ("separable_conv", [IMAGES, (2, 2, 4, 2), (1, 1, 8, 3)], {"strides": 2}),
         ("conv_transpose", [IMAGES, (3, 3, 2, 4)], {"strides": 2, "padding": "same"}),
         ("max_pool", [IMAGES], {"pool_size": 3, "strides": 2, "padding": "same"}),
-        ("average_pool", [VOLUMES], {"pool_size": 2}),
+        ("average_pool", [VOLUMES], {"pool_size": 2, "strides": 2}),
         ("batch_normalization", [IMAGES, (7,), (7,)], {"axis": 1, "scale": np.arange(7, dtype="float32")}),
     ],
 )

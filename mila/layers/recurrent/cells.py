@@ -6,7 +6,6 @@ import numpy as np
 
 from mila import activations, checks, constraints, initializers, ops, random, regularizers
 from mila.graph.tensor import Tensor
-from mila.layers.bindings import Binding
 from mila.layers.core.dense import value_of
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.unrolling import Run, as_list, unroll
@@ -111,8 +110,9 @@ class Cell(Layer):
     def _input_bias(self) -> Any:
         return value_of(self.bias)
 
-    def _sequence_bindings(self) -> list[Binding]:
-        return [Binding("linear", (self.kernel, self.bias))]
+    def _bind_for(self, layer: Layer) -> None:
+        """The operations for a whole sequence belong to the layer that runs the cell."""
+        layer._bind("linear", self.kernel, self.bias)
 
     @property
     def _fuses(self) -> bool:
@@ -166,8 +166,9 @@ class LSTMCell(GatedCell):
 
         return self._add_configured("bias", (width,), initializer=initializer)
 
-    def _sequence_bindings(self) -> list[Binding]:
-        return [*super()._sequence_bindings(), Binding("lstm", (self.recurrent_kernel,))]
+    def _bind_for(self, layer: Layer) -> None:
+        super()._bind_for(layer)
+        layer._bind("lstm", self.recurrent_kernel)
 
     def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Any:
         return recurrence.lstm(projected, *states, mask, self.recurrent_kernel.value)

@@ -57,7 +57,11 @@ class RNN(Layer):
             vars(self)["states"] = tree.map_structure(lambda state: Variable(state, **options), zeros)
         if isinstance(self.cell, Cell):
             self.input_spec = InputSpec(ndim=3, axes={-1: self.cell.kernel.shape[0]})
-            self._bindings = tuple(self.cell._sequence_bindings())
+            self.cell._bind_for(self)
+
+    @property
+    def _state_variables(self) -> list[Variable]:
+        return [] if self.states is None else tree.flatten(self.states)
 
     def get_initial_state(self, batch_size: int) -> list[Any]:
         """The states that a sequence starts from by default."""
@@ -65,8 +69,7 @@ class RNN(Layer):
 
     def reset_state(self) -> None:
         """Makes a stateful layer forget the batches so far."""
-        if self.states is not None:
-            variables = tree.flatten(self.states)
+        if variables := self._state_variables:
             with eagerly():
                 first = self.get_initial_state(variables[0].shape[0])
             for variable, value in zip(variables, tree.flatten(first), strict=True):
@@ -82,7 +85,7 @@ class RNN(Layer):
             sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
         outputs, last, states = run(self.cell, sequences, self._first_states(sequences, initial_state), mask, training)
         if self.stateful:
-            for variable, state in zip(tree.flatten(self.states), tree.flatten(states), strict=True):
+            for variable, state in zip(self._state_variables, tree.flatten(states), strict=True):
                 variable.assign(ops.stop_gradient(state))
         output = outputs if self.return_sequences else last
         if mask is not None and self.zero_output_for_mask:
@@ -99,7 +102,7 @@ class RNN(Layer):
 
     def _first_states(self, sequences: Tensor, given: Any) -> Any:
         batch = sequences.shape[0]
-        if self.stateful and (fixed := tree.flatten(self.states)[0].shape[0]) != batch:
+        if self.stateful and (fixed := self._state_variables[0].shape[0]) != batch:
             raise ValueError(
                 f"{self._owner} is stateful and was built for batches of {fixed}, but got one of {batch}. "
                 f"Use batch_size={fixed}, and a number of samples that it divides."

@@ -117,7 +117,7 @@ def _clear(target: Floats, count: int) -> None:
 def _run_backward(
     cell: Any, gradients: tuple[Floats, ...], dsequence: Floats, run: _Sequences, parts: int, first: int, last: int
 ) -> None:
-    """`dh` and `dc` hold the last states' gradients on entry. `dproducts` (B, T, width) collects `latest` (B, width)."""
+    """`dh` and `dc` hold the last states' gradients on entry. `dproducts` collects each step's `latest`."""
     (dprojected, dh, dc, dproducts, latest), (batch, steps, units, width) = gradients, run[5:]
     start, stop = first * batch // parts, last * batch // parts
     for t in range(steps - 1, -1, -1):
