@@ -206,12 +206,10 @@ def serialize(value: Any) -> Any:
 
 
 def _serialize_function(function: Any) -> Any:
-    family = _builtin_families.get(function)
-    if family == "activations":
+    if _builtin_families.get(function) == "activations":
         return function.__name__
     name = get_registered_name(function)
-    module = "builtins" if family is None else f"keras.{family}"
-    return {"module": module, "class_name": "function", "config": name, "registered_name": name}
+    return {"module": "builtins", "class_name": "function", "config": name, "registered_name": name}
 
 
 def _serialize_object(value: Any) -> dict[str, Any]:

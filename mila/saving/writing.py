@@ -93,6 +93,9 @@ def _write_by_layer(
         group.attrs.update(keras_version=np.bytes_(legacy.CURRENT), backend=np.bytes_("mila"))
     compile_config = config.pop("compile_config", None)
     config["class_name"] = config["registered_name"] or config["class_name"]
+    if config["class_name"] == "Sequential":
+        for entry in config["config"]["layers"][:1]:
+            del entry["module"]  # Only then does Keras build the stack.
     root.attrs["model_config"] = np.bytes_(json.dumps(config))
     if compile_config is not None:
         compile_config["optimizer_config"] = compile_config.pop("optimizer", None)

@@ -268,7 +268,7 @@ def test_layers_can_be_paired_by_name(tmp_path):
 @whole_models
 def test_a_lambda_is_reported_when_saving_and_the_weights_are_kept(tmp_path, suffix):
     def make():
-        return mila.Sequential([mila.Input((4,)), layers.Lambda(lambda x: x * 2), layers.Dense(2)])
+        return mila.Sequential([mila.Input((4,)), layers.Dense(2, lambda x: x * 2)])
 
     original, copy = make(), make()
     with pytest.warns(UserWarning, match="`lambda`"):
