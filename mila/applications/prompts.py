@@ -1,0 +1,87 @@
+"""From prompts as people give them to rows of ids, and from the continued rows back to the same form."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from mila.applications.language_model import LanguageModel
+
+_INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+
+
+class Prompts:
+    """A text, a row of ids, or a batch of either, with the ids that end a row."""
+
+    def __init__(self, model: "LanguageModel", prompt: Any, stop_tokens: Any) -> None:
+        self._model = model
+        self._is_array = hasattr(prompt, "__array__")
+        prompt = np.asarray(prompt).tolist() if self._is_array else prompt
+        is_sequence = isinstance(prompt, list | tuple) and len(prompt) > 0
+        self.is_batch = is_sequence and (isinstance(prompt[0], str) or np.ndim(prompt[0]) > 0)
+        self._given = list(prompt) if self.is_batch else [prompt]
+        self.is_text = all(isinstance(item, str) for item in self._given)
+        self.rows = [self._row(item) for item in self._given]
+        stops = model.stop_tokens if stop_tokens is None else stop_tokens
+        self.stops = set(map(self._stop, [stops] if isinstance(stops, str | Integral) else stops))
+
+    def _encoded(self, text: str, **options: Any) -> list[int]:
+        if self._model.tokenizer is None:
+            raise ValueError(f"{self._model._owner} has no tokenizer for {text!r:.40}. Pass ids, or set `tokenizer`.")
+        return list(self._model.tokenizer.encode(text, **options).ids)
+
+    def _row(self, prompt: Any) -> list[int]:
+        ids = np.asarray(self._encoded(prompt) if self.is_text else prompt)
+        if ids.shape == (0,):
+            if self._model.start_token is None:
+                raise ValueError(f"A prompt is empty, and {self._model._owner} has no `start_token` to begin with.")
+            return self._checked([self._model.start_token])
+        if ids.ndim != 1 or ids.dtype.kind not in "iu":
+            raise ValueError(f"A prompt must be a text or a row of integer ids, all alike, but got {prompt!r:.60}.")
+        return self._checked(ids.tolist())
+
+    def _stop(self, token: Any) -> int:
+        ids = self._encoded(token, add_special_tokens=False) if isinstance(token, str) else [token]
+        if len(ids) != 1 or not isinstance(ids[0], Integral):
+            raise ValueError(f"Each of `stop_tokens` must be an id or the text of one token, but {token!r} is {ids}.")
+        return int(ids[0])
+
+    def _checked(self, ids: list[int]) -> list[int]:
+        size = self._model.vocabulary_size
+        if outside := [token for token in ids if not 0 <= token < size]:
+            raise ValueError(f"{self._model._owner} has ids in [0, {size}), but a prompt holds {outside[0]}.")
+        return ids
+
+    def answer(self, continuations: Sequence[list[int]], strip_prompt: bool) -> Any:
+        """In an array, a row that stopped early goes on with its stop token."""
+        rows: Any
+        if self.is_text:
+            texts = (self._text_after(row, new) for row, new in zip(self.rows, continuations, strict=True))
+            rows = [text if strip_prompt else given + text for given, text in zip(self._given, texts, strict=True)]
+        else:
+            rows = [new if strip_prompt else row + new for row, new in zip(self.rows, continuations, strict=True)]
+            if self._is_array:
+                longest = max(map(len, rows))
+                rows = np.array([row + row[-1:] * (longest - len(row)) for row in rows], "int32")
+        return rows if self.is_batch else rows[0]
+
+    def pieces(self, continuation: Iterable[int]) -> Iterator[str]:
+        """The text of the only row as its ids come. A character that spans tokens waits for the last of them."""
+        new: list[int] = []
+        text, shown = "", 0
+        for token in continuation:
+            new.append(token)
+            text = self._text_after(self.rows[0], new)
+            if len(text) > shown and not text.endswith(_INCOMPLETE):
+                yield text[shown:]
+                shown = len(text)
+        if len(text) > shown:
+            yield text[shown:]
+
+    def _text_after(self, row: list[int], new: list[int]) -> str:
+        """Some tokenizers drop the space that begins a text, so new ids are decoded behind the prompt's last one."""
+        decode = self._model.tokenizer.decode
+        anchor = [] if decode(row[-1:]).endswith(_INCOMPLETE) else row[-1:]
+        return str(decode(anchor + [token for token in new if token not in self.stops])[len(decode(anchor)) :])

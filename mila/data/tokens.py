@@ -1,0 +1,115 @@
+"""`TokenDataset`: windows of a token file, shuffled in constant memory."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from mila import checks
+from mila.backend.buffer import ceil_div
+from mila.data.iterables import host_batch
+from mila.data.py_dataset import PyDataset
+from mila.data.source import Batches, Reading, Source
+from mila.data.table import ClassWeight
+
+_ROUNDS = 6
+
+
+class TokenDataset(PyDataset):
+    """Batches `(ids, next ids)` from a `.npy` file, a file of raw `dtype` values or an array. Files are memory-mapped.
+
+    With `shuffle`, each pass of `fit` cuts and orders the windows anew, in whole batches. Elsewhere `seed` does.
+    """
+
+    def __init__(
+        self,
+        tokens: str | os.PathLike[str] | ArrayLike,
+        context_length: int,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        seed: int = 0,
+        dtype: DTypeLike = "uint16",
+    ) -> None:
+        super().__init__()
+        self.context_length = checks.integer(self, "context_length", context_length)
+        self.batch_size = checks.integer(self, "batch_size", batch_size)
+        self.shuffle = shuffle
+        self.seed = checks.integer(self, "seed", seed, least=0)
+        self.tokens = _mapped(Path(tokens), dtype) if isinstance(tokens, str | os.PathLike) else np.asarray(tokens)
+        if self.tokens.ndim == 1 and len(self.tokens) <= context_length:
+            raise ValueError(
+                f"TokenDataset needs {context_length + 1} tokens for one window and its targets, but got "
+                f"{len(self.tokens)}. Give it more text, or a shorter `context_length`."
+            )
+        if self.tokens.ndim != 1 or self.tokens.dtype.kind not in "iu":
+            raise ValueError(
+                f"TokenDataset needs one row of integer ids, but got {self.tokens.dtype} of shape {self.tokens.shape}."
+            )
+        # Shuffling leaves room for the first window to start at any phase.
+        self._windows = max(1, (len(self.tokens) - (context_length if shuffle else 1)) // context_length)
+
+    def __len__(self) -> int:
+        return max(1, self._windows // self.batch_size) if self.shuffle else ceil_div(self._windows, self.batch_size)
+
+    def __getitem__(self, index: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self._batch(range(len(self))[index], self.seed)
+
+    def _batch(self, index: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        numbers = np.arange(index * self.batch_size, min((index + 1) * self.batch_size, self._windows))
+        first = 0
+        if self.shuffle:
+            phase, *keys = np.random.SeedSequence(seed).generate_state(1 + _ROUNDS, np.uint64)
+            first = int(phase) % (len(self.tokens) - self._windows * self.context_length)
+            numbers = _permuted(numbers, self._windows, keys)
+        rows = self.tokens[first + numbers[:, None] * self.context_length + np.arange(self.context_length + 1)]
+        return rows[:, :-1], rows[:, 1:]
+
+
+class TokenSource(Source):
+    """The loader's seed and count of batches settle every window, so a checkpoint holds the dataset's position."""
+
+    def __init__(self, dataset: TokenDataset, shuffle: bool, class_weight: ClassWeight | None) -> None:
+        self._dataset, self._class_weight = dataset, class_weight
+        self.needs_seed = shuffle and dataset.shuffle
+
+    @property
+    def length(self) -> int:
+        return len(self._dataset)
+
+    def sample(self) -> Any:
+        return host_batch(self._dataset[0], self._class_weight)
+
+    def read(self, seed: int, start: int, stop: int | None) -> Reading:
+        seed = self._dataset.seed + (seed if self.needs_seed else 0)
+        for index in range(self.length)[start:stop]:
+            yield Batches(host_batch(self._dataset._batch(index, seed), self._class_weight))
+
+
+def _mapped(path: Path, dtype: DTypeLike) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, "r") if path.suffix.lower() == ".npy" else np.memmap(path, dtype, "r")
+    except ValueError as error:
+        raise ValueError(
+            f"TokenDataset cannot read '{path}': {error}. Write the ids with `numpy.save`, or with `tofile` as "
+            f"{np.dtype(dtype)}."
+        ) from None
+
+
+def _permuted(numbers: NDArray[Any], count: int, keys: list[np.uint64]) -> NDArray[Any]:
+    """Where a random permutation of `range(count)` sends these numbers.
+
+    A Feistel network permutes the least square that holds the range. What lands outside goes through it again.
+    """
+    side = math.isqrt(count - 1) + 1
+    numbers, pending = numbers.astype(np.uint64), np.ones(len(numbers), bool)
+    while pending.any():
+        left, right = np.divmod(numbers[pending], side)
+        for key in keys:
+            mixed = (right + key) * 0x9E3779B97F4A7C15
+            left, right = right, (left + ((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 >> 32)) % side
+        numbers[pending] = left * side + right
+        pending = numbers >= count
+    return numbers.astype(np.int64)
