@@ -5,6 +5,7 @@ from typing import Any
 from mila import checks, constraints, initializers, ops, random, regularizers
 from mila.graph.tensor import Tensor
 from mila.layers.activations.softmax import masked_softmax
+from mila.layers.arguments import with_mask
 from mila.layers.core import EinsumDense
 from mila.layers.layer import Layer, Shape
 
@@ -96,9 +97,10 @@ class GroupedQueryAttention(Layer):
             None if self.sliding_window is None else abs(distance) < self.sliding_window,
             distance >= 0 if use_causal_mask and needs_scores else None,
         )
+        query, value, key = (with_mask(x, None) for x in (query, value, value if key is None else key))
         group = self.num_query_heads // self.num_key_value_heads
         q = self._query_dense(query)
-        k = ops.repeat(self._key_dense(value if key is None else key), group, axis=2)
+        k = ops.repeat(self._key_dense(key), group, axis=2)
         v = ops.repeat(self._value_dense(value), group, axis=2)
         if needs_scores:
             weights = scores = masked_softmax(ops.einsum("bqnh,bknh->bnqk", q * self.head_dim**-0.5, k), mask)
@@ -111,7 +113,9 @@ class GroupedQueryAttention(Layer):
         return (output, scores) if return_attention_scores else output
 
     def get_config(self) -> dict[str, Any]:
-        return {key: value for key, value in super().get_config().items() if key != "flash_attention"}
+        config = {"activity_regularizer": None} | super().get_config()
+        del config["flash_attention"]
+        return config
 
 
 def _all_of(*masks: Tensor | None) -> Tensor | None:

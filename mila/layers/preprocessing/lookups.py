@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mila import checks, ops
-from mila.graph.operators import Operators, Symbolic
+from mila.graph.operators import Operators
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume
 from mila.layers.preprocessing.adapting import batches, is_array
@@ -107,8 +107,6 @@ class IntegerLookup(_Lookup):
         return [int(number) for number in numbers]
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
-        if not isinstance(inputs, Symbolic):
-            self._require_vocabulary()
         return super().__call__(inputs if isinstance(inputs, Operators) else _int64(inputs), **kwargs)
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -121,10 +119,11 @@ class IntegerLookup(_Lookup):
         table = _int64(keys)
         position = _last_not_above(table, x)
         known, found = ops.take(table, position, axis=0) == x, ops.take(np.array(ids, "int32"), position, axis=0)
-        if self.num_oov_indices:
+        if self.num_oov_indices and self._table.tokens:
             unknown = ops.cast(x % self.num_oov_indices, "int32") + self._first_oov_id
         else:
-            advice = "This stands for a token that is not in the vocabulary. Add it, or set `num_oov_indices=1`."
+            cure = "Add it, or set `num_oov_indices=1`." if self._table.tokens else "Call `adapt` first."
+            advice = f"This stands for a token that is not in the vocabulary. {cure}"
             found = found + in_range(ops.cast(known, "int32") - 1, 1, advice)
             unknown = found
         return self._encoded(ops.where(known, found, unknown))

@@ -92,7 +92,7 @@ class VocabularyLayer(Layer):
     def set_vocabulary(self, vocabulary: Any, idf_weights: Any = None) -> None:
         """Takes the tokens, or the path of a file with one on each line. `tf_idf` needs a weight for each."""
         if isinstance(vocabulary, str | PathLike):
-            vocabulary = _lines_of(Path(vocabulary))
+            vocabulary = _text_of(Path(vocabulary)).rstrip("\n").split("\n")
         given, special = self._tokens_of(vocabulary), self._special_tokens()
         tokens = given[len(special) :] if given[: len(special)] == special else given
         if problem := self._problem_with(tokens, len(given), idf_weights):
@@ -179,12 +179,13 @@ class VocabularyLayer(Layer):
     def load_assets(self, dir_path: str) -> None:
         exact, lines = Path(dir_path, "vocabulary.json"), Path(dir_path, "vocabulary.txt")
         if exact.exists() or lines.exists():
-            tokens, idf = json.loads(exact.read_text()) if exact.exists() else _lines_of(lines), self._table.idf_weights
+            tokens = json.loads(_text_of(exact)) if exact.exists() else _text_of(lines).split("\n")
+            idf = self._table.idf_weights
             self.set_vocabulary(tokens, idf and idf[: len(tokens)])
 
 
-def _lines_of(path: Path) -> list[str]:
+def _text_of(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig").rstrip("\n").split("\n")
+        return path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"Cannot read the vocabulary {path}: {error}. Save it as UTF-8.") from error

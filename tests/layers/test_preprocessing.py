@@ -1,0 +1,167 @@
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mila
+from mila import layers
+
+DATA = np.random.default_rng(0).normal(1e4, [1, 2, 3], (9000, 3))
+TEXTS = ["The cat, the hat!", "a cat"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.asarray,
+        np.ndarray.tolist,
+        pd.DataFrame,
+        lambda x: np.array_split(x, 7),
+        lambda x: ((batch, None) for batch in np.array_split(x, 7)),
+    ],
+    ids=["array", "lists", "frame", "batches", "pairs"],
+)
+def test_normalization_adapts_to_any_form(form):
+    layer = layers.Normalization()
+    layer.adapt(form(DATA))
+    assert_allclose(layer.mean, [DATA.mean(0)], rtol=1e-6)
+    assert_allclose(layer.variance, [DATA.var(0)], rtol=1e-6)
+
+
+def test_normalization_keeps_precision_under_a_mixed_policy(device):
+    layer = layers.Normalization(dtype="mixed_bfloat16")
+    layer.adapt(DATA)
+    assert_allclose(np.asarray(layer(DATA), "float32"), (DATA - DATA.mean(0)) / DATA.std(0), atol=0.02)
+
+
+def test_normalization_names_features_with_nan():
+    with pytest.warns(UserWarning, match=r"features \[1\]"):
+        layers.Normalization().adapt([[1, np.nan], [2, 3]])
+
+
+@pytest.mark.parametrize(
+    ("make", "before", "after"),
+    [
+        (lambda: layers.Normalization(), [-1, 1], [-2, 0]),
+        (lambda: layers.Discretization(num_bins=2), [1, 1], [0, 1]),
+        (lambda: layers.IntegerLookup(), [2, 1], [0, 2]),
+    ],
+)
+def test_a_compiled_function_sees_a_later_adapt(device, make, before, after):
+    layer, x = make(), np.array([[1], [3]])
+    function = mila.jit(lambda x: layer(x))
+    for data, expected in ((x, before), (x + 2 if after[0] == 0 else x + 1, after)):
+        layer.adapt(data)
+        assert_allclose(np.ravel(function(x)), expected)
+
+
+def test_integer_lookup_in_a_model(device):
+    tokens = np.random.default_rng(0).permutation(5000)[:777] * 3 - 900
+    lookup = layers.IntegerLookup(vocabulary=tokens)
+    model = mila.Sequential([mila.Input((), dtype="int32"), lookup])
+    assert_array_equal(model.predict(np.append(tokens, [-(10**6), 1, 10**6]), verbose=0), [*range(1, 778), 0, 0, 0])
+
+
+def test_lookups_invert(device):
+    big = [2**40, 5]
+    assert_array_equal(layers.IntegerLookup(vocabulary=big)([5, 2**40, 2**40 + 1]), [2, 1, 0])
+    assert_array_equal(layers.IntegerLookup(vocabulary=big, invert=True)([0, 1, 9]), [-1, 2**40, -1])
+    assert layers.StringLookup(vocabulary=["a", "é"], invert=True)([[2, 0, 9]]).tolist() == [["é", "[UNK]", "[UNK]"]]
+
+
+@pytest.mark.parametrize(
+    "form", [list, np.array, pd.Series, pd.DataFrame, lambda texts: [text.encode() for text in texts]]
+)
+def test_text_in_any_form(form):
+    layer = layers.TextVectorization()
+    layer.adapt(form(TEXTS))
+    assert layer.get_vocabulary() == ["", "[UNK]", "the", "cat", "hat", "a"]
+    assert_array_equal(layer(form(["HAT dog", "the"])), [[4, 1], [2, 0]])
+
+
+def test_text_with_functions_of_your_own():
+    layer = layers.TextVectorization(standardize=np.char.upper, split=lambda texts: np.char.split(texts, ","))
+    layer.adapt(["a b,c", "c"])
+    assert layer.get_vocabulary(include_special_tokens=False) == ["C", "A B"]
+
+
+def test_text_in_a_functional_model():
+    layer = layers.TextVectorization(output_sequence_length=3, vocabulary=["cat"])
+    texts = mila.Input((1,), dtype="string")
+    model = mila.Model(texts, layers.Embedding(3, 2)(layer(texts)))
+    assert model.output.shape == (None, 3, 2)
+    assert_array_equal(model(np.array([["cat dog"]])), [model.get_weights()[0][[2, 1, 0]]])
+
+
+@pytest.mark.parametrize("copy", [pickle.loads, None], ids=["pickle", "config"])
+def test_an_adapted_vocabulary_survives(copy):
+    layer = layers.TextVectorization(output_mode="tf_idf")
+    layer.adapt(TEXTS)
+    twin = copy(pickle.dumps(layer)) if copy else type(layer).from_config(json.loads(json.dumps(layer.get_config())))
+    once, twice = np.log(2), np.log(5 / 3)
+    assert_allclose(twin(["the the cat"]), [[0, 2 * once, twice, 0, 0]], rtol=1e-6)
+
+
+def test_a_vocabulary_file_from_windows(tmp_path):
+    (path := tmp_path / "words.txt").write_bytes("\ufeffcafé\r\nb\r\n".encode())
+    assert layers.StringLookup(vocabulary=path).get_vocabulary() == ["[UNK]", "café", "b"]
+    with pytest.raises(ValueError, match="may not read"):
+        layers.StringLookup.from_config({"vocabulary": str(path)})
+
+
+def test_counts_with_weights(device):
+    counts = layers.CategoryEncoding(3, "count")([[0, 2, 2], [1, -1, 1]], count_weights=[[1, 2, 3], [4, 5, 0.5]])
+    assert_array_equal(counts, [[1, 0, 5], [0, 4.5, 0]])
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda: layers.CategoryEncoding(3)([[3]]), "num_tokens"),
+        (lambda: layers.CategoryEncoding(3, sparse=True), "sparse"),
+        (lambda: layers.Discretization([2, 1]), "ascending"),
+        (lambda: layers.Discretization(num_bins=2)([1.0]), "adapt"),
+        (lambda: layers.Normalization(mean=1), "both"),
+        (lambda: layers.Normalization().adapt(iter([])), "no data"),
+        (lambda: layers.Normalization().adapt([np.ones((2, 3)), np.ones((2, 4))]), r"got shape \(2, 4\)"),
+        (lambda: layers.IntegerLookup(vocabulary=[4], num_oov_indices=0)([5]), "not in the vocabulary"),
+        (lambda: mila.jit(lambda x: layers.IntegerLookup()(x))(np.array([5])).numpy(), "adapt"),
+        (lambda: layers.IntegerLookup(vocabulary=[4.5]), "integers"),
+        (lambda: layers.StringLookup(vocabulary=["a"], num_oov_indices=0)(["b"]), "no 'b'"),
+        (lambda: layers.StringLookup(vocabulary=["a", "a"]), "repeats"),
+        (lambda: layers.StringLookup(vocabulary=["a", "b"], max_tokens=2), "max_tokens"),
+        (lambda: layers.StringLookup(vocabulary=["a"], output_mode="tf_idf"), "idf_weights"),
+        (lambda: layers.TextVectorization()(TEXTS), "adapt"),
+        (lambda: layers.TextVectorization().adapt(pd.Series(["a", None])), "item 1"),
+    ],
+)
+def test_refusals(action, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        action()
+
+
+@mila.saving.register_keras_serializable("tests")
+class Reader(mila.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.characters = layers.TextVectorization(standardize=None, split="character", output_mode="tf_idf")
+        self.ids, self.scale = layers.IntegerLookup(), layers.Normalization(axis=None)
+
+    def call(self, x):
+        return self.scale(self.ids(x))
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_a_subclassed_model_keeps_what_its_layers_learned(tmp_path, name):
+    model, x = Reader(), np.array([[7, 9]])
+    model.characters.adapt(["a\r\nb", "\n"])
+    model.ids.adapt([9, 9, 7])
+    model.scale.adapt([[1, 4]])
+    expected = model(x)
+    model.save(tmp_path / name)
+    loaded = mila.models.load_model(tmp_path / name)
+    assert_array_equal(loaded(x), expected)
+    assert_array_equal(loaded.characters(["\n\na"]), model.characters(["\n\na"]))

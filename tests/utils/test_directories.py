@@ -1,0 +1,111 @@
+import sys
+import unicodedata
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+
+from mila import ops, utils
+
+GREY = np.full((6, 8), 100, "uint8")
+
+
+def save(path, image=None, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (image or Image.fromarray(GREY)).save(path, **options)
+
+
+def test_images_as_people_keep_them(tmp_path):
+    grey = Image.fromarray(GREY)
+    save(tmp_path / "chat/GREY.PNG")
+    save(tmp_path / "chat/more/photo.JPG", grey.convert("RGB"))
+    save(tmp_path / "chat/alpha.png", grey.convert("RGBA"))
+    save(tmp_path / "chat/deep.png", Image.fromarray(GREY.astype("uint16") * 257))
+    accented = tmp_path / unicodedata.normalize("NFD", "éléphant")
+    save(accented / "palette.png", grey.convert("P"), transparency=bytes([128] * 256))
+    save(accented / "dessin animé.gif")
+    for junk in (".DS_Store", "chat/._GREY.PNG", "chat/Thumbs.db", "chat/.ipynb_checkpoints/a.png", "__MACOSX/a.png"):
+        (tmp_path / junk).parent.mkdir(exist_ok=True)
+        (tmp_path / junk).write_bytes(b"junk")
+
+    dataset = utils.image_dataset_from_directory(tmp_path, image_size=(3, 4), shuffle=False)
+    ((images, labels),) = dataset
+    assert dataset.class_names == ["chat", "éléphant"]
+    assert labels.tolist() == [0, 0, 0, 0, 1, 1]
+    assert_allclose(images, np.full((6, 3, 4, 3), 100, "float32"), atol=1, strict=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"interpolation": "bicubic"}, {"pad_to_aspect_ratio": True}], ids=str)
+def test_resizes_like_the_op(tmp_path, options):
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 5, 3), "uint8")
+    save(tmp_path / "a.png", Image.fromarray(pixels))
+    (image,) = utils.image_dataset_from_directory(tmp_path, labels=None, image_size=(4, 7), batch_size=None, **options)
+    assert_allclose(image, ops.image.resize(pixels.astype("float32"), (4, 7), **options), atol=1e-3)
+
+
+@pytest.mark.parametrize("kept", [0, 45])
+def test_a_broken_image_is_named(tmp_path, kept):
+    save(path := tmp_path / "a/broken.png")
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(ValueError, match=r"broken\.png"):
+        list(utils.image_dataset_from_directory(tmp_path))
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
+    with pytest.raises(ImportError, match=r"\[images\]"):
+        utils.load_img(tmp_path / "a.png")
+
+
+def test_a_jpeg_loses_only_its_alpha(tmp_path):
+    utils.save_img(tmp_path / "a.JPG", np.full((4, 5, 4), 100), scale=False)
+    assert_allclose(utils.img_to_array(utils.load_img(tmp_path / "a.JPG")), np.full((4, 5, 3), 100), atol=1)
+
+
+@pytest.fixture
+def texts(tmp_path):
+    for index in range(10):
+        (folder := tmp_path / "ab"[index % 2]).mkdir(exist_ok=True)
+        (folder / f"{index}.txt").write_text(str(index))
+    return tmp_path
+
+
+def test_texts_from_windows(texts):
+    (texts / "a/0.txt").write_bytes("\ufeffcafé\r\nau lait".encode())
+    first, _ = next(iter(utils.text_dataset_from_directory(texts, shuffle=False)))
+    assert first[0] == "café\nau lait"
+    (texts / "a/0.txt").write_bytes("café".encode("cp1252"))
+    with pytest.raises(ValueError, match=r"0\.txt.*UTF-8"):
+        list(utils.text_dataset_from_directory(texts))
+
+
+def test_subsets_are_apart_and_training_is_shuffled_on_each_pass(texts):
+    training, validation = utils.text_dataset_from_directory(texts, validation_split=0.3, subset="both", seed=1)
+    ((first, labels),), ((second, _),), ((held_out, _),) = training, training, validation
+    assert labels.tolist() == [int(text) % 2 for text in first]
+    assert list(first) != list(second)
+    assert sorted([*first, *held_out]) == sorted([*second, *held_out]) == list("0123456789")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"validation_split": 0.2, "subset": "training"}, "seed"),
+        ({"validation_split": 0.2, "seed": 1}, "subset"),
+        ({"subset": "training", "seed": 1}, "validation_split"),
+        ({"validation_split": 0.01, "subset": "both", "seed": 1}, "none of the 10"),
+        ({"labels": [0, 1]}, "2 labels for the 10"),
+        ({"class_names": ["a", "c"]}, "'c'"),
+        ({"class_names": ["a"], "label_mode": "binary"}, "two classes"),
+    ],
+    ids=str,
+)
+def test_refusals(texts, options, message):
+    with pytest.raises(ValueError, match=message):
+        utils.text_dataset_from_directory(texts, **options)
+
+
+def test_files_without_class_folders(texts):
+    with pytest.raises(ValueError, match="labels=None"):
+        utils.text_dataset_from_directory(texts / "a")
