@@ -59,6 +59,9 @@ class CompiledLoss:
             for index, identifier in enumerate(identifiers)
             if identifier is not None
         ]
+        if isinstance(self._loss, dict) and isinstance(outputs.nested, dict):
+            places = {name: place for place, name in enumerate(self._loss)}  # `evaluate` lists them in this order.
+            terms.sort(key=lambda term: places.get(outputs.names[term.output], 0))
         names: list[str] = []
         for term in terms if len(terms) > 1 else ():
             names.append(unused_name(f"{outputs.names[term.output] or term.loss.name}_loss", names))

@@ -7,6 +7,7 @@ from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import Logs
 from mila.callbacks.callback_list import CallbackList
 from mila.data.loader import Loader
+from mila.training.logs import flatten
 from mila.training.loop import Loop
 from mila.training.steps import Steps
 
@@ -40,7 +41,7 @@ class Fit:
                 break
             logs = trained
             if self._validation is not None and validates_after(epoch + 1):
-                logs |= {f"val_{name}": value for name, value in self._validation.evaluate().items()}
+                logs = flatten(logs | {f"val_{name}": value for name, value in self._validation.evaluate().items()})
             self._epoch += 1
             callbacks.on_epoch_end(epoch, logs)
         if model.optimizer is not None and model.optimizer.built:

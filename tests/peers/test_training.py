@@ -15,7 +15,7 @@ IDS = RNG.integers(1, 6, (45, 4)) * (np.arange(4) <= RNG.integers(4, size=(45, 1
 def classifier(k):
     hidden = k.layers.Dense(6, "tanh", kernel_regularizer=k.regularizers.L2(0.01))
     model = k.Sequential([k.Input((5,)), hidden, k.layers.BatchNormalization(), k.layers.Dense(3, "softmax")])
-    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"], weighted_metrics=["accuracy"])
+    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"], weighted_metrics=["acc"])
     return model
 
 
@@ -162,7 +162,7 @@ def test_history_plots_each_metric_with_its_validation():
 
     pyplot.switch_backend("agg")
     history = classifier(mila).fit(X, LABELS, epochs=4, validation_data=(X, LABELS), validation_freq=2, verbose=0)
-    assert [panel.get_title() for panel in history.plot().axes] == ["accuracy", "loss", "weighted_accuracy"]
+    assert [panel.get_title() for panel in history.plot().axes] == ["acc", "accuracy", "loss"]
     training, validation = history.plot("loss").axes[0].lines
     assert list(training.get_ydata()) == history.history["loss"] and list(validation.get_xdata()) == [2, 4]
     pyplot.close("all")
