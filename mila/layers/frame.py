@@ -13,6 +13,10 @@ class Frame(NamedTuple):
     training: Any = None
     building: bool = False
 
+    @property
+    def calling(self) -> bool:
+        return self.layer is not None and not self.building
+
 
 _OUTSIDE = Frame()
 _current: ContextVar[Frame] = ContextVar("layer frame", default=_OUTSIDE)

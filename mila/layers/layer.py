@@ -84,6 +84,7 @@ class Layer(Stateful):
         self._identify(name, dtype, trainable)
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self.autocast = autocast
+        self._made_in_call = frame.current().calling
         if shape is not None:
             self._input_shape_arg = tuple(shape)
 
@@ -188,7 +189,19 @@ class Layer(Stateful):
                 outputs = self.call(*given.args, **given.kwargs)
                 if self.activity_regularizer is not None:
                     self._penalize_activity(outputs)
-                return self._with_masks(given, mask, outputs)
+                outputs = self._with_masks(given, mask, outputs)
+        if self._made_in_call:
+            self._require_keeper()
+        return outputs
+
+    def _require_keeper(self) -> None:
+        caller = frame.current().layer
+        if caller is not None and self.weights and self not in caller._flatten_layers():
+            raise ValueError(
+                f"{caller._owner} makes {self._owner} in `call`, so it would have new, untrained weights on every "
+                "call. Make it in `__init__` or `build`, and keep it in an attribute."
+            )
+        self._made_in_call = False
 
     def _penalize_activity(self, outputs: Any) -> None:
         for output in tree.flatten(outputs):

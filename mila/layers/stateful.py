@@ -126,7 +126,9 @@ class Stateful(Configurable, Tracked):
         """Makes a weight on the policy's device. Floats start from `glorot_uniform` by default, others from zero."""
         if isinstance(shape, str):
             raise ValueError(f"`add_weight` takes the shape first. Pass the name as `name={shape!r}`.")
-        shape = () if shape is None else tuple(shape)
+        if frame.current().calling and frame.current().layer is self:
+            raise ValueError(f"{self._owner} makes a weight in `call`, so anew on every call. Make it in `build`.")
+        shape = () if shape is None else tuple(shape) if np.iterable(shape) else (shape,)
         if None in shape:
             raise ValueError(
                 f"{self._owner} cannot make a weight of shape {shape}, since it depends on an axis of the input "

@@ -114,6 +114,18 @@ def test_a_failed_build_leaves_no_weights():
     assert (layer.built, layer.weights) == (False, [])
 
 
+def test_weights_cannot_be_made_on_every_call():
+    class Forgetful(layers.Layer):
+        def call(self, x):
+            return x * self.add_weight((3,))
+
+    with pytest.raises(ValueError, match="makes a weight in `call`"):
+        Forgetful()(X)
+    with pytest.raises(ValueError, match="Lambda 'lambda' makes Holder 'holder' in `call`"):
+        layers.Lambda(lambda x: Holder(Scale())(x))(mila.Input((3,)))
+    assert_array_equal(layers.Lambda(lambda x: layers.Activation("relu")(x))(X), X)
+
+
 def test_build_gets_each_shape_by_name():
     class Pair(layers.Layer):
         def build(self, a_shape, c_shape):

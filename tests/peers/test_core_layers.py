@@ -62,13 +62,6 @@ def test_layer(row, keras):
         assert_close(ours.run(twin), ours.run(layer))
 
 
-def test_attention_starts_from_weights_of_the_same_spread(keras):
-    ours, theirs = (k.layers.MultiHeadAttention(4, 8) for k in (mila, keras))
-    for layer in (ours, theirs):
-        layer.build((None, 3, 64), (None, 3, 48))
-    assert_allclose(*([weight.std() for weight in layer.get_weights()] for layer in (ours, theirs)), rtol=0.08)
-
-
 def test_ops_are_saved_as_keras_has_them(keras):
     never_recorded = {"size", "zeros", "ones", "eye", "identity", "tri"}
     for op in PUBLIC_OPS.keys() - never_recorded:

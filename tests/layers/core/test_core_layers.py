@@ -96,6 +96,12 @@ def test_self_attention_is_two_products_and_one_attention(device):
     assert_allclose(layer(X, X), layer(X, X.copy()), rtol=1e-4, atol=1e-5)
 
 
+def test_attention_kernels_start_with_the_glorot_limit_of_their_matrices():
+    layer = layers.MultiHeadAttention(4, 8)
+    layer.build((None, 3, 64), (None, 3, 64))
+    assert_allclose([np.abs(kernel).max() for kernel in layer.get_weights()[::2]], (6 / (64 + 32)) ** 0.5, rtol=0.02)
+
+
 def test_attention_is_the_same_with_and_without_scores(device):
     layer = layers.MultiHeadAttention(2, 3, value_dim=5)
     assert_allclose(layer(X, X), layer(X, X, return_attention_scores=True)[0], rtol=1e-4, atol=1e-5)
