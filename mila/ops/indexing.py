@@ -108,7 +108,8 @@ def _spelt_out(entries: list[Any], shape: tuple[int, ...]) -> list[Any]:
     if spare < 0 or ellipses > 1:
         raise IndexError(f"Too many indices for shape {shape}.")
     result: list[Any] = []
-    for entry in entries if ellipses else [*entries, ...]:
+    entries = entries if ellipses else [*entries, ...]
+    for entry in entries:
         if _is_mask(entry):
             axis = sum(x is not None for x in result)
             if not entry.ndim or entry.shape != shape[axis : axis + entry.ndim]:

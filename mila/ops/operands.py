@@ -67,9 +67,9 @@ def dtype_or_floatx(dtype: dtypes.DTypeLike) -> str:
 
 def integers(values: ShapeLike) -> Ints:
     """Sizes, axes or offsets as Python integers."""
-    items = values if isinstance(values, Iterable) and getattr(values, "ndim", 1) else [values]
+    several = isinstance(values, Iterable) and getattr(values, "shape", None) != ()
     try:
-        return tuple(map(operator.index, items))
+        return tuple(map(operator.index, values if several else [values]))
     except TypeError as error:
         raise TypeError(f"Expected integers that are known now, but got {values!r}. {error}") from None
 

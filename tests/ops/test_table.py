@@ -90,16 +90,18 @@ def test_gradients(case, device):
         assert_close(outputs_and_gradients(case, call, tensors(call))[1], gradients, 10 * case.tolerance, call)
 
 
-@pytest.mark.parametrize("off", [(), ("kernels",), passes.SWITCHES - {"kernels"}], ids=["on", "composite", "off"])
 @rows(lambda case: case.calls)
-def test_replay_agrees_with_eager(case, off, device):
+def test_replay_agrees_with_eager(case, device):
+    """With all passes, with composite bodies in the place of fused kernels, and with no pass that is optional."""
     for call in case.calls:
         inputs = tensors(call)
-        with passes.without(*off):
-            outputs, gradients = mila.jit(lambda *xs, call=call: outputs_and_gradients(case, call, xs))(*inputs)
         eager_outputs, eager_gradients = outputs_and_gradients(case, call, inputs)
-        assert_close(outputs, eager_outputs, case.tolerance, call)
-        assert_close(gradients, eager_gradients, 10 * case.tolerance, call)
+        compiled = mila.jit(lambda *xs, call=call: outputs_and_gradients(case, call, xs))
+        for off in (), ("kernels",), passes.SWITCHES - {"kernels"}:
+            with passes.without(*off):
+                outputs, gradients = compiled(*inputs)
+            assert_close(outputs, eager_outputs, case.tolerance, (call, off))
+            assert_close(gradients, eager_gradients, 10 * case.tolerance, (call, off))
 
 
 @pytest.mark.parametrize("dtype", dtypes.HALVES)

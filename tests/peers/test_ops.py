@@ -36,12 +36,13 @@ def test_signatures(family, keras):
 
 @pytest.mark.parametrize("case", [case for case in all_cases() if hasattr(ops, str(case))], ids=str)
 def test_ops(case, keras):
-    for call in case.calls[:2]:
-        found = call.apply(case.op, [ops.array(x) for x in call.inputs])
-        expected = call.apply(getattr(keras.ops, str(case)), [keras.ops.array(x) for x in call.inputs])
-        for got, wanted in zip(tree.flatten(found), tree.flatten(expected), strict=True):
-            assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype.name), call
-            assert_allclose(got, wanted, rtol=1e-4, atol=1e-4, err_msg=repr(call))
+    """One call of each, since Keras compiles for every shape. A row's first call is often on a scalar."""
+    call = max(case.calls[:2], key=lambda call: any(x.ndim for x in call.inputs))
+    found = call.apply(case.op, [ops.array(x) for x in call.inputs])
+    expected = call.apply(getattr(keras.ops, str(case)), [keras.ops.array(x) for x in call.inputs])
+    for got, wanted in zip(tree.flatten(found), map(keras.ops.array, tree.flatten(expected)), strict=True):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype.name)
+        assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["sum", "prod", "mean", "cumsum", "max", "var", "square", "floor", "sqrt", "abs"])
@@ -87,4 +88,12 @@ def test_regularizers_and_constraints(module, name, settings, keras):
     ours, theirs = getattr(module, name)(**settings), getattr(family, name)(**settings)
     assert_allclose(ours(X), theirs(X), rtol=1e-5)
     if name not in ("Regularizer", "Constraint"):
-        assert module.serialize(ours) == family.serialize(theirs)
+        assert ours.get_config() == pytest.approx(theirs.get_config())
+        assert type(family.deserialize(module.serialize(ours))) is type(theirs)
+
+
+@pytest.mark.parametrize("name", ["gelu", "sin"])
+def test_an_op_as_an_activation_crosses_over_in_both_directions(name, keras):
+    ours, theirs = getattr(ops, name), getattr(keras.ops, name)
+    assert keras.activations.deserialize(activations.serialize(ours)) is theirs
+    assert activations.deserialize(keras.saving.serialize_keras_object(theirs)) is ours
