@@ -38,11 +38,11 @@ class Case:
 
         return [draw(shape) if isinstance(shape, tuple) else shape for shape in self.shapes]
 
-    def run(self, arrays, dtype):
+    def run(self, arrays, dtype, wanted=slice(None)):
         """The outputs, and the gradients for random seeds."""
 
         def both(*inputs):
-            sources = [x for x in inputs if x is not None and x.dtype != "bool"]
+            sources = [x for x in inputs if x is not None and x.dtype != "bool"][wanted]
             with mila.GradientTape() as tape:
                 tape.watch(sources)
                 outputs = tree.flatten(self.function(*inputs))
@@ -125,6 +125,7 @@ CASES = [
     conv((2, 2, 2, 3), (5, 5, 3, 2), padding="same"),
     conv((9, 5, 5, 150), (3, 3, 150, 70), padding="same", relu=True),
     conv((7, 31, 29, 2), (2, 2, 2, 3), padding="same", twice=True),
+    conv((3, 3, 3, 120), (3, 3, 120, 130), 2, "same"),
     conv((2, 6, 5, 6), (3, 2, 2, 15), padding="same", relu=True, halves=True),
     conv((3, 7, 6, 21), (3, 3, 1, 21), 2, "same", relu=True, halves=True),
     conv((2, 9, 5), (3, 1, 5), padding="same", dilation=2, twice=True),
@@ -147,6 +148,7 @@ CASES = [
     recurrence(lstm, 7, 5, 19, halves=True),
     recurrence(lstm, 15, 4, 32, used=slice(1, 2), masked=True, halves=True),
     recurrence(lstm, 1, 1, 1),
+    recurrence(lstm, 29, 3, 21),
     recurrence(lstm, 3, 6, 5, used=slice(0, 3, 2), masked=True),
     recurrence(gru, 7, 5, 19, halves=True),
     recurrence(gru, 15, 4, 32, used=slice(1, 2), masked=True, halves=True),
@@ -168,6 +170,14 @@ def test_kernel_agrees_with_body(case, dtype, device):
         np.testing.assert_allclose(result, expected, rtol=0, atol=TOLERANCE[dtype] * max(np.abs(expected).max(), 1e-2))
     if dtype == "float32":
         assert all(map(np.array_equal, found, case.run(arrays, dtype)))
+
+
+@pytest.mark.parametrize("case", {case.name.split()[0]: case for case in CASES if case.halves}.values(), ids=str)
+def test_each_gradient_alone(case, device):
+    arrays = case.inputs("float32")
+    count = sum(x is not None and x.dtype != bool for x in arrays)
+    for index, expected in enumerate(case.run(arrays, "float32")[-count:]):
+        np.testing.assert_allclose(case.run(arrays, "float32", slice(index, index + 1))[-1], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -3,8 +3,26 @@ import pytest
 
 import mila
 from mila import layers, ops
+from tests.layers.checks import CHECKS, Case
 
 RNG = np.random.default_rng(0)
+CASES = [
+    Case(lambda: layers.Conv1D(4, 3, padding="causal", groups=2, kernel_regularizer="l2"), [(7, 2)]),
+    Case(lambda: layers.Conv2D(3, (2, 3), 2, "same", activation="relu"), [(7, 6, 2)]),
+    Case(lambda: layers.Conv3DTranspose(2, 2, 2, output_padding=1), [(2, 3, 2, 3)]),
+    Case(lambda: layers.DepthwiseConv2D(2, depthwise_constraint="non_neg"), [(5, 4, 3)]),
+    Case(lambda: layers.SeparableConv1D(3, 2, depth_multiplier=2, use_bias=False), [(7, 2)]),
+    Case(lambda: layers.MaxPooling3D(), [(4, 3, 5, 2)]),
+    Case(lambda: layers.AveragePooling2D(3, 2, "same"), [(5, 4, 3)]),
+    Case(lambda: layers.GlobalAveragePooling1D(keepdims=True), [(7, 2)]),
+    Case(lambda: layers.BatchNormalization(axis=1, center=False), [(5, 4, 3)], {"training": True}),
+]
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_layer(case, check, device):
+    check(case)
 
 
 def test_conv_is_a_cross_correlation(device):

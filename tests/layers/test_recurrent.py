@@ -5,9 +5,24 @@ import pytest
 
 import mila
 from mila import layers, ops
+from tests.layers.checks import CHECKS, Case
 
 X = np.random.default_rng(0).standard_normal((3, 6, 4), dtype="float32")
 KINDS = pytest.mark.parametrize("kind", [layers.SimpleRNN, layers.LSTM, layers.GRU])
+CASES = [
+    Case(lambda: layers.SimpleRNN(3, "relu", return_sequences=True), [(4, 2)]),
+    Case(lambda: layers.LSTM(3, return_state=True, dropout=0.5, unit_forget_bias=False), [(4, 2)]),
+    Case(lambda: layers.GRU(3, reset_after=False, go_backwards=True), [(4, 2)]),
+    Case(lambda: layers.RNN([layers.GRUCell(3), layers.LSTMCell(2)], return_state=True), [(4, 2)]),
+    Case(lambda: layers.Bidirectional(layers.GRU(3, return_sequences=True), "sum"), [(4, 2)]),
+    Case(lambda: layers.TimeDistributed(layers.Conv1D(3, 2)), [(4, 3, 2)]),
+]
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_layer(case, check, device):
+    check(case)
 
 
 class RunningSum(layers.Layer):

@@ -130,7 +130,7 @@ def _flat(positions: Any, shape: tuple[int, ...]) -> Any:
     return np.ravel(sum(axis * step for axis, step in zip(np.ix_(*positions), contiguous(shape), strict=True)))
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=32)
 def _tables(window: Window, backward: bool, joined: bool) -> tuple[NDArray[Any], ...]:
     lengths, size, strides, padding, dilation = window
     counts = window_counts(*window)
