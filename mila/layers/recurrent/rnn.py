@@ -118,7 +118,7 @@ class RNN(Layer):
 class BuiltInRNN(RNN):
     """An `RNN` that makes its own cell, and shows that cell's settings as its own."""
 
-    _cell_class: ClassVar[type[Cell]]
+    _cell_class: ClassVar[Any]
     _cell_name: ClassVar[str]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -9,7 +9,7 @@ from mila.backend.cpu.vectors import Vector, load, select, splat, store
 
 
 class Step(NamedTuple):
-    """Each points at the first of `count` units; one gate is `units` after the other.
+    """Each points at the first of the units that are `left`; one gate is `units` after the other.
 
     `gates` holds the recurrent product at first, and the saved gates afterwards. `extra` saves the LSTM's `c` before
     the step, or the GRU's candidate. Going backward, `x` and `c` are the gradients of the projected input and of `c`.
@@ -20,7 +20,7 @@ class Step(NamedTuple):
     gates: Floats
     extra: Floats
     units: int
-    count: int
+    left: int
 
 
 @helper
@@ -31,13 +31,13 @@ def flushed(gradient: Vector) -> Vector:
 
 @helper
 def _get(step: Step, gates: Floats, number: int) -> Vector:
-    return load(gates, number * step.units, step.count)
+    return load(gates, number * step.units, step.left)
 
 
 @helper
 def _put(step: Step, gates: Floats, values: tuple[Vector, ...]) -> None:
     for number in range(len(values)):
-        store(gates, number * step.units, values[number], step.count)
+        store(gates, number * step.units, values[number], step.left)
 
 
 @helper
