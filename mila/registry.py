@@ -46,7 +46,8 @@ class Configurable:
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
-        names = _own_arguments(type(self))
+        cls: type = type(self)
+        names = _own_arguments(cls)
         if "_constructed_with" not in vars(self):
             return {name: serialize(getattr(self, name)) for name in names}
         args, kwargs = self._constructed_with

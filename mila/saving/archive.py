@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from mila.saving import configs, limits
+from mila.saving import configs, legacy, limits
 from mila.saving.configs import Config
 
 SIGNATURE = b"PK"
@@ -26,16 +26,17 @@ class Contents:
     assets: Mapping[str, bytes]
 
 
-def write(stream: IO[bytes], contents: Contents) -> None:
-    metadata = {"keras_version": contents.keras_version, "date_saved": time.strftime("%Y-%m-%d@%H:%M:%S")}
+@contextmanager
+def writing(stream: IO[bytes], config: Config, assets: Mapping[str, bytes]) -> Iterator[IO[bytes]]:
+    """Gives the member for the weights."""
+    metadata = {"keras_version": legacy.CURRENT, "date_saved": time.strftime("%Y-%m-%d@%H:%M:%S")}
     with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr("metadata.json", json.dumps(metadata))
-        archive.writestr("config.json", json.dumps(contents.config))
-        with archive.open(_WEIGHTS, "w", force_zip64=True) as member:
-            contents.weights.seek(0)
-            shutil.copyfileobj(contents.weights, member, limits.MIB)
-        for name, content in contents.assets.items():
+        archive.writestr("config.json", json.dumps(config))
+        for name, content in assets.items():
             archive.writestr(f"assets/{name}", content)
+        with archive.open(_WEIGHTS, "w", force_zip64=True) as member:
+            yield member
 
 
 @contextmanager

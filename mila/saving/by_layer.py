@@ -84,7 +84,8 @@ def read_layers(
 
     `orders` is what `write` returned, if mila wrote the file. `same_names` says that it also made the model.
     """
-    groups, names = dict(groups), {}
+    names: dict[Variable, str] = {}
+    groups = dict(groups)
     own = groups.pop(_OWN_WEIGHTS, [])
     if own or not by_name:
         restoration.set_weights(model, model._own_weights, [array for _, array in own])

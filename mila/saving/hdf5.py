@@ -1,9 +1,10 @@
 """HDF5 as plain data: arrays with checksums, and nothing that reaches outside the file."""
 
+import io
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, TypeAlias
 
@@ -53,35 +54,16 @@ def _chunk_shape(array: Array) -> tuple[int, ...]:
     return (math.ceil(len(array) / pieces), *array.shape[1:])
 
 
-class _PatientStream:
-    """Keeps a failed write from HDF5, which cannot close a file after one and may crash when Python exits."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self.error: OSError | None = None
-        for name in ("read", "readinto", "write", "seek", "tell", "truncate", "flush"):
-            setattr(self, name, self._guarded(getattr(stream, name)))
-
-    def _guarded(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any) -> Any:
-            try:
-                return 0 if self.error else method(*args)
-            except OSError as error:
-                self.error = error.with_traceback(None)
-                return 0
-
-        return call
-
-
 @contextmanager
 def writing(stream: IO[bytes]) -> Iterator[Writer]:
-    """Uses the structures of HDF5 1.10, which have checksums of their own."""
-    patient = _PatientStream(stream)
-    try:
-        with h5py.File(patient, "w", libver=("v110", "v110")) as root:
-            yield Writer(root)
-    finally:
-        if patient.error:
-            raise patient.error
+    """Builds the file in memory, since HDF5 cannot close one after a failed write, and can swallow the failure.
+
+    The structures of HDF5 1.10 have checksums of their own.
+    """
+    image = io.BytesIO()
+    with h5py.File(image, "w", libver=("v110", "v110")) as root:
+        yield Writer(root)
+    stream.write(image.getbuffer())
 
 
 class Reader:

@@ -82,8 +82,10 @@ class Loader:
     def _read_optimizer(self, path: str, optimizer: Optimizer) -> None:
         stored, record = self._optimizer_state(path), self.manifest.optimizers.get(path)
         arrays = [array for _, array in stored]
-        has_trained = any(array.ndim for array in arrays) or any(array.any() for array in arrays[:1])
-        if not arrays or (self.purpose is Purpose.WEIGHTS and not has_trained):
+        if not arrays:
+            return
+        was_built = record["weights"] is not None if record else arrays[0].any() or any(array.ndim for array in arrays)
+        if self.purpose is Purpose.WEIGHTS and not was_built:
             return
         if self.purpose is Purpose.WEIGHTS and not optimizer.built and not optimizers.is_same(optimizer, record):
             self.restoration.warn(
@@ -94,7 +96,7 @@ class Loader:
         if self.purpose is not Purpose.WEIGHTS or not optimizer.built:
             if record is not None:
                 optimizers.prepare(optimizer, self.model, record)
-            elif has_trained:
+            elif was_built:
                 optimizer.build(self.model.trainable_weights)
         if self.source.version < (3,):
             weights = [(self.stored_names.get(weight, ""), weight) for weight in self.model.trainable_weights]

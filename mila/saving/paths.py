@@ -32,7 +32,7 @@ def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> dic
     return {path: owner for owner, path in found.items()}
 
 
-def _attributes(owner: Owner) -> Iterator[tuple[str, Any]]:
+def _attributes(owner: Any) -> Iterator[tuple[str, Any]]:
     """A stack or a graph starts with its list of layers. The rest is alphabetical, public names first."""
     attributes = {name: value for name, value in vars(owner).items() if name != "_constructed_with"}
     if hasattr(type(owner), "layers"):

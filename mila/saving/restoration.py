@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from mila.graph.arrays import host_array
 from mila.graph.variable import Variable
 from mila.layers import Layer
+from mila.saving.atomic import uninterrupted
 from mila.saving.hdf5 import Array
 
 
@@ -57,12 +58,9 @@ class Restoration:
         self._hooks.append((layer, hook))
 
     def commit(self) -> None:
-        self._run_hooks()
-        try:
+        with uninterrupted():
+            self._run_hooks()
             _assign(self._values)
-        except KeyboardInterrupt:
-            _assign(self._values)
-            raise
 
     def _run_hooks(self) -> None:
         before = {weight: weight.numpy() for layer, _ in self._hooks for weight in layer.weights}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -45,18 +44,16 @@ def save_model(
     path = _destination(filepath, (".keras", ".h5", ".hdf5"), overwrite)
     config = configs.describe(model, compiled=include_optimizer)
     owners = {p: owner for p, owner in paths.walk(model).items() if include_optimizer or isinstance(owner, Layer)}
-    manifest = Manifest(arguments=configs.take_own_arguments(config))
+    manifest, files = Manifest(arguments=configs.take_own_arguments(config)), assets.collect(owners)
     with atomic.replacing(path) as stream:
-        if path.suffix.lower() != ".keras":
+        if path.name.lower().endswith(".keras"):
+            with archive.writing(stream, config, files) as member, hdf5.writing(member) as writer:
+                by_attribute.write(writer, writer.root, owners)
+                _write_own_group(writer, model, owners, manifest, {})
+        else:
             with hdf5.writing(stream) as writer:
                 manifest.orders = _write_by_layer(writer, model, config, owners)
-                write_own_group(writer, model, owners, manifest, assets.collect(owners))
-            return
-        with tempfile.TemporaryFile(dir=path.resolve().parent) as weights:
-            with hdf5.writing(weights) as writer:
-                by_attribute.write(writer, writer.root, owners)
-                write_own_group(writer, model, owners, manifest, {})
-            archive.write(stream, archive.Contents(legacy.CURRENT, config, weights, assets.collect(owners)))
+                _write_own_group(writer, model, owners, manifest, files)
 
 
 def save_weights(model: Any, filepath: PathLike, overwrite: bool = True, max_shard_size: None = None) -> None:
@@ -72,7 +69,7 @@ def save_weights(model: Any, filepath: PathLike, overwrite: bool = True, max_sha
 def write_weights(writer: Writer, model: Layer, manifest: Manifest) -> None:
     owners = paths.walk(model)
     by_attribute.write(writer, writer.root, owners)
-    write_own_group(writer, model, owners, manifest, assets.collect(owners))
+    _write_own_group(writer, model, owners, manifest, assets.collect(owners))
 
 
 def _destination(filepath: PathLike, suffixes: tuple[str, ...], overwrite: bool) -> Path:
@@ -111,7 +108,7 @@ def _write_by_layer(
     return by_layer.write(writer, weights, model)
 
 
-def write_own_group(
+def _write_own_group(
     writer: Writer, model: Layer, owners: Mapping[str, Owner], manifest: Manifest, files: Mapping[str, bytes]
 ) -> None:
     manifest.frozen = [place for place, weight in enumerate(model.weights) if not weight.trainable]

@@ -49,6 +49,18 @@ def test_a_kill_leaves_the_old_file(tmp_path, suffix):
     assert bits(load(save(model, path))) == bits(model)
 
 
+def test_ctrl_c_waits_for_the_save(tmp_path, monkeypatch):
+    model = regressor()
+    monkeypatch.setattr(os, "fsync", lambda file: signal.raise_signal(signal.SIGINT))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            save(model, tmp_path / "m.h5")
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert bits(load(tmp_path / "m.h5")) == bits(model)
+
+
 def test_the_bytes_are_flushed_before_the_name_changes(tmp_path, monkeypatch):
     path, flushes = tmp_path / "m.h5", []
     monkeypatch.setattr(os, "fsync", lambda file: flushes.append((stat.S_ISDIR(os.fstat(file).st_mode), path.exists())))
