@@ -83,7 +83,7 @@ CASES = [
     same("hstack", Call([X, X]), Call([floats(2), floats(3)])),
     same("vstack", Call([X, X]), Call([floats(3), floats(2, 3)])),
     same("append", Call(X, floats(2)), Call(X, X, 1)),
-    same("split", Call(X, 2, 1), Call(X, [1, -1, 9], -1), Call(X, 1), Bad("2 equal parts", X, 2)),
+    same("split", Call(X, 2, 1), Call(X, [1, 4], -1), Call(X, [1, -1, 9], -1), Call(X, 1), Bad("2 equal parts", X, 2)),
     Case(ops.unstack, lambda x, axis=0: list(np.moveaxis(x, axis, 0)), Call(X), Call(X, axis=-1), Bad("num=2", X, 2)),
     same("repeat", Call(X, 2), Call(X, 3, 1), Call(X, [2, 0, 1], 0), Bad("each of 3", X, [1, 2], 0)),
     same("roll", Call(X, 7), Call(X, -1, 1), Call(X, (3, 2), (0, 2))),

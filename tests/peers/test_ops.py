@@ -37,7 +37,7 @@ def test_signatures(family, keras):
 @pytest.mark.parametrize("case", [case for case in all_cases() if hasattr(ops, str(case))], ids=str)
 def test_ops(case, keras):
     """One call of each, since Keras compiles for every shape. A row's first call is often on a scalar."""
-    call = max(case.calls[:2], key=lambda call: any(x.ndim for x in call.inputs))
+    call = case.calls[:2][-1]
     found = call.apply(case.op, [ops.array(x) for x in call.inputs])
     expected = call.apply(getattr(keras.ops, str(case)), [keras.ops.array(x) for x in call.inputs])
     for got, wanted in zip(tree.flatten(found), map(keras.ops.array, tree.flatten(expected)), strict=True):
