@@ -54,7 +54,9 @@ def test_shapes_may_be_given_as_tensors():
     assert ops.reshape(ops.zeros(ops.array([2, 3])), (ops.array(3), np.int64(-1))).shape == (3, 2)
 
 
-def test_an_integer_tensor_indexes_python_sequences():
+def test_a_scalar_tensor_serves_as_a_python_number():
+    assert round(ops.array(1.26), 1) == 1.3
+    assert np.arange(5)[ops.array([1])].shape == (1,)
     assert "abc"[ops.argmax([0, 5, 1])] == "b"
     assert_array_equal(ops.arange(5)[ops.array(3) :], [3, 4])
 
