@@ -10,6 +10,7 @@ from mila.layers import (
     convolution,
     core,
     images,
+    language,
     merging,
     normalization,
     preprocessing,
@@ -23,6 +24,7 @@ from mila.layers.convolution import *
 from mila.layers.core import *
 from mila.layers.images import *
 from mila.layers.input_spec import InputSpec
+from mila.layers.language import *
 from mila.layers.layer import Layer
 from mila.layers.merging import *
 from mila.layers.normalization import *
@@ -38,6 +40,7 @@ __all__ += attention.__all__
 __all__ += convolution.__all__
 __all__ += core.__all__
 __all__ += images.__all__
+__all__ += language.__all__
 __all__ += merging.__all__
 __all__ += normalization.__all__
 __all__ += preprocessing.__all__

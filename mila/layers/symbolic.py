@@ -134,18 +134,19 @@ def nodes_of(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Node]
 
 
 def _traces(function: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[tuple[Trace, Any]]:
-    """A trace and its result for each size that works. If none does, raises what the first one raised."""
+    """A trace and its result for each size that works. If none does, raises the error of the one that got farthest."""
     errors, worked = [], False
     for batch, other in _stand_in_sizes(symbols_in((args, kwargs))):
+        trace = Trace()
         try:
-            traced = _trace_at(function, args, kwargs, batch, other)
+            result = _trace_at(trace, function, (args, kwargs), batch, other)
         except Exception as error:
-            errors.append(error)
+            errors.append((len(trace.nodes), error))
         else:
             worked = True
-            yield traced
+            yield trace, result
     if not worked:
-        raise errors[0]
+        raise max(errors, key=lambda failure: failure[0])[1]
 
 
 def _stand_in_sizes(symbols: list[KerasTensor]) -> Iterator[tuple[int, int]]:
@@ -159,9 +160,8 @@ def _stand_in_sizes(symbols: list[KerasTensor]) -> Iterator[tuple[int, int]]:
     yield from ((size, other) for size in known for other in STAND_IN_SIZES[:2])
 
 
-def _trace_at(function: Callable[..., Any], args: Any, kwargs: Any, batch: int, other: int) -> tuple[Trace, Any]:
+def _trace_at(trace: Trace, function: Callable[..., Any], arguments: Any, batch: int, other: int) -> Any:
     """Traces `function` with a stand-in for each symbol."""
-    trace = Trace()
     stand_ins: dict[KerasTensor, Tensor] = {}
 
     def stand_in(x: Any) -> Any:
@@ -176,8 +176,8 @@ def _trace_at(function: Callable[..., Any], args: Any, kwargs: Any, batch: int, 
         return stand_ins[x]
 
     with trace.active():
-        args, kwargs = tree.map_structure(stand_in, (args, kwargs))
-        return trace, function(*args, **kwargs)
+        args, kwargs = tree.map_structure(stand_in, arguments)
+        return function(*args, **kwargs)
 
 
 def _generalized(a: Any, b: Any) -> Any:

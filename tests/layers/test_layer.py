@@ -236,12 +236,18 @@ def test_config_of_a_class_without_get_config():
         (lambda x: ops.reshape(x, (ops.shape(x)[0], -1)), [(2, 4)], (None, 8)),
         (lambda x: ops.sum(x, axis=0), [(4,)], (4,)),
         (lambda x, y: x + y, [(None, 4), (7, 4)], (None, 7, 4)),
-        (lambda x: layers.TokenAndPositionEmbedding(5, 3, 2)(x), [(None,)], (None, None, 2)),
     ],
 )
 def test_symbolic_shapes(function, shapes, expected):
     inputs = [mila.Input(shape) for shape in shapes]
     assert layers.Lambda(lambda xs: function(*xs))(inputs).shape == expected
+
+
+def test_a_short_position_table_neither_fails_nor_hides_a_later_fault():
+    ids = mila.Input((None,))
+    assert layers.TokenAndPositionEmbedding(5, 3, 2)(ids).shape == (None, None, 2)
+    with pytest.raises(ValueError, match="axis=7"):
+        Holder(layers.TokenAndPositionEmbedding(5, 3, 2), layers.LayerNormalization(axis=7))(ids)
 
 
 def test_a_stated_output_shape_replaces_tracing():
