@@ -90,6 +90,9 @@ class Callback:
     def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
         """The batch hook of the built-in callbacks, which lets many steps run at once and the logs go unread."""
 
+    def _after_last_batch(self) -> None:
+        """Called before the hooks that end an epoch, an evaluation or a prediction."""
+
     def _close(self) -> None:
         """Called when the run is over, also after an error."""
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import wraps
 from typing import Any, Self
 
 from mila import tree
@@ -12,6 +13,9 @@ from mila.callbacks.progress import ProgbarLogger
 
 
 def _to_each(hook: str, arguments: int = 0) -> Callable[..., None]:
+    """A method that passes a hook on, with this many arguments before the logs, which all callbacks share."""
+
+    @wraps(getattr(Callback, hook))
     def call(self: "CallbackList", *args: Any, **kwargs: Any) -> None:
         logs = args[arguments] if len(args) > arguments else kwargs.pop("logs", None)
         leading, logs = (*args[:arguments], *kwargs.values()), {} if logs is None else logs
@@ -94,6 +98,10 @@ class CallbackList(Callback):
                 getattr(callback, hook)(last, logs())
             else:
                 callback._after_batches(phase, last, count, logs)
+
+    def _after_last_batch(self) -> None:
+        for callback in self.callbacks:
+            callback._after_last_batch()
 
     def __enter__(self) -> Self:
         return self

@@ -60,9 +60,11 @@ class ProgbarLogger(Callback):
         self._interval = float("inf") if verbose == 2 else REDRAW_SECONDS if self._is_live else LOG_LINE_SECONDS
 
     def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
-        if phase != self._phase:
+        is_validation = (self._phase, phase) == ("train", "test")
+        if phase == self._phase:
+            self._done, self._ran = last + 1, self._ran + count
+        elif not (is_validation and self._is_live):
             return
-        self._done, self._ran = last + 1, self._ran + count
         if time.monotonic() - self._shown < self._interval:
             return
         values = "" if phase == "predict" else _describe(logs())
@@ -71,9 +73,12 @@ class ProgbarLogger(Callback):
             print(self._line(self._setting("steps") or "?") + values, flush=True)
             return
         if self._bar is None:
-            self._bar = _open_bar(self._title, self._setting("steps"), self._done)
+            title, total = (
+                (f"{self._title}, validation", None) if is_validation else (self._title, self._setting("steps"))
+            )
+            self._bar = _open_bar(title, total, last + 1)
         self._bar.set_postfix_str(values.removeprefix(" - "), refresh=False)
-        self._bar.update(self._done - self._bar.n)
+        self._bar.update(last + 1 - self._bar.n)
 
     def _end(self, phase: Phase, logs: Logs | None) -> None:
         if phase == self._phase:
@@ -84,6 +89,9 @@ class ProgbarLogger(Callback):
     def _line(self, total: int | str) -> str:
         seconds = time.monotonic() - self._began
         return f"{self._title} - {self._done}/{total} - {_time(seconds)} - {_time(seconds / max(self._ran, 1))}/step"
+
+    def _after_last_batch(self) -> None:
+        self._close_bar()  # Other callbacks may print now.
 
     def _close_bar(self) -> None:
         if self._bar is not None:

@@ -2,5 +2,6 @@
 
 from mila.data.packing import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from mila.data.py_dataset import PyDataset
+from mila.data.tokens import TokenDataset
 
-__all__ = ["PyDataset", "pack_x_y_sample_weight", "unpack_x_y_sample_weight"]
+__all__ = ["PyDataset", "TokenDataset", "pack_x_y_sample_weight", "unpack_x_y_sample_weight"]

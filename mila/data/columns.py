@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,6 @@ class Column:
         self.is_lazy = _is_lazy(values)
         self.values = _lazy(values, name) if self.is_lazy else _in_memory(values, name)
         self.shape: tuple[int, ...] = self.values.shape
-        if not self.shape:
-            raise ValueError(f"`{name}` needs a row for each sample, but is the single value {values!r}.")
         self.dtype = dtypes.NUMPY[self._program_dtype()]
 
     def __len__(self) -> int:
@@ -36,14 +35,14 @@ class Column:
         """Whether the values must be converted or gathered before a kernel can read them."""
         return self.is_lazy or self.values.dtype != self.dtype or not self.values.flags.c_contiguous
 
-    def take(self, rows: slice | NDArray[Any] = slice(None)) -> NDArray[Any]:
+    def take(self, rows: slice | EllipsisType | NDArray[Any] = ...) -> NDArray[Any]:
         """These rows, contiguous and in the dtype that programs get."""
-        if isinstance(rows, slice) or isinstance(self.values, np.ndarray):
+        if isinstance(self.values, np.ndarray) or not isinstance(rows, np.ndarray):
             taken = _dense(self.values[rows])
         else:
             ascending, places = np.unique(rows, return_inverse=True)
             taken = _dense(self.values[ascending])[places]
-        return np.ascontiguousarray(taken, self.dtype)
+        return np.asarray(taken, self.dtype, order="C")
 
     def _program_dtype(self) -> str:
         """Wide floats become `floatx`. Wide integers become int32 if they fit, which is not looked up on disk."""

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from mila.data.packing import unpack_x_y_sample_weight
 from mila.data.source import Batches, Reading, Source, no_batches
-from mila.data.table import ClassWeight, Table
+from mila.data.table import ClassWeight, batch_of
 
 T = TypeVar("T")
 
@@ -30,9 +30,9 @@ class Lookahead(Generic[T]):
             yield self._fetched.pop()
 
 
-def host_batch(batch: Any, class_weight: ClassWeight | None = None) -> Any:
-    """A batch of the user's as arrays that a step can take."""
-    return Table(*unpack_x_y_sample_weight(batch), class_weight).take()
+def host_batch(batch: Any, class_weight: ClassWeight | None) -> Any:
+    """What a dataset gave, as arrays that a step can take."""
+    return batch_of(*unpack_x_y_sample_weight(batch), class_weight)
 
 
 class IterableSource(Source):
@@ -63,7 +63,7 @@ class IterableSource(Source):
             self._position += 1
             if self._position > start:
                 yield Batches(batch)
-            if self._position == stop:
+            if stop is not None and self._position >= stop:
                 return
         if self.is_repeatable:
             self._length = self._position

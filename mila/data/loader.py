@@ -14,6 +14,7 @@ from mila.data.iterables import IterableSource, Lookahead
 from mila.data.py_dataset import PyDataset, PyDatasetSource
 from mila.data.source import Batches, Source, no_batches
 from mila.data.table import ClassWeight, Table
+from mila.data.tokens import TokenDataset, TokenSource
 from mila.random import seeds
 
 DEFAULT_BATCH_SIZE = 32
@@ -43,6 +44,8 @@ def open_source(
     if y is None and gives_batches(x):
         if sample_weight is not None:
             raise ValueError(f"A {type(x).__name__} gives `(x, y, sample_weight)` itself. Leave `sample_weight` out.")
+        if isinstance(x, TokenDataset):
+            return TokenSource(x, bool(shuffle), class_weight)
         if not isinstance(x, PyDataset):
             return IterableSource(x, class_weight)
         if steps is None and x.num_batches is None:

@@ -40,7 +40,7 @@ class PyDataset:
     @property
     def num_batches(self) -> int | None:
         """The number of batches, or None if there is no end to them."""
-        return len(self) if hasattr(self, "__len__") else None  # type: ignore[arg-type]
+        return len(self) if hasattr(self, "__len__") else None
 
     def on_epoch_begin(self) -> None:
         """Called before each epoch."""

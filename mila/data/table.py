@@ -17,24 +17,23 @@ _SCANNED_BYTES = 1 << 24
 
 
 class Table:
-    """A whole data set or one batch: equally long columns, nested as a step gets them. `rows` are those in use."""
+    """A data set: equally long columns, nested as a step gets them. `rows` are those in use."""
 
     def __init__(
         self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: ClassWeight | None = None
     ) -> None:
-        self.x, self.y, self.sample_weight = map(to_columns, (x, y, sample_weight), PARTS)
-        if class_weight is not None:
-            self.sample_weight = _class_weights(self.y, self.sample_weight, class_weight)
+        self.x, self.y, self.sample_weight = _parts(x, y, sample_weight, class_weight)
         self._nested = pack_x_y_sample_weight(self.x, self.y, self.sample_weight)
         self.columns: list[Column] = [column for column in tree.flatten(self._nested) if column is not None]
+        for column in self.columns:
+            if not column.shape:
+                raise ValueError(f"`{column.name}` needs a row for each sample, but is a single value.")
         if len({len(column) for column in self.columns}) > 1:
             lengths = ", ".join(f"`{column.name}` has {len(column)}" for column in self.columns[:8])
             raise ValueError(
                 f"All arrays need one row for each sample, but {lengths}. A list of arrays means several inputs or "
                 "outputs; join a list of samples with `numpy.stack`."
             )
-        if x is None or not len(self.columns[0]):
-            raise ValueError("The data is empty: `x` has no rows. Check the code that loads or filters it.")
         self.rows = range(len(self.columns[0]))
 
     def nest(self, values: list[Any]) -> Any:
@@ -69,13 +68,26 @@ class Table:
         return None
 
 
+def batch_of(x: Any, y: Any = None, sample_weight: Any = None, class_weight: ClassWeight | None = None) -> Any:
+    """One batch as arrays that a step can take. They may differ in length, as a graph's do."""
+    nested = pack_x_y_sample_weight(*_parts(x, y, sample_weight, class_weight))
+    return tree.map_structure(lambda column: None if column is None else column.take(), nested)
+
+
+def _parts(x: Any, y: Any, sample_weight: Any, class_weight: ClassWeight | None) -> tuple[Any, Any, Any]:
+    x, y, sample_weight = map(to_columns, (x, y, sample_weight), PARTS)
+    if all(column is None or column.shape[:1] == (0,) for column in tree.flatten(x)):
+        raise ValueError("The data or a batch of it is empty: `x` has no rows. Check the code that loads or slices it.")
+    return x, y, sample_weight if class_weight is None else _class_weights(y, sample_weight, class_weight)
+
+
 def labels_of(y: NDArray[Any]) -> NDArray[Any]:
     """The classes of targets that are labels, a column of labels, or one-hot rows."""
     if y.ndim > 1 and y.shape[-1] == 1:
         y = y[..., 0]
     elif y.ndim > 1 and 0 <= y.min() <= y.max() <= 1:
         y = y.argmax(axis=-1)
-    return np.rint(y.astype("float64"))
+    return np.asarray(np.rint(y.astype("float64")))
 
 
 def _class_weights(y: Any, sample_weight: Any, class_weight: ClassWeight) -> Column:

@@ -74,6 +74,7 @@ class Loop:
                 if getattr(self._steps.model, self._stop):
                     break
         logs = self._step.final_logs(self.logs) if loader.done else None
+        callbacks._after_last_batch()
         if logs is not None:
             self._check_loss(logs.get("loss"))
         loader.end_epoch()
@@ -117,6 +118,7 @@ def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Any:
             callbacks._after_batches("predict", batch, 1, lambda: {"outputs": results[-1]})
             if steps.model.stop_predicting:
                 break
+    callbacks._after_last_batch()
     loader.end_epoch()
     callbacks.on_predict_end()
     return results[0] if len(results) == 1 else tree.map_structure(_join, *results)

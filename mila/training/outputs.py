@@ -46,7 +46,7 @@ class Outputs:
         """The target of each output. Those that are not needed may be left out of `y`."""
         given = [y] if not tree.is_nested(y) else y
         if y is None:
-            targets = [None] * len(self)
+            targets: list[Any] = [None] * len(self)
         elif len(self) == 1 and isinstance(y, tuple | list) and len(y) > 1:
             targets = [y]
         elif not isinstance(y, dict) and len(given) == sum(needed) < len(self):

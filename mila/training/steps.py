@@ -6,7 +6,10 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from mila import ops, tree
+import numpy as np
+
+from mila import dtypes, ops, tree
+from mila.backend.buffer import Spec
 from mila.backend.context import DeviceContext
 from mila.backend.policy import device
 from mila.callbacks.callback import LogReader, Logs
@@ -19,13 +22,13 @@ from mila.graph.variable import context_for
 from mila.training import logs
 
 if TYPE_CHECKING:
-    from mila.training.trainer import Trainer
+    from mila.training.compilable import Compilable
 
 
 class Steps:
     """The programs of one model, made when first needed. A pickle or a copy starts without them."""
 
-    def __init__(self, model: Trainer) -> None:
+    def __init__(self, model: Compilable) -> None:
         self.model = model
         self.metric_state: tuple[int, ...] = ()
         """Changes when a trace makes new metrics, and so outdates the programs that reset and read them."""
@@ -48,9 +51,8 @@ class Steps:
     def predict(self, data: Any) -> Any:
         """The outputs for one batch, as arrays."""
         if self.model.run_eagerly:
-            outputs = self.run_eagerly(self.model.predict_step, data)
-            return tree.map_structure(lambda x: x.numpy() if isinstance(x, Readable) else x, outputs)
-        compiled, inputs = self._predict.prepare(data)
+            return _to_host(self.run_eagerly(self.model.predict_step, data))
+        compiled, inputs = _prepare(self._predict, data)
         return compiled.pack(compiled.program.run_to_host(inputs))
 
     def reset_metrics(self) -> None:
@@ -67,8 +69,7 @@ class Steps:
 
     def _run_on_metrics(self, work: _OnMetrics) -> Any:
         if self.model.run_eagerly:
-            result = self.run_eagerly(lambda _: work.python(), None)
-            return tree.map_structure(lambda x: x.numpy() if isinstance(x, Readable) else x, result)
+            return _to_host(self.run_eagerly(lambda _: work.python(), None))
         compiled = work.compiled(self)
         if compiled.program.graph.outputs:
             return compiled.pack(compiled.program.run_to_host(()))
@@ -128,7 +129,7 @@ class Step:
         self.is_built = True
 
     def prepare(self, data: Any) -> tuple[Compiled, list[Any]]:
-        return self._function.prepare(data)
+        return _prepare(self._function, data)
 
     def run(self, batches: Batches) -> LogReader:
         """Enqueues the step on each batch. What it returns reads the logs of the last, until the next run."""
@@ -180,6 +181,20 @@ class Step:
         result = self._call(data)
         self._steps.metric_state = tuple(map(id, self._steps.model.metrics_variables))
         return result
+
+
+def _prepare(function: Function, data: Any) -> tuple[Compiled, list[Any]]:
+    """The program for a batch, and its inputs. Their dtypes are settled: given as arrays, int64 would be narrowed."""
+    compiled, _ = function.prepare(tree.map_structure(_spec, data))
+    return compiled, [leaf for leaf in tree.flatten(data) if leaf is not None]
+
+
+def _spec(leaf: Any) -> Any:
+    return Spec(leaf.shape, dtypes.standardize(leaf.dtype)) if isinstance(leaf, np.ndarray) else leaf
+
+
+def _to_host(nested: Any) -> Any:
+    return tree.map_structure(lambda x: x.numpy() if isinstance(x, Readable) else x, nested)
 
 
 def _read(packed: Any, layout: logs.Layout) -> Logs:

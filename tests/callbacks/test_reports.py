@@ -65,3 +65,10 @@ def test_a_missing_library_names_its_extra(module, use, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=rf"\[{extra}\]"):
         use()
+
+
+def test_the_bar_shows_validation_and_makes_way_for_messages(fit, data, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    fit(callbacks.LambdaCallback(on_epoch_end=lambda *_: print("Saved")), validation_data=data, verbose=1)
+    assert re.search(r"validation: 3step[^\n]*\r +\rSaved\nEpoch 1/1 - 3/3", capsys.readouterr().out)

@@ -54,9 +54,10 @@ def named_outputs(k):
 
 
 def masked_tokens(k):
+    """No metric, since Keras on JAX loses the mask of its metrics while it trains."""
     layers = [k.Input((4,), dtype="int32"), k.layers.Embedding(6, 4, mask_zero=True), k.layers.Dense(6, "softmax")]
     model = k.Sequential(layers)
-    model.compile(k.optimizers.SGD(0.5), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    model.compile(k.optimizers.SGD(0.5), "sparse_categorical_crossentropy")
     return model, (IDS, IDS), {}
 
 
@@ -166,3 +167,17 @@ def test_history_plots_each_metric_with_its_validation():
     training, validation = history.plot("loss").axes[0].lines
     assert list(training.get_ydata()) == history.history["loss"] and list(validation.get_xdata()) == [2, 4]
     pyplot.close("all")
+
+
+def test_data_of_other_libraries_trains_like_arrays():
+    import torch
+    from scipy import sparse
+
+    def history(*data, **options):
+        mila.utils.set_random_seed(0)
+        return classifier(mila).fit(*data, epochs=2, verbose=0, **options).history
+
+    tensors = torch.from_numpy(X), torch.from_numpy(LABELS)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*tensors), batch_size=32)
+    assert history(loader) == history(X, LABELS, shuffle=False)
+    assert history(*tensors) == history(sparse.coo_matrix(X), LABELS) == history(X, LABELS)

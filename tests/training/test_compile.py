@@ -127,3 +127,12 @@ def test_mismatches_are_explained(options, y, message):
     with pytest.raises(ValueError, match=message):
         model.compile(**options)
         model.fit(X, y, verbose=0)
+
+
+def test_the_config_has_the_optimizer_in_use():
+    mila.config.set_dtype_policy("mixed_float16")
+    model, twin = two_heads(as_list), two_heads(as_list)
+    model.compile("adam", "mse", auto_scale_loss=False)
+    model.optimizer = mila.optimizers.SGD()
+    twin.compile_from_config(model.get_compile_config())
+    assert type(twin.optimizer) is mila.optimizers.SGD

@@ -219,3 +219,22 @@ def test_the_training_program_is_at_hand_without_a_step(classifier, data):
     assert [x.shape for x in inputs] == [(8, 4), (8,)] and int(model.optimizer.iterations) == 0
     compiled.program.run(inputs)
     assert int(model.optimizer.iterations) == 1
+
+
+def test_a_batch_may_hold_arrays_of_any_lengths_and_large_integers():
+    class Pick(mila.Model):
+        def call(self, inputs):
+            return ops.take(inputs["nodes"], inputs["edges"]) + inputs["shift"]
+
+    batch = {"nodes": np.array([2**40, 5, 7]), "edges": [0, 2], "shift": 1}
+    assert Pick().predict_on_batch(batch).tolist() == [2**40 + 1, 8]
+    assert Pick().predict(iter([batch] * 2), verbose=0).tolist() == [2**40 + 1, 8] * 2
+
+
+def test_labels_on_disk_and_read_only_arrays(classifier, data, tmp_path):
+    x, y = data
+    expected = classifier().fit(x, y, verbose=0).history
+    np.save(tmp_path / "y.npy", y.astype("int64"))
+    x.flags.writeable = False
+    assert classifier().fit(x, y, verbose=0).history == expected
+    assert classifier().fit(x, np.load(tmp_path / "y.npy", mmap_mode="r"), verbose=0).history == expected

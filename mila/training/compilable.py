@@ -1,0 +1,216 @@
+"""What a model learns from: `compile`, and the steps and metrics that follow from it."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Iterable
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
+
+from mila import checks, config, dtypes, ops, optimizers, registry, tree
+from mila.callbacks.callback import Logs
+from mila.data.packing import unpack_x_y_sample_weight
+from mila.graph.tape import GradientTape
+from mila.layers.layer import Layer
+from mila.metrics import Mean
+from mila.training.compiled_loss import CompiledLoss, rows_of
+from mila.training.compiled_metrics import CompiledMetrics
+from mila.training.outputs import Outputs
+from mila.training.steps import Steps
+
+_FAMILIES = {"optimizer": "optimizers", "loss": "losses", "metrics": "metrics", "weighted_metrics": "metrics"}
+
+
+class Objective:
+    """What `compile` was given. It is one object so that a model does not take these metrics for its own."""
+
+    def __init__(self, arguments: dict[str, Any], output_names: list[str] | None) -> None:
+        self.arguments = arguments
+        self.loss_tracker = Mean(name="loss")
+        self.loss = CompiledLoss(arguments["loss"], arguments["loss_weights"]) if _any(arguments["loss"]) else None
+        given = arguments["metrics"], arguments["weighted_metrics"]
+        self.metrics = CompiledMetrics(*given, output_names, self.loss) if _any(given) else None
+
+    @property
+    def trackers(self) -> list[Any]:
+        compiled = [] if self.metrics is None else [self.metrics]
+        return [self.loss_tracker, *compiled, *(self.loss.trackers if self.loss else ())]
+
+
+class Compilable(Layer):
+    """The steps are ordinary methods that a subclass may override. Each is traced once for a shape, and replayed."""
+
+    optimizer: Any = None
+    loss: Any = None
+    compiled = False
+    run_eagerly = False
+    stop_training = stop_evaluating = stop_predicting = False
+    _objective: Objective | None = None
+
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """Sets the optimizer, losses and metrics: names or objects, and for several outputs lists or dicts of them.
+
+        `run_eagerly` runs the steps op by op, for debugging. `steps_per_execution` and `jit_compile` change nothing.
+        """
+        optimizer = None if optimizer is None else optimizers.get(optimizer)
+        arguments = {
+            "optimizer": optimizer,
+            "loss": loss,
+            "loss_weights": loss_weights,
+            "metrics": metrics,
+            "weighted_metrics": weighted_metrics,
+            "run_eagerly": bool(run_eagerly),
+            "steps_per_execution": checks.integer("compile", "steps_per_execution", steps_per_execution),
+            "jit_compile": jit_compile,
+        }
+        if not auto_scale_loss:
+            arguments["auto_scale_loss"] = False
+        self._objective = Objective(arguments, getattr(self, "output_names", None))
+        needs_scaling = auto_scale_loss and self.dtype_policy.name == "mixed_float16" and optimizer is not None
+        if needs_scaling and not isinstance(optimizer, optimizers.LossScaleOptimizer):
+            optimizer = optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
+        self.optimizer, self.loss, self.run_eagerly = optimizer, loss, bool(run_eagerly)
+        self.compiled = True
+        self._drop_programs()
+
+    def get_compile_config(self) -> dict[str, Any]:
+        """The arguments of `compile` as JSON data, or an empty dict."""
+        if self._objective is None:
+            return {}
+        arguments = self._objective.arguments
+        is_as_given = getattr(self.optimizer, "inner_optimizer", self.optimizer) is arguments["optimizer"]
+        return dict(registry.serialize(arguments if is_as_given else arguments | {"optimizer": self.optimizer}))
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Compiles as `get_compile_config` says. A subclass with a `compile` of its own must override both."""
+        if self._is_overridden("compile"):
+            warnings.warn(
+                f"{self._owner} was loaded uncompiled, since it has a `compile` of its own. Call that, or override "
+                "`get_compile_config` and `compile_from_config`.",
+                stacklevel=2,
+            )
+        else:
+            self.compile(**{name: registry.deserialize(value, _FAMILIES.get(name)) for name, value in config.items()})
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps(self)
+
+    def _drop_programs(self) -> None:
+        """For a change that no trace can see, such as a new layer."""
+        vars(self).pop("_steps", None)
+
+    def _is_overridden(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__module__", None) != __name__
+
+    def _compiled_objective(self, caller: str) -> Objective:
+        if self._objective is None:
+            raise ValueError(f"{self._owner} is not compiled. Call `compile` with a loss before `{caller}`.")
+        return self._objective
+
+    # Steps
+
+    def train_step(self, data: Any) -> Logs:
+        """Trains on one batch, and gives the logs. An override gets its gradients from a `mila.GradientTape`."""
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        with GradientTape() as tape:
+            y_pred = self(x, training=True)
+            loss = self.optimizer.scale_loss(self._tracked_loss(x, y, y_pred, sample_weight, training=True))
+        if weights := self.trainable_weights:
+            self.optimizer.apply(tape.gradient(loss, weights), weights)
+        else:
+            warnings.warn(f"{self._owner} has no trainable weights, so training changes nothing.", stacklevel=2)
+        return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+
+    def test_step(self, data: Any) -> Logs:
+        """Evaluates one batch, and gives the logs."""
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        y_pred = self(x, training=False)
+        self._tracked_loss(x, y, y_pred, sample_weight, training=False)
+        return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+
+    def predict_step(self, data: Any) -> Any:
+        """The outputs for one batch."""
+        return self(unpack_x_y_sample_weight(data)[0], training=False)
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+    ) -> Any:
+        """The compiled loss, plus what the layers added with `add_loss` and the penalties of their regularizers."""
+        terms = [ops.sum(ops.cast(term, dtypes.promote(term.dtype, config.floatx()))) for term in self.losses]
+        if self._objective is not None and self._objective.loss is not None:
+            outputs = Outputs(y_pred, getattr(self, "output_names", None))
+            terms.insert(0, self._objective.loss(y, outputs, sample_weight))
+        if not terms:
+            raise ValueError(f"{self._owner} has no loss. Pass one to `compile`, or call `add_loss` in a layer.")
+        return reduce(add, terms)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
+        """Updates the compiled metrics, and gives the results of all metrics."""
+        if self._objective is not None and self._objective.metrics is not None:
+            self._objective.metrics.update_state(y, y_pred, sample_weight)
+        return self.get_metrics_result()
+
+    def _tracked_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool) -> Any:
+        mode = {"training": training} if "training" in inspect.signature(self.compute_loss).parameters else {}
+        loss = self.compute_loss(x, y, y_pred, sample_weight, **mode)
+        self._compiled_objective("fit").loss_tracker.update_state(loss, sample_weight=rows_of(x))
+        return loss
+
+    # Metrics
+
+    @property
+    def metrics(self) -> list[Any]:
+        """The mean loss, the compiled metrics as one, and the metrics in its attributes and those of its layers."""
+        layers = (layer for layer in self._flatten_layers() if layer is self or not isinstance(layer, Compilable))
+        held = dict.fromkeys(metric for layer in layers for metric in layer._metrics)
+        return [*(self._objective.trackers if self._objective else ()), *held]
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The name of each value that `evaluate` returns."""
+        if self._steps.test.names:
+            return self._in_order(self._steps.test.names)
+        return self._in_order([*self._metrics_by_name(), *self._declared_names()])
+
+    def get_metrics_result(self) -> Logs:
+        """The current result of each metric, by name."""
+        results: Logs = {}
+        for metric in self.metrics:
+            result = metric.result()
+            results |= result if isinstance(result, dict) else {metric.name: result}
+        return results
+
+    def reset_metrics(self) -> None:
+        """Resets the state of every metric."""
+        for metric in self.metrics:
+            metric.reset_state()
+
+    def _metrics_by_name(self) -> dict[str, Any]:
+        parts = (m.by_name if isinstance(m, CompiledMetrics) else {m.name: m} for m in self.metrics)
+        return {name: metric for part in parts for name, metric in part.items()}
+
+    def _declared_names(self) -> list[str]:
+        return [name for m in self.metrics for name in (m.names if isinstance(m, CompiledMetrics) else [m.name])]
+
+    def _in_order(self, names: Iterable[str]) -> list[str]:
+        """Keras's order: the metrics that keep their own names as they were declared, then the others sorted."""
+        names = set(names)
+        return list(dict.fromkeys([*(name for name in self._declared_names() if name in names), *sorted(names)]))
+
+
+def _any(nested: Any) -> bool:
+    return any(leaf is not None for leaf in tree.flatten(nested))
