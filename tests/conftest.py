@@ -30,3 +30,9 @@ def fresh_settings():
     mila.config.clear_session()
     mila.config.set_floatx("float32")
     mila.config.set_tf32(False)
+
+
+@pytest.fixture(params=["eager", "jit"])
+def run(request, device):
+    """Wraps a function so that it runs op by op, or as a program."""
+    return mila.jit if request.param == "jit" else lambda function: function
