@@ -2,6 +2,7 @@
 
 from mila.config import clear_session
 from mila.data import PyDataset, pack_x_y_sample_weight, unpack_x_y_sample_weight
+from mila.data.tokens import TokenDataset
 from mila.saving import (
     CustomObjectScope,
     custom_object_scope,
@@ -27,6 +28,7 @@ __all__ = [
     "Progbar",
     "PyDataset",
     "Sequence",
+    "TokenDataset",
     "array_to_img",
     "clear_session",
     "custom_object_scope",

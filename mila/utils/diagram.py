@@ -7,7 +7,7 @@ from typing import Any
 from mila.utils.extras import require
 
 _FONT, _LINE, _GAP = 10, 14, 24
-"""In points. A monospaced character is 0.6 of the font size wide."""
+"""In points. A monospaced character is under 0.62 of the font size wide."""
 
 
 @dataclass(eq=False)
@@ -20,7 +20,7 @@ class Box:
     @property
     def size(self) -> complex:
         return (
-            complex(0.6 * _FONT * max(map(len, self.lines)) + _LINE, _LINE * (len(self.lines) + 0.6))
+            complex(0.62 * _FONT * max(map(len, self.lines)) + _LINE, _LINE * (len(self.lines) + 0.6))
             if self.lines
             else 0
         )

@@ -37,7 +37,9 @@ def test_normalization_keeps_precision_under_a_mixed_policy(device):
     assert_allclose(np.asarray(layer(DATA), "float32"), (DATA - DATA.mean(0)) / DATA.std(0), atol=0.02)
 
 
-def test_normalization_names_features_with_nan():
+def test_normalization_warns_of_useless_statistics():
+    with pytest.warns(UserWarning, match="axis=None"):
+        layers.Normalization().adapt(DATA[:, 0])
     with pytest.warns(UserWarning, match=r"features \[1\]"):
         layers.Normalization().adapt([[1, np.nan], [2, 3]])
 
@@ -110,6 +112,12 @@ def test_a_vocabulary_file_from_windows(tmp_path):
     assert layers.StringLookup(vocabulary=path).get_vocabulary() == ["[UNK]", "café", "b"]
     with pytest.raises(ValueError, match="may not read"):
         layers.StringLookup.from_config({"vocabulary": str(path)})
+    path.write_text("a \nb")
+    with pytest.warns(UserWarning, match="'a '"):
+        layers.StringLookup(vocabulary=path)
+    path.write_text("")
+    with pytest.raises(ValueError, match="no tokens"):
+        layers.StringLookup(vocabulary=path)
 
 
 def test_counts_with_weights(device):

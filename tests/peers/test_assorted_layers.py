@@ -22,6 +22,7 @@ def plain(config):
     }
 
 
+@pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")  # Keras, of its own sublayers.
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_layer_matches_keras(keras, row):
     import jax
@@ -143,3 +144,22 @@ def test_image_op(keras, op, arguments):
     images = rng.normal(size=IMAGE).astype("float32")
     expected = getattr(keras.ops.image, op)(images, **arguments)
     assert_allclose(getattr(ops.image, op)(images, **arguments), expected, **CLOSE)
+
+
+def test_files_go_both_ways(keras, tmp_path):
+    def build(framework):
+        made, images = framework.layers, framework.Input((4, 6, 2))
+        normalize = made.Normalization()
+        normalize.adapt(data)
+        x = made.Resizing(2, 3)(made.RandomZoom(0.1)(made.RandomFlip()(normalize(images))))
+        x = made.Reshape((6, 2))(made.SpatialDropout2D(0.1)(made.GroupNormalization(1)(x)))
+        x = made.Add()([x, made.GroupQueryAttention(3, 4, 2, use_gate=True)(x, x)])
+        x = made.PReLU("ones")(made.RMSNormalization()(made.AdditiveAttention()([x, x])))
+        return framework.Model(images, made.ActivityRegularization(0.1)(x))
+
+    data = rng.normal(3, 2, (5, 4, 6, 2)).astype("float32")
+    for writer, reader in ((keras, mila), (mila, keras)):
+        model = build(writer)
+        model.save(tmp_path / "model.keras")
+        loaded = reader.models.load_model(tmp_path / "model.keras")
+        assert_allclose(loaded.predict(data, verbose=0), model.predict(data, verbose=0), **CLOSE)

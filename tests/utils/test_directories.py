@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from mila import ops, utils
+from mila import Sequential, layers, ops, optimizers, utils
 
 GREY = np.full((6, 8), 100, "uint8")
 
@@ -109,3 +109,13 @@ def test_refusals(texts, options, message):
 def test_files_without_class_folders(texts):
     with pytest.raises(ValueError, match="labels=None"):
         utils.text_dataset_from_directory(texts / "a")
+
+
+def test_from_a_folder_of_texts_to_a_trained_model(texts):
+    raw = utils.text_dataset_from_directory(texts, batch_size=4)
+    vectorize = layers.TextVectorization(output_mode="multi_hot")
+    vectorize.adapt(raw.map(lambda text, label: text))
+    model = Sequential([layers.Dense(1, "sigmoid")])
+    model.compile(optimizers.Adam(0.3), "binary_crossentropy", metrics=["accuracy"])
+    history = model.fit(raw.map(lambda text, label: (vectorize(text), label)), epochs=10, verbose=0).history
+    assert history["accuracy"][-1] == 1

@@ -19,7 +19,7 @@ class ImageLayer(Layer):
         super().__init__(**kwargs)
         self.data_format = channels_last(self, data_format)
 
-    def call(self, data: Tensor, training: bool | None = True) -> Tensor:
+    def call(self, data: Tensor, training: bool | None = True) -> Any:
         if not isinstance(data, Tensor) or data.ndim not in (3, 4):
             found = f"shape {data.shape}" if isinstance(data, Tensor) else f"a {type(data).__name__}"
             raise ValueError(

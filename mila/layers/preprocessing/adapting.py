@@ -13,7 +13,7 @@ _ROWS = 8192
 def is_array(data: Any) -> bool:
     """Whether this holds samples, as an array or a list of plain values does, rather than batches."""
     if isinstance(data, list | tuple):
-        first = data[0] if data else None
+        first: Any = data[0] if data else None
         return not np.ndim(first[0] if isinstance(first, tuple) else first) or isinstance(first, list)
     return isinstance(data, str) or hasattr(data, "__array__") or not hasattr(data, "__iter__")
 
@@ -22,7 +22,8 @@ def batches(data: Any, steps: int | None = None, dtype: Any = None) -> Iterator[
     """The inputs in an array, or in up to `steps` batches, each of which is `x` or `(x, y, ...)`."""
     if is_array(data):
         array = np.atleast_1d(np.asarray(data, dtype))
-        parts = (array[start : start + _ROWS] for start in range(0, len(array), _ROWS))
+        rows = _ROWS if array.ndim > 1 else max(len(array), 1)
+        parts = (array[start : start + rows] for start in range(0, len(array), rows))
     else:
         inputs = (batch[0] if _has_targets(batch) else batch for batch in islice(data, steps))
         parts = (np.atleast_1d(np.asarray(x, dtype)) for x in inputs)

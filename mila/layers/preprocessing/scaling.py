@@ -99,6 +99,12 @@ class Normalization(Layer):
             shift, share = rows.mean(axis=0) - mean, len(rows) / (count + len(rows))
             squares += len(rows) * rows.var(axis=0) + shift**2 * count * share
             count, mean = count + len(rows), mean + shift * share
+        if count == 1:
+            warnings.warn(
+                f"{self._owner} saw one value of each feature, so their variances are zero. "
+                "For a single feature, pass a column of shape (N, 1), or `axis=None`.",
+                stacklevel=2,
+            )
         if not np.isfinite(squares).all():
             warnings.warn(
                 f"{self._owner} adapted to data with NaN or infinity, so features "

@@ -13,7 +13,7 @@ from mila.layers.preprocessing.adapting import batches
 from mila.layers.preprocessing.strings import StringLayer
 
 # As in Keras, only ASCII counts as upper case, punctuation or white space.
-_STANDARDS = {
+_STANDARDS: dict[str, dict[int, Any]] = {
     "lower_and_strip_punctuation": str.maketrans(string.ascii_uppercase, string.ascii_lowercase, string.punctuation),
     "lower": str.maketrans(string.ascii_uppercase, string.ascii_lowercase),
     "strip_punctuation": str.maketrans("", "", string.punctuation),

@@ -1,6 +1,7 @@
 """The base of the layers that number tokens."""
 
 import json
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -92,7 +93,7 @@ class VocabularyLayer(Layer):
     def set_vocabulary(self, vocabulary: Any, idf_weights: Any = None) -> None:
         """Takes the tokens, or the path of a file with one on each line. `tf_idf` needs a weight for each."""
         if isinstance(vocabulary, str | PathLike):
-            vocabulary = _text_of(Path(vocabulary)).rstrip("\n").split("\n")
+            vocabulary = _tokens_in(Path(vocabulary))
         given, special = self._tokens_of(vocabulary), self._special_tokens()
         tokens = given[len(special) :] if given[: len(special)] == special else given
         if problem := self._problem_with(tokens, len(given), idf_weights):
@@ -182,6 +183,15 @@ class VocabularyLayer(Layer):
             tokens = json.loads(_text_of(exact)) if exact.exists() else _text_of(lines).split("\n")
             idf = self._table.idf_weights
             self.set_vocabulary(tokens, idf and idf[: len(tokens)])
+
+
+def _tokens_in(path: Path) -> list[str]:
+    """Whole lines, since a space can be a token or a part of one."""
+    text = _text_of(path).rstrip("\n")
+    tokens = text.split("\n") if text else []
+    if padded := [token for token in tokens if len(token) > 1 and token[-1].isspace()]:
+        warnings.warn(f"The spaces that end {padded[0]!r} in {path} count as part of the token.", stacklevel=3)
+    return tokens
 
 
 def _text_of(path: Path) -> str:

@@ -24,7 +24,7 @@ class _Noise(Layer):
         self.seed = seed
         self.seed_generator = random.SeedGenerator(seed)
 
-    def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = False) -> Any:
         assume(self, self._strength)
         if not (training and getattr(self, self._strength)):
             return inputs
