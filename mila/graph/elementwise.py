@@ -13,11 +13,11 @@ from mila.backend.contract import Contract, require
 from mila.backend.contracts import primitives as contracts
 from mila.backend.contracts.primitives import Step, broadcast_shapes
 from mila.backend.operation import Operation, create_operation
-from mila.graph.op import Op
+from mila.graph.op import Op, Single
 from mila.graph.tensor import Node, Tensor
 
 
-class Elementwise(Op):
+class Elementwise(Single):
     """One function, which a pass joins with its neighbours into a `chain`. Alone it runs as a chain of one step."""
 
     def __init__(self, name: str, gives: str | None = None, *, function: str = "", moves: bool = False) -> None:
@@ -59,11 +59,11 @@ def scalar(value: float, dtype: str) -> Tensor:
 
 
 def _share(wins: Tensor, ties: Tensor, dy: Tensor) -> Tensor:
-    return where(wins, dy, where(ties, dy * 0.5, scalar(0, dy.dtype)))  # type: ignore[no-any-return]
+    return where(wins, dy, where(ties, dy * 0.5, scalar(0, dy.dtype)))
 
 
 def _unless(condition: Tensor, x: Tensor) -> Tensor:
-    return where(condition, scalar(0, x.dtype), x)  # type: ignore[no-any-return]
+    return where(condition, scalar(0, x.dtype), x)
 
 
 chain = Chain(contracts.elementwise)

@@ -44,7 +44,7 @@ class Compiled:
 
 
 def trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Graph, Any]:
-    """Calls the function with a stand-in for each `Spec` among its arguments. Gives the graph and the result's nesting."""
+    """Calls the function with a stand-in for each `Spec` argument. Gives the graph and how its result nests."""
     recorded = Trace()
     with recorded.active():
         args, kwargs = tree.map_structure(lambda x: recorded.input(x) if isinstance(x, Spec) else x, (args, kwargs))

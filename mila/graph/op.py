@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.context import DeviceContext
@@ -148,7 +148,15 @@ class Op:
         return f"<Op {self.name}>"
 
 
-class View(Op):
+class Single(Op):
+    """An op with one output."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *inputs: Tensor | None, **settings: Any) -> Tensor: ...
+
+
+class View(Single):
     """An op whose output is its input's memory."""
 
     def run(self, node: Node) -> None:
@@ -180,9 +188,9 @@ def fused(contract: Contract) -> Callable[[Callable[..., Any]], Op]:
     return lambda body: Op(contract, body)
 
 
-def composite(shape: ShapeRule) -> Callable[[Callable[..., Any]], Op]:
+def composite(shape: ShapeRule) -> Callable[[Callable[..., Tensor]], Single]:
     """Declares an op without kernels that stays one node until it is differentiated, for a rule or a pattern."""
-    return lambda body: Op(Contract(shape), body, name=body.__name__.lstrip("_"))
+    return lambda body: Single(Contract(shape), body, name=body.__name__.lstrip("_"))
 
 
 def same_as_input(x: Spec, *_: Spec | None, **__: Any) -> Spec:

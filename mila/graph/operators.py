@@ -1,11 +1,16 @@
 """Python's operators for tensors and variables, and the table of public ops that they stand for."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from mila import tree
+
+if TYPE_CHECKING:
+    from mila.graph.tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,19 +35,19 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     return op
 
 
-def _unary(name: str) -> Callable[[Any], Any]:
+def _unary(name: str) -> Callable[[Any], Tensor]:
     return lambda self: PUBLIC_OPS[name](self)
 
 
-def _binary(name: str) -> Callable[[Any, Any], Any]:
+def _binary(name: str) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: PUBLIC_OPS[name](self, other)
 
 
-def _both_ways(name: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+def _both_ways(name: str) -> tuple[Callable[[Any, Any], Tensor], Callable[[Any, Any], Tensor]]:
     return _binary(name), lambda self, other: PUBLIC_OPS[name](other, self)
 
 
-def _equality(name: str) -> Callable[[Any, Any], Any]:
+def _equality(name: str) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: NotImplemented if other is None or isinstance(other, str) else _binary(name)(self, other)
 
 
@@ -64,7 +69,7 @@ class Operators:
     __or__, __ror__ = _both_ways("logical_or")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __eq__, __ne__ = _equality("equal"), _equality("not_equal")
+    __eq__, __ne__ = _equality("equal"), _equality("not_equal")  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _unary("logical_not")
     __getitem__ = _binary("get_item")
     __hash__ = object.__hash__

@@ -8,7 +8,7 @@ from mila.backend.contract import Contract, require
 from mila.backend.contracts import primitives as contracts
 from mila.backend.strides import Ints
 from mila.graph import elementwise
-from mila.graph.op import Gradients, Op, View, same_as_input
+from mila.graph.op import Gradients, Op, Single, View, same_as_input
 from mila.graph.tensor import Tensor
 
 
@@ -20,20 +20,20 @@ def _reshaped(x: Spec, *, shape: Ints) -> Spec:
 
 reshape = View(Contract(_reshaped), moves=True, name="reshape")
 stop_gradient = View(Contract(same_as_input), name="stop_gradient")
-copy = Op(contracts.copy)
-transpose = Op(contracts.transpose, moves=True)
-window = Op(contracts.window, moves=True)
-pad = Op(contracts.pad, moves=True)
-concatenate = Op(contracts.concatenate, moves=True)
+copy = Single(contracts.copy)
+transpose = Single(contracts.transpose, moves=True)
+window = Single(contracts.window, moves=True)
+pad = Single(contracts.pad, moves=True)
+concatenate = Single(contracts.concatenate, moves=True)
 split = Op(contracts.split)
-reduce = Op(contracts.reduce)
-sum_of_squares = Op(contracts.sum_of_squares)
-cumsum = Op(contracts.cumsum)
-argsort = Op(contracts.argsort)
-matmul = Op(contracts.matmul)
-gather = Op(contracts.gather)
-scatter_add = Op(contracts.scatter_add)
-scatter = Op(contracts.scatter)
+reduce = Single(contracts.reduce)
+sum_of_squares = Single(contracts.sum_of_squares)
+cumsum = Single(contracts.cumsum)
+argsort = Single(contracts.argsort)
+matmul = Single(contracts.matmul)
+gather = Single(contracts.gather)
+scatter_add = Single(contracts.scatter_add)
+scatter = Single(contracts.scatter)
 
 
 def zeros(shape: Ints, dtype: str) -> Tensor:

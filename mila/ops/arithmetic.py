@@ -4,14 +4,14 @@ import numpy as np
 
 from mila import dtypes
 from mila.graph import elementwise
-from mila.graph.op import Op
+from mila.graph.op import Single
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops.logic import isinf, isnan, where
 from mila.ops.operands import TensorLike, floats, promoted, tensor, widened
 
 
-def _apply(op: Op, *values: TensorLike) -> Tensor:
+def _apply(op: Single, *values: TensorLike) -> Tensor:
     operands = promoted(*values)
     if operands[0].dtype == "bool":
         return tensor(op(*(tensor(x, "int32") for x in operands)), "bool")

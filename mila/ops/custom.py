@@ -8,9 +8,9 @@ import numpy as np
 
 from mila import tree
 from mila.backend.buffer import Spec
-from mila.backend.contract import like
+from mila.backend.contract import Contract, like
 from mila.graph import primitives
-from mila.graph.op import Gradients, composite
+from mila.graph.op import Gradients, Op
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.graph.trace import Trace
@@ -25,10 +25,12 @@ def _results(*inputs: Spec, results: int, **_: Any) -> tuple[Spec, ...]:
     return tuple(like(x) for x in inputs[:results])
 
 
-@composite(_results)
-def _custom_gradient(*inputs: Tensor, results: int, arguments: int, pullback: Pullback) -> tuple[Tensor, ...]:
+def _pass_on(*inputs: Tensor, results: int, arguments: int, pullback: Pullback) -> tuple[Tensor, ...]:
     """Passes on a function's results. After them come its arguments, and then the tensors that its rule reads."""
     return inputs[:results]
+
+
+_custom_gradient = Op(Contract(_results), _pass_on, name="custom_gradient")
 
 
 @_custom_gradient.gradient

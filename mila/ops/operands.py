@@ -13,7 +13,7 @@ from mila.graph.arrays import host_array
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 
-TensorLike: TypeAlias = Any
+TensorLike: TypeAlias = Tensor | Any
 """A tensor, a variable, an array, a number, or nested lists of these."""
 ShapeLike: TypeAlias = Any
 """An integer, or a sequence or array of them."""
