@@ -28,10 +28,17 @@ class CSVLogger(Callback):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         self.keys, self._size = None, 0
-        if self.append and (text := path.read_text("utf-8-sig")).strip():
+        if self.append and (text := path.read_text("utf-8-sig", "replace")).strip():
+            header = next(csv.reader(text.strip().splitlines(), delimiter=self.sep))
+            self.keys = [name.strip() for name in header]
+            if "epoch" not in self.keys:
+                raise ValueError(
+                    f"CSVLogger cannot append to '{path}': its first row, {header!r:.80}, has no column 'epoch'. "
+                    f"Save it as UTF-8 with the separator {self.sep!r}, or log to a new file."
+                )
             if not text.endswith("\n"):
-                path.write_bytes(path.read_bytes() + b"\r\n")
-            self.keys = next(csv.reader(text.strip().splitlines(), delimiter=self.sep))
+                with path.open("ab") as file:
+                    file.write(b"\r\n")
             self._size = path.stat().st_size
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:

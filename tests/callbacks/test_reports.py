@@ -72,3 +72,11 @@ def test_the_bar_shows_validation_and_makes_way_for_messages(fit, data, capsys, 
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     fit(callbacks.LambdaCallback(on_epoch_end=lambda *_: print("Saved")), validation_data=data, verbose=1)
     assert re.search(r"validation: 3step[^\n]*\r +\rSaved\nEpoch 1/1 - 3/3", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("saved", [b"epoch;loss\n0;1\n", "epoch,loss\n0,1\n".encode("utf-16"), b"Run 3\nepoch,loss"])
+def test_csv_leaves_a_table_that_it_cannot_continue(saved, fit, tmp_path):
+    (tmp_path / "log.csv").write_bytes(saved)
+    with pytest.raises(ValueError, match="cannot append"):
+        fit(callbacks.CSVLogger(tmp_path / "log.csv", append=True))
+    assert (tmp_path / "log.csv").read_bytes() == saved
