@@ -71,6 +71,8 @@ class TokenDataset(PyDataset):
 class TokenSource(Source):
     """The loader's seed and count of batches settle every window, so a checkpoint holds the dataset's position."""
 
+    is_cyclic = True
+
     def __init__(self, dataset: TokenDataset, shuffle: bool, class_weight: ClassWeight | None) -> None:
         self._dataset, self._class_weight = dataset, class_weight
         self.needs_seed = shuffle and dataset.shuffle

@@ -1,0 +1,138 @@
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file, save_file
+
+from mila.applications import GPT2, Llama
+from tests.applications.tiny import KINDS, logits, tiny, with_tokenizer
+
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_tensors(folder, change):
+    save_file(change(load_file(folder / WEIGHTS)), folder / WEIGHTS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_round_trip(kind, tmp_path, device):
+    model = with_tokenizer(kind, stop_tokens=[3, 9], start_token=1, name="model")
+    model.save_pretrained(tmp_path / "new folder")
+    loaded = type(model).from_pretrained(str(tmp_path / "new folder"), name="model")
+    assert loaded.get_config() == model.get_config()
+    assert loaded.tokenizer.to_str() == model.tokenizer.to_str()
+    assert_array_equal(logits(loaded), logits(model))
+
+
+def test_llama_projections_are_stored_apart_and_transposed(tmp_path):
+    model = tiny("llama")
+    model.save_pretrained(tmp_path)
+    tensors = load_file(tmp_path / WEIGHTS)
+    stored = [tensors[f"model.layers.1.self_attn.{part}_proj.weight"] for part in "qkv"]
+    assert [array.shape for array in stored] == [(24, 24), (8, 24), (8, 24)]
+    assert_array_equal(np.concatenate(stored).T, model.blocks[1].attention.input_dense.kernel)
+
+
+def test_shards_of_bfloat16(tmp_path):
+    model = tiny("llama")
+    model.save_pretrained(tmp_path)
+    tensors = {name: array.astype(ml_dtypes.bfloat16) for name, array in load_file(tmp_path / WEIGHTS).items()}
+    (tmp_path / WEIGHTS).unlink()
+    shards = {name: f"part-{number % 3}.safetensors" for number, name in enumerate(tensors)}
+    for shard in set(shards.values()):
+        save_file({name: array for name, array in tensors.items() if shards[name] == shard}, tmp_path / shard)
+    (tmp_path / INDEX).write_text(json.dumps({"weight_map": shards}))
+    for loaded, weight in zip(Llama.from_pretrained(tmp_path).get_weights(), model.get_weights(), strict=True):
+        assert_array_equal(loaded, weight.astype(ml_dtypes.bfloat16).astype("float32"), strict=True)
+
+    (tmp_path / "part-1.safetensors").unlink()
+    with pytest.raises(FileNotFoundError, match="part-1"):
+        Llama.from_pretrained(tmp_path)
+    (tmp_path / INDEX).write_text(json.dumps({"weight_map": {"x": "../part-0.safetensors"}}))
+    with pytest.raises(ValueError, match="files of its own folder"):
+        Llama.from_pretrained(tmp_path)
+
+
+def test_older_spellings_and_files_saved_on_windows(tmp_path):
+    def older(tensors):
+        bare = {name.removeprefix("transformer."): array for name, array in tensors.items()}
+        return bare | {"h.0.attn.bias": np.ones((1, 1, 4, 4), bool), "lm_head.weight": bare["wte.weight"]}
+
+    model = with_tokenizer()
+    model.save_pretrained(tmp_path)
+    edit_tensors(tmp_path, older)
+    for path in tmp_path.glob("*.json"):
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    assert GPT2.from_pretrained(tmp_path).generate("a", 9, seed=0) == model.generate("a", 9, seed=0)
+
+
+def test_keywords_replace_the_checkpoints_settings(tmp_path, device):
+    model = tiny()
+    model.save_pretrained(tmp_path)
+    loaded = GPT2.from_pretrained(tmp_path, dropout=0, dtype="bfloat16")
+    assert (loaded.drop.rate, loaded.blocks[0].attention.dropout, loaded.blocks[0].drop.rate) == (0, 0, 0)
+    assert_allclose(logits(loaded), logits(model), atol=0.05 * np.ptp(logits(model)))
+    loaded.save_pretrained(tmp_path)
+    assert load_file(tmp_path / WEIGHTS)["transformer.wte.weight"].dtype.name == "bfloat16"
+
+
+def test_a_chat_template_survives(tmp_path):
+    with_tokenizer().save_pretrained(tmp_path / "a")
+    (tmp_path / "a/chat_template.jinja").write_text("{{ messages }}")
+    GPT2.from_pretrained(tmp_path / "a").save_pretrained(tmp_path / "b")
+    assert (tmp_path / "b/chat_template.jinja").read_text() == "{{ messages }}"
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "message"),
+    [
+        ("gpt2", {"model_type": "llama"}, "model_type='llama'"),
+        ("gpt2", {"activation_function": "relu"}, "activation_function='relu'"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("gpt2", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("gpt2", {"n_layer": 3}, "no tensor 'h.2"),
+        ("gpt2", {"n_layer": 1}, "no use for, such as 'h.1"),
+        ("gpt2", {"n_layer": "2"}, "num_layers='2'"),
+        ("gpt2", {"vocab_size": 62}, r"\(62, 24\) in 'wte.weight'.*\(61, 24\)"),
+        ("gpt2", {"vocab_size": 10**12}, "far more than the file holds"),
+        ("gpt2", {"use_bias": False}, "is not zero"),
+        ("gpt2 variant", {"tie_word_embeddings": True}, "tie_embeddings=False"),
+        ("llama", {"tie_word_embeddings": False}, "no tensor 'lm_head.weight'"),
+        ("llama", {"attention_bias": True}, "attention_bias=True"),
+        ("llama", {"hidden_act": "gelu"}, "hidden_act"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_type='dynamic'"),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", "rope_theta": 9}}, "rope_type='yarn'"),
+    ],
+)
+def test_a_config_that_cannot_be_followed_raises(kind, changes, message, tmp_path):
+    model = tiny(kind)
+    model.save_pretrained(tmp_path)
+    edit_config(tmp_path, **changes)
+    with pytest.raises(ValueError, match=message):
+        type(model).from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["config.json", "generation_config.json", "tokenizer.json", WEIGHTS])
+def test_a_file_that_is_cut_short_is_named(name, tmp_path):
+    with_tokenizer().save_pretrained(tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
+    with pytest.raises(ValueError, match=f"{name}.* is damaged"):
+        GPT2.from_pretrained(tmp_path)
+
+
+def test_what_is_missing_is_named(tmp_path):
+    tiny().save_pretrained(tmp_path)
+    for path in (tmp_path / "absent", str(tmp_path / "absent"), tmp_path / WEIGHTS):
+        with pytest.raises(FileNotFoundError, match="is not a folder"):
+            GPT2.from_pretrained(path)
+    for name in (WEIGHTS, "config.json"):
+        (tmp_path / name).unlink()
+        with pytest.raises(FileNotFoundError, match=f"has no {name}"):
+            GPT2.from_pretrained(tmp_path)

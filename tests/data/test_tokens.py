@@ -1,0 +1,104 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import mila
+from mila.data.loader import Loader, open_source
+from mila.utils import TokenDataset
+
+
+def starts_of(batches):
+    return [int(row[0]) for x, _ in batches for row in x]
+
+
+@pytest.mark.parametrize("windows", [1, 2, 5, 16, 17, 1000])
+def test_a_pass_gives_each_window_once_with_the_next_ids_as_targets(windows):
+    batches = list(TokenDataset(np.arange(7 * windows + 9), 7, batch_size=1, seed=windows))
+    assert_array_equal(np.diff(sorted(starts_of(batches))), [7] * (windows - 1))
+    for x, y in batches:
+        assert_array_equal(x, x[:, :1] + np.arange(7))
+        assert_array_equal(y, x + 1)
+
+
+def test_the_seed_decides_the_order_and_where_windows_are_cut():
+    orders = [starts_of(TokenDataset(np.arange(4000), 4, 10, seed=seed)) for seed in (0, *range(20))]
+    assert orders[0] == orders[1] != orders[2]
+    assert {order[0] % 4 for order in orders} == {0, 1, 2, 3}
+    for order in orders:
+        assert len(order) == 990
+        assert abs(np.corrcoef(order, range(990))[0, 1]) < 0.15
+        assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.15
+
+
+def test_without_shuffling_every_window_comes_in_order():
+    dataset = TokenDataset(np.arange(21), 4, 2, shuffle=False)
+    assert (len(dataset), starts_of(dataset), starts_of([dataset[-1]])) == (3, [0, 4, 8, 12, 16], [16])
+    with pytest.raises(IndexError):
+        dataset[3]
+
+
+def test_files_give_what_arrays_give(tmp_path):
+    ids = np.arange(65000, 65500)
+    np.save(tmp_path / "ids.npy", ids)
+    for dtype in ("uint16", "uint32"):
+        ids.astype(dtype).tofile(tmp_path / f"{dtype}.bin")
+    for name, dtype in [("ids.npy", "uint16"), ("uint16.bin", "uint16"), ("uint32.bin", "uint32")]:
+        assert_array_equal(TokenDataset(str(tmp_path / name), 8, 4, dtype=dtype)[1], TokenDataset(ids, 8, 4)[1])
+
+
+def test_memory_does_not_grow_with_the_tokens():
+    trillion = np.broadcast_to(np.uint16(3), 10**12)
+    tracemalloc.start()
+    loader = Loader(open_source(TokenDataset(trillion, 16, 2), batch_size=None, steps=3, shuffle=True), 3, wraps=True)
+    batches = list(loader.epoch(lambda ready: ready))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(batches) == 3
+    assert peak < 2**22
+
+
+def test_fit_goes_round_in_a_new_order_each_time():
+    source = open_source(TokenDataset(np.arange(44), 4, 2), batch_size=None, steps=15, shuffle=True)
+    starts = starts_of(batch.data[:2] for batch in Loader(source, 15, wraps=True).epoch(lambda ready: ready))
+    passes = np.reshape(starts, (3, 10)) // 4
+    assert_array_equal(np.sort(passes), [range(10)] * 3)
+    assert len(set(map(tuple, passes))) == 3
+
+
+def test_a_resumed_fit_goes_on_with_the_same_windows(tmp_path, device):
+    def trained(seed, *callbacks):
+        mila.utils.set_random_seed(seed)
+        model = mila.Sequential([mila.layers.Embedding(50, 50)])
+        model.compile("adam", mila.losses.SparseCategoricalCrossentropy(from_logits=True))
+        dataset = TokenDataset(np.random.default_rng(0).integers(50, size=50), 4, 2)
+        model.fit(dataset, epochs=2, steps_per_epoch=8, callbacks=list(callbacks), verbose=0)
+        return model.get_weights()[0]
+
+    def interrupt(batch, logs):
+        if batch == 7:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        stop = mila.callbacks.LambdaCallback(on_train_batch_begin=interrupt)
+        trained(0, mila.callbacks.BackupAndRestore(tmp_path, save_freq=6), stop)
+    assert_array_equal(trained(1, mila.callbacks.BackupAndRestore(tmp_path, save_freq=6)), trained(0))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "message"),
+    [
+        (np.arange(4), "needs 5 tokens"),
+        (np.ones(9), "integer ids, but got float64"),
+        (np.ones((9, 9), int), r"one row.*\(9, 9\)"),
+        (b"", "cannot read.*empty"),
+        (b"odd number.", "cannot read.*as uint16"),
+    ],
+)
+def test_bad_tokens(tokens, message, tmp_path):
+    if isinstance(tokens, bytes):
+        (tmp_path / "ids.bin").write_bytes(tokens)
+        tokens = tmp_path / "ids.bin"
+    with pytest.raises(ValueError, match=message):
+        TokenDataset(tokens, 4)
