@@ -168,7 +168,9 @@ def assign(format: Format, model: Any, tensors: Tensors) -> None:
             )
         if isinstance(weight, tuple):
             if array.any():
-                raise ValueError(f"The model is made without biases, but the checkpoint's '{name}' is not zero.")
+                raise ValueError(
+                    f"The model has no biases, but the checkpoint's '{name}' is not zero: use `use_bias=True`."
+                )
             continue
         parts.append(array.T if transposed else array)
         if columns.stop == weight.shape[-1]:
@@ -208,7 +210,7 @@ def write(format: Format, model: Any, folder: Path) -> None:
     }
     files = {
         _WEIGHTS: require("safetensors.numpy", "text").save(arrays, metadata={"format": "pt"}),
-        _CONFIG: json.dumps(config, indent=2).encode(),
+        _CONFIG: json.dumps(registry.serialize(config), indent=2).encode(),
         _GENERATION: json.dumps(tokens, indent=2).encode(),
     }
     for name, content in files.items():

@@ -63,7 +63,7 @@ def test_serves_as_a_layer():
     [
         (lambda: logits(tiny(), np.zeros((1, CONTEXT + 1), int)), "context of 40 tokens"),
         (lambda: logits(tiny("llama"), np.zeros((1, CONTEXT + 1), int)), "context of 40 tokens"),
-        (lambda: logits(tiny(), [[VOCABULARY]]), "token_embedding.*61"),
+        (lambda: logits(tiny(), [[VOCABULARY]]), r"GPT2.*\[0, 61\), but got 61"),
         (lambda: tiny()(IDS, mask=IDS > 0), "mask"),
         (lambda: GPT2(9, 9, 10, 1, 3), "multiple of num_heads"),
         (lambda: Llama(9, 9, 8, 0, 2), "num_layers=0"),
