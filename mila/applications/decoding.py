@@ -98,7 +98,7 @@ class Decoder:
         self._positions.assign_add(1)
         return self._choose(features[:, 0], **choice)
 
-    def _features(self, ids: Tensor, positions: Tensor, is_first: bool) -> Tensor:
+    def _features(self, ids: Tensor, positions: Tensor, is_first: bool) -> Any:
         return self._model._features(ids, positions, Cache(self._store, self._capacity, positions, is_first))
 
     def _choose(self, features: Tensor, **choice: Any) -> Tensor:

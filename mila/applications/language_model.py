@@ -180,10 +180,11 @@ class LanguageModel(Model, ABC):
         """
         checkpoint = Checkpoint(name_or_folder, revision)
         arguments = checkpoint.arguments(cls._format) | kwargs
+        spread = arguments.pop("initializer_range")
         with checkpoint.opened() as tensors:
-            model = cls(**arguments | {"initializer_range": 0.0})  # Zeros take no time to draw.
+            model = cls(**arguments, initializer_range=0)  # Zeros take no time to draw.
             checkpoints.assign(cls._format, model, tensors)
-        model.initializer_range = arguments.get("initializer_range", 0.02)
+        model.initializer_range = spread
         model.load_assets(checkpoint.folder)
         return model
 

@@ -105,7 +105,7 @@ class LlamaBlock(layers.Layer):
 
 
 def _checked_scaling(scaling: Mapping[str, Any]) -> dict[str, Any]:
-    kind = checks.one_of("Llama", "rope_type", scaling.get("rope_type"), _SCALINGS)
+    kind: Any = checks.one_of("Llama", "rope_type", scaling.get("rope_type"), _SCALINGS)
     checks.unsupported("Llama", **{key: scaling[key] for key in scaling.keys() - {"rope_type", *_SCALINGS[kind]}})
     for key in _SCALINGS[kind]:
         checks.number("Llama", key, scaling.get(key), "(0, inf)")
