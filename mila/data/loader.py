@@ -69,7 +69,8 @@ class Loader:
     """An epoch is one pass, or `steps` batches. If it `wraps`, each goes on where the last one stopped."""
 
     def __init__(self, source: Source, steps: int | None, *, wraps: bool = False) -> None:
-        if steps is not None and source.length is not None and steps > source.length > 0:
+        is_endless = wraps and source.is_cyclic
+        if steps is not None and not is_endless and 0 < (source.length or 0) < steps:
             warnings.warn(
                 f"Asked for {steps} steps, but the data runs out after {source.length} batches, so only those are "
                 "taken. A step is a batch, not a sample: leave the number of steps out to take them all.",

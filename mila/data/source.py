@@ -24,6 +24,8 @@ class Source(ABC):
     """The batches of one pass over some data, numbered from zero."""
 
     is_repeatable = True
+    is_cyclic = False
+    """Whether an epoch may take more steps than a pass has."""
     needs_seed = False
 
     @property

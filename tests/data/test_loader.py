@@ -138,3 +138,9 @@ def test_what_does_not_fit_is_streamed(monkeypatch):
 def test_large_batches_are_prefetched_in_order():
     x = np.arange(7.0)[:, None] * np.ones(10_000)
     assert [[row[0] for row in batch] for batch in epoch(loader_of(x))] == [[0, 1, 2], [3, 4, 5], [6]]
+
+
+def test_a_cyclic_source_goes_round_within_an_epoch():
+    source = open_source(ROWS, batch_size=3, steps=None)
+    source.is_cyclic = True
+    assert epoch(Loader(source, 10, wraps=True)) == (BATCHES * 3)[:10]
