@@ -207,10 +207,11 @@ def serialize(value: Any) -> Any:
 
 
 def _serialize_function(function: Any) -> Any:
-    if _builtin_families.get(function) == "activations":
+    family = _builtin_families.get(function)
+    if family == "activations":
         return function.__name__
-    name = get_registered_name(function)
-    return {"module": "builtins", "class_name": "function", "config": name, "registered_name": name}
+    name, module = get_registered_name(function), "keras.ops" if family == "ops" else "builtins"
+    return {"module": module, "class_name": "function", "config": name, "registered_name": name}
 
 
 def _serialize_object(value: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from mila.layers import Layer
 from mila.saving import configs, legacy, limits
 from mila.saving.configs import Config
 from mila.saving.loader import Loader, Purpose
-from mila.saving.source import explain, opened
+from mila.saving.source import explaining, opened
 from mila.saving.writing import PathLike
 
 
@@ -36,8 +36,8 @@ def load_model(
 
 def model_from_json(json_string: str, custom_objects: dict[str, Any] | None = None) -> Any:
     """Makes a model with fresh weights from what `to_json` gave, in mila or in Keras 1, 2 or 3."""
-    config = configs.parse(json_string)
-    with registry.custom_object_scope(custom_objects):
+    with explaining(before="Cannot make a model from this JSON."), registry.custom_object_scope(custom_objects):
+        config = configs.parse(json_string)
         return _make(config, legacy.parse_version(config.get("keras_version", legacy.CURRENT)))
 
 
@@ -62,9 +62,7 @@ def _make(config: Config, version: legacy.Version) -> Any:
 
 
 def _compile(model: Any, config: Config, version: legacy.Version) -> None:
-    try:
+    with explaining(after="With `compile=False`, it loads without its loss and optimizer."):
         if version < (3,):
             config = legacy.upgrade_compile_config(config, len(getattr(model, "outputs", None) or [model]))
         model.compile_from_config(config)
-    except (ValueError, TypeError, LookupError) as error:
-        raise ValueError(f"{explain(error)} With `compile=False`, it loads without its loss and optimizer.") from error

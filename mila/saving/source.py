@@ -52,18 +52,20 @@ def opened(path: Path) -> Iterator[Source]:
     if not path.is_dir():
         with path.open("rb") as stream:
             signature = stream.read(len(hdf5.SIGNATURE))
+    with explaining(before=f"Cannot load '{path}'."), ExitStack() as stack:
+        yield _open(path, signature, stack)
+
+
+@contextmanager
+def explaining(before: str = "", after: str = "") -> Iterator[None]:
+    """A damaged file can make any code fail in any way. This makes it a ValueError, with the config at fault."""
     try:
-        with ExitStack() as stack:
-            yield _open(path, signature, stack)
+        yield
     except (MemoryError, Warning):
         raise
     except Exception as error:
-        raise ValueError(f"Cannot load '{path}'. {explain(error)}") from error
-
-
-def explain(error: Exception) -> str:
-    cause = str(error) if type(error) is ValueError else f"It is damaged or not supported: {error!r}."
-    return " ".join([cause, *getattr(error, "__notes__", ())[:1]])
+        cause = str(error) if type(error) is ValueError else f"It is damaged or not supported: {error!r}."
+        raise ValueError(" ".join([before, cause, *getattr(error, "__notes__", ())[:1], after]).strip()) from error
 
 
 def _open(path: Path, signature: bytes | None, stack: ExitStack) -> Source:

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
+import mila
 from mila.saving import configs
 from tests.saving.samples import SUFFIXES, bits, entry, load, regressor, save, trained, write_h5
 
@@ -93,6 +94,12 @@ def test_a_damaged_config_loads_or_is_explained(tmp_path, seed):
             messages.append(str(error))
     assert messages
     assert all(message.startswith(f"Cannot load '{path}'") for message in messages)
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"class_name": null, "config": {}}'])
+def test_damaged_json_is_explained(text):
+    with pytest.raises(ValueError, match="Cannot make a model from this JSON"):
+        mila.models.model_from_json(text)
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,33 @@ def test_an_unregistered_class_is_named(tmp_path, suffix):
 
 
 @mila.saving.register_keras_serializable("tests")
+class Pair(mila.Model):
+    """Has no `call`, and an optimizer for each of its models, as a GAN does."""
+
+    def __init__(self, first, second):
+        super().__init__()
+        self.first, self.second = first, second
+        self.rules = [optimizers.Adam(0.1), optimizers.RMSprop(0.1)]
+
+    def step(self):
+        for part, rule in zip((self.first, self.second), self.rules, strict=True):
+            with mila.GradientTape() as tape:
+                loss = mila.ops.mean(part(X) ** 2)
+            rule.apply(tape.gradient(loss, part.trainable_weights), part.trainable_weights)
+        return self
+
+
+@every_format
+def test_a_model_with_several_optimizers(tmp_path, suffix):
+    def make():
+        return Pair(*(mila.Sequential([mila.Input((4,)), layers.Dense(2)]) for _ in range(2)))
+
+    original = make().step()
+    restored = load(save(original, tmp_path / f"m{suffix}"), make)
+    assert bits(restored.step()) == bits(original.step())
+
+
+@mila.saving.register_keras_serializable("tests")
 class Notebook(layers.Layer):
     """Keeps state that is not a weight, through Keras's hooks."""
 
