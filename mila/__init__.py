@@ -1,48 +1,85 @@
 """Keras's API on tuned Numba and CUDA kernels."""
 
-import importlib
-
-from mila import backend, config, dtype_policies, tree
+from mila import (
+    activations,
+    applications,
+    backend,
+    callbacks,
+    config,
+    constraints,
+    datasets,
+    dtype_policies,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    mixed_precision,
+    models,
+    ops,
+    optimizers,
+    preprocessing,
+    random,
+    regularizers,
+    saving,
+    tree,
+    utils,
+)
 from mila.backend.policy import device, get_device, set_device
 from mila.dtype_policies import DTypePolicy
 from mila.graph.function import jit
 from mila.graph.tape import GradientTape
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.initializers import Initializer
+from mila.layers import Input, InputSpec, KerasTensor, Layer
+from mila.losses import Loss
+from mila.metrics import Metric
+from mila.models import Model, Sequential
+from mila.optimizers import Optimizer
+from mila.regularizers import Regularizer
 from mila.version import __version__
 
 __all__ = [
     "DTypePolicy",
     "GradientTape",
+    "Initializer",
+    "Input",
+    "InputSpec",
+    "KerasTensor",
+    "Layer",
+    "Loss",
+    "Metric",
+    "Model",
+    "Optimizer",
+    "Regularizer",
+    "Sequential",
     "Tensor",
     "Variable",
     "__version__",
+    "activations",
+    "applications",
     "backend",
+    "callbacks",
     "config",
+    "constraints",
+    "datasets",
     "device",
     "dtype_policies",
     "get_device",
+    "initializers",
     "jit",
+    "layers",
+    "losses",
+    "metrics",
+    "mixed_precision",
+    "models",
+    "ops",
+    "optimizers",
+    "preprocessing",
+    "random",
+    "regularizers",
+    "saving",
     "set_device",
     "tree",
+    "utils",
 ]
-
-_CLASSES = {
-    "layers": ("Input", "InputSpec", "KerasTensor", "Layer"),
-    "models": ("Model", "Sequential"),
-    "losses": ("Loss",),
-    "metrics": ("Metric",),
-    "optimizers": ("Optimizer",),
-    "initializers": ("Initializer",),
-    "regularizers": ("Regularizer",),
-}
-
-
-def __getattr__(name: str) -> object:
-    home = next((module for module, names in _CLASSES.items() if name in names), None)
-    try:
-        return (
-            getattr(importlib.import_module(f"mila.{home}"), name) if home else importlib.import_module(f"mila.{name}")
-        )
-    except ModuleNotFoundError as error:
-        raise AttributeError(f"mila has no attribute {name!r}: {error}") from None

@@ -1,5 +1,4 @@
 import functools
-import importlib
 
 import pytest
 
@@ -26,7 +25,6 @@ def device(request):
 
 @pytest.fixture(autouse=True)
 def fresh_settings():
-    importlib.import_module("mila.ops")
     mila.config.clear_session()
     mila.config.set_floatx("float32")
     mila.config.set_tf32(False)
