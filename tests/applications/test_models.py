@@ -24,10 +24,10 @@ def test_logits_depend_only_on_earlier_tokens(kind, device):
 @pytest.mark.parametrize("cls", [GPT2, Llama])
 def test_generates_what_it_was_trained_on(cls, dtype, device):
     mila.utils.set_random_seed(0)
-    model, cycle = cls(5, 16, 16, 1, 2, dropout=0.05, dtype=dtype), [0, 1, 0, 2, 0, 3, 4]
+    model, cycle = cls(5, 16, 32, 1, 2, dropout=0.05, dtype=dtype), [0, 1, 0, 2, 0, 3, 4]
     untrained = model.generate(cycle[:2], 12, temperature=0)
-    model.compile(mila.optimizers.AdamW(0.01), LOSS)
-    model.fit(mila.utils.TokenDataset(cycle * 100, 16, 8), steps_per_epoch=150, verbose=0)
+    model.compile(mila.optimizers.AdamW(0.003), LOSS)
+    model.fit(mila.utils.TokenDataset(cycle * 100, 16, 8), steps_per_epoch=400, verbose=0)
     assert untrained != model.generate(cycle[:2], 12, temperature=0) == cycle * 2
 
 
