@@ -1,0 +1,56 @@
+# Each target sets up the virtual environment that it needs, and renews it when pyproject.toml changes.
+
+PYTHON ?= python3
+EXTRAS ?=
+ARGS ?=
+
+comma := ,
+DEMO := .venv$(if $(EXTRAS),-$(subst $(comma),-,$(EXTRAS)))
+PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+.PHONY: demo test test-all test-peers test-nvrtc lint reference notebooks clean
+
+# Trains a character GPT. `EXTRAS=cuda13` or `cuda12` runs it on a GPU, and `ARGS="--text FILE"` on your own text.
+demo: $(DEMO)/ready
+	$(if $(findstring cuda,$(EXTRAS)),MILA_DEVICE=$${MILA_DEVICE:-cuda}) $(DEMO)/bin/python examples/char_gpt.py $(ARGS)
+
+test: .venv-test/ready
+	.venv-test/bin/python $(PYTEST) tests --ignore tests/peers --ignore tests/nvrtc $(ARGS)
+
+test-all: test test-peers
+
+# What needs Keras, PyTorch, ONNX Runtime, a notebook kernel, MPI or the Hugging Face Hub.
+test-peers: .venv-dev/ready
+	PATH="$(CURDIR)/.venv-dev/bin:$$PATH" python $(PYTEST) tests/peers $(ARGS)
+
+# Compiles every CUDA kernel, which needs no GPU.
+test-nvrtc: .venv-nvrtc/ready
+	.venv-nvrtc/bin/python $(PYTEST) tests/nvrtc $(ARGS)
+
+lint: .venv-dev/ready
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+	.venv-dev/bin/lint-imports
+
+# Writes docs/reference.md from the docstrings.
+reference: .venv-test/ready
+	.venv-test/bin/python docs/reference.py
+
+# Runs the notebooks, and stores their outputs in them.
+notebooks: .venv-dev/ready
+	PATH="$(CURDIR)/.venv-dev/bin:$$PATH" jupyter execute --inplace examples/*.ipynb
+
+clean:
+	rm -rf .venv .venv-* dist
+
+$(DEMO)/ready: INSTALL = --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
+.venv-test/ready: INSTALL = --editable ".[datasets,images,plots,text]" --group test
+.venv-dev/ready: INSTALL = --editable ".[datasets,images,mpi,onnx,plots,tensorboard,text]" --group dev
+.venv-nvrtc/ready: INSTALL = --editable ".[cuda12]" --group test
+
+%/ready: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet "pip>=25.1"
+	$*/bin/python -m pip install --quiet $(INSTALL)
+	touch $@
