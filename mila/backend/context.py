@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -70,6 +71,15 @@ class DeviceContext(ABC):
     @abstractmethod
     def free_bytes(self) -> int | None:
         """How much device memory is free, or None where the device works in the host's memory."""
+
+    def time_each(self, steps: Sequence[Callable[[], None]], rounds: int) -> NDArray[Any]:
+        """The median seconds that the work of each step takes, when all of them run in order, again and again."""
+        recordings, times = [self.record(step) for step in steps], np.zeros((rounds + 1, len(steps)))
+        for round_, number in np.ndindex(times.shape):
+            start = time.perf_counter()
+            recordings[number].replay()
+            times[round_, number] = time.perf_counter() - start
+        return np.median(times[1:], axis=0)  # type: ignore[no-any-return]
 
     def settings(self) -> tuple[Any, ...]:
         """The settings that built operations depend on."""

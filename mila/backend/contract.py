@@ -29,6 +29,8 @@ class Contract:
     """What `backward` is passed after the gradients."""
     accumulates: tuple[str, ...] = ()
     """The output, and the gradients of these inputs, honour an addend. Parameters' gradients always do."""
+    overwrites: str | None = None
+    """The input whose buffer the first output may share."""
     gradient_overwrites: str | None = None
     """The buffer that the first gradient may share: an input, or `"dout"`."""
     updates: Callable[[int], list[int]] | None = None

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from mila import dtypes
 from mila.backend.buffer import Buffer, Spec
@@ -15,6 +15,14 @@ Context = TypeVar("Context", bound=DeviceContext)
 Class = TypeVar("Class", bound="type[Operation[Any]]")
 
 _registry: dict[tuple[str, str], "type[Operation[Any]]"] = {}
+
+
+class Range(NamedTuple):
+    """The limit of an index, and the fault that a kernel reports for one outside it."""
+
+    limit: int
+    fault: Any
+    code: int
 
 
 class Operation(Generic[Context]):
@@ -83,11 +91,9 @@ class Operation(Generic[Context]):
         self.scratch_space.append(Buffer(shape, dtype, self.context))
         return self.scratch_space[-1]
 
-    def range_fault(self, what: str, limit: int, advice: str) -> int:
-        """The fault code for a value outside `[0, limit)`."""
-        return self.context.fault_code(
-            f"{self.owner} expected {what} in the range [0, {limit}), but got <value>. {advice}"
-        )
+    def range_of(self, what: str, limit: int, advice: str) -> Range:
+        message = f"{self.owner} expected {what} in the range [0, {limit}), but got <value>. {advice}"
+        return Range(limit, self.context.fault, self.context.fault_code(message.strip()))
 
     def bind(
         self,

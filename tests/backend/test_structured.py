@@ -107,7 +107,7 @@ def recurrence(op, batch, steps, units, *, used=slice(None), masked=False, bias=
     states, parameters = ([state, state], []) if op is lstm else ([state], [(width,) if bias else None])
 
     def function(kernel, *others):
-        return op(*others[: len(states) + 2], kernel * 0.25, *others[len(states) + 2 :])[used]
+        return op(*others[: len(states) + 2], kernel * min(0.25, 2 * units**-0.5), *others[len(states) + 2 :])[used]
 
     shapes = [(units, width), (batch, steps, width), *states, mask, *parameters]
     return Case(f"{op.name} {batch} {steps} {units} {used} {masked=}", function, shapes, halves=halves)
@@ -150,6 +150,10 @@ CASES = [
     recurrence(lstm, 1, 1, 1),
     recurrence(lstm, 29, 3, 21),
     recurrence(lstm, 3, 6, 5, used=slice(0, 3, 2), masked=True),
+    recurrence(lstm, 5, 3, 128),
+    recurrence(lstm, 5, 3, 131, masked=True, halves=True),
+    recurrence(gru, 3, 3, 150),
+    recurrence(gru, 3, 4, 173, masked=True, halves=True),
     recurrence(gru, 7, 5, 19, halves=True),
     recurrence(gru, 15, 4, 32, used=slice(1, 2), masked=True, halves=True),
     recurrence(gru, 1, 1, 1, bias=False),

@@ -3,10 +3,10 @@
 All sum in float32. B is the batch, T the sequence length, C the channels, V the vocabulary.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mila import dtypes
-from mila.backend.buffer import Spec
+from mila.backend.buffer import Buffer, Spec
 from mila.backend.contract import contract, like, require
 from mila.backend.contracts.primitives import require_floats
 
@@ -113,6 +113,11 @@ class Attention(NamedTuple):
             return cls(batch, heads, length, length, depth, depth, True)
         return cls(q.shape[0], q.shape[2], q.shape[1], k.shape[1], q.shape[3], v.shape[3], False)
 
+    def unpack(self, q: Buffer | None, k: Buffer | None, v: Buffer | None) -> tuple[Any, Any, Any]:
+        """Where the queries, keys and values start, or their gradients."""
+        width = self.heads * self.depth
+        return (q, q.after(width), q.after(2 * width)) if q and self.packed else (q, k, v)
+
     @property
     def key_stride(self) -> int:
         """From one position's query or key to the next one's."""
@@ -190,6 +195,14 @@ def softmax_cross_entropy(logits: Spec, targets: Spec, *, ignore_class: int | No
     result = _losses(logits, targets)
     assert classes <= logits.shape[-1]
     return result
+
+
+@contract(overwrites="logits", checks=True)
+def softmax_cross_entropy_and_gradient(
+    logits: Spec, targets: Spec, dlosses: Spec, *, ignore_class: int | None, classes: int
+) -> tuple[Spec, Spec]:
+    """The gradient of the logits and the losses, in one pass over memory, where `dlosses` is known beforehand."""
+    return like(logits), _losses(logits, targets)
 
 
 ADAMW_SCALARS, ADAMW_SLOTS = 7, 5

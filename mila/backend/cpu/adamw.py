@@ -3,17 +3,15 @@
 from typing import Any, NamedTuple
 
 from mila import dtypes
-from mila.backend.buffer import Buffer, Spec
-from mila.backend.contracts.fused import ADAMW_SCALARS, ADAMW_SLOTS
+from mila.backend import adamw as columns
 from mila.backend.cpu.context import CpuContext
 from mila.backend.cpu.kernel import helper, kernel
 from mila.backend.cpu.maths import uniform
 from mila.backend.cpu.pointers import Floats, Ints, Pointer, pointer_to
 from mila.backend.cpu.vectors import LANES, Vector, floor, load, reinterpret, select, sqrt, store
-from mila.backend.operation import Operation, register
+from mila.backend.operation import register
 
 _RUN = 1 << 12
-_GRADIENT, _WEIGHT, _M, _V, _COPY, _START, _STOP, _DECAYS, _NUMBER, _NARROW, _ROUNDS, _COLUMNS = range(12)
 _TINY = 1e-30
 """Moments below this become 0. Subnormal ones would slow every step."""
 _FLOAT16, _BFLOAT16 = dtypes.PRECISION["float16"], dtypes.PRECISION["bfloat16"]
@@ -43,14 +41,14 @@ def _round_stochastically(x: Vector, precision: tuple[int, float], chance: Vecto
 @helper
 def _update(run: Ints, s: _Scalars, weight: Floats, copy: Floats, precision: tuple[int, float]) -> None:
     gradient, m, v = (
-        pointer_to("float32", run[_GRADIENT]),
-        pointer_to("float32", run[_M]),
-        pointer_to("float32", run[_V]),
+        pointer_to("float32", run[columns.GRADIENT]),
+        pointer_to("float32", run[columns.M]),
+        pointer_to("float32", run[columns.V]),
     )
     beta_1, rest_1, beta_2, rest_2 = s.betas
     scale, step_size, velocity_scale, epsilon = s.gradient_scale[0], s.step_size[0], s.velocity_scale[0], s.epsilon[0]
-    decay, stop, rounds = s.decay[0] * run[_DECAYS], run[_STOP], run[_ROUNDS]
-    for i in range(run[_START], stop, LANES):
+    decay, stop, rounds = s.decay[0] * run[columns.DECAYS], run[columns.STOP], run[columns.ROUNDS]
+    for i in range(run[columns.START], stop, LANES):
         count = stop - i
         g, old = scale * load(gradient, i, count), load(weight, i, count)
         first, second = beta_1 * load(m, i, count) + rest_1 * g, beta_2 * load(v, i, count) + rest_2 * g * g
@@ -59,7 +57,7 @@ def _update(run: Ints, s: _Scalars, weight: Floats, copy: Floats, precision: tup
         store(v, i, second, count)
         new = old - (step_size * first / (velocity_scale * sqrt(second) + epsilon) + decay * old)
         if rounds:
-            new = _round_stochastically(new, precision, uniform(s.key[0] + run[_NUMBER], i))
+            new = _round_stochastically(new, precision, uniform(s.key[0] + run[columns.NUMBER], i))
         store(weight, i, new, count)
         if copy:
             store(copy, i, new, count)
@@ -67,47 +65,34 @@ def _update(run: Ints, s: _Scalars, weight: Floats, copy: Floats, precision: tup
 
 @helper
 def _update_wide(run: Ints, s: _Scalars) -> None:
-    _update(run, s, pointer_to("float32", run[_WEIGHT]), pointer_to("float32", 0), _FLOAT16)
+    _update(run, s, pointer_to("float32", run[columns.WEIGHT]), pointer_to("float32", 0), _FLOAT16)
 
 
 @helper
 def _update_any(run: Ints, s: _Scalars) -> None:
-    if run[_ROUNDS] and run[_NARROW]:
-        _update(run, s, pointer_to("bfloat16", run[_WEIGHT]), pointer_to("float32", 0), _BFLOAT16)
-    elif run[_ROUNDS]:
-        _update(run, s, pointer_to("float16", run[_WEIGHT]), pointer_to("float32", 0), _FLOAT16)
-    elif run[_NARROW]:
-        _update(run, s, pointer_to("float32", run[_WEIGHT]), pointer_to("bfloat16", run[_COPY]), _BFLOAT16)
+    if run[columns.ROUNDS] and run[columns.IS_BFLOAT16]:
+        _update(run, s, pointer_to("bfloat16", run[columns.WEIGHT]), pointer_to("float32", 0), _BFLOAT16)
+    elif run[columns.ROUNDS]:
+        _update(run, s, pointer_to("float16", run[columns.WEIGHT]), pointer_to("float32", 0), _FLOAT16)
+    elif run[columns.IS_BFLOAT16]:
+        _update(
+            run, s, pointer_to("float32", run[columns.WEIGHT]), pointer_to("bfloat16", run[columns.COPY]), _BFLOAT16
+        )
     else:
-        _update(run, s, pointer_to("float32", run[_WEIGHT]), pointer_to("float16", run[_COPY]), _FLOAT16)
+        _update(run, s, pointer_to("float32", run[columns.WEIGHT]), pointer_to("float16", run[columns.COPY]), _FLOAT16)
 
 
 @kernel
 def _adamw(update: Any, runs: Ints, scalars: _Scalars, first: int, last: int) -> None:
     if scalars.enabled[0] and not scalars.fault[0]:
         for item in range(first, last):
-            update(runs + item * _COLUMNS, scalars)
+            update(runs + item * columns.COLUMNS, scalars)
 
 
 @register("adamw", "cpu")
-class AdamW(Operation[CpuContext]):
-    def build(self, *inputs: Spec | None, beta_1: float, beta_2: float, decayed: tuple[bool, ...]) -> None:
-        self.betas = tuple(map(float, (beta_1, 1 - beta_1, beta_2, 1 - beta_2)))
-        self.decayed = decayed
-        self.update = _update_any if any(x and x.dtype in dtypes.HALVES for x in inputs) else _update_wide
-
+class AdamW(columns.TabledAdamW[CpuContext]):
     def forward(self, *buffers: Any) -> None:
-        count, runs, elements = len(self.decayed), [], 0
-        inputs = buffers[4 * count :]
-        for number, decays in enumerate(self.decayed):
-            gradient: Buffer = inputs[ADAMW_SCALARS + number * ADAMW_SLOTS]
-            weight, _, _, copy = state = buffers[4 * number : 4 * number + 4]
-            addresses = [x.address if x else 0 for x in (gradient, *state)]
-            flags = decays, number, (copy or weight).dtype == "bfloat16", weight.dtype in dtypes.HALVES
-            runs += [(*addresses, i, min(i + _RUN, weight.size), *flags) for i in range(0, weight.size, _RUN)]
-            elements += weight.size
-        scalars = _Scalars(*inputs[:ADAMW_SCALARS], self.context.fault, self.betas)  # type: ignore[call-arg]
+        runs, update = self.runs(buffers, _RUN), _update_any if self.dtypes & set(dtypes.HALVES) else _update_wide
+        arguments = update, self.context.table_of(runs), _Scalars(*self.scalars(buffers))
         self.context.keep_alive(buffers)
-        self.context.for_ranges(
-            len(runs), _adamw, self.update, self.context.table_of(runs), scalars, nanoseconds=elements
-        )
+        self.context.for_ranges(len(runs), _adamw, *arguments, nanoseconds=self.elements)

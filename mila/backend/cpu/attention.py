@@ -223,10 +223,6 @@ class MultiHeadAttention(Operation[CpuContext]):
         self.log_sums = self.saved((batch, heads, queries))
         self.cost = batch * heads * queries * keys * (1 + 4 * narrow / FLOPS_PER_NANOSECOND)
 
-    def _heads(self, q: Buffer | None, k: Buffer | None, v: Buffer | None) -> _Heads:
-        width = self.sizes.heads * self.sizes.depth
-        return _Heads(q, q.after(width), q.after(2 * width)) if q and self.sizes.packed else _Heads(q, k, v)
-
     def _problem(self, mask: Buffer | None, key: Buffer | None) -> _Problem:
         sizes, settings = self.sizes, self.settings
         mask_strides = strides.broadcast(mask.shape if mask else (), sizes[:4])
@@ -237,12 +233,18 @@ class MultiHeadAttention(Operation[CpuContext]):
         )
 
     def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
-        arguments = out, self.log_sums, self._heads(q, k, v), self._problem(mask, key), self.workspace
+        arguments = out, self.log_sums, _Heads(*self.sizes.unpack(q, k, v)), self._problem(mask, key), self.workspace
         self.context.for_ranges(self.sizes.batch * self.sizes.heads, _attend, *arguments, nanoseconds=self.cost)
 
     def backward(
         self, dq: Any, dk: Any, dv: Any, dout: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, out: Buffer
     ) -> None:
-        arguments = self._heads(dq, dk, dv), dout, self.log_sums, self._heads(q, k, v), self._problem(mask, key)
+        arguments = (
+            _Heads(*self.sizes.unpack(dq, dk, dv)),
+            dout,
+            self.log_sums,
+            _Heads(*self.sizes.unpack(q, k, v)),
+            self._problem(mask, key),
+        )
         items = self.sizes.batch * self.sizes.heads
         self.context.for_ranges(items, _attend_backward, *arguments, self.workspace, nanoseconds=2.5 * self.cost)

@@ -7,13 +7,13 @@ from mila.backend.buffer import Buffer, Spec
 from mila.backend.contracts.fused import LABEL_ADVICE, NO_CLASS
 from mila.backend.cpu.activations import load_scores, row_max
 from mila.backend.cpu.context import CpuContext
-from mila.backend.cpu.indexing import Range, check
+from mila.backend.cpu.indexing import check
 from mila.backend.cpu.kernel import helper, kernel
 from mila.backend.cpu.maths import exp
 from mila.backend.cpu.pointers import Floats, Ints, as_element
 from mila.backend.cpu.vectors import LANES, lane_numbers, load, select, splat, store, total
 from mila.backend.cpu.widening import widened
-from mila.backend.operation import Operation, register
+from mila.backend.operation import Operation, Range, register
 
 _EPSILON = 1e-7
 
@@ -33,19 +33,38 @@ def _counts(rows: _Rows, row: int) -> bool:
     return rows.targets[row] != rows.ignored and check(rows.classes, rows.targets[row])
 
 
+@helper
+def _write_loss(losses: Floats, rows: _Rows, row: int) -> tuple[float, float]:
+    """Gives the row's highest logit and the logarithm of its sum of weights."""
+    logits, classes = rows.scores + row * rows.width, rows.classes.limit
+    highest, sums = row_max(logits, classes), splat(0.0)
+    for i in range(0, classes, LANES):
+        sums += exp(load_scores(logits, i, classes - i) - highest)
+    log_sum = math.log(total(sums))
+    losses[row] = log_sum - (logits[rows.targets[row]] - highest) if _counts(rows, row) else 0
+    return highest, log_sum
+
+
+@helper
+def _write_gradient(dlogits: Floats, dloss: float, highest: float, log_sum: float, rows: _Rows, row: int) -> None:
+    start, target, counts = row * rows.width, rows.targets[row], _counts(rows, row)
+    for i in range(0, rows.width, LANES):
+        p = exp(load_scores(rows.scores, start + i, rows.classes.limit - i) - highest - log_sum)
+        gradient = select(lane_numbers() == target - i, p - 1.0, p) * dloss
+        store(dlogits, start + i, gradient if counts else splat(0.0), rows.width - i)
+
+
 @kernel
-def _from_logits(losses: Floats, normalizers: Floats, rows: _Rows, first: int, last: int) -> None:
-    """normalizers: (rows, 2), each row's highest logit and the logarithm of its sum of weights."""
-    classes = rows.classes.limit
+def _from_logits(
+    losses: Floats, normalizers: Floats, dlogits: Floats, dlosses: Floats, rows: _Rows, first: int, last: int
+) -> None:
+    """normalizers: (rows, 2). Given `dlosses`, it also writes the gradient, which may overwrite the logits."""
     for row in range(first, last):
-        logits = rows.scores + row * rows.width
-        highest, sums = row_max(logits, classes), splat(0.0)
-        for i in range(0, classes, LANES):
-            sums += exp(load_scores(logits, i, classes - i) - highest)
-        log_sum = math.log(total(sums))
-        losses[row] = log_sum - (logits[rows.targets[row]] - highest) if _counts(rows, row) else 0
+        highest, log_sum = _write_loss(losses, rows, row)
         if normalizers:
             normalizers[2 * row], normalizers[2 * row + 1] = highest, log_sum
+        if dlogits:
+            _write_gradient(dlogits, dlosses[row], highest, log_sum, rows, row)
 
 
 @kernel
@@ -53,12 +72,7 @@ def _from_logits_backward(
     dlogits: Floats, dlosses: Floats, normalizers: Floats, rows: _Rows, first: int, last: int
 ) -> None:
     for row in range(first, last):
-        start, target, counts = row * rows.width, rows.targets[row], _counts(rows, row)
-        highest, log_sum = normalizers[2 * row], normalizers[2 * row + 1]
-        for i in range(0, rows.width, LANES):
-            p = exp(load_scores(rows.scores, start + i, rows.classes.limit - i) - highest - log_sum)
-            gradient = select(lane_numbers() == target - i, p - 1.0, p) * dlosses[row]
-            store(dlogits, start + i, gradient if counts else splat(0.0), rows.width - i)
+        _write_gradient(dlogits, dlosses[row], normalizers[2 * row], normalizers[2 * row + 1], rows, row)
 
 
 @helper
@@ -98,7 +112,7 @@ def _from_probabilities_backward(dp: Floats, dlosses: Floats, rows: _Rows, first
 
 class _SparseLoss(Operation[CpuContext]):
     def measure(self, classes: int, ignore_class: int | None) -> None:
-        self.classes = Range.of(self, "labels", classes, LABEL_ADVICE)
+        self.classes = self.range_of("labels", classes, LABEL_ADVICE)
         self.ignored = NO_CLASS if ignore_class is None else ignore_class
 
     def for_rows(self, function: kernel, *buffers: Buffer | None, scores: Buffer, targets: Buffer) -> None:
@@ -114,10 +128,20 @@ class SoftmaxCrossEntropy(_SparseLoss):
         self.normalizers = self.saved((targets.size, 2))
 
     def forward(self, losses: Buffer, logits: Buffer, targets: Buffer) -> None:
-        self.for_rows(_from_logits, losses, self.normalizers, scores=logits, targets=targets)
+        self.for_rows(_from_logits, losses, self.normalizers, None, None, scores=logits, targets=targets)
 
     def backward(self, dlogits: Buffer, dlosses: Buffer, logits: Buffer, targets: Buffer) -> None:
         self.for_rows(_from_logits_backward, dlogits, dlosses, self.normalizers, scores=logits, targets=targets)
+
+
+@register("softmax_cross_entropy_and_gradient", "cpu")
+@widened
+class SoftmaxCrossEntropyAndGradient(_SparseLoss):
+    def build(self, logits: Spec, targets: Spec, dlosses: Spec, *, ignore_class: int | None, classes: int) -> None:
+        self.measure(classes, ignore_class)
+
+    def forward(self, dlogits: Buffer, losses: Buffer, logits: Buffer, targets: Buffer, dlosses: Buffer) -> None:
+        self.for_rows(_from_logits, losses, None, dlogits, dlosses, scores=logits, targets=targets)
 
 
 @register("cross_entropy", "cpu")

@@ -1,7 +1,5 @@
 """Operations that follow indices: gathers, scatters, the encoder and a feed's batches."""
 
-from typing import NamedTuple
-
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.contracts.fused import ID_ADVICE
 from mila.backend.cpu.context import CpuContext
@@ -9,19 +7,7 @@ from mila.backend.cpu.copies import as_bits
 from mila.backend.cpu.kernel import helper, kernel
 from mila.backend.cpu.pointers import Floats, Ints, Pointer, address_of, compare_and_swap, copy_elements
 from mila.backend.cpu.reductions import Sum
-from mila.backend.operation import Operation, register
-
-
-class Range(NamedTuple):
-    """The limit of an index, and the fault that one outside it reports."""
-
-    limit: int
-    fault: Ints
-    code: int
-
-    @classmethod
-    def of(cls, operation: Operation[CpuContext], what: str, limit: int, advice: str) -> "Range":
-        return cls(limit, operation.context.fault, operation.range_fault(what, limit, advice))
+from mila.backend.operation import Operation, Range, register
 
 
 @helper
@@ -51,7 +37,7 @@ def _gather(
 class Gather(Operation[CpuContext]):
     def build(self, x: Spec, indices: Spec, *, axis: int, what: str, advice: str) -> None:
         self.outer, length, self.inner = x.around(axis)
-        self.rows = Range.of(self, what, length, advice)
+        self.rows = self.range_of(what, length, advice)
 
     def forward(self, out: Buffer, x: Buffer, indices: Buffer) -> None:
         items, arguments = self.outer * indices.size, (as_bits(out), as_bits(x), indices, indices.size, self.inner)
@@ -76,7 +62,7 @@ def _scatter(
 class Scatter(Operation[CpuContext]):
     def build(self, x: Spec, updates: Spec, indices: Spec, *, axis: int) -> None:
         self.outer, length, self.inner = x.around(axis)
-        self.rows = Range.of(self, "indices", length, "")
+        self.rows = self.range_of("indices", length, "")
 
     def forward(self, out: Buffer, x: Buffer, updates: Buffer, indices: Buffer) -> None:
         arguments = as_bits(out), as_bits(updates), indices, indices.size, self.inner, self.rows
@@ -151,7 +137,7 @@ def _pass_addend(out: Floats, addend: Floats, start: int, first: int, last: int)
 @register("encoder", "cpu")
 class Encoder(Operation[CpuContext]):
     def build(self, ids: Spec, tokens: Spec, positions: Spec) -> None:
-        self.known = Range.of(self, "ids", tokens.shape[0], ID_ADVICE)
+        self.known = self.range_of("ids", tokens.shape[0], ID_ADVICE)
         batch, self.length, _ = ids.around(-1)
         self.width = tokens.shape[1]
         if self.training:

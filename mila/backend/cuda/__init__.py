@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: our own kernels through NVRTC and CuPy, products through cuBLASLt, and steps as CUDA graphs."""

@@ -1,0 +1,17 @@
+"""Importing this registers every CUDA operation."""
+
+from mila.backend.cuda import (  # noqa: F401
+    activations,
+    adamw,
+    attention,
+    cross_entropy,
+    elementwise,
+    indexing,
+    layer_norm,
+    linear,
+    reductions,
+    structured,
+)
+from mila.backend.movement import register_movement
+
+register_movement("cuda")

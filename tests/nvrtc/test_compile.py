@@ -1,0 +1,129 @@
+"""Runs every CUDA operation's launcher without a GPU: kernels go through NVRTC, and their arguments are counted."""
+
+import re
+import struct
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import mila
+from mila import dtypes, ops
+from mila.backend import Buffer, policy
+from mila.backend.cuda import compiler, context, cublas, cudnn
+from mila.ops import fused
+from tests.backend import test_fused, test_structured
+
+ARCHITECTURES = {75: 64 << 10, 90: 227 << 10}
+compiled = set()
+
+
+def parameter_sizes(cubin):
+    """From the EIATTR_KPARAM_INFO records of the cubin's only kernel."""
+    records = (struct.unpack("<HHI", found) for found in re.findall(rb"\x04\x17\x0c\x00\0{4}(.{8})", cubin, re.DOTALL))
+    sizes = {number: flags >> 18 for number, _, flags in records}
+    return [sizes[number] for number in sorted(sizes)]
+
+
+class Module:
+    def load(self, cubin):
+        self.sizes = parameter_sizes(cubin)
+
+    def get_function(self, symbol):
+        def launch(grid, block, arguments, shared_bytes, stream):
+            assert [argument.nbytes for argument in arguments] == self.sizes, symbol
+            assert np.prod(block) <= 1024
+            assert max(grid[1:], default=1) < 1 << 16
+
+        compiled.add(symbol)
+        launch.ptr = 0
+        return launch
+
+
+class DryContext(context.CudaContext):
+    def allocate(self, spec):
+        return Buffer(spec.shape, spec.dtype, self, 1 << 20, owner=object())
+
+    def upload(self, target, array):
+        pass
+
+    def read(self, source):
+        return np.zeros(source.shape, dtypes.NUMPY[source.dtype])
+
+
+@pytest.fixture(scope="module")
+def dry_gpus():
+    with ExitStack() as stack:
+        for module, name in (
+            (context, "runtime"),
+            (context, "cupy"),
+            (cublas, "_plan"),
+            (cudnn, "Graph"),
+            (cudnn, "_frontend"),
+        ):
+            stack.enter_context(mock.patch.object(module, name))
+        context.cupy.cuda.Module = Module
+        cudnn.Graph.return_value.workspace_bytes = 0
+        cudnn.Graph.return_value.ops.sdpa.return_value = None, None
+        gpus = {}
+        for index, (architecture, shared_bytes) in enumerate(ARCHITECTURES.items()):
+            properties = {"name": b"none", "major": architecture // 10, "minor": architecture % 10}
+            properties |= {"multiProcessorCount": 100, "sharedMemPerBlockOptin": shared_bytes}
+            with mock.patch.object(context, "_open", return_value=properties):
+                gpus[f"cuda:{index}"] = DryContext(index)
+        open_context = policy._context
+        stack.enter_context(mock.patch.object(policy, "_context", lambda name: gpus.get(name) or open_context(name)))
+        yield list(gpus)
+
+
+def primitives(dtype):
+    x, row = (ops.cast(np.ones(shape, "float32"), dtype) for shape in ((40, 3000), (3000,)))
+    indices = ops.convert_to_tensor(np.arange(5, dtype="int32"))
+    for name in ("add", "subtract", "multiply", "divide", "floor_divide", "mod", "power", "maximum", "less"):
+        getattr(ops, name)(x, row)
+    for name in ("abs", "exp", "log1p", "tanh", "erf", "round", "argsort", "cumsum", "transpose", "sum", "prod", "max"):
+        getattr(ops, name)(x)
+    ops.sum(x, 0), ops.argmax(x, 1), ops.min(x, 1), ops.matmul(x, x.T), ops.concatenate([x, x]), ops.pad(x, 1)
+    (
+        ops.take(x, indices, 0),
+        ops.segment_sum(x[:5], indices, 7),
+        mila.graph.primitives.scatter(x, x[:5], indices, axis=0),
+    )
+
+
+def training_step():
+    inputs = mila.Input((8,), dtype="int32")
+    model = mila.Model(inputs, mila.layers.Dense(5)(mila.layers.Dropout(0.1)(mila.layers.Embedding(9, 8)(inputs))))
+    model.compile(
+        mila.optimizers.AdamW(global_clipnorm=1.0), mila.losses.SparseCategoricalCrossentropy(from_logits=True)
+    )
+    data = np.zeros((4, 8), "int32")
+    with mock.patch.object(DryContext, "free_bytes", return_value=1 << 30):
+        model.fit(data, data, verbose=0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("number", range(len(ARCHITECTURES)), ids=[f"sm_{name}" for name in ARCHITECTURES])
+def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
+    compiled.clear()
+    mila.config.set_tf32(True)
+    with mila.device(dry_gpus[number]):
+        gpu = mila.backend.get_context()
+        narrow = "bfloat16" if gpu.supports("bfloat16") else "float16"
+        for dtype in ("float32", narrow):
+            for case in test_fused.CASES:
+                test_fused.value_and_gradients(case, *case.tensors(dtype))
+            for case in test_structured.CASES:
+                if case.halves or dtype == "float32":
+                    case.run(case.inputs(dtype), dtype)
+        for dtype in (narrow, "float32", "float64", "int32"):
+            primitives(dtype)
+        mila.mixed_precision.set_dtype_policy(f"mixed_{narrow}")
+        training_step()
+        gpu.time_each([lambda: fused.relu(ops.ones(3))], rounds=1)
+    sources = "".join(path.read_text() for path in Path(compiler.__file__).parent.rglob("*.cu"))
+    declared = set(re.findall(r"__global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(", sources))
+    assert len(declared) == sources.count("__global__")
+    assert not {name for name in declared if not any(f"{len(name)}{name}" in symbol for symbol in compiled)}
