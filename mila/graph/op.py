@@ -108,6 +108,8 @@ class Op:
 
     def overwritable(self, node: Node, index: int) -> list[Tensor]:
         """The tensors whose memory output `index` may take, if this node is their last reader."""
+        if self.contract.overwrites and not index:
+            return only_read_once(node, [node.inputs[self.contract.inputs.index(self.contract.overwrites)]])
         if self.contract.updates:
             return only_read_once(node, [node.inputs[self.updated_slots(node)[index]]])
         return only_read_once(node, node.addends[index : index + 1])

@@ -36,7 +36,8 @@ class Plan:
         self._roots: dict[Tensor, Tensor] = {}
         self._last_read: dict[Tensor, int] = {}
         self._find_lifetimes()
-        self._destinations = {self._root(value): variable for variable, value in graph.writes.items()}
+        whole = {variable: value for variable, value in graph.writes.items() if self._root(value).size == value.size}
+        self._destinations = {self._root(value): variable for variable, value in whole.items()}
         self._variables = {
             variable: self._fixed(graph.trace.initial(variable), variable.buffer_on(graph.context), variable)
             for variable in graph.writes
@@ -51,6 +52,7 @@ class Plan:
             if node in operations:
                 self._place_node(node, time, operations[node])
         self.nbytes = _assign_offsets(self._arena)
+        self.unshared_bytes = sum(block.nbytes for block in self._arena)
 
     def block(self, tensor: Tensor) -> Block:
         return self.blocks[self._root(tensor)]

@@ -19,6 +19,8 @@ def _reshaped(x: Spec, *, shape: Ints) -> Spec:
 
 
 reshape = View(Contract(_reshaped), moves=True, name="reshape")
+leading = View(Contract(lambda x, *, shape: Spec(shape, x.dtype)), name="leading")
+"""The first rows. A pass puts it in the place of a `window`, once gradients are known."""
 stop_gradient = View(Contract(same_as_input), name="stop_gradient")
 copy = Single(contracts.copy)
 transpose = Single(contracts.transpose, moves=True)

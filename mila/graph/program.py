@@ -27,6 +27,8 @@ class Program:
         self.plan = Plan(graph, self.operations)
         self._arena = Arena.of(self.context)
         self._memory: Buffer | None = None
+        self._inputs: list[Buffer] = []
+        self._outputs: list[Buffer] = []
         self._recordings: weakref.WeakKeyDictionary[object, Recording] = weakref.WeakKeyDictionary()
 
     def run(self, inputs: Sequence[NDArray[Any] | Tensor]) -> list[Tensor]:
@@ -80,8 +82,8 @@ class Program:
     def _settle(self) -> None:
         if self._memory is None:
             self._memory = self._arena.admit(self, self.plan.nbytes)
-            self._inputs: list[Buffer] = [self._buffer(x) for x in self.graph.trace.inputs]
-            self._outputs: list[Buffer] = [self._buffer(x) for x in self.graph.outputs]
+            self._inputs = [self._buffer(x) for x in self.graph.trace.inputs]
+            self._outputs = [self._buffer(x) for x in self.graph.outputs]
 
     def _recording(self, source: "Feed | Program") -> Recording:
         self._settle()

@@ -71,9 +71,9 @@ class Tensor(Readable):
         return None if self.host is not None or self.buffer is None else self.buffer.context
 
     def share(self, other: Tensor) -> None:
-        """Takes its value from a tensor of the same size."""
+        """Takes its value from the first elements of another tensor."""
         if other.host is not None:
-            self.host = other.host.reshape(self.shape)
+            self.host = other.host.ravel()[: self.size].reshape(self.shape)
         else:
             self.base = other if other.base is None else other.base
 

@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any, Self
 
 from mila import registry, saving, tree
+from mila.graph import profile
 from mila.layers import KerasTensor, Layer, frame
 from mila.layers.arguments import parameters_of, shapes_of, with_mask
 from mila.layers.symbolic import symbols_in
@@ -140,6 +141,16 @@ class Model(Trainer, Layer):
 
     def _repr_html_(self) -> str:
         return summary.Summary(self).html()
+
+    def explain(
+        self, x: Any, y: Any = None, batch_size: int | None = None, print_fn: Callable[[str], Any] | None = None
+    ) -> None:
+        """Prints the compiled training step for one batch: each operation, its time and rate, and the memory plan.
+
+        It runs the step a few times, and leaves the weights and the optimizer's state as they were.
+        """
+        compiled, batch = self._train_program(x, y, batch_size)
+        (print_fn or print)(profile.report(compiled.program, profile.time_operations(compiled.program, batch)))
 
     def save(self, filepath: str | PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
         """Saves the model with its optimizer, atomically, as a `.keras` or an `.h5` file."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from mila.graph.passes import addends, chains, lowering, patterns, simplify
+from mila.graph.passes import addends, chains, early_gradients, lowering, patterns, simplify
 from mila.graph.trace import Graph
 
 _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
@@ -19,6 +19,7 @@ _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("constants", simplify.fold_constants),
     ("common_subexpressions", simplify.merge_common),
     ("dead_code", simplify.drop_dead_code),
+    ("early_gradients", early_gradients.join),
     ("addends", addends.fold_additions),
     (None, lowering.guard_writes),
     ("chains", chains.fuse),

@@ -32,6 +32,8 @@ def drop_identities(graph: Graph) -> Graph:
         if node.op is primitives.reshape:
             (x,) = inputs
             return primitives.as_shape(x.node.inputs[0] if x.node and x.node.op is node.op else x, out.shape)
+        if node.op is primitives.window and not any(node.settings["starts"]) and set(node.settings["steps"]) == {1}:
+            return primitives.leading(inputs[0], shape=out.shape) if out.shape[1:] == inputs[0].shape[1:] else None
         if node.op is elementwise.multiply:
             return next((a for a, b in (inputs, inputs[::-1]) if a.shape == out.shape and _is_one(b)), None)
         if (
