@@ -6,7 +6,7 @@ import shutil
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 
@@ -15,6 +15,8 @@ from mila.backend.context import DeviceContext
 _default: str | None = None
 _override: ContextVar[str | None] = ContextVar("device", default=None)
 _opening = threading.RLock()
+_own_gpu = 0
+ranks_on_same_cores = 1
 
 
 def set_device(name: str) -> None:
@@ -44,6 +46,18 @@ def get_context(name: str | None = None) -> DeviceContext:
     return _context(name)
 
 
+def share_machine(local_rank: int, neighbours: int) -> None:
+    """Gives this rank of a machine a GPU in turn, and its part of the cores that so many ranks may run on."""
+    global _own_gpu, ranks_on_same_cores
+    ranks_on_same_cores = neighbours
+    if _sees_nvidia_gpu():
+        with suppress(ImportError, RuntimeError):  # Opening the GPU will say what is wrong.
+            from cupy.cuda import runtime
+
+            _own_gpu = local_rank % runtime.getDeviceCount()
+    _context.cache_clear()
+
+
 def _checked(name: str) -> str:
     if _standardize(name).startswith("cuda"):
         _context(name)
@@ -54,7 +68,7 @@ def _standardize(name: str) -> str:
     match = re.fullmatch(r"(auto|cpu)(?::0)?|(?:cuda|gpu)(?::(\d+))?", str(name).lower())
     if not match:
         raise ValueError(f"Unknown device {name!r}. Use 'auto', 'cpu', 'cuda' or 'cuda:N'.")
-    return match[1] or f"cuda:{int(match[2] or 0)}"
+    return match[1] or f"cuda:{int(match[2] or _own_gpu)}"
 
 
 @cache
@@ -85,7 +99,7 @@ def _open(name: str) -> DeviceContext:
 def _best_context() -> DeviceContext:
     if _sees_nvidia_gpu():
         try:
-            return _open("cuda:0")
+            return _open(f"cuda:{_own_gpu}")
         except RuntimeError as error:
             warnings.warn(f"This machine has an NVIDIA GPU, but mila will run on the CPU. {error}", stacklevel=2)
     return _open("cpu")

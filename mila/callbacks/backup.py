@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+from mila.backend import ranks
 from mila.callbacks.callback import LogReader, Logs, Periodic
 
 
@@ -50,6 +51,7 @@ class BackupAndRestore(Periodic):
         self._batches_seen, self._restore_again = 0, None
         self._latest.parent.mkdir(parents=True, exist_ok=True)
         backups = [path for path in (self._latest, self._previous) if path.exists()]
+        ranks.world.least(f"seeing {len(backups)} backups in its `backup_dir`, which all must share")
         for path in backups:
             try:
                 self._restore(path)
@@ -72,6 +74,7 @@ class BackupAndRestore(Periodic):
         if self._period is None:
             self._back_up()
 
+    @ranks.on_first
     def on_train_end(self, logs: Logs | None = None) -> None:
         if self.delete_checkpoint:
             for path in (self._previous, self._latest):
@@ -82,6 +85,7 @@ class BackupAndRestore(Periodic):
     def _on_period(self, batch: int, logs: LogReader) -> None:
         self._back_up()
 
+    @ranks.on_first
     def _back_up(self) -> None:
         from mila.saving import checkpoints
 

@@ -21,6 +21,8 @@ class Callback:
     """
 
     remembered: ClassVar[tuple[str, ...]] = ()
+    _only_reports: ClassVar[bool] = False
+    """It only prints or writes logs, so it runs on rank 0 alone."""
     model: Any = None
     params: Any = None
 

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, Self
 
 from mila import tree
+from mila.backend import ranks
 from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import UNLIMITED, Callback, LogReader, Logs, Phase
 from mila.callbacks.history import History
@@ -40,6 +41,8 @@ class CallbackList(Callback):
         for wanted, kind in ((add_progbar, ProgbarLogger), (add_history, History)):
             if wanted and not any(isinstance(callback, kind) for callback in self.callbacks):
                 self.callbacks.append(kind())
+        if ranks.world.rank:
+            self.callbacks = [callback for callback in self.callbacks if not callback._only_reports]
         # A backup must hold what the others have done at the same moment, and restore it after they have reset.
         self.callbacks.sort(key=lambda callback: isinstance(callback, BackupAndRestore))
         self._overriders: dict[str, list[Callback]] = {}
@@ -80,6 +83,10 @@ class CallbackList(Callback):
     def _batches_until_due(self, phase: Phase) -> int:
         if self._overriding(f"on_{phase}_batch_begin") or self._overriding(f"on_{phase}_batch_end"):
             return 1
+        return self._batches_until_period(phase)
+
+    def _batches_until_period(self, phase: Phase) -> int:
+        """How many steps may run before a built-in callback acts."""
         return min((callback._batches_until_due(phase) for callback in self.callbacks), default=UNLIMITED)
 
     def _before_batches(self, phase: Phase, first: int) -> None:

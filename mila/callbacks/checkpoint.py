@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from mila.backend import ranks
 from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.monitor import Monitor
 
@@ -77,4 +78,4 @@ class ModelCheckpoint(Monitor, Periodic):
 
     def _report(self, fields: Logs, message: str) -> None:
         if self.verbose:
-            print(f"Epoch {fields['epoch']}: {message}")
+            ranks.say(f"Epoch {fields['epoch']}: {message}")

@@ -14,6 +14,7 @@ class CSVLogger(Callback):
     """Writes a row of logs for each epoch. With `append`, it adds to an existing file, under that file's columns."""
 
     remembered = ("keys", "_size")
+    _only_reports = True
 
     def __init__(self, filename: str | os.PathLike[str], separator: str = ",", append: bool = False) -> None:
         self.filename = os.fspath(filename)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mila import checks
+from mila.backend import ranks
 from mila.callbacks.callback import Callback, Logs
 from mila.callbacks.monitor import Monitor
 from mila.graph.operators import Readable
@@ -30,7 +31,7 @@ class LearningRateScheduler(Callback):
         rate = checks.number(self, "schedule(epoch)", rate.item() if isinstance(rate, Readable | np.ndarray) else rate)
         self.model.optimizer.learning_rate = rate
         if self.verbose:
-            print(f"Epoch {epoch + 1}: setting the learning rate to {rate:.6g}")
+            ranks.say(f"Epoch {epoch + 1}: setting the learning rate to {rate:.6g}")
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if logs is not None:
@@ -86,4 +87,4 @@ class ReduceLROnPlateau(Monitor):
                 self.model.optimizer.learning_rate = rate = max(rate * self.factor, self.min_lr)
                 self.cooldown_counter, self.wait = self.cooldown, 0
                 if self.verbose:
-                    print(f"Epoch {epoch + 1}: reducing the learning rate to {rate:.6g}")
+                    ranks.say(f"Epoch {epoch + 1}: reducing the learning rate to {rate:.6g}")

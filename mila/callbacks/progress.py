@@ -18,6 +18,7 @@ class ProgbarLogger(Callback):
     terminal or notebook, and as a line a minute in a file.
     """
 
+    _only_reports = True
     _bar: Any = None
     _phase: Phase | None = None
     _is_fitting = False

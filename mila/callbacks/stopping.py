@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from mila import checks
+from mila.backend import ranks
 from mila.callbacks.callback import Callback, Logs
 from mila.callbacks.monitor import Monitor
 
@@ -61,10 +62,10 @@ class EarlyStopping(Monitor):
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if self.verbose and self.stopped_epoch:
-            print(f"Epoch {self.stopped_epoch + 1}: early stopping")
+            ranks.say(f"Epoch {self.stopped_epoch + 1}: early stopping")
         if self.best_weights is not None:
             if self.verbose:
-                print(f"Restoring the weights of the best epoch, {self.best_epoch + 1}")
+                ranks.say(f"Restoring the weights of the best epoch, {self.best_epoch + 1}")
             self.model.set_weights(self.best_weights)
 
 
@@ -80,5 +81,5 @@ class TerminateOnNaN(Callback):
             message = f"Batch {batch}: the loss is {loss}, so training stops."
             if self.raise_error:
                 raise RuntimeError(message)
-            print(message)
+            ranks.say(message)
             self.model.stop_training = True

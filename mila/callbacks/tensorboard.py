@@ -16,6 +16,7 @@ class TensorBoard(Periodic):
     """
 
     remembered = ("_batches_seen",)
+    _only_reports = True
 
     def __init__(
         self,

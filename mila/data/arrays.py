@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mila.backend.buffer import ceil_div
 from mila.backend.context import DeviceContext
+from mila.data.shares import share_of
 from mila.data.source import Batches, Reading, Source, prefetched
 from mila.data.table import Table
 from mila.graph.feed import Feed
@@ -22,7 +23,10 @@ _AHEAD = 2
 
 
 class ArraySource(Source):
-    """Given a context, arrays that fit go there once and programs gather their own batches. Others are streamed."""
+    """Given a context, arrays that fit go there once and programs gather their own batches. Others are streamed.
+
+    With a context, too, each rank reads only its own rows of a batch.
+    """
 
     def __init__(self, table: Table, batch_size: int, shuffle: bool | str, context: DeviceContext | None) -> None:
         self.table, self.batch_size, self.shuffle, self._context = table, batch_size, shuffle, context
@@ -45,11 +49,13 @@ class ArraySource(Source):
         if self._feed is None:
             yield from self._stream(order)
             return
-        self._feed.start(np.arange(order.start, order.stop) if isinstance(order, range) else order)
-        full, rest = divmod(len(order), size)
-        for rows, length in ((size, full), (rest, 1)):
-            if rows and length:
-                yield Batches(self.table.nest(self._feed.specs(rows)), length, self._feed)
+        numbers = np.arange(order.start, order.stop) if isinstance(order, range) else order
+        full, last = np.split(numbers, [len(numbers) - len(numbers) % size])
+        runs = [(run, share_of(run.shape[1])) for run in (full.reshape(-1, size), last[None]) if run.size]
+        runs = [(run if share is None else run[:, share.rows], share) for run, share in runs]
+        self._feed.start(np.concatenate([run.ravel() for run, _ in runs]))
+        for run, share in runs:
+            yield Batches(self.table.nest(self._feed.specs(run.shape[1])), len(run), self._feed, share)
 
     def first_non_finite(self) -> str | None:
         return self.table.first_non_finite()
@@ -74,7 +80,9 @@ class ArraySource(Source):
 
     def _stream(self, order: range | NDArray[Any]) -> Reading:
         def load(start: int) -> Batches:
-            return Batches(self._take(order[start : start + self.batch_size]))
+            rows = order[start : start + self.batch_size]
+            share = None if self._context is None else share_of(len(rows))
+            return Batches(self._take(rows if share is None else rows[share.rows]), share=share)
 
         starts = range(0, len(order), self.batch_size)
         is_work = self.shuffle or any(column.needs_copy for column in self.table.columns)

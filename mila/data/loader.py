@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from mila import checks, tree
+from mila.backend import ranks
 from mila.backend.buffer import ceil_div
 from mila.backend.context import DeviceContext
 from mila.data.arrays import ArraySource
@@ -66,9 +67,12 @@ def checked_count(owner: str, name: str, value: Any) -> int | None:
 
 
 class Loader:
-    """An epoch is one pass, or `steps` batches. If it `wraps`, each goes on where the last one stopped."""
+    """An epoch is one pass, or `steps` batches. If it `wraps`, each goes on where the last one stopped.
 
-    def __init__(self, source: Source, steps: int | None, *, wraps: bool = False) -> None:
+    If it `is_shared`, all ranks read it, in rank 0's order.
+    """
+
+    def __init__(self, source: Source, steps: int | None, *, wraps: bool = False, is_shared: bool = False) -> None:
         is_endless = wraps and source.is_cyclic
         if steps is not None and not is_endless and 0 < (source.length or 0) < steps:
             warnings.warn(
@@ -78,6 +82,7 @@ class Loader:
             )
             steps = None
         self.source, self._steps, self._wraps = source, steps, wraps and steps is not None
+        self._world = ranks.world if is_shared else ranks.Ranks()
         self.done = 0
         """The batches handed out in this epoch."""
         self.is_dry = False
@@ -125,15 +130,15 @@ class Loader:
 
     def _read(self, admit: Callable[[int], int]) -> Generator[Batches, None, None]:
         if self._taken == 0 and self.source.needs_seed:
-            self._seed = int(seeds.host_rng().integers(2**53))
+            self._seed = self._world.gather("shuffling", int(seeds.host_rng().integers(2**53)))[0]
         stop = None if self._steps is None else self._taken + self._steps - self.done
         with closing(self.source.read(self._seed, self._taken, stop)) as reading:
             self._upcoming = Lookahead(reading)
-            for data, left, feed in self._upcoming:
+            for data, left, feed, share in self._upcoming:
                 while left:
                     length = admit(left)
                     left, self.done, self._taken = left - length, self.done + length, self._taken + length
-                    yield Batches(data, length, feed)
+                    yield Batches(data, length, feed, share)
 
     def _run_dry(self) -> None:
         if self._epochs == self.done == 0:

@@ -7,6 +7,7 @@ from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple, TypeAlias
 
 from mila.graph.feed import Feed
+from mila.graph.sharing import Share
 
 
 class Batches(NamedTuple):
@@ -15,6 +16,8 @@ class Batches(NamedTuple):
     data: Any
     length: int = 1
     feed: Feed | None = None
+    share: Share | None = None
+    """Set if these are only this rank's rows."""
 
 
 Reading: TypeAlias = Generator[Batches, None, None]

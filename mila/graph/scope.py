@@ -6,8 +6,10 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mila.graph.sharing import Share
     from mila.graph.tensor import Node, Tensor
     from mila.graph.trace import Trace
+    from mila.graph.variable import Variable
 
 
 class Tape:
@@ -28,6 +30,10 @@ class _Scope(threading.local):
     """The dtype in which a layer's `call` sees float variables."""
     condition: Tensor | None = None
     """Inside a branch of `ops.cond`, the boolean that says whether its writes count."""
+    share: Share | None = None
+    """In a step whose batch the ranks share, this rank's part."""
+    changed: dict[Variable, Tensor] = {}  # noqa: RUF012
+    """In such a step, the earlier value of each variable that this rank has changed on its own."""
 
 
 scope = _Scope()
@@ -49,4 +55,4 @@ class scoped:
 
 def eagerly() -> scoped:
     """Steps out of any trace, tape or branch, for work that happens once, such as making weights."""
-    return scoped(trace=None, tapes=(), autocast=None, condition=None)
+    return scoped(trace=None, tapes=(), autocast=None, condition=None, share=None)

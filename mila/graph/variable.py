@@ -147,6 +147,8 @@ class Variable(Readable):
         value = convert(value, self.spec.dtype)
         if value.shape != self.shape:
             raise ValueError(f"Variable '{self.path}' has shape {self.shape}, but was assigned shape {value.shape}.")
+        if scope.share is not None:
+            scope.changed.setdefault(self, self.read())
         if scope.condition is not None:
             value = elementwise.where(scope.condition, value, self.read())
         for variable in (self,) if self.narrow is None else (self, self.narrow):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from mila import checks, config, dtypes, naming, ops, registry, tree
 from mila.dtype_policies import DTypePolicy
+from mila.graph import sharing
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume_settings
 from mila.losses import inputs, mistakes
@@ -63,16 +64,23 @@ class Loss(Configurable):
             return ops.cast(losses, self.dtype)
         total = ops.sum(ops.cast(losses, dtype))
         if self.reduction == "mean_with_sample_weight" and weights is not None:
-            total = ops.divide_no_nan(total, ops.sum(weights))
+            total = _divided(total, ops.sum(weights))
         elif self.reduction != "sum" and mask is not None:
-            total = ops.divide_no_nan(total, ops.sum(ops.cast(mask, dtype)) * (losses.size / max(mask.size, 1)))
+            total = _divided(total, ops.sum(ops.cast(mask, dtype)) * (losses.size / max(mask.size, 1)))
         elif self.reduction != "sum":
             total = total / max(losses.size, 1)
+        else:
+            total = sharing.extrapolated(total)
         return ops.cast(total, self.dtype)
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, with `dtype` only if one was given."""
         return {name: value for name, value in super().get_config().items() if name != "dtype" or self._has_dtype}
+
+
+def _divided(total: Tensor, count: Tensor) -> Tensor:
+    """Where ranks share a batch, their rows may count unequally, so the count is that of the whole batch."""
+    return ops.divide_no_nan(sharing.extrapolated(total), sharing.total(count))
 
 
 class LossFunctionWrapper(Loss):

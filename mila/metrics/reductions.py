@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mila import ops, registry
+from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, mistakes
 from mila.metrics.metric import Metric
@@ -47,6 +48,8 @@ class Mean(Metric):
 
     def _add(self, values: Any, sample_weight: Any, mask: Any = None) -> None:
         values, weights = _weighted(self, values, sample_weight, mask)
+        if scope.share is not None and weights is None and not values.ndim:  # The ranks' values are one sample.
+            values, weights = _weighted(self, values, scope.share.weight)
         rows = 0 if weights is not None and not weights.ndim else 1
         samples, width = math.prod(values.shape[:rows]), math.prod(values.shape[rows:])
         self.total.assign_add(ops.sum(values) / width if width > 1 else ops.sum(values))

@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any, Self
 
 from mila import registry, saving, tree
+from mila.backend import ranks
 from mila.graph import profile
 from mila.layers import KerasTensor, Layer, frame
 from mila.layers.arguments import parameters_of, shapes_of, with_mask
@@ -137,7 +138,7 @@ class Model(Trainer, Layer):
         """Prints each layer's output shape and parameter count. Columns widen to fit, so that no name is cut."""
         table = summary.Summary(self, expand_nested, show_trainable, layer_range)
         for line in table.lines(line_length, positions):
-            (print_fn or print)(line)
+            (print_fn or ranks.say)(line)
 
     def _repr_html_(self) -> str:
         return summary.Summary(self).html()

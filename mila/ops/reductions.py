@@ -2,9 +2,9 @@
 
 import math
 
-from mila import checks, dtypes
+from mila import dtypes
 from mila.dtypes import DTypeLike
-from mila.graph import primitives
+from mila.graph import primitives, sharing
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops.functions import exp, log, sqrt
@@ -129,9 +129,12 @@ def average(x: TensorLike, axis: Axes = None, weights: TensorLike = None) -> Ten
 
 @public
 def moments(x: TensorLike, axes: Axes, keepdims: bool = False, synchronized: bool = False) -> tuple[Tensor, Tensor]:
-    """The mean and the variance."""
-    checks.unsupported("moments", synchronized=synchronized)
-    return mean(x, axes, keepdims), var(x, axes, keepdims)
+    """The mean and the variance. With `synchronized`, in a step that ranks share, those of the whole batch."""
+    if not synchronized:
+        return mean(x, axes, keepdims), var(x, axes, keepdims)
+    x = floats(x)
+    means, variances = sharing.moments(*moments(widened(x), axes, keepdims))
+    return tensor(means, x.dtype), tensor(variances, x.dtype)
 
 
 def _variance(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:

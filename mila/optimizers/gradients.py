@@ -6,6 +6,7 @@ from typing import Any
 
 from mila import ops
 from mila.graph import primitives
+from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 
 
@@ -17,6 +18,12 @@ class Gradients:
 
     def scaled(self) -> list[Tensor]:
         return self.tensors if self.scale is None else [tensor * self.scale for tensor in self.tensors]
+
+    def weighted(self, share: Share | None) -> "Gradients":
+        """Such that the plain mean over the ranks is the batch's gradient. Even shares need no weighting."""
+        if share is None or share.batch % share.ranks == 0:
+            return self
+        return Gradients([tensor * (share.weight * share.ranks) for tensor in self.tensors], self.scale)
 
     def rescale(self, factor: Any) -> None:
         self.scale = factor if self.scale is None else self.scale * factor

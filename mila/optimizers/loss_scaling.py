@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mila import checks, ops
+from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume_settings
 from mila.graph.variable import Variable
@@ -74,12 +75,14 @@ class LossScaleOptimizer(Optimizer):
     def scale_loss(self, loss: Any) -> Any:
         return ops.multiply(loss, self.dynamic_scale)
 
-    def _step(self, given: dict[Variable, Tensor], scale: Any, skip_overflow: bool = False) -> tuple[Any, Any]:
+    def _step(
+        self, given: dict[Variable, Tensor], scale: Any, share: Share | None, skip_overflow: bool = False
+    ) -> tuple[Any, Any]:
         inner, scale = self.inner_optimizer, 1 / self.dynamic_scale
         if type(inner).apply is Optimizer.apply:
-            due, overflowed = inner._step(given, scale, skip_overflow=True)
+            due, overflowed = inner._step(given, scale, share, skip_overflow=True)
         else:
-            gradients = Gradients(list(given.values()), scale)
+            gradients = self._combine(Gradients(list(given.values()), scale).weighted(share), list(given), share)
             due, overflowed = None, ~gradients.are_finite()
             with only_if(~overflowed):
                 inner.apply(gradients.scaled(), list(given))

@@ -7,7 +7,9 @@ from typing import Any, Self
 
 from mila import checks, dtypes, ops, registry
 from mila.backend.policy import device
+from mila.graph import sharing
 from mila.graph.scope import scope, scoped
+from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume, assume_settings
 from mila.graph.variable import Variable, context_for
@@ -111,21 +113,25 @@ class Optimizer(OptimizerState):
     def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
         """Updates the weights, by default those that it was built for. A gradient of None leaves its weight alone."""
         variables = list(self._trainable_variables if trainable_variables is None else trainable_variables)
-        with scoped(owner=f"{type(self).__name__} '{self.name}'", autocast=None, tapes=()):
+        share = scope.share
+        with scoped(owner=f"{type(self).__name__} '{self.name}'", autocast=None, tapes=(), share=None):
             if gradients := _by_weight(list(grads), variables):
                 with device(context_for(variables).name):
                     self._cover(variables)
-                    self._step(gradients, None if self.loss_scale_factor is None else 1 / self.loss_scale_factor)
+                    scale = None if self.loss_scale_factor is None else 1 / self.loss_scale_factor
+                    self._step(gradients, scale, share)
 
-    def _step(self, given: dict[Variable, Tensor], scale: Any, skip_overflow: bool = False) -> tuple[Any, Any]:
+    def _step(
+        self, given: dict[Variable, Tensor], scale: Any, share: Share | None, skip_overflow: bool = False
+    ) -> tuple[Any, Any]:
         """Applies `scale` times the gradients. Returns whether an update was due, and whether it overflowed."""
-        weights, gradients = list(given), Gradients(list(given.values()), scale)
+        weights, gradients = list(given), Gradients(list(given.values()), scale).weighted(share)
         steps = self.gradient_accumulation_steps or 1
         due = overflowed = None
         if steps > 1:
             due = (self._iterations + 1) % steps == 0
             gradients = Gradients(self._accumulate(gradients, weights, due), 1 / steps)
-        gradients = self._combine(gradients)
+        gradients = self._combine(gradients, weights, share, due)
         if skip_overflow:
             overflowed = _both(due, ~gradients.are_finite())
         with only_if(None if overflowed is None else ~overflowed):
@@ -153,9 +159,30 @@ class Optimizer(OptimizerState):
             accumulator.assign(ops.where(due, 0.0, total))
         return sums
 
-    def _combine(self, gradients: Gradients) -> Gradients:
-        """The gradients of the whole batch. Where several ranks share a batch, this is the place to average theirs."""
-        return gradients
+    def _combine(
+        self, gradients: Gradients, weights: Sequence[Variable], share: Share | None, due: Tensor | None = None
+    ) -> Gradients:
+        """The mean of the ranks' weighted gradients, if an update is due. The weight first read is sent last."""
+        if share is None:
+            return gradients
+        first_read = {weight: time for time, weight in enumerate(scope.trace.stored if scope.trace else ())}
+        pending = dict(zip(weights, gradients.tensors, strict=True))
+        order = sorted(weights, key=lambda weight: -first_read.get(weight, 0))
+        sums = dict(zip(order, sharing.summed([pending[weight] for weight in order], due), strict=True))
+        combined = Gradients([sums[weight] for weight in weights], gradients.scale)
+        combined.rescale(1 / share.ranks)
+        return combined
+
+    @property
+    def _accumulators(self) -> list[Variable]:
+        """Between two updates, each rank has its own values in these."""
+        return self._accumulated_gradients if self.built and self.gradient_accumulation_steps else []
+
+    def _pool_accumulators(self, ranks: int) -> None:
+        """Gives all ranks the mean of theirs, which leads to the same update on any number of ranks."""
+        if self._accumulators and int(self._iterations) % (self.gradient_accumulation_steps or 1):
+            for accumulator in self._accumulators:
+                accumulator.assign(sharing.summed([accumulator.value])[0] / ranks)
 
     def _clip(self, gradients: Gradients) -> Gradients:
         if self.clipnorm:

@@ -8,7 +8,7 @@ import numpy as np
 from mila import naming
 from mila.backend.policy import get_device
 from mila.graph import elementwise
-from mila.graph.scope import eagerly
+from mila.graph.scope import eagerly, scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.registry import Configurable
@@ -55,7 +55,10 @@ def _start(seed: Any) -> int:
 
 
 def next_key(seed: Seed) -> Tensor:
-    """The int64 key of one draw. An integer always gives the same one; a generator, or None, moves on."""
+    """The int64 key of one draw. An integer always gives the same one; a generator, or None, moves on.
+
+    Ranks that share a batch count alike, and draw different keys.
+    """
     if seed is None:
         if get_device() not in _global_counters:
             _global_counters[get_device()] = _counter(_global_start)
@@ -66,6 +69,8 @@ def next_key(seed: Seed) -> Tensor:
         return elementwise.scramble(elementwise.scalar(_start(seed), "int64"))
     count = counter.read()
     key: Tensor = elementwise.scramble(count)
+    if scope.share is not None and scope.share.rank:
+        key = elementwise.scramble(elementwise.add(key, elementwise.scalar(scope.share.rank, "int64")))
     counter.assign(elementwise.add(count, elementwise.scalar(1, "int64")))
     return key
 

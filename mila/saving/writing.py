@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mila import checks
+from mila.backend import ranks
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator, seeds
@@ -33,6 +34,7 @@ from mila.saving.restoration import overrides_loading
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+@ranks.on_first
 def save_model(
     model: Any, filepath: PathLike, overwrite: bool = True, zipped: bool | None = None, include_optimizer: bool = True
 ) -> None:
@@ -56,6 +58,7 @@ def save_model(
                 _write_own_group(writer, model, owners, manifest, files)
 
 
+@ranks.on_first
 def save_weights(model: Any, filepath: PathLike, overwrite: bool = True, max_shard_size: None = None) -> None:
     """Saves a model's weights and optimizer state to a `.weights.h5` file, which is replaced in one step."""
     checks.unsupported("save_weights", max_shard_size=max_shard_size)

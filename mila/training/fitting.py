@@ -7,6 +7,7 @@ from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import Logs
 from mila.callbacks.callback_list import CallbackList
 from mila.data.loader import Loader
+from mila.training import replicas
 from mila.training.logs import flatten
 from mila.training.loop import Loop
 from mila.training.steps import Steps
@@ -32,8 +33,11 @@ class Fit:
             self._validation.build()
         self._epoch, model.stop_training = first, False
         callbacks.on_train_begin()
+        replicas.align(model)
         logs: Logs = {}
-        while self._epoch < stop and not model.stop_training and not self._training.loader.is_dry:
+        while (
+            not replicas.must_stop(model, "stop_training") and self._epoch < stop and not self._training.loader.is_dry
+        ):
             epoch = self._epoch
             self._steps.reset_metrics()
             callbacks.on_epoch_begin(epoch)

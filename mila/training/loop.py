@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from mila import tree
+from mila.backend import ranks
 from mila.backend.context import DeviceContext
 from mila.callbacks.callback import LogReader, Logs, Phase
 from mila.callbacks.callback_list import CallbackList
 from mila.data.loader import Loader
+from mila.training import replicas
 from mila.training.steps import Steps
 
 SECONDS_PER_WAIT = 0.1
@@ -41,7 +43,7 @@ class Pace:
             fitting = self._window * SECONDS_PER_WAIT / max(time.perf_counter() - self._began, 1e-6)
             self._window = max(1, min(int(fitting), _GROWTH * self._window))
             self.restart()
-        count = min(wanted, self._window - self._queued)
+        count = ranks.world.least("taking a step", min(wanted, self._window - self._queued))
         self._queued += count
         return count
 
@@ -63,16 +65,19 @@ class Loop:
 
     def run(self) -> Logs | None:
         """Runs the rest of the epoch, and gives its logs, or None if the data had no batch left."""
-        loader, callbacks, phase = self.loader, self._callbacks, self._phase
+        model, loader, callbacks, phase = self._steps.model, self.loader, self._callbacks, self._phase
         self._pace.restart()
         with closing(loader.epoch(self._admit)) as epoch:
             for batches in epoch:
                 callbacks._before_batches(phase, loader.done - batches.length)
                 self.logs = self._step.run(batches)
                 loader.look_ahead()
+                if ranks.world.any("ending a step", callbacks._batches_until_period(phase) == batches.length):
+                    replicas.settle(model)
                 callbacks._after_batches(phase, loader.done - 1, batches.length, self.logs)
-                if getattr(self._steps.model, self._stop):
+                if replicas.must_stop(model, self._stop):
                     break
+        replicas.settle(model)
         logs = self._step.final_logs(self.logs) if loader.done else None
         callbacks._after_last_batch()
         if logs is not None:
@@ -112,7 +117,7 @@ def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Any:
     vars(steps.model)["stop_predicting"] = False
     callbacks.on_predict_begin()
     with closing(loader.epoch(lambda _: 1)) as epoch:
-        for batch, (data, _, _) in enumerate(epoch):
+        for batch, (data, *_) in enumerate(epoch):
             callbacks._before_batches("predict", batch)
             results.append(steps.predict(data))
             callbacks._after_batches("predict", batch, 1, lambda: {"outputs": results[-1]})

@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mila import dtypes, ops, tree
+from mila.backend import ranks
 from mila.backend.buffer import Spec
 from mila.backend.context import DeviceContext
 from mila.backend.policy import device
 from mila.callbacks.callback import LogReader, Logs
 from mila.data.packing import unpack_x_y_sample_weight
+from mila.data.shares import cut
 from mila.data.source import Batches
 from mila.graph.function import Compiled, Function
 from mila.graph.operators import Readable
+from mila.graph.sharing import Share
 from mila.graph.trace import assume
 from mila.graph.variable import context_for
-from mila.training import logs
+from mila.training import logs, replicas
 
 if TYPE_CHECKING:
     from mila.training.compilable import Compilable
@@ -123,20 +126,23 @@ class Step:
         """Makes the weights, the optimizer's state and the metrics, and computes no step."""
         model = self._steps.model
         if not model.run_eagerly:
-            self.prepare(data)
+            self.prepare(*cut(data))
         elif self.is_builtin:
             self._steps.run_eagerly(self._build_eagerly, data)
         self.is_built = True
 
-    def prepare(self, data: Any) -> tuple[Compiled, list[Any]]:
-        return _prepare(self._function, data)
+    def prepare(self, data: Any, share: Share | None = None) -> tuple[Compiled, list[Any]]:
+        return _prepare(self._function, data, share)
 
     def run(self, batches: Batches) -> LogReader:
         """Enqueues the step on each batch. What it returns reads the logs of the last, until the next run."""
+        data, share = cut(batches.data) if batches.share is None else (batches.data, batches.share)
+        if share is not None:
+            ranks.world.least(f"running `{self._method}` on {share.batch} rows")
         if self._steps.model.run_eagerly:
-            packed, layout = self._steps.run_eagerly(self._call, batches.data)
+            packed, layout = self._steps.run_eagerly(partial(self._call, share=share), data)
         else:
-            compiled, inputs = self.prepare(batches.data)
+            compiled, inputs = self.prepare(data, share)
             program, feed = compiled.program, batches.feed
             packed, layout = compiled.pack(
                 program.run(inputs) if feed is None else program.run_fed(feed, batches.length)
@@ -145,10 +151,12 @@ class Step:
 
     def run_alone(self, data: Any) -> Logs:
         """The logs of this one batch."""
-        if not self.is_built:
-            self.build(data)
-        self._steps.reset_metrics()
-        return self.run(Batches(data))()
+        with ranks.world.together():
+            if not self.is_built:
+                self.build(data)
+                replicas.align(self._steps.model)
+            self._steps.reset_metrics()
+            return self.run(Batches(data))()
 
     def final_logs(self, last: LogReader) -> Logs:
         """A step of the user's may log its last batch's values under the names of the metrics that average them."""
@@ -168,24 +176,25 @@ class Step:
         for variable, value in kept:
             variable.assign(value)
 
-    def _call(self, data: Any) -> tuple[Any, logs.Layout | None]:
-        result = getattr(self._steps.model, self._method)(data)
+    def _call(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
+        with replicas.sharing_a_batch(share):
+            result = getattr(self._steps.model, self._method)(data)
         if self.is_builtin:
             return None, None
         packed, layout = logs.pack(result)
         self.names = list(layout.entries)
-        return packed, layout
+        return replicas.mean_logs(packed, share), layout
 
-    def _trace(self, data: Any) -> tuple[Any, logs.Layout | None]:
+    def _trace(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
         assume(self._steps.model, "optimizer")
-        result = self._call(data)
+        result = self._call(data, share)
         self._steps.metric_state = tuple(map(id, self._steps.model.metrics_variables))
         return result
 
 
-def _prepare(function: Function, data: Any) -> tuple[Compiled, list[Any]]:
+def _prepare(function: Function, data: Any, *settings: Any) -> tuple[Compiled, list[Any]]:
     """The program for a batch, and its inputs. Their dtypes are settled: given as arrays, int64 would be narrowed."""
-    compiled, _ = function.prepare(tree.map_structure(_spec, data))
+    compiled, _ = function.prepare(tree.map_structure(_spec, data), *settings)
     return compiled, [leaf for leaf in tree.flatten(data) if leaf is not None]
 
 

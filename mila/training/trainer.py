@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from mila import checks
+from mila.backend import ranks
 from mila.callbacks.callback import Logs
 from mila.callbacks.callback_list import CallbackList
 from mila.callbacks.history import History
 from mila.data.loader import DEFAULT_BATCH_SIZE, Loader, checked_count, open_source
 from mila.data.table import ClassWeight, batch_of
 from mila.graph.function import Compiled
-from mila.training import loop, validation
+from mila.training import loop, replicas, validation
 from mila.training.compilable import Compilable
 from mila.training.fitting import Fit
 
@@ -77,7 +78,7 @@ class Trainer(Compilable):
 
             checkpoints.resume_random_state(self)
         params = {"epochs": epochs, "steps": training.steps, "do_validation": held_out is not None}
-        with self._hooks("fit", callbacks, verbose, add_history=True, **params) as hooks:
+        with ranks.world.together(), self._hooks("fit", callbacks, verbose, add_history=True, **params) as hooks:
             Fit(self._steps, training, held_out, hooks).run(initial_epoch, epochs, validates_after)
         return next(callback for callback in hooks.callbacks if isinstance(callback, History))
 
@@ -96,8 +97,11 @@ class Trainer(Compilable):
         self._compiled_objective("evaluate")
         sizes = checked_count("evaluate", "batch_size", batch_size), checked_count("evaluate", "steps", steps)
         loader = self._loader((x, y, sample_weight), *sizes)
-        with self._hooks("evaluate", callbacks, verbose, epochs=1, steps=loader.steps) as hooks:
-            return self._as_result(loop.Loop(self._steps, "test", loader, hooks).evaluate(), return_dict)
+        with ranks.world.together(), self._hooks("evaluate", callbacks, verbose, epochs=1, steps=loader.steps) as hooks:
+            testing = loop.Loop(self._steps, "test", loader, hooks)
+            testing.build()
+            replicas.align(self)
+            return self._as_result(testing.evaluate(), return_dict)
 
     def predict(
         self,
@@ -159,7 +163,7 @@ class Trainer(Compilable):
     ) -> Loader:
         context = None if self.run_eagerly else self._steps.context
         source = open_source(*data, batch_size=batch_size, steps=steps, shuffle=shuffle, context=context)
-        return Loader(source, steps, wraps=wraps)
+        return Loader(source, steps, wraps=wraps, is_shared=True)
 
     def _hooks(self, caller: str, callbacks: Any, verbose: Any, **params: Any) -> CallbackList:
         verbose = 1 if checks.one_of(caller, "verbose", verbose, ("auto", 0, 1, 2, None)) == "auto" else verbose

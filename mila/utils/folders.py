@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks
+from mila.backend import ranks
 from mila.utils.arrays import to_categorical
 from mila.utils.dataset import Dataset, indexed
 
@@ -107,7 +108,7 @@ class LabelledFiles:
 
         count = len(self.paths)
         if verbose:
-            print(f"Found {count} files{f' in {len(self.class_names)} classes' if self.class_names else ''}.")
+            ranks.say(f"Found {count} files{f' in {len(self.class_names)} classes' if self.class_names else ''}.")
         files = self._pick(np.random.RandomState(seed).permutation(count)) if shuffle and seed is not None else self
         if not validation_split and subset is None:
             return dataset_of(files, shuffle)

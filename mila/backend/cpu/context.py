@@ -31,12 +31,21 @@ class _Table:
         self.words: list[int] = []
         self.arguments: list[Any] = []
         self.parallel = False
+        self._pieces: list[Callable[[int], None]] = []
 
-    def seal(self, team: Team) -> None:
-        self._run = team.runner(np.array(self.words, "int64"), self.parallel)
+    def seal(self, team: Team, then: Callable[[], None] | None = None) -> None:
+        """Makes the phases so far one native call, which a call of Python may follow."""
+        self._pieces.append(team.runner(np.array(self.words, "int64"), self.parallel))
+        self.words, self.parallel = [], False
+        if then is not None:
+            self._pieces.append(lambda _: then())
 
     def replay(self, times: int = 1) -> None:
-        self._run(times)
+        if len(self._pieces) == 1:
+            self._pieces[0](times)
+        else:
+            for piece in self._pieces * times:
+                piece(1)
 
 
 class CpuContext(DeviceContext):
@@ -62,6 +71,13 @@ class CpuContext(DeviceContext):
             self._table.arguments.append(arguments)
             self._table.parallel |= tasks > 1
         return None
+
+    def call_python(self, function: Callable[[], None]) -> None:
+        """Enqueues a call on the leading thread, between two phases. An exception in it ends the replay."""
+        if self._table is None:
+            function()
+        else:
+            self._table.seal(self._team, then=function)
 
     def tasks_for(self, nanoseconds: float) -> int:
         """Into how many tasks so much work is best divided."""

@@ -4,6 +4,7 @@ from mila.backend.cpu import (  # noqa: F401
     activations,
     adamw,
     attention,
+    collectives,
     cross_entropy,
     elementwise,
     indexing,

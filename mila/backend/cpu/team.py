@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mila.backend import policy
 from mila.backend.cpu.kernel import helper, kernel, subroutine
 from mila.backend.cpu.pointers import (
     Ints,
@@ -157,9 +158,9 @@ def _yield_address() -> int:
 
 
 def usable_cores() -> int:
-    """`MILA_THREADS`, or the cores that this process may run on."""
+    """`MILA_THREADS`, or this rank's part of the cores that it may run on."""
     chosen = os.environ.get("MILA_THREADS", "")
     if chosen and not (chosen.isdecimal() and 1 <= int(chosen) <= 1024):
         raise ValueError(f"MILA_THREADS must be a number from 1 to 1024, but is {chosen!r}.")
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(chosen or allowed or 1)
+    return int(chosen or (allowed or 1) // policy.ranks_on_same_cores or 1)

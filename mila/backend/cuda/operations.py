@@ -4,6 +4,7 @@ from mila.backend.cuda import (  # noqa: F401
     activations,
     adamw,
     attention,
+    collectives,
     cross_entropy,
     elementwise,
     indexing,

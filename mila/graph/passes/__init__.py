@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from mila.graph.passes import addends, chains, early_gradients, lowering, patterns, simplify
+from mila.graph.passes import addends, chains, early_gradients, lowering, overlap, patterns, simplify
 from mila.graph.trace import Graph
 
 _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
@@ -21,6 +21,7 @@ _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("dead_code", simplify.drop_dead_code),
     ("early_gradients", early_gradients.join),
     ("addends", addends.fold_additions),
+    ("overlap", overlap.hoist_reductions),
     (None, lowering.guard_writes),
     ("chains", chains.fuse),
     (None, lowering.detach_results),

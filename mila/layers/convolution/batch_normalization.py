@@ -3,6 +3,8 @@
 from typing import Any
 
 from mila import checks, constraints, dtypes, initializers, ops, regularizers
+from mila.graph import sharing
+from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers.core.dense import value_of
@@ -13,7 +15,8 @@ from mila.ops.structured.normalization import normalize_batch
 
 class BatchNormalization(Layer):
     """Gives each channel a learned mean and scale. Training normalizes by the batch's statistics and keeps their moving
-    averages; inference, and a layer with `trainable=False`, normalize by those averages.
+    averages; inference, and a layer with `trainable=False`, normalize by those averages. Ranks that share a batch
+    use the statistics of their own rows, or with `synchronized` those of all.
     """
 
     supports_masking = True
@@ -40,7 +43,7 @@ class BatchNormalization(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        checks.unsupported(self, renorm=renorm, renorm_clipping=renorm_clipping, synchronized=synchronized)
+        checks.unsupported(self, renorm=renorm, renorm_clipping=renorm_clipping)
         self.renorm, self.renorm_clipping, self.renorm_momentum = renorm, renorm_clipping, renorm_momentum
         self.synchronized = synchronized
         self.axis = axis
@@ -75,12 +78,12 @@ class BatchNormalization(Layer):
         x = ops.cast(inputs, self.compute_dtype)
         if not (training and self.trainable and x.size):
             return self._normalize(x, self.moving_mean, self.moving_variance)
-        if mask is None:
+        if mask is None and not (self.synchronized and scope.share):
             gamma, beta = value_of(self.gamma), value_of(self.beta)
             y, mean, variance = normalize_batch(ops.moveaxis(x, self.axis, -1), gamma, beta, self.epsilon)
             y = ops.moveaxis(y, -1, self.axis)
         else:
-            mean, variance = self._masked_moments(x, mask)
+            mean, variance = self._moments(x, mask)
             y = self._normalize(x, mean, variance)
         for average, statistic in ((self.moving_mean, mean), (self.moving_variance, variance)):
             average.assign(average * self.momentum + ops.stop_gradient(statistic) * (1 - self.momentum))
@@ -89,11 +92,18 @@ class BatchNormalization(Layer):
     def _normalize(self, x: Tensor, mean: Any, variance: Any) -> Any:
         return ops.batch_normalization(x, mean, variance, self.axis, self.beta, self.gamma, self.epsilon)
 
-    def _masked_moments(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def _moments(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         x = ops.cast(x, self.moving_mean.dtype)
-        kept = ops.broadcast_to(ops.cast(mask, "bool")[..., None], x.shape)
         axes = tuple(axis for axis in range(x.ndim) if axis != self.axis % x.ndim)
-        count = ops.maximum(ops.sum(ops.cast(kept, x.dtype), axes, keepdims=True), 1)
-        mean = ops.sum(ops.where(kept, x, 0), axes, keepdims=True) / count
-        variance = ops.sum(ops.square(ops.where(kept, x - mean, 0)), axes, keepdims=True) / count
+        if mask is None:
+            return ops.moments(x, axes, synchronized=self.synchronized)
+        kept = ops.broadcast_to(ops.cast(mask, "bool")[..., None], x.shape)
+
+        def total(values: Tensor) -> Tensor:
+            own = ops.sum(ops.where(kept, values, 0), axes, keepdims=True)
+            return sharing.total(own) if self.synchronized else own
+
+        count = ops.maximum(total(ops.ones_like(x)), 1)
+        mean = total(x) / count
+        variance = total(ops.square(ops.where(kept, x - mean, 0))) / count
         return ops.ravel(mean), ops.ravel(variance)

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from mila import checks, ops, tree
-from mila.graph.scope import eagerly
+from mila.graph.scope import eagerly, scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers.input_spec import InputSpec
@@ -102,6 +102,8 @@ class RNN(Layer):
 
     def _first_states(self, sequences: Tensor, given: Any) -> Any:
         batch = sequences.shape[0]
+        if self.stateful and scope.share is not None and scope.share.ranks > 1:
+            raise ValueError(f"{self._owner} is stateful, so ranks cannot share its batches. Train in one process.")
         if self.stateful and (fixed := self._state_variables[0].shape[0]) != batch:
             raise ValueError(
                 f"{self._owner} is stateful and was built for batches of {fixed}, but got one of {batch}. "

@@ -1,0 +1,133 @@
+"""The ranks that `mpiexec` or `srun` has started."""
+
+import atexit
+import multiprocessing
+import os
+import sys
+import time
+import traceback
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila.backend import policy
+from mila.backend.ranks import Ranks, T
+
+_SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
+"""Where launchers say how many processes they have started."""
+_LONGEST_MESSAGE = 1 << 28
+"""In elements, which older MPI libraries count in 32 bits."""
+_LAST_WORDS_SECONDS = 0.2
+"""How long the launcher gets to pass on an error before it is told to kill the job."""
+
+
+@cache
+def join() -> Ranks:
+    """This job's ranks. Without a launcher there is one, and MPI is not loaded."""
+    started = next((int(os.environ[name]) for name in _SIZES if name in os.environ), None)
+    is_data_worker = multiprocessing.current_process().name != "MainProcess"
+    if is_data_worker or (started is None and "PMIX_RANK" not in os.environ):
+        return Ranks()
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(f'Training under a launcher needs MPI: `pip install "mila-nn[mpi]"`. {error}') from error
+    if started not in (None, MPI.COMM_WORLD.size):
+        raise RuntimeError(
+            f"The launcher started {started} processes, but {MPI.get_vendor()[0]} has joined {MPI.COMM_WORLD.size}. "
+            "Use the `mpiexec` of the MPI that mpi4py loads, or give `srun` the matching `--mpi=pmi2` or `--mpi=pmix`."
+        )
+    return MpiRanks(MPI)
+
+
+class MpiRanks(Ranks):
+    is_launched = True
+
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self._everyone = mpi, mpi.COMM_WORLD.Dup()
+        self.rank, self.size = self._everyone.rank, self._everyone.size
+        self._process = os.getpid()
+        self._announcements: list[tuple[Any, NDArray[Any]]] = []
+        sys.excepthook = lambda kind, error, trace: self._abort(error)
+        atexit.register(self._leave)
+        machine = self._everyone.Split_type(mpi.COMM_TYPE_SHARED)
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        policy.share_machine(machine.rank, sum(not cores.isdisjoint(other) for other in machine.allgather(cores)))
+
+    def least(self, what: str, value: int = 0) -> int:
+        while (least := self._meet(what, value)) is None:
+            pass
+        return least
+
+    def gather(self, what: str, value: T) -> list[T]:
+        self.least(what)
+        return list(self._everyone.allgather(value))
+
+    def broadcast(self, array: NDArray[Any]) -> None:
+        for part in _messages(array.reshape(-1).view("uint8")):
+            self._everyone.Bcast(part)
+
+    def sum(self, array: NDArray[Any]) -> None:
+        for part in _messages(array.reshape(-1)):
+            self._everyone.Allreduce(self._mpi.IN_PLACE, part)
+
+    def await_first(self) -> None:
+        if self.rank:
+            self._meet("saving, which rank 0 must do too", 0)
+        else:
+            self._announcements = [sent for sent in self._announcements if not sent[0].Test()]
+            self._announcements.append(self._post(0, 0, 0, is_announcement=True))
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if self.size > 1:
+                self._abort(error)
+            raise
+
+    def _post(self, *numbers: int, is_announcement: bool = False) -> tuple[Any, NDArray[Any]]:
+        least = np.array([-is_announcement, *numbers], "int64")
+        return self._everyone.Iallreduce(self._mpi.IN_PLACE, least, self._mpi.MIN), least
+
+    def _meet(self, what: str, value: int) -> int | None:
+        """The least value, or None if rank 0 has only announced that it has saved."""
+        checksum = zlib.crc32(what.encode())
+        request, least = self._post(checksum, -checksum, value)
+        request.Wait()
+        is_announcement, lowest, negated_highest, value = least.tolist()
+        if is_announcement:
+            return None
+        if lowest != -negated_highest:
+            places = self._everyone.allgather(what)
+            found = "; ".join(f"rank {places.index(place)} is {place}" for place in dict.fromkeys(places))
+            raise RuntimeError(
+                f"The ranks have parted ways: {found}. Every rank must run the same `fit` and `evaluate` calls, with "
+                "the same model and all of the data."
+            )
+        return value
+
+    def _leave(self) -> None:
+        if os.getpid() == self._process and not self._mpi.Is_finalized():
+            with self.together():
+                self.least("exiting")
+                self._mpi.Request.Waitall([request for request, _ in self._announcements])
+
+    def _abort(self, error: BaseException) -> None:
+        try:
+            cause = "".join(traceback.format_exception(error))
+            print(f"Rank {self.rank} of {self.size} failed, which ends the job.\n{cause}", file=sys.stderr, flush=True)
+            sys.stdout.flush()
+            time.sleep(_LAST_WORDS_SECONDS)
+        finally:
+            self._everyone.Abort(1)
+
+
+def _messages(flat: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    return (flat[start : start + _LONGEST_MESSAGE] for start in range(0, flat.size, _LONGEST_MESSAGE))

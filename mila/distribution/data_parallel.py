@@ -1,0 +1,75 @@
+"""`DataParallel`, and the setting that turns it on."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from mila import checks
+from mila.backend import ranks
+from mila.random import seeds
+
+
+class DataParallel:
+    """Every process that `mpiexec` or `srun` started holds the whole model, and takes its share of each batch.
+
+    Without a launcher there is one process, and nothing changes.
+    """
+
+    def __init__(self, device_mesh: Any = None, devices: Any = None, auto_shard_dataset: bool = True) -> None:
+        from mila.backend import mpi
+
+        checks.unsupported(self, device_mesh=device_mesh, devices=devices)
+        checks.one_of(self, "auto_shard_dataset", auto_shard_dataset, (True,))
+        self._world = mpi.join()
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Makes this the distribution inside a `with` block."""
+        outer = distribution()
+        set_distribution(self)
+        try:
+            yield
+        finally:
+            set_distribution(outer)
+
+    def __repr__(self) -> str:
+        return f"<DataParallel rank {self._world.rank} of {self._world.size}>"
+
+
+_current: DataParallel | None = None
+
+
+def set_distribution(value: DataParallel | None) -> None:
+    """Sets how the ranks work together, or with None lets each work alone. Call it before making models or data.
+
+    It gives all ranks the random state of rank 0, in mila, NumPy and Python, so that they shuffle alike.
+    """
+    global _current
+    if not isinstance(value, DataParallel | None):
+        raise TypeError(f"`set_distribution` needs a `DataParallel()` or None, but got {value!r}.")
+    _current, ranks.world = value, ranks.Ranks() if value is None else value._world
+    own = seeds.get_state(), np.random.get_state(), random.getstate()
+    for restore, state in zip(
+        (seeds.set_state, np.random.set_state, random.setstate),
+        ranks.world.gather("setting the distribution", own)[0],
+        strict=True,
+    ):
+        restore(state)
+
+
+def distribution() -> DataParallel | None:
+    """The distribution that is set, if any."""
+    return _current
+
+
+def rank() -> int:
+    """The number of this process, from zero."""
+    return ranks.world.rank
+
+
+def size() -> int:
+    """How many processes train together."""
+    return ranks.world.size
