@@ -101,7 +101,7 @@ class MpiRanks(Ranks):
         checksum = zlib.crc32(what.encode())
         request, least = self._post(checksum, -checksum, value)
         request.Wait()
-        is_announcement, lowest, negated_highest, value = least.tolist()
+        is_announcement, lowest, negated_highest, value = map(int, least)
         if is_announcement:
             return None
         if lowest != -negated_highest:

@@ -52,12 +52,10 @@ def set_distribution(value: DataParallel | None) -> None:
         raise TypeError(f"`set_distribution` needs a `DataParallel()` or None, but got {value!r}.")
     _current, ranks.world = value, ranks.Ranks() if value is None else value._world
     own = seeds.get_state(), np.random.get_state(), random.getstate()
-    for restore, state in zip(
-        (seeds.set_state, np.random.set_state, random.setstate),
-        ranks.world.gather("setting the distribution", own)[0],
-        strict=True,
-    ):
-        restore(state)
+    of_mila, of_numpy, of_python = ranks.world.gather("setting the distribution", own)[0]
+    seeds.set_state(of_mila)
+    np.random.set_state(of_numpy)
+    random.setstate(of_python)
 
 
 def distribution() -> DataParallel | None:

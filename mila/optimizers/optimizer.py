@@ -174,14 +174,14 @@ class Optimizer(OptimizerState):
         return combined
 
     @property
-    def _accumulators(self) -> list[Variable]:
+    def _local_variables(self) -> list[Variable]:
         """Between two updates, each rank has its own values in these."""
         return self._accumulated_gradients if self.built and self.gradient_accumulation_steps else []
 
     def _pool_accumulators(self, ranks: int) -> None:
         """Gives all ranks the mean of theirs, which leads to the same update on any number of ranks."""
-        if self._accumulators and int(self._iterations) % (self.gradient_accumulation_steps or 1):
-            for accumulator in self._accumulators:
+        if self._local_variables and int(self._iterations) % (self.gradient_accumulation_steps or 1):
+            for accumulator in self._local_variables:
                 accumulator.assign(sharing.summed([accumulator.value])[0] / ranks)
 
     def _clip(self, gradients: Gradients) -> Gradients:

@@ -27,7 +27,7 @@ def align(model: Any) -> None:
     variables = dict.fromkeys(map(master_of, model.variables))
     for optimizer in _optimizers(model):
         variables |= dict.fromkeys([*optimizer.variables, *optimizer._extra_state().values()])
-    own = {accumulator for optimizer in _optimizers(model) for accumulator in optimizer._accumulators}
+    own = {variable for optimizer in _optimizers(model) for variable in optimizer._local_variables}
     layout = zlib.crc32(repr([(variable.spec, variable.trainable) for variable in variables]).encode())
     what = f"starting on {model._steps.context.device} with {len(variables)} variables (layout {layout:08x})"
     seeds.set_state(world.gather(what, seeds.get_state())[0])

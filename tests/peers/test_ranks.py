@@ -23,6 +23,7 @@ LIKE_ONE_PROCESS = [
     "eager",
     "streamed",
     "batches",
+    "dataset_that_shuffles_itself",
     "one_batch_at_a_time",
     "summed_loss",
     "weighted_mean_loss",

@@ -72,6 +72,24 @@ def batches():
 
 
 @case
+def dataset_that_shuffles_itself():
+    class Shuffling(mila.utils.PyDataset):
+        order = np.arange(33)
+
+        def __len__(self):
+            return 5
+
+        def __getitem__(self, index):
+            rows = self.order[8 * index : 8 * index + 8]
+            return X[rows], Y[rows]
+
+        def on_epoch_end(self):
+            self.order = np.random.permutation(33)
+
+    return fit(mlp(), Shuffling(workers=2, use_multiprocessing=True), None, batch_size=None)
+
+
+@case
 def one_batch_at_a_time():
     model = mlp(metrics=["accuracy"])
     logs = [model.train_on_batch(X[:8], Y[:8]), model.train_on_batch(X[8:9], Y[8:9]), model.test_on_batch(X, Y)]
@@ -105,6 +123,7 @@ def accumulation():
 def overflow_on_one_rank():
     model = mlp(optimizer=optimizers.LossScaleOptimizer(optimizers.SGD(0.1), dynamic_growth_steps=3))
     result = fit(model, sample_weight=np.where(np.arange(33) == 15, 1e36, 1), shuffle=False)
+    assert model.optimizer.iterations == 8
     return {"weights": result["weights"], "scale": model.optimizer.dynamic_scale.numpy()}
 
 
@@ -161,7 +180,8 @@ def early_stopping():
 
 @case
 def local_statistics():
-    return fit(mlp(layers.BatchNormalization(momentum=0.5), layers.Dropout(0.5)))
+    narrow = layers.Dense(8, dtype="mixed_float16"), layers.Dense(8, dtype="float16")
+    return fit(mlp(*narrow, layers.BatchNormalization(momentum=0.5), layers.Dropout(0.5)))
 
 
 @case
