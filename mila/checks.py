@@ -13,7 +13,13 @@ def _refusal(owner: object, name: str, expected: str, value: Any) -> ValueError:
     return ValueError(f"{who} needs `{name}` to be {expected}, but got {name}={value!r}.")
 
 
+def _plain(value: Any) -> Any:
+    """The number in an array or tensor without axes."""
+    return value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
+
+
 def integer(owner: object, name: str, value: Any, *, least: int = 1) -> int:
+    value = _plain(value)
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise _refusal(owner, name, f"an integer of at least {least}", value)
     return int(value)
@@ -22,6 +28,7 @@ def integer(owner: object, name: str, value: Any, *, least: int = 1) -> int:
 def number(owner: object, name: str, value: Any, interval: str = "[0, inf)") -> float:
     """`interval` is written as in mathematics: `"(0, 1]"`."""
     low, high = (float(bound) for bound in interval[1:-1].split(","))
+    value = _plain(value)
     x = float(value) if isinstance(value, Real) else math.nan
     if not (low < x < high or (x == low and interval[0] == "[") or (x == high and interval[-1] == "]")):
         raise _refusal(owner, name, f"a number in {interval}", value)

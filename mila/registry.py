@@ -1,5 +1,6 @@
 """The class registry: turns objects into Keras's configs and back. It holds all that a file may name."""
 
+import difflib
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,6 +12,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 T = TypeVar("T", bound=Callable[..., Any])
+
+NAMELESS = "<lambda>"
+"""What a config calls a function that has no name to be found by."""
+_LOAD_WEIGHTS = "Build the model in code, and call `load_weights` with this file."
 
 _builtins: dict[tuple[str, str], Any] = {}
 _builtin_families: dict[Any, str] = {}
@@ -47,7 +52,7 @@ class Configurable:
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
         cls: type = type(self)
-        names = _own_arguments(cls)
+        names = own_arguments(cls)
         if "_constructed_with" not in vars(self):
             return {name: serialize(getattr(self, name)) for name in names}
         args, kwargs = self._constructed_with
@@ -68,7 +73,7 @@ def _is_own(function: Callable[..., Any]) -> bool:
 
 
 @cache
-def _own_arguments(cls: type) -> tuple[str, ...]:
+def own_arguments(cls: type) -> tuple[str, ...]:
     """The named arguments of mila's constructors of `cls`, following `**kwargs` up through the bases."""
     names: dict[str, None] = {}
     for base in cls.__mro__:
@@ -160,8 +165,14 @@ def find_builtin(name: str, family: str | None = None) -> Any:
 
 
 def _unknown(name: str, family: str | None = None) -> ValueError:
+    if name == NAMELESS:
+        return ValueError(f"The config holds a `lambda`, which no file can store. {_LOAD_WEIGHTS}")
+    similar = difflib.get_close_matches(
+        str(name)[:100].lower(), [known for kin, known in _builtins if kin == family], 1, 0.7
+    )
+    guess = f" Did you mean {similar[0]!r}?" if similar else ""
     return ValueError(
-        f"Unknown name {name!r}{f' among the {family}' if family else ''}. If it is your own, decorate it with "
+        f"Unknown name {name!r}{f' among the {family}' if family else ''}.{guess} If it is your own, decorate it with "
         "`@mila.saving.register_keras_serializable()` or pass it in `custom_objects`."
     )
 
@@ -199,18 +210,18 @@ def serialize(value: Any) -> Any:
         return _tagged(
             "__numpy__", value=array.tolist(), dtype=array.dtype.str if array.dtype.char == "U" else array.dtype.name
         )
-    if inspect.isfunction(value):
-        return _serialize_function(value)
-    if inspect.isclass(value) or not hasattr(value, "get_config"):
+    if inspect.isclass(value) or not (callable(value) or hasattr(value, "get_config")):
         raise TypeError(f"Cannot save {value!r}. Give its class a `get_config` method.")
-    return _serialize_object(value)
+    return _serialize_object(value) if hasattr(value, "get_config") else _serialize_function(value)
 
 
 def _serialize_function(function: Any) -> Any:
-    family = _builtin_families.get(function)
+    has_name = inspect.isfunction(function) or inspect.ismethod(function)
+    family = _builtin_families.get(function) if has_name else None
     if family == "activations":
         return function.__name__
-    name, module = get_registered_name(function), "keras.ops" if family == "ops" else "builtins"
+    name = get_registered_name(function) if has_name else NAMELESS
+    module = "keras.ops" if family == "ops" else "builtins"
     return {"module": module, "class_name": "function", "config": name, "registered_name": name}
 
 
@@ -238,10 +249,7 @@ def _array(config: dict[str, Any]) -> Any:
 
 
 def _refuse_bytecode(config: dict[str, Any]) -> None:
-    raise ValueError(
-        "The config holds a `lambda` as Python bytecode, which mila never runs. "
-        "Build the model in code, and call `load_weights` with this file."
-    )
+    raise ValueError(f"The config holds a `lambda` as Python bytecode, which mila never runs. {_LOAD_WEIGHTS}")
 
 
 _PLAIN_VALUES: dict[str, Callable[[Any], Any]] = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mila import initializers, random
+from mila import initializers, ops, random
 from mila.random import seeds
 
 SHAPE = 3, 3, 40, 80
@@ -80,3 +80,7 @@ def test_only_an_integer_seed_repeats(seed, repeats):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_setting_may_be_a_scalar_tensor():
+    assert initializers.RandomNormal(stddev=1 / ops.sqrt(4.0)).get_config()["stddev"] == 0.5

@@ -55,3 +55,8 @@ def test_a_registered_class_is_told_from_the_built_in_one_of_its_name():
     own, built_in = round_trip([Dense(3), layers.Dense(3)])
     assert (type(own), own.gain, type(built_in)) == (Dense, 3, layers.Dense)
     assert mila.saving.get_registered_object(mila.saving.get_registered_name(Dense)) is Dense
+
+
+def test_a_misspelt_name_gets_a_suggestion():
+    with pytest.raises(ValueError, match="Did you mean 'relu'"):
+        layers.Dense(1, "Relu")

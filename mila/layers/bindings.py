@@ -1,28 +1,48 @@
 """The backend operations that a layer's weights are bound to."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from mila import tree
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.context import DeviceContext
 from mila.backend.operation import Operation
-from mila.graph.tensor import Node
+from mila.graph.passes.patterns import match_forward
+from mila.graph.tensor import Node, Tensor
+from mila.graph.trace import Graph, Trace
 from mila.graph.variable import Variable
 from mila.layers.arguments import to_tensor
+
+_FUSED_FROM = {"matmul_bias_gelu": "linear", "matmul_bias_relu": "linear"}
+
+
+class Row(NamedTuple):
+    """One row of a weight."""
+
+    variable: Variable
+    number: int
+
+
+Parameter: TypeAlias = Variable | Row | None
 
 
 class Binding(NamedTuple):
     type: str
-    parameters: tuple[Variable | None, ...]
+    parameters: tuple[Parameter, ...]
 
 
 def bound_operations(
-    bindings: tuple[Binding, ...], nodes: list[Node], context: DeviceContext
+    bindings: tuple[Binding, ...], trace: Trace, outputs: Any, context: DeviceContext
 ) -> Iterator[Operation[Any]]:
-    """An operation for each binding, built for the shapes and settings with which the layer's trace uses that type."""
-    unused = list(nodes)
+    """An operation for each binding, built for the shapes and settings with which the layer's trace uses that type.
+
+    Where a pattern fuses the layer's activation into it, this is the fused operation.
+    """
+    results = tuple(x for x in tree.flatten(outputs) if isinstance(x, Tensor))
+    matched = match_forward(Graph(trace, context, tuple(trace.nodes), results, trace.writes))
+    unused = [*(node for node in matched.nodes if node.op.contract.type in _FUSED_FROM), *trace.nodes]
     for binding in bindings:
-        node = next((node for node in unused if node.op.contract.type == binding.type), None)
+        node = next((node for node in unused if _plain_type(node) == binding.type), None)
         if node is None or not node.op.has_kernel(node, context):
             continue
         unused.remove(node)
@@ -32,9 +52,16 @@ def bound_operations(
         yield operation
 
 
-def _buffer(variable: Variable | None, spec: Spec | None, context: DeviceContext) -> Buffer | None:
-    if variable is None or spec is None:
+def _plain_type(node: Node) -> str:
+    return _FUSED_FROM.get(node.op.contract.type, node.op.contract.type)
+
+
+def _buffer(parameter: Parameter, spec: Spec | None, context: DeviceContext) -> Buffer | None:
+    if parameter is None or spec is None:
         return None
+    variable, row = parameter if isinstance(parameter, Row) else (parameter, 0)
     stored = next((v for v in (variable, variable.narrow) if v is not None and v.spec.dtype == spec.dtype), None)
-    source = to_tensor(variable.numpy(), spec.dtype) if stored is None else stored
-    return source.buffer_on(context).view(spec)
+    if stored is None or row:  # A later row may not be aligned as kernels need.
+        values = variable.numpy()[row] if isinstance(parameter, Row) else variable.numpy()
+        return to_tensor(values, spec.dtype).buffer_on(context).view(spec)
+    return stored.buffer_on(context).view(spec)

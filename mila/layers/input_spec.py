@@ -5,6 +5,11 @@ from typing import Any
 
 from mila import dtypes, tree
 
+_ADD_AN_AXIS = (
+    "If the data lacks a last axis for channels or features, pass `x[..., None]`. If it comes from a recurrent layer, "
+    "give that `return_sequences=True`."
+)
+
 
 class InputSpec:
     """The dtype, rank and sizes that an input must have. None, here or in a shape, allows anything."""
@@ -71,7 +76,8 @@ def check_inputs(owner: str, input_spec: Any, inputs: Any) -> None:
             raise ValueError(f"{owner} expected a tensor or an array, but got {repr(x)[:80]}.")
         for expected in spec._unmet(x):
             which = f"input '{spec.name}'" if spec.name else "an input"
+            advice = "Change the input to match, or build a new one for it."
             raise ValueError(
                 f"{owner} expected {which} with {expected}, but got shape {x.shape} and dtype {x.dtype}. "
-                "Change the input to match, or build a new one for it."
+                + (_ADD_AN_AXIS if spec.ndim == len(x.shape) + 1 else advice)
             )

@@ -11,10 +11,10 @@ from mila import checks, dtypes, registry, regularizers, tree
 from mila.backend.operation import Operation
 from mila.graph.scope import eagerly, scoped
 from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable, context_for
+from mila.graph.variable import context_for
 from mila.layers import arguments, frame, symbolic
 from mila.layers.arguments import Arguments, call_with_shapes, map_shapes
-from mila.layers.bindings import Binding, bound_operations
+from mila.layers.bindings import Binding, Parameter, bound_operations
 from mila.layers.input_spec import check_inputs
 from mila.layers.stateful import Stateful
 from mila.layers.symbolic import Call, KerasTensor, Shape
@@ -47,6 +47,11 @@ def _as_build(build: Callable[..., None]) -> Callable[..., None]:
 
     vars(run)["_runs_once"] = True
     return run
+
+
+def _one_or_list(structure: Any) -> Any:
+    symbols = symbolic.symbols_in(structure)
+    return symbols[0] if len(symbols) == 1 else symbols
 
 
 class Layer(Stateful):
@@ -137,7 +142,7 @@ class Layer(Stateful):
         first, *others = symbols
         return (symbols[first],), {name.removesuffix("_shape"): symbols[name] for name in others}
 
-    def _bind(self, type: str, *parameters: Variable | None) -> None:
+    def _bind(self, type: str, *parameters: Parameter) -> None:
         """In `build`, notes that `call` uses this type of operation with these parameters."""
         vars(self)["_bindings"] = (*self._bindings, Binding(type, parameters))
 
@@ -148,8 +153,8 @@ class Layer(Stateful):
         for layer in self._flatten_layers():
             if layer._bindings:
                 args, kwargs = layer._symbols_for(layer._build_shapes, layer.compute_dtype)
-                nodes = symbolic.nodes_of(layer._run, args, kwargs)
-                found += bound_operations(layer._bindings, nodes, context_for(layer.weights))
+                trace, outputs = symbolic.first_trace(layer._run, args, kwargs)
+                found += bound_operations(layer._bindings, trace, outputs, context_for(layer.weights))
         return found
 
     # Calling
@@ -260,13 +265,12 @@ class Layer(Stateful):
     @property
     def input(self) -> Any:
         """The symbolic input of its first use in a functional model."""
-        inputs = self._first_call().inputs or [self.output]
-        return inputs[0] if len(inputs) == 1 else list(inputs)
+        return _one_or_list(self._first_call().inputs or self.output)
 
     @property
     def output(self) -> Any:
-        """The symbolic output of its first use in a functional model."""
-        return self._first_call().outputs
+        """The symbolic output of its first use in a functional model, or a list of several."""
+        return _one_or_list(self._first_call().outputs)
 
     def _first_call(self) -> Call:
         if not self._calls:

@@ -94,7 +94,7 @@ class Stateful(Configurable, Tracked):
         """The dtype of its weights."""
         return self.dtype_policy.variable_dtype
 
-    dtype = variable_dtype
+    dtype, input_dtype = variable_dtype, compute_dtype
 
     @property
     def _layers(self) -> list[Any]:

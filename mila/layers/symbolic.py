@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from mila import dtypes, naming, tree
 from mila.backend.buffer import Spec
 from mila.graph.operators import PUBLIC_OPS, Symbolic
-from mila.graph.tensor import Node, Tensor
+from mila.graph.tensor import Tensor
 from mila.graph.trace import Trace
 
 Shape: TypeAlias = tuple[Any, ...]
@@ -110,10 +110,13 @@ class RecordedOp:
 
 
 class Unknown(int):
-    """The stand-in size of an unknown axis. Where a shape carries it along, `build` and error messages see None."""
+    """The stand-in size of an unknown axis. Where a shape carries it along, `build` sees None."""
 
     def __repr__(self) -> str:
         return "None"
+
+    def __str__(self) -> str:
+        return f"{int(self)} (a stand-in for a size that `Input` leaves as None)"
 
 
 def known_shape(x: Any) -> Shape:
@@ -129,8 +132,8 @@ def infer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return tree.map_structure(_generalized, first, last)
 
 
-def nodes_of(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Node]:
-    return next(_traces(function, args, kwargs))[0].nodes
+def first_trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Trace, Any]:
+    return next(_traces(function, args, kwargs))
 
 
 def _traces(function: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[tuple[Trace, Any]]:

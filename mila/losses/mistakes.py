@@ -15,6 +15,9 @@ from mila.ops import fused
 
 _SQUASHING = ("softmax", "sigmoid")
 _AFFINE = ("linear", "matmul", "convolution", "convolution_transpose", "add")
+_UNBOUNDED = ("relu", "gelu", "tanh", "layer_norm", "batch_norm")
+"""Their values do not stay within [0, 1]."""
+_WRAPPERS = {"LossFunctionWrapper": "The loss", "MeanMetricWrapper": "The metric"}
 
 _told: ContextVar[set[str] | None] = ContextVar("mistakes told", default=None)
 
@@ -24,7 +27,7 @@ def blamed_on(owner: Any) -> Iterator[None]:
     """Inside the block, errors and warnings name this loss or metric, and it gives each warning only once."""
     token = _told.set(vars(owner).setdefault("_mistakes_told", set()))
     try:
-        with scoped(owner=f"{type(owner).__name__} '{owner.name}'"):
+        with scoped(owner=f"{_WRAPPERS.get(type(owner).__name__, type(owner).__name__)} '{owner.name}'"):
             yield
     finally:
         _told.reset(token)
@@ -63,14 +66,15 @@ def origin(y_pred: Tensor) -> Literal["probabilities", "scores"] | None:
     if node.op.name in _SQUASHING:
         return "probabilities"
     affine = node.op.name in _AFFINE and _is_weight(node.inputs[1])
-    return "scores" if affine else None
+    is_log_softmax = node.op is elementwise.subtract and getattr(node.inputs[1].node, "op", None) is elementwise.log
+    return "scores" if affine or is_log_softmax or node.op.name in _UNBOUNDED else None
 
 
 def expect_probabilities(y_pred: Tensor, fix: str) -> None:
     if origin(y_pred) == "scores":
         warn(
             "scores",
-            "expects probabilities, but the model gives unbounded scores (logits): its last layer has no sigmoid or "
+            "expects probabilities, but the model gives other scores, such as logits: its last layer has no sigmoid or "
             f"softmax. Add that activation, or {fix}.",
         )
 

@@ -29,7 +29,7 @@ def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
     """Whether each prediction is above `threshold` exactly when its target is 1."""
     y_true, y_pred = inputs.paired(y_true, y_pred)
     if threshold == 0.5:
-        mistakes.expect_probabilities(y_pred, "use `BinaryAccuracy(threshold=0)`")
+        mistakes.expect_probabilities(y_pred, "use `BinaryAccuracy(threshold=0)`, or for a regression 'mae'")
     return _counted(y_true == ops.cast(y_pred > threshold, y_true.dtype))
 
 

@@ -68,8 +68,11 @@ def dtype_or_floatx(dtype: dtypes.DTypeLike) -> str:
 def integers(values: ShapeLike) -> Ints:
     """Sizes, axes or offsets as Python integers."""
     several = isinstance(values, Iterable) and getattr(values, "shape", None) != ()
+    items = tuple(values) if several else (values,)
+    if any(item is None for item in items):
+        raise TypeError(f"Expected integers, but got {values!r}. In a new shape, write -1 for a size that is unknown.")
     try:
-        return tuple(map(operator.index, values if several else [values]))
+        return tuple(map(operator.index, items))
     except TypeError as error:
         raise TypeError(f"Expected integers that are known now, but got {values!r}. {error}") from None
 

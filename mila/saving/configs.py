@@ -61,10 +61,11 @@ def describe(model: Any, compiled: bool) -> Config:
         config: Config = registry.serialize(model)
         if compiled and model.compiled:
             config["compile_config"] = registry.serialize(model.get_compile_config())
-    if any(entry.get("config") == "<lambda>" for _, entry in dicts(config)):
+    if any(entry.get("config") == registry.NAMELESS for _, entry in dicts(config)):
         warnings.warn(
-            f"Model '{model.name}' holds a `lambda`, which a file cannot store. `load_weights` will read this file, "
-            "but for `load_model` use a named function with `@mila.saving.register_keras_serializable()`.",
+            f"Model '{model.name}' holds a `lambda` or another nameless function, which a file cannot store. "
+            "`load_weights` will read this file, but for `load_model` use a named function with "
+            "`@mila.saving.register_keras_serializable()`.",
             stacklevel=4,
         )
     return config

@@ -6,9 +6,9 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-import h5py
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -21,7 +21,18 @@ Group: TypeAlias = Any
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _CHUNK_BYTES = 4 * limits.MIB
 _BFLOAT16 = dtypes.NUMPY["bfloat16"]
-_BUILT_IN_FILTERS = {h5py.h5z.FILTER_FLETCHER32, h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_LZF}
+_BUILT_IN_FILTERS = {1: "gzip", 2: "shuffle", 3: "Fletcher-32", 32000: "LZF"}
+
+
+def _h5py() -> Any:
+    """Imported on first use, to keep `import mila` quick."""
+    import h5py
+
+    return h5py
+
+
+def is_hdf5(path: Path) -> bool:
+    return bool(_h5py().is_hdf5(path))
 
 
 def text(value: Any) -> str:
@@ -61,7 +72,7 @@ def writing(stream: IO[bytes]) -> Iterator[Writer]:
     The structures of HDF5 1.10 have checksums of their own.
     """
     image = io.BytesIO()
-    with h5py.File(image, "w", libver=("v110", "v110")) as root:
+    with _h5py().File(image, "w", libver=("v110", "v110")) as root:
         yield Writer(root)
     stream.write(image.getbuffer())
 
@@ -80,10 +91,10 @@ class Reader:
 
     def _inspect(self, name: str, kind: int) -> int:
         """The bytes that reading this entry would take."""
-        if kind != h5py.h5l.TYPE_HARD:
+        if kind != _h5py().h5l.TYPE_HARD:
             raise ValueError(f"'{name}' is a link. A model file must hold its own data.")
         entry = self.root[name]
-        if not isinstance(entry, h5py.Dataset):
+        if not isinstance(entry, _h5py().Dataset):
             return 0
         if entry.is_virtual or entry.external:
             raise ValueError(f"'{name}' takes its values from another file. A model file must hold its own data.")
@@ -104,14 +115,14 @@ class Reader:
         return array.view(_BFLOAT16) if array.dtype == np.dtype("V2") else array
 
     def arrays(self, group: Group) -> dict[str, Array]:
-        return {name: self.array(entry) for name, entry in group.items() if isinstance(entry, h5py.Dataset)}
+        return {name: self.array(entry) for name, entry in group.items() if isinstance(entry, _h5py().Dataset)}
 
 
 @contextmanager
 def reading(stream: IO[bytes]) -> Iterator[Reader]:
     size = stream.seek(0, os.SEEK_END)
     try:
-        root = h5py.File(stream, "r")
+        root = _h5py().File(stream, "r")
     except OSError as error:
         raise ValueError(f"It is truncated or damaged: {error}") from None
     with root:

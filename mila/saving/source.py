@@ -5,8 +5,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
-
 from mila.saving import archive, configs, hdf5, legacy, own_group
 from mila.saving.configs import Config
 from mila.saving.hdf5 import Group, Reader, text
@@ -74,7 +72,7 @@ def _open(path: Path, signature: bytes | None, stack: ExitStack) -> Source:
         reader = stack.enter_context(hdf5.reading(contents.weights))
         version = legacy.parse_version(contents.keras_version)
         return Source(path, reader, version, own_group.read_manifest(reader), contents.assets, contents.config)
-    if not h5py.is_hdf5(path):
+    if not hdf5.is_hdf5(path):
         problem = f"It starts with {signature!r}, so it is neither HDF5 nor a zip" if signature else "It is empty"
         raise ValueError(f"{problem}. It may be damaged, an incomplete download or a Git LFS pointer.")
     reader = stack.enter_context(hdf5.reading(stack.enter_context(path.open("rb"))))

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 
 class Progbar:
@@ -19,6 +18,8 @@ class Progbar:
         stateful_metrics: Iterable[str] | None = None,
         unit_name: str = "step",
     ) -> None:
+        from tqdm.auto import tqdm
+
         self.target, self.verbose, self.stateful_metrics = target, verbose, set(stateful_metrics or ())
         self._seen = 0
         self._shown: dict[str, float] = {}

@@ -169,3 +169,19 @@ def stateful_on(*batches):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_gru_is_bound_to_one_operation_with_the_second_row_of_its_bias(device):
+    layer = layers.GRU(2, bias_initializer="random_normal")
+    layer.build(X.shape)
+    linear, gru = layer.operations
+    assert (linear.type, gru.type) == ("linear", "gru")
+    biases = [operation.context.download(operation.parameters[1]) for operation in (linear, gru)]
+    np.testing.assert_array_equal(biases, layer.cell.bias.numpy())
+
+
+def test_the_states_of_a_saved_encoder_are_a_list_as_in_keras():
+    source, layer = mila.Input((None, 3)), layers.LSTM(2, return_state=True)
+    layer(source)
+    states = mila.Model(source, layer.output[1:]).predict(np.ones((1, 4, 3)))
+    assert isinstance(states, list) and len(states) == 2

@@ -8,11 +8,11 @@ from functools import cache
 from typing import Any
 
 from cupy.cuda import nccl, runtime
-from mila.backend.cuda.context import CudaContext
 
 from mila.backend import ranks
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.collectives import move, parts_of
+from mila.backend.cuda.context import CudaContext
 from mila.backend.operation import Operation, register
 from mila.backend.ranks import Ranks
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from mila import registry, tree
 from mila.graph.operators import PUBLIC_OPS
 from mila.layers.arguments import named_parameters, shapes_of
 from mila.layers.layer import Layer
@@ -13,7 +12,7 @@ from mila.layers.symbolic import KerasTensor
 class Lambda(Layer):
     """Calls `function(inputs, **arguments)`, and passes `training` and `mask` too if the function takes them.
 
-    It can be saved only if the function is one of `mila.ops` or is registered with `register_keras_serializable`.
+    A file holds only the function's name, so to load your own, register it or pass it in `custom_objects`.
     """
 
     def __init__(
@@ -52,13 +51,6 @@ class Lambda(Layer):
         return outputs
 
     def get_config(self) -> dict[str, Any]:
-        for function in filter(callable, tree.flatten([self.function, self.output_shape, self.mask])):
-            if not _can_be_named(function):
-                raise ValueError(
-                    f"{self._owner} cannot be saved, because a file can name only registered functions, and "
-                    f"{getattr(function, '__name__', function)} is not one. Define it with `def` and decorate it with "
-                    "`@mila.saving.register_keras_serializable()`, or use `save_weights`."
-                )
         config = super().get_config()
         if self.function in PUBLIC_OPS.values():
             name = self.function.__name__
@@ -73,13 +65,3 @@ class Lambda(Layer):
         if isinstance(function, dict) and str(function.get("module")).startswith(("keras.ops", "keras.src.ops")):
             config = config | {"function": PUBLIC_OPS.get(function["config"], function)}
         return super().from_config(config)
-
-
-def _can_be_named(function: Any) -> bool:
-    if function in PUBLIC_OPS.values():
-        return True
-    try:
-        entry = registry.serialize(function)
-        return isinstance(entry, str) or entry["class_name"] != "function" or registry.deserialize(entry) is function
-    except (TypeError, ValueError):
-        return False

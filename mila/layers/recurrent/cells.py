@@ -6,6 +6,7 @@ import numpy as np
 
 from mila import activations, checks, constraints, initializers, ops, random, regularizers
 from mila.graph.tensor import Tensor
+from mila.layers.bindings import Row
 from mila.layers.core.dense import value_of
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.unrolling import Run, as_list, unroll
@@ -203,6 +204,10 @@ class GRUCell(GatedCell):
     @property
     def _fuses(self) -> bool:
         return self.reset_after and super()._fuses
+
+    def _bind_for(self, layer: Layer) -> None:
+        super()._bind_for(layer)
+        layer._bind("gru", self.recurrent_kernel, None if self.bias is None else Row(self.bias, 1))
 
     def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Any:
         return recurrence.gru(projected, *states, mask, self.recurrent_kernel.value, self._recurrent_bias())

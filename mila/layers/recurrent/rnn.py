@@ -11,7 +11,7 @@ from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
 from mila.layers.recurrent.unrolling import as_list, run, where_kept, zero_states
-from mila.registry import _own_arguments
+from mila.registry import own_arguments
 
 
 class RNN(Layer):
@@ -131,7 +131,7 @@ class BuiltInRNN(RNN):
 
     @classmethod
     def _cell_settings(cls) -> list[str]:
-        return [name for name in _own_arguments(cls._cell_class) if name not in _own_arguments(Layer)]
+        return [name for name in own_arguments(cls._cell_class) if name not in own_arguments(Layer)]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.cell, name) if name in self._cell_settings() else super().__getattribute__(name)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mila
 from mila import layers, ops
 from mila.layers import core
-from mila.layers.symbolic import nodes_of
+from mila.layers.symbolic import first_trace
 from tests.layers.checks import CHECKS, Case
 from tests.layers.core.cases import CASES
 
@@ -47,7 +47,12 @@ def test_every_core_layer_has_a_case():
         (lambda: layers.MultiHeadAttention(2, 2, use_gate=True), "use_gate"),
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, X[:, :3]), r"\(2, 5, 4\), \(2, 3, 4\) and \(2, 5, 4\)"),
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, attention_mask=np.ones((2, 5, 4))), "mask that broadcasts"),
-        (lambda: layers.Lambda(lambda x: x).get_config(), "register_keras_serializable"),
+        (
+            lambda: layers.TokenAndPositionEmbedding(9, 1, 2)(mila.Input((None,), dtype="int32")),
+            r"got \d+ \(a stand-in",
+        ),
+        (lambda: layers.LSTM(2)(mila.Input((4,))), "return_sequences=True"),
+        (lambda: layers.Conv2D(2, 1)(X), r"x\[\.\.\., None\]"),
         (lambda: mila.Input(3), "tuple"),
         (lambda: mila.Input((3,), sparse=True), "sparse"),
     ],
@@ -86,7 +91,7 @@ def test_dropout_scales_what_it_keeps_and_draws_anew(device):
 
 def test_self_attention_is_two_products_and_one_attention(device):
     layer, x = layers.MultiHeadAttention(2, 3), mila.Input((5, 4))
-    names = [node.op.name for node in nodes_of(lambda x: layer(x, x, use_causal_mask=True), (x,), {})]
+    names = [node.op.name for node in first_trace(lambda x: layer(x, x, use_causal_mask=True), (x,), {})[0].nodes]
     assert [name for name in names if name not in ("reshape", "concatenate")] == [
         "linear",
         "multi_head_attention",
@@ -140,6 +145,8 @@ def test_lambda_gets_training_and_its_stated_shape():
     "make, shape, types",
     [
         (lambda: layers.Dense(3), (None, 4), ["linear"]),
+        (lambda: layers.Dense(3, "gelu"), (None, 4), ["matmul_bias_gelu"]),
+        (lambda: layers.Dense(3, "relu"), (None, 4), ["matmul_bias_relu"]),
         (lambda: layers.LayerNormalization(), (None, None, 4), ["layer_norm"]),
         (lambda: layers.TokenAndPositionEmbedding(9, 4, 2), (None, None), ["encoder"]),
     ],
