@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from mila import dtypes, registry
 from mila.applications import tokenizing
+from mila.extras import require
 from mila.graph.variable import Variable
 from mila.saving import atomic, limits
-from mila.utils.extras import require
 
 _CONFIG, _GENERATION = "config.json", "generation_config.json"
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"

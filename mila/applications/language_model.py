@@ -102,6 +102,9 @@ class LanguageModel(Model, ABC):
             )
         return self._logits(self._features(inputs, ops.arange(inputs.shape[1]), None))
 
+    def _input_signature(self) -> Any:
+        return InputSpec("int32", (None, None), name="ids")
+
     def generate(
         self,
         prompt: Any,

@@ -53,6 +53,10 @@ class DeviceContext(ABC):
         """Waits for the work so far, and copies a buffer to the host."""
 
     @abstractmethod
+    def as_array(self, buffer: Buffer) -> Any:
+        """The buffer's own memory, as an array of the device's library. It waits for the work so far."""
+
+    @abstractmethod
     def clear(self, target: Buffer) -> None:
         """Enqueues filling a buffer with zeros."""
 
@@ -80,6 +84,10 @@ class DeviceContext(ABC):
             recordings[number].replay()
             times[round_, number] = time.perf_counter() - start
         return np.median(times[1:], axis=0)  # type: ignore[no-any-return]
+
+    def describe(self) -> str:
+        """The hardware in a few words, for `python -m mila`."""
+        return self.name
 
     def settings(self) -> tuple[Any, ...]:
         """The settings that built operations depend on."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mila.callbacks.callback import Callback, Logs
+from mila.extras import require
 
 
 class History(Callback):
@@ -26,10 +27,7 @@ class History(Callback):
 
     def plot(self, *names: str) -> Any:
         """A matplotlib figure with a panel for each of these metrics, or for all, and its validation values."""
-        try:
-            from matplotlib import pyplot, ticker
-        except ImportError as error:
-            raise ImportError('`History.plot` needs matplotlib: `pip install "mila-nn[plots]"`.') from error
+        pyplot, ticker = (require(f"matplotlib.{name}", "plots") for name in ("pyplot", "ticker"))
         known = dict.fromkeys(name.removeprefix("val_") for name in self.history)
         if not known or not known.keys() >= set(names):
             raise ValueError(f"Cannot plot {list(names) or 'anything'}: this history has {list(known)}.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from mila import checks
 from mila.callbacks.callback import LogReader, Logs, Periodic
+from mila.extras import require
 
 
 class TensorBoard(Periodic):
@@ -37,17 +38,13 @@ class TensorBoard(Periodic):
             embeddings_freq=embeddings_freq or None,
             embeddings_metadata=embeddings_metadata,
         )
-        try:
-            from tensorboardX import SummaryWriter
-        except ImportError as error:
-            raise ImportError('TensorBoard needs tensorboardX: `pip install "mila-nn[tensorboard]"`.') from error
         self.log_dir = os.fspath(log_dir)
         self.histogram_freq = checks.integer(self, "histogram_freq", int(histogram_freq), least=0)
         self.write_graph = write_graph
         self.write_steps_per_second = write_steps_per_second
         self.update_freq = 1 if update_freq == "batch" else update_freq
         self._set_period("update_freq", self.update_freq)
-        self._open = SummaryWriter
+        self._open = require("tensorboardX", "tensorboard").SummaryWriter
         self._writers: dict[str, Any] = {}
 
     def on_train_begin(self, logs: Logs | None = None) -> None:

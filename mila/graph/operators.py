@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+import numpy as np
+
 from mila import tree
 
 if TYPE_CHECKING:
@@ -108,7 +110,9 @@ class Readable(Operators):
         return self.numpy().item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.numpy().astype(dtype, copy=False) if dtype else self.numpy()
+        if copy is False:
+            raise ValueError("NumPy needs a copy of a variable, or of a tensor on a GPU. Leave out `copy=False`.")
+        return np.asarray(self.numpy(), dtype)
 
     def __bool__(self) -> bool:
         return bool(self.numpy())

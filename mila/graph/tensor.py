@@ -99,6 +99,32 @@ class Tensor(Readable):
         assert self.context is not None
         return self.context.download(self.buffer_on(self.context))
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """Where the values are in the host's memory, they come read-only and without a copy."""
+        if not copy and self.trace is None:
+            memory = self._memory() if self.host is None else self.host.view()
+            if isinstance(memory, np.ndarray):
+                memory.flags.writeable = False
+                return np.asarray(memory, dtype, copy=copy)
+        return super().__array__(dtype, copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._memory().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._memory().__dlpack_device__()
+
+    def _memory(self) -> Any:
+        """Its values as an array of its device's library, in memory that no variable will change."""
+        if self.trace is not None:
+            return self.numpy()
+        context, root = self.context or get_context(), self if self.base is None else self.base
+        with context.lock:
+            if root.variable is not None:
+                root.variable.recall()
+            context.raise_fault()
+            return context.as_array(self.buffer_on(context))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor.of, (self.numpy(),)
 

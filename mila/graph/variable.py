@@ -170,6 +170,10 @@ class Variable(Readable):
             return self.read().numpy()
         return self._stored()
 
+    def recall(self) -> None:
+        """Gives its eager read its own memory."""
+        recall({self})
+
     def _stored(self) -> NDArray[Any]:
         if self._buffer is not None:
             return self._buffer.context.download(self._buffer)

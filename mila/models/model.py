@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Self
 
-from mila import registry, saving, tree
+from mila import export, registry, saving, tree
 from mila.backend import ranks
 from mila.graph import profile
 from mila.layers import KerasTensor, Layer, frame
-from mila.layers.arguments import parameters_of, shapes_of, with_mask
+from mila.layers.arguments import map_shapes, parameters_of, shapes_of, with_mask
 from mila.layers.symbolic import symbols_in
 from mila.models import graph_configs, summary
 from mila.models.graph import LayerGraph
@@ -61,6 +61,10 @@ class Model(Trainer, Layer):
 
     @property
     def _is_functional(self) -> bool:
+        return self._graph is not None
+
+    @property
+    def _declares_inputs(self) -> bool:
         return self._graph is not None
 
     @property
@@ -164,6 +168,30 @@ class Model(Trainer, Layer):
     def load_weights(self, filepath: str | PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Loads the weights from any kind of saved file: all of them, or none."""
         saving.load_weights(self, filepath, skip_mismatch=skip_mismatch, **kwargs)
+
+    def export(
+        self,
+        filepath: str | PathLike[str],
+        format: str | None = None,
+        verbose: bool | None = None,
+        input_signature: Sequence[Any] | None = None,
+        *,
+        opset_version: int = export.onnx_file.OPSET,
+    ) -> None:
+        """Writes the forward pass as an ONNX file with a free batch axis. It needs the `onnx` extra.
+
+        `input_signature` has an `InputSpec` or an example batch for each input, in place of what the model knows.
+        """
+        export.write(self, filepath, format, input_signature, opset_version)
+        if verbose:
+            print(f"Exported {self._owner} to '{filepath}'.")
+
+    def _input_signature(self) -> Any:
+        """Its `Input`s, or else floats of the shapes that it was built for, in batches of any size."""
+        if self._declares_inputs:
+            return self.input
+        shapes = next(iter((self._build_shapes or {}).values()), None)
+        return map_shapes(lambda shape: KerasTensor((None, *shape[1:]), self.variable_dtype, "input"), shapes)
 
     def to_json(self, **kwargs: Any) -> str:
         """The architecture, without weights, for `model_from_json`. Keywords go to `json.dumps`."""

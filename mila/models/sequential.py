@@ -102,6 +102,10 @@ class Sequential(Model):
         stack = self._stack
         return LayerGraph(stack.symbols[0], stack.symbols[-1]) if stack.source and stack.layers else None
 
+    @property
+    def _declares_inputs(self) -> bool:
+        return self._graph is not None and self._stack.declared
+
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_graph": self._graph}
 

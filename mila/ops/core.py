@@ -55,8 +55,8 @@ def size(x: TensorLike) -> Tensor:
 
 
 def convert_to_numpy(x: TensorLike) -> NDArray[Any]:
-    """The values as a NumPy array. It waits for the device."""
-    return np.asarray(x)
+    """The values as a NumPy array of their own. It waits for the device."""
+    return np.array(x)
 
 
 def is_tensor(x: Any) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from mila.utils.extras import require
+from mila.extras import require
 
 _FONT, _LINE, _GAP = 10, 14, 24
 """In points. A monospaced character is under 0.62 of the font size wide."""

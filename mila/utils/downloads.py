@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from mila import checks
-from mila.utils.extras import require
+from mila.extras import require
 
 
 def get_file(

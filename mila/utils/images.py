@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks, config
+from mila.extras import require
 from mila.ops.resampling import crop_to_ratio
 from mila.ops.structured.geometry import channels_last
-from mila.utils.extras import require
 
 COLOR_MODES = {"grayscale": "L", "rgb": "RGB", "rgba": "RGBA"}
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mila import checks, tree
+from mila.extras import require
 from mila.layers import Layer
 from mila.layers.symbolic import Call, symbols_in
 from mila.models import Model
 from mila.utils import diagram
-from mila.utils.extras import require
 
 _FLOWS = {"TB": -1j, "LR": 1, "BT": 1j, "RL": -1}
 _MOST_PIXELS = 32_000

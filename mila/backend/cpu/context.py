@@ -1,6 +1,7 @@
 """The CPU's context: host memory, and work that is run at once or recorded into a task table."""
 
 import math
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from mila.backend.context import DeviceContext, Recording
 from mila.backend.cpu import copies
 from mila.backend.cpu.kernel import kernel
 from mila.backend.cpu.team import HEADER, Team, usable_cores
+from mila.backend.cpu.vectors import LANES
 from mila.backend.strides import Region
 
 _SHORTEST_TASK = 2_000
@@ -117,7 +119,6 @@ class CpuContext(DeviceContext):
         return Buffer(array.shape, dtypes.standardize(array.dtype), self, memory.address, memory)
 
     def as_array(self, buffer: Buffer) -> NDArray[Any]:
-        """The buffer's own memory."""
         array, start = buffer.owner
         return np.ndarray(buffer.shape, dtypes.NUMPY[buffer.dtype], array, buffer.address - start)
 
@@ -151,6 +152,9 @@ class CpuContext(DeviceContext):
 
     def free_bytes(self) -> None:
         return None
+
+    def describe(self) -> str:
+        return f"{platform.machine()}, {LANES} floats a vector, threads: {self.threads}"
 
     def after_fork(self) -> None:
         super().after_fork()

@@ -212,6 +212,11 @@ class CudaContext(DeviceContext):
             stream.synchronize()
         return array
 
+    def as_array(self, buffer: Buffer) -> Any:
+        self.synchronize()
+        memory = cupy.cuda.UnownedMemory(buffer.address, buffer.nbytes, buffer.owner, self.index)
+        return cupy.ndarray(buffer.shape, dtypes.NUMPY[buffer.dtype], cupy.cuda.MemoryPointer(memory, 0))
+
     def clear(self, target: Buffer) -> None:
         copies.clear(self, target)
 
@@ -242,6 +247,10 @@ class CudaContext(DeviceContext):
             times.append(np.diff(self.read(clock))[1:] / 1e9)
         idle, *busy = np.median(times, axis=0)
         return np.maximum(np.array(busy) - idle, 0)  # type: ignore[no-any-return]
+
+    def describe(self) -> str:
+        version = cupy.cuda.driver.get_build_version() // 1000
+        return f"{self.model}, sm_{self.architecture}, {self.free_bytes() / 2**30:.1f} GiB free, CUDA {version}"
 
     def settings(self) -> tuple[Any, ...]:
         return (self.tf32,)

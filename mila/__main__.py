@@ -1,0 +1,54 @@
+"""`python -m mila` reports what mila would run on."""
+
+import argparse
+import os
+import platform
+import re
+from collections.abc import Iterator
+from importlib import metadata
+from itertools import count
+
+from mila.backend import cache, get_context
+from mila.version import __version__
+
+_LIBRARIES = r"numpy|numba|llvmlite|h5py|cupy.*|nvmath-python|nvidia-(cublas|cudnn|cuda-nvrtc)(-cu\d+)?"
+
+
+def _facts() -> Iterator[tuple[str, str]]:
+    yield "mila", __version__
+    yield "Python", f"{platform.python_version()} on {platform.platform()}"
+    names = {name for found in metadata.distributions() if re.fullmatch(_LIBRARIES, name := str(found.name))}
+    yield from ((name, metadata.version(name)) for name in sorted(names))
+    yield from _devices()
+    size = sum(path.stat().st_size for path in cache.folder().glob("*"))
+    yield "kernel cache", f"{cache.folder()}: {size / 1e6:.1f} MB"
+    yield from sorted((name, value) for name, value in os.environ.items() if name.startswith("MILA_"))
+
+
+def _devices() -> Iterator[tuple[str, str]]:
+    yield "cpu", get_context("cpu").describe()
+    for index in count():
+        try:
+            yield f"cuda:{index}", get_context(f"cuda:{index}").describe()
+        except RuntimeError as error:
+            if index == 0:
+                yield "cuda", f"unusable. {error}"
+            break
+    try:
+        yield "default device", get_context().name
+    except RuntimeError as error:
+        yield "default device", f"none. {error}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m mila", description="Reports versions, devices and the kernel cache.")
+    parser.parse_args()
+    try:
+        for name, fact in _facts():
+            print(f"{name:<24}{fact}")
+    except ValueError as error:
+        parser.exit(1, f"{error}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Writing a model's forward pass as an ONNX file.
+
+A trace has concrete shapes, and so has its translation, a `Draft`. Drafts at several stand-in sizes show which numbers
+follow the free axes, and those become arithmetic on the inputs' shapes.
+"""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mila import checks, tree
+from mila.export import free_axes, onnx_file
+from mila.export.draft import Draft
+from mila.export.signature import Signature
+from mila.export.translations import translate
+from mila.extras import require
+from mila.graph.function import trace
+from mila.graph.passes.simplify import drop_dead_code
+from mila.graph.scope import eagerly
+from mila.saving.atomic import replacing
+
+__all__: list[str] = []
+
+
+def write(
+    model: Any, filepath: str | PathLike[str], format: str | None, input_signature: Sequence[Any] | None, opset: int
+) -> None:
+    path = Path(filepath)
+    if (format or path.suffix.removeprefix(".")) != "onnx":
+        raise ValueError(f'mila exports only ONNX, but got {format=} for "{path}". Pass format="onnx".')
+    newest = require("onnx", "onnx").defs.onnx_opset_version()
+    checks.one_of("export", "opset_version", opset, range(onnx_file.OPSET, newest + 1))
+    if not model.built:
+        raise ValueError(f"{model._owner} has no weights to export yet. Call it on a batch, or `fit` it, first.")
+    signature = Signature(model, input_signature)
+
+    def draft_at(shapes: free_axes.Shapes) -> Draft:
+        with eagerly():
+            graph, template = trace(lambda inputs: model(inputs, training=False), (signature.specs(shapes),), {})
+        draft = Draft(graph.trace, signature.input_names)
+        translate(draft, drop_dead_code(graph).nodes)
+        if graph.writes:
+            raise NotImplementedError(
+                f"Cannot export {model._owner}: it changes '{next(iter(graph.writes)).path}' when it predicts, and an "
+                "ONNX model has no state. Make that state an input and an output."
+            )
+        draft.finish(signature.output_names(template), graph.outputs)
+        return draft
+
+    draft = free_axes.generalized(draft_at, [x.shape for x in tree.flatten(signature.inputs)])
+    content = onnx_file.serialized(draft, model.name, opset)
+    with replacing(path) as file:
+        file.write(content)

@@ -1,0 +1,104 @@
+"""The elementwise primitives in ONNX."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mila import dtypes
+from mila.export.draft import Draft, exported
+from mila.graph import elementwise as ops
+from mila.graph.op import Op
+from mila.graph.tensor import Tensor
+
+
+def named(type: str) -> Callable[..., str]:
+    """The translation of an op that ONNX has under this name."""
+    return lambda draft, y, *inputs: draft.add(type, *inputs)
+
+
+def number(value: float, like: Tensor) -> Any:
+    return np.array(value, exported(like.dtype))
+
+
+def as_number(draft: Draft, x: Tensor) -> Any:
+    """ONNX Runtime orders, selects and reduces only 32-bit and 64-bit numbers."""
+    return x if x.spec.itemsize >= 4 or dtypes.is_float(x.dtype) else draft.cast(x, "int32")
+
+
+def _on_numbers(type: str) -> Callable[..., str]:
+    def translation(draft: Draft, y: Tensor, *inputs: Tensor) -> str:
+        operands = [x if type == "Where" and i == 0 else as_number(draft, x) for i, x in enumerate(inputs)]
+        result = draft.add(type, *operands)
+        return result if all(isinstance(x, Tensor) for x in operands) else draft.cast(result, y.dtype)
+
+    return translation
+
+
+def _floor_divide(draft: Draft, y: Tensor, a: Tensor, b: Tensor) -> str:
+    if dtypes.is_float(a.dtype):
+        return draft.add("Floor", draft.add("Div", a, b))
+    return draft.add("Div", draft.add("Sub", a, draft.add("Mod", a, b)), b)
+
+
+def _mod(draft: Draft, y: Tensor, a: Tensor, b: Tensor) -> str:
+    if dtypes.is_float(a.dtype):
+        return draft.add("Sub", a, draft.add("Mul", _floor_divide(draft, y, a, b), b))
+    return draft.add("Mod", a, b)
+
+
+def _arctan2(draft: Draft, y: Tensor, rise: Tensor, run: Tensor) -> str:
+    zero = number(0, y)
+    angle = draft.add("Where", draft.add("Equal", rise, zero), zero, draft.add("Atan", draft.add("Div", rise, run)))
+    half_turn = draft.add("Where", draft.add("Less", rise, zero), number(-math.pi, y), number(math.pi, y))
+    return draft.add("Where", draft.add("Less", run, zero), draft.add("Add", angle, half_turn), angle)
+
+
+def _broadcast(draft: Draft, y: Tensor, x: Tensor, *, shape: tuple[int, ...]) -> str:
+    """ONNX Runtime does not expand an axis of 1 to 0."""
+    return draft.add("Expand", x, shape) if y.size else draft.name_of(np.zeros(shape, exported(y.dtype)))
+
+
+def _index(draft: Draft, y: Tensor, *, shape: tuple[int, ...]) -> str:
+    count = draft.add("ReduceProd", shape, keepdims=0)
+    return draft.cast(draft.reshape(draft.add("Range", 0, count, 1), shape), y.dtype)
+
+
+TRANSLATIONS: dict[Op, Callable[..., Any]] = {
+    ops.cast: lambda draft, y, x, dtype: draft.cast(x, dtype),
+    ops.broadcast: _broadcast,
+    ops.index: _index,
+    ops.where: _on_numbers("Where"),
+    ops.add: _on_numbers("Add"),
+    ops.subtract: _on_numbers("Sub"),
+    ops.multiply: _on_numbers("Mul"),
+    ops.divide: named("Div"),
+    ops.floor_divide: _floor_divide,
+    ops.mod: _mod,
+    ops.power: _on_numbers("Pow"),
+    ops.maximum: _on_numbers("Max"),
+    ops.minimum: _on_numbers("Min"),
+    ops.arctan2: _arctan2,
+    ops.negative: _on_numbers("Neg"),
+    ops.absolute: _on_numbers("Abs"),
+    ops.exp: named("Exp"),
+    ops.expm1: lambda draft, y, x: draft.add("Sub", draft.add("Exp", x), number(1, x)),
+    ops.log: named("Log"),
+    ops.log1p: lambda draft, y, x: draft.add("Log", draft.add("Add", x, number(1, x))),
+    ops.sqrt: named("Sqrt"),
+    ops.tanh: named("Tanh"),
+    ops.erf: named("Erf"),
+    ops.sin: named("Sin"),
+    ops.cos: named("Cos"),
+    ops.floor: named("Floor"),
+    ops.ceil: named("Ceil"),
+    ops.round: named("Round"),
+    ops.equal: _on_numbers("Equal"),
+    ops.not_equal: lambda draft, y, a, b: draft.add("Not", _on_numbers("Equal")(draft, y, a, b)),
+    ops.less: _on_numbers("Less"),
+    ops.less_equal: _on_numbers("LessOrEqual"),
+    ops.logical_and: named("And"),
+    ops.logical_or: named("Or"),
+    ops.logical_not: named("Not"),
+}

@@ -1,0 +1,42 @@
+"""A draft as the bytes of an ONNX file."""
+
+from typing import Any
+
+import numpy as np
+
+from mila.export.draft import Draft, Port, Step, exported
+from mila.extras import require
+from mila.version import __version__
+
+OPSET = 18
+"""The version of ONNX's operators that the translations are written for. Later ones read them alike."""
+_LARGEST_WEIGHTS = 2_100_000_000
+"""A protobuf message ends at 2 GiB, and the steps need some of that."""
+
+
+def serialized(draft: Draft, name: str, opset: int) -> bytes:
+    helper, numpy_helper = (require(f"onnx.{module}", "onnx") for module in ("helper", "numpy_helper"))
+
+    def node(step: Step) -> Any:
+        attributes = {
+            key: helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
+            for key, value in step.attributes.items()
+        }
+        return helper.make_node(step.type, step.inputs, step.outputs, step.outputs[0], step.owner, **attributes)
+
+    def declared(ports: dict[str, Port]) -> list[Any]:
+        return [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(exported(dtype)), shape)
+            for name, (dtype, shape) in ports.items()
+        ]
+
+    size = sum(weight.size * exported(weight.dtype).itemsize for weight in draft.weights.values())
+    if size > _LARGEST_WEIGHTS:
+        raise ValueError(f"Cannot export '{name}': its weights take {size / 1e9:.1f} GB, and an ONNX file holds 2.1.")
+    weights = {key: weight.numpy().astype(exported(weight.dtype), copy=False) for key, weight in draft.weights.items()}
+    arrays = [numpy_helper.from_array(array, key) for key, array in (weights | draft.constants).items()]
+    graph = helper.make_graph(map(node, draft.steps), name, declared(draft.inputs), declared(draft.outputs), arrays)
+    model = helper.make_model_gen_version(
+        graph, opset_imports=[helper.make_opsetid("", opset)], producer_name="mila", producer_version=__version__
+    )
+    return bytes(model.SerializeToString())

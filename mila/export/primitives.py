@@ -1,0 +1,94 @@
+"""The primitives that are not elementwise, in ONNX."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mila.backend.strides import Ints
+from mila.export.draft import Draft
+from mila.export.elementwise import as_number, named, number
+from mila.graph import primitives as ops
+from mila.graph.op import Op
+from mila.graph.tensor import Tensor
+
+_PAST_ANY_END = 2**31
+
+
+def _window(draft: Draft, y: Tensor, x: Tensor, *, starts: Ints, steps: Ints, shape: Ints) -> str:
+    def end(start: int, step: int, count: int, length: int) -> int:
+        stop = start + step * count
+        return _PAST_ANY_END if stop >= length else stop if stop >= 0 else -_PAST_ANY_END
+
+    return draft.add("Slice", x, starts, list(map(end, starts, steps, shape, x.shape)), range(x.ndim), steps)
+
+
+def _pad(draft: Draft, y: Tensor, x: Tensor, *, starts: Ints, steps: Ints, shape: Ints) -> str:
+    if set(steps) <= {1}:
+        after = [length - start - count for length, start, count in zip(shape, starts, x.shape, strict=True)]
+        return draft.add("Pad", x, [*starts, *after])
+    spread = draft.add("Pad", x, [0] * x.ndim + [1] * x.ndim)
+    for axis, (start, step, count) in enumerate(zip(starts, steps, x.shape, strict=True)):
+        sources = np.full(shape[axis], count, "int64")
+        sources[start + step * np.arange(count)] = np.arange(count)
+        spread = draft.add("Gather", spread, sources, axis=axis)
+    return spread
+
+
+def _reduce(draft: Draft, y: Tensor, x: Tensor, *, kind: str, start: int, stop: int) -> str:
+    if kind == "argmax":
+        rows = draft.reshape(as_number(draft, x), (*x.shape[:start], x.spec.around(start, stop)[1], *x.shape[stop:]))
+        return draft.cast(draft.add("ArgMax", rows, axis=start, keepdims=0), y.dtype)
+    return draft.cast(draft.add(f"Reduce{kind.title()}", as_number(draft, x), range(start, stop), keepdims=0), y.dtype)
+
+
+def ascending_order(draft: Draft, x: Any, length: int) -> str:
+    return draft.add_several(2, "TopK", x, [length], largest=0)[1]
+
+
+def _matmul(draft: Draft, y: Tensor, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> str:
+    swapped = [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2]
+    sides = (draft.add("Transpose", x, perm=swapped) if swap else x for x, swap in ((a, transpose_a), (b, transpose_b)))
+    return draft.add("MatMul", *sides)
+
+
+def _scattered(draft: Draft, y: Tensor, x: Any, updates: Tensor, indices: Any, count: int, axis: int, how: str) -> str:
+    """Sees all tensors as (before, along, after) the axis."""
+    before, _, after = y.spec.around(axis)
+    places = draft.add("Expand", draft.reshape(indices, (1, count, 1)), (before, count, after))
+    values = draft.reshape(draft.cast(updates, y.dtype), (before, count, after))
+    return draft.add("ScatterElements", x, places, values, axis=1, reduction=how)
+
+
+def _scatter(draft: Draft, y: Tensor, x: Tensor, updates: Tensor, indices: Tensor, *, axis: int) -> str:
+    rows = draft.reshape(x, x.spec.around(axis))
+    return draft.reshape(_scattered(draft, y, rows, updates, indices, indices.size, axis, "none"), y.shape)
+
+
+def _scatter_add(draft: Draft, y: Tensor, updates: Tensor, indices: Tensor, *, axis: int, length: int, **_: Any) -> str:
+    """Indices outside the axis go to one more slice, which is then dropped."""
+    before, _length, after = y.spec.around(axis)
+    spare = number(length, indices)
+    inside = draft.add("Where", draft.add("Less", indices, number(0, indices)), spare, draft.add("Min", indices, spare))
+    zeros = draft.add("Expand", number(0, y), (before, length + 1, after))
+    sums = _scattered(draft, y, zeros, updates, inside, indices.size, axis, "add")
+    return draft.reshape(draft.add("Slice", sums, [0], [length], [1]), y.shape)
+
+
+TRANSLATIONS: dict[Op, Callable[..., Any]] = {
+    ops.reshape: lambda draft, y, x, shape: draft.reshape(x, shape),
+    ops.stop_gradient: named("Identity"),
+    ops.copy: named("Identity"),
+    ops.transpose: lambda draft, y, x, axes: draft.add("Transpose", x, perm=axes),
+    ops.window: _window,
+    ops.pad: _pad,
+    ops.concatenate: lambda draft, y, *parts, axis: draft.add("Concat", *parts, axis=axis),
+    ops.split: lambda draft, y, x, axis, sizes: draft.add_several(len(sizes), "Split", x, sizes, axis=axis),
+    ops.reduce: _reduce,
+    ops.cumsum: lambda draft, y, x, axis: draft.add("CumSum", x, axis),
+    ops.argsort: lambda draft, y, x: draft.cast(ascending_order(draft, as_number(draft, x), x.shape[-1]), y.dtype),
+    ops.matmul: _matmul,
+    ops.gather: lambda draft, y, x, indices, axis, **_: draft.add("Gather", x, indices, axis=axis),
+    ops.scatter: _scatter,
+    ops.scatter_add: _scatter_add,
+}
