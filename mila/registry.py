@@ -167,9 +167,8 @@ def find_builtin(name: str, family: str | None = None) -> Any:
 def _unknown(name: str, family: str | None = None) -> ValueError:
     if name == NAMELESS:
         return ValueError(f"The config holds a `lambda`, which no file can store. {_LOAD_WEIGHTS}")
-    similar = difflib.get_close_matches(
-        str(name)[:100].lower(), [known for kin, known in _builtins if kin == family], 1, 0.7
-    )
+    candidates = [known for kin, known in _builtins if kin == family]
+    similar = difflib.get_close_matches(str(name)[:100].lower(), candidates, n=1, cutoff=0.7)
     guess = f" Did you mean {similar[0]!r}?" if similar else ""
     return ValueError(
         f"Unknown name {name!r}{f' among the {family}' if family else ''}.{guess} If it is your own, decorate it with "
@@ -190,13 +189,13 @@ def _tagged(class_name: str, **config: Any) -> dict[str, Any]:
 
 
 def serialize(value: Any) -> Any:
-    """`value` as JSON data, in Keras 3's notation."""
+    """`value` as data that JSON can hold, in Keras 3's notation. Tuples stay tuples until they are written."""
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, list | tuple):
-        return [serialize(item) for item in value]
+        return (list if isinstance(value, list) else tuple)(map(serialize, value))
     if isinstance(value, dict):
         return {key: serialize(item) for key, item in value.items()}
     if isinstance(value, slice):

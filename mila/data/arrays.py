@@ -1,5 +1,6 @@
 """Batches of the rows of arrays."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from mila.backend.buffer import ceil_div
 from mila.backend.context import DeviceContext
 from mila.data.shares import share_of
-from mila.data.source import Batches, Reading, Source, prefetched
+from mila.data.source import Batches, Flaw, Reading, Source, prefetched
 from mila.data.table import Table
 from mila.graph.feed import Feed
 
@@ -57,8 +58,13 @@ class ArraySource(Source):
         for run, share in runs:
             yield Batches(self.table.nest(self._feed.specs(run.shape[1])), len(run), self._feed, share)
 
-    def first_non_finite(self) -> str | None:
-        return self.table.first_non_finite()
+    def flaws(self, *, reads_disk: bool) -> Iterator[Flaw]:
+        rows, size = self.table.rows, self.batch_size
+        for column in self.table.columns:
+            if (reads_disk or not column.is_lazy) and (found := column.first_non_finite(rows)):
+                row, value = found
+                batch = self._take(self._order(None)[(row - rows.start) // size * size :][:size])
+                yield Flaw(f"`{column.name}` holds {value} in row {row}", batch)
 
     def _order(self, seed: int | None) -> range | NDArray[Any]:
         """The rows of a pass, counted from the table's first. Each batch takes the next `batch_size` of them."""

@@ -10,7 +10,12 @@ from numpy.typing import NDArray
 
 from mila import config, dtypes
 
-_ENCODE = "Encode text and categories as numbers first, for example with `layers.StringLookup` or `pandas.get_dummies`."
+_SCANNED_BYTES = 1 << 20
+_ENCODE = (
+    "Encode text and categories first, with `pandas.get_dummies`, or by calling `layers.StringLookup` or "
+    "`layers.TextVectorization` on the data. A model that holds those layers can be called, but not fitted or "
+    "predicted with."
+)
 
 
 class Column:
@@ -42,7 +47,18 @@ class Column:
         else:
             ascending, places = np.unique(rows, return_inverse=True)
             taken = _dense(self.values[ascending])[places]
-        return np.asarray(taken, self.dtype, order="C")
+        with np.errstate(over="ignore"):
+            return np.asarray(taken, self.dtype, order="C")
+
+    def first_non_finite(self, rows: range) -> tuple[int, Any] | None:
+        """The first of these rows that holds a NaN or an infinity, and that value."""
+        stride = max(1, _SCANNED_BYTES // max(1, self.row_bytes))
+        for start in rows[::stride] if self.dtype.kind not in "biu" else ():
+            block = self.take(slice(start, min(start + stride, rows.stop)))
+            if not (finite := np.isfinite(block)).all():
+                place = np.argwhere(~finite)[0]
+                return start + int(place[0]), block[tuple(place)]
+        return None
 
     def _program_dtype(self) -> str:
         """Wide floats become `floatx`. Wide integers become int32 if they fit, which is not looked up on disk."""
@@ -106,7 +122,11 @@ def _in_memory(values: Any, name: str) -> NDArray[Any]:
         raise _ragged(name) from None
     if array.dtype.kind == "O" and array.ndim:
         array = _from_objects(array, name)
+    if callable(values):
+        raise ValueError(f"`{name}` is a function. To train on a generator, call it: `fit(generate())`.")
     if array.dtype.kind in "OSUMmc":
+        if array.dtype.kind == "O" and any(item is None for item in array.flat):
+            raise ValueError(f"`{name}` holds None. Drop or fill in the missing values.")
         example = array.ravel()[:1].tolist()[0] if array.size else array.dtype
         raise ValueError(f"`{name}` must hold numbers, but holds values such as {example!r:.60}. {_ENCODE}")
     return array

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,6 +18,12 @@ class Batches(NamedTuple):
     feed: Feed | None = None
     share: Share | None = None
     """Set if these are only this rank's rows."""
+
+
+class Flaw(NamedTuple):
+    description: str
+    batch: Any
+    """The batch that holds it, without shuffling."""
 
 
 Reading: TypeAlias = Generator[Batches, None, None]
@@ -50,9 +56,9 @@ class Source(ABC):
     def on_epoch_end(self) -> None:
         return
 
-    def first_non_finite(self) -> str | None:
-        """Where the first NaN or infinity is, if the data can be searched without using it up."""
-        return None
+    def flaws(self, *, reads_disk: bool) -> Iterator[Flaw]:
+        """The first NaN or infinity of each array, if the data can be searched without using it up."""
+        return iter(())
 
 
 def no_batches() -> ValueError:

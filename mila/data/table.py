@@ -13,7 +13,6 @@ from mila.data.columns import Column, to_columns
 from mila.data.packing import PARTS, pack_x_y_sample_weight
 
 ClassWeight = Mapping[Any, float]
-_SCANNED_BYTES = 1 << 24
 
 
 class Table:
@@ -55,17 +54,6 @@ class Table:
         head, tail = Table(self.x, self.y, self.sample_weight, class_weight), Table(self.x, self.y, self.sample_weight)
         head.rows, tail.rows = self.rows[:at], self.rows[at:]
         return head, tail
-
-    def first_non_finite(self) -> str | None:
-        """Where the first NaN or infinity is, in words."""
-        for column in self.columns:
-            stride = max(1, _SCANNED_BYTES // max(1, column.row_bytes))
-            for start in self.rows[::stride]:
-                with np.errstate(over="ignore"):
-                    block = column.take(slice(start, min(start + stride, self.rows.stop)))
-                if len(bad := np.argwhere(~np.isfinite(block))):
-                    return f"`{column.name}` holds {block[tuple(bad[0])]} in row {start + bad[0][0]}"
-        return None
 
 
 def batch_of(x: Any, y: Any = None, sample_weight: Any = None, class_weight: ClassWeight | None = None) -> Any:

@@ -1,5 +1,6 @@
 """Host values as NumPy arrays of the dtypes that mila computes in."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,10 @@ def default_dtype(found: np.dtype[Any]) -> str:
 def host_array(value: Any, dtype: dtypes.DTypeLike = None) -> NDArray[Any]:
     """`value` as an array of `dtype` or of its default dtype, copied only if it must be."""
     array = np.asarray(value)
+    if value is None:
+        raise ValueError("Expected a tensor or numbers, but got None. Check for a missing `return` or gradient.")
+    if array.dtype.kind == "O" and all(isinstance(item, Real) for item in array.flat):
+        array = np.array(array.tolist())
     if array.dtype.kind in "OSUMm":
         raise ValueError(f"Expected numbers, but got {repr(value)[:80]}. Encode text and categories as numbers first.")
     wanted = dtypes.NUMPY[default_dtype(array.dtype) if dtype is None else dtypes.standardize(dtype)]

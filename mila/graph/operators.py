@@ -53,6 +53,15 @@ def _equality(name: str) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: NotImplemented if other is None or isinstance(other, str) else _binary(name)(self, other)
 
 
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, /, *args, **kwargs: PUBLIC_OPS[name](self, *args, **kwargs)
+
+
+def _spread_method(name: str) -> Callable[..., Any]:
+    """Takes its integers one by one or as a sequence."""
+    return lambda self, *sizes: PUBLIC_OPS[name](self, *((sizes,) if len(sizes) > 1 else sizes))
+
+
 class Operators:
     """Arithmetic, comparison and indexing. `==` is elementwise, so look for one in a set or dict, never in a list."""
 
@@ -75,6 +84,13 @@ class Operators:
     __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _unary("logical_not")
     __getitem__ = _binary("get_item")
     __hash__ = object.__hash__
+
+    # The methods that the tensors of Keras's backends share with NumPy's arrays.
+    reshape, transpose = _spread_method("reshape"), _spread_method("transpose")
+    astype, squeeze, flatten, swapaxes = _method("cast"), _method("squeeze"), _method("ravel"), _method("swapaxes")
+    sum, mean, std, var = _method("sum"), _method("mean"), _method("std"), _method("var")
+    max, min, argmax, argmin = _method("max"), _method("min"), _method("argmax"), _method("argmin")
+    any, all, clip, round = _method("any"), _method("all"), _method("clip"), _method("round")
 
     @property
     def ndim(self) -> int:
@@ -108,6 +124,15 @@ class Readable(Operators):
 
     def item(self) -> Any:
         return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's functions work on a copy and give arrays, rather than call the methods of the same names."""
+        if function.__name__ not in ("shape", "ndim", "size"):
+            args, kwargs = tree.map_structure(lambda x: x.numpy() if isinstance(x, Readable) else x, (args, kwargs))
+        return function.__wrapped__(*args, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is False:

@@ -35,7 +35,8 @@ request = _Request(Contract(_one_for_each_source), name="gradients")
 def answer(tape: Tape, inputs: tuple[Tensor, ...], targets: int, context: DeviceContext | None) -> list[Tensor]:
     """The outputs of a `request`."""
     sources = inputs[2 * targets :]
-    found = autodiff.differentiate(tape.nodes, inputs[:targets], inputs[targets : 2 * targets], sources, context)
+    nodes = list(tape.nodes)
+    found = autodiff.differentiate(nodes, inputs[:targets], inputs[targets : 2 * targets], sources, context)
     return [
         primitives.zeros(source.shape, source.dtype)
         if gradient is None
@@ -51,7 +52,8 @@ class GradientTape:
             loss = loss_function(y, model(x, training=True))
         gradients = tape.gradient(loss, model.trainable_weights)
 
-    Tapes nest, for higher derivatives. Unless `persistent`, `gradient` can be called once.
+    Tapes nest, for higher derivatives. Unless `persistent`, `gradient` can be called once. A persistent tape also
+    records the gradients that are taken inside its own block.
     """
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
@@ -82,7 +84,8 @@ class GradientTape:
             raise ValueError(f"`unconnected_gradients` must be 'none' or 'zero', but got {unconnected_gradients!r}.")
         tape, flat_sources = self._unspent(), [_checked_source(source) for source in tree.flatten(sources)]
         self._tape = tape if self._persistent else None
-        with scoped(tapes=tuple(other for other in scope.tapes if other is not tape), autocast=None):
+        recording = tuple(other for other in scope.tapes if other is not tape or self._persistent)
+        with scoped(tapes=recording, autocast=None):
             targets = [PUBLIC_OPS["convert_to_tensor"](leaf) for leaf in tree.flatten(target)]
             given = [None] * len(targets) if output_gradients is None else tree.flatten(output_gradients)
             seeds = [_seed(x, seed) for x, seed in zip(targets, given, strict=True)]

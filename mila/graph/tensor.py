@@ -90,6 +90,8 @@ class Tensor(Readable):
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
         if self.trace is not None:
+            if (known := self.trace.evaluate(self)) is not None:
+                return known.numpy()
             raise TypeError(
                 f"{self} has no value, because the function that made it is traced once and replayed. Python cannot "
                 "branch on it or convert it: use `ops.where` or `ops.cond`, or debug with `run_eagerly=True`."

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from mila.backend.buffer import Spec
 from mila.backend.context import DeviceContext
 from mila.graph import primitives
-from mila.graph.scope import scope, scoped
+from mila.graph.scope import eagerly, scope, scoped
 from mila.graph.tensor import Node, Tensor
 
 if TYPE_CHECKING:
@@ -59,6 +59,24 @@ class Trace:
     def write(self, variable: Variable, value: Tensor) -> None:
         self.writes[variable] = primitives.stop_gradient(value)
         self.writes[variable].variable = variable
+
+    def evaluate(self, tensor: Tensor) -> Tensor | None:
+        """Computes it now if it is made of constants alone, as a shape that was put together with ops is."""
+        needed, pending = set(), [tensor]
+        while pending:
+            x = pending.pop()
+            if x.trace is not None and x.node not in needed:
+                if x.node is None or x.variable is not None:
+                    return None
+                needed.add(x.node)
+                pending += x.node.reads
+        values: dict[Tensor | None, Tensor] = {}
+        with eagerly():
+            for node in filter(needed.__contains__, self.nodes):
+                specs = [None if x is None else x.spec for x in node.outputs]
+                again = node.op.emit(tuple(values.get(x, x) for x in node.inputs), node.settings, specs)
+                values.update(zip(node.outputs, again.outputs, strict=True))
+        return values.get(tensor)
 
     @contextmanager
     def capture(self) -> Iterator[list[Node]]:

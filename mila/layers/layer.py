@@ -12,7 +12,7 @@ from mila.backend.operation import Operation
 from mila.graph.scope import eagerly, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import context_for
-from mila.layers import arguments, frame, symbolic
+from mila.layers import arguments, frame, symbolic, tf_data
 from mila.layers.arguments import Arguments, call_with_shapes, map_shapes
 from mila.layers.bindings import Binding, Parameter, bound_operations
 from mila.layers.input_spec import check_inputs
@@ -64,6 +64,8 @@ class Layer(Stateful):
     input_spec: Any = None
     supports_masking = False
     """Whether the outputs get a mask from `compute_mask`. Defining that method turns this on."""
+    path: str | None = None
+    """Once it is built, the names of the layers that it was built within, and its own."""
     _mila_arguments: ClassVar[tuple[str, ...]] = ()
     _convert_input_args = True
     """Off for a layer that takes its arguments as they come, such as text."""
@@ -116,6 +118,7 @@ class Layer(Stateful):
 
     def _mark_built(self, shapes: dict[str, Any]) -> None:
         vars(self).update(built=True, _build_shapes=shapes)
+        vars(self).setdefault("path", frame.path_of(self))
 
     def _build_for(self, given: Arguments) -> None:
         if self._overrides("build"):
@@ -164,6 +167,8 @@ class Layer(Stateful):
             raise RuntimeError(f"{type(self).__name__} must call `super().__init__(**kwargs)` in its constructor.")
         if not hasattr(self, "call"):
             raise NotImplementedError(f"{self._owner} has no `call` method. Define one in its class.")
+        if args and tf_data.is_stand_in(args[0]):
+            return tf_data.mapped(self, *args, **kwargs)
         if not symbolic.symbols_in((args, kwargs)):
             if frame.current().layer is None:
                 self._clear_losses()

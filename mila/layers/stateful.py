@@ -148,6 +148,12 @@ class Stateful(Configurable, Tracked):
         variable.trainable = trainable and self.trainable
         return variable
 
+    def add_variable(
+        self, shape: Any, initializer: Any, dtype: dtypes.DTypeLike = None, trainable: bool = True, **options: Any
+    ) -> Variable:
+        """Another name for `add_weight`."""
+        return self.add_weight(shape, initializer, dtype, trainable, **options)
+
     def _add_configured(self, name: str, shape: Sequence[int | None], **options: Any) -> Variable:
         """Makes a weight as its attributes `<name>_initializer`, `<name>_regularizer` and `<name>_constraint` say."""
         settings: dict[str, Any] = {

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from mila import config, dtypes, ops
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph.tensor import Tensor
@@ -38,6 +40,17 @@ def _reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     result = ops.reshape(x, shape)
     result.log_odds = None if x.log_odds is None else ops.reshape(x.log_odds, shape)
     return result
+
+
+def per_step(y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
+    """Targets (B, T) for predictions (B, T, 1) get that last axis if steps are masked or weighed one by one.
+
+    Otherwise the predictions would lose it, and the mean over the last axis would merge the steps.
+    """
+    if not isinstance(y_true, Tensor) or not isinstance(y_pred, Tensor) or (*y_true.shape, 1) != y_pred.shape:
+        return y_true
+    ranks = [np.ndim(weights) for weights in (mask_of(y_pred), sample_weight) if weights is not None]
+    return ops.expand_dims(y_true, -1) if 1 < y_true.ndim <= max(ranks, default=0) else y_true
 
 
 def paired(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:

@@ -40,6 +40,7 @@ class Loss(Configurable):
         with mistakes.blamed_on(self):
             if not self._takes_class_numbers:
                 y_true, y_pred = self._converted(y_true), self._converted(y_pred)
+                y_true = inputs.per_step(y_true, y_pred, sample_weight)
             with mistakes.watching_broadcasts(y_true, y_pred):
                 losses = self.call(y_true, y_pred)
             masks.append(inputs.mask_of(losses))

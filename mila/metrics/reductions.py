@@ -69,6 +69,7 @@ class MeanMetricWrapper(Mean):
             self._direction = "down"
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
+        y_true = inputs.per_step(y_true, y_pred, sample_weight)
         with mistakes.blamed_on(self), mistakes.watching_broadcasts(y_true, y_pred):
             values = self.fn(y_true, y_pred, **self._fn_kwargs)
         self._add(values, sample_weight, inputs.mask_of(y_pred))

@@ -69,5 +69,6 @@ def conformed(owner: str, source: InputLayer, value: Any) -> Any:
 
 def _misfit(owner: str, source: InputLayer, x: Tensor) -> ValueError:
     lacks_batch = fits(x.shape, source.batch_shape[1:])
-    advice = "For a single sample, pass `x[None]`." if lacks_batch else "Reshape the data, or change the `Input`."
+    batching = "For a single sample, pass `x[None]`. A dataset must give whole batches."
+    advice = batching if lacks_batch else "Reshape the data, or change the `Input`."
     return ValueError(f"{owner} expected shape {source.batch_shape} for '{source.name}', but got {x.shape}. {advice}")

@@ -55,12 +55,17 @@ def parse(text: str | bytes) -> Config:
     return config
 
 
+def as_written(value: Any) -> Any:
+    """A config as a file would give it back."""
+    return json.loads(json.dumps(registry.serialize(value)))
+
+
 def describe(model: Any, compiled: bool) -> Config:
     """All that makes `model` again, in the notation of a `.keras` file."""
     with registry.writing_file():
-        config: Config = registry.serialize(model)
+        config: Config = as_written(model)
         if compiled and model.compiled:
-            config["compile_config"] = registry.serialize(model.get_compile_config())
+            config["compile_config"] = as_written(model.get_compile_config())
     if any(entry.get("config") == registry.NAMELESS for _, entry in dicts(config)):
         warnings.warn(
             f"Model '{model.name}' holds a `lambda` or another nameless function, which a file cannot store. "

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from mila import registry
 from mila.graph.variable import Variable
 from mila.layers import Layer
 from mila.optimizers import Optimizer
-from mila.saving.configs import Config
+from mila.saving.configs import Config, as_written
 
 
 def describe(optimizer: Optimizer, model: Layer) -> Config:
@@ -28,7 +27,7 @@ def describe(optimizer: Optimizer, model: Layer) -> Config:
 def _settings(optimizer: Optimizer) -> Any:
     """Its class and arguments, less the name. None if they cannot be saved, which must not stop `save_weights`."""
     with suppress(TypeError, NotImplementedError):
-        return [type(optimizer).__name__, _unnamed(registry.serialize(optimizer.get_config()))]
+        return [type(optimizer).__name__, _unnamed(as_written(optimizer.get_config()))]
     return None
 
 

@@ -46,6 +46,8 @@ class Compilable(Layer):
     loss: Any = None
     compiled = False
     run_eagerly = False
+    steps_per_execution = 1
+    jit_compile: bool | str = "auto"
     stop_training = stop_evaluating = stop_predicting = False
     _objective: Objective | None = None
 
@@ -83,7 +85,7 @@ class Compilable(Layer):
         if needs_scaling and not isinstance(optimizer, optimizers.LossScaleOptimizer):
             optimizer = optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
         self.optimizer, self.loss, self.run_eagerly = optimizer, loss, bool(run_eagerly)
-        self.compiled = True
+        self.compiled, self.steps_per_execution, self.jit_compile = True, steps_per_execution, jit_compile
         self._drop_programs()
 
     def get_compile_config(self) -> dict[str, Any]:

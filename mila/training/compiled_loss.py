@@ -4,8 +4,12 @@ from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mila import checks, losses, metrics, tree
 from mila.graph.scope import eagerly
+from mila.losses import labels
+from mila.losses.inputs import mask_of
 from mila.losses.loss import LossFunctionWrapper
 from mila.training.outputs import Outputs, kind_of_targets, name_of, unused_name
 
@@ -16,6 +20,7 @@ class Term(NamedTuple):
     output: int
     loss: Any
     weight: Any
+    is_masked: bool
 
 
 class CompiledLoss:
@@ -23,6 +28,7 @@ class CompiledLoss:
 
     def __init__(self, loss: Any, loss_weights: Any) -> None:
         self._loss, self._weights = loss, loss_weights
+        self._outputs: Outputs | None = None
         self.terms: list[Term] = []
         self.trackers: list[Any] = []
         """With several terms, the mean of each."""
@@ -40,11 +46,19 @@ class CompiledLoss:
             with eagerly():
                 self._build(identifiers, targets, outputs)
         sample_weights = outputs.spread(sample_weight, "sample_weight")
-        values = [loss(targets[i], outputs.tensors[i], sample_weights[i]) for i, loss, _ in self.terms]
+        values = [loss(targets[i], outputs.tensors[i], sample_weights[i]) for i, loss, *_ in self.terms]
         for tracker, term, value in zip(self.trackers, self.terms, values, strict=False):
             tracker.update_state(value, sample_weight=rows_of(outputs.tensors[term.output]))
         weighted = (x if term.weight is None else x * term.weight for term, x in zip(self.terms, values, strict=True))
         return reduce(add, weighted)
+
+    def check_labels(self, y: Any, sample_weight: Any) -> None:
+        """Looks at the first batch of targets, unless a mask or a weight may hide fillers among them."""
+        if self._outputs is not None and sample_weight is None:
+            targets = self._outputs.targets(y, [self.of_output(i) is not None for i in range(len(self._outputs))])
+            for term in self.terms:
+                if not term.is_masked and isinstance(targets[term.output], np.ndarray):
+                    labels.check(term.loss, targets[term.output])
 
     def of_output(self, index: int) -> Any:
         return next((term.loss for term in self.terms if term.output == index), None)
@@ -55,8 +69,8 @@ class CompiledLoss:
     def _build(self, identifiers: list[Any], targets: list[Any], outputs: Outputs) -> None:
         weights = outputs.spread(self._weights, "loss_weights")
         terms = [
-            Term(index, _loss_object(identifier, targets[index], outputs.tensors[index]), weights[index])
-            for index, identifier in enumerate(identifiers)
+            Term(index, _loss_object(identifier, targets[index], y), weights[index], mask_of(y) is not None)
+            for index, (identifier, y) in enumerate(zip(identifiers, outputs.tensors, strict=True))
             if identifier is not None
         ]
         if isinstance(self._loss, dict) and isinstance(outputs.nested, dict):
@@ -65,6 +79,7 @@ class CompiledLoss:
         names: list[str] = []
         for term in terms if len(terms) > 1 else ():
             names.append(unused_name(f"{outputs.names[term.output] or term.loss.name}_loss", names))
+        self._outputs = outputs.without_tensors()
         self.terms, self.trackers = terms, [metrics.Mean(name=name) for name in names]
 
 

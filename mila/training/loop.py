@@ -1,8 +1,6 @@
 """One epoch of a step over its data."""
 
-import math
 import time
-import warnings
 from contextlib import closing
 from typing import Any
 
@@ -14,7 +12,7 @@ from mila.backend.context import DeviceContext
 from mila.callbacks.callback import LogReader, Logs, Phase
 from mila.callbacks.callback_list import CallbackList
 from mila.data.loader import Loader
-from mila.training import replicas
+from mila.training import replicas, screening
 from mila.training.steps import Steps
 
 SECONDS_PER_WAIT = 0.1
@@ -80,8 +78,8 @@ class Loop:
         replicas.settle(model)
         logs = self._step.final_logs(self.logs) if loader.done else None
         callbacks._after_last_batch()
-        if logs is not None:
-            self._check_loss(logs.get("loss"))
+        if logs is not None and not self._has_warned:
+            self._has_warned = screening.warn_of_loss(logs.get("loss"), loader.source.flaws(reads_disk=True))
         loader.end_epoch()
         return logs
 
@@ -96,19 +94,6 @@ class Loop:
 
     def _admit(self, ready: int) -> int:
         return self._pace.admit(min(ready, self._callbacks._batches_until_due(self._phase)))
-
-    def _check_loss(self, loss: Any) -> None:
-        if isinstance(loss, float) and not math.isfinite(loss) and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(f"The loss is {loss}. {self._likely_cause()}", stacklevel=2)
-
-    def _likely_cause(self) -> str:
-        if found := self.loader.source.first_non_finite():
-            return f"The data is not finite: {found}. Drop or fill in such values, then train from fresh weights."
-        return (
-            "Make sure that the data is finite and scaled, and that the loss takes no logarithm or root of zero. "
-            "Otherwise training diverged: lower the learning rate or set `global_clipnorm`, and start afresh."
-        )
 
 
 def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Any:

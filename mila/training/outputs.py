@@ -22,6 +22,10 @@ class Outputs:
     def __len__(self) -> int:
         return len(self.tensors)
 
+    def without_tensors(self) -> "Outputs":
+        """The same nesting and names, which can be kept without keeping a trace alive."""
+        return Outputs(tree.map_structure(lambda _: None, self.nested), self._layer_names)
+
     def spread(self, value: Any, argument: str) -> list[Any]:
         """What `value` holds for each output: by name, by position, or the same for all. None where it has nothing."""
         if not tree.is_nested(value):

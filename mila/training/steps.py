@@ -114,7 +114,7 @@ class Step:
     def __init__(self, steps: Steps, method: str) -> None:
         self._steps, self._method = steps, method
         self._function = Function(self._trace, steps.context)
-        self.is_built = False
+        self.is_built = self.has_warned = False
         self.names: list[str] = []
         """The names in the logs, if the step is the user's."""
 
@@ -129,6 +129,8 @@ class Step:
             self.prepare(*cut(data))
         elif self.is_builtin:
             self._steps.run_eagerly(self._build_eagerly, data)
+        if self.is_builtin and not model._is_overridden("compute_loss") and model._objective and model._objective.loss:
+            model._objective.loss.check_labels(*unpack_x_y_sample_weight(data)[1:])
         self.is_built = True
 
     def prepare(self, data: Any, share: Share | None = None) -> tuple[Compiled, list[Any]]:

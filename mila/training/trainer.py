@@ -15,9 +15,10 @@ from mila.callbacks.history import History
 from mila.data.loader import DEFAULT_BATCH_SIZE, Loader, checked_count, open_source
 from mila.data.table import ClassWeight, batch_of
 from mila.graph.function import Compiled
-from mila.training import loop, replicas, validation
+from mila.training import loop, replicas, screening, validation
 from mila.training.compilable import Compilable
 from mila.training.fitting import Fit
+from mila.training.steps import Step
 
 _READY = np.dtype("float32"), np.dtype("int32")
 
@@ -132,16 +133,21 @@ class Trainer(Compilable):
         """Takes one training step, and gives that batch's loss and metrics as `evaluate` would."""
         self._compiled_objective("train_on_batch")
         data = batch_of(x, y, sample_weight, class_weight)
-        return self._as_result(self._steps.train.run_alone(data), return_dict)
+        return self._on_batch(self._steps.train, data, return_dict)
 
     def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
         """`evaluate` for one batch."""
         self._compiled_objective("test_on_batch")
-        return self._as_result(self._steps.test.run_alone(batch_of(x, y, sample_weight)), return_dict)
+        return self._on_batch(self._steps.test, batch_of(x, y, sample_weight), return_dict)
 
     def predict_on_batch(self, x: Any) -> Any:
         """`predict` for one batch."""
         return self._predict_batch(x)
+
+    def _on_batch(self, step: Step, data: Any, return_dict: bool) -> Any:
+        logs = step.run_alone(data)
+        step.has_warned = step.has_warned or screening.warn_of_loss(logs.get("loss"))
+        return self._as_result(logs, return_dict)
 
     def _predict_batch(self, x: Any) -> Any:
         """Predicting one row is mostly overhead, so an array that a step can take as it is goes straight there."""

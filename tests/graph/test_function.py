@@ -150,6 +150,14 @@ def test_asking_for_a_traced_value_is_explained(use):
         mila.jit(use)(X[0])
 
 
+def test_what_ops_make_of_constants_is_known_while_tracing(device):
+    def tiled(x):
+        times = ops.concatenate([ops.expand_dims(ops.shape(x)[0], -1), ops.convert_to_tensor([1])], axis=0)
+        return ops.tile(x, times)[: ops.prod(times) + 1] + ops.arange(ops.cast(3.0, "int32"))
+
+    np.testing.assert_array_equal(mila.jit(tiled)(np.zeros((2, 3))), [[0, 1, 2]] * 3)
+
+
 def test_a_tensor_that_escapes_its_trace_is_explained():
     escaped = []
     mila.jit(lambda x: escaped.append(x + 1))(X)

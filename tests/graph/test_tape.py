@@ -147,3 +147,12 @@ def test_misuse_is_explained():
     tape.gradient(y, x)
     with pytest.raises(RuntimeError, match="persistent=True"):
         tape.gradient(y, x)
+
+
+def test_a_persistent_tape_records_gradients_taken_in_its_block(run):
+    def curvature(x):
+        with mila.GradientTape(persistent=True) as tape:
+            slope = tape.gradient(x**3, x)
+        return tape.gradient(slope, x)
+
+    np.testing.assert_allclose(run(curvature)(ops.array([1.0, 2.0])), [6, 12], rtol=1e-5)

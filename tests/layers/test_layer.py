@@ -265,3 +265,26 @@ def test_a_stated_output_shape_replaces_tracing():
 def test_symbols_have_no_value():
     with pytest.raises(TypeError, match="has no value"):
         np.asarray(mila.Input((3,)))
+
+
+def test_an_activation_can_be_taken_off():
+    layer = layers.Dense(1, "sigmoid", kernel_initializer="ones")
+    layer.activation = None
+    assert layer(np.ones((1, 3))).item() == 3
+
+
+def test_a_layer_knows_its_path_and_keeps_tuples_in_its_config():
+    class Fold(layers.Layer):
+        def __init__(self, shape, **kwargs):
+            super().__init__(**kwargs)
+            self.shape = shape
+
+        def build(self, input_shape):
+            self.gain = self.add_variable((), "ones")
+
+        def call(self, x):
+            return x.reshape((-1,) + self.shape) * self.gain  # noqa: RUF005
+
+    model = mila.Sequential([mila.Input((4,)), Fold((2, 2))], name="outer")
+    assert model.layers[0].path == "outer/fold"
+    assert mila.models.clone_model(model).output_shape == (None, 2, 2)

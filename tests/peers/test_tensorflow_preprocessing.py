@@ -9,8 +9,6 @@ from PIL import Image
 
 from mila import layers, utils
 
-pytest.importorskip("tensorflow")
-
 TEXTS = ["The cat's hat, the END!", "a  b\tthe\ncat", "", "Éclair été naïve\u00a0b", "b b cat [UNK]"]
 WORDS = [["b", "a", "", "b"], ["c", "é", "b", "c"], ["d", "a", "b", "z"]]
 NUMBERS = [[12, 36, 0, 12], [1138, -5, 12, 42], [42, 7, 7, 12]]

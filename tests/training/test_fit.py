@@ -195,6 +195,15 @@ def test_masks_reach_the_loss_and_metrics():
     assert model.evaluate(padded, padded, verbose=0) == pytest.approx(model.evaluate(ids, ids, verbose=0), rel=1e-5)
 
 
+@pytest.mark.parametrize("is_masked", [True, False])
+def test_a_label_for_each_step_needs_no_last_axis(is_masked):
+    model = mila.Sequential([layers.Embedding(5, 4, mask_zero=is_masked), layers.Dense(1, "sigmoid")])
+    model.compile("sgd", "binary_crossentropy", weighted_metrics=["accuracy", "mae", "auc"])
+    ids = np.array([[1, 2, 0], [4, 0, 0], [3, 1, 2]])
+    options = {"sample_weight": None if is_masked else np.sign(ids), "verbose": 0}
+    assert model.evaluate(ids, ids % 2, **options) == pytest.approx(model.evaluate(ids, ids[..., None] % 2, **options))
+
+
 def test_added_losses_train_without_targets(data):
     class Shrink(mila.Model):
         def __init__(self):

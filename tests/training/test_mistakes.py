@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import mila
-from mila import layers
+from mila import layers, ops
 
 
 @pytest.mark.parametrize(
@@ -50,12 +50,87 @@ def test_a_bad_label_keeps_the_steps_before_it_and_no_others(device, classifier,
     assert first == second
 
 
-@pytest.mark.parametrize("method, options", [("fit", {"epochs": 3}), ("evaluate", {})])
-def test_nan_in_the_data_is_found_and_told_once(method, options, device, classifier, data):
+@pytest.mark.parametrize("part, value", [(0, np.nan), (0, np.inf), (1, np.nan)])
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "bfloat16"])
+def test_nan_in_arrays_is_refused_and_leaves_no_trace(part, value, policy, device, classifier, data):
+    mila.config.set_dtype_policy(policy)
+    flawed = [array.astype("float32") for array in data]
+    flawed[part][37] = value
+    model, reference = classifier(dropout=0.5), classifier(dropout=0.5)
+    with pytest.raises(ValueError, match=f"`{'xy'[part]}` holds {value} in row 37"):
+        model.fit(*flawed, verbose=0)
+    for each in (model, reference):
+        each.fit(*data, shuffle=False, verbose=0)
+    np.testing.assert_equal(model.get_weights(), reference.get_weights())
+
+
+def test_a_loss_that_expects_nan_trains_as_if_nothing_had_looked(device, data):
+    def trained(y, loss):
+        mila.utils.set_random_seed(0)
+        model = mila.Sequential([layers.Dropout(0.5), layers.BatchNormalization(), layers.Dense(1)])
+        model.compile("adam", loss)
+        return model.fit(data[0], y, verbose=0).history, model.get_weights()
+
+    def with_gaps(y_true, y_pred):
+        return ops.square(ops.where(ops.isnan(y_true), 0, y_true) - y_pred)
+
+    y = np.where(data[1] == 0, np.nan, data[1])
+    np.testing.assert_equal(trained(y, with_gaps), trained(np.nan_to_num(y), with_gaps))
+
+
+@pytest.mark.parametrize(
+    "action, cause",
+    [
+        (lambda model, x, y: model.evaluate(x, y, verbose=0), "`x` holds nan in row 37"),
+        (lambda model, x, y: model.fit([(x, y)], epochs=3, verbose=0), "data is finite"),
+        (lambda model, x, y: [model.train_on_batch(x, y) for _ in range(2)], "data is finite"),
+    ],
+)
+def test_other_nan_is_told_once(action, cause, device, classifier, data):
     data[0][37, 2] = np.nan
-    with pytest.warns(UserWarning, match="`x` holds nan in row 37") as caught:
-        getattr(classifier(), method)(*data, verbose=0, **options)
+    with pytest.warns(UserWarning, match=cause) as caught:
+        action(classifier(), *data)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    "loss, labels, message",
+    [
+        ("binary_crossentropy", [1, 2], "from 1 to 2"),
+        (mila.losses.BinaryFocalCrossentropy(), [-1, 1], "from -1 to 1"),
+        ("sparse_categorical_crossentropy", [0, 0.75], "such as 0.75"),
+    ],
+)
+def test_labels_that_do_not_suit_the_loss_are_told_once(loss, labels, message, data):
+    model = mila.Sequential([layers.Dense(2, "softmax") if 0 in labels else layers.Dense(1, "sigmoid")])
+    model.compile("sgd", loss)
+    with pytest.warns(UserWarning, match=message) as caught:
+        model.fit(data[0], np.resize(labels, 70), validation_split=0.2, epochs=2, verbose=0)
+    assert len(caught) == 1
+
+
+def test_noisy_and_masked_labels_are_no_mistake(recwarn):
+    x = np.array([[[1.0], [0.0]]])
+    for first, y in [(layers.Identity(), [[1.05, 0]]), (layers.Masking(), [[1, -1]])]:
+        model = mila.Sequential([first, layers.Dense(1, "sigmoid")])
+        model.compile("sgd", "binary_crossentropy")
+        model.fit(x, np.array(y), verbose=0)
+    assert not recwarn
+
+
+@pytest.mark.parametrize("method", ["fit", "evaluate", "predict"])
+def test_text_must_be_encoded_before_the_loops(method):
+    model = mila.Sequential([layers.StringLookup(vocabulary=["a"]), layers.Embedding(2, 1)])
+    model.compile("sgd", "mse")
+    assert model(np.array(["a", "b"])).shape == (2, 1)
+    with pytest.raises(ValueError, match=r"calling `layers\.StringLookup`"):
+        getattr(model, method)(np.array(["a", "b"]))
+
+
+@pytest.mark.parametrize("x, message", [([[1.0, None]], "holds None"), (lambda: (yield), "call it")])
+def test_what_is_no_data_is_named(x, message, classifier):
+    with pytest.raises(ValueError, match=message):
+        classifier().fit(x)
 
 
 def test_divergence_is_told(data):

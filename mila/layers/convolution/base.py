@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from mila import activations, constraints, initializers, ops, regularizers
 from mila.graph.tensor import Tensor
-from mila.layers.core.dense import value_of
+from mila.layers.core.dense import activated, value_of
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops.structured import geometry
@@ -54,7 +54,7 @@ class BaseConv(Layer):
         self._add_weights(channels)
 
     def call(self, inputs: Tensor) -> Any:
-        return self.activation(self._convolve(ops.cast(inputs, self.compute_dtype), value_of(self.bias)))
+        return activated(self, self._convolve(ops.cast(inputs, self.compute_dtype), value_of(self.bias)))
 
     def _add_bias(self, filters: int) -> None:
         self.bias = self._add_configured("bias", (filters,)) if self.use_bias else None

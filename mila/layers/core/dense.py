@@ -16,6 +16,11 @@ def value_of(variable: Variable | None) -> Tensor | None:
     return None if variable is None else variable.value
 
 
+def activated(layer: Any, x: Tensor) -> Any:
+    """Users take a softmax off by setting `layer.activation = None`."""
+    return x if layer.activation is None else layer.activation(x)
+
+
 class Dense(Layer):
     """`activation(x @ kernel + bias)` on the last axis: (..., C) -> (..., units)."""
 
@@ -60,4 +65,4 @@ class Dense(Layer):
 
     def call(self, inputs: Tensor) -> Any:
         x = as_dtype(inputs, self.kernel.dtype)
-        return self.activation(fused.linear(x, self.kernel.value, value_of(self.bias)))
+        return activated(self, fused.linear(x, self.kernel.value, value_of(self.bias)))

@@ -8,6 +8,7 @@ from typing import Any
 from mila import activations, constraints, initializers, ops, regularizers
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
+from mila.layers.core.dense import activated
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
@@ -107,8 +108,8 @@ class EinsumDense(Layer):
         summed = self._trailing_sum()
         if not summed:
             y = ops.einsum(self.equation, x, kernel)
-            return self.activation(y if bias is None else y + bias)
-        return self.activation(project(x, kernel, bias, summed))
+            return activated(self, y if bias is None else y + bias)
+        return activated(self, project(x, kernel, bias, summed))
 
     def _trailing_sum(self) -> int:
         """How many axes are summed over, if the equation is a plain product on the last axes, and else 0."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mila.graph.tensor import Tensor
+from mila.layers import tf_data
 from mila.layers.preprocessing.vocabulary import VocabularyLayer
 from mila.layers.symbolic import KerasTensor, Shape, infer
 
@@ -15,7 +16,7 @@ class StringLayer(VocabularyLayer):
     _convert_input_args = False
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
-        if isinstance(inputs, KerasTensor):
+        if isinstance(inputs, KerasTensor) or tf_data.is_stand_in(inputs):
             return super().__call__(inputs, **kwargs)
         if isinstance(inputs, Tensor) and inputs.trace is not None:
             raise TypeError(

@@ -125,6 +125,7 @@ class BuiltInRNN(RNN):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         checks.one_of(self, "use_cudnn", kwargs.pop("use_cudnn", "auto"), ("auto", True, False))
+        checks.one_of(self, "implementation", kwargs.pop("implementation", 2), (0, 1, 2))
         settings = {name: kwargs.pop(name) for name in self._cell_settings() if name in kwargs}
         shared = {name: kwargs[name] for name in ("dtype", "trainable") if name in kwargs}
         super().__init__(self._cell_class(*args, **settings, **shared, name=self._cell_name), **kwargs)

@@ -48,7 +48,7 @@ def test_every_core_layer_has_a_case():
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, X[:, :3]), r"\(2, 5, 4\), \(2, 3, 4\) and \(2, 5, 4\)"),
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, attention_mask=np.ones((2, 5, 4))), "mask that broadcasts"),
         (
-            lambda: layers.TokenAndPositionEmbedding(9, 1, 2)(mila.Input((None,), dtype="int32")),
+            lambda: layers.TokenAndPositionEmbedding(9, 1, 2)(mila.Input((None,))),
             r"got \d+ \(a stand-in",
         ),
         (lambda: layers.LSTM(2)(mila.Input((4,))), "return_sequences=True"),

@@ -1,0 +1,63 @@
+"""`tf.data` pipelines as data, and layers inside them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import mila
+from mila import layers
+
+X = np.random.default_rng(0).normal(size=(20, 4)).astype("float32")
+Y = X.sum(axis=1)
+
+
+@pytest.fixture
+def slices():
+    import tensorflow as tf
+
+    return tf.data.Dataset.from_tensor_slices
+
+
+def trained(*data, **options):
+    mila.utils.set_random_seed(0)
+    model = mila.Sequential([mila.Input((4,), name="x"), layers.Dense(1)])
+    model.compile("adam", "mse")
+    return model.fit(*data, epochs=2, shuffle=False, verbose=0, **options).history, model.predict(data[0], steps=1)
+
+
+@pytest.mark.parametrize(
+    "change, options",
+    [
+        (lambda data: data.prefetch(2), {}),
+        (lambda data: data.repeat(), {"steps_per_epoch": 3}),
+        (lambda data: data.filter(lambda x, y: True), {}),
+        (lambda data: data.map(lambda x, y: ({"x": x}, y, y * 0 + 1)), {}),
+        (lambda data: data.map(lambda x, y: (layers.Rescaling(0.5)(x * 2), y), num_parallel_calls=2), {}),
+    ],
+    ids=["plain", "endless", "of unknown length", "dicts and weights", "through a layer"],
+)
+def test_a_dataset_trains_like_arrays(change, options, slices):
+    history, predictions = trained(change(slices((X, Y)).batch(8)), **options)
+    expected_history, expected = trained(X, Y, batch_size=8)
+    assert history["loss"] == pytest.approx(expected_history["loss"], rel=1e-6)
+    np.testing.assert_allclose(predictions, expected[:8], atol=1e-6)
+
+
+def test_a_dataset_of_single_samples_is_explained(slices):
+    with pytest.raises(ValueError, match="whole batches"):
+        trained(slices((X, Y)))
+
+
+def test_text_is_adapted_to_and_vectorized_in_a_pipeline(slices):
+    texts = ["a b", "b é c", "b"]
+    vectorize = layers.TextVectorization(output_sequence_length=3)
+    vectorize.adapt(slices(texts).batch(2))
+    for dataset in (slices(texts).batch(3).map(vectorize), slices(texts).map(lambda text: vectorize(text)).batch(3)):
+        assert_array_equal(next(iter(dataset)), vectorize(texts))
+
+
+def test_augmentation_draws_anew_for_each_image(slices):
+    augment = mila.Sequential([layers.RandomFlip("horizontal", seed=1), layers.Resizing(1, 2)])
+    images = slices(np.tile(np.float32([[[0], [1]]]), (32, 1, 1, 1))).map(lambda x: augment(x, training=True))
+    assert images.element_spec.shape == (1, 2, 1)
+    assert {tuple(image.ravel()) for image in images.as_numpy_iterator()} == {(0, 1), (1, 0)}
