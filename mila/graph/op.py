@@ -86,7 +86,12 @@ class Op:
         operation = find_operation(self.contract.type, context.device)
         wide = any(x.dtype == "float64" for x in node.reads)
         empty = any(x.size == 0 for x in node.reads)
-        return operation is not None and not wide and not empty and operation.supports(*node.specs, **node.settings)
+        return (
+            operation is not None
+            and not wide
+            and not empty
+            and operation.supports(context, *node.specs, **node.settings)
+        )
 
     def build(self, node: Node, context: DeviceContext, training: bool) -> Operation[Any]:
         operation = create_operation(self.contract.type, context, training=training, owner=node.owner)

@@ -1,7 +1,7 @@
 """Joins elementwise nodes of one shape into chains that read and write memory once.
 
 Each elementwise node waits in a group until something outside the group needs it. Groups join when one reads another.
-All scalars share a group, related or not, since launching costs them more than computing.
+Small tensors of one shape share a group, related or not, since launching costs them more than computing.
 """
 
 from typing import Any
@@ -18,6 +18,7 @@ from mila.graph.tensor import Node, Tensor
 from mila.graph.trace import Graph
 
 LONGEST = 64
+_SMALL = 1024
 _residual = Op(fused.residual)
 
 
@@ -25,7 +26,8 @@ class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.new, self.readers = Rewriter(graph), graph.readers()
         self.waiting: dict[Tensor, list[Node]] = {}
-        self.scalars: list[Node] = []
+        self.small: dict[tuple[int, ...], Tensor] = {}
+        """For each shape, the tensor that came last."""
 
     def visit(self, node: Node) -> Any:
         if not isinstance(node.op, Elementwise):
@@ -33,15 +35,15 @@ class _Fuser:
             return None
         (out,) = node.outputs
         self.emit_groups([x for x in node.reads if x.shape != out.shape])
-        related = [self.waiting[x] for x in node.reads if x in self.waiting] + [self.scalars] * (out.shape == ())
+        related = [self.waiting[x] for x in (*node.reads, self.small.get(out.shape, out)) if x in self.waiting]
         groups = list({id(group): group for group in related}.values())
         if sum(map(len, groups)) >= LONGEST:
-            self.emit_groups([group[0].outputs[0] for group in groups if group])
+            self.emit_groups([group[0].outputs[0] for group in groups])
             groups = []
         joined = [*(member for group in groups for member in group), node]
         self.waiting.update((member.outputs[0], joined) for member in joined)
-        if out.shape == ():
-            self.scalars = joined
+        if out.size <= _SMALL:
+            self.small[out.shape] = out
         return HANDLED
 
     def emit_groups(self, tensors: list[Tensor]) -> None:
@@ -49,8 +51,6 @@ class _Fuser:
             if group := self.waiting.get(tensor):
                 for member in group:
                     del self.waiting[member.outputs[0]]
-                if group is self.scalars:
-                    self.scalars = []
                 with scoped(owner=group[-1].owner):
                     self.emit(group)
 
