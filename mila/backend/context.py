@@ -83,7 +83,7 @@ class DeviceContext(ABC):
             start = time.perf_counter()
             recordings[number].replay()
             times[round_, number] = time.perf_counter() - start
-        return np.median(times[1:], axis=0)  # type: ignore[no-any-return]
+        return np.median(times[1:], axis=0)
 
     def describe(self) -> str:
         """The hardware in a few words, for `python -m mila`."""

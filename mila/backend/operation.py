@@ -56,7 +56,7 @@ class Operation(Generic[Context]):
         self.saved_state: list[Buffer] = []
         self.scratch_space: list[Buffer] = []
         self.parameters: Sequence[Any] = ()
-        self.unbind_gradients()
+        self.gradients: Sequence[Any] = ()
         self._parameter_specs: Sequence[Spec | None] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -66,7 +66,7 @@ class Operation(Generic[Context]):
                 setattr(cls, method, checked(vars(cls)[method]))
 
     @classmethod
-    def supports(cls, *inputs: Any, **settings: Any) -> bool:
+    def supports(cls, context: Context, *inputs: Any, **settings: Any) -> bool:
         """Whether these kernels take such inputs. Where they do not, the op's composite body runs."""
         return True
 
@@ -118,7 +118,7 @@ class Operation(Generic[Context]):
 
     def unbind_gradients(self) -> None:
         """After this, `backward` skips the parameters' gradients."""
-        self.gradients: Sequence[Any] = (None,) * len(self.parameters)
+        self.gradients = (None,) * len(self.parameters)
 
     def release(self) -> None:
         """Lets go of all memory, bound or private, and stays built."""

@@ -86,6 +86,7 @@ def _open(name: str) -> DeviceContext:
 
         return CpuContext()
     try:
+        from mila.backend.cuda import operations  # noqa: F401
         from mila.backend.cuda.context import CudaContext
 
         return CudaContext(int(name.removeprefix("cuda:")))

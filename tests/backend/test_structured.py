@@ -38,8 +38,8 @@ class Case:
 
         return [draw(shape) if isinstance(shape, tuple) else shape for shape in self.shapes]
 
-    def run(self, arrays, dtype, wanted=slice(None)):
-        """The outputs, and the gradients for random seeds."""
+    def run(self, arrays, dtype, wanted=slice(None), seeded=1):
+        """The outputs, and the gradients for random seeds. The first seed is 0 where `seeded` is."""
 
         def both(*inputs):
             sources = [x for x in inputs if x is not None and x.dtype != "bool"][wanted]
@@ -47,6 +47,7 @@ class Case:
                 tape.watch(sources)
                 outputs = tree.flatten(self.function(*inputs))
             seeds = [np.random.default_rng(1).integers(-4, 5, y.shape) / 4 for y in outputs]
+            seeds[0] *= seeded
             seeds = [ops.convert_to_tensor(seed, y.dtype) for seed, y in zip(seeds, outputs, strict=True)]
             return outputs + tape.gradient(outputs, sources, seeds)
 
@@ -118,6 +119,7 @@ CASES = [
     conv((5, 7, 6, 13), (3, 2, 13, 37), padding="same", relu=True, halves=True),
     conv((2, 9, 8, 8), (3, 3, 8, 16), 2, "same", bias=False, halves=True),
     conv((2, 7, 8, 5), (1, 1, 5, 3), 2),
+    conv((2, 7, 8, 8), (1, 1, 8, 16), twice=True, halves=True),
     conv((1, 11, 10, 3), (2, 3, 3, 5), (3, 1), ((2, 0), (1, 4)), (1, 2)),
     conv((2, 5, 2), (2, 2, 3), padding=((4, 3),)),
     conv((3, 23, 7), (4, 7, 9), padding="causal", dilation=3, twice=True),
@@ -168,12 +170,24 @@ CASES = [
 )
 def test_kernel_agrees_with_body(case, dtype, device):
     arrays = case.inputs(dtype)
+    # A sum within rounding of 0 may fall on either side of a ReLU, and then has no one right gradient.
+    seeded = dtype == "float32" or (case.run(arrays, dtype)[0] > 0) == (case.run(arrays, "float64")[0] > 0)
+    assert np.mean(seeded) > 0.99
     with guarded():
-        found = case.run(arrays, dtype)
-    for result, expected in zip(found, case.run(arrays, "float64"), strict=True):
+        found = case.run(arrays, dtype, seeded=seeded)
+    for result, expected in zip(found, case.run(arrays, "float64", seeded=seeded), strict=True):
         np.testing.assert_allclose(result, expected, rtol=0, atol=TOLERANCE[dtype] * max(np.abs(expected).max(), 1e-2))
     if dtype == "float32":
         assert all(map(np.array_equal, found, case.run(arrays, dtype)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("case", [case for case in CASES if case.name.startswith("conv")], ids=str)
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_cudnn_agrees_with_body(case, dtype, device, monkeypatch):
+    """Convolutions this small would not reach it."""
+    monkeypatch.setattr("mila.backend.cuda.structured.unfolded.is_cheap", lambda *_: False)
+    test_kernel_agrees_with_body(case, dtype, device)
 
 
 @pytest.mark.parametrize("case", {case.name.split()[0]: case for case in CASES if case.halves}.values(), ids=str)

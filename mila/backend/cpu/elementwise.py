@@ -50,8 +50,8 @@ class Elementwise(Operation[CpuContext]):
         self.shape, self.size, self.steps, self.results = shape, math.prod(shape), steps, results
         self.registers: list[Buffer] = []
         self.room = 0
-        for value in (*inputs, *steps):
-            self.registers.append(_Register((min(self.size, _BLOCK),), value.dtype, self.context, self.room))
+        for dtype in [x.dtype for x in inputs] + [step.dtype for step in steps]:
+            self.registers.append(_Register((min(self.size, _BLOCK),), dtype, self.context, self.room))
             self.room += round_up(self.registers[-1].nbytes, 64) + 64
         self.memory = self.scratch((self.context.threads, self.room), "uint8")
 

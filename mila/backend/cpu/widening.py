@@ -12,10 +12,6 @@ from mila.backend.operation import Operation
 Class = TypeVar("Class", bound=type[Operation[CpuContext]])
 
 
-def _is_narrow(spec: Spec | None) -> bool:
-    return spec is not None and spec.dtype in dtypes.HALVES
-
-
 def _room(spec: Spec) -> int:
     return round_up(4 * spec.size, ALIGNMENT)
 
@@ -25,13 +21,15 @@ def widened(cls: Class) -> Class:
     base: Any = cls
 
     class Widened(base):  # type: ignore[misc]
+        parameters: Sequence[Any]
+
         def build(self, *inputs: Spec | None, **settings: Any) -> None:
             super().build(*inputs, **settings)
             result = self.contract.infer(*inputs, **settings)
             outputs = result if isinstance(result, tuple) else (result,)
             self._outputs = len(outputs)
-            room = sum(_room(spec) for spec in (*inputs, *outputs) if _is_narrow(spec)) * (2 if self.training else 1)
-            self._wide_copies = self.scratch((room,), "uint8") if room else None
+            room = sum(_room(x) for x in (*inputs, *outputs) if x and x.dtype in dtypes.HALVES)
+            self._wide_copies = self.scratch((1 + self.training, room), "uint8") if room else None
 
         def forward(self, *buffers: Buffer | None) -> None:
             self._in_float32(super().forward, buffers, self._outputs)
@@ -44,7 +42,7 @@ def widened(cls: Class) -> Class:
                 return run(*buffers)
             bound, wide, offset = self.parameters, [*buffers, *self.parameters], 0
             for index, buffer in enumerate(wide):
-                if _is_narrow(buffer):
+                if buffer and buffer.dtype in dtypes.HALVES:
                     copy = self._wide_copies.view(Spec(buffer.shape, "float32"), offset)
                     offset += _room(buffer)
                     if source := buffer.addend if index < written else buffer:
@@ -54,7 +52,7 @@ def widened(cls: Class) -> Class:
             run(*wide[: len(buffers)])
             self.parameters = bound
             for buffer, copy in zip(buffers[:written], wide, strict=False):
-                if _is_narrow(buffer):
+                if buffer is not copy:
                     convert(self.context, buffer, copy)
             return None
 

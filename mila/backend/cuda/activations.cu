@@ -30,7 +30,7 @@ template <class T, int N> struct Both { Pack<T, N> dy, kept; };
 
 // dx: the gradient before the activation. Its column sums, which are a bias's gradient, come in the same pass.
 template <class Activation, class T, int N>
-__global__ void __launch_bounds__(COLUMN_BLOCK, 2) activate_backward(T* dx, Gradient dbias, const T* dy, const T* kept, Columns shape) {
+__global__ void __launch_bounds__(COLUMN_BLOCK) activate_backward(T* dx, Gradient dbias, const T* dy, const T* kept, Columns shape) {
     sum_columns<N, 1>(
         shape, [=](i64 at) { return Both<T, N>{load<N>(dy + at), load<N>(kept + at)}; },
         [=](const Both<T, N>& in, i64 at, auto& sums) {

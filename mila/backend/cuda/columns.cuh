@@ -26,6 +26,14 @@ template <int N> void fold_rows(Pack<float, N>& sums) {
     }
 }
 
+template <int N> void add_uncached(Pack<float, N>& sums, const float* p) {
+    if constexpr (N == 1) sums[0] += __ldcg(p);
+    UNROLLED for (int i = 0; i + 4 <= N; i += 4) {
+        float4 x = __ldcg(reinterpret_cast<const float4*>(p + i));
+        sums[i] += x.x, sums[i + 1] += x.y, sums[i + 2] += x.z, sums[i + 3] += x.w;
+    }
+}
+
 // fetch(index) loads what use(fetched, index) needs of the N elements from that index on. They are apart so that
 // several loads are in flight before the first store.
 template <int N, class Fetch, class Use> void for_rows(const Columns& shape, Fetch fetch, Use use) {
@@ -55,11 +63,9 @@ void sum_columns(const Columns& shape, Fetch fetch, Add add, Finish finish) {
             sums[s] = {};
         }
         if (!is_last_block(shape.counters + blockIdx.x, gridDim.y)) return;
-        UNROLLED for (int s = 0; s < SUMS; s++) {
-            _Pragma("unroll 4") for (int part = threadIdx.y; inside && part < gridDim.y; part += blockDim.y)
-                UNROLLED for (int i = 0; i < N; i++) sums[s][i] += __ldcg(shape.partial + (part * SUMS + s) * shape.cols + col + i);
-            fold_rows(sums[s]);
-        }
+        _Pragma("unroll 2") for (int part = threadIdx.y; inside && part < gridDim.y; part += blockDim.y)
+            UNROLLED for (int s = 0; s < SUMS; s++) add_uncached(sums[s], shape.partial + (part * SUMS + s) * shape.cols + col);
+        UNROLLED for (int s = 0; s < SUMS; s++) fold_rows(sums[s]);
     }
     if (inside && threadIdx.y == 0) finish(col, sums);
 }

@@ -25,7 +25,7 @@ def read_source(name: str) -> str:
 
 
 def instance(function: str, *parameters: Any) -> str:
-    """`instance("f", "float32", 4, True)` is `f<float, 4, true>`. Every kernel is a template, so that it compiles alone."""
+    """`instance("f", "float32", 4, True)` is `f<float, 4, true>`. Every kernel is a template, to compile alone."""
     spelt = (C_TYPES.get(p, p) if isinstance(p, str) else str(p).lower() for p in parameters)
     return f"{function}<{', '.join(spelt)}>"
 

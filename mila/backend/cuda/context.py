@@ -10,6 +10,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+from cuda.pathfinder import load_nvidia_dynamic_lib
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
@@ -104,10 +105,13 @@ class CudaContext(DeviceContext):
 
     def activate(self) -> Lane:
         """Makes this the calling thread's GPU, and gives the main lane."""
+        self._select()
+        return self._lanes[0]
+
+    def _select(self) -> None:
         if self._forked:
             raise RuntimeError("CUDA cannot be used after `fork`. Start the process with multiprocessing's 'spawn'.")
         runtime.setDevice(self.index)
-        return self._lanes[0]
 
     def kernel(self, file: str, function: str, *parameters: Any, shared_bytes: int = 0) -> Kernel:
         """A kernel from one of our files, with these template parameters."""
@@ -178,7 +182,7 @@ class CudaContext(DeviceContext):
         return graph
 
     def allocate(self, spec: Spec) -> Buffer:
-        runtime.setDevice(self.index)
+        self._select()
         try:
             memory = self._pool.malloc(spec.nbytes or 1) if spec.nbytes <= _POOLED_BYTES else self._reserve(spec.nbytes)
         except (MemoryError, runtime.CUDARuntimeError) as error:
@@ -236,8 +240,9 @@ class CudaContext(DeviceContext):
         clock, stamp = self.allocate(Spec((len(steps) + 3,), "int64")), self.kernel("copies.cu", "read_clock")
 
         def enqueue() -> None:
-            for number, step in enumerate([lambda: None] * 3 + list(steps)):
-                step()
+            for number, step in enumerate([None, None, None, *steps]):
+                if step:
+                    step()
                 stamp(1, 1, clock.after(number))
 
         graph, times = self.record(enqueue), []
@@ -289,6 +294,8 @@ def _open(index: int) -> Any:
         if index >= (count := runtime.getDeviceCount()):
             raise RuntimeError(f"There is no cuda:{index}: this machine has {count} GPUs, numbered from 0.")
         runtime.setDevice(index)
+        for library in ("nvrtc", "cublasLt"):
+            load_nvidia_dynamic_lib(library)
         return runtime.getDeviceProperties(index)
     except runtime.CUDARuntimeError as error:
         version = cupy.cuda.driver.get_build_version() // 1000

@@ -63,7 +63,7 @@ void write_gradient(T* dlogits, const T* logits, const Labels& labels, int targe
 
 // Given dlosses, it also writes the gradient, which may overwrite the logits.
 template <class T, int N, int THREADS>
-__global__ void __launch_bounds__(THREADS > 256 ? THREADS : 256)
+__global__ void __launch_bounds__(512, 2)
 from_logits(float* losses, float2* normalizers, T* dlogits, const float* dlosses, const T* logits, Labels labels, i64 rows) {
     i64 row = thread_number() / THREADS;
     if (row >= rows) return;
@@ -80,7 +80,7 @@ from_logits(float* losses, float2* normalizers, T* dlogits, const float* dlosses
 }
 
 template <class T, int N, int THREADS>
-__global__ void __launch_bounds__(THREADS > 256 ? THREADS : 256)
+__global__ void __launch_bounds__(512, 2)
 from_logits_backward(T* dlogits, const float* dlosses, const float2* normalizers, const T* logits, Labels labels, i64 rows) {
     i64 row = thread_number() / THREADS, start = row * labels.width;
     if (row < rows) write_gradient<N, THREADS>(dlogits + start, logits + start, labels, labels.of(row), normalizers[row], dlosses[row]);

@@ -18,11 +18,11 @@ class _SparseLoss(Operation[CudaContext]):
         self.ignored = NO_CLASS if ignore_class is None else ignore_class
 
     def measure_logits(self, logits: Spec, classes: int, ignore_class: int | None) -> None:
-        """Long rows get whole multiprocessors' worth of threads, so that few are under way and those stay in cache."""
+        """Two long rows share a multiprocessor: one is read while the other is written, and both stay in cache."""
         self.measure(classes, ignore_class)
         width = pack_width(logits, logits.shape[-1])
         packs = logits.shape[-1] // width
-        self.threads = WARP if packs <= 256 else BLOCK if packs <= 2048 else 1024
+        self.threads = WARP if packs <= 256 else BLOCK if packs <= 2048 else 512
         self.variant = width, self.threads
 
     def for_rows(self, function: str, *buffers: Any, scores: Buffer, targets: Buffer) -> None:

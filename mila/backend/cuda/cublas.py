@@ -33,6 +33,7 @@ class _Problem(NamedTuple):
     compute: str
     a: tuple[int, bool]
     b: tuple[int, bool]
+    out_cols: int
     epilogue: str
     alignment: int
 
@@ -63,7 +64,7 @@ class _Plan:
         self._point_to(context.fault.address, context.fault.address)
         self._b = self._layout(problem.dtype, depth, cols, *problem.b)
         self._a = self._layout(problem.dtype, rows, depth, *problem.a)
-        self._out = self._layout(problem.out_dtype, rows, cols, cols, False)
+        self._out = self._layout(problem.out_dtype, rows, cols, problem.out_cols, False)
         self._algorithm = self._choose(context.current_lane.workspace.nbytes)
 
     def _describe(self, attribute: str, value: int, dtype: str) -> None:
@@ -129,6 +130,7 @@ def enqueue_product(
     sizes: tuple[int, int, int],
     *,
     batch: int = 1,
+    out_cols: int = 0,
     bias: Buffer | None = None,
     activation: str = "",
     argument: Buffer | None = None,
@@ -136,11 +138,15 @@ def enqueue_product(
     """`out = activation(a @ b + out.addend + bias)`, for `sizes` (rows, cols, depth).
 
     `activation` is `"RELU"` or `"GELU"`, the tanh form, whose input goes to `argument` if that is given.
+    `out_cols` is the length of the rows of `out`, where they are padded.
     """
     dtype, workspace = a.buffer.dtype, context.current_lane.workspace
     compute = "tf32" if dtype == "float32" and context.tf32 else dtypes.accumulator(dtype)
-    epilogue = "_".join(filter(None, (activation, argument and "AUX", bias and "BIAS"))) or "DEFAULT"
+    epilogue = "_".join(filter(None, (activation, "AUX" * bool(argument), "BIAS" * bool(bias)))) or "DEFAULT"
     addresses = [x.address if x else 0 for x in (out, a.buffer, b.buffer, out.addend, bias, argument)]
     alignment = math.gcd(ALIGNMENT, *addresses)
-    plan = _plan(context, _Problem(sizes, batch, dtype, out.dtype, compute, a[1:], b[1:], epilogue, alignment))
+    plan = _plan(
+        context,
+        _Problem(sizes, batch, dtype, out.dtype, compute, a[1:], b[1:], out_cols or sizes[1], epilogue, alignment),
+    )
     context.enqueue(lambda stream: plan.run(addresses, workspace, stream.ptr))

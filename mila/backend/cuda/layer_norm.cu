@@ -5,11 +5,9 @@
     UNROLLED for (int p = 0, col = threadIdx.x % THREADS * N; p < PACKS; p++, col += THREADS * N) if (col < width)
 #define EACH(i) UNROLLED for (int i = 0; i < N; i++)
 
-template <int THREADS> constexpr int NORM_BLOCK = THREADS > WARP ? THREADS : 256;
-
 // statistics: (rows,) of mean and 1/σ
 template <class T, int N, int THREADS, int PACKS>
-__global__ void __launch_bounds__(NORM_BLOCK<THREADS>)
+__global__ void __launch_bounds__(THREADS > WARP ? THREADS : 256)
 normalize(T* out, float2* statistics, const T* x, const float* gamma, const float* beta, float epsilon, i64 width, i64 rows) {
     i64 row = thread_number() / THREADS;
     if (row >= rows) return;
@@ -28,11 +26,27 @@ normalize(T* out, float2* statistics, const T* x, const float* gamma, const floa
     if (statistics && threadIdx.x % THREADS == 0) statistics[row] = {mean, scale};
 }
 
+// Two sums over a group of whole warps. Each group has a barrier of its own, so groups need not keep step.
+template <int THREADS> float2 group_sums(float a, float b) {
+    float2 sums = {across<WARP>(a), across<WARP>(b)};
+    if constexpr (THREADS > WARP) {
+        __shared__ float2 warps[WARP];
+        int group = threadIdx.x / THREADS;
+        auto wait = [=] { asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(THREADS) : "memory"); };
+        wait();
+        if (threadIdx.x % WARP == 0) warps[threadIdx.x / WARP] = sums;
+        wait();
+        sums = {};
+        UNROLLED for (int warp = 0; warp < THREADS / WARP; warp++)
+            sums.x += warps[group * (THREADS / WARP) + warp].x, sums.y += warps[group * (THREADS / WARP) + warp].y;
+    }
+    return sums;
+}
+
 // Each group takes many rows, and sums the parameters' gradients in registers. partial: (gridDim.x, 2, width)
-template <class T, int N, int THREADS, int PACKS>
-__global__ void __launch_bounds__(NORM_BLOCK<THREADS>, THREADS > 256 ? 1 : 2) normalize_backward(
+template <class T, int N, int THREADS, int PACKS, int GROUPS>
+__global__ void __launch_bounds__(GROUPS * THREADS, THREADS > 512 ? 1 : 2) normalize_backward(
     T* dx, const T* addend, float* partial, const T* dout, const T* x, const float2* statistics, const float* gamma, i64 width, i64 rows) {
-    constexpr int GROUPS = NORM_BLOCK<THREADS> / THREADS;
     Pack<float, N> sums[2][PACKS] = {};
     for (i64 row = thread_number() / THREADS; row < rows; row += gridDim.x * GROUPS) {
         Pack<T, N> values[PACKS], dy[PACKS], earlier[PACKS] = {};
@@ -50,7 +64,8 @@ __global__ void __launch_bounds__(NORM_BLOCK<THREADS>, THREADS > 256 ? 1 : 2) no
                 tilt += moment * gain[i], shift += g * gain[i];
             }
         }
-        shift = across<THREADS>(shift) / width, tilt = across<THREADS>(tilt) / width * scale;
+        float2 totals = group_sums<THREADS>(shift, tilt);
+        shift = totals.x / width, tilt = totals.y / width * scale;
         if (dx) EACH_PACK(p, col) {
             Pack<float, N> g = load_floats_or<N>(1, gamma, col);
             EACH(i) g[i] = (dy[p][i] * g[i] - shift - (values[p][i] - mean) * tilt) * scale + earlier[p][i];

@@ -25,11 +25,12 @@ class Columns:
         self.context, self.rows, self.cols = operation.context, rows, cols
         self.width = pack_width(x, cols)
         packs = cols // self.width
-        across = power_of_two(packs, 1, WARP if rows * cols > 1 << 21 else 8)
+        across = power_of_two(packs, 1, 8 if self.width > 1 else WARP)
         down = power_of_two(rows, max(1, WARP // across), _COLUMN_BLOCK // across)
         across = across if rows > 16 else max(across, power_of_two(packs, 1, BLOCK // down))
         groups = ceil_div(packs, across)
-        parts = max(1, min(2 * self.context.multiprocessors // groups, rows // (4 * down)))
+        blocks = self.context.multiprocessors * (1 if sums > 1 and groups <= 16 else 2)
+        parts = max(1, min(blocks // groups, rows // (4 * down)))
         self.grid, self.block = (groups, parts), (across, down)
         self.partial = operation.scratch((parts, sums, cols)) if parts > 1 else None
 

@@ -12,7 +12,7 @@ from mila.backend.operation import Operation, register
 @register("pool", "cuda")
 class Pool(Operation[CudaContext]):
     @classmethod
-    def supports(cls, *inputs: Any, **settings: Any) -> bool:
+    def supports(cls, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
         return bool(math.prod(settings["size"]) < 0xFFFF and inputs[0].size < 1 << 31)
 
     def build(self, x: Spec, **settings: Any) -> None:
