@@ -43,7 +43,7 @@ def launch(ranks, device, script, *arguments, check=True, **variables):
     """With no ranks, there is no launcher."""
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     command = [*[mpiexec, "-n", str(ranks)] * bool(ranks), sys.executable, JOBS / script, *map(str, arguments)]
-    variables |= {"MILA_DEVICE": device, "MILA_THREADS": "1", "PYTHONPATH": str(Path(mila.__file__).parents[1])}
+    variables |= {"MILA_DEVICE": device, "MILA_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     job = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=400)
     assert not (check and job.returncode), job.stderr
     return job

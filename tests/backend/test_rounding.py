@@ -1,0 +1,31 @@
+"""Conversions and polynomial approximations, over their whole range."""
+
+import math
+
+import numpy as np
+import pytest
+
+from mila import dtypes, ops
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALVES)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_16_bit_conversions_match_numpy(dtype, device):
+    every = np.arange(1 << 16, dtype="uint16").view(dtypes.NUMPY[dtype])
+    wide = every.astype("float32")
+    np.testing.assert_array_equal(ops.cast(ops.convert_to_tensor(every, dtype), "float32"), wide)
+    ties = (wide[:-1].astype("float64") / 2 + wide[1:] / 2).astype("float32")
+    values = np.concatenate(
+        [wide, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), np.float32([65520, 3.4e38])]
+    )
+    rounded = ops.cast(ops.convert_to_tensor(values), dtype).numpy()
+    np.testing.assert_array_equal(rounded.astype("float32"), values.astype(every.dtype).astype("float32"))
+
+
+@pytest.mark.parametrize("name", ["exp", "tanh", "erf"])
+def test_float32_functions_are_right_to_a_few_last_places(name, device):
+    tiny = np.geomspace(1e-30, 1, 1000)
+    x = np.concatenate([np.linspace(-86, 88.7, 20_001), np.linspace(-5, 5, 20_001), tiny, -tiny]).astype("float32")
+    np.testing.assert_allclose(getattr(ops, name)(x), np.vectorize(getattr(math, name))(x.astype("float64")), rtol=5e-7)
+    extremes = getattr(ops, name)(np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30]))
+    np.testing.assert_array_equal(extremes, [np.nan, *([np.inf, 0] if name == "exp" else [1, -1]) * 2])
