@@ -1,0 +1,57 @@
+#!/usr/bin/env python3
+"""Time the memory-bound operations inside GPT-2's training step, beside a plain copy on the same device.
+
+An operation's bytes are the fewest that it must move: each input read once, and each output written once.
+"""
+
+import statistics
+from collections import defaultdict
+
+import numpy as np
+from workloads import WORKLOADS, gpt
+
+import mila
+from mila.backend import Spec, get_context
+from mila.graph import profile
+
+WORK = WORKLOADS["gpt2"]
+
+
+def copy_rate() -> float:
+    context = get_context()
+    source, target = (context.allocate(Spec((1 << 28,), "float32")) for _ in range(2))
+    (seconds,) = context.time_each([lambda: context.copy(target, source)], rounds=5)
+    return 2 * source.nbytes / seconds
+
+
+def least_bytes(parameters: int, ids: np.ndarray) -> dict[str, int]:
+    width, length, vocabulary = (WORK.sizes[name] for name in ("width", "length", "vocab"))
+    activations, rows_in_use = 2 * ids.size * width, len(np.unique(ids)) + length
+    return {
+        "encoder": activations + 2 * rows_in_use * width,
+        "encoder.backward": activations + 2 * 4 * rows_in_use * width,
+        "layer_norm": 2 * activations,
+        "layer_norm.backward": 4 * activations,
+        "softmax_cross_entropy_and_gradient": 2 * 2 * ids.size * vocabulary,
+        "adamw": (4 * 4 + 3 * 4 + 2) * parameters,
+    }
+
+
+def main() -> None:
+    mila.mixed_precision.set_global_policy("mixed_bfloat16")
+    model = gpt(mila, **WORK.sizes)
+    model.compile("adamw", mila.losses.SparseCategoricalCrossentropy(from_logits=True))
+    x, y = np.random.default_rng(0).integers(0, WORK.sizes["vocab"], (2, WORK.batch, WORK.sizes["length"]), "int32")
+    compiled, batch = model._train_program(x, y, WORK.batch)
+    seconds = defaultdict(list)
+    for node, time in profile.time_operations(compiled.program, batch):
+        seconds[node.op.label(node)].append(time)
+    copying = copy_rate()
+    print(f"{'copy':36}{'':11}{copying / 1e9:7.0f} GB/s")
+    for name, size in least_bytes(model.count_params(), x).items():
+        time = statistics.median(seconds[name])
+        print(f"{name:36}{1e3 * time:8.3f} ms{size / time / 1e9:7.0f} GB/s{size / time / copying:6.0%}")
+
+
+if __name__ == "__main__":
+    main()

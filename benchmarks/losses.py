@@ -1,0 +1,50 @@
+#!/usr/bin/env python3
+"""Compare each workload's first 20 losses with those of Keras on JAX, from the same weights and batches.
+
+AdamW's ε is 1e-12 on both sides, where its place in the formula no longer matters.
+"""
+
+import argparse
+import os
+from typing import Any
+
+import numpy as np
+from workloads import BUILDERS, WORKLOADS, Workload
+
+import mila
+
+STEPS = 20
+
+
+def train(framework: Any, work: Workload, weights: list[np.ndarray] | None) -> tuple[list[np.ndarray], np.ndarray]:
+    framework.mixed_precision.set_global_policy("mixed_bfloat16" if work.bfloat16 else "float32")
+    framework.utils.set_random_seed(0)
+    model, (x, y) = BUILDERS[work.family](framework, **work.sizes), work.data()
+    model(x[:1])
+    weights = weights or model.get_weights()
+    model.set_weights(weights)
+    optimizer = framework.optimizers.AdamW(3e-4, epsilon=1e-12, global_clipnorm=work.clipnorm)
+    model.compile(optimizer, framework.losses.SparseCategoricalCrossentropy(from_logits=True))
+    losses = []
+    for step in range(STEPS):
+        rows = slice(step % work.steps * work.batch, (step % work.steps + 1) * work.batch)
+        model.reset_metrics()
+        losses.append(float(model.train_on_batch(x[rows], y[rows])))
+    return weights, np.array(losses)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
+    os.environ.update(KERAS_BACKEND="jax", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    import keras
+
+    for name in parser.parse_args().workloads:
+        weights, ours = train(mila, WORKLOADS[name], None)
+        _, theirs = train(keras, WORKLOADS[name], weights)
+        falls = f"mila {ours[0]:.4f} -> {ours[-1]:.4f}  keras {theirs[0]:.4f} -> {theirs[-1]:.4f}"
+        print(f"{name:10} {falls}  largest gap {np.abs(ours - theirs).max():.1e}")
+
+
+if __name__ == "__main__":
+    main()
