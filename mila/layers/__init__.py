@@ -32,9 +32,9 @@ from mila.layers.preprocessing import *
 from mila.layers.recurrent import *
 from mila.layers.regularization import *
 from mila.layers.reshaping import *
-from mila.layers.symbolic import KerasTensor
+from mila.layers.symbolic import KerasTensor as KerasTensor
 
-__all__ = ["InputSpec", "KerasTensor", "Layer", "deserialize", "serialize"]
+__all__ = ["InputSpec", "Layer", "deserialize", "serialize"]
 __all__ += activations.__all__
 __all__ += attention.__all__
 __all__ += convolution.__all__

@@ -24,13 +24,31 @@ def matched(owner: str, graph: LayerGraph, given: Any) -> list[Any]:
     else:
         values = tree.flatten([stacked(item) for item in given] if tree.is_nested(given) else given)
     if len(values) != len(sources):
-        names = ", ".join(f"'{source.name}'" for source in sources)
-        raise ValueError(f"{owner} expected {len(sources)} input(s), {names}, but got {len(values)}.")
-    tensors = [conformed(owner, source, value) for source, value in zip(sources, values, strict=True)]
+        raise _miscount(owner, sources, len(values))
+    tensors = [_conformed(owner, source, value) for source, value in zip(sources, values, strict=True)]
     for source, x in zip(sources, tensors, strict=True):
         if isinstance(x, Tensor) and not fits(known_shape(x)[1:], source.batch_shape[1:]):
             raise _misfit(owner, source, x)
     return tensors
+
+
+def only_input(owner: str, source: InputLayer, given: Any) -> Any:
+    """`matched` for a stack, which leaves it to its first layer to check the sizes."""
+    if isinstance(given, dict) and source.name in given:
+        given = given[source.name]
+    elif source.dtype != "string":
+        given, *others = tree.flatten(stacked(given)) or [None]
+        if others:
+            raise _miscount(owner, [source], 1 + len(others))
+    return _conformed(owner, source, given)
+
+
+def _miscount(owner: str, sources: list[InputLayer], count: int) -> ValueError:
+    names = ", ".join(f"'{source.name}'" for source in sources)
+    return ValueError(
+        f"{owner} expected {len(sources)} input(s), {names}, but got {count}. Pass one array for each, and join a list "
+        "of samples with `numpy.stack`."
+    )
 
 
 def _by_name(owner: str, graph: LayerGraph, given: dict[str, Any]) -> list[Any]:
@@ -47,7 +65,7 @@ def _one(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, list | tuple) else value
 
 
-def conformed(owner: str, source: InputLayer, value: Any) -> Any:
+def _conformed(owner: str, source: InputLayer, value: Any) -> Any:
     """`value` in the input's dtype and rank. A last axis of size 1 may be missing or extra, as in Keras.
 
     A 16-bit tensor is not widened, since the next layer would only narrow it again.

@@ -10,7 +10,7 @@ from mila.layers import InputLayer, KerasTensor, Layer, frame
 from mila.layers.arguments import Arguments, with_mask
 from mila.models.graph import LayerGraph
 from mila.models.graph_configs import load_layer
-from mila.models.inputs import conformed
+from mila.models.inputs import only_input
 from mila.models.model import Model
 
 
@@ -138,7 +138,7 @@ class Sequential(Model):
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         x, source = inputs, self._stack.source
         if source and self._stack.declared:
-            x = conformed(self._owner, source, _only_input(source, inputs))
+            x = only_input(self._owner, source, inputs)
         if mask is not None and not tree.is_nested(mask):
             x = with_mask(x, mask)
         with frame.inside(self, training=training):
@@ -176,10 +176,3 @@ def _implied_source(layer: Layer) -> InputLayer | None:
     if isinstance(layer, Model) and layer._graph and isinstance(x := layer._graph.inputs, KerasTensor):
         return InputLayer(batch_shape=x.shape, dtype=x.dtype) if x.shape[0] is None else None
     return None
-
-
-def _only_input(source: InputLayer, inputs: Any) -> Any:
-    if isinstance(inputs, dict) and source.name in inputs:
-        return inputs[source.name]
-    leaves = tree.flatten(inputs)
-    return leaves[0] if len(leaves) == 1 and hasattr(leaves[0], "shape") else inputs

@@ -115,4 +115,4 @@ def name_of(identifier: Any) -> str:
         return identifier
     function = getattr(identifier, "func", identifier)
     class_name = naming.snake_case(type(function).__name__)
-    return str(getattr(identifier, "name", None) or getattr(function, "__name__", class_name))
+    return str(getattr(identifier, "name", None) or getattr(function, "__name__", class_name)).strip("<>")

@@ -227,3 +227,8 @@ def test_threads_do_not_share_the_training_flag():
     flags = [True, False] * 50
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda flag: (model(x, training=flag).numpy() == 0).any(), flags)) == flags
+
+
+def test_a_list_of_samples_is_not_taken_for_one_input():
+    with pytest.raises(ValueError, match=r"but got 2.*numpy\.stack"):
+        mila.Sequential([mila.Input((3,)), layers.Dense(1)]).predict([np.ones(3), np.ones(3)], verbose=0)

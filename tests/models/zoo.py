@@ -2,6 +2,9 @@
 
 import numpy as np
 
+import mila
+from mila import layers
+
 
 def floats(*shape):
     return np.random.default_rng(len(shape)).standard_normal(shape, "float32")
@@ -63,3 +66,20 @@ def randomized(model):
     rng = np.random.default_rng(0)
     model.set_weights([rng.normal(0, 0.5, weight.shape).astype("float32") for weight in model.weights])
     return model
+
+
+def random_graph(rng, depth=0):
+    kinds = [
+        lambda: layers.Dense(4, rng.choice(["relu", "tanh", "gelu"]).item(), trainable=bool(rng.random() < 0.7)),
+        lambda: layers.BatchNormalization(),
+        lambda: layers.LayerNormalization(),
+        lambda: layers.Dropout(0.2),
+        lambda: random_graph(rng, depth + 1) if depth < 2 else layers.Dense(4),
+    ]
+    tensors, used = [mila.Input((4,))], [layers.Dense(4)]
+    tensors.append(used[0](tensors[0]))
+    for _ in range(rng.integers(1, 6)):
+        used.append(used[rng.integers(len(used))] if rng.random() < 0.25 else kinds[rng.integers(len(kinds))]())
+        x, other = used[-1](tensors[-1]), tensors[rng.integers(len(tensors))]
+        tensors.append([lambda x, _: x, lambda x, y: x * y + 1, lambda *xs: layers.add(xs)][rng.integers(3)](x, other))
+    return mila.Model(tensors[0], tensors[-1])

@@ -45,6 +45,56 @@ def test_ops(case, keras):
         assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [case for case in all_cases() if hasattr(ops, str(case)) and case.differentiable and case.calls[:2][-1].varied],
+    ids=str,
+)
+def test_gradients_of_ops(case, keras):
+    import jax
+
+    def is_float(y):
+        return "float" in str(getattr(y, "dtype", ""))
+
+    def total(module, inputs):
+        results = [y for y in tree.flatten(call.apply(getattr(module, str(case)), inputs)) if is_float(y)]
+        weights = (np.random.default_rng(0).normal(size=y.shape).astype("float32") for y in results)
+        return sum((module.sum(y * w) for y, w in zip(results, weights, strict=True)), module.zeros(()))
+
+    call = case.calls[:2][-1]
+    inputs = [ops.array(x) for x in call.inputs]
+    with mila.GradientTape() as tape:
+        target = total(ops, inputs)
+    found = tape.gradient(target, [inputs[i] for i in call.varied], unconnected_gradients="zero")
+    theirs = dict(enumerate(map(keras.ops.array, call.inputs)))
+    expected = jax.grad(lambda xs: total(keras.ops, (theirs | xs).values()))({i: theirs[i] for i in call.varied})
+    for got, i in zip(found, call.varied, strict=True):
+        assert_allclose(got, expected[i], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("normal", {"mean": 1.0, "stddev": 2.0}),
+        ("truncated_normal", {"mean": 1.0, "stddev": 2.0}),
+        ("uniform", {"minval": -1.0, "maxval": 3.0}),
+        ("randint", {"minval": -1, "maxval": 3}),
+        ("categorical", {"logits": X[:1] / 3, "num_samples": 40_000}),
+        ("dropout", {"inputs": np.ones(40_000, "float32"), "rate": 0.3}),
+        ("shuffle", {"x": np.arange(40_000, dtype="float32")}),
+    ],
+)
+def test_random_functions_have_the_statistics_of_keras(name, settings, keras):
+    shape = {"shape": (40_000,)} if "shape" in dict(defaults(getattr(mila.random, name))) else {}
+    found, expected = (
+        np.asarray(getattr(library.random, name)(**shape, **settings, seed=library.random.SeedGenerator(1)))
+        for library in (mila, keras)
+    )
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    for statistic in (np.mean, np.std):
+        assert abs(statistic(found.ravel()[:20_000]) - statistic(expected.ravel()[:20_000])) < 0.04 * expected.std()
+
+
 @pytest.mark.parametrize("name", ["sum", "prod", "mean", "cumsum", "max", "var", "square", "floor", "sqrt", "abs"])
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "bfloat16"])
 def test_result_dtypes(name, dtype, keras):

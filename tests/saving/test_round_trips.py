@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mila
 from mila import layers, optimizers
 from mila.random import seeds
+from tests.models.zoo import random_graph
 from tests.saving.samples import MODEL_SUFFIXES, SUFFIXES, X, Y, bits, load, regressor, save, trained
 
 every_format = pytest.mark.parametrize("suffix", SUFFIXES)
@@ -95,23 +96,6 @@ def test_a_layer_that_two_models_share_stays_one(tmp_path, suffix):
     restored = load(save(original, tmp_path / f"m{suffix}"))
     assert len(restored.weights) == 4
     assert_array_equal(restored(X), original(X))
-
-
-def random_graph(rng, depth=0):
-    kinds = [
-        lambda: layers.Dense(4, rng.choice(["relu", "tanh", "gelu"]).item(), trainable=bool(rng.random() < 0.7)),
-        lambda: layers.BatchNormalization(),
-        lambda: layers.LayerNormalization(),
-        lambda: layers.Dropout(0.2),
-        lambda: random_graph(rng, depth + 1) if depth < 2 else layers.Dense(4),
-    ]
-    tensors, used = [mila.Input((4,))], [layers.Dense(4)]
-    tensors.append(used[0](tensors[0]))
-    for _ in range(rng.integers(1, 6)):
-        used.append(used[rng.integers(len(used))] if rng.random() < 0.25 else kinds[rng.integers(len(kinds))]())
-        x, other = used[-1](tensors[-1]), tensors[rng.integers(len(tensors))]
-        tensors.append([lambda x, _: x, lambda x, y: x * y + 1, lambda *xs: layers.add(xs)][rng.integers(3)](x, other))
-    return mila.Model(tensors[0], tensors[-1])
 
 
 @pytest.mark.parametrize("seed", range(12))
