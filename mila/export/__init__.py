@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mila import checks, tree
+from mila.backend import ranks
 from mila.export import free_axes, onnx_file
 from mila.export.draft import Draft
 from mila.export.signature import Signature
@@ -23,6 +24,7 @@ from mila.saving.atomic import replacing
 __all__: list[str] = []
 
 
+@ranks.on_first
 def write(
     model: Any, filepath: str | PathLike[str], format: str | None, input_signature: Sequence[Any] | None, opset: int
 ) -> None:
