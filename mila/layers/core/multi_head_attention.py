@@ -9,6 +9,7 @@ from mila import checks, constraints, initializers, ops, random, regularizers
 from mila.graph import primitives
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
+from mila.layers.activations.softmax import masked_softmax
 from mila.layers.core.attention_layout import Layout
 from mila.layers.core.einsum_dense import EinsumDense, project
 from mila.layers.input_spec import check_inputs
@@ -152,10 +153,7 @@ class MultiHeadAttention(Layer):
         masks = [] if mask is None else [mask]
         masks += [] if seen is None else [ops.swapaxes(seen, 1, 2)]
         masks += [ops.arange(k.shape[1]) <= ops.arange(q.shape[1])[:, None]] if causal else []
-        if masks:
-            mask = reduce(ops.logical_and, masks)
-            scores = ops.where(mask, ops.softmax(ops.where(mask, ops.cast(scores, "float32"), -1e30)), 0)
-        scores = ops.cast(scores, q.dtype) if masks else ops.softmax(scores)
+        scores = masked_softmax(scores, reduce(ops.logical_and, masks) if masks else None)
         kept = random.dropout(scores, rate, seed=self.seed_generator) if rate else scores
         return ops.einsum("bhts,bshd->bthd", kept, v), scores
 
