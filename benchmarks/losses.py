@@ -6,6 +6,7 @@ AdamW's ε is 1e-12 on both sides, where its place in the formula no longer matt
 
 import argparse
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,14 +37,17 @@ def train(framework: Any, work: Workload, weights: list[np.ndarray] | None) -> t
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--float32", action="store_true", help="run the bfloat16 workloads in float32")
+    args = parser.parse_args()
     os.environ.update(KERAS_BACKEND="jax", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     import keras
 
-    for name in parser.parse_args().workloads:
-        weights, ours = train(mila, WORKLOADS[name], None)
-        _, theirs = train(keras, WORKLOADS[name], weights)
+    for name in args.workloads:
+        work = replace(WORKLOADS[name], bfloat16=False) if args.float32 else WORKLOADS[name]
+        weights, ours = train(mila, work, None)
+        _, theirs = train(keras, work, weights)
         falls = f"mila {ours[0]:.4f} -> {ours[-1]:.4f}  keras {theirs[0]:.4f} -> {theirs[-1]:.4f}"
-        print(f"{name:10} {falls}  largest gap {np.abs(ours - theirs).max():.1e}")
+        print(f"{name:10} {falls}  largest relative gap {np.abs(ours / theirs - 1).max():.1e}")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def set_dtype_policy(policy: DTypePolicy | str | None) -> None:
 
 
 def tf32() -> bool:
-    """Whether float32 products on a GPU may round their operands to TF32."""
+    """Whether large float32 products on a GPU may round their operands to TF32."""
     return settings.tf32
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import mila
 from mila import dtypes, ops
 
 
@@ -29,3 +30,13 @@ def test_float32_functions_are_right_to_a_few_last_places(name, device):
     np.testing.assert_allclose(getattr(ops, name)(x), np.vectorize(getattr(math, name))(x.astype("float64")), rtol=5e-7)
     extremes = getattr(ops, name)(np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30]))
     np.testing.assert_array_equal(extremes, [np.nan, *([np.inf, 0] if name == "exp" else [1, -1]) * 2])
+
+
+@pytest.mark.parametrize("size, allowed", [(64, True), (512, True), (512, False)])
+def test_only_large_products_on_a_gpu_use_tf32(size, allowed, device):
+    mila.config.set_tf32(allowed)
+    a, b = np.random.default_rng(0).standard_normal((2, size, size), "float32")
+    exact = a.astype("float64") @ b
+    error = np.linalg.norm(ops.matmul(a, b).numpy() - exact) / np.linalg.norm(exact)
+    rounds = device == "cuda" and allowed and size == 512 and mila.backend.get_context().architecture >= 80
+    assert 1e-4 < error < 1e-3 if rounds else error < 1e-6

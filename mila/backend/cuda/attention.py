@@ -1,5 +1,6 @@
 """Attention: cuDNN's kernels for the plain 16-bit cases, where they are faster, and our own for all others."""
 
+import math
 from typing import Any
 
 from mila import dtypes
@@ -29,7 +30,11 @@ class _Tiled:
         self.means = self.log_sums and operation.scratch(sizes[:3])
 
     def _kernel(self, function: str, tiles: int) -> Kernel:
-        tensor_cores = self.context.tf32 or (self.dtype in dtypes.HALVES and self.context.architecture >= 80)
+        tiles_of_scores = math.prod(ceil_div(length, _TILE) for length in self.sizes[2:4])
+        tf32 = self.context.uses_tf32(
+            math.prod(self.sizes[:5]) if tiles_of_scores == 1 else math.inf, self.log_sums is not None
+        )
+        tensor_cores = tf32 or (self.dtype in dtypes.HALVES and self.context.architecture >= 80)
         variant = self.dtype, self.width, self.chunk, tensor_cores, self.dropout > 0
         return self.context.kernel(
             "attention.cu", function, *variant, shared_bytes=4 * _TILE * (tiles * (self.chunk + 4) + 2)

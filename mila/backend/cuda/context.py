@@ -28,7 +28,7 @@ _POOLED_BYTES = 32 << 20
 """Larger buffers go back to the driver when they are freed."""
 _STAGING_BYTES, _STAGES = 4 << 20, 4
 _WORKSPACE_BYTES = 32 << 20
-COUNTERS = 1 << 16
+_COUNTERS = 1 << 16
 _DEFAULT_SHARED_BYTES = 48 << 10
 _OLDEST = 75
 
@@ -39,7 +39,7 @@ class Lane:
     def __init__(self, context: CudaContext) -> None:
         self._context = context
         self.stream = cupy.cuda.Stream(non_blocking=True)
-        self.counters = context.allocate(Spec((COUNTERS,), "uint32"))
+        self.counters = context.allocate(Spec((_COUNTERS,), "uint32"))
         """By which a kernel's blocks learn which of them ends last. They are zero between kernels."""
         runtime.memsetAsync(self.counters.address, 0, self.counters.nbytes, self.stream.ptr)
 
@@ -258,11 +258,14 @@ class CudaContext(DeviceContext):
         return f"{self.model}, sm_{self.architecture}, {self.free_bytes() / 2**30:.1f} GiB free, CUDA {version}"
 
     def settings(self) -> tuple[Any, ...]:
-        return (self.tf32,)
+        return (config.tf32(),)
 
-    @property
-    def tf32(self) -> bool:
-        return config.tf32() and self.architecture >= 80
+    def uses_tf32(self, multiplications: float, training: bool) -> bool:
+        """Whether a float32 product of this size rounds its operands.
+
+        A small one stays exact, since that costs only microseconds. In a training step, those count sooner.
+        """
+        return config.tf32() and self.architecture >= 80 and multiplications >= 1 << (16 if training else 27)
 
     def supports(self, dtype: str) -> bool:
         return dtype != "bfloat16" or self.architecture >= 80

@@ -10,6 +10,7 @@ from nvmath.bindings import cublasLt as lt
 from mila import dtypes
 from mila.backend.buffer import ALIGNMENT, Buffer
 from mila.backend.cuda.context import CudaContext
+from mila.backend.operation import Operation
 
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
 _COMPUTE = {"float32": 68, "float64": 70, "tf32": 77}
@@ -123,7 +124,7 @@ _plan = lru_cache(maxsize=1024)(_Plan)
 
 
 def enqueue_product(
-    context: CudaContext,
+    operation: Operation[CudaContext],
     out: Buffer,
     a: Matrix,
     b: Matrix,
@@ -140,8 +141,11 @@ def enqueue_product(
     `activation` is `"RELU"` or `"GELU"`, the tanh form, whose input goes to `argument` if that is given.
     `out_cols` is the length of the rows of `out`, where they are padded.
     """
+    context = operation.context
     dtype, workspace = a.buffer.dtype, context.current_lane.workspace
-    compute = "tf32" if dtype == "float32" and context.tf32 else dtypes.accumulator(dtype)
+    tf32 = dtype == "float32" and context.uses_tf32(batch * math.prod(sizes), operation.training)
+    compute = "tf32" if tf32 else dtypes.accumulator(dtype)
+    )
     epilogue = "_".join(filter(None, (activation, "AUX" * bool(argument), "BIAS" * bool(bias)))) or "DEFAULT"
     addresses = [x.address if x else 0 for x in (out, a.buffer, b.buffer, out.addend, bias, argument)]
     alignment = math.gcd(ALIGNMENT, *addresses)

@@ -81,9 +81,11 @@ class Graph:
         self._context.enqueue(launch)
 
 
-def graph_for(context: CudaContext, dtype: str, describe: Callable[..., None], *problem: Any) -> Graph | None:
+def graph_for(
+    context: CudaContext, dtype: str, describe: Callable[..., None], *problem: Any, tf32: bool = False
+) -> Graph | None:
     """The graph that `describe(graph, *problem)` declares, or None if cuDNN has no engine for it."""
-    return _built(context, context.tf32, dtype, describe, problem)
+    return _built(context, tf32, dtype, describe, problem)
 
 
 @lru_cache(maxsize=512)

@@ -27,7 +27,7 @@ class Matmul(Operation[CudaContext]):
         if not a.size:
             start_from_addend(self.context, out)
         elif dtypes.is_float(out.dtype):
-            enqueue_product(self.context, out, left, right, sizes, batch=math.prod(out.shape[:-2]))
+            enqueue_product(self, out, left, right, sizes, batch=math.prod(out.shape[:-2]))
         else:
             by_a, by_b = ((1, x.cols) if x.transposed else (x.cols, 1) for x in (left, right))
             kernel = self.context.kernel("linear.cu", "multiply", out.dtype)
@@ -45,7 +45,7 @@ class _Affine(Operation[CudaContext]):
         weight, bias = self.parameters
         operands = Matrix(x, self.depth), Matrix(weight, weight.shape[1], self.transposed)
         sizes = self.rows, self.cols, self.depth
-        enqueue_product(self.context, out, *operands, sizes, bias=bias, activation=activation, argument=argument)
+        enqueue_product(self, out, *operands, sizes, bias=bias, activation=activation, argument=argument)
 
     def beside(self, lane: int) -> AbstractContextManager[None]:
         return self.context.lane(lane) if self.rows * self.cols * self.depth < _FILLS_THE_GPU else nullcontext()
@@ -54,18 +54,12 @@ class _Affine(Operation[CudaContext]):
         (weight, _), (dweight, _) = self.parameters, self.gradients
         rows, cols, depth = self.rows, self.cols, self.depth
         if dweight:
+            left, right = ((dout, cols), (x, depth))[:: 1 if self.transposed else -1]
             with self.beside(1) if dx else nullcontext():
-                if self.transposed:
-                    enqueue_product(
-                        self.context, dweight, Matrix(dout, cols, True), Matrix(x, depth), (cols, depth, rows)
-                    )
-                else:
-                    enqueue_product(
-                        self.context, dweight, Matrix(x, depth, True), Matrix(dout, cols), (depth, cols, rows)
-                    )
+                enqueue_product(self, dweight, Matrix(*left, True), Matrix(*right), (left[1], right[1], rows))
         if dx:
             operands = Matrix(dout, cols), Matrix(weight, weight.shape[1], not self.transposed)
-            enqueue_product(self.context, dx, *operands, (rows, depth, cols))
+            enqueue_product(self, dx, *operands, (rows, depth, cols))
         self.context.join(1, 2)
 
 

@@ -56,7 +56,7 @@ class _Recurrence(Operation[CudaContext]):
         kernel = Matrix(self.parameters[0], self.width)
         for t in range(self.steps):
             previous = Matrix(out.after((t - 1) * units), self.steps * units) if t else Matrix(h, units)
-            enqueue_product(self.context, self.products, previous, kernel, (self.batch, self.width, units))
+            enqueue_product(self, self.products, previous, kernel, (self.batch, self.width, units))
             self._kernel("run_step").for_each(
                 h.size, last_h, last_c, self.states, self.products, projected, sequence, t
             )
@@ -73,11 +73,11 @@ class _Recurrence(Operation[CudaContext]):
                 step.for_each(self.batch * units, self.states, self.products, gradients, sequence, t)
                 if t >= 0:
                     at_step = Matrix(dproducts.after(t * width), self.steps * width)
-                    enqueue_product(self.context, self.products, at_step, kernel, (self.batch, units, width))
+                    enqueue_product(self, self.products, at_step, kernel, (self.batch, units, width))
         dkernel, dbias = (*self.gradients, None)[:2]
         if dkernel:
             operands = Matrix(self.previous, units, True), Matrix(dproducts, width)
-            enqueue_product(self.context, dkernel, *operands, (units, width, self.batch * self.steps))
+            enqueue_product(self, dkernel, *operands, (units, width, self.batch * self.steps))
         if dbias:
             self.sum_rows(dbias, dproducts)
 

@@ -1,5 +1,6 @@
 """Convolutions through cuDNN, whose fast kernels want the filters first: (F, *size, C), not Keras's (*size, C, F)."""
 
+import math
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -39,11 +40,12 @@ class Geometry(NamedTuple):
             image_shape, filters, result_shape, extra + settings["strides"], padding, extra + settings["dilation"]
         )
 
-    def graphs(self, context: CudaContext, dtype: str) -> dict[str, Any]:
+    def graphs(self, context: CudaContext, dtype: str, training: bool = True) -> dict[str, Any]:
         """For each unknown, its graph, or None if cuDNN has no engine for it."""
         if min(map(min, self.padding)) < 0:
             return dict.fromkeys(_UNKNOWNS)
-        return {unknown: cudnn.graph_for(context, dtype, _describe, unknown, self) for unknown in _UNKNOWNS}
+        tf32 = context.uses_tf32(math.prod(self.result[:-1] + self.filters), training)
+        return {unknown: cudnn.graph_for(context, dtype, _describe, unknown, self, tf32=tf32) for unknown in _UNKNOWNS}
 
 
 def _channels_last(shape: Ints) -> tuple[Ints, Ints]:
@@ -66,7 +68,7 @@ class ThroughCudnn:
     def __init__(self, operation: Operation[CudaContext], geometry: Geometry, gives: str) -> None:
         self.context, dtype, self.gives = operation.context, operation.dtype, gives
         self.takes = "image" if gives == "result" else "result"
-        self.graphs = geometry.graphs(self.context, dtype)
+        self.graphs = geometry.graphs(self.context, dtype, operation.training)
         self.count, self.taps, _ = Spec(geometry.filters, dtype).around(1, len(geometry.filters))
         self.filters = operation.saved(geometry.filters, dtype) or operation.scratch(geometry.filters, dtype)
         self.workspace = operation.scratch(

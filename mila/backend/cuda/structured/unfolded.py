@@ -30,7 +30,8 @@ class Unfolded:
     def __init__(
         self, operation: Operation[CudaContext], x: Spec, kernel: Spec, out: Spec, settings: dict[str, Any]
     ) -> None:
-        self.context, size, channels = operation.context, kernel.shape[:-2], x.shape[-1]
+        self.operation, self.context = operation, operation.context
+        size, channels = kernel.shape[:-2], x.shape[-1]
         self.rows, self.filters, _ = out.around(-1)
         self.depth, self.pack = math.prod(kernel.shape[:-1]), 16 // x.itemsize
         self.is_plain = (
@@ -60,17 +61,17 @@ class Unfolded:
                 self.patches.size // self.pack, self.patches, x, self.context.from_numpy(self.columns), self.unfolding
             )
         operands = Matrix(x if self.is_plain else self.patches, self.width), Matrix(kernel, self.filters)
-        enqueue_product(self.context, out, *operands, (self.rows, self.filters, self.depth), bias=bias)
+        enqueue_product(self.operation, out, *operands, (self.rows, self.filters, self.depth), bias=bias)
 
     def backward(self, dx: Buffer | None, dkernel: Buffer | None, dout: Buffer, x: Buffer, kernel: Buffer) -> None:
         if dkernel:
             with self.context.lane(1) if dx else nullcontext():
                 operands = Matrix(x if self.is_plain else self.patches, self.width, True), Matrix(dout, self.filters)
-                enqueue_product(self.context, dkernel, *operands, (self.depth, self.filters, self.rows))
+                enqueue_product(self.operation, dkernel, *operands, (self.depth, self.filters, self.rows))
         if dx:
             operands = Matrix(dout, self.filters), Matrix(kernel, self.filters, True)
             target, sizes = dx if self.is_plain else self.dpatches, (self.rows, self.depth, self.filters)
-            enqueue_product(self.context, target, *operands, sizes, out_cols=self.width)
+            enqueue_product(self.operation, target, *operands, sizes, out_cols=self.width)
         if dx and not self.is_plain:
             width = pack_width(x, x.shape[-1])
             fold = self.context.kernel(_FILE, "fold_patches", x.dtype, width)
