@@ -82,6 +82,7 @@ def categorical_focal_crossentropy(
 def _binary(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float) -> tuple[Tensor, Tensor]:
     y_true, y_pred = inputs.paired_exactly(y_true, y_pred)
     mistakes.check_from_logits(y_pred, from_logits)
+    mistakes.expect_no_lone_softmax(y_pred)
     return _smoothed(y_true, label_smoothing, 2), y_pred
 
 

@@ -15,7 +15,7 @@ from mila.ops import fused
 
 _SQUASHING = ("softmax", "sigmoid")
 _AFFINE = ("linear", "matmul", "convolution", "convolution_transpose", "add")
-_UNBOUNDED = ("relu", "gelu", "tanh", "layer_norm", "batch_norm")
+_UNBOUNDED = ("relu", "gelu", "tanh", "layer_norm", "batch_norm", "lstm", "gru")
 """Their values do not stay within [0, 1]."""
 _WRAPPERS = {"LossFunctionWrapper": "The loss", "MeanMetricWrapper": "The metric"}
 
@@ -58,6 +58,21 @@ def _is_weight(x: Tensor) -> bool:
     return variable is not None and variable.trainable
 
 
+def _is_affine(x: Tensor) -> bool:
+    """Whether `x` comes from applying weights, and then at most from scaling, pooling and dropout."""
+    while (node := _source(x).node) is not None:
+        name, (first, *others) = node.op.name, node.inputs
+        if name in _AFFINE:
+            return _is_weight(others[0])
+        if name in ("reduce", "pool") or (name in ("multiply", "divide") and others[0].trace is None):
+            x = first
+        elif name == "where" and first.node and any(y.node and y.node.op.name == "uniform" for y in first.node.reads):
+            x = others[0]
+        else:
+            break
+    return False
+
+
 def origin(y_pred: Tensor) -> Literal["probabilities", "scores"] | None:
     """What kind of numbers the predictions are, where their last op tells. Applying weights gives scores."""
     node = _source(y_pred).node
@@ -65,9 +80,8 @@ def origin(y_pred: Tensor) -> Literal["probabilities", "scores"] | None:
         return None if fused.logits_behind(y_pred) is None else "probabilities"
     if node.op.name in _SQUASHING:
         return "probabilities"
-    affine = node.op.name in _AFFINE and _is_weight(node.inputs[1])
     is_log_softmax = node.op is elementwise.subtract and getattr(node.inputs[1].node, "op", None) is elementwise.log
-    return "scores" if affine or is_log_softmax or node.op.name in _UNBOUNDED else None
+    return "scores" if is_log_softmax or node.op.name in _UNBOUNDED or _is_affine(y_pred) else None
 
 
 def expect_probabilities(y_pred: Tensor, fix: str) -> None:
@@ -82,6 +96,8 @@ def expect_probabilities(y_pred: Tensor, fix: str) -> None:
 def check_from_logits(y_pred: Tensor, from_logits: bool) -> None:
     if not from_logits:
         expect_probabilities(y_pred, "pass `from_logits=True`")
+        if (logits := fused.logits_behind(y_pred)) is not None and origin(logits) == "probabilities":
+            warn("twice", "got the softmax of what are probabilities already. Drop one of the two activations.")
     elif origin(y_pred) == "probabilities":
         warn(
             "probabilities",
@@ -97,6 +113,14 @@ def expect_classes(y_pred: Tensor, axis: int, binary: str) -> None:
             f"chooses among classes, but predictions of shape {y_pred.shape} have only one, so the result is "
             f"constant. Use `{binary}` with one sigmoid unit, or give the model one output for each class.",
         )
+
+
+def expect_no_lone_softmax(y_pred: Tensor) -> None:
+    """`Dense` has said so itself."""
+    node = _source(y_pred).node
+    is_lone = node is not None and node.op.name == "softmax" and node.outputs[0].shape[node.settings["axis"]] == 1
+    if node is not None and is_lone and not (node.owner or "").startswith("Dense "):
+        warn("one class", "got the softmax of one unit, which is always 1. Use a sigmoid, or a unit for each class.")
 
 
 def warn_of_broadcast(y_true: Tensor, y_pred: Tensor) -> None:

@@ -34,6 +34,11 @@ class Objective:
         self.metrics = CompiledMetrics(*given, output_names, self.loss) if _any(given) else None
 
     @property
+    def is_classification(self) -> bool:
+        scores_classes = self.metrics is not None and any("acc" in name for name in self.metrics.names)
+        return self.loss is not None and (self.loss.is_classification() or scores_classes)
+
+    @property
     def trackers(self) -> list[Any]:
         compiled = [] if self.metrics is None else [self.metrics]
         return [self.loss_tracker, *compiled, *(self.loss.trackers if self.loss else ())]

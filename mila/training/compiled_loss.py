@@ -64,7 +64,7 @@ class CompiledLoss:
         return next((term.loss for term in self.terms if term.output == index), None)
 
     def is_classification(self) -> bool:
-        return any("crossentropy" in _true_name(identifier) for identifier in _identifiers(self._loss))
+        return any(word in _true_name(loss) for loss in _identifiers(self._loss) for word in ("crossentropy", "hinge"))
 
     def _build(self, identifiers: list[Any], targets: list[Any], outputs: Outputs) -> None:
         weights = outputs.spread(self._weights, "loss_weights")

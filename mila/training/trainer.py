@@ -69,7 +69,7 @@ class Trainer(Compilable):
             held_out = self._loader(validation.unpack(validation_data), validation_batch_size, validation_steps)
         elif validation_split:
             head, tail = validation.split(*data, validation_split)
-            if objective.loss is not None and objective.loss.is_classification():
+            if objective.is_classification:
                 validation.warn_of_held_out_classes(tail)
             data, held_out = (head, None, None, None), self._loader((tail,), validation_batch_size, validation_steps)
         training = self._loader(data, batch_size, steps_per_epoch, shuffle=shuffle, wraps=True)

@@ -109,6 +109,47 @@ def test_labels_that_do_not_suit_the_loss_are_told_once(loss, labels, message, d
     assert len(caught) == 1
 
 
+def test_several_labels_for_a_categorical_loss_are_told(data):
+    model = mila.Sequential([layers.Dense(4, "softmax")])
+    model.compile("sgd", "categorical_crossentropy")
+    with pytest.warns(UserWarning, match="multi-label"):
+        model.evaluate(data[0], data[0] > 0, verbose=0)
+
+
+@pytest.mark.parametrize(
+    "stack, loss, message",
+    [
+        (lambda: [layers.Flatten(), layers.Dense(2), layers.Dropout(0.1)], "sparse_categorical", "from_logits"),
+        (lambda: [layers.Conv1D(2, 1), layers.GlobalAveragePooling1D()], "sparse_categorical", "from_logits"),
+        (lambda: [layers.LSTM(2)], "sparse_categorical", "from_logits"),
+        (lambda: [layers.Flatten(), layers.Dense(2, "softmax"), layers.Softmax()], "sparse_categorical", "already"),
+        (lambda: [layers.Flatten(), layers.Dense(1), layers.Activation("softmax")], "binary", "always 1"),
+    ],
+)
+def test_last_layers_that_do_not_suit_the_loss_are_told_once(stack, loss, message, data):
+    model = mila.Sequential(stack())
+    model.compile("sgd", f"{loss}_crossentropy")
+    with pytest.warns(UserWarning, match=message) as caught:
+        model.fit(data[0][..., None], data[1] % 2, validation_split=0.2, verbose=0)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("last", ["sigmoid", "hard_sigmoid", lambda x: ops.tanh(x) / 2 + 0.5, lambda x: x.clip(0, 1)])
+def test_other_ways_to_probabilities_are_no_mistake(last, data, recwarn):
+    model = mila.Sequential([layers.Conv1D(1, 1, activation=last), layers.GlobalAveragePooling1D()])
+    model.compile("sgd", "binary_crossentropy", metrics=["accuracy"])
+    model.fit(data[0][..., None], data[1] % 2, verbose=0)
+    assert not recwarn
+
+
+@pytest.mark.parametrize("loss, metrics", [("hinge", None), ("mse", ["accuracy"])])
+def test_a_held_out_class_is_told_for_other_classifiers(loss, metrics, data):
+    model = mila.Sequential([layers.Dense(1, "sigmoid")])
+    model.compile("sgd", loss, metrics=metrics)
+    with pytest.warns(UserWarning, match=r"classes \[1\]"):
+        model.fit(data[0], np.repeat([0, 1], [58, 12]), validation_split=0.2, verbose=0)
+
+
 def test_noisy_and_masked_labels_are_no_mistake(recwarn):
     x = np.array([[[1.0], [0.0]]])
     for first, y in [(layers.Identity(), [[1.05, 0]]), (layers.Masking(), [[1, -1]])]:
