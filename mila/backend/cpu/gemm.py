@@ -190,16 +190,16 @@ def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: i
         for row in range(split.rows):
             x = a.data + row * a.row_step
             if b.col_step == 1:
-                _add_scaled_rows(sums, x, right, b.row_step, depth, cols)
+                add_scaled_rows(sums, x, right, b.row_step, depth, cols)
             else:
-                _dot_rows(sums, x, right, b.col_step, depth, cols)
+                dot_rows(sums, x, right, b.col_step, depth, cols)
             for col in range(0, cols, LANES):
                 bias = load(target.bias, left + col, cols - col) if target.bias else splat(0.0)
                 _finish(target_from(target, 0, left + col), row, load(sums, col) + bias, cols - col)
 
 
 @helper
-def _add_scaled_rows(sums: Floats, x: Floats, rows: Floats, step: int, count: int, length: int) -> None:
+def add_scaled_rows(sums: Floats, x: Floats, rows: Floats, step: int, count: int, length: int) -> None:
     for top in range(0, max(count, 1), 8):
         for col in range(0, length, LANES):
             partial = load(sums, col) if top else splat(0.0)
@@ -209,7 +209,7 @@ def _add_scaled_rows(sums: Floats, x: Floats, rows: Floats, step: int, count: in
 
 
 @helper
-def _dot_rows(sums: Floats, x: Floats, rows: Floats, step: int, length: int, count: int) -> None:
+def dot_rows(sums: Floats, x: Floats, rows: Floats, step: int, length: int, count: int) -> None:
     for row in range(count):
         partial = splat(0.0)
         for k in range(0, length, LANES):

@@ -145,7 +145,6 @@ def enqueue_product(
     dtype, workspace = a.buffer.dtype, context.current_lane.workspace
     tf32 = dtype == "float32" and context.uses_tf32(batch * math.prod(sizes), operation.training)
     compute = "tf32" if tf32 else dtypes.accumulator(dtype)
-    )
     epilogue = "_".join(filter(None, (activation, "AUX" * bool(argument), "BIAS" * bool(bias)))) or "DEFAULT"
     addresses = [x.address if x else 0 for x in (out, a.buffer, b.buffer, out.addend, bias, argument)]
     alignment = math.gcd(ALIGNMENT, *addresses)
