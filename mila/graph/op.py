@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -180,8 +181,10 @@ def targets(node: Node, buffers: Buffers) -> list[Buffer | None]:
 
 
 def only_read_once(node: Node, candidates: Sequence[Tensor | None]) -> list[Tensor]:
-    reads = node.reads
-    return [x for x in candidates if x is not None and sum(x is other for other in reads) == 1]
+    """For the planner, which asks about each output of a finished node. An optimizer's has thousands."""
+    if node.read_counts is None:
+        node.read_counts = Counter(map(id, node.reads))
+    return [x for x in candidates if x is not None and node.read_counts[id(x)] == 1]
 
 
 def context_of(tensors: Sequence[Tensor]) -> DeviceContext:

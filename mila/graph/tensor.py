@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -151,6 +152,7 @@ class Node:
     """Stands for what the operation saves for its backward node."""
     addends: tuple[Tensor | None, ...] = ()
     """For each output, a tensor that the operation adds to it."""
+    read_counts: Counter[int] | None = None
 
     @property
     def reads(self) -> list[Tensor]:

@@ -1,8 +1,10 @@
 """What a run of days meets: many calls and models, other processes, Ctrl-C, depth, and the end of memory."""
 
 import copy
+import cProfile
 import gc
 import multiprocessing
+import pstats
 import signal
 import threading
 import tracemalloc
@@ -90,3 +92,15 @@ def test_a_thousand_layers_train_and_the_program_grows_in_proportion():
         return len(model._train_program(x, y)[0].program.graph.nodes)
 
     assert nodes(1000) <= 10 * nodes(100)
+
+
+def test_compiling_takes_calls_in_proportion_to_depth():
+    def calls(depth):
+        model = mila.Sequential([layers.Dense(2, "tanh") for _ in range(depth)])
+        model.compile("adam", "mse")
+        with cProfile.Profile() as profile:
+            model.train_on_batch(np.ones((1, 2)), np.ones((1, 2)))
+        return pstats.Stats(profile).total_calls
+
+    calls(20)
+    assert calls(160) < 4.2 * calls(40)

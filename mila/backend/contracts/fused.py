@@ -3,6 +3,7 @@
 All sum in float32. B is the batch, T the sequence length, C the channels, V the vocabulary.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mila import dtypes
@@ -208,6 +209,7 @@ def softmax_cross_entropy_and_gradient(
 ADAMW_SCALARS, ADAMW_SLOTS = 7, 5
 
 
+@lru_cache(maxsize=8)
 def _adamw_updates(count: int) -> list[int]:
     return [index for index in range(ADAMW_SCALARS, count) if (index - ADAMW_SCALARS) % ADAMW_SLOTS]
 
