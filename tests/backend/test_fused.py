@@ -105,6 +105,8 @@ CASES = [
     attention((2, 70, 2, 8), (2, 3, 2, 8), (2, 3, 2, 8), mask(1, 2, 70, 3), dropout=0.1),
     attention((1, 99, 1, 128), (1, 140, 1, 128), (1, 140, 1, 128), causal=True),
     attention((1, 100, 1, 16), (1, 35, 1, 16), (1, 35, 1, 40), mask(1, 1, 100, 1), causal=True),
+    attention((2, 3, 2, 20), (2, 70, 2, 20), (2, 70, 2, 37), mask(2, 1, 1, 70), dropout=0.2),
+    attention((1, 4, 3, 2, 8), causal=True),
     attention((1, 33, 1, 300), (1, 33, 1, 300), (1, 33, 1, 300)),
     Case(fused.cross_entropy, (probabilities(37, 5), integers(0, 5, 37)), {"ignore_class": None}),
     Case(fused.cross_entropy, (probabilities(9, 70), integers(0, 3, 9)), {"ignore_class": 1}),

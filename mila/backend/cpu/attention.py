@@ -8,15 +8,26 @@ from mila.backend.buffer import Buffer, Spec, round_up
 from mila.backend.contracts.fused import Attention
 from mila.backend.cpu.activations import row_max
 from mila.backend.cpu.context import CpuContext
-from mila.backend.cpu.gemm import FLOPS_PER_NANOSECOND, ROWS, Matrix, multiply_panel, pack, plain_target
+from mila.backend.cpu.gemm import (
+    FLOPS_PER_NANOSECOND,
+    ROWS,
+    Matrix,
+    add_scaled_rows,
+    dot_rows,
+    from_corner,
+    multiply_panel,
+    pack,
+    plain_target,
+)
 from mila.backend.cpu.kernel import helper, kernel, subroutine
 from mila.backend.cpu.maths import exp, uniform
-from mila.backend.cpu.pointers import Floats, Ints, Pointer
+from mila.backend.cpu.pointers import Floats, Ints, Pointer, copy_elements
 from mila.backend.cpu.vectors import LANES, Vector, lane_numbers, load, select, splat, store, total
 from mila.backend.cpu.widening import widened
 from mila.backend.operation import Operation, register
 
 _BLOCK = 8 * ROWS
+_FEW = 4
 
 
 class _Heads(NamedTuple):
@@ -53,21 +64,36 @@ class _Workspace(NamedTuple):
 
 
 @helper
-def _head(all_heads: _Heads, p: _Problem, item: int) -> _Heads:
+def _head(all_heads: _Heads, p: _Problem, item: int) -> tuple[Matrix, Matrix, Matrix]:
     sample, head = divmod(item, p.heads)
-    return _Heads(
-        all_heads.q + (sample * p.queries * p.key_stride + head * p.depth),
-        all_heads.k + (sample * p.keys * p.key_stride + head * p.depth),
-        all_heads.v + (sample * p.keys * p.value_stride + head * p.value_depth),
+    return (
+        Matrix(all_heads.q + (sample * p.queries * p.key_stride + head * p.depth), p.key_stride, 1),
+        Matrix(all_heads.k + (sample * p.keys * p.key_stride + head * p.depth), p.key_stride, 1),
+        Matrix(all_heads.v + (sample * p.keys * p.value_stride + head * p.value_depth), p.value_stride, 1),
     )
 
 
+@helper
+def _below(above: Matrix, rows: int, row_step: int) -> Matrix:
+    """The part of the workspace that follows so many rows of another."""
+    return Matrix(above.data + rows * above.row_step, row_step, 1)
+
+
+@helper
+def _transposed(matrix: Matrix) -> Matrix:
+    return Matrix(matrix.data, matrix.col_step, matrix.row_step)
+
+
+@helper
+def _pack(packed: Matrix, source: Matrix, rows: int, cols: int) -> None:
+    pack(packed.data, packed.row_step, source, rows, cols)
+
+
 @subroutine
-def _product(out: Floats, out_step: int, add: bool, a: Matrix, b: Floats, b_step: int, sizes: tuple[int, ...]) -> None:
-    """`b` was packed already."""
-    rows, cols, depth = sizes
+def _product(out: Matrix, add: bool, a: Matrix, packed: Matrix, rows: int, cols: int, depth: int) -> None:
     for col in range(0, cols, LANES):
-        multiply_panel(plain_target(out + col, out_step, add), a, b + col, b_step, rows, min(LANES, cols - col), depth)
+        target = plain_target(out.data + col, out.row_step, add)
+        multiply_panel(target, a, packed.data + col, packed.row_step, rows, min(LANES, cols - col), depth)
 
 
 @helper
@@ -88,54 +114,67 @@ def _dropped(values: Vector, p: _Problem, index: int) -> Vector:
     return select(uniform(p.key[0], index) >= p.dropout, values * (1 / (1 - p.dropout)), 0.0) if p.dropout else values
 
 
+@helper
+def _softmax(scores: Floats, log_sums: Floats, p: _Problem, item: int, query: int, seen: int) -> None:
+    """In place: one query's products become its weights after dropout."""
+    _hide(scores, p, item, query, seen)
+    number, highest, sums = item * p.queries + query, max(row_max(scores, seen), -3e38), splat(0.0)
+    for i in range(0, seen, LANES):
+        weights = exp(load(scores, i) - highest)
+        store(scores, i, weights)
+        sums += weights
+    weight = total(sums)
+    share = splat(0.0 if weight == 0 else 1 / weight)
+    for i in range(0, seen, LANES):
+        store(scores, i, _dropped(load(scores, i) * share, p, number * p.keys + i))
+    if log_sums:
+        log_sums[number] = math.inf if weight == 0 else highest + math.log(weight)
+
+
+@helper
+def _results(all_results: Floats, p: _Problem, item: int) -> Matrix:
+    step = p.heads * p.value_depth
+    return Matrix(all_results + (item // p.heads * p.queries * step + item % p.heads * p.value_depth), step, 1)
+
+
 @kernel
 def _attend(
     out: Floats, log_sums: Floats, inputs: _Heads, p: _Problem, work: _Workspace, first: int, last: int, thread: int
 ) -> None:
-    wide, narrow, out_step = work.wide, work.narrow, p.heads * p.value_depth
-    scores = work.memory + thread * work.room
-    keys_t = scores + _BLOCK * wide
-    values = keys_t + narrow * wide
+    wide, narrow = work.wide, work.narrow
+    scores = Matrix(work.memory + thread * work.room, wide, 1)
+    keys_t = _below(scores, _BLOCK, wide)
+    values = _below(keys_t, narrow, narrow)
     for item in range(first, last):
-        q, k, v = _head(inputs, p, item)
-        result = out + (item // p.heads * p.queries * out_step + item % p.heads * p.value_depth)
-        pack(keys_t, wide, Matrix(k, 1, p.key_stride), p.depth, p.keys)
-        pack(values, narrow, Matrix(v, p.value_stride, 1), p.keys, p.value_depth)
+        (q, k, v), results = _head(inputs, p, item), _results(out, p, item)
+        _pack(keys_t, _transposed(k), p.depth, p.keys)
+        _pack(values, v, p.keys, p.value_depth)
         for top in range(0, p.queries, _BLOCK):
             rows = min(_BLOCK, p.queries - top)
             seen = min(p.keys, top + rows) if p.causal else p.keys
-            _product(
-                scores,
-                wide,
-                False,
-                Matrix(q + top * p.key_stride, p.key_stride, 1),
-                keys_t,
-                wide,
-                (rows, seen, p.depth),
-            )
+            _product(scores, False, from_corner(q, top, 0), keys_t, rows, seen, p.depth)
             for row in range(rows):
-                line, number = scores + row * wide, item * p.queries + top + row
-                _hide(line, p, item, top + row, seen)
-                highest, sums = max(row_max(line, seen), -3e38), splat(0.0)
-                for i in range(0, seen, LANES):
-                    weights = exp(load(line, i) - highest)
-                    store(line, i, weights)
-                    sums += weights
-                weight = total(sums)
-                share = splat(0.0 if weight == 0 else 1 / weight)
-                for i in range(0, seen, LANES):
-                    store(line, i, _dropped(load(line, i) * share, p, number * p.keys + i))
-                if log_sums:
-                    log_sums[number] = math.inf if weight == 0 else highest + math.log(weight)
-            _product(
-                result + top * out_step,
-                out_step,
-                False,
-                Matrix(scores, wide, 1),
-                values,
-                narrow,
-                (rows, p.value_depth, seen),
-            )
+                _softmax(scores.data + row * wide, log_sums, p, item, top + row, seen)
+            _product(from_corner(results, top, 0), False, scores, values, rows, p.value_depth, seen)
+
+
+@kernel
+def _attend_singly(
+    out: Floats, log_sums: Floats, inputs: _Heads, p: _Problem, work: _Workspace, first: int, last: int, thread: int
+) -> None:
+    """For the few queries of a decoding step, which would not repay packing the keys and values."""
+    scores = work.memory + thread * work.room
+    sums = scores + work.wide
+    for item in range(first, last):
+        (q, k, v), results = _head(inputs, p, item), _results(out, p, item)
+        for query in range(p.queries):
+            seen = min(p.keys, query + 1) if p.causal else p.keys
+            dot_rows(scores, from_corner(q, query, 0).data, k.data, k.row_step, p.depth, seen)
+            _softmax(scores, log_sums, p, item, query, seen)
+            while seen > 1 and scores[seen - 1] == 0:
+                seen -= 1
+            add_scaled_rows(sums, scores, v.data, v.row_step, seen, p.value_depth)
+            copy_elements(from_corner(results, query, 0).data, sums, p.value_depth)
 
 
 @kernel
@@ -150,47 +189,37 @@ def _attend_backward(
     last: int,
     thread: int,
 ) -> None:
-    wide, narrow, out_step = work.wide, work.narrow, p.heads * p.value_depth
-    weights = work.memory + thread * work.room
-    dscores = weights + _BLOCK * wide
-    keys_t = dscores + _BLOCK * wide
-    values_t, keys = keys_t + narrow * wide, keys_t + 2 * narrow * wide
-    queries = keys + narrow * wide
-    dresults = queries + _BLOCK * narrow
+    wide, narrow = work.wide, work.narrow
+    weights = Matrix(work.memory + thread * work.room, wide, 1)
+    dscores = _below(weights, _BLOCK, wide)
+    keys_t = _below(dscores, _BLOCK, wide)
+    values_t = _below(keys_t, narrow, wide)
+    keys = _below(values_t, narrow, narrow)
+    queries = _below(keys, wide, narrow)
+    dresults = _below(queries, _BLOCK, narrow)
     for item in range(first, last):
         (q, k, v), (dq, dk, dv) = _head(inputs, p, item), _head(gradients, p, item)
-        dresult = dout + (item // p.heads * p.queries * out_step + item % p.heads * p.value_depth)
-        pack(keys_t, wide, Matrix(k, 1, p.key_stride), p.depth, p.keys)
-        pack(values_t, wide, Matrix(v, 1, p.value_stride), p.value_depth, p.keys)
-        pack(keys, narrow, Matrix(k, p.key_stride, 1), p.keys, p.depth)
+        _pack(keys_t, _transposed(k), p.depth, p.keys)
+        _pack(values_t, _transposed(v), p.value_depth, p.keys)
+        _pack(keys, k, p.keys, p.depth)
         # The last block goes first, and covers every key, so that the others can add to `dk` and `dv`.
         for top in range((p.queries - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
             rows, adds = min(_BLOCK, p.queries - top), top + _BLOCK < p.queries
             seen = min(p.keys, top + rows) if p.causal and adds else p.keys
-            pack(queries, narrow, Matrix(q + top * p.key_stride, p.key_stride, 1), rows, p.depth)
-            pack(dresults, narrow, Matrix(dresult + top * out_step, out_step, 1), rows, p.value_depth)
-            _product(weights, wide, False, Matrix(queries, narrow, 1), keys_t, wide, (rows, seen, p.depth))
-            _product(dscores, wide, False, Matrix(dresults, narrow, 1), values_t, wide, (rows, seen, p.value_depth))
+            _pack(queries, from_corner(q, top, 0), rows, p.depth)
+            _pack(dresults, from_corner(_results(dout, p, item), top, 0), rows, p.value_depth)
+            _product(weights, False, queries, keys_t, rows, seen, p.depth)
+            _product(dscores, False, dresults, values_t, rows, seen, p.value_depth)
             for row in range(rows):
-                line, dline, number = weights + row * wide, dscores + row * wide, item * p.queries + top + row
+                line, number = weights.data + row * wide, item * p.queries + top + row
                 _hide(line, p, item, top + row, seen)
-                _softmax_backward(line, dline, log_sums[number], p, number * p.keys, seen)
+                _softmax_backward(line, dscores.data + row * wide, log_sums[number], p, number * p.keys, seen)
             if gradients.q:
-                _product(
-                    dq + top * p.key_stride,
-                    p.key_stride,
-                    False,
-                    Matrix(dscores, wide, 1),
-                    keys,
-                    narrow,
-                    (rows, p.depth, seen),
-                )
+                _product(from_corner(dq, top, 0), False, dscores, keys, rows, p.depth, seen)
             if gradients.k:
-                _product(dk, p.key_stride, adds, Matrix(dscores, 1, wide), queries, narrow, (seen, p.depth, rows))
+                _product(dk, adds, _transposed(dscores), queries, seen, p.depth, rows)
             if gradients.v:
-                _product(
-                    dv, p.value_stride, adds, Matrix(weights, 1, wide), dresults, narrow, (seen, p.value_depth, rows)
-                )
+                _product(dv, adds, _transposed(weights), dresults, seen, p.value_depth, rows)
 
 
 @helper
@@ -221,7 +250,7 @@ class MultiHeadAttention(Operation[CpuContext]):
         room = 2 * _BLOCK * (wide + narrow) + 3 * narrow * wide
         self.workspace = _Workspace(self.scratch((self.context.threads, room)), room, wide, narrow)
         self.log_sums = self.saved((batch, heads, queries))
-        self.cost = batch * heads * queries * keys * (1 + 4 * narrow / FLOPS_PER_NANOSECOND)
+        self.cost = batch * heads * max(queries, _FEW) * keys * (1 + 4 * narrow / FLOPS_PER_NANOSECOND)
 
     def _problem(self, mask: Buffer | None, key: Buffer | None) -> _Problem:
         sizes, settings = self.sizes, self.settings
@@ -234,7 +263,8 @@ class MultiHeadAttention(Operation[CpuContext]):
 
     def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
         arguments = out, self.log_sums, _Heads(*self.sizes.unpack(q, k, v)), self._problem(mask, key), self.workspace
-        self.context.for_ranges(self.sizes.batch * self.sizes.heads, _attend, *arguments, nanoseconds=self.cost)
+        function = _attend if self.sizes.queries > _FEW else _attend_singly
+        self.context.for_ranges(self.sizes.batch * self.sizes.heads, function, *arguments, nanoseconds=self.cost)
 
     def backward(
         self, dq: Any, dk: Any, dv: Any, dout: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, out: Buffer
