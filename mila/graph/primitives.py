@@ -52,6 +52,14 @@ def as_dtype(x: Tensor, dtype: str) -> Tensor:
     return result
 
 
+def as_ids(x: Tensor) -> Tensor:
+    """As int32. NaN becomes an id that nothing has, where a cast alone gives 0 on a GPU or on Arm."""
+    ids = as_dtype(x, "int32")
+    if dtypes.is_float(x.dtype):
+        ids = elementwise.where(elementwise.equal(x, x), ids, elementwise.scalar(-(2**31), "int32"))
+    return ids
+
+
 def as_shape(x: Tensor, shape: Ints) -> Tensor:
     return x if x.shape == shape else reshape(x, shape=shape)
 

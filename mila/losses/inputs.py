@@ -6,6 +6,7 @@ import numpy as np
 
 from mila import config, dtypes, ops
 from mila.backend.contracts.primitives import broadcast_shapes
+from mila.graph import primitives
 from mila.graph.tensor import Tensor
 from mila.losses import mistakes
 
@@ -103,7 +104,7 @@ def class_numbers(y_true: Any, scores: Tensor, axis: int = -1) -> Tensor:
             f"{mistakes.culprit()} needs class numbers of shape {rows} for predictions of shape {scores.shape}, "
             f"but got targets of shape {given.shape}. {fix}"
         )
-    return ops.reshape(ops.cast(given, "int32"), rows)
+    return ops.reshape(primitives.as_ids(given), rows)
 
 
 def aligned(weights: Tensor, shape: tuple[int, ...], what: str = "sample weights") -> Tensor:

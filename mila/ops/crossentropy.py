@@ -4,6 +4,7 @@ Probabilities that come straight from a softmax or a sigmoid are traded for its 
 """
 
 from mila import config
+from mila.graph import primitives
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops import fused, reductions
@@ -61,7 +62,7 @@ def sparse_categorical_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
     """`-log(p[target])`, for targets that number the classes from 0."""
-    (scores, are_logits), labels = _scores(output, from_logits, axis), tensor(target, "int32")
+    (scores, are_logits), labels = _scores(output, from_logits, axis), primitives.as_ids(tensor(target))
     if labels.ndim == scores.ndim and labels.shape[-1] == 1:
         labels = squeeze(labels, -1)
     if are_logits:

@@ -64,6 +64,12 @@ def test_nan_in_arrays_is_refused_and_leaves_no_trace(part, value, policy, devic
     np.testing.assert_equal(model.get_weights(), reference.get_weights())
 
 
+def test_nan_is_no_id(device):
+    model = mila.Sequential([layers.Embedding(3, 2)])
+    with pytest.raises(ValueError, match="ids"):
+        model.predict(np.array([[0, np.nan]]), verbose=0)
+
+
 def test_a_loss_that_expects_nan_trains_as_if_nothing_had_looked(device, data):
     def trained(y, loss):
         mila.utils.set_random_seed(0)

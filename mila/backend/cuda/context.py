@@ -31,6 +31,8 @@ _WORKSPACE_BYTES = 32 << 20
 _COUNTERS = 1 << 16
 _DEFAULT_SHARED_BYTES = 48 << 10
 _OLDEST = 75
+_OUT_OF_MEMORY = 2
+"""`cudaErrorMemoryAllocation`, which CuPy does not export."""
 
 
 class Lane:
@@ -186,7 +188,7 @@ class CudaContext(DeviceContext):
         try:
             memory = self._pool.malloc(spec.nbytes or 1) if spec.nbytes <= _POOLED_BYTES else self._reserve(spec.nbytes)
         except (MemoryError, runtime.CUDARuntimeError) as error:
-            if getattr(error, "status", runtime.errorMemoryAllocation) != runtime.errorMemoryAllocation:
+            if getattr(error, "status", _OUT_OF_MEMORY) != _OUT_OF_MEMORY:
                 raise
             free = self.free_bytes() / 2**30
             raise MemoryError(f"The GPU has {free:.2f} GiB free, too little for a tensor {spec}.") from None

@@ -43,7 +43,7 @@ class Embedding(Layer):
         self._bind("gather")
 
     def call(self, inputs: Tensor) -> Any:
-        ids = primitives.as_dtype(inputs, "int32")
+        ids = primitives.as_ids(inputs)
         return primitives.gather(self.embeddings.value, ids, axis=0, what="ids", advice=ID_ADVICE)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
@@ -83,7 +83,7 @@ class TokenAndPositionEmbedding(Layer):
         self._bind("encoder", self.token_embeddings, self.position_embeddings)
 
     def call(self, inputs: Tensor) -> Any:
-        ids = primitives.as_dtype(inputs, "int32")
+        ids = primitives.as_ids(inputs)
         return fused.encoder(ids, self.token_embeddings.value, self.position_embeddings.value)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
