@@ -35,7 +35,7 @@ def image_dataset_from_directory(
     data_format: str | None = None,
     verbose: bool = True,
 ) -> Any:
-    """Batches of float32 images with values up to 255, labelled by the subfolder that each is in."""
+    """Batches of images with values up to 255, labelled by subfolder: float32, or uint8 if resized by `"nearest"`."""
     who, interpolation = "image_dataset_from_directory", interpolation.lower()
     channels_last(who, data_format)
     checks.one_of(who, "color_mode", color_mode, images.COLOR_MODES)
@@ -51,7 +51,8 @@ def image_dataset_from_directory(
         return _resized(pixels, size, interpolation)
 
     files = LabelledFiles.find(directory, _IMAGE_EXTENSIONS, labels, label_mode, class_names, follow_links)
-    return files.datasets(read, "float32", batch_size, shuffle, seed, validation_split, subset, verbose)
+    dtype = "uint8" if interpolation == "nearest" else "float32"
+    return files.datasets(read, dtype, batch_size, shuffle, seed, validation_split, subset, verbose)
 
 
 def _resized(pixels: NDArray[Any], size: Sequence[int], interpolation: str) -> NDArray[Any]:
