@@ -10,18 +10,19 @@ from mila.backend.cpu.activations import row_max
 from mila.backend.cpu.context import CpuContext
 from mila.backend.cpu.gemm import (
     FLOPS_PER_NANOSECOND,
-    ROWS,
     Matrix,
+    Panels,
     add_scaled_rows,
     dot_rows,
     from_corner,
-    multiply_panel,
+    multiply_packed,
     pack,
     plain_target,
 )
-from mila.backend.cpu.kernel import helper, kernel, subroutine
+from mila.backend.cpu.kernel import helper, kernel
 from mila.backend.cpu.maths import exp, uniform
 from mila.backend.cpu.pointers import Floats, Ints, Pointer, copy_elements
+from mila.backend.cpu.tiles import ROWS
 from mila.backend.cpu.vectors import LANES, Vector, lane_numbers, load, select, splat, store, total
 from mila.backend.cpu.widening import widened
 from mila.backend.operation import Operation, register
@@ -89,11 +90,10 @@ def _pack(packed: Matrix, source: Matrix, rows: int, cols: int) -> None:
     pack(packed.data, packed.row_step, source, rows, cols)
 
 
-@subroutine
+@helper
 def _product(out: Matrix, add: bool, a: Matrix, packed: Matrix, rows: int, cols: int, depth: int) -> None:
-    for col in range(0, cols, LANES):
-        target = plain_target(out.data + col, out.row_step, add)
-        multiply_panel(target, a, packed.data + col, packed.row_step, rows, min(LANES, cols - col), depth)
+    target = plain_target(out.data, out.row_step, add)
+    multiply_packed(target, a, Panels(packed.data, packed.row_step, LANES), rows, cols, depth)
 
 
 @helper

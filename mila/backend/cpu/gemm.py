@@ -1,28 +1,30 @@
 """The float32 matrix product, for kernels to call and for operations to enqueue.
 
-A tile of `ROWS` × `LANES` sums stays in registers. It reads a panel of the right operand, `LANES` columns wide and
-packed to fit the first-level cache, and broadcasts the left operand from where it lies.
+The right operand is packed into panels, `LANES` columns wide, that stay in the cache while the rows of the left operand
+pass. That one is read from where it lies, unless it is transposed.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from mila.backend.buffer import Buffer, ceil_div
 from mila.backend.cpu.context import CpuContext
 from mila.backend.cpu.kernel import helper, kernel, subroutine
 from mila.backend.cpu.pointers import Floats, pointer_to, prefetch, stack
+from mila.backend.cpu.tiles import ROWS, SHORT, SPAN, Tile, filled, multiply_tile, multiply_tiles
 from mila.backend.cpu.vectors import LANES, SQUARE, Vector, load, select, splat, store, total, transpose_square
 
-ROWS = 6
-DEPTH = 4096 // LANES
+DEPTH = 256
 """Rows of a panel."""
-_PANEL = DEPTH * LANES
+_PANELS = DEPTH * SPAN
 _BLOCK_ROWS = 32 * ROWS
 """Rows of the left operand that stay in the second-level cache while the panels pass."""
+_LINE = 16
+_BLOCK_STEP = DEPTH + _LINE
+"""Rows that are a power of two apart would evict each other."""
+_BLOCK = _BLOCK_ROWS * _BLOCK_STEP
 _THIN = 2
 """With up to this many rows, reading the right operand is all the work, so it is not packed."""
 FLOPS_PER_NANOSECOND = 5 * LANES
-
-Tile: TypeAlias = tuple[Vector, ...]
 
 
 class Matrix(NamedTuple):
@@ -31,6 +33,14 @@ class Matrix(NamedTuple):
     data: Floats
     row_step: int
     col_step: int
+
+
+class Panels(NamedTuple):
+    """Row k of panel p starts at `data[k * row_step + p * panel_step]`, and is readable for all `LANES`."""
+
+    data: Floats
+    row_step: int
+    panel_step: int
 
 
 class Target(NamedTuple):
@@ -62,55 +72,54 @@ def target_from(target: Target, row: int, col: int) -> Target:
 
 
 @helper
-def multiply_tile(
-    tile: Tile, a: Floats, rows: tuple[int, ...], a_step: int, b: Floats, b_step: int, depth: int
-) -> Tile:
-    """Adds `a[rows[i] + k * a_step] * b[k * b_step :][:LANES]` to `tile[i]`, for each k up to `depth`."""
-    c0, c1, c2, c3, c4, c5 = tile
-    r0, r1, r2, r3, r4, r5 = rows
-    for _ in range(depth):
-        right = load(b, 0)
-        c0 += a[r0] * right
-        c1 += a[r1] * right
-        c2 += a[r2] * right
-        c3 += a[r3] * right
-        c4 += a[r4] * right
-        c5 += a[r5] * right
-        a += a_step
-        b += b_step
-    return c0, c1, c2, c3, c4, c5
-
-
-@helper
 def _finish(target: Target, row: int, sums: Vector, cols: int) -> None:
     if target.addend:
         sums += load(target.addend, row * target.row_step, cols)
     store(target.out, row * target.row_step, select(sums < 0.0, 0.0, sums) if target.relu else sums, cols)
 
 
+@helper
+def _finish_tile(target: Target, tile: Tile, rows: int, cols: int) -> None:
+    for row in range(len(tile)):
+        if row < rows:
+            _finish(target, row, tile[row], cols)
+
+
+@helper
+def _biased(target: Target, cols: int) -> Tile:
+    return filled(load(target.bias, 0, cols) if target.bias else splat(0.0))
+
+
 @subroutine
-def multiply_panel(target: Target, a: Matrix, panel: Floats, step: int, rows: int, cols: int, depth: int) -> None:
-    """(rows, depth) @ (depth, cols), for `cols` up to `LANES`. The panel's rows must be readable for all `LANES`."""
-    bias = load(target.bias, 0, cols) if target.bias else splat(0.0)
-    for top in range(0, rows, ROWS):
-        last, s = min(rows - top, ROWS) - 1, a.row_step
-        offsets = 0, min(1, last) * s, min(2, last) * s, min(3, last) * s, min(4, last) * s, last * s
-        for row in range(ROWS):
-            prefetch(target.out, (top + row) * target.row_step)
-        tile = multiply_tile(
-            (bias, bias, bias, bias, bias, bias), a.data + top * s, offsets, a.col_step, panel, step, depth
-        )
-        _finish(target, top, tile[0], cols)
-        if last >= 1:
-            _finish(target, top + 1, tile[1], cols)
-        if last >= 2:
-            _finish(target, top + 2, tile[2], cols)
-        if last >= 3:
-            _finish(target, top + 3, tile[3], cols)
-        if last >= 4:
-            _finish(target, top + 4, tile[4], cols)
-        if last >= 5:
-            _finish(target, top + 5, tile[5], cols)
+def multiply_packed(target: Target, a: Matrix, b: Panels, rows: int, cols: int, depth: int) -> None:
+    """(rows, depth) @ (depth, cols). Rows that would leave a tile half empty go into short tiles."""
+    for col in range(0, cols, SPAN):
+        top, panel, count = 0, b.data + col // LANES * b.panel_step, cols - col
+        while top < rows:
+            height = min(rows - top, SHORT if ROWS < rows - top <= 2 * SHORT else ROWS)
+            last, s = height - 1, a.row_step
+            offsets = 0, min(1, last) * s, min(2, last) * s, min(3, last) * s, min(4, last) * s, last * s
+            operands = a.data + top * s, offsets, a.col_step, panel, b.row_step, depth
+            left, right = target_from(target, top, col), target_from(target, top, col + LANES)
+            for row in range(ROWS):
+                for line in range(0, SPAN, _LINE):
+                    prefetch(left.out, row * left.row_step + line)
+            if SPAN == LANES or count <= LANES:
+                if height <= SHORT:
+                    _finish_tile(left, multiply_tile(_biased(left, count), *operands)[:SHORT], height, count)
+                else:
+                    _finish_tile(left, multiply_tile(_biased(left, count), *operands), height, count)
+            else:
+                tiles = _biased(left, count), _biased(right, count - LANES)
+                if height <= SHORT:
+                    tiles = multiply_tiles(tiles, b.panel_step, *operands)
+                    _finish_tile(left, tiles[0][:SHORT], height, count)
+                    _finish_tile(right, tiles[1][:SHORT], height, count - LANES)
+                else:
+                    tiles = multiply_tiles(tiles, b.panel_step, *operands)
+                    _finish_tile(left, tiles[0], height, count)
+                    _finish_tile(right, tiles[1], height, count - LANES)
+            top += height
 
 
 @subroutine
@@ -135,19 +144,24 @@ def pack(packed: Floats, step: int, source: Matrix, rows: int, cols: int) -> Non
 
 
 @subroutine
-def multiply(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
-    """(rows, depth) @ (depth, cols), on this thread."""
-    panel, null = stack("float32", _PANEL), pointer_to("float32", 0)
+def _multiply(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
+    """(rows, depth) @ (depth, cols), on this thread, for up to `_BLOCK_ROWS` rows."""
+    panels, block = Panels(stack("float32", _PANELS), SPAN, LANES), stack("float32", _BLOCK)
+    null = pointer_to("float32", 0)
     passes = max(1, (depth + DEPTH - 1) // DEPTH)
     for number in range(passes):
         start = number * depth // passes
         count = (number + 1) * depth // passes - start
         addend, bias = (target.out, null) if number else (target.addend, target.bias)
         part = Target(target.out, target.row_step, addend, bias, target.relu if number == passes - 1 else 0)
-        for col in range(0, cols, LANES):
-            width = min(LANES, cols - col)
-            pack(panel, LANES, from_corner(b, start, col), count, width)
-            multiply_panel(target_from(part, 0, col), from_corner(a, 0, start), panel, LANES, rows, width, count)
+        left = from_corner(a, 0, start)
+        if a.col_step != 1 and cols > SPAN:
+            pack(block, _BLOCK_STEP, left, rows, count)
+            left = Matrix(block, _BLOCK_STEP, 1)
+        for col in range(0, cols, SPAN):
+            width = min(SPAN, cols - col)
+            pack(panels.data, SPAN, from_corner(b, start, col), count, width)
+            multiply_packed(target_from(part, 0, col), left, panels, rows, width, count)
 
 
 class _Split(NamedTuple):
@@ -173,17 +187,17 @@ def _multiply_blocks(target: Target, a: Matrix, b: Matrix, split: _Split, first:
     for item in range(first, last):
         batch, block = divmod(item, split.down * split.across)
         top, rows = _cut(split.rows, ROWS, split.down, block // split.across)
-        left, cols = _cut(split.cols, LANES, split.across, block % split.across)
+        left, cols = _cut(split.cols, SPAN, split.across, block % split.across)
         own_a = Matrix(a.data + batch * split.rows * split.depth, a.row_step, a.col_step)
         own_b = Matrix(b.data + batch * split.depth * split.cols, b.row_step, b.col_step)
         block_target = target_from(target, batch * split.rows + top, left)
-        multiply(block_target, from_corner(own_a, top, 0), from_corner(own_b, 0, left), rows, cols, split.depth)
+        _multiply(block_target, from_corner(own_a, top, 0), from_corner(own_b, 0, left), rows, cols, split.depth)
 
 
 @kernel
 def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: int, last: int) -> None:
     """An item is a stretch of columns. The right operand is read in the order in which it lies."""
-    sums, depth = stack("float32", _PANEL), split.depth
+    sums, depth = stack("float32", _PANELS), split.depth
     for item in range(first, last):
         left, cols = _cut(split.cols, LANES, split.across, item)
         right = from_corner(b, 0, left).data
@@ -243,10 +257,10 @@ def enqueue_product(
         context.for_ranges(across, _multiply_thin, target, a, b, _Split(*sizes, 1, across), nanoseconds=cost)
         return
     cost = 2 * batch * (tiles + 1) * ROWS * panels * LANES * depth / FLOPS_PER_NANOSECOND
-    wanted = min(context.tasks_for(cost), context.threads)
+    spans, wanted = ceil_div(cols, SPAN), min(context.tasks_for(cost), context.threads)
     down, across = ceil_div(rows, _BLOCK_ROWS), 1
-    while (blocks := batch * down * across) % wanted and blocks < 8 * wanted and (down < tiles or across < panels):
-        if across == panels or (down < tiles and 2 * rows * across >= cols * down):
+    while (blocks := batch * down * across) % wanted and blocks < 8 * wanted and (down < tiles or across < spans):
+        if across == spans or (down < tiles and 2 * rows * across >= cols * down):
             down += 1
         else:
             across += 1

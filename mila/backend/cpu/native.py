@@ -20,6 +20,7 @@ FEATURES = llvm.get_host_cpu_features().flatten() if numba.config.CPU_FEATURES i
 _REGISTER_LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx2" in FEATURES else 4
 LANES = int(os.environ.get("MILA_LANES") or 2 * _REGISTER_LANES)
 """The elements of a vector. It fills two registers, so that every loop has two independent chains of arithmetic."""
+REGISTERS = 32 if LANES == 32 or "+neon" in FEATURES else 16
 TARGET = (llvm.get_process_triple(), CPU, FEATURES, LANES, numba.__version__, llvmlite.__version__)
 
 

@@ -1,18 +1,19 @@
 """The kernels on other vector widths and thread counts, each in a process of its own."""
 
 import os
-import platform
 import subprocess
 import sys
 
 import pytest
+
+from mila.backend.cpu.native import LANES
 
 BASELINE = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 MACHINES = {
     "128-bit vectors, as in NEON and baseline x86-64": {"MILA_THREADS": "1", **BASELINE},
     "512-bit vectors and five threads": {"MILA_LANES": "32", "MILA_THREADS": "5"},
 }
-if platform.machine() not in ("x86_64", "AMD64"):
+if LANES != 16:
     MACHINES["256-bit vectors"] = {"MILA_LANES": "16"}
 
 

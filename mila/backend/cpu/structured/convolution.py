@@ -6,12 +6,13 @@ from typing import Any
 from mila.backend.buffer import Buffer, Spec, ceil_div
 from mila.backend.contracts.structured import Padding, window_counts
 from mila.backend.cpu.context import CpuContext
-from mila.backend.cpu.gemm import FLOPS_PER_NANOSECOND, ROWS
+from mila.backend.cpu.gemm import FLOPS_PER_NANOSECOND
 from mila.backend.cpu.linear import enqueue_relu_backward
 from mila.backend.cpu.structured import correlation
 from mila.backend.cpu.structured.correlation import Correlation, Split, WeightGradient
 from mila.backend.cpu.structured.panels import enqueue_packing, layout_of, packed_shape, panel_count
 from mila.backend.cpu.structured.stencils import BLOCK, Stencil, Window, parts_for, stencil_for
+from mila.backend.cpu.tiles import ROWS
 from mila.backend.cpu.widening import widened
 from mila.backend.operation import Operation, register
 from mila.backend.strides import Ints

@@ -9,19 +9,17 @@ from typing import Any, NamedTuple
 
 from mila.backend.buffer import Buffer, Spec, ceil_div
 from mila.backend.cpu.context import CpuContext
-from mila.backend.cpu.gemm import FLOPS_PER_NANOSECOND, ROWS, Tile, enqueue_product, matrix, multiply_tile
-from mila.backend.cpu.kernel import helper, kernel, subroutine
-from mila.backend.cpu.pointers import Floats, Pointer, copy_elements, prefetch
+from mila.backend.cpu.gemm import FLOPS_PER_NANOSECOND, Matrix, Panels, Target, enqueue_product, matrix, multiply_packed
+from mila.backend.cpu.kernel import helper, kernel
+from mila.backend.cpu.pointers import Floats, Pointer, copy_elements, pointer_to, prefetch
 from mila.backend.cpu.reductions import Sum
 from mila.backend.cpu.structured import cells
 from mila.backend.cpu.structured.cells import Step, flushed
 from mila.backend.cpu.structured.panels import enqueue_packing, layout_of, packed_shape
-from mila.backend.cpu.vectors import LANES, load, splat, store
+from mila.backend.cpu.tiles import SHORT
+from mila.backend.cpu.vectors import LANES, load, store
 from mila.backend.cpu.widening import widened
 from mila.backend.operation import Operation, register
-
-_SHORT = 4
-"""The rows of a short tile, the fewest that keep the multipliers busy."""
 
 
 class _Sequences(NamedTuple):
@@ -42,32 +40,10 @@ class _Sequences(NamedTuple):
 
 
 @helper
-def _add_rows(out: Floats, addend: Floats, tile: Tile, steps: tuple[int, int], rows: int, count: int) -> None:
-    for row in range(len(tile)):
-        if row < rows:
-            sums = tile[row] + load(addend, row * steps[1], count) if addend else tile[row]
-            store(out, row * steps[0], sums, count)
-
-
-@subroutine
-def _multiply(out: Floats, addend: Floats, addend_step: int, a: Floats, panels: Floats, sizes: Any) -> None:
-    """`out = a @ panels + addend`. Rows that would leave a tile half empty go into short tiles."""
+def _multiply(out: Floats, addend: Floats, bias: Floats, a: Floats, packed: Floats, sizes: Any) -> None:
     rows, cols, depth = sizes
-    zero = splat(0.0)
-    for col in range(0, cols, LANES):
-        top, panel = 0, panels + col * depth
-        while top < rows:
-            left = rows - top
-            height = min(left, _SHORT if ROWS < left <= 2 * _SHORT else ROWS)
-            last = (height - 1) * depth
-            offsets = 0, min(depth, last), min(2 * depth, last), min(3 * depth, last), min(4 * depth, last), last
-            product = (zero, zero, zero, zero, zero, zero), a + top * depth, offsets, 1, panel, LANES, depth
-            target, base = out + (top * cols + col), addend + (top * addend_step + col) if addend else addend
-            if height <= _SHORT:
-                _add_rows(target, base, multiply_tile(*product)[:_SHORT], (cols, addend_step), height, cols - col)
-            else:
-                _add_rows(target, base, multiply_tile(*product), (cols, addend_step), height, cols - col)
-            top += height
+    target, panels = Target(out, cols, addend, bias, 0), Panels(packed, LANES, depth * LANES)
+    multiply_packed(target, Matrix(a, depth, 1), panels, rows, cols, depth)
 
 
 @helper
@@ -88,11 +64,11 @@ def _run_forward(
 ) -> None:
     """`outputs` are the sequence, and `h` and `c`, which hold the first states on entry."""
     (sequence, h, c), (batch, steps, units, width) = outputs, run[5:]
-    start, stop = first * batch // parts, last * batch // parts
+    start, stop, null = first * batch // parts, last * batch // parts, pointer_to("float32", 0)
     for t in range(steps):
         slot = t * batch if run.previous else 0
         gates, extra = run.gates + slot * width, run.extra + slot * units
-        _multiply(gates + start * width, bias, 0, h + start * units, run.kernel, (stop - start, width, units))
+        _multiply(gates + start * width, null, bias, h + start * units, run.kernel, (stop - start, width, units))
         for row in range(start, stop):
             place, state = row * steps + t, row * units
             if run.previous:
@@ -119,7 +95,7 @@ def _run_backward(
 ) -> None:
     """`dh` and `dc` hold the last states' gradients on entry. `dproducts` collects each step's `latest`."""
     (dprojected, dh, dc, dproducts, latest), (batch, steps, units, width) = gradients, run[5:]
-    start, stop = first * batch // parts, last * batch // parts
+    start, stop, null = first * batch // parts, last * batch // parts, pointer_to("float32", 0)
     for t in range(steps - 1, -1, -1):
         gates, extra = run.gates + t * batch * width, run.extra + t * batch * units
         for row in range(start, stop):
@@ -139,7 +115,7 @@ def _run_backward(
                 _clear(dx, width)
             copy_elements(dproducts + place * width, dproduct, width)
         own_dh = dh + start * units
-        _multiply(own_dh, own_dh, units, latest + start * width, run.kernel, (stop - start, units, width))
+        _multiply(own_dh, own_dh, null, latest + start * width, run.kernel, (stop - start, units, width))
 
 
 class _Recurrence(Operation[CpuContext]):
@@ -153,7 +129,7 @@ class _Recurrence(Operation[CpuContext]):
         self.extra = self.saved((steps, batch, units)) or self.scratch((batch, units))
         self.previous = self.saved((batch, steps, units))
         self.cost = projected.size * (2 * units / FLOPS_PER_NANOSECOND + 1)
-        self.parts = min(self.context.threads, ceil_div(batch, _SHORT))
+        self.parts = min(self.context.threads, ceil_div(batch, SHORT))
         if self.training:
             self.latest = self.scratch((batch, width))
             self.spare_states = [self.scratch(h.shape) for _ in range(2)]

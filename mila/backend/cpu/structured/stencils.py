@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from mila.backend.buffer import ceil_div, round_up
 from mila.backend.contracts.structured import Padding, window_counts
 from mila.backend.cpu.context import CpuContext
-from mila.backend.cpu.gemm import ROWS
 from mila.backend.cpu.kernel import helper
 from mila.backend.cpu.pointers import Ints, stack
+from mila.backend.cpu.tiles import ROWS
 from mila.backend.strides import contiguous
 
 BLOCK = 22 * ROWS
