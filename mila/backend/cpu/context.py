@@ -12,8 +12,9 @@ from mila import dtypes
 from mila.backend.buffer import ALIGNMENT, Buffer, Spec
 from mila.backend.context import DeviceContext, Recording
 from mila.backend.cpu import copies
+from mila.backend.cpu.cores import usable_cores
 from mila.backend.cpu.kernel import kernel
-from mila.backend.cpu.team import HEADER, Team, usable_cores
+from mila.backend.cpu.team import HEADER, Team
 from mila.backend.cpu.vectors import LANES
 from mila.backend.strides import Region
 

@@ -11,6 +11,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 import numba
+from numba.core import codegen, compiler
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -22,6 +23,30 @@ LANES = int(os.environ.get("MILA_LANES") or 2 * _REGISTER_LANES)
 """The elements of a vector. It fills two registers, so that every loop has two independent chains of arithmetic."""
 REGISTERS = 32 if LANES == 32 or "+neon" in FEATURES else 16
 TARGET = (llvm.get_process_triple(), CPU, FEATURES, LANES, numba.__version__, llvmlite.__version__)
+
+
+class _Unoptimized(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_functions(self, module: Any) -> None: ...
+
+    def _optimize_final_module(self) -> None: ...
+
+
+class _Unloaded(codegen.JITCPUCodegen):  # type: ignore[misc]
+    _library_class = _Unoptimized
+
+    def _add_module(self, module: Any) -> None: ...
+
+    def set_env(self, name: str, environment: Any) -> None: ...
+
+
+_unloaded = cache(_Unloaded)
+
+
+class FrontEnd(compiler.Compiler):  # type: ignore[misc]
+    """Stops at LLVM's IR. Numba would optimize and assemble each helper, and then again in each of its callers."""
+
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, _unloaded("mila").create_library("kernel"), *rest)
 
 
 def _machine() -> Any:
@@ -61,9 +86,10 @@ def compile_entry(function: Any, signature: tuple[Any, ...], words: int, symbol:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != symbol and not value.name.startswith("llvm."):
             value.linkage = "internal"
-    machine, passes = _machine(), llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    machine, tuning = _machine(), llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_vectorization, tuning.slp_vectorization = True, False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
     return bytes(machine.emit_object(module))
 
 

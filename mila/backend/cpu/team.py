@@ -7,7 +7,6 @@ its core holds nothing up. Workers spin while a table runs and for a moment afte
 """
 
 import ctypes
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -16,7 +15,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila.backend import policy
 from mila.backend.cpu.kernel import helper, kernel, subroutine
 from mila.backend.cpu.pointers import (
     Ints,
@@ -155,12 +153,3 @@ def _yield_address() -> int:
     if sys.platform == "win32":
         return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value or 0
     return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
-
-
-def usable_cores() -> int:
-    """`MILA_THREADS`, or this rank's part of the cores that it may run on."""
-    chosen = os.environ.get("MILA_THREADS", "")
-    if chosen and not (chosen.isdecimal() and 1 <= int(chosen) <= 1024):
-        raise ValueError(f"MILA_THREADS must be a number from 1 to 1024, but is {chosen!r}.")
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(chosen or (allowed or 1) // policy.ranks_on_same_cores or 1)

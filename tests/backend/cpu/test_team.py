@@ -43,9 +43,3 @@ def test_idle_workers_go_to_sleep(monkeypatch):
     while any(alarm.is_set() for alarm in alarms) and time.monotonic() < deadline:
         time.sleep(0.01)
     assert [alarm.is_set() for alarm in alarms] == [False, False]
-
-
-@pytest.mark.parametrize("setting", ["0", "many", "-1"])
-def test_a_senseless_thread_count_is_refused(setting, monkeypatch):
-    with pytest.raises(ValueError, match="MILA_THREADS must be a number"):
-        context_with(setting, monkeypatch)
