@@ -18,7 +18,7 @@ from mila.export.translations import translate
 from mila.extras import require
 from mila.graph.function import trace
 from mila.graph.passes.simplify import drop_dead_code
-from mila.graph.scope import eagerly
+from mila.graph.scope import eagerly, scoped
 from mila.saving.atomic import replacing
 
 __all__: list[str] = []
@@ -38,7 +38,7 @@ def write(
     signature = Signature(model, input_signature)
 
     def draft_at(shapes: free_axes.Shapes) -> Draft:
-        with eagerly():
+        with eagerly(), scoped(sizes_stand_in=True):
             graph, template = trace(lambda inputs: model(inputs, training=False), (signature.specs(shapes),), {})
         draft = Draft(graph.trace, signature.input_names)
         translate(draft, drop_dead_code(graph).nodes)

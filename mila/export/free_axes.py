@@ -18,7 +18,7 @@ from mila.export.draft import Draft, Port, Step
 Shapes: TypeAlias = Sequence[tuple[Any, ...]]
 
 _BATCH_SIZES = (17, 29, 43)
-_LENGTHS = ((101, 160, 239), (11, 20, 26), (2, 3, 5))
+_LENGTHS = ((101, 160, 239), (11, 20, 27), (2, 3, 5))
 """Tried in turn: a stack of poolings needs long axes, and a position table may need short ones. Each has sizes with
 different remainders, so that rounding does not pass for a proportion."""
 
@@ -29,23 +29,29 @@ class _SizeDependent(NotImplementedError):
 
 def generalized(draft_at: Callable[[Shapes], Draft], shapes: Shapes) -> Draft:
     """`shapes` has None for the free axes. Inputs share the batch axis, and their other axes only if they must."""
-    errors = []
-    for shared, lengths in product((False, True), _LENGTHS):
-        named = [
-            tuple(
-                _axis_name(axis, 0 if shared else number) if size is None else size for axis, size in enumerate(shape)
-            )
-            for number, shape in enumerate(shapes)
-        ]
-        axes = list(dict.fromkeys(size for shape in named for size in shape if isinstance(size, str)))
-        choices = [_BATCH_SIZES if axis == "batch" else [n + i for n in lengths] for i, axis in enumerate(axes)]
-        samples = [*product(*(sizes[:2] for sizes in choices)), tuple(sizes[2] for sizes in choices)]
-        try:
-            drafts = [draft_at(_filled(named, dict(zip(axes, sample, strict=True)))) for sample in samples]
-            return _Fit(drafts, axes, samples, named).merged()
-        except (ValueError, _SizeDependent) as error:
-            errors.append(error)
-    raise next((error for error in errors if isinstance(error, _SizeDependent)), errors[0])
+    errors: list[Exception] = []
+    for shared in (False, True):
+        for lengths in _LENGTHS:
+            try:
+                return _fitted(draft_at, shapes, shared, lengths)
+            except ValueError as error:
+                errors.append(error)
+            except _SizeDependent as error:  # Shorter lengths might hide it.
+                errors.insert(0, error)
+                break
+    raise errors[0]
+
+
+def _fitted(draft_at: Callable[[Shapes], Draft], shapes: Shapes, shared: bool, lengths: tuple[int, ...]) -> Draft:
+    named = [
+        tuple(_axis_name(axis, 0 if shared else number) if size is None else size for axis, size in enumerate(shape))
+        for number, shape in enumerate(shapes)
+    ]
+    axes = list(dict.fromkeys(size for shape in named for size in shape if isinstance(size, str)))
+    choices = [_BATCH_SIZES if axis == "batch" else [n + i for n in lengths] for i, axis in enumerate(axes)]
+    samples = [*product(*(sizes[:2] for sizes in choices)), tuple(sizes[2] for sizes in choices)]
+    drafts = [draft_at(_filled(named, dict(zip(axes, sample, strict=True)))) for sample in samples]
+    return _Fit(drafts, axes, samples, named).merged()
 
 
 def _axis_name(axis: int, number: int) -> str:
@@ -54,6 +60,10 @@ def _axis_name(axis: int, number: int) -> str:
 
 def _filled(shapes: Shapes, sizes: dict[str, int]) -> Shapes:
     return [tuple(sizes.get(size, size) for size in shape) for shape in shapes]
+
+
+def _are_alike(values: Sequence[NDArray[Any]]) -> bool:
+    return all(np.array_equal(value, values[0], equal_nan=True) for value in values)
 
 
 class _Fit:
@@ -91,7 +101,7 @@ class _Fit:
     def _general(self, name: str, reader: Step) -> str:
         """A constant for any size. One whose own shape follows the sizes may be a filled array or a range."""
         values = [draft.constants[name] for draft in self.drafts]
-        if all(np.array_equal(value, values[0], equal_nan=True) for value in values):
+        if _are_alike(values):
             return name
         if all(value.shape == values[0].shape for value in values):
             return self._formula(values, reader)
@@ -107,6 +117,8 @@ class _Fit:
 
     def _formula(self, values: Sequence[NDArray[Any]], reader: Step) -> str:
         draft, dtype = self.draft, values[0].dtype
+        if _are_alike(values):
+            return draft.name_of(np.asarray(values[0]))
         found = np.array(values, "float64").reshape(len(values), -1)
         factors = np.linalg.solve(self.products[:-1], found[:-1]).round(9 if dtype.kind == "f" else 0)
         if not np.allclose(self.products @ factors, found, rtol=1e-6 if dtype.kind == "f" else 0, atol=0):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from mila import tree
+from mila import dtypes, tree
 
 if TYPE_CHECKING:
     from mila.graph.tensor import Tensor
@@ -53,6 +53,17 @@ def _equality(name: str) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: NotImplemented if other is None or isinstance(other, str) else _binary(name)(self, other)
 
 
+def _logical(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The tensors of Keras's backends would work on an integer's bits."""
+
+    def checked(self: Any, *others: Any) -> Tensor:
+        if dtypes.is_integer(self.dtype) and not isinstance(self, Symbolic):
+            raise TypeError(f"`&`, `|` and `~` take booleans, but got {self.dtype}. Compare it first, as in `x != 0`.")
+        return method(self, *others)
+
+    return checked
+
+
 def _method(name: str) -> Callable[..., Any]:
     return lambda self, /, *args, **kwargs: PUBLIC_OPS[name](self, *args, **kwargs)
 
@@ -76,12 +87,12 @@ class Operators:
     __mod__, __rmod__ = _both_ways("mod")
     __pow__, __rpow__ = _both_ways("power")
     __matmul__, __rmatmul__ = _both_ways("matmul")
-    __and__, __rand__ = _both_ways("logical_and")
-    __or__, __ror__ = _both_ways("logical_or")
+    __and__, __rand__ = map(_logical, _both_ways("logical_and"))
+    __or__, __ror__ = map(_logical, _both_ways("logical_or"))
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__, __ne__ = _equality("equal"), _equality("not_equal")  # type: ignore[assignment]
-    __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _unary("logical_not")
+    __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _logical(_unary("logical_not"))
     __getitem__ = _binary("get_item")
     __hash__ = object.__hash__
 

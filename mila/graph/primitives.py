@@ -9,6 +9,7 @@ from mila.backend.contracts import primitives as contracts
 from mila.backend.strides import Ints
 from mila.graph import elementwise
 from mila.graph.op import Gradients, Op, Single, View, same_as_input
+from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 
 
@@ -57,6 +58,8 @@ def as_ids(x: Tensor) -> Tensor:
     ids = as_dtype(x, "int32")
     if dtypes.is_float(x.dtype):
         ids = elementwise.where(elementwise.equal(x, x), ids, elementwise.scalar(-(2**31), "int32"))
+    if scope.condition is not None:  # A branch that is not taken runs too, and must not fail.
+        ids = elementwise.where(scope.condition, ids, elementwise.scalar(0, "int32"))
     return ids
 
 
@@ -76,8 +79,9 @@ def reduce_axes(x: Tensor, kind: str, axes: Ints) -> Tensor:
     return x
 
 
-def _pick(x: Tensor, indices: Tensor, axis: int) -> Any:
-    return gather(x, indices, axis=axis, what="indices", advice="")
+def pick(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    picked: Tensor = gather(x, indices, axis=axis, what="indices", advice="")
+    return picked
 
 
 def _reversed(x: Tensor, axis: int) -> Any:
@@ -160,9 +164,9 @@ def _(dy: Tensor, y: Tensor, x: Tensor, indices: Tensor, *, axis: int, **_: str)
 
 @scatter_add.gradient
 def _(dy: Tensor, y: Tensor, updates: Tensor, indices: Tensor, *, axis: int, **_: Any) -> Gradients:
-    return _pick(dy, indices, axis), None
+    return pick(dy, indices, axis), None
 
 
 @scatter.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor, updates: Tensor, indices: Tensor, *, axis: int) -> Gradients:
-    return scatter(dy, zeros(updates.shape, dy.dtype), indices, axis=axis), _pick(dy, indices, axis), None
+    return scatter(dy, zeros(updates.shape, dy.dtype), indices, axis=axis), pick(dy, indices, axis), None

@@ -26,10 +26,9 @@ def time_operations(program: Program, inputs: Sequence[Any]) -> list[Timing]:
     context = program.context
     with context.lock:
         recall()
-        stored = [
-            (buffer := variable.buffer_on(context), context.download(buffer)) for variable in program.graph.writes
-        ]
-        batch = [x if isinstance(x, Tensor) else Tensor(buffer := context.from_numpy(x), buffer) for x in inputs]
+        written = [variable.buffer_on(context) for variable in program.graph.writes]
+        stored = [(buffer, context.download(buffer)) for buffer in written]
+        batch = [x if isinstance(x, Tensor) else Tensor(placed := context.from_numpy(x), placed) for x in inputs]
         program.load_inputs(batch)
         steps = [partial(program.load_inputs, batch), *(partial(program.enqueue_node, n) for n in program.operations)]
         try:

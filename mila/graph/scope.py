@@ -30,6 +30,8 @@ class _Scope(threading.local):
     """The dtype in which a layer's `call` sees float variables."""
     condition: Tensor | None = None
     """Inside a branch of `ops.cond`, the boolean that says whether its writes count."""
+    sizes_stand_in = False
+    """The trace will be made general, so what an op does must not depend on how large a tensor is."""
     share: Share | None = None
     """In a step whose batch the ranks share, this rank's part."""
     changed: dict[Variable, Tensor] = {}  # noqa: RUF012

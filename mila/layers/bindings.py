@@ -7,7 +7,7 @@ from mila import tree
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.context import DeviceContext
 from mila.backend.operation import Operation
-from mila.graph.passes.patterns import match_forward
+from mila.graph.passes import patterns
 from mila.graph.tensor import Node, Tensor
 from mila.graph.trace import Graph, Trace
 from mila.graph.variable import Variable
@@ -39,7 +39,7 @@ def bound_operations(
     Where a pattern fuses the layer's activation into it, this is the fused operation.
     """
     results = tuple(x for x in tree.flatten(outputs) if isinstance(x, Tensor))
-    matched = match_forward(Graph(trace, context, tuple(trace.nodes), results, trace.writes))
+    matched = patterns.fuse(Graph(trace, context, tuple(trace.nodes), results, trace.writes))
     unused = [*(node for node in matched.nodes if node.op.contract.type in _FUSED_FROM), *trace.nodes]
     for binding in bindings:
         node = next((node for node in unused if _plain_type(node) == binding.type), None)

@@ -18,7 +18,8 @@ def _decision(pred: TensorLike) -> bool | Tensor:
     pred = tensor(pred)
     if pred.size != 1:
         raise ValueError(f"A condition must be one value, but got shape {pred.shape}. For many, use `ops.where`.")
-    return bool(pred) if pred.trace is None else reshape(tensor(pred, "bool"), ())
+    known = pred if pred.trace is None else pred.trace.evaluate(pred)
+    return reshape(tensor(pred, "bool"), ()) if known is None else bool(known)
 
 
 def cond(pred: TensorLike, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:

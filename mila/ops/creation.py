@@ -9,6 +9,7 @@ from mila import checks, config, dtypes
 from mila.dtypes import DTypeLike
 from mila.graph import elementwise
 from mila.graph.operators import public
+from mila.graph.scope import scope
 from mila.graph.tensor import SMALL, Tensor
 from mila.graph.variable import Variable
 from mila.ops.logic import where
@@ -20,7 +21,7 @@ from mila.ops.shapes import broadcast_to, expand_dims, moveaxis, reshape
 def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:
     """A tensor filled with one value, by default as `floatx`."""
     shape, value = lengths(shape), tensor(fill_value, dtype_or_floatx(dtype))
-    if isinstance(fill_value, int | float) and math.prod(shape) <= SMALL:
+    if isinstance(fill_value, int | float) and math.prod(shape) <= SMALL and not scope.sizes_stand_in:
         return Tensor.of(np.broadcast_to(value.numpy(), shape))
     return broadcast_to(value, shape)
 

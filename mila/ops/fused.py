@@ -13,10 +13,7 @@ from mila.graph.elementwise import scalar, where
 from mila.graph.op import Gradients, Op, composite, fused, same_as_input
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Node, Tensor
-
-
-def _wide(x: Tensor) -> Tensor:
-    return as_dtype(x, dtypes.accumulator(x.dtype))
+from mila.ops.operands import widened
 
 
 def _along(x: Tensor, kind: str, axis: int = -1) -> Tensor:
@@ -63,7 +60,7 @@ def matmul_bias_relu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
 
 @fused(contracts.gelu)
 def gelu(x: Tensor, *, approximate: bool) -> Any:
-    z = _wide(x)
+    z = widened(x)
     if approximate:
         step = elementwise.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z))
     else:
@@ -73,7 +70,7 @@ def gelu(x: Tensor, *, approximate: bool) -> Any:
 
 @fused(contracts.layer_norm)
 def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, *, epsilon: float) -> Any:
-    z = _wide(x)
+    z = widened(x)
     centred = z - _along(z, "sum") / x.shape[-1]
     y = centred / elementwise.sqrt(_along(centred * centred, "sum") / x.shape[-1] + epsilon)
     y = y if gamma is None else y * gamma
@@ -91,7 +88,7 @@ def _shifted(x: Tensor, axis: int = -1) -> Any:
 
 
 def _softmax(x: Tensor, *, axis: int) -> Any:
-    weights = elementwise.exp(_shifted(_wide(x), axis))
+    weights = elementwise.exp(_shifted(widened(x), axis))
     return as_dtype(weights / _along(weights, "sum", axis), x.dtype)
 
 
@@ -119,7 +116,7 @@ def multi_head_attention(
     dtype = q.dtype
     if k is None:
         q, k, v = (as_shape(x, x.shape[:2] + x.shape[3:]) for x in primitives.split(q, axis=2, sizes=(1, 1, 1)))
-    q, k, v = (primitives.transpose(_wide(x), axes=(0, 2, 1, 3)) for x in (q, k, v))
+    q, k, v = (primitives.transpose(widened(x), axes=(0, 2, 1, 3)) for x in (q, k, v))
     scores = primitives.matmul(q, k, transpose_a=False, transpose_b=True) * scale
     zero = scalar(0, scores.dtype)
     if causal:
@@ -150,7 +147,7 @@ def _loss_at(losses: Tensor, targets: Tensor, ignore_class: int | None) -> Any:
 
 @fused(contracts.cross_entropy)
 def cross_entropy(probabilities: Tensor, targets: Tensor, *, ignore_class: int | None) -> Any:
-    p = _wide(probabilities)
+    p = widened(probabilities)
     low, high = scalar(config.epsilon(), p.dtype), scalar(1 - config.epsilon(), p.dtype)
     p = where(p < low, low, where(p > high, high, p))
     return _loss_at(elementwise.log(_along(p, "sum")) - elementwise.log(p), targets, ignore_class)
@@ -161,7 +158,7 @@ def softmax_cross_entropy(logits: Tensor, targets: Tensor, *, ignore_class: int 
     if classes < logits.shape[-1]:
         rank = logits.ndim
         logits = primitives.window(logits, starts=(0,) * rank, steps=(1,) * rank, shape=(*targets.shape, classes))
-    z = _shifted(_wide(logits))
+    z = _shifted(widened(logits))
     return _loss_at(elementwise.log(_along(elementwise.exp(z), "sum")) - z, targets, ignore_class)
 
 
@@ -194,7 +191,7 @@ def adamw(
     for number, decays in enumerate(decayed):
         gradient, *old = tensors[number * ADAMW_SLOTS : (number + 1) * ADAMW_SLOTS]
         weight, m, v, copy = old
-        g, wide = gradient_scale * gradient, _wide(weight)
+        g, wide = gradient_scale * gradient, widened(weight)
         m, v = beta_1 * m + (1 - beta_1) * g, beta_2 * v + (1 - beta_2) * g * g
         change = step_size * m / (velocity_scale * elementwise.sqrt(v) + epsilon)
         wide = wide - (change + decay * wide if decays else change)

@@ -23,7 +23,7 @@ def _check(index: int, length: int) -> None:
         raise IndexError(f"Index {index} is out of range for an axis of length {length}.")
 
 
-def _wrapped(indices: TensorLike, length: int) -> Tensor:
+def wrapped(indices: TensorLike, length: int) -> Tensor:
     """int32 indices counted from the start. Constants are checked now, and the others by the kernel that uses them."""
     indices = tensor(indices)
     if indices.size and not dtypes.is_integer(indices.dtype):
@@ -40,16 +40,12 @@ def _wrapped(indices: TensorLike, length: int) -> Tensor:
     return where((indices < 0) & (indices >= -length), indices + length, indices)
 
 
-def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    return primitives.gather(x, indices, axis=axis, what="indices", advice="")
-
-
 def flat_positions(indices: Sequence[TensorLike], shape: Sequence[int]) -> Tensor:
     """The row-major positions in `shape` of one tensor of indices for each axis. Every index is checked."""
     positions = tensor(0)
     for each, length in zip(indices, shape, strict=True):
-        each = _wrapped(each, length)
-        checked = each if each.host is not None else _gather(tensor(np.arange(length)), each, 0)
+        each = wrapped(each, length)
+        checked = each if each.host is not None else primitives.pick(tensor(np.arange(length)), each, 0)
         positions = positions * length + checked
     return positions
 
@@ -70,7 +66,7 @@ def _window(x: Tensor, parts: Sequence[slice]) -> Tensor:
 def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     """The slices at these indices along an axis, or the elements at them in the flattened tensor."""
     x, axis = along(x, axis)
-    return _gather(x, _wrapped(indices, x.shape[axis]), axis)
+    return primitives.pick(x, wrapped(indices, x.shape[axis]), axis)
 
 
 @public
@@ -81,7 +77,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = None)
         raise ValueError(f"`take_along_axis` needs indices of the rank of shape {x.shape}, but got {indices.shape}.")
     broadcast_shapes(*(shape[:axis] + shape[axis + 1 :] for shape in (x.shape, indices.shape)))
     grid = np.indices([1 if i == axis else length for i, length in enumerate(x.shape)], sparse=True)
-    return _gather(reshape(x, x.size), flat_positions([*grid[:axis], indices, *grid[axis + 1 :]], x.shape), 0)
+    return primitives.pick(reshape(x, x.size), flat_positions([*grid[:axis], indices, *grid[axis + 1 :]], x.shape), 0)
 
 
 def _entries(key: Any) -> list[Any]:
@@ -149,4 +145,4 @@ def _pick(x: Tensor, indices: dict[int, TensorLike]) -> Tensor:
         x, first = moveaxis(x, axes, range(len(axes))), 0
     before, joined, after = x.shape[:first], x.shape[first : first + len(axes)], x.shape[first + len(axes) :]
     flat = reshape(x, (*before, math.prod(joined), *after))
-    return _gather(flat, flat_positions(list(indices.values()), joined), first)
+    return primitives.pick(flat, flat_positions(list(indices.values()), joined), first)

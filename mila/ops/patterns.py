@@ -52,7 +52,7 @@ def _product_with_transpose(match: Match, x: Tensor, weight: Tensor, bias: Any, 
 
 @pattern(fused.linear)
 def _product_of_odd_width(match: Match, x: Tensor, weight: Tensor, bias: Any, *, transposed: bool = False) -> Any:
-    """Tensor cores need rows of whole 16-byte units: a vocabulary of 50,257 is six times slower than 50,304."""
+    """Tensor cores need rows of whole 16-byte units: a vocabulary of 50,257 is far slower than one of 50,304."""
     width, alignment = weight.shape[0 if transposed else 1], match.context.product_alignment
     aligned = width * x.spec.itemsize % 16 == 0
     if alignment == 1 or aligned or x.size * width < _WORTH_PADDING or x.dtype == "float64":

@@ -102,7 +102,7 @@ def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @public
 def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether every element is nonzero."""
-    return sum(~tensor(x), axis, keepdims) == 0
+    return sum(tensor(x) == 0, axis, keepdims) == 0
 
 
 @public

@@ -9,7 +9,7 @@ from mila import checks, dtypes
 from mila.graph import primitives
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
-from mila.ops.indexing import cut, flat_positions, take
+from mila.ops.indexing import cut, flat_positions, take, wrapped
 from mila.ops.joining import unstack
 from mila.ops.operands import ShapeLike, TensorLike, integers, lengths, tensor
 from mila.ops.shapes import broadcast_to, reshape
@@ -59,7 +59,7 @@ def slice_update(inputs: TensorLike, start_indices: TensorLike, updates: TensorL
             return block
         axis, size = axes[0], block.shape[axes[0]]
         inner = updated(_span(region, axis, starts[axis], size), axes[1:]) if axes[1:] else block
-        return primitives.scatter(region, inner, tensor(starts[axis] + np.arange(size)), axis=axis)
+        return primitives.scatter(region, inner, wrapped(starts[axis] + np.arange(size), x.shape[axis]), axis=axis)
 
     return updated(x, [axis for axis in range(x.ndim) if block.shape[axis] != x.shape[axis]])
 

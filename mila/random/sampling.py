@@ -1,6 +1,9 @@
 """Random tensors. Each element is a hash of a key and of its position, so all devices draw alike."""
 
 import math
+from numbers import Integral
+
+import numpy as np
 
 from mila import checks, dtypes, ops
 from mila.dtypes import DTypeLike
@@ -74,8 +77,12 @@ def randint(
 ) -> Tensor:
     """Integers from `minval` up to, and without, `maxval`."""
     dtype = checks.one_of("random.randint", "dtype", dtypes.standardize(dtype), dtypes.INTEGERS)
-    if isinstance(minval, int) and isinstance(maxval, int) and not 0 < maxval - minval <= _LEVELS**2:
-        raise ValueError(f"random.randint needs 1 to 2**48 values to choose from, but got [{minval}, {maxval}).")
+    if isinstance(minval, Integral) and isinstance(maxval, Integral):
+        first, stop, limits = int(minval), int(maxval), np.iinfo(dtype)
+        if not 0 < stop - first <= _LEVELS**2:
+            raise ValueError(f"random.randint needs 1 to 2**48 values to choose from, but got [{minval}, {maxval}).")
+        if first < limits.min or stop - 1 > limits.max:
+            raise ValueError(f"random.randint cannot give [{minval}, {maxval}) as {dtype}. Pass a wider `dtype`.")
     low, high = tensor(minval, "int64"), tensor(maxval, "int64")
     return tensor(low + _bits(shape, seed) % (high - low), dtype)
 

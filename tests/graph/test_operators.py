@@ -33,3 +33,9 @@ def test_numbers_kept_as_objects_are_numbers():
     assert ops.array(X.astype(object)).tolist() == X.tolist()
     with pytest.raises(ValueError, match="missing `return`"):
         ops.sum(None)
+
+
+@pytest.mark.parametrize("operation", [lambda x: x & 3, lambda x: 3 | x, lambda x: ~x])
+def test_logical_operators_refuse_integers(operation):
+    with pytest.raises(TypeError, match="take booleans"):
+        operation(ops.array([6]))

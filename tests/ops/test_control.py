@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
-from mila import GradientTape, Variable, ops
+from mila import GradientTape, Variable, layers, ops
 
 X = np.array([1, 2, 3], "float32")
 
@@ -111,3 +111,27 @@ def test_a_custom_gradient_of_several_results(run):
         return tape.gradient(y, x)
 
     assert_array_equal(run(step)(ops.array(X)), [3, 3, 3])
+
+
+def test_a_loop_fills_a_buffer_up_to_a_traced_count(run):
+    def filled(count):
+        def body(i, buffer):
+            return i + 1, ops.slice_update(buffer, [i], ops.ones(1))
+
+        return ops.while_loop(lambda i, _: i < count, body, (0, ops.zeros(3)), 5)[1]
+
+    assert run(filled)(ops.array(2)).numpy().tolist() == [1, 1, 0]
+
+
+def test_a_constant_counter_needs_no_maximum(run):
+    def doubled(x):
+        return ops.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, 2 * x), (ops.array(0), x))[1]
+
+    assert run(doubled)(ops.ones(1)).numpy().tolist() == [8]
+
+
+def test_an_unknown_id_is_no_fault_in_a_branch_that_is_not_taken(run):
+    table = layers.Embedding(3, 1, embeddings_initializer="ones")
+    table.build((None,))
+    lookup = run(lambda ids: ops.cond(ids[0] < 3, lambda: table(ids), lambda: ops.zeros((1, 1))))
+    assert [lookup(ops.array([id])).numpy().item() for id in (2, 7)] == [1, 0]

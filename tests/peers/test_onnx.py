@@ -191,3 +191,18 @@ def test_refusals_name_the_cause_and_write_nothing(make, options, message, tmp_p
     with pytest.raises((ValueError, NotImplementedError), match=message):
         make().export(tmp_path / "model.onnx", **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("layer", [lambda: layers.Conv1D(4, 3, 3, "same"), lambda: layers.Lambda(lambda x: x[:, :128])])
+def test_short_stand_ins_do_not_hide_a_dependence_on_the_length(layer, tmp_path):
+    with pytest.raises(NotImplementedError, match="depends on the size"):
+        stack((None, 2), layer()).export(tmp_path / "model.onnx")
+
+
+def test_filled_tensors_of_any_size_and_value_follow_the_free_axes(exported):
+    def attend(x):
+        hidden = ops.triu(ops.full((x.shape[1], x.shape[1]), -np.inf), 1)
+        return ops.softmax(x @ x.swapaxes(1, 2) + hidden) @ (x + ops.ones_like(x))
+
+    model = stack((None, 16), layers.Lambda(attend))
+    assert_agrees(exported(model), model, floats(2, 7, 16))

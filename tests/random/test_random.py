@@ -127,3 +127,9 @@ def test_the_global_state_can_be_seeded_and_restored(run):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("low, high, message", [(0, 2**32, "wider `dtype`"), (np.int64(3), np.int64(3), "1 to 2")])
+def test_randint_refuses_ranges_that_it_cannot_give(low, high, message):
+    with pytest.raises(ValueError, match=message):
+        mila.random.randint((8,), low, high)

@@ -19,8 +19,8 @@ class Step(NamedTuple):
 
 
 def broadcast_shapes(*shapes: Ints) -> Ints:
-    if len(set(shapes)) == 1:
-        return shapes[0]
+    if len(set(shapes) - {()}) == 1:
+        return max(shapes, key=len)
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

@@ -1,6 +1,7 @@
 """From a traced graph to one that a device can run. Each pass is a pure function from graph to graph."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,9 +11,9 @@ from mila.graph.trace import Graph
 
 _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("dead_code", simplify.drop_dead_code),
-    ("patterns", patterns.match_forward),
+    ("patterns", patterns.fuse),
     (None, lowering.differentiate),
-    ("patterns", patterns.match_whole),
+    ("dead_code", simplify.drop_dead_code),
     (None, lowering.expand_composites),
     ("identities", simplify.drop_identities),
     ("dead_code", simplify.drop_dead_code),
@@ -29,7 +30,10 @@ _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
 SWITCHES = frozenset({"kernels", *(name for name, _ in _PIPELINE if name)})
 """What can be switched off. Without `kernels`, fused ops run their composite bodies."""
 
-switched_off = ContextVar("passes", default=frozenset(os.environ.get("MILA_DISABLE_PASSES", "").split(",")) & SWITCHES)
+_named = frozenset(os.environ.get("MILA_DISABLE_PASSES", "").replace(",", " ").split())
+if _unknown := _named - SWITCHES:
+    warnings.warn(f"MILA_DISABLE_PASSES names {sorted(_unknown)}, but the passes are {sorted(SWITCHES)}.", stacklevel=1)
+switched_off = ContextVar("passes", default=_named & SWITCHES)
 
 
 @contextmanager

@@ -12,17 +12,15 @@ from mila.graph.tensor import Node, Tensor
 from mila.graph.trace import Graph
 
 Pattern = TypeVar("Pattern", bound=Callable[..., Any])
-_Table = defaultdict[Op, list[Callable[..., Any]]]
 
-_forward: _Table = defaultdict(list)
-_whole: _Table = defaultdict(list)
+_patterns: defaultdict[Op, list[Callable[..., Any]]] = defaultdict(list)
 
 
-def pattern(root: Op, *, after_gradients: bool = False) -> Callable[[Pattern], Pattern]:
+def pattern(root: Op) -> Callable[[Pattern], Pattern]:
     """Declares `(match, *inputs, **settings)`, which gives new outputs for a node of `root`, or None."""
 
     def declare(function: Pattern) -> Pattern:
-        (_whole if after_gradients else _forward)[root].append(function)
+        _patterns[root].append(function)
         return function
 
     return declare
@@ -58,14 +56,14 @@ class Match:
                     self.sources.add(new)
 
 
-def _match_once(graph: Graph, table: _Table) -> Graph | None:
+def _match_once(graph: Graph) -> Graph | None:
     match, changed = Match(graph), False
     new = match.rewriter
 
     def visit(node: Node) -> Any:
         nonlocal changed
         match.root = node
-        candidates = (function(match, *new.inputs(node), **node.settings) for function in table.get(node.op, ()))
+        candidates = (function(match, *new.inputs(node), **node.settings) for function in _patterns.get(node.op, ()))
         outputs = next((found for found in candidates if found is not None), None)
         if outputs is None:
             new.copy(node)
@@ -79,15 +77,7 @@ def _match_once(graph: Graph, table: _Table) -> Graph | None:
     return drop_dead_code(result) if changed else None
 
 
-def _match(graph: Graph, table: _Table) -> Graph:
-    while any(node.op in table for node in graph.nodes) and (rewritten := _match_once(graph, table)):
+def fuse(graph: Graph) -> Graph:
+    while any(node.op in _patterns for node in graph.nodes) and (rewritten := _match_once(graph)):
         graph = rewritten
     return graph
-
-
-def match_forward(graph: Graph) -> Graph:
-    return _match(graph, _forward)
-
-
-def match_whole(graph: Graph) -> Graph:
-    return _match(drop_dead_code(graph), _whole)

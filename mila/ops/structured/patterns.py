@@ -45,7 +45,6 @@ def _convolution_plus_bias(match: Match, a: Tensor, b: Tensor) -> Any:
 
 
 @pattern(elementwise.add)
-@pattern(fused.residual)
 def _batch_norm_plus_residual(match: Match, a: Tensor, b: Tensor) -> Any:
     for normalized, residual in ((a, b), (b, a)):
         node = _producer(match, normalized, batch_norm, relu=False)
