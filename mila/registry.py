@@ -11,6 +11,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from mila import tree
+
 T = TypeVar("T", bound=Callable[..., Any])
 
 NAMELESS = "<lambda>"
@@ -32,6 +34,7 @@ class _Reading:
 
 _reading: ContextVar[_Reading | None] = ContextVar("the file being read", default=None)
 _numbered: ContextVar[dict[int, tuple[int, Any]] | None] = ContextVar("layers of the file being written", default=None)
+_keeps_functions: ContextVar[bool] = ContextVar("configs stay in this process", default=False)
 
 
 class Configurable:
@@ -59,7 +62,10 @@ class Configurable:
         parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:]
         forwards = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         config = {name: getattr(self, name) for name in names if forwards and name in ("name", "trainable", "dtype")}
-        config |= dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+        positional = [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
+        if len(args) > len(positional):
+            raise TypeError(f"Cannot save the `*args` of {cls.__name__}. Pass them by keyword, or define `get_config`.")
+        config |= dict(zip(positional, args, strict=False)) | kwargs
         return {name: serialize(value) for name, value in config.items()}
 
     @classmethod
@@ -138,6 +144,11 @@ def writing_file() -> AbstractContextManager[None]:
     return _setting(_numbered, {})
 
 
+def keeping_functions() -> AbstractContextManager[None]:
+    """Configs hold the user's functions themselves, since lambdas and closures have no names of their own."""
+    return _setting(_keeps_functions, True)
+
+
 def reading_file(allowance: int) -> AbstractContextManager[None]:
     """Configs of the same number give the same object, and new variables may take `allowance` bytes in all."""
     return _setting(_reading, _Reading(allowance))
@@ -184,6 +195,11 @@ def find(name: str, family: str | None = None) -> Any:
     return found
 
 
+def with_custom_objects(identifiers: Any) -> Any:
+    """Replaces the names that stand for a user's objects, which a scope may lend only for now."""
+    return tree.map_structure(lambda x: (isinstance(x, str) and _find_custom(x)) or x, identifiers)
+
+
 def _tagged(class_name: str, **config: Any) -> dict[str, Any]:
     return {"class_name": class_name, "config": config}
 
@@ -219,9 +235,12 @@ def _serialize_function(function: Any) -> Any:
     family = _builtin_families.get(function) if has_name else None
     if family == "activations":
         return function.__name__
+    if family is None and _keeps_functions.get():
+        return function
     name = get_registered_name(function) if has_name else NAMELESS
     module = "keras.ops" if family == "ops" else "builtins"
-    return {"module": module, "class_name": "function", "config": name, "registered_name": name}
+    config = {"module": module, "class_name": "function", "config": name, "registered_name": name}
+    return config | {"shadows_builtin": True} if not _is_own(function) and find_builtin(name) else config
 
 
 def _serialize_object(value: Any) -> dict[str, Any]:
@@ -287,6 +306,8 @@ def _named_by(config: dict[str, Any], name: str, family: str | None) -> Any:
     package, _, stated = (config.get("module") or "").partition(".")
     if package == "keras" and (stated, name) in _builtins:
         return _builtins[stated, name]
+    if config.get("shadows_builtin") and not _find_custom(name):
+        raise _unknown(name)
     if config["class_name"] == "function":
         return find(name, family)
     own_name = config.get("registered_name")

@@ -33,6 +33,7 @@ class LanguageModel(Model, ABC):
     final_norm: Layer
     head: Dense | None
     _format: ClassVar[Format]
+    _decoders: OrderedDict[tuple[int, int], Decoder]
 
     def __init__(
         self,
@@ -60,7 +61,7 @@ class LanguageModel(Model, ABC):
         self.stop_tokens = tuple(checks.integer(self, "stop_tokens", token, least=0) for token in stop_tokens)
         self.input_spec = InputSpec(ndim=2)
         self._tokenizer_settings: dict[str, bytes] = {}
-        self._decoders: OrderedDict[tuple[int, int], Decoder] = OrderedDict()
+        vars(self)["_decoders"] = OrderedDict()
 
     def _normal(self, scale: float = 1.0) -> Any:
         return initializers.RandomNormal(stddev=scale * self.initializer_range) if self.initializer_range else "zeros"

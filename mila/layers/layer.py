@@ -192,11 +192,17 @@ class Layer(Stateful):
                 args = (*map(arguments.stacked, args[:1]), *args[1:])
                 args, kwargs = arguments.to_tensors((args, kwargs), floats if self.autocast else None)
             given = Arguments(type(self).call, args, kwargs)
+            was_built = self.built
             self._prepare(given)
             training = given.settle_training(frame.current().training)
             mask = given.fill_masks()
             with frame.inside(self, training=training):
-                outputs = self.call(*given.args, **given.kwargs)
+                try:
+                    outputs = self.call(*given.args, **given.kwargs)
+                except Exception:
+                    if not was_built and not (self._overrides("build") and self.weights):
+                        vars(self).update(built=False, _build_shapes=None)  # Or files would hold the faulty shape.
+                    raise
                 if self.activity_regularizer is not None:
                     self._penalize_activity(outputs)
                 outputs = self._with_masks(given, mask, outputs)

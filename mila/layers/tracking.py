@@ -1,5 +1,6 @@
 """Finds the layers, variables, seed generators and metrics that a layer holds in its attributes."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any, Self, SupportsIndex, TypeVar
 
@@ -59,23 +60,20 @@ class Tracker:
 
     def _watched(self, value: Any) -> Any:
         """`value`, with its lists and dicts replaced by copies that report their changes here."""
-        container: _List | _Dict
-        if type(value) in (list, _List) and getattr(value, "tracker", None) is not self:
-            container = _List(map(self._watched, value))
-        elif type(value) in (dict, _Dict) and getattr(value, "tracker", None) is not self:
-            container = _Dict({key: self._watched(item) for key, item in value.items()})
-        else:
+        cls = _WATCHING.get(type(value))
+        if cls is None or getattr(value, "tracker", None) is self:
             return tuple(map(self._watched, value)) if type(value) is tuple else value
-        container.tracker = self
-        return container
+        if cls is _List:
+            return _restored(cls, map(self._watched, value), self)
+        return _restored(cls, {key: self._watched(item) for key, item in value.items()}, self)
 
 
 def _recounting(method: Any) -> Any:
     """For the rarer ways to change a container: compares all its members before and after."""
 
-    def change(self: Any, *args: Any) -> Any:
+    def change(self: Any, *args: Any, **kwargs: Any) -> Any:
         before = list(members_of(self))
-        result = method(self, *args)
+        result = method(self, *args, **kwargs)
         self.tracker.hold(self)
         self.tracker.release(before)
         return result
@@ -137,4 +135,17 @@ class _Dict(dict[Any, Any]):
     __delitem__, __ior__ = map(_recounting, (dict.__delitem__, dict.__ior__))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (_Dict, dict(self), self.tracker)
+        return _restored, (type(self), dict(self), self.tracker)
+
+
+class _OrderedDict(_Dict, OrderedDict[Any, Any]):
+    def __init__(self, items: Any = ()) -> None:
+        self.tracker = Tracker()  # `OrderedDict` fills itself through `__setitem__`.
+        super().__init__(items)
+
+    pop, popitem, clear = map(_recounting, (OrderedDict.pop, OrderedDict.popitem, OrderedDict.clear))
+    __delitem__ = _recounting(OrderedDict.__delitem__)
+    __ior__ = OrderedDict.__ior__
+
+
+_WATCHING = {cls: own for own in (_List, _Dict, _OrderedDict) for cls in (own, own.__bases__[-1])}

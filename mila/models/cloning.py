@@ -1,12 +1,12 @@
 """Copies of a model's architecture, with new weights."""
 
-import inspect
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from mila import registry, tree
+from mila import tree
 from mila.layers import InputLayer, Layer
+from mila.layers.copying import fresh_copy
 from mila.layers.symbolic import RecordedOp
 from mila.models.model import Model
 from mila.models.sequential import Sequential
@@ -29,7 +29,7 @@ def clone_model(
     def clone_layer(layer: Layer) -> Layer:
         if _has_structure(layer) and (recursive or clone_function is None):
             return clone(layer, None)
-        return (clone_function or _from_config)(layer)
+        return (clone_function or fresh_copy)(layer)
 
     def apply(operation: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(operation, RecordedOp):
@@ -58,16 +58,8 @@ def clone_model(
         return clone(model, input_tensors)
     if input_tensors is not None or clone_function:
         raise ValueError(f"{model._owner} has no graph of layers for `input_tensors` or `clone_function`.")
-    return _from_config(model)
+    return fresh_copy(model)
 
 
 def _has_structure(layer: Layer) -> bool:
     return isinstance(layer, Model) and type(layer).call in (Model.call, Sequential.call)
-
-
-def _from_config(layer: Layer) -> Any:
-    """The classes and functions that the layer holds need no registering, since no file is involved."""
-    held = tree.flatten([[part, *vars(part).values()] for part in layer._flatten_layers()])
-    named = [x if inspect.isfunction(x) else type(x) for x in held if inspect.isfunction(x) or hasattr(x, "get_config")]
-    with registry.custom_object_scope({x.__name__: x for x in named if not x.__module__.startswith("mila.")}):
-        return type(layer).from_config(layer.get_config())

@@ -68,9 +68,10 @@ def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
 
 
 def op_of(entry: dict[str, Any]) -> str | None:
-    """The op that an entry names, or None if it names a layer. Without a module, a layer is told by `trainable`."""
+    """The op that an entry names, or None if it names a layer. Keras's `.h5` files give no module."""
     module, name = entry.get("module"), entry["class_name"]
-    if not (module.startswith("keras.src.ops") if module else "trainable" not in entry["config"]):
+    is_layer = "trainable" in entry["config"] or entry.get("registered_name") or registry.get_registered_object(name)
+    if not (module.startswith("keras.src.ops") if module else not is_layer):
         return None
     op = next((op for op in (*PUBLIC_OPS, "mask_of") if _class_name(op) == _ALIASES.get(name, name)), None)
     if op is None and module:

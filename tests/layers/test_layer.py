@@ -1,5 +1,6 @@
 import copy
 import pickle
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -288,3 +289,46 @@ def test_a_layer_knows_its_path_and_keeps_tuples_in_its_config():
     model = mila.Sequential([mila.Input((4,)), Fold((2, 2))], name="outer")
     assert model.layers[0].path == "outer/fold"
     assert mila.models.clone_model(model).output_shape == (None, 2, 2)
+
+
+def test_layers_in_an_ordered_dict_are_tracked():
+    owner, dense = layers.Layer(), [layers.Dense(1) for _ in range(3)]
+    owner.heads = OrderedDict(a=dense[0])
+    owner.heads["b"] = dense[1]
+    owner.heads |= {"c": dense[2]}
+    owner.heads.popitem(last=False)
+    assert owner._flatten_layers(include_self=False) == dense[1:]
+    twin = copy.deepcopy(owner)
+    twin.heads["d"] = layers.Dense(1)
+    assert (list(twin.heads), len(twin._flatten_layers(include_self=False))) == (["b", "c", "d"], 3)
+
+
+def test_a_subclass_with_its_own_constructor_has_a_config():
+    class Grouped(layers.GroupQueryAttention):
+        def __init__(self, **kwargs):
+            super().__init__(4, 2, 1, **kwargs)
+
+    class Doubling(layers.Lambda):
+        def __init__(self, **kwargs):
+            super().__init__(lambda x: 2 * x, **kwargs)
+
+    for cls in (Grouped, Doubling):
+        assert cls.from_config(cls(name="own").get_config()).name == "own"
+
+
+def test_arguments_without_names_cannot_be_saved():
+    class Forwarding(layers.Dense):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+
+    assert Forwarding.from_config(Forwarding(units=8).get_config()).units == 8
+    with pytest.raises(TypeError, match="by keyword"):
+        Forwarding(8).get_config()
+
+
+def test_a_new_dropout_rate_takes_effect(device):
+    dropout = layers.Dropout(0.5)
+    apply = mila.jit(lambda x: dropout(x, training=True))
+    assert apply(ops.ones(99)).numpy().max() == 2
+    dropout.rate = 0.75
+    assert apply(ops.ones(99)).numpy().max() == 4

@@ -185,3 +185,29 @@ def test_the_states_of_a_saved_encoder_are_a_list_as_in_keras():
     layer(source)
     states = mila.Model(source, layer.output[1:]).predict(np.ones((1, 4, 3)))
     assert isinstance(states, list) and len(states) == 2
+
+
+def test_a_cell_of_layers_needs_no_build(device):
+    class Cell(layers.Layer):
+        state_size = 4
+
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(4, kernel_initializer="ones")
+
+        def call(self, x, states):
+            h = self.dense(x) + states[0]
+            return h, [h]
+
+    for cell in (Cell(), [Cell()]):
+        np.testing.assert_array_equal(layers.RNN(cell)(np.ones((2, 3, 5))), np.full((2, 4), 15))
+
+
+def test_both_directions_of_a_subclass_keep_their_config():
+    class Own(layers.LSTM):
+        def __init__(self, units, **kwargs):
+            super().__init__(units, **kwargs)
+
+    with mila.saving.custom_object_scope({"Own": Own}):
+        again = layers.Bidirectional.from_config(layers.Bidirectional(Own(4)).get_config())
+    assert (again.forward_layer.go_backwards, again.backward_layer.go_backwards) == (False, True)

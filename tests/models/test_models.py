@@ -232,3 +232,8 @@ def test_threads_do_not_share_the_training_flag():
 def test_a_list_of_samples_is_not_taken_for_one_input():
     with pytest.raises(ValueError, match=r"but got 2.*numpy\.stack"):
         mila.Sequential([mila.Input((3,)), layers.Dense(1)]).predict([np.ones(3), np.ones(3)], verbose=0)
+
+
+def test_a_clone_keeps_each_lambda():
+    model = mila.Sequential([mila.Input((1,)), layers.Lambda(lambda x: 2 * x, output_shape=lambda shape: shape)])
+    assert mila.models.clone_model(model)(np.ones((1, 1))).numpy().item() == 2

@@ -61,3 +61,8 @@ def test_augmentation_draws_anew_for_each_image(slices):
     images = slices(np.tile(np.float32([[[0], [1]]]), (32, 1, 1, 1))).map(lambda x: augment(x, training=True))
     assert images.element_spec.shape == (1, 2, 1)
     assert {tuple(image.ravel()) for image in images.as_numpy_iterator()} == {(0, 1), (1, 0)}
+
+
+def test_integers_are_looked_up_inside_map(slices):
+    dataset = slices(np.arange(4)).batch(4).map(layers.IntegerLookup(vocabulary=[2, 1]))
+    assert next(dataset.as_numpy_iterator()).tolist() == [0, 2, 1, 0]

@@ -113,9 +113,11 @@ class GroupedQueryAttention(Layer):
         return (output, scores) if return_attention_scores else output
 
     def get_config(self) -> dict[str, Any]:
-        config = {"activity_regularizer": None} | super().get_config()
+        config = super().get_config()
+        if "_constructed_with" in vars(self):
+            return config
         del config["flash_attention"]
-        return config
+        return {"activity_regularizer": None} | config
 
 
 def _all_of(*masks: Tensor | None) -> Tensor | None:

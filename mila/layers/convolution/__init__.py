@@ -1,6 +1,5 @@
-"""Convolution, pooling and batch normalization."""
+"""Convolution and pooling."""
 
-from mila.layers.convolution.batch_normalization import BatchNormalization
 from mila.layers.convolution.conv import Conv1D, Conv2D, Conv3D
 from mila.layers.convolution.depthwise import DepthwiseConv1D, DepthwiseConv2D, SeparableConv1D, SeparableConv2D
 from mila.layers.convolution.pooling import (
@@ -47,7 +46,6 @@ __all__ = [
     "AvgPool1D",
     "AvgPool2D",
     "AvgPool3D",
-    "BatchNormalization",
     "Conv1D",
     "Conv1DTranspose",
     "Conv2D",

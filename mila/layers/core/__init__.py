@@ -2,27 +2,21 @@
 
 from mila.layers.core.activation import Activation, Identity
 from mila.layers.core.dense import Dense
-from mila.layers.core.dropout import Dropout
 from mila.layers.core.einsum_dense import EinsumDense
 from mila.layers.core.embedding import Embedding, TokenAndPositionEmbedding
 from mila.layers.core.input_layer import Input, InputLayer
 from mila.layers.core.lambda_layer import Lambda
-from mila.layers.core.layer_normalization import LayerNormalization
 from mila.layers.core.masking import Masking
-from mila.layers.core.multi_head_attention import MultiHeadAttention
 
 __all__ = [
     "Activation",
     "Dense",
-    "Dropout",
     "EinsumDense",
     "Embedding",
     "Identity",
     "Input",
     "InputLayer",
     "Lambda",
-    "LayerNormalization",
     "Masking",
-    "MultiHeadAttention",
     "TokenAndPositionEmbedding",
 ]

@@ -52,6 +52,8 @@ class Lambda(Layer):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
+        if "function" not in config:
+            return config
         if self.function in PUBLIC_OPS.values():
             name = self.function.__name__
             config["function"] = {"module": "keras.ops", "class_name": "function", "config": name}
@@ -61,7 +63,7 @@ class Lambda(Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        function = config["function"]
+        function = config.get("function")
         if isinstance(function, dict) and str(function.get("module")).startswith(("keras.ops", "keras.src.ops")):
             config = config | {"function": PUBLIC_OPS.get(function["config"], function)}
         return super().from_config(config)

@@ -9,6 +9,7 @@ from mila import checks, ops
 from mila.graph.operators import Operators
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume
+from mila.layers import tf_data
 from mila.layers.preprocessing.adapting import batches, is_array
 from mila.layers.preprocessing.encoding import in_range
 from mila.layers.preprocessing.strings import StringLayer
@@ -107,7 +108,8 @@ class IntegerLookup(_Lookup):
         return [int(number) for number in numbers]
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
-        return super().__call__(inputs if isinstance(inputs, Operators) else _int64(inputs), **kwargs)
+        is_tensor = isinstance(inputs, Operators) or tf_data.is_stand_in(inputs)
+        return super().__call__(inputs if is_tensor else _int64(inputs), **kwargs)
 
     def call(self, inputs: Tensor) -> Tensor:
         assume(self, "_table")

@@ -1,11 +1,11 @@
 """A recurrent layer in each direction."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-from mila import checks, ops, registry, tree
+from mila import checks, ops, tree
 from mila.graph.tensor import Tensor
+from mila.layers.copying import fresh_copy
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.rnn import RNN
 
@@ -18,14 +18,9 @@ _MERGES: dict[str | None, Callable[[Any, Any], list[Any]]] = {
 }
 
 
-def _fresh_copy(layer: RNN, direction: str, **changes: Any) -> RNN:
-    """A layer with the same settings and its own weights. The user's classes and functions need not be registered."""
-    parts = [part for inner in layer._flatten_layers() for part in (inner, *vars(inner).values())]
-    known = [part if inspect.isfunction(part) else type(part) for part in parts]
-    custom = {member.__name__: member for member in known if not member.__module__.startswith(("mila.", "builtins"))}
-    with registry.custom_object_scope(custom):
-        copy = type(layer).from_config(layer.get_config())
-    vars(copy).update(changes, name=f"{direction}_{layer.name.removeprefix('forward_')}")
+def _copy_for(layer: RNN, direction: str, **changes: Any) -> RNN:
+    copy = fresh_copy(layer, **changes)
+    copy.name = f"{direction}_{layer.name.removeprefix('forward_')}"
     return copy
 
 
@@ -42,8 +37,8 @@ class Bidirectional(Layer):
         if not isinstance(layer, RNN) or not isinstance(backward_layer, RNN | None):
             raise ValueError(f"{self._owner} wraps recurrent layers, but got {layer!r} and {backward_layer!r}.")
         self.merge_mode = checks.one_of(self, "merge_mode", merge_mode, _MERGES)
-        self.forward_layer = _fresh_copy(layer, "forward")
-        self.backward_layer = backward_layer or _fresh_copy(layer, "backward", go_backwards=not layer.go_backwards)
+        self.forward_layer = _copy_for(layer, "forward")
+        self.backward_layer = backward_layer or _copy_for(layer, "backward", go_backwards=not layer.go_backwards)
         checks.one_of(self, "backward_layer.go_backwards", self.backward_layer.go_backwards, [not layer.go_backwards])
         self.return_sequences, self.return_state = layer.return_sequences, layer.return_state
         self.stateful = layer.stateful

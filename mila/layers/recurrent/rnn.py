@@ -49,7 +49,7 @@ class RNN(Layer):
             raise ValueError(
                 f"{self._owner} is stateful, so it needs a fixed batch size. Give one with `Input(batch_shape=...)`."
             )
-        if not self.cell.built:
+        if not self.cell.built and self.cell._overrides("build"):
             self.cell.build((batch, *features))
         if self.stateful:
             zeros = self.get_initial_state(batch)

@@ -45,7 +45,7 @@ class StackedRNNCells(Layer):
 
     def build(self, input_shape: Shape) -> None:
         for cell in self.cells:
-            if not cell.built:
+            if not cell.built and cell._overrides("build"):
                 cell.build(input_shape)
             input_shape = (input_shape[0], *as_list(output_size(cell)))
 

@@ -1,6 +1,7 @@
 """Layers that work against overfitting."""
 
 from mila.layers.regularization.activity import ActivityRegularization
+from mila.layers.regularization.dropout import Dropout
 from mila.layers.regularization.noise import (
     AlphaDropout,
     GaussianDropout,
@@ -13,6 +14,7 @@ from mila.layers.regularization.noise import (
 __all__ = [
     "ActivityRegularization",
     "AlphaDropout",
+    "Dropout",
     "GaussianDropout",
     "GaussianNoise",
     "SpatialDropout1D",

@@ -10,7 +10,7 @@ from mila.graph import primitives
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
 from mila.layers.activations.softmax import masked_softmax
-from mila.layers.core.attention_layout import Layout
+from mila.layers.attention.layout import Layout
 from mila.layers.core.einsum_dense import EinsumDense, project
 from mila.layers.input_spec import check_inputs
 from mila.layers.layer import Layer, Shape
