@@ -262,12 +262,14 @@ class CudaContext(DeviceContext):
     def settings(self) -> tuple[Any, ...]:
         return (config.tf32(),)
 
-    def uses_tf32(self, multiplications: float, training: bool) -> bool:
+    def uses_tf32(self, multiplications: float, training: bool, convolves: bool = False) -> bool:
         """Whether a float32 product of this size rounds its operands.
 
         A small one stays exact, since that costs only microseconds. In a training step, those count sooner.
+        Convolutions stay exact for longer, since their rounding adds up over deep stacks.
         """
-        return config.tf32() and self.architecture >= 80 and multiplications >= 1 << (16 if training else 27)
+        least = 1 << (16 if training else 27 if convolves else 25)
+        return config.tf32() and self.architecture >= 80 and multiplications >= least
 
     def supports(self, dtype: str) -> bool:
         return dtype != "bfloat16" or self.architecture >= 80

@@ -120,7 +120,7 @@ class _Plan:
             destroy_layout(layout)
 
 
-_plan = lru_cache(maxsize=1024)(_Plan)
+_plan = lru_cache(maxsize=128)(_Plan)
 
 
 def enqueue_product(
@@ -143,7 +143,8 @@ def enqueue_product(
     """
     context = operation.context
     dtype, workspace = a.buffer.dtype, context.current_lane.workspace
-    tf32 = dtype == "float32" and context.uses_tf32(batch * math.prod(sizes), operation.training)
+    convolves = operation.type == "convolution"
+    tf32 = dtype == "float32" and context.uses_tf32(batch * math.prod(sizes), operation.training, convolves)
     compute = "tf32" if tf32 else dtypes.accumulator(dtype)
     epilogue = "_".join(filter(None, (activation, "AUX" * bool(argument), "BIAS" * bool(bias)))) or "DEFAULT"
     addresses = [x.address if x else 0 for x in (out, a.buffer, b.buffer, out.addend, bias, argument)]

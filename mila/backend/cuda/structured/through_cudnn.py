@@ -44,7 +44,7 @@ class Geometry(NamedTuple):
         """For each unknown, its graph, or None if cuDNN has no engine for it."""
         if min(map(min, self.padding)) < 0:
             return dict.fromkeys(_UNKNOWNS)
-        tf32 = context.uses_tf32(math.prod(self.result[:-1] + self.filters), training)
+        tf32 = context.uses_tf32(math.prod(self.result[:-1] + self.filters), training, convolves=True)
         return {unknown: cudnn.graph_for(context, dtype, _describe, unknown, self, tf32=tf32) for unknown in _UNKNOWNS}
 
 
