@@ -85,7 +85,7 @@ def text_file(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=text_file, metavar="FILE", help="UTF-8 text (default: Python's reference)")
-    parser.add_argument("--steps", type=int, default=2000, help="batches to train on (default: %(default)s)")
+    parser.add_argument("--steps", type=int, default=2000, help="batches, in ten equal epochs (default: %(default)s)")
     parser.add_argument("--output", type=Path, default="char_gpt.h5", metavar="FILE", help="(default: %(default)s)")
     args = parser.parse_args()
     if args.steps < 1:

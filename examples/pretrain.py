@@ -62,7 +62,7 @@ def pretrain(text_path, folder, steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a UTF-8 text file")
-    parser.add_argument("--steps", type=int, default=1000, help="batches to train on (default: %(default)s)")
+    parser.add_argument("--steps", type=int, default=1000, help="batches, in ten equal epochs (default: %(default)s)")
     parser.add_argument("--output", type=Path, default="pretrained", metavar="FOLDER", help="(default: %(default)s)")
     args = parser.parse_args()
     keras.utils.set_random_seed(0)

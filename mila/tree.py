@@ -1,4 +1,4 @@
-"""Nested lists, tuples and dicts. Dicts are walked in the order of their sorted keys, as in Keras."""
+"""Nested lists, tuples and dicts. Dicts are walked in the order of their sorted keys."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
@@ -21,7 +21,10 @@ def flatten(structure: Any) -> list[Any]:
 
 def pack_sequence_as(structure: Any, flat_sequence: Iterable[Any]) -> Any:
     """A copy of `structure` with these leaves."""
-    return _pack(structure, iter(flat_sequence))
+    leaves = list(flat_sequence)
+    if len(leaves) != (count := len(flatten(structure))):
+        raise ValueError(f"The structure has {count} leaves, but got {len(leaves)}.")
+    return _pack(structure, iter(leaves))
 
 
 def _pack(structure: Any, leaves: Iterator[Any]) -> Any:
@@ -49,4 +52,4 @@ def map_structure(func: Callable[..., Any], *structures: Any) -> Any:
     if any(outline(other) != outline(first) for other in others):
         sketches = " and ".join(str(map_structure(lambda _: "*", structure)) for structure in structures)
         raise ValueError(f"Expected structures that nest alike, but got {sketches}.")
-    return pack_sequence_as(first, [func(*leaves) for leaves in zip(*map(flatten, structures), strict=True)])
+    return _pack(first, iter([func(*leaves) for leaves in zip(*map(flatten, structures), strict=True)]))

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from mila.backend import ranks
 from mila.callbacks.callback import LogReader, Logs, Periodic
+from mila.saving import checkpoints
 
 
 class Run(Protocol):
@@ -87,16 +88,12 @@ class BackupAndRestore(Periodic):
 
     @ranks.on_first
     def _back_up(self) -> None:
-        from mila.saving import checkpoints
-
         progress = self._fit().progress()
         if self.double_checkpoint and self._latest.exists():
             self._latest.replace(self._previous)
         checkpoints.write(self.model, self._latest, progress)
 
     def _restore(self, path: Path) -> None:
-        from mila.saving import checkpoints
-
         self._fit().resume(checkpoints.read(self.model, path))
 
     def _fit(self) -> Run:

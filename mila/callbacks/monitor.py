@@ -14,6 +14,8 @@ _FALLING = ("loss", "error", "crossentropy", "mae", "mse", "mape", "msle", "perp
 class Monitor(Callback):
     """Keeps the `best` value of the metric named `monitor`."""
 
+    _period: int | None = None
+
     def __init__(self, monitor: str, mode: str, min_delta: float = 0, best: float | None = None) -> None:
         self.monitor = monitor
         self.mode = checks.one_of(self, "mode", mode, ("auto", "min", "max"))
@@ -26,10 +28,12 @@ class Monitor(Callback):
         logs = logs or {}
         if self.monitor in logs:
             return float(logs[self.monitor])
-        awaits_validation = (self.params or {}).get("do_validation") and self.monitor.removeprefix("val_") in logs
+        validates = (self.params or {}).get("do_validation") and self._period is None
+        awaits_validation = validates and self.monitor.removeprefix("val_") in logs
         if not self._has_looked and not awaits_validation:
             self._has_looked = True
-            fix = "Pass `validation_data` or monitor" if self.monitor.startswith("val_") else "Monitor"
+            fix = "Validate and look once an epoch, or monitor" if self._period else "Pass `validation_data` or monitor"
+            fix = fix if self.monitor.startswith("val_") else "Monitor"
             warnings.warn(
                 f"{type(self).__name__} monitors '{self.monitor}', which is not in the logs. "
                 f"{fix} one of {list(logs)}.",

@@ -10,9 +10,9 @@ from mila.callbacks.monitor import Monitor
 
 
 class EarlyStopping(Monitor):
-    """Stops after `patience` epochs in which `monitor` has not improved by `min_delta`, or has not passed `baseline`.
+    """Stops after `patience` epochs in which `monitor` has not improved by `min_delta` and passed `baseline`.
 
-    With `restore_best_weights`, the model ends with the weights of its best epoch, however training ends.
+    With `restore_best_weights`, the model ends with the weights of its best epoch, whether or not it stops early.
     """
 
     remembered = ("best", "best_epoch", "best_weights", "wait", "stopped_epoch")

@@ -45,7 +45,7 @@ def open_source(
     if y is None and gives_batches(x):
         if sample_weight is not None:
             raise ValueError(f"A {type(x).__name__} gives `(x, y, sample_weight)` itself. Leave `sample_weight` out.")
-        if isinstance(x, TokenDataset):
+        if type(x) is TokenDataset:
             return TokenSource(x, bool(shuffle), class_weight)
         if not isinstance(x, PyDataset):
             return IterableSource(x, class_weight)

@@ -67,6 +67,8 @@ class AUC(Metric):
             mistakes.check_from_logits(y_pred, self.from_logits)
         if not self._built:
             self._build(y_pred.shape[1])
+        if self.multi_label and (labels := self.true_positives.shape[1]) != y_pred.shape[1]:
+            raise ValueError(f"AUC counts {labels} labels, but got predictions {y_pred.shape}. Check `num_labels`.")
         if self.from_logits:
             y_pred = ops.sigmoid(y_pred)
         if self.label_weights is not None and not self.multi_label:

@@ -20,13 +20,18 @@ def collect(owners: Mapping[str, Owner]) -> dict[str, bytes]:
                 owner.save_assets(folder)
                 for file in filter(Path.is_file, sorted(Path(folder).rglob("*"))):
                     assets[paths.join(path, file.relative_to(folder).as_posix())] = file.read_bytes()
+    _check_names(assets)
     return assets
 
 
-def read(assets: Mapping[str, bytes], owners: Mapping[str, Owner], restoration: Restoration) -> None:
+def _check_names(assets: Mapping[str, bytes]) -> None:
     for name in assets:
         if name.startswith("/") or ":" in name or "\\" in name or ".." in name.split("/"):
-            raise ValueError(f"The asset {name!r} points outside its folder.")
+            raise ValueError(f"The asset {name!r} points outside its folder, or would on Windows. Rename it.")
+
+
+def read(assets: Mapping[str, bytes], owners: Mapping[str, Owner], restoration: Restoration) -> None:
+    _check_names(assets)
     for path, owner in owners.items():
         if isinstance(owner, Layer) and hasattr(owner, "load_assets"):
             inside = [name for name in map(PurePosixPath, assets) if name.is_relative_to(path)]

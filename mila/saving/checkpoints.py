@@ -13,9 +13,7 @@ from mila.saving.hdf5 import Reader, Writer
 from mila.saving.own_group import Manifest
 from mila.saving.writing import PathLike
 
-__all__: list[str] = []
-
-_ARRAY = "__array__"
+_ARRAY, _PAIRS = "__array__", "__pairs__"
 
 
 def write(model: Layer, path: PathLike, progress: dict[str, Any]) -> None:
@@ -45,6 +43,8 @@ def resume_random_state(model: Layer) -> None:
 
 
 def _pack(writer: Writer, value: Any) -> Any:
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        return {_PAIRS: _pack(writer, list(value.items()))}
     if isinstance(value, dict):
         return {key: _pack(writer, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -62,6 +62,8 @@ def _unpack(reader: Reader, value: Any) -> Any:
         return [_unpack(reader, item) for item in value]
     if not isinstance(value, dict):
         return value
+    if _PAIRS in value:
+        return {tuple(key) if isinstance(key, list) else key: item for key, item in _unpack(reader, value[_PAIRS])}
     if _ARRAY not in value:
         return {key: _unpack(reader, item) for key, item in value.items()}
     array = reader.array(own_group.section(reader, "progress")[value[_ARRAY]])

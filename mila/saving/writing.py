@@ -105,7 +105,7 @@ def _write_by_layer(
     others = {
         path: owner
         for path, owner in owners.items()
-        if (overrides_loading(owner) if isinstance(owner, Layer) else not path.startswith("optimizer"))
+        if (overrides_loading(owner) if isinstance(owner, Layer) else path.partition("/")[0] != "optimizer")
     }
     by_attribute.write(writer, own_group.section(writer, "objects"), others)
     return by_layer.write(writer, weights, model)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mila import checks, losses, metrics, tree
+from mila import checks, losses, metrics, registry, tree
 from mila.graph.scope import eagerly
 from mila.losses import labels
 from mila.losses.inputs import mask_of
@@ -27,7 +27,7 @@ class CompiledLoss:
     """The weighted sum of each output's loss. It learns which is whose from the first outputs that it sees."""
 
     def __init__(self, loss: Any, loss_weights: Any) -> None:
-        self._loss, self._weights = loss, loss_weights
+        self._loss, self._weights = registry.with_custom_objects(loss), loss_weights
         self._outputs: Outputs | None = None
         self.terms: list[Term] = []
         self.trackers: list[Any] = []

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any, NamedTuple
 
-from mila import metrics, tree
+from mila import metrics, registry, tree
 from mila.graph.scope import eagerly
 from mila.metrics import Metric
 from mila.ops import fused
@@ -70,7 +70,7 @@ class _Given:
     """The arguments of `compile`, and the metrics that they become once the outputs are known."""
 
     def __init__(self, plain: Any, weighted: Any, output_names: list[str] | None, loss: CompiledLoss | None) -> None:
-        self._arguments = {"metrics": plain, "weighted_metrics": weighted}
+        self._arguments = registry.with_custom_objects({"metrics": plain, "weighted_metrics": weighted})
         self.output_names, self._loss = output_names, loss
         self.entries: dict[str, Entry] = {}
 

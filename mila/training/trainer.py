@@ -15,6 +15,7 @@ from mila.callbacks.history import History
 from mila.data.loader import DEFAULT_BATCH_SIZE, Loader, checked_count, open_source
 from mila.data.table import ClassWeight, batch_of
 from mila.graph.function import Compiled
+from mila.saving import checkpoints
 from mila.training import loop, replicas, screening, validation
 from mila.training.compilable import Compilable
 from mila.training.fitting import Fit
@@ -75,8 +76,6 @@ class Trainer(Compilable):
         training = self._loader(data, batch_size, steps_per_epoch, shuffle=shuffle, wraps=True)
 
         if initial_epoch:
-            from mila.saving import checkpoints
-
             checkpoints.resume_random_state(self)
         params = {"epochs": epochs, "steps": training.steps, "do_validation": held_out is not None}
         with ranks.world.together(), self._hooks("fit", callbacks, verbose, add_history=True, **params) as hooks:

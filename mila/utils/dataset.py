@@ -45,8 +45,9 @@ class Dataset:
         return Dataset(lambda: map(apply, self), len(self), self._batch_size)
 
     def take(self, count: int) -> Dataset:
-        """The first `count` elements."""
-        return Dataset(lambda: islice(self, int(count)), min(int(count), len(self)), self._batch_size)
+        """The first `count` elements, or with -1 all."""
+        count = len(self) if count < 0 else min(int(count), len(self))
+        return Dataset(lambda: islice(self, count), count, self._batch_size)
 
     def skip(self, count: int) -> Dataset:
         """All but the first `count` elements."""
@@ -110,6 +111,12 @@ def indexed(
     return Dataset(elements, math.ceil(count / size), batch_size)
 
 
+def _columns(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {name: _columns(column) for name, column in data.items()}
+    return tuple(map(_columns, data)) if isinstance(data, tuple) else np.asarray(data)
+
+
 def split_dataset(
     dataset: Any,
     left_size: float | None = None,
@@ -120,7 +127,7 @@ def split_dataset(
     """Splits an array, a tuple of arrays or a dataset in two, in memory. A size is a count or a fraction of samples."""
     batch_size = dataset._batch_size if isinstance(dataset, Dataset) else None
     if tree.is_nested(dataset) or hasattr(dataset, "__array__"):
-        samples = list(_rows(tree.map_structure(np.asarray, tuple(dataset) if isinstance(dataset, list) else dataset)))
+        samples = list(_rows(_columns(tuple(dataset) if isinstance(dataset, list) else dataset)))
     else:
         samples = [row for batch in dataset for row in _rows(batch)] if batch_size else list(dataset)
     total = len(samples)

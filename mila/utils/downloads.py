@@ -44,10 +44,13 @@ def get_file(
     folder = Path(cache_dir or os.environ.get("KERAS_HOME", "~/.keras"), cache_subdir).expanduser()
 
     file = unpacked = folder / name
-    if (extract or untar) and fname and "." in name:
+    extracts = (extract or untar) and archive_format is not None
+    if extracts and fname and "." in name:
         unpacked = folder / f"{name.partition('.')[0]}_extracted"
-    elif extract or untar:
+    elif extracts:
         file = folder / f"{name}_archive"
+    if unpacked.is_file() if extracts else unpacked.is_dir():
+        raise FileExistsError(f"{unpacked} was fetched with{'out' * extracts} `extract`. Pass another `fname`.")
     is_new = force_download or not file.exists() or not _matches(file, algorithm, checksum)
     if is_new:
         _download(origin, file, checksum and f"{algorithm}:{checksum}")

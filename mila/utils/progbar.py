@@ -40,8 +40,9 @@ class Progbar:
         steps, self._seen = current - self._seen, current
         for name, value in values or ():
             self._steps[name] += max(steps, 1)
-            share = 1 if name in self.stateful_metrics else max(steps, 1) / self._steps[name]
-            self._shown[name] = share * float(np.mean(np.asarray(value))) + (1 - share) * self._shown.get(name, 0)
+            latest, share = float(np.mean(np.asarray(value))), max(steps, 1) / self._steps[name]
+            mean = share * latest + (1 - share) * self._shown.get(name, 0)
+            self._shown[name] = latest if name in self.stateful_metrics else mean
         self._bar.set_postfix_str(
             ", ".join(f"{name}: {value:.4g}" for name, value in self._shown.items()), refresh=False
         )

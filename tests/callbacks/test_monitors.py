@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mila
-from mila import callbacks
+from mila import callbacks, layers
 
 
 @pytest.mark.parametrize(
@@ -106,3 +106,12 @@ def test_stopping_at_nan(model, data, fit):
 def test_senseless_arguments_are_named(make, name):
     with pytest.raises(ValueError, match=name):
         make()
+
+
+def test_checkpoints_within_an_epoch_warn_of_a_validation_metric_and_save(tmp_path):
+    model = mila.Sequential([layers.Dense(1)])
+    model.compile("sgd", "mse")
+    saver = mila.callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True, save_freq=2)
+    with pytest.warns(UserWarning, match="once an epoch"):
+        model.fit(np.ones((10, 1)), np.ones(10), 2, validation_split=0.2, callbacks=[saver], verbose=0)
+    assert (tmp_path / "best.keras").exists()

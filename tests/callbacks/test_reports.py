@@ -1,10 +1,12 @@
 import re
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from mila import callbacks
+import mila
+from mila import callbacks, layers
 from mila.callbacks import progress
 
 
@@ -80,3 +82,10 @@ def test_csv_leaves_a_table_that_it_cannot_continue(saved, fit, tmp_path):
     with pytest.raises(ValueError, match="cannot append"):
         fit(callbacks.CSVLogger(tmp_path / "log.csv", append=True))
     assert (tmp_path / "log.csv").read_bytes() == saved
+
+
+def test_a_progress_logger_of_ones_own_replaces_the_default(capsys):
+    model = mila.Sequential([layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(np.ones((2, 1)), np.ones(2), callbacks=[mila.callbacks.ProgbarLogger()], verbose=2)
+    assert capsys.readouterr().out.count("loss: ") == 1

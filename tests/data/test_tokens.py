@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import mila
+from mila import layers
 from mila.data.loader import Loader, open_source
 from mila.utils import TokenDataset
 
@@ -102,3 +103,14 @@ def test_bad_tokens(tokens, message, tmp_path):
         tokens = tmp_path / "ids.bin"
     with pytest.raises(ValueError, match=message):
         TokenDataset(tokens, 4)
+
+
+def test_a_subclass_gives_its_own_batches():
+    class Blanked(mila.utils.TokenDataset):
+        def __getitem__(self, index):
+            x, y = super().__getitem__(index)
+            return 0 * x, 0 * y
+
+    model = mila.Sequential([layers.Identity()])
+    model.compile("sgd", "mae")
+    assert model.evaluate(Blanked(np.arange(50), 4, 2), verbose=0) == 0

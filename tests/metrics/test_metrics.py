@@ -119,3 +119,8 @@ def test_subclass_with_nested_metrics():
 def test_get(identifier, name, direction):
     metric = metrics.get(identifier)
     assert (metric.name, metric._direction) == (name, direction)
+
+
+def test_auc_refuses_another_number_of_labels():
+    with pytest.raises(ValueError, match="counts 3 labels"):
+        mila.metrics.AUC(multi_label=True, num_labels=3)(np.eye(2), np.eye(2))

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import mila
-from mila import optimizers
+from mila import layers, optimizers
 from mila.random import seeds
 from mila.saving import checkpoints
 from tests.saving.samples import X, bits, regressor, save, trained
@@ -47,3 +47,9 @@ def test_another_optimizer_is_refused_before_anything_changes(tmp_path):
 def test_a_plain_weights_file_is_no_checkpoint(tmp_path):
     with pytest.raises(ValueError, match="not a backup"):
         checkpoints.read(regressor(), save(regressor(), tmp_path / "m.weights.h5"))
+
+
+def test_progress_keeps_keys_that_are_no_strings(tmp_path):
+    model, progress = mila.Sequential([mila.Input((1,)), layers.Dense(1)]), {"by_epoch": {np.int64(0): 0.5, (1, 2): 3}}
+    checkpoints.write(model, tmp_path / "backup.h5", progress)
+    assert checkpoints.read(model, tmp_path / "backup.h5") == progress

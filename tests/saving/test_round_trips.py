@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
-from mila import layers, optimizers
+from mila import layers, ops, optimizers
 from mila.random import seeds
 from tests.models.zoo import random_graph
 from tests.saving.samples import MODEL_SUFFIXES, SUFFIXES, X, Y, bits, load, regressor, save, trained
@@ -318,3 +318,61 @@ def test_a_lambda_layer_of_a_named_function_loads_with_custom_objects(tmp_path):
 def test_mistakes_are_explained(tmp_path, action, error, message):
     with contextlib.chdir(tmp_path), pytest.raises(error, match=message):
         action(regressor())
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_own_objects_are_not_taken_for_builtins_of_their_name(name, tmp_path):
+    class Normalize(layers.Layer):
+        def __init__(self):
+            super().__init__()
+
+        def call(self, x):
+            return x / 4
+
+    def gelu(x):
+        return x + 1
+
+    source = mila.Input((1,))
+    mila.Model(source, layers.Activation(gelu)(Normalize()(source))).save(tmp_path / name)
+    own = {"Normalize": Normalize, "gelu": gelu}
+    assert mila.saving.load_model(tmp_path / name, own)(np.full((1, 1), 8)).numpy().item() == 3
+    for missing in own:
+        with pytest.raises(ValueError, match=f"Unknown name '{missing}'"):
+            mila.saving.load_model(tmp_path / name, {key: own[key] for key in own if key != missing})
+
+
+def test_a_failed_first_call_leaves_no_shape_in_the_file(tmp_path):
+    model = mila.Sequential([layers.Dense(2)])
+    with pytest.raises(ValueError):
+        model(np.ones(8))
+    expected = model(np.ones((4, 8)))
+    model.save(tmp_path / "m.keras")
+    np.testing.assert_array_equal(mila.saving.load_model(tmp_path / "m.keras")(np.ones((4, 8))), expected)
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_every_optimizer_is_kept_whatever_its_name(name, tmp_path):
+    class Adversary(mila.Model):
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.weight, self.optimizer_d = self.add_weight((2,)), mila.optimizers.Adam()
+            self.optimizer_d.build([self.weight])
+
+        def call(self, x):
+            return x * self.weight
+
+    model = Adversary()
+    model(np.ones((1, 2)))
+    model.optimizer_d.apply([ops.ones(2)], [model.weight])
+    model.save(tmp_path / name)
+    loaded = mila.saving.load_model(tmp_path / name, {"Adversary": Adversary})
+    np.testing.assert_equal(*([v.numpy() for v in each.optimizer_d.variables] for each in (loaded, model)))
+
+
+def test_an_asset_that_could_not_be_loaded_is_not_saved(tmp_path):
+    class Wordy(layers.Identity):
+        def save_assets(self, folder):
+            (Path(folder) / "vocabulary:en.txt").touch()
+
+    with pytest.raises(ValueError, match="Rename it"):
+        mila.Sequential([mila.Input((1,)), Wordy()]).save(tmp_path / "m.keras")

@@ -136,3 +136,13 @@ def test_the_config_has_the_optimizer_in_use():
     model.optimizer = mila.optimizers.SGD()
     twin.compile_from_config(model.get_compile_config())
     assert type(twin.optimizer) is mila.optimizers.SGD
+
+
+def test_names_that_a_scope_lends_to_compile_outlast_it():
+    def gap(y_true, y_pred):
+        return ops.abs(y_true - y_pred)
+
+    model = mila.Sequential([layers.Identity()])
+    with mila.saving.custom_object_scope({"gap": gap}):
+        model.compile("sgd", "gap", metrics=["gap"])
+    assert model.evaluate(np.ones((2, 1)), np.full((2, 1), 4), verbose=0, return_dict=True) == {"gap": 3, "loss": 3}

@@ -124,3 +124,14 @@ def test_a_step_must_give_a_dict(data):
     model.compile("sgd", "mse")
     with pytest.raises(TypeError, match="must return a dict"):
         model.fit(*data, verbose=0)
+
+
+def test_an_overridden_test_step_gives_the_logs_of_evaluate(device):
+    class Summing(mila.Sequential):
+        def test_step(self, data):
+            x, y = data
+            return {"total": ops.sum(self(x) + y)}
+
+    model = Summing([layers.Identity()])
+    model.compile()
+    assert model.evaluate(np.ones((3, 1)), np.ones((3, 1)), verbose=0, return_dict=True) == {"total": 6}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import mila
 from mila.utils import get_file
 from tests.utils.server import serving
 
@@ -96,3 +97,12 @@ def test_copies_a_local_file(tmp_path):
 def test_refusals(server, options, message):
     with pytest.raises(ValueError, match=message):
         get_file(origin=server.url + "a.txt", **options)
+
+
+@pytest.mark.parametrize("extract", [False, True])
+def test_one_name_is_not_both_a_file_and_a_folder(extract, tmp_path):
+    (tmp_path / "data").mkdir()
+    origin = Path(shutil.make_archive(tmp_path / "data", "zip", tmp_path / "data")).as_uri()
+    mila.utils.get_file(origin=origin, cache_dir=tmp_path, extract=extract)
+    with pytest.raises(FileExistsError, match="another `fname`"):
+        mila.utils.get_file(origin=origin, cache_dir=tmp_path, extract=not extract)

@@ -72,3 +72,15 @@ def test_progbar_averages_all_but_stateful_values(capsys):
     last = capsys.readouterr().out.split("\r")[-1]
     assert last.startswith("4/4")
     assert "loss: 1, rate: 2" in last
+
+
+def test_columns_may_be_lists_and_minus_one_takes_all():
+    first, _ = mila.utils.split_dataset((["a", "b", "c"], [0, 1, 2]), 2)
+    assert [(str(text), int(label)) for text, label in first.take(-1)] == [("a", 0), ("b", 1)]
+
+
+def test_a_stateful_value_recovers_from_nan(capsys):
+    bar = mila.utils.Progbar(2, stateful_metrics=["loss"])
+    bar.update(1, [("loss", np.nan)])
+    bar.update(2, [("loss", 0.5)])
+    assert "loss: 0.5" in capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""Translates what older releases of Keras wrote into what Keras 3.16 would. Nothing else in mila knows the old ways."""
+"""Translates what older releases of Keras wrote into what Keras 3.16 would."""
 
 from mila.saving.legacy.compiling import optimizer_state, upgrade_compile_config
 from mila.saving.legacy.models import layer_name

@@ -1,7 +1,9 @@
 """A layer's config: from Keras 1 to Keras 2."""
 
+import inspect
 from typing import Any
 
+from mila import registry
 from mila.saving.configs import Config
 
 _CLASSES = {
@@ -66,6 +68,8 @@ def upgrade_layer(class_name: str, config: Config) -> tuple[str, Config]:
         return _upgrade_merge(config)
     class_name = _CLASSES.get(class_name, class_name)
     names = _ARGUMENTS | _ARGUMENTS_BY_CLASS.get(class_name, {})
+    if custom := registry.get_registered_object(class_name):
+        names |= {name: name for name in inspect.signature(custom.__init__).parameters}
     config = {new: _upgrade_value(new, value) for old, value in config.items() if (new := names.get(old, old))}
     for axes in _WINDOWS:
         if axes[0] in config:
