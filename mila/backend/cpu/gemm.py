@@ -24,6 +24,8 @@ _BLOCK_STEP = DEPTH + _LINE
 _BLOCK = _BLOCK_ROWS * _BLOCK_STEP
 _THIN = 2
 """With up to this many rows, reading the right operand is all the work, so it is not packed."""
+_BAND = 8
+"""Rows of it that are read side by side."""
 FLOPS_PER_NANOSECOND = 5 * LANES
 
 
@@ -72,6 +74,12 @@ def target_from(target: Target, row: int, col: int) -> Target:
 
 
 @helper
+def _prefetch_run(start: Floats, count: int) -> None:
+    for line in range(0, count, _LINE):
+        prefetch(start, line)
+
+
+@helper
 def _finish(target: Target, row: int, sums: Vector, cols: int) -> None:
     if target.addend:
         sums += load(target.addend, row * target.row_step, cols)
@@ -102,8 +110,7 @@ def multiply_packed(target: Target, a: Matrix, b: Panels, rows: int, cols: int, 
             operands = a.data + top * s, offsets, a.col_step, panel, b.row_step, depth
             left, right = target_from(target, top, col), target_from(target, top, col + LANES)
             for row in range(ROWS):
-                for line in range(0, SPAN, _LINE):
-                    prefetch(left.out, row * left.row_step + line)
+                _prefetch_run(left.out + row * left.row_step, SPAN)
             if SPAN == LANES or count <= LANES:
                 if height <= SHORT:
                     _finish_tile(left, multiply_tile(_biased(left, count), *operands)[:SHORT], height, count)
@@ -214,10 +221,11 @@ def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: i
 
 @helper
 def add_scaled_rows(sums: Floats, x: Floats, rows: Floats, step: int, count: int, length: int) -> None:
-    for top in range(0, max(count, 1), 8):
+    for top in range(0, max(count, 1), _BAND):
         for col in range(0, length, LANES):
             partial = load(sums, col) if top else splat(0.0)
-            for k in range(top, min(top + 8, count)):
+            for k in range(top, min(top + _BAND, count)):
+                _prefetch_run(rows + ((k + _BAND) * step + col), LANES)
                 partial += x[k] * load(rows, k * step + col, length - col)
             store(sums, col, partial)
 
@@ -227,6 +235,7 @@ def dot_rows(sums: Floats, x: Floats, rows: Floats, step: int, length: int, coun
     for row in range(count):
         partial = splat(0.0)
         for k in range(0, length, LANES):
+            _prefetch_run(rows + ((row + 2) * step + k), LANES)
             partial += load(x, k, length - k) * load(rows, row * step + k, length - k)
         sums[row] = total(partial)
 
