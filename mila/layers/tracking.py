@@ -148,4 +148,11 @@ class _OrderedDict(_Dict, OrderedDict[Any, Any]):
     __ior__ = OrderedDict.__ior__
 
 
-_WATCHING = {cls: own for own in (_List, _Dict, _OrderedDict) for cls in (own, own.__bases__[-1])}
+_WATCHING: dict[type, type] = {
+    list: _List,
+    _List: _List,
+    dict: _Dict,
+    _Dict: _Dict,
+    OrderedDict: _OrderedDict,
+    _OrderedDict: _OrderedDict,
+}

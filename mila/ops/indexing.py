@@ -10,7 +10,6 @@ from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph import primitives
 from mila.graph.operators import public
-from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.ops.arithmetic import clip
 from mila.ops.logic import where
@@ -34,9 +33,7 @@ def wrapped(indices: TensorLike, length: int) -> Tensor:
         return tensor(indices.host.astype("int64") % max(length, 1))
     if indices.dtype in ("uint32", "int64"):
         indices = clip(indices, -(2**31), 2**31 - 1)
-    indices = tensor(indices, "int32")
-    if scope.condition is not None:  # A branch that is not taken runs too, and must not fail.
-        indices = where(scope.condition, indices, 0)
+    indices = primitives.as_ids(indices)
     return where((indices < 0) & (indices >= -length), indices + length, indices)
 
 
