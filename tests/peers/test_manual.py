@@ -9,7 +9,10 @@ import pytest
 
 from tests.test_docs import PAGES, ROOT
 
-TAKEN_FOR_GRANTED = "import mila\nmodel = mila.Sequential([mila.Input((2,)), mila.layers.Dense(1)])\n"
+TAKEN_FOR_GRANTED = dict.fromkeys(
+    ["keras.md", "reliability.md", "saving.md"],
+    "import mila\nmodel = mila.Sequential([mila.Input((2,)), mila.layers.Dense(1)])\n",
+)
 
 
 def program(page):
@@ -18,7 +21,7 @@ def program(page):
 
 @pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=lambda page: page.name)
 def test_samples_run_without_a_warning(page, tmp_path):
-    (tmp_path / "samples.py").write_text(TAKEN_FOR_GRANTED + program(page), encoding="utf-8")
+    (tmp_path / "samples.py").write_text(TAKEN_FOR_GRANTED.get(page.name, "") + program(page), encoding="utf-8")
     command = [sys.executable, "-W", "error::UserWarning", "samples.py"]
     environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "agg"}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)

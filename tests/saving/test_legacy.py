@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
+from mila.saving.legacy import keras1
 from tests.saving.samples import X, Y, entry, load, save, write_h5
 
 STEPS = X.reshape(4, 4, 4)
@@ -210,3 +211,13 @@ def test_a_recorded_default_does_not_switch_dropout_off(tmp_path, version, drops
     config = entry("Functional", layers=layers, input_layers=[["x", 0, 0]], output_layers=[["dropout", 0, 0]])
     outputs = load(write_h5(tmp_path / "m.h5", config, {}, version))(X, training=True)
     assert (np.asarray(outputs) == 0).any() == drops
+
+
+def test_a_users_keras_1_layer_keeps_the_names_of_its_arguments():
+    class Own(mila.layers.Layer):
+        def __init__(self, output_dim, **kwargs):
+            super().__init__(**kwargs)
+
+    with mila.saving.custom_object_scope({"Own": Own}):
+        assert keras1.upgrade_layer("Own", {"output_dim": 3}) == ("Own", {"output_dim": 3})
+    assert keras1.upgrade_layer("Dense", {"output_dim": 3}) == ("Dense", {"units": 3})

@@ -25,7 +25,8 @@ def test_layer(case, check, device):
 
 
 def test_every_core_layer_has_a_case():
-    assert {type(case.make()).__name__ for case in CASES + OWN_CASES} >= set(core.__all__) - {"Input", "InputLayer"}
+    expected = {*core.__all__, "Dropout", "LayerNormalization", "MultiHeadAttention"} - {"Input", "InputLayer"}
+    assert {type(case.make()).__name__ for case in CASES + OWN_CASES} == expected
 
 
 @pytest.mark.parametrize(
