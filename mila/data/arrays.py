@@ -58,6 +58,10 @@ class ArraySource(Source):
         for run, share in runs:
             yield Batches(self.table.nest(self._feed.specs(run.shape[1])), len(run), self._feed, share)
 
+    def recall(self, seed: int, index: int) -> tuple[Any, NDArray[Any]]:
+        rows = self._order(seed if self.shuffle else None)[index * self.batch_size :][: self.batch_size]
+        return self._take(rows), self.table.rows.start + np.asarray(rows)
+
     def flaws(self, *, reads_disk: bool) -> Iterator[Flaw]:
         rows, size = self.table.rows, self.batch_size
         for column in self.table.columns:

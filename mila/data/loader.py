@@ -5,6 +5,8 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
+from numpy.typing import NDArray
+
 from mila import checks, tree
 from mila.backend import ranks
 from mila.backend.buffer import ceil_div
@@ -88,6 +90,8 @@ class Loader:
         self.is_dry = False
         self._epochs = self._seed = self._taken = 0
         self._upcoming: Lookahead[Batches] = Lookahead(())
+        self._passes: list[tuple[int, int]] = []
+        """For each pass that this epoch has read, its seed and the step, perhaps negative, at which it began."""
 
     @property
     def steps(self) -> int | None:
@@ -97,6 +101,7 @@ class Loader:
         """The rest of this epoch. `admit` says how many of the batches that are ready may run at once."""
         if self.done == 0 and self.source.is_repeatable and not self._wraps:
             self._taken = 0
+        self._passes = []
         self.source.on_epoch_begin()
         while self.done != self._steps:
             from_start = self._taken == 0
@@ -112,6 +117,11 @@ class Loader:
     def look_ahead(self) -> None:
         """Loads the next batch now, while the device is busy."""
         self._upcoming.peek()
+
+    def recall(self, step: int) -> tuple[Any, NDArray[Any]] | None:
+        """The whole batch of a step of this epoch, counted from zero, and the numbers of its rows. Only arrays can."""
+        seed, first = next((seed, first) for seed, first in reversed(self._passes) if first <= step)
+        return self.source.recall(seed, step - first)
 
     def end_epoch(self) -> None:
         self.source.on_epoch_end()
@@ -131,6 +141,7 @@ class Loader:
     def _read(self, admit: Callable[[int], int]) -> Generator[Batches, None, None]:
         if self._taken == 0 and self.source.needs_seed:
             self._seed = self._world.gather("shuffling", int(seeds.host_rng().integers(2**53)))[0]
+        self._passes.append((self._seed, self.done - self._taken))
         stop = None if self._steps is None else self._taken + self._steps - self.done
         with closing(self.source.read(self._seed, self._taken, stop)) as reading:
             self._upcoming = Lookahead(reading)

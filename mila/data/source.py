@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple, TypeAlias
 
+from numpy.typing import NDArray
+
 from mila.graph.feed import Feed
 from mila.graph.sharing import Share
 
@@ -55,6 +57,10 @@ class Source(ABC):
 
     def on_epoch_end(self) -> None:
         return
+
+    def recall(self, seed: int, index: int) -> tuple[Any, NDArray[Any]] | None:
+        """That batch of a pass once more, with the numbers of its rows in the user's arrays, if there are such."""
+        return None
 
     def flaws(self, *, reads_disk: bool) -> Iterator[Flaw]:
         """The first NaN or infinity of each array, if the data can be searched without using it up."""

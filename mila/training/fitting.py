@@ -6,9 +6,8 @@ from typing import Any
 from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import Logs
 from mila.callbacks.callback_list import CallbackList
-from mila.callbacks.stopping import TerminateOnNaN
 from mila.data.loader import Loader
-from mila.training import replicas, screening
+from mila.training import replicas
 from mila.training.logs import flatten
 from mila.training.loop import Loop
 from mila.training.steps import Steps
@@ -35,8 +34,6 @@ class Fit:
         self._epoch, model.stop_training = first, False
         callbacks.on_train_begin()
         replicas.align(model)
-        if not model.run_eagerly and not any(isinstance(callback, TerminateOnNaN) for callback in callbacks.callbacks):
-            screening.refuse_spoiling(self._steps, self._training.loader.source.flaws(reads_disk=False))
         logs: Logs = {}
         while (
             not replicas.must_stop(model, "stop_training") and self._epoch < stop and not self._training.loader.is_dry

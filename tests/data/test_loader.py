@@ -6,6 +6,7 @@ import pytest
 import mila
 from mila.data import PyDataset, arrays
 from mila.data.loader import Loader, open_source
+from mila.data.table import Table
 
 ROWS = np.arange(10)
 
@@ -144,3 +145,15 @@ def test_a_cyclic_source_goes_round_within_an_epoch():
     source = open_source(ROWS, batch_size=3, steps=None)
     source.is_cyclic = True
     assert epoch(Loader(source, 10, wraps=True)) == (BATCHES * 3)[:10]
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_step_of_arrays_can_be_recalled(shuffle):
+    _, held_out = Table(10 * np.arange(20)).split(0.5)
+    loader = loader_of(held_out, steps=3, shuffle=shuffle)
+    for _ in range(3):
+        for step, expected in enumerate(epoch(loader)):
+            batch, rows = loader.recall(step)
+            assert batch.tolist() == expected == (10 * rows).tolist()
+    epoch(loader := loader_of(Rows()))
+    assert loader.recall(0) is None
