@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,7 @@ def test_a_broken_transfer_keeps_the_old_file(server):
     server.hangs_up = True
     with pytest.raises(OSError, match="Cannot download"):
         get_file(origin=server.url + "a.txt", force_download=True)
-    assert list(path.parent.iterdir()) == [path]
+    assert sorted(file.name for file in path.parent.iterdir()) == [".a.txt.origins", "a.txt"]
     assert path.read_bytes() == BODY
 
 
@@ -81,9 +82,9 @@ def test_an_archive_stays_in_its_folder(server, tmp_path):
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.addfile(tarfile.TarInfo("../../outside"))
     server.files["pack.tar"] = packed.getvalue()
-    with pytest.raises(tarfile.FilterError):
+    with pytest.raises(ValueError, match="outside its folder"):
         get_file("pack.tar", server.url + "pack.tar", untar=True)
-    assert [path.name for path in (tmp_path / "datasets").iterdir()] == ["pack.tar"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == [".pack.tar.origins", "datasets", "pack.tar"]
 
 
 def test_copies_a_local_file(tmp_path):
@@ -106,3 +107,86 @@ def test_one_name_is_not_both_a_file_and_a_folder(extract, tmp_path):
     mila.utils.get_file(origin=origin, cache_dir=tmp_path, extract=extract)
     with pytest.raises(FileExistsError, match="another `fname`"):
         mila.utils.get_file(origin=origin, cache_dir=tmp_path, extract=not extract)
+
+
+def zipped(*names):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name in names:
+            archive.writestr(name, name)
+    return packed.getvalue()
+
+
+def contents(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*"))
+
+
+@pytest.mark.parametrize("names", [("v1/d.csv", "v2/d.csv"), ("d.csv?id=1", "d.csv?id=2")])
+@pytest.mark.parametrize("hashed", [False, True])
+def test_each_origin_keeps_its_own_file(server, names, hashed):
+    server.files |= {name: name.encode() for name in names}
+    hashes = {name: hashlib.sha256(name.encode()).hexdigest() for name in names if hashed}
+    paths = [Path(get_file(origin=server.url + name, file_hash=hashes.get(name))) for name in names * 2]
+    assert [(path.name, path.read_text()) for path in paths] == [("d.csv", name) for name in names * 2]
+    assert server.requests == list(names)
+
+
+def test_links_to_the_same_bytes_share_one_copy(server):
+    server.files |= {"a.txt?token=1": BODY, "a.txt?token=2": BODY}
+    assert len({get_file(origin=f"{server.url}a.txt?token={n}") for n in (1, 2, 1, 2)}) == 1
+    assert len(server.requests) == 2
+
+
+def test_a_cache_that_keras_filled_needs_no_server(server, tmp_path):
+    (folder := tmp_path / "datasets/pack_extracted").mkdir(parents=True)
+    (folder / "one").write_text("one")
+    (folder.parent / "pack.zip").write_bytes(zipped("one", "skipped...txt"))
+    assert get_file("pack.zip", server.url + "gone.zip", extract=True) == str(folder)
+    assert (contents(folder), server.requests) == (["one", "skipped...txt"], [])
+    assert Path(get_file("pack.zip", server.url + "a.txt")).read_bytes() == BODY
+
+
+def test_a_new_version_replaces_the_members_and_nothing_else(server):
+    server.files["a.zip"] = zipped("cats/old", "both")
+    folder = Path(get_file("a.zip", server.url + "a.zip", extract=True))
+    (folder / "my notes").touch()
+    (folder / "both").write_text("stale")
+    server.files["a.zip"] = zipped("dogs/new", "both")
+    get_file("a.zip", server.url + "a.zip", force_download=True)
+    assert get_file("a.zip", server.url + "a.zip", extract=True) == str(folder)
+    assert contents(folder) == ["both", "dogs", "dogs/new", "my notes"]
+    assert (folder / "both").read_text() == "both"
+
+
+def test_archives_share_no_folder(server, tmp_path):
+    (mine := tmp_path / "datasets/mine").mkdir(parents=True)
+    (mine / "notes").touch()
+    names = ["data.v1.zip", "data.v2.zip", "mine"]
+    server.files |= {name: zipped(name) for name in names}
+    folders = [get_file(name, server.url + name, extract=True) for name in names * 2]
+    assert [contents(folder) for folder in folders] == [[name] for name in names * 2]
+    assert (folders[:3], contents(mine)) == (folders[3:], ["notes"])
+
+
+def test_a_removed_member_comes_back(server):
+    server.files["a.zip"] = zipped("kept", "unsup/0")
+    for _ in range(2):
+        shutil.rmtree(Path(get_file(origin=server.url + "a.zip", extract=True), "unsup"))
+    assert server.requests == ["a.zip"]
+
+
+@pytest.mark.parametrize("fault", [None, "missing", "hangs up", "hash", "slash", "name"])
+def test_passwords_and_tokens_show_nowhere(server, tmp_path, capfd, caplog, fault):
+    caplog.set_level("INFO")
+    server.files["a.txt?token=SECRET"], server.hangs_up = BODY, fault == "hangs up"
+    url = server.url.replace("//", "//me:SECRET/@" if fault == "slash" else "//me:SECRET@")
+    url += {"missing": "gone", "name": ""}.get(fault, "a.txt") + "?token=SECRET"
+    if fault is None:
+        told = get_file(origin=url)
+    else:
+        with pytest.raises((OSError, ValueError)) as caught:
+            get_file(origin=url, file_hash="0" * 64 if fault == "hash" else None)
+        assert (caught.value.__cause__, caught.value.__context__) == (None, None)
+        told = repr(caught.value)
+    stored = [f"{path} {path.read_bytes()}" for path in tmp_path.rglob("*") if path.is_file()]
+    assert "SECRET" not in str([told, stored, capfd.readouterr(), caplog.text])

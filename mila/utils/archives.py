@@ -1,0 +1,77 @@
+"""Unpacking a tar or zip archive into a folder that holds no other archive's files."""
+
+import hashlib
+import json
+import os
+import tarfile
+import tempfile
+import zipfile
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+
+def digest(file: Path, algorithm: str = "sha256") -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, algorithm).hexdigest()
+
+
+def unpacked(archive: Path, folder: Path, afresh: bool) -> Path:
+    """`folder`, or another if that one is taken, with every member of the archive. `afresh` writes them all again.
+
+    A hidden file lists what was unpacked, so that a new version of the archive removes that and nothing else.
+    """
+    record = folder.with_name(f".{folder.name}.members")
+    earlier = json.loads(record.read_text()) if record.exists() and folder.exists() else None
+    version = digest(archive)
+    members = earlier["members"] if earlier and earlier["version"] == version else _members(archive)
+    if earlier["archive"] != archive.name if earlier else not _contents(folder) <= set(members):
+        return unpacked(archive, folder.with_name(f"{folder.name}_{version[:16]}"), afresh)
+    current = {"archive": archive.name, "version": version, "members": members}
+    replaces = afresh or earlier not in (None, current)
+    if replaces or not all(os.path.lexists(folder / name) for name in members):
+        _unpack(archive, folder, members, outdated=(earlier or current)["members"] if replaces else [])
+    if current != earlier:
+        with suppress(OSError), tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+            Path(scratch, "record").write_text(json.dumps(current))
+            Path(scratch, "record").replace(record)
+    return folder
+
+
+def _contents(folder: Path) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
+
+
+def _opened(archive: Path) -> tarfile.TarFile | zipfile.ZipFile:
+    if tarfile.is_tarfile(archive):
+        return tarfile.open(archive)
+    if zipfile.is_zipfile(archive):
+        return zipfile.ZipFile(archive)
+    raise ValueError(f"Cannot extract {archive}, which is no tar or zip archive. Leave out `extract`.")
+
+
+def _members(archive: Path) -> list[str]:
+    """The paths of its files and folders, each after its parents."""
+    with _opened(archive) as opened:
+        names = opened.getnames() if isinstance(opened, tarfile.TarFile) else opened.namelist()
+    paths = [PurePosixPath(name.lstrip("/")) for name in names]
+    if outside := [path for path in paths if ".." in path.parts]:
+        raise ValueError(f"Cannot extract {archive}, whose member {outside[0]} could land outside its folder.")
+    return sorted({str(part) for path in paths for part in (path, *path.parents)} - {"."})
+
+
+def _unpack(archive: Path, folder: Path, members: list[str], outdated: list[str]) -> None:
+    """Removes what is outdated and adds what is missing, once the whole archive has been read."""
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch, _opened(archive) as opened:
+        if isinstance(opened, tarfile.TarFile):
+            opened.extractall(scratch, filter="data")
+        else:
+            opened.extractall(scratch)
+        for path in (folder / name for name in reversed(outdated)):
+            if path.is_symlink() or not path.is_dir():
+                path.unlink(missing_ok=True)
+            elif not any(path.iterdir()):
+                path.rmdir()
+        folder.mkdir(exist_ok=True)
+        for name in members:
+            if not os.path.lexists(folder / name):
+                Path(scratch, name).replace(folder / name)
