@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from mila import checks, config, ops, registry
+from mila.configurable import Configurable
 from mila.graph.tensor import Tensor
 from mila.ops.operands import Axes, TensorLike, floats, tensor, widened
 
@@ -25,7 +26,7 @@ __all__ = [
 ConstraintLike: TypeAlias = Callable[..., Any] | str | dict[str, Any] | None
 
 
-class Constraint(registry.Configurable):
+class Constraint(Configurable):
     """The base class. A subclass defines `__call__(w)`, which gives the weight's new value."""
 
     def __call__(self, w: TensorLike) -> Tensor:

@@ -3,7 +3,8 @@
 from typing import Any, Self
 
 from mila import dtypes
-from mila.registry import Configurable, register_builtins
+from mila.configurable import Configurable
+from mila.registry import register_builtins
 
 __all__ = ["DTypePolicy"]
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks, dtypes, registry
+from mila.configurable import Configurable
 from mila.dtypes import DTypeLike
 from mila.ops.operands import Axes, dtype_or_floatx, lengths, many_axes
 from mila.random.seeds import Seed, host_rng
@@ -59,7 +60,7 @@ _TRUNCATED_STDDEV = 0.8796256610342398
 _ANY = "(-inf, inf)"
 
 
-class Initializer(registry.Configurable):
+class Initializer(Configurable):
     """The base class. A subclass defines `__call__(shape, dtype=None)`, which gives an array or a tensor."""
 
     def __call__(self, shape: Sequence[int], dtype: DTypeLike = None) -> Any:

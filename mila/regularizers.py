@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from mila import checks, ops, registry
+from mila.configurable import Configurable
 from mila.graph.tensor import Tensor
 from mila.ops.operands import TensorLike, floats, widened
 
@@ -25,7 +26,7 @@ __all__ = [
 RegularizerLike: TypeAlias = Callable[..., Any] | str | dict[str, Any] | None
 
 
-class Regularizer(registry.Configurable):
+class Regularizer(Configurable):
     """The base class. A subclass defines `__call__(x)`, which gives a scalar."""
 
     def __call__(self, x: TensorLike) -> Tensor:

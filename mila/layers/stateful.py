@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from mila import config, constraints, dtypes, initializers, naming, regularizers
 from mila.backend.policy import get_context
+from mila.configurable import Configurable
 from mila.dtype_policies import DTypePolicy
 from mila.graph.arrays import host_array
 from mila.graph.scope import eagerly, scope
@@ -22,7 +23,6 @@ from mila.layers.symbolic import KerasTensor
 from mila.layers.tracking import Tracked, Tracker, members_of
 from mila.metrics import Metric
 from mila.random import SeedGenerator
-from mila.registry import Configurable
 
 
 class Stateful(Configurable, Tracked):

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from mila import checks, config, dtypes, naming, ops, registry, tree
+from mila.configurable import Configurable
 from mila.dtype_policies import DTypePolicy
 from mila.graph import sharing
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume_settings
 from mila.losses import inputs, mistakes
 from mila.losses.crossentropy import sparse_categorical_crossentropy
-from mila.registry import Configurable
 
 MEAN = "sum_over_batch_size"
 _REDUCTIONS = (MEAN, "mean", "mean_with_sample_weight", "sum", "none", None)

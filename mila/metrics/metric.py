@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mila import config, dtypes, initializers, naming, tree
+from mila.configurable import Configurable
 from mila.dtype_policies import DTypePolicy
 from mila.graph.variable import Variable
-from mila.registry import Configurable
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import checks, config, dtypes, ops, registry
+from mila.configurable import Configurable
 from mila.graph.tensor import Tensor
-from mila.registry import Configurable
 
 __all__ = [
     "CosineDecay",

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from mila import checks, config, dtypes, initializers, naming, ops
+from mila.configurable import Configurable
 from mila.graph.operators import Readable
 from mila.graph.scope import eagerly, scope
 from mila.graph.variable import Variable
 from mila.optimizers.schedules import LearningRateSchedule
-from mila.registry import Configurable
 
 LearningRate = float | Callable[..., Any]
 

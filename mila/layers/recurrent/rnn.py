@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from mila import checks, ops, tree
+from mila.configurable import own_arguments
 from mila.graph.scope import eagerly, scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
@@ -11,7 +12,6 @@ from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
 from mila.layers.recurrent.unrolling import as_list, run, where_kept, zero_states
-from mila.registry import own_arguments
 
 
 class RNN(Layer):

@@ -1,0 +1,57 @@
+"""`Configurable`: the base of all objects that a config can describe."""
+
+import inspect
+from functools import cache
+from typing import Any, Self
+
+from mila.registry import deserialize, is_own, serialize
+
+
+class Configurable:
+    """Derives `get_config` from the constructor's arguments.
+
+    mila's own classes keep each argument in an attribute of the same name. For a user's class without a
+    `get_config`, the arguments are remembered as they were passed.
+    """
+
+    _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        instance = super().__new__(cls)
+        if is_own(cls.get_config) and not is_own(cls.__init__):
+            instance.__dict__["_constructed_with"] = args, kwargs
+        return instance
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, in a form that JSON can hold."""
+        cls: type = type(self)
+        names = own_arguments(cls)
+        if "_constructed_with" not in vars(self):
+            return {name: serialize(getattr(self, name)) for name in names}
+        args, kwargs = self._constructed_with
+        parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:]
+        forwards = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        config = {name: getattr(self, name) for name in names if forwards and name in ("name", "trainable", "dtype")}
+        positional = [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
+        if len(args) > len(positional):
+            raise TypeError(f"Cannot save the `*args` of {cls.__name__}. Pass them by keyword, or define `get_config`.")
+        config |= dict(zip(positional, args, strict=False)) | kwargs
+        return {name: serialize(value) for name, value in config.items()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Rebuilds an object from `get_config`."""
+        return cls(**{name: deserialize(value) for name, value in config.items()})
+
+
+@cache
+def own_arguments(cls: type) -> tuple[str, ...]:
+    """The named arguments of mila's constructors of `cls`, following `**kwargs` up through the bases."""
+    names: dict[str, None] = {}
+    for base in cls.__mro__:
+        if "__init__" in vars(base) and base is not object and is_own(vars(base)["__init__"]):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            names |= {p.name: None for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                break
+    return tuple(names)
