@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from mila import dtypes
 from mila.backend.buffer import Buffer, Spec
+from mila.backend.faults import Fault
 from mila.backend.strides import Region
 
 
@@ -25,8 +26,9 @@ class Recording(Protocol):
 class DeviceContext(ABC):
     """A device, its stream or threads, and its memory. Hold `lock` from enqueueing work until it is read back.
 
-    `fault` holds a code and a value. A kernel that meets a bad id or label sets both unless they are set. While the
-    code is not zero, programs change no variable; the host's next `download` raises and clears it.
+    `fault` holds a code and a value. A kernel that meets a bad value sets both unless they are set. While the code is
+    not zero, programs change no variable. A fault belongs to the caller whose work met it: any object that stands for
+    one call, by default the thread. Only that caller's `raise_fault` raises it, and others' work goes on.
     """
 
     device: ClassVar[str]
@@ -37,7 +39,10 @@ class DeviceContext(ABC):
         self.name = name
         self.lock = threading.RLock()
         self.fault = self.from_numpy(np.zeros(2, "int64"))
-        self._fault_codes: dict[str, int] = {}
+        self._fault_codes: dict[Fault, int] = {}
+        self._caller: object = None
+        """Whose work has run since `fault` was last read."""
+        self._undelivered: weakref.WeakKeyDictionary[object, ValueError] = weakref.WeakKeyDictionary()
         _contexts.add(self)
 
     @abstractmethod
@@ -119,15 +124,35 @@ class DeviceContext(ABC):
             self.raise_fault()
             return self.read(source)
 
-    def fault_code(self, message: str) -> int:
-        """The code by which a kernel asks for this error. `<value>` in the message becomes the bad value."""
-        return self._fault_codes.setdefault(message, len(self._fault_codes) + 1)
+    def fault_code(self, fault: Fault) -> int:
+        """The code by which a kernel asks for this error."""
+        return self._fault_codes.setdefault(fault, len(self._fault_codes) + 1)
 
-    def raise_fault(self) -> None:
+    def work_for(self, caller: object = None) -> None:
+        """Precedes a caller's work. Sets aside the fault of the caller before, and raises one set aside for this."""
+        caller = caller or threading.current_thread()
+        if self._caller is not caller:
+            if self._caller is not None and (error := self._take_fault()):
+                self._undelivered[self._caller] = error
+            self._caller = None
+            if self._undelivered and caller in self._undelivered:
+                raise self._undelivered.pop(caller)
+            self._caller = caller
+
+    def raise_fault(self, caller: object = None) -> None:
+        """Waits for the work so far, and raises the caller's fault if it has one."""
+        with self.lock:
+            self.work_for(caller)
+            error, self._caller = self._take_fault(), None
+        if error:
+            raise error
+
+    def _take_fault(self) -> ValueError | None:
         code, value = self.read(self.fault).tolist()
-        if code:
-            self.upload(self.fault, np.zeros(2, "int64"))
-            raise ValueError(list(self._fault_codes)[code - 1].replace("<value>", str(value)))
+        if not code:
+            return None
+        self.upload(self.fault, np.zeros(2, "int64"))
+        return list(self._fault_codes)[code - 1].error(value)
 
     def after_fork(self) -> None:
         self.lock = threading.RLock()

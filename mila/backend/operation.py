@@ -9,6 +9,7 @@ from mila import dtypes
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.context import DeviceContext
 from mila.backend.contract import CONTRACTS, Contract
+from mila.backend.faults import Fault
 from mila.backend.policy import get_context
 
 Context = TypeVar("Context", bound=DeviceContext)
@@ -93,7 +94,7 @@ class Operation(Generic[Context]):
 
     def range_of(self, what: str, limit: int, advice: str) -> Range:
         message = f"{self.owner} expected {what} in the range [0, {limit}), but got <value>. {advice}"
-        return Range(limit, self.context.fault, self.context.fault_code(message.strip()))
+        return Range(limit, self.context.fault, self.context.fault_code(Fault(message.strip())))
 
     def bind(
         self,

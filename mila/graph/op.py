@@ -139,13 +139,16 @@ class Op:
                 output.buffer = context.allocate(output.spec)
         if node.state is not None:
             node.state.operation = operation
+        meets_faults = self.contract.checks or self.contract.stops_on_fault
         with context.lock:
+            if meets_faults:
+                context.work_for(operation)
             held = {x: x.buffer_on(context) for x in (*node.reads, *node.results) if x.spec is not _NO_STATE}
             self.enqueue(node, operation, held.get)
             for scratch in operation.scratch_space:
                 scratch.address, scratch.owner = 0, None
-            if self.contract.checks:
-                context.raise_fault()
+            if meets_faults:
+                context.raise_fault(operation)
 
     def expand(self, inputs: Sequence[Tensor | None], settings: dict[str, Any]) -> tuple[Any, ...]:
         assert self.body is not None

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from mila import dtypes
 from mila.backend.buffer import Spec
 from mila.backend.contract import Contract, require
 from mila.backend.contracts import primitives as contracts
 from mila.backend.strides import Ints
-from mila.graph import elementwise
+from mila.graph import elementwise, faults
 from mila.graph.op import Gradients, Op, Single, View, same_as_input
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
@@ -54,10 +56,13 @@ def as_dtype(x: Tensor, dtype: str) -> Tensor:
 
 
 def as_ids(x: Tensor) -> Tensor:
-    """As int32. NaN becomes an id that nothing has, where a cast alone gives 0 on a GPU or on Arm."""
+    """As int32. A value that the cast changes, such as a fraction, NaN or one beyond 32 bits, is a fault."""
     ids = as_dtype(x, "int32")
-    if dtypes.is_float(x.dtype):
-        ids = elementwise.where(elementwise.equal(x, x), ids, elementwise.scalar(-(2**31), "int32"))
+    if not np.can_cast(dtypes.NUMPY[x.dtype], "int32"):
+        advice = "Pass ids, indices and class numbers as integers, and scale or round nothing on their way."
+        message = f"{scope.owner or 'An op'} expected whole numbers in the range of int32, but got <value>. {advice}"
+        wide = "float64" if x.dtype == "float64" else "float32" if dtypes.is_float(x.dtype) else "int64"
+        faults.require(elementwise.equal(as_dtype(ids, wide), as_dtype(x, wide)), message, x)
     if scope.condition is not None:  # A branch that is not taken runs too, and must not fail.
         ids = elementwise.where(scope.condition, ids, elementwise.scalar(0, "int32"))
     return ids

@@ -31,25 +31,26 @@ class Program:
         self._outputs: list[Buffer] = []
         self._recordings: weakref.WeakKeyDictionary[object, Recording] = weakref.WeakKeyDictionary()
 
-    def run(self, inputs: Sequence[NDArray[Any] | Tensor]) -> list[Tensor]:
-        """Enqueues one run, and gives copies of its outputs."""
+    def run(self, inputs: Sequence[NDArray[Any] | Tensor], caller: object = None) -> list[Tensor]:
+        """Enqueues one run, and gives copies of its outputs. A fault in it belongs to `caller`."""
         with self.context.lock:
-            self._launch(inputs)
+            self._launch(inputs, caller)
             return self._copy_outputs()
 
     def run_to_host(self, inputs: Sequence[NDArray[Any] | Tensor]) -> list[NDArray[Any]]:
         """`run`, for a caller that wants arrays at once."""
         with self.context.lock:
-            self._launch(inputs)
-            self.context.raise_fault()
+            self._launch(inputs, caller=self)
+            self.context.raise_fault(self)
             return [self.context.read(output) for output in self._outputs]
 
-    def run_fed(self, feed: Feed, times: int) -> list[Tensor]:
+    def run_fed(self, feed: Feed, times: int, caller: object = None) -> list[Tensor]:
         """Enqueues runs on the feed's next batches, with no Python between them, and gives the last one's outputs."""
         rows = times * self.graph.trace.inputs[0].shape[0]
         assert rows <= feed.remaining
         with self.context.lock:
             recording = self._recording(feed)
+            self.context.work_for(caller)
             feed.remaining -= rows
             recording.replay(times)
             return self._copy_outputs()
@@ -74,9 +75,10 @@ class Program:
         for operation in self.operations.values():
             operation.release()
 
-    def _launch(self, inputs: Sequence[NDArray[Any] | Tensor]) -> None:
+    def _launch(self, inputs: Sequence[NDArray[Any] | Tensor], caller: object) -> None:
         recording = self._recording(self)
         self.load_inputs(inputs)
+        self.context.work_for(caller)
         recording.replay()
 
     def _settle(self) -> None:

@@ -75,6 +75,7 @@ class Loop:
                 callbacks._after_batches(phase, loader.done - 1, batches.length, self.logs)
                 if replicas.must_stop(model, self._stop):
                     break
+        self._steps.context.raise_fault()
         replicas.settle(model)
         logs = self._step.final_logs(self.logs) if loader.done else None
         callbacks._after_last_batch()

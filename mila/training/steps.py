@@ -158,7 +158,9 @@ class Step:
                 self.build(data)
                 replicas.align(self._steps.model)
             self._steps.reset_metrics()
-            return self.run(Batches(data))()
+            read = self.run(Batches(data))
+            self._steps.context.raise_fault()
+            return read()
 
     def final_logs(self, last: LogReader) -> Logs:
         """A step of the user's may log its last batch's values under the names of the metrics that average them."""

@@ -7,6 +7,7 @@ import numpy as np
 from mila import dtypes
 from mila.backend.buffer import Spec
 from mila.backend.contract import contract, like, require
+from mila.backend.faults import Bounds
 from mila.backend.strides import Ints
 
 
@@ -47,6 +48,14 @@ def reduce(x: Spec, *, kind: str, start: int, stop: int) -> Spec:
 def sum_of_squares(*tensors: Spec) -> Spec:
     """The sum of the squares of all elements of float32 tensors."""
     return Spec((), "float32")
+
+
+@contract(checks=True)
+def check(*tensors: Spec, bounds: tuple[Bounds, ...]) -> Spec:
+    """Reports a fault if an element of a float32 tensor lies outside that tensor's bounds. The output means nothing."""
+    assert len(tensors) == len(bounds)
+    assert all(x.dtype == "float32" for x in tensors)
+    return Spec((), "bool")
 
 
 @contract()

@@ -4,6 +4,7 @@ from mila.backend.cuda import (  # noqa: F401
     activations,
     adamw,
     attention,
+    checking,
     collectives,
     cross_entropy,
     elementwise,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from mila.backend.policy import device
-from mila.graph import elementwise, primitives
+from mila.graph import elementwise, faults, primitives
 from mila.graph.passes.rewriter import HANDLED, Rewriter
 from mila.graph.scope import scoped
 from mila.graph.tensor import SMALL, Node, Tensor
@@ -15,7 +15,7 @@ from mila.graph.trace import Graph
 def drop_dead_code(graph: Graph) -> Graph:
     live, kept = set(graph.results), []
     for node in reversed(graph.nodes):
-        if not live.isdisjoint(node.results):
+        if node.op is faults.check or not live.isdisjoint(node.results):
             live.update(node.reads)
             kept.append(node)
     return replace(graph, nodes=tuple(reversed(kept)))
