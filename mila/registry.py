@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mila import tree
+from mila import marks, tree
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -199,8 +199,9 @@ def _serialize_object(value: Any) -> dict[str, Any]:
     config = {
         "module": (f"keras.{family}".rstrip(".") if family is not None else None),
         "class_name": cls.__name__,
-        "config": serialize(value.get_config()),
+        "config": {name: item for name, item in serialize(value.get_config()).items() if name != marks.KEY},
         "registered_name": None if family is not None else get_registered_name(cls),
+        **marks.listed(value),
     }
     if hasattr(value, "get_build_config"):
         if build_config := value.get_build_config():
@@ -271,7 +272,9 @@ def _deserialize_object(config: dict[str, Any], family: str | None) -> Any:
     if not hasattr(cls, "from_config") or not isinstance(config["config"], dict):
         raise ValueError(f"{config['class_name']!r} needs to be a class with `from_config`, and its config a dict.")
     try:
-        instance = cls.from_config(dict(config["config"]))
+        with marks.applying(marks.stated(config)):
+            instance = cls.from_config(dict(config["config"]))
+        marks.put(instance, marks.stated(config))
         if config.get("build_config") and not getattr(instance, "built", True):
             instance.build_from_config(deserialize(config["build_config"]))
     except Exception as error:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from mila import tree
+from mila import marks, tree
 from mila.layers import InputLayer, Layer
 from mila.layers.copying import fresh_copy
 from mila.layers.symbolic import RecordedOp
+from mila.models import op_configs
 from mila.models.model import Model
 from mila.models.sequential import Sequential
 
@@ -27,13 +28,17 @@ def clone_model(
 
     @cache
     def clone_layer(layer: Layer) -> Layer:
-        if _has_structure(layer) and (recursive or clone_function is None):
-            return clone(layer, None)
-        return (clone_function or fresh_copy)(layer)
+        with marks.applying(marks.of(layer)):
+            if _has_structure(layer) and (recursive or clone_function is None):
+                return clone(layer, None)
+            copy = (clone_function or fresh_copy)(layer)
+        if type(copy) is type(layer):
+            marks.put(copy, marks.of(layer))
+        return copy
 
     def apply(operation: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(operation, RecordedOp):
-            return RecordedOp(operation.op, operation.name)(*args, **kwargs)
+            return op_configs.recorded(operation.op, operation.name, marks.of(operation))(*args, **kwargs)
         layer = clone_layer(operation)
         return call_function(layer, *args, **kwargs) if call_function else layer(*args, **kwargs)
 
@@ -48,6 +53,7 @@ def clone_model(
             kind = type(original) if type(original).__init__ is Model.__init__ else Model
             copy = kind(inputs, graph.run(tree.flatten(inputs), apply), name=original.name)
         copy._trainable = original.trainable
+        marks.put(copy, marks.of(original))
         return copy
 
     if not isinstance(model, Model):
@@ -55,10 +61,11 @@ def clone_model(
     if call_function and not model._is_functional:
         raise ValueError(f"`call_function` needs a functional model, but got {model._owner}.")
     if _has_structure(model):
-        return clone(model, input_tensors)
+        with marks.applying(marks.of(model)):
+            return clone(model, input_tensors)
     if input_tensors is not None or clone_function:
         raise ValueError(f"{model._owner} has no graph of layers for `input_tensors` or `clone_function`.")
-    return fresh_copy(model)
+    return clone_layer(model)
 
 
 def _has_structure(layer: Layer) -> bool:

@@ -97,7 +97,7 @@ def from_config(config: dict[str, Any]) -> tuple[Any, Any]:
 
 def _operation(entry: dict[str, Any]) -> Callable[..., Any]:
     op = op_configs.op_of(entry)
-    return load_layer(entry) if op is None else partial(op_configs.replay, op, entry["config"])
+    return load_layer(entry) if op is None else partial(op_configs.replay, op, entry)
 
 
 def _histories(value: Any) -> list[Any]:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Self
 
-from mila import export, registry, saving, tree
+from mila import export, marks, registry, saving, tree
 from mila.backend import ranks
 from mila.graph import profile
 from mila.layers import KerasTensor, Layer, frame
@@ -195,24 +194,26 @@ class Model(Trainer, Layer):
 
     def to_json(self, **kwargs: Any) -> str:
         """The architecture, without weights, for `model_from_json`. Keywords go to `json.dumps`."""
-        return json.dumps(registry.serialize(self), **kwargs)
+        return saving.model_to_json(self, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         """The graph, if the constructor was given one, and else the constructor's arguments."""
         passed = vars(self).get("_constructed_with")
         if not (self._graph and (symbols_in(passed) if passed else _takes_graph(type(self)))):
             return super().get_config()
-        return {"name": self.name, "trainable": self.trainable, **graph_configs.to_config(self._graph)}
+        graph = graph_configs.to_config(self._graph)
+        return {"name": self.name, "trainable": self.trainable, **graph, **marks.listed(self)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         """A new model, with new weights, from `get_config`."""
-        with registry.custom_object_scope(custom_objects):
+        with registry.custom_object_scope(custom_objects), marks.applying(marks.stated(config)):
             if not {"layers", "input_layers", "output_layers"} <= config.keys():
                 return super().from_config(config)
-            others = {key: value for key, value in config.items() if not key.endswith(("layers", "trainable"))}
+            others = {k: v for k, v in config.items() if not k.endswith(("layers", "trainable", marks.KEY))}
             model = cls(*graph_configs.from_config(config), **registry.deserialize(others))
         model._trainable = config.get("trainable", True)
+        marks.put(model, marks.stated(config))
         return model
 
 

@@ -1,12 +1,12 @@
 """Ops within a functional model, under the class names and configs that Keras saves them with."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from mila import registry
+from mila import marks, registry
 from mila.graph.operators import PUBLIC_OPS
 from mila.layers.symbolic import Call, RecordedOp, symbols_in
 
@@ -30,6 +30,18 @@ _OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values
     variance gamma beta data segment_ids targets predictions start stop step rtol atol"""
 """The parameters that Keras passes in each call. It keeps the others in the op's config."""
 _ALSO_OPERANDS = {("full", "fill_value"), ("full_like", "fill_value"), ("batch_normalization", "offset")}
+
+
+class _MarkedOp(RecordedOp):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with marks.applying(marks.of(self)):
+            return super().__call__(*args, **kwargs)
+
+
+def recorded(op: str, name: str | None, its_marks: Collection[str]) -> RecordedOp:
+    operation = (_MarkedOp if its_marks else RecordedOp)(op, name)
+    marks.put(operation, its_marks)
+    return operation
 
 
 def _class_name(op: str) -> str:
@@ -64,7 +76,7 @@ def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
             kwargs[name] = value
     module = next((module for module, names in _MODULES.items() if op in names.split()), "numpy")
     entry = {"module": f"keras.src.ops.{module}", "class_name": _class_name(op), "config": registry.serialize(config)}
-    return entry | {"registered_name": entry["class_name"]}, tuple(args), kwargs
+    return entry | {"registered_name": entry["class_name"]} | marks.listed(call.operation), tuple(args), kwargs
 
 
 def op_of(entry: dict[str, Any]) -> str | None:
@@ -79,9 +91,9 @@ def op_of(entry: dict[str, Any]) -> str | None:
     return op
 
 
-def replay(op: str, config: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
+def replay(op: str, entry: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
     """The inverse of `split`: calls the op."""
-    signature = inspect.signature(_function(op))
+    signature, config = inspect.signature(_function(op)), entry["config"]
     given = {name: _tupled(value) for name, value in registry.deserialize(config).items() if name != "name"} | kwargs
     for name, value in given.items():
         if name not in signature.parameters and name not in ("dtype", "trainable") and value not in (None, False):
@@ -94,7 +106,7 @@ def replay(op: str, config: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any
             bound.arguments[name] = given[name]
         elif remaining:
             bound.arguments[name] = _tupled(remaining.pop(0)) if op == "get_item" else remaining.pop(0)
-    return RecordedOp(op, config.get("name"))(*bound.args, **bound.kwargs)
+    return recorded(op, config.get("name"), marks.stated(entry))(*bound.args, **bound.kwargs)
 
 
 def _tupled(value: Any) -> Any:

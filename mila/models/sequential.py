@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
-from mila import config, registry, tree
+from mila import config, marks, registry, tree
 from mila.layers import InputLayer, KerasTensor, Layer, frame
 from mila.layers.arguments import Arguments, with_mask
 from mila.models.graph import LayerGraph
@@ -150,16 +150,16 @@ class Sequential(Model):
         if "_constructed_with" in vars(self):
             return Layer.get_config(self)
         layers = [self._stack.source, *self.layers] if self._stack.source else self.layers
-        return registry.serialize(  # type: ignore[no-any-return]
-            {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy, "layers": layers}
-        )
+        settings = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy, "layers": layers}
+        return {**registry.serialize(settings), **marks.listed(self)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         if "layers" not in config:
             return super().from_config(config, custom_objects)
-        with registry.custom_object_scope(custom_objects):
+        with registry.custom_object_scope(custom_objects), marks.applying(marks.stated(config)):
             model = cls(name=config.get("name"))
+            marks.put(model, marks.stated(config))
             for entry in config["layers"]:
                 model.add(load_layer(entry))
         model._trainable = config.get("trainable", True)

@@ -9,6 +9,7 @@ from mila.saving.serialization import (
     deserialize_keras_object,
     serialize_keras_object,
 )
+from mila.saving.writing import model_to_json as model_to_json
 from mila.saving.writing import save_model, save_weights
 
 __all__ = [

@@ -12,7 +12,9 @@ from mila.saving.configs import Config, Route
 from mila.saving.hdf5 import Group, Reader, Writer, text
 from mila.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+JSON_KEY = "mila_format_version"
+"""Where the text of `to_json`, which has no groups, states its version."""
 
 
 @dataclass
@@ -44,17 +46,26 @@ def write(writer: Writer, manifest: Manifest, assets: Mapping[str, bytes]) -> No
     writer.put(group, "manifest", np.frombuffer(json.dumps(asdict(manifest)).encode(), "uint8"))
 
 
+def known_version(stated: Any, release: str = "a later mila") -> int | None:
+    if stated is not None and stated > FORMAT_VERSION:
+        raise ValueError(
+            f"It has format version {stated}, from {release}, but mila {__version__} reads up to version "
+            f"{FORMAT_VERSION}. Upgrade mila."
+        )
+    return None if stated is None else int(stated)
+
+
+def read_version(reader: Reader) -> int | None:
+    """None for a file of Keras's."""
+    attributes = reader.root["mila"].attrs if "mila" in reader.root else {}
+    return known_version(attributes.get("format_version"), f"mila {text(attributes.get('mila_version'))}")
+
+
 def read_manifest(reader: Reader) -> Manifest | None:
     """None for a file of Keras's. Entries that a later release adds without raising the version are ignored."""
-    group = reader.root.get("mila")
-    if group is None or "format_version" not in group.attrs:
+    if read_version(reader) is None:
         return None
-    if group.attrs["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"It has format version {group.attrs['format_version']}, from mila {text(group.attrs.get('mila_version'))}"
-            f", but mila {__version__} reads up to version {FORMAT_VERSION}. Upgrade mila."
-        )
-    entries = configs.parse(reader.array(group["manifest"]).tobytes())
+    entries = configs.parse(reader.array(reader.root["mila/manifest"]).tobytes())
     manifest = Manifest(**{name: entries[name] for name in vars(Manifest()) if name in entries})
     reader.checksums = manifest.checksums
     return manifest

@@ -5,7 +5,7 @@ from typing import Any
 
 from mila import registry
 from mila.layers import Layer
-from mila.saving import configs, legacy, limits
+from mila.saving import configs, legacy, limits, own_group
 from mila.saving.configs import Config
 from mila.saving.loader import Loader, Purpose
 from mila.saving.source import explaining, opened
@@ -23,7 +23,7 @@ def load_model(
         config = source.config()
         compiling = config.pop("compile_config", None)
         with registry.reading_file(limits.variable_allowance(source.reader.array_bytes)):
-            model = _make(config, source.version)
+            model = _make(config, source.origin)
             if source.manifest is not None:
                 frozen = set(source.manifest.frozen)
                 for place, weight in enumerate(model.weights):
@@ -38,7 +38,8 @@ def model_from_json(json_string: str, custom_objects: dict[str, Any] | None = No
     """Makes a model with fresh weights from what `to_json` gave, in mila or in Keras 1, 2 or 3."""
     with explaining(before="Cannot make a model from this JSON."), registry.custom_object_scope(custom_objects):
         config = configs.parse(json_string)
-        return _make(config, legacy.parse_version(config.get("keras_version", legacy.CURRENT)))
+        keras_version = legacy.parse_version(config.get("keras_version", legacy.CURRENT))
+        return _make(config, legacy.Origin(keras_version, own_group.known_version(config.get(own_group.JSON_KEY))))
 
 
 def load_weights(model: Any, filepath: PathLike, skip_mismatch: bool = False, by_name: bool = False) -> None:
@@ -54,8 +55,8 @@ def load_weights(model: Any, filepath: PathLike, skip_mismatch: bool = False, by
         Loader(source, model, Purpose.WEIGHTS, skip_mismatch).load(by_name)
 
 
-def _make(config: Config, version: legacy.Version) -> Any:
-    model = registry.deserialize(legacy.upgrade_model(config, version), "layers")
+def _make(config: Config, origin: legacy.Origin) -> Any:
+    model = registry.deserialize(legacy.upgrade_model(config, origin), "layers")
     if not isinstance(model, Layer):
         raise ValueError("Its config does not describe a model.")
     return model

@@ -21,6 +21,10 @@ class Source:
     archived_config: Config | None
 
     @property
+    def origin(self) -> legacy.Origin:
+        return legacy.Origin(self.version, own_group.read_version(self.reader))
+
+    @property
     def layer_groups(self) -> Group:
         """The weights in the layout of `.h5`, or None if they have that of `.weights.h5`."""
         root = self.reader.root

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mila import checks
+from mila import checks, registry
 from mila.backend import ranks
 from mila.layers import Layer
 from mila.optimizers import Optimizer
@@ -67,6 +67,10 @@ def save_weights(model: Any, filepath: PathLike, overwrite: bool = True, max_sha
         raise ValueError(f"{model._owner} is not built, so it has no weights to save. Call it, or its `build`, first.")
     with atomic.replacing(path) as stream, hdf5.writing(stream) as writer:
         write_weights(writer, model, Manifest())
+
+
+def model_to_json(model: Layer, **options: Any) -> str:
+    return json.dumps(registry.serialize(model) | {own_group.JSON_KEY: own_group.FORMAT_VERSION}, **options)
 
 
 def write_weights(writer: Writer, model: Layer, manifest: Manifest) -> None:

@@ -67,8 +67,8 @@ def test_a_flipped_bit_is_found(tmp_path, suffix, which):
 def test_a_newer_format_is_refused(tmp_path, suffix):
     path = save(regressor(), tmp_path / f"m{suffix}")
     with h5py.File(path, "r+") as file:
-        file["mila"].attrs["format_version"] = 2
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade mila"):
+        file["mila"].attrs["format_version"] = 3
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade mila"):
         load(path)
 
 

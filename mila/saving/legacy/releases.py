@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 from mila.saving import configs
 from mila.saving.configs import Config
-from mila.saving.legacy import models
+from mila.saving.legacy import masks, models, preprocessing
+from mila.saving.legacy.defaults import Origin
 
 Version: TypeAlias = tuple[int, ...]
 
@@ -21,11 +22,14 @@ def parse_version(text: str) -> Version:
     return numbers
 
 
-def upgrade_model(config: Config, version: Version) -> Config:
-    if version < (3,):
-        return models.upgrade(config, generation=max(version[0], 1))
-    if version < (3, 16):
+def upgrade_model(config: Config, origin: Origin) -> Config:
+    if origin.keras_version < (3,):
+        config = models.upgrade(config, generation=max(origin.keras_version[0], 1))
+    elif origin.keras_version < (3, 16):
         _drop_default_training(config)
+    if origin.format_version in (None, 1):
+        preprocessing.upgrade(config, origin)
+        masks.upgrade(config, origin)
     return config
 
 
