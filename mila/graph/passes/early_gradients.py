@@ -17,35 +17,54 @@ _both = Op(fused.softmax_cross_entropy_and_gradient)
 
 
 def join(graph: Graph) -> Graph:
-    readers = graph.readers()
-    for node in graph.nodes:
-        if node.op.contract is fused.softmax_cross_entropy and node.state is not None and len(readers[node.state]) == 1:
-            (later,) = readers[node.state]
-            assert later is not None and later.op is backward
-            if node not in (needed := _ancestors(later.inputs[1])):
-                return join(_joined(graph, node, later, needed))
-    return graph
-
-
-def _ancestors(tensor: Tensor) -> set[Node]:
-    found, pending = set(), [tensor]
-    while pending:
-        if (node := pending.pop().node) is not None and node not in found:
-            found.add(node)
-            pending += node.reads
-    return found
-
-
-def _joined(graph: Graph, forward: Node, later: Node, needed: set[Node]) -> Graph:
-    position = graph.nodes.index(forward)
-    seed_first = sorted(graph.nodes[position:], key=lambda node: node not in needed)
-    new = Rewriter(replace(graph, nodes=(*graph.nodes[:position], *seed_first)))
+    pairs = _pairs(graph)
+    if not pairs:
+        return graph
+    new, absorbed = Rewriter(replace(graph, nodes=_seeds_first(graph.nodes, pairs))), set(pairs.values())
 
     def visit(node: Node) -> Any:
-        if node is not forward:
-            return HANDLED if node is later else None
-        gradient, losses = _both(*new.inputs(node), new(later.inputs[1]), **node.settings)
-        new.substitute(later, gradient)
+        if node not in pairs:
+            return HANDLED if node in absorbed else None
+        gradient, losses = _both(*new.inputs(node), new(_seed(pairs[node])), **node.settings)
+        new.substitute(pairs[node], gradient)
         return losses
 
     return new.run(visit)
+
+
+def _seed(gradient: Node) -> Tensor:
+    seed: Tensor = gradient.inputs[1]
+    return seed
+
+
+def _is_loss(node: Node) -> bool:
+    return node.op.contract is fused.softmax_cross_entropy
+
+
+def _pairs(graph: Graph) -> dict[Node, Node]:
+    """The backward node of each loss whose seed depends neither on it nor on a later loss."""
+    latest_loss: dict[Node | None, int] = {None: -1}
+    for time, node in enumerate(graph.nodes):
+        latest_loss[node] = time if _is_loss(node) else max((latest_loss[x.node] for x in node.reads), default=-1)
+    readers, pairs = graph.readers(), {}
+    for node in filter(_is_loss, graph.nodes):
+        if node.state is not None and len(readers[node.state]) == 1:
+            (later,) = readers[node.state]
+            assert later is not None and later.op is backward
+            if latest_loss[_seed(later).node] < latest_loss[node]:
+                pairs[node] = later
+    return pairs
+
+
+def _seeds_first(nodes: tuple[Node, ...], pairs: dict[Node, Node]) -> tuple[Node, ...]:
+    """The same order, but with what each seed needs ahead of its loss."""
+    times = {node: time for time, node in enumerate(nodes)}
+    placed: dict[Node, None] = {}
+    for node in nodes:
+        needed, pending = set(), [_seed(pairs[node])] if node in pairs else []
+        while pending:
+            if (source := pending.pop().node) is not None and source not in placed and source not in needed:
+                needed.add(source)
+                pending += source.reads
+        placed.update(dict.fromkeys([*sorted(needed, key=times.__getitem__), node]))
+    return tuple(placed)
