@@ -75,6 +75,8 @@ class Op:
             scope.trace.add(node)
         for tape in scope.tapes:
             tape.nodes.append(node)
+        for observe in scope.observers:
+            observe(node)
         return node
 
     def label(self, node: Node) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,6 +37,10 @@ class _Scope(threading.local):
     """In a step whose batch the ranks share, this rank's part."""
     changed: dict[Variable, Tensor] = {}  # noqa: RUF012
     """In such a step, the earlier value of each variable that this rank has changed on its own."""
+    trains = False
+    """In a training step, `assign` refuses a value that is not finite."""
+    observers: tuple[Callable[[Node], None], ...] = ()
+    """They are shown each new node, after it has run or joined the trace."""
 
 
 scope = _Scope()
@@ -57,4 +62,4 @@ class scoped:
 
 def eagerly() -> scoped:
     """Steps out of any trace, tape or branch, for work that happens once, such as making weights."""
-    return scoped(trace=None, tapes=(), autocast=None, condition=None, share=None)
+    return scoped(trace=None, tapes=(), autocast=None, condition=None, share=None, trains=False)

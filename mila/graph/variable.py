@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Container
+from functools import cached_property
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +15,7 @@ from mila import dtypes, naming, registry
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.context import DeviceContext
 from mila.backend.policy import get_context
-from mila.graph import elementwise, primitives
+from mila.graph import elementwise, faults, primitives
 from mila.graph.arrays import host_array
 from mila.graph.operators import PUBLIC_OPS, Readable
 from mila.graph.scope import eagerly, scope
@@ -151,12 +153,26 @@ class Variable(Readable):
             scope.changed.setdefault(self, self.read())
         if scope.condition is not None:
             value = elementwise.where(scope.condition, value, self.read())
+        if scope.trains and self._stays_finite:
+            self._require_finite(Tensor.of(value) if from_host else value)
         for variable in (self,) if self.narrow is None else (self, self.narrow):
             if from_host:
                 variable._store(value)
             else:
                 variable.commit(primitives.as_dtype(value, variable.spec.dtype))
         return self
+
+    def _require_finite(self, value: Tensor) -> None:
+        narrowest = self if self.narrow is None else self.narrow
+        limit = min(faults.LARGEST, float(ml_dtypes.finfo(dtypes.NUMPY[narrowest.spec.dtype]).max))
+        faults.require_finite([(f"The new value of '{self.path}'", value)], limit)
+
+    @cached_property
+    def _stays_finite(self) -> bool:
+        """A metric's sums may be NaN in a sound run, and a running extreme may start out infinite."""
+        return (
+            dtypes.is_float(self.spec.dtype) and self.aggregation != "sum" and bool(np.isfinite(self._stored()).all())
+        )
 
     def assign_add(self, value: Any) -> Variable:
         return self.assign(self.read() + value)

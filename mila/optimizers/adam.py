@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from mila import checks, dtypes, ops
-from mila.graph import elementwise
+from mila.graph import elementwise, faults
 from mila.graph.function import jit
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
@@ -15,6 +15,9 @@ from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import Optimizer
 from mila.optimizers.state import LearningRate, master_of
 from mila.random import seeds
+
+_FLOAT16_RATE, _FLOAT16_WEIGHT = 100.0, 6e4
+"""The fused update cannot be taken back. A step is at most some tens of rates, so below these it cannot overflow."""
 
 
 def bias_correction(beta: float, step: Tensor) -> Tensor:
@@ -74,13 +77,16 @@ class Adam(Optimizer):
     def _rounding_key(self) -> Any:
         return elementwise.scalar(0, "int64")
 
-    def _update(self, gradients: Gradients, weights: Sequence[Variable]) -> None:
+    def _update(self, gradients: Gradients, weights: Sequence[Variable], rate: Tensor) -> None:
         if not self._can_fuse(weights):
-            super()._update(gradients, weights)
+            super()._update(gradients, weights, rate)
             return
-        rate = ops.cast(self.learning_rate, "float32")
+        rate = ops.cast(rate, "float32")
         scale = 1.0 if gradients.scale is None else gradients.scale
         decay = rate * self._extra["weight_decay"] if self._decays else 0.0
+        if fragile := [weight for weight in weights if weight.spec.dtype == "float16"]:
+            faults.require_finite([("The learning rate of float16 weights", rate)], _FLOAT16_RATE)
+            faults.require_finite([(f"'{w.path}'", master_of(w).read()) for w in fragile], _FLOAT16_WEIGHT)
         inputs: list[Tensor | None] = []
         updated: list[Variable | None] = []
         for gradient, weight in zip(gradients.tensors, map(master_of, weights), strict=True):

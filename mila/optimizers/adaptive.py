@@ -47,7 +47,8 @@ class RMSprop(Optimizer):
         index = self._get_variable_index(variable)
         spread = _blend(self._velocities[index], ops.square(gradient), self.rho).value
         if self.centered:
-            spread -= ops.square(_blend(self._average_gradients[index], gradient, self.rho))
+            mean = _blend(self._average_gradients[index], gradient, self.rho)
+            spread = ops.maximum(spread - ops.square(mean), 0)  # Rounding takes a steady gradient's below zero.
         step = learning_rate * gradient / ops.sqrt(spread + self.epsilon)
         if self.momentum:
             step = self._momentums[index].assign(self.momentum * self._momentums[index] + step)
@@ -76,7 +77,8 @@ class Adagrad(Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         squares = self._accumulators[self._get_variable_index(variable)].assign_add(ops.square(gradient))
-        variable.assign_sub(learning_rate * gradient / ops.sqrt(squares + self.epsilon))
+        divide = ops.divide if self.epsilon else ops.divide_no_nan
+        variable.assign_sub(divide(learning_rate * gradient, ops.sqrt(squares + self.epsilon)))
 
 
 class Adadelta(Optimizer):
@@ -149,10 +151,10 @@ class Nadam(_TwoMoments):
     def _momentum_at(self, step: Tensor) -> Any:
         return self.beta_1 * (1 - 0.5 * 0.96**step)
 
-    def _update(self, gradients: Gradients, weights: Sequence[Variable]) -> None:
+    def _update(self, gradients: Gradients, weights: Sequence[Variable], rate: Tensor) -> None:
         product = self._momentum_product
         product.assign(product * self._momentum_at(ops.cast(self.iterations + 1, product.dtype)))
-        super()._update(gradients, weights)
+        super()._update(gradients, weights, rate)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)

@@ -5,9 +5,13 @@ from functools import cached_property
 from typing import Any
 
 from mila import ops
-from mila.graph import primitives
+from mila.graph import faults, primitives
 from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+
+LARGEST_FACTOR = 1e18
+"""The limit of a gradient and of a learning rate, within which float32 holds their squares and their product."""
 
 
 class Gradients:
@@ -34,6 +38,14 @@ class Gradients:
 
     def are_finite(self) -> Tensor:
         return ops.less(self._sum_of_squares, float("inf"))
+
+    def require_finite(self, weights: Sequence[Variable]) -> None:
+        """Where clipping has taken their norm, that tells as much and saves reading them again."""
+        if "_sum_of_squares" in vars(self):
+            faults.require_finite([("The gradients' squared norm", self._sum_of_squares)])
+        else:
+            names = (f"The gradient of '{weight.path}'" for weight in weights)
+            faults.require_finite(zip(names, self.tensors, strict=True), LARGEST_FACTOR)
 
     def clip_global_norm(self, limit: float) -> None:
         norm = ops.sqrt(self._sum_of_squares)

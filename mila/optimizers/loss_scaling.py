@@ -1,9 +1,11 @@
 """Dynamic loss scaling, which keeps small float16 gradients from flushing to zero."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 from mila import checks, ops
+from mila.graph import faults
 from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume_settings
@@ -27,7 +29,8 @@ def _of_inner(name: str) -> Any:
 
 class LossScaleOptimizer(Optimizer):
     """Wraps an optimizer for float16. A step whose gradients overflow is skipped and halves the loss scale, and
-    `dynamic_growth_steps` good ones in a row double it. All of that is decided on the device.
+    `dynamic_growth_steps` good ones in a row double it. All of that is decided on the device. Gradients that no scale
+    makes finite raise `ValueError`.
     """
 
     learning_rate = _of_inner("learning_rate")
@@ -87,6 +90,8 @@ class LossScaleOptimizer(Optimizer):
             with only_if(~overflowed):
                 inner.apply(gradients.scaled(), list(given))
         with only_if(due):
+            hopeless = ops.where(overflowed & (self.dynamic_scale <= SMALLEST_SCALE), math.nan, 0)
+            faults.require_finite([("Even at the smallest loss scale, a gradient", hopeless)])
             grows = self.step_counter + 1 >= self.dynamic_growth_steps
             factor = ops.where(overflowed, 0.5, ops.where(grows, 2.0, 1.0))
             self.dynamic_scale.assign(ops.clip(self.dynamic_scale * factor, SMALLEST_SCALE, LARGEST_SCALE))

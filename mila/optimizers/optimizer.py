@@ -2,21 +2,24 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 from mila import checks, dtypes, ops, registry
 from mila.backend.policy import device
-from mila.graph import sharing
+from mila.graph import faults, sharing
 from mila.graph.scope import scope, scoped
 from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume, assume_settings
 from mila.graph.variable import Variable, context_for
-from mila.optimizers.gradients import Gradients
+from mila.optimizers.gradients import LARGEST_FACTOR, Gradients
 from mila.optimizers.state import LearningRate, OptimizerState, master_of
 
 _RENAMED = {"lr": "Call it `learning_rate`.", "decay": "Use `optimizers.schedules.InverseTimeDecay`."}
+_count: ContextVar[Any] = ContextVar("what the gradients are a mean over", default=1)
 
 
 class Optimizer(OptimizerState):
@@ -65,12 +68,6 @@ class Optimizer(OptimizerState):
         )
         self._undecayed: tuple[frozenset[Variable], tuple[str, ...]] = frozenset(), ()
 
-    @property
-    def iterations(self) -> Any:
-        """How many updates have been made."""
-        steps = self.gradient_accumulation_steps
-        return self._iterations // steps if steps else self._iterations
-
     def build(self, variables: Iterable[Variable]) -> None:
         """Makes the state for these weights. `apply` calls it when it needs to."""
         super().build(variables)
@@ -82,6 +79,7 @@ class Optimizer(OptimizerState):
             ]
         if self.gradient_accumulation_steps:
             self._accumulated_gradients = self.add_optimizer_variables(weights, "gradient_accumulator")
+            self._extra.setdefault("accumulated_count", self._new_variable(-1, (), "float32", "accumulated_count"))
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         """Changes one weight and its slots. For a 16-bit weight, `variable` is its float32 master."""
@@ -104,6 +102,15 @@ class Optimizer(OptimizerState):
         """The loss whose gradients `apply` expects."""
         return loss if self.loss_scale_factor is None else loss * self.loss_scale_factor
 
+    @contextmanager
+    def weighing(self, count: Any) -> Iterator[None]:
+        """Gradients applied in the block are means over `count` rows or tokens, and accumulate with that weight."""
+        token = _count.set(count)
+        try:
+            yield
+        finally:
+            _count.reset(token)
+
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> Variable:
         """`apply`, for pairs of a gradient and its weight. Returns the step count."""
         pairs = list(grads_and_vars)
@@ -111,10 +118,13 @@ class Optimizer(OptimizerState):
         return self._iterations
 
     def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
-        """Updates the weights, by default those that it was built for. A gradient of None leaves its weight alone."""
+        """Updates the weights, by default those that it was built for. A gradient of None leaves its weight alone.
+
+        A gradient or a rate that is not finite changes nothing, and raises `ValueError`.
+        """
         variables = list(self._trainable_variables if trainable_variables is None else trainable_variables)
         share = scope.share
-        with scoped(owner=f"{type(self).__name__} '{self.name}'", autocast=None, tapes=(), share=None):
+        with scoped(owner=f"{type(self).__name__} '{self.name}'", autocast=None, tapes=(), share=None, trains=False):
             if gradients := _by_weight(list(grads), variables):
                 with device(context_for(variables).name):
                     self._cover(variables)
@@ -127,20 +137,25 @@ class Optimizer(OptimizerState):
         """Applies `scale` times the gradients. Returns whether an update was due, and whether it overflowed."""
         weights, gradients = list(given), Gradients(list(given.values()), scale).weighted(share)
         steps = self.gradient_accumulation_steps or 1
-        due = overflowed = None
+        rate, due, overflowed = self._checked_rate(), None, None
         if steps > 1:
+            if not skip_overflow:
+                gradients.require_finite(weights)
             due = (self._iterations + 1) % steps == 0
             gradients = Gradients(self._accumulate(gradients, weights, due), 1 / steps)
         gradients = self._combine(gradients, weights, share, due)
         if skip_overflow:
             overflowed = _both(due, ~gradients.are_finite())
-        with only_if(None if overflowed is None else ~overflowed):
-            with only_if(due):
-                self._update(self._clip(gradients), weights)
+        clipped = self._clip(gradients)
+        if steps == 1 and not skip_overflow:
+            (clipped if self.clipvalue else gradients).require_finite(weights)
+        with only_if(_both(due, None if overflowed is None else ~overflowed)):
+            self._update(clipped, weights, rate)
             self._average(weights)
             for weight in weights:
                 if weight.constraint is not None:
-                    master_of(weight).assign(weight.constraint(master_of(weight).value))
+                    with scoped(trains=True):
+                        master_of(weight).assign(weight.constraint(master_of(weight).value))
         self._iterations.assign_add(1 if overflowed is None else ops.where(overflowed, 1 - steps, 1))
         self._assume()
         return due, overflowed
@@ -152,9 +167,18 @@ class Optimizer(OptimizerState):
             assume_settings(self._schedule)
 
     def _accumulate(self, gradients: Gradients, weights: Sequence[Variable], due: Tensor) -> list[Tensor]:
-        """The sums since the last update. They start again from zero if one is due."""
+        """The weighted mean of the batches since the last update, times their number. It starts anew if one is due.
+
+        With equal counts that is their plain sum, which is what Keras's files hold. There the count is unknown: -1.
+        """
+        counted, count = self._extra["accumulated_count"], ops.convert_to_tensor(_count.get(), "float32")
+        batches = ops.cast(self._iterations % self.gradient_accumulation_steps, "float32")
+        before = ops.where((counted < 0) | (batches == 0), batches * count, counted)
+        old = ops.divide_no_nan((batches + 1) * before, batches * (before + count))
+        new = ops.divide_no_nan((batches + 1) * count, before + count)
+        counted.assign(before + count)
         accumulators = [self._accumulated_gradients[self._get_variable_index(weight)] for weight in weights]
-        sums = [accumulator + g for accumulator, g in zip(accumulators, gradients.scaled(), strict=True)]
+        sums = [old * accumulator + new * g for accumulator, g in zip(accumulators, gradients.scaled(), strict=True)]
         for accumulator, total in zip(accumulators, sums, strict=True):
             accumulator.assign(ops.where(due, 0.0, total))
         return sums
@@ -193,14 +217,26 @@ class Optimizer(OptimizerState):
             gradients.clip_global_norm(self.global_clipnorm)
         return gradients
 
-    def _update(self, gradients: Gradients, weights: Sequence[Variable]) -> None:
+    def _update(self, gradients: Gradients, weights: Sequence[Variable], rate: Tensor) -> None:
         """Decays and updates the weights, unless `scope.condition` is false."""
-        rate = self.learning_rate
         decay = rate * self._extra["weight_decay"] if self._decays else None
-        for gradient, weight in zip(gradients.scaled(), map(master_of, weights), strict=True):
+        for gradient, given in zip(gradients.scaled(), weights, strict=True):
+            weight = master_of(given)
             if self._use_weight_decay(weight):
                 weight.assign_sub(weight * decay)
-            self.update_step(gradient, weight, ops.cast(rate, weight.dtype))
+            with scoped(trains=not self._is_bounded(given)):
+                self.update_step(gradient, weight, ops.cast(rate, weight.dtype))
+
+    def _is_bounded(self, weight: Variable) -> bool:
+        """Whether gradients and a rate that passed their checks keep it finite. Otherwise its new value is checked."""
+        return registry.is_own(type(self).update_step) and weight.spec.dtype != "float16"
+
+    def _checked_rate(self) -> Tensor:
+        rate: Tensor = ops.convert_to_tensor(self.learning_rate)
+        faults.require_finite([("The learning rate", rate)], LARGEST_FACTOR)
+        if self._decays:  # Beyond 2, decay makes the weights grow, whatever their gradients are.
+            faults.require_finite([("The learning rate times the weight decay", rate * self._extra["weight_decay"])], 2)
+        return rate
 
     def _average(self, weights: Sequence[Variable]) -> None:
         if not self.use_ema:

@@ -19,6 +19,8 @@ LearningRate = float | Callable[..., Any]
 class OptimizerState(Configurable):
     """The variables of an `Optimizer`, in Keras's order: the step count, the learning rate, then the slots."""
 
+    gradient_accumulation_steps: int | None = None
+
     def __init__(self, learning_rate: LearningRate, weight_decay: float | None, name: str | None) -> None:
         self.name = name or naming.unique(type(self).__name__)
         self.built = False
@@ -42,6 +44,12 @@ class OptimizerState(Configurable):
         super().__setattr__(name, value)
 
     @property
+    def iterations(self) -> Any:
+        """How many updates have been made."""
+        steps = self.gradient_accumulation_steps
+        return self._iterations // steps if steps else self._iterations
+
+    @property
     def variables(self) -> list[Variable]:
         """The step count, the learning rate unless it is a schedule, and the slots."""
         return [v for v in self._variables if self._schedule is None or v is not self._learning_rate]
@@ -56,7 +64,7 @@ class OptimizerState(Configurable):
         """The rate of the next step. Setting it takes effect from that step on."""
         if self._schedule is None:
             return self._learning_rate
-        arguments = [self._iterations.value] if isinstance(self._schedule, LearningRateSchedule) else []
+        arguments = [ops.convert_to_tensor(self.iterations)] if isinstance(self._schedule, LearningRateSchedule) else []
         return ops.convert_to_tensor(self._schedule(*arguments), self._learning_rate.dtype)
 
     @learning_rate.setter

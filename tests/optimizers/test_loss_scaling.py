@@ -64,9 +64,19 @@ def test_scaling_saves_float16_gradients_from_underflow(device):
 def test_training_recovers_from_a_long_run_of_overflows(device):
     weight = mila.Variable([0.0])
     step = stepper(LossScaleOptimizer(SGD(1.0)), weight)
-    for slope in [np.nan] * 200 + [1]:
+    for slope in [np.nan] * 39 + [1]:
         step(slope)
     assert float(weight) == -1
+
+
+def test_gradients_that_no_scale_makes_finite_raise(device):
+    weight = mila.Variable([0.0])
+    step = stepper(LossScaleOptimizer(SGD(1.0)), weight)
+    with pytest.raises(ValueError, match="smallest loss scale"):
+        for _ in range(40):
+            step(np.nan)
+        weight.numpy()
+    assert float(weight) == 0
 
 
 def test_hyperparameters_are_those_of_the_inner_optimizer():

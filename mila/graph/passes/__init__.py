@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from mila.graph.passes import addends, chains, early_gradients, lowering, overlap, patterns, simplify
+from mila.graph.passes import addends, chains, early_gradients, guards, lowering, overlap, patterns, simplify
 from mila.graph.trace import Graph
 
 _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
@@ -23,7 +23,8 @@ _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("early_gradients", early_gradients.join),
     ("addends", addends.fold_additions),
     ("overlap", overlap.hoist_reductions),
-    (None, lowering.guard_writes),
+    (None, guards.check_before_updates),
+    (None, guards.guard_writes),
     ("chains", chains.fuse),
     (None, lowering.detach_results),
 )

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from mila.backend.buffer import Spec
-from mila.graph import elementwise, primitives, tape
+from mila.graph import primitives, tape
 from mila.graph.op import View
 from mila.graph.passes.rewriter import Rewriter
 from mila.graph.tensor import Node, Tensor
@@ -41,31 +40,6 @@ def expand_composites(graph: Graph) -> Graph:
 
 def expand_fused(graph: Graph) -> Graph:
     return _expand(graph, lambda node: node.op.body is not None and node.op.rule is None)
-
-
-def guard_writes(graph: Graph) -> Graph:
-    """In a program that checks ids or labels, makes every change of a variable depend on there being no fault."""
-    if not graph.writes or not any(node.op.contract.checks for node in graph.nodes):
-        return graph
-    with graph.trace.capture() as guards:
-        code = Spec((), "int64")
-        healthy = Tensor(code, graph.context.fault.view(code)) == 0
-        writes = {
-            variable: value
-            if _stops_on_fault(value)
-            else elementwise.where(healthy, value, graph.trace.initial(variable))
-            for variable, value in graph.writes.items()
-        }
-    return replace(graph, nodes=(*graph.nodes, *guards), writes=writes)
-
-
-def _stops_on_fault(value: Tensor) -> bool:
-    node = value.node
-    if node is None or not node.op.contract.stops_on_fault:
-        return False
-    slot = next(slot for slot, x in zip(node.op.updated_slots(node), node.outputs, strict=True) if x is value)
-    previous = node.inputs[slot]
-    return (previous.node is None and previous.variable is not None) or _stops_on_fault(previous)
 
 
 def detach_results(graph: Graph) -> Graph:
