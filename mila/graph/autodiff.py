@@ -9,6 +9,7 @@ from mila.graph import primitives
 from mila.graph.backward import backward
 from mila.graph.op import Gradients
 from mila.graph.scope import Tape, scope, scoped
+from mila.graph.slices import SliceGradients
 from mila.graph.tensor import Node, Tensor
 
 
@@ -34,6 +35,7 @@ def differentiate(
     """
     varying, kept = dependents(nodes, sources), set(sources)
     gradients: dict[Tensor, Tensor] = {}
+    slices = SliceGradients()
 
     def accumulate(tensor: Tensor | None, gradient: Tensor | None) -> None:
         if tensor is not None and gradient is not None and tensor in varying:
@@ -44,12 +46,18 @@ def differentiate(
         for target, seed in zip(targets, seeds, strict=True):
             accumulate(target, seed)
         for node in reversed(nodes):
+            for x in node.outputs:
+                accumulate(x, slices.release(x))
             arriving = [gradients.get(x) if x in kept else gradients.pop(x, None) for x in node.outputs]
             wanted = [x in varying for x in node.inputs]
             if any(wanted) and node.op.differentiable and any(dy is not None for dy in arriving):
                 with scoped(owner=node.owner):
-                    for x, gradient in zip(node.inputs, _pull_back(node, arriving, wanted, context), strict=True):
+                    is_slice = node.op is primitives.window
+                    found = [slices.hold(node, *arriving)] if is_slice else _pull_back(node, arriving, wanted, context)
+                    for x, gradient in zip(node.inputs, found, strict=True):
                         accumulate(x, gradient)
+        for source in sources:
+            accumulate(source, slices.release(source))
     return [gradients.get(source) for source in sources]
 
 

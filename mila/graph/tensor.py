@@ -24,6 +24,10 @@ SMALL = 1 << 16
 """Constants of up to this many elements stay on the host too, where passes can look at them."""
 
 
+class NoValueError(TypeError):
+    """Python asked for the value of a traced tensor."""
+
+
 class Tensor(Readable):
     """An immutable array on a device. While a function is traced, a stand-in with only a shape and a dtype."""
 
@@ -93,7 +97,7 @@ class Tensor(Readable):
         if self.trace is not None:
             if (known := self.trace.evaluate(self)) is not None:
                 return known.numpy()
-            raise TypeError(
+            raise NoValueError(
                 f"{self} has no value, because the function that made it is traced once and replayed. Python cannot "
                 "branch on it or convert it: use `ops.where` or `ops.cond`, or debug with `run_eagerly=True`."
             )

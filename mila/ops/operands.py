@@ -72,7 +72,10 @@ def integers(values: ShapeLike) -> Ints:
     if any(item is None for item in items):
         raise TypeError(f"Expected integers, but got {values!r}. In a new shape, write -1 for a size that is unknown.")
     try:
-        return tuple(map(operator.index, items))
+        # `operator.index` would strip a stand-in size of what it knows.
+        return tuple(
+            item if isinstance(item, int) and type(item) is not bool else operator.index(item) for item in items
+        )
     except TypeError as error:
         raise TypeError(f"Expected integers that are known now, but got {values!r}. {error}") from None
 

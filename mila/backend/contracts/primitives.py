@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from mila import dtypes
 from mila.backend.buffer import Spec
 from mila.backend.contract import contract, like, require
@@ -20,12 +18,15 @@ class Step(NamedTuple):
 
 
 def broadcast_shapes(*shapes: Ints) -> Ints:
-    if len(set(shapes) - {()}) == 1:
-        return max(shapes, key=len)
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError(f"Cannot broadcast shapes {' and '.join(map(str, shapes))} together.") from None
+    """As NumPy's, but it passes on the lengths that it is given, which may stand for unknown ones."""
+    whole = list(max(shapes, key=len, default=()))
+    for shape in shapes:
+        for axis, length in enumerate(shape, len(whole) - len(shape)):
+            if length != 1 and whole[axis] == 1:
+                whole[axis] = length
+            elif length not in (1, whole[axis]):
+                raise ValueError(f"Cannot broadcast shapes {' and '.join(map(str, shapes))} together.")
+    return tuple(whole)
 
 
 @contract()
@@ -128,8 +129,9 @@ def pad(x: Spec, *, starts: Ints, steps: Ints, shape: Ints) -> Spec:
 
 @contract()
 def concatenate(*parts: Spec, axis: int) -> Spec:
-    others = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
-    require(len(others) == 1, f"Cannot concatenate shapes {[part.shape for part in parts]} along axis {axis}.")
+    others = [part.shape[:axis] + part.shape[axis + 1 :] for part in parts]
+    fit = others.count(others[0]) == len(others)
+    require(fit, f"Cannot concatenate shapes {[part.shape for part in parts]} along axis {axis}.")
     first = parts[0]
     return Spec((*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :]), first.dtype)
 

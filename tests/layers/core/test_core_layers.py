@@ -48,10 +48,6 @@ def test_every_core_layer_has_a_case():
         (lambda: layers.MultiHeadAttention(2, 2, use_gate=True), "use_gate"),
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, X[:, :3]), r"\(2, 5, 4\), \(2, 3, 4\) and \(2, 5, 4\)"),
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, attention_mask=np.ones((2, 5, 4))), "mask that broadcasts"),
-        (
-            lambda: layers.TokenAndPositionEmbedding(9, 1, 2)(mila.Input((None,))),
-            r"got \d+ \(a stand-in",
-        ),
         (lambda: layers.LSTM(2)(mila.Input((4,))), "return_sequences=True"),
         (lambda: layers.Conv2D(2, 1)(X), r"x\[\.\.\., None\]"),
         (lambda: mila.Input(3), "tuple"),
