@@ -20,6 +20,8 @@ from mila.graph.tensor import Node, Tensor
 class Elementwise(Single):
     """One function, which a pass joins with its neighbours into a `chain`. Alone it runs as a chain of one step."""
 
+    pointwise = True
+
     def __init__(self, name: str, gives: str | None = None, *, function: str = "", moves: bool = False) -> None:
         def infer(*inputs: Spec, dtype: str | None = None, shape: tuple[int, ...] | None = None) -> Spec:
             whole = broadcast_shapes(*(x.shape for x in inputs), *([] if shape is None else [shape]))

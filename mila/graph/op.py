@@ -11,6 +11,7 @@ from mila.backend.context import DeviceContext
 from mila.backend.contract import Contract, ShapeRule, like
 from mila.backend.operation import Operation, create_operation, find_operation
 from mila.backend.policy import get_context
+from mila.graph import padding, rounding
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Node, Tensor
 
@@ -27,6 +28,9 @@ class Op:
 
     Inputs are positional and are tensors or None. Settings are keywords and are hashable.
     """
+
+    pointwise = False
+    """Each element of its output depends on the same element of its inputs, which broadcast."""
 
     def __init__(
         self, contract: Contract, body: Callable[..., Any] | None = None, *, moves: bool = False, name: str = ""
@@ -77,6 +81,9 @@ class Op:
             tape.nodes.append(node)
         for observe in scope.observers:
             observe(node)
+        if any(x is not None and (x.padding or x.unrounded) for x in inputs):
+            padding.follow(node)
+            rounding.follow(node)
         return node
 
     def label(self, node: Node) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from mila.backend.buffer import Buffer, Spec
 from mila.backend.context import DeviceContext
 from mila.backend.policy import get_context
 from mila.graph.operators import Readable
+from mila.graph.padding import Padding
 
 if TYPE_CHECKING:
     from mila.graph.op import Op
@@ -46,7 +48,9 @@ class Tensor(Readable):
     """For a softmax over the last axis, its argument, from which a loss is more accurate."""
     log_odds: Tensor | None = None
     """The same for a sigmoid."""
-    _keras_mask: Any = None
+    padding: Padding | None = None
+    unrounded: Callable[[], Tensor] | None = None
+    """Gives its values as they would be without a layer's automatic cast."""
 
     def __init__(self, spec: Spec, buffer: Buffer | None = None) -> None:
         self.spec = spec
@@ -63,6 +67,18 @@ class Tensor(Readable):
         else:
             tensor.buffer = get_context().from_numpy(array)
         return tensor
+
+    @property
+    def _keras_mask(self) -> Any:
+        return None if self.padding is None else self.padding.mask
+
+    @_keras_mask.setter
+    def _keras_mask(self, mask: Any) -> None:
+        self.padding = None if mask is None else Padding.of(self, mask)
+
+    @_keras_mask.deleter
+    def _keras_mask(self) -> None:
+        self.padding = None
 
     @property
     def size(self) -> int:
