@@ -1,27 +1,29 @@
 """Preparing NumPy arrays."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sized
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks, ops
+from mila.graph.faults import require
 from mila.graph.operators import Operators
+from mila.layers.preprocessing.precision import exactly, whole
 
 
 def to_categorical(x: Any, num_classes: int | None = None) -> Any:
     """One-hot rows for labels that count from zero. A last axis of length one is replaced. Tensors stay tensors."""
-    labels: Any = x if isinstance(x, Operators) else np.asarray(x).astype("int64")
+    labels: Any = x if isinstance(x, Operators) else exactly("to_categorical", x, "int64")
     labels = labels[..., 0] if labels.ndim > 1 and labels.shape[-1] == 1 else labels
     num_classes = int(num_classes or np.asarray(labels).max() + 1)
+    advice = f"which is out of range for {num_classes} classes. Number the classes from zero."
     if isinstance(x, Operators):
-        return ops.one_hot(labels, num_classes)
+        ids = whole("to_categorical", ops.convert_to_tensor(labels))
+        require((ids >= 0) & (ids < num_classes), f"to_categorical got the label <value>, {advice}", ids)
+        return ops.one_hot(ids, num_classes)
     if (outside := labels[(labels < 0) | (labels >= num_classes)]).size:
-        raise ValueError(
-            f"to_categorical got the label {outside[0]}, which is out of range for {num_classes} classes. "
-            "Number the classes from zero."
-        )
+        raise ValueError(f"to_categorical got the label {outside[0]}, {advice}")
     return (labels[..., None] == np.arange(num_classes)).astype("float64")
 
 
@@ -44,16 +46,22 @@ def pad_sequences(
     """Stacks sequences, filled with `value` or cut to `maxlen`, at their start (`"pre"`) or their end (`"post"`)."""
     checks.one_of("pad_sequences", "padding", padding, ("pre", "post"))
     checks.one_of("pad_sequences", "truncating", truncating, ("pre", "post"))
-    rows = [np.asarray(sequence, dtype) for sequence in sequences]
-    if any(row.ndim == 0 for row in rows):
+    if not all(
+        isinstance(sequence, Sized) and getattr(sequence, "ndim", 1) and not isinstance(sequence, str)
+        for sequence in sequences
+    ):
         raise ValueError("pad_sequences takes a list of sequences. Wrap a single one in a list: `[sequence]`.")
+    length = (
+        max(map(len, sequences), default=0) if maxlen is None else checks.integer("pad_sequences", "maxlen", maxlen)
+    )
+    kept = slice(-length, None) if truncating == "pre" else slice(length)
+    advice = "Pass a `dtype` that holds it, such as 'float32' or 'int64'."
+    rows = [exactly("pad_sequences", sequence[kept], dtype, advice) for sequence in sequences]
+    filler = exactly("pad_sequences", value, dtype, advice)
     if len(steps := {row.shape[1:] for row in rows if len(row)} or {()}) > 1:
         raise ValueError(f"pad_sequences needs steps of one shape, but got {sorted(steps)}.")
-    length = max(map(len, rows), default=0) if maxlen is None else checks.integer("pad_sequences", "maxlen", maxlen)
-    widest = np.result_type(np.asarray(value, dtype), *{row.dtype for row in rows})
-    padded = np.full((len(rows), length, *steps.pop()), value, widest)
+    padded = np.full((len(rows), length, *steps.pop()), filler, np.result_type(filler, *{row.dtype for row in rows}))
     for target, row in zip(padded, rows, strict=True):
-        if kept := min(len(row), length):
-            place = slice(-kept, None) if padding == "pre" else slice(kept)
-            target[place] = row[-kept:] if truncating == "pre" else row[:kept]
+        if len(row):
+            target[slice(-len(row), None) if padding == "pre" else slice(len(row))] = row
     return padded

@@ -1,5 +1,6 @@
 import json
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -37,11 +38,66 @@ def test_normalization_keeps_precision_under_a_mixed_policy(device):
     assert_allclose(np.asarray(layer(DATA), "float32"), (DATA - DATA.mean(0)) / DATA.std(0), atol=0.02)
 
 
-def test_normalization_warns_of_useless_statistics():
-    with pytest.warns(UserWarning, match="axis=None"):
-        layers.Normalization().adapt(DATA[:, 0])
-    with pytest.warns(UserWarning, match=r"features \[1\]"):
-        layers.Normalization().adapt([[1, np.nan], [2, 3]])
+TIMES = 1.7e9 + np.arange(60.0)[:, None]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (DATA[:, 0], "axis=None"),
+        ([[1, np.nan], [2, 3]], r"features \[1\].*NaN"),
+        ([np.ones((2, 2)), np.array([[np.inf, 1]])], r"features \[0\].*infinity"),
+        (TIMES, "float32 cannot tell apart"),
+        (TIMES.astype("int64"), "float32 cannot tell apart"),
+        ([[1e-9], [3e-9]], "Rescale"),
+        ([[1e20], [3e20]], "Rescale"),
+    ],
+)
+def test_a_refused_adapt_leaves_normalization_as_it_was(data, message):
+    layer = layers.Normalization()
+    with pytest.raises(ValueError, match=message):
+        layer.adapt(data)
+    layer.adapt([[0] * 5, [4] * 5])
+    assert_allclose(layer([[6] * 5]), [[2] * 5])
+
+
+def test_a_flat_array_suits_a_layer_built_for_one_feature():
+    model = mila.Sequential([mila.Input((1,)), layers.Normalization()])
+    model.layers[0].adapt(np.array([0, 4]))
+    assert_allclose(model(np.array([[6.0]])), [[2]])
+    with pytest.raises(ValueError, match=r"features of shape \(1,\)"):
+        model.layers[0].adapt(DATA)
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [np.zeros(9), np.full(9, 0.1), np.array([0.3, 0.1 + 0.2]), np.float32([0.1, np.nextafter(np.float32(0.1), 1)])],
+)
+def test_a_constant_feature_has_a_variance_of_one(constant):
+    layer = layers.Normalization()
+    layer.adapt(constant[:, None])
+    assert_allclose(layer(constant[:, None] + 2), 2, rtol=1e-6)
+    assert_allclose(layers.Normalization(mean=[0, 2], variance=[0, 4])([[3, 4]]), [[3, 1]])
+
+
+def test_float64_layers_tell_timestamps_apart():
+    scale, bins = layers.Normalization(dtype="float64"), layers.Discretization(num_bins=3, dtype="float64")
+    scale.adapt(TIMES)
+    bins.adapt(TIMES)
+    assert_allclose(scale(TIMES), (TIMES - TIMES.mean()) / TIMES.std())
+    assert_allclose(np.bincount(np.ravel(bins(TIMES))), 20, atol=1)
+
+
+def test_float16_statistics_do_not_overflow():
+    layer = layers.Normalization(dtype="float16")
+    layer.adapt([[0], [2000]])
+    assert_allclose(layer([[2000]]), [[1]])
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 8])
+def test_discretization_finds_numpys_bins(device, count):
+    boundaries, x = np.arange(count) // 2 * 1.0, np.array([-np.inf, *np.arange(-1, 5, 0.5), np.inf])
+    assert_array_equal(layers.Discretization(boundaries)(x), np.digitize(x, boundaries))
 
 
 @pytest.mark.parametrize(
@@ -84,6 +140,66 @@ def test_text_in_any_form(form):
     assert_array_equal(layer(form(["HAT dog", "the"])), [[4, 1], [2, 0]])
 
 
+def test_integer_lookup_takes_floats_only_where_they_are_exact(device):
+    def predict(vocabulary, x):
+        return mila.Sequential([mila.Input(()), layers.IntegerLookup(vocabulary=vocabulary)]).predict(np.array(x))
+
+    assert_array_equal(predict([7, 2**24 - 1], [2**24 - 1, 7.0, 2**30]), [2, 1, 0])
+    assert_array_equal(layers.IntegerLookup(vocabulary=[2**40 + 1])(np.array([2.0**40 + 1])), [1])
+    with pytest.raises(ValueError, match=r"rounds|float32"):
+        predict([2**24, 2**24 + 1], [2**24 + 1.0])
+    with pytest.raises(ValueError, match=r"integers, but got 7\.5"):
+        predict([7], [7.5])
+
+
+def test_inverting_gives_the_mask_back(device):
+    layer = layers.IntegerLookup(vocabulary=[5], mask_token=9, num_oov_indices=2, invert=True)
+    assert_array_equal(layer([-1, 0, 1, 2, 3, 4]), [-1, 9, -1, -1, 5, -1])
+
+
+def peak_bytes(action):
+    action()
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("kind", "token", "invert"),
+    [(layers.IntegerLookup, int, False), (layers.IntegerLookup, int, True), (layers.StringLookup, str, True)],
+)
+def test_a_lookup_costs_nothing_for_the_rest_of_the_vocabulary(kind, token, invert):
+    layer = kind(vocabulary=list(map(token, range(100_000))), invert=invert)
+    assert peak_bytes(lambda: layer([1, 2])) < 100_000
+
+
+@pytest.mark.parametrize(
+    ("options", "short", "long"),
+    [
+        ({"standardize": np.char.lower, "output_sequence_length": 2}, [2, 1], [1, 1]),
+        ({"split": np.char.split, "output_sequence_length": 2}, [2, 1], [1, 1]),
+        ({"output_mode": "count"}, [1, 1], [9000, 0]),
+    ],
+    ids=["standardize", "split", "count"],
+)
+def test_one_long_text_pads_no_others(options, short, long):
+    layer, texts = layers.TextVectorization(vocabulary=["a"], **options), ["A b"] * 999
+    texts.insert(5, "b " * 9000)
+    assert_array_equal(layer(texts), [short] * 5 + [long] + [short] * 994)
+    assert peak_bytes(lambda: layer(texts)) < 2**22
+
+
+def test_every_alphabet_is_lowercased_unless_the_vocabulary_was_not():
+    layer = layers.TextVectorization(vocabulary=["École", "école"])
+    assert_array_equal(layer(["ÉCOLE école"]), [[2, 3]])
+    layer.adapt(["Мир мир МИР", "École école"])
+    assert layer.get_vocabulary(False) == ["мир", "école"]
+    assert_array_equal(layer(["ÉCOLE"]), [[3]])
+
+
 def test_text_with_functions_of_your_own():
     layer = layers.TextVectorization(standardize=np.char.upper, split=lambda texts: np.char.split(texts, ","))
     layer.adapt(["a b,c", "c"])
@@ -112,9 +228,9 @@ def test_a_vocabulary_file_from_windows(tmp_path):
     assert layers.StringLookup(vocabulary=path).get_vocabulary() == ["[UNK]", "café", "b"]
     with pytest.raises(ValueError, match="may not read"):
         layers.StringLookup.from_config({"vocabulary": str(path)})
-    path.write_text("a \nb")
-    with pytest.warns(UserWarning, match="'a '"):
-        layers.StringLookup(vocabulary=path)
+    for text, tokens in {"a \t\r\n \n b\n   \n\n": ["a", " ", " b"], "a \na\n": ["a ", "a"]}.items():
+        path.write_bytes(text.encode())
+        assert layers.StringLookup(vocabulary=path).get_vocabulary(False) == tokens
     path.write_text("")
     with pytest.raises(ValueError, match="no tokens"):
         layers.StringLookup(vocabulary=path)
@@ -137,7 +253,20 @@ def test_counts_with_weights(device):
         (lambda: layers.Normalization().adapt([np.ones((2, 3)), np.ones((2, 4))]), r"got shape \(2, 4\)"),
         (lambda: layers.IntegerLookup(vocabulary=[4], num_oov_indices=0)([5]), "not in the vocabulary"),
         (lambda: mila.jit(lambda x: layers.IntegerLookup()(x))(np.array([5])).numpy(), "adapt"),
-        (lambda: layers.IntegerLookup(vocabulary=[4.5]), "integers"),
+        (lambda: layers.IntegerLookup(vocabulary=[4.5]), "4.5"),
+        (lambda: layers.IntegerLookup(vocabulary=[4])([4.5]), "4.5"),
+        (lambda: layers.IntegerLookup(vocabulary=[4])(np.uint64([2**63])), "int64 cannot hold"),
+        (lambda: layers.IntegerLookup().adapt(np.float32([2**24 + 1])), "as float32, which rounds"),
+        (lambda: layers.IntegerLookup().adapt(pd.Series([1, None])), "nan"),
+        (lambda: layers.IntegerLookup(invert=True)([1]), "adapt"),
+        (lambda: layers.StringLookup(vocabulary=["a"], invert=True)([0.9]), "0.9"),
+        (lambda: layers.CategoryEncoding(3)([[1.5]]), "1.5"),
+        (lambda: layers.CategoryEncoding(3)(mila.ops.convert_to_tensor([[2**32]], "int64")), "num_tokens"),
+        (lambda: layers.Discretization(num_bins=2).adapt([1, np.nan]), "NaN"),
+        (lambda: layers.Discretization(num_bins=2).adapt(TIMES), "cannot tell apart"),
+        (lambda: layers.Discretization(TIMES[:3, 0]), "cannot tell apart"),
+        (lambda: layers.Normalization(mean=0, variance=-1), "variance"),
+        (lambda: layers.TextVectorization(standardize=lambda texts: texts[0]).adapt(TEXTS), "one result for each"),
         (lambda: layers.StringLookup(vocabulary=["a"], num_oov_indices=0)(["b"]), "no 'b'"),
         (lambda: layers.StringLookup(vocabulary=["a", "a"]), "repeats"),
         (lambda: layers.StringLookup(vocabulary=["a", "b"], max_tokens=2), "max_tokens"),

@@ -7,9 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from mila import layers, utils
+import mila
+from mila import layers, models, utils
 
-TEXTS = ["The cat's hat, the END!", "a  b\tthe\ncat", "", "Éclair été naïve\u00a0b", "b b cat [UNK]"]
+TEXTS = ["The cat's hat, the END!", "a  b\tthe\ncat", "", "éclair été naïve\u00a0b", "b b cat [UNK]"]
 WORDS = [["b", "a", "", "b"], ["c", "é", "b", "c"], ["d", "a", "b", "z"]]
 NUMBERS = [[12, 36, 0, 12], [1138, -5, 12, 42], [42, 7, 7, 12]]
 MODES = [{"output_mode": mode} for mode in ("int", "multi_hot", "count", "tf_idf")]
@@ -115,3 +116,38 @@ def test_split_dataset(keras):
     splits = (u.split_dataset(data, 0.5, 3, shuffle=True, seed=4) for u in (utils, keras.utils))
     for ours, theirs in zip(*splits, strict=True):
         assert_same_batches(ours, theirs)
+
+
+@pytest.mark.filterwarnings("ignore:You are saving a model that has not yet been built")
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_file_of_keras_keeps_its_capitals_and_its_zero_variance(keras, tmp_path, nested):
+    def made(framework):
+        class Reader(framework.layers.Layer):
+            def __init__(self, **kwargs):
+                super().__init__(**kwargs)
+                self.ids = framework.layers.TextVectorization(vocabulary=["école"], output_sequence_length=2)
+                self.scale = framework.layers.Normalization(axis=None, mean=0, variance=0)
+                self._convert_input_args, self._allow_non_tensor_positional_args = False, True
+
+            def call(self, texts):
+                return self.scale(self.ids(texts))
+
+            def compute_output_shape(self, shape):
+                return shape[0], 2
+
+        return Reader
+
+    def applied(model):
+        x = np.array([["École école"]], object)
+        for layer in model.layers:
+            x = layer(x)
+        return np.asarray(x)
+
+    reader = made(keras)()
+    model = keras.Sequential([reader] if nested else [reader.ids, reader.scale])
+    expected = applied(model)
+    model.save(tmp_path / "model.keras")
+    for _ in range(2):
+        loaded = models.load_model(tmp_path / "model.keras", {"Reader": made(mila)})
+        assert_allclose(applied(loaded), expected, rtol=1e-5)
+        loaded.save(tmp_path / "model.keras")

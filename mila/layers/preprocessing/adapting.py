@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+AS_IN_KERAS = "keras_preprocessing"
+"""The mark of layers from files of Keras or of format version 1, which keep the numbers that they gave there."""
 _ROWS = 8192
 
 

@@ -4,12 +4,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import checks, dtypes, ops
+from mila import checks, dtypes, marks, ops
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume
 from mila.layers.layer import Layer
-from mila.layers.preprocessing.adapting import batches, is_array
+from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of
+from mila.layers.preprocessing.moments import Moments
+from mila.layers.preprocessing.search import last_not_above
 
 
 class Discretization(Layer):
@@ -37,30 +39,39 @@ class Discretization(Layer):
         self.num_bins = None if num_bins is None else checks.integer(self, "num_bins", num_bins)
         self.epsilon = checks.number(self, "epsilon", epsilon, "(0, 1)")
         self.output_mode, self.sparse = output_mode_of(self, output_mode, "int"), sparse
-        self.autocast = False
+        self.autocast = self.compute_dtype == "float64"
+        self._wide = dtypes.promote(self.compute_dtype, "float32")
+        given = np.unique(self.bin_boundaries or [])
+        if len(np.unique(given.astype(self._wide))) < len(given) and AS_IN_KERAS not in marks.in_force():
+            raise ValueError(
+                f"Discretization got `bin_boundaries` that {self._wide} cannot tell apart. Subtract an offset from "
+                "them and from the data."
+            )
 
     def adapt(self, data: Any, steps: int | None = None) -> None:
         """Places the boundaries so that the bins get equal shares of an array, or of `steps` batches."""
         if self.num_bins is None:
             raise ValueError(f"{self._owner} was given its `bin_boundaries`, so it cannot adapt.")
-        parts = batches(data, steps, "float32")
+        parts = batches(data, steps)
+        moments = Moments(self._owner, self._wide)
         points, weights = np.empty(0), np.empty(0)
         for batch in [np.concatenate(list(parts))] if is_array(data) else parts:
-            if np.isnan(batch).any():
-                raise ValueError(f"{self._owner} cannot adapt to NaN. Fill or drop those values first.")
+            moments.add(batch.ravel())
             stride = max(batch.size * self.epsilon, 1)
-            sample = np.sort(batch, axis=None)[int(stride - 1) :: int(stride)]
+            sample = np.sort(batch.astype(self._wide), axis=None)[int(stride - 1) :: int(stride)]
             points, weights = np.append(sample, points), np.append(np.full(len(sample), stride), weights)
             points, weights = _thinned(points, weights, self.epsilon)
-        self.bin_boundaries = _thinned(points, weights, 1 / self.num_bins)[0][: self.num_bins - 1].tolist()
+        moments.require_precision()
+        quantiles, _ = _thinned(points, weights, 1 / self.num_bins)
+        self.bin_boundaries = quantiles[: self.num_bins - 1].astype(self._wide).tolist()
 
     def call(self, inputs: Any) -> Tensor:
         assume(self, "bin_boundaries")
         if self.bin_boundaries is None:
             raise ValueError(f"{self._owner} has no boundaries yet. Call `adapt(data)` first.")
         x = ops.convert_to_tensor(inputs)
-        boundaries = ops.convert_to_tensor(self.bin_boundaries, dtypes.promote(x.dtype, "float32"))
-        bins = ops.sum(ops.cast(~(x[..., None] < boundaries), "int32"), axis=-1)
+        starts = ops.convert_to_tensor([-np.inf, *self.bin_boundaries], dtypes.promote(x.dtype, self._wide))
+        bins = last_not_above(starts, x)
         if self.output_mode == "int":
             return bins
         return encode(bins, self.output_mode, len(self.bin_boundaries) + 1, self.compute_dtype)
@@ -85,4 +96,4 @@ def _thinned(points: NDArray[Any], weights: NDArray[Any], share: float) -> tuple
         return points, weights
     totals = np.cumsum(weights)
     wanted = ((np.arange(0, 1, share) + share) * totals[-1]).clip(totals[0], totals[-1])
-    return np.interp(wanted, totals, points).astype("float32"), np.diff(wanted, prepend=0)
+    return np.interp(wanted, totals, points), np.diff(wanted, prepend=0)

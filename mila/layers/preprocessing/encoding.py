@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 from mila import checks, ops
-from mila.graph import primitives
+from mila.graph.faults import require
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
+from mila.layers.preprocessing.precision import whole
 
 ENCODINGS = ("one_hot", "multi_hot", "count")
 _OLD_NAMES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
@@ -31,11 +32,6 @@ def encode(ids: Tensor, mode: str, depth: int, dtype: str, weights: Any = 1) -> 
     return ops.cast(ops.reshape(counts > 0 if mode == "multi_hot" else counts, (*ids.shape[:-1], depth)), dtype)
 
 
-def in_range(ids: Tensor, count: int, advice: str) -> Any:
-    """The ids, which are a fault unless they lie below `count` and are not negative."""
-    return primitives.gather(ops.arange(count), ids, axis=0, what="ids", advice=advice)
-
-
 class CategoryEncoding(Layer):
     """Encodes ids below `num_tokens` as `one_hot`, `multi_hot` or `count` vectors. An id of -1 is padding."""
 
@@ -51,7 +47,10 @@ class CategoryEncoding(Layer):
     def call(self, inputs: Any, count_weights: Any = None) -> Tensor:
         if count_weights is not None and self.output_mode != "count":
             raise ValueError(f"{self._owner} takes `count_weights` only with output_mode='count'.")
-        ids = ops.cast(ops.convert_to_tensor(inputs), "int32")
-        checked = in_range(ops.where(ids == -1, 0, ids), self.num_tokens, "Raise `num_tokens`.")
+        ids = whole(self._owner, ops.convert_to_tensor(inputs))
+        message = (
+            f"{self._owner} got the id <value>, but takes ids from -1 to {self.num_tokens - 1}. Raise `num_tokens`."
+        )
+        require((ids >= -1) & (ids < self.num_tokens), message, ids)
         weights = 1 if count_weights is None else count_weights
-        return encode(ops.minimum(ids, checked), self.output_mode, self.num_tokens, self.compute_dtype, weights)
+        return encode(ops.cast(ids, "int32"), self.output_mode, self.num_tokens, self.compute_dtype, weights)

@@ -4,25 +4,30 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mila import checks, ops
+from mila import checks, dtypes, marks, ops
+from mila.graph.faults import require
 from mila.graph.operators import Operators
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume
 from mila.layers import tf_data
-from mila.layers.preprocessing.adapting import batches, is_array
-from mila.layers.preprocessing.encoding import in_range
+from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
+from mila.layers.preprocessing.precision import exactly, first_ambiguous, whole
+from mila.layers.preprocessing.search import last_not_above
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import VocabularyLayer
 
 
 class _Lookup(VocabularyLayer):
+    _token_dtype: type | None = None
+
     def adapt(self, data: Any, steps: int | None = None) -> None:
         """Learns the vocabulary, most frequent token first, from an array or from `steps` batches."""
         self._learn(self._documents(data, steps))
 
     def _documents(self, data: Any, steps: int | None) -> Iterator[list[Any]]:
-        for batch in batches(data, steps, object):
+        for batch in batches(data, steps, self._token_dtype):
             length = 1 if batch.ndim == 1 and is_array(data) else batch.shape[-1]
             tokens = self._tokens_of(batch.ravel())
             yield from (tokens[start : start + length] for start in range(0, len(tokens), length))
@@ -33,6 +38,8 @@ class StringLookup(_Lookup, StringLayer):
 
     It runs on the host, so call it on the data before a model sees it.
     """
+
+    _token_dtype = object
 
     def __init__(
         self,
@@ -67,11 +74,17 @@ class StringLookup(_Lookup, StringLayer):
 
     def call(self, inputs: Any) -> Any:
         if self.invert:
-            ids, tokens = np.asarray(inputs).astype(int), np.array([*self.get_vocabulary(), self.oov_token])
-            return tokens[np.where((ids >= 0) & (ids < len(tokens)), ids, -1)]
+            ids = exactly(self._owner, inputs, "int64")
+            return np.array([self._token_at(index) for index in ids.flat], str).reshape(ids.shape)[()]
         strings = np.asarray(inputs, object)
         ids = np.array(self._ids_of(self._tokens_of(strings.ravel())), "int32").reshape(strings.shape)
         return self._encoded(ops.convert_to_tensor(ids))
+
+    def _token_at(self, index: int) -> str:
+        special, tokens = self._special_tokens(), self._table.tokens
+        if not 0 <= index < self.vocabulary_size():
+            return str(self.oov_token)
+        return str(special[index] if index < len(special) else tokens[index - len(special)])
 
 
 class IntegerLookup(_Lookup):
@@ -102,43 +115,52 @@ class IntegerLookup(_Lookup):
         super().__init__(max_tokens, output_mode, pad_to_max_tokens, vocabulary, idf_weights, sparse, **kwargs)
 
     def _tokens_of(self, values: Iterable[Any]) -> list[int]:
-        numbers = [int(value) if isinstance(value, str) else value for value in values]
-        if odd := [number for number in numbers if number % 1 != 0]:
-            raise ValueError(f"{self._owner} takes integers, but got {odd[0]}. Round or fill such values first.")
-        return [int(number) for number in numbers]
+        numbers = self._integers(values if hasattr(values, "__array__") else list(values))
+        return list(numbers.tolist())
+
+    def _integers(self, values: Any) -> NDArray[np.int64]:
+        given = np.asarray(values)
+        integers = exactly(self._owner, given, "int64")
+        dtype = given.dtype.name
+        if dtypes.is_float(dtype) and (rounded := integers[abs(integers) >= first_ambiguous(dtype)]).size:
+            raise ValueError(self._rounded(rounded[0], dtype))
+        return integers
+
+    def _rounded(self, value: object, dtype: str) -> str:
+        return (
+            f"{self._owner} got {value} as {dtype}, which rounds integers of that size. Keep them integers all the "
+            "way, in the data and with `Input(..., dtype='int64')`."
+        )
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
-        is_tensor = isinstance(inputs, Operators) or tf_data.is_stand_in(inputs)
-        return super().__call__(inputs if is_tensor else _int64(inputs), **kwargs)
+        if not (isinstance(inputs, Operators) or tf_data.is_stand_in(inputs)):
+            inputs = Tensor.of(self._integers(inputs))
+        return super().__call__(inputs, **kwargs)
 
     def call(self, inputs: Tensor) -> Tensor:
         assume(self, "_table")
-        x = ops.cast(inputs, "int64")
+        table = self._table
+        x = ops.cast(whole(self._owner, inputs), "int64")
+        if dtypes.is_float(inputs.dtype) and AS_IN_KERAS not in marks.of(self):
+            limit = first_ambiguous(inputs.dtype)
+            if table.largest >= limit or self.num_oov_indices > 1:
+                require(ops.abs(x) < limit, self._rounded("<value>", inputs.dtype), x)
+        if not table.tokens:
+            require(x != x, f"{self._owner} has no vocabulary yet. Call `adapt` or `set_vocabulary` first.")
         if self.invert:
-            tokens = _int64([*self.get_vocabulary(), self.oov_token])
-            return ops.take(tokens, ops.where((x >= 0) & (x < len(tokens)), x, len(tokens) - 1), axis=0)
-        keys, ids = zip(*sorted((self._table.ids or {self.oov_token: self._first_oov_id}).items()), strict=True)
-        table = _int64(keys)
-        position = _last_not_above(table, x)
-        known, found = ops.take(table, position, axis=0) == x, ops.take(np.array(ids, "int32"), position, axis=0)
-        if self.num_oov_indices and self._table.tokens:
-            unknown = ops.cast(x % self.num_oov_indices, "int32") + self._first_oov_id
-        else:
-            cure = "Add it, or set `num_oov_indices=1`." if self._table.tokens else "Call `adapt` first."
-            advice = f"This stands for a token that is not in the vocabulary. {cure}"
-            found = found + in_range(ops.cast(known, "int32") - 1, 1, advice)
-            unknown = found
+            return self._tokens_at(x)
+        keys, ids = table.ascending
+        position = last_not_above(keys, x)
+        known, found = ops.take(keys, position, axis=0) == x, ops.take(ids, position, axis=0)
+        if not self.num_oov_indices:
+            advice = "Add it, or set `num_oov_indices=1`."
+            require(known, f"{self._owner} got <value>, which is not in the vocabulary. {advice}", x)
+            return self._encoded(found)
+        unknown = ops.cast(x % self.num_oov_indices, "int32") + self._first_oov_id
         return self._encoded(ops.where(known, found, unknown))
 
-
-def _int64(values: Any) -> Tensor:
-    return ops.convert_to_tensor(np.asarray(values), "int64")
-
-
-def _last_not_above(ascending: Tensor, x: Tensor) -> Tensor:
-    """A binary search, unrolled."""
-    position = ops.zeros(x.shape, "int32")
-    for bit in reversed(range((len(ascending) - 1).bit_length())):
-        further = ops.minimum(position + (1 << bit), len(ascending) - 1)
-        position = ops.where(ops.take(ascending, further, axis=0) <= x, further, position)
-    return position
+    def _tokens_at(self, ids: Tensor) -> Tensor:
+        tokens, places = self._table.integers, ids - len(self._special_tokens())
+        known = (places >= 0) & (places < len(tokens))
+        found = ops.where(known, ops.take(tokens, ops.where(known, places, 0), axis=0), self.oov_token)
+        return found if self.mask_token is None else ops.where(ids == 0, self.mask_token, found)

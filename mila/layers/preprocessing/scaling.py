@@ -1,16 +1,17 @@
 """Layers that shift and scale numeric features."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import NDArray
 
-from mila import config, dtypes, ops
+from mila import config, dtypes, marks, ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer, Shape
-from mila.layers.preprocessing.adapting import batches
+from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
+from mila.layers.preprocessing.moments import Moments
 
 
 class Rescaling(Layer):
@@ -30,7 +31,7 @@ class Rescaling(Layer):
 class Normalization(Layer):
     """Gives each feature along `axis` a mean of zero and a variance of one, or with `invert` undoes that.
 
-    The statistics are given, or learned by `adapt`.
+    The statistics are given, or learned by `adapt`. A constant feature counts as having a variance of one.
     """
 
     supports_masking = True
@@ -47,9 +48,16 @@ class Normalization(Layer):
         self.axis = () if axis is None else tuple(axis) if isinstance(axis, Sequence) else (axis,)
         if (mean is None) != (variance is None) or np.shape(mean) != np.shape(variance):
             raise ValueError("Normalization needs both `mean` and `variance`, of the same shape, or neither.")
-        self._given = {"mean": np.asarray(mean).tolist(), "variance": np.asarray(variance).tolist()}
+        mean, variance = np.asarray(mean).tolist(), np.asarray(variance).tolist()
+        if variance is not None and AS_IN_KERAS in marks.in_force():
+            variance = np.where(np.equal(variance, 0), config.epsilon() ** 2, variance)
+        elif variance is not None:
+            if not np.isfinite([mean, variance]).all() or np.min(variance) < 0:
+                raise ValueError(f"Normalization needs a finite mean, and a variance from 0 up: {mean=}, {variance=}.")
+            variance = np.where(np.equal(variance, 0), 1, variance)
+        self._given = {"mean": mean, "variance": np.asarray(variance).tolist()}
         self.invert = invert
-        self.autocast = False
+        self.autocast = self.compute_dtype == "float64"
 
     def build(self, input_shape: Shape) -> None:
         self._kept = sorted(normalize_axis_tuple(self.axis, len(input_shape), "axis"))
@@ -62,18 +70,22 @@ class Normalization(Layer):
         self._broadcast = tuple(length if axis in self._kept else 1 for axis, length in enumerate(input_shape))
         self._statistics: list[Any]
         if self._given["mean"] is None:
-            self.adapt_mean = self.add_weight(shape, "zeros", trainable=False, autocast=False, name="mean")
-            self.adapt_variance = self.add_weight(shape, "ones", trainable=False, autocast=False, name="variance")
+            options: dict[str, Any] = {"dtype": self._wide, "trainable": False, "autocast": False}
+            self.adapt_mean = self.add_weight(shape, "zeros", name="mean", **options)
+            self.adapt_variance = self.add_weight(shape, "ones", name="variance", **options)
             self.count = self.add_weight((), "zeros", dtype="int32", trainable=False, name="count")
             self._statistics = [self.adapt_mean, self.adapt_variance]
         else:
             self._statistics = [np.broadcast_to(value, shape) for value in self._given.values()]
 
+    @property
+    def _wide(self) -> str:
+        return dtypes.promote(self.compute_dtype, "float32")
+
     def _statistic(self, index: int) -> Tensor | None:
         if not self.built:
             return None
-        wide = dtypes.promote(self.compute_dtype, "float32")
-        return ops.reshape(ops.convert_to_tensor(self._statistics[index], wide), self._broadcast)
+        return ops.reshape(ops.convert_to_tensor(self._statistics[index], self._wide), self._broadcast)
 
     @property
     def mean(self) -> Any:
@@ -89,30 +101,33 @@ class Normalization(Layer):
         """Learns the mean and the variance from an array or from batches."""
         if self._given["mean"] is not None:
             raise ValueError(f"{self._owner} was given its `mean` and `variance`, so it cannot adapt.")
-        count, mean, squares = 0, 0.0, 0.0
+        moments = Moments(self._owner, self._wide)
+        features = self.adapt_mean.shape if self.built else None
         for batch in batches(data):
-            if not self.built:
-                self.build(batch.shape)
-            self._check(batch.shape)
-            kept = [axis - len(self._broadcast) for axis in self._kept]
-            rows = np.moveaxis(batch, kept, range(-len(kept), 0)).reshape(-1, *self.adapt_mean.shape).astype(float)
-            shift, share = rows.mean(axis=0) - mean, len(rows) / (count + len(rows))
-            squares += len(rows) * rows.var(axis=0) + shift**2 * count * share
-            count, mean = count + len(rows), mean + shift * share
-        if count == 1:
-            warnings.warn(
-                f"{self._owner} saw one value of each feature, so their variances are zero. "
-                "For a single feature, pass a column of shape (N, 1), or `axis=None`.",
-                stacklevel=2,
-            )
-        if not np.isfinite(squares).all():
-            warnings.warn(
-                f"{self._owner} adapted to data with NaN or infinity, so features "
-                f"{np.flatnonzero(~np.isfinite(squares)).tolist()} will be NaN. Fill or drop those values first.",
-                stacklevel=2,
-            )
-        self.adapt_mean.assign(mean)
-        self.adapt_variance.assign(squares / count)
+            if batch.ndim == 1 and self.axis and is_array(data):
+                if features != (1,):
+                    raise ValueError(
+                        f"{self._owner} would take each value of a flat array for a feature. For a single feature, "
+                        "pass a column of shape (N, 1), or `axis=None`."
+                    )
+                batch = batch[:, None]
+            rows = self._rows_of(batch)
+            features = rows.shape[1:] if features is None else features
+            if rows.shape[1:] != features:
+                raise ValueError(f"{self._owner} has features of shape {features}, but got shape {batch.shape}.")
+            moments.add(rows)
+        moments.require_precision()
+        variance = moments.variance()
+        if not self.built:
+            self.build(batch.shape)
+        self.adapt_mean.assign(moments.mean)
+        self.adapt_variance.assign(variance)
+
+    def _rows_of(self, batch: NDArray[Any]) -> NDArray[Any]:
+        """The features, with all other axes merged in front of them."""
+        rank = len(self._broadcast) if self.built else batch.ndim
+        kept = [axis - rank for axis in sorted(normalize_axis_tuple(self.axis, rank, "axis"))]
+        return np.moveaxis(batch, kept, range(-len(kept), 0)).reshape(-1, *(batch.shape[axis] for axis in kept))
 
     def _check(self, shape: tuple[int, ...]) -> None:
         if any(length not in (1, found) for length, found in zip(self._broadcast[::-1], shape[::-1], strict=False)):

@@ -1,27 +1,29 @@
 import re
 import string
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import checks, ops
+from mila import checks, marks, ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Shape
-from mila.layers.preprocessing.adapting import batches
+from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches
 from mila.layers.preprocessing.strings import StringLayer
 
-# As in Keras, only ASCII counts as upper case, punctuation or white space.
-_STANDARDS: dict[str, dict[int, Any]] = {
-    "lower_and_strip_punctuation": str.maketrans(string.ascii_uppercase, string.ascii_lowercase, string.punctuation),
-    "lower": str.maketrans(string.ascii_uppercase, string.ascii_lowercase),
-    "strip_punctuation": str.maketrans("", "", string.punctuation),
-}
+# As in Keras, only ASCII counts as punctuation or white space.
+_STANDARDS = ("lower_and_strip_punctuation", "lower", "strip_punctuation")
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ASCII_CAPITALS = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_SHORT = 256
 _SPLITS: dict[str, Callable[[str], list[str]]] = {
     "whitespace": re.compile(r"\S+", re.ASCII).findall,
     "character": list,
 }
+
+_Sample = TypeVar("_Sample", bound=Sized)
 
 
 class TextVectorization(StringLayer):
@@ -29,6 +31,7 @@ class TextVectorization(StringLayer):
 
     It runs on the host, so call it on the data before a model sees it. Your own `standardize` maps a NumPy array
     of texts to as many texts, and your own `split` maps one to a list of tokens for each.
+    Every alphabet is lowercased, unless the vocabulary has capitals beyond ASCII, as one that Keras made may.
     """
 
     mask_token, oov_token = "", "[UNK]"
@@ -67,24 +70,28 @@ class TextVectorization(StringLayer):
 
     def adapt(self, data: Any, batch_size: int | None = None, steps: int | None = None) -> None:
         """Learns the vocabulary, most frequent token first, from texts or from `steps` batches of them."""
-        self._learn(tokens for batch in batches(data, steps, object) for tokens in self._tokenize(batch))
+        self._learn(tokens for batch in batches(data, steps, object) for tokens in self._tokenize(batch, False))
 
-    def _tokenize(self, inputs: NDArray[Any]) -> list[list[str]]:
+    def _tokenize(self, inputs: NDArray[Any], keeps_capitals: bool) -> list[list[str]]:
         """The tokens of each sample: a text, or without `split` a row of tokens."""
         per_sample = inputs.shape[-1] if inputs.ndim > 1 else 1
         if inputs.ndim > 2 or (per_sample != 1 and self.split is not None):
             raise ValueError(f"{self._owner} takes texts of shape (B,) or (B, 1), but got shape {inputs.shape}.")
         texts = self._tokens_of(inputs.ravel())
-        if callable(self.standardize):
-            texts = self._tokens_of(np.ravel(self.standardize(np.array(texts))))
-        elif self.standardize is not None:
-            texts = [text.translate(_STANDARDS[self.standardize]) for text in texts]
-        if callable(self.split):
-            samples = [self._tokens_of(tokens) for tokens in self.split(np.array(texts))]
-        elif self.split is None:
+        if callable(standardize := self.standardize):
+            texts = self._tokens_of(_by_length(lambda group: np.ravel(standardize(np.array(group))), texts))
+        elif standardize is not None:
+            if standardize.startswith("lower"):
+                ascii_only = keeps_capitals or AS_IN_KERAS in marks.of(self)
+                texts = [text.translate(_ASCII_CAPITALS) if ascii_only else text.lower() for text in texts]
+            if standardize.endswith("strip_punctuation"):
+                texts = [text.translate(_PUNCTUATION) for text in texts]
+        if callable(split := self.split):
+            samples = [self._tokens_of(tokens) for tokens in _by_length(lambda group: split(np.array(group)), texts)]
+        elif split is None:
             samples = [texts[start : start + per_sample] for start in range(0, len(texts), per_sample)]
         else:
-            samples = list(map(_SPLITS[self.split], texts))
+            samples = list(map(_SPLITS[split], texts))
         return samples if self.ngrams is None else [self._ngrams_of(tokens) for tokens in samples]
 
     def _ngrams_of(self, tokens: list[str]) -> list[str]:
@@ -97,10 +104,33 @@ class TextVectorization(StringLayer):
 
     def call(self, inputs: Any) -> Tensor:
         texts = np.asarray(inputs, object)
-        samples = self._tokenize(texts)
+        samples = self._tokenize(texts, self._table.has_other_capitals)
+        if self.output_mode in ("multi_hot", "count", "tf_idf") and len(set(map(_class_of, samples))) > 1:
+            vectors = _by_length(lambda group: np.asarray(self._encoded(Tensor.of(self._padded(group)))), samples)
+            return Tensor.of(np.stack(vectors))
+        ids = self._padded(samples)
+        shape = [ids.shape[1] if size is None else size for size in self._id_shape(texts.shape)]
+        return self._encoded(ops.convert_to_tensor(ids.reshape(shape)))
+
+    def _padded(self, samples: list[list[str]]) -> NDArray[np.int32]:
         length = self.output_sequence_length or max(map(len, samples), default=0)
         ids = np.full((len(samples), length), self._table.ids[self.mask_token], "int32")
         for row, tokens in zip(ids, samples, strict=True):
             row[: len(tokens)] = self._ids_of(tokens[:length])
-        shape = [length if size is None else size for size in self._id_shape(texts.shape)]
-        return self._encoded(ops.convert_to_tensor(ids.reshape(shape)))
+        return ids
+
+
+def _class_of(sample: Sized) -> int:
+    return (len(sample) // _SHORT).bit_length()
+
+
+def _by_length(function: Callable[[list[_Sample]], Iterable[Any]], samples: list[_Sample]) -> list[Any]:
+    """A result for each sample. An array pads all to its longest, so the function gets them grouped by length."""
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[_class_of(sample)].append(sample)
+    results = {key: list(function(group)) for key, group in groups.items()}
+    if any(len(results[key]) != len(group) for key, group in groups.items()):
+        raise ValueError("The `standardize` and `split` of TextVectorization must give one result for each text.")
+    pending = {key: iter(group) for key, group in results.items()}
+    return [next(pending[_class_of(sample)]) for sample in samples]

@@ -1,21 +1,23 @@
 """The base of the layers that number tokens."""
 
 import json
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from mila import checks, config, ops
+from mila import checks, config, marks, ops
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume
 from mila.layers.layer import Layer
+from mila.layers.preprocessing.adapting import AS_IN_KERAS
 from mila.layers.preprocessing.encoding import encode, output_mode_of
+from mila.layers.preprocessing.vocabulary_files import read_text, tokens_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,26 @@ class _Table:
     tokens: list[Any]
     ids: dict[Any, int]
     idf_weights: list[float] | None
+
+    @cached_property
+    def integers(self) -> Tensor:
+        """The tokens of an `IntegerLookup`."""
+        return Tensor.of(np.array(self.tokens or [0], "int64"))
+
+    @cached_property
+    def ascending(self) -> tuple[Tensor, Tensor]:
+        """Its tokens and its mask in ascending order, and their ids."""
+        keys, ids = np.array(sorted(self.ids.items()) or [(0, 0)], "int64").T
+        return Tensor.of(keys), Tensor.of(ids.astype("int32"))
+
+    @cached_property
+    def largest(self) -> int:
+        return int(max(map(abs, self.ids), default=0))
+
+    @cached_property
+    def has_other_capitals(self) -> bool:
+        """Whether a string token has a capital letter beyond ASCII."""
+        return any(not letter.isascii() and letter != letter.lower() for letter in set("".join(self.tokens)))
 
 
 class VocabularyLayer(Layer):
@@ -58,6 +80,7 @@ class VocabularyLayer(Layer):
             checks.integer(self, "max_tokens", max_tokens, least=max(2, len(self._special_tokens()) + 1))
         self.max_tokens, self.pad_to_max_tokens, self.sparse = max_tokens, pad_to_max_tokens, sparse
         self.autocast = False
+        marks.put(self, marks.in_force() & {AS_IN_KERAS})
         self._table = _Table([], {}, None)
         if vocabulary is not None:
             self.set_vocabulary(vocabulary, idf_weights)
@@ -93,7 +116,7 @@ class VocabularyLayer(Layer):
     def set_vocabulary(self, vocabulary: Any, idf_weights: Any = None) -> None:
         """Takes the tokens, or the path of a file with one on each line. `tf_idf` needs a weight for each."""
         if isinstance(vocabulary, str | PathLike):
-            vocabulary = _tokens_in(Path(vocabulary))
+            vocabulary = tokens_in(Path(vocabulary))
         given, special = self._tokens_of(vocabulary), self._special_tokens()
         tokens = given[len(special) :] if given[: len(special)] == special else given
         if problem := self._problem_with(tokens, len(given), idf_weights):
@@ -180,22 +203,6 @@ class VocabularyLayer(Layer):
     def load_assets(self, dir_path: str) -> None:
         exact, lines = Path(dir_path, "vocabulary.json"), Path(dir_path, "vocabulary.txt")
         if exact.exists() or lines.exists():
-            tokens = json.loads(_text_of(exact)) if exact.exists() else _text_of(lines).split("\n")
+            tokens = json.loads(read_text(exact)) if exact.exists() else read_text(lines).split("\n")
             idf = self._table.idf_weights
             self.set_vocabulary(tokens, idf and idf[: len(tokens)])
-
-
-def _tokens_in(path: Path) -> list[str]:
-    """Whole lines, since a space can be a token or a part of one."""
-    text = _text_of(path).rstrip("\n")
-    tokens = text.split("\n") if text else []
-    if padded := [token for token in tokens if len(token) > 1 and token[-1].isspace()]:
-        warnings.warn(f"The spaces that end {padded[0]!r} in {path} count as part of the token.", stacklevel=3)
-    return tokens
-
-
-def _text_of(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"Cannot read the vocabulary {path}: {error}. Save it as UTF-8.") from error

@@ -1,18 +1,25 @@
 """Keeps what preprocessing layers did in files of Keras and of format version 1.
 
-`upgrade` changes a model's config in place. It is in Keras 3's notation by then, and `defaults.entries` walks it. Old
-behaviour is written into it in one of two ways, and both last through saving, `get_config` and `clone_model`:
-
-- An argument of a built-in class. If Keras lacks it, the class lists it in `_mila_arguments`.
-- A mark, on any entry: `mila.marks.add(entry, name)`. Afterwards `name in marks.of(x)` holds for the layer, model or
-  recorded op. During its constructor, and while a recorded op runs, `name in marks.in_force()` does. Layers that a
-  user's class makes itself have no entries: look at the marks of the layers around them. A model's config holds its
-  own marks and those of its parts. A lone layer's are in its entry, so a copy of one needs `marks.put`.
+There, only ASCII was lowercased, a given variance of zero stayed zero, and float32 could merge boundaries or ids.
 """
 
+from mila import marks, registry
+from mila.layers.preprocessing.adapting import AS_IN_KERAS
 from mila.saving.configs import Config
-from mila.saving.legacy.defaults import Origin
+from mila.saving.legacy.defaults import Origin, entries
+
+_CHANGED = ("Discretization", "IntegerLookup", "Normalization", "TextVectorization")
 
 
 def upgrade(config: Config, origin: Origin) -> None:
-    pass
+    """Marks those layers, and users' classes, which may make such layers themselves."""
+    for entry in entries(config):
+        if entry["class_name"] in _CHANGED or _is_users(entry):
+            marks.add(entry, AS_IN_KERAS)
+
+
+def _is_users(entry: Config) -> bool:
+    name, module = entry["class_name"], entry.get("module")
+    if name.startswith("__") or name == "Functional":
+        return False
+    return str(module).partition(".")[0] not in ("keras", "mila") if module else not registry.find_builtin(name)

@@ -1,0 +1,53 @@
+"""Conversions that keep every value, or raise."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from mila import dtypes, ops
+from mila.graph.faults import require
+from mila.graph.tensor import Tensor
+
+_ROUND = "Round or fill such values first."
+
+
+def exactly(owner: str, values: ArrayLike, dtype: DTypeLike, advice: str = _ROUND) -> NDArray[Any]:
+    """The values as an array of `dtype`. Only a float may be rounded, to another float."""
+    wanted = np.dtype(dtype)
+    if wanted.kind in "OSU":
+        return np.asarray(values, wanted)
+    given = np.asarray(values)
+    if given.dtype.kind == "O":
+        given = np.array(given.tolist())
+    if given.dtype == wanted or given.dtype.kind in "OSU":
+        try:
+            return given.astype(wanted, copy=False)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ValueError(f"{owner} got a value that {wanted} cannot hold: {error}. {advice}") from None
+    with np.errstate(invalid="ignore", over="ignore"):
+        array = given.astype(wanted)
+        if wanted.kind in "biu":
+            lost = array != given
+        elif given.dtype.kind in "biu":
+            lost = array.astype(given.dtype) != given
+        else:
+            lost = np.isinf(array) & np.isfinite(given)
+    if lost.any():
+        raise ValueError(f"{owner} got {given[lost][0]}, which {wanted} cannot hold. {advice}")
+    return array
+
+
+def whole(owner: str, x: Tensor) -> Tensor:
+    """Ids as integers. It is a fault if floats have fractions."""
+    if dtypes.is_integer(x.dtype):
+        return x
+    if dtypes.is_float(x.dtype):
+        require((ops.floor(x) == x) & ops.isfinite(x), f"{owner} takes integers, but got <value>. {_ROUND}", x)
+    return ops.cast(x, "int64")
+
+
+def first_ambiguous(dtype: str) -> int:
+    """The least integer that a float of this dtype also gives for a neighbour."""
+    fraction_bits = dtypes.PRECISION[dtype][0] if dtype in dtypes.HALVES else np.finfo(dtype).nmant
+    return 2 << fraction_bits
