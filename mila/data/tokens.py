@@ -14,13 +14,15 @@ from mila.data.iterables import host_batch
 from mila.data.py_dataset import PyDataset
 from mila.data.source import Batches, Reading, Source
 from mila.data.table import ClassWeight
+from mila.data.token_files import mapped
 
 _ROUNDS = 6
 
 
 class TokenDataset(PyDataset):
-    """Batches `(ids, next ids)` from a `.npy` file, a file of raw `dtype` values or an array. Files are memory-mapped.
+    """Batches `(ids, next ids)` from an array, or a memory-mapped file of NumPy, of llm.c or of raw `dtype` values.
 
+    Without a `dtype`, raw values are uint16, and a file that does not look so is refused.
     With `shuffle`, each pass of `fit` cuts and orders the windows anew, in whole batches. Elsewhere `seed` does.
     """
 
@@ -31,14 +33,14 @@ class TokenDataset(PyDataset):
         batch_size: int = 32,
         shuffle: bool = True,
         seed: int = 0,
-        dtype: DTypeLike = "uint16",
+        dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__()
         self.context_length = checks.integer(self, "context_length", context_length)
         self.batch_size = checks.integer(self, "batch_size", batch_size)
         self.shuffle = shuffle
         self.seed = checks.integer(self, "seed", seed, least=0)
-        self.tokens = _mapped(Path(tokens), dtype) if isinstance(tokens, str | os.PathLike) else np.asarray(tokens)
+        self.tokens = mapped(Path(tokens), dtype) if isinstance(tokens, str | os.PathLike) else np.asarray(tokens)
         if self.tokens.ndim == 1 and len(self.tokens) <= context_length:
             raise ValueError(
                 f"TokenDataset needs {context_length + 1} tokens for one window and its targets, but got "
@@ -88,16 +90,6 @@ class TokenSource(Source):
         seed = self._dataset.seed + (seed if self.needs_seed else 0)
         for index in range(self.length)[start:stop]:
             yield Batches(host_batch(self._dataset._batch(index, seed), self._class_weight))
-
-
-def _mapped(path: Path, dtype: DTypeLike) -> NDArray[Any]:
-    try:
-        return np.lib.format.open_memmap(path, "r") if path.suffix.lower() == ".npy" else np.memmap(path, dtype, "r")
-    except ValueError as error:
-        raise ValueError(
-            f"TokenDataset cannot read '{path}': {error}. Write the ids with `numpy.save`, or with `tofile` as "
-            f"{np.dtype(dtype)}."
-        ) from None
 
 
 def _permuted(numbers: NDArray[Any], count: int, keys: list[np.uint64]) -> NDArray[Any]:

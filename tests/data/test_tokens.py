@@ -1,3 +1,5 @@
+import gzip
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -114,3 +116,61 @@ def test_a_subclass_gives_its_own_batches():
     model = mila.Sequential([layers.Identity()])
     model.compile("sgd", "mae")
     assert model.evaluate(Blanked(np.arange(50), 4, 2), verbose=0) == 0
+
+
+IDS = np.random.default_rng(0).integers(50257, size=4000)
+
+
+def llmc(magic, dtype):
+    return lambda file: file.write(
+        np.pad(np.int32([magic, 1, len(IDS)]), (0, 253)).tobytes() + IDS.astype(dtype).tobytes()
+    )
+
+
+@pytest.mark.parametrize("write", [lambda file: np.save(file, IDS), llmc(20240520, "uint16"), llmc(20240801, "uint32")])
+def test_a_file_with_a_header_is_read_whatever_its_name(tmp_path, write):
+    with (tmp_path / "ids.bin").open("wb") as file:
+        write(file)
+    assert_array_equal(TokenDataset(tmp_path / "ids.bin", 8).tokens, IDS)
+
+
+@pytest.mark.parametrize("size", [2, 4, 16, 17, 33, 65, 256, 257, 300, 50257, 65536])
+@pytest.mark.parametrize("skewed", [False, True])
+def test_uint16_opens_for_any_vocabulary(tmp_path, size, skewed):
+    rng = np.random.default_rng(size)
+    ids = (rng.zipf(1.2, 4001) if skewed else rng.integers(size, size=4001)) % size
+    ids.astype("uint16").tofile(tmp_path / "ids.bin")
+    assert_array_equal(TokenDataset(tmp_path / "ids.bin", 8).tokens, ids)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [*((dtype, size) for dtype in ("uint32", "int64", "float32", ">i4") for size in (4, 65, 200_000)), ("uint8", 65)],
+)
+def test_other_raw_values_need_their_dtype(tmp_path, dtype, size):
+    np.random.default_rng(0).integers(size, size=4000).astype(dtype).tofile(tmp_path / "ids.bin")
+    with pytest.raises(ValueError, match=f"seems to hold u?{str(np.dtype(dtype)).lstrip('u')} values"):
+        TokenDataset(tmp_path / "ids.bin", 8)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda file: np.savez(file, IDS), "zip"),
+        (lambda file: np.savetxt(file, IDS, "%5d"), "text"),
+        (lambda file: file.write("Привет, мир! ".encode() * 50), "text"),
+        (lambda file: file.write("Hello, world! ".encode("utf-16") * 50), "text"),
+        (lambda file: file.write(gzip.compress(IDS.tobytes())), "compressed"),
+        (lambda file: pickle.dump(IDS, file), "pickle"),
+    ],
+)
+def test_other_formats_are_refused(tmp_path, write, message):
+    with (tmp_path / "ids.bin").open("wb") as file:
+        write(file)
+    with pytest.raises(ValueError, match=message):
+        TokenDataset(tmp_path / "ids.bin", 8)
+
+
+def test_a_given_dtype_settles_a_doubt(tmp_path):
+    np.uint16([7, 0] * 50).tofile(tmp_path / "ids.bin")
+    assert TokenDataset(tmp_path / "ids.bin", 4, dtype="uint16").tokens[:4].tolist() == [7, 0, 7, 0]
