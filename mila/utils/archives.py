@@ -28,8 +28,9 @@ def unpacked(archive: Path, folder: Path, afresh: bool) -> Path:
         return unpacked(archive, folder.with_name(f"{folder.name}_{version[:16]}"), afresh)
     current = {"archive": archive.name, "version": version, "members": members}
     replaces = afresh or earlier not in (None, current)
+    written = earlier["members"] if earlier else members
     if replaces or not all(os.path.lexists(folder / name) for name in members):
-        _unpack(archive, folder, members, outdated=(earlier or current)["members"] if replaces else [])
+        _unpack(archive, folder, members, outdated=written if replaces else [])
     if current != earlier:
         with suppress(OSError), tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
             Path(scratch, "record").write_text(json.dumps(current))

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks
+from mila.layers.preprocessing.vocabulary_files import read_text
 from mila.ops import resampling
 from mila.ops.structured.geometry import channels_last, per_axis
 from mila.utils import images
-from mila.utils.folders import LabelledFiles
-
-_IMAGE_EXTENSIONS = (".bmp", ".gif", ".jpeg", ".jpg", ".png")
+from mila.utils.folders import FileKind, LabelledFiles
 
 
 def image_dataset_from_directory(
@@ -43,14 +42,15 @@ def image_dataset_from_directory(
     size = per_axis(who, "image_size", image_size, 2)
 
     def read(path: str) -> NDArray[Any]:
-        pixels = np.atleast_3d(images.in_color_mode(images.decode(path), color_mode))
+        pixels = np.atleast_3d(images.decode(path, color_mode))
         if crop_to_aspect_ratio:
             pixels = pixels[*resampling.crop_to_ratio(pixels.shape[:2], size)]
         if pad_to_aspect_ratio:
             pixels = np.pad(pixels, [*resampling.pad_to_ratio(pixels.shape[:2], size), (0, 0)])
         return _resized(pixels, size, interpolation)
 
-    files = LabelledFiles.find(directory, _IMAGE_EXTENSIONS, labels, label_mode, class_names, follow_links)
+    kind = FileKind("images", images.extensions())
+    files = LabelledFiles.find(directory, kind, labels, label_mode, class_names, follow_links)
     dtype = "uint8" if interpolation == "nearest" else "float32"
     return files.datasets(read, dtype, batch_size, shuffle, seed, validation_split, subset, verbose)
 
@@ -82,10 +82,8 @@ def text_dataset_from_directory(
     """Batches of the strings in UTF-8 `.txt` files, labelled by the subfolder that each is in."""
 
     def read(path: str) -> str:
-        try:
-            return Path(path).read_text("utf-8-sig")[:max_length]
-        except UnicodeDecodeError as error:
-            raise ValueError(f"Cannot read the text {path}: {error}. Save it as UTF-8.") from error
+        return read_text(Path(path))[:max_length]
 
-    files = LabelledFiles.find(directory, (".txt",), labels, label_mode, class_names, follow_links)
+    kind = FileKind(".txt files", (".txt",))
+    files = LabelledFiles.find(directory, kind, labels, label_mode, class_names, follow_links)
     return files.datasets(read, "object", batch_size, shuffle, seed, validation_split, subset, verbose)

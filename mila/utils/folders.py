@@ -3,21 +3,28 @@
 import os
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks
 from mila.backend import ranks
+from mila.layers.preprocessing.precision import exactly
 from mila.utils.arrays import to_categorical
 from mila.utils.dataset import Dataset, indexed
+from mila.utils.splits import Split, require_apart
+
+
+class FileKind(NamedTuple):
+    name: str
+    extensions: tuple[str, ...]
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 def _composed(name: str) -> str:
@@ -25,12 +32,27 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def _fail(error: OSError) -> None:
+    raise error
+
+
 def _files_in(folder: Path, extensions: tuple[str, ...], follow_links: bool) -> list[str]:
     found = []
-    for parent, subfolders, names in os.walk(folder, followlinks=follow_links):
+    for parent, subfolders, names in os.walk(folder, onerror=_fail, followlinks=follow_links):
         subfolders[:] = [name for name in subfolders if not _is_hidden(name)]
         found += [(parent, name) for name in names if name.lower().endswith(extensions) and not _is_hidden(name)]
     return [os.path.join(*parts) for parts in sorted(found, key=lambda parts: tuple(map(_composed, parts)))]
+
+
+def _files_of_class(folder: Path, kind: FileKind, follow_links: bool) -> list[str]:
+    """A folder may be empty, to keep the classes' numbers, but not full of files that would all be passed over."""
+    found = _files_in(folder, kind.extensions, follow_links)
+    if not found and (others := _files_in(folder, ("",), follow_links=True)):
+        raise ValueError(
+            f"The class folder {folder} has no {kind.name} that can be read, only files such as {others[0]}. Convert "
+            "them, pass `follow_links=True` if they lie behind a link, or leave the folder out of `class_names`."
+        )
+    return found
 
 
 def _class_folders(root: Path, class_names: Sequence[str] | None) -> dict[str, Path]:
@@ -43,15 +65,18 @@ def _class_folders(root: Path, class_names: Sequence[str] | None) -> dict[str, P
 
 @dataclass
 class LabelledFiles:
+    root: Path
     paths: NDArray[Any]
-    labels: NDArray[Any] | None
-    class_names: list[str] | None
+    labels: NDArray[Any] | None = None
+    label_mode: str | None = None
+    class_names: list[str] | None = None
+    by_folder: bool = False
 
     @classmethod
     def find(
         cls,
         directory: Any,
-        extensions: tuple[str, ...],
+        kind: FileKind,
         labels: Any,
         label_mode: str | None,
         class_names: Sequence[str] | None,
@@ -61,28 +86,25 @@ class LabelledFiles:
         root, labels, advice = Path(directory).expanduser(), None if label_mode is None else labels, ""
         if not root.is_dir():
             raise FileNotFoundError(f"There is no folder {root}.")
-        if isinstance(labels, str):
+        if by_folder := isinstance(labels, str):
             checks.one_of("A dataset", "labels", labels, ["inferred"])
             folders = _class_folders(root, class_names)
-            groups = [_files_in(folder, extensions, follow_links) for folder in folders.values()]
+            groups = [_files_of_class(folder, kind, follow_links) for folder in folders.values()]
             paths, names = [path for group in groups for path in group], list(folders)
             labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
             advice = " Put them in a subfolder for each class, or pass `labels=None`."
         elif class_names:
             raise ValueError("`class_names` orders the subfolders, so it needs labels='inferred' and a `label_mode`.")
         else:
-            paths = _files_in(root, extensions, follow_links)
+            paths = _files_in(root, kind.extensions, follow_links)
             names = [] if labels is None else [str(label) for label in np.unique(labels)]
         if not paths:
-            raise ValueError(f"Found no {', '.join(extensions)} files in {root}.{advice}")
+            raise ValueError(f"Found no {kind.name} in {root}.{advice}")
         if labels is None:
-            return cls(np.array(paths, object), None, None)
+            return cls(root, np.array(paths, object))
         if len(labels) != len(paths):
             raise ValueError(f"Got {len(labels)} labels for the {len(paths)} files in {root}. Give one for each.")
-        return cls(np.array(paths, object), _encoded(np.asarray(labels), label_mode, names), names)
-
-    def _pick(self, indices: Any) -> Self:
-        return replace(self, paths=self.paths[indices], labels=None if self.labels is None else self.labels[indices])
+        return cls(root, np.array(paths, object), np.asarray(labels), label_mode, names, by_folder)
 
     def datasets(
         self,
@@ -95,40 +117,51 @@ class LabelledFiles:
         subset: str | None,
         verbose: bool,
     ) -> Any:
-        """A dataset, or for `subset="both"` a list of two. A seed picks the same validation files as in Keras."""
+        """A dataset, or for `subset="both"` a list of two. The seed alone picks the files for validation."""
+        labels = None if self.labels is None else _encoded(self.labels, self.label_mode, self.class_names or [])
 
-        def dataset_of(part: LabelledFiles, shuffled: bool) -> Dataset:
+        def dataset_of(split: Split, part: str) -> Dataset:
+            chosen = split.indices(part) if shuffle else np.sort(split.indices(part))
+
             def load(indices: NDArray[Any]) -> Any:
-                inputs = np.array([read(path) for path in part.paths[indices]], dtype)
-                return inputs if part.labels is None else (inputs, part.labels[indices])
+                inputs = np.array([read(path) for path in self.paths[chosen[indices]]], dtype)
+                return inputs if labels is None else (inputs, labels[chosen[indices]])
 
-            dataset = indexed(load, len(part.paths), batch_size, shuffled, seed)
-            dataset.class_names, dataset.file_paths = part.class_names, part.paths.tolist()
+            dataset = indexed(load, len(chosen), batch_size, shuffle and part == "training", seed)
+            dataset.class_names, dataset.file_paths = self.class_names, self.paths[chosen].tolist()
             return dataset
 
         count = len(self.paths)
         if verbose:
             ranks.say(f"Found {count} files{f' in {len(self.class_names)} classes' if self.class_names else ''}.")
-        files = self._pick(np.random.RandomState(seed).permutation(count)) if shuffle and seed is not None else self
         if not validation_split and subset is None:
-            return dataset_of(files, shuffle)
+            return dataset_of(Split(count, 0, seed), "training")
         who = "A split dataset"
-        checks.one_of(who, "subset", subset, ("training", "validation", "both"))
-        held_out = int(count * checks.number(who, "validation_split", validation_split, "(0, 1)"))
+        part = checks.one_of(who, "subset", subset or "", ("training", "validation", "both"))
+        split = Split(count, int(count * checks.number(who, "validation_split", validation_split, "(0, 1)")), seed)
         if shuffle and seed is None:
             raise ValueError("Pass a `seed` with `validation_split`, so that the two subsets do not overlap.")
-        if not held_out and subset != "training":
+        if not split.held_out and part != "training":
             raise ValueError(f"{validation_split=} leaves none of the {count} files for validation. Raise it.")
-        training = dataset_of(files._pick(slice(count - held_out)), shuffle)
-        validation = dataset_of(files._pick(slice(count - held_out, None)), False)
-        return [training, validation] if subset == "both" else training if subset == "training" else validation
+        if self.labels is not None and (lost := split.lost_classes(self.labels, self.by_folder)):
+            names = [self.class_names[label] for label in lost] if self.by_folder and self.class_names else lost
+            raise ValueError(
+                f"Without a `seed`, `validation_split` takes the last files, and they hold all samples of the classes "
+                f"{names[:10]}, which training would never see. Pass a `seed`, whatever `shuffle` is."
+            )
+        if part == "both":
+            return [dataset_of(split, "training"), dataset_of(split, "validation")]
+        require_apart(str(self.root.resolve()), split, part)
+        return dataset_of(split, part)
 
 
 def _encoded(labels: NDArray[Any], label_mode: str | None, class_names: list[str]) -> NDArray[Any]:
     if label_mode == "categorical":
         return np.asarray(to_categorical(labels, len(class_names)), "float32")
     if label_mode == "int":
-        return labels.astype("int32") if labels.dtype.kind in "iu" else labels
+        return exactly("A dataset", labels, "int32") if labels.dtype.kind in "iu" else labels
     if len(class_names) != 2:
         raise ValueError(f"label_mode='binary' needs two classes, but there are {len(class_names)}: {class_names}.")
+    if not np.isin(labels, (0, 1)).all():
+        raise ValueError(f"label_mode='binary' needs the labels 0 and 1, but got {class_names}.")
     return labels.astype("float32")[:, None]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,26 +15,49 @@ from mila.ops.structured.geometry import channels_last
 
 COLOR_MODES = {"grayscale": "L", "rgb": "RGB", "rgba": "RGBA"}
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")
+_NO_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
+"""Formats that Pillow only identifies, or hands to another program."""
 
 
-def decode(path: Any) -> Any:
-    """Reads a whole image, so that a broken file shows itself here."""
+def extensions() -> tuple[str, ...]:
+    """Those of the images that Pillow reads, with its plug-ins."""
+    pillow = require("PIL.Image", "images")
+    formats = pillow.registered_extensions()
+    return tuple(suffix for suffix, name in formats.items() if name in pillow.OPEN and name not in _NO_PICTURES)
+
+
+def decode(path: Any, color_mode: str, keep_depth: bool = False) -> Any:
+    """A whole image, upright, with eight bits a channel. With `keep_depth`, a deeper grey one keeps its values."""
     pillow = require("PIL.Image", "images")
     try:
-        with pillow.open(path) as image:
+        # Given a path, Pillow maps a TIFF's pixels into memory, and scrambles them if it lies on its side.
+        source = open(path, "rb") if isinstance(path, str | bytes | os.PathLike) else nullcontext(path)  # noqa: SIM115
+        with source as stream, pillow.open(stream) as image:
+            require("PIL.ImageOps", "images").exif_transpose(image, in_place=True)
             image.load()
+        if image.mode.startswith(("I", "F")):
+            if keep_depth:
+                return image
+            image = pillow.fromarray(_eight_bits(image))
+        return (image.convert("RGBA") if image.mode == "P" else image).convert(COLOR_MODES[color_mode])
     except FileNotFoundError:
         raise
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
         raise ValueError(f"Cannot read the image {path}: {error}. Replace or remove the file.") from error
-    return image
 
 
-def in_color_mode(image: Any, color_mode: str) -> Any:
-    """The image with eight bits a channel."""
-    if image.mode.startswith("I;16"):
-        image = require("PIL.Image", "images").fromarray((np.asarray(image) >> 8).astype("uint8"))
-    return (image.convert("RGBA") if image.mode == "P" else image).convert(COLOR_MODES[color_mode])
+def _eight_bits(image: Any) -> NDArray[np.uint8]:
+    """Pillow itself would clip. It gives 16-bit PGM and PNG files 32 bits, and others of 32 have no fixed range."""
+    pixels = np.asarray(image)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        return np.asarray(pixels >> 8, "uint8")
+    low, high = pixels.min(), pixels.max()
+    if not 0 <= low <= high <= 255 or (high <= 1 and (pixels % 1).any()):
+        raise ValueError(
+            f"its {pixels.dtype} values, from {low} to {high}, have no known scale to 8 bits "
+            "(`load_img` keeps them with color_mode='grayscale')"
+        )
+    return pixels.astype("uint8")
 
 
 def load_img(
@@ -43,12 +67,10 @@ def load_img(
     interpolation: str = "nearest",
     keep_aspect_ratio: bool = False,
 ) -> Any:
-    """Reads a Pillow image, resized to `target_size`, (height, width). `keep_aspect_ratio` crops it first."""
+    """Reads a Pillow image, upright and resized to `target_size`, (height, width). `keep_aspect_ratio` crops it."""
     checks.one_of("load_img", "color_mode", color_mode, COLOR_MODES)
     checks.one_of("load_img", "interpolation", interpolation, _INTERPOLATIONS)
-    image = decode(path)
-    if color_mode != "grayscale" or not image.mode.startswith("I"):
-        image = in_color_mode(image, color_mode)
+    image = decode(path, color_mode, keep_depth=color_mode == "grayscale")
     if target_size is None:
         return image
     height, width = target_size[:2]

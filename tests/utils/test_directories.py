@@ -95,6 +95,8 @@ def test_subsets_are_apart_and_training_is_shuffled_on_each_pass(texts):
         ({"validation_split": 0.2, "seed": 1}, "subset"),
         ({"subset": "training", "seed": 1}, "validation_split"),
         ({"validation_split": 0.01, "subset": "both", "seed": 1}, "none of the 10"),
+        ({"validation_split": 0.5, "subset": "both", "shuffle": False}, r"all samples of the classes \['b'\]"),
+        ({"labels": [1, 2] * 5, "label_mode": "binary"}, "0 and 1"),
         ({"labels": [0, 1]}, "2 labels for the 10"),
         ({"class_names": ["a", "c"]}, "'c'"),
         ({"class_names": ["a"], "label_mode": "binary"}, "two classes"),
@@ -119,3 +121,73 @@ def test_from_a_folder_of_texts_to_a_trained_model(texts):
     model.compile(optimizers.Adam(0.3), "binary_crossentropy", metrics=["accuracy"])
     history = model.fit(raw.map(lambda text, label: (vectorize(text), label)), epochs=10, verbose=0).history
     assert history["accuracy"][-1] == 1
+
+
+def subset(folder, name, **options):
+    dataset = utils.text_dataset_from_directory(folder, validation_split=0.3, subset=name, **options)
+    return [text for batch, _ in dataset for text in batch]
+
+
+def test_the_seed_alone_picks_the_subsets(texts):
+    for seed in range(4):
+        training, validation = subset(texts, "training", seed=seed), subset(texts, "validation", seed=seed)
+        ordered = subset(texts, "validation", seed=seed, shuffle=False)
+        assert sorted(training + ordered) == list("0123456789")
+        assert ordered == [text for text in "0246813579" if text in validation]
+
+
+@pytest.mark.parametrize("options", [{"shuffle": False}, {"seed": 2}], ids=str)
+def test_subsets_of_two_splits_are_refused(texts, options):
+    subset(texts, "training", seed=1)
+    with pytest.raises(ValueError, match="same `seed`"):
+        subset(texts, "validation", **options)
+    assert len(subset(texts, "validation", seed=1)) == 3
+
+
+def test_folds_may_be_made_in_any_order(texts):
+    trainings, validations = ([subset(texts, name, seed=n) for n in range(3)] for name in ("training", "validation"))
+    assert [len({*a, *b}) for a, b in zip(trainings, validations, strict=True)] == [10] * 3
+
+
+def test_the_last_files_may_have_labels_of_their_own(texts):
+    subset(texts, "training", labels=list(range(10)), shuffle=False)
+    assert subset(texts, "validation", labels=list(range(10)), shuffle=False) == list("579")
+
+
+def test_a_class_may_be_empty_but_not_unreadable(texts):
+    (texts / "a0").mkdir()
+    assert utils.text_dataset_from_directory(texts).class_names == ["a", "a0", "b"]
+    (texts / "a0/review.docx").touch()
+    with pytest.raises(ValueError, match=r"only files such as .*review\.docx"):
+        utils.text_dataset_from_directory(texts)
+
+
+def both_ways(path):
+    """An image as `load_img` reads it, once the folder helper has agreed."""
+    pixels = utils.img_to_array(utils.load_img(path))
+    (found,) = utils.image_dataset_from_directory(path.parent, None, image_size=pixels.shape[:2], batch_size=None)
+    assert_allclose(found, pixels)
+    return pixels[..., 0]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
+def test_photos_are_upright(tmp_path, suffix, orientation, turns):
+    stored, exif = np.pad(np.full((8, 8), 255, "uint8"), [(0, 8), (0, 24)]), Image.Exif()
+    exif[0x0112] = orientation
+    save(path := tmp_path / f"a.{suffix}", Image.fromarray(stored), exif=exif)
+    assert_allclose(both_ways(path) > 128, np.rot90(stored, turns) > 128)
+
+
+@pytest.mark.parametrize("suffix", ["pgm", "png", "tif"])
+def test_sixteen_bits_are_scaled(tmp_path, suffix):
+    save(path := tmp_path / f"a.{suffix}", Image.fromarray(np.uint16([[0, 255, 32768, 65535]])))
+    assert both_ways(path).tolist() == [[0, 0, 128, 255]]
+
+
+@pytest.mark.parametrize("pixels", [np.float32([[0, 0.5]]), np.int32([[-5, 70000]])], ids=str)
+def test_values_of_no_known_range_are_kept_or_refused(tmp_path, pixels):
+    save(path := tmp_path / "a.tif", Image.fromarray(pixels))
+    assert_allclose(utils.load_img(path, "grayscale"), pixels)
+    with pytest.raises(ValueError, match=r"a\.tif.*no known scale"):
+        utils.load_img(path)
