@@ -30,6 +30,8 @@ class Constraint(Configurable):
     """The base class. A subclass defines `__call__(w)`, which gives the weight's new value."""
 
     def __call__(self, w: TensorLike) -> Tensor:
+        if hasattr(self, "call"):
+            raise TypeError(f"{type(self).__name__} defines `call`, which nothing calls. Name it `__call__`.")
         return tensor(w)
 
 

@@ -30,6 +30,8 @@ class Regularizer(Configurable):
     """The base class. A subclass defines `__call__(x)`, which gives a scalar."""
 
     def __call__(self, x: TensorLike) -> Tensor:
+        if hasattr(self, "call"):
+            raise TypeError(f"{type(self).__name__} defines `call`, which nothing calls. Name it `__call__`.")
         return ops.zeros(())
 
 

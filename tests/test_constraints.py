@@ -25,3 +25,12 @@ def test_projections_survive_a_config(constraint, expected, device):
 def test_an_empty_range_is_refused():
     with pytest.raises(ValueError, match="max_value"):
         constraints.MinMaxNorm(min_value=2, max_value=1)
+
+
+def test_a_method_named_call_is_not_passed_over():
+    class Mine(constraints.Constraint):
+        def call(self, w):
+            return w
+
+    with pytest.raises(TypeError, match="`__call__`"):
+        Mine()(np.ones(2))

@@ -30,3 +30,12 @@ def test_16_bit_weights_cannot_overflow_the_penalty(device):
 def test_a_senseless_factor_is_refused(factor):
     with pytest.raises(ValueError, match="L2 needs `l2`"):
         regularizers.L2(factor)
+
+
+def test_a_method_named_call_is_not_passed_over():
+    class Mine(regularizers.Regularizer):
+        def call(self, w):
+            return w
+
+    with pytest.raises(TypeError, match="`__call__`"):
+        Mine()(np.ones(2))

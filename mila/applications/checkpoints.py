@@ -68,6 +68,8 @@ class Checkpoint:
         self._is_remote = not self.folder.is_dir()
         if self._is_remote and (self.folder.exists() or not _is_hub_name(name_or_folder)):
             raise FileNotFoundError(f"'{self.name}' is not a folder. Give the folder that holds {_CONFIG}.")
+        if revision is not None and not self._is_remote:
+            raise ValueError(f"'{self.name}' is a folder here, which has no {revision=}. Leave that out, or move it.")
         self._fetch(_CONFIG, _GENERATION, _INDEX, tokenizing.TOKENIZER, *tokenizing.SETTINGS)
 
     def _fetch(self, *files: str) -> None:
@@ -190,8 +192,15 @@ def assign(format: Format, model: Any, tensors: Tensors) -> None:
 
 def write(format: Format, model: Any, folder: Path) -> None:
     """Each file is replaced in one step."""
+    places = list(_places(format, model))
+    written = {id(stored.weight) for stored, _, _ in places}
+    if others := [weight.path for weight in model.weights if id(weight) not in written]:
+        raise ValueError(
+            f"A checkpoint of {format.architecture} has no place for the weights {others[:5]}. "
+            "`model.save` and `model.save_weights` keep them."
+        )
     arrays = {}
-    for (name, weight, transposed, _), columns, shape in _places(format, model):
+    for (name, weight, transposed, _), columns, shape in places:
         if isinstance(weight, tuple):
             array = np.zeros(shape, dtypes.NUMPY[model.variable_dtype])
         else:
@@ -205,6 +214,7 @@ def write(format: Format, model: Any, folder: Path) -> None:
         "dtype": model.variable_dtype,
         "initializer_range": model.initializer_range,
         **{key: getattr(model, argument) for argument, (key, _) in format.keys.items()},
+        "tie_word_embeddings": model.head is None,
         **format.write_rest(model),
         **tokens,
     }

@@ -26,6 +26,8 @@ class Prompts:
         self.rows = [self._row(item) for item in self._given]
         stops = model.stop_tokens if stop_tokens is None else stop_tokens
         self.stops = set(map(self._stop, [stops] if isinstance(stops, str | Integral) else stops))
+        if stop_tokens is not None:
+            self._checked(sorted(self.stops), "`stop_tokens`")
 
     def _encoded(self, text: str, **options: Any) -> list[int]:
         if self._model.tokenizer is None:
@@ -48,10 +50,10 @@ class Prompts:
             raise ValueError(f"Each of `stop_tokens` must be an id or the text of one token, but {token!r} is {ids}.")
         return int(ids[0])
 
-    def _checked(self, ids: list[int]) -> list[int]:
+    def _checked(self, ids: list[int], holder: str = "a prompt") -> list[int]:
         size = self._model.vocabulary_size
         if outside := [token for token in ids if not 0 <= token < size]:
-            raise ValueError(f"{self._model._owner} has ids in [0, {size}), but a prompt holds {outside[0]}.")
+            raise ValueError(f"{self._model._owner} has ids in [0, {size}), but {holder} holds {outside[0]}.")
         return ids
 
     def answer(self, continuations: Sequence[list[int]], strip_prompt: bool) -> Any:

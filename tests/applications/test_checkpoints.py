@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 
+from mila import layers
 from mila.applications import GPT2, Llama
 from tests.applications.tiny import KINDS, logits, tiny, with_tokenizer
 
@@ -136,3 +137,22 @@ def test_what_is_missing_is_named(tmp_path):
         (tmp_path / name).unlink()
         with pytest.raises(FileNotFoundError, match=f"has no {name}"):
             GPT2.from_pretrained(tmp_path)
+
+
+def test_a_new_head_is_written_whole_or_refused(tmp_path):
+    model = GPT2(11, 8, 4, 1, 2)
+    model.head = layers.Dense(11)
+    model.head.build((None, 4))
+    with pytest.raises(ValueError, match=r"no place for the weights.*bias"):
+        model.save_pretrained(tmp_path)
+    assert not list(tmp_path.iterdir())
+    model.head = layers.Dense(11, use_bias=False)
+    ids = np.array([[1, 2]])
+    expected = model(ids)
+    model.save_pretrained(tmp_path)
+    assert_array_equal(GPT2.from_pretrained(tmp_path)(ids), expected)
+
+
+def test_a_folder_has_no_revisions(tmp_path):
+    with pytest.raises(ValueError, match="revision='v2'"):
+        GPT2.from_pretrained(tmp_path, revision="v2")

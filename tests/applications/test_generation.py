@@ -151,6 +151,7 @@ def test_buckets():
         ([1], {"top_p": 1.5}, "top_p=1.5"),
         ([1], {"max_new_tokens": -1}, "max_new_tokens=-1"),
         ([1], {"stop_tokens": [[1, 2]]}, "one token"),
+        ([1], {"stop_tokens": [50256]}, "`stop_tokens` holds 50256"),
     ],
 )
 def test_mistakes_raise_at_the_call(method, prompt, options, message):
