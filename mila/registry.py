@@ -5,12 +5,12 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mila import marks, tree
+from mila import marks, sharing, tree
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -28,17 +28,15 @@ _scoped: ContextVar[dict[str, Any] | None] = ContextVar("custom objects", defaul
 @dataclass
 class _Reading:
     allowance: int
-    shared: dict[int, Any] = field(default_factory=dict)
 
 
 _reading: ContextVar[_Reading | None] = ContextVar("the file being read", default=None)
-_numbered: ContextVar[dict[int, tuple[int, Any]] | None] = ContextVar("layers of the file being written", default=None)
 _keeps_functions: ContextVar[bool] = ContextVar("configs stay in this process", default=False)
 
 
 def is_own(function: Callable[..., Any]) -> bool:
     """Whether it is part of mila, rather than a user's."""
-    return getattr(function, "__module__", "mila.").startswith("mila.")
+    return str(getattr(function, "__module__", "mila.")).startswith("mila.")
 
 
 def register_builtins(family: str, members: dict[str, Any]) -> None:
@@ -89,18 +87,13 @@ def custom_object_scope(custom_objects: dict[str, Any] | None) -> AbstractContex
     return _setting(_scoped, {**(_scoped.get() or {}), **(custom_objects or {})})
 
 
-def writing_file() -> AbstractContextManager[None]:
-    """Numbers the layers that are serialized, so that one which several models hold comes back as one."""
-    return _setting(_numbered, {})
-
-
 def keeping_functions() -> AbstractContextManager[None]:
     """Configs hold the user's functions themselves, since lambdas and closures have no names of their own."""
     return _setting(_keeps_functions, True)
 
 
 def reading_file(allowance: int) -> AbstractContextManager[None]:
-    """Configs of the same number give the same object, and new variables may take `allowance` bytes in all."""
+    """New variables may take `allowance` bytes in all."""
     return _setting(_reading, _Reading(allowance))
 
 
@@ -206,8 +199,7 @@ def _serialize_object(value: Any) -> dict[str, Any]:
     if hasattr(value, "get_build_config"):
         if build_config := value.get_build_config():
             config["build_config"] = serialize(build_config)
-        if (numbered := _numbered.get()) is not None:
-            config["shared_object_id"], _ = numbered.setdefault(id(value), (len(numbered) + 1, value))
+        config |= sharing.listed(value)
     return config
 
 
@@ -244,12 +236,7 @@ def deserialize(config: Any, family: str | None = None) -> Any:
         return _PLAIN_VALUES[config["class_name"]](config["config"])
     if config["class_name"] == "function":
         return _named_by(config, config["config"], family)
-    reading, number = _reading.get(), config.get("shared_object_id")
-    if reading is None or number is None:
-        return _deserialize_object(config, family)
-    if number not in reading.shared:
-        reading.shared[number] = _deserialize_object(config, family)
-    return reading.shared[number]
+    return sharing.once(config, lambda: _deserialize_object(config, family))
 
 
 def _named_by(config: dict[str, Any], name: str, family: str | None) -> Any:

@@ -3,15 +3,21 @@
 import os
 from pathlib import Path
 
+from mila import registry
 from mila.backend import ranks
+from mila.callbacks.best_files import EarlierFile
 from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.monitor import Monitor
+from mila.saving import atomic, scores, writing
+from mila.saving.scores import Score
 
 
 class ModelCheckpoint(Monitor, Periodic):
     """Saves the model or its weights after each epoch or every `save_freq` steps, or only when `monitor` improves.
 
-    `filepath` may hold fields: `"run/{epoch:02d}-{val_loss:.3f}.keras"`.
+    `filepath` may hold fields: `"run/{epoch:02d}-{val_loss:.3f}.keras"`. With `save_best_only`, the file holds its
+    score. A run that goes on from it replaces it only with a better one. Any other run keeps a better file as
+    `NAME.earlier-1.keras`.
     """
 
     remembered = ("best", "_batches_seen")
@@ -35,6 +41,8 @@ class ModelCheckpoint(Monitor, Periodic):
         self.save_freq = save_freq
         self._set_period("save_freq", save_freq)
         self._epoch = 0
+        self._resumes: bool | None = None
+        self._earlier: dict[Path, EarlierFile] = {}
         is_for_weights = self.filepath.endswith(".weights.h5")
         if bool(save_weights_only) != is_for_weights or not self.filepath.endswith((".keras", ".h5", ".hdf5")):
             raise ValueError(
@@ -42,31 +50,73 @@ class ModelCheckpoint(Monitor, Periodic):
                 f"'.weights.h5', but got {self.filepath!r} and save_weights_only={save_weights_only}."
             )
 
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        """What would stop a save should do so before any training."""
+        self._resumes, self._earlier = None, {}
+        if ranks.world.rank == 0 and "{" not in self.filepath:
+            atomic.require_writable(Path(self.filepath))
+        if not self.save_weights_only and registry.is_own(self.model.save):
+            writing.require_storable(self.model)
+
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._epoch = epoch
+        if self._resumes is None:
+            self._resumes = epoch > 0
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if self._period is None:
-            self._save({**(logs or {}), "epoch": epoch + 1})
+            self._consider({**(logs or {}), "epoch": epoch + 1})
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        """A run whose metric never came is kept before it is refused, if that replaces nothing."""
+        path, is_unsaved = Path(self.filepath), self._has_waited_in_vain and "{" not in self.filepath
+        if is_unsaved and ranks.world.any("looking for its checkpoint", not path.exists()):
+            self._save(path, None)
+        super().on_train_end(logs)
+
+    @property
+    def _is_watching(self) -> bool:
+        return self.save_best_only
 
     def _on_period(self, batch: int, logs: LogReader) -> None:
-        self._save({"batch": batch + 1, **logs(), "epoch": self._epoch + 1})
+        self._consider({"batch": batch + 1, **logs(), "epoch": self._epoch + 1})
 
-    def _save(self, fields: Logs) -> None:
-        current, report = None, "saving"
-        if self.save_best_only:
-            current = self._current(fields)
-            if current is None and not self._has_looked:
-                return
-            if current is not None and not self._improves(current, self.best):
+    def _consider(self, fields: Logs) -> None:
+        if not self.save_best_only:
+            path = Path(self._fill_in(fields))
+            self._report(fields, f"saving to {path}")
+            self._save(path, None)
+        elif (current := self._current(fields)) is not None:
+            if self._improves(current, self.best):
+                self._save_best(fields, Score(self.monitor, self._rises(), current, self._data_checksum()))
+                self.best = current
+            else:
                 self._report(fields, f"{self.monitor} did not improve on {self.best}")
-                return
-            report = report if current is None else f"{self.monitor} improved to {current:.5f}, saving"
+
+    def _save_best(self, fields: Logs, score: Score) -> None:
+        """Rank 0 alone looks at files. The others wait for it, whether or not it saves."""
         path = Path(self._fill_in(fields))
-        self._report(fields, f"{report} to {path}")
+        if ranks.world.rank:
+            return self._save(path, score)
+        if path not in self._earlier:
+            self._earlier[path] = EarlierFile(path, bool(self._resumes), scores.ancestry.get(self.model))
+        earlier = self._earlier[path]
+        if earlier.score is not None and earlier.stays(score):
+            self._report(fields, f"{self.monitor} did not improve on {earlier.score.value}, which {path} has")
+            return ranks.world.await_first()
+        if aside := earlier.make_way(score):
+            ranks.say(f"{path} is from an earlier run. Unless this one does as well, that file is kept as {aside}.")
+        self._report(fields, f"{self.monitor} improved to {score.value:.5f}, saving to {path}")
+        self._save(path, score)
+        return earlier.discard_if_matched(score)
+
+    def _save(self, path: Path, score: Score | None) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        (self.model.save_weights if self.save_weights_only else self.model.save)(str(path), overwrite=True)
-        self.best = self.best if current is None else current
+        with scores.noting(score):
+            (self.model.save_weights if self.save_weights_only else self.model.save)(str(path), overwrite=True)
+
+    def _data_checksum(self) -> int | None:
+        return None if self._outlook is None else self._outlook.checksum(self.monitor.startswith("val_"))
 
     def _fill_in(self, fields: Logs) -> str:
         try:

@@ -1,45 +1,139 @@
 """What the callbacks that watch a metric share."""
 
+import itertools
 import math
-import warnings
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from mila import checks
-from mila.callbacks.callback import Callback, Logs
+import numpy as np
+
+from mila import checks, registry, tree
+from mila.callbacks.callback import Callback, LogReader, Logs, Phase
+from mila.data.source import Source
 
 _RISING = ("acc", "auc", "precision", "recall", "f1", "fbeta", "iou", "r2", "sensitivity", "specificity")
 _FALLING = ("loss", "error", "crossentropy", "mae", "mse", "mape", "msle", "perplexity")
 
 
+@dataclass
+class Outlook:
+    """What a `fit` knows before its first step."""
+
+    callbacks: Sequence[Callback]
+    epochs: range
+    validates_after: Callable[[int], bool]
+    """Of an epoch that is counted from one."""
+    training: Source
+    validation: Source | None
+    _checksums: dict[Source, int] = field(default_factory=dict)
+
+    def announce(self) -> None:
+        for callback in self.callbacks if self.epochs else ():
+            if isinstance(callback, Monitor):
+                callback.expect(self)
+
+    def checksum(self, of_validation: bool) -> int:
+        """Of the data's first row, to tell whether two runs' scores can be compared."""
+        source = self.validation if of_validation and self.validation is not None else self.training
+        if source not in self._checksums:
+            rows = [np.atleast_1d(np.asarray(leaf))[:1].tolist() for leaf in tree.flatten(source.sample())]
+            self._checksums[source] = zlib.crc32(repr(rows).encode())
+        return self._checksums[source]
+
+
 class Monitor(Callback):
-    """Keeps the `best` value of the metric named `monitor`."""
+    """Keeps the `best` value of the metric named `monitor`, and raises as soon as it is clear that there is none.
+
+    A user's callback may add the metric to the logs, also in some epochs only.
+    """
 
     _period: int | None = None
+    _outlook: Outlook | None = None
+    _knows_names = _has_seen = False
+    _is_waiting = False
+    """It has looked for its metric, and never found it."""
 
     def __init__(self, monitor: str, mode: str, min_delta: float = 0, best: float | None = None) -> None:
         self.monitor = monitor
         self.mode = checks.one_of(self, "mode", mode, ("auto", "min", "max"))
         self.min_delta = abs(checks.number(self, "min_delta", min_delta, "(-inf, inf)"))
         self.best = best
-        self._has_looked = False
+
+    @property
+    def _is_watching(self) -> bool:
+        return True
+
+    def expect(self, outlook: Outlook) -> None:
+        """Refuses a metric of validation that this run cannot give."""
+        self._outlook = outlook
+        if not self._is_watching or not self.monitor.startswith("val_") or self._may_be_added():
+            return
+        if outlook.validation is None or self._period:
+            raise self._missing()
+        if not any(outlook.validates_after(epoch + 1) for epoch in outlook.epochs):
+            raise self._missing("No epoch of this `fit` validates. Lower `validation_freq`.")
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        if self._has_waited_in_vain:
+            raise self._missing(logs=logs)
+
+    @property
+    def _has_waited_in_vain(self) -> bool:
+        return self._is_waiting and not getattr(self.model, "stop_training", False)
+
+    def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
+        """The first steps show the names of all metrics, long before their epoch ends."""
+        if phase == "train" and not self._knows_names:
+            self._knows_names = True
+            if self._is_watching and not self._may_be_added() and registry.is_own(self.model.test_step):
+                names = logs()
+                if not {self.monitor, self.monitor.removeprefix("val_")} & {*names, "learning_rate"}:
+                    validates = self._outlook is not None and self._outlook.validation is not None
+                    raise self._missing(logs=names | {f"val_{name}": None for name in names if validates})
+        super()._after_batches(phase, last, count, logs)
+
+    def _close(self) -> None:
+        self._outlook = None
+        self._knows_names = self._has_seen = self._is_waiting = False
 
     def _current(self, logs: Logs | None) -> float | None:
-        """The metric's value. Epochs without validation lack it for a good reason."""
+        """The metric's value, or None if it may come in another epoch."""
         logs = logs or {}
         if self.monitor in logs:
+            self._has_seen, self._is_waiting = True, False
             return float(logs[self.monitor])
-        validates = (self.params or {}).get("do_validation") and self._period is None
-        awaits_validation = validates and self.monitor.removeprefix("val_") in logs
-        if not self._has_looked and not awaits_validation:
-            self._has_looked = True
-            fix = "Validate and look once an epoch, or monitor" if self._period else "Pass `validation_data` or monitor"
-            fix = fix if self.monitor.startswith("val_") else "Monitor"
-            warnings.warn(
-                f"{type(self).__name__} monitors '{self.monitor}', which is not in the logs. "
-                f"{fix} one of {list(logs)}.",
-                stacklevel=2,
-            )
+        if not self._has_seen:
+            if not self._may_come_later(logs):
+                raise self._missing(logs=logs)
+            self._is_waiting = True
         return None
+
+    def _may_come_later(self, logs: Logs) -> bool:
+        validates = (self.params or {}).get("do_validation") and self._period is None
+        if validates and self.monitor.startswith("val_") and not any(name.startswith("val_") for name in logs):
+            return True
+        name = self.monitor.removeprefix("val_")
+        is_meant_for_fit = name in ("acc", "accuracy") or any(name in logged for logged in logs)
+        return self._may_be_added() and not is_meant_for_fit
+
+    def _may_be_added(self) -> bool:
+        """Whether a user's code sees the logs before it does. In a loop of their own, it always has."""
+        if self._outlook is None:
+            return True
+        ahead = itertools.takewhile(lambda callback: callback is not self, self._outlook.callbacks)
+        hooks = ("on_train_batch_end", "on_batch_end") if self._period else ("on_epoch_end",)
+        methods = [self.model.train_step, *(getattr(each, hook) for each in (*ahead, self) for hook in hooks)]
+        return not all(map(registry.is_own, methods))
+
+    def _missing(self, fix: str = "", logs: Logs | None = None) -> ValueError:
+        if not fix and self.monitor.startswith("val_") and not any(name.startswith("val_") for name in logs or ()):
+            fix = "Pass `validation_data`, with a `validation_freq` that is reached, or monitor a metric of training."
+            fix = "Validation comes once an epoch, so use `save_freq='epoch'`." if self._period else fix
+        known = f" The logs have {list(logs)}." if logs else ""
+        fix = fix or "Monitor one of those, or put the callback that adds it before this one."
+        return ValueError(f"{type(self).__name__} monitors '{self.monitor}', which is not in the logs.{known} {fix}")
 
     def _improves(self, value: float, reference: float | None) -> bool:
         if reference is None or math.isnan(value):

@@ -1,10 +1,11 @@
 """Copies of a model's architecture, with new weights."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
-from mila import marks, tree
+from mila import marks, sharing, tree
 from mila.layers import InputLayer, Layer
 from mila.layers.copying import fresh_copy
 from mila.layers.symbolic import RecordedOp
@@ -28,6 +29,9 @@ def clone_model(
 
     @cache
     def clone_layer(layer: Layer) -> Layer:
+        return sharing.copied_once(layer, lambda: copy_layer(layer))
+
+    def copy_layer(layer: Layer) -> Layer:
         with marks.applying(marks.of(layer)):
             if _has_structure(layer) and (recursive or clone_function is None):
                 return clone(layer, None)
@@ -60,12 +64,11 @@ def clone_model(
         raise ValueError(f"`clone_model` needs a model, but got {model!r}.")
     if call_function and not model._is_functional:
         raise ValueError(f"`call_function` needs a functional model, but got {model._owner}.")
-    if _has_structure(model):
-        with marks.applying(marks.of(model)):
-            return clone(model, input_tensors)
-    if input_tensors is not None or clone_function:
+    if not _has_structure(model) and (input_tensors is not None or clone_function):
         raise ValueError(f"{model._owner} has no graph of layers for `input_tensors` or `clone_function`.")
-    return clone_layer(model)
+    numbering = nullcontext() if clone_function else sharing.numbering(model._flatten_layers())
+    with numbering, sharing.rejoining({}), marks.applying(marks.of(model)):
+        return clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
 
 
 def _has_structure(layer: Layer) -> bool:

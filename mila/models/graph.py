@@ -34,6 +34,11 @@ class LayerGraph:
     def layers(self) -> list[Layer]:
         return [operation for operation in self.operations if isinstance(operation, Layer)]
 
+    @property
+    def defined_inputs(self) -> list[KerasTensor]:
+        """`sources`, in the order in which they were given. The graph itself takes a dict by its sorted keys."""
+        return _as_given(self.inputs)
+
     def origin(self, x: KerasTensor) -> Call:
         """The call that gives `x` here. For an input, that is its `InputLayer`'s."""
         if x in self.sources:
@@ -100,6 +105,12 @@ class LayerGraph:
             for index, x in enumerate(symbols_in(call.outputs))
         }
         return found | {x: (source, 0, 0) for x, source in self.sources.items()}
+
+
+def _as_given(structure: Any) -> list[Any]:
+    if not tree.is_nested(structure):
+        return [structure]
+    return [x for item in (structure.values() if isinstance(structure, dict) else structure) for x in _as_given(item)]
 
 
 def _checked(name: str, structure: Any) -> Any:

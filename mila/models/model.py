@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
-from mila import export, marks, registry, saving, tree
+from mila import export, marks, registry, saving, sharing, tree
 from mila.backend import ranks
 from mila.graph import profile
 from mila.layers import KerasTensor, Layer, frame
-from mila.layers.arguments import map_shapes, parameters_of, shapes_of, with_mask
+from mila.layers.arguments import map_shapes, parameters_of, shapes_of, stacked, with_mask
 from mila.layers.symbolic import symbols_in
 from mila.models import graph_configs, summary
 from mila.models.graph import LayerGraph
@@ -51,6 +52,8 @@ class Model(Trainer, Layer):
         """The outputs for a batch. A model made from `inputs` and `outputs` runs its graph."""
         if self._graph is None:
             raise NotImplementedError(f"{self._owner} needs a `call` method, or else `inputs` and `outputs`.")
+        if isinstance(self._graph.inputs, dict) and isinstance(inputs, list | tuple):
+            inputs, mask = (_in_sorted_order(self._graph, given) for given in (inputs, mask))
         values = matched(self._owner, self._graph, inputs)
         if any(leaf is not None for leaf in tree.flatten(mask)) and not isinstance(inputs, dict):
             values = [with_mask(x, m) for x, m in zip(values, tree.flatten(mask), strict=True)]
@@ -106,8 +109,8 @@ class Model(Trainer, Layer):
 
     @property
     def inputs(self) -> list[KerasTensor]:
-        """The symbolic inputs, as a flat list."""
-        return tree.flatten(self._known_graph().inputs)
+        """The symbolic inputs, as a flat list in the order of their definition."""
+        return self._known_graph().defined_inputs
 
     @property
     def outputs(self) -> list[KerasTensor]:
@@ -200,14 +203,14 @@ class Model(Trainer, Layer):
         """The graph, if the constructor was given one, and else the constructor's arguments."""
         passed = vars(self).get("_constructed_with")
         if not (self._graph and (symbols_in(passed) if passed else _takes_graph(type(self)))):
-            return super().get_config()
-        graph = graph_configs.to_config(self._graph)
+            return sharing.described(super().get_config)
+        graph = sharing.described(partial(graph_configs.to_config, self._graph))
         return {"name": self.name, "trainable": self.trainable, **graph, **marks.listed(self)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         """A new model, with new weights, from `get_config`."""
-        with registry.custom_object_scope(custom_objects), marks.applying(marks.stated(config)):
+        with registry.custom_object_scope(custom_objects), sharing.rejoining(), marks.applying(marks.stated(config)):
             if not {"layers", "input_layers", "output_layers"} <= config.keys():
                 return super().from_config(config)
             others = {k: v for k, v in config.items() if not k.endswith(("layers", "trainable", marks.KEY))}
@@ -219,6 +222,17 @@ class Model(Trainer, Layer):
 
 class Functional(Model):
     """What `Model(inputs, outputs)` gives."""
+
+
+def _in_sorted_order(graph: LayerGraph, given: Any) -> Any:
+    """A list for a dict of inputs has the order of their definition, but the graph has that of their keys."""
+    if not isinstance(given, list | tuple) or len(graph.sources) == 1:
+        return given
+    values = tree.flatten([stacked(item) for item in given])
+    if len(values) != len(graph.sources):
+        return given
+    by_input = dict(zip(graph.defined_inputs, values, strict=True))
+    return [by_input[x] for x in graph.sources]
 
 
 def _takes_graph(cls: type[Model]) -> bool:

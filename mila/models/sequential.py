@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
-from mila import config, marks, registry, tree
+from mila import config, marks, registry, sharing, tree
 from mila.layers import InputLayer, KerasTensor, Layer, frame
 from mila.layers.arguments import Arguments, with_mask
 from mila.models.graph import LayerGraph
@@ -148,16 +148,16 @@ class Sequential(Model):
 
     def get_config(self) -> dict[str, Any]:
         if "_constructed_with" in vars(self):
-            return Layer.get_config(self)
+            return sharing.described(partial(Layer.get_config, self))
         layers = [self._stack.source, *self.layers] if self._stack.source else self.layers
         settings = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy, "layers": layers}
-        return {**registry.serialize(settings), **marks.listed(self)}
+        return {**sharing.described(partial(registry.serialize, settings)), **marks.listed(self)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         if "layers" not in config:
             return super().from_config(config, custom_objects)
-        with registry.custom_object_scope(custom_objects), marks.applying(marks.stated(config)):
+        with registry.custom_object_scope(custom_objects), sharing.rejoining(), marks.applying(marks.stated(config)):
             model = cls(name=config.get("name"))
             marks.put(model, marks.stated(config))
             for entry in config["layers"]:

@@ -1,5 +1,6 @@
 """Changes that happen whole or not at all, through a kill, a full disk or Ctrl-C."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -27,17 +28,40 @@ def uninterrupted() -> Iterator[None]:
             handler(signal.SIGINT, None)
 
 
+def require_writable(path: Path) -> None:
+    """Makes the folder. Renaming would replace a write-protected file too, so this asks for leave to write it."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for place in (target, target.parent):
+        if place.exists() and not os.access(place, os.W_OK):
+            raise PermissionError(
+                errno.EACCES, f"Cannot save '{path}', since '{place}' is write-protected. Choose another name."
+            )
+
+
+def _copy_access(source: Path, copy: Path) -> None:
+    """Owner, group, mode and access lists. Where the group cannot be kept, the new one may do only what all may."""
+    status = source.stat()
+    for owner in (-1, status.st_uid) if hasattr(os, "chown") else ():
+        with suppress(PermissionError):
+            os.chown(copy, owner, status.st_gid)
+    shutil.copystat(source, copy)
+    if copy.stat().st_gid != status.st_gid:
+        copy.chmod(status.st_mode & (0o707 | (status.st_mode & 0o007) << 3))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` once the block has ended well and its bytes are on the disk."""
     target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
+    require_writable(path)
     draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.partial")
     try:
         with uninterrupted():
-            with draft.open("xb") as stream:
+            mode = 0o600 if target.exists() else 0o666
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
                 with suppress(OSError):
-                    shutil.copymode(target, draft)
+                    _copy_access(target, draft)
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())

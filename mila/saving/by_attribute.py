@@ -51,9 +51,13 @@ class Stores:
         name = self._unread.pop(path if path in self._unread else self._loose.get(_loosely(path), path), None)
         return {} if name is None else self._reader.arrays(self._root[name])
 
-    def unread_layers(self) -> list[str]:
-        filled = (path for path, name in self._unread.items() if len(self._root[name]))
-        return [path for path in filled if path.startswith("layers/") and "optimizer" not in path]
+    def unread(self) -> list[str]:
+        return [path for path, name in self._unread.items() if len(self._root[name])]
+
+    def starts_with_count(self, path: str) -> bool:
+        """As an optimizer's variables do, with its steps."""
+        first = self._root[self._unread[path]].get("0")
+        return first is not None and first.shape == () and first.dtype.kind in "iu"
 
 
 def read_layers(stores: Stores, model: Layer, owners: Mapping[str, Owner], restoration: Restoration) -> None:
@@ -64,7 +68,3 @@ def read_layers(stores: Stores, model: Layer, owners: Mapping[str, Owner], resto
             restoration.call(layer, partial(layer.load_own_variables, store))
         else:
             restoration.set_weights(layer, layer._own_weights, numbered(store))
-    if unread := stores.unread_layers():
-        restoration.complete = False
-        if not restoration.skip_mismatch:
-            restoration.warn(f"The model has no layer for the weights at {', '.join(unread)}. They were not loaded.")

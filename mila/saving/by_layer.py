@@ -107,6 +107,8 @@ def _match_layers(
     layers = {layer.name: layer for layer in model.layers if layer.weights}
     if by_name or (same_names and layers.keys() == set(keys) and getattr(model, "_is_composed", False)):
         restoration.complete &= not by_name
+        if keys and layers.keys().isdisjoint(keys):
+            restoration.mismatch(f"None of the file's layers, {keys[:8]}, is among {list(layers)[:8]}.", skipped="")
         return [(key, layers[key]) for key in keys if key in layers]
     weighted = [layer for layer in model.layers if layer.weights]
     if len(keys) != len(weighted):

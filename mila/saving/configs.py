@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from mila import registry
+from mila import registry, sharing
 from mila.saving import limits
 
 Config: TypeAlias = dict[str, Any]
@@ -62,7 +62,7 @@ def as_written(value: Any) -> Any:
 
 def describe(model: Any, compiled: bool) -> Config:
     """All that makes `model` again, in the notation of a `.keras` file."""
-    with registry.writing_file():
+    with sharing.numbering():
         config: Config = as_written(model)
         if compiled and model.compiled:
             config["compile_config"] = as_written(model.get_compile_config())

@@ -1,5 +1,6 @@
 """Gives a model the state that a file has for it: weights, assets, random counters and optimizers."""
 
+import re
 import weakref
 from collections.abc import Mapping
 from enum import Enum, auto
@@ -9,9 +10,10 @@ import numpy as np
 
 from mila.graph.variable import Variable
 from mila.layers import Layer
+from mila.metrics import Metric
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator
-from mila.saving import assets, by_attribute, by_layer, legacy, optimizers, own_group, paths
+from mila.saving import assets, by_attribute, by_layer, legacy, optimizers, own_group, paths, scores
 from mila.saving.configs import Config
 from mila.saving.hdf5 import Array
 from mila.saving.own_group import Manifest
@@ -51,13 +53,28 @@ class Loader:
             elif not path.endswith("/inner_optimizer"):  # Its wrapper lists its variables too.
                 self._read_optimizer(path, owner)
         self.restoration.commit()
+        if score := self.source.score:
+            scores.ancestry[self.model] = score
         if self.manifest.random_state is not None:
             random_states[self.model] = self.manifest.random_state
 
     def _read_by_attribute(self) -> Mapping[str, Owner]:
         owners = paths.walk(self.model, self.stores.exists)
         by_attribute.read_layers(self.stores, self.model, owners, self.restoration)
+        if unread := [path for path in self.stores.unread() if self._is_layer(path, owners)]:
+            # Version 1 did not describe a layer that was attached to a finished model, and opened without it.
+            self.restoration.skip_mismatch |= self.purpose is Purpose.MODEL and self.source.origin.format_version == 1
+            self.restoration.mismatch(f"The model has no layer for the weights at {', '.join(unread)}.", skipped="")
         return owners
+
+    def _is_layer(self, path: str, owners: Mapping[str, Owner]) -> bool:
+        """Whether stored variables are a layer's. Keras does not say, and stores those of optimizers and metrics."""
+        if self.source.manifest is not None:
+            return path not in self.manifest.optimizers
+        holder, _, attribute = path.rpartition("/")
+        if path in owners or isinstance(getattr(owners.get(holder), attribute, None), Metric):
+            return False
+        return not re.search("optimizer|metrics|tracker", path) and not self.stores.starts_with_count(path)
 
     def _read_by_layer(self, by_name: bool) -> Mapping[str, Owner]:
         groups = by_layer.read_groups(self.reader, self.source.layer_groups, self.source.version)
@@ -87,13 +104,15 @@ class Loader:
         was_built = record["weights"] is not None if record else arrays[0].any() or any(array.ndim for array in arrays)
         if self.purpose is Purpose.WEIGHTS and not was_built:
             return
-        if self.purpose is Purpose.WEIGHTS and not optimizer.built and not optimizers.is_same(optimizer, record):
+        is_fresh = self.purpose is Purpose.WEIGHTS and not optimizer.built
+        if is_fresh and not optimizers.is_like(optimizer, record):
             self.restoration.warn(
-                "Its optimizer state was not loaded, since it may belong to other settings. To take it, with its "
-                "learning rate, call `model.optimizer.build(model.trainable_variables)` before `load_weights`."
+                f"The weights were loaded, and {type(optimizer).__name__} '{optimizer.name}' starts afresh. To go on "
+                "with the file's optimizer, use `load_model`, or compile with its settings and call "
+                "`model.optimizer.build(model.trainable_variables)` before `load_weights`."
             )
             return
-        if self.purpose is not Purpose.WEIGHTS or not optimizer.built:
+        if is_fresh or self.purpose is not Purpose.WEIGHTS:
             if record is not None:
                 optimizers.prepare(optimizer, self.model, record)
             elif was_built:
@@ -101,6 +120,8 @@ class Loader:
         if self.source.version < (3,):
             weights = [(self.stored_names.get(weight, ""), weight) for weight in self.model.trainable_weights]
             arrays = legacy.optimizer_state(optimizer, stored, weights)
+        if is_fresh and record is not None:
+            arrays = optimizers.with_own_rate(optimizer, record, arrays)
         self._set_optimizer(path, optimizer, arrays)
 
     def _optimizer_state(self, path: str) -> by_layer.Named:
@@ -120,7 +141,9 @@ class Loader:
             )
             if self.purpose is Purpose.CHECKPOINT:
                 raise ValueError(f"{cause} Compile the model as it was, or delete the file to start again.")
-            self.restoration.warn(f"{cause} It was not loaded.")
+            if self.purpose is Purpose.MODEL and self.source.origin.format_version not in (None, 1):
+                raise ValueError(f"{cause} With `compile=False`, it loads without its optimizer.")
+            self.restoration.warn(f"{cause} The weights were loaded without it.")
             return
         self.restoration.set(variables, arrays)
         group = own_group.section(self.reader, f"optimizers/{path}")

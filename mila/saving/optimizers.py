@@ -8,6 +8,7 @@ from mila.graph.variable import Variable
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.saving.configs import Config, as_written
+from mila.saving.hdf5 import Array
 
 
 def describe(optimizer: Optimizer, model: Layer) -> Config:
@@ -35,8 +36,21 @@ def _unnamed(config: Any) -> Any:
     return {k: _unnamed(v) for k, v in config.items() if k != "name"} if isinstance(config, dict) else config
 
 
-def is_same(optimizer: Optimizer, record: Config | None) -> bool:
-    return record is not None and record["settings"] == _settings(optimizer)
+def is_like(optimizer: Optimizer, record: Config | None) -> bool:
+    """Whether the stored moments are this optimizer's: it differs in no more than a plain rate."""
+    return record is not None and _without_rate(record["settings"]) == _without_rate(_settings(optimizer))
+
+
+def _without_rate(settings: Any) -> Any:
+    if isinstance(settings, dict):
+        return {k: _without_rate(v) for k, v in settings.items() if k != "learning_rate" or isinstance(v, dict)}
+    return list(map(_without_rate, settings)) if isinstance(settings, list) else settings
+
+
+def with_own_rate(optimizer: Optimizer, record: Config, arrays: list[Array]) -> list[Array]:
+    """The stored variables, less the rate that the optimizer was given."""
+    rate, pairs = optimizer.learning_rate, zip(optimizer.variables, arrays, strict=False)
+    return [variable.numpy() if variable is rate else array for variable, array in pairs]
 
 
 def prepare(optimizer: Optimizer, model: Layer, record: Config) -> None:

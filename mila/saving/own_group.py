@@ -28,6 +28,7 @@ class Manifest:
     seeds: dict[str, list[int]] = field(default_factory=dict)
     random_state: Config | None = None
     progress: Any = None
+    score: Config | None = None
     checksums: dict[str, int] = field(default_factory=dict)
 
 

@@ -1,13 +1,15 @@
 """Loads models and weights."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mila import registry
+from mila import registry, sharing
 from mila.layers import Layer
 from mila.saving import configs, legacy, limits, own_group
 from mila.saving.configs import Config
 from mila.saving.loader import Loader, Purpose
+from mila.saving.scores import Score
 from mila.saving.source import explaining, opened
 from mila.saving.writing import PathLike
 
@@ -22,7 +24,7 @@ def load_model(
     with opened(Path(filepath)) as source, registry.custom_object_scope(custom_objects):
         config = source.config()
         compiling = config.pop("compile_config", None)
-        with registry.reading_file(limits.variable_allowance(source.reader.array_bytes)):
+        with registry.reading_file(limits.variable_allowance(source.reader.array_bytes)), sharing.rejoining({}):
             model = _make(config, source.origin)
             if source.manifest is not None:
                 frozen = set(source.manifest.frozen)
@@ -55,8 +57,16 @@ def load_weights(model: Any, filepath: PathLike, skip_mismatch: bool = False, by
         Loader(source, model, Purpose.WEIGHTS, skip_mismatch).load(by_name)
 
 
+def read_score(path: Path) -> Score | None:
+    """The score that `save_best_only` noted in a file, if it did and the file can be read."""
+    with suppress(ValueError), opened(path) as source:
+        return source.score
+    return None
+
+
 def _make(config: Config, origin: legacy.Origin) -> Any:
-    model = registry.deserialize(legacy.upgrade_model(config, origin), "layers")
+    with sharing.rejoining():
+        model = registry.deserialize(legacy.upgrade_model(config, origin), "layers")
     if not isinstance(model, Layer):
         raise ValueError("Its config does not describe a model.")
     return model

@@ -28,13 +28,13 @@ class Restoration:
     def warn(self, message: str) -> None:
         warnings.warn(f"'{self.filename}': {message}", stacklevel=2)
 
-    def mismatch(self, message: str) -> None:
+    def mismatch(self, message: str, skipped: str = " It keeps its weights.") -> None:
         if not self.skip_mismatch:
             raise ValueError(
                 f"{message} Build the model as it was saved, or call `load_weights` with `skip_mismatch=True`."
             )
         self.complete = False
-        self.warn(f"{message} It keeps its weights.")
+        self.warn(message + skipped)
 
     def set(self, variables: Sequence[Variable], arrays: Sequence[Array]) -> None:
         for variable, array in zip(variables, arrays, strict=True):

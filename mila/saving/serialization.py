@@ -3,17 +3,17 @@
 from contextlib import ExitStack
 from typing import Any, Self
 
-from mila import registry
+from mila import registry, sharing
 
 
 def serialize_keras_object(obj: Any) -> Any:
     """A layer, model, optimizer or any nest of such objects, as data that JSON can hold."""
-    return registry.serialize(obj)
+    return sharing.described(lambda: registry.serialize(obj))
 
 
 def deserialize_keras_object(config: Any, custom_objects: dict[str, Any] | None = None, safe_mode: bool = True) -> Any:
     """The inverse of `serialize_keras_object`. Whatever `safe_mode` is, it imports nothing and runs no stored code."""
-    with registry.custom_object_scope(custom_objects):
+    with registry.custom_object_scope(custom_objects), sharing.rejoining():
         return registry.deserialize(config)
 
 

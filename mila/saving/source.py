@@ -9,6 +9,7 @@ from mila.saving import archive, configs, hdf5, legacy, own_group
 from mila.saving.configs import Config
 from mila.saving.hdf5 import Group, Reader, text
 from mila.saving.own_group import Manifest
+from mila.saving.scores import Score
 
 
 @dataclass
@@ -23,6 +24,10 @@ class Source:
     @property
     def origin(self) -> legacy.Origin:
         return legacy.Origin(self.version, own_group.read_version(self.reader))
+
+    @property
+    def score(self) -> Score | None:
+        return Score(**self.manifest.score) if self.manifest and self.manifest.score else None
 
     @property
     def layer_groups(self) -> Group:

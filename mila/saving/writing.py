@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from mila import checks, registry
+from mila import checks
 from mila.backend import ranks
 from mila.layers import Layer
 from mila.optimizers import Optimizer
@@ -25,11 +26,13 @@ from mila.saving import (
     optimizers,
     own_group,
     paths,
+    scores,
 )
 from mila.saving.hdf5 import Writer
 from mila.saving.own_group import Manifest
 from mila.saving.paths import Owner
 from mila.saving.restoration import overrides_loading
+from mila.saving.serialization import serialize_keras_object
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -69,8 +72,13 @@ def save_weights(model: Any, filepath: PathLike, overwrite: bool = True, max_sha
         write_weights(writer, model, Manifest())
 
 
+def require_storable(model: Layer) -> None:
+    """Raises what `save_model` would about the model's architecture."""
+    configs.describe(model, compiled=True)
+
+
 def model_to_json(model: Layer, **options: Any) -> str:
-    return json.dumps(registry.serialize(model) | {own_group.JSON_KEY: own_group.FORMAT_VERSION}, **options)
+    return json.dumps(serialize_keras_object(model) | {own_group.JSON_KEY: own_group.FORMAT_VERSION}, **options)
 
 
 def write_weights(writer: Writer, model: Layer, manifest: Manifest) -> None:
@@ -120,6 +128,8 @@ def _write_own_group(
 ) -> None:
     manifest.frozen = [place for place, weight in enumerate(model.weights) if not weight.trainable]
     manifest.random_state = seeds.get_state()
+    if score := scores.being_saved.get():
+        manifest.score, scores.ancestry[model] = asdict(score), score
     for path, owner in owners.items():
         if isinstance(owner, Optimizer):
             manifest.optimizers[path] = optimizers.describe(owner, model)

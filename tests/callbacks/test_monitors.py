@@ -30,9 +30,8 @@ def test_early_stopping(name, values, options, epochs, best, model, fit, script)
 
 
 def test_an_absent_or_unknown_metric_is_explained(fit, script):
-    with pytest.warns(UserWarning, match="'val_loss'.*validation_data") as caught:
+    with pytest.raises(ValueError, match=r"'val_loss'.*validation_data"):
         fit(callbacks.EarlyStopping(), epochs=3)
-    assert len(caught) == 1
     with pytest.raises(ValueError, match="rise or fall"):
         fit(script([1, 2], "bleu"), callbacks.EarlyStopping("bleu"), epochs=2)
 
@@ -108,10 +107,10 @@ def test_senseless_arguments_are_named(make, name):
         make()
 
 
-def test_checkpoints_within_an_epoch_warn_of_a_validation_metric_and_save(tmp_path):
+def test_checkpoints_within_an_epoch_refuse_a_validation_metric(tmp_path):
     model = mila.Sequential([layers.Dense(1)])
     model.compile("sgd", "mse")
     saver = mila.callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True, save_freq=2)
-    with pytest.warns(UserWarning, match="once an epoch"):
+    with pytest.raises(ValueError, match="once an epoch"):
         model.fit(np.ones((10, 1)), np.ones(10), 2, validation_split=0.2, callbacks=[saver], verbose=0)
-    assert (tmp_path / "best.keras").exists()
+    assert not (tmp_path / "best.keras").exists()

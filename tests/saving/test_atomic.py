@@ -75,3 +75,31 @@ def test_a_link_and_the_permissions_of_its_target_are_kept(tmp_path):
     save(model, link)
     assert (link.is_symlink(), stat.S_IMODE(target.stat().st_mode)) == (True, 0o640)
     assert bits(load(target)) == bits(model)
+
+
+def test_a_write_protected_file_is_not_replaced(tmp_path, monkeypatch):
+    path = save(regressor(), tmp_path / "m.keras")
+    path.chmod(0o444)
+    if os.geteuid() == 0:  # Who may write any file.
+        monkeypatch.setattr(os, "access", lambda place, _: bool(place.stat().st_mode & stat.S_IWUSR))
+    before = path.read_bytes()
+    with pytest.raises(PermissionError, match="write-protected"):
+        save(regressor(1), path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("is_member", [True, False])
+def test_the_group_is_kept_or_no_other_gains_its_rights(tmp_path, monkeypatch, is_member):
+    def refuse(*_):
+        raise PermissionError
+
+    path = save(regressor(), tmp_path / "m.keras")
+    group = next((g for g in ([1234] if os.geteuid() == 0 else os.getgroups()) if g != path.stat().st_gid), None)
+    if group is None:
+        pytest.skip("needs a second group")
+    os.chown(path, -1, group)
+    path.chmod(0o664)
+    if not is_member:
+        monkeypatch.setattr(os, "chown", refuse)
+    status = save(regressor(1), path).stat()
+    assert (status.st_gid == group, stat.S_IMODE(status.st_mode)) == (is_member, 0o664 if is_member else 0o644)

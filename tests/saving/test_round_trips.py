@@ -240,10 +240,19 @@ def test_a_model_that_never_trained_comes_back_ready_to(tmp_path, suffix):
     assert bits(trained(load(save(original, tmp_path / f"m{suffix}")))) == bits(trained(original))
 
 
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
+def test_an_optimizer_with_another_rate_keeps_it_and_takes_the_moments(tmp_path, policy):
+    mila.config.set_dtype_policy(policy)
+    original, model = trained(regressor(), steps=6), regressor(optimizer=optimizers.Adam(0.5))
+    model.load_weights(save(original, tmp_path / "m.weights.h5"))
+    original.optimizer.learning_rate = 0.5
+    assert bits(model) == bits(original)
+
+
 def test_an_optimizer_with_other_settings_keeps_them_unless_it_is_built(tmp_path):
     path = save(trained(regressor()), tmp_path / "m.weights.h5")
-    model = regressor(optimizer=optimizers.Adam(0.5))
-    with pytest.warns(UserWarning, match=r"optimizer state was not loaded.*optimizer\.build"):
+    model = regressor(optimizer=optimizers.Adam(0.5, beta_1=0.5))
+    with pytest.warns(UserWarning, match=r"starts afresh.*optimizer\.build"):
         model.load_weights(path)
     assert (float(model.optimizer.learning_rate), int(model.optimizer.iterations)) == (0.5, 0)
     model.optimizer.build(model.trainable_variables)
@@ -263,10 +272,25 @@ def test_a_layer_that_does_not_fit_stops_the_load_or_is_skipped(tmp_path, suffix
     assert_array_equal(model.get_weights()[2], before[2])
 
 
-def test_weights_that_have_no_layer_are_reported(tmp_path):
-    shorter = mila.Sequential([mila.Input((4,)), layers.Dense(6)])
-    with pytest.warns(UserWarning, match="no layer for the weights at layers/dense_1"):
-        shorter.load_weights(save(regressor(), tmp_path / "m.weights.h5"))
+@pytest.mark.parametrize("suffix", [".keras", ".weights.h5"])
+def test_weights_that_have_no_layer_stop_the_load_or_are_skipped(tmp_path, suffix):
+    deep, shallow = Tower((4,)), Tower((4,))
+    deep.extra = layers.Dense(1)
+    deep.extra(X)
+    deep(X), shallow(X)
+    path, before = save(deep, tmp_path / f"m{suffix}"), bits(shallow)
+    with pytest.raises(ValueError, match=r"no layer for the weights at extra.*skip_mismatch"):
+        shallow.load_weights(path)
+    assert bits(shallow) == before
+    with pytest.warns(UserWarning, match="no layer for the weights"):
+        shallow.load_weights(path, skip_mismatch=True)
+    assert_array_equal(shallow.top.kernel, deep.top.kernel)
+
+
+def test_pairing_by_name_must_find_a_name(tmp_path):
+    model = mila.Sequential([mila.Input((6,)), layers.Dense(2, name="other")])
+    with pytest.raises(ValueError, match=r"None of the file's layers.*'head'.*'other'"):
+        model.load_weights(save(regressor(), tmp_path / "m.h5"), by_name=True)
 
 
 def test_layers_can_be_paired_by_name(tmp_path):

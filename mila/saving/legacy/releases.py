@@ -1,11 +1,12 @@
 """Which translations a release's files need."""
 
+import json
 import re
 from typing import TypeAlias
 
 from mila.saving import configs
 from mila.saving.configs import Config
-from mila.saving.legacy import masks, models, preprocessing
+from mila.saving.legacy import defaults, masks, models, preprocessing
 from mila.saving.legacy.defaults import Origin
 
 Version: TypeAlias = tuple[int, ...]
@@ -28,9 +29,17 @@ def upgrade_model(config: Config, origin: Origin) -> Config:
     elif origin.keras_version < (3, 16):
         _drop_default_training(config)
     if origin.format_version in (None, 1):
+        _sort_input_keys(config)
         preprocessing.upgrade(config, origin)
         masks.upgrade(config, origin)
     return config
+
+
+def _sort_input_keys(config: Config) -> None:
+    """A list of arrays was paired with a dict of inputs by its sorted keys, rather than in the order given."""
+    for entry in defaults.entries(config):
+        if "input_layers" in entry["config"]:
+            entry["config"]["input_layers"] = json.loads(json.dumps(entry["config"]["input_layers"], sort_keys=True))
 
 
 def _drop_default_training(config: Config) -> None:
