@@ -1,6 +1,6 @@
 """Preparing NumPy arrays."""
 
-from collections.abc import Collection, Sized
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ def to_categorical(x: Any, num_classes: int | None = None) -> Any:
     num_classes = int(num_classes or np.asarray(labels).max() + 1)
     advice = f"which is out of range for {num_classes} classes. Number the classes from zero."
     if isinstance(x, Operators):
-        ids = whole("to_categorical", ops.convert_to_tensor(labels))
+        ids = whole("to_categorical", ops.convert_to_tensor(labels), num_classes - 1)
         require((ids >= 0) & (ids < num_classes), f"to_categorical got the label <value>, {advice}", ids)
         return ops.one_hot(ids, num_classes)
     if (outside := labels[(labels < 0) | (labels >= num_classes)]).size:
@@ -36,7 +36,7 @@ def normalize(x: Any, axis: int | None = -1, order: int = 2) -> Any:
 
 
 def pad_sequences(
-    sequences: Collection[Any],
+    sequences: Iterable[Any],
     maxlen: int | None = None,
     dtype: Any = "int32",
     padding: str = "pre",
@@ -46,6 +46,7 @@ def pad_sequences(
     """Stacks sequences, filled with `value` or cut to `maxlen`, at their start (`"pre"`) or their end (`"post"`)."""
     checks.one_of("pad_sequences", "padding", padding, ("pre", "post"))
     checks.one_of("pad_sequences", "truncating", truncating, ("pre", "post"))
+    sequences = list(sequences)
     if not all(
         isinstance(sequence, Sized) and getattr(sequence, "ndim", 1) and not isinstance(sequence, str)
         for sequence in sequences

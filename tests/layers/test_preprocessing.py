@@ -88,6 +88,17 @@ def test_float64_layers_tell_timestamps_apart():
     assert_allclose(np.bincount(np.ravel(bins(TIMES))), 20, atol=1)
 
 
+def test_more_bins_than_epsilon_allows():
+    layer, x = layers.Discretization(num_bins=256), np.arange(25600.0)
+    layer.adapt(x)
+    assert_allclose(np.bincount(layer(x)), [100] * 256, atol=10)
+
+
+def test_ids_are_not_read_rounded_to_sixteen_bits():
+    with pytest.raises(ValueError, match="as bfloat16"):
+        layers.CategoryEncoding(999)(mila.ops.cast([[777]], "bfloat16"))
+
+
 def test_float16_statistics_do_not_overflow():
     layer = layers.Normalization(dtype="float16")
     layer.adapt([[0], [2000]])
@@ -266,6 +277,7 @@ def test_counts_with_weights(device):
         (lambda: layers.Discretization(num_bins=2).adapt(TIMES), "cannot tell apart"),
         (lambda: layers.Discretization(TIMES[:3, 0]), "cannot tell apart"),
         (lambda: layers.Normalization(mean=0, variance=-1), "variance"),
+        (lambda: layers.Normalization(mean=TIMES.mean(), variance=TIMES.var()), "cannot tell apart"),
         (lambda: layers.TextVectorization(standardize=lambda texts: texts[0]).adapt(TEXTS), "one result for each"),
         (lambda: layers.StringLookup(vocabulary=["a"], num_oov_indices=0)(["b"]), "no 'b'"),
         (lambda: layers.StringLookup(vocabulary=["a", "a"]), "repeats"),

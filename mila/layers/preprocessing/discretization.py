@@ -17,7 +17,8 @@ from mila.layers.preprocessing.search import last_not_above
 class Discretization(Layer):
     """Sorts numbers into bins, each of which includes its lower boundary.
 
-    Give the `bin_boundaries`, or let `adapt` estimate `num_bins` quantiles to within `epsilon`.
+    Give the `bin_boundaries`, or let `adapt` estimate `num_bins` quantiles to within `epsilon`, or more
+    closely where the bins are narrower than that.
     """
 
     def __init__(
@@ -52,15 +53,16 @@ class Discretization(Layer):
         """Places the boundaries so that the bins get equal shares of an array, or of `steps` batches."""
         if self.num_bins is None:
             raise ValueError(f"{self._owner} was given its `bin_boundaries`, so it cannot adapt.")
+        epsilon = self.epsilon if self.epsilon * self.num_bins <= 1 else 0.1 / self.num_bins
         parts = batches(data, steps)
         moments = Moments(self._owner, self._wide)
         points, weights = np.empty(0), np.empty(0)
         for batch in [np.concatenate(list(parts))] if is_array(data) else parts:
             moments.add(batch.ravel())
-            stride = max(batch.size * self.epsilon, 1)
+            stride = max(batch.size * epsilon, 1)
             sample = np.sort(batch.astype(self._wide), axis=None)[int(stride - 1) :: int(stride)]
             points, weights = np.append(sample, points), np.append(np.full(len(sample), stride), weights)
-            points, weights = _thinned(points, weights, self.epsilon)
+            points, weights = _thinned(points, weights, epsilon)
         moments.require_precision()
         quantiles, _ = _thinned(points, weights, 1 / self.num_bins)
         self.bin_boundaries = quantiles[: self.num_bins - 1].astype(self._wide).tolist()

@@ -47,7 +47,7 @@ class CategoryEncoding(Layer):
     def call(self, inputs: Any, count_weights: Any = None) -> Tensor:
         if count_weights is not None and self.output_mode != "count":
             raise ValueError(f"{self._owner} takes `count_weights` only with output_mode='count'.")
-        ids = whole(self._owner, ops.convert_to_tensor(inputs))
+        ids = whole(self._owner, ops.convert_to_tensor(inputs), self.num_tokens - 1)
         message = (
             f"{self._owner} got the id <value>, but takes ids from -1 to {self.num_tokens - 1}. Raise `num_tokens`."
         )

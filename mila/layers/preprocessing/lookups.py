@@ -13,7 +13,7 @@ from mila.graph.tensor import Tensor
 from mila.graph.trace import assume
 from mila.layers import tf_data
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
-from mila.layers.preprocessing.precision import exactly, first_ambiguous, whole
+from mila.layers.preprocessing.precision import exactly, first_ambiguous, rounded, whole
 from mila.layers.preprocessing.search import last_not_above
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import VocabularyLayer
@@ -122,15 +122,9 @@ class IntegerLookup(_Lookup):
         given = np.asarray(values)
         integers = exactly(self._owner, given, "int64")
         dtype = given.dtype.name
-        if dtypes.is_float(dtype) and (rounded := integers[abs(integers) >= first_ambiguous(dtype)]).size:
-            raise ValueError(self._rounded(rounded[0], dtype))
+        if dtypes.is_float(dtype) and (large := integers[abs(integers) >= first_ambiguous(dtype)]).size:
+            raise ValueError(rounded(self._owner, large[0], dtype))
         return integers
-
-    def _rounded(self, value: object, dtype: str) -> str:
-        return (
-            f"{self._owner} got {value} as {dtype}, which rounds integers of that size. Keep them integers all the "
-            "way, in the data and with `Input(..., dtype='int64')`."
-        )
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         if not (isinstance(inputs, Operators) or tf_data.is_stand_in(inputs)):
@@ -140,11 +134,9 @@ class IntegerLookup(_Lookup):
     def call(self, inputs: Tensor) -> Tensor:
         assume(self, "_table")
         table = self._table
-        x = ops.cast(whole(self._owner, inputs), "int64")
-        if dtypes.is_float(inputs.dtype) and AS_IN_KERAS not in marks.of(self):
-            limit = first_ambiguous(inputs.dtype)
-            if table.largest >= limit or self.num_oov_indices > 1:
-                require(ops.abs(x) < limit, self._rounded("<value>", inputs.dtype), x)
+        if AS_IN_KERAS not in marks.of(self):
+            inputs = whole(self._owner, inputs, np.inf if self.num_oov_indices > 1 else table.largest)
+        x = ops.cast(inputs, "int64")
         if not table.tokens:
             require(x != x, f"{self._owner} has no vocabulary yet. Call `adapt` or `set_vocabulary` first.")
         if self.invert:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mila import dtypes, ops
+from mila.graph import rounding
 from mila.graph.faults import require
 from mila.graph.tensor import Tensor
 
@@ -38,13 +39,21 @@ def exactly(owner: str, values: ArrayLike, dtype: DTypeLike, advice: str = _ROUN
     return array
 
 
-def whole(owner: str, x: Tensor) -> Tensor:
-    """Ids as integers. It is a fault if floats have fractions."""
-    if dtypes.is_integer(x.dtype):
-        return x
+def whole(owner: str, x: Tensor, largest: float) -> Tensor:
+    """Ids as integers. It is a fault if floats have fractions, or may be rounded where ids up to `largest` matter."""
+    x = rounding.exact(x)
     if dtypes.is_float(x.dtype):
         require((ops.floor(x) == x) & ops.isfinite(x), f"{owner} takes integers, but got <value>. {_ROUND}", x)
-    return ops.cast(x, "int64")
+        if largest >= (limit := first_ambiguous(x.dtype)):
+            require(ops.abs(x) < limit, rounded(owner, "<value>", x.dtype), x)
+    return x if dtypes.is_integer(x.dtype) else ops.cast(x, "int64")
+
+
+def rounded(owner: str, value: object, dtype: str) -> str:
+    return (
+        f"{owner} got {value} as {dtype}, which rounds integers of that size. Keep them integers all the way, in the "
+        "data and with `Input(..., dtype='int64')`."
+    )
 
 
 def first_ambiguous(dtype: str) -> int:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mila import config, dtypes, marks, ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer, Shape
-from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
+from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches
 from mila.layers.preprocessing.moments import Moments
 
 
@@ -54,6 +54,10 @@ class Normalization(Layer):
         elif variance is not None:
             if not np.isfinite([mean, variance]).all() or np.min(variance) < 0:
                 raise ValueError(f"Normalization needs a finite mean, and a variance from 0 up: {mean=}, {variance=}.")
+            if (np.greater(variance, 0) & (np.sqrt(variance) < np.abs(mean) * np.finfo(self._wide).eps / 4)).any():
+                raise ValueError(
+                    f"{self._owner} is for values that {self._wide} cannot tell apart. Subtract an offset."
+                )
             variance = np.where(np.equal(variance, 0), 1, variance)
         self._given = {"mean": mean, "variance": np.asarray(variance).tolist()}
         self.invert = invert
@@ -104,18 +108,18 @@ class Normalization(Layer):
         moments = Moments(self._owner, self._wide)
         features = self.adapt_mean.shape if self.built else None
         for batch in batches(data):
-            if batch.ndim == 1 and self.axis and is_array(data):
-                if features != (1,):
-                    raise ValueError(
-                        f"{self._owner} would take each value of a flat array for a feature. For a single feature, "
-                        "pass a column of shape (N, 1), or `axis=None`."
-                    )
+            if batch.ndim == 1 and self.axis and features == (1,):
                 batch = batch[:, None]
             rows = self._rows_of(batch)
             features = rows.shape[1:] if features is None else features
             if rows.shape[1:] != features:
                 raise ValueError(f"{self._owner} has features of shape {features}, but got shape {batch.shape}.")
             moments.add(rows)
+        if moments.count == 1 and batch.ndim == 1 and self.axis:
+            raise ValueError(
+                f"{self._owner} would take each value of a flat array for a feature. For a single feature, pass a "
+                "column of shape (N, 1), or `axis=None`."
+            )
         moments.require_precision()
         variance = moments.variance()
         if not self.built:
