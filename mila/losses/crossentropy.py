@@ -4,27 +4,23 @@ from typing import Any
 
 from mila import checks, config, ops
 from mila.graph.tensor import Tensor
-from mila.losses import inputs, mistakes
+from mila.losses import inputs, judging, labels
 from mila.losses.distances import average
-from mila.ops import fused
+from mila.ops import fused, probabilities
+from mila.ops.crossentropy import class_scores
 
 _EPSILON = config.epsilon()
 
 
 def _smoothed(y_true: Tensor, label_smoothing: float, classes: int) -> Any:
-    share = checks.number(mistakes.culprit(), "label_smoothing", label_smoothing, "[0, 1]")
+    share = checks.number(judging.culprit(), "label_smoothing", label_smoothing, "[0, 1]")
     return y_true * (1 - share) + share / classes if share else y_true
-
-
-def _check_classes(y_pred: Tensor, from_logits: bool, axis: int) -> None:
-    mistakes.check_from_logits(y_pred, from_logits)
-    mistakes.expect_classes(y_pred, axis, "binary_crossentropy")
 
 
 def _one_hot(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float, axis: int) -> tuple[Tensor, Tensor]:
     y_true, y_pred = inputs.paired_exactly(y_true, y_pred)
-    _check_classes(y_pred, from_logits, axis)
-    return _smoothed(y_true, label_smoothing, y_pred.shape[axis]), y_pred
+    labels.require_one_hot(y_true, axis)
+    return _smoothed(y_true, label_smoothing, y_pred.shape[axis]), inputs.probable(y_pred, from_logits)
 
 
 def categorical_crossentropy(
@@ -45,21 +41,19 @@ def sparse_categorical_crossentropy(
 ) -> Tensor:
     """`-log(y_pred[y_true])`, for targets that number their class. Those equal to `ignore_class` are masked."""
     y_pred = inputs.as_float(y_pred)
-    labels = inputs.class_numbers(y_true, y_pred, axis)
-    _check_classes(y_pred, from_logits, axis)
-    y_pred = ops.moveaxis(y_pred, axis, -1)
-    logits, classes = y_pred if from_logits else fused.logits_behind(y_pred), y_pred.shape[-1]
+    targets, classes = labels.class_numbers(y_true, y_pred, axis, ignore_class), y_pred.shape[axis]
+    scores, are_logits = class_scores(inputs.probable(y_pred, from_logits), from_logits, axis)
     losses: Tensor
-    if logits is None:
-        losses = fused.cross_entropy(y_pred, labels, ignore_class=ignore_class)
+    if are_logits:
+        losses = fused.softmax_cross_entropy(scores, targets, ignore_class=ignore_class, classes=classes)
     else:
-        losses = fused.softmax_cross_entropy(logits, labels, ignore_class=ignore_class, classes=classes)
+        losses = fused.cross_entropy(scores, targets, ignore_class=ignore_class)
     if label_smoothing:
-        evenly = _smoothed(ops.zeros(y_pred.shape, losses.dtype), label_smoothing, classes)
-        losses = (1 - label_smoothing) * losses + ops.categorical_crossentropy(evenly, y_pred, from_logits)
-        losses = losses if ignore_class is None else ops.where(labels != ignore_class, losses, 0.0)
+        evenly = _smoothed(ops.zeros(scores.shape, losses.dtype), label_smoothing, classes)
+        losses = (1 - label_smoothing) * losses + ops.categorical_crossentropy(evenly, scores, are_logits)
+        losses = losses if ignore_class is None else ops.where(targets != ignore_class, losses, 0.0)
     if ignore_class is not None:
-        losses._keras_mask = labels != ignore_class
+        losses._keras_mask = targets != ignore_class
     return losses
 
 
@@ -74,16 +68,19 @@ def categorical_focal_crossentropy(
 ) -> Tensor:
     """Categorical cross-entropy with each term weighted by `alpha * (1 - y_pred) ** gamma`, so easy ones count less."""
     y_true, y_pred = _one_hot(y_true, y_pred, from_logits, label_smoothing, axis)
-    p = ops.softmax(y_pred, axis=axis) if from_logits else y_pred / ops.sum(y_pred, axis=axis, keepdims=True)
+    are_logits = probabilities.are_logits(y_pred, from_logits, "softmax")
+    p = ops.softmax(y_pred, axis=axis) if are_logits else y_pred / ops.sum(y_pred, axis=axis, keepdims=True)
     p = ops.clip(p, _EPSILON, 1 - _EPSILON)
     return ops.negative(ops.sum(ops.multiply(alpha, (1 - p) ** gamma) * y_true * ops.log(p), axis=axis))
 
 
 def _binary(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float) -> tuple[Tensor, Tensor]:
     y_true, y_pred = inputs.paired_exactly(y_true, y_pred)
-    mistakes.check_from_logits(y_pred, from_logits)
-    mistakes.expect_no_lone_softmax(y_pred)
-    return _smoothed(y_true, label_smoothing, 2), y_pred
+    labels.require_binary(y_true)
+    found = probabilities.activation_of(y_pred)
+    if found is not None and found.name == "softmax" and found.argument.shape[found.axis] == 1:
+        judging.refuse(y_true < 1, "got the softmax of one unit, which is always 1. Use a sigmoid.")
+    return _smoothed(y_true, label_smoothing, 2), inputs.probable(y_pred, from_logits)
 
 
 def binary_crossentropy(
@@ -109,7 +106,7 @@ def binary_focal_crossentropy(
     With `apply_class_balancing`, positives also weigh `alpha` and negatives `1 - alpha`.
     """
     y_true, y_pred = _binary(y_true, y_pred, from_logits, label_smoothing)
-    p = ops.sigmoid(y_pred) if from_logits else y_pred
+    p = ops.sigmoid(y_pred) if probabilities.are_logits(y_pred, from_logits, "sigmoid") else y_pred
     losses = (y_true * (1 - p) + (1 - y_true) * p) ** gamma * ops.binary_crossentropy(y_true, p)
     if apply_class_balancing:
         losses *= y_true * alpha + (1 - y_true) * (1 - alpha)

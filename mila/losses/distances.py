@@ -5,8 +5,9 @@ from typing import Any
 
 from mila import config, ops
 from mila.graph.tensor import Tensor
-from mila.losses import mistakes
-from mila.losses.inputs import paired
+from mila.losses import judging, labels
+from mila.losses.inputs import paired, probable
+from mila.ops.probabilities import require_probabilities
 
 _EPSILON = config.epsilon()
 
@@ -63,6 +64,8 @@ def cosine_similarity(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:
 
 def _shortfall(y_true: Any, y_pred: Any) -> Tensor:
     y_true, y_pred = paired(y_true, y_pred)
+    labels.require_binary(y_true, lowest=-1)
+    y_true = judging.forgiven(y_true, lambda y: y != 0, 1)
     signs = ops.where(ops.all((y_true == 0) | (y_true == 1)), 2 * y_true - 1, y_true)
     return ops.maximum(1 - signs * y_pred, 0.0)
 
@@ -80,7 +83,8 @@ def squared_hinge(y_true: Any, y_pred: Any) -> Tensor:
 def kl_divergence(y_true: Any, y_pred: Any) -> Tensor:
     """The sum of `y_true * log(y_true / y_pred)` over the last axis, for two probability distributions."""
     y_true, y_pred = paired(y_true, y_pred)
-    mistakes.expect_probabilities(y_pred, "use `CategoricalCrossentropy(from_logits=True)`")
+    labels.require_binary(y_true)
+    require_probabilities(probable(y_pred), "use `CategoricalCrossentropy(from_logits=True)`")
     y_true, y_pred = ops.clip(y_true, _EPSILON, 1), ops.clip(y_pred, _EPSILON, 1)
     return ops.sum(y_true * ops.log(y_true / y_pred), axis=-1)
 
@@ -94,6 +98,9 @@ def poisson(y_true: Any, y_pred: Any) -> Tensor:
 def dice(y_true: Any, y_pred: Any, axis: Any = None) -> Tensor:
     """`1 - 2 * sum(y_true * y_pred) / (sum(y_true) + sum(y_pred))`, with sums over `axis`, or over everything."""
     y_true, y_pred = paired(y_true, y_pred)
-    mistakes.expect_probabilities(y_pred, "apply it in a loss of your own")
+    require_probabilities(probable(y_pred), "apply it in a loss of your own")
+    if (padding := judging.uncounted(y_pred.shape)) is not None:
+        y_true, y_pred = ops.where(padding, 0, y_true), ops.where(padding, 0, y_pred)
+    labels.require_binary(y_true)
     overlap, targets, predictions = (ops.sum(y, axis=axis) for y in (y_true * y_pred, y_true, y_pred))
     return ops.subtract(1, 2 * overlap / (targets + predictions + _EPSILON))

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from mila import config, dtypes, ops
-from mila.backend.contracts.primitives import broadcast_shapes
-from mila.graph import primitives
 from mila.graph.tensor import Tensor
-from mila.losses import mistakes
+from mila.losses import judging
+from mila.ops import probabilities
 
 
 def mask_of(x: Any) -> Any:
@@ -43,40 +42,55 @@ def _reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return result
 
 
-def per_step(y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
+def per_step(y_true: Any, y_pred: Any, mask: Any, sample_weight: Any) -> Any:
     """Targets (B, T) for predictions (B, T, 1) get that last axis if steps are masked or weighed one by one.
 
     Otherwise the predictions would lose it, and the mean over the last axis would merge the steps.
     """
     if not isinstance(y_true, Tensor) or not isinstance(y_pred, Tensor) or (*y_true.shape, 1) != y_pred.shape:
         return y_true
-    ranks = [np.ndim(weights) for weights in (mask_of(y_pred), sample_weight) if weights is not None]
+    ranks = [np.ndim(weights) for weights in (mask, sample_weight) if weights is not None]
     return ops.expand_dims(y_true, -1) if 1 < y_true.ndim <= max(ranks, default=0) else y_true
 
 
 def paired(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
-    """Targets and predictions to be compared one by one, in one dtype of at least float32."""
+    """Targets and predictions to be compared one by one, in one dtype of at least float32.
+
+    One number may be the target of all. And a user's loss may compare all pairs, as (N, 1, C) and (1, M, C).
+    """
     y_pred = as_wide(y_pred)
     y_true = ops.convert_to_tensor(y_true, y_pred.dtype)
-    targets, predictions = same_rank(y_true, y_pred)
-    if targets.shape != predictions.shape and y_true.ndim:
-        try:
-            broadcast_shapes(targets.shape, predictions.shape)
-        except ValueError:
-            raise mismatch(y_true, y_pred) from None
-        if targets.size != predictions.size or targets.ndim == predictions.ndim:
-            mistakes.warn_of_broadcast(y_true, y_pred)
-    return targets, predictions
+    if not y_true.ndim or (_are_pairs(y_true.shape, y_pred.shape) and not judging.is_final()):
+        return judging.tamed(y_true), y_pred
+    return paired_exactly(y_true, y_pred)
+
+
+def _are_pairs(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    alike = len(first) == len(second) and first[-1] == second[-1]
+    return alike and all(a == b or 1 in (a, b) for a, b in zip(first, second, strict=True))
 
 
 def paired_exactly(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
-    """`paired`, where broadcasting could only be a mistake."""
+    """`paired`, where the two have one shape but for axes of length 1."""
     y_pred = as_wide(y_pred)
     y_true = ops.convert_to_tensor(y_true, y_pred.dtype)
     targets, predictions = same_rank(y_true, y_pred)
-    if targets.shape != predictions.shape:
+    if targets.shape != predictions.shape and (
+        targets.ndim == predictions.ndim or _long(targets) != _long(predictions)
+    ):
         raise mismatch(y_true, y_pred)
-    return targets, predictions
+    return judging.tamed(ops.reshape(targets, predictions.shape)), predictions
+
+
+def _long(x: Tensor) -> list[int]:
+    return [length for length in x.shape if length != 1]
+
+
+def probable(y_pred: Tensor, from_logits: bool = False) -> Tensor:
+    """Predictions that are to be probabilities, with such a value wherever they do not count."""
+    if from_logits or probabilities.activation_of(y_pred) is not None:
+        return y_pred
+    return judging.forgiven(y_pred, probabilities.are_improbable, 0.5)
 
 
 def mismatch(y_true: Tensor, y_pred: Tensor) -> ValueError:
@@ -87,40 +101,25 @@ def mismatch(y_true: Tensor, y_pred: Tensor) -> ValueError:
             "with `utils.to_categorical`. For yes-or-no targets, give the model one output."
         )
     return ValueError(
-        f"{mistakes.culprit()} needs targets of the predictions' shape {y_pred.shape}, but got {y_true.shape}. {fix}"
+        f"{judging.culprit()} needs targets of the predictions' shape {y_pred.shape}, but got {y_true.shape}. {fix}"
     )
-
-
-def class_numbers(y_true: Any, scores: Tensor, axis: int = -1) -> Tensor:
-    """The targets as int32, one for each set of scores along `axis`."""
-    given = ops.convert_to_tensor(y_true)
-    axis %= scores.ndim
-    rows = scores.shape[:axis] + scores.shape[axis + 1 :]
-    if given.shape not in (rows, (*rows[:axis], 1, *rows[axis:])):
-        fix = "Reshape the targets, or change the model's last layer."
-        if given.shape == scores.shape:
-            fix = "For one-hot targets, use the `categorical` loss or metric, without `sparse`."
-        raise ValueError(
-            f"{mistakes.culprit()} needs class numbers of shape {rows} for predictions of shape {scores.shape}, "
-            f"but got targets of shape {given.shape}. {fix}"
-        )
-    return ops.reshape(primitives.as_ids(given), rows)
 
 
 def aligned(weights: Tensor, shape: tuple[int, ...], what: str = "sample weights") -> Tensor:
     """The weights with the rank of values of this shape, whose leading axes they stand for."""
-    lengths = weights.shape
-    while len(lengths) > len(shape) and lengths[-1] == 1:
-        lengths = lengths[:-1]
-    if not shape or not lengths:
+    if not shape or not weights.ndim:
         return weights
-    lengths += (1,) * (len(shape) - len(lengths))
-    if len(lengths) != len(shape) or any(mine not in (1, theirs) for mine, theirs in zip(lengths, shape, strict=True)):
+    if (lengths := judging.leading_shape(weights.shape, shape)) is None:
         raise ValueError(
-            f"{mistakes.culprit()} got {what} of shape {weights.shape} for values of shape {shape}. "
+            f"{judging.culprit()} got {what} of shape {weights.shape} for values of shape {shape}. "
             "Give one for each sample, or one for each value."
         )
     return ops.reshape(weights, lengths)
+
+
+def weighted(values: Tensor, weights: Tensor | None) -> Tensor:
+    """The product, in which a weight of zero also cancels infinity and NaN."""
+    return values if weights is None else ops.where(weights == 0, 0, values * weights)
 
 
 def weights_for(shape: tuple[int, ...], dtype: str, sample_weight: Any, mask: Any) -> Tensor | None:

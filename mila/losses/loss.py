@@ -1,6 +1,7 @@
 """`Loss`: weighs, masks and reduces what `call` gives."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 from mila import checks, config, dtypes, naming, ops, registry, tree
@@ -9,11 +10,12 @@ from mila.dtype_policies import DTypePolicy
 from mila.graph import sharing
 from mila.graph.tensor import Tensor
 from mila.graph.trace import assume_settings
-from mila.losses import inputs, mistakes
+from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
 
 MEAN = "sum_over_batch_size"
-_REDUCTIONS = (MEAN, "mean", "mean_with_sample_weight", "sum", "none", None)
+_UNREDUCED = ("none", None)
+_REDUCTIONS = (MEAN, "mean", "mean_with_sample_weight", "sum", *_UNREDUCED)
 
 
 class Loss(Configurable):
@@ -36,16 +38,19 @@ class Loss(Configurable):
         raise NotImplementedError(f"{type(self).__name__} needs a `call(y_true, y_pred)` that gives the losses.")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
-        masks = [inputs.mask_of(y_pred)]
-        with mistakes.blamed_on(self):
+        mask, is_builtin = inputs.mask_of(y_pred), self._is_builtin()
+        with judging.judged_by(self, mask, sample_weight, is_final=is_builtin and self.reduction not in _UNREDUCED):
             if not self._takes_class_numbers:
                 y_true, y_pred = self._converted(y_true), self._converted(y_pred)
-                y_true = inputs.per_step(y_true, y_pred, sample_weight)
-            with mistakes.watching_broadcasts(y_true, y_pred):
-                losses = self.call(y_true, y_pred)
-            masks.append(inputs.mask_of(losses))
+                y_true = inputs.per_step(y_true, y_pred, mask, sample_weight)
+            losses = pairing.row_by_row(self.call, y_true if is_builtin else judging.tamed(y_true), y_pred)
             assume_settings(self)
-            return self._reduce(ops.convert_to_tensor(losses, self.dtype), sample_weight, masks)
+            return self._reduce(
+                ops.convert_to_tensor(losses, self.dtype), sample_weight, [mask, inputs.mask_of(losses)]
+            )
+
+    def _is_builtin(self) -> bool:
+        return judging.is_builtin(self.call)
 
     def _converted(self, values: Any) -> Any:
         if values is None:
@@ -59,9 +64,8 @@ class Loss(Configurable):
         mask = ops.logical_and(*found) if len(found) == 2 else next(iter(found), None)
         dtype = dtypes.accumulator(self.dtype)
         weights = inputs.weights_for(losses.shape, dtype, sample_weight, mask)
-        if weights is not None:
-            losses = losses * weights
-        if self.reduction in ("none", None) or not losses.ndim:
+        losses = inputs.weighted(losses, weights)
+        if self.reduction in _UNREDUCED or not losses.ndim:
             return ops.cast(losses, self.dtype)
         total = ops.sum(ops.cast(losses, dtype))
         if self.reduction == "mean_with_sample_weight" and weights is not None:
@@ -70,8 +74,10 @@ class Loss(Configurable):
             total = _divided(total, ops.sum(ops.cast(mask, dtype)) * (losses.size / max(mask.size, 1)))
         elif self.reduction != "sum":
             total = total / max(losses.size, 1)
+            counts.report(None)
         else:
             total = sharing.extrapolated(total)
+            counts.report(None)
         return ops.cast(total, self.dtype)
 
     def get_config(self) -> dict[str, Any]:
@@ -81,7 +87,9 @@ class Loss(Configurable):
 
 def _divided(total: Tensor, count: Tensor) -> Tensor:
     """Where ranks share a batch, their rows may count unequally, so the count is that of the whole batch."""
-    return ops.divide_no_nan(sharing.extrapolated(total), sharing.total(count))
+    count = sharing.total(count)
+    counts.report(count)
+    return ops.divide_no_nan(sharing.extrapolated(total), count)
 
 
 class LossFunctionWrapper(Loss):
@@ -102,7 +110,10 @@ class LossFunctionWrapper(Loss):
     def call(self, y_true: Any, y_pred: Any) -> Any:
         if isinstance(y_true, Tensor) and isinstance(y_pred, Tensor) and not self._takes_class_numbers:
             y_true, y_pred = inputs.same_rank(y_true, y_pred)
-        return self.fn(y_true, y_pred, **self._fn_kwargs)
+        return pairing.row_by_row(partial(self.fn, **self._fn_kwargs), y_true, y_pred)
+
+    def _is_builtin(self) -> bool:
+        return super()._is_builtin() and judging.is_builtin(self.fn)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

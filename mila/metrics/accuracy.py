@@ -4,9 +4,10 @@ from typing import Any
 
 from mila import checks, config, dtypes, ops
 from mila.graph.tensor import Tensor
-from mila.losses import inputs, mistakes
+from mila.losses import inputs, judging, labels
+from mila.metrics import decisions
 from mila.metrics.reductions import MeanMetricWrapper
-from mila.ops import fused
+from mila.ops.probabilities import logits_of
 
 
 def _counted(hits: Tensor) -> Tensor:
@@ -16,28 +17,27 @@ def _counted(hits: Tensor) -> Tensor:
 def accuracy(y_true: Any, y_pred: Any) -> Tensor:
     """Whether each prediction equals its target exactly."""
     y_true, y_pred = inputs.paired(y_true, y_pred)
-    if kind := mistakes.origin(y_pred):
-        mistakes.warn(
-            "inexact",
-            f"counts exact matches, but the model gives {kind}, which hardly ever equal a target. Use "
-            "`BinaryAccuracy`, `CategoricalAccuracy` or `SparseCategoricalAccuracy`, or the name 'accuracy'.",
-        )
+    judging.refuse(
+        decisions.have_fractions(y_pred) & ~decisions.have_fractions(y_true),
+        "counts exact matches with whole numbers, but got a prediction of <value>, as from probabilities or logits. "
+        "Use `BinaryAccuracy`, `CategoricalAccuracy` or `SparseCategoricalAccuracy`, or the name 'accuracy'.",
+        y_pred,
+    )
     return _counted(y_true == y_pred)
 
 
 def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
     """Whether each prediction is above `threshold` exactly when its target is 1."""
-    y_true, y_pred = inputs.paired(y_true, y_pred)
-    if threshold == 0.5:
-        mistakes.expect_probabilities(y_pred, "use `BinaryAccuracy(threshold=0)`, or for a regression 'mae'")
-    return _counted(y_true == ops.cast(y_pred > threshold, y_true.dtype))
+    scores = decisions.comparable(y_pred, [threshold], "use `BinaryAccuracy(threshold=0)`, or for a regression 'mae'")
+    y_true, scores = inputs.paired(y_true, scores)
+    labels.require_binary(y_true, lowest=-1)
+    return _counted(decisions.are_positive(y_true) == (scores > threshold))
 
 
 def _scores(y_pred: Any) -> Tensor:
     """Numbers in the order of the predictions. A softmax's logits will do, and then training need not compute it."""
     scores = ops.convert_to_tensor(y_pred)
-    mistakes.expect_classes(scores, -1, "binary_accuracy")
-    logits = fused.logits_behind(scores)
+    logits = logits_of(scores)
     return scores if logits is None else logits
 
 
@@ -45,6 +45,7 @@ def _from_one_hot(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     y_true, y_pred = inputs.same_rank(ops.convert_to_tensor(y_true), ops.convert_to_tensor(y_pred))
     if y_true.shape != y_pred.shape:
         raise inputs.mismatch(y_true, y_pred)
+    labels.require_one_hot(y_true)
     return ops.argmax(y_true, axis=-1), y_pred
 
 
@@ -56,7 +57,7 @@ def categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
 def sparse_categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
     """Whether the highest score is that of the class that the target numbers."""
     scores = _scores(y_pred)
-    return _counted(inputs.class_numbers(y_true, scores) == ops.argmax(scores, axis=-1))
+    return _counted(labels.class_numbers(y_true, scores) == ops.argmax(scores, axis=-1))
 
 
 def top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Tensor:
@@ -66,11 +67,12 @@ def top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Tensor:
 
 def sparse_top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5, from_sorted_ids: bool = False) -> Tensor:
     """Whether the target's score is among the `k` highest. With `from_sorted_ids`, `y_pred` lists ids, best first."""
-    scores = ops.convert_to_tensor(y_pred) if from_sorted_ids else inputs.as_float(_scores(y_pred))
-    labels = ops.expand_dims(inputs.class_numbers(y_true, scores), -1)
     if from_sorted_ids:
-        return _counted(ops.any(scores[..., :k] == labels, axis=-1))
-    is_target = labels == ops.arange(scores.shape[-1])
+        ids = ops.convert_to_tensor(y_pred)
+        wanted = labels.whole(judging.tamed(labels.one_for_each(y_true, ids)))
+        return _counted(ops.any(ids[..., :k] == ops.expand_dims(wanted, -1), axis=-1))
+    scores = inputs.as_float(_scores(y_pred))
+    is_target = ops.expand_dims(labels.class_numbers(y_true, scores), -1) == ops.arange(scores.shape[-1])
     target = ops.max(ops.where(is_target, scores, float("-inf")), axis=-1, keepdims=True)
     return _counted(ops.sum(ops.cast(~(scores <= target), "int32"), axis=-1) < k)
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from mila import checks, config, ops
 from mila.graph.tensor import Tensor
-from mila.losses import mistakes
+from mila.losses import inputs, judging
+from mila.metrics import decisions
 from mila.metrics.confusion import Counts
 from mila.metrics.metric import Metric
 from mila.metrics.tables import histogram, table
+from mila.ops.probabilities import are_logits
 
 _HEIGHTS = {"interpolation": lambda a, b: (a + b) / 2, "minoring": ops.minimum, "majoring": ops.maximum}
 
@@ -57,19 +59,22 @@ class AUC(Metric):
     def _build(self, labels: int | None) -> None:
         shape = (self.num_thresholds, labels) if labels else (self.num_thresholds,)
         self.true_positives, self.false_positives, self.true_negatives, self.false_negatives = (
-            self.add_variable(shape, dtype=self.dtype, name=name) for name in Counts._fields
+            self._add_sum(name, shape) for name in Counts._fields
         )
         self._built = True
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        with mistakes.blamed_on(self):
+        with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
+            if self.from_logits:
+                needs_sigmoid = are_logits(ops.convert_to_tensor(y_pred), from_logits=True)
+            else:
+                needs_sigmoid, y_pred = False, decisions.as_probabilities(y_pred, "pass `from_logits=True`")
             y_true, y_pred, weights = table(y_true, y_pred, sample_weight, self.dtype)
-            mistakes.check_from_logits(y_pred, self.from_logits)
         if not self._built:
             self._build(y_pred.shape[1])
         if self.multi_label and (labels := self.true_positives.shape[1]) != y_pred.shape[1]:
             raise ValueError(f"AUC counts {labels} labels, but got predictions {y_pred.shape}. Check `num_labels`.")
-        if self.from_logits:
+        if needs_sigmoid:
             y_pred = ops.sigmoid(y_pred)
         if self.label_weights is not None and not self.multi_label:
             weights = ops.multiply(weights, self.label_weights)
@@ -84,7 +89,9 @@ class AUC(Metric):
         """Evenly spaced thresholds need only a histogram, rather than a pass over the batch for each."""
         labels = y_pred.shape[1] if self.multi_label else 1
         last_passed = ops.maximum(ops.ceil(ops.clip(y_pred, 0, 1) * (self.num_thresholds - 1)) - 1, 0)
-        bins = (ops.cast(last_passed, "int32") * 2 + ops.cast(y_true != 0, "int32")) * labels + ops.arange(labels)
+        bins = (
+            ops.cast(last_passed, "int32") * 2 + ops.cast(decisions.are_positive(y_true), "int32")
+        ) * labels + ops.arange(labels)
         found = histogram(bins, weights, (self.num_thresholds, 2, *self.true_positives.shape[1:]))
         passed = ops.flip(ops.cumsum(ops.flip(found, 0), axis=0), 0)
         failed = passed[:1] - passed
@@ -101,8 +108,9 @@ class AUC(Metric):
             strips = (x[:-1] - x[1:]) * _HEIGHTS[self.summation_method](y[:-1], y[1:])
         areas = ops.sum(strips, axis=0)
         if self.label_weights is None or not self.multi_label:
-            return ops.mean(areas)
-        return ops.divide_no_nan(ops.sum(ops.multiply(areas, self.label_weights)), sum(self.label_weights))
+            return ops.cast(ops.mean(areas), self.dtype)
+        area = ops.divide_no_nan(ops.sum(ops.multiply(areas, self.label_weights)), sum(self.label_weights))
+        return ops.cast(area, self.dtype)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

@@ -5,9 +5,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mila import checks, config, ops
+from mila import checks, ops
 from mila.graph.tensor import Tensor
-from mila.losses import mistakes
+from mila.losses import inputs, judging, labels
+from mila.metrics import decisions
 from mila.metrics.metric import Metric
 from mila.metrics.tables import table
 
@@ -22,8 +23,9 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, truth: Tensor, chosen: Tensor, weights: Tensor, axis: Any) -> "Counts":
-        """Sums the weights by whether `truth` is set and `chosen` is true."""
-        positives, negatives = ops.where(truth != 0, weights, 0.0), ops.where(truth != 0, 0.0, weights)
+        """Sums the weights by whether the target and the choice are positive."""
+        is_positive = decisions.are_positive(truth)
+        positives, negatives = ops.where(is_positive, weights, 0.0), ops.where(is_positive, 0.0, weights)
         cases = (chosen, positives), (chosen, negatives), (~chosen, negatives), (~chosen, positives)
         return cls(*(ops.sum(ops.where(decided, actual, 0.0), axis=axis) for decided, actual in cases))
 
@@ -48,14 +50,13 @@ class _Thresholded(Metric):
         given = [] if thresholds is None else np.ravel(thresholds).tolist()
         self.thresholds = [checks.number(self, "thresholds", level, "[0, 1]") for level in given] or [default]
         for attribute in self._kept:
-            setattr(self, attribute, self.add_variable((len(self.thresholds),), dtype=self.dtype, name=attribute))
+            setattr(self, attribute, self._add_sum(attribute, (len(self.thresholds),)))
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        with mistakes.blamed_on(self):
+        with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
             is_vector = ops.ndim(y_pred) == 1
+            y_pred = decisions.comparable(y_pred, self.thresholds, "pass `thresholds=0`")
             y_true, y_pred, weights = table(y_true, y_pred, sample_weight, self.dtype)
-            if max(self.thresholds) > 0:
-                mistakes.expect_probabilities(y_pred, "pass `thresholds=0`")
         if self.top_k is not None:
             ranked = ops.transpose(y_pred) if is_vector else y_pred
             ranks = ops.reshape(ops.argsort(ops.argsort(-ranked, axis=-1), axis=-1), y_pred.shape)
@@ -75,7 +76,8 @@ class _Thresholded(Metric):
         raise NotImplementedError
 
     def result(self) -> Any:
-        return self._values() if len(self.thresholds) > 1 else ops.reshape(self._values(), ())
+        values = ops.cast(self._values(), self.dtype)
+        return values if len(self.thresholds) > 1 else ops.reshape(values, ())
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
@@ -167,20 +169,27 @@ class F1Score(Metric):
         self._built = False
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        with mistakes.blamed_on(self):
+        with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
+            if self.threshold is not None:
+                y_pred = decisions.comparable(y_pred, [self.threshold], "leave out `threshold`")
             y_true, y_pred, weights = table(y_true, y_pred, sample_weight, self.dtype)
-            if self.threshold is None:
-                mistakes.expect_classes(y_pred, -1, "F1Score(threshold=0.5)")
+            if self.threshold is not None:
+                chosen = y_pred > self.threshold
+            elif y_pred.shape[1] > 1:
                 chosen = (y_pred >= ops.max(y_pred, axis=-1, keepdims=True)) & (ops.abs(y_pred) > 1e-9)
             else:
-                mistakes.expect_probabilities(y_pred, "leave out `threshold`")
-                chosen = y_pred > self.threshold
+                raise ValueError(
+                    f"{judging.culprit()} chooses the highest score, but the predictions have only one. "
+                    "Pass `threshold=0.5`, or give the model one output for each class."
+                )
+        with judging.judged_by(self, weights):
+            labels.require_binary(y_true)
         axis, chosen = None if self.average == "micro" else 0, ops.cast(chosen, self.dtype)
         cases = chosen * y_true, chosen * (1 - y_true), (1 - chosen) * y_true, y_true
         counts = [ops.sum(case * weights, axis=axis) for case in cases]
         if not self._built:
             self.true_positives, self.false_positives, self.false_negatives, self.intermediate_weights = (
-                self.add_variable(counts[0].shape, dtype=self.dtype, name=name)
+                self._add_sum(name, counts[0].shape)
                 for name in ("true_positives", "false_positives", "false_negatives", "intermediate_weights")
             )
             self._built = True
@@ -193,5 +202,5 @@ class F1Score(Metric):
         found = 2 * self.true_positives
         scores = ops.divide_no_nan(found, found + self.false_positives + self.false_negatives)
         if self.average == "weighted":
-            return ops.sum(scores * self.intermediate_weights) / (ops.sum(self.intermediate_weights) + config.epsilon())
-        return scores if self.average is None else ops.mean(scores)
+            scores = ops.divide_no_nan(ops.sum(scores * self.intermediate_weights), ops.sum(self.intermediate_weights))
+        return ops.cast(scores if self.average is None else ops.mean(scores), self.dtype)

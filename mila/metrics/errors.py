@@ -4,10 +4,13 @@ from typing import Any
 
 from mila import checks, losses, ops
 from mila.graph.tensor import Tensor
-from mila.losses import inputs, mistakes
+from mila.losses import inputs, judging
 from mila.metrics.metric import Metric
 from mila.metrics.reductions import MeanMetricWrapper
 from mila.metrics.tables import table
+
+_ROUNDING = 4e-15
+"""A variance below this share of the mean square is what rounding leaves of constant targets."""
 
 
 def _squared_errors(y_true: Any, y_pred: Any) -> Tensor:
@@ -135,34 +138,34 @@ class R2Score(Metric):
         choices = None, "uniform_average", "variance_weighted_average"
         self.class_aggregation = checks.one_of(self, "class_aggregation", class_aggregation, choices)
         self.num_regressors = checks.integer(self, "num_regressors", num_regressors, least=0)
-        self.num_samples = self.add_variable(dtype=self.dtype, name="num_samples")
+        self.num_samples = self._add_sum("num_samples")
         self._built = False
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        with mistakes.blamed_on(self):
-            y_true, y_pred, weights = table(y_true, y_pred, sample_weight, self.dtype)
+        with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
+            y_true, y_pred, weights = table(y_true, y_pred, sample_weight, "float64")
         if not self._built:
             self.squared_sum, self.sum, self.total_mse, self.count = (
-                self.add_variable(y_true.shape[1:], dtype=self.dtype, name=name)
-                for name in ("squared_sum", "sum", "residual", "count")
+                self._add_sum(name, y_true.shape[1:]) for name in ("squared_sum", "sum", "residual", "count")
             )
             self._built = True
         self.squared_sum.assign_add(ops.sum(weights * ops.square(y_true), axis=0))
         self.sum.assign_add(ops.sum(weights * y_true, axis=0))
-        self.total_mse.assign_add(ops.sum(weights * ops.square(y_true - y_pred), axis=0))
+        self.total_mse.assign_add(ops.sum(inputs.weighted(ops.square(y_true - y_pred), weights), axis=0))
         self.count.assign_add(ops.sum(weights, axis=0))
-        self.num_samples.assign_add(ops.sum(ops.cast(ops.any(weights != 0, axis=1), self.dtype)))
+        self.num_samples.assign_add(ops.sum(ops.any(weights != 0, axis=1)))
 
     def result(self) -> Any:
         if not self._built:
             return ops.zeros((), self.dtype)
         spread = self.squared_sum - self.sum * ops.divide_no_nan(self.sum, self.count)
+        spread = ops.where(spread <= _ROUNDING * self.squared_sum, 0.0, spread)
         score = ops.where(self.total_mse == 0, 1.0, ops.where(spread == 0, 0.0, 1 - self.total_mse / spread))
         if self.class_aggregation == "uniform_average":
             score = ops.mean(score)
         elif self.class_aggregation == "variance_weighted_average":
-            score = ops.sum(spread * score) / ops.sum(spread)
-        if not self.num_regressors:
-            return score
-        freedom = self.num_samples - self.num_regressors - 1
-        return ops.where(freedom > 0, 1 - (1 - score) * (self.num_samples - 1) / freedom, score)
+            score = ops.where(ops.sum(spread) == 0, ops.mean(score), ops.sum(spread * score) / ops.sum(spread))
+        if self.num_regressors:
+            freedom = self.num_samples - self.num_regressors - 1
+            score = ops.where(freedom > 0, 1 - (1 - score) * (self.num_samples - 1) / freedom, score)
+        return ops.cast(score, self.dtype)

@@ -6,11 +6,16 @@ from typing import Any
 from mila import checks, dtypes, ops
 from mila.graph import primitives
 from mila.graph.tensor import Tensor
-from mila.losses import inputs, mistakes
+from mila.losses import inputs, judging, labels
+from mila.metrics import decisions
 from mila.metrics.metric import Metric
 from mila.metrics.tables import histogram
 
 _ADVICE = "Number the classes from 0 to below `num_classes`, or name a void label in `ignore_class`."
+_UNDECIDED = (
+    "expects class numbers, but got a prediction of <value>, as from probabilities or logits. "
+    "Pass `sparse_y_pred=False`, or use `BinaryIoU` for a single output."
+)
 
 
 class IoU(Metric):
@@ -41,52 +46,47 @@ class IoU(Metric):
             )
         self.ignore_class, self.axis = ignore_class, axis
         self.sparse_y_true, self.sparse_y_pred = sparse_y_true, sparse_y_pred
-        self.total_cm = self.add_variable((num_classes, num_classes), dtype=self.dtype, name="total_confusion_matrix")
+        self.total_cm = self._add_sum("total_confusion_matrix", (num_classes, num_classes))
 
-    def _decisions(self, y_pred: Tensor) -> Tensor:
-        if kind := mistakes.origin(y_pred):
-            mistakes.warn(
-                "undecided",
-                f"expects class numbers, but the model gives {kind}, which get rounded toward 0. "
-                "Pass `sparse_y_pred=False`, or use `BinaryIoU` for a single output.",
-            )
-        return y_pred
+    def _true_classes(self, y_true: Any) -> Tensor:
+        return ops.convert_to_tensor(y_true) if self.sparse_y_true else ops.argmax(y_true, axis=self.axis)
+
+    def _chosen_classes(self, y_pred: Any) -> Tensor:
+        return ops.convert_to_tensor(y_pred) if self.sparse_y_pred else ops.argmax(y_pred, axis=self.axis)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        with mistakes.blamed_on(self):
-            truth = ops.convert_to_tensor(y_true) if self.sparse_y_true else ops.argmax(y_true, axis=self.axis)
-            chosen = ops.convert_to_tensor(y_pred) if self.sparse_y_pred else ops.argmax(y_pred, axis=self.axis)
+        mask = inputs.mask_of(y_pred)
+        with judging.judged_by(self, mask, sample_weight):
+            truth, chosen = self._true_classes(y_true), self._chosen_classes(y_pred)
             if truth.size != chosen.size:
                 raise ValueError(
-                    f"{mistakes.culprit()} needs one class number for each target, but got shape {chosen.shape} for "
+                    f"{judging.culprit()} needs one class number for each target, but got shape {chosen.shape} for "
                     f"targets of shape {truth.shape}. For a score per class, pass `sparse_y_pred=False`, and for "
                     "one-hot targets `sparse_y_true=False`."
                 )
-            truth = ops.cast(truth, "int32")
-            chosen = ops.reshape(ops.cast(self._decisions(chosen), "int32"), truth.shape)
-            weights = self._weights(truth.shape, sample_weight, inputs.mask_of(y_pred))
+            weights = inputs.weights_for(truth.shape, "float32", sample_weight, mask)
+            weights = ops.ones(truth.shape, "float32") if weights is None else ops.broadcast_to(weights, truth.shape)
             if self.ignore_class is not None:
-                truth, chosen, weights = (ops.where(truth == self.ignore_class, 0, x) for x in (truth, chosen, weights))
+                weights = ops.where(truth == self.ignore_class, 0, weights)
+            truth, chosen = (ops.where(weights == 0, 0, ops.reshape(x, truth.shape)) for x in (truth, chosen))
+            if dtypes.is_float(chosen.dtype):
+                judging.refuse(decisions.have_fractions(chosen), _UNDECIDED, chosen)
             classes = ops.arange(self.num_classes)
             truth, chosen = (
-                primitives.gather(classes, x, axis=0, what="classes", advice=_ADVICE) for x in (truth, chosen)
+                primitives.gather(classes, labels.whole(x), axis=0, what="classes", advice=_ADVICE)
+                for x in (truth, chosen)
             )
             self.total_cm.assign_add(histogram(truth * self.num_classes + chosen, weights, self.total_cm.shape))
 
-    def _weights(self, shape: tuple[int, ...], sample_weight: Any, mask: Any) -> Tensor:
-        fractional = sample_weight is not None and dtypes.is_float(ops.convert_to_tensor(sample_weight).dtype)
-        if fractional and not dtypes.is_float(self.dtype):
-            mistakes.warn("weights", "counts in integers, so it rounds sample weights down. Pass `dtype='float32'`.")
-        weights = inputs.weights_for(shape, self.dtype, sample_weight, mask)
-        return ops.ones(shape, self.dtype) if weights is None else ops.broadcast_to(weights, shape)
-
     def result(self) -> Any:
-        matrix = ops.cast(self.total_cm, "float32")
+        matrix = self.total_cm.value
         overlaps = ops.sum(matrix * ops.eye(self.num_classes), axis=0)
         unions = ops.sum(matrix, axis=0) + ops.sum(matrix, axis=1) - overlaps
         counted = [float(self.target_class_ids.count(i)) for i in range(self.num_classes)]
         seen = ops.where(unions > 0, counted, 0.0)
-        return ops.divide_no_nan(ops.sum(seen * ops.divide_no_nan(overlaps, unions)), ops.sum(seen))
+        return ops.cast(
+            ops.divide_no_nan(ops.sum(seen * ops.divide_no_nan(overlaps, unions)), ops.sum(seen)), "float32"
+        )
 
 
 class MeanIoU(IoU):
@@ -119,7 +119,9 @@ class BinaryIoU(IoU):
         super().__init__(2, target_class_ids, name, dtype)
         self.threshold = checks.number(self, "threshold", threshold, "(-inf, inf)")
 
-    def _decisions(self, y_pred: Tensor) -> Tensor:
-        if self.threshold == 0.5:
-            mistakes.expect_probabilities(y_pred, "pass `threshold=0`")
-        return ops.greater_equal(inputs.as_wide(y_pred), self.threshold)
+    def _true_classes(self, y_true: Any) -> Tensor:
+        """Resizing a mask leaves fractions at its edges."""
+        return ops.round(inputs.as_wide(y_true))
+
+    def _chosen_classes(self, y_pred: Any) -> Tensor:
+        return inputs.as_wide(decisions.comparable(y_pred, [self.threshold], "pass `threshold=0`")) >= self.threshold

@@ -51,6 +51,10 @@ class Metric(Configurable):
         """Another name for `add_variable`."""
         return self.add_variable(shape, initializer, dtype, name=name)
 
+    def _add_sum(self, name: str, shape: Sequence[int] = ()) -> Variable:
+        """A running sum. In float32, a long one would drift, and a count would stop at 2²⁴."""
+        return self.add_variable(shape, dtype="float64", name=name)
+
     def _held(self, kind: type[T]) -> list[T]:
         return [leaf for value in vars(self).values() for leaf in tree.flatten(value) if isinstance(leaf, kind)]
 

@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from mila import ops, registry
+from mila import dtypes, ops, registry
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
-from mila.losses import inputs, mistakes
+from mila.losses import inputs, judging, pairing
 from mila.metrics.metric import Metric
 
 
 def _weighted(metric: Metric, values: Any, sample_weight: Any, mask: Any = None) -> tuple[Tensor, Tensor | None]:
-    """The values times their weights, and those. As in Keras, the values' own mask counts only beside weights."""
-    own_mask, values = inputs.mask_of(values), ops.convert_to_tensor(values, metric.dtype)
-    with mistakes.blamed_on(metric):
-        weights = inputs.weights_for(values.shape, metric.dtype, sample_weight, mask)
-        if weights is not None:
-            weights = inputs.weights_for(values.shape, metric.dtype, weights, own_mask)
-    return values if weights is None else values * weights, weights
+    """The values times their weights, and those. Masked values weigh nothing."""
+    dtype = dtypes.accumulator(metric.dtype)
+    own_mask, values = inputs.mask_of(values), ops.convert_to_tensor(values, dtype)
+    with judging.judged_by(metric):
+        weights = inputs.weights_for(values.shape, dtype, sample_weight, mask)
+        weights = inputs.weights_for(values.shape, dtype, weights, own_mask)
+    return inputs.weighted(values, weights), weights
 
 
 class Sum(Metric):
@@ -26,13 +27,13 @@ class Sum(Metric):
 
     def __init__(self, name: str | None = "sum", dtype: Any = None) -> None:
         super().__init__(dtype, name)
-        self.total = self.add_variable(dtype=self.dtype, name="total")
+        self.total = self._add_sum("total")
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self.total.assign_add(ops.sum(_weighted(self, values, sample_weight)[0]))
 
     def result(self) -> Any:
-        return self.total.value
+        return ops.cast(self.total, self.dtype)
 
 
 class Mean(Metric):
@@ -40,8 +41,8 @@ class Mean(Metric):
 
     def __init__(self, name: str | None = "mean", dtype: Any = None) -> None:
         super().__init__(dtype, name)
-        self.total = self.add_variable(dtype=self.dtype, name="total")
-        self.count = self.add_variable(dtype=self.dtype, name="count")
+        self.total = self._add_sum("total")
+        self.count = self._add_sum("count")
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:
         self._add(values, sample_weight)
@@ -50,13 +51,17 @@ class Mean(Metric):
         values, weights = _weighted(self, values, sample_weight, mask)
         if scope.share is not None and weights is None and not values.ndim:  # The ranks' values are one sample.
             values, weights = _weighted(self, values, scope.share.weight)
-        rows = 0 if weights is not None and not weights.ndim else 1
-        samples, width = math.prod(values.shape[:rows]), math.prod(values.shape[rows:])
+        axes = 1 if weights is None else self._sample_axes(weights)
+        samples, width = math.prod(values.shape[:axes]), math.prod(values.shape[axes:])
         self.total.assign_add(ops.sum(values) / width if width > 1 else ops.sum(values))
         self.count.assign_add(samples if weights is None else ops.sum(weights) * (samples / max(weights.size, 1)))
 
+    def _sample_axes(self, weights: Tensor) -> int:
+        """How many leading axes number the samples. The others are averaged first."""
+        return min(weights.ndim, 1)
+
     def result(self) -> Any:
-        return ops.divide_no_nan(self.total, self.count)
+        return ops.cast(ops.divide_no_nan(self.total, self.count), self.dtype)
 
 
 class MeanMetricWrapper(Mean):
@@ -69,10 +74,17 @@ class MeanMetricWrapper(Mean):
             self._direction = "down"
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
-        y_true = inputs.per_step(y_true, y_pred, sample_weight)
-        with mistakes.blamed_on(self), mistakes.watching_broadcasts(y_true, y_pred):
-            values = self.fn(y_true, y_pred, **self._fn_kwargs)
-        self._add(values, sample_weight, inputs.mask_of(y_pred))
+        mask, is_builtin = inputs.mask_of(y_pred), judging.is_builtin(self.fn)
+        y_true = inputs.per_step(y_true, y_pred, mask, sample_weight)
+        with judging.judged_by(self, mask, sample_weight, is_final=is_builtin):
+            function = partial(self.fn, **self._fn_kwargs)
+            values = pairing.row_by_row(function, y_true if is_builtin else judging.tamed(y_true), y_pred)
+        self._add(values, sample_weight, mask)
+
+    def _sample_axes(self, weights: Tensor) -> int:
+        """A step that is masked or weighed on its own is a sample, so the length of the padding does not matter."""
+        varying = [axis + 1 for axis, length in enumerate(weights.shape) if length != 1]
+        return max([super()._sample_axes(weights), *varying])
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

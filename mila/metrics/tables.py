@@ -24,8 +24,10 @@ def table(y_true: Any, y_pred: Any, sample_weight: Any, dtype: str) -> tuple[Ten
 
 
 def histogram(bins: Tensor, weights: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The sum of the weights that fall into each bin of an array of `shape`, numbered in row-major order."""
-    sums = primitives.scatter_add(
-        ops.ravel(weights), ops.ravel(bins), axis=0, length=math.prod(shape), dtype=weights.dtype
-    )
+    """The sum of the weights that fall into each bin of an array of `shape`, numbered in row-major order.
+
+    It is float64, since one batch of images may put more than 2²⁴ pixels into a bin.
+    """
+    wide = ops.cast(ops.ravel(weights), "float64")
+    sums = primitives.scatter_add(wide, ops.ravel(bins), axis=0, length=math.prod(shape), dtype=wide.dtype)
     return ops.reshape(sums, shape)

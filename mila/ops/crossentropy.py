@@ -1,13 +1,14 @@
 """Cross-entropies of probabilities or logits. 16-bit predictions give float32 losses.
 
-Probabilities that come straight from a softmax or a sigmoid are traded for its argument. Others are clipped.
+Probabilities that come straight from a softmax or a sigmoid are traded for its argument. That also holds with
+`from_logits`. Others are clipped, and raise unless they lie in [0, 1].
 """
 
 from mila import config
 from mila.graph import primitives
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
-from mila.ops import fused, reductions
+from mila.ops import fused, probabilities, reductions
 from mila.ops.activations import log_softmax, softplus
 from mila.ops.arithmetic import clip
 from mila.ops.functions import log
@@ -15,8 +16,8 @@ from mila.ops.operands import TensorLike, floats, tensor, widened
 from mila.ops.shapes import moveaxis, squeeze
 
 
-def _clipped(probabilities: Tensor) -> Tensor:
-    return clip(probabilities, config.epsilon(), 1 - config.epsilon())
+def _clipped(p: Tensor) -> Tensor:
+    return clip(p, config.epsilon(), 1 - config.epsilon())
 
 
 def _alike(name: str, target: TensorLike, output: Tensor) -> tuple[Tensor, Tensor]:
@@ -27,10 +28,12 @@ def _alike(name: str, target: TensorLike, output: Tensor) -> tuple[Tensor, Tenso
     return target, output
 
 
-def _scores(output: TensorLike, from_logits: bool, axis: int) -> tuple[Tensor, bool]:
+def class_scores(output: TensorLike, from_logits: bool, axis: int) -> tuple[Tensor, bool]:
     """The predictions with the classes last, as logits if those can be had, and whether they are."""
-    output = moveaxis(floats(output), axis, -1)
-    logits = output if from_logits else fused.logits_behind(output)
+    output = floats(output)
+    are_logits = probabilities.are_logits(output, from_logits, "softmax")
+    output = moveaxis(output, axis, -1)
+    logits = output if are_logits else probabilities.logits_of(output)
     return (output, False) if logits is None else (logits, True)
 
 
@@ -38,7 +41,7 @@ def _scores(output: TensorLike, from_logits: bool, axis: int) -> tuple[Tensor, b
 def binary_crossentropy(target: TensorLike, output: TensorLike, from_logits: bool = False) -> Tensor:
     """`-target * log(p) - (1 - target) * log(1 - p)` for each element."""
     output = floats(output)
-    logits = output if from_logits else output.log_odds
+    logits = output if probabilities.are_logits(output, from_logits, "sigmoid") else probabilities.log_odds_of(output)
     target, scores = _alike("binary_crossentropy", target, output if logits is None else logits)
     if logits is not None:
         return target * softplus(-scores) + (1 - target) * softplus(scores)
@@ -51,7 +54,7 @@ def categorical_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
     """`-sum(target * log(p))` over the axis of classes, for targets that are one-hot or probabilities."""
-    scores, are_logits = _scores(output, from_logits, axis)
+    scores, are_logits = class_scores(output, from_logits, axis)
     target, scores = _alike("categorical_crossentropy", moveaxis(target, axis, -1), scores)
     logs = log_softmax(scores) if are_logits else log(_clipped(scores / reductions.sum(scores, -1, keepdims=True)))
     return -reductions.sum(target * logs, -1)
@@ -62,7 +65,7 @@ def sparse_categorical_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
     """`-log(p[target])`, for targets that number the classes from 0."""
-    (scores, are_logits), labels = _scores(output, from_logits, axis), primitives.as_ids(tensor(target))
+    (scores, are_logits), labels = class_scores(output, from_logits, axis), primitives.as_ids(tensor(target))
     if labels.ndim == scores.ndim and labels.shape[-1] == 1:
         labels = squeeze(labels, -1)
     if are_logits:

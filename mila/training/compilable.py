@@ -5,30 +5,42 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Iterable
-from functools import cached_property, reduce
-from operator import add
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from mila import checks, config, dtypes, ops, optimizers, registry, tree
 from mila.callbacks.callback import Logs
 from mila.data.packing import unpack_x_y_sample_weight
+from mila.graph.scope import scope, scoped
 from mila.graph.tape import GradientTape
 from mila.layers.layer import Layer
-from mila.metrics import Mean
-from mila.training.compiled_loss import CompiledLoss, rows_of
+from mila.losses import counts, pairing
+from mila.training.compiled_loss import CompiledLoss
 from mila.training.compiled_metrics import CompiledMetrics
+from mila.training.loss_tracker import LossTracker, Part, rows_of, total_of
 from mila.training.outputs import Outputs
 from mila.training.steps import Steps
 
 _FAMILIES = {"optimizer": "optimizers", "loss": "losses", "metrics": "metrics", "weighted_metrics": "metrics"}
 
 
+class Frozen(NamedTuple):
+    """How much of a model is frozen. One that is not built yet tells only by its layers."""
+
+    is_whole: bool
+    layers: int
+
+    @classmethod
+    def of(cls, model: Layer) -> Frozen:
+        return cls(not model.trainable_weights, sum(not layer.trainable for layer in model._flatten_layers()))
+
+
 class Objective:
     """What `compile` was given. It is one object so that a model does not take these metrics for its own."""
 
-    def __init__(self, arguments: dict[str, Any], output_names: list[str] | None) -> None:
-        self.arguments = arguments
-        self.loss_tracker = Mean(name="loss")
+    def __init__(self, arguments: dict[str, Any], output_names: list[str] | None, frozen: Frozen) -> None:
+        self.arguments, self.frozen = arguments, frozen
+        self.loss_tracker = LossTracker()
         self.loss = CompiledLoss(arguments["loss"], arguments["loss_weights"]) if _any(arguments["loss"]) else None
         given = arguments["metrics"], arguments["weighted_metrics"]
         self.metrics = CompiledMetrics(*given, output_names, self.loss) if _any(given) else None
@@ -55,6 +67,7 @@ class Compilable(Layer):
     jit_compile: bool | str = "auto"
     stop_training = stop_evaluating = stop_predicting = False
     _objective: Objective | None = None
+    _skipped_compile = False
 
     def compile(
         self,
@@ -85,7 +98,7 @@ class Compilable(Layer):
         }
         if not auto_scale_loss:
             arguments["auto_scale_loss"] = False
-        self._objective = Objective(arguments, getattr(self, "output_names", None))
+        self._objective = Objective(arguments, getattr(self, "output_names", None), Frozen.of(self))
         needs_scaling = auto_scale_loss and self.dtype_policy.name == "mixed_float16" and optimizer is not None
         if needs_scaling and not isinstance(optimizer, optimizers.LossScaleOptimizer):
             optimizer = optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
@@ -102,13 +115,11 @@ class Compilable(Layer):
         return dict(registry.serialize(arguments if is_as_given else arguments | {"optimizer": self.optimizer}))
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        """Compiles as `get_compile_config` says. A subclass with a `compile` of its own must override both."""
+        """Compiles as `get_compile_config` says. A subclass with a `compile` of its own stays uncompiled, unless it
+        overrides both.
+        """
         if self._is_overridden("compile"):
-            warnings.warn(
-                f"{self._owner} was loaded uncompiled, since it has a `compile` of its own. Call that, or override "
-                "`get_compile_config` and `compile_from_config`.",
-                stacklevel=2,
-            )
+            self._skipped_compile = True
         else:
             self.compile(**{name: registry.deserialize(value, _FAMILIES.get(name)) for name, value in config.items()})
 
@@ -124,6 +135,12 @@ class Compilable(Layer):
         return getattr(getattr(self, method), "__module__", None) != __name__
 
     def _compiled_objective(self, caller: str) -> Objective:
+        if self._objective is None and self._skipped_compile:
+            raise ValueError(
+                f"{self._owner} was loaded without its optimizer, losses and metrics, since it has a `compile` of its "
+                f"own. Call that before `{caller}`, and then `load_weights` for the optimizer's state. Or override "
+                "`get_compile_config` and `compile_from_config`."
+            )
         if self._objective is None:
             raise ValueError(f"{self._owner} is not compiled. Call `compile` with a loss before `{caller}`.")
         return self._objective
@@ -135,11 +152,14 @@ class Compilable(Layer):
         x, y, sample_weight = unpack_x_y_sample_weight(data)
         with GradientTape() as tape:
             y_pred = self(x, training=True)
-            loss = self.optimizer.scale_loss(self._tracked_loss(x, y, y_pred, sample_weight, training=True))
+            loss, count = self._tracked_loss(x, y, y_pred, sample_weight, training=True)
+            loss = self.optimizer.scale_loss(loss)
         if weights := self.trainable_weights:
-            self.optimizer.apply(tape.gradient(loss, weights), weights)
+            gradients = tape.gradient(loss, weights)
+            with self.optimizer.weighing(self._weight_of_gradients(x) if count is None else count):
+                self.optimizer.apply(gradients, weights)
         else:
-            warnings.warn(f"{self._owner} has no trainable weights, so training changes nothing.", stacklevel=2)
+            self._require_frozen_on_purpose()
         return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
 
     def test_step(self, data: Any) -> Logs:
@@ -157,13 +177,7 @@ class Compilable(Layer):
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Any:
         """The compiled loss, plus what the layers added with `add_loss` and the penalties of their regularizers."""
-        terms = [ops.sum(ops.cast(term, dtypes.promote(term.dtype, config.floatx()))) for term in self.losses]
-        if self._objective is not None and self._objective.loss is not None:
-            outputs = Outputs(y_pred, getattr(self, "output_names", None))
-            terms.insert(0, self._objective.loss(y, outputs, sample_weight))
-        if not terms:
-            raise ValueError(f"{self._owner} has no loss. Pass one to `compile`, or call `add_loss` in a layer.")
-        return reduce(add, terms)
+        return total_of(self._loss_parts(y, y_pred, sample_weight))
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
         """Updates the compiled metrics, and gives the results of all metrics."""
@@ -171,11 +185,46 @@ class Compilable(Layer):
             self._objective.metrics.update_state(y, y_pred, sample_weight)
         return self.get_metrics_result()
 
-    def _tracked_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool) -> Any:
+    def _loss_parts(self, y: Any, y_pred: Any, sample_weight: Any) -> list[Part]:
+        parts = [Part(ops.sum(ops.cast(term, dtypes.promote(term.dtype, config.floatx())))) for term in self.losses]
+        if self._objective is not None and self._objective.loss is not None:
+            parts[:0] = self._objective.loss(y, Outputs(y_pred, getattr(self, "output_names", None)), sample_weight)
+        if not parts:
+            raise ValueError(f"{self._owner} has no loss. Pass one to `compile`, or call `add_loss` in a layer.")
+        return parts
+
+    def _tracked_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool) -> Part:
+        """The loss of the batch, which the logs now include."""
         mode = {"training": training} if "training" in inspect.signature(self.compute_loss).parameters else {}
-        loss = self.compute_loss(x, y, y_pred, sample_weight, **mode)
-        self._compiled_objective("fit").loss_tracker.update_state(loss, sample_weight=rows_of(x))
-        return loss
+
+        def overridden(y: Any, y_pred: Any) -> Any:
+            return self.compute_loss(x, y, y_pred, sample_weight, **mode)
+
+        with counts.collected() as found:
+            if self._is_overridden("compute_loss"):
+                with scoped(owner=f"The `compute_loss` of {self._owner}"):
+                    parts = [Part.of(pairing.refusing_accidents, overridden, y, y_pred)]
+            else:
+                parts = self._loss_parts(y, y_pred, sample_weight)
+        self._compiled_objective("fit").loss_tracker.add(parts, rows_of(x))
+        return Part(total_of(parts), counts.common(found))
+
+    def _weight_of_gradients(self, x: Any) -> int:
+        """How much an unmasked batch counts among those whose gradients are accumulated."""
+        loss = self._compiled_objective("fit").loss
+        if loss is not None and loss.is_summed:
+            return 1
+        return rows_of(x) if scope.share is None else scope.share.batch
+
+    def _require_frozen_on_purpose(self) -> None:
+        then, now = self._compiled_objective("fit").frozen, Frozen.of(self)
+        if not then.is_whole or (self.weights and now.layers > then.layers):
+            raise ValueError(
+                f"{self._owner} has been frozen whole since its `compile`, so training it would change nothing: "
+                "`trainable` takes effect at once. Set `trainable = True` before its own steps, and freeze it only "
+                "for those of a model that holds it."
+            )
+        warnings.warn(f"{self._owner} has no trainable weights, so training changes nothing.", stacklevel=3)
 
     # Metrics
 

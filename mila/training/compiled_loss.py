@@ -1,17 +1,13 @@
 """The losses given to `compile`, as one."""
 
-from functools import reduce
-from operator import add
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from mila import checks, losses, metrics, registry, tree
 from mila.graph.scope import eagerly
-from mila.losses import labels
-from mila.losses.inputs import mask_of
 from mila.losses.loss import LossFunctionWrapper
-from mila.training.outputs import Outputs, kind_of_targets, name_of, unused_name
+from mila.training.loss_tracker import Part, rows_of
+from mila.training.meaning import kind_of_targets
+from mila.training.outputs import Outputs, name_of, unused_name
 
 _BY_SHAPE = ("crossentropy", "ce")
 
@@ -20,15 +16,13 @@ class Term(NamedTuple):
     output: int
     loss: Any
     weight: Any
-    is_masked: bool
 
 
 class CompiledLoss:
-    """The weighted sum of each output's loss. It learns which is whose from the first outputs that it sees."""
+    """Each output's loss, times its weight. It learns which is whose from the first outputs that it sees."""
 
     def __init__(self, loss: Any, loss_weights: Any) -> None:
         self._loss, self._weights = registry.with_custom_objects(loss), loss_weights
-        self._outputs: Outputs | None = None
         self.terms: list[Term] = []
         self.trackers: list[Any] = []
         """With several terms, the mean of each."""
@@ -39,26 +33,28 @@ class CompiledLoss:
             if weight is not None and not hasattr(weight, "shape"):
                 checks.number("compile", "loss_weights", weight, "(-inf, inf)")
 
-    def __call__(self, y: Any, outputs: Outputs, sample_weight: Any) -> Any:
+    def __call__(self, y: Any, outputs: Outputs, sample_weight: Any) -> list[Part]:
         identifiers = outputs.spread(self._loss, "loss")
         targets = outputs.targets(y, [identifier is not None for identifier in identifiers])
         if not self.terms:
             with eagerly():
                 self._build(identifiers, targets, outputs)
         sample_weights = outputs.spread(sample_weight, "sample_weight")
-        values = [loss(targets[i], outputs.tensors[i], sample_weights[i]) for i, loss, *_ in self.terms]
-        for tracker, term, value in zip(self.trackers, self.terms, values, strict=False):
-            tracker.update_state(value, sample_weight=rows_of(outputs.tensors[term.output]))
-        weighted = (x if term.weight is None else x * term.weight for term, x in zip(self.terms, values, strict=True))
-        return reduce(add, weighted)
+        parts = [Part.of(loss, targets[i], outputs.tensors[i], sample_weights[i]) for i, loss, _ in self.terms]
+        for tracker, term, part in zip(self.trackers, self.terms, parts, strict=False):
+            tracker.update_state(part.value, sample_weight=part.weight(rows_of(outputs.tensors[term.output])))
+        return [
+            part if term.weight is None else Part(part.value * term.weight, part.divisor)
+            for term, part in zip(self.terms, parts, strict=True)
+        ]
 
-    def check_labels(self, y: Any, sample_weight: Any) -> None:
-        """Looks at the first batch of targets, unless a mask or a weight may hide fillers among them."""
-        if self._outputs is not None and sample_weight is None:
-            targets = self._outputs.targets(y, [self.of_output(i) is not None for i in range(len(self._outputs))])
-            for term in self.terms:
-                if not term.is_masked and isinstance(targets[term.output], np.ndarray):
-                    labels.check(term.loss, targets[term.output])
+    def check_labels(self, *_: Any) -> None:
+        """The losses check every batch themselves."""
+
+    @property
+    def is_summed(self) -> bool:
+        """Whether the gradient is a sum over rows, in which each already counts alike."""
+        return bool(self.terms) and all(term.loss.reduction in ("sum", "none", None) for term in self.terms)
 
     def of_output(self, index: int) -> Any:
         return next((term.loss for term in self.terms if term.output == index), None)
@@ -69,7 +65,7 @@ class CompiledLoss:
     def _build(self, identifiers: list[Any], targets: list[Any], outputs: Outputs) -> None:
         weights = outputs.spread(self._weights, "loss_weights")
         terms = [
-            Term(index, _loss_object(identifier, targets[index], y), weights[index], mask_of(y) is not None)
+            Term(index, _loss_object(identifier, targets[index], y), weights[index])
             for index, (identifier, y) in enumerate(zip(identifiers, outputs.tensors, strict=True))
             if identifier is not None
         ]
@@ -79,18 +75,7 @@ class CompiledLoss:
         names: list[str] = []
         for term in terms if len(terms) > 1 else ():
             names.append(unused_name(f"{outputs.names[term.output] or term.loss.name}_loss", names))
-        self._outputs = outputs.without_tensors()
         self.terms, self.trackers = terms, [metrics.Mean(name=name) for name in names]
-
-
-def rows_of(batch: Any) -> int:
-    """How much a batch counts in the mean loss."""
-    return next((int(x.shape[0]) for x in tree.flatten(batch) if getattr(x, "shape", ())), 1)
-
-
-def is_binary_crossentropy(loss: Any) -> bool:
-    name = _true_name(loss)
-    return name.startswith("binary") and "crossentropy" in name
 
 
 def _identifiers(loss: Any) -> list[Any]:

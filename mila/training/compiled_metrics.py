@@ -1,22 +1,47 @@
 """The metrics given to `compile`, as one."""
 
-import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 from mila import metrics, registry, tree
 from mila.graph.scope import eagerly
-from mila.metrics import Metric
-from mila.ops import fused
-from mila.training.compiled_loss import CompiledLoss, is_binary_crossentropy
-from mila.training.outputs import Outputs, kind_of_targets, name_of, unused_name
+from mila.graph.tensor import Tensor
+from mila.losses import inputs, judging, labels, pairing
+from mila.metrics import Metric, decisions
+from mila.training import meaning
+from mila.training.compiled_loss import CompiledLoss
+from mila.training.outputs import Outputs, name_of, unused_name
 
 _BY_SHAPE = ("accuracy", "acc")
+_SPARSE = (
+    metrics.sparse_categorical_accuracy,
+    metrics.sparse_categorical_crossentropy,
+    metrics.sparse_top_k_categorical_accuracy,
+)
 
 
 class Entry(NamedTuple):
     output: int
     metric: Any
     is_weighted: bool
+
+    def update(self, y_true: Any, y_pred: Any, sample_weight: Any, loss: Any) -> None:
+        """Updates the metric in the light of the output's loss."""
+        metric, weights = self.metric, sample_weight if self.is_weighted else None
+        with decisions.linking(y_pred, meaning.link_of(loss)):
+            if not judging.is_builtin(metric.update_state):
+                with judging.judged_by(metric, is_final=False):
+                    update = partial(metric.update_state, sample_weight=weights)
+                    pairing.refusing_accidents(update, y_true, y_pred, keeps_state=True)
+                return
+            function = getattr(metric, "fn", None)
+            if isinstance(y_true, Tensor) and (function is None or judging.is_builtin(function)):
+                if sample_weight is not None and not self.is_weighted:
+                    weights = meaning.real_targets(loss, y_true, y_pred, sample_weight)
+                if function in _SPARSE and (ignored := getattr(loss, "ignore_class", None)) is not None:
+                    kept = labels.one_for_each(y_true, y_pred, getattr(metric, "axis", -1)) != ignored
+                    weights = inputs.weights_for(kept.shape, "float32", weights, kept)
+            metric.update_state(y_true, y_pred, sample_weight=weights)
 
 
 class CompiledMetrics(Metric):
@@ -53,10 +78,9 @@ class CompiledMetrics(Metric):
         entries = self._given.entries_for(y_true, outputs).values()
         targets = outputs.targets(y_true, [any(e.output == i for e in entries) for i in range(len(outputs))])
         weights = outputs.spread(sample_weight, "sample_weight")
-        for index, metric, is_weighted in entries:
-            metric.update_state(
-                targets[index], outputs.tensors[index], sample_weight=weights[index] if is_weighted else None
-            )
+        for entry in entries:
+            index = entry.output
+            entry.update(targets[index], outputs.tensors[index], weights[index], self._given.loss_of(index))
 
     def result(self) -> dict[str, Any]:
         return {name: metric.result() for name, metric in self.by_name.items()}
@@ -77,6 +101,9 @@ class _Given:
     def identifiers(self) -> list[Any]:
         return [identifier for identifier in tree.flatten(self._arguments) if identifier is not None]
 
+    def loss_of(self, output: int) -> Any:
+        return None if self._loss is None else self._loss.of_output(output)
+
     def entries_for(self, y_true: Any, outputs: Outputs) -> dict[str, Entry]:
         if not self.entries:
             with eagerly():
@@ -94,8 +121,7 @@ class _Given:
         targets = outputs.targets(y_true, [any(index == i for index, *_ in wanted) for i in range(len(outputs))])
         entries: dict[str, Entry] = {}
         for index, identifier, is_weighted in wanted:
-            loss = None if self._loss is None else self._loss.of_output(index)
-            metric = _metric_object(identifier, targets[index], outputs.tensors[index], loss)
+            metric = _metric_object(identifier, targets[index], outputs.tensors[index], self.loss_of(index))
             if any(metric is entry.metric for entry in entries.values()):
                 metric = type(metric).from_config(metric.get_config())
             prefix = f"{outputs.names[index]}_" if len(outputs) > 1 and outputs.names[index] else ""
@@ -117,18 +143,8 @@ def _is_vague(identifier: Any) -> bool:
 
 
 def _metric_object(identifier: Any, y_true: Any, y_pred: Any, loss: Any) -> Any:
-    if not _is_vague(identifier):
-        metric = metrics.get(identifier)
-    else:
-        kind = kind_of_targets(y_true, y_pred)
-        metric = metrics.get(f"{kind}_accuracy")
-        if kind == "categorical" and loss and is_binary_crossentropy(loss) and fused.logits_behind(y_pred) is None:
-            warnings.warn(
-                f"For an output of shape {y_pred.shape}, '{identifier}' compares only the largest entry of each row, "
-                "but the loss is binary. For multi-label targets use 'binary_accuracy'; for one class a row, "
-                "'categorical_accuracy'.",
-                stacklevel=2,
-            )
+    is_vague = _is_vague(identifier)
+    metric = metrics.get(f"{meaning.kind_of_targets(y_true, y_pred, loss)}_accuracy" if is_vague else identifier)
     if not isinstance(metric, Metric):
         return metrics.MeanMetricWrapper(metric, name=name_of(identifier))
     if isinstance(identifier, str):

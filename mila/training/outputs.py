@@ -22,10 +22,6 @@ class Outputs:
     def __len__(self) -> int:
         return len(self.tensors)
 
-    def without_tensors(self) -> "Outputs":
-        """The same nesting and names, which can be kept without keeping a trace alive."""
-        return Outputs(tree.map_structure(lambda _: None, self.nested), self._layer_names)
-
     def spread(self, value: Any, argument: str) -> list[Any]:
         """What `value` holds for each output: by name, by position, or the same for all. None where it has nothing."""
         if not tree.is_nested(value):
@@ -100,13 +96,6 @@ def unused_name(name: str, taken: Any) -> str:
     """`name`, or the first of `name_1`, `name_2` and so on that is not taken."""
     candidates = (f"{name}_{number}" if number else name for number in range(len(taken) + 1))
     return next(candidate for candidate in candidates if candidate not in taken)
-
-
-def kind_of_targets(y_true: Any, y_pred: Any) -> str:
-    """What `"accuracy"` and `"crossentropy"` stand for, by the shapes."""
-    if y_pred.ndim < 2 or y_pred.shape[-1] == 1:
-        return "binary"
-    return "sparse_categorical" if y_true.ndim < y_pred.ndim or y_true.shape[-1] == 1 else "categorical"
 
 
 def name_of(identifier: Any) -> str:

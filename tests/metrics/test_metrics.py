@@ -72,6 +72,54 @@ def test_weights_and_masks_repeat_and_drop_samples(name, options, data, expected
     np.testing.assert_allclose(weighted(data[0], y_pred, sample_weight=counts), expected, atol=1e-5)
 
 
+@cases
+@pytest.mark.parametrize("filler", [-100, 1e30, np.nan])
+def test_a_filler_of_no_weight_changes_nothing(name, options, data, expected, filler):
+    y_true, y_pred = (np.concatenate([x, x[:1]]) for x in (data[0].astype("float32"), data[1]))
+    y_true[-1] = filler
+    result = getattr(metrics, name)(**options)(y_true, y_pred, sample_weight=np.arange(len(y_true)) < len(data[0]))
+    np.testing.assert_allclose(result, expected, atol=1e-5)
+
+
+def test_a_long_mean_does_not_drift(device):
+    mean = metrics.Mean()
+    mean.update_state(0.0, sample_weight=2**24)
+    mean.update_state(1.0, sample_weight=2**24)
+    update = mila.jit(mean.update_state)
+    for _ in range(64):
+        update(np.float32(1))
+    assert float(mean.result()) == pytest.approx((2**24 + 64) / (2**25 + 64), rel=1e-7)
+
+
+def test_counts_go_on_past_two_to_the_24(device):
+    hits = metrics.TruePositives()
+    for weight in (2**24, 1, 1):
+        hits.update_state([1], [1], sample_weight=[weight])
+    assert float(hits.result()) == 2**24 + 2
+
+
+def test_iou_counts_fractions_and_billions(device):
+    for scale in (0.1, 1e9):
+        iou = metrics.MeanIoU(2)
+        iou.update_state([0, 0, 1, 1], [0, 1, 0, 1], sample_weight=scale * np.array([3, 3, 3, 1]))
+        assert float(iou.result()) == pytest.approx((3 / 9 + 1 / 7) / 2)
+
+
+@pytest.mark.parametrize(("spread", "expected"), [(1, 0.6), (0, 0)])
+def test_r2_far_from_zero(device, spread, expected):
+    score, y_true = metrics.R2Score(), 123456.7 + spread * REAL[0]
+    for rows in (slice(3), slice(3, 4)):
+        score.update_state(y_true[rows], y_true[rows] + 1)
+    assert float(score.result()) == pytest.approx(expected, abs=1e-4)
+
+
+def test_every_real_step_counts_alike_however_long_the_padding():
+    entropy = metrics.SparseCategoricalCrossentropy(ignore_class=-1)
+    entropy.update_state([[0, -1, -1, -1]], np.full((1, 4, 2), 0.5))
+    entropy.update_state([[0, 0]], np.full((1, 2, 4), 0.25))
+    assert float(entropy.result()) == pytest.approx(5 / 3 * np.log(2))
+
+
 def test_mean_and_sum(device):
     mean, total = metrics.Mean(), metrics.Sum()
     for metric in (mean, total):

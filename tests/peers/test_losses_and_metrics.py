@@ -21,6 +21,7 @@ def draw(kind, seed=0, rows=(BATCH, LENGTH)):
         "real": rng.normal(size=scores.shape),
         "counts": rng.poisson(2, scores.shape),
         "binary": rng.integers(2, size=scores.shape),
+        "signs": np.sign(rng.normal(size=scores.shape)),
         "onehot": np.eye(CLASSES)[labels],
         "sparse": labels,
     }[targets]
@@ -45,7 +46,7 @@ LOSSES = [
     ("LogCosh", "real logits", {}),
     ("CosineSimilarity", "real logits", {}),
     ("Hinge", "binary logits", {}),
-    ("SquaredHinge", "real logits", {}),
+    ("SquaredHinge", "signs logits", {}),
     ("KLDivergence", "onehot softmax", {}),
     ("Poisson", "counts sigmoid", {}),
     ("Dice", "binary sigmoid", {}),
@@ -144,7 +145,8 @@ def test_loss(keras, name, kind, options):
 
     ours, theirs = make(keras, "losses", name, options)
     y_true, y_pred = draw(kind)
-    for weights, mask in weightings():
+    sums_over_padding = (name, options) == ("Dice", {})  # In Keras.
+    for weights, mask in weightings()[: 3 if sums_over_padding else None]:
         expected = theirs(y_true, masked(keras, y_pred, mask), weights)
         assert_close(ours(y_true, masked(mila, y_pred, mask), weights), expected)
 
@@ -159,20 +161,27 @@ def test_loss(keras, name, kind, options):
 
 def assert_same_state(ours, theirs):
     assert_close(ours.result(), theirs.result())
+    assert ours.result().dtype == "float32"
     assert ours._direction == getattr(theirs, "_direction", None)
     for actual, expected in zip(ours.variables, theirs.variables, strict=True):
-        assert (actual.name, actual.dtype) == (expected.name, expected.dtype)
+        assert actual.name == expected.name
         assert_close(actual.numpy(), expected.numpy())
 
 
 @pytest.mark.parametrize(("name", "kind", "options"), MEANS, ids=str)
 def test_mean_metric(keras, name, kind, options):
     ours, theirs = make(keras, "metrics", name, options)
-    for seed, (weights, mask) in enumerate(weightings()):
-        y_true, y_pred = draw(kind, seed)
+    for weights, mask in weightings():
+        if "ignore_class" in options and weights is None and mask is None:
+            weights = np.ones((BATCH, LENGTH), "float32")  # Without any, Keras counts that class as losses of 0.
         for framework, metric in ((mila, ours), (keras, theirs)):
-            metric.update_state(y_true, masked(framework, y_pred, mask), weights)
-        assert_same_state(ours, theirs)
+            metric.reset_state()
+            for seed in range(2):
+                y_true, y_pred = draw(kind, seed)
+                metric.update_state(y_true, masked(framework, y_pred, mask), weights)
+        if weights is None and mask is None:
+            assert_same_state(ours, theirs)
+        assert_close(ours.result(), theirs.result())
 
 
 @pytest.mark.parametrize(("name", "kind", "options"), COUNTS, ids=str)

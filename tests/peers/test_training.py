@@ -9,7 +9,7 @@ import mila
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(45, 5)).astype("float32")
 LABELS, WEIGHTS = X[:, :3].argmax(axis=1), RNG.uniform(size=45).astype("float32")
-IDS = RNG.integers(1, 6, (45, 4)) * (np.arange(4) <= RNG.integers(4, size=(45, 1)))
+IDS = RNG.integers(1, 6, (45, 4)) * (np.arange(4) < np.array([1, 3, 2, 2, 2, 4, 1, 1] * 6)[:45, None])
 
 
 def classifier(k):
@@ -54,7 +54,10 @@ def named_outputs(k):
 
 
 def masked_tokens(k):
-    """No metric, since Keras on JAX loses the mask of its metrics while it trains."""
+    """No metric, since Keras on JAX loses the mask of its metrics while it trains.
+
+    All batches have as many real tokens a row, since Keras weighs batches by their rows.
+    """
     layers = [k.Input((4,), dtype="int32"), k.layers.Embedding(6, 4, mask_zero=True), k.layers.Dense(6, "softmax")]
     model = k.Sequential(layers)
     model.compile(k.optimizers.SGD(0.5), "sparse_categorical_crossentropy")

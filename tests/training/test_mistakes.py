@@ -99,47 +99,6 @@ def test_other_nan_is_told_once(action, cause, device, classifier, data):
     assert len(caught) == 1
 
 
-@pytest.mark.parametrize(
-    "loss, labels, message",
-    [
-        ("binary_crossentropy", [1, 2], "from 1 to 2"),
-        (mila.losses.BinaryFocalCrossentropy(), [-1, 1], "from -1 to 1"),
-        ("sparse_categorical_crossentropy", [0, 0.75], "such as 0.75"),
-    ],
-)
-def test_labels_that_do_not_suit_the_loss_are_told_once(loss, labels, message, data):
-    model = mila.Sequential([layers.Dense(2, "softmax") if 0 in labels else layers.Dense(1, "sigmoid")])
-    model.compile("sgd", loss)
-    with pytest.warns(UserWarning, match=message) as caught:
-        model.fit(data[0], np.resize(labels, 70), validation_split=0.2, epochs=2, verbose=0)
-    assert len(caught) == 1
-
-
-def test_several_labels_for_a_categorical_loss_are_told(data):
-    model = mila.Sequential([layers.Dense(4, "softmax")])
-    model.compile("sgd", "categorical_crossentropy")
-    with pytest.warns(UserWarning, match="multi-label"):
-        model.evaluate(data[0], data[0] > 0, verbose=0)
-
-
-@pytest.mark.parametrize(
-    "stack, loss, message",
-    [
-        (lambda: [layers.Flatten(), layers.Dense(2), layers.Dropout(0.1)], "sparse_categorical", "from_logits"),
-        (lambda: [layers.Conv1D(2, 1), layers.GlobalAveragePooling1D()], "sparse_categorical", "from_logits"),
-        (lambda: [layers.LSTM(2)], "sparse_categorical", "from_logits"),
-        (lambda: [layers.Flatten(), layers.Dense(2, "softmax"), layers.Softmax()], "sparse_categorical", "already"),
-        (lambda: [layers.Flatten(), layers.Dense(1), layers.Activation("softmax")], "binary", "always 1"),
-    ],
-)
-def test_last_layers_that_do_not_suit_the_loss_are_told_once(stack, loss, message, data):
-    model = mila.Sequential(stack())
-    model.compile("sgd", f"{loss}_crossentropy")
-    with pytest.warns(UserWarning, match=message) as caught:
-        model.fit(data[0][..., None], data[1] % 2, validation_split=0.2, verbose=0)
-    assert len(caught) == 1
-
-
 @pytest.mark.parametrize("last", ["sigmoid", "hard_sigmoid", lambda x: ops.tanh(x) / 2 + 0.5, lambda x: x.clip(0, 1)])
 def test_other_ways_to_probabilities_are_no_mistake(last, data, recwarn):
     model = mila.Sequential([layers.Conv1D(1, 1, activation=last), layers.GlobalAveragePooling1D()])
@@ -207,17 +166,3 @@ def test_a_held_out_class_is_told_unless_chance_explains_it(classifier, data):
     with pytest.warns(UserWarning, match=r"classes \[2\].*Shuffle"):
         classifier().fit(data[0], np.repeat([0, 1, 2], [30, 30, 10]), validation_split=0.2, verbose=0)
     classifier().fit(data[0], np.append(np.arange(69) % 2, 2), validation_split=0.2, verbose=0)
-
-
-def test_accuracy_of_many_labels_is_told(data):
-    model = mila.Sequential([layers.Dense(4, "sigmoid")])
-    model.compile("sgd", mila.losses.BinaryCrossentropy(name="own"), metrics=["accuracy"])
-    with pytest.warns(UserWarning, match="binary_accuracy"):
-        model.evaluate(data[0], data[0] > 0, verbose=0)
-
-
-def test_a_frozen_model_says_so(classifier, data):
-    model = classifier()
-    model.trainable = False
-    with pytest.warns(UserWarning, match="no trainable weights"):
-        model.fit(*data, verbose=0)

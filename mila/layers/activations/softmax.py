@@ -1,9 +1,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from mila import ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
+from mila.ops.operands import many_axes
 
 
 def masked_softmax(x: Tensor, mask: Tensor | None, axis: int | Sequence[int] = -1) -> Tensor:
@@ -18,7 +21,10 @@ def masked_softmax(x: Tensor, mask: Tensor | None, axis: int | Sequence[int] = -
 
 
 class Softmax(Layer):
-    """Turns scores into probabilities along `axis`. Entries that `mask` switches off get none."""
+    """Turns scores into probabilities along `axis`. Entries that `mask` switches off get none.
+
+    The mask that padded inputs bring along marks steps, and so changes nothing in a softmax within each step.
+    """
 
     supports_masking = True
 
@@ -27,6 +33,10 @@ class Softmax(Layer):
         self.axis = axis
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        if mask is not None and mask.dtype != "bool":
-            mask = mask > 0.5
-        return masked_softmax(inputs, mask, self.axis)
+        if mask is not None and mask is inputs._keras_mask and mask.ndim < inputs.ndim:
+            if min(many_axes(self.axis, inputs.ndim)) >= mask.ndim:
+                return masked_softmax(inputs, None, self.axis)
+            mask = ops.expand_dims(mask, range(mask.ndim, inputs.ndim))
+        if mask is not None and np.broadcast_shapes(mask.shape, inputs.shape) != inputs.shape:
+            raise ValueError(f"{self._owner} got a mask of shape {mask.shape}, larger than its input {inputs.shape}.")
+        return masked_softmax(inputs, None if mask is None else mask > 0.5, self.axis)

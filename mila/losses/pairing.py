@@ -1,0 +1,97 @@
+"""Finds where a user's code meets (N,) with (N, 1), and so compares every target with every prediction.
+
+That is an accident unless the code has added the axis itself, or has transposed one side, as pairwise losses do.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mila import ops, tree
+from mila.graph.elementwise import Elementwise
+from mila.graph.scope import Tape, scope, scoped
+from mila.graph.tensor import Node, Tensor
+from mila.losses import judging
+
+Shapes = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+def row_by_row(function: Callable[[Any, Any], Any], y_true: Any, y_pred: Any) -> Any:
+    """`function(y_true, y_pred)`, with the targets flat or as a column, whichever pairs each with its own row."""
+    if judging.is_builtin(function):
+        return function(y_true, y_pred)
+    written = {} if scope.trace is None else dict(scope.trace.writes)
+    with _recorded() as nodes:
+        result = function(y_true, y_pred)
+    if (shapes := _accident(_leading_to(result, nodes), y_true, y_pred)) is None:
+        return result
+    if not isinstance(y_true, Tensor) or y_true.shape != shapes[0]:
+        raise _error(shapes)
+    if scope.trace is not None:
+        scope.trace.writes.clear()
+        scope.trace.writes.update(written)
+    return refusing_accidents(function, ops.reshape(y_true, shapes[1]), y_pred)
+
+
+def refusing_accidents(function: Callable[[Any, Any], Any], y_true: Any, y_pred: Any, keeps_state: bool = False) -> Any:
+    """`function(y_true, y_pred)`, for one that cannot run twice. With `keeps_state`, not only its result counts."""
+    with _recorded() as nodes:
+        result = function(y_true, y_pred)
+    if shapes := _accident(nodes if keeps_state else _leading_to(result, nodes), y_true, y_pred):
+        raise _error(shapes)
+    return result
+
+
+@contextmanager
+def _recorded() -> Iterator[list[Node]]:
+    """The nodes that the block makes. In a trace, one more tape would keep patterns from matching across its edge."""
+    tape = Tape()
+    if scope.trace is None:
+        with scoped(tapes=(*scope.tapes, tape)):
+            yield tape.nodes
+    else:
+        start = len(scope.trace.nodes)
+        yield tape.nodes
+        tape.nodes += scope.trace.nodes[start:]
+
+
+def _leading_to(result: Any, nodes: list[Node]) -> list[Node]:
+    needed, found = set(_tensors(result)), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.results):
+            needed.update(node.reads)
+            found.append(node)
+    return found[::-1]
+
+
+def _accident(nodes: list[Node], y_true: Any, y_pred: Any) -> Shapes | None:
+    """The shapes in which targets and predictions first meet by accident."""
+    targets, predictions = (_unexpanded(nodes, _tensors(y)) for y in (y_true, y_pred))
+    for node in nodes:
+        if isinstance(node.op, Elementwise):
+            for a in (x for x in node.reads if x in targets and x not in predictions):
+                for b in (x for x in node.reads if x in predictions and x not in targets):
+                    if a.size > 1 and (a.shape == (*b.shape, 1) or b.shape == (*a.shape, 1)):
+                        return a.shape, b.shape
+    return None
+
+
+def _unexpanded(nodes: list[Node], roots: list[Tensor]) -> set[Tensor]:
+    """The roots, and what is computed from them without gaining an axis."""
+    ranks = {x: x.ndim for x in roots}
+    for node in nodes:
+        rank = max((ranks.get(x, -1) for x in node.reads), default=-1)
+        ranks |= {x: rank for x in node.results if x.ndim <= rank}
+    return set(ranks)
+
+
+def _tensors(nested: Any) -> list[Tensor]:
+    return [leaf for leaf in tree.flatten(nested) if isinstance(leaf, Tensor)]
+
+
+def _error(shapes: Shapes) -> ValueError:
+    return ValueError(
+        f"{judging.culprit()} combines targets of shape {shapes[0]} with predictions of shape {shapes[1]}. They "
+        "broadcast, so every target meets every prediction. Reshape one to the shape of the other. If all pairs are "
+        "meant, write the shapes (N, 1) and (1, N)."
+    )

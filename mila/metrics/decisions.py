@@ -1,0 +1,51 @@
+"""From scores and labels to the yes or no that a metric counts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from mila import ops
+from mila.graph.tensor import Tensor
+from mila.losses import inputs
+from mila.ops.probabilities import activation_of, require_probabilities
+
+Link = Callable[[Tensor], Tensor]
+"""Turns a model's output into probabilities."""
+
+_linked: ContextVar[tuple[Any, Link | None]] = ContextVar("an output and its link", default=(None, None))
+
+
+@contextmanager
+def linking(output: Any, link: Link | None) -> Iterator[None]:
+    """Inside the block, a metric that needs probabilities, and gets this very tensor, applies `link` to it."""
+    token = _linked.set((output, link))
+    try:
+        yield
+    finally:
+        _linked.reset(token)
+
+
+def as_probabilities(y_pred: Any, fix: str) -> Tensor:
+    """The predictions as probabilities, with their mask. Other scores raise, unless their link is known."""
+    scores, (output, link) = ops.convert_to_tensor(y_pred), _linked.get()
+    if link is None or y_pred is not output or activation_of(scores) is not None:
+        require_probabilities(inputs.probable(scores), fix)
+        return scores
+    result = link(inputs.as_wide(scores))
+    result._keras_mask = inputs.mask_of(y_pred)
+    return result
+
+
+def comparable(y_pred: Any, thresholds: Sequence[float], fix: str) -> Any:
+    """The predictions on the scale of the thresholds, which are probabilities if all lie strictly between 0 and 1."""
+    return as_probabilities(y_pred, fix) if all(0 < level < 1 for level in thresholds) else y_pred
+
+
+def are_positive(y_true: Tensor) -> Tensor:
+    """A smoothed label counts for the nearer class, -1 is a no, and a mask's 255 is a yes."""
+    return y_true > 0.5
+
+
+def have_fractions(x: Tensor) -> Tensor:
+    return ops.floor(x) < x
