@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,13 +15,14 @@ from mila import marks, sharing, tree
 T = TypeVar("T", bound=Callable[..., Any])
 
 NAMELESS = "<lambda>"
-"""What a config calls a function that has no name to be found by."""
+"""What a config calls a function that has no name to be found by, and that could not be stored."""
 _LOAD_WEIGHTS = "Build the model in code, and call `load_weights` with this file."
 
 _builtins: dict[tuple[str, str], Any] = {}
 _builtin_families: dict[Any, str] = {}
 _custom: dict[str, Any] = {}
 _custom_names: dict[Any, str] = {}
+_describe_nameless: Callable[[Any, Sequence[dict[str, Any]]], dict[str, Any]]
 _scoped: ContextVar[dict[str, Any] | None] = ContextVar("custom objects", default=None)
 
 
@@ -97,6 +98,10 @@ def reading_file(allowance: int) -> AbstractContextManager[None]:
     return _setting(_reading, _Reading(allowance))
 
 
+def is_reading_file() -> bool:
+    return _reading.get() is not None
+
+
 def reserve(nbytes: int, what: str) -> None:
     """Precedes a variable's allocation, so that a small file cannot ask for a huge model."""
     reading = _reading.get()
@@ -120,7 +125,7 @@ def find_builtin(name: str, family: str | None = None) -> Any:
 
 def _unknown(name: str, family: str | None = None) -> ValueError:
     if name == NAMELESS:
-        return ValueError(f"The config holds a `lambda`, which no file can store. {_LOAD_WEIGHTS}")
+        return ValueError(f"The config holds a `lambda` that could not be stored. {_LOAD_WEIGHTS}")
     candidates = [known for kin, known in _builtins if kin == family]
     similar = difflib.get_close_matches(str(name)[:100].lower(), candidates, n=1, cutoff=0.7)
     guess = f" Did you mean {similar[0]!r}?" if similar else ""
@@ -173,14 +178,34 @@ def serialize(value: Any) -> Any:
     return _serialize_object(value) if hasattr(value, "get_config") else _serialize_function(value)
 
 
-def _serialize_function(function: Any) -> Any:
+def describe_nameless_with(describe: Callable[[Any, Sequence[dict[str, Any]]], dict[str, Any]]) -> None:
+    """Storing a function takes tracing, which is far above this module."""
+    global _describe_nameless
+    _describe_nameless = describe
+
+
+def is_nameless(function: Any) -> bool:
+    """Whether a config must hold what this callable does, since nothing could find it by a name."""
+    if not callable(function) or hasattr(function, "get_config") or _keeps_functions.get():
+        return False
     has_name = inspect.isfunction(function) or inspect.ismethod(function)
-    family = _builtin_families.get(function) if has_name else None
+    return not has_name or get_registered_name(function) == NAMELESS
+
+
+def serialize_nameless(function: Callable[..., Any], examples: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
+    """`examples` are symbolic arguments by name, if its calls are known."""
+    return _describe_nameless(function, examples)
+
+
+def _serialize_function(function: Any) -> Any:
+    if is_nameless(function):
+        return serialize_nameless(function)
+    family = _builtin_families.get(function) if inspect.isroutine(function) else None
     if family == "activations":
         return function.__name__
     if family is None and _keeps_functions.get():
         return function
-    name = get_registered_name(function) if has_name else NAMELESS
+    name = get_registered_name(function)
     module = "keras.ops" if family == "ops" else "builtins"
     config = {"module": module, "class_name": "function", "config": name, "registered_name": name}
     return config | {"shadows_builtin": True} if not is_own(function) and find_builtin(name) else config

@@ -1,12 +1,12 @@
 """Configs as JSON text, and the parting of mila's own arguments from those that Keras knows."""
 
 import json
-import warnings
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from mila import registry, sharing
 from mila.saving import limits
+from mila.saving.functions import UnstoredInitializer
 
 Config: TypeAlias = dict[str, Any]
 Route: TypeAlias = tuple[str | int, ...]
@@ -61,19 +61,32 @@ def as_written(value: Any) -> Any:
 
 
 def describe(model: Any, compiled: bool) -> Config:
-    """All that makes `model` again, in the notation of a `.keras` file."""
+    """All that makes `model` again, in the notation of a `.keras` file.
+
+    A loss or metric that cannot be stored does not stop it, since `load_model` can do without those.
+    """
     with sharing.numbering():
         config: Config = as_written(model)
+        _require_functions(model, config)
         if compiled and model.compiled:
             config["compile_config"] = as_written(model.get_compile_config())
-    if any(entry.get("config") == registry.NAMELESS for _, entry in dicts(config)):
-        warnings.warn(
-            f"Model '{model.name}' holds a `lambda` or another nameless function, which a file cannot store. "
-            "`load_weights` will read this file, but for `load_model` use a named function with "
-            "`@mila.saving.register_keras_serializable()`.",
-            stacklevel=4,
-        )
     return config
+
+
+def _require_functions(model: Any, config: Config) -> None:
+    for _, settings in dicts(config):
+        for name, entry in settings.items():
+            if isinstance(entry, dict) and entry.get("config") == registry.NAMELESS and name.endswith("initializer"):
+                settings[name] = as_written(UnstoredInitializer())
+    for _, settings in dicts(config):
+        for name, value in settings.items():
+            for entry in value if isinstance(value, list) else [value]:
+                if isinstance(entry, dict) and entry.get("config") == registry.NAMELESS:
+                    raise ValueError(
+                        f"Cannot save model '{model.name}'. The `{name}` of '{settings.get('name', model.name)}' is a "
+                        f"`lambda` or another nameless function that cannot be stored, since {entry['reason']}. Use a "
+                        "named function with `@mila.saving.register_keras_serializable()`, or save only the weights."
+                    )
 
 
 def take_own_arguments(config: Config) -> list[tuple[Route, Config]]:

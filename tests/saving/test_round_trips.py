@@ -300,21 +300,6 @@ def test_layers_can_be_paired_by_name(tmp_path):
     assert_array_equal(model.get_weights()[0], donor.get_weights()[2])
 
 
-@whole_models
-@pytest.mark.parametrize("holder", [layers.Activation, layers.Lambda])
-@pytest.mark.parametrize("function", [lambda x: x * 2, functools.partial(mila.ops.multiply, 2)])
-def test_a_lambda_is_reported_when_saving_and_the_weights_are_kept(tmp_path, suffix, holder, function):
-    def make():
-        return mila.Sequential([mila.Input((4,)), layers.Dense(2), holder(function)])
-
-    original, copy = make(), make()
-    with pytest.warns(UserWarning, match="`lambda`"):
-        copy.load_weights(save(original, tmp_path / f"m{suffix}"))
-    assert bits(copy) == bits(original)
-    with pytest.raises(ValueError, match=r"`lambda`.*`load_weights`"):
-        mila.saving.load_model(tmp_path / f"m{suffix}")
-
-
 def test_a_lambda_layer_of_a_named_function_loads_with_custom_objects(tmp_path):
     def triple(x):
         return 3 * x

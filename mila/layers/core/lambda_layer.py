@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+from mila import registry, tree
 from mila.graph.operators import PUBLIC_OPS
-from mila.layers.arguments import named_parameters, shapes_of
+from mila.layers.arguments import map_shapes, named_parameters, shapes_of
 from mila.layers.layer import Layer
 from mila.layers.symbolic import KerasTensor
 
@@ -12,7 +13,8 @@ from mila.layers.symbolic import KerasTensor
 class Lambda(Layer):
     """Calls `function(inputs, **arguments)`, and passes `training` and `mask` too if the function takes them.
 
-    A file holds only the function's name, so to load your own, register it or pass it in `custom_objects`.
+    A file holds the ops that a `lambda` calls. Of a named function it holds the name, so to load your own, register it
+    or pass it in `custom_objects`.
     """
 
     def __init__(
@@ -51,9 +53,17 @@ class Lambda(Layer):
         return outputs
 
     def get_config(self) -> dict[str, Any]:
-        config = super().get_config()
+        with registry.keeping_functions():
+            config = super().get_config()
         if "function" not in config:
-            return config
+            return dict(registry.serialize(config))
+        if registry.is_nameless(self.function):
+            config["function"] = registry.serialize_nameless(self._bound_function(), self._examples())
+            config["arguments"] = {}
+        if registry.is_nameless(self.mask):
+            examples = [{"inputs": x, "mask": mask} for x in self._known_inputs() for mask in _possible_masks(x)]
+            config["mask"] = registry.serialize_nameless(self.mask, examples)
+        config = registry.serialize(config)
         if self.function in PUBLIC_OPS.values():
             name = self.function.__name__
             config["function"] = {"module": "keras.ops", "class_name": "function", "config": name}
@@ -61,9 +71,40 @@ class Lambda(Layer):
             config["function"] = {"module": "keras.activations", "class_name": "function", "config": config["function"]}
         return {key: value for key, value in config.items() if value is not None}
 
+    def _bound_function(self) -> Callable[..., Any]:
+        def bound(inputs: Any, mask: Any = None, training: Any = None) -> Any:
+            return Lambda.call(self, inputs, mask, training)
+
+        bound.__name__ = registry.NAMELESS
+        return bound
+
+    def _known_inputs(self) -> list[Any]:
+        """Those of its uses in functional models, or else floats like those that it was built for, or else `...`."""
+        shapes = next(iter((self._build_shapes or {}).values()), None)
+        built_for = map_shapes(lambda shape: KerasTensor((None, *shape[1:])[: len(shape)], self.compute_dtype), shapes)
+        return [call.args[0] for call in self._calls if call.args] or [built_for if shapes else ...]
+
+    def _examples(self) -> list[dict[str, Any]]:
+        examples = [{"inputs": x} for x in self._known_inputs()]
+        if "mask" in self._takes:
+            examples = [each | {"mask": mask} for each in examples for mask in _possible_masks(each["inputs"])]
+        if "training" in self._takes:
+            examples = [each | {"training": flag} for each in examples for flag in (False, True, None)]
+        return examples
+
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         function = config.get("function")
         if isinstance(function, dict) and str(function.get("module")).startswith(("keras.ops", "keras.src.ops")):
             config = config | {"function": PUBLIC_OPS.get(function["config"], function)}
         return super().from_config(config)
+
+
+def _possible_masks(inputs: Any) -> list[Any]:
+    """None, those that the inputs have, and one for each."""
+    if inputs is ...:
+        return [None, ...]
+    leaves = tree.flatten(inputs)
+    own = [getattr(x, "_mask_like", None) for x in leaves]
+    each = [KerasTensor(x.shape[:-1], "bool") if isinstance(x, KerasTensor) else None for x in leaves]
+    return [None, *(tree.pack_sequence_as(inputs, masks) for masks in (own, each, [None] * len(leaves)))]
