@@ -1,5 +1,6 @@
 """Settings that hold for the whole process."""
 
+import gc
 from dataclasses import dataclass
 
 from mila import dtypes, naming
@@ -76,9 +77,8 @@ def set_tf32(enabled: bool) -> None:
 
 
 def clear_session(free_memory: bool = True) -> None:
-    """Restarts the numbering of layer names and resets the dtype policy.
-
-    Memory needs no clearing: it is freed along with the models that hold it.
-    """
+    """Restarts the numbering of layer names, resets the dtype policy, and frees the models that were dropped."""
     naming.reset()
     settings.policy = None
+    if free_memory:
+        gc.collect()

@@ -5,9 +5,10 @@ from functools import cache
 from typing import Any, Self
 
 from mila.registry import deserialize, is_own, serialize
+from mila.watching import Watched
 
 
-class Configurable:
+class Configurable(Watched):
     """Derives `get_config` from the constructor's arguments.
 
     mila's own classes keep each argument in an attribute of the same name. For a user's class without a

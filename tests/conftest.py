@@ -25,7 +25,7 @@ def device(request):
 
 @pytest.fixture(autouse=True)
 def fresh_settings():
-    mila.config.clear_session()
+    mila.config.clear_session(free_memory=False)
     mila.config.set_floatx("float32")
     mila.config.set_tf32(False)
 

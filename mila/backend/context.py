@@ -32,6 +32,8 @@ class DeviceContext(ABC):
     """
 
     device: ClassVar[str]
+    is_asynchronous: ClassVar[bool] = False
+    """Whether the host goes on while work runs, so that a look at `fault` makes it wait."""
     product_alignment: ClassVar[int] = 1
     """16-bit products run fastest when their width is a multiple of this."""
 

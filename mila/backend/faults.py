@@ -5,8 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 
-class NotFiniteError(ValueError):
-    """A step would have written NaN or infinity, so it changed nothing."""
+class FaultError(ValueError):
+    """The device met a value that it cannot take, so its program changed no variable."""
+
+
+class NotFiniteError(FaultError):
+    """That value is NaN or infinite, or about to overflow."""
 
 
 class Fault(NamedTuple):
@@ -14,11 +18,12 @@ class Fault(NamedTuple):
 
     message: str
     is_float: bool = False
-    kind: type[ValueError] = ValueError
+    kind: type[FaultError] = FaultError
 
-    def error(self, word: int) -> ValueError:
+    def error(self, word: int) -> FaultError:
         value = f"{np.int64(word).astype('uint32').view('float32'):.7g}" if self.is_float else str(word)
-        return self.kind(self.message.replace("<value>", value))
+        kind = NotFiniteError if value in ("nan", "inf", "-inf") else self.kind
+        return kind(self.message.replace("<value>", value))
 
 
 class Bounds(NamedTuple):

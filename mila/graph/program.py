@@ -25,7 +25,10 @@ class Program:
         self.operations = _build_operations(graph)
         recall()
         self.plan = Plan(graph, self.operations)
+        self.can_fault = any(node.op.contract.checks for node in graph.nodes)
+        self.has_run = False
         self._arena = Arena.of(self.context)
+        self._is_placed = False
         self._memory: Buffer | None = None
         self._inputs: list[Buffer] = []
         self._outputs: list[Buffer] = []
@@ -52,6 +55,7 @@ class Program:
             recording = self._recording(feed)
             self.context.work_for(caller)
             feed.remaining -= rows
+            self.has_run = True
             recording.replay(times)
             return self._copy_outputs()
 
@@ -66,12 +70,21 @@ class Program:
     def enqueue_node(self, node: Node) -> None:
         for buffer, block in self.plan.private[node]:
             buffer.place(self._memory_of(block))
-        node.op.enqueue(node, self.operations[node], self._buffer)
+        node.op.enqueue(node, self.operations[node], self.buffer)
+
+    def buffer(self, tensor: Tensor | None) -> Any:
+        return None if tensor is None else self._memory_of(self.plan.block(tensor)).view(tensor.spec)
+
+    def writes_variable(self, node: Node) -> bool:
+        """Whether the plan puts one of the node's results into a variable's memory."""
+        return node in self.operations and any(
+            self.plan.block(x).variable is not None for x in node.outputs if x is not None
+        )
 
     def evict(self) -> None:
         """Lets go of the arena's memory."""
-        self._memory, self._inputs, self._outputs = None, [], []
         self._recordings.clear()
+        self._is_placed, self._memory, self._inputs, self._outputs = False, None, [], []
         for operation in self.operations.values():
             operation.release()
 
@@ -79,13 +92,15 @@ class Program:
         recording = self._recording(self)
         self.load_inputs(inputs)
         self.context.work_for(caller)
+        self.has_run = True
         recording.replay()
 
     def _settle(self) -> None:
-        if self._memory is None:
+        if not self._is_placed:
             self._memory = self._arena.admit(self, self.plan.nbytes)
-            self._inputs = [self._buffer(x) for x in self.graph.trace.inputs]
-            self._outputs = [self._buffer(x) for x in self.graph.outputs]
+            self._inputs = [self.buffer(x) for x in self.graph.trace.inputs]
+            self._outputs = [self.buffer(x) for x in self.graph.outputs]
+            self._is_placed = True
 
     def _recording(self, source: "Feed | Program") -> Recording:
         self._settle()
@@ -101,14 +116,11 @@ class Program:
         for node in self.operations:
             self.enqueue_node(node)
         for variable, value in self.plan.late_writes.items():
-            self.context.copy(variable.buffer_on(self.context), self._buffer(value))
+            self.context.copy(variable.buffer_on(self.context), self.buffer(value))
 
     def _memory_of(self, block: Block) -> Buffer:
         assert self._memory is not None
         return block.fixed or self._memory.view(Spec((block.nbytes,), "uint8"), block.offset)
-
-    def _buffer(self, tensor: Tensor | None) -> Any:
-        return None if tensor is None else self._memory_of(self.plan.block(tensor)).view(tensor.spec)
 
     def _copy_outputs(self) -> list[Tensor]:
         copies = [self.context.allocate(output) for output in self._outputs]

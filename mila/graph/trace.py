@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mila.backend.buffer import Spec
 from mila.backend.context import DeviceContext
 from mila.graph import primitives
-from mila.graph.scope import eagerly, scope, scoped
+from mila.graph.scope import eagerly, scoped
 from mila.graph.tensor import Node, Tensor
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ class Trace:
         self.inputs: list[Tensor] = []
         self.stored: dict[Variable, Tensor] = {}
         self.writes: dict[Variable, Tensor] = {}
-        self.assumptions: dict[tuple[int, str], tuple[object, str, Any]] = {}
 
     def active(self) -> scoped:
         return scoped(trace=self, tapes=(), condition=None)
@@ -50,7 +49,6 @@ class Trace:
         if variable not in self.stored:
             self.stored[variable] = self.stand_in(variable.spec)
             self.stored[variable].variable = variable
-            assume(variable, "trainable")
         return self.stored[variable]
 
     def read(self, variable: Variable) -> Tensor:
@@ -90,15 +88,10 @@ class Trace:
 
 
 def assume(owner: object, *attributes: str) -> None:
-    """Notes that the trace depends on these attributes, so that the function is traced again when one changes."""
-    if scope.trace is not None:
-        for name in attributes:
-            scope.trace.assumptions.setdefault((id(owner), name), (owner, name, getattr(owner, name)))
+    """Traces record what they read, so this has nothing left to do."""
 
 
-def assume_settings(owner: object) -> None:
-    """Assumes every attribute that holds a number, a string or None."""
-    assume(owner, *(name for name, value in vars(owner).items() if isinstance(value, int | float | str | None)))
+assume_settings = assume
 
 
 @dataclass(frozen=True)

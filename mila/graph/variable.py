@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Container
 from functools import cached_property
@@ -11,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import dtypes, naming, registry
+from mila import dtypes, naming, registry, watching
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.context import DeviceContext
 from mila.backend.policy import get_context
@@ -21,6 +22,8 @@ from mila.graph.operators import PUBLIC_OPS, Readable
 from mila.graph.scope import eagerly, scope
 from mila.graph.tensor import Tensor
 
+COLLECTING_EVERY = 1 << 29
+_placed_bytes = 0
 _lent: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 """Eager reads share the variable's memory, and get a copy of their own only if they outlive its next change."""
 
@@ -32,6 +35,8 @@ class Variable(Readable):
     `call` sees a float variable in the layer's compute dtype.
     """
 
+    FOLLOWED = ("trainable", "regularizer", "constraint")
+    """The attributes that a program which reads it depends on."""
     regularizer: Any = None
     constraint: Any = None
     master: Variable | None = None
@@ -71,6 +76,11 @@ class Variable(Readable):
         self.narrow: Variable | None = None
         """Under mixed precision, the 16-bit copy that programs read. Every change keeps it fresh."""
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in self.FOLLOWED:
+            watching.note_assignment(name)
+
     @property
     def dtype(self) -> str:
         return (self.autocast and scope.autocast) or self.spec.dtype
@@ -98,6 +108,7 @@ class Variable(Readable):
                 assert self._host is not None
                 if not context.supports(self.spec.dtype):
                     raise ValueError(f"{context.name} cannot compute in {self.spec.dtype}. Use float16 or float32.")
+                _free_dropped_models(self.spec.nbytes)
                 self._buffer, self._host = context.from_numpy(self._host), None
         if self._buffer.context is not context:
             raise ValueError(
@@ -201,6 +212,15 @@ class Variable(Readable):
 
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self.shape}, dtype={self.spec.dtype}>"
+
+
+def _free_dropped_models(nbytes: int) -> None:
+    """A model is a cycle of objects, and Python's collector goes by their number, however large their weights are."""
+    global _placed_bytes
+    _placed_bytes += nbytes
+    if _placed_bytes >= COLLECTING_EVERY:
+        _placed_bytes = 0
+        gc.collect()
 
 
 def recall(variables: Container[Variable] | None = None) -> None:

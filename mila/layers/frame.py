@@ -12,6 +12,8 @@ class Frame(NamedTuple):
     """The names of the layers down to this one, for the paths of new weights."""
     training: Any = None
     building: bool = False
+    caller: Any = None
+    """The nearest layer around this one that is being called."""
 
     @property
     def calling(self) -> bool:
@@ -33,7 +35,9 @@ def path_of(layer: Any) -> str:
 
 @contextmanager
 def inside(layer: Any, *, training: Any = None, building: bool = False) -> Iterator[None]:
-    token = _current.set(Frame(layer, path_of(layer), training, building))
+    outer = current()
+    caller = outer.layer if outer.calling and outer.layer is not layer else outer.caller
+    token = _current.set(Frame(layer, path_of(layer), training, building, caller))
     try:
         yield
     finally:

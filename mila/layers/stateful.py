@@ -15,27 +15,25 @@ from mila.dtype_policies import DTypePolicy
 from mila.graph.arrays import host_array
 from mila.graph.scope import eagerly, scope
 from mila.graph.tensor import Tensor
-from mila.graph.trace import assume
 from mila.graph.variable import Variable
 from mila.layers import frame
 from mila.layers.arguments import to_tensor
 from mila.layers.symbolic import KerasTensor
-from mila.layers.tracking import Tracked, Tracker, members_of
+from mila.layers.tracking import Tracked, Tracker, births, members_of
 from mila.metrics import Metric
 from mila.random import SeedGenerator
 
 
 class Stateful(Configurable, Tracked):
-    """Whatever is put in its attributes, also inside lists and dicts, becomes part of its state."""
+    """Whatever is put in its attributes, also inside containers and namespaces, becomes part of its state."""
 
     built = False
     _trainable = True
     _tracker: Tracker
-    _losses: tuple[Tensor, ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         instance = super().__new__(cls, *args, **kwargs)
-        vars(instance)["_tracker"] = Tracker()
+        vars(instance).update(_tracker=Tracker(), _birth=next(births))
         return instance
 
     def _identify(self, name: str | None, dtype: Any, trainable: bool) -> None:
@@ -145,6 +143,8 @@ class Stateful(Configurable, Tracked):
         variable.regularizer, variable.constraint = regularizers.get(regularizer), constraints.get(constraint)
         _place(variable)
         self._tracker.hold(variable)
+        if (caller := frame.current().caller) is not None:
+            caller._tracker.made_within.add(variable)
         variable.trainable = trainable and self.trainable
         return variable
 
@@ -169,7 +169,6 @@ class Stateful(Configurable, Tracked):
     @property
     def trainable(self) -> bool:
         """Whether training changes its weights. Setting it sets that of every layer within."""
-        assume(self, "_trainable")
         return self._trainable
 
     @trainable.setter
@@ -183,6 +182,18 @@ class Stateful(Configurable, Tracked):
     def weights(self) -> list[Variable]:
         """Its own weights, then those of the layers within it."""
         return list(dict.fromkeys(weight for layer in self._flatten_layers() for weight in layer._own_weights))
+
+    def _require_all_held(self) -> None:
+        """A layer that is built within this one and kept elsewhere would be neither trained nor saved."""
+        if (trace := scope.trace) is None:
+            return
+        ignored = {v for v in trace.stored if v.trainable and v not in trace.writes} - set(self.variables)
+        for layer in self._flatten_layers():
+            if strays := sorted(variable.path for variable in layer._tracker.made_within & ignored):
+                raise ValueError(
+                    f"{layer._owner} uses the weights {strays}, but their layer is not among its attributes, so they "
+                    "would be neither trained nor saved. Keep it in an attribute, or in a list or dict there."
+                )
 
     @property
     def _state_variables(self) -> Sequence[Variable]:
@@ -270,13 +281,17 @@ class Stateful(Configurable, Tracked):
         terms = loss if isinstance(loss, list | tuple) else [loss]
         if any(isinstance(term, KerasTensor) or callable(term) for term in terms):
             raise ValueError(f"{self._owner} can add only tensors to the loss. Call `add_loss` in a layer's `call`.")
-        self._losses += tuple(to_tensor(term, None) for term in terms)
+        vars(self)["_losses"] = (*self._added_losses(), *(to_tensor(term, None) for term in terms))
 
     @property
     def losses(self) -> list[Tensor]:
         """The terms that the last call added, then the penalties of the regularizers of trainable weights."""
-        added = [x for layer in self._flatten_layers() for x in layer._losses if x.trace in (None, scope.trace)]
+        added = [x for layer in self._flatten_layers() for x in layer._added_losses() if x.trace in (None, scope.trace)]
         return added + [w.regularizer(w.read()) for w in self.trainable_weights if w.regularizer is not None]
+
+    def _added_losses(self) -> tuple[Tensor, ...]:
+        """They belong to the last call and are no setting, so traces must not see them as an attribute."""
+        return tuple(vars(self).get("_losses", ()))
 
     def _clear_losses(self) -> None:
         for layer in self._flatten_layers():

@@ -1,55 +1,135 @@
 """Finds the layers, variables, seed generators and metrics that a layer holds in its attributes."""
 
-from collections import OrderedDict
+import dataclasses
+import itertools
+import weakref
+from argparse import Namespace
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any, Self, SupportsIndex, TypeVar
 
 from mila.graph.variable import Variable
 from mila.metrics import Metric
 from mila.random import SeedGenerator
+from mila.watching import Watched
 
 T = TypeVar("T")
+births = itertools.count()
 
 
 class Tracked:
     """The base of `Layer`, for this module to know layers by."""
 
+    _birth = 0
+    """Orders the layers in a set alike in every process."""
+
 
 _MEMBERS = (Tracked, Variable, SeedGenerator, Metric)
+_PLAIN = (str, int, float)
+_MOST_SEARCHED = 256
+"""A container that starts with more numbers or strings than this, such as a vocabulary, holds only data."""
 
 
 def members_of(value: Any) -> Iterator[Any]:
+    return _members(value, whole=False, enclosing=())
+
+
+def _members(value: Any, whole: bool, enclosing: tuple[int, ...]) -> Iterator[Any]:
+    """With `whole`, a container that cannot report its changes comes as a `_Searched` instead of its members."""
     if isinstance(value, _MEMBERS):
         yield value
-    elif isinstance(value, list | tuple | set | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            if not isinstance(item, str | int | float):
-                yield from members_of(item)
+    elif (items := _items(value)) is not None and id(value) not in enclosing:
+        if whole and not isinstance(value, _List | _Dict | tuple) and type(value) not in _WATCHING:
+            yield _Searched(value)
+            return
+        for item in items:
+            if not isinstance(item, _PLAIN):
+                yield from _members(item, whole, (*enclosing, id(value)))
 
 
-class Tracker:
+def _items(value: Any) -> Iterable[Any] | None:
+    if isinstance(value, dict | list | tuple | deque | set | frozenset):
+        items = value.values() if isinstance(value, dict) else value
+        if len(items) > _MOST_SEARCHED and all(isinstance(x, _PLAIN) for x in itertools.islice(items, _MOST_SEARCHED)):
+            return ()
+        if not isinstance(value, set | frozenset):
+            return items
+        return sorted(items, key=lambda item: item._birth if isinstance(item, Tracked) else 0)
+    is_users_record = dataclasses.is_dataclass(value) and not type(value).__module__.startswith("mila.")
+    if isinstance(value, SimpleNamespace | Namespace) or (is_users_record and not isinstance(value, type)):
+        return getattr(value, "__dict__", {}).values()
+    return None
+
+
+class _Searched:
+    """A set, deque, namespace or other container that stays the user's own, and is searched when members are needed."""
+
+    def __init__(self, container: Any) -> None:
+        self.container = container
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Searched) and other.container is self.container
+
+    def __hash__(self) -> int:
+        return 0  # A layer has few, and an id would not survive pickling.
+
+
+class Tracker(Watched):
     """A layer's members, in the order in which they came, which is the order of its weights."""
 
     def __init__(self) -> None:
-        self.holds: dict[Any, int] = {}
-        """How many attributes and container slots hold each member."""
+        self._holds: dict[Any, int] = {}
+        self._found: tuple[Any, ...] | None = ()
+        """What `_holds` holds, until that changes. Traces depend on it."""
+        self._aliases: list[_Alias] = []
         self.trainable_at_first: set[Variable] = set()
+        self.made_within: set[Variable] = set()
+        """The weights of other layers that were built while this one called them."""
+
+    @property
+    def holds(self) -> dict[Any, int]:
+        """How many attributes and container slots hold each member."""
+        return self._holds
+
+    @holds.setter
+    def holds(self, holds: dict[Any, int]) -> None:
+        self._holds, self._found = holds, None
 
     def of_type(self, kind: type[T]) -> list[T]:
-        return [member for member in self.holds if isinstance(member, kind)]
+        self._aliases[:] = [alias for alias in self._aliases if alias.copy() is not None]
+        for alias in list(self._aliases):
+            alias.catch_up()
+        if self._found is None:
+            self._found = tuple(self._holds)
+        found: dict[T, None] = {}
+        for held in self._found:
+            for member in self._search(held) if isinstance(held, _Searched) else (held,):
+                if isinstance(member, kind):
+                    found[member] = None
+        return list(found)
+
+    def _search(self, searched: _Searched) -> list[Any]:
+        members = list(members_of(searched.container))
+        self.trainable_at_first.update(x for x in members if isinstance(x, Variable) and x.trainable)
+        return members
 
     def hold(self, value: Any) -> None:
-        for member in members_of(value):
-            if isinstance(member, Variable) and member.trainable and member not in self.holds:
+        for member in _members(value, whole=True, enclosing=()):
+            if isinstance(member, Variable) and member.trainable and member not in self._holds:
                 self.trainable_at_first.add(member)
-            self.holds[member] = self.holds.get(member, 0) + 1
+            self._holds[member], self._found = self._holds.get(member, 0) + 1, None
 
     def release(self, value: Any) -> None:
-        for member in members_of(value):
-            if self.holds.get(member, 0) > 1:
-                self.holds[member] -= 1
+        for member in _members(value, whole=True, enclosing=()):
+            if self._holds.get(member, 0) > 1:
+                self._holds[member] -= 1
             else:
-                self.holds.pop(member, None)
+                self._holds.pop(member, None)
+            self._found = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_aliases": []}
 
     def admit(self, value: Any, replaced: Any = None) -> Any:
         """What to store for `value`, in a place that held `replaced`."""
@@ -64,15 +144,34 @@ class Tracker:
         if cls is None or getattr(value, "tracker", None) is self:
             return tuple(map(self._watched, value)) if type(value) is tuple else value
         if cls is _List:
-            return _restored(cls, map(self._watched, value), self)
-        return _restored(cls, {key: self._watched(item) for key, item in value.items()}, self)
+            copy = _restored(cls, map(self._watched, value), self)
+        else:
+            copy = _restored(cls, {key: self._watched(item) for key, item in value.items()}, self)
+        if not value or next(members_of(value), None) is not None:
+            self._aliases.append(_Alias(value, copy))
+        return copy
+
+
+class _Alias:
+    """The list or dict that a layer was given, which its maker may go on filling with layers."""
+
+    def __init__(self, original: Any, copy: Any) -> None:
+        self.original, self.copy, self._length = original, weakref.ref(copy), len(original)
+
+    def catch_up(self) -> None:
+        if len(self.original) > self._length and (copy := self.copy()) is not None:
+            start, self._length = self._length, len(self.original)
+            is_list = isinstance(copy, list)
+            added = self.original[start:] if is_list else dict(list(self.original.items())[start:])
+            if set(members_of(added)) - set(members_of(copy)):
+                (copy.extend if is_list else copy.update)(added)
 
 
 def _recounting(method: Any) -> Any:
     """For the rarer ways to change a container: compares all its members before and after."""
 
     def change(self: Any, *args: Any, **kwargs: Any) -> Any:
-        before = list(members_of(self))
+        before = list(_items(self) or ())
         result = method(self, *args, **kwargs)
         self.tracker.hold(self)
         self.tracker.release(before)

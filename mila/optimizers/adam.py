@@ -83,7 +83,7 @@ class Adam(Optimizer):
             return
         rate = ops.cast(rate, "float32")
         scale = 1.0 if gradients.scale is None else gradients.scale
-        decay = rate * self._extra["weight_decay"] if self._decays else 0.0
+        decay = rate * self._decay if self._decay is not None else 0.0
         if fragile := [weight for weight in weights if weight.spec.dtype == "float16"]:
             faults.require_finite([("The learning rate of float16 weights", rate)], _FLOAT16_RATE)
             faults.require_finite([(f"'{w.path}'", master_of(w).read()) for w in fragile], _FLOAT16_WEIGHT)

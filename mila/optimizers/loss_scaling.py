@@ -8,7 +8,6 @@ from mila import checks, ops
 from mila.graph import faults
 from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
-from mila.graph.trace import assume_settings
 from mila.graph.variable import Variable
 from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import Optimizer, only_if
@@ -96,5 +95,4 @@ class LossScaleOptimizer(Optimizer):
             factor = ops.where(overflowed, 0.5, ops.where(grows, 2.0, 1.0))
             self.dynamic_scale.assign(ops.clip(self.dynamic_scale * factor, SMALLEST_SCALE, LARGEST_SCALE))
             self.step_counter.assign(ops.where(overflowed | grows, 0, self.step_counter + 1))
-        assume_settings(self)
         return due, overflowed

@@ -13,7 +13,6 @@ from mila.graph import faults, sharing
 from mila.graph.scope import scope, scoped
 from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
-from mila.graph.trace import assume, assume_settings
 from mila.graph.variable import Variable, context_for
 from mila.optimizers.gradients import LARGEST_FACTOR, Gradients
 from mila.optimizers.state import LearningRate, OptimizerState, master_of
@@ -96,7 +95,7 @@ class Optimizer(OptimizerState):
         variable = self._trainable_variables[self._get_variable_index(variable)]
         variables, patterns = self._undecayed
         spared = variable in variables or any(re.search(pattern, variable.name) for pattern in patterns)
-        return self._decays and not spared
+        return self._decay is not None and not spared
 
     def scale_loss(self, loss: Any) -> Any:
         """The loss whose gradients `apply` expects."""
@@ -157,14 +156,7 @@ class Optimizer(OptimizerState):
                     with scoped(trains=True):
                         master_of(weight).assign(weight.constraint(master_of(weight).value))
         self._iterations.assign_add(1 if overflowed is None else ops.where(overflowed, 1 - steps, 1))
-        self._assume()
         return due, overflowed
-
-    def _assume(self) -> None:
-        assume_settings(self)
-        assume(self, "_schedule", "_undecayed")
-        if hasattr(self._schedule, "__dict__"):
-            assume_settings(self._schedule)
 
     def _accumulate(self, gradients: Gradients, weights: Sequence[Variable], due: Tensor) -> list[Tensor]:
         """The weighted mean of the batches since the last update, times their number. It starts anew if one is due.
@@ -219,7 +211,7 @@ class Optimizer(OptimizerState):
 
     def _update(self, gradients: Gradients, weights: Sequence[Variable], rate: Tensor) -> None:
         """Decays and updates the weights, unless `scope.condition` is false."""
-        decay = rate * self._extra["weight_decay"] if self._decays else None
+        decay = rate * self._decay if self._decay is not None else None
         for gradient, given in zip(gradients.scaled(), weights, strict=True):
             weight = master_of(given)
             if self._use_weight_decay(weight):
@@ -234,8 +226,8 @@ class Optimizer(OptimizerState):
     def _checked_rate(self) -> Tensor:
         rate: Tensor = ops.convert_to_tensor(self.learning_rate)
         faults.require_finite([("The learning rate", rate)], LARGEST_FACTOR)
-        if self._decays:  # Beyond 2, decay makes the weights grow, whatever their gradients are.
-            faults.require_finite([("The learning rate times the weight decay", rate * self._extra["weight_decay"])], 2)
+        if self._decay is not None:  # Beyond 2, decay makes the weights grow, whatever their gradients are.
+            faults.require_finite([("The learning rate times the weight decay", rate * self._decay)], 2)
         return rate
 
     def _average(self, weights: Sequence[Variable]) -> None:

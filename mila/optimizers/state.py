@@ -25,7 +25,7 @@ class OptimizerState(Configurable):
         self.name = name or naming.unique(type(self).__name__)
         self.built = False
         self._variables: dict[Variable, None] = {}
-        self._extra: dict[str, Variable] = {}
+        self._extra = {"weight_decay": self._new_variable(0, (), None, "weight_decay")}
         self._trainable_variables: list[Variable] = []
         self._indices: dict[Variable, int] = {}
         self._slots: dict[tuple[Hashable, int], Variable] = {}
@@ -57,7 +57,7 @@ class OptimizerState(Configurable):
     def _extra_state(self) -> dict[str, Variable]:
         """What an exact resume needs beside `variables`."""
         masters = {f"master_{i}": v.master for i, v in enumerate(self._trainable_variables) if v.master is not None}
-        return self._extra | masters
+        return {name: v for name, v in self._extra.items() if name != "weight_decay" or self._decays} | masters
 
     @property
     def learning_rate(self) -> Any:
@@ -82,7 +82,7 @@ class OptimizerState(Configurable):
     @property
     def weight_decay(self) -> Any:
         """Each step shrinks the weights by `learning_rate * weight_decay`. It can be set between steps."""
-        variable = self._extra.get("weight_decay")
+        variable = self._decay
         if variable is None or scope.trace is not None:
             return variable
         return float(str(variable.numpy()))  # The shortest decimal: 0.004, not 0.004000000190.
@@ -90,11 +90,14 @@ class OptimizerState(Configurable):
     @weight_decay.setter
     def weight_decay(self, value: Any) -> None:
         if value is None:
-            self._extra.pop("weight_decay", None)
+            self._decays = False
         else:
-            value = self._checked("weight_decay", value)
-            self._extra.setdefault("weight_decay", self._new_variable(0, (), None, "weight_decay")).assign(value)
-        self._decays = value is not None
+            self._extra["weight_decay"].assign(self._checked("weight_decay", value))
+            self._decays = True
+
+    @property
+    def _decay(self) -> Variable | None:
+        return self._extra["weight_decay"] if self._decays else None
 
     def _checked(self, name: str, value: Any) -> Any:
         if isinstance(value, Readable) and scope.trace is not None:
@@ -109,8 +112,9 @@ class OptimizerState(Configurable):
         for index, variable in enumerate(self._trainable_variables):
             if variable.spec.dtype in dtypes.HALVES and variable.master is None and self._keeps_masters():
                 with eagerly():
-                    variable.master = self._new_variable(variable.numpy(), variable.shape, "float32", variable.name)
-                variable.master.narrow = variable
+                    master = self._new_variable(variable.numpy(), variable.shape, "float32", variable.name)
+                master.narrow = variable
+                variable.master = master
             self._indices[variable] = self._indices[master_of(variable)] = index
         self.built = True
 
@@ -124,8 +128,12 @@ class OptimizerState(Configurable):
         given = set(variables)
         wanted = [*(variable for variable in self._trainable_variables if variable not in given), *variables]
         self.built = False
-        with eagerly():
-            self.build(wanted)
+        try:
+            with eagerly():
+                self.build(wanted)
+        except BaseException:
+            self.built = False  # This class's `build` has said otherwise before a subclass made its slots.
+            raise
 
     def _get_variable_index(self, variable: Variable) -> int:
         return self._indices[variable]

@@ -1,6 +1,7 @@
 """One epoch of a step over its data."""
 
 import time
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -8,15 +9,17 @@ import numpy as np
 
 from mila import tree
 from mila.backend import ranks
-from mila.backend.context import DeviceContext
+from mila.backend.faults import FaultError, NotFiniteError
 from mila.callbacks.callback import LogReader, Logs, Phase
 from mila.callbacks.callback_list import CallbackList
 from mila.data.loader import Loader
 from mila.training import replicas, screening
-from mila.training.steps import Steps
+from mila.training.steps import Call, Steps
 
 SECONDS_PER_WAIT = 0.1
 _GROWTH = 16
+_MOST_KEPT = 64
+"""Batches from the host are kept until their steps are known to be sound, so that an error can name a row."""
 
 
 class Pace:
@@ -25,19 +28,17 @@ class Pace:
     That is often enough for Ctrl-C, the progress bar and faults, and seldom enough to keep a GPU busy.
     """
 
-    def __init__(self, context: DeviceContext) -> None:
-        self._context = context
+    def __init__(self) -> None:
         self._window = 1
         self.restart()
 
     def restart(self) -> None:
         self._queued, self._began = 0, time.perf_counter()
 
-    def admit(self, wanted: int) -> int:
+    def admit(self, wanted: int, wait: Callable[[], None]) -> int:
         """How many of these steps to enqueue now."""
         if self._queued == self._window:
-            with self._context.lock:
-                self._context.raise_fault()
+            wait()
             fitting = self._window * SECONDS_PER_WAIT / max(time.perf_counter() - self._began, 1e-6)
             self._window = max(1, min(int(fitting), _GROWTH * self._window))
             self.restart()
@@ -53,7 +54,11 @@ class Loop:
         self.loader = loader
         self._steps, self._phase, self._callbacks = steps, phase, callbacks
         self._step, self._stop = (steps.train, "stop_training") if phase == "train" else (steps.test, "stop_evaluating")
-        self._pace = Pace(steps.context)
+        self._call, self._pace = Call(), Pace()
+        self._unchecked: dict[int, Any] = {}
+        """The data of the steps since the last look for a fault, by their numbers."""
+        self._sound = self._taken_before = 0
+        """The number of the first such step, and what the count of steps taken was at the epoch's step 0."""
         self._has_warned = False
         self.logs: LogReader = dict
 
@@ -61,24 +66,23 @@ class Loop:
         if not self._step.is_built:
             self._step.build(self.loader.source.sample())
 
-    def run(self) -> Logs | None:
+    def begin(self) -> None:
+        """Starts an epoch's logs afresh."""
+        self._steps.begin(self._call)
+
+    def run(self, epoch: int | None = None) -> Logs | None:
         """Runs the rest of the epoch, and gives its logs, or None if the data had no batch left."""
-        model, loader, callbacks, phase = self._steps.model, self.loader, self._callbacks, self._phase
-        self._pace.restart()
-        with closing(loader.epoch(self._admit)) as epoch:
-            for batches in epoch:
-                callbacks._before_batches(phase, loader.done - batches.length)
-                self.logs = self._step.run(batches)
-                loader.look_ahead()
-                if ranks.world.any("ending a step", callbacks._batches_until_period(phase) == batches.length):
-                    replicas.settle(model)
-                callbacks._after_batches(phase, loader.done - 1, batches.length, self.logs)
-                if replicas.must_stop(model, self._stop):
-                    break
-        self._steps.context.raise_fault()
-        replicas.settle(model)
-        logs = self._step.final_logs(self.logs) if loader.done else None
-        callbacks._after_last_batch()
+        loader = self.loader
+        try:
+            self._run_steps()
+            logs = self._step.final_logs(self.logs, self._call) if loader.done else None
+            self._callbacks._after_last_batch()
+        except FaultError as error:
+            if self._phase != "train" or self._sound == loader.done:
+                raise
+            raise self._explained(error, epoch) from None
+        finally:
+            self._steps.end(self._call)
         if logs is not None and not self._has_warned:
             self._has_warned = screening.warn_of_loss(logs.get("loss"), loader.source.flaws(reads_disk=True))
         loader.end_epoch()
@@ -87,14 +91,50 @@ class Loop:
     def evaluate(self) -> Logs:
         self.build()
         vars(self._steps.model)["stop_evaluating"] = False
-        self._steps.reset_metrics()
+        self.begin()
         self._callbacks.on_test_begin()
         logs = self.run() or {}
         self._callbacks.on_test_end(logs)
         return logs
 
+    def _run_steps(self) -> None:
+        model, loader, callbacks, phase = self._steps.model, self.loader, self._callbacks, self._phase
+        self._pace.restart()
+        self._sound = loader.done
+        self._taken_before = self._step.taken - loader.done if phase == "train" else 0
+        with closing(loader.epoch(self._admit)) as epoch:
+            for batches in epoch:
+                callbacks._before_batches(phase, loader.done - batches.length)
+                if batches.feed is None:
+                    self._unchecked[loader.done - 1] = batches.data
+                self.logs = self._step.run(batches, self._call)
+                loader.look_ahead()
+                if callbacks._batches_until_due(phase) == batches.length or len(self._unchecked) == _MOST_KEPT:
+                    self._check()
+                if ranks.world.any("ending a step", callbacks._batches_until_period(phase) == batches.length):
+                    self._check()
+                    replicas.settle(model)
+                callbacks._after_batches(phase, loader.done - 1, batches.length, self.logs)
+                if replicas.must_stop(model, self._stop):
+                    break
+        self._check()
+        replicas.settle(model)
+
+    def _check(self) -> None:
+        """Waits for the steps so far. No callback may act on a step that was skipped after a fault."""
+        if self._sound != self.loader.done:
+            self._steps.context.raise_fault(self._call)
+            self._sound, self._unchecked = self.loader.done, {}
+
+    def _explained(self, error: FaultError, epoch: int | None) -> FaultError:
+        step = min(max(self._step.taken - self._taken_before, self._sound), self.loader.done - 1)
+        where = f"Step {step + 1}" if epoch is None else f"Step {step + 1} of epoch {epoch + 1}"
+        if not isinstance(error, NotFiniteError):
+            return FaultError(f"{error} {where} met this, and so changed no weight.")
+        return self._step.explained(error, where, *self.loader.recall(step) or (self._unchecked.get(step), None))
+
     def _admit(self, ready: int) -> int:
-        return self._pace.admit(min(ready, self._callbacks._batches_until_due(self._phase)))
+        return self._pace.admit(min(ready, self._callbacks._batches_until_due(self._phase)), self._check)
 
 
 def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Any:

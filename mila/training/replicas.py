@@ -39,12 +39,11 @@ def align(model: Any) -> None:
 
 
 def settle(model: Any) -> None:
-    """Makes rank 0's state fit to save: no rank has had a fault, and it holds all ranks' accumulated gradients."""
+    """Makes rank 0's state fit to save: all ranks have got this far, and it holds their accumulated gradients."""
     world, context = ranks.world, model._steps.context
     if world.size == 1:
         return
     with context.lock, device(context.name):
-        context.raise_fault()
         world.least("pausing between steps")
         for optimizer in _optimizers(model):
             optimizer._pool_accumulators(world.size)

@@ -1,57 +1,56 @@
-"""Looks at the values of the data before training, and at the loss after it, so that no step pays for a check."""
+"""Says where a number that is not finite came from. This runs only after one has appeared."""
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from mila import dtypes
-from mila.data.shares import cut
-from mila.data.source import Batches, Flaw
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
-from mila.training.steps import Steps
+from mila import dtypes, tree
+from mila.data.packing import unpack_x_y_sample_weight
+from mila.data.source import Flaw
+from mila.graph.origin import Origin
+
+_CAUSES = (
+    "Make sure that the data is scaled, and that nothing takes a logarithm or root of zero or divides by it. "
+    "Otherwise training diverged: lower the learning rate, or set `global_clipnorm`."
+)
 
 
-def refuse_spoiling(steps: Steps, flaws: Iterable[Flaw]) -> None:
-    """A model may expect NaN, as for missing targets. So a step on each flawed batch decides, and is taken back."""
-    for flaw in flaws:
-        if _spoils(steps, flaw.batch):
-            raise ValueError(
-                f"The data is not finite: {flaw.description}, and a step on it would turn the weights into NaN. "
-                "Nothing was trained. Drop or fill in such values."
-            )
+def explain(finding: str, where: str, batch: Any, rows: Sequence[int] | None, origin: Origin | None) -> str:
+    """The message for a step that was refused. `rows` are the batch's numbers in the user's arrays."""
+    flaws = _flaws(batch, rows)
+    if origin is not None:
+        flaws = [flaws[origin.input]] if origin.input is not None else []
+    sentences = [f"{where} met a number that is not finite or about to overflow, and so changed no weight.", finding]
+    if origin is not None and origin.owner:
+        sentences.append(f"{origin.owner} is the first to go wrong.")
+    if found := [flaw for flaw in flaws if flaw]:
+        return " ".join([*sentences, f"{', and '.join(found)}. Drop or fill in such values."])
+    return " ".join([*sentences, _CAUSES])
 
 
-def _spoils(steps: Steps, batch: Any) -> bool:
-    compiled, _ = steps.train.prepare(*cut(batch))
-    before = {variable: variable.numpy() for variable in compiled.program.graph.writes}
-    logged = set(steps.model.metrics_variables)
-    try:
-        steps.train.run(Batches(batch))
-        return any(_is_spoilt(variable, value) for variable, value in before.items() if variable not in logged)
-    except ValueError:  # NaN is no label or id.
-        return True
-    finally:
-        for variable, value in before.items():
-            variable.commit(Tensor.of(value))
+def _flaws(batch: Any, rows: Sequence[int] | None) -> list[str | None]:
+    """For each array of the batch, its first value that is not finite."""
+    found: list[str | None] = []
+    for name, part in zip(("x", "y", "sample_weight"), unpack_x_y_sample_weight(batch), strict=True):
+        for array in (np.atleast_1d(leaf) for leaf in tree.flatten(part) if leaf is not None):
+            places = np.argwhere(~np.isfinite(array)) if dtypes.is_float(array.dtype.name) else ()
+            found.append(_flaw(name, array, tuple(places[0]), rows) if len(places) else None)
+    return found
 
 
-def _is_spoilt(variable: Variable, before: Any) -> bool:
-    after = variable.numpy()
-    return dtypes.is_float(variable.dtype) and bool((np.isfinite(before) & ~np.isfinite(after)).any())
+def _flaw(name: str, array: Any, place: tuple[int, ...], rows: Sequence[int] | None) -> str:
+    row = f"{place[0]} of the batch" if rows is None else rows[place[0]]
+    return f"`{name}` holds {array[place]} in row {row}"
 
 
 def warn_of_loss(loss: Any, flaws: Iterable[Flaw] = ()) -> bool:
-    """Warns of a loss that is not finite, and tells whether it did."""
+    """Evaluating changes nothing, so there such a loss is the answer. Warns of its cause, and tells whether it did."""
     if not isinstance(loss, float) or math.isfinite(loss):
         return False
-    cause = (
-        "Make sure that the data is finite and scaled, and that the loss takes no logarithm or root of zero. "
-        "Otherwise training diverged: lower the learning rate or set `global_clipnorm`, and start afresh."
-    )
+    cause = "Make sure that the data is finite and scaled, and that the loss takes no logarithm or root of zero."
     if flaw := next(iter(flaws), None):
         cause = f"The data is not finite: {flaw.description}. Drop or fill in such values."
     warnings.warn(f"The loss is {loss}. {cause}", stacklevel=2)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,29 +13,44 @@ from mila import dtypes, ops, tree
 from mila.backend import ranks
 from mila.backend.buffer import Spec
 from mila.backend.context import DeviceContext
+from mila.backend.faults import NotFiniteError
 from mila.backend.policy import device
 from mila.callbacks.callback import LogReader, Logs
 from mila.data.packing import unpack_x_y_sample_weight
 from mila.data.shares import cut
 from mila.data.source import Batches
+from mila.graph import faults
 from mila.graph.function import Compiled, Function
 from mila.graph.operators import Readable
+from mila.graph.origin import find_origin
+from mila.graph.scope import scoped
 from mila.graph.sharing import Share
-from mila.graph.trace import assume
-from mila.graph.variable import context_for
-from mila.training import logs, replicas
+from mila.graph.variable import Variable, context_for
+from mila.training import logs, replicas, screening
+from mila.training.own_logs import Averages, Origins
+from mila.watching import Watched
 
 if TYPE_CHECKING:
     from mila.training.compilable import Compilable
 
 
-class Steps:
+class Call:
+    """Stands for one `fit`, `evaluate` or call on a batch, to which its faults and its metrics' sums belong."""
+
+    def __init__(self) -> None:
+        self.sums: list[tuple[Variable, Any]] = []
+        """Kept here while another call on the same model, in a callback or another thread, uses the metrics."""
+
+
+class Steps(Watched):
     """The programs of one model, made when first needed. A pickle or a copy starts without them."""
 
     def __init__(self, model: Compilable) -> None:
         self.model = model
+        self.averages = Averages()
         self.metric_state: tuple[int, ...] = ()
-        """Changes when a trace makes new metrics, and so outdates the programs that reset and read them."""
+        self._user: Call | None = None
+        """Whose sums the metrics hold."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Steps, (self.model,)
@@ -58,11 +74,44 @@ class Steps:
         compiled, inputs = _prepare(self._predict, data)
         return compiled.pack(compiled.program.run_to_host(inputs))
 
+    @property
+    def sums(self) -> list[Variable]:
+        """All that an epoch's logs are computed from."""
+        averages = [variable for mean in self.averages.means.values() for variable in mean.variables]
+        return [*self.model.metrics_variables, *averages]
+
+    def begin(self, call: Call) -> None:
+        """Starts the call's sums from zero."""
+        call.sums = []
+        with self.serving(call):
+            self._run_on_metrics(self._reset)
+
+    def end(self, call: Call) -> None:
+        """The metrics keep its results, until another call needs them."""
+        if self._user is call:
+            self._user = None
+
+    @contextmanager
+    def serving(self, call: Call) -> Iterator[None]:
+        """In the block, the metrics hold this call's sums."""
+        with self.context.lock:
+            if self._user is not call:
+                if self._user is not None:
+                    self._user.sums = [(variable, variable.numpy()) for variable in self.sums]
+                self._user = call
+                if call.sums:
+                    self._run_on_metrics(self._reset)
+                while call.sums:
+                    variable, value = call.sums.pop()
+                    variable.assign(value)
+            yield
+
     def reset_metrics(self) -> None:
         self._run_on_metrics(self._reset)
 
-    def read_metrics(self) -> Logs:
-        packed, layout = self._run_on_metrics(self._results)
+    def read_metrics(self, call: Call) -> Logs:
+        with self.serving(call):
+            packed, layout = self._run_on_metrics(self._results)
         values: Logs = layout.unpack(packed)
         return values
 
@@ -70,42 +119,30 @@ class Steps:
         with self.context.lock, device(self.context.name):
             return step(tree.map_structure(lambda x: None if x is None else ops.convert_to_tensor(x, x.dtype), data))
 
-    def _run_on_metrics(self, work: _OnMetrics) -> Any:
+    def _run_on_metrics(self, function: Function) -> Any:
         if self.model.run_eagerly:
-            return _to_host(self.run_eagerly(lambda _: work.python(), None))
-        compiled = work.compiled(self)
-        if compiled.program.graph.outputs:
-            return compiled.pack(compiled.program.run_to_host(()))
-        return compiled.pack(compiled.program.run(()))
+            return _to_host(self.run_eagerly(lambda _: function.__wrapped__(), None))  # type: ignore[attr-defined]
+        compiled, _ = function.prepare()
+        program = compiled.program
+        return compiled.pack(program.run_to_host(()) if program.graph.outputs else program.run(()))
 
     @cached_property
     def _predict(self) -> Function:
         return Function(lambda data: self.model.predict_step(data), self.context)
 
     @cached_property
-    def _reset(self) -> _OnMetrics:
-        return _OnMetrics(lambda: self.model.reset_metrics())
+    def _reset(self) -> Function:
+        def reset() -> None:
+            self.metric_state  # noqa: B018
+            self.model.reset_metrics()
+            for mean in self.averages.means.values():
+                mean.reset_state()
+
+        return Function(reset, self.context)
 
     @cached_property
-    def _results(self) -> _OnMetrics:
-        return _OnMetrics(lambda: logs.pack(self.model.get_metrics_result()))
-
-
-class _OnMetrics:
-    """A function of the metrics' state alone."""
-
-    def __init__(self, python: Callable[[], Any]) -> None:
-        self.python = python
-        self._compiled: Compiled | None = None
-
-    def compiled(self, steps: Steps) -> Compiled:
-        def traced() -> Any:
-            assume(steps, "metric_state")
-            return self.python()
-
-        if self._compiled is None or not self._compiled.is_current():
-            self._compiled, _ = Function(traced, steps.context).prepare()
-        return self._compiled
+    def _results(self) -> Function:
+        return Function(lambda: (self.metric_state, logs.pack(self.model.get_metrics_result()))[1], self.context)
 
 
 class Step:
@@ -113,61 +150,95 @@ class Step:
 
     def __init__(self, steps: Steps, method: str) -> None:
         self._steps, self._method = steps, method
-        self._function = Function(self._trace, steps.context)
-        self.is_built = self.has_warned = False
+        self._function = Function(lambda data, share: self._call(data, share), steps.context)
+        self._has_built_eagerly = self.has_warned = False
+        self._taken = Variable(0, dtype="int32", trainable=False, name="steps_taken")
         self.names: list[str] = []
         """The names in the logs, if the step is the user's."""
+        self._averaged_by_metrics: set[str] = set()
+        """Those under which it logs one batch's value, and also updates a metric."""
 
     @property
     def is_builtin(self) -> bool:
         return not any(self._steps.model._is_overridden(name) for name in (self._method, "compute_metrics"))
+
+    @property
+    def is_built(self) -> bool:
+        return self._has_built_eagerly if self._steps.model.run_eagerly else self._function.has_program
+
+    @property
+    def taken(self) -> int:
+        """How many training steps have ended. After a fault, the device skips those that were enqueued."""
+        return int(self._taken)
 
     def build(self, data: Any) -> None:
         """Makes the weights, the optimizer's state and the metrics, and computes no step."""
         model = self._steps.model
         if not model.run_eagerly:
             self.prepare(*cut(data))
-        elif self.is_builtin:
-            self._steps.run_eagerly(self._build_eagerly, data)
+        else:
+            if self.is_builtin:
+                with self._steps.serving(building := Call()):
+                    self._steps.run_eagerly(self._build_eagerly, data)
+                    self._steps.end(building)
+            self._has_built_eagerly = True
         if self.is_builtin and not model._is_overridden("compute_loss") and model._objective and model._objective.loss:
             model._objective.loss.check_labels(*unpack_x_y_sample_weight(data)[1:])
-        self.is_built = True
 
     def prepare(self, data: Any, share: Share | None = None) -> tuple[Compiled, list[Any]]:
         return _prepare(self._function, data, share)
 
-    def run(self, batches: Batches) -> LogReader:
+    def run(self, batches: Batches, call: Call) -> LogReader:
         """Enqueues the step on each batch. What it returns reads the logs of the last, until the next run."""
         data, share = cut(batches.data) if batches.share is None else (batches.data, batches.share)
         if share is not None:
             ranks.world.least(f"running `{self._method}` on {share.batch} rows")
-        if self._steps.model.run_eagerly:
-            packed, layout = self._steps.run_eagerly(partial(self._call, share=share), data)
-        else:
-            compiled, inputs = self.prepare(data, share)
-            program, feed = compiled.program, batches.feed
-            packed, layout = compiled.pack(
-                program.run(inputs) if feed is None else program.run_fed(feed, batches.length)
-            )
-        return self._steps.read_metrics if layout is None else partial(_read, packed, layout)
+        with self._steps.serving(call):
+            if self._steps.model.run_eagerly:
+                packed, layout = self._steps.run_eagerly(partial(self._call, share=share), data)
+            else:
+                packed, layout = self._run_programs(data, share, batches, call)
+        return partial(self._steps.read_metrics, call) if layout is None else partial(_read, packed, layout)
 
     def run_alone(self, data: Any) -> Logs:
         """The logs of this one batch."""
+        steps, call = self._steps, Call()
         with ranks.world.together():
             if not self.is_built:
                 self.build(data)
-                replicas.align(self._steps.model)
-            self._steps.reset_metrics()
-            read = self.run(Batches(data))
-            self._steps.context.raise_fault()
-            return read()
+                replicas.align(steps.model)
+            try:
+                steps.begin(call)
+                read = self.run(Batches(data), call)
+                steps.context.raise_fault(call)
+                return read()
+            except NotFiniteError as error:
+                raise self.explained(error, "The step", data) from None
+            finally:
+                steps.end(call)
 
-    def final_logs(self, last: LogReader) -> Logs:
-        """A step of the user's may log its last batch's values under the names of the metrics that average them."""
-        if self.is_builtin:
+    def final_logs(self, last: LogReader, call: Call) -> Logs:
+        if not self._averaged_by_metrics:
             return last()
-        own, results = last(), self._steps.read_metrics()
-        return results if results.keys() == own.keys() else own
+        results = self._steps.read_metrics(call)
+        return {name: results[name] if name in self._averaged_by_metrics else x for name, x in last().items()}
+
+    def explained(self, error: NotFiniteError, where: str, data: Any, rows: Any = None) -> NotFiniteError:
+        """The error again, with what running the step once more shows. One rank cannot do that alone."""
+        origin = None
+        if data is not None and not self._steps.model.run_eagerly and ranks.world.size == 1:
+            compiled, inputs = self.prepare(*cut(data))
+            origin = find_origin(compiled.program, inputs)
+        return NotFiniteError(screening.explain(str(error), where, data, rows, origin))
+
+    def _run_programs(self, data: Any, share: Share | None, batches: Batches, call: Call) -> Any:
+        left = batches.length
+        while left:
+            compiled, inputs = self.prepare(data, share)
+            program, times = compiled.program, left if compiled.is_settled else 1
+            outputs = program.run(inputs, call) if batches.feed is None else program.run_fed(batches.feed, times, call)
+            left -= times
+        return compiled.pack(outputs)
 
     def _build_eagerly(self, data: Any) -> None:
         """The step may not be traceable. Evaluating a batch builds the same things, and leaves the weights alone."""
@@ -181,19 +252,32 @@ class Step:
             variable.assign(value)
 
     def _call(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
-        with replicas.sharing_a_batch(share):
-            result = getattr(self._steps.model, self._method)(data)
+        model, trains = self._steps.model, self._method == "train_step"
+        with replicas.sharing_a_batch(share), scoped(trains=trains):
+            result, averaged = (getattr(model, self._method)(data), []) if self.is_builtin else self._own_step(data)
+            if trains and isinstance(loss := result.get("loss"), Readable):
+                faults.require_finite([("The loss", ops.convert_to_tensor(loss))])
+        if trains:
+            model._require_all_held()
+            self._taken.assign_add(1)
+        self._steps.metric_state = tuple(map(id, model.metrics_variables))
         if self.is_builtin:
             return None, None
-        packed, layout = logs.pack(result)
+        packed, layout = logs.pack(result | {name: self._steps.averages.means[name].result() for name in averaged})
         self.names = list(layout.entries)
         return replicas.mean_logs(packed, share), layout
 
-    def _trace(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
-        assume(self._steps.model, "optimizer")
-        result = self._call(data, share)
-        self._steps.metric_state = tuple(map(id, self._steps.model.metrics_variables))
-        return result
+    def _own_step(self, data: Any) -> tuple[Logs, list[str]]:
+        """Its logs, and the names of those that need averaging."""
+        model, origins = self._steps.model, Origins(data)
+        with origins.observed():
+            result = logs.flatten(getattr(model, self._method)(data))
+        rows = next((x.shape[0] for x in tree.flatten(data) if x is not None and x.ndim), 1)
+        averaged = self._steps.averages.update(result, origins, rows)
+        metrics = model._metrics_by_name()
+        running = {name for name in result if name in metrics and origins.has_changed(metrics[name].variables)}
+        self._averaged_by_metrics = running
+        return result, averaged
 
 
 def _prepare(function: Function, data: Any, *settings: Any) -> tuple[Compiled, list[Any]]:

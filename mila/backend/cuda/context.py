@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -85,6 +86,7 @@ class _Graph:
 
 class CudaContext(DeviceContext):
     device = "cuda"
+    is_asynchronous = True
     product_alignment = 64
 
     def __init__(self, index: int) -> None:
@@ -184,6 +186,13 @@ class CudaContext(DeviceContext):
         return graph
 
     def allocate(self, spec: Spec) -> Buffer:
+        try:
+            return self._allocate(spec)
+        except MemoryError:
+            gc.collect()  # Dropped models may still hold memory.
+            return self._allocate(spec)
+
+    def _allocate(self, spec: Spec) -> Buffer:
         self._select()
         try:
             memory = self._pool.malloc(spec.nbytes or 1) if spec.nbytes <= _POOLED_BYTES else self._reserve(spec.nbytes)
