@@ -25,6 +25,8 @@ reshape = View(Contract(_reshaped), moves=True, name="reshape")
 leading = View(Contract(lambda x, *, shape: Spec(shape, x.dtype)), name="leading")
 """The first rows. A pass puts it in the place of a `window`, once gradients are known."""
 stop_gradient = View(Contract(same_as_input), name="stop_gradient")
+gate = View(Contract(same_as_input), moves=True, name="gate")
+"""`gate(x, open)` is `x`, and lets a gradient through only if the boolean holds."""
 copy = Single(contracts.copy)
 transpose = Single(contracts.transpose, moves=True)
 window = Single(contracts.window, moves=True)
@@ -97,6 +99,11 @@ def _reversed(x: Tensor, axis: int) -> Any:
 @reshape.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor, *, shape: Ints) -> Gradients:
     return (as_shape(dy, x.shape),)
+
+
+@gate.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, is_open: Tensor) -> Gradients:
+    return elementwise.where(is_open, dy, elementwise.scalar(0, dy.dtype)), None
 
 
 @transpose.gradient

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mila import tree
-from mila.graph.scope import scope, scoped
+from mila.graph.branches import traced_branch
 from mila.graph.tensor import Tensor
 from mila.ops.joining import stack, unstack
 from mila.ops.logic import where
@@ -23,14 +23,10 @@ def _decision(pred: TensorLike) -> bool | Tensor:
 
 
 def cond(pred: TensorLike, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
-    """The result of `true_fn()` if `pred` holds, else of `false_fn()`. Only that one's changes to variables count."""
+    """The result of `true_fn()` if `pred` holds, else of `false_fn()`. Only that one's writes and gradients count."""
     chosen = _decision(pred)
     if isinstance(chosen, bool):
         return true_fn() if chosen else false_fn()
-
-    def branch(function: Callable[[], Any], taken: Tensor) -> Any:
-        with scoped(condition=taken if scope.condition is None else scope.condition & taken):
-            return function()
 
     def select(a: TensorLike, b: TensorLike) -> Tensor | None:
         if a is None and b is None:
@@ -40,7 +36,7 @@ def cond(pred: TensorLike, true_fn: Callable[[], Any], false_fn: Callable[[], An
             raise ValueError(f"Both branches of `cond` must give one shape, but got {shapes[0]} and {shapes[1]}.")
         return where(chosen, a, b)
 
-    return tree.map_structure(select, branch(true_fn, chosen), branch(false_fn, ~chosen))
+    return tree.map_structure(select, traced_branch(true_fn, chosen), traced_branch(false_fn, ~chosen))
 
 
 def switch(index: TensorLike, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:

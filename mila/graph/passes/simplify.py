@@ -27,7 +27,7 @@ def drop_identities(graph: Graph) -> Graph:
 
     def visit(node: Node) -> Any:
         inputs, out = new.inputs(node), node.outputs[0]
-        if node.op is primitives.stop_gradient:
+        if node.op in (primitives.stop_gradient, primitives.gate):
             return inputs[0]
         if node.op is primitives.reshape:
             (x,) = inputs
