@@ -77,9 +77,6 @@ def categorical_focal_crossentropy(
 def _binary(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float) -> tuple[Tensor, Tensor]:
     y_true, y_pred = inputs.paired_exactly(y_true, y_pred)
     labels.require_binary(y_true)
-    found = probabilities.activation_of(y_pred)
-    if found is not None and found.name == "softmax" and found.argument.shape[found.axis] == 1:
-        judging.refuse(y_true < 1, "got the softmax of one unit, which is always 1. Use a sigmoid.")
     return _smoothed(y_true, label_smoothing, 2), inputs.probable(y_pred, from_logits)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mila import config, dtypes, ops
+from mila import config, dtypes, ops, tree
 from mila.graph.tensor import Tensor
 from mila.losses import judging
 from mila.ops import probabilities
@@ -12,6 +12,10 @@ from mila.ops import probabilities
 
 def mask_of(x: Any) -> Any:
     return getattr(x, "_keras_mask", None)
+
+
+def rows_of(batch: Any) -> int:
+    return next((int(x.shape[0]) for x in tree.flatten(batch) if getattr(x, "shape", ())), 1)
 
 
 def as_float(x: Any) -> Tensor:
@@ -79,7 +83,10 @@ def paired_exactly(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
         targets.ndim == predictions.ndim or _long(targets) != _long(predictions)
     ):
         raise mismatch(y_true, y_pred)
-    return judging.tamed(ops.reshape(targets, predictions.shape)), predictions
+    targets, last = ops.reshape(targets, predictions.shape), probabilities.activation_of(y_pred)
+    if last is not None and last.name == "softmax" and last.argument.shape[last.axis] == 1:
+        judging.refuse(targets != 1, "got the softmax of one unit, which is always 1. Use a sigmoid.")
+    return judging.tamed(targets), predictions
 
 
 def _long(x: Tensor) -> list[int]:
@@ -128,4 +135,4 @@ def weights_for(shape: tuple[int, ...], dtype: str, sample_weight: Any, mask: An
     if mask is None:
         return weights
     kept = aligned(ops.cast(mask, dtype), shape, "a mask")
-    return kept if weights is None else ops.multiply(weights, kept)
+    return kept if weights is None else weighted(weights, kept)

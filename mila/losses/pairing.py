@@ -9,7 +9,7 @@ from typing import Any
 
 from mila import ops, tree
 from mila.graph.elementwise import Elementwise
-from mila.graph.scope import Tape, scope, scoped
+from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Node, Tensor
 from mila.losses import judging
 
@@ -44,15 +44,9 @@ def refusing_accidents(function: Callable[[Any, Any], Any], y_true: Any, y_pred:
 
 @contextmanager
 def _recorded() -> Iterator[list[Node]]:
-    """The nodes that the block makes. In a trace, one more tape would keep patterns from matching across its edge."""
-    tape = Tape()
-    if scope.trace is None:
-        with scoped(tapes=(*scope.tapes, tape)):
-            yield tape.nodes
-    else:
-        start = len(scope.trace.nodes)
-        yield tape.nodes
-        tape.nodes += scope.trace.nodes[start:]
+    nodes: list[Node] = []
+    with scoped(observers=(*scope.observers, nodes.append)):
+        yield nodes
 
 
 def _leading_to(result: Any, nodes: list[Node]) -> list[Node]:

@@ -79,6 +79,8 @@ class MeanMetricWrapper(Mean):
         with judging.judged_by(self, mask, sample_weight, is_final=is_builtin):
             function = partial(self.fn, **self._fn_kwargs)
             values = pairing.row_by_row(function, y_true if is_builtin else judging.tamed(y_true), y_pred)
+        if sample_weight is None and mask is None and not ops.ndim(values):  # One value stands for all rows.
+            sample_weight = inputs.rows_of(y_pred)
         self._add(values, sample_weight, mask)
 
     def _sample_axes(self, weights: Tensor) -> int:

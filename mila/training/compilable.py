@@ -15,9 +15,10 @@ from mila.graph.scope import scope, scoped
 from mila.graph.tape import GradientTape
 from mila.layers.layer import Layer
 from mila.losses import counts, pairing
+from mila.losses.inputs import rows_of
 from mila.training.compiled_loss import CompiledLoss
 from mila.training.compiled_metrics import CompiledMetrics
-from mila.training.loss_tracker import LossTracker, Part, rows_of, total_of
+from mila.training.loss_tracker import LossTracker, Part, total_of
 from mila.training.outputs import Outputs
 from mila.training.steps import Steps
 

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from mila import checks, losses, metrics, registry, tree
 from mila.graph.scope import eagerly
+from mila.losses.inputs import rows_of
 from mila.losses.loss import LossFunctionWrapper
-from mila.training.loss_tracker import Part, rows_of
+from mila.training.loss_tracker import Part
 from mila.training.meaning import kind_of_targets
 from mila.training.outputs import Outputs, name_of, unused_name
 

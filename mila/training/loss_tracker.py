@@ -5,7 +5,6 @@ from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
-from mila import tree
 from mila.graph.scope import eagerly, scope
 from mila.losses import counts
 from mila.metrics import Mean
@@ -54,7 +53,3 @@ class LossTracker(Mean):
 
 def total_of(parts: list[Part]) -> Any:
     return reduce(add, (part.value for part in parts))
-
-
-def rows_of(batch: Any) -> int:
-    return next((int(x.shape[0]) for x in tree.flatten(batch) if getattr(x, "shape", ())), 1)

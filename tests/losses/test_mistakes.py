@@ -68,6 +68,7 @@ def own_class(function):
         (losses.CategoricalCrossentropy, YES, COLUMN, ["sigmoid"], "only one"),
         (lambda: losses.SparseCategoricalCrossentropy(True), YES, COLUMN, [], "only one"),
         (losses.BinaryCrossentropy, YES, COLUMN, ["softmax"], "one unit"),
+        (losses.Dice, YES, COLUMN, ["softmax"], "one unit"),
         (metrics.CategoricalAccuracy, YES, COLUMN, ["sigmoid"], "only one"),
         (metrics.SparseCategoricalAccuracy, YES, COLUMN, ["sigmoid"], "only one"),
         (metrics.F1Score, YES, COLUMN, ["sigmoid"], "threshold=0.5"),

@@ -95,6 +95,10 @@ def test_unweighted_metrics_skip_fillers_and_nothing_else(loss, metric, filler, 
     assert scores(loss, metric, LOGITS, y, sample_weight=weights)[1] == pytest.approx(expected)
 
 
+def test_a_metric_that_gives_one_number_for_a_batch_is_a_mean_over_rows():
+    assert scores("mse", lambda y_true, y_pred: ops.mean(y_pred), LOGITS, YES)[1] == pytest.approx(LOGITS.mean())
+
+
 @eagerly_too
 def test_a_senseless_label_in_a_late_batch_raises(run_eagerly):
     model = mila.Sequential([layers.Dense(1, "sigmoid")])
@@ -203,6 +207,27 @@ def test_a_model_that_was_loaded_without_its_own_compile_says_so_when_that_matte
         second.fit(LOGITS, YES)
     second.compile(2.0)
     assert second.evaluate(LOGITS, LOGITS + 1, verbose=0) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_the_softmax_of_one_unit_is_refused_unless_it_is_stored(name, tmp_path):
+    class Head(layers.Layer):
+        activation = "linear"
+
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.dense = layers.Dense(1, self.activation)
+
+        def call(self, x):
+            return self.dense(x)
+
+    with pytest.raises(ValueError, match="softmax of one unit"):
+        layers.Dense(1, "softmax")
+    stored = layers.Dense.from_config({"units": 1, "activation": "softmax"})
+    mila.models.clone_model(mila.Sequential([mila.Input((1,)), stored, Head()])).save(tmp_path / name)
+    Head.activation = "softmax"
+    loaded = mila.models.load_model(tmp_path / name, custom_objects={"Head": Head})
+    assert loaded.predict(LOGITS).tolist() == loaded.layers[0](LOGITS).numpy().tolist() == [[1]] * 4
 
 
 def test_a_softmax_layer_reads_the_mask_of_padding_as_steps():

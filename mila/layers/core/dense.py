@@ -1,15 +1,17 @@
 """The fully connected layer."""
 
-import warnings
-from typing import Any
+from typing import Any, Self
 
-from mila import activations, checks, constraints, initializers, regularizers
+from mila import activations, checks, constraints, initializers, marks, registry, regularizers
 from mila.graph.primitives import as_dtype
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
+
+_AS_CONFIGURED = "dense_as_configured"
+"""A stored layer predicts what it did, even if it could not be written anew."""
 
 
 def value_of(variable: Variable | None) -> Tensor | None:
@@ -51,11 +53,16 @@ class Dense(Layer):
         self.kernel_constraint = constraints.get(kernel_constraint)
         self.bias_constraint = constraints.get(bias_constraint)
         self.input_spec = InputSpec(min_ndim=2)
-        if self.units == 1 and self.activation is activations.softmax:
-            warnings.warn(
-                f"{self._owner} takes the softmax of one unit, which is always 1. Use a sigmoid, or a unit per class.",
-                stacklevel=2,
+        is_stored = registry.is_reading_file() or _AS_CONFIGURED in marks.in_force()
+        if self.units == 1 and self.activation is activations.softmax and not is_stored:
+            raise ValueError(
+                f"{self._owner} takes the softmax of one unit, which is always 1. Use a sigmoid, or a unit per class."
             )
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        with marks.applying([_AS_CONFIGURED]):
+            return super().from_config(config)
 
     def build(self, input_shape: Shape) -> None:
         self.kernel = self._add_configured("kernel", (input_shape[-1], self.units))
