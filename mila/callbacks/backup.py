@@ -3,28 +3,50 @@
 import os
 import warnings
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from mila.backend import ranks
-from mila.callbacks.callback import LogReader, Logs, Periodic
+from mila.callbacks.callback import Callback, LogReader, Logs, Periodic
+from mila.callbacks.identity import Identity, Settings, model_settings, optimizer_settings
+from mila.callbacks.memory import Memory
+from mila.data.loader import Loader
 from mila.saving import checkpoints
 
 
 class Run(Protocol):
     """How far a `fit` has come."""
 
+    epochs: range
+    loader: Loader
+    callbacks: list[Callback]
+
     @property
-    def is_mid_epoch(self) -> bool: ...
+    def is_cut_short(self) -> bool: ...
 
     def progress(self) -> dict[str, Any]: ...
 
-    def resume(self, progress: dict[str, Any]) -> None: ...
+    def resume(self, progress: dict[str, Any]) -> bool: ...
+
+
+@dataclass
+class _Past:
+    """What one model has done with backups in this process."""
+
+    finished: list[int] = field(default_factory=list)
+    left: dict[int, Settings] = field(default_factory=dict)
+    """The settings that it had when it left a call's backup behind."""
+
+
+_pasts: WeakKeyDictionary[Any, _Past] = WeakKeyDictionary()
 
 
 class BackupAndRestore(Periodic):
     """Backs up all the state of a `fit` after each epoch or every `save_freq` steps. Run again, it resumes bit for bit.
 
+    It refuses the backup of another model, loss, optimizer, data set or `fit`, and leaves it as it is.
     `double_checkpoint` keeps the backup before the last too, in case the disk damages the last.
     """
 
@@ -44,57 +66,129 @@ class BackupAndRestore(Periodic):
         self.double_checkpoint = double_checkpoint
         self.delete_checkpoint = delete_checkpoint
         self._set_period("save_freq", save_freq)
-        self._latest, self._previous = Path(backup_dir, "latest.weights.h5"), Path(backup_dir, "previous.weights.h5")
+        self._latest, self._previous, self._epoch_start = (
+            Path(backup_dir, f"{name}.weights.h5") for name in ("latest", "previous", "epoch")
+        )
         self._run: Run | None = None
+        self._identity: Identity | None = None
+        self._memory = Memory(())
         self._restore_again: Path | None = None
 
+    def attach(self, run: Run) -> None:
+        """`fit` calls this before it reads any data."""
+        self._run = run
+
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._batches_seen, self._restore_again = 0, None
+        run, past = self._fit(), _pasts.setdefault(self.model, _Past())
+        self._batches_seen, self._restore_again, self._memory = 0, None, Memory(run.callbacks)
+        identity = Identity.of(self.model, run.loader, run.epochs, list(past.finished))
         self._latest.parent.mkdir(parents=True, exist_ok=True)
         backups = [path for path in (self._latest, self._previous) if path.exists()]
         ranks.world.least(f"seeing {len(backups)} backups in its `backup_dir`, which all must share")
-        for path in backups:
-            try:
-                self._restore(path)
-            except (ValueError, OSError) as error:
-                if path == backups[-1]:
-                    error.add_note(f"To train from the start instead, delete {path}.")
-                    raise
-                warnings.warn(f"Resuming from the backup before the last. {error}", stacklevel=2)
-            else:
-                self._restore_again = path if self._fit().is_mid_epoch else None
-                return
+        self._identity = self._resume(backups, identity, past) if backups else identity
+        if not run.loader.done:
+            self._mark_epoch()
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         # The callbacks have now begun this epoch a second time. Undo that: a scheduler may have changed the rate again.
         if self._restore_again is not None:
-            self._restore(self._restore_again)
+            self._memory.restore(checkpoints.read(self.model, self._restore_again)["callbacks"])
+            self._fit().loader.resume_drawing()
             self._restore_again = None
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if self._period is None:
             self._back_up()
+        self._mark_epoch()
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        if self._identity is not None and not self._fit().is_cut_short:
+            _pasts[self.model].finished.append(self._identity.call)
+            if self.delete_checkpoint:
+                self._identity = None
+                self._delete()
 
     @ranks.on_first
-    def on_train_end(self, logs: Logs | None = None) -> None:
-        if self.delete_checkpoint:
-            for path in (self._previous, self._latest):
-                path.unlink(missing_ok=True)
-            with suppress(OSError):
-                self._latest.parent.rmdir()
+    def _delete(self) -> None:
+        for path in (self._previous, self._latest, self._epoch_start):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._latest.parent.rmdir()
 
     def _on_period(self, batch: int, logs: LogReader) -> None:
         self._back_up()
 
     @ranks.on_first
     def _back_up(self) -> None:
-        progress = self._fit().progress()
+        progress = self._progress()
         if self.double_checkpoint and self._latest.exists():
             self._latest.replace(self._previous)
         checkpoints.write(self.model, self._latest, progress)
 
-    def _restore(self, path: Path) -> None:
-        self._fit().resume(checkpoints.read(self.model, path))
+    @ranks.on_first
+    def _mark_epoch(self) -> None:
+        """The user's batches may come in another order next time. An epoch must then be redone from its start."""
+        run = self._fit()
+        if self._period is not None and run.loader.source.dataset is not None and len(run.epochs) > 1:
+            checkpoints.write(self.model, self._epoch_start, self._progress())
+
+    def _progress(self) -> dict[str, Any]:
+        assert self._identity is not None
+        own = {"identity": asdict(self._identity), "optimizers": optimizer_settings(self.model)}
+        return self._fit().progress() | own | {"callbacks": self._memory.contents()}
+
+    def _resume(self, backups: list[Path], identity: Identity, past: _Past) -> Identity:
+        """Goes on from the first backup that can be read, and gives the identity that the run began with."""
+        path, *fallbacks = backups
+        try:
+            progress = checkpoints.progress_in(path)
+            if not (difference := self._difference(progress, identity, past)):
+                checkpoints.read(self.model, path)
+        except (ValueError, OSError) as error:
+            if not fallbacks:
+                error.add_note(f"To train from the start instead, delete {path}.")
+                raise
+            warnings.warn(f"Resuming from the backup before the last. {error}", stacklevel=2)
+            return self._resume(fallbacks, identity, past)
+        if difference:
+            raise ValueError(
+                f"The backup in '{self.backup_dir}' belongs to another run: {difference}. It is left as it is. Give "
+                f"this `fit` a `backup_dir` of its own, or delete that one. {_to_keep(path)}"
+            )
+        if ranks.world.any("comparing the order of its batches", not self._fit().resume(progress)):
+            progress = self._redo_epoch(path, progress)
+        self._memory.restore(progress["callbacks"])
+        self._restore_again = path if self._fit().loader.done else None
+        return Identity(**progress["identity"]) if "identity" in progress else identity
+
+    def _difference(self, progress: dict[str, Any], identity: Identity, past: _Past) -> str | None:
+        epoch, wanted = progress["epoch"], self._fit().epochs
+        if "identity" in progress:  # Format version 1 has none.
+            stored = Identity(**progress["identity"])
+            if difference := identity.difference(stored, [progress["optimizers"], past.left.get(stored.call, {})]):
+                return difference
+            if stored.call in past.finished and (epoch >= wanted.stop or progress["stopped"]):
+                return "an earlier `fit` of this model finished and kept it, so this one would train nothing"
+        if not wanted.start <= epoch + bool(progress["training"]["done"]) or epoch > wanted.stop:
+            return f"it has done {epoch} epochs, but this `fit` runs from {wanted.start} to {wanted.stop}"
+        return None
+
+    def _redo_epoch(self, path: Path, broken_off: dict[str, Any]) -> dict[str, Any]:
+        start = checkpoints.progress_in(self._epoch_start) if self._epoch_start.exists() else {}
+        if start.get("identity") != broken_off["identity"]:
+            raise ValueError(
+                f"The data comes in another order than when the backup in '{self.backup_dir}' was made, so the rest of "
+                "the epoch would repeat some samples and miss others. Seed whatever shuffles it, or delete the backup. "
+                + _to_keep(path)
+            )
+        if start["epoch"] == broken_off["epoch"]:
+            warnings.warn(
+                f"The data comes in another order than before, so epoch {start['epoch'] + 1} starts over. "
+                "Seed whatever shuffles it, and a run can resume within an epoch.",
+                stacklevel=2,
+            )
+        self._fit().resume(checkpoints.read(self.model, self._epoch_start))
+        return start
 
     def _fit(self) -> Run:
         if self._run is None:
@@ -102,4 +196,10 @@ class BackupAndRestore(Periodic):
         return self._run
 
     def _close(self) -> None:
-        self._run = None
+        identity, self._identity, self._run, self._memory = self._identity, None, None, Memory(())
+        if identity is not None:
+            _pasts[self.model].left = {identity.call: model_settings(self.model)}
+
+
+def _to_keep(path: Path) -> str:
+    return f"To start from its weights all the same, pass '{path}' to `load_weights`."

@@ -17,7 +17,8 @@ UNLIMITED = sys.maxsize
 class Callback:
     """Override the hooks that you need. A batch hook makes the steps run one at a time, which slows small models.
 
-    `BackupAndRestore` keeps the attributes named in `remembered`: numbers, strings, arrays, and lists or dicts of them.
+    `BackupAndRestore` keeps the attributes that change during training, and those named in `remembered`: numbers,
+    strings, arrays, variables, random generators, and lists, dicts or plain objects of them.
     """
 
     remembered: ClassVar[tuple[str, ...]] = ()
@@ -25,6 +26,13 @@ class Callback:
     """It only prints or writes logs, so it runs on rank 0 alone."""
     model: Any = None
     params: Any = None
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether its class is the user's, or it was given functions."""
+        return not type(self).__module__.startswith("mila.") or any(
+            callable(value) for name, value in vars(self).items() if name != "model" and not name.startswith("_")
+        )
 
     def set_model(self, model: Any) -> None:
         self.model = model

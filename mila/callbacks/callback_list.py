@@ -1,6 +1,5 @@
 """Several callbacks as one."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, Self
@@ -80,6 +79,11 @@ class CallbackList(Callback):
     on_predict_batch_begin = _to_each("on_predict_batch_begin", 1)
     on_predict_batch_end = _to_each("on_predict_batch_end", 1)
 
+    @property
+    def acts_on_batches(self) -> bool:
+        """Whether the user's code runs between training steps."""
+        return bool(self._overriding("on_train_batch_begin") or self._overriding("on_train_batch_end"))
+
     def _batches_until_due(self, phase: Phase) -> int:
         if self._overriding(f"on_{phase}_batch_begin") or self._overriding(f"on_{phase}_batch_end"):
             return 1
@@ -122,25 +126,6 @@ class CallbackList(Callback):
             names = hook, hook.replace("_train_", "_")
             self._overriders[hook] = [c for c in self.callbacks if any(_overrides(c, name) for name in names)]
         return self._overriders[hook]
-
-    def _memory(self) -> dict[str, dict[str, Any]]:
-        return {
-            key: {name: getattr(callback, name) for name in callback.remembered if hasattr(callback, name)}
-            for key, callback in self._by_key()
-        }
-
-    def _recall(self, memory: dict[str, dict[str, Any]]) -> None:
-        for key, callback in self._by_key():
-            for name in memory.get(key, {}).keys() & set(callback.remembered):
-                setattr(callback, name, memory[key][name])
-
-    def _by_key(self) -> Iterator[tuple[str, Callback]]:
-        """Callbacks are told apart by class, so a resumed run may gain or lose some."""
-        counts: Counter[str] = Counter()
-        for callback in self.callbacks:
-            name = type(callback).__name__
-            counts[name] += 1
-            yield f"{name} {counts[name]}", callback
 
 
 def _overrides(callback: Callback, hook: str) -> bool:

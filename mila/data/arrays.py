@@ -58,6 +58,11 @@ class ArraySource(Source):
         for run, share in runs:
             yield Batches(self.table.nest(self._feed.specs(run.shape[1])), len(run), self._feed, share)
 
+    def on_epoch_begin(self) -> None:
+        if self.changes != "never":
+            self.table.refresh()
+            vars(self).pop("_feed", None)
+
     def recall(self, seed: int, index: int) -> tuple[Any, NDArray[Any]]:
         rows = self._order(seed if self.shuffle else None)[index * self.batch_size :][: self.batch_size]
         return self._take(rows), self.table.rows.start + np.asarray(rows)
@@ -96,7 +101,8 @@ class ArraySource(Source):
 
         starts = range(0, len(order), self.batch_size)
         is_work = self.shuffle or any(column.needs_copy for column in self.table.columns)
-        if is_work and len(starts) > 1 and self.batch_size * self._row_bytes >= _WORTH_A_THREAD:
+        may_run_ahead = len(starts) > 1 and self.changes != "between steps"
+        if is_work and may_run_ahead and self.batch_size * self._row_bytes >= _WORTH_A_THREAD:
             yield from prefetched(ThreadPoolExecutor(1, "mila-data"), load, starts, _AHEAD)
         else:
             yield from map(load, starts)
@@ -104,7 +110,7 @@ class ArraySource(Source):
     @cached_property
     def _feed(self) -> Feed | None:
         columns, rows = self.table.columns, self.table.rows
-        if self._context is None or any(column.is_lazy for column in columns):
+        if self._context is None or self.changes == "between steps" or any(column.is_lazy for column in columns):
             return None
         copied = len(rows) * sum(column.row_bytes for column in columns if column.needs_copy)
         free = self._context.free_bytes()

@@ -9,8 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import config, dtypes
+from mila.data.schema import UNKNOWN, Schema
 
 _SCANNED_BYTES = 1 << 20
+_EXACT = 1 << 24
+"""float32 holds every whole number up to this."""
+_FEWEST_MERGED = 8
 _ENCODE = (
     "Encode text and categories first, with `pandas.get_dummies`, or by calling `layers.StringLookup` or "
     "`layers.TextVectorization` on the data. A model that holds those layers can be called, but not fitted or "
@@ -21,12 +25,12 @@ _ENCODE = (
 class Column:
     """An array whose first axis counts the samples. What is on disk stays there, and is read a batch at a time."""
 
-    def __init__(self, values: Any, name: str) -> None:
-        self.name = name
+    def __init__(self, values: Any, name: str, schema: Schema = UNKNOWN) -> None:
+        self.name, self.given = name, values
         self.is_lazy = _is_lazy(values)
-        self.values = _lazy(values, name) if self.is_lazy else _in_memory(values, name)
+        self.values = _lazy(values, name) if self.is_lazy else _in_memory(schema.ordered(values, name), name)
         self.shape: tuple[int, ...] = self.values.shape
-        self.dtype = dtypes.NUMPY[self._program_dtype()]
+        self.dtype = dtypes.NUMPY[self._program_dtype(schema)]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -47,6 +51,8 @@ class Column:
         else:
             ascending, places = np.unique(rows, return_inverse=True)
             taken = _dense(self.values[ascending])[places]
+        if taken.dtype.kind == "u" and self.dtype.itemsize == 8 and (largest := taken.max(initial=0)) >= 2**63:
+            raise ValueError(f"`{self.name}` holds {largest}, which int64 cannot. Number such ids anew, from zero.")
         with np.errstate(over="ignore"):
             return np.asarray(taken, self.dtype, order="C")
 
@@ -60,13 +66,41 @@ class Column:
                 return start + int(place[0]), block[tuple(place)]
         return None
 
-    def _program_dtype(self) -> str:
-        """Wide floats become `floatx`. Wide integers become int32 if they fit, which is not looked up on disk."""
+    def refuse_merging(self) -> None:
+        """Rounding to float32 is harmless unless a feature is large and varies little, as a minute's timestamps do."""
+        if (
+            self.is_lazy
+            or self.values.itemsize < 8
+            or self.dtype != "float32"
+            or np.prod(self.shape[:1]) < _FEWEST_MERGED
+        ):
+            return
+        sample = self.values[:: self.values.nbytes // _SCANNED_BYTES + 1]
+        if not _is_large(sample):
+            return
+        features = sample.reshape(-1, self.shape[-1] if sample.ndim > 1 else 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            low, high = np.fmin.reduce(features), np.fmax.reduce(features)
+            error = np.fmax.reduce(abs(features - features.astype("float32")))
+            merged = (error > 0.5) & np.isfinite(error) & (high - low < 20 * error) & (high - low > 1e-13 * abs(high))
+        for feature in np.flatnonzero(merged)[:1]:
+            raise ValueError(
+                f"Feature {feature} of `{self.name}` runs from {low[feature]} to {high[feature]}, and float32 would "
+                f"round it by {error[feature]:.3g}. Subtract an offset first, or build the model with "
+                "dtype='float64'. If that precision is enough, pass `astype('float32')`."
+            )
+
+    def _program_dtype(self, schema: Schema) -> str:
+        """Wide floats become `floatx` unless the model has a use for their digits, and wide integers int32 if they fit.
+
+        What is on disk is not searched.
+        """
         values = self.values
         if values.dtype.itemsize < 8:
             return dtypes.standardize(values.dtype)
         if values.dtype.kind == "f":
-            return config.floatx()
+            stays = schema.takes_float64 or (schema.takes_ids and (self.is_lazy or _is_large(values)))
+            return "float64" if stays else config.floatx()
         fits = not self.is_lazy and values.min(initial=0) >= -(2**31) and values.max(initial=0) < 2**31
         return "int32" if fits else "int64"
 
@@ -80,16 +114,20 @@ def is_array(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or bool(np.isscalar(value))
 
 
-def to_columns(value: Any, name: str) -> Any:
+def to_columns(value: Any, name: str, schema: Schema) -> Any:
     """`value` with a `Column` in the place of each array."""
-    if value is None or isinstance(value, Column):
+    if value is None:
         return value
     if isinstance(value, Mapping):
-        return {key: to_columns(item, f"{name}[{key!r}]") for key, item in value.items()}
+        return {key: to_columns(item, f"{name}[{key!r}]", schema) for key, item in value.items()}
     if isinstance(value, list | tuple) and not is_array(value):
-        items = [to_columns(item, f"{name}[{index}]") for index, item in enumerate(value)]
+        items = [to_columns(item, f"{name}[{index}]", schema) for index, item in enumerate(value)]
         return items if isinstance(value, list) else tuple(items)
-    return Column(value, name)
+    return Column(value, name, schema)
+
+
+def _is_large(values: NDArray[Any]) -> bool:
+    return bool(np.fmax.reduce(abs(values), axis=None, initial=0) > _EXACT)
 
 
 def _is_sparse(values: Any) -> bool:

@@ -1,13 +1,21 @@
 """Batches from a generator or any other iterable."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from mila import tree
 from mila.data.packing import unpack_x_y_sample_weight
+from mila.data.schema import UNKNOWN, Schema
 from mila.data.source import Batches, Reading, Source, no_batches
 from mila.data.table import ClassWeight, batch_of
 
 T = TypeVar("T")
+
+MOST_KEPT_BYTES = 1 << 30
+"""How much of a validation generator is kept in memory."""
+_LEAST_BATCH_BYTES = 1 << 14
+"""What a small batch counts as, so that an endless generator of them soon meets the limit."""
 
 
 class Lookahead(Generic[T]):
@@ -30,17 +38,19 @@ class Lookahead(Generic[T]):
             yield self._fetched.pop()
 
 
-def host_batch(batch: Any, class_weight: ClassWeight | None) -> Any:
+def host_batch(batch: Any, class_weight: ClassWeight | None, schema: Schema = UNKNOWN) -> Any:
     """What a dataset gave, as arrays that a step can take."""
-    return batch_of(*unpack_x_y_sample_weight(batch), class_weight)
+    return batch_of(*unpack_x_y_sample_weight(batch), class_weight, schema, is_all=False)
 
 
 class IterableSource(Source):
     """It is read on the caller's thread. On a GPU, that happens while the step before is running."""
 
-    def __init__(self, iterable: Iterable[Any], class_weight: ClassWeight | None) -> None:
-        self._iterable, self._class_weight = iterable, class_weight
-        self.is_repeatable = not isinstance(iterable, Iterator)
+    _upcoming: Lookahead[Any]
+
+    def __init__(self, iterable: Iterable[Any], class_weight: ClassWeight | None, schema: Schema) -> None:
+        self.dataset, self._class_weight, self._schema = iterable, class_weight, schema
+        self.is_repeatable = _can_start_over(iterable)
         try:
             self._length: int | None = len(iterable)  # type: ignore[arg-type]
         except TypeError:
@@ -68,7 +78,53 @@ class IterableSource(Source):
         if self.is_repeatable:
             self._length = self._position
 
+    def skip(self, count: int) -> int:
+        if self.is_repeatable:
+            self._rewind()
+        self._position += sum(1 for _ in itertools.islice(self._upcoming, max(0, count - self._position)))
+        return self._position
+
+    def keep(self, steps: int | None) -> None:
+        if self.is_repeatable:
+            return
+        self.sample()
+        batches = self._keeping(self._upcoming, steps)
+        self._upcoming = Lookahead(list(batches) if steps is None else batches)
+
+    def _keeping(self, batches: Iterable[Any], steps: int | None) -> Iterator[Any]:
+        """The batches, and when they run out, those of the first validation again."""
+        kept: list[Any] = []
+        room = MOST_KEPT_BYTES
+        for batch in batches:
+            if len(kept) != steps and room >= 0:
+                room -= max(_LEAST_BATCH_BYTES, sum(x.nbytes for x in tree.flatten(batch) if x is not None))
+                # The generator may fill the same arrays again.
+                kept.append(batch := tree.map_structure(lambda x: None if x is None else x.copy(), batch))
+            if room < 0 and steps is None:
+                raise ValueError(
+                    "`validation_data` is a generator, which can be read only once, and it gives more than the "
+                    f"{MOST_KEPT_BYTES >> 20} MiB or {MOST_KEPT_BYTES // _LEAST_BATCH_BYTES} batches that are kept for "
+                    "later epochs. Make it loop for ever and pass `validation_steps`, or use a `PyDataset`."
+                )
+            if room < 0:
+                kept.clear()
+            yield batch
+        if len(kept) == steps:
+            yield from itertools.cycle(kept)
+        elif kept:
+            self.dataset, self.is_repeatable = kept, True
+
     def _rewind(self) -> None:
-        class_weight = self._class_weight
-        self._upcoming = Lookahead(host_batch(batch, class_weight) for batch in self._iterable)
+        self._upcoming = Lookahead(_converted(self.dataset, self._class_weight, self._schema))
         self._position = 0
+
+
+def _converted(iterable: Iterable[Any], class_weight: ClassWeight | None, schema: Schema) -> Iterator[Any]:
+    for batch in iterable:
+        yield host_batch(batch, class_weight, schema)
+
+
+def _can_start_over(iterable: Iterable[Any]) -> bool:
+    """An iterator can only if its `__iter__` does more than return it."""
+    code = getattr(getattr(type(iterable), "__iter__", None), "__code__", None)
+    return not isinstance(iterable, Iterator) or bool(code and code.co_names)

@@ -1,9 +1,8 @@
 """`Loader`: cuts a source's batches into epochs, and knows how far it has come."""
 
-import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -14,13 +13,16 @@ from mila.backend.context import DeviceContext
 from mila.data.arrays import ArraySource
 from mila.data.columns import is_array
 from mila.data.iterables import IterableSource, Lookahead
+from mila.data.journal import Journal
 from mila.data.py_dataset import PyDataset, PyDatasetSource
+from mila.data.schema import UNKNOWN, Schema
 from mila.data.source import Batches, Source, no_batches
 from mila.data.table import ClassWeight, Table
 from mila.data.tokens import TokenDataset, TokenSource
 from mila.random import seeds
 
 DEFAULT_BATCH_SIZE = 32
+_POSITION = ("epochs", "done", "seed", "taken")
 
 
 def gives_batches(x: Any) -> bool:
@@ -42,6 +44,7 @@ def open_source(
     steps: int | None,
     shuffle: bool | str = False,
     context: DeviceContext | None = None,
+    schema: Schema = UNKNOWN,
 ) -> Source:
     """The source for the data arguments of `fit`, `evaluate` or `predict`. `x` may be a whole `Table`."""
     if y is None and gives_batches(x):
@@ -50,15 +53,17 @@ def open_source(
         if type(x) is TokenDataset:
             return TokenSource(x, bool(shuffle), class_weight)
         if not isinstance(x, PyDataset):
-            return IterableSource(x, class_weight)
+            return IterableSource(x, class_weight, schema)
         if steps is None and x.num_batches is None:
             raise ValueError(f"{type(x).__name__} has no `__len__`, so say how many steps to take from it.")
-        return PyDatasetSource(x, bool(shuffle), class_weight)
+        return PyDatasetSource(x, bool(shuffle), class_weight, schema)
     if gives_batches(x) and not isinstance(x, list):
         raise ValueError(f"A {type(x).__name__} gives `(x, y)` batches itself. Leave `y` out.")
-    table = x if isinstance(x, Table) else Table(x, y, sample_weight, class_weight)
+    table = x if isinstance(x, Table) else Table(x, y, sample_weight, class_weight, schema)
     default = ceil_div(len(table.rows), steps) if steps else DEFAULT_BATCH_SIZE
-    return ArraySource(table, batch_size or default, shuffle, context)
+    source = ArraySource(table, batch_size or default, shuffle, context)
+    source.is_cyclic = batch_size is None  # The steps chose the size, and rounding it up may leave fewer batches.
+    return source
 
 
 def checked_count(owner: str, name: str, value: Any) -> int | None:
@@ -71,23 +76,24 @@ def checked_count(owner: str, name: str, value: Any) -> int | None:
 class Loader:
     """An epoch is one pass, or `steps` batches. If it `wraps`, each goes on where the last one stopped.
 
-    If it `is_shared`, all ranks read it, in rank 0's order.
+    If it does not, `steps` is only a limit. If it `is_shared`, all ranks read it, in rank 0's order.
     """
 
     def __init__(self, source: Source, steps: int | None, *, wraps: bool = False, is_shared: bool = False) -> None:
-        is_endless = wraps and source.is_cyclic
-        if steps is not None and not is_endless and 0 < (source.length or 0) < steps:
-            warnings.warn(
-                f"Asked for {steps} steps, but the data runs out after {source.length} batches, so only those are "
-                "taken. A step is a batch, not a sample: leave the number of steps out to take them all.",
-                stacklevel=3,
-            )
-            steps = None
+        if steps is not None and source.is_repeatable and 0 < (source.length or 0) < steps:
+            if wraps and not source.is_cyclic:
+                raise ValueError(
+                    f"Asked for {steps} steps in each epoch, but the data runs out after {source.length} batches. "
+                    "A step is a batch, not a sample: leave `steps_per_epoch` out to take them all."
+                )
+            steps = steps if wraps else None
         self.source, self._steps, self._wraps = source, steps, wraps and steps is not None
         self._world = ranks.world if is_shared else ranks.Ranks()
         self.done = 0
         """The batches handed out in this epoch."""
-        self.is_dry = False
+        self.shortage: str | None = None
+        """Once the data has run out too soon, the error to raise when the epoch's work is safe."""
+        self._journal: Journal | None = None
         self._epochs = self._seed = self._taken = 0
         self._upcoming: Lookahead[Batches] = Lookahead(())
         self._passes: list[tuple[int, int]] = []
@@ -102,21 +108,23 @@ class Loader:
         if self.done == 0 and self.source.is_repeatable and not self._wraps:
             self._taken = 0
         self._passes = []
-        self.source.on_epoch_begin()
+        if self.done == 0:
+            self._hook("begin")
         while self.done != self._steps:
             from_start = self._taken == 0
             yield from self._read(admit)
-            if self.done == self._steps or not self._wraps or not self.source.is_repeatable:
+            if self.done == self._steps or not self.source.is_repeatable or (self.done and not self._wraps):
                 break
             if from_start and self._taken == 0:
                 break
             self._taken = 0
-        if self.done < (self._steps or 1):
+        if self.done == 0 or (self._wraps and self.done != self._steps):
             self._run_dry()
 
     def look_ahead(self) -> None:
         """Loads the next batch now, while the device is busy."""
-        self._upcoming.peek()
+        if self.source.changes != "between steps":
+            self._upcoming.peek()
 
     def recall(self, step: int) -> tuple[Any, NDArray[Any]] | None:
         """The whole batch of a step of this epoch, counted from zero, and the numbers of its rows. Only arrays can."""
@@ -124,26 +132,87 @@ class Loader:
         return self.source.recall(seed, step - first)
 
     def end_epoch(self) -> None:
-        self.source.on_epoch_end()
+        self._hook("end")
         self._epochs += 1
         self.done = 0
 
-    def position(self) -> dict[str, int]:
-        return {"epochs": self._epochs, "done": self.done, "seed": self._seed, "taken": self._taken}
+    def require_several_epochs(self) -> None:
+        if self._steps is None and not self.source.is_repeatable:
+            raise ValueError(
+                "`x` is a generator, which can be read only once, so the first of several epochs would use it up. "
+                "Make it loop for ever and pass `steps_per_epoch`, or pass a list of its batches or a `PyDataset`."
+            )
 
-    def seek(self, position: dict[str, int]) -> None:
-        """Goes forward to a position. The source sees the epochs go by, since it may shuffle itself between them."""
-        while self._epochs < position["epochs"]:
-            self.source.on_epoch_begin()
-            self.end_epoch()
-        self.done, self._seed, self._taken = position["done"], position["seed"], position["taken"]
+    def keep(self) -> None:
+        """Makes a generator of validation batches serve every epoch."""
+        self.source.keep(self._steps)
+
+    def keep_journal(self) -> None:
+        """Before the first batch is read, makes `position` hold what it takes to repeat the user's batches."""
+        if self.source.dataset is not None:
+            if not self.source.is_repeatable:
+                self.source.sample()  # A generator makes its own random generators when it starts.
+            self._journal = Journal(self.source)
+            self._journal.begin_pass()
+
+    def position(self) -> dict[str, Any]:
+        position: dict[str, Any] = dict(zip(_POSITION, (self._epochs, self.done, self._seed, self._taken), strict=True))
+        return position if self._journal is None else {**position, "journal": self._journal.entries()}
+
+    def seek(self, position: dict[str, Any]) -> bool:
+        """Goes to a position, and tells whether the batches of its epoch so far are those that were trained on.
+
+        The source sees the epochs go by, since it may shuffle itself between them.
+        """
+        source, journal = self.source, self._journal or Journal(self.source)
+        journal.load(position.get("journal"))
+        for epoch in range(self._epochs, position["epochs"]):
+            source.on_epoch_begin()
+            if epoch + 1 == position["epochs"]:
+                journal.return_to("end")
+            source.on_epoch_end()
+        self._epochs, self.done, self._seed, self._taken = (position[key] for key in _POSITION)
+        if self.done:
+            journal.return_to("begin")
+            source.on_epoch_begin()
+            is_same = journal.retrace(self._seed, self._taken - self.done, self._taken) or self.done == self.steps
+        else:
+            journal.return_to("pass")
+            self._skip_to_epoch()
+            is_same = True
+        self.resume_drawing()
+        return is_same
+
+    def resume_drawing(self) -> None:
+        """After `seek`, puts the random generators where they were before the next batch was made."""
+        if self._journal is not None:
+            self._journal.return_to("now")
+            if self.done:
+                self._journal.return_to(self._taken)
+
+    def _skip_to_epoch(self) -> None:
+        if self.source.is_repeatable and not self._wraps:
+            self._taken = 0
+        if (self.source.skip(self._taken) or 0) > self._taken and self._steps:
+            # A generator cannot go back to the start of an epoch that is redone, so it goes on to that of the next.
+            self._taken = self.source.skip(self._taken + self._steps) or 0
+
+    def _hook(self, moment: Literal["begin", "end"]) -> None:
+        if self._journal is not None:
+            self._journal.note(moment)
+        (self.source.on_epoch_begin if moment == "begin" else self.source.on_epoch_end)()
 
     def _read(self, admit: Callable[[int], int]) -> Generator[Batches, None, None]:
         if self._taken == 0 and self.source.needs_seed:
             self._seed = self._world.gather("shuffling", int(seeds.host_rng().integers(2**53)))[0]
         self._passes.append((self._seed, self.done - self._taken))
         stop = None if self._steps is None else self._taken + self._steps - self.done
-        with closing(self.source.read(self._seed, self._taken, stop)) as reading:
+        reading = self.source.read(self._seed, self._taken, stop)
+        if self._journal is not None:
+            if self._taken == 0 and (self._epochs or self.done):
+                self._journal.begin_pass()
+            reading = self._journal.following(reading, self._taken)
+        with closing(reading):
             self._upcoming = Lookahead(reading)
             for data, left, feed, share in self._upcoming:
                 while left:
@@ -154,10 +223,7 @@ class Loader:
     def _run_dry(self) -> None:
         if self._epochs == self.done == 0:
             raise no_batches()
-        if not self.is_dry:
-            warnings.warn(
-                f"The data ran out after {self._epochs} whole epochs and {self.done} batches. A generator can be read "
-                "only once: make it loop for ever and give the number of steps, or use a `PyDataset`.",
-                stacklevel=2,
-            )
-        self.is_dry = True
+        self.shortage = (
+            f"ran out after {self._epochs} whole epochs and {self.done} batches. A generator can be read only once: "
+            "make it loop for ever and give the number of steps, or use a `PyDataset`."
+        )

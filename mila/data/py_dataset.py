@@ -1,8 +1,10 @@
 """`PyDataset`, and the workers that load its batches."""
 
 import itertools
-import random
-from collections.abc import Iterable, Iterator
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -11,8 +13,12 @@ import numpy as np
 
 from mila import checks
 from mila.data.iterables import host_batch
+from mila.data.randomness import Generators
+from mila.data.schema import Schema
 from mila.data.source import Batches, Reading, Source, no_batches, prefetched
 from mila.data.table import ClassWeight
+
+_SECONDS_PER_LOOK = 0.2
 
 
 class PyDataset:
@@ -35,7 +41,7 @@ class PyDataset:
         raise NotImplementedError(f"{type(self).__name__} must define `__getitem__`, which gives one batch.")
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, itertools.islice(itertools.count(), self.num_batches))
+        return (_batch(self, index) for index in itertools.islice(itertools.count(), self.num_batches))
 
     @property
     def num_batches(self) -> int | None:
@@ -49,15 +55,27 @@ class PyDataset:
         """Called after each epoch, for example to shuffle."""
 
 
+def _batch(dataset: PyDataset, index: int) -> Any:
+    try:
+        return dataset[index]
+    except StopIteration as error:
+        raise RuntimeError(
+            f"{type(dataset).__name__} ran out: `__getitem__` raised StopIteration for batch {index}. "
+            "Make its `__len__`, or the number of steps, no more than the batches that it can give."
+        ) from error
+
+
 class PyDatasetSource(Source):
-    def __init__(self, dataset: PyDataset, shuffle: bool, class_weight: ClassWeight | None) -> None:
-        self._dataset, self._shuffle, self._class_weight = dataset, shuffle, class_weight
+    dataset: PyDataset
+
+    def __init__(self, dataset: PyDataset, shuffle: bool, class_weight: ClassWeight | None, schema: Schema) -> None:
+        self.dataset, self.shuffle, self._class_weight, self._schema = dataset, shuffle, class_weight, schema
         self._in_processes = dataset.use_multiprocessing and dataset.workers > 0
         self.needs_seed = shuffle or self._in_processes
 
     @property
     def length(self) -> int | None:
-        return self._dataset.num_batches
+        return self.dataset.num_batches
 
     def sample(self) -> Any:
         if self.length == 0:
@@ -65,7 +83,7 @@ class PyDatasetSource(Source):
         return self._load(0).data
 
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
-        dataset, indices = self._dataset, itertools.islice(self._order(seed), start, stop)
+        dataset, indices = self.dataset, itertools.islice(self._order(seed), start, stop)
         ahead = max(dataset.max_queue_size, dataset.workers)
         if self._in_processes:
             from concurrent.futures import ProcessPoolExecutor
@@ -79,31 +97,44 @@ class PyDatasetSource(Source):
             yield from map(self._load, indices)
 
     def on_epoch_begin(self) -> None:
-        self._dataset.on_epoch_begin()
+        self.dataset.on_epoch_begin()
 
     def on_epoch_end(self) -> None:
-        self._dataset.on_epoch_end()
+        self.dataset.on_epoch_end()
 
     def _order(self, seed: int) -> Iterable[int]:
         if self.length is None:
             return itertools.count()
-        return map(int, np.random.default_rng(seed).permutation(self.length)) if self._shuffle else range(self.length)
+        return map(int, np.random.default_rng(seed).permutation(self.length)) if self.shuffle else range(self.length)
 
     def _load(self, index: int) -> Batches:
-        return Batches(host_batch(self._dataset[index], self._class_weight))
+        return Batches(host_batch(_batch(self.dataset, index), self._class_weight, self._schema))
 
 
 _served: PyDatasetSource
+_reseed: Callable[[int, int], None]
 
 
 def _serve(source: PyDatasetSource) -> None:
-    global _served
-    _served = source
+    global _served, _reseed
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _served, _reseed = source, Generators(source.dataset).reseeder()
+
+
+def _end_with_parent() -> None:
+    """A trainer that is killed cannot end its workers.
+
+    Its other children may keep the pipe open by which `is_alive` tells, so a new parent counts as a sign too.
+    """
+    from multiprocessing import parent_process
+
+    trainer, parent = parent_process(), os.getppid()
+    while trainer is not None and trainer.is_alive() and os.getppid() == parent:
+        time.sleep(_SECONDS_PER_LOOK)
+    os._exit(1)
 
 
 def _load_in_worker(seed: int, index: int) -> Batches:
-    """Forked workers would all draw the same random numbers, so each batch gets a seed of its own."""
-    state = np.random.SeedSequence([seed, index]).generate_state(1)
-    np.random.seed(state)
-    random.seed(int(state[0]))
+    """Workers start as copies and would all draw the same random numbers, so each batch gets seeds of its own."""
+    _reseed(seed, index)
     return _served._load(index)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -38,6 +38,11 @@ class Source(ABC):
     is_cyclic = False
     """Whether an epoch may take more steps than a pass has."""
     needs_seed = False
+    shuffle: bool | str = False
+    changes: Literal["never", "between epochs", "between steps"] = "never"
+    """When a callback may write to the arrays. They are then converted and sent to the device again."""
+    dataset: Any = None
+    """The user's object, if its code makes the batches, so that the seed alone does not settle them."""
 
     @property
     @abstractmethod
@@ -51,6 +56,14 @@ class Source(ABC):
     @abstractmethod
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         """The batches from `start` up to `stop` or the end, in the order that the seed decides."""
+
+    def skip(self, count: int) -> int | None:
+        """Goes to that batch of a pass, if batches can only be read in turn. It gives the batch at which it then is."""
+        return None
+
+    def keep(self, steps: int | None) -> None:
+        """Prepares for several validations of so many steps, if the batches can be read only once."""
+        return
 
     def on_epoch_begin(self) -> None:
         return

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from mila import checks, tree
 from mila.data.columns import Column, to_columns
 from mila.data.packing import PARTS, pack_x_y_sample_weight
+from mila.data.schema import UNKNOWN, Schema
 
 ClassWeight = Mapping[Any, float]
 
@@ -19,21 +21,52 @@ class Table:
     """A data set: equally long columns, nested as a step gets them. `rows` are those in use."""
 
     def __init__(
-        self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: ClassWeight | None = None
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: ClassWeight | None = None,
+        schema: Schema = UNKNOWN,
     ) -> None:
-        self.x, self.y, self.sample_weight = _parts(x, y, sample_weight, class_weight)
-        self._nested = pack_x_y_sample_weight(self.x, self.y, self.sample_weight)
-        self.columns: list[Column] = [column for column in tree.flatten(self._nested) if column is not None]
+        self._given, self._class_weight, self.schema = (x, y, sample_weight), class_weight, schema
+        self._convert()
+        self.rows = range(len(self.columns[0]))
+
+    def _convert(self) -> None:
+        self._arrange(*_parts(*self._given, self._class_weight, self.schema))
         for column in self.columns:
             if not column.shape:
                 raise ValueError(f"`{column.name}` needs a row for each sample, but is a single value.")
+            column.refuse_merging()
         if len({len(column) for column in self.columns}) > 1:
             lengths = ", ".join(f"`{column.name}` has {len(column)}" for column in self.columns[:8])
             raise ValueError(
                 f"All arrays need one row for each sample, but {lengths}. A list of arrays means several inputs or "
                 "outputs; join a list of samples with `numpy.stack`."
             )
-        self.rows = range(len(self.columns[0]))
+
+    def _arrange(self, x: Any, y: Any, sample_weight: Any) -> None:
+        self.x, self.y, self._nested = x, y, pack_x_y_sample_weight(x, y, sample_weight)
+        self.columns: list[Column] = [column for column in tree.flatten(self._nested) if column is not None]
+
+    def is_among(self, objects: Iterable[object]) -> bool:
+        """Whether a change to one of these objects could change the data."""
+        given = {id(source) for source in (self._class_weight, *(column.given for column in self.columns))} - {id(None)}
+        arrays = [column.values for column in self.columns if not column.is_lazy]
+        return any(
+            id(item) in given or (type(item) is np.ndarray and any(np.may_share_memory(item, x) for x in arrays))
+            for item in objects
+        )
+
+    def refresh(self) -> None:
+        """Takes the user's arrays as they are now."""
+        before = len(self.columns[0])
+        self._convert()
+        if len(self.columns[0]) != before:
+            raise ValueError(
+                f"The data changed from {before} to {len(self.columns[0])} rows while it was in use. "
+                "Call `fit` anew for each size, or use a `PyDataset`."
+            )
 
     def nest(self, values: list[Any]) -> Any:
         """A batch with these values in the places of the columns."""
@@ -43,7 +76,7 @@ class Table:
     def take(self, rows: slice | NDArray[Any] = slice(None)) -> Any:
         return self.nest([column.take(rows) for column in self.columns])
 
-    def split(self, fraction: float, class_weight: ClassWeight | None = None) -> tuple[Table, Table]:
+    def split(self, fraction: float) -> tuple[Table, Table]:
         """The first rows, weighted by class, and this fraction of the rows from the end."""
         at = int(len(self.rows) * (1 - fraction))
         if at in (0, len(self.rows)):
@@ -51,34 +84,54 @@ class Table:
                 f"`validation_split={fraction}` leaves no rows on one side, of {len(self.rows)}. "
                 "Pass more data or another fraction."
             )
-        head, tail = Table(self.x, self.y, self.sample_weight, class_weight), Table(self.x, self.y, self.sample_weight)
+        head, tail = copy.copy(self), copy.copy(self)
+        if self._class_weight is not None:
+            tail._class_weight = None
+            tail._arrange(self.x, self.y, None)
         head.rows, tail.rows = self.rows[:at], self.rows[at:]
         return head, tail
 
 
-def batch_of(x: Any, y: Any = None, sample_weight: Any = None, class_weight: ClassWeight | None = None) -> Any:
-    """One batch as arrays that a step can take. They may differ in length, as a graph's do."""
-    nested = pack_x_y_sample_weight(*_parts(x, y, sample_weight, class_weight))
-    return tree.map_structure(lambda column: None if column is None else column.take(), nested)
+def batch_of(
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    class_weight: ClassWeight | None = None,
+    schema: Schema = UNKNOWN,
+    is_all: bool = True,
+) -> Any:
+    """One batch as arrays that a step can take. They may differ in length, as a graph's do.
+
+    Unless it `is_all` of the data, it says nothing of how much a feature varies.
+    """
+
+    def taken(column: Column | None) -> NDArray[Any] | None:
+        if column is not None and is_all:
+            column.refuse_merging()
+        return None if column is None else column.take()
+
+    return tree.map_structure(taken, pack_x_y_sample_weight(*_parts(x, y, sample_weight, class_weight, schema)))
 
 
-def _parts(x: Any, y: Any, sample_weight: Any, class_weight: ClassWeight | None) -> tuple[Any, Any, Any]:
-    x, y, sample_weight = map(to_columns, (x, y, sample_weight), PARTS)
+def _parts(
+    x: Any, y: Any, sample_weight: Any, class_weight: ClassWeight | None, schema: Schema
+) -> tuple[Any, Any, Any]:
+    x, y, sample_weight = map(to_columns, (x, y, sample_weight), PARTS, (schema, schema, UNKNOWN))
     if all(column is None or column.shape[:1] == (0,) for column in tree.flatten(x)):
         raise ValueError("The data or a batch of it is empty: `x` has no rows. Check the code that loads or slices it.")
-    return x, y, sample_weight if class_weight is None else _class_weights(y, sample_weight, class_weight)
+    return x, y, sample_weight if class_weight is None else _class_weights(y, sample_weight, class_weight, schema)
 
 
-def labels_of(y: NDArray[Any]) -> NDArray[Any]:
+def _labels_of(y: NDArray[Any], schema: Schema) -> NDArray[Any]:
     """The classes of targets that are labels, a column of labels, or one-hot rows."""
     if y.ndim > 1 and y.shape[-1] == 1:
         y = y[..., 0]
-    elif y.ndim > 1 and 0 <= y.min() <= y.max() <= 1:
+    elif y.ndim > 1 and schema.label_rank not in (y.ndim, schema.ANY_RANK) and 0 <= y.min() <= y.max() <= 1:
         y = y.argmax(axis=-1)
     return np.asarray(np.rint(y.astype("float64")))
 
 
-def _class_weights(y: Any, sample_weight: Any, class_weight: ClassWeight) -> Column:
+def _class_weights(y: Any, sample_weight: Any, class_weight: ClassWeight, schema: Schema) -> Column:
     if sample_weight is not None:
         raise ValueError("Got both `class_weight` and sample weights. Multiply them into one `sample_weight`.")
     targets = tree.flatten(y)
@@ -89,7 +142,7 @@ def _class_weights(y: Any, sample_weight: Any, class_weight: ClassWeight) -> Col
             f"`class_weight` must map class numbers to weights, as in `{{0: 1.0, 1: 3.0}}`, but got {class_weight!r}. "
             "For a list of weights, pass `dict(enumerate(weights))`."
         )
-    labels = labels_of(targets[0].take())
+    labels = _labels_of(targets[0].take(), schema)
     weights = np.ones(labels.shape)
     for label, weight in class_weight.items():
         weights[labels == float(label)] = checks.number("fit", f"class_weight[{label!r}]", weight)

@@ -1,11 +1,14 @@
 """All the state of a run, for `BackupAndRestore`: a weights file that also says how far training has come."""
 
-from pathlib import Path
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from mila import dtypes
+from mila.graph.tensor import Tensor
 from mila.layers import Layer
 from mila.random import seeds
 from mila.saving import atomic, hdf5, loader, own_group, paths, source, writing
@@ -14,10 +17,20 @@ from mila.saving.own_group import Manifest
 from mila.saving.writing import PathLike
 
 _ARRAY, _PAIRS = "__array__", "__pairs__"
+_MAKERS: dict[str, Callable[..., Any]] = {
+    "__tuple__": lambda *items: items,
+    "__set__": lambda *items: set(items),
+    "__deque__": deque,
+    "__path__": Path,
+    "__scalar__": lambda dtype, value: np.dtype(dtype).type(value),
+    "__tensor__": Tensor.of,
+}
+"""What JSON lacks is stored as a tag and a list of arguments."""
+_DEEPEST = 32
 
 
 def write(model: Layer, path: PathLike, progress: dict[str, Any]) -> None:
-    """`progress` nests JSON values and NumPy arrays."""
+    """`progress` must be storable."""
     with atomic.replacing(Path(path)) as stream, hdf5.writing(stream) as writer:
         for place, owner in paths.walk(model).items():
             for index, state in enumerate(owner._state_variables if isinstance(owner, Layer) else ()):
@@ -28,12 +41,26 @@ def write(model: Layer, path: PathLike, progress: dict[str, Any]) -> None:
 def read(model: Layer, path: PathLike) -> dict[str, Any]:
     """Restores the built model, its optimizer and the global random state, and returns `progress`."""
     with source.opened(Path(path)) as file:
-        if file.manifest is None or file.manifest.progress is None:
-            raise ValueError("It is not a backup that mila made. Move it away, or choose another folder.")
-        progress: dict[str, Any] = _unpack(file.reader, file.manifest.progress)
+        progress = _progress(file)
         loader.Loader(file, model, loader.Purpose.CHECKPOINT).load()
         resume_random_state(model)
     return progress
+
+
+def progress_in(path: PathLike) -> dict[str, Any]:
+    """`read` without a change to anything."""
+    with source.opened(Path(path)) as file:
+        return _progress(file)
+
+
+def is_storable(value: Any, depth: int = 0) -> bool:
+    """Whether it is made of numbers, strings, paths, arrays and tensors in Python's containers."""
+    if isinstance(value, dict | list) or type(value) in (tuple, set, deque):
+        items = value.items() if isinstance(value, dict) else value
+        return depth < _DEEPEST and all(is_storable(item, depth + 1) for item in items)
+    if type(value) is np.ndarray or isinstance(value, np.number | np.bool_):
+        return value.dtype in dtypes.NUMPY.values()
+    return type(value) in (type(None), bool, int, float) or isinstance(value, str | PurePath | Tensor)
 
 
 def resume_random_state(model: Layer) -> None:
@@ -42,12 +69,32 @@ def resume_random_state(model: Layer) -> None:
         seeds.set_state(state)
 
 
+def _progress(file: source.Source) -> dict[str, Any]:
+    if file.manifest is None or file.manifest.progress is None:
+        raise ValueError("It is not a backup that mila made. Move it away, or choose another folder.")
+    return dict(_unpack(file.reader, file.manifest.progress))
+
+
+def _tagged(value: Any) -> tuple[str, list[Any]] | None:
+    if isinstance(value, dict) and not all(isinstance(key, str) and not key.startswith("__") for key in value):
+        return _PAIRS, [list(pair) for pair in value.items()]
+    if isinstance(value, tuple | set):
+        return "__tuple__" if isinstance(value, tuple) else "__set__", list(value)
+    if isinstance(value, deque):
+        return "__deque__", [list(value), value.maxlen]
+    if isinstance(value, np.number | np.bool_):
+        return "__scalar__", [value.dtype.name, value.item()]
+    if isinstance(value, PurePath):
+        return "__path__", [str(value)]
+    return ("__tensor__", [value.numpy()]) if isinstance(value, Tensor) else None
+
+
 def _pack(writer: Writer, value: Any) -> Any:
-    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
-        return {_PAIRS: _pack(writer, list(value.items()))}
+    if tagged := _tagged(value):
+        return {tagged[0]: _pack(writer, tagged[1])}
     if isinstance(value, dict):
         return {key: _pack(writer, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
         return [_pack(writer, item) for item in value]
     if not isinstance(value, np.ndarray):
         return value.item() if isinstance(value, np.generic) else value
@@ -64,6 +111,8 @@ def _unpack(reader: Reader, value: Any) -> Any:
         return value
     if _PAIRS in value:
         return {tuple(key) if isinstance(key, list) else key: item for key, item in _unpack(reader, value[_PAIRS])}
+    for tag in value.keys() & _MAKERS.keys():
+        return _MAKERS[tag](*_unpack(reader, value[tag]))
     if _ARRAY not in value:
         return {key: _unpack(reader, item) for key, item in value.items()}
     array = reader.array(own_group.section(reader, "progress")[value[_ARRAY]])

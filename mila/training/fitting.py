@@ -1,12 +1,19 @@
 """The epochs of one `fit`."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
+
+from numpy.typing import NDArray
 
 from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import Logs
 from mila.callbacks.callback_list import CallbackList
+from mila.data.arrays import ArraySource
 from mila.data.loader import Loader
+from mila.data.reach import reachable
+from mila.layers import Layer
+from mila.saving import paths
 from mila.training import replicas
 from mila.training.logs import flatten
 from mila.training.loop import Loop
@@ -14,67 +21,129 @@ from mila.training.steps import Steps
 
 
 class Fit:
-    """Trains and validates. Its `progress` is what a backup needs beside the state of the model."""
+    """Trains and validates. Its `progress` is what a backup needs beside the state of the model and the callbacks."""
 
-    def __init__(self, steps: Steps, training: Loader, validation: Loader | None, callbacks: CallbackList) -> None:
-        self._steps, self._model, self._callbacks = steps, steps.model, callbacks
+    def __init__(
+        self,
+        steps: Steps,
+        training: Loader,
+        validation: Loader | None,
+        callbacks: CallbackList,
+        epochs: range,
+        validates_after: Callable[[int], bool],
+    ) -> None:
+        self.loader, self.epochs, self.callbacks = training, epochs, callbacks.callbacks
+        self._steps, self._model, self._hooks, self._validates_after = steps, steps.model, callbacks, validates_after
+        self._loaders = {"`x`": training} | ({} if validation is None else {"`validation_data`": validation})
         self._training = Loop(steps, "train", training, callbacks)
         self._validation = None if validation is None else Loop(steps, "test", validation, callbacks)
-        self._epoch = 0
+        self._epoch = epochs.start
         """The epoch under way, or between two epochs the next."""
-        for callback in callbacks.callbacks:
-            if isinstance(callback, BackupAndRestore):
-                callback._run = self
+        self._metrics: list[NDArray[Any]] = []
 
-    def run(self, first: int, stop: int, validates_after: Callable[[int], bool]) -> None:
-        model, callbacks = self._model, self._callbacks
+    def build(self) -> None:
+        """Refuses data that cannot last, and makes all that the steps need. It trains nothing."""
+        if len(self.epochs) > 1:
+            self.loader.require_several_epochs()
+        if backups := [callback for callback in self.callbacks if isinstance(callback, BackupAndRestore)]:
+            for backup in backups:
+                backup.attach(self)
+            for loader in self._loaders.values():
+                loader.keep_journal()
+        self._follow_arrays()
         self._training.build()
         if self._validation is not None:
+            source = self._validation.loader.source
+            if (
+                isinstance(source, ArraySource)
+                and source.table.schema.columns
+                and self.loader.source.dataset is not None
+            ):
+                source.table.refresh()  # The dataset has only now shown the order of its columns.
             self._validation.build()
-        self._epoch, model.stop_training = first, False
+            validations = (epoch for epoch in self.epochs if self._validates_after(epoch + 1))
+            if not source.is_repeatable and len(list(islice(validations, 2))) > 1:
+                self._validation.loader.keep()
+
+    def _follow_arrays(self) -> None:
+        """Arrays are converted and sent to the device once, unless a callback of the user's can get at them."""
+        sources = [loader.source for loader in self._loaders.values() if isinstance(loader.source, ArraySource)]
+        if sources and (callbacks := [callback for callback in self.callbacks if callback.runs_users_code]):
+            objects = list(reachable(callbacks))
+            for source in sources:
+                if source.table.is_among(objects):
+                    is_trained_on = source is self.loader.source
+                    source.changes = (
+                        "between steps" if is_trained_on and self._hooks.acts_on_batches else "between epochs"
+                    )
+
+    def run(self) -> None:
+        model, callbacks = self._model, self._hooks
+        model.stop_training = False
         callbacks.on_train_begin()
         replicas.align(model)
         logs: Logs = {}
         while (
-            not replicas.must_stop(model, "stop_training") and self._epoch < stop and not self._training.loader.is_dry
+            not replicas.must_stop(model, "stop_training") and self._epoch < self.epochs.stop and not self.is_cut_short
         ):
             epoch = self._epoch
             self._steps.reset_metrics()
             callbacks.on_epoch_begin(epoch)
+            self._resume_metrics()
             if (trained := self._training.run()) is None:
                 break
             logs = trained
-            if self._validation is not None and validates_after(epoch + 1):
+            if self._validation is not None and self._validates_after(epoch + 1):
                 logs = flatten(logs | {f"val_{name}": value for name, value in self._validation.evaluate().items()})
             self._epoch += 1
             callbacks.on_epoch_end(epoch, logs)
         if model.optimizer is not None and model.optimizer.built:
             model.optimizer.finalize_variable_values(model.trainable_weights)
         callbacks.on_train_end(logs)
+        for name, loader in self._loaders.items():
+            if loader.shortage:
+                raise ValueError(
+                    f"{name} {loader.shortage} The model keeps what it has learned, and `model.history` the logs."
+                )
 
     @property
-    def is_mid_epoch(self) -> bool:
-        return self._training.loader.done > 0
+    def is_cut_short(self) -> bool:
+        """Whether the data ran out. The run then ends as usual, so that callbacks save their work, before it raises."""
+        return any(loader.shortage for loader in self._loaders.values())
 
     def progress(self) -> dict[str, Any]:
+        is_mid_epoch = self.loader.done > 0
         return {
             "epoch": self._epoch,
-            "stopped": bool(self._model.stop_training) and not self.is_mid_epoch,
-            "training": self._training.loader.position(),
+            "stopped": bool(self._model.stop_training) and not is_mid_epoch,
+            "training": self.loader.position(),
             "validation": None if self._validation is None else self._validation.loader.position(),
-            "logs": self._training.logs() if self.is_mid_epoch else {},
-            "metrics": [variable.numpy() for variable in self._model.metrics_variables] if self.is_mid_epoch else [],
-            "callbacks": self._callbacks._memory(),
+            "logs": self._training.logs() if is_mid_epoch else {},
+            "metrics": [variable.numpy() for variable in self._model.metrics_variables] if is_mid_epoch else [],
+            "trainable": [bool(part.trainable) for part in self._freezable()],
         }
 
-    def resume(self, progress: dict[str, Any]) -> None:
+    def resume(self, progress: dict[str, Any]) -> bool:
+        """Tells whether the batches that the epoch has had so far are those that it would have now."""
         self._epoch, self._model.stop_training = progress["epoch"], progress["stopped"]
-        self._training.loader.seek(progress["training"])
         self._training.logs = lambda: dict(progress["logs"])
         if self._validation is not None and progress["validation"] is not None:
             self._validation.loader.seek(progress["validation"])
-        variables = self._model.metrics_variables
-        if [variable.shape for variable in variables] == [value.shape for value in progress["metrics"]]:
-            for variable, value in zip(variables, progress["metrics"], strict=True):
+        for part, trainable in zip(self._freezable(), progress.get("trainable", ()), strict=False):
+            if part.trainable != trainable:
+                part.trainable = trainable
+        self._metrics = progress["metrics"]
+        return self.loader.seek(progress["training"])
+
+    def _resume_metrics(self) -> None:
+        """Once, puts the metrics where they were when the epoch was broken off."""
+        stored, self._metrics = self._metrics, []
+        variables = self._model.metrics_variables if stored else []
+        if [variable.shape for variable in variables] == [value.shape for value in stored]:
+            for variable, value in zip(variables, stored, strict=True):
                 variable.assign(value)
-        self._callbacks._recall(progress["callbacks"])
+
+    def _freezable(self) -> list[Any]:
+        """What a callback may have frozen or thawed, each before its parts."""
+        layers = [owner for owner in paths.walk(self._model).values() if isinstance(owner, Layer)]
+        return [*layers, *self._model.weights]

@@ -42,7 +42,7 @@ class Dataset:
         def apply(element: Any) -> Any:
             return function(*element) if isinstance(element, tuple) else function(element)
 
-        return Dataset(lambda: map(apply, self), len(self), self._batch_size)
+        return Dataset(lambda: (apply(element) for element in self), len(self), self._batch_size)
 
     def take(self, count: int) -> Dataset:
         """The first `count` elements, or with -1 all."""

@@ -35,7 +35,6 @@ class Interrupt(callbacks.Callback):
 
 
 class Counter(callbacks.Callback):
-    remembered = ("epochs",)
     epochs = 0
 
     def on_epoch_begin(self, epoch, logs=None):

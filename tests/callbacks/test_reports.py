@@ -27,7 +27,20 @@ def test_csv_holds_the_history(fit, data, tmp_path):
 def test_csv_appends_under_the_files_own_columns(saved, fit, script, tmp_path):
     (tmp_path / "log.csv").write_bytes(saved)
     fit(script(['=1+1, "é"'], "note"), callbacks.CSVLogger(tmp_path / "log.csv", append=True))
-    assert pd.read_csv(tmp_path / "log.csv").to_dict("list") == {"epoch": [7, 0], "note": ["a", '\'=1+1, "é"']}
+    table = pd.read_csv(tmp_path / "log.csv")
+    assert table[["epoch", "note"]].to_dict("list") == {"epoch": [7, 0], "note": ["a", '\'=1+1, "é"']}
+    assert list(table) == ["epoch", "note", "loss", "mae"] and table["loss"].isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("first, epochs", [(0, [0, 1, 2, 3, 4]), (2, [0, 1, 2, 3, 4]), (4, [0, 1, 2, 4])])
+def test_csv_keeps_the_epochs_before_the_first_and_gains_columns(first, epochs, fit, tmp_path):
+    log = callbacks.CSVLogger(tmp_path / "log.csv")
+    late = callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update({"late": 5} if epoch == 4 else {}))
+    before = fit(log, epochs=3).history["loss"][:first]
+    after = fit(late, log, initial_epoch=first, epochs=5).history["loss"]
+    table = pd.read_csv(tmp_path / "log.csv")
+    assert table["epoch"].tolist() == epochs and table["loss"].tolist() == pytest.approx(before + after)
+    assert table["late"].dropna().to_dict() == {len(epochs) - 1: 5}
 
 
 def test_a_log_file_gets_a_plain_line_for_each_epoch(model, fit, data, capsys):

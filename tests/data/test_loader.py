@@ -112,10 +112,11 @@ def test_a_workers_error_reaches_the_caller():
         epoch(loader_of(Broken(workers=2)))
 
 
-def test_too_many_steps_take_one_pass():
-    with pytest.warns(UserWarning, match="10 steps.*after 4 batches"):
-        loader = loader_of(ROWS, steps=10)
-    assert epoch(loader) == BATCHES
+def test_too_many_steps_are_refused_for_training_and_a_limit_elsewhere():
+    with pytest.raises(ValueError, match=r"10 steps.*after 4 batches"):
+        loader_of(ROWS, steps=10)
+    assert epoch(Loader(open_source(ROWS, batch_size=3, steps=10), 10)) == BATCHES
+    assert len(epoch(Loader(open_source(ROWS, batch_size=None, steps=6), 6, wraps=True))) == 6
 
 
 def test_a_generator_is_read_no_further_than_needed():

@@ -1,0 +1,99 @@
+"""The random generators that a dataset may draw from, whichever library made them."""
+
+import random
+import sys
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mila.data.reach import reachable
+from mila.random import seeds
+
+
+class Handle(NamedTuple):
+    """One generator. Its state is plain data."""
+
+    kind: str
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+    seed: Callable[[int], object]
+
+
+class Generators:
+    """The global generators, and those that `owner` holds."""
+
+    def __init__(self, owner: object) -> None:
+        shared: list[object] = [np.random.random.__self__, random.random.__self__]  # type: ignore[attr-defined]
+        if torch := sys.modules.get("torch"):
+            shared.append(torch.default_generator)
+        self._global = [Handle("mila", seeds.get_state, seeds.set_state, seeds.set_seed), *_handles(shared)]
+        self._held = _handles(item for item in reachable(owner) if all(item is not other for other in shared))
+
+    def states(self) -> dict[str, Any]:
+        return {key: handle.read() for key, handle in self._by_key().items()}
+
+    def restore(self, states: dict[str, Any]) -> None:
+        for key, handle in self._by_key().items():
+            if key in states:
+                handle.write(states[key])
+
+    def reseeder(self) -> Callable[[int, int], None]:
+        """A function that starts every generator on numbers of its own for a seed and a batch's index.
+
+        Generators that are alike now stay alike, since that is how an image and its mask are moved together.
+        A forked process can neither touch nor draw from a counter on a GPU, so those are passed over.
+        """
+        salted = list(enumerate(self._global))
+        for handle in self._held:
+            with suppress(RuntimeError):
+                salted.append((zlib.crc32(repr(_listed(handle.read())).encode()), handle))
+
+        def reseed(seed: int, index: int) -> None:
+            for salt, handle in salted:
+                with suppress(RuntimeError):
+                    handle.seed(int(np.random.SeedSequence([seed, index, salt]).generate_state(1, np.uint64)[0]))
+
+        return reseed
+
+    def _by_key(self) -> dict[str, Handle]:
+        held = {f"{handle.kind} {number}": handle for number, handle in enumerate(self._held)}
+        return {handle.kind: handle for handle in self._global} | held
+
+
+def handle_of(item: Any) -> Handle | None:
+    """None if this is no generator."""
+    kind = type(item)
+    if issubclass(kind, np.random.Generator):
+        return handle_of(item.bit_generator)
+    if issubclass(kind, np.random.BitGenerator):
+        write = partial(setattr, item, "state")
+        return Handle(kind.__name__, lambda: item.state, write, lambda seed: write(kind(seed).state))
+    if issubclass(kind, np.random.RandomState):
+        return Handle("numpy", lambda: item.get_state(False), item.set_state, lambda n: item.seed(divmod(n, 2**32)))
+    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+        return Handle("random", item.getstate, item.setstate, item.seed)
+    if issubclass(kind, seeds.SeedGenerator):
+        return Handle("counter", lambda: int(item.state), item.state.assign, lambda n: item.state.assign(n >> 2))
+    if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Generator):
+        return Handle(
+            "torch",
+            lambda: item.get_state().numpy(),
+            lambda state: item.set_state(torch.tensor(state)),
+            item.manual_seed,
+        )
+    return None
+
+
+def _handles(items: Iterable[object]) -> list[Handle]:
+    return [handle for item in items if (handle := handle_of(item))]
+
+
+def _listed(state: Any) -> Any:
+    """`repr` leaves out the middle of a long array."""
+    if isinstance(state, dict):
+        return [_listed(part) for part in state.values()]
+    return state.tolist() if isinstance(state, np.ndarray) else state

@@ -1,0 +1,67 @@
+"""What a dataset or a callback of the user's can get hold of."""
+
+import gc
+import sys
+import sysconfig
+from collections.abc import Iterator
+from functools import cache
+from types import CodeType, FrameType, FunctionType, ModuleType
+
+import numpy as np
+
+from mila.backend.context import DeviceContext
+from mila.graph.feed import Feed
+from mila.graph.function import Compiled
+from mila.graph.operators import Readable
+
+MOST_OBJECTS = 100_000
+MOST_ITEMS = 1000
+"""A longer container holds samples, of which the first few tell enough."""
+_LEAVES = (str, int, float, np.ndarray, ModuleType, CodeType, FrameType, Readable, Compiled, Feed, DeviceContext)
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def reachable(root: object) -> Iterator[object]:
+    """Each object that `root` leads to by attributes, items, closures and the globals that the user's code names.
+
+    The nearest come first, in an order that is the same in every run.
+    """
+    found, seen = [root], {id(root)}
+    for item in found:
+        yield item
+        if len(found) < MOST_OBJECTS and not isinstance(item, _LEAVES):
+            parts = {id(part): part for part in _parts(item) if id(part) not in seen}
+            seen |= parts.keys()
+            found += parts.values()
+
+
+@cache
+def is_users(module: str | None) -> bool:
+    """Whether the module of this name is neither mila, nor Python's own, nor an installed package."""
+    if module is None or module.partition(".")[0] in ("mila", *sys.stdlib_module_names):
+        return False
+    return not (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_LIBRARIES)
+
+
+def _parts(item: object) -> list[object]:
+    if isinstance(item, type):
+        return [*vars(item).values(), *item.__bases__] if is_users(item.__module__) else []
+    if isinstance(item, FunctionType):
+        named = _globals_of(item) if is_users(item.__module__) else []
+        return [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__, *named]
+    return gc.get_referents(item)[:MOST_ITEMS]
+
+
+def _globals_of(function: FunctionType) -> list[object]:
+    """Those of its own module, and of the user's modules that it names, as in `settings.rng`."""
+    names = list(_names_in(function.__code__))
+    values = [function.__globals__.get(name) for name in names]
+    modules = [value for value in values if isinstance(value, ModuleType) and is_users(value.__name__)]
+    return values + [vars(module).get(name) for module in modules for name in names]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
