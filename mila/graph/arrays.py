@@ -16,8 +16,8 @@ def default_dtype(found: np.dtype[Any]) -> str:
     return "int32" if found.name in ("int64", "uint64") else dtypes.standardize(found)
 
 
-def host_array(value: Any, dtype: dtypes.DTypeLike = None) -> NDArray[Any]:
-    """`value` as an array of `dtype` or of its default dtype, copied only if it must be."""
+def numbers(value: Any) -> NDArray[Any]:
+    """`value` as an array, in the dtype that NumPy finds for it."""
     array = np.asarray(value)
     if value is None:
         raise ValueError("Expected a tensor or numbers, but got None. Check for a missing `return` or gradient.")
@@ -25,9 +25,16 @@ def host_array(value: Any, dtype: dtypes.DTypeLike = None) -> NDArray[Any]:
         array = np.array(array.tolist())
     if array.dtype.kind in "OSUMm":
         raise ValueError(f"Expected numbers, but got {repr(value)[:80]}. Encode text and categories as numbers first.")
+    return array
+
+
+def host_array(value: Any, dtype: dtypes.DTypeLike = None) -> NDArray[Any]:
+    """`value` as an array of `dtype` or of its default dtype, copied only if it must be. Nothing wraps around."""
+    array = numbers(value)
     wanted = dtypes.NUMPY[default_dtype(array.dtype) if dtype is None else dtypes.standardize(dtype)]
-    if array.dtype.kind in "iu" and wanted.kind in "iu" and array.size and not np.can_cast(array.dtype, wanted):
-        for extreme in (int(array.min()), int(array.max())):
-            if not np.iinfo(wanted).min <= extreme <= np.iinfo(wanted).max:
-                raise ValueError(f"The value {extreme} is out of range for {wanted.name}. Ask for dtype='int64'.")
+    if array.dtype.kind in "iuf" and wanted.kind in "iu" and array.size and not np.can_cast(array.dtype, wanted):
+        for extreme in (array.min().item(), array.max().item()):
+            if not np.iinfo(wanted).min - 1 < extreme < np.iinfo(wanted).max + 1:
+                wider = "int64" if abs(extreme) < 2**63 else "float64"
+                raise ValueError(f"The value {extreme} is out of range for {wanted.name}. Ask for dtype='{wider}'.")
     return array.astype(wanted, copy=False)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 import operator
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mila import marks
 from mila.graph import axes
 from mila.graph.axes import Sees
 
@@ -20,7 +20,12 @@ if TYPE_CHECKING:
     from mila.backend.strides import Ints
     from mila.graph.tensor import Node, Tensor
 
-followed: ContextVar[bool] = ContextVar("padding is followed through ops", default=False)
+DECLARED_MASKS_ONLY = "declared_masks_only"
+"""The mark of a stored model in which only layers with `supports_masking` pass masks on."""
+
+
+def is_followed() -> bool:
+    return DECLARED_MASKS_ONLY not in marks.in_force()
 
 
 class Place(NamedTuple):
@@ -73,7 +78,7 @@ class Padding:
 def follow(node: Node) -> None:
     """Gives the outputs of a node the padding of its inputs."""
     slots = [slot for slot in axes.slots(node) if _is_padded(node.inputs[slot])]
-    if slots and followed.get():
+    if slots and is_followed():
         for y in filter(lambda y: y is not None, node.outputs):
             y.padding = _judged(node, y, _joined([_through(node, slot, y) for slot in slots]))
 
@@ -118,11 +123,12 @@ def _moved(node: Node, slot: int, y: Tensor, place: Place) -> tuple[Place | None
         return place, Sees.ITSELF
     for axis, whole in enumerate(_leading(node.inputs[slot].shape, node.inputs[slot].ndim)):
         holds_it = whole.stride and place.stride % whole.stride == 0 and math.prod(whole) % math.prod(place) == 0
-        if holds_it and (fate := axes.fate(node, slot, axis)):
+        holds_groups = math.prod(whole) == math.prod(place)
+        if (holds_it or holds_groups) and (fate := axes.fate(node, slot, axis)):
             new = _leading(y.shape, y.ndim)[fate.axis]
-            if place == whole and new.length > 1:
-                return new, fate.sees
-            if new.length == whole.length:
+            if (place == whole or not holds_it) and new.length > 1:
+                return new, fate.sees if holds_it else Sees.OTHERS
+            if holds_it and new.length == whole.length:
                 sees = Sees.ITSELF if fate.sees is Sees.ITSELF else Sees.OTHERS
                 return Place(place.stride // whole.stride * new.stride, place.length), sees
     return None, Sees.OTHERS

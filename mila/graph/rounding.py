@@ -5,15 +5,23 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
+from mila import marks
+
 if TYPE_CHECKING:
     from mila.graph.tensor import Node, Tensor
 
+ROUNDED_IDS = "rounded_ids"
+"""The mark of a stored model that reads ids as its 16-bit layers round them, since that is how it was trained."""
 _ALSO_MOVING = ("split", "broadcast", "stop_gradient")
+
+
+def is_undone() -> bool:
+    return ROUNDED_IDS not in marks.in_force()
 
 
 def exact(x: Tensor) -> Tensor:
     """`x` as it would be without those casts, if its values have only been moved since."""
-    return x if x.unrounded is None else x.unrounded()
+    return x.unrounded() if x.unrounded and is_undone() else x
 
 
 def undoable(original: Tensor, cast: Tensor) -> Tensor:

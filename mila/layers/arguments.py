@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from mila import dtypes, tree
-from mila.graph import primitives
+from mila.graph import primitives, rounding
 from mila.graph.arrays import host_array
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
@@ -60,16 +60,6 @@ class Arguments:
         self.fill("training", training)
         return training
 
-    def fill_masks(self) -> Any:
-        """Passes each argument's mask as `<name>_mask`, and the first one's as `mask`, which is also returned."""
-        for name, value in self.named.items():
-            if f"{name}_mask" in self.parameters:
-                self.fill(f"{name}_mask", masks_of(value))
-        given = self.named.get("mask")
-        mask = masks_of(self.first) if given is None else given
-        self.fill("mask", mask)
-        return mask
-
     def shapes(self) -> dict[str, Any]:
         """The shapes of the first argument and of other tensors but masks, under the keys `<name>_shape`."""
         (first, inputs), *others = self.named.items() or [("input", self.first)]
@@ -83,6 +73,11 @@ def _holds_tensors(structure: Any) -> bool:
 
 def masks_of(structure: Any) -> Any:
     return tree.map_structure(lambda x: x._keras_mask if isinstance(x, Tensor) else None, structure)
+
+
+def declared_mask(x: Any) -> Any:
+    """The mask that a layer or the user gave it, as against one that it has from the ops that made it."""
+    return x._keras_mask if isinstance(x, Tensor) and x.padding and x.padding.declared else None
 
 
 def shapes_of(structure: Any) -> Any:
@@ -118,13 +113,14 @@ def stacked(value: Any) -> Any:
     return np.asarray(value) if leaves and all(isinstance(leaf, int | float) for leaf in leaves) else value
 
 
-def to_tensors(structure: Any, float_dtype: str | None) -> Any:
+def to_tensors(structure: Any, float_dtype: str | None, autocast: bool = True) -> Any:
     """Converts arrays and variables, and casts floats. Masks stay on, and a value passed twice is still one value."""
     converted = {id(leaf): leaf for leaf in tree.flatten(structure)}
     for key, leaf in converted.items():
         if hasattr(leaf, "__array__") and not isinstance(leaf, KerasTensor):
             x = leaf if isinstance(leaf, Tensor | Variable) else np.asarray(leaf)
-            converted[key] = to_tensor(x, float_dtype if dtypes.is_float(_dtype_name(x)) else None)
+            casts = dtypes.is_float(_dtype_name(x)) and (autocast or _dtype_name(x) == float_dtype)
+            converted[key] = to_tensor(x, float_dtype if casts else None)
     return tree.map_structure(lambda leaf: converted[id(leaf)], structure)
 
 
@@ -133,23 +129,36 @@ def _dtype_name(x: Any) -> str:
 
 
 def to_tensor(x: Any, dtype: str | None) -> Tensor:
+    """A cast that the user did not write. Ids and float64 layers can still get at the values that it rounds."""
     if isinstance(x, Variable):
         x = x.value
     if not isinstance(x, Tensor):
-        return Tensor.of(host_array(x, dtype))
-    return x if dtype in (None, x.dtype) else keeping_mask(x, primitives.as_dtype(x, dtype or x.dtype))
+        return _from_host(x, dtype)
+    if dtype is None or dtype == x.dtype:
+        return x
+    if dtype == "float64":
+        return keeping_mask(x, primitives.as_dtype(rounding.exact(x), dtype))
+    return keeping_mask(x, rounding.undoable(x, primitives.as_dtype(x, dtype)))
+
+
+def _from_host(x: Any, dtype: str | None) -> Tensor:
+    array = np.asarray(x)
+    tensor = Tensor.of(host_array(x, dtype))
+    if dtypes.is_float(tensor.dtype) and array.dtype.name in dtypes.NUMPY and array.dtype.name != tensor.dtype:
+        tensor.unrounded = partial(Tensor.of, array.copy())
+    return tensor
 
 
 def keeping_mask(original: Tensor, changed: Tensor) -> Tensor:
-    changed._keras_mask = original._keras_mask
+    """For a cast, or a last axis of size 1 that comes or goes."""
+    changed.padding = original.padding
     return changed
 
 
-def with_mask(x: Any, mask: Any, shared: bool = True) -> Any:
-    """`x` with this mask. A `shared` tensor, which others go on using, is left as it is and gets an alias."""
-    if not isinstance(x, Tensor) or x._keras_mask is mask:
+def with_mask(x: Any, mask: Any) -> Any:
+    """An alias of `x` that declares this mask."""
+    if not isinstance(x, Tensor) or declared_mask(x) is mask:
         return x
-    if shared or x.variable is not None:
-        x = primitives.reshape(x, shape=x.shape)
+    x = primitives.reshape(x, shape=x.shape)
     x._keras_mask = None if mask is None else to_tensor(mask, None)
     return x

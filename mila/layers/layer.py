@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ClassVar
 
-from mila import checks, dtypes, registry, regularizers, tree
+from mila import checks, dtypes, marks, registry, regularizers, tree
 from mila.backend.operation import Operation
 from mila.graph.scope import eagerly, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import context_for
-from mila.layers import arguments, frame, symbolic, tf_data
+from mila.layers import arguments, frame, masks, symbolic, tf_data
 from mila.layers.arguments import Arguments, call_with_shapes, map_shapes
 from mila.layers.bindings import Binding, Parameter, bound_operations
 from mila.layers.input_spec import check_inputs
@@ -63,7 +63,10 @@ class Layer(Stateful):
     call: Callable[..., Any]
     input_spec: Any = None
     supports_masking = False
-    """Whether the outputs get a mask from `compute_mask`. Defining that method turns this on."""
+    """Whether the outputs get a mask from `compute_mask`. Defining that method turns this on.
+
+    Without it, a mask passes through if each step of the outputs depends on the same step of the inputs alone.
+    """
     path: str | None = None
     """Once it is built, the names of the layers that it was built within, and its own."""
     _mila_arguments: ClassVar[tuple[str, ...]] = ()
@@ -187,15 +190,15 @@ class Layer(Stateful):
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         floats = self.compute_dtype if dtypes.is_float(self.compute_dtype) else None
-        with scoped(owner=self._owner, autocast=floats):
+        with scoped(owner=self._owner, autocast=floats), marks.applying(marks.of(self)):
             if self._convert_input_args:
                 args = (*map(arguments.stacked, args[:1]), *args[1:])
-                args, kwargs = arguments.to_tensors((args, kwargs), floats if self.autocast else None)
+                args, kwargs = arguments.to_tensors((args, kwargs), floats, self.autocast)
             given = Arguments(type(self).call, args, kwargs)
             was_built = self.built
             self._prepare(given)
             training = given.settle_training(frame.current().training)
-            mask = given.fill_masks()
+            mask = masks.hand_over(self, given)
             with frame.inside(self, training=training):
                 try:
                     outputs = self.call(*given.args, **given.kwargs)
@@ -205,7 +208,7 @@ class Layer(Stateful):
                     raise
                 if self.activity_regularizer is not None:
                     self._penalize_activity(outputs)
-                outputs = self._with_masks(given, mask, outputs)
+                outputs = masks.handed_on(self, given, mask, outputs)
         if self._made_in_call:
             self._require_keeper()
         return outputs
@@ -229,24 +232,6 @@ class Layer(Stateful):
         """The mask of the outputs, given that of the inputs."""
         return previous_mask if self.supports_masking else None
 
-    def _with_masks(self, given: Arguments, mask: Any, outputs: Any) -> Any:
-        leaves = tree.flatten(outputs)
-        if self.supports_masking:
-            inputs = {id(x) for x in tree.flatten((given.args, given.kwargs))}
-            if all(id(x) not in inputs and arguments.masks_of(x) is not None for x in leaves):
-                return outputs
-            masks = [*tree.flatten(self.compute_mask(given.first, mask)), *[None] * len(leaves)]
-            masked = (arguments.with_mask(x, m, id(x) in inputs) for x, m in zip(leaves, masks, strict=False))
-            return tree.pack_sequence_as(outputs, masked)
-        uses_masks = self._layers or any(name.endswith("mask") for name in given.parameters)
-        if not uses_masks and any(leaf is not None for leaf in tree.flatten(mask)):
-            warnings.warn(
-                f"{self._owner} drops the mask of its input, so later layers will treat padding as data. If it keeps "
-                "the time steps as they are, set its `supports_masking` to True.",
-                stacklevel=1,
-            )
-        return outputs
-
     # Shapes
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
@@ -257,14 +242,14 @@ class Layer(Stateful):
         declared = map_shapes(lambda shape: KerasTensor(shape, self.compute_dtype), shapes)
 
         if self.supports_masking:
-            masks = tree.flatten(symbolic.infer(self._output_masks, args, kwargs))
-            for symbol, mask in zip(tree.flatten(declared), masks, strict=False):
+            found = tree.flatten(symbolic.infer(self._output_masks, args, kwargs))
+            for symbol, mask in zip(tree.flatten(declared), found, strict=False):
                 symbol._mask_like = mask
         return declared
 
     def _output_masks(self, /, *args: Any, **kwargs: Any) -> Any:
         given = Arguments(type(self).call, args, kwargs)
-        return self.compute_mask(given.first, given.fill_masks())
+        return self.compute_mask(given.first, masks.hand_over(self, given))
 
     def compute_output_shape(self, *args: Any, **kwargs: Any) -> Any:
         """The shape of the output for inputs of these shapes. By default it builds the layer and traces it."""

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 
 from mila import dtypes, tree
-from mila.graph.primitives import as_shape
+from mila.graph import faults, rounding
+from mila.graph.arrays import numbers
+from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
 from mila.layers import InputLayer
 from mila.layers.arguments import keeping_mask, stacked, to_tensor
 from mila.layers.input_spec import fits
@@ -66,16 +69,12 @@ def _one(value: Any) -> Any:
 
 
 def _conformed(owner: str, source: InputLayer, value: Any) -> Any:
-    """`value` in the input's dtype and rank. A last axis of size 1 may be missing or extra, as in Keras.
-
-    A 16-bit tensor is not widened, since the next layer would only narrow it again.
-    """
+    """`value` in the input's dtype and rank. A last axis of size 1 may be missing or extra, as in Keras."""
     if value is None and not source.optional:
         raise ValueError(f"{owner} got None for its input '{source.name}', which is not optional.")
     if value is None or source.dtype == "string":
         return value
-    narrow = isinstance(value, Tensor) and value.dtype in dtypes.HALVES and source.dtype == "float32"
-    x, wanted = to_tensor(value, None if narrow else source.dtype), source.batch_shape
+    x, wanted = _converted(owner, source, value), source.batch_shape
     if x.ndim == len(wanted) + 1 and x.shape[-1] == 1:
         return keeping_mask(x, as_shape(x, x.shape[:-1]))
     if x.ndim == len(wanted) - 1 and wanted[-1] == 1:
@@ -83,6 +82,32 @@ def _conformed(owner: str, source: InputLayer, value: Any) -> Any:
     if x.ndim != len(wanted):
         raise _misfit(owner, source, x)
     return x
+
+
+def _converted(owner: str, source: InputLayer, value: Any) -> Tensor:
+    """Integers must hold the values. A 16-bit tensor is not widened, since the next layer would narrow it again."""
+    if not dtypes.is_integer(source.dtype):
+        narrow = isinstance(value, Tensor) and value.dtype in dtypes.HALVES and source.dtype == "float32"
+        return to_tensor(value, None if narrow else source.dtype)
+    message = (
+        f"{owner} got <value> for its input '{source.name}', which {source.dtype} cannot hold. "
+        "Give the `Input` a `dtype` that can, or round the data."
+    )
+    if not isinstance(value, Tensor | Variable):
+        array = numbers(value)
+        with np.errstate(invalid="ignore"):
+            whole = array.astype(source.dtype, copy=False)
+        if whole is not array and (changed := array[whole != array]).size:
+            raise ValueError(message.replace("<value>", str(changed[0])))
+        return Tensor.of(whole)
+    given = to_tensor(value, None)
+    if given.dtype == source.dtype:
+        return given
+    exact = rounding.exact(given)
+    x = as_dtype(exact, source.dtype)
+    if not np.can_cast(dtypes.NUMPY[exact.dtype], source.dtype):
+        faults.require(x == exact, message, exact)
+    return keeping_mask(given, x)
 
 
 def _misfit(owner: str, source: InputLayer, x: Tensor) -> ValueError:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mila import config, dtypes, tree
 from mila.backend.strides import Ints
-from mila.graph import primitives
+from mila.graph import primitives, rounding
 from mila.graph.arrays import host_array
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
@@ -22,7 +22,10 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 def tensor(x: TensorLike, dtype: dtypes.DTypeLike = None) -> Tensor:
     if isinstance(x, Tensor):
-        return x if dtype is None else primitives.as_dtype(x, dtypes.standardize(dtype))
+        dtype = x.dtype if dtype is None else dtypes.standardize(dtype)
+        if x.unrounded and dtypes.is_integer(dtype):  # A layer's automatic cast must not round ids.
+            x = rounding.exact(x)
+        return primitives.as_dtype(x, dtype)
     if isinstance(x, Variable):
         return x.value if dtype is None else tensor(x.read(), dtype)
     if isinstance(x, list | tuple) and any(isinstance(leaf, Tensor | Variable) for leaf in tree.flatten(x)):
@@ -41,7 +44,8 @@ def promoted(*values: TensorLike, floating: bool = False) -> list[Tensor]:
             dtype = config.floatx()
         else:
             dtype = _holding(dtype, [x for x in operands if type(x) is int])
-    return [tensor(x, dtype) for x in operands]
+    is_wide = dtype == "float64"  # Then arrays must not pass through `floatx` on their way.
+    return [tensor(x, dtype) for x in (values if is_wide else operands)]
 
 
 def _holding(dtype: str, integers: list[int]) -> str:

@@ -175,11 +175,6 @@ def test_a_new_mask_leaves_the_input_alone():
     assert x._keras_mask is None
 
 
-def test_a_dropped_mask_is_reported():
-    with pytest.warns(UserWarning, match="Scale 'scale' drops the mask"):
-        Scale()(layers.Masking()(X[None]))
-
-
 @pytest.mark.parametrize(
     "options, given, expected",
     [

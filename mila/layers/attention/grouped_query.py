@@ -5,7 +5,7 @@ from typing import Any
 from mila import checks, constraints, initializers, ops, random, regularizers
 from mila.graph.tensor import Tensor
 from mila.layers.activations.softmax import masked_softmax
-from mila.layers.arguments import with_mask
+from mila.layers.attention import padding
 from mila.layers.core import EinsumDense
 from mila.layers.layer import Layer, Shape
 
@@ -88,16 +88,19 @@ class GroupedQueryAttention(Layer):
         training: bool | None = None,
         use_causal_mask: bool = False,
     ) -> Any:
+        key = value if key is None else key
+        by_hand = any(mask is not None for mask in (value_mask, key_mask, attention_mask))
+        kept = padding.real_keys(self._owner, by_hand, (value, value_mask), (key, key_mask))
+        query, value, key = padding.blanked(query, value, key, query_mask, kept, attention_mask)
         needs_scores = return_attention_scores or bool(training and self.dropout)
         distance = ops.arange(query.shape[1])[:, None] - ops.arange(value.shape[1])
         mask = _all_of(
             attention_mask,
             None if query_mask is None else query_mask[..., None],
-            *(None if steps is None else steps[:, None] for steps in (value_mask, key_mask)),
+            None if kept is None else kept[:, None],
             None if self.sliding_window is None else abs(distance) < self.sliding_window,
             distance >= 0 if use_causal_mask and needs_scores else None,
         )
-        query, value, key = (with_mask(x, None) for x in (query, value, value if key is None else key))
         group = self.num_query_heads // self.num_key_value_heads
         q = self._query_dense(query)
         k = ops.repeat(self._key_dense(key), group, axis=2)

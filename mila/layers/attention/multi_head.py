@@ -10,6 +10,7 @@ from mila.graph import primitives
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
 from mila.layers.activations.softmax import masked_softmax
+from mila.layers.attention import padding
 from mila.layers.attention.layout import Layout
 from mila.layers.core.einsum_dense import EinsumDense, project
 from mila.layers.input_spec import check_inputs
@@ -95,7 +96,6 @@ class MultiHeadAttention(Layer):
             name=name,
             **{setting: getattr(self, setting) for setting in _PASSED_ON},
         )
-        layer.supports_masking = True
         layer.build(input_shape)
         return layer
 
@@ -119,7 +119,10 @@ class MultiHeadAttention(Layer):
         layout = Layout(self._owner, self.attention_axes, query.shape, key.shape, value.shape)
         for dense, x in [(self.query_dense, query), (self.key_dense, key), (self.value_dense, value)]:
             check_inputs(self._owner, dense.input_spec, x)
-        masks = [layout.key_mask(mask) for mask in (value_mask, key_mask) if mask is not None]
+        by_hand = any(mask is not None for mask in (value_mask, key_mask, attention_mask))
+        kept = padding.real_keys(self._owner, by_hand, (value, value_mask), (key, key_mask))
+        query, value, key = padding.blanked(query, value, key, query_mask, kept, attention_mask)
+        masks = [] if kept is None else [layout.key_mask(kept)]
         masks += [] if attention_mask is None else [layout.attention_mask(attention_mask)]
         mask = reduce(ops.logical_and, masks) if masks else None
         seen = None if query_mask is None else layout.sequences(ops.cast(query_mask, "bool")[..., None, None])

@@ -5,6 +5,7 @@ from typing import Any
 
 from mila import checks, ops, random
 from mila.graph.tensor import Tensor
+from mila.layers import masks
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.layer import Layer, Shape
 
@@ -35,7 +36,11 @@ class _SingleHead(Layer):
     ) -> Any:
         self._check(inputs)
         query, value, key = inputs[0], inputs[1], inputs[-1]
-        query_mask, value_mask = (None if m is None else ops.cast(m, "bool") for m in (mask or [None, None])[:2])
+        query_mask, value_mask = (mask or [None, None])[:2]
+        value_mask = masks.wanted(self._owner, value, value_mask)
+        query_mask, value_mask = (None if m is None else ops.cast(m, "bool") for m in (query_mask, value_mask))
+        query = masks.blanked(query, query_mask)
+        value, key = (masks.unmasked(masks.blanked(x, value_mask)) for x in (value, key))
         allowed = None if value_mask is None else ops.expand_dims(value_mask, -2)
         if use_causal_mask:
             causal = ops.arange(query.shape[-2])[:, None] >= ops.arange(key.shape[-2])

@@ -1,9 +1,12 @@
 """The maximum or the mean of each window, or of each whole channel."""
 
+import math
 from typing import Any, ClassVar
 
 from mila import dtypes, ops
+from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
+from mila.layers import masks
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops.structured import geometry
@@ -99,9 +102,16 @@ class AveragePooling3D(AveragePooling):
 
 
 class GlobalMaxPooling1D(GlobalMaxPooling):
-    """The largest value of each channel: (batch, steps, channels) -> (batch, channels)."""
+    """The largest of each channel over the steps that are not masked. A sequence without such a step gives zeros."""
 
     rank = 1
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Any:
+        mask = inputs._keras_mask if mask is None else mask
+        if mask is None or not is_followed():
+            return super().call(masks.unmasked(inputs))
+        largest = super().call(masks.blanked(ops.cast(inputs, self.compute_dtype), mask, -math.inf))
+        return masks.blanked(largest, ops.any(mask, 1))
 
 
 class GlobalMaxPooling2D(GlobalMaxPooling):
@@ -122,6 +132,7 @@ class GlobalAveragePooling1D(GlobalAveragePooling):
     rank = 1
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Any:
+        mask = masks.wanted(self._owner, inputs, mask)
         if mask is None:
             return super().call(inputs)
         kept, wide = ops.cast(mask, "bool")[..., None], dtypes.accumulator(self.compute_dtype)

@@ -2,12 +2,29 @@
 
 from typing import Any
 
-from mila import checks, constraints, initializers, ops, regularizers
+import ml_dtypes
+
+from mila import checks, constraints, dtypes, initializers, ops, regularizers
 from mila.backend.contracts.fused import ID_ADVICE
-from mila.graph import primitives
+from mila.graph import faults, primitives, rounding
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
+
+
+def _ids(owner: str, x: Tensor, count: int) -> Tensor:
+    """Floats so large that their dtype skips whole numbers may have been rounded on their way, and are refused."""
+    x = rounding.exact(x)
+    if dtypes.is_float(x.dtype) and rounding.is_undone():
+        first_doubtful = 2 ** (ml_dtypes.finfo(dtypes.NUMPY[x.dtype]).nmant + 1)
+        if count > first_doubtful + 1:
+            faults.require(
+                ~(x >= first_doubtful),
+                f"{owner} got the id <value> as a {x.dtype}, which rounds ids from {first_doubtful} on. "
+                'Keep ids as integers, starting with `Input(..., dtype="int32")`.',
+                x,
+            )
+    return primitives.as_ids(x)
 
 
 class Embedding(Layer):
@@ -43,7 +60,7 @@ class Embedding(Layer):
         self._bind("gather")
 
     def call(self, inputs: Tensor) -> Any:
-        ids = primitives.as_ids(inputs)
+        ids = _ids(self._owner, inputs, self.input_dim)
         return primitives.gather(self.embeddings.value, ids, axis=0, what="ids", advice=ID_ADVICE)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
@@ -83,7 +100,7 @@ class TokenAndPositionEmbedding(Layer):
         self._bind("encoder", self.token_embeddings, self.position_embeddings)
 
     def call(self, inputs: Tensor) -> Any:
-        ids = primitives.as_ids(inputs)
+        ids = _ids(self._owner, inputs, self.vocabulary_size)
         return fused.encoder(ids, self.token_embeddings.value, self.position_embeddings.value)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:

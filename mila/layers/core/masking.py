@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from mila import ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
@@ -15,7 +17,10 @@ class Masking(Layer):
         self.mask_value = mask_value
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
-        return ops.any(ops.not_equal(inputs, self.mask_value), axis=-1)
+        is_data = (
+            ops.equal(inputs, inputs) if np.isnan(self.mask_value).all() else ops.not_equal(inputs, self.mask_value)
+        )
+        return ops.any(is_data, axis=-1)
 
     def call(self, inputs: Tensor) -> Any:
         mask = self.compute_mask(inputs)

@@ -2,7 +2,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import ops
+from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
+from mila.layers.masks import is_lost
 from mila.layers.merging.merge import Masks, Merge
 
 
@@ -17,7 +19,11 @@ class Concatenate(Merge):
         return ops.concatenate(self._checked(inputs), axis=self.axis)
 
     def compute_mask(self, inputs: Any, mask: Masks = None) -> Any:
-        if not mask or all(one is None for one in mask):
+        """Where this gives None, masks pass as they do through `ops.concatenate`."""
+        if not mask or all(one is None for one in mask) or any(map(is_lost, inputs)):
+            return None
+        joins_features = self.axis in (-1, inputs[0].ndim - 1)
+        if joins_features and any(one is None for one in mask) and is_followed():
             return None
         columns = [
             ops.ones_like(x[..., :1], "bool") if one is None else one if one.ndim == x.ndim else one[..., None]

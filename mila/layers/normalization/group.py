@@ -1,13 +1,15 @@
 from typing import Any
 
 from mila import checks, constraints, dtypes, initializers, ops, regularizers
+from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
+from mila.layers import masks
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 
 
 class GroupNormalization(Layer):
-    """Normalizes each group of channels of each sample. With `groups=-1`, each channel is a group."""
+    """Normalizes each group of channels of each sample, over its unmasked steps. `groups=-1` means one a channel."""
 
     supports_masking = True
 
@@ -47,12 +49,22 @@ class GroupNormalization(Layer):
         self.gamma = self._add_configured("gamma", (channels,), autocast=False) if self.scale else None
         self.beta = self._add_configured("beta", (channels,), autocast=False) if self.center else None
 
-    def call(self, inputs: Tensor) -> Tensor:
-        x = ops.moveaxis(ops.cast(inputs, dtypes.promote(inputs.dtype, "float32")), self.axis, -1)
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        mask = inputs._keras_mask if mask is None else mask
+        x = ops.cast(inputs, dtypes.promote(inputs.dtype, "float32"))
+        kept = None if mask is None or not is_followed() else ops.broadcast_to(masks.spread(mask, x), x.shape)
+        x = ops.moveaxis(x, self.axis, -1)
         grouped = ops.reshape(x, (len(x), -1, self.groups, x.shape[-1] // self.groups))
-        centered = grouped - ops.mean(grouped, axis=(1, 3), keepdims=True)
-        variance = ops.mean(ops.square(centered), axis=(1, 3), keepdims=True)
-        y = ops.reshape(centered * ops.rsqrt(variance + self.epsilon), x.shape)
+        kept = None if kept is None else ops.reshape(ops.moveaxis(kept, self.axis, -1), grouped.shape)
+
+        def average(values: Tensor) -> Tensor:
+            if kept is None:
+                return ops.mean(values, axis=(1, 3), keepdims=True)
+            total, count = (ops.sum(ops.where(kept, v, 0), axis=(1, 3), keepdims=True) for v in (values, 1))
+            return total / ops.maximum(count, 1)
+
+        centered = masks.blanked(grouped - average(grouped), kept)
+        y = ops.reshape(centered * ops.rsqrt(average(ops.square(centered)) + self.epsilon), x.shape)
         y = y if self.gamma is None else y * self.gamma
         y = y if self.beta is None else y + self.beta
         return ops.moveaxis(ops.cast(y, self.compute_dtype), -1, self.axis)

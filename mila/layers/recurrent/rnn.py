@@ -4,14 +4,16 @@ from typing import Any, ClassVar
 
 from mila import checks, ops, tree
 from mila.configurable import own_arguments
+from mila.graph import padding
 from mila.graph.scope import eagerly, scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.layers import masks
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
-from mila.layers.recurrent.unrolling import as_list, run, where_kept, zero_states
+from mila.layers.recurrent.unrolling import as_list, run, zero_states
 
 
 class RNN(Layer):
@@ -80,7 +82,8 @@ class RNN(Layer):
     def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None, training: bool = False) -> Any:
         if not sequences.shape[1]:
             raise ValueError(f"{self._owner} needs at least one time step, but got shape {sequences.shape}.")
-        mask = self._checked_mask(tree.flatten(mask)[0], sequences)
+        mask = self._checked_mask(masks.wanted(self._owner, sequences, tree.flatten(mask)[0]), sequences)
+        sequences = masks.blanked(sequences, mask)
         if self.go_backwards:
             sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
         outputs, last, states = run(self.cell, sequences, self._first_states(sequences, initial_state), mask, training)
@@ -89,11 +92,12 @@ class RNN(Layer):
                 variable.assign(ops.stop_gradient(state))
         output = outputs if self.return_sequences else last
         if mask is not None and self.zero_output_for_mask:
-            output = where_kept(mask if self.return_sequences else mask[:, -1], output, 0)
+            output = masks.blanked(output, mask if self.return_sequences else mask[:, -1])
         return (output, *states) if self.return_state else output
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        return tree.flatten(mask)[0] if self.return_sequences else None
+        mask = tree.flatten(mask)[0] if self.return_sequences else None
+        return ops.flip(mask, 1) if mask is not None and self.go_backwards and padding.is_followed() else mask
 
     def _checked_mask(self, mask: Tensor | None, sequences: Tensor) -> Any:
         if mask is not None and mask.shape not in (sequences.shape[:2], (*sequences.shape[:2], 1)):

@@ -7,6 +7,7 @@ from mila.graph.tensor import Tensor
 from mila.layers.arguments import parameters_of, with_mask
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
+from mila.layers.masks import unmasked
 
 
 class TimeDistributed(Layer):
@@ -27,6 +28,7 @@ class TimeDistributed(Layer):
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None) -> Any:
         batch, steps = inputs.shape[:2]
+        mask = inputs._keras_mask if mask is None else mask
 
         def folded(x: Tensor) -> Any:
             return ops.reshape(x, (batch * steps, *x.shape[2:]))
@@ -37,8 +39,10 @@ class TimeDistributed(Layer):
         def restored(y: Tensor) -> Any:
             if y._keras_mask is not None:
                 return with_mask(unfolded(y), unfolded(y._keras_mask))
-            return with_mask(unfolded(y), None if mask is None else ops.any(ops.reshape(mask, (batch, steps, -1)), -1))
+            is_per_step = mask is None or mask.ndim == 2
+            return with_mask(unfolded(y), mask if is_per_step else ops.any(ops.reshape(mask, (batch, steps, -1)), -1))
 
         masks_rows = inputs.ndim == 3 and "mask" in parameters_of(type(self.layer).call)
         inner_mask = folded(mask) if mask is not None and (mask.ndim > 2 or masks_rows) else None
-        return tree.map_structure(restored, self.layer(with_mask(folded(inputs), inner_mask), training=training))
+        rows = folded(inputs) if mask is None else with_mask(unmasked(folded(inputs)), inner_mask)
+        return tree.map_structure(restored, self.layer(rows, training=training))

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from mila import ops, tree
 from mila.graph.tensor import Tensor
+from mila.layers.masks import spread
 
 Run: TypeAlias = tuple[Tensor, Tensor, Any]
 """The outputs of all steps, that of the last one, and the last states. A masked step repeats the step before it."""
@@ -37,13 +38,8 @@ def unroll(step: Callable[..., Any], sequences: Tensor, states: list[Any], mask:
         new = tree.flatten(new)
         if kept is not None:
             before = outputs[-1] if outputs else tree.flatten(states)[0] if output is new[0] else 0
-            output = where_kept(kept, output, before)
-            new = [where_kept(kept, *pair) for pair in zip(new, tree.flatten(states), strict=True)]
+            output = ops.where(spread(kept, output), output, before)
+            new = [ops.where(spread(kept, a), a, b) for a, b in zip(new, tree.flatten(states), strict=True)]
         outputs.append(output)
         states = tree.pack_sequence_as(states, new)
     return ops.stack(outputs, axis=1), outputs[-1], states
-
-
-def where_kept(mask: Tensor, kept: Tensor, otherwise: Any) -> Any:
-    """`ops.where`, for a mask that covers the leading axes."""
-    return ops.where(ops.reshape(mask, mask.shape + (1,) * (kept.ndim - mask.ndim)), kept, otherwise)

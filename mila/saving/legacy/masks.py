@@ -1,18 +1,37 @@
-"""Keeps what masks did in files of Keras and of format version 1.
+"""Keeps what masks and casts did in files of Keras and of format version 1.
 
-`upgrade` changes a model's config in place. It is in Keras 3's notation by then, and `defaults.entries` walks it. Old
-behaviour is written into it in one of two ways, and both last through saving, `get_config` and `clone_model`:
-
-- An argument of a built-in class. If Keras lacks it, the class lists it in `_mila_arguments`.
-- A mark, on any entry: `mila.marks.add(entry, name)`. Afterwards `name in marks.of(x)` holds for the layer, model or
-  recorded op. During its constructor, and while a recorded op runs, `name in marks.in_force()` does. Layers that a
-  user's class makes itself have no entries: look at the marks of the layers around them. A model's config holds its
-  own marks and those of its parts. A lone layer's are in its entry, so a copy of one needs `marks.put`.
+There, only layers passed masks on, `go_backwards` left them unreversed, `GlobalMaxPooling1D` and `GroupNormalization`
+ignored them, and ids were read as 16-bit layers had rounded them.
 """
 
+from mila import dtypes, marks, registry
+from mila.graph.padding import DECLARED_MASKS_ONLY
+from mila.graph.rounding import ROUNDED_IDS
+from mila.saving import configs
 from mila.saving.configs import Config
-from mila.saving.legacy.defaults import Origin
+from mila.saving.legacy.defaults import Origin, entries
+
+_MODELS = ("Functional", "Model", "Sequential")
 
 
 def upgrade(config: Config, origin: Origin) -> None:
-    pass
+    """Marks the model and the models within it. Users' classes may do anything, so they count as a reason to."""
+    parts = list(entries(config))
+    has_own_code = any(_is_users(part) or part["class_name"] == "Lambda" for part in parts)
+    settings = [(key, value) for _, found in configs.dicts(config) for key, value in found.items()]
+    has_masks = any(key.endswith(("mask", "mask_zero")) and value for key, value in settings if "mask" in str(key))
+    has_halves = any(isinstance(value, str) and value.endswith(dtypes.HALVES) for _, value in settings)
+    names = {part["class_name"] for part in parts}
+    for part in parts:
+        if part is config or part["class_name"] in _MODELS or _is_users(part):
+            if has_own_code or has_masks or "Masking" in names:
+                marks.add(part, DECLARED_MASKS_ONLY)
+            if has_halves:
+                marks.add(part, ROUNDED_IDS)
+
+
+def _is_users(entry: Config) -> bool:
+    name, module = entry["class_name"], entry.get("module")
+    if name.startswith("__") or name in _MODELS:
+        return False
+    return str(module).partition(".")[0] not in ("keras", "mila") if module else not registry.find_builtin(name)

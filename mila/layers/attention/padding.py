@@ -1,0 +1,38 @@
+"""Keeps padded steps out of attention, whatever values they hold."""
+
+import operator
+from functools import reduce
+
+from mila import ops
+from mila.graph.tensor import Tensor
+from mila.layers import masks
+
+
+def real_keys(who: str, by_hand: bool, *sequences: tuple[Tensor, Tensor | None]) -> Tensor | None:
+    """The steps that the masks of values and keys both keep. With a mask given `by_hand`, a lost one is no loss."""
+    found = [given if by_hand and masks.is_lost(x) else masks.wanted(who, x, given) for x, given in sequences]
+    distinct = dict.fromkeys(mask for mask in found if mask is not None)
+    return reduce(operator.and_, (ops.cast(mask, "bool") for mask in distinct)) if distinct else None
+
+
+def blanked(
+    query: Tensor,
+    value: Tensor,
+    key: Tensor,
+    query_mask: Tensor | None,
+    kept: Tensor | None,
+    attention_mask: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The three with zeros in padded steps. If they can, equal ones stay one tensor, to be projected at once."""
+    batch, *steps, _ = value.shape
+    if attention_mask is not None and attention_mask.shape in ((batch, 1, *steps), (batch, 1, 1, *steps)):
+        seen = ops.reshape(ops.cast(attention_mask, "bool"), value.shape[:-1])
+        kept = seen if kept is None else kept & seen
+    if query is value is key and query_mask is kept:
+        return (masks.blanked(query, kept),) * 3
+    values = masks.unmasked(masks.blanked(value, kept))
+    return (
+        masks.blanked(query, query_mask),
+        values,
+        values if key is value else masks.unmasked(masks.blanked(key, kept)),
+    )

@@ -1,0 +1,168 @@
+"""How masks enter and leave a layer's call.
+
+A layer that has `supports_masking` declares the mask of its outputs, as in Keras. Any other is judged by its
+ops, which `graph.padding` follows. Whoever needs a mask asks for it with `wanted`, which refuses one that was lost.
+"""
+
+from __future__ import annotations
+
+import dis
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
+
+from mila import ops, tree
+from mila.graph import faults, primitives
+from mila.graph.padding import Padding
+from mila.graph.tensor import Tensor
+from mila.layers.arguments import Arguments, declared_mask, masks_of, parameters_of
+from mila.registry import is_own
+
+if TYPE_CHECKING:
+    from mila.layers.layer import Layer
+
+_FIXES = (
+    "If the steps keep their places there, do it in a layer whose `supports_masking` is True, or else give that layer "
+    "a `compute_mask`. Or pass the mask by hand. To treat padding as data, leave out `mask_zero` or `Masking`."
+)
+
+
+def is_lost(x: Any) -> bool:
+    """Whether this is a padded sequence that its mask does not describe."""
+    padding = _padding_of(x)
+    return padding is not None and padding.lost_in is not None and padding.is_sequence(x.shape)
+
+
+def loss_of_mask(who: str, x: Tensor) -> str:
+    assert x.padding is not None
+    return (
+        f"{who} needs a mask to leave out padding, but {x.padding.lost_in} lost it by mixing or moving steps. {_FIXES}"
+    )
+
+
+def wanted(who: str, x: Any, given: Any = None) -> Any:
+    """The mask for a reader of `x` that would otherwise take padding for data: the given one, else that of `x`."""
+    padding = _padding_of(x)
+    if given is not None or padding is None:
+        return given
+    if is_lost(x):
+        raise ValueError(loss_of_mask(who, x))
+    if padding.causal_in and not padding.lost_in:
+        kept = ops.cast(padding.mask, "bool")
+        faults.require(
+            kept[..., :-1] | ~kept[..., 1:],
+            f"{who} needs a mask to leave out padding, but {padding.causal_in} let later steps see the padding before "
+            'them. Pad at the end, as `pad_sequences(padding="post")` does.',
+        )
+    return padding.mask
+
+
+def spread(mask: Tensor, x: Tensor) -> Tensor:
+    """A mask of the leading axes, as booleans that broadcast to `x`."""
+    return ops.reshape(ops.cast(mask, "bool"), mask.shape + (1,) * (x.ndim - mask.ndim))
+
+
+def blanked(x: Tensor, mask: Tensor | None, value: float = 0) -> Tensor:
+    """`x` for a layer that sees to the mask itself: without one, and with `value` in the masked steps.
+
+    Leaving those steps out later would not do, since a product with zero keeps a NaN or an infinity.
+    """
+    return x if mask is None else unmasked(ops.where(spread(mask, x), x, value))
+
+
+def unmasked(x: Tensor) -> Tensor:
+    return x if x.padding is None else _with_padding(x, None, shared=True)
+
+
+def hand_over(layer: Layer, given: Arguments) -> Any:
+    """Passes each argument's mask as `<name>_mask`, and the first one's as `mask`. Returns that for `compute_mask`.
+
+    mila's own layers get the declared masks, and ask for more where they need it.
+    """
+    call, named = type(layer).call, given.named
+    by_hand = _has_mask_argument(given)
+    for parameter, value in [*((f"{name}_mask", value) for name, value in named.items()), ("mask", given.first)]:
+        if parameter in given.parameters and named.get(parameter) is None:
+            find: Callable[[Any], Any] = declared_mask if is_own(call) else masks_of
+            if not is_own(call) and not by_hand and _is_padded(value) and _reads(call, parameter):
+                find = partial(wanted, layer._owner)
+            given.fill(parameter, tree.map_structure(find, value))
+    passed = named.get("mask")
+    return passed if _holds_masks(passed) else masks_of(given.first)
+
+
+def handed_on(layer: Layer, given: Arguments, mask: Any, outputs: Any) -> Any:
+    """The outputs of a call, with their masks."""
+    leaves, inputs = tree.flatten(outputs), {id(x) for x in tree.flatten((given.args, given.kwargs))}
+    stated = [None if id(y) in inputs else declared_mask(y) for y in leaves] if layer.supports_masking else []
+    if any(own is None for own in stated):
+        stated = tree.flatten(layer.compute_mask(given.first, mask))
+    if not _holds_masks(stated) and not _is_padded(leaves):
+        return outputs
+    for index, (y, own) in enumerate(zip(leaves, [*stated, *[None] * len(leaves)], strict=False)):
+        if isinstance(y, Tensor):
+            padding = _left_over(layer, given, mask, y) if own is None else _stated(layer, given, mask, y, own)
+            leaves[index] = _with_padding(y, padding, shared=id(y) in inputs)
+    return tree.pack_sequence_as(outputs, leaves)
+
+
+def _stated(layer: Layer, given: Arguments, mask: Any, y: Tensor, own: Any) -> Padding | None:
+    """For an output that the layer gives a mask. That counts as declared only if the masks that it got were."""
+    if is_lost(y) and _only_passes_masks(layer):
+        return y.padding
+    padding = Padding.of(y, ops.convert_to_tensor(own))
+    sources = [source for x in tree.flatten(given.first) if (source := _padding_of(x))]
+    if not _holds_masks(mask) or all(source.declared for source in sources):
+        return padding
+    earlier = [y.padding, *(source for source in sources if source.masks[0] is own)]
+    causal_in = next((source.causal_in for source in earlier if source and source.causal_in), None)
+    return replace(padding, declared=False, causal_in=causal_in) if padding.covers(y.shape) else None
+
+
+def _left_over(layer: Layer, given: Arguments, mask: Any, y: Tensor) -> Padding | None:
+    """For any other output: what its ops made of the padding, unless the layer has used the mask up."""
+    known = [leaf is not None for leaf in tree.flatten(mask)]
+    if layer.supports_masking and any(known) and (all(known) or not is_own(type(layer).compute_mask)):
+        return None  # A merging layer also says None when an input has no mask, such as a table of positions.
+    is_summary = y.padding is not None and not y.padding.places and not y.padding.is_sequence(y.shape)
+    return None if is_summary and _has_mask_argument(given) else y.padding
+
+
+def _only_passes_masks(layer: Layer) -> bool:
+    """Such a layer of mila's may still be told to work along the steps, as in `LayerNormalization(axis=1)`."""
+    takes_mask = any(name.endswith("mask") for name in parameters_of(type(layer).call))
+    decides = takes_mask or layer._overrides("compute_mask") or "supports_masking" in vars(layer)
+    return is_own(type(layer)) and not decides
+
+
+def _has_mask_argument(given: Arguments) -> bool:
+    return any(name.endswith("mask") and _holds_masks(value) for name, value in given.named.items())
+
+
+def _with_padding(x: Tensor, padding: Padding | None, shared: bool) -> Tensor:
+    if x.padding is not padding:
+        x = primitives.reshape(x, shape=x.shape) if shared or x.variable is not None else x
+        x.padding = padding
+    return x
+
+
+def _padding_of(x: Any) -> Padding | None:
+    return x.padding if isinstance(x, Tensor) else None
+
+
+def _is_padded(structure: Any) -> bool:
+    return any(map(_padding_of, tree.flatten(structure)))
+
+
+def _holds_masks(structure: Any) -> bool:
+    return any(hasattr(leaf, "shape") for leaf in tree.flatten(structure))
+
+
+@lru_cache(maxsize=1024)
+def _reads(function: Callable[..., Any], parameter: str) -> bool:
+    """Many a `call` has `mask=None` in its signature and never looks at it."""
+    local = (*dis.haslocal, *dis.hasfree)
+    steps = dis.get_instructions(inspect.unwrap(function))
+    return parameter in tree.flatten([step.argval for step in steps if step.opcode in local and "LOAD" in step.opname])
