@@ -62,8 +62,13 @@ class Padding:
         return tuple(getattr(self.masks[0], "shape", ()))
 
     @property
+    def original(self) -> Any:
+        """The mask of the steps as they were."""
+        return reduce(operator.or_, self.masks)
+
+    @property
     def mask(self) -> Any:
-        return None if self.lost_in else reduce(operator.or_, self.masks)
+        return None if self.lost_in else self.original
 
     def covers(self, shape: Ints) -> bool:
         """Whether a tensor of this shape has features for each entry of the mask."""
@@ -114,7 +119,7 @@ def _through(node: Node, slot: int, y: Tensor) -> Padding:
 
 
 def _mixed(node: Node, padding: Padding, places: tuple[Place, ...]) -> Padding:
-    return replace(padding, places=places, mixed=True, lost_in=padding.lost_in if padding.mixed else _where(node))
+    return replace(padding, places=places, mixed=True, lost_in=padding.lost_in or _where(node))
 
 
 def _moved(node: Node, slot: int, y: Tensor, place: Place) -> tuple[Place | None, Sees]:

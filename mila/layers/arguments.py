@@ -10,9 +10,11 @@ import numpy as np
 from mila import dtypes, tree
 from mila.graph import primitives, rounding
 from mila.graph.arrays import host_array
+from mila.graph.padding import Padding
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers.symbolic import KerasTensor, known_shape
+from mila.ops.masking import with_padding
 
 
 def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -159,6 +161,4 @@ def with_mask(x: Any, mask: Any) -> Any:
     """An alias of `x` that declares this mask."""
     if not isinstance(x, Tensor) or declared_mask(x) is mask:
         return x
-    x = primitives.reshape(x, shape=x.shape)
-    x._keras_mask = None if mask is None else to_tensor(mask, None)
-    return x
+    return with_padding(x, None if mask is None else Padding.of(x, to_tensor(mask, None)))

@@ -1,7 +1,7 @@
 """How masks enter and leave a layer's call.
 
 A layer that has `supports_masking` declares the mask of its outputs, as in Keras. Any other is judged by its
-ops, which `graph.padding` follows. Whoever needs a mask asks for it with `wanted`, which refuses one that was lost.
+ops, which `graph.padding` follows. Whoever needs a mask asks `masking.wanted`, which refuses one that was lost.
 """
 
 from __future__ import annotations
@@ -14,66 +14,14 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from mila import ops, tree
-from mila.graph import faults, primitives
 from mila.graph.padding import Padding
 from mila.graph.tensor import Tensor
 from mila.layers.arguments import Arguments, declared_mask, masks_of, parameters_of
+from mila.ops.masking import is_lost, padding_of, wanted, with_padding
 from mila.registry import is_own
 
 if TYPE_CHECKING:
     from mila.layers.layer import Layer
-
-_FIXES = (
-    "If the steps keep their places there, do it in a layer whose `supports_masking` is True, or else give that layer "
-    "a `compute_mask`. Or pass the mask by hand. To treat padding as data, leave out `mask_zero` or `Masking`."
-)
-
-
-def is_lost(x: Any) -> bool:
-    """Whether this is a padded sequence that its mask does not describe."""
-    padding = _padding_of(x)
-    return padding is not None and padding.lost_in is not None and padding.is_sequence(x.shape)
-
-
-def loss_of_mask(who: str, x: Tensor) -> str:
-    assert x.padding is not None
-    return (
-        f"{who} needs a mask to leave out padding, but {x.padding.lost_in} lost it by mixing or moving steps. {_FIXES}"
-    )
-
-
-def wanted(who: str, x: Any, given: Any = None) -> Any:
-    """The mask for a reader of `x` that would otherwise take padding for data: the given one, else that of `x`."""
-    padding = _padding_of(x)
-    if given is not None or padding is None:
-        return given
-    if is_lost(x):
-        raise ValueError(loss_of_mask(who, x))
-    if padding.causal_in and not padding.lost_in:
-        kept = ops.cast(padding.mask, "bool")
-        faults.require(
-            kept[..., :-1] | ~kept[..., 1:],
-            f"{who} needs a mask to leave out padding, but {padding.causal_in} let later steps see the padding before "
-            'them. Pad at the end, as `pad_sequences(padding="post")` does.',
-        )
-    return padding.mask
-
-
-def spread(mask: Tensor, x: Tensor) -> Tensor:
-    """A mask of the leading axes, as booleans that broadcast to `x`."""
-    return ops.reshape(ops.cast(mask, "bool"), mask.shape + (1,) * (x.ndim - mask.ndim))
-
-
-def blanked(x: Tensor, mask: Tensor | None, value: float = 0) -> Tensor:
-    """`x` for a layer that sees to the mask itself: without one, and with `value` in the masked steps.
-
-    Leaving those steps out later would not do, since a product with zero keeps a NaN or an infinity.
-    """
-    return x if mask is None else unmasked(ops.where(spread(mask, x), x, value))
-
-
-def unmasked(x: Tensor) -> Tensor:
-    return x if x.padding is None else _with_padding(x, None, shared=True)
 
 
 def hand_over(layer: Layer, given: Arguments) -> Any:
@@ -104,7 +52,10 @@ def handed_on(layer: Layer, given: Arguments, mask: Any, outputs: Any) -> Any:
     for index, (y, own) in enumerate(zip(leaves, [*stated, *[None] * len(leaves)], strict=False)):
         if isinstance(y, Tensor):
             padding = _left_over(layer, given, mask, y) if own is None else _stated(layer, given, mask, y, own)
-            leaves[index] = _with_padding(y, padding, shared=id(y) in inputs)
+            if padding is not y.padding and (id(y) in inputs or y.variable is not None):
+                leaves[index] = with_padding(y, padding)
+            else:
+                y.padding = padding
     return tree.pack_sequence_as(outputs, leaves)
 
 
@@ -113,7 +64,7 @@ def _stated(layer: Layer, given: Arguments, mask: Any, y: Tensor, own: Any) -> P
     if is_lost(y) and _only_passes_masks(layer):
         return y.padding
     padding = Padding.of(y, ops.convert_to_tensor(own))
-    sources = [source for x in tree.flatten(given.first) if (source := _padding_of(x))]
+    sources = [source for x in tree.flatten(given.first) if (source := padding_of(x))]
     if not _holds_masks(mask) or all(source.declared for source in sources):
         return padding
     earlier = [y.padding, *(source for source in sources if source.masks[0] is own)]
@@ -141,19 +92,8 @@ def _has_mask_argument(given: Arguments) -> bool:
     return any(name.endswith("mask") and _holds_masks(value) for name, value in given.named.items())
 
 
-def _with_padding(x: Tensor, padding: Padding | None, shared: bool) -> Tensor:
-    if x.padding is not padding:
-        x = primitives.reshape(x, shape=x.shape) if shared or x.variable is not None else x
-        x.padding = padding
-    return x
-
-
-def _padding_of(x: Any) -> Padding | None:
-    return x.padding if isinstance(x, Tensor) else None
-
-
 def _is_padded(structure: Any) -> bool:
-    return any(map(_padding_of, tree.flatten(structure)))
+    return any(map(padding_of, tree.flatten(structure)))
 
 
 def _holds_masks(structure: Any) -> bool:

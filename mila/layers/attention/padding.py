@@ -5,12 +5,12 @@ from functools import reduce
 
 from mila import ops
 from mila.graph.tensor import Tensor
-from mila.layers import masks
+from mila.ops import masking
 
 
 def real_keys(who: str, by_hand: bool, *sequences: tuple[Tensor, Tensor | None]) -> Tensor | None:
     """The steps that the masks of values and keys both keep. With a mask given `by_hand`, a lost one is no loss."""
-    found = [given if by_hand and masks.is_lost(x) else masks.wanted(who, x, given) for x, given in sequences]
+    found = [given if by_hand and masking.is_lost(x) else masking.wanted(who, x, given) for x, given in sequences]
     distinct = dict.fromkeys(mask for mask in found if mask is not None)
     return reduce(operator.and_, (ops.cast(mask, "bool") for mask in distinct)) if distinct else None
 
@@ -29,10 +29,10 @@ def blanked(
         seen = ops.reshape(ops.cast(attention_mask, "bool"), value.shape[:-1])
         kept = seen if kept is None else kept & seen
     if query is value is key and query_mask is kept:
-        return (masks.blanked(query, kept),) * 3
-    values = masks.unmasked(masks.blanked(value, kept))
+        return (masking.blanked(query, kept),) * 3
+    values = masking.unmasked(masking.blanked(value, kept))
     return (
-        masks.blanked(query, query_mask),
+        masking.blanked(query, query_mask),
         values,
-        values if key is value else masks.unmasked(masks.blanked(key, kept)),
+        values if key is value else masking.unmasked(masking.blanked(key, kept)),
     )

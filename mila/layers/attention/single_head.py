@@ -5,9 +5,9 @@ from typing import Any
 
 from mila import checks, ops, random
 from mila.graph.tensor import Tensor
-from mila.layers import masks
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.layer import Layer, Shape
+from mila.ops import masking
 
 
 class _SingleHead(Layer):
@@ -37,10 +37,10 @@ class _SingleHead(Layer):
         self._check(inputs)
         query, value, key = inputs[0], inputs[1], inputs[-1]
         query_mask, value_mask = (mask or [None, None])[:2]
-        value_mask = masks.wanted(self._owner, value, value_mask)
+        value_mask = masking.wanted(self._owner, value, value_mask)
         query_mask, value_mask = (None if m is None else ops.cast(m, "bool") for m in (query_mask, value_mask))
-        query = masks.blanked(query, query_mask)
-        value, key = (masks.unmasked(masks.blanked(x, value_mask)) for x in (value, key))
+        query = masking.blanked(query, query_mask)
+        value, key = (masking.unmasked(masking.blanked(x, value_mask)) for x in (value, key))
         allowed = None if value_mask is None else ops.expand_dims(value_mask, -2)
         if use_causal_mask:
             causal = ops.arange(query.shape[-2])[:, None] >= ops.arange(key.shape[-2])

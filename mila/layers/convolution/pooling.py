@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 from mila import dtypes, ops
 from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
-from mila.layers import masks
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
+from mila.ops import masking
 from mila.ops.structured import geometry
 from mila.ops.structured.geometry import IntOrInts, per_axis
 
@@ -109,9 +109,9 @@ class GlobalMaxPooling1D(GlobalMaxPooling):
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Any:
         mask = inputs._keras_mask if mask is None else mask
         if mask is None or not is_followed():
-            return super().call(masks.unmasked(inputs))
-        largest = super().call(masks.blanked(ops.cast(inputs, self.compute_dtype), mask, -math.inf))
-        return masks.blanked(largest, ops.any(mask, 1))
+            return super().call(masking.unmasked(inputs))
+        largest = super().call(masking.blanked(ops.cast(inputs, self.compute_dtype), mask, -math.inf))
+        return masking.blanked(largest, ops.any(mask, 1))
 
 
 class GlobalMaxPooling2D(GlobalMaxPooling):
@@ -132,7 +132,7 @@ class GlobalAveragePooling1D(GlobalAveragePooling):
     rank = 1
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Any:
-        mask = masks.wanted(self._owner, inputs, mask)
+        mask = masking.wanted(self._owner, inputs, mask)
         if mask is None:
             return super().call(inputs)
         kept, wide = ops.cast(mask, "bool")[..., None], dtypes.accumulator(self.compute_dtype)

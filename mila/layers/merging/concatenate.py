@@ -4,8 +4,8 @@ from typing import Any
 from mila import ops
 from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
-from mila.layers.masks import is_lost
 from mila.layers.merging.merge import Masks, Merge
+from mila.ops.masking import is_lost
 
 
 class Concatenate(Merge):

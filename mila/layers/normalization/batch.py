@@ -7,10 +7,10 @@ from mila.graph import sharing
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
-from mila.layers import masks
 from mila.layers.core.dense import value_of
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
+from mila.ops import masking
 from mila.ops.structured.normalization import normalize_batch
 
 
@@ -79,14 +79,14 @@ class BatchNormalization(Layer):
         x = ops.cast(inputs, self.compute_dtype)
         if not (training and self.trainable and x.size):
             return self._normalize(x, self.moving_mean, self.moving_variance)
-        mask = masks.wanted(self._owner, inputs, mask)
+        mask = masking.wanted(self._owner, inputs, mask)
         if mask is None and not (self.synchronized and scope.share):
             gamma, beta = value_of(self.gamma), value_of(self.beta)
             y, mean, variance = normalize_batch(ops.moveaxis(x, self.axis, -1), gamma, beta, self.epsilon)
             y = ops.moveaxis(y, -1, self.axis)
         else:
             if mask is not None:  # The gradients of the statistics sum over masked steps too, with factors of zero.
-                x = ops.where(masks.spread(mask, x) | ops.isfinite(x), x, 0)
+                x = ops.where(masking.spread(mask, x) | ops.isfinite(x), x, 0)
             mean, variance = self._moments(x, mask)
             y = self._normalize(x, mean, variance)
         for average, statistic in ((self.moving_mean, mean), (self.moving_variance, variance)):
@@ -101,7 +101,7 @@ class BatchNormalization(Layer):
         axes = tuple(axis for axis in range(x.ndim) if axis != self.axis % x.ndim)
         if mask is None:
             return ops.moments(x, axes, synchronized=self.synchronized)
-        kept = ops.broadcast_to(masks.spread(mask, x), x.shape)
+        kept = ops.broadcast_to(masking.spread(mask, x), x.shape)
 
         def total(values: Tensor) -> Tensor:
             own = ops.sum(ops.where(kept, values, 0), axes, keepdims=True)

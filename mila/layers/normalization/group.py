@@ -3,9 +3,9 @@ from typing import Any
 from mila import checks, constraints, dtypes, initializers, ops, regularizers
 from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
-from mila.layers import masks
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
+from mila.ops import masking
 
 
 class GroupNormalization(Layer):
@@ -52,7 +52,7 @@ class GroupNormalization(Layer):
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         mask = inputs._keras_mask if mask is None else mask
         x = ops.cast(inputs, dtypes.promote(inputs.dtype, "float32"))
-        kept = None if mask is None or not is_followed() else ops.broadcast_to(masks.spread(mask, x), x.shape)
+        kept = None if mask is None or not is_followed() else ops.broadcast_to(masking.spread(mask, x), x.shape)
         x = ops.moveaxis(x, self.axis, -1)
         grouped = ops.reshape(x, (len(x), -1, self.groups, x.shape[-1] // self.groups))
         kept = None if kept is None else ops.reshape(ops.moveaxis(kept, self.axis, -1), grouped.shape)
@@ -63,7 +63,7 @@ class GroupNormalization(Layer):
             total, count = (ops.sum(ops.where(kept, v, 0), axis=(1, 3), keepdims=True) for v in (values, 1))
             return total / ops.maximum(count, 1)
 
-        centered = masks.blanked(grouped - average(grouped), kept)
+        centered = masking.blanked(grouped - average(grouped), kept)
         y = ops.reshape(centered * ops.rsqrt(average(ops.square(centered)) + self.epsilon), x.shape)
         y = y if self.gamma is None else y * self.gamma
         y = y if self.beta is None else y + self.beta

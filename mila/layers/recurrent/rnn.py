@@ -8,12 +8,12 @@ from mila.graph import padding
 from mila.graph.scope import eagerly, scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
-from mila.layers import masks
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
 from mila.layers.recurrent.unrolling import as_list, run, zero_states
+from mila.ops import masking
 
 
 class RNN(Layer):
@@ -82,8 +82,8 @@ class RNN(Layer):
     def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None, training: bool = False) -> Any:
         if not sequences.shape[1]:
             raise ValueError(f"{self._owner} needs at least one time step, but got shape {sequences.shape}.")
-        mask = self._checked_mask(masks.wanted(self._owner, sequences, tree.flatten(mask)[0]), sequences)
-        sequences = masks.blanked(sequences, mask)
+        mask = self._checked_mask(masking.wanted(self._owner, sequences, tree.flatten(mask)[0]), sequences)
+        sequences = masking.blanked(sequences, mask)
         if self.go_backwards:
             sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
         outputs, last, states = run(self.cell, sequences, self._first_states(sequences, initial_state), mask, training)
@@ -92,7 +92,7 @@ class RNN(Layer):
                 variable.assign(ops.stop_gradient(state))
         output = outputs if self.return_sequences else last
         if mask is not None and self.zero_output_for_mask:
-            output = masks.blanked(output, mask if self.return_sequences else mask[:, -1])
+            output = masking.blanked(output, mask if self.return_sequences else mask[:, -1])
         return (output, *states) if self.return_state else output
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:

@@ -7,7 +7,7 @@ from mila.graph.tensor import Tensor
 from mila.layers.arguments import parameters_of, with_mask
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
-from mila.layers.masks import unmasked
+from mila.ops.masking import unmasked
 
 
 class TimeDistributed(Layer):

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from mila import ops, tree
 from mila.graph.tensor import Tensor
-from mila.layers.masks import spread
+from mila.ops.masking import spread
 
 Run: TypeAlias = tuple[Tensor, Tensor, Any]
 """The outputs of all steps, that of the last one, and the last states. A masked step repeats the step before it."""
