@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mila import marks
 from mila.graph import axes
 from mila.graph.axes import Sees
+from mila.graph.scope import scope, scoped
 
 if TYPE_CHECKING:
     from mila.backend.strides import Ints
@@ -63,8 +64,9 @@ class Padding:
 
     @property
     def original(self) -> Any:
-        """The mask of the steps as they were."""
-        return reduce(operator.or_, self.masks)
+        """The mask of the steps as they were. It may be asked for when its trace has ended, for its shape."""
+        with scoped(trace=getattr(self.masks[0], "trace", None) or scope.trace):
+            return reduce(operator.or_, self.masks)
 
     @property
     def mask(self) -> Any:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
 from mila import layers, ops, tree
-from tests.layers.assorted import IMAGE, ROWS
+from tests.layers.assorted import IMAGE, MERGES, ROWS
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 rng = np.random.default_rng(0)
@@ -68,6 +68,8 @@ def test_layer_matches_keras(keras, row):
     for actual, wanted in zip(outputs, expected, strict=True):
         assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
         assert_allclose(actual, wanted, **CLOSE)
+    if row.name in MERGES and row.masked == (1,):  # Keras loses a mask that only one of the inputs has.
+        expected_mask = arrays[1].any(-1)
     assert_array_equal(outputs[0]._keras_mask, expected_mask)
     for actual, wanted in zip(gradients, tree.flatten(expected_gradients), strict=True):
         assert_allclose(0 if actual is None else actual, wanted, **CLOSE)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
-
 from mila import checks, constraints, dtypes, initializers, ops, regularizers
 from mila.backend.contracts.fused import ID_ADVICE
 from mila.graph import faults, primitives, rounding
@@ -11,12 +9,14 @@ from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
 
+_SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+
 
 def _ids(owner: str, x: Tensor, count: int) -> Tensor:
     """Floats so large that their dtype skips whole numbers may have been rounded on their way, and are refused."""
     x = rounding.exact(x)
     if dtypes.is_float(x.dtype) and rounding.is_undone():
-        first_doubtful = 2 ** (ml_dtypes.finfo(dtypes.NUMPY[x.dtype]).nmant + 1)
+        first_doubtful = 2 ** _SIGNIFICANT_BITS[x.dtype]
         if count > first_doubtful + 1:
             faults.require(
                 ~(x >= first_doubtful),
