@@ -4,7 +4,7 @@ The right operand is packed into panels, `LANES` columns wide, that stay in the 
 pass. That one is read from where it lies, unless it is transposed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mila.backend.buffer import Buffer, ceil_div
 from mila.backend.cpu.context import CpuContext
@@ -26,6 +26,9 @@ _THIN = 2
 """With up to this many rows, reading the right operand is all the work, so it is not packed."""
 _BAND = 8
 """Rows of it that are read side by side."""
+_THIN_DEPTH, _RUN, _RUN_COLS = 1 << 14, 1 << 16, 128
+"""A sum that grows term by term drifts. So a thin product is no deeper than the first, and others add up whole runs."""
+_PARTIAL = _BLOCK_ROWS * _RUN_COLS
 FLOPS_PER_NANOSECOND = 5 * LANES
 
 
@@ -171,6 +174,23 @@ def _multiply(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth:
             multiply_packed(target_from(part, 0, col), left, panels, rows, width, count)
 
 
+@subroutine
+def _multiply_in_runs(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
+    """`_multiply`, for a depth of more than a run."""
+    partial, null = stack("float32", _PARTIAL), pointer_to("float32", 0)
+    for left in range(0, cols, _RUN_COLS):
+        width = min(_RUN_COLS, cols - left)
+        for start in range(0, depth, _RUN):
+            count, bias = min(_RUN, depth - start), null if start else target_from(target, 0, left).bias
+            operands = from_corner(a, 0, start), from_corner(b, start, left)
+            _multiply(Target(partial, _RUN_COLS, null, bias, 0), *operands, rows, width, count)
+            relu = target.relu if start + count == depth else 0
+            whole = Target(target.out, target.row_step, target.out if start else target.addend, null, relu)
+            for col in range(0, width, LANES):
+                for row in range(rows):
+                    _finish(target_from(whole, 0, left + col), row, load(partial, row * _RUN_COLS + col), width - col)
+
+
 class _Split(NamedTuple):
     """The sizes of a product, and into how many blocks its rows and columns are cut."""
 
@@ -189,7 +209,7 @@ def _cut(length: int, unit: int, parts: int, part: int) -> tuple[int, int]:
 
 
 @kernel
-def _multiply_blocks(target: Target, a: Matrix, b: Matrix, split: _Split, first: int, last: int) -> None:
+def _multiply_blocks(multiply: Any, target: Target, a: Matrix, b: Matrix, split: _Split, first: int, last: int) -> None:
     """An item is one block of one product in a batch."""
     for item in range(first, last):
         batch, block = divmod(item, split.down * split.across)
@@ -198,7 +218,7 @@ def _multiply_blocks(target: Target, a: Matrix, b: Matrix, split: _Split, first:
         own_a = Matrix(a.data + batch * split.rows * split.depth, a.row_step, a.col_step)
         own_b = Matrix(b.data + batch * split.depth * split.cols, b.row_step, b.col_step)
         block_target = target_from(target, batch * split.rows + top, left)
-        _multiply(block_target, from_corner(own_a, top, 0), from_corner(own_b, 0, left), rows, cols, split.depth)
+        multiply(block_target, from_corner(own_a, top, 0), from_corner(own_b, 0, left), rows, cols, split.depth)
 
 
 @kernel
@@ -260,7 +280,7 @@ def enqueue_product(
     rows, cols, depth = sizes
     target = Target(out, cols, out.addend, bias, relu)
     tiles, panels = ceil_div(rows, ROWS), ceil_div(cols, LANES)
-    if rows <= _THIN and batch == 1 and a.col_step == 1:
+    if rows <= _THIN and batch == 1 and a.col_step == 1 and depth <= _THIN_DEPTH:
         cost = rows * cols * depth / 8
         across = min(panels, max(min(context.tasks_for(cost), context.threads), ceil_div(panels, DEPTH)))
         context.for_ranges(across, _multiply_thin, target, a, b, _Split(*sizes, 1, across), nanoseconds=cost)
@@ -273,6 +293,5 @@ def enqueue_product(
             down += 1
         else:
             across += 1
-    context.for_ranges(
-        batch * down * across, _multiply_blocks, target, a, b, _Split(*sizes, down, across), nanoseconds=cost
-    )
+    arguments = _multiply if depth <= _RUN else _multiply_in_runs, target, a, b, _Split(*sizes, down, across)
+    context.for_ranges(batch * down * across, _multiply_blocks, *arguments, nanoseconds=cost)
