@@ -20,19 +20,41 @@ def folder() -> Path:
 
 
 def cached(name: str, key: object, compile_: Callable[[], bytes]) -> bytes:
-    """What `compile_` gives. `repr(key)` must cover all that it depends on. A damaged entry is made again."""
-    path = folder() / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
-    with contextlib.suppress(OSError):
-        entry = path.read_bytes()
-        if entry[:32] == hashlib.sha256(entry[32:]).digest():
+    """What `compile_` gives. `repr(key)` must cover all that it depends on.
+
+    Entries are machine code, so one that is damaged, or that another user could have written, is made again.
+    """
+    digest = hashlib.sha256(repr(key).encode())
+    path = _private(folder()) / f"{name}-{digest.hexdigest()[:32]}"
+
+    def seal(code: bytes) -> bytes:
+        return hashlib.sha256(digest.digest() + code).digest()
+
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        entry = file.read() if _is_trusted(os.fstat(file.fileno())) else b""
+        if entry[:32] == seal(entry[32:]):
             return entry[32:]
     code = _timed(compile_)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-        os.replace(file.name, path)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            (draft := Path(scratch, "entry")).write_bytes(seal(code) + code)
+            draft.chmod(0o644)
+            draft.replace(path)
     return code
+
+
+def _private(caches: Path) -> Path:
+    """In a folder that others may write, each user has one of their own."""
+    with contextlib.suppress(OSError):
+        if not _is_trusted(caches.stat()):
+            return caches / f"user-{os.geteuid()}"
+    return caches
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    """Whether only this user and root may write it. On Windows, the mode does not tell, and a profile is private."""
+    return sys.platform == "win32" or (status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022)
 
 
 def _timed(compile_: Callable[[], bytes]) -> bytes:

@@ -5,7 +5,6 @@ and named tuples of these. It ends with `first, last`, its range of the work, an
 """
 
 import hashlib
-import re
 import struct
 import sys
 import threading
@@ -15,12 +14,15 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import is_jitted
 
+from mila import dtypes
 from mila.backend.buffer import Buffer
 from mila.backend.cache import cached
 from mila.backend.cpu import native
 from mila.backend.cpu.pointers import PointerType
+from mila.version import __version__
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,7 +59,7 @@ class kernel:
 
     def _load(self, kinds: tuple[Hashable, ...], words: int) -> int:
         function = self._function
-        key = native.TARGET, _identity(function), _identity(kinds)
+        key = native.TARGET, _sources(), _identity(function), _identity(kinds)
         symbol = f"{function.__name__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
 
         def compile_() -> bytes:
@@ -93,23 +95,25 @@ def _numba_type(kind: Any) -> Any:
 
 
 def _identity(kind: Any) -> Any:
-    """What tells a kind from all others, in any process."""
-    if isinstance(kind, tuple):
+    """What tells a kind from all others, in any process. Numba freezes the closures and globals that code reads."""
+    if isinstance(kind, tuple | list):
         return tuple(map(_identity, kind))
+    if isinstance(kind, np.ndarray):
+        return kind.dtype.str, kind.shape, kind.tobytes()
     function = kind.py_func if is_jitted(kind) else kind
     if not hasattr(function, "__code__"):
         return kind
-    return function.__module__, function.__qualname__, function.__code__.co_firstlineno, _digest(function.__module__)
+    code, frozen = function.__code__, [cell.cell_contents for cell in function.__closure__ or ()]
+    if not function.__module__.startswith("mila."):
+        named = (function.__globals__.get(name) for name in code.co_names)
+        frozen += [code.co_code, code.co_consts, code.co_names, *(value for value in named if value is not kind)]
+    return function.__module__, function.__qualname__, code.co_firstlineno, _identity(frozen)
 
 
 @cache
-def _digest(module: str) -> str:
-    """Covers a module and the CPU modules that it draws on, where Numba's own cache would miss a changed helper."""
-    sources, pending = {}, [module, native.__name__, __name__]
-    while pending:
-        if (name := pending.pop()) not in sources:
-            sources[name] = Path(str(sys.modules[name].__file__)).read_text(encoding="utf-8")
-            for home, names in re.findall(r"^from (mila\.backend\.cpu\S*) import (.*)", sources[name], re.MULTILINE):
-                members = (f"{home}.{member}" for member in names.split(", "))
-                pending += [home, *(member for member in members if member in sys.modules)]
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+def _sources() -> str:
+    """Covers all of mila that a kernel can draw on, where Numba's own cache would miss a changed helper."""
+    backend = Path(__file__).parent.parent
+    files = [path for path in backend.rglob("*.py") if "cuda" not in path.relative_to(backend).parts]
+    texts = sorted(path.read_bytes() for path in (*files, Path(dtypes.__file__)))
+    return hashlib.sha256(b"\0".join([__version__.encode(), *texts])).hexdigest()
