@@ -1,6 +1,7 @@
 """cuDNN's graph API: built graphs that run on buffers, with deterministic engines only."""
 
 import importlib
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -17,7 +18,12 @@ _TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
 
 @cache
 def _frontend() -> Any:
-    """The package imports PyTorch if it can, which takes seconds and which nothing here needs."""
+    """Left alone, the package asks the system for CUDA's runtime, and finds none or that of another major version.
+
+    It also imports PyTorch if it can, which takes seconds and which nothing here needs.
+    """
+    if runtime := load_nvidia_dynamic_lib("cudart").abs_path:
+        os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", runtime)
     load_nvidia_dynamic_lib("cudnn")
     hidden = "torch" not in sys.modules
     if hidden:
