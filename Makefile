@@ -5,7 +5,9 @@ EXTRAS ?=
 ARGS ?=
 
 comma := ,
-DEMO := .venv$(if $(EXTRAS),-$(subst $(comma),-,$(EXTRAS)))
+SUFFIX := $(if $(EXTRAS),-$(subst $(comma),-,$(EXTRAS)))
+DEMO := .venv$(SUFFIX)
+TEST := .venv-test$(SUFFIX)
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-all test-peers test-nvrtc lint reference notebooks clean
@@ -14,14 +16,15 @@ PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 demo: $(DEMO)/ready
 	$(if $(findstring cuda,$(EXTRAS)),MILA_DEVICE=$${MILA_DEVICE:-cuda}) $(DEMO)/bin/python examples/char_gpt.py $(ARGS)
 
-test: .venv-test/ready
-	.venv-test/bin/python $(PYTEST) tests --ignore tests/peers --ignore tests/nvrtc $(ARGS)
+# On a machine with a GPU, add `EXTRAS=cuda13` or `cuda12`, or hide the GPU with `CUDA_VISIBLE_DEVICES=`.
+test: $(TEST)/ready
+	$(TEST)/bin/python $(PYTEST) tests --ignore tests/peers --ignore tests/nvrtc $(ARGS)
 
 test-all: test test-peers
 
-# What needs Keras, PyTorch, ONNX Runtime, a notebook kernel, MPI or the Hugging Face Hub.
+# What needs Keras, PyTorch, ONNX Runtime, a notebook kernel, MPI or the Hugging Face Hub. It runs on the CPU.
 test-peers: .venv-dev/ready
-	PATH="$(CURDIR)/.venv-dev/bin:$$PATH" python $(PYTEST) tests/peers $(ARGS)
+	CUDA_VISIBLE_DEVICES= PATH="$(CURDIR)/.venv-dev/bin:$$PATH" python $(PYTEST) tests/peers $(ARGS)
 
 # Compiles every CUDA kernel, which needs no GPU.
 test-nvrtc: .venv-nvrtc/ready
@@ -34,8 +37,8 @@ lint: .venv-dev/ready
 	.venv-dev/bin/lint-imports
 
 # Writes docs/reference.md from the docstrings.
-reference: .venv-test/ready
-	.venv-test/bin/python docs/reference.py
+reference: $(TEST)/ready
+	$(TEST)/bin/python docs/reference.py
 
 # Runs the notebooks, and stores their outputs in them.
 notebooks: .venv-dev/ready
@@ -45,7 +48,7 @@ clean:
 	rm -rf .venv .venv-* dist
 
 $(DEMO)/ready: INSTALL = --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
-.venv-test/ready: INSTALL = --editable ".[datasets,images,plots,text]" --group test
+$(TEST)/ready: INSTALL = --editable ".[datasets,images,plots,text$(if $(EXTRAS),$(comma)$(EXTRAS))]" --group test
 .venv-dev/ready: INSTALL = --editable ".[datasets,images,mpi,onnx,plots,tensorboard,text]" --group dev
 .venv-nvrtc/ready: INSTALL = --editable ".[cuda12]" --group test
 

@@ -1,24 +1,17 @@
-import functools
-
 import pytest
 
 import mila
-
-
-@functools.cache
-def why_no_cuda():
-    try:
-        mila.backend.get_context("cuda")
-    except RuntimeError as error:
-        return str(error)
-    return None
+from mila.backend.policy import sees_nvidia_gpu
 
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    """Runs the test on each device, with float32 products at full precision."""
-    if request.param == "cuda" and why_no_cuda():
-        pytest.skip("CUDA is not usable here")
+    """Runs the test on each device, with float32 products at full precision.
+
+    Only a machine without a GPU skips CUDA. With one, a backend that cannot start fails.
+    """
+    if request.param == "cuda" and not sees_nvidia_gpu():
+        pytest.skip("This machine shows no NVIDIA GPU")
     with mila.device(request.param):
         yield request.param
 

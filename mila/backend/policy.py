@@ -50,7 +50,7 @@ def share_machine(local_rank: int, neighbours: int) -> None:
     """Gives this rank of a machine a GPU in turn, and its part of the cores that so many ranks may run on."""
     global _own_gpu, ranks_on_same_cores
     ranks_on_same_cores = neighbours
-    if _sees_nvidia_gpu():
+    if sees_nvidia_gpu():
         with suppress(ImportError, RuntimeError):  # Opening the GPU will say what is wrong.
             from cupy.cuda import runtime
 
@@ -98,7 +98,7 @@ def _open(name: str) -> DeviceContext:
 
 
 def _best_context() -> DeviceContext:
-    if _sees_nvidia_gpu():
+    if sees_nvidia_gpu():
         try:
             return _open(f"cuda:{_own_gpu}")
         except RuntimeError as error:
@@ -106,6 +106,6 @@ def _best_context() -> DeviceContext:
     return _open("cpu")
 
 
-def _sees_nvidia_gpu() -> bool:
+def sees_nvidia_gpu() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not hidden and bool(os.path.exists("/dev/nvidiactl") or shutil.which("nvidia-smi"))

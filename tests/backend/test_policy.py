@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def test_missing_cuda_says_what_to_install():
     hidden = "import sys; sys.modules['cupy'] = None; import mila; "
     assert '".[cuda12]"' in python(hidden + "mila.set_device('cuda')").stderr
     automatic = python(
-        hidden + "mila.backend.policy._sees_nvidia_gpu = lambda: True; print(mila.get_device(), mila.get_device())"
+        hidden + "mila.backend.policy.sees_nvidia_gpu = lambda: True; print(mila.get_device(), mila.get_device())"
     )
     assert automatic.stdout == "cpu cpu\n"
     assert automatic.stderr.count("mila will run on the CPU") == 1
@@ -58,3 +59,14 @@ def test_built_layers_stay_on_their_device_and_files_move(device, tmp_path):
         moved = mila.models.load_model(tmp_path / "model.h5")
         assert moved(x).context.device == "cpu"
         np.testing.assert_allclose(moved.predict(x), model.predict(x), atol=1e-6)
+
+
+def test_with_a_gpu_a_broken_backend_fails_the_tests_and_does_not_skip_them(tmp_path):
+    (tmp_path / "nvidia-smi").touch(0o755)
+    (tmp_path / "cupy.py").write_text("raise ImportError('broken')")
+    broken = {"PATH": str(tmp_path), "PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
+    case = "tests/graph/test_faults.py::test_the_tensor_that_is_not_finite_is_named[cuda]"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", case]
+    done = subprocess.run(command, env=os.environ | broken, cwd=Path(__file__).parents[2], capture_output=True)
+    assert done.returncode == 1
+    assert b"Cannot use cuda:0" in done.stdout
