@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from mila.backend.operation import Operation
 from mila.graph.scope import eagerly, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import context_for
-from mila.layers import arguments, frame, masks, symbolic, tf_data
+from mila.layers import arguments, frame, hooks, masks, settings, symbolic, tf_data
 from mila.layers.arguments import Arguments, call_with_shapes, map_shapes
 from mila.layers.bindings import Binding, Parameter, bound_operations
 from mila.layers.input_spec import check_inputs
@@ -22,6 +22,25 @@ from mila.layers.symbolic import Call, KerasTensor, Shape
 __all__ = ["Layer", "Shape"]
 
 _UNSUPPORTED = ("lora_rank", "lora_alpha", "quantization_config")
+
+
+def _undoing(layer: Layer) -> Callable[[], None]:
+    """What puts a layer's attributes back as they are now, with the lists and dicts that `build` may go on to fill."""
+    attributes, holds = dict(vars(layer)), dict(layer._tracker.holds)
+    lists = [(value, len(value)) for value in attributes.values() if isinstance(value, list)]
+    dicts = [(value, set(value)) for value in attributes.values() if isinstance(value, dict)]
+
+    def undo() -> None:
+        for items, length in lists:
+            del items[length:]
+        for entries, keys in dicts:
+            for key in set(entries) - keys:
+                del entries[key]
+        vars(layer).clear()
+        vars(layer).update(attributes)
+        layer._tracker.holds = holds
+
+    return undo
 
 
 def _as_build(build: Callable[..., None]) -> Callable[..., None]:
@@ -34,15 +53,15 @@ def _as_build(build: Callable[..., None]) -> Callable[..., None]:
         if self._build_shapes is not None and self.built and self.weights:
             return None
         args, kwargs = tuple(map_shapes(tuple, shapes) for shapes in args), map_shapes(tuple, kwargs)
-        earlier = dict(self._tracker.holds)
+        undo = _undoing(self)
         try:
             with eagerly(), scoped(owner=self._owner), frame.inside(self, building=True):
                 build(self, *args, **kwargs)
+            given = Arguments(build, args, kwargs)
+            self._mark_built(given.named or {"input_shape": given.first})
         except BaseException:
-            self._tracker.holds = earlier
+            undo()
             raise
-        given = Arguments(build, args, kwargs)
-        self._mark_built(given.named or {"input_shape": given.first})
         return None
 
     vars(run)["_runs_once"] = True
@@ -70,6 +89,8 @@ class Layer(Stateful):
     path: str | None = None
     """Once it is built, the names of the layers that it was built within, and its own."""
     _mila_arguments: ClassVar[tuple[str, ...]] = ()
+    _shared_settings: ClassVar[tuple[str, ...]] = ()
+    """The attributes that the layers within it take from it, also when they are assigned later."""
     _convert_input_args = True
     """Off for a layer that takes its arguments as they come, such as text."""
     _input_shape_arg: Shape | None = None
@@ -91,6 +112,7 @@ class Layer(Stateful):
         shape = (kwargs.pop("input_dim"),) if "input_dim" in kwargs else kwargs.pop("input_shape", None)
         if kwargs:
             raise ValueError(f"{type(self).__name__} has no argument named {' or '.join(map(repr, kwargs))}.")
+        hooks.require_none_overridden(type(self))
         self._identify(name, dtype, trainable)
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self.autocast = autocast
@@ -104,6 +126,9 @@ class Layer(Stateful):
             cls.build = _as_build(cls.build)  # type: ignore[method-assign]
         if "compute_mask" in vars(cls) and "supports_masking" not in vars(cls):
             cls.supports_masking = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, settings.assigned(self, name, value))
 
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Layer, method)
@@ -133,15 +158,19 @@ class Layer(Stateful):
         """A shape does not say whether the inputs are floats or ids, so this tries both."""
         if all(layer.built for layer in self._flatten_layers(include_self=False)):
             return
-        was_built, self.built = self.built, True
+        was_built = self.built
         try:
-            symbolic.infer(self._run, *self._symbols_for(shapes, self.compute_dtype))
-        except (ValueError, TypeError) as error:
+            self.built = True
             try:
-                symbolic.infer(self._run, *self._symbols_for(shapes, "int32"))
-            except (ValueError, TypeError):
-                self.built = was_built
-                raise error from None
+                symbolic.infer(self._run, *self._symbols_for(shapes, self.compute_dtype))
+            except (ValueError, TypeError) as error:
+                try:
+                    symbolic.infer(self._run, *self._symbols_for(shapes, "int32"))
+                except (ValueError, TypeError):
+                    raise error from None
+        except BaseException:
+            self.built = was_built
+            raise
 
     def _symbols_for(self, shapes: dict[str, Any], dtype: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
         symbols = map_shapes(lambda shape: KerasTensor(shape, dtype), shapes)
@@ -202,7 +231,7 @@ class Layer(Stateful):
             with frame.inside(self, training=training):
                 try:
                     outputs = self.call(*given.args, **given.kwargs)
-                except Exception:
+                except BaseException:
                     if not was_built and not (self._overrides("build") and self.weights):
                         vars(self).update(built=False, _build_shapes=None)  # Or files would hold the faulty shape.
                     raise
@@ -294,18 +323,14 @@ class Layer(Stateful):
         return {"shapes_dict": dict(self._build_shapes)} if others else {"input_shape": first}
 
     def build_from_config(self, config: dict[str, Any] | None) -> None:
-        """Builds it, and the layers within it, from `get_build_config`."""
+        """Builds it, and the layers within it, from `get_build_config`.
+
+        Where shapes alone do not do, its first call builds the rest. Loading weights before then raises.
+        """
         shapes = map_shapes(tuple, (config or {}).get("shapes_dict") or config)
         if shapes and any(shape is not None for shape in shapes.values()):
             if not self.built and self._overrides("build"):
                 call_with_shapes(self.build, shapes)
-            try:
+            with suppress(ValueError, TypeError):
                 self._build_sublayers(shapes)
-            except (ValueError, TypeError) as error:
-                warnings.warn(
-                    f"{self._owner} could not be built from the shapes {shapes} alone: {error} "
-                    "Give it a `build` method that builds the layers within it.",
-                    stacklevel=2,
-                )
-            else:
                 self._mark_built(self._build_shapes or shapes)

@@ -9,6 +9,8 @@ from mila.layers.attention import padding
 from mila.layers.core import EinsumDense
 from mila.layers.layer import Layer, Shape
 
+_PASSED_ON = [f"{w}_{part}" for w in ("kernel", "bias") for part in ("initializer", "regularizer", "constraint")]
+
 
 class GroupedQueryAttention(Layer):
     """Multi-head attention in which groups of query heads share a head of keys and values: (B, T, C) -> (B, T, C).
@@ -17,6 +19,7 @@ class GroupedQueryAttention(Layer):
     """
 
     supports_masking = True
+    _shared_settings = (*_PASSED_ON, "dtype_policy")
 
     def __init__(
         self,
@@ -63,14 +66,13 @@ class GroupedQueryAttention(Layer):
 
     def _projection(self, name: str, source: Shape, target: Shape) -> EinsumDense:
         before, after = ("c", "nh") if len(source) == 1 else ("nh", "c")
-        shared = [f"{w}_{part}" for w in ("kernel", "bias") for part in ("initializer", "regularizer", "constraint")]
         layer = EinsumDense(
             f"bt{before},{before}{after}->bt{after}",
             (None, *target),
             bias_axes=after if self.use_bias else None,
             dtype=self.dtype_policy,
             name=name,
-            **{key: getattr(self, key) for key in shared},
+            **{key: getattr(self, key) for key in _PASSED_ON},
         )
         layer.build((None, None, *source))
         return layer

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from inspect import signature
 from string import ascii_uppercase
 from typing import Any
 
@@ -26,7 +27,6 @@ _PASSED_ON = (
     "activity_regularizer",
     "kernel_constraint",
     "bias_constraint",
-    "trainable",
 )
 
 
@@ -37,6 +37,7 @@ class MultiHeadAttention(Layer):
     """
 
     supports_masking = True
+    _shared_settings = (*_PASSED_ON, "dtype_policy")
 
     def __init__(
         self,
@@ -93,6 +94,7 @@ class MultiHeadAttention(Layer):
             output_shape,
             bias_axes=new if self.use_bias else None,
             dtype=self.dtype_policy,
+            trainable=self.trainable,
             name=name,
             **{setting: getattr(self, setting) for setting in _PASSED_ON},
         )
@@ -126,16 +128,21 @@ class MultiHeadAttention(Layer):
         masks += [] if attention_mask is None else [layout.attention_mask(attention_mask)]
         mask = reduce(ops.logical_and, masks) if masks else None
         seen = None if query_mask is None else layout.sequences(ops.cast(query_mask, "bool")[..., None, None])
-        rate = self.dropout if training else 0.0
+        is_replaced = getattr(self._compute_attention, "__func__", None) is not MultiHeadAttention._compute_attention
+        is_fused = not (return_attention_scores or is_replaced)
 
         packs = query is key is value and self.key_dim == self.value_dim and self.activity_regularizer is None
-        if packs and not return_attention_scores:
+        if packs and is_fused:
             q, k, v = layout.sequences(self._packed_projection(query)), None, None
         else:
             q, k, v = map(layout.sequences, (self.query_dense(query), self.key_dense(key), self.value_dense(value)))
-        if return_attention_scores:
-            mixed, scores = self._attend_keeping_scores(q, k, v, mask, seen, use_causal_mask, rate)
-            return self.output_dense(layout.restored(mixed)), layout.scores(scores)
+        if not is_fused:
+            arguments = q, k, v, _visible(q, k, mask, seen, use_causal_mask), training, return_attention_scores
+            is_older = len(signature(self._compute_attention).parameters) == 5
+            mixed, scores = self._compute_attention(*arguments[:5] if is_older else arguments)
+            output = self.output_dense(layout.restored(mixed))
+            return (output, layout.scores(scores)) if return_attention_scores else output
+        rate = self.dropout if training else 0.0
         noise = next_key(self.seed_generator) if rate else None
         scale, causal = self.key_dim**-0.5, bool(use_causal_mask)
         mixed = fused.multi_head_attention(q, k, v, mask, noise, scale=scale, causal=causal, dropout=rate)
@@ -149,16 +156,30 @@ class MultiHeadAttention(Layer):
         bias = primitives.concatenate(*biases, axis=0) if biases else None
         return project(as_dtype(x, kernel.dtype), as_shape(kernel, (x.shape[-1], *shape)), bias, 1)
 
-    def _attend_keeping_scores(
-        self, q: Tensor, k: Any, v: Any, mask: Any, seen: Any, causal: bool, rate: float
+    def _compute_attention(
+        self,
+        query: Tensor,
+        key: Any,
+        value: Any,
+        attention_mask: Tensor | None = None,
+        training: bool | None = None,
+        return_attention_scores: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        scores = ops.einsum("bthd,bshd->bhts", q * self.key_dim**-0.5, k)
-        masks = [] if mask is None else [mask]
-        masks += [] if seen is None else [ops.swapaxes(seen, 1, 2)]
-        masks += [ops.arange(k.shape[1]) <= ops.arange(q.shape[1])[:, None]] if causal else []
-        scores = masked_softmax(scores, reduce(ops.logical_and, masks) if masks else None)
-        kept = random.dropout(scores, rate, seed=self.seed_generator) if rate else scores
-        return ops.einsum("bhts,bshd->bthd", kept, v), scores
+        """The heads' outputs and the scores, from projections (B, T, heads, D). As in Keras, it may be overridden."""
+        if attention_mask is not None and attention_mask.ndim == 3:
+            attention_mask = attention_mask[:, None]
+        scores = masked_softmax(ops.einsum("bthd,bshd->bhts", query * self.key_dim**-0.5, key), attention_mask)
+        kept = random.dropout(scores, self.dropout, seed=self.seed_generator) if training and self.dropout else scores
+        return ops.einsum("bhts,bshd->bthd", kept, value), scores
+
+
+def _visible(q: Tensor, k: Any, mask: Any, seen: Any, causal: bool) -> Any:
+    """All masks as one, which broadcasts to (B, T, S), or to (B, heads, T, S) if heads differ."""
+    masks = [] if mask is None else [mask]
+    masks += [] if seen is None else [ops.swapaxes(seen, 1, 2)]
+    masks += [ops.tri(q.shape[1], k.shape[1], dtype="bool")[None, None]] if causal else []
+    joined = reduce(ops.logical_and, masks) if masks else None
+    return joined[:, 0] if joined is not None and joined.shape[1] == 1 else joined
 
 
 def _as_tuple(value: int | Sequence[int] | None) -> tuple[int, ...] | None:

@@ -23,7 +23,7 @@ class _SingleHead(Layer):
         if not isinstance(inputs, list | tuple) or len(inputs) not in (2, 3) or isinstance(inputs[-1], int):
             raise ValueError(f"{self._owner} takes `[query, value]` or `[query, value, key]`.")
 
-    def _scores(self, query: Tensor, key: Tensor) -> Any:
+    def _calculate_scores(self, query: Tensor, key: Tensor) -> Any:
         raise NotImplementedError
 
     def call(
@@ -45,7 +45,7 @@ class _SingleHead(Layer):
         if use_causal_mask:
             causal = ops.arange(query.shape[-2])[:, None] >= ops.arange(key.shape[-2])
             allowed = causal if allowed is None else allowed & causal
-        weights = masked_softmax(self._scores(query, key), allowed)
+        weights = masked_softmax(self._calculate_scores(query, key), allowed)
         if training and self.dropout:
             weights = random.dropout(weights, self.dropout, seed=self.seed_generator)
         output = weights @ value
@@ -81,7 +81,7 @@ class Attention(_SingleHead):
         if self.score_mode == "concat":
             self.concat_score_weight = self.add_weight((), "ones", name="concat_score_weight")
 
-    def _scores(self, query: Tensor, key: Tensor) -> Any:
+    def _calculate_scores(self, query: Tensor, key: Tensor) -> Any:
         scores = query @ ops.swapaxes(key, -1, -2) if self.score_mode == "dot" else _pair_sums(query, key)
         scores = scores if self.scale is None else scores * self.scale
         return scores if self.score_mode == "dot" else self.concat_score_weight * ops.sum(ops.tanh(scores), axis=-1)
@@ -97,6 +97,6 @@ class AdditiveAttention(_SingleHead):
         self._check(input_shape)
         self.scale = self.add_weight(input_shape[0][-1:], "glorot_uniform", name="scale") if self.use_scale else None
 
-    def _scores(self, query: Tensor, key: Tensor) -> Any:
+    def _calculate_scores(self, query: Tensor, key: Tensor) -> Any:
         features = ops.tanh(_pair_sums(query, key))
         return ops.sum(features if self.scale is None else features * self.scale, axis=-1)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mila import checks, constraints, initializers, regularizers
+from mila import checks, constraints, initializers, ops, regularizers
 from mila.graph.tensor import Tensor
 from mila.layers.convolution.base import BaseConv
 from mila.ops.structured import windows
@@ -53,8 +53,18 @@ class Conv(BaseConv):
         self._add_bias(self.filters)
         self._bind("convolution", self.kernel, self.bias)
 
+    def convolution_op(self, inputs: Tensor, kernel: Any) -> Any:
+        """The convolution without bias and activation. A subclass may override it, say to standardize the kernel."""
+        return self._convolve_with(ops.convert_to_tensor(inputs), ops.convert_to_tensor(kernel), None)
+
     def _convolve(self, x: Tensor, bias: Tensor | None) -> Any:
-        return windows.convolve(x, self.kernel.value, bias, self.strides, self.padding, self.dilation_rate, self.groups)
+        if getattr(self.convolution_op, "__func__", None) is Conv.convolution_op:
+            return self._convolve_with(x, self.kernel.value, bias)
+        y = self.convolution_op(x, self.kernel.value)
+        return y if bias is None else y + bias
+
+    def _convolve_with(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Any:
+        return windows.convolve(x, kernel, bias, self.strides, self.padding, self.dilation_rate, self.groups)
 
 
 class Conv1D(Conv):

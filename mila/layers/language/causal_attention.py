@@ -19,6 +19,8 @@ class CausalSelfAttention(Layer):
     Groups of heads may share one of `num_key_value_heads`, and `rotary` turns queries and keys by their positions.
     """
 
+    _shared_settings = ("dtype_policy",)
+
     def __init__(
         self,
         num_heads: int,

@@ -29,6 +29,8 @@ class Bidirectional(Layer):
     "concat", "sum", "mul", "ave" or None for both. States are those of the forward layer, then the backward one's.
     """
 
+    _shared_settings = ("return_sequences", "return_state", "stateful", "dtype_policy")
+
     def __init__(
         self, layer: RNN, merge_mode: str | None = "concat", *, backward_layer: RNN | None = None, **kwargs: Any
     ) -> None:

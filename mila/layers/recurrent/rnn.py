@@ -134,6 +134,10 @@ class BuiltInRNN(RNN):
         shared = {name: kwargs[name] for name in ("dtype", "trainable") if name in kwargs}
         super().__init__(self._cell_class(*args, **settings, **shared, name=self._cell_name), **kwargs)
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._shared_settings = (*cls._cell_settings(), "dtype_policy")
+
     @classmethod
     def _cell_settings(cls) -> list[str]:
         return [name for name in own_arguments(cls._cell_class) if name not in own_arguments(Layer)]

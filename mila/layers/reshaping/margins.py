@@ -25,13 +25,13 @@ class _ZeroPadding(Layer):
 
     def __init__(self, padding: Margins = 1, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._pairs = _pairs(self, "padding", padding, self._rank)
-        self.padding = self._pairs if self._rank > 1 else self._pairs[0]
+        pairs = _pairs(self, "padding", padding, self._rank)
+        self.padding: Margins = pairs if self._rank > 1 else pairs[0]
         self.data_format = channels_last(self, data_format)
         self.input_spec = InputSpec(ndim=self._rank + 2)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.pad(inputs, ((0, 0), *self._pairs, (0, 0)))
+        return ops.pad(inputs, ((0, 0), *_pairs(self, "padding", self.padding, self._rank), (0, 0)))
 
 
 class ZeroPadding1D(_ZeroPadding):
@@ -57,12 +57,13 @@ class _Cropping(Layer):
 
     def __init__(self, cropping: Margins, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._pairs = _pairs(self, "cropping", cropping, self._rank)
-        self.cropping = self._pairs if self._rank > 1 else self._pairs[0]
+        pairs = _pairs(self, "cropping", cropping, self._rank)
+        self.cropping: Margins = pairs if self._rank > 1 else pairs[0]
         self.input_spec = InputSpec(ndim=self._rank + 2)
 
     def call(self, inputs: Tensor) -> Any:
-        kept = [slice(start, length - end) for (start, end), length in zip(self._pairs, inputs.shape[1:], strict=False)]
+        pairs = _pairs(self, "cropping", self.cropping, self._rank)
+        kept = [slice(start, length - end) for (start, end), length in zip(pairs, inputs.shape[1:], strict=False)]
         if any(part.start >= part.stop for part in kept):
             raise ValueError(
                 f"{self._owner} would leave nothing of shape {inputs.shape} with cropping={self.cropping}. Crop less."

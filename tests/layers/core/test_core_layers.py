@@ -59,8 +59,8 @@ def test_mistakes(action, message, device):
         action()
 
 
-def test_softmax_of_one_unit_warns():
-    with pytest.warns(UserWarning, match="softmax of one unit"):
+def test_softmax_of_one_unit_is_refused():
+    with pytest.raises(ValueError, match="softmax of one unit"):
         layers.Dense(1, "softmax")
 
 

@@ -1,0 +1,66 @@
+"""The methods that Keras's layers call on themselves and mila's do not. Overriding one would change nothing."""
+
+import inspect
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+
+from mila.registry import is_own
+
+_ATTENTION = "_compute_attention_mask _compute_causal_mask _compute_sliding_window_mask _masked_softmax"
+_ADAPTING = "finalize_state reset_state update_state"
+_UNCALLED = {
+    "Layer": "symbolic_call _assert_input_compatibility _maybe_build _post_build _set_mask_metadata _setattr_hook",
+    "Model": "make_train_function make_test_function make_predict_function stateless_compute_loss",
+    "Merge": "_merge_function _apply_merge_op_and_or_mask",
+    "_SingleHead": "_apply_scores _calculate_score_mask _validate_inputs",
+    "MultiHeadAttention": f"{_ATTENTION} _build_attention _get_common_kwargs_for_sublayer _make_output_dense",
+    "GroupedQueryAttention": f"{_ATTENTION} _compute_attention _get_common_kwargs_for_sublayer",
+    "Conv1D": "_compute_causal_padding",
+    "BatchNormalization": "_renorm_correction_and_moments",
+    "GroupNormalization": "_apply_normalization _reshape_into_groups",
+    "Dropout": "_get_noise_shape",
+    "RNN": "inner_loop _create_state_variables _maybe_config_dropout_masks _maybe_reset_dropout_masks",
+    "Cell": "get_dropout_mask get_recurrent_dropout_mask _create_dropout_mask",
+    "LSTMCell": "_compute_carry_and_output _compute_carry_and_output_fused",
+    "UpSampling2D": "_resize_images",
+    "UpSampling3D": "_resize_volumes",
+    "ImageLayer": "get_random_transformation transform_images transform_single_image _transform_images",
+    "CategoryEncoding": "_encode",
+    "TextVectorization": f"{_ADAPTING} _preprocess",
+    **dict.fromkeys(("Discretization", "IntegerLookup", "StringLookup", "Normalization"), _ADAPTING),
+}
+"""By the name of mila's class."""
+
+
+@lru_cache(maxsize=1024)
+def ignored(cls: type) -> frozenset[str]:
+    """Those of a layer's class that nothing would call. A subclass may well call its own method of such a name."""
+    ours = [base for base in cls.__mro__ if is_own(base)]
+    names = {name for base in ours for name in _UNCALLED.get(base.__name__, "").split()}
+    members = [item for base in cls.__mro__ if base not in ours for item in vars(base).items()]
+    used = {name for own, member in members for name in _names_in(_code_of(member)) if name != own}
+    return frozenset(name for name in names - used if not any(name in vars(base) for base in ours))
+
+
+def refusal(cls: type, name: str) -> ValueError:
+    return ValueError(
+        f"{cls.__name__} replaces `{name}`, which Keras's layer would call and mila's does not. Override `call`."
+    )
+
+
+def require_none_overridden(cls: type) -> None:
+    for name in sorted(ignored(cls)):
+        if hasattr(cls, name):
+            raise refusal(cls, name)
+
+
+def _code_of(member: object) -> object:
+    return getattr(inspect.unwrap(member), "__code__", None) if inspect.isfunction(member) else None
+
+
+def _names_in(code: object) -> Iterator[str]:
+    if isinstance(code, CodeType):
+        yield from code.co_names
+        for constant in code.co_consts:
+            yield from _names_in(constant)

@@ -1,0 +1,49 @@
+"""What it takes for a setting that is assigned after construction to have its effect, or else to be refused."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from mila import constraints, regularizers
+from mila.configurable import own_arguments
+from mila.graph.variable import Variable
+from mila.layers import hooks
+from mila.registry import is_own
+
+if TYPE_CHECKING:
+    from mila.layers.layer import Layer
+
+_OF_WEIGHTS = {"regularizer": regularizers.get, "constraint": constraints.get}
+_READ_BY_CONSTRUCTORS = ("data_format", "equation", "renorm", "seed")
+_READ_BY_BUILD = (
+    *("units", "filters", "kernel_size", "depth_multiplier", "output_shape", "bias_axes", "stateful", "reset_after"),
+    *("input_dim", "output_dim", "vocabulary_size", "sequence_length", "embedding_dim"),
+    *("num_heads", "num_query_heads", "num_key_value_heads", "head_dim", "key_dim", "value_dim"),
+    *("use_bias", "use_gate", "use_scale", "center", "scale"),
+)
+
+
+def assigned(layer: Layer, name: str, value: Any) -> Any:
+    """Brings the layer's weights and parts in line with a new value of an attribute. Gives the value to store."""
+    if callable(value) and name in hooks.ignored(type(layer)):
+        raise hooks.refusal(type(layer), name)
+    if name in layer._shared_settings:
+        for part in filter(lambda part: hasattr(part, name), layer._layers):
+            setattr(part, name, value)
+    if name not in vars(layer) or name not in own_arguments(type(layer)):
+        return value
+    is_in_weights = name in _READ_BY_BUILD and layer.built and layer.weights
+    if (is_in_weights or (name in _READ_BY_CONSTRUCTORS and is_own(type(layer)))) and value != getattr(layer, name):
+        raise ValueError(
+            f"{layer._owner} was made for {name}={getattr(layer, name)!r}, so a new value would have no effect. Make "
+            f"another layer, as in `type(layer).from_config(layer.get_config() | {{'{name}': {value!r}}})`."
+        )
+    if name == "mask_zero":
+        layer.supports_masking = value
+    weight, _, kind = name.rpartition("_")
+    if kind in _OF_WEIGHTS:
+        value = _OF_WEIGHTS[kind](value)
+        for attribute in (weight, f"{weight}_kernel", "kernel" if weight == "depthwise" else weight):
+            if isinstance(variable := vars(layer).get(attribute), Variable):
+                setattr(variable, kind, value)
+    return value
