@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 from typing import Any, TypeAlias
 
 from mila import dtypes, naming, tree
 from mila.backend.buffer import Spec
 from mila.graph.operators import PUBLIC_OPS, Symbolic
-from mila.graph.tensor import Tensor
+from mila.graph.sizes import Size
+from mila.graph.survey import Survey
+from mila.graph.tensor import NoValueError, Tensor
 from mila.graph.trace import Trace
 
 Shape: TypeAlias = tuple[Any, ...]
 """Sizes, with None for an axis that is not known until the layer is called."""
 
-STAND_IN_SIZES = (96, 192, 12, 6, 2, 3, 768, 1536)
-"""Tried in turn for unknown axes: a position table may need a short one, and a stack of poolings a long one."""
+_STARTING_SIZES = (96, 192, 12, 6, 2, 3, 768, 1536)
+"""The first two serve, unless a function fails for a reason that its formulas do not show, as inside NumPy."""
+_SHORT = 2
+"""Shows a bound that no formula does, as in `min(int(length), 20)`."""
+_MOST_TRACES = 100
+_NEEDS_VALUES = (
+    "A layer's `call` is traced to find the shape of its output, and a tensor has no value then, so Python cannot "
+    "branch on it or convert it. Use `ops.where` or `ops.cond`. Or give the layer a `compute_output_shape` method, and "
+    "a `build` method that builds any layers within it, and compile with `run_eagerly=True`."
+)
 
 
 class KerasTensor(Symbolic):
@@ -109,62 +118,65 @@ class RecordedOp:
         return {**vars(self), "_calls": ()}
 
 
-class Unknown(int):
-    """The stand-in size of an unknown axis. Where a shape carries it along, `build` sees None."""
-
-    def __repr__(self) -> str:
-        return "None"
-
-    def __str__(self) -> str:
-        return f"{int(self)} (a stand-in for a size that `Input` leaves as None)"
-
-
 def known_shape(x: Any) -> Shape:
-    return tuple(None if isinstance(size, Unknown) else size for size in x.shape)
+    """What `build` sees: None for each size that follows an unknown axis."""
+    return tuple((int(size) if size.has_settled else None) if isinstance(size, Size) else size for size in x.shape)
 
 
 def infer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """New symbols for the results of `function`, traced at two stand-in sizes. An axis that differs is unknown."""
-    results = [result for _, result in islice(_traces(function, args, kwargs), 2)]
-    first, last = results[0], results[-1]
-    if tree.outline(first) != tree.outline(last):
-        raise ValueError("The number of results depends on the size of an unknown axis. Give that size to `Input`.")
-    return tree.map_structure(_generalized, first, last)
+    """New symbols for the results of `function`, traced at several stand-in sizes. An axis that differs is unknown."""
+    survey = _surveyed(function, args, kwargs, samples=2)
+    first, *others = (result for _, (_, result) in survey.samples)
+    if others and _form(first) != _form(others[0]):
+        raise ValueError(
+            "The number or rank of the results depends on the size of an unknown axis. Give that size to `Input`."
+        )
+    if survey.formulas.axes:
+        survey.vary()
+        if any(None in symbol.shape[1:] for symbol in symbols_in((args, kwargs))):
+            survey.near((_SHORT, _SHORT))
+    # Only ordinary sizes decide the form, since `squeeze` also drops what happens to be 1 at an extreme one.
+    results = [result for _, (_, result) in survey.samples if _form(result) == _form(first)]
+    return tree.map_structure(_generalized, *results)
 
 
 def first_trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Trace, Any]:
-    return next(_traces(function, args, kwargs))
+    return _surveyed(function, args, kwargs, samples=1).samples[0].result
 
 
-def _traces(function: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[tuple[Trace, Any]]:
-    """A trace and its result for each size that works. If none does, raises the error of the one that got farthest."""
-    errors, worked = [], False
-    for batch, other in _stand_in_sizes(symbols_in((args, kwargs))):
+def _surveyed(function: Callable[..., Any], args: Any, kwargs: Any, samples: int) -> Survey[tuple[Trace, Any]]:
+    """With so many traces, if it can get them. If none works, raises the error of the one that got farthest."""
+    failures: list[tuple[int, Exception]] = []
+
+    def traced(sizes: list[Size]) -> tuple[Trace, Any]:
         trace = Trace()
         try:
-            result = _trace_at(trace, function, (args, kwargs), batch, other)
+            return trace, _trace_at(trace, function, (args, kwargs), sizes)
         except Exception as error:
-            errors.append((len(trace.nodes), error))
-        else:
-            worked = True
-            yield trace, result
-    if not worked:
-        raise max(errors, key=lambda failure: failure[0])[1]
+            failures.append((len(trace.nodes), error))
+            raise
+
+    symbols = symbols_in((args, kwargs))
+    axes = 2 if any(None in symbol.shape for symbol in symbols) else 0
+    survey = Survey(traced, axes, _MOST_TRACES)
+    for point in _starting_points(symbols):
+        if survey.near(point[:axes]) and len(survey.samples) == samples:
+            break
+    if not survey.samples:
+        raise max(failures, key=lambda failure: failure[0])[1]
+    return survey
 
 
-def _stand_in_sizes(symbols: list[KerasTensor]) -> Iterator[tuple[int, int]]:
+def _starting_points(symbols: list[KerasTensor]) -> Iterator[tuple[int, int]]:
     """Sizes for the batch axis and for other unknown axes. An unknown one may have to match one that is known."""
-    if not any(None in symbol.shape for symbol in symbols):
-        yield 1, 1
-        return
-    yield from ((size, size) for size in STAND_IN_SIZES)
+    yield from ((size, size) for size in _STARTING_SIZES)
     known = sorted({size for symbol in symbols for size in symbol.shape if size}, reverse=True)
-    yield from ((batch, size) for size in known for batch in STAND_IN_SIZES[:2])
-    yield from ((size, other) for size in known for other in STAND_IN_SIZES[:2])
+    yield from ((batch, size) for size in known for batch in _STARTING_SIZES[:2])
+    yield from ((size, other) for size in known for other in _STARTING_SIZES[:2])
 
 
-def _trace_at(trace: Trace, function: Callable[..., Any], arguments: Any, batch: int, other: int) -> Any:
-    """Traces `function` with a stand-in for each symbol."""
+def _trace_at(trace: Trace, function: Callable[..., Any], arguments: Any, sizes: list[Size]) -> Any:
+    """Traces `function` with a stand-in for each symbol. `sizes` are for batch axes and for other unknown ones."""
     stand_ins: dict[KerasTensor, Tensor] = {}
 
     def stand_in(x: Any) -> Any:
@@ -173,23 +185,34 @@ def _trace_at(trace: Trace, function: Callable[..., Any], arguments: Any, batch:
         if x not in stand_ins:
             if x.dtype == "string":
                 raise ValueError(f"Expected numbers, but got the text input {x}. Start with `TextVectorization`.")
-            shape = (Unknown(other if axis else batch) if size is None else size for axis, size in enumerate(x.shape))
+            shape = (sizes[min(axis, 1)] if size is None else size for axis, size in enumerate(x.shape))
             stand_ins[x] = trace.input(Spec(tuple(shape), x.dtype))
             stand_ins[x]._keras_mask = stand_in(x._mask_like)
         return stand_ins[x]
 
     with trace.active():
         args, kwargs = tree.map_structure(stand_in, arguments)
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except NoValueError as error:
+            raise TypeError(_NEEDS_VALUES) from error
 
 
-def _generalized(a: Any, b: Any) -> Any:
-    if not hasattr(a, "shape"):
-        return None if isinstance(a, int) and a != b else a
-    if len(a.shape) != len(b.shape):
-        raise ValueError("The rank of a result depends on the size of an unknown axis. Give that size to `Input`.")
-    symbol = KerasTensor([m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)], a.dtype)
-    if isinstance(getattr(a, "_keras_mask", None), Tensor):
-        masks = (Spec(x._keras_mask.shape, x._keras_mask.dtype) for x in (a, b))
-        symbol._mask_like = _generalized(*masks)
+def _form(result: Any) -> Any:
+    return tree.outline(result), [len(x.shape) for x in tree.flatten(result) if hasattr(x, "shape")]
+
+
+def _generalized(first: Any, *others: Any) -> Any:
+    if not hasattr(first, "shape"):
+        return _common(first, *others) if isinstance(first, int) else first
+    symbol = KerasTensor(list(map(_common, first.shape, *(x.shape for x in others))), first.dtype)
+    if isinstance(getattr(first, "_keras_mask", None), Tensor):
+        masks = (getattr(x, "_keras_mask", None) for x in (first, *others))
+        symbol._mask_like = _generalized(*(mask.spec for mask in masks if isinstance(mask, Tensor)))
     return symbol
+
+
+def _common(first: int, *others: int) -> int | None:
+    if any(other != first for other in others):
+        return None
+    return int(first) if isinstance(first, Size) else first

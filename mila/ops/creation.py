@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from mila import checks, config, dtypes
+from mila.backend.buffer import Spec
 from mila.dtypes import DTypeLike
 from mila.graph import elementwise
 from mila.graph.operators import public
 from mila.graph.scope import scope
+from mila.graph.sizes import Size, larger
 from mila.graph.tensor import SMALL, Tensor
 from mila.graph.variable import Variable
 from mila.ops.logic import where
@@ -21,7 +23,8 @@ from mila.ops.shapes import broadcast_to, expand_dims, moveaxis, reshape
 def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:
     """A tensor filled with one value, by default as `floatx`."""
     shape, value = lengths(shape), tensor(fill_value, dtype_or_floatx(dtype))
-    if isinstance(fill_value, int | float) and math.prod(shape) <= SMALL and not scope.sizes_stand_in:
+    stands_in = scope.sizes_stand_in or Size in map(type, shape)
+    if isinstance(fill_value, int | float) and not stands_in and math.prod(shape) <= SMALL:
         return Tensor.of(np.broadcast_to(value.numpy(), shape))
     return broadcast_to(value, shape)
 
@@ -64,7 +67,12 @@ def arange(start: TensorLike, stop: TensorLike = None, step: TensorLike = None, 
     first, last, stride = (np.asarray(x).item() for x in (*bounds, 1 if step is None else step))
     if stride == 0:
         raise ValueError("`arange` needs a step other than 0.")
-    return tensor(np.arange(first, last, stride), dtype)
+    values = tensor(np.arange(first, last, stride), dtype)
+    if Size not in map(type, bounds) or not all(isinstance(x, int) for x in (*bounds, stride)):
+        return values
+    counted = Tensor(Spec((larger(-((bounds[0] - bounds[1]) // stride), 0),), values.dtype))  # Keeps the formula.
+    counted.share(values)
+    return counted
 
 
 @public

@@ -10,10 +10,11 @@ from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph import primitives
 from mila.graph.operators import public
+from mila.graph.sizes import are_same, span
 from mila.graph.tensor import Tensor
 from mila.ops.arithmetic import clip
 from mila.ops.logic import where
-from mila.ops.operands import TensorLike, along, tensor
+from mila.ops.operands import TensorLike, along, integers, tensor
 from mila.ops.shapes import moveaxis, reshape
 
 
@@ -52,11 +53,11 @@ def cut(x: Tensor, axis: int, part: slice) -> Tensor:
 
 
 def _window(x: Tensor, parts: Sequence[slice]) -> Tensor:
-    spans = [range(length)[part] for part, length in zip(parts, x.shape, strict=True)]
-    if spans == [range(length) for length in x.shape]:
+    spans = [span(length, part) for part, length in zip(parts, x.shape, strict=True)]
+    starts, steps, shape = (tuple(each[field] for each in spans) for field in range(3))
+    if all(map(are_same, shape, x.shape)) and all(step > 0 or count < 2 for _, step, count in spans):
         return x
-    starts, steps = tuple(span.start if span else 0 for span in spans), tuple(span.step for span in spans)
-    return primitives.window(x, starts=starts, steps=steps, shape=tuple(map(len, spans)))
+    return primitives.window(x, starts=starts, steps=steps, shape=shape)
 
 
 @public
@@ -84,7 +85,7 @@ def _entries(key: Any) -> list[Any]:
         if entry is None or entry is ... or isinstance(entry, slice):
             entries.append(entry)
         elif isinstance(entry, int | np.integer) and not isinstance(entry, bool):
-            entries.append(int(entry))
+            entries += integers(entry)
         else:
             entries.append(tensor(entry))
     return entries

@@ -9,6 +9,7 @@ import numpy as np
 from mila import checks
 from mila.graph import primitives
 from mila.graph.operators import public
+from mila.graph.sizes import larger, span
 from mila.graph.tensor import Tensor
 from mila.ops.indexing import cut, take
 from mila.ops.logic import where
@@ -66,7 +67,7 @@ def split(x: TensorLike, indices_or_sections: ShapeLike, axis: int = 0) -> list[
             raise ValueError(f"Cannot split axis {axis} of shape {x.shape} into {cuts[0]} equal parts.")
         sizes = (length // cuts[0],) * cuts[0]
     else:
-        sizes = tuple(len(range(length)[start:stop]) for start, stop in pairwise((0, *cuts, length)))
+        sizes = tuple(span(length, slice(start, stop))[2] for start, stop in pairwise((0, *cuts, length)))
     return list(primitives.split(x, axis=axis, sizes=sizes))
 
 
@@ -98,8 +99,8 @@ def roll(x: TensorLike, shift: ShapeLike, axis: Axes = None) -> Tensor:
     x = tensor(x)
     if axis is None:
         return reshape(roll(ravel(x), shift, 0), x.shape)
-    for steps, each in np.broadcast(integers(shift), integers(axis)):
-        head, tail = split(x, [-steps % max(x.shape[one_axis(each, x.ndim)], 1)], each)
+    for steps, each in np.broadcast(np.array(integers(shift), object), integers(axis)):
+        head, tail = split(x, [-steps % larger(x.shape[one_axis(each, x.ndim)], 1)], each)
         x = concatenate([tail, head], each) if head.size else x
     return x
 
@@ -117,7 +118,7 @@ def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
 def pad(x: TensorLike, pad_width: Any, mode: str = "constant", constant_values: TensorLike = None) -> Tensor:
     """Extends each axis by its (before, after) widths. `mode` is constant, reflect, symmetric, edge or wrap."""
     checks.one_of("pad", "mode", mode, ("constant", "reflect", "symmetric", "edge", "wrap"))
-    x, given = tensor(x), np.asarray(pad_width)
+    x, given = tensor(x), np.array(pad_width, object)
     if given.shape not in ((), (1,), (2,), (1, 1), (1, 2), (x.ndim, 1), (x.ndim, 2)) or (given < 0).any():
         raise ValueError(f"`pad_width` needs two widths of at least 0 for each axis of {x.shape}, but got {pad_width}.")
     widths = [integers(pair) for pair in np.broadcast_to(given, (x.ndim, 2))]

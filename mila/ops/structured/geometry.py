@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from mila import checks
 from mila.backend.contracts.structured import Padding
 from mila.backend.strides import Ints
+from mila.graph.sizes import larger
 
 IntOrInts: TypeAlias = int | Sequence[int]
 
@@ -32,7 +33,7 @@ def explicit_padding(mode: str, lengths: Ints, size: Ints, strides: Ints, dilati
 
     def along(length: int, taps: int, stride: int, gap: int) -> tuple[int, int]:
         reach = (taps - 1) * gap
-        total = max(reach - (length - 1) % stride, 0)
+        total = larger(reach - (length - 1) % stride, 0)
         return {"valid": (0, 0), "causal": (reach, 0), "same": (total // 2, total - total // 2)}[mode]
 
     return tuple(map(along, lengths, size, strides, dilation))
