@@ -14,10 +14,9 @@ from mila.backend import ranks
 from mila.export import free_axes, onnx_file
 from mila.export.draft import Draft
 from mila.export.signature import Signature
-from mila.export.translations import translate
+from mila.export.translations import needed_nodes, translate
 from mila.extras import require
 from mila.graph.function import trace
-from mila.graph.passes.simplify import drop_dead_code
 from mila.graph.scope import eagerly, scoped
 from mila.saving.atomic import replacing
 
@@ -41,16 +40,17 @@ def write(
         with eagerly(), scoped(sizes_stand_in=True):
             graph, template = trace(lambda inputs: model(inputs, training=False), (signature.specs(shapes),), {})
         draft = Draft(graph.trace, signature.input_names)
-        translate(draft, drop_dead_code(graph).nodes)
+        translate(draft, needed_nodes(graph))
         if graph.writes:
             raise NotImplementedError(
                 f"Cannot export {model._owner}: it changes '{next(iter(graph.writes)).path}' when it predicts, and an "
                 "ONNX model has no state. Make that state an input and an output."
             )
-        draft.finish(signature.output_names(template), graph.outputs)
+        draft.give(signature.output_names(template), graph.outputs)
         return draft
 
     draft = free_axes.generalized(draft_at, [x.shape for x in tree.flatten(signature.inputs)])
+    draft.finish()
     content = onnx_file.serialized(draft, model.name, opset)
     with replacing(path) as file:
         file.write(content)

@@ -1,6 +1,7 @@
 """An ONNX graph as plain Python values, which can be compared with another and edited."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,11 @@ class Draft:
         self.outputs: dict[str, Port] = {}
         self.steps: list[Step] = []
         self.constants: dict[str, NDArray[Any]] = {}
+        self.integers: dict[str, Sequence[int]] = {}
+        """The elements of the constants that were given as integers, which may be stand-in sizes."""
         self.weights: dict[str, Variable] = {}
+        self._results: list[str] = []
+        self._conditions: list[str] = []
         self.owner = "the model"
         self._count = 0
 
@@ -69,6 +74,8 @@ class Draft:
         if not isinstance(x, Tensor):
             name = self._new_name("constant")
             self.constants[name] = x if isinstance(x, np.ndarray) else np.array(x, "int64")
+            if not isinstance(x, np.ndarray):
+                self.integers[name] = [x] if isinstance(x, int) else x
             return name
         if x not in self.names and x.trace is None:
             self.names[x] = self.name_of(x.numpy().astype(exported(x.dtype)))
@@ -83,11 +90,28 @@ class Draft:
         self._count += 1
         return f"{stem}/{self._count}"
 
-    def finish(self, names: Sequence[str], outputs: Sequence[Tensor]) -> None:
-        for name, x in zip(names, outputs, strict=True):
-            self.steps.append(Step("Identity", (self.name_of(x),), (name,), {}, self.owner))
-            self.outputs[name] = Port(x.dtype, x.shape)
-        live, kept = set(names), []
+    def require(self, holds: str, what: str) -> None:
+        """Makes a run fail unless all of these booleans are true. ONNX can fail only on a bad index."""
+        failures = self.add("ReduceSum", self.cast(self.add("Not", holds), "int64"), keepdims=0)
+        self._conditions.append(self._new_name(f"requires {what}"))
+        self.steps.append(Step("Gather", (self.name_of([0]), failures), (self._conditions[-1],), {}, self.owner))
+
+    def give(self, names: Sequence[str], outputs: Sequence[Tensor]) -> None:
+        self._results = [self.add("Identity", x) for x in outputs]
+        self.outputs = {name: Port(x.dtype, x.shape) for name, x in zip(names, outputs, strict=True)}
+        self._drop_dead_steps([*self._results, *self._conditions])
+
+    def finish(self) -> None:
+        """Names the outputs, and makes them wait for the conditions, which a runtime would drop otherwise."""
+        zero = reduce(partial(self.add, "Add"), self._conditions) if self._conditions else None
+        for name, x in zip(self.outputs, self._results, strict=True):
+            if zero is not None:
+                x = self.add("Reshape", x, self.add("Add", self.add("Shape", x), zero), allowzero=1)
+            self.steps.append(Step("Identity", (x,), (name,), {}, self.owner))
+        self._drop_dead_steps(self.outputs)
+
+    def _drop_dead_steps(self, needed: Iterable[str]) -> None:
+        live, kept = set(needed), []
         for step in reversed(self.steps):
             if not live.isdisjoint(step.outputs):
                 live.update(step.inputs)

@@ -1,145 +1,96 @@
-"""From drafts at stand-in sizes to one that takes any size along its free axes.
-
-The drafts must have the same steps. A number that differs among them is fitted as a sum of products of the free sizes,
-such as `12 · batch · length` or `length − 1`, and one more draft than the fit needs confirms it.
-"""
+"""Drafts of a model at enough stand-in sizes to show all that depends on its free axes."""
 
 import math
+import operator
+import random
 from collections.abc import Callable, Sequence
-from functools import reduce
-from itertools import compress, product, zip_longest
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from mila.export.draft import Draft, Port, Step
+from mila.export import merging
+from mila.export.draft import Draft
+from mila.export.ties import Axis, tied
+from mila.graph.sizes import Formula, Point, Size
+from mila.graph.survey import Sample, Survey
 
 Shapes: TypeAlias = Sequence[tuple[Any, ...]]
 
-_BATCH_SIZES = (17, 29, 43)
-_LENGTHS = ((101, 160, 239), (11, 20, 27), (2, 3, 5))
-"""Tried in turn: a stack of poolings needs long axes, and a position table may need short ones. Each has sizes with
-different remainders, so that rounding does not pass for a proportion."""
-
-
-class _SizeDependent(NotImplementedError):
-    pass
+_ORDINARY, _SHORT = range(100, 250), range(9, 32)
+"""A stack of poolings needs long axes, and a position table may need short ones."""
+_FAR = 2**17
+_LARGEST_CONSTANT = 2**25
+_MOST_TRACES = 500
 
 
 def generalized(draft_at: Callable[[Shapes], Draft], shapes: Shapes) -> Draft:
-    """`shapes` has None for the free axes. Inputs share the batch axis, and their other axes only if they must."""
-    errors: list[Exception] = []
-    for shared in (False, True):
-        for lengths in _LENGTHS:
-            try:
-                return _fitted(draft_at, shapes, shared, lengths)
-            except ValueError as error:
-                errors.append(error)
-            except _SizeDependent as error:  # Shorter lengths might hide it.
-                errors.insert(0, error)
-                break
-    raise errors[0]
+    """One draft for all sizes. `shapes` has None for the free axes."""
+
+    def draft_for(sizes: dict[Axis, int]) -> Draft:
+        numbered = enumerate(map(enumerate, shapes))
+        return draft_at([tuple(sizes.get(Axis(i, j), size) for j, size in shape) for i, shape in numbered])
+
+    def draft_for_groups(sizes: list[Size]) -> Draft:
+        return draft_for({axis: size for group, size in zip(groups, sizes, strict=True) for axis in group})
+
+    free = [Axis(i, j) for i, shape in enumerate(shapes) for j, size in enumerate(shape) if size is None]
+    if not free:
+        return draft_at(shapes)
+    groups = tied(draft_for, free)
+    survey = Survey(draft_for_groups, len(groups), _MOST_TRACES)
+    for point in _starting_points(len(groups)):
+        if survey.near(point) and len(survey.samples) == 3:
+            break
+    if not survey.samples:
+        raise survey.errors[0]
+    merging.check_form(survey.samples, groups)  # Before long axes make an unrolled loop slow.
+    _try_extremes(survey)
+    survey.vary(variety=3)
+    _cross_bounds(survey)
+    _tell_apart(survey)
+    if survey.is_spent:
+        raise merging.refusal("the model", groups)
+    return merging.merged(survey.samples, groups)
 
 
-def _fitted(draft_at: Callable[[Shapes], Draft], shapes: Shapes, shared: bool, lengths: tuple[int, ...]) -> Draft:
-    named = [
-        tuple(_axis_name(axis, 0 if shared else number) if size is None else size for axis, size in enumerate(shape))
-        for number, shape in enumerate(shapes)
-    ]
-    axes = list(dict.fromkeys(size for shape in named for size in shape if isinstance(size, str)))
-    choices = [_BATCH_SIZES if axis == "batch" else [n + i for n in lengths] for i, axis in enumerate(axes)]
-    samples = [*product(*(sizes[:2] for sizes in choices)), tuple(sizes[2] for sizes in choices)]
-    drafts = [draft_at(_filled(named, dict(zip(axes, sample, strict=True)))) for sample in samples]
-    return _Fit(drafts, axes, samples, named).merged()
+def _starting_points(axes: int) -> list[Point]:
+    """With unrelated remainders, so that rounding does not pass for a proportion, nor one axis for another."""
+    generator = random.Random(0)
+    ranges = [range(sizes.start, sizes.stop + axes) for sizes in (_ORDINARY, _SHORT)]
+    return [tuple(generator.sample(sizes, axes)) for sizes in ranges for _ in range(3)]
 
 
-def _axis_name(axis: int, number: int) -> str:
-    return "batch" if axis == 0 else f"axis_{axis}" + (f"_of_input_{number}" if number else "")
+def _try_extremes(survey: Survey[Draft]) -> None:
+    """These show the bounds that leave no formula, such as `min(len(x), 512)`."""
+    point, far = survey.samples[0].trial.point, _far(survey.samples)
+    survey.near(tuple(range(2, 2 + len(point))))
+    for axis in range(len(point)):
+        survey.near((*point[:axis], point[axis] + far, *point[axis + 1 :]))
 
 
-def _filled(shapes: Shapes, sizes: dict[str, int]) -> Shapes:
-    return [tuple(sizes.get(size, size) for size in shape) for shape in shapes]
+def _far(samples: list[Sample[Draft]]) -> int:
+    """As far as a constant could go on growing with the square of the size."""
+    (_, first), (_, last) = samples[0], samples[-1]
+    growing = [x.size for name, x in first.constants.items() if x.shape != last.constants.get(name, x).shape]
+    return min(_FAR, _ORDINARY.start * math.isqrt(_LARGEST_CONSTANT // max(growing, default=1)))
 
 
-def _are_alike(values: Sequence[NDArray[Any]]) -> bool:
-    return all(np.array_equal(value, values[0], equal_nan=True) for value in values)
+def _formulas(survey: Survey[Draft]) -> list[Formula]:
+    return [formula for formula in survey.lasting_formulas() if not formula.is_comparison]
 
 
-class _Fit:
-    """Edits the first of the drafts. `samples` has the sizes of the free `axes` for each."""
+def _cross_bounds(survey: Survey[Draft]) -> None:
+    """Each `min` and `max` must have gone both ways."""
+    for formula in _formulas(survey):
+        if formula.function in (min, max):
+            for order in (operator.lt, operator.gt):
+                if (crossing := survey.formulas.of(order, *formula.operands)) is not None:
+                    survey.vary_formula(crossing)
 
-    def __init__(self, drafts: list[Draft], axes: list[str], samples: list[tuple[int, ...]], inputs: Shapes) -> None:
-        self.drafts, self.draft, self.axes, self.samples = drafts, drafts[0], axes, samples
-        self.draft.inputs = {
-            name: Port(port.dtype, shape) for (name, port), shape in zip(self.draft.inputs.items(), inputs, strict=True)
-        }
-        self.terms = list(product((False, True), repeat=len(axes)))
-        self.products = np.array([[math.prod(compress(sample, term)) for term in self.terms] for sample in samples])
-        self.sizes: dict[str, str] = {}
 
-    def merged(self) -> Draft:
-        draft = self.draft
-        for versions in zip_longest(*(other.steps for other in self.drafts)):
-            if any(step != versions[0] for step in versions):
-                self._refuse(next(filter(None, versions)))
-        steps, draft.steps = draft.steps, []
-        for axis in self.axes:
-            name, port = next(item for item in draft.inputs.items() if axis in item[1].shape)
-            self.sizes[axis] = draft.add("Gather", draft.add("Shape", name), port.shape.index(axis))
-        general = {}
-        for step in steps:
-            for name in step.inputs:
-                if name in draft.constants and name not in general:
-                    general[name] = self._general(name, step)
-            draft.steps.append(step._replace(inputs=tuple(general.get(name, name) for name in step.inputs)))
-        for name in (name for name, replacement in general.items() if replacement != name):
-            del draft.constants[name]
-        draft.outputs = {name: self._output(name) for name in draft.outputs}
-        return draft
-
-    def _general(self, name: str, reader: Step) -> str:
-        """A constant for any size. One whose own shape follows the sizes may be a filled array or a range."""
-        values = [draft.constants[name] for draft in self.drafts]
-        if _are_alike(values):
-            return name
-        if all(value.shape == values[0].shape for value in values):
-            return self._formula(values, reader)
-        if all(value.size and value.ndim == values[0].ndim and (value == value.flat[0]).all() for value in values):
-            fill, shape = [value.flat[0] for value in values], [np.array(value.shape, "int64") for value in values]
-            return self.draft.add("Expand", self._formula(fill, reader), self._formula(shape, reader))
-        strides = {stride for value in values for stride in np.diff(value.ravel()).tolist()}
-        if values[0].ndim != 1 or len(strides) != 1 or not all(strides) or not all(map(len, values)):
-            self._refuse(reader)
-        stride = np.array(strides.pop(), values[0].dtype)
-        start, stop = [value[0] for value in values], [value[-1] + stride for value in values]
-        return self.draft.add("Range", self._formula(start, reader), self._formula(stop, reader), stride)
-
-    def _formula(self, values: Sequence[NDArray[Any]], reader: Step) -> str:
-        draft, dtype = self.draft, values[0].dtype
-        if _are_alike(values):
-            return draft.name_of(np.asarray(values[0]))
-        found = np.array(values, "float64").reshape(len(values), -1)
-        factors = np.linalg.solve(self.products[:-1], found[:-1]).round(9 if dtype.kind == "f" else 0)
-        if not np.allclose(self.products @ factors, found, rtol=1e-6 if dtype.kind == "f" else 0, atol=0):
-            self._refuse(reader)
-        wide = "float64" if dtype.kind == "f" else "int64"
-        addends = []
-        for term, factor in zip(self.terms, factors, strict=True):
-            if factor.any() or not any(term):
-                sizes = [draft.cast(self.sizes[axis], wide) for axis in compress(self.axes, term)]
-                constant = draft.name_of(factor.reshape(values[0].shape).astype(wide))
-                addends.append(reduce(lambda a, b: draft.add("Mul", a, b), sizes, constant))
-        return draft.cast(reduce(lambda a, b: draft.add("Add", a, b), addends), dtype.name)
-
-    def _output(self, name: str) -> Port:
-        known = dict(zip(zip(*self.samples, strict=True), self.axes, strict=True))
-        sizes = zip(*(draft.outputs[name].shape for draft in self.drafts), strict=True)
-        shape = tuple(each[0] if len(set(each)) == 1 else known.get(each) for each in sizes)
-        return Port(self.draft.outputs[name].dtype, shape)
-
-    def _refuse(self, step: Step) -> NoReturn:
-        raise _SizeDependent(
-            f"Cannot export {step.owner} for every size of {' and '.join(self.axes)}: what it does depends on the "
-            "size. Give fixed sizes, as in input_signature=[mila.InputSpec('float32', (None, 100, 8))]."
-        )
+def _tell_apart(survey: Survey[Draft]) -> None:
+    """Two formulas may agree on all samples by chance, and a number would then be matched to the wrong one."""
+    points = [trial.point for trial, _ in survey.samples]
+    earliest: dict[tuple[int, ...], Formula] = {}
+    for formula in _formulas(survey):
+        twin = earliest.setdefault(tuple(formula.at(points)), formula)
+        if (difference := survey.formulas.of(operator.sub, formula, twin)) is not None:
+            survey.vary_formula(difference)

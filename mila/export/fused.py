@@ -11,6 +11,7 @@ from mila.export.draft import Draft
 from mila.export.elementwise import named, number
 from mila.export.primitives import ascending_order
 from mila.graph.op import Op
+from mila.graph.sizes import Size
 from mila.graph.tensor import Tensor
 from mila.ops import fused as ops
 from mila.ops.structured import recurrence, windows
@@ -29,11 +30,21 @@ def _layer_norm(draft: Draft, y: Tensor, x: Tensor, gamma: Any, beta: Any, *, ep
     return draft.add("LayerNormalization", x, scale, beta, epsilon=float(epsilon))
 
 
-def _slide(draft: Draft, type: str, x: Tensor, *others: Any, padding: Padding, relu: bool, **attributes: Any) -> str:
-    """Runs an operator that wants the channels first."""
-    first = draft.add("Transpose", x, perm=[0, x.ndim - 1, *range(1, x.ndim - 1)])
+def _follows_size(padding: Padding) -> bool:
+    return any(isinstance(width, Size) for pair in padding for width in pair)
+
+
+def _slide(
+    draft: Draft, type: str, x: Any, *others: Any, padding: Padding, relu: bool, fill: float = 0, **attributes: Any
+) -> str:
+    """Runs an operator that wants the channels first. Padding that follows a free axis cannot be an attribute."""
+    rank = len(padding)
+    if _follows_size(padding):
+        widths = [pair[side] for side in (0, 1) for pair in ((0, 0), *padding, (0, 0))]
+        x, padding = draft.add("Pad", x, widths, np.array(fill, "float32")), ((0, 0),) * rank
+    first = draft.add("Transpose", x, perm=[0, rank + 1, *range(1, rank + 1)])
     y = draft.add(type, first, *others, pads=[pair[side] for side in (0, 1) for pair in padding], **attributes)
-    return draft.add("Transpose", draft.add("Relu", y) if relu else y, perm=[0, *range(2, x.ndim), 1])
+    return draft.add("Transpose", draft.add("Relu", y) if relu else y, perm=[0, *range(2, rank + 2), 1])
 
 
 def _filters(draft: Draft, kernel: Tensor) -> str:
@@ -67,7 +78,13 @@ def _convolution_transpose(
 
 
 def _pool(draft: Draft, y: Tensor, x: Tensor, *, kind: str, size: Ints, **settings: Any) -> str:
-    return _slide(draft, f"{kind.title()}Pool", x, kernel_shape=size, **settings)
+    if kind == "max":
+        return _slide(draft, "MaxPool", x, fill=-np.inf, kernel_shape=size, **settings)
+    means = _slide(draft, "AveragePool", x, kernel_shape=size, **settings)
+    if not _follows_size(settings["padding"]):
+        return means
+    ones = draft.add("Expand", number(1, x), (1, *x.shape[1:-1], 1))
+    return draft.add("Div", means, _slide(draft, "AveragePool", ones, kernel_shape=size, **settings))
 
 
 def _recur(

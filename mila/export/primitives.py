@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mila.backend.faults import Bounds
 from mila.backend.strides import Ints
 from mila.export.draft import Draft
 from mila.export.elementwise import as_number, named, number
@@ -12,15 +13,26 @@ from mila.graph import primitives as ops
 from mila.graph.op import Op
 from mila.graph.tensor import Tensor
 
-_PAST_ANY_END = 2**31
-
 
 def _window(draft: Draft, y: Tensor, x: Tensor, *, starts: Ints, steps: Ints, shape: Ints) -> str:
-    def end(start: int, step: int, count: int, length: int) -> int:
-        stop = start + step * count
-        return _PAST_ANY_END if stop >= length else stop if stop >= 0 else -_PAST_ANY_END
+    """Going backwards, the end is counted from the end of the axis, so that it can lie before the first element."""
+    axes = zip(starts, steps, shape, x.shape, strict=True)
+    ends = [start + step * count - (length if step < 0 else 0) for start, step, count, length in axes]
+    return draft.add("Slice", x, starts, ends, range(x.ndim), steps)
 
-    return draft.add("Slice", x, starts, list(map(end, starts, steps, shape, x.shape)), range(x.ndim), steps)
+
+def check(draft: Draft, *tensors: Tensor, bounds: tuple[Bounds, ...]) -> None:
+    for x, (low, high, _) in zip(tensors, bounds, strict=True):
+        above, below = draft.add("LessOrEqual", number(low, x), x), draft.add("LessOrEqual", x, number(high, x))
+        draft.require(draft.add("And", above, below), f"valid ids in {draft.owner}")
+
+
+def _from_start(draft: Draft, indices: Tensor) -> Any:
+    """ONNX would count a negative index from the end. It becomes one that is out of range."""
+    if indices.host is not None and (indices.host >= 0).all():
+        return indices
+    is_negative = draft.add("Less", indices, number(0, indices))
+    return draft.add("Where", is_negative, number(-(2**31), indices), indices)
 
 
 def _pad(draft: Draft, y: Tensor, x: Tensor, *, starts: Ints, steps: Ints, shape: Ints) -> str:
@@ -62,7 +74,8 @@ def _scattered(draft: Draft, y: Tensor, x: Any, updates: Tensor, indices: Any, c
 
 def _scatter(draft: Draft, y: Tensor, x: Tensor, updates: Tensor, indices: Tensor, *, axis: int) -> str:
     rows = draft.reshape(x, x.spec.around(axis))
-    return draft.reshape(_scattered(draft, y, rows, updates, indices, indices.size, axis, "none"), y.shape)
+    places = _from_start(draft, indices)
+    return draft.reshape(_scattered(draft, y, rows, updates, places, indices.size, axis, "none"), y.shape)
 
 
 def _scatter_add(draft: Draft, y: Tensor, updates: Tensor, indices: Tensor, *, axis: int, length: int, **_: Any) -> str:
@@ -88,7 +101,7 @@ TRANSLATIONS: dict[Op, Callable[..., Any]] = {
     ops.cumsum: lambda draft, y, x, axis: draft.add("CumSum", x, axis),
     ops.argsort: lambda draft, y, x: draft.cast(ascending_order(draft, as_number(draft, x), x.shape[-1]), y.dtype),
     ops.matmul: _matmul,
-    ops.gather: lambda draft, y, x, indices, axis, **_: draft.add("Gather", x, indices, axis=axis),
+    ops.gather: lambda draft, y, x, indices, axis, **_: draft.add("Gather", x, _from_start(draft, indices), axis=axis),
     ops.scatter: _scatter,
     ops.scatter_add: _scatter_add,
 }

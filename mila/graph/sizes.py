@@ -16,6 +16,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from mila.graph.scope import scope
+from mila.graph.tensor import Node
+
 Point: TypeAlias = tuple[int, ...]
 """A size for each unknown axis."""
 Column: TypeAlias = NDArray[Any]
@@ -112,8 +115,22 @@ class Trial:
         self.values: dict[Formula, int] = dict(zip(formulas.axes, point, strict=True))
         self.branches: set[Formula] = set()
         """The comparisons in users' code. mila's own only check their inputs, or take a shortcut to the same result."""
-        self.last_comparison: Formula | None = None
         self.is_running = True
+        self._last: tuple[Formula, list[Node], int] | None = None
+
+    def note_comparison(self, formula: Formula, by_user: bool) -> None:
+        nodes = [] if scope.trace is None else scope.trace.nodes
+        self._last = formula, nodes, len(nodes)
+        if by_user:
+            self.branches.add(formula)
+
+    @property
+    def last_check(self) -> Formula | None:
+        """The comparison after which the trace got no further, if it ended on one."""
+        if self._last is None:
+            return None
+        formula, nodes, count = self._last
+        return formula if len(nodes) == count else None
 
     def sizes(self) -> list[Size]:
         return [Size(size, axis, self) for size, axis in zip(self.point, self.formulas.axes, strict=True)]
@@ -132,9 +149,7 @@ def _noted(function: Any, a: Any, b: Any, by_user: bool = False) -> Any:
     trial.values[formula] = value
     if not formula.is_comparison:
         return Size(value, formula, trial)
-    trial.last_comparison = formula
-    if by_user:
-        trial.branches.add(formula)
+    trial.note_comparison(formula, by_user)
     return value
 
 
@@ -188,8 +203,9 @@ class Size(int):
         return self // other, self % other
 
     def __truediv__(self, other: int) -> float:
-        """The quotient may well be rounded next, so this notes where that would change."""
+        """The quotient may well be rounded down or up next, so this notes where those would change."""
         self.__floordiv__(other)
+        (-self).__floordiv__(other)
         return int(self).__truediv__(other)
 
     @property

@@ -13,6 +13,8 @@ from mila.ops.operands import Axes, ShapeLike, TensorLike, integers, lengths, ma
 def reshape(x: TensorLike, newshape: ShapeLike) -> Tensor:
     """The same elements in another shape, in which one length may be -1 for whatever is left."""
     x, shape = tensor(x), integers(newshape)
+    if shape and x.shape and type(shape[0]) is int and shape[0] == len(x):
+        shape = (x.shape[0], *shape[1:])  # What `len(x)` has stripped from a stand-in size.
     if -1 in shape:
         known = math.prod(length for length in shape if length != -1)
         if shape.count(-1) > 1 or not known or x.size % known:
