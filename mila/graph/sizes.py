@@ -150,6 +150,9 @@ def _noted(function: Any, a: Any, b: Any, by_user: bool = False) -> Any:
     if not formula.is_comparison:
         return Size(value, formula, trial)
     trial.note_comparison(formula, by_user)
+    if by_user and function in _ORDERS and isinstance(b, int):  # This may be Python's `min` or `max` at work.
+        for choice in (min, max):
+            _noted(choice, a, b)
     return value
 
 

@@ -180,7 +180,6 @@ def stateful():
         (noisy, {}, "Lambda 'noise'.*op `(scramble|uniform)`"),
         (stateful, {}, "has no state"),
         (lambda: stack((None, 2), layers.SimpleRNN(2, name="loop")), {}, "depends on the size.*input_signature"),
-        (lambda: stack((None, 2), layers.Conv1D(2, 3, 2, "same", name="halve")), {}, "Conv1D 'halve' for every size"),
         (lambda: mila.Sequential([layers.Dense(2)]), {}, "no weights to export"),
         (noisy, {"format": "tf_saved_model"}, "only ONNX"),
         (noisy, {"opset_version": 11}, "opset_version"),
@@ -193,10 +192,85 @@ def test_refusals_name_the_cause_and_write_nothing(make, options, message, tmp_p
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("layer", [lambda: layers.Conv1D(4, 3, 3, "same"), lambda: layers.Lambda(lambda x: x[:, :128])])
-def test_short_stand_ins_do_not_hide_a_dependence_on_the_length(layer, tmp_path):
-    with pytest.raises(NotImplementedError, match="depends on the size"):
-        stack((None, 2), layer()).export(tmp_path / "model.onnx")
+FOLLOWING_THE_LENGTH = {
+    "head": lambda x: ops.mean(x[:, :512], 1),
+    "short_head": lambda x: ops.mean(x[:, :3], 1),
+    "tail": lambda x: ops.mean(x[:, -256:], 1),
+    "middle": lambda x: x[:, 300:310],
+    "backwards": lambda x: x[:, 400:5:-2],
+    "half": lambda x: x[:, : x.shape[1] // 2],
+    "plain_bound": lambda x: x[:, : min(int(x.shape[1]), 512)],
+    "rolled": lambda x: ops.roll(x, 300, 1),
+    "sorted": lambda x: ops.sort(x, 1),
+    "padded": lambda x: ops.pad(x, ((0, 0), (0, max(512 - x.shape[1], 0)), (0, 0))),
+    "strided": lambda x: ops.conv(x, np.ones((5, 2, 3)), 3, "same"),
+    "max_pool": lambda x: ops.max_pool(x - 9, 3, 512, "same"),
+    "average_pool": lambda x: ops.average_pool(x, 3, 2, "same"),
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWING_THE_LENGTH)
+def test_slices_and_strides_are_right_at_every_length(name, exported):
+    model = stack((None, 2), layers.Lambda(FOLLOWING_THE_LENGTH[name]))
+    session = exported(model)
+    for length in (1, 2, 7, 305, 1500):
+        assert_agrees(session, model, floats(2, length, 2))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if x.shape[1] > 1_000_000 else x,
+        lambda x: x * 2 if x.shape[1] == 1 else x,
+        lambda x: x * (2 if x.shape[1] == 300 else 3),
+        lambda x: x * 2 if len(x) > 1000 else x,
+        lambda x: x / x.shape[1] ** 0.5,
+        lambda x: ops.mean(x[:, :2], 1),
+        lambda x: x * np.minimum(np.arange(x.shape[1]), 600)[:, None],
+    ],
+)
+def test_work_that_changes_with_the_size_is_refused(function, tmp_path):
+    with pytest.raises(NotImplementedError, match="Lambda 'odd' for every size.*depends on the size"):
+        stack((None, 2), layers.Lambda(function, name="odd")).export(tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_u_net_takes_any_size_that_it_can_halve(exported):
+    image = x = mila.Input((None, None, 1))
+    skips = []
+    for _ in range(4):
+        skips.append(layers.GroupNormalization(1)(layers.Conv2D(2, 3, padding="same")(x)))
+        x = layers.MaxPooling2D()(skips[-1])
+    for skip in reversed(skips):
+        x = layers.Concatenate()([skip, layers.UpSampling2D()(x)])
+    model = mila.Model(image, x)
+    assert_agrees(exported(model), model, floats(2, 16, 48, 1))
+
+
+def test_inputs_share_their_rows_only_where_they_must(exported):
+    inputs = [mila.Input((2,)) for _ in range(4)]
+    model = mila.Model(inputs, layers.Lambda(lambda x: x[0] + x[1] - ops.mean(x[2] * x[3], 0))(inputs))
+    session = exported(model)
+    assert [port.shape[0] for port in session.get_inputs()] == ["batch"] * 2 + ["batch_of_input_2"] * 2
+    assert_agrees(session, model, [floats(rows, 2) for rows in (3, 3, 5, 5)])
+    with pytest.raises(Exception, match="requires one size for batch_of_input_2"):
+        assert_agrees(session, model, [floats(rows, 2) for rows in (3, 3, 1, 5)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bad"), [("int32", -1), ("int32", 5), ("int64", 2**32 + 1), ("float32", 1.5), ("float32", np.nan)]
+)
+def test_a_bad_id_fails_as_it_does_in_the_model(dtype, bad, exported):
+    model = stack((1,), layers.Embedding(5, 2), dtype=dtype)
+    session = exported(model)
+    assert_agrees(session, model, np.array([[4]], dtype))
+    with pytest.raises(Exception, match="out of data bounds"):
+        session.run(None, {session.get_inputs()[0].name: np.array([[bad]], dtype)})
+
+
+def test_negative_indices_still_count_from_the_end(exported):
+    model = stack((2,), layers.Lambda(lambda i: ops.take(np.arange(5.0), i)), dtype="int32")
+    assert_agrees(exported(model), model, np.array([[-1, -5]], "int32"))
 
 
 def test_filled_tensors_of_any_size_and_value_follow_the_free_axes(exported):
