@@ -165,7 +165,8 @@ class _Merger:
         if not _has_size(given or ()) and all(np.array_equal(x, first, equal_nan=True) for x in values):
             return draft.name_of(first)
         wide = "float64" if first.dtype.kind == "f" else "int64"
-        offsets, factors = first.astype(wide).ravel(), {}
+        offsets = first.astype(wide).ravel()
+        factors: dict[Formula, NDArray[Any]] = {}
         for index, found in enumerate(np.array(values, "float64").reshape(len(values), -1).T):
             if (term := self._term(found, given[index] if given else None, exact=wide == "int64")) is not None:
                 factors.setdefault(term.formula, np.zeros_like(offsets))[index] = term.factor

@@ -34,8 +34,8 @@ def tied(trace_at: Callable[[dict[Axis, int]], object], axes: Sequence[Axis]) ->
         raise survey.errors[0]
     first = survey.samples[0].trial
     for moved in dict.fromkeys(_candidates(first, axes)):
-        for resize in (lambda size: 2 * size, lambda size: size // 2 + 1):
-            if survey.at(tuple(resize(size) if axis in moved else size for axis, size in enumerate(first.point))):
+        for sizes in ([2 * size for size in first.point], [size // 2 + 1 for size in first.point]):
+            if survey.at(tuple(sizes[axis] if axis in moved else size for axis, size in enumerate(first.point))):
                 break
     groups: dict[tuple[int, ...], list[Axis]] = {}
     for number, axis in enumerate(axes):

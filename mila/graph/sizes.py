@@ -33,7 +33,7 @@ _PROBES = (_HUGE, *range(1, 12), *(int(1.7**power) + power for power in range(5,
 class Formula:
     """A function of two formulas or integers. Without a function, the size of the axis in `axes`."""
 
-    def __init__(self, function: Any, operands: tuple[Formula | int, ...], axes: frozenset[int], number: int) -> None:
+    def __init__(self, function: Any, operands: tuple[Formula | float, ...], axes: frozenset[int], number: int) -> None:
         self.function, self.operands, self.axes = function, operands, axes
         self.number = number
         """Higher than those of its operands."""
@@ -56,7 +56,8 @@ class Formula:
         return sorted(found, key=lambda part: part.number)
 
     def at(self, points: Sequence[Point] | Column) -> Column:
-        sizes, values = np.array(points, object).T, {}
+        sizes = np.array(points, object).T
+        values: dict[Formula, Column] = {}
         for part in self.parts():
             operands = (values[x] if isinstance(x, Formula) else x for x in part.operands)
             values[part] = _applied(part.function, *operands) if part.function else sizes[min(part.axes)]
@@ -85,12 +86,12 @@ class Formulas:
     def _probes(axis: int) -> Column:
         return np.array([*_PROBES, *random.Random(axis).sample(_PROBES, len(_PROBES))], object)
 
-    def of(self, function: Any, a: Formula | Any, b: Formula | Any) -> Formula | None:
+    def of(self, function: Any, a: Formula | float, b: Formula | float) -> Formula | None:
         """None if it is the same for all sizes."""
         if (key := (function, a, b)) not in self._made:
             axes = frozenset().union(*(x.axes for x in (a, b) if isinstance(x, Formula)))
             formula = Formula(function, (a, b), axes, len(self.axes) + len(self._made))
-            values = _applied(function, self._probed.get(a, a), self._probed.get(b, b))
+            values = _applied(function, *(self._probed[x] if isinstance(x, Formula) else x for x in (a, b)))
             if formula.is_equality:
                 self._made[key] = None if a is b else formula
             elif len(set(values)) == 1:
@@ -200,7 +201,8 @@ class Size(int):
     __hash__ = int.__hash__
 
     def __neg__(self) -> int:
-        return 0 - self
+        negative: int = 0 - self
+        return negative
 
     def __divmod__(self, other: int) -> tuple[int, int]:
         return self // other, self % other
