@@ -68,12 +68,7 @@ class Column:
 
     def refuse_merging(self) -> None:
         """Rounding to float32 is harmless unless a feature is large and varies little, as a minute's timestamps do."""
-        if (
-            self.is_lazy
-            or self.values.itemsize < 8
-            or self.dtype != "float32"
-            or np.prod(self.shape[:1]) < _FEWEST_MERGED
-        ):
+        if self.is_lazy or self.values.itemsize < 8 or self.dtype != "float32" or self.shape[:1] < (_FEWEST_MERGED,):
             return
         sample = self.values[:: self.values.nbytes // _SCANNED_BYTES + 1]
         if not _is_large(sample):
@@ -90,6 +85,12 @@ class Column:
                 "dtype='float64'. If that precision is enough, pass `astype('float32')`."
             )
 
+    def _holds_large_ids(self, schema: Schema) -> bool:
+        """It asks the cheaper question first."""
+        if not self.is_lazy and self.values.nbytes < _SCANNED_BYTES:
+            return _is_large(self.values) and schema.takes_ids
+        return schema.takes_ids and (self.is_lazy or _is_large(self.values))
+
     def _program_dtype(self, schema: Schema) -> str:
         """Wide floats become `floatx` unless the model has a use for their digits, and wide integers int32 if they fit.
 
@@ -99,8 +100,7 @@ class Column:
         if values.dtype.itemsize < 8:
             return dtypes.standardize(values.dtype)
         if values.dtype.kind == "f":
-            stays = schema.takes_float64 or (schema.takes_ids and (self.is_lazy or _is_large(values)))
-            return "float64" if stays else config.floatx()
+            return "float64" if schema.takes_float64 or self._holds_large_ids(schema) else config.floatx()
         fits = not self.is_lazy and values.min(initial=0) >= -(2**31) and values.max(initial=0) < 2**31
         return "int32" if fits else "int64"
 
@@ -127,7 +127,7 @@ def to_columns(value: Any, name: str, schema: Schema) -> Any:
 
 
 def _is_large(values: NDArray[Any]) -> bool:
-    return bool(np.fmax.reduce(abs(values), axis=None, initial=0) > _EXACT)
+    return bool(max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0)) > _EXACT)
 
 
 def _is_sparse(values: Any) -> bool:

@@ -55,6 +55,7 @@ class IterableSource(Source):
             self._length: int | None = len(iterable)  # type: ignore[arg-type]
         except TypeError:
             self._length = None
+        self._first: list[Any] = []
         self._rewind()
 
     @property
@@ -62,9 +63,9 @@ class IterableSource(Source):
         return self._length
 
     def sample(self) -> Any:
-        for batch in self._upcoming.peek():
-            return batch
-        raise no_batches()
+        if not self._first and not self._upcoming.peek():
+            raise no_batches()
+        return self._first[0]
 
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         if start < self._position and self.is_repeatable:
@@ -87,7 +88,6 @@ class IterableSource(Source):
     def keep(self, steps: int | None) -> None:
         if self.is_repeatable:
             return
-        self.sample()
         batches = self._keeping(self._upcoming, steps)
         self._upcoming = Lookahead(list(batches) if steps is None else batches)
 
@@ -115,13 +115,19 @@ class IterableSource(Source):
             self.dataset, self.is_repeatable = kept, True
 
     def _rewind(self) -> None:
-        self._upcoming = Lookahead(_converted(self.dataset, self._class_weight, self._schema))
+        self._upcoming = Lookahead(_converted(self.dataset, self._class_weight, self._schema, self._first))
         self._position = 0
 
 
-def _converted(iterable: Iterable[Any], class_weight: ClassWeight | None, schema: Schema) -> Iterator[Any]:
-    for batch in iterable:
-        yield host_batch(batch, class_weight, schema)
+def _converted(
+    iterable: Iterable[Any], class_weight: ClassWeight | None, schema: Schema, first: list[Any]
+) -> Iterator[Any]:
+    """The batches for a step. The first one ever is also put in `first`."""
+    for given in iterable:
+        batch = host_batch(given, class_weight, schema)
+        if not first:
+            first.append(batch)
+        yield batch
 
 
 def _can_start_over(iterable: Iterable[Any]) -> bool:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,11 @@ class PyDatasetSource(Source):
     def sample(self) -> Any:
         if self.length == 0:
             raise no_batches()
-        return self._load(0).data
+        return self._first.data
+
+    @cached_property
+    def _first(self) -> Batches:
+        return self._load(0)
 
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         dataset, indices = self.dataset, itertools.islice(self._order(seed), start, stop)

@@ -3,7 +3,7 @@
 import gc
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 
@@ -21,7 +21,7 @@ _LEAVES = (str, int, float, np.ndarray, ModuleType, CodeType, FrameType, Readabl
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
-def reachable(root: object) -> Iterator[object]:
+def reachable(root: object, enters: Callable[[object], bool] = lambda _: True) -> Iterator[object]:
     """Each object that `root` leads to by attributes, items, closures and the globals that the user's code names.
 
     The nearest come first, in an order that is the same in every run.
@@ -29,7 +29,7 @@ def reachable(root: object) -> Iterator[object]:
     found, seen = [root], {id(root)}
     for item in found:
         yield item
-        if len(found) < MOST_OBJECTS and not isinstance(item, _LEAVES):
+        if len(found) < MOST_OBJECTS and not isinstance(item, _LEAVES) and enters(item):
             parts = {id(part): part for part in _parts(item) if id(part) not in seen}
             seen |= parts.keys()
             found += parts.values()
@@ -40,7 +40,8 @@ def is_users(module: str | None) -> bool:
     """Whether the module of this name is neither mila, nor Python's own, nor an installed package."""
     if module is None or module.partition(".")[0] in ("mila", *sys.stdlib_module_names):
         return False
-    return not (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_LIBRARIES)
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return not file.startswith(_LIBRARIES) and "-packages" not in file
 
 
 def _parts(item: object) -> list[object]:

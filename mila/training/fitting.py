@@ -7,8 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from mila.callbacks.backup import BackupAndRestore
-from mila.callbacks.callback import Logs
+from mila.callbacks.callback import Callback, Logs
 from mila.callbacks.callback_list import CallbackList
+from mila.callbacks.monitor import Outlook
 from mila.data.arrays import ArraySource
 from mila.data.loader import Loader
 from mila.data.reach import reachable
@@ -45,6 +46,8 @@ class Fit:
         """Refuses data that cannot last, and makes all that the steps need. It trains nothing."""
         if len(self.epochs) > 1:
             self.loader.require_several_epochs()
+        validation = None if self._validation is None else self._validation.loader.source
+        Outlook(self.callbacks, self.epochs, self._validates_after, self.loader.source, validation).announce()
         if backups := [callback for callback in self.callbacks if isinstance(callback, BackupAndRestore)]:
             for backup in backups:
                 backup.attach(self)
@@ -53,29 +56,33 @@ class Fit:
         self._follow_arrays()
         self._training.build()
         if self._validation is not None:
-            source = self._validation.loader.source
-            if (
-                isinstance(source, ArraySource)
-                and source.table.schema.columns
-                and self.loader.source.dataset is not None
-            ):
-                source.table.refresh()  # The dataset has only now shown the order of its columns.
-            self._validation.build()
+            self._build_validation(self._validation)
+
+    def _build_validation(self, loop: Loop) -> None:
+        source = loop.loader.source
+        if isinstance(source, ArraySource) and source.table.schema.columns and self.loader.source.dataset is not None:
+            source.table.refresh()  # The dataset has only now shown the order of its columns.
+        loop.build()
+        if not source.is_repeatable:
+            source.sample()  # A generator that is used up is refused before an epoch is spent.
             validations = (epoch for epoch in self.epochs if self._validates_after(epoch + 1))
-            if not source.is_repeatable and len(list(islice(validations, 2))) > 1:
-                self._validation.loader.keep()
+            if len(list(islice(validations, 2))) > 1:
+                loop.loader.keep()
 
     def _follow_arrays(self) -> None:
         """Arrays are converted and sent to the device once, unless a callback of the user's can get at them."""
         sources = [loader.source for loader in self._loaders.values() if isinstance(loader.source, ArraySource)]
         if sources and (callbacks := [callback for callback in self.callbacks if callback.runs_users_code]):
-            objects = list(reachable(callbacks))
+            objects = list(reachable(callbacks, self._may_hold_data))
             for source in sources:
                 if source.table.is_among(objects):
                     is_trained_on = source is self.loader.source
                     source.changes = (
                         "between steps" if is_trained_on and self._hooks.acts_on_batches else "between epochs"
                     )
+
+    def _may_hold_data(self, item: object) -> bool:
+        return item is self._model or isinstance(item, Callback) or not type(item).__module__.startswith("mila.")
 
     def run(self) -> None:
         model, callbacks = self._model, self._hooks
@@ -87,10 +94,10 @@ class Fit:
             not replicas.must_stop(model, "stop_training") and self._epoch < self.epochs.stop and not self.is_cut_short
         ):
             epoch = self._epoch
-            self._steps.reset_metrics()
+            self._training.begin()
             callbacks.on_epoch_begin(epoch)
             self._resume_metrics()
-            if (trained := self._training.run()) is None:
+            if (trained := self._training.run(epoch)) is None:
                 break
             logs = trained
             if self._validation is not None and self._validates_after(epoch + 1):
@@ -119,7 +126,7 @@ class Fit:
             "training": self.loader.position(),
             "validation": None if self._validation is None else self._validation.loader.position(),
             "logs": self._training.logs() if is_mid_epoch else {},
-            "metrics": [variable.numpy() for variable in self._model.metrics_variables] if is_mid_epoch else [],
+            "metrics": [variable.numpy() for variable in self._steps.sums] if is_mid_epoch else [],
             "trainable": [bool(part.trainable) for part in self._freezable()],
         }
 
@@ -138,7 +145,7 @@ class Fit:
     def _resume_metrics(self) -> None:
         """Once, puts the metrics where they were when the epoch was broken off."""
         stored, self._metrics = self._metrics, []
-        variables = self._model.metrics_variables if stored else []
+        variables = self._steps.sums if stored else []
         if [variable.shape for variable in variables] == [value.shape for value in stored]:
             for variable, value in zip(variables, stored, strict=True):
                 variable.assign(value)

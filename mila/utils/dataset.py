@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -23,11 +24,13 @@ class Dataset:
     class_names: list[str] | None
     file_paths: list[str]
 
-    def __init__(self, elements: Callable[[], Iterable[Any]], length: int, batch_size: int | None = None) -> None:
+    def __init__(self, elements: Callable[[bool], Iterable[Any]], length: int, batch_size: int | None = None) -> None:
+        """`elements` makes a pass, and is told whether that must come in the same order each time."""
         self._elements, self._length, self._batch_size = elements, length, batch_size
+        self._is_split = False
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._elements())
+        return iter(self._elements(False))
 
     def __len__(self) -> int:
         return self._length
@@ -42,20 +45,22 @@ class Dataset:
         def apply(element: Any) -> Any:
             return function(*element) if isinstance(element, tuple) else function(element)
 
-        return Dataset(lambda: (apply(element) for element in self), len(self), self._batch_size)
+        return Dataset(lambda fixed: (apply(element) for element in self._elements(fixed)), len(self), self._batch_size)
 
     def take(self, count: int) -> Dataset:
         """The first `count` elements, or with -1 all."""
         count = len(self) if count < 0 else min(int(count), len(self))
-        return Dataset(lambda: islice(self, count), count, self._batch_size)
+        return Dataset(lambda fixed: islice(self._elements(fixed or self._is_split), count), count, self._batch_size)
 
     def skip(self, count: int) -> Dataset:
-        """All but the first `count` elements."""
-        return Dataset(lambda: islice(self, int(count), None), max(len(self) - int(count), 0), self._batch_size)
+        """All but the first `count` elements. It and `take` then keep one order, so that they share no sample."""
+        self._is_split, count = True, int(count)
+        return Dataset(lambda _: islice(self._elements(True), count, None), max(len(self) - count, 0), self._batch_size)
 
     def cache(self) -> Dataset:
         """Reads all elements into memory on the first pass, and repeats them from there."""
-        return Dataset(cache(lambda: list(self)), len(self), self._batch_size)
+        kept = cache(lambda: list(self))
+        return Dataset(lambda _: kept(), len(self), self._batch_size)
 
     def prefetch(self, buffer_size: int | None = None) -> Dataset:
         """A hint that changes nothing."""
@@ -63,11 +68,11 @@ class Dataset:
 
     def shuffle(self, buffer_size: int, seed: int | None = None) -> Dataset:
         """Draws each element at random from the next `buffer_size`, in a new order on each pass."""
-        rng = _generator(seed)
+        generator = _for_passes(seed)
 
-        def shuffled() -> Iterator[Any]:
-            waiting = []
-            for element in self:
+        def shuffled(fixed: bool) -> Iterator[Any]:
+            rng, waiting = generator(fixed), []
+            for element in self._elements(fixed):
                 waiting.append(element)
                 if len(waiting) >= buffer_size:
                     yield waiting.pop(rng.integers(len(waiting)))
@@ -79,8 +84,8 @@ class Dataset:
         """Stacks runs of elements. The last batch may be smaller."""
         checks.integer(self, "batch_size", batch_size)
 
-        def stacked() -> Iterator[Any]:
-            elements = iter(self)
+        def stacked(fixed: bool) -> Iterator[Any]:
+            elements = iter(self._elements(fixed))
             while run := list(islice(elements, batch_size)):
                 yield tree.map_structure(lambda *rows: np.stack(rows), *run)
 
@@ -89,6 +94,13 @@ class Dataset:
 
 def _generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(seeds.host_rng().integers(1 << 62) if seed is None else seed)
+
+
+def _for_passes(seed: int | None) -> Callable[[bool], np.random.Generator]:
+    """Gives the generator for a pass: one that goes on, or for a fixed order one that starts over."""
+    first = _generator(seed)
+    going_on = copy.deepcopy(first)
+    return lambda fixed: copy.deepcopy(first) if fixed else going_on
 
 
 def _rows(batch: Any) -> Iterator[Any]:
@@ -100,10 +112,10 @@ def indexed(
 ) -> Dataset:
     """A dataset of `count` samples, where `load` gives the batch for some of their indices."""
     size = 1 if batch_size is None else checks.integer("A dataset", "batch_size", batch_size)
-    rng = _generator(seed) if shuffle else None
+    generator = _for_passes(seed) if shuffle else None
 
-    def elements() -> Iterator[Any]:
-        order = np.arange(count) if rng is None else rng.permutation(count)
+    def elements(fixed: bool) -> Iterator[Any]:
+        order = np.arange(count) if generator is None else generator(fixed).permutation(count)
         for start in range(0, count, size):
             batch = load(order[start : start + size])
             yield from [batch] if batch_size else _rows(batch)
@@ -141,5 +153,5 @@ def split_dataset(
         raise ValueError(f"split_dataset cannot take two parts of {left_size=} and {right_size=} from {total} samples.")
     if shuffle:
         random.Random(int(_generator(None).integers(1 << 62)) if seed is None else seed).shuffle(samples)
-    first, second = Dataset(lambda: samples[:left], left), Dataset(lambda: samples[-right:], right)
+    first, second = Dataset(lambda _: samples[:left], left), Dataset(lambda _: samples[-right:], right)
     return (first.batch(batch_size), second.batch(batch_size)) if batch_size else (first, second)

@@ -270,3 +270,17 @@ def test_class_weights_reach_a_sequence_of_zeros_and_ones(labels, shape):
     model.compile(optimizers.SGD(0.0), "sparse_categorical_crossentropy")
     history = fit(model, np.ones((8, 4, 1)), np.tile(labels, (8, 1)), class_weight={1: 9})
     assert history["loss"] == pytest.approx([(1 + 2 * sum(labels)) * np.log(2)])
+
+
+def test_a_used_up_validation_generator_is_refused_before_training():
+    model, batches = linear(), errors(1)
+    fit(model, X, Y, validation_data=batches)
+    with pytest.raises(ValueError, match="no batches"):
+        fit(model, X, Y, validation_data=batches)
+    assert int(model.optimizer.iterations) == 2
+
+
+def test_the_best_file_is_kept_for_data_in_batches(tmp_path):
+    best = callbacks.ModelCheckpoint(tmp_path / "m.keras", save_best_only=True)
+    fit(model := linear(0.01), [(X, -Y)], validation_data=iter([(X, -Y)]), epochs=2, callbacks=[best])
+    assert_array_equal(mila.saving.load_model(tmp_path / "m.keras").get_weights(), model.get_weights())
