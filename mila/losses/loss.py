@@ -12,6 +12,7 @@ from mila.graph.tensor import Tensor
 from mila.graph.trace import assume_settings
 from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
+from mila.ops import masking
 
 MEAN = "sum_over_batch_size"
 _UNREDUCED = ("none", None)
@@ -40,14 +41,13 @@ class Loss(Configurable):
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
         mask, is_builtin = inputs.mask_of(y_pred), self._is_builtin()
         with judging.judged_by(self, mask, sample_weight, is_final=is_builtin and self.reduction not in _UNREDUCED):
+            targets, predictions = y_true, y_pred
             if not self._takes_class_numbers:
-                y_true, y_pred = self._converted(y_true), self._converted(y_pred)
-                y_true = inputs.per_step(y_true, y_pred, mask, sample_weight)
-            losses = pairing.row_by_row(self.call, y_true if is_builtin else judging.tamed(y_true), y_pred)
+                targets, predictions = self._converted(y_true), self._converted(y_pred)
+                targets = inputs.per_step(targets, predictions, mask, sample_weight)
+            losses = pairing.row_by_row(self.call, targets if is_builtin else judging.tamed(targets), predictions)
             assume_settings(self)
-            return self._reduce(
-                ops.convert_to_tensor(losses, self.dtype), sample_weight, [mask, inputs.mask_of(losses)]
-            )
+            return self._reduce(losses, y_pred, sample_weight)
 
     def _is_builtin(self) -> bool:
         return judging.is_builtin(self.call)
@@ -59,12 +59,14 @@ class Loss(Configurable):
             return tree.map_structure(self._converted, values)
         return ops.convert_to_tensor(values, self.dtype)
 
-    def _reduce(self, losses: Tensor, sample_weight: Any, masks: list[Any]) -> Tensor:
-        found = [mask for mask in masks if mask is not None]
+    def _reduce(self, losses: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        found = [mask for mask in (inputs.mask_for(losses, y_pred), inputs.declared_mask(losses)) if mask is not None]
+        losses = ops.convert_to_tensor(losses, self.dtype)
         mask = ops.logical_and(*found) if len(found) == 2 else next(iter(found), None)
         dtype = dtypes.accumulator(self.dtype)
         weights = inputs.weights_for(losses.shape, dtype, sample_weight, mask)
         losses = inputs.weighted(losses, weights)
+        masking.require_unpadded(judging.culprit(), y_pred, losses)
         if self.reduction in _UNREDUCED or not losses.ndim:
             return ops.cast(losses, self.dtype)
         total = ops.sum(ops.cast(losses, dtype))

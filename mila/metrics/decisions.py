@@ -33,7 +33,7 @@ def as_probabilities(y_pred: Any, fix: str) -> Tensor:
         require_probabilities(inputs.probable(scores), fix)
         return scores
     result = link(inputs.as_wide(scores))
-    result._keras_mask = inputs.mask_of(y_pred)
+    result.padding = scores.padding
     return result
 
 

@@ -55,8 +55,7 @@ class IoU(Metric):
         return ops.convert_to_tensor(y_pred) if self.sparse_y_pred else ops.argmax(y_pred, axis=self.axis)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        mask = inputs.mask_of(y_pred)
-        with judging.judged_by(self, mask, sample_weight):
+        with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
             truth, chosen = self._true_classes(y_true), self._chosen_classes(y_pred)
             if truth.size != chosen.size:
                 raise ValueError(
@@ -64,7 +63,7 @@ class IoU(Metric):
                     f"targets of shape {truth.shape}. For a score per class, pass `sparse_y_pred=False`, and for "
                     "one-hot targets `sparse_y_true=False`."
                 )
-            weights = inputs.weights_for(truth.shape, "float32", sample_weight, mask)
+            weights = inputs.weights_for(truth.shape, "float32", sample_weight, inputs.mask_for(truth, y_pred))
             weights = ops.ones(truth.shape, "float32") if weights is None else ops.broadcast_to(weights, truth.shape)
             if self.ignore_class is not None:
                 weights = ops.where(truth == self.ignore_class, 0, weights)

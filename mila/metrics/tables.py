@@ -13,7 +13,7 @@ def table(y_true: Any, y_pred: Any, sample_weight: Any, dtype: str) -> tuple[Ten
     """Targets, predictions and their weights, each of shape (rows, outputs). Masked rows weigh nothing."""
     targets, predictions = inputs.paired_exactly(y_true, y_pred)
     shape = targets.shape
-    weights = inputs.weights_for(shape, dtype, sample_weight, inputs.mask_of(y_pred))
+    weights = inputs.weights_for(shape, dtype, sample_weight, inputs.mask_for(targets, y_pred))
     weights = ops.ones(shape, dtype) if weights is None else ops.broadcast_to(weights, shape)
     flat = (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (math.prod(shape), 1)
     return (

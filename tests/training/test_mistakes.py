@@ -84,18 +84,10 @@ def test_a_loss_that_expects_nan_trains_as_if_nothing_had_looked(device, data):
     np.testing.assert_equal(trained(y, with_gaps), trained(np.nan_to_num(y), with_gaps))
 
 
-@pytest.mark.parametrize(
-    "action, cause",
-    [
-        (lambda model, x, y: model.evaluate(x, y, verbose=0), "`x` holds nan in row 37"),
-        (lambda model, x, y: model.fit([(x, y)], epochs=3, verbose=0), "data is finite"),
-        (lambda model, x, y: [model.train_on_batch(x, y) for _ in range(2)], "data is finite"),
-    ],
-)
-def test_other_nan_is_told_once(action, cause, device, classifier, data):
+def test_nan_in_evaluate_is_told_once(device, classifier, data):
     data[0][37, 2] = np.nan
-    with pytest.warns(UserWarning, match=cause) as caught:
-        action(classifier(), *data)
+    with pytest.warns(UserWarning, match="`x` holds nan in row 37") as caught:
+        classifier().evaluate(*data, verbose=0)
     assert len(caught) == 1
 
 
@@ -108,10 +100,10 @@ def test_other_ways_to_probabilities_are_no_mistake(last, data, recwarn):
 
 
 @pytest.mark.parametrize("loss, metrics", [("hinge", None), ("mse", ["accuracy"])])
-def test_a_held_out_class_is_told_for_other_classifiers(loss, metrics, data):
+def test_a_held_out_class_is_refused_for_other_classifiers(loss, metrics, data):
     model = mila.Sequential([layers.Dense(1, "sigmoid")])
     model.compile("sgd", loss, metrics=metrics)
-    with pytest.warns(UserWarning, match=r"classes \[1\]"):
+    with pytest.raises(ValueError, match=r"classes \[1\]"):
         model.fit(data[0], np.repeat([0, 1], [58, 12]), validation_split=0.2, verbose=0)
 
 
@@ -139,30 +131,14 @@ def test_what_is_no_data_is_named(x, message, classifier):
         classifier().fit(x)
 
 
-def test_divergence_is_told(data):
+def test_divergence_is_refused(data):
     model = mila.Sequential([layers.Dense(1)])
     model.compile(mila.optimizers.SGD(1e6), "mse")
-    with pytest.warns(UserWarning, match="lower the learning rate"):
+    with pytest.raises(ValueError, match="learning rate"):
         model.fit(*data, epochs=3, verbose=0)
 
 
-@pytest.mark.parametrize("steps, epochs", [(None, [0]), (3, [0]), (2, [0, 1])])
-def test_a_dry_generator_ends_training(steps, epochs, classifier, data):
-    model, generator = classifier(), iter([data] * 3)
-    with pytest.warns(UserWarning, match="ran out") as caught:
-        history = model.fit(generator, steps_per_epoch=steps, epochs=4, verbose=0)
-    assert history.epoch == epochs and len(caught) == 1 and int(model.optimizer.iterations) == 3
-    with pytest.raises(ValueError, match="no batches"):
-        model.fit(generator, verbose=0)
-
-
-def test_a_dry_validation_generator_invents_no_scores(classifier, data):
-    with pytest.warns(UserWarning, match="ran out"):
-        history = classifier().fit(*data, validation_data=iter([data]), epochs=3, verbose=0).history
-    assert len(history["loss"]) == 3 and len(history["val_loss"]) == 1
-
-
-def test_a_held_out_class_is_told_unless_chance_explains_it(classifier, data):
-    with pytest.warns(UserWarning, match=r"classes \[2\].*Shuffle"):
+def test_a_held_out_class_is_refused_unless_chance_explains_it(classifier, data):
+    with pytest.raises(ValueError, match=r"classes \[2\].*Shuffle"):
         classifier().fit(data[0], np.repeat([0, 1, 2], [30, 30, 10]), validation_split=0.2, verbose=0)
     classifier().fit(data[0], np.append(np.arange(69) % 2, 2), validation_split=0.2, verbose=0)

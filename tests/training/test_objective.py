@@ -175,6 +175,21 @@ def test_masked_steps_of_one_output_may_hold_any_target(policy):
     assert logs == pytest.approx([np.log(2), 0.3, 7], rel=1e-3)
 
 
+@eagerly_too
+def test_a_mask_that_ops_carried_along_counts_where_each_step_has_a_loss(run_eagerly):
+    def result(layer, loss, y=LABELS, **options):
+        model = mila.Sequential([embedding(mask_zero=True), layer])
+        model.compile("sgd", loss, run_eagerly=run_eagerly)
+        return model.evaluate(IDS, y, batch_size=2, verbose=0, **options)
+
+    shifted, rolled = layers.Lambda(lambda x: x + 1), layers.Lambda(lambda x: ops.roll(x, 1, axis=1))
+    assert result(shifted, from_logits()) == pytest.approx(TOKEN_LOSSES[IDS > 0].mean())
+    assert result(shifted, lambda _, y_pred: y_pred[:, 0, 0]) == pytest.approx(1 + TABLE[IDS[:, 0], 0].mean())
+    with pytest.raises(ValueError, match="needs a mask"):
+        result(rolled, from_logits())
+    assert result(rolled, from_logits(), sample_weight=IDS > 0) > 0
+
+
 @pytest.mark.parametrize("is_built", [True, False])
 def test_a_model_frozen_since_compile_is_refused(is_built):
     model = mila.Sequential([*[mila.Input((1,))] * is_built, layers.Dense(1)])
