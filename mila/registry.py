@@ -29,9 +29,11 @@ _scoped: ContextVar[dict[str, Any] | None] = ContextVar("custom objects", defaul
 @dataclass
 class _Reading:
     allowance: int
+    make: Callable[[Any, dict[str, Any]], Any]
 
 
 _reading: ContextVar[_Reading | None] = ContextVar("the file being read", default=None)
+_annotate: ContextVar[Callable[[Any, dict[str, Any]], dict[str, Any]] | None] = ContextVar("annotates", default=None)
 _keeps_functions: ContextVar[bool] = ContextVar("configs stay in this process", default=False)
 
 
@@ -45,6 +47,11 @@ def register_builtins(family: str, members: dict[str, Any]) -> None:
     for name, member in members.items():
         _builtins[family, name] = member
         _builtin_families.setdefault(member, family)
+
+
+def family_of(member: Any) -> str | None:
+    """That of a built-in class or function."""
+    return _builtin_families.get(member)
 
 
 def register_keras_serializable(package: str = "Custom", name: str | None = None) -> Callable[[T], T]:
@@ -93,9 +100,14 @@ def keeping_functions() -> AbstractContextManager[None]:
     return _setting(_keeps_functions, True)
 
 
-def reading_file(allowance: int) -> AbstractContextManager[None]:
-    """New variables may take `allowance` bytes in all."""
-    return _setting(_reading, _Reading(allowance))
+def annotating(annotate: Callable[[Any, dict[str, Any]], dict[str, Any]] | None) -> AbstractContextManager[None]:
+    """`annotate(object, entry)` gives more keys for the entry of each object of a user's class."""
+    return _setting(_annotate, annotate)
+
+
+def reading_file(allowance: int, make: Callable[[Any, dict[str, Any]], Any]) -> AbstractContextManager[None]:
+    """New variables may take `allowance` bytes in all, and `make(cls, entry)` makes each object."""
+    return _setting(_reading, _Reading(allowance, make))
 
 
 def is_reading_file() -> bool:
@@ -225,7 +237,12 @@ def _serialize_object(value: Any) -> dict[str, Any]:
         if build_config := value.get_build_config():
             config["build_config"] = serialize(build_config)
         config |= sharing.listed(value)
-    return config
+    annotate = _annotate.get()
+    return (
+        config
+        if annotate is None or is_own(cls) or not hasattr(value, "__dict__")
+        else config | annotate(value, config)
+    )
 
 
 def _array(config: dict[str, Any]) -> Any:
@@ -285,7 +302,8 @@ def _deserialize_object(config: dict[str, Any], family: str | None) -> Any:
         raise ValueError(f"{config['class_name']!r} needs to be a class with `from_config`, and its config a dict.")
     try:
         with marks.applying(marks.stated(config)):
-            instance = cls.from_config(dict(config["config"]))
+            reading = _reading.get()
+            instance = cls.from_config(dict(config["config"])) if reading is None else reading.make(cls, config)
         marks.put(instance, marks.stated(config))
         if config.get("build_config") and not getattr(instance, "built", True):
             instance.build_from_config(deserialize(config["build_config"]))

@@ -49,7 +49,7 @@ def clone_model(
     def clone(original: Any, inputs: Any) -> Model:
         graph = original._graph
         if inputs is None and graph is not None:
-            inputs = tree.map_structure(lambda x: InputLayer(**graph.sources[x].get_config()).output, graph.inputs)
+            inputs = tree.map_structure(lambda x: _like(graph.sources[x]).output, graph.inputs)
         if isinstance(original, Sequential):
             start = [] if inputs is None else tree.flatten(inputs)
             copy: Model = Sequential([*start, *map(clone_layer, original.layers)], name=original.name)
@@ -69,6 +69,12 @@ def clone_model(
     numbering = nullcontext() if clone_function else sharing.numbering(model._flatten_layers())
     with numbering, sharing.rejoining({}), marks.applying(marks.of(model)):
         return clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
+
+
+def _like(source: InputLayer) -> InputLayer:
+    copy = InputLayer(**source.get_config())
+    marks.put(copy, marks.of(source))
+    return copy
 
 
 def _has_structure(layer: Layer) -> bool:

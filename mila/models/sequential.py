@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, Self
 
-from mila import config, marks, registry, sharing, tree
+from mila import config, dtypes, marks, registry, sharing, tree
 from mila.layers import InputLayer, KerasTensor, Layer, frame
 from mila.layers.arguments import Arguments, with_mask
 from mila.models.graph import LayerGraph
@@ -57,7 +57,7 @@ class Sequential(Model):
         if isinstance(layer, InputLayer):
             if stack.layers or stack.source:
                 raise ValueError(f"{self._owner} can have only one `Input`, and it must come first.")
-            return self._start(layer, declared=True)
+            return self._start(layer, declared=_FIRST_BATCH not in marks.of(layer))
         if stack.names.get(layer.name, layer) is not layer:
             raise ValueError(f"{self._owner} already has a layer with the name '{layer.name}'. Choose another.")
         if not stack.layers and not stack.source and (source := _implied_source(layer)):
@@ -120,15 +120,17 @@ class Sequential(Model):
 
     def _build_for(self, given: Arguments) -> None:
         self._require_layers()
-        (shape, *_), is_text = given.shapes().values(), str(getattr(given.first, "dtype", "")).startswith(_TEXT)
+        shape, *_ = given.shapes().values()
         if not tree.is_nested(given.first):
-            self._start_like(shape, "string" if is_text else config.floatx())
+            self._start_like(shape, _dtype_of(given.first))
         self._mark_built({"input_shape": shape})
 
     def _start_like(self, shape: Any, dtype: str) -> bool:
         """Connects the layers if they take one such input. If not, real inputs will build them, or show the fault."""
         with suppress(ValueError, TypeError):
-            self._start(InputLayer(batch_shape=shape, dtype=dtype), declared=False)
+            source = InputLayer(batch_shape=shape, dtype=dtype)
+            marks.put(source, [_FIRST_BATCH])
+            self._start(source, declared=False)
         return self._stack.source is not None
 
     def _require_layers(self) -> None:
@@ -167,6 +169,14 @@ class Sequential(Model):
 
 
 _TEXT = ("string", "object", "<U", "|S")
+_FIRST_BATCH = "first_batch"
+"""Marks a source that the user did not give, so that a copy of the model takes other inputs as the original does."""
+
+
+def _dtype_of(batch: Any) -> str:
+    """Ids keep their dtype, since floats would round them."""
+    name = str(getattr(batch, "dtype", ""))
+    return "string" if name.startswith(_TEXT) else name if name in dtypes.INTEGERS else config.floatx()
 
 
 def _implied_source(layer: Layer) -> InputLayer | None:

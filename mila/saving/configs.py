@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from mila import registry, sharing
-from mila.saving import limits
+from mila.saving import limits, parts
 from mila.saving.functions import UnstoredInitializer
 
 Config: TypeAlias = dict[str, Any]
@@ -65,7 +65,7 @@ def describe(model: Any, compiled: bool) -> Config:
 
     A loss or metric that cannot be stored does not stop it, since `load_model` can do without those.
     """
-    with sharing.numbering():
+    with sharing.numbering(), registry.annotating(parts.annotation):
         config: Config = as_written(model)
         _require_functions(model, config)
         if compiled and model.compiled:
@@ -74,11 +74,12 @@ def describe(model: Any, compiled: bool) -> Config:
 
 
 def _require_functions(model: Any, config: Config) -> None:
-    for _, settings in dicts(config):
+    described = [settings for route, settings in dicts(config) if parts.KEY not in route]
+    for settings in described:
         for name, entry in settings.items():
             if isinstance(entry, dict) and entry.get("config") == registry.NAMELESS and name.endswith("initializer"):
                 settings[name] = as_written(UnstoredInitializer())
-    for _, settings in dicts(config):
+    for settings in described:
         for name, value in settings.items():
             for entry in value if isinstance(value, list) else [value]:
                 if isinstance(entry, dict) and entry.get("config") == registry.NAMELESS:
@@ -90,9 +91,11 @@ def _require_functions(model: Any, config: Config) -> None:
 
 
 def take_own_arguments(config: Config) -> list[tuple[Route, Config]]:
-    """Removes the arguments that Keras does not know, and says where they were."""
+    """Removes the arguments and records that Keras does not know, and says where they were."""
     taken = []
     for route, entry in dicts(config):
+        if parts.KEY in entry:
+            taken.append((route, {parts.KEY: entry.pop(parts.KEY)}))
         if isinstance(entry.get("module"), str) and isinstance(entry.get("config"), dict):
             cls = registry.find_builtin(entry["class_name"], entry["module"].partition(".")[2])
             names = [name for name in getattr(cls, "_mila_arguments", ()) if name in entry["config"]]

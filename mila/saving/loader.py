@@ -13,7 +13,7 @@ from mila.layers import Layer
 from mila.metrics import Metric
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator
-from mila.saving import assets, by_attribute, by_layer, legacy, optimizers, own_group, paths, scores
+from mila.saving import assets, attributes, by_attribute, by_layer, legacy, optimizers, own_group, paths, scores
 from mila.saving.configs import Config
 from mila.saving.hdf5 import Array
 from mila.saving.own_group import Manifest
@@ -89,6 +89,9 @@ class Loader:
         return owners
 
     def _read_running_state(self, path: str, layer: Layer) -> None:
+        differing = attributes.read(self.reader, layer, self.manifest.attributes.get(path, {}))
+        is_users = self.purpose is Purpose.WEIGHTS
+        self.restoration.set_attributes(layer, attributes.drawn_anew(layer, differing) if is_users else differing)
         generators = layer._tracker.of_type(SeedGenerator)
         for generator, count in zip(generators, self.manifest.seeds.get(path, ()), strict=False):
             self.restoration.set([generator.state], [np.asarray(count, "int64")])

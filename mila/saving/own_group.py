@@ -22,6 +22,7 @@ class Manifest:
     """Weights are given by their places in `model.weights`, and layers and optimizers by their attribute paths."""
 
     arguments: list[tuple[Route, Config]] = field(default_factory=list)
+    attributes: dict[str, Config] = field(default_factory=dict)
     frozen: list[int] = field(default_factory=list)
     orders: dict[str, list[int]] = field(default_factory=dict)
     optimizers: dict[str, Config] = field(default_factory=dict)

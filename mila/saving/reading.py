@@ -6,7 +6,7 @@ from typing import Any
 
 from mila import registry, sharing
 from mila.layers import Layer
-from mila.saving import configs, legacy, limits, own_group
+from mila.saving import configs, legacy, limits, own_group, parts
 from mila.saving.configs import Config
 from mila.saving.loader import Loader, Purpose
 from mila.saving.scores import Score
@@ -24,8 +24,10 @@ def load_model(
     with opened(Path(filepath)) as source, registry.custom_object_scope(custom_objects):
         config = source.config()
         compiling = config.pop("compile_config", None)
-        with registry.reading_file(limits.variable_allowance(source.reader.array_bytes)), sharing.rejoining({}):
+        allowance, assembly = limits.variable_allowance(source.reader.array_bytes), parts.Assembly()
+        with registry.reading_file(allowance, assembly.make), sharing.rejoining({}):
             model = _make(config, source.origin)
+            assembly.finish()
             if source.manifest is not None:
                 frozen = set(source.manifest.frozen)
                 for place, weight in enumerate(model.weights):

@@ -1,7 +1,7 @@
 """Makes a load all or nothing: everything is read and checked before the first variable changes."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from mila.graph.arrays import host_array
 from mila.graph.variable import Variable
@@ -23,6 +23,7 @@ class Restoration:
         self.complete = True
         """Whether the file has values for the whole model, so that the state of its training applies too."""
         self._values: dict[Variable, Array] = {}
+        self._attributes: list[tuple[Layer, str, object]] = []
         self._hooks: list[tuple[Layer, Callable[[], object]]] = []
 
     def warn(self, message: str) -> None:
@@ -53,6 +54,9 @@ class Restoration:
                 )
         return self.set(weights, arrays)
 
+    def set_attributes(self, layer: Layer, attributes: Mapping[str, object]) -> None:
+        self._attributes += [(layer, name, value) for name, value in attributes.items()]
+
     def call(self, layer: Layer, hook: Callable[[], object]) -> None:
         """For a layer that loads itself. Only running its method shows whether the file fits."""
         self._hooks.append((layer, hook))
@@ -61,6 +65,8 @@ class Restoration:
         with uninterrupted():
             self._run_hooks()
             _assign(self._values)
+            for layer, name, value in self._attributes:
+                setattr(layer, name, value)
 
     def _run_hooks(self) -> None:
         before = {weight: weight.numpy() for layer, _ in self._hooks for weight in layer.weights}

@@ -18,6 +18,7 @@ from mila.saving import (
     archive,
     assets,
     atomic,
+    attributes,
     by_attribute,
     by_layer,
     configs,
@@ -127,6 +128,7 @@ def _write_own_group(
     writer: Writer, model: Layer, owners: Mapping[str, Owner], manifest: Manifest, files: Mapping[str, bytes]
 ) -> None:
     manifest.frozen = [place for place, weight in enumerate(model.weights) if not weight.trainable]
+    manifest.attributes = attributes.write(writer, owners)
     manifest.random_state = seeds.get_state()
     if score := scores.being_saved.get():
         manifest.score, scores.ancestry[model] = asdict(score), score

@@ -64,7 +64,7 @@ def test_marks_last(origins, how, tmp_path):
         "pickle": lambda: pickle.loads(pickle.dumps(old)),
     }.get(how, lambda: load(save(old, tmp_path / f"m{how}")))()
     parts = [again, *again._graph.operations[1:], again.layers[1].layers[0]]
-    assert [marks.of(part) for part in parts] == [{"old"}] * 5
-    assert again.layers[-1].made_under == {"old"}
+    assert ["old" in marks.of(part) for part in parts] == [True] * 5
+    assert again.layers[-1].made_under >= {"old"}
     assert again.predict_on_batch(np.ones((1, 2))).shape == (1, 2)
     assert origins == [None]

@@ -10,8 +10,8 @@ import numpy as np
 
 from mila import registry, tree
 from mila.graph.operators import PUBLIC_OPS, Operators
-from mila.graph.tensor import Tensor
 from mila.recording import RECORDABLE
+from mila.saving import values
 
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -101,62 +101,32 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def run(steps: Sequence[Step], arguments: Sequence[Any], result: Any) -> Any:
-    values = list(arguments)
+    known = list(arguments)
 
     def resolved(value: Any) -> Any:
-        return mapped(lambda leaf: values[leaf.number] if isinstance(leaf, Value) else leaf, value)
+        return mapped(lambda leaf: known[leaf.number] if isinstance(leaf, Value) else leaf, value)
 
     for step in steps:
-        values.append(_function_named(step.function)(*resolved(step.args), **resolved(step.kwargs)))
+        known.append(_function_named(step.function)(*resolved(step.args), **resolved(step.kwargs)))
     return resolved(result)
 
 
 def encode(value: Any) -> Any:
-    """As JSON, in which each object has one key, its kind."""
+    return values.encode(value, _encode_other)
+
+
+def _encode_other(value: Any) -> Any:
     if isinstance(value, Value):
         return {"value": value.number}
     if isinstance(value, Step):
         return [value.function, encode(list(value.args)), encode(value.kwargs)]
-    if isinstance(value, list):
-        return [encode(item) for item in value]
-    if isinstance(value, tuple):
-        return {"tuple": encode(list(value))}
-    if isinstance(value, dict):
-        return {"dict": [encode(list(pair)) for pair in value.items()]}
-    if isinstance(value, slice):
-        return {"slice": encode([value.start, value.stop, value.step])}
-    if isinstance(value, np.generic | np.ndarray | Operators):
-        array = np.asarray(value)
-        kind = "tensor" if isinstance(value, Operators) else "array" if isinstance(value, np.ndarray) else "scalar"
-        return {kind: [array.dtype.name, list(array.shape), array.ravel().tolist()]}
-    if isinstance(value, type | np.dtype):
-        return np.dtype(value).name
-    return value if isinstance(value, bool | int | float | str | None) else {"object": registry.serialize(value)}
+    if isinstance(value, np.ndarray | Operators):
+        return values.inline(value)
+    return np.dtype(value).name if isinstance(value, type | np.dtype) else {"object": registry.serialize(value)}
 
 
 def decode(data: Any) -> Any:
-    match data:
-        case list():
-            return [decode(item) for item in data]
-        case {"value": int(number)}:
-            return Value(number)
-        case {"tuple": list(items)}:
-            return tuple(decode(items))
-        case {"dict": list(pairs)}:
-            return dict(decode(pairs))
-        case {"slice": list(bounds)}:
-            return slice(*decode(bounds))
-        case {"array": [str(dtype), shape, values]} if np.dtype(dtype).kind not in "OSU":
-            return np.array(values, dtype).reshape(shape)
-        case {"scalar": description}:
-            return decode({"array": description})[()]
-        case {"tensor": description}:
-            return Tensor.of(decode({"array": description}))
-        case {"object": config}:
-            return registry.deserialize(config)
-        case dict():
-            raise ValueError(f"A stored function holds {data!r:.60}, which is not a value.")
-    return data
+    return values.decode(data, lambda kind, item: Value(item) if kind == "value" else registry.deserialize(item))
 
 
 def decode_step(data: Any) -> Step:

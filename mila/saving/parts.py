@@ -1,0 +1,233 @@
+"""What the config of a user's object leaves out: its settings as they are now, and the layers that it is made of.
+
+Its constructor makes it as it was at first. A record, which goes into mila's own group, says what has changed since.
+"""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from mila import registry, sharing
+from mila.configurable import own_arguments
+from mila.layers import Layer, frame
+from mila.layers.arguments import call_with_shapes, map_shapes, named_parameters
+from mila.saving import mentions, values
+
+Record: TypeAlias = dict[str, Any]
+Route: TypeAlias = tuple[str | int, ...]
+
+KEY = "mila_record"
+_NOT_SETTINGS = ("name", "trainable", "dtype", "initializer", "vocabulary")
+
+
+# Writing
+
+
+def annotation(owner: Any, entry: dict[str, Any]) -> dict[str, Record]:
+    """What to add to the entry of a user's object."""
+    record = _describe(owner, {owner} if isinstance(owner, Layer) else set())
+    return {KEY: record | {"arguments": _omitted_arguments(owner, entry["config"])}}
+
+
+def _describe(owner: Any, seen: set[Layer]) -> Record:
+    record: Record = {"settings": _encodable({name: vars(owner)[name] for name in _setting_names(owner)})}
+    if not isinstance(owner, Layer):
+        return record
+    record |= {"class": type(owner).__name__, "trainable": owner.trainable, "dtype": owner.dtype_policy.name}
+    record |= {"built": owner.built, "build_config": None, "parts": []}
+    with suppress(TypeError, NotImplementedError):
+        record["build_config"] = registry.serialize(owner.get_build_config())
+    for route, part in _parts(owner).items():
+        described = None
+        if part not in seen:
+            seen.add(part)
+            described = _describe(part, seen) | {"entry": None if _is_builtin(owner) else _entry(part)}
+        record["parts"].append([list(route), described])
+    return record
+
+
+def _is_builtin(owner: Any) -> bool:
+    return registry.is_own(type(owner))
+
+
+def _setting_names(owner: Any) -> list[str]:
+    """Text is kept only if the object goes on to read it: an argument that `get_config` omits may be a secret."""
+    used = mentions.of(type(owner))
+    held = vars(owner)
+    names = {name for name in used.own & held.keys() if name in used.read or not isinstance(held[name], str)}
+    if isinstance(owner, Layer):
+        names |= {name for name in own_arguments(type(owner)) if name in held and not name.endswith(_NOT_SETTINGS)}
+    return sorted(name for name in names - used.assigned if not isinstance(held[name], list | dict | set))
+
+
+def _encodable(named: dict[str, Any]) -> Record:
+    found = {}
+    for name, value in named.items():
+        with suppress(TypeError):
+            found[name] = values.encode(value, _encode_builtin)
+    return found
+
+
+def _encode_builtin(value: Any) -> Record:
+    """mila's functions, regularizers and constraints, which load wherever the file does."""
+    family = registry.family_of(value if inspect.isfunction(value) else type(value))
+    if family not in ("activations", "ops", "regularizers", "constraints"):
+        raise TypeError(f"{value!r} is not a plain setting.")
+    return {"builtin": [family, registry.serialize(value)]}
+
+
+def _decode(data: Any) -> Any:
+    return values.decode(data, lambda _, content: registry.resolve(content[1], content[0]))
+
+
+def _omitted_arguments(owner: Any, config: dict[str, Any]) -> Record:
+    """Plain arguments of its constructor that `get_config` leaves out. A layer's required ones must be plain."""
+    passed = vars(owner).get("_plain_arguments", {})
+    omitted = _encodable({name: value for name, value in passed.items() if name not in config})
+    if isinstance(owner, Layer) and registry.is_own(owner.from_config) and "layers" not in config:
+        for name, parameter in named_parameters(type(owner).__init__).items():
+            if parameter.default is parameter.empty and name not in config and name not in omitted:
+                raise ValueError(
+                    f"Cannot save {type(owner).__name__}, since its `get_config` leaves out the argument `{name}`, so "
+                    "the file would not load. Add it there, or save only the weights."
+                )
+    return omitted
+
+
+def _entry(part: Layer) -> Any:
+    """For a part that was put in after the constructor ran. Most are not, so one without a config is no fault."""
+    with suppress(Exception), registry.annotating(None), sharing.numbering():
+        return {key: item for key, item in registry.serialize(part).items() if key != "build_config"}
+    return None
+
+
+def _parts(owner: Layer) -> dict[Route, Layer]:
+    """The layers directly within it, in their order, by the attribute and the indices or keys that lead to each."""
+    routes: dict[Layer, Route] = {}
+    for name, value in vars(owner).items():
+        for route, part in () if name == "_constructed_with" else _layers_in(value, (name,)):
+            routes.setdefault(part, route)
+    elsewhere = iter(range(len(owner._layers)))
+    return {routes.get(part) or ("", next(elsewhere)): part for part in owner._layers}
+
+
+def _layers_in(value: Any, route: Route) -> Iterator[tuple[Route, Layer]]:
+    if isinstance(value, Layer):
+        yield route, value
+    elif isinstance(value, list | tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, Layer | list | tuple | dict) and isinstance(key, str | int):
+                yield from _layers_in(item, (*route, key))
+
+
+# Reading
+
+
+class Assembly:
+    """Makes users' objects from their entries, as their records say."""
+
+    def __init__(self) -> None:
+        self._made: list[tuple[Layer, Record]] = []
+
+    def make(self, cls: Any, entry: dict[str, Any]) -> Any:
+        record = entry.get(KEY)
+        if record is None:
+            return cls.from_config(dict(entry["config"]))
+        owner = _construct(cls, entry["config"], {name: _decode(x) for name, x in record["arguments"].items()})
+        _adjust(owner, record, builds=bool(entry.get("build_config")))
+        if isinstance(owner, Layer):
+            self._made.append((owner, record))
+        return owner
+
+    def finish(self) -> None:
+        """Once the model is made, and its layers have been built by their calls."""
+        for owner, record in self._made:
+            _adjust(owner, record, builds=True)
+
+
+def _construct(cls: Any, config: dict[str, Any], omitted: dict[str, Any]) -> Any:
+    """A `from_config` of the user's own may supply those arguments itself."""
+    if omitted:
+        with suppress(Exception):
+            return cls.from_config(config | omitted)
+    return cls.from_config(dict(config))
+
+
+def _adjust(owner: Any, record: Record, builds: bool) -> None:
+    present = _encodable({name: vars(owner)[name] for name in record["settings"] if name in vars(owner)})
+    allowed = mentions.of(type(owner)).own.union(own_arguments(type(owner)))
+    for name, data in record["settings"].items():
+        if name in allowed and (name not in present or present[name] != data):
+            setattr(owner, name, _decode(data))
+    if not isinstance(owner, Layer):
+        return
+    if owner.dtype_policy.name != record["dtype"] and not (owner.built and owner.weights):
+        owner.dtype_policy = record["dtype"]
+    if builds and record["built"] and not owner.built:
+        _adjust_parts(owner, record, builds=False)
+        _build(owner, record)
+    with frame.inside(owner, building=True):
+        _adjust_parts(owner, record, builds)
+    owner._trainable = bool(record["trainable"])
+
+
+def _adjust_parts(owner: Layer, record: Record, builds: bool) -> None:
+    parts, wanted = _parts(owner), {tuple(route): described for route, described in record["parts"]}
+    is_complete = owner.built or not owner._overrides("build")
+    for route, described in wanted.items():
+        if described is None:
+            continue
+        is_stale = type(parts[route]).__name__ != described["class"] if route in parts else is_complete
+        if is_stale and described["entry"] and route[0] and not _is_builtin(owner):
+            _replace(owner, route, described, is_needed=route in parts)
+            parts = _parts(owner)
+        if route in parts and type(parts[route]).__name__ == described["class"]:
+            _adjust(parts[route], described, builds)
+    if is_complete and not _is_builtin(owner):
+        for route in reversed([route for route in parts if route not in wanted and route[0] and route[1:]]):
+            if isinstance(holder := _holder(owner, route), list | dict):
+                del holder[route[-1]]
+        order = [parts[route] for route in wanted if route in parts]
+        if order != [part for part in owner._layers if part in order]:
+            holds = owner._tracker.holds
+            owner._tracker.holds = {**{part: holds[part] for part in order if part in holds}, **holds}
+
+
+def _build(owner: Layer, record: Record) -> None:
+    """From its own shapes. Tracing the whole would need every argument of `call`, and would build untaken branches."""
+    config = registry.deserialize(record["build_config"])
+    if _is_builtin(owner) or not registry.is_own(owner.build_from_config) or getattr(owner, "_is_composed", False):
+        owner.build_from_config(config)
+    elif config:
+        shapes = map_shapes(tuple, config.get("shapes_dict") or config)
+        if owner._overrides("build"):
+            call_with_shapes(owner.build, shapes)
+        owner._mark_built(shapes)
+
+
+def _holder(owner: Layer, route: Route) -> Any:
+    found = vars(owner).get(str(route[0]))
+    for key in route[1:-1]:
+        found = found[key]
+    return found
+
+
+def _replace(owner: Layer, route: Route, described: Record, is_needed: bool) -> None:
+    """A missing part may be one that `call` makes, of a class that only that code knows."""
+    try:
+        with sharing.rejoining({}):
+            part = registry.deserialize(described["entry"], "layers")
+    except ValueError:
+        if is_needed:
+            raise
+        return
+    holder, last = _holder(owner, route), route[-1]
+    if len(route) == 1 and not hasattr(Layer, str(last)):
+        setattr(owner, str(last), part)
+    elif isinstance(holder, list) and isinstance(last, int):
+        holder[last : last + 1] = [part]
+    elif isinstance(holder, dict):
+        holder[last] = part
+    elif is_needed:
+        raise ValueError(f"{owner._owner} was saved with a {described['class']} in `{route[0]}`, but makes another.")
