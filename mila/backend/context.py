@@ -83,6 +83,11 @@ class DeviceContext(ABC):
     def free_bytes(self) -> int | None:
         """How much device memory is free, or None where the device works in the host's memory."""
 
+    def side_by_side(self, main: Callable[[], None], aside: Callable[[], None]) -> None:
+        """Enqueues two pieces of work that may run in any order, or at once."""
+        aside()
+        main()
+
     def time_each(self, steps: Sequence[Callable[[], None]], rounds: int) -> NDArray[Any]:
         """The median seconds that the work of each step takes, when all of them run in order, again and again."""
         recordings, times = [self.record(step) for step in steps], np.zeros((rounds + 1, len(steps)))

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from mila.backend.context import Recording
 from mila.backend.operation import Operation
 from mila.graph.arena import Arena
 from mila.graph.backward import backward
+from mila.graph.errands import pair_errands
 from mila.graph.feed import Feed
 from mila.graph.op import View
 from mila.graph.plan import Block, Plan
@@ -113,8 +115,13 @@ class Program:
     def _enqueue(self, source: "Feed | Program") -> None:
         if isinstance(source, Feed):
             source.enqueue(self._inputs)
+        errands = pair_errands(list(self.operations), self.plan) if self.context.is_asynchronous else {}
+        taken_along = set(errands.values())
         for node in self.operations:
-            self.enqueue_node(node)
+            if node in errands:
+                self.context.side_by_side(partial(self.enqueue_node, node), partial(self.enqueue_node, errands[node]))
+            elif node not in taken_along:
+                self.enqueue_node(node)
         for variable, value in self.plan.late_writes.items():
             self.context.copy(variable.buffer_on(self.context), self.buffer(value))
 

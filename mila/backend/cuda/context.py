@@ -31,6 +31,8 @@ _STAGING_BYTES, _STAGES = 4 << 20, 4
 _WORKSPACE_BYTES = 32 << 20
 _COUNTERS = 1 << 16
 _DEFAULT_SHARED_BYTES = 48 << 10
+_ASIDE = -1
+"""A lane that no operation uses."""
 _OLDEST = 75
 _OUT_OF_MEMORY = 2
 """`cudaErrorMemoryAllocation`, which CuPy does not export."""
@@ -164,6 +166,12 @@ class CudaContext(DeviceContext):
             self._forks.remove(number)
             side = self._lanes[number].stream
             self.enqueue(lambda stream, side=side: stream.wait_event(side.record(_event())))  # type: ignore[misc]
+
+    def side_by_side(self, main: Callable[[], None], aside: Callable[[], None]) -> None:
+        with self.lane(_ASIDE):
+            aside()
+        main()
+        self.join(_ASIDE)
 
     def keep_alive(self, *buffers: Any) -> None:
         """A CUDA graph holds only addresses. Programs own their tensors' memory, but not the kernels' tables."""
