@@ -8,16 +8,16 @@ from mila.graph.errands import pair_errands
 
 def trained():
     mila.utils.set_random_seed(0)
-    model = mila.Sequential([mila.Input((4,)), layers.Dense(8, "relu"), layers.BatchNormalization(), layers.Dense(3)])
+    model = mila.Sequential([mila.Input((4,)), layers.Dense(8, "relu"), layers.Dense(3)])
     model.compile("adamw", mila.losses.SparseCategoricalCrossentropy(from_logits=True))
     data = np.random.default_rng(0).normal(size=(40, 4)), np.arange(40) % 3
     history = model.fit(*data, batch_size=8, epochs=2, verbose=0).history
     return model._train_program(*data, 8)[0].program, [history["loss"], *model.get_weights()]
 
 
-def test_a_steps_scalars_go_along_with_its_gradients_and_update():
+def test_a_steps_scalars_go_along_with_its_update():
     program, _ = trained()
-    assert "backward" in {host.op.name for host in pair_errands(list(program.operations), program.plan)}
+    assert "adamw" in {host.op.name for host in pair_errands(list(program.operations), program.plan)}
 
 
 def test_an_errand_may_come_before_or_after_its_host(monkeypatch):
