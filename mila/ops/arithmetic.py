@@ -1,9 +1,11 @@
 """Elementwise arithmetic. Operands broadcast and are promoted to one dtype."""
 
+import builtins
+
 import numpy as np
 
 from mila import dtypes
-from mila.graph import elementwise
+from mila.graph import elementwise, faults
 from mila.graph.op import Single
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
@@ -16,6 +18,15 @@ def _apply(op: Single, *values: TensorLike) -> Tensor:
     if operands[0].dtype == "bool":
         return tensor(op(*(tensor(x, "int32") for x in operands)), "bool")
     return op(*operands)
+
+
+def _scaled(op: Single, x1: TensorLike, x2: TensorLike, floating: bool = False) -> Tensor:
+    """A number outside float16's range meets such a tensor in float32: `0 * -1e9` must not become `0 * -inf`."""
+    operands, numbers = promoted(x1, x2, floating=floating), [x for x in (x1, x2) if isinstance(x, int | float)]
+    if operands[0].dtype != "float16" or all(x == 0 or 2**-14 <= builtins.abs(x) <= 65504 for x in numbers):
+        return _apply(op, *operands)
+    wide = (x if isinstance(x, int | float) else widened(half) for x, half in zip((x1, x2), operands, strict=True))
+    return tensor(_apply(op, *wide), "float16")
 
 
 @public
@@ -33,13 +44,13 @@ def subtract(x1: TensorLike, x2: TensorLike) -> Tensor:
 @public
 def multiply(x1: TensorLike, x2: TensorLike) -> Tensor:
     """`x1 * x2`."""
-    return _apply(elementwise.multiply, x1, x2)
+    return _scaled(elementwise.multiply, x1, x2)
 
 
 @public
 def divide(x1: TensorLike, x2: TensorLike) -> Tensor:
     """`x1 / x2`, which is a float even for integers."""
-    return elementwise.divide(*promoted(x1, x2, floating=True))
+    return _scaled(elementwise.divide, x1, x2, floating=True)
 
 
 @public
@@ -68,6 +79,9 @@ def power(x1: TensorLike, x2: TensorLike) -> Tensor:
     base, exponent = promoted(x1, x2)
     if isinstance(x2, int | float) and x2 in (2, 3):
         return base * base if x2 == 2 else base * base * base
+    if dtypes.is_integer(base.dtype) and not (isinstance(x2, int) and x2 >= 0):
+        message = "An integer to the power of <value> is a fraction. Cast the base to a float first."
+        faults.require((exponent >= 0) | (absolute(base) == 1), message, exponent)
     return _apply(elementwise.power, base, exponent)
 
 

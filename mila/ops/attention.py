@@ -1,5 +1,7 @@
 """Scaled dot-product attention."""
 
+from mila import dtypes
+from mila.graph import faults
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops import fused, reductions
@@ -40,6 +42,8 @@ def dot_product_attention(
     k, v = (repeat(x, q.shape[2] // x.shape[2], axis=2) if x.shape[2] != q.shape[2] else x for x in (k, v))
     scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
     if mask is not None:
+        if dtypes.is_float((mask := tensor(mask)).dtype):
+            faults.require_within(mask, 0, 1, "`mask` says which keys count, but holds <value>. Pass that as `bias`.")
         mask = tensor(mask, "bool")
         mask = reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
     if bias is None and attn_logits_soft_cap is None:

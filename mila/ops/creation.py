@@ -14,6 +14,7 @@ from mila.graph.scope import scope
 from mila.graph.sizes import Size, larger
 from mila.graph.tensor import SMALL, Tensor
 from mila.graph.variable import Variable
+from mila.ops.indexing import ids_or
 from mila.ops.logic import where
 from mila.ops.operands import ShapeLike, TensorLike, dtype_or_floatx, lengths, tensor
 from mila.ops.shapes import broadcast_to, expand_dims, moveaxis, reshape
@@ -159,7 +160,7 @@ def meshgrid(*x: TensorLike, indexing: str = "xy") -> list[Tensor]:
 def one_hot(x: TensorLike, num_classes: int, axis: int = -1, dtype: DTypeLike = None, sparse: bool = False) -> Tensor:
     """Adds an axis of classes, with a 1 at each element's class. An element outside the classes gives only zeros."""
     checks.unsupported("one_hot", sparse=sparse)
-    labels = expand_dims(tensor(x, "int32"), axis)
     classes = arange(checks.integer("one_hot", "num_classes", num_classes))
+    labels = expand_dims(ids_or(-1, x, len(classes)), axis)
     spread = reshape(classes, [-1 if i == axis % labels.ndim else 1 for i in range(labels.ndim)])
     return tensor(labels == spread, dtype_or_floatx(dtype))

@@ -9,7 +9,8 @@ import numpy as np
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops import reductions
-from mila.ops.operands import TensorLike, promoted, tensor
+from mila.ops.operands import TensorLike, promoted
+from mila.ops.overflow import narrowed
 from mila.ops.products import contract
 from mila.ops.shapes import moveaxis, squeeze, transpose
 
@@ -91,7 +92,9 @@ def _without_repeats(term: _Term) -> _Term:
 def _keeping(term: _Term, needed: str) -> _Term:
     """Sums over the other labels."""
     axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
-    return _Term(tensor(reductions.sum(term.values, axes), term.values.dtype), _without(term, axes)) if axes else term
+    if not axes:
+        return term
+    return _Term(narrowed("einsum", reductions.sum(term.values, axes), term.values.dtype), _without(term, axes))
 
 
 def _multiplied(a: _Term, b: _Term, needed: str) -> _Term:

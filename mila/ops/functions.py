@@ -7,7 +7,7 @@ from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops.arithmetic import maximum
 from mila.ops.logic import where
-from mila.ops.operands import TensorLike, floats, promoted
+from mila.ops.operands import TensorLike, floats, promoted, tensor, widened
 
 
 @public
@@ -119,14 +119,14 @@ def arccos(x: TensorLike) -> Tensor:
 def sinh(x: TensorLike) -> Tensor:
     """The hyperbolic sine."""
     x = floats(x)
-    return (expm1(x) - expm1(-x)) / 2
+    return tensor((expm1(widened(x)) - expm1(-widened(x))) / 2, x.dtype)
 
 
 @public
 def cosh(x: TensorLike) -> Tensor:
     """The hyperbolic cosine."""
     x = floats(x)
-    return (exp(x) + exp(-x)) / 2
+    return tensor((exp(widened(x)) + exp(-widened(x))) / 2, x.dtype)
 
 
 @public

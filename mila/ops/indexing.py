@@ -8,7 +8,7 @@ import numpy as np
 
 from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
-from mila.graph import primitives
+from mila.graph import primitives, rounding
 from mila.graph.operators import public
 from mila.graph.sizes import are_same, span
 from mila.graph.tensor import Tensor
@@ -36,6 +36,14 @@ def wrapped(indices: TensorLike, length: int) -> Tensor:
         indices = clip(indices, -(2**31), 2**31 - 1)
     indices = primitives.as_ids(indices)
     return where((indices < 0) & (indices >= -length), indices + length, indices)
+
+
+def ids_or(spare: int, ids: TensorLike, count: int) -> Tensor:
+    """As int32, with `spare` in the place of each id that is not among the first `count`."""
+    ids = rounding.exact(tensor(ids))
+    if not dtypes.is_integer(ids.dtype):
+        ids = primitives.as_ids(ids)
+    return where((ids >= 0) & (ids < count), tensor(ids, "int32"), spare)
 
 
 def flat_positions(indices: Sequence[TensorLike], shape: Sequence[int]) -> Tensor:

@@ -9,7 +9,7 @@ from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops import reductions
 from mila.ops.arithmetic import maximum
-from mila.ops.functions import rsqrt, sqrt
+from mila.ops.functions import rsqrt
 from mila.ops.joining import pad
 from mila.ops.logic import where
 from mila.ops.operands import Axes, TensorLike, floats, many_axes, tensor, widened
@@ -22,9 +22,11 @@ def _vector_norm(x: Tensor, order: float, axis: Axes) -> Tensor:
     if math.isinf(order):
         return (reductions.max if order > 0 else reductions.min)(abs(x), axis, keepdims=True)
     if order == 2:
-        return sqrt(reductions.sum(x * x, axis, keepdims=True))
+        return reductions.root(reductions.sum(x * x, axis, keepdims=True))
     total = reductions.sum(tensor(x != 0, x.dtype) if order == 0 else abs(x) ** order, axis, keepdims=True)
-    return total if order in (0, 1) else total ** (1 / order)
+    if order in (0, 1):
+        return total
+    return reductions.root(total, order) if order > 0 else total ** (1 / order)
 
 
 @public

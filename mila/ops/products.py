@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from mila import dtypes
@@ -11,6 +12,7 @@ from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops import fused
 from mila.ops.operands import TensorLike, many_axes, promoted, tensor
+from mila.ops.overflow import unwrapped
 from mila.ops.shapes import broadcast_to, ravel, reshape, squeeze, transpose
 
 
@@ -29,8 +31,10 @@ def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     dtype = "int32" if a.dtype in ("bool", "int8") else a.dtype
     left, right = (broadcast_to(tensor(x, dtype), batch + x.shape[-2:]) for x in (a, b))
-    product = primitives.matmul(left, right, transpose_a=False, transpose_b=False)
-    return tensor(product, "bool") if a.dtype == "bool" else product
+    product = partial(primitives.matmul, transpose_a=False, transpose_b=False)
+    if a.dtype == "bool":
+        return tensor(product(left, right), "bool")
+    return product(left, right) if a.dtype == "int8" else unwrapped("matmul", product, left, right)
 
 
 def contract(a: Tensor, b: Tensor, summed: Sequence[tuple[int, int]], batch: Sequence[tuple[int, int]] = ()) -> Tensor:

@@ -1,15 +1,17 @@
 """Sums, extremes and statistics over some axes, by default all. `keepdims` leaves those axes in, with length 1."""
 
 import math
+from functools import partial
 
-from mila import dtypes
+from mila import config, dtypes
 from mila.dtypes import DTypeLike
-from mila.graph import primitives, sharing
+from mila.graph import elementwise, primitives, sharing
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops.functions import exp, log, sqrt
 from mila.ops.logic import isfinite, where
 from mila.ops.operands import Axes, TensorLike, along, floats, many_axes, promoted, tensor, widened
+from mila.ops.overflow import narrowed, unwrapped
 
 _COUNTING = {"bool": "int32", "int8": "int32", "int16": "int32", "uint8": "uint32", "uint16": "uint32"}
 
@@ -35,20 +37,24 @@ def _summable(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
 @public
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum. Booleans and small integers are summed in 32 bits."""
-    return _reduce("sum", _summable(x), axis, keepdims)
+    x, total = tensor(x), partial(_reduce, "sum", axis=axis, keepdims=keepdims)
+    is_count = (x.node.inputs[0] if x.node and x.node.op is elementwise.cast else x).dtype == "bool"
+    return total(_summable(x)) if is_count else unwrapped("sum", total, _summable(x))
 
 
 @public
 def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False, dtype: DTypeLike = None) -> Tensor:
     """The product."""
-    return tensor(_reduce("prod", _summable(x, dtype), axis, keepdims), dtype)
+    product = unwrapped("prod", partial(_reduce, "prod", axis=axis, keepdims=keepdims), _summable(x, dtype))
+    return product if dtype is None else narrowed("prod", product, dtypes.standardize(dtype))
 
 
 @public
 def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
     """The running sum along an axis, or along the flattened tensor."""
     x, axis = along(tensor(x, dtype), axis)
-    return primitives.cumsum(tensor(x, "int32") if x.dtype == "bool" else x, axis=axis)
+    running = partial(primitives.cumsum, axis=axis)
+    return running(tensor(x, "int32")) if x.dtype == "bool" else unwrapped("cumsum", running, x)
 
 
 def _extreme(kind: str, x: Tensor, axis: Axes, keepdims: bool, initial: float | None) -> Tensor:
@@ -105,12 +111,20 @@ def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return sum(tensor(x) == 0, axis, keepdims) == 0
 
 
+def _unrounded(x: TensorLike) -> tuple[Tensor, str]:
+    """As floats that hold its values and their sum, and the dtype of a statistic of them."""
+    x = tensor(x)
+    if dtypes.is_float(x.dtype):
+        return widened(x), x.dtype
+    return tensor(x, "float64" if x.spec.itemsize >= 4 or config.floatx() == "float64" else "float32"), config.floatx()
+
+
 @public
 def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean, as a float."""
-    x = floats(x)
-    count = math.prod(x.shape[i] for i in many_axes(axis, x.ndim))
-    return tensor(sum(widened(x), axis, keepdims) / count, x.dtype)
+    wide, dtype = _unrounded(x)
+    count = math.prod(wide.shape[i] for i in many_axes(axis, wide.ndim))
+    return tensor(sum(wide, axis, keepdims) / count, dtype)
 
 
 @public
@@ -138,22 +152,28 @@ def moments(x: TensorLike, axes: Axes, keepdims: bool = False, synchronized: boo
 
 
 def _variance(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    x = widened(x)
     return mean((x - mean(x, axis, keepdims=True)) ** 2, axis, keepdims)
 
 
 @public
 def var(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean squared distance from the mean."""
-    x = floats(x)
-    return tensor(_variance(x, axis, keepdims), x.dtype)
+    wide, dtype = _unrounded(x)
+    return tensor(_variance(wide, axis, keepdims), dtype)
 
 
 @public
 def std(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The square root of `var`."""
-    x = floats(x)
-    return tensor(sqrt(_variance(x, axis, keepdims)), x.dtype)
+    wide, dtype = _unrounded(x)
+    return tensor(root(_variance(wide, axis, keepdims)), dtype)
+
+
+def root(total: Tensor, order: float = 2) -> Tensor:
+    """The root of a sum of powers. Where all of those are 0, their gradient is 0 rather than NaN."""
+    is_zero = total == 0
+    safe = where(is_zero, 1, total)
+    return where(is_zero, 0, sqrt(safe) if order == 2 else safe ** (1 / order))
 
 
 def finite_peak(x: Tensor, axis: Axes) -> Tensor:

@@ -9,10 +9,12 @@ from mila import checks, dtypes
 from mila.graph import primitives
 from mila.graph.operators import public
 from mila.graph.tensor import Tensor
-from mila.ops.indexing import cut, flat_positions, take, wrapped
-from mila.ops.joining import unstack
+from mila.ops.creation import arange
+from mila.ops.indexing import cut, flat_positions, ids_or, take, wrapped
+from mila.ops.joining import concatenate, unstack
+from mila.ops.logic import where
 from mila.ops.operands import ShapeLike, TensorLike, integers, lengths, tensor
-from mila.ops.shapes import broadcast_to, reshape
+from mila.ops.shapes import broadcast_to, ravel, reshape
 
 
 def _starts(start_indices: TensorLike, x: Tensor, shape: tuple[int, ...]) -> list[int | Tensor]:
@@ -21,12 +23,18 @@ def _starts(start_indices: TensorLike, x: Tensor, shape: tuple[int, ...]) -> lis
         raise ValueError(f"A block in shape {x.shape} needs {x.ndim} starts and lengths, but got shape {shape}.")
     starts: list[int | Tensor] = []
     for start, size, length in zip(start_indices, shape, x.shape, strict=True):
-        start = tensor(start, "int32")
+        start = tensor(start)
         known = 0 if start.trace is not None else int(start) + length * (int(start) < 0)
         if not 0 <= known <= length - size:
             raise IndexError(f"A block of shape {shape} at {start_indices} does not fit in shape {x.shape}.")
-        starts.append(known if start.trace is None else start)
+        starts.append(known if start.trace is None else _from_start(start, length))
     return starts
+
+
+def _from_start(start: Tensor, length: int) -> Tensor:
+    """One that is still negative then lies so far outside that no part of its block counts from the end again."""
+    start = wrapped(start if dtypes.is_integer(start.dtype) else primitives.as_ids(start), length)
+    return where(start < 0, -(2**31), start)
 
 
 def _span(x: Tensor, axis: int, start: int | Tensor, size: int) -> Tensor:
@@ -91,14 +99,27 @@ def scatter_update(
 ) -> Tensor:
     """A copy of `inputs` with each update at the coordinates in its row of `indices`.
 
-    Those must be distinct, unless `reduction="add"` has the updates added instead.
+    Of updates at one place the last counts, unless `reduction="add"` has them all added.
     """
     x = tensor(inputs)
     if checks.one_of("scatter_update", "reduction", reduction, (None, "add")):
         return x + scatter(indices, tensor(updates, x.dtype), x.shape)
     positions, length, rest = _rows(indices, x.shape)
-    updates = broadcast_to(tensor(updates, x.dtype), positions.shape + rest)
+    updates, positions = broadcast_to(tensor(updates, x.dtype), positions.shape + rest), ravel(positions)
+    updates = _last_for_each(positions, reshape(updates, (positions.size, *rest)), length)
     return reshape(primitives.scatter(reshape(x, (length, *rest)), updates, positions, axis=0), x.shape)
+
+
+def _last_for_each(positions: Tensor, updates: Tensor, length: int) -> Tensor:
+    """The last update of a position replaces the earlier ones, so that the order of writing cannot matter."""
+    if positions.size < 2:
+        return updates
+    order = primitives.argsort(positions)
+    ranked = primitives.pick(positions, order, 0)
+    ends_run = ranked != concatenate([ranked[1:], [-1]])
+    last = primitives.pick(_summed(where(ends_run, order, 0), ranked, length), positions, 0)
+    is_last = reshape(last == arange(positions.size), (-1, *[1] * (updates.ndim - 1)))
+    return where(is_last, updates, primitives.stop_gradient(primitives.pick(updates, last, 0)))
 
 
 @public
@@ -106,7 +127,8 @@ def segment_sum(
     data: TensorLike, segment_ids: TensorLike, num_segments: int | None = None, sorted: bool = False
 ) -> Tensor:
     """Sums the rows that share an id, and skips ids outside the segments. A traced function needs `num_segments`."""
-    data, ids = tensor(data), tensor(segment_ids, "int32")
+    data, ids = tensor(data), tensor(segment_ids)
     if ids.shape != data.shape[:1]:
         raise ValueError(f"`segment_sum` needs one id for each row of shape {data.shape}, but got {ids.shape}.")
-    return _summed(data, ids, lengths(ids.numpy().max(initial=-1) + 1 if num_segments is None else num_segments)[0])
+    (count,) = lengths(int(tensor(ids, "int64").numpy().max(initial=-1)) + 1 if num_segments is None else num_segments)
+    return _summed(data, ids_or(count, ids, count), count + 1)[:count]

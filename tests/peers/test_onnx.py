@@ -230,7 +230,7 @@ def test_slices_and_strides_are_right_at_every_length(name, exported):
     ],
 )
 def test_work_that_changes_with_the_size_is_refused(function, tmp_path):
-    with pytest.raises(NotImplementedError, match="Lambda 'odd' for every size.*depends on the size"):
+    with pytest.raises(NotImplementedError, match=r"Lambda 'odd' for every size.*depends on the size"):
         stack((None, 2), layers.Lambda(function, name="odd")).export(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 
