@@ -18,10 +18,12 @@ def _plain(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
 
 
-def integer(owner: object, name: str, value: Any, *, least: int = 1) -> int:
+def integer(owner: object, name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
     value = _plain(value)
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise _refusal(owner, name, f"an integer of at least {least}", value)
+    if int(value) > most:
+        raise _refusal(owner, name, f"at most {most}", value)
     return int(value)
 
 

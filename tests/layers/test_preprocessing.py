@@ -88,6 +88,15 @@ def test_float64_layers_tell_timestamps_apart():
     assert_allclose(np.bincount(np.ravel(bins(TIMES))), 20, atol=1)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("data", [TIMES, TIMES.astype("int64")], ids=["floats", "integers"])
+def test_timestamps_reach_a_float64_layer_whole(dtype, data):
+    layer = layers.Normalization(dtype="float64")
+    layer.adapt(data)
+    model = mila.Sequential([mila.Input((1,), dtype=dtype), layer])
+    assert_allclose(model.predict(data), (TIMES - TIMES.mean()) / TIMES.std())
+
+
 def test_more_bins_than_epsilon_allows():
     layer, x = layers.Discretization(num_bins=256), np.arange(25600.0)
     layer.adapt(x)
@@ -95,6 +104,8 @@ def test_more_bins_than_epsilon_allows():
 
 
 def test_ids_are_not_read_rounded_to_sixteen_bits():
+    stack = [mila.Input((1, 1)), layers.Flatten(dtype="mixed_bfloat16"), layers.CategoryEncoding(999)]
+    assert mila.Sequential(stack).predict(np.array([[[777]]])).argmax() == 777
     with pytest.raises(ValueError, match="as bfloat16"):
         layers.CategoryEncoding(999)(mila.ops.cast([[777]], "bfloat16"))
 
@@ -260,6 +271,11 @@ def test_counts_with_weights(device):
         (lambda: layers.Discretization([2, 1]), "ascending"),
         (lambda: layers.Discretization(num_bins=2)([1.0]), "adapt"),
         (lambda: layers.Normalization(mean=1), "both"),
+        (lambda: layers.Resizing(10**9, 2), "at most"),
+        (lambda: layers.CategoryEncoding(10**9), "at most"),
+        (lambda: layers.IntegerLookup(num_oov_indices=10**9), "at most"),
+        (lambda: layers.IntegerLookup(10**9, output_mode="one_hot", pad_to_max_tokens=True)(mila.Input(())), "at most"),
+        (lambda: layers.TextVectorization(ngrams=10**9), "at most"),
         (lambda: layers.Normalization().adapt(iter([])), "no data"),
         (lambda: layers.Normalization().adapt([np.ones((2, 3)), np.ones((2, 4))]), r"got shape \(2, 4\)"),
         (lambda: layers.IntegerLookup(vocabulary=[4], num_oov_indices=0)([5]), "not in the vocabulary"),

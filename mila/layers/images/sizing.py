@@ -7,6 +7,13 @@ from mila.graph.tensor import Tensor
 from mila.layers.images.image_layer import Augmentation, ImageLayer
 from mila.ops import resampling
 
+_LONGEST_SIDE = 1 << 20
+"""Tracing makes a table as long as each side, so a config must not make it huge."""
+
+
+def _side(layer: ImageLayer, name: str, length: int) -> int:
+    return checks.integer(layer, name, length, most=_LONGEST_SIDE)
+
 
 class Resizing(ImageLayer):
     """Resizes images with `ops.image.resize`."""
@@ -26,7 +33,7 @@ class Resizing(ImageLayer):
     ) -> None:
         super().__init__(data_format, **kwargs)
         resampling.check(self, interpolation, crop_to_aspect_ratio, pad_to_aspect_ratio)
-        self.height, self.width = checks.integer(self, "height", height), checks.integer(self, "width", width)
+        self.height, self.width = _side(self, "height", height), _side(self, "width", width)
         self.interpolation, self.antialias = interpolation, antialias
         self.crop_to_aspect_ratio, self.pad_to_aspect_ratio = crop_to_aspect_ratio, pad_to_aspect_ratio
         self.fill_mode, self.fill_value = checks.one_of(self, "fill_mode", fill_mode, ["constant"]), fill_value
@@ -48,7 +55,7 @@ class CenterCrop(ImageLayer):
 
     def __init__(self, height: int, width: int, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(data_format, **kwargs)
-        self.height, self.width = checks.integer(self, "height", height), checks.integer(self, "width", width)
+        self.height, self.width = _side(self, "height", height), _side(self, "width", width)
 
     def _transform(self, images: Tensor, training: bool) -> Any:
         images = ops.cast(images, self.compute_dtype)
@@ -68,7 +75,7 @@ class RandomCrop(Augmentation):
         self, height: int, width: int, seed: int | None = None, data_format: str | None = None, **kwargs: Any
     ) -> None:
         super().__init__(seed, data_format=data_format, **kwargs)
-        self.height, self.width = checks.integer(self, "height", height), checks.integer(self, "width", width)
+        self.height, self.width = _side(self, "height", height), _side(self, "width", width)
 
     def _transform(self, images: Tensor, training: bool) -> Tensor:
         images = ops.cast(images, self.compute_dtype)

@@ -11,6 +11,8 @@ from mila.layers.layer import Layer
 from mila.layers.preprocessing.precision import whole
 
 ENCODINGS = ("one_hot", "multi_hot", "count")
+LONGEST_VECTOR = 1 << 24
+"""Tracing makes tables as long as an encoding, so a config must not make it huge."""
 _OLD_NAMES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
 
 
@@ -40,7 +42,7 @@ class CategoryEncoding(Layer):
     ) -> None:
         super().__init__(**kwargs)
         checks.unsupported(self, sparse=sparse)
-        self.num_tokens = checks.integer(self, "num_tokens", num_tokens)
+        self.num_tokens = checks.integer(self, "num_tokens", num_tokens, most=LONGEST_VECTOR)
         self.output_mode, self.sparse = output_mode_of(self, output_mode), sparse
         self.autocast = False
 

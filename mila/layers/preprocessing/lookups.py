@@ -110,7 +110,7 @@ class IntegerLookup(_Lookup):
         checks.unsupported(self, salt=salt)
         self.vocabulary_dtype = checks.one_of(self, "vocabulary_dtype", vocabulary_dtype, ["int64"])
         self.oov_method = checks.one_of(self, "oov_method", oov_method, ["floormod"])
-        self.num_oov_indices = checks.integer(self, "num_oov_indices", num_oov_indices, least=0)
+        self.num_oov_indices = checks.integer(self, "num_oov_indices", num_oov_indices, least=0, most=1 << 20)
         self.mask_token, self.oov_token, self.invert, self.salt = mask_token, oov_token, invert, salt
         super().__init__(max_tokens, output_mode, pad_to_max_tokens, vocabulary, idf_weights, sparse, **kwargs)
 

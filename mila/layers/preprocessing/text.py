@@ -66,7 +66,8 @@ class TextVectorization(StringLayer):
         if isinstance(ngrams, Sequence):
             self._widths = [checks.integer(self, "ngrams", width) for width in ngrams]
         else:
-            self._widths = list(range(1, 1 + (1 if ngrams is None else checks.integer(self, "ngrams", ngrams))))
+            widest = 1 if ngrams is None else checks.integer(self, "ngrams", ngrams, most=1024)
+            self._widths = list(range(1, widest + 1))
 
     def adapt(self, data: Any, batch_size: int | None = None, steps: int | None = None) -> None:
         """Learns the vocabulary, most frequent token first, from texts or from `steps` batches of them."""

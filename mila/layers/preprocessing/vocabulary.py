@@ -16,7 +16,7 @@ from mila.graph.tensor import Tensor
 from mila.graph.trace import assume
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS
-from mila.layers.preprocessing.encoding import encode, output_mode_of
+from mila.layers.preprocessing.encoding import LONGEST_VECTOR, encode, output_mode_of
 from mila.layers.preprocessing.vocabulary_files import read_text, tokens_in
 
 
@@ -171,7 +171,7 @@ class VocabularyLayer(Layer):
             self._require_vocabulary()
         size = self.vocabulary_size() if self._table.tokens else self._saved_size
         depth = self.max_tokens if self.pad_to_max_tokens else size
-        assert depth is not None
+        depth = checks.integer(self, "max_tokens", depth, most=LONGEST_VECTOR)
         if self.output_mode != "tf_idf":
             return encode(ids, self.output_mode, depth, "int32")
         idf, floatx = self.idf_weights or [], config.floatx()
