@@ -35,6 +35,7 @@ class LossScaleOptimizer(Optimizer):
     learning_rate = _of_inner("learning_rate")
     weight_decay = _of_inner("weight_decay")
     iterations = _of_inner("iterations")
+    clipnorm, clipvalue, global_clipnorm = map(_of_inner, ("clipnorm", "clipvalue", "global_clipnorm"))
 
     def __init__(
         self,
@@ -81,6 +82,7 @@ class LossScaleOptimizer(Optimizer):
         self, given: dict[Variable, Tensor], scale: Any, share: Share | None, skip_overflow: bool = False
     ) -> tuple[Any, Any]:
         inner, scale = self.inner_optimizer, 1 / self.dynamic_scale
+        inner._cover(list(given))
         if type(inner).apply is Optimizer.apply:
             due, overflowed = inner._step(given, scale, share, skip_overflow=True)
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mila import checks, config, dtypes, initializers, naming, ops
+from mila import checks, config, dtypes, initializers, naming, ops, registry
 from mila.configurable import Configurable
 from mila.graph.operators import Readable
 from mila.graph.scope import eagerly, scope
@@ -14,6 +14,7 @@ from mila.graph.variable import Variable
 from mila.optimizers.schedules import LearningRateSchedule
 
 LearningRate = float | Callable[..., Any]
+_NEEDING_SLOTS = ("use_ema", "gradient_accumulation_steps", "momentum", "amsgrad", "centered")
 
 
 class OptimizerState(Configurable):
@@ -39,6 +40,10 @@ class OptimizerState(Configurable):
         self.weight_decay = weight_decay
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("lr", "decay") and registry.is_own(type(self).__init__):
+            raise AttributeError(f"{type(self).__name__} would ignore `{name}`. Set `learning_rate` or `weight_decay`.")
+        if name in _NEEDING_SLOTS and value and not getattr(self, name, True):
+            self._indices = {}  # So the next step builds again, and keeps the slots that there are.
         if isinstance(value, Variable) and not isinstance(getattr(type(self), name, None), property):
             self._variables[value] = None
         super().__setattr__(name, value)

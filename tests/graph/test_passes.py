@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 """Each pass must change the graph as promised, and the results not at all."""
 
 import numpy as np
@@ -120,3 +124,9 @@ def test_random_programs_agree_with_eager(seed, device):
             tree.flatten([found, variables]), tree.flatten([expected, eager_variables]), strict=True
         ):
             assert_allclose(got, wanted, atol=1e-4 * max(1, np.abs(wanted.numpy()).max()))
+
+
+def test_an_unknown_pass_is_refused():
+    environment = os.environ | {"MILA_DISABLE_PASSES": "chain"}
+    done = subprocess.run([sys.executable, "-c", "import mila"], env=environment, capture_output=True, text=True)
+    assert "ValueError: MILA_DISABLE_PASSES names ['chain']" in done.stderr

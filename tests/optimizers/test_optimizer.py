@@ -242,3 +242,14 @@ def test_schedule_drives_a_compiled_step(device, schedule, rates):
         assert float(optimizer.learning_rate) == pytest.approx(rate, abs=1e-5)
         descend()
     assert float(weight) == pytest.approx(sum(rates), abs=1e-4)
+
+
+def test_a_setting_that_needs_slots_can_be_switched_on_later():
+    weight, optimizer = vector(0), SGD(1.0)
+    descend = mila.jit(lambda: step(optimizer, [weight], [1]))
+    descend()
+    optimizer.momentum = 0.5
+    descend(), descend()
+    assert state(weight) == [[-3.5]]
+    with pytest.raises(AttributeError, match="learning_rate"):
+        optimizer.lr = 0.1

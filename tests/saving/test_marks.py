@@ -8,7 +8,7 @@ import pytest
 
 import mila
 from mila import layers, marks
-from mila.saving.legacy import defaults, masks
+from mila.saving.legacy import defaults, masks, preprocessing
 from tests.saving.samples import MODEL_SUFFIXES, load, regressor, save
 
 
@@ -40,6 +40,7 @@ def origins(monkeypatch):
             marks.add(entry, "old")
 
     monkeypatch.setattr(masks, "upgrade", upgrade)
+    monkeypatch.setattr(preprocessing, "upgrade", lambda config, origin: None)
     return seen
 
 

@@ -1,7 +1,6 @@
 """From a traced graph to one that a device can run. Each pass is a pure function from graph to graph."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -33,8 +32,8 @@ SWITCHES = frozenset({"kernels", *(name for name, _ in _PIPELINE if name)})
 
 _named = frozenset(os.environ.get("MILA_DISABLE_PASSES", "").replace(",", " ").split())
 if _unknown := _named - SWITCHES:
-    warnings.warn(f"MILA_DISABLE_PASSES names {sorted(_unknown)}, but the passes are {sorted(SWITCHES)}.", stacklevel=1)
-switched_off = ContextVar("passes", default=_named & SWITCHES)
+    raise ValueError(f"MILA_DISABLE_PASSES names {sorted(_unknown)}, but the passes are {sorted(SWITCHES)}.")
+switched_off = ContextVar("passes", default=_named)
 
 
 @contextmanager
