@@ -35,7 +35,7 @@ class CompiledLoss:
                 checks.number("compile", "loss_weights", weight, "(-inf, inf)")
 
     def __call__(self, y: Any, outputs: Outputs, sample_weight: Any) -> list[Part]:
-        identifiers = outputs.spread(self._loss, "loss")
+        identifiers = [_unlisted(entry) for entry in outputs.spread(self._loss, "loss")]
         targets = outputs.targets(y, [identifier is not None for identifier in identifiers])
         if not self.terms:
             with eagerly():
@@ -77,6 +77,11 @@ class CompiledLoss:
         for term in terms if len(terms) > 1 else ():
             names.append(unused_name(f"{outputs.names[term.output] or term.loss.name}_loss", names))
         self.terms, self.trackers = terms, [metrics.Mean(name=name) for name in names]
+
+
+def _unlisted(entry: Any) -> Any:
+    """An output's one loss may stand in a list, as its metrics do."""
+    return entry[0] if isinstance(entry, list | tuple) and len(entry) == 1 else entry
 
 
 def _identifiers(loss: Any) -> list[Any]:

@@ -190,6 +190,13 @@ def test_a_mask_that_ops_carried_along_counts_where_each_step_has_a_loss(run_eag
     assert result(rolled, from_logits(), sample_weight=IDS > 0) > 0
 
 
+def test_the_loss_of_an_output_may_stand_in_a_list():
+    x = mila.Input((1,))
+    model = mila.Model(x, [x + 2, x + 3])
+    model.compile("sgd", ["mse", ["mae"]])
+    assert model.evaluate(LOGITS, [LOGITS] * 2, verbose=0, return_dict=True)["loss"] == pytest.approx(7)
+
+
 @pytest.mark.parametrize("is_built", [True, False])
 def test_a_model_frozen_since_compile_is_refused(is_built):
     model = mila.Sequential([*[mila.Input((1,))] * is_built, layers.Dense(1)])
