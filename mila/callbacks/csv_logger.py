@@ -60,7 +60,7 @@ class CSVLogger(Callback):
             kept = rows[: self._rows]
         else:
             place = self.keys.index("epoch") if rows else 0
-            kept = [row for row in rows if not (row[place].strip().isdecimal() and int(row[place]) >= epoch)]
+            kept = [row for row in rows if not _is_at_least(row[place], epoch)]
         self._rows = len(kept)
         if not kept and not (self.append and self.keys):
             self.keys = ["epoch", *map(_cell, _columns(logs))]
@@ -72,10 +72,12 @@ class CSVLogger(Callback):
         """The names of the columns, and the rows, each with a cell for every column."""
         text = Path(self.filename).read_bytes().decode("utf-8-sig", "surrogateescape")
         try:
-            lines = [line for line in csv.reader(io.StringIO(text, newline=""), delimiter=self.sep) if any(line)]
+            lines = [
+                line for line in csv.reader(io.StringIO(text, newline=""), delimiter=self.sep) if "".join(line).strip()
+            ]
         except csv.Error:
             lines = [[text]]
-        keys = [name.strip() for name in lines[0]] if text.strip() and lines else []
+        keys = [name.strip() for name in lines[0]] if lines else []
         if keys and "epoch" not in keys:
             raise ValueError(
                 f"CSVLogger cannot append to '{self.filename}': its first row, {keys!r:.80}, has no column 'epoch'. "
@@ -99,6 +101,13 @@ def _columns(logs: Logs) -> list[str]:
     """Validation may start in a later epoch, so its columns are always there."""
     names = sorted(logs.keys() - {"epoch"})
     return names if any(name.startswith("val_") for name in names) else [*names, *(f"val_{name}" for name in names)]
+
+
+def _is_at_least(cell: str, epoch: int) -> bool:
+    try:
+        return float(cell) >= epoch
+    except ValueError:
+        return False
 
 
 def _cell(value: Any) -> Any:

@@ -153,6 +153,8 @@ def _flat(owner: str, config: dict[str, Any], separator: str = " ") -> Iterator[
 
 
 def _essential(value: Any) -> Any:
+    if isinstance(value, dict) and value.get("class_name") == "__numpy__":
+        return "an array"  # Most often first weights, with random rows, which the backup replaces.
     if isinstance(value, dict):
         return {key: _essential(item) for key, item in value.items() if key not in _INCIDENTAL}
     return [_essential(item) for item in value] if isinstance(value, list | tuple) else value

@@ -160,3 +160,29 @@ def test_a_backup_of_format_version_1_resumes():
     whole.fit(X, Y, batch_size=8, epochs=4, shuffle=False, verbose=0)
     assert train(model, callbacks.CSVLogger("log.csv"), shuffle=False).epoch == [2, 3]
     np.testing.assert_allclose(model.get_weights()[0], whole.get_weights()[0], rtol=1e-5)
+
+
+def tagger():
+    table = mila.initializers.Constant(np.random.default_rng().normal(size=(9, 4)))
+    x = layers.Embedding(9, 4, embeddings_initializer=table)(ids := mila.Input((4,), dtype="int32"))
+    x = layers.MultiHeadAttention(1, 2)(x, x) * 2 + layers.Lambda(lambda x: x + 1)(x)
+    inner = mila.Sequential([layers.Bidirectional(layers.GRU(2)), layers.Dense(1)])
+    return mila.Model(ids, inner(x))
+
+
+def stack():
+    return mila.Sequential([layers.Dense(2, kernel_regularizer="l2"), layers.BatchNormalization(), layers.Dense(1)])
+
+
+@pytest.mark.parametrize("make", [tagger, stack])
+@pytest.mark.parametrize("way", ["made again", "loaded"])
+def test_a_model_made_or_loaded_again_is_the_same(make, way):
+    def compiled():
+        model = make()
+        model.compile(optimizers.AdamW(optimizers.schedules.CosineDecay(0.01, 9)), mila.losses.Huber())
+        return model
+
+    ids = abs(X).astype(int)
+    interrupt(compiled(), callbacks.ModelCheckpoint("m.keras"), x=ids)
+    model = compiled() if way == "made again" else mila.saving.load_model("m.keras")
+    assert train(model, x=ids).epoch == [2, 3]
