@@ -1,11 +1,13 @@
 """What `compile`'s losses and metrics make of a model's outputs, and how batches add up."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import mila
-from mila import layers, losses, metrics, ops
+from mila import layers, losses, metrics, ops, registry
 
 RNG = np.random.default_rng(0)
 TABLE = 2 * RNG.normal(size=(6, 3)).astype("float32")
@@ -234,11 +236,9 @@ def test_a_model_that_was_loaded_without_its_own_compile_says_so_when_that_matte
 @pytest.mark.parametrize("name", ["m.keras", "m.h5"])
 def test_the_softmax_of_one_unit_is_refused_unless_it_is_stored(name, tmp_path):
     class Head(layers.Layer):
-        activation = "linear"
-
         def __init__(self, **kwargs):
             super().__init__(**kwargs)
-            self.dense = layers.Dense(1, self.activation)
+            self.dense = layers.Dense(1, "softmax")
 
         def call(self, x):
             return self.dense(x)
@@ -246,8 +246,10 @@ def test_the_softmax_of_one_unit_is_refused_unless_it_is_stored(name, tmp_path):
     with pytest.raises(ValueError, match="softmax of one unit"):
         layers.Dense(1, "softmax")
     stored = layers.Dense.from_config({"units": 1, "activation": "softmax"})
-    mila.models.clone_model(mila.Sequential([mila.Input((1,)), stored, Head()])).save(tmp_path / name)
-    Head.activation = "softmax"
+    with mock.patch.object(registry, "is_reading_file", lambda: True):
+        head = Head()
+    copy = mila.models.clone_model(mila.Sequential([mila.Input((1,)), stored])).layers[0]
+    mila.Sequential([mila.Input((1,)), copy, head]).save(tmp_path / name)
     loaded = mila.models.load_model(tmp_path / name, custom_objects={"Head": Head})
     assert loaded.predict(LOGITS).tolist() == loaded.layers[0](LOGITS).numpy().tolist() == [[1]] * 4
 
