@@ -1,8 +1,8 @@
+"""Each pass must change the graph as promised, and the results not at all."""
+
 import os
 import subprocess
 import sys
-
-"""Each pass must change the graph as promised, and the results not at all."""
 
 import numpy as np
 import pytest
