@@ -11,6 +11,7 @@ from mila.backend.context import DeviceContext
 from mila.backend.contract import Contract, ShapeRule, like
 from mila.backend.operation import Operation, create_operation, find_operation
 from mila.backend.policy import get_context
+from mila.dtypes import is_float
 from mila.graph import padding, rounding
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Node, Tensor
@@ -81,6 +82,8 @@ class Op:
             tape.nodes.append(node)
         for observe in scope.observers:
             observe(node)
+        if self.moves and len(inputs) == 1 and (activation := inputs[0].activation) and is_float(node.outputs[0].dtype):
+            node.outputs[0].activation = activation.after(self.name)
         if any(x is not None and (x.padding or x.unrounded) for x in inputs):
             padding.follow(node)
             rounding.follow(node)

@@ -49,12 +49,7 @@ def zeros(shape: Ints, dtype: str) -> Tensor:
 
 
 def as_dtype(x: Tensor, dtype: str) -> Tensor:
-    if x.dtype == dtype:
-        return x
-    result: Tensor = elementwise.cast(x, dtype=dtype)
-    if dtypes.is_float(dtype):
-        result.logits, result.log_odds = x.logits, x.log_odds
-    return result
+    return x if x.dtype == dtype else elementwise.cast(x, dtype=dtype)
 
 
 def as_ids(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,19 @@ class NoValueError(TypeError):
     """Python asked for the value of a traced tensor."""
 
 
+class Activation(NamedTuple):
+    """A sigmoid or softmax, from whose argument a loss is more accurate."""
+
+    name: str
+    argument: Tensor
+    axis: int = -1
+    in_order: bool = True
+    """Its values have at most been cast and reshaped since, and not sliced or moved."""
+
+    def after(self, op: str) -> Activation:
+        return self if op in ("cast", "reshape") else self._replace(in_order=False)
+
+
 class Tensor(Readable):
     """An immutable array on a device. While a function is traced, a stand-in with only a shape and a dtype."""
 
@@ -44,10 +57,8 @@ class Tensor(Readable):
     """The tensor whose memory it shares."""
     operation: Any = None
     """For the state of an eager node, the `Operation` that holds it."""
-    logits: Tensor | None = None
-    """For a softmax over the last axis, its argument, from which a loss is more accurate."""
-    log_odds: Tensor | None = None
-    """The same for a sigmoid."""
+    activation: Activation | None = None
+    """The sigmoid or softmax whose values these are."""
     padding: Padding | None = None
     unrounded: Callable[[], Tensor] | None = None
     """Gives its values as they would be without a layer's automatic cast."""

@@ -46,15 +46,8 @@ def same_rank(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     if a.ndim < b.ndim:
         return same_rank(b, a)[::-1]
     if a.ndim == b.ndim + 1 and a.shape[-1] == 1:
-        return (a, _reshaped(b, (-1, 1))) if b.ndim == 1 else (_reshaped(a, a.shape[:-1]), b)
+        return (a, ops.reshape(b, (-1, 1))) if b.ndim == 1 else (ops.reshape(a, a.shape[:-1]), b)
     return a, b
-
-
-def _reshaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """A reshape that remembers the argument of the sigmoid that gave `x`."""
-    result = ops.reshape(x, shape)
-    result.log_odds = None if x.log_odds is None else ops.reshape(x.log_odds, shape)
-    return result
 
 
 def per_step(y_true: Any, y_pred: Any, mask: Any, sample_weight: Any) -> Any:
@@ -94,7 +87,7 @@ def paired_exactly(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
         targets.ndim == predictions.ndim or _long(targets) != _long(predictions)
     ):
         raise mismatch(y_true, y_pred)
-    targets, last = ops.reshape(targets, predictions.shape), probabilities.activation_of(y_pred)
+    targets, last = ops.reshape(targets, predictions.shape), y_pred.activation
     if last is not None and last.name == "softmax" and last.argument.shape[last.axis] == 1:
         judging.refuse(targets != 1, "got the softmax of one unit, which is always 1. Use a sigmoid.")
     return judging.tamed(targets), predictions
@@ -106,7 +99,7 @@ def _long(x: Tensor) -> list[int]:
 
 def probable(y_pred: Tensor, from_logits: bool = False) -> Tensor:
     """Predictions that are to be probabilities, with such a value wherever they do not count."""
-    if from_logits or probabilities.activation_of(y_pred) is not None:
+    if from_logits or y_pred.activation is not None:
         return y_pred
     return judging.forgiven(y_pred, probabilities.are_improbable, 0.5)
 

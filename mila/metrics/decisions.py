@@ -8,7 +8,7 @@ from typing import Any
 from mila import ops
 from mila.graph.tensor import Tensor
 from mila.losses import inputs
-from mila.ops.probabilities import activation_of, require_probabilities
+from mila.ops.probabilities import require_probabilities
 
 Link = Callable[[Tensor], Tensor]
 """Turns a model's output into probabilities."""
@@ -29,7 +29,7 @@ def linking(output: Any, link: Link | None) -> Iterator[None]:
 def as_probabilities(y_pred: Any, fix: str) -> Tensor:
     """The predictions as probabilities, with their mask. Other scores raise, unless their link is known."""
     scores, (output, link) = ops.convert_to_tensor(y_pred), _linked.get()
-    if link is None or y_pred is not output or activation_of(scores) is not None:
+    if link is None or y_pred is not output or scores.activation is not None:
         require_probabilities(inputs.probable(scores), fix)
         return scores
     result = link(inputs.as_wide(scores))

@@ -3,7 +3,7 @@
 from mila import dtypes
 from mila.graph.op import Gradients, composite, same_as_input
 from mila.graph.operators import public
-from mila.graph.tensor import Tensor
+from mila.graph.tensor import Activation, Tensor
 from mila.ops import fused, reductions
 from mila.ops.arithmetic import clip, maximum
 from mila.ops.functions import exp, expm1, log, log1p
@@ -87,7 +87,7 @@ def sigmoid(x: TensorLike) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     x = floats(x)
     y = _sigmoid(x)
-    y.log_odds = x
+    y.activation = Activation("sigmoid", x)
     return y
 
 

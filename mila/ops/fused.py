@@ -12,7 +12,7 @@ from mila.graph import elementwise, primitives
 from mila.graph.elementwise import scalar, where
 from mila.graph.op import Gradients, Op, composite, fused, same_as_input
 from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Node, Tensor
+from mila.graph.tensor import Activation, Node, Tensor
 from mila.ops.operands import widened
 
 
@@ -95,18 +95,11 @@ def _softmax(x: Tensor, *, axis: int) -> Any:
 class _Softmax(Op):
     def emit(self, inputs: tuple[Any, ...], settings: dict[str, Any], specs: Any) -> Node:
         node = super().emit(inputs, settings, specs)
-        if settings["axis"] in (-1, inputs[0].ndim - 1):
-            node.outputs[0].logits = inputs[0]
+        node.outputs[0].activation = Activation("softmax", inputs[0], settings["axis"])
         return node
 
 
 softmax = _Softmax(contracts.softmax, _softmax)
-
-
-def logits_behind(probabilities: Tensor) -> Tensor | None:
-    """The argument of the last-axis softmax that gave these probabilities, if one did."""
-    node = probabilities.node
-    return logits_behind(node.inputs[0]) if node and node.op is elementwise.cast else probabilities.logits
 
 
 @fused(contracts.multi_head_attention)

@@ -49,9 +49,6 @@ class CompiledLoss:
             for term, part in zip(self.terms, parts, strict=True)
         ]
 
-    def check_labels(self, *_: Any) -> None:
-        """The losses check every batch themselves."""
-
     @property
     def is_summed(self) -> bool:
         """Whether the gradient is a sum over rows, in which each already counts alike."""

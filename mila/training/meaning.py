@@ -7,7 +7,6 @@ from mila import dtypes, losses, naming, ops
 from mila.graph.tensor import Tensor
 from mila.losses import judging, labels
 from mila.metrics.decisions import Link
-from mila.ops.probabilities import activation_of
 
 Family = Literal["binary", "categorical", "sparse_categorical", "hinge", "distance"]
 
@@ -32,8 +31,7 @@ def family_of(loss: Any) -> Family | None:
 
 def kind_of_targets(y_true: Any, y_pred: Any, loss: Any = None) -> str:
     """What `"accuracy"` and `"crossentropy"` stand for. A binary loss on several outputs asks several questions."""
-    activation = activation_of(y_pred)
-    is_one_choice = activation is not None and activation.name == "softmax"
+    is_one_choice = y_pred.activation is not None and y_pred.activation.name == "softmax"
     if y_pred.ndim < 2 or y_pred.shape[-1] == 1 or (family_of(loss) == "binary" and not is_one_choice):
         return "binary"
     return "sparse_categorical" if y_true.ndim < y_pred.ndim or y_true.shape[-1] == 1 else "categorical"

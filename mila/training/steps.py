@@ -182,8 +182,6 @@ class Step:
                     self._steps.run_eagerly(self._build_eagerly, data)
                     self._steps.end(building)
             self._has_built_eagerly = True
-        if self.is_builtin and not model._is_overridden("compute_loss") and model._objective and model._objective.loss:
-            model._objective.loss.check_labels(*unpack_x_y_sample_weight(data)[1:])
 
     def prepare(self, data: Any, share: Share | None = None) -> tuple[Compiled, list[Any]]:
         return _prepare(self._function, data, share)

@@ -126,9 +126,9 @@ def test_right(run, make, y_true, scores, steps, expected):
 
 
 @pytest.mark.parametrize("step", [lambda p: p[:, 0], lambda p: ops.reshape(p, (4, 3))], ids=["slice", "reshape"])
-def test_a_softmax_is_known_through_moves(step):
-    loss = mila.jit(lambda y, x: losses.SparseCategoricalCrossentropy(True)(y, step(ops.softmax(x[:, None]))))
-    assert float(loss(CLASSES, SCORES)) == pytest.approx(ENTROPY, rel=1e-5)
+def test_a_softmax_is_known_through_moves(run, step):
+    loss = losses.SparseCategoricalCrossentropy(from_logits=True)
+    assert run(loss, CLASSES, SCORES[:, None], "softmax", step) == pytest.approx(ENTROPY, rel=1e-5)
 
 
 @pytest.mark.parametrize("wrap", [own, own_class, lambda function: metrics.MeanMetricWrapper(function)])

@@ -125,7 +125,7 @@ CASES = [
         Call(ints(3, 2, low=0, high=5), floats(3, 5, 2), True, 1),
         Call(np.array([0, 0]), HUGE, True),
         Bad("7", np.array([0, 7]), HUGE, True),
-        Bad("one integer label", HOT, HUGE),
+        Bad("one integer label", HOT, HUGE, True),
         keeps_halves=False,
     ),
 ]
