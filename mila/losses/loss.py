@@ -9,7 +9,6 @@ from mila.configurable import Configurable
 from mila.dtype_policies import DTypePolicy
 from mila.graph import sharing
 from mila.graph.tensor import Tensor
-from mila.graph.trace import assume_settings
 from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
 from mila.ops import masking
@@ -46,7 +45,6 @@ class Loss(Configurable):
                 targets, predictions = self._converted(y_true), self._converted(y_pred)
                 targets = inputs.per_step(targets, predictions, mask, sample_weight)
             losses = pairing.row_by_row(self.call, targets if is_builtin else judging.tamed(targets), predictions)
-            assume_settings(self)
             return self._reduce(losses, y_pred, sample_weight)
 
     def _is_builtin(self) -> bool:

@@ -24,7 +24,7 @@ class Metric(Configurable):
     def __init__(self, dtype: Any = None, name: str | None = None) -> None:
         self.name = name or naming.unique(type(self).__name__)
         self.dtype = DTypePolicy.of(dtype or dtypes.accumulator(config.floatx())).compute_dtype
-        self._variables: list[Variable] = []
+        self._variables: tuple[Variable, ...] = ()
 
     def add_variable(
         self,
@@ -38,7 +38,7 @@ class Metric(Configurable):
         start, dtype = initializers.get(initializer or "zeros"), dtype or dtypes.accumulator(config.floatx())
         variable = Variable(start, tuple(shape), dtype, False, autocast=False, aggregation=aggregation, name=name)
         variable.path = f"{self.name.replace('/', '>')}/{variable.name}"
-        self._variables.append(variable)
+        self._variables += (variable,)
         return variable
 
     def add_weight(
@@ -56,7 +56,8 @@ class Metric(Configurable):
         return self.add_variable(shape, dtype="float64", name=name)
 
     def _held(self, kind: type[T]) -> list[T]:
-        return [leaf for value in vars(self).values() for leaf in tree.flatten(value) if isinstance(leaf, kind)]
+        """It reads them as attributes, so that a program which resets them sees when there are more."""
+        return [x for name in list(vars(self)) for x in tree.flatten(getattr(self, name)) if isinstance(x, kind)]
 
     @property
     def variables(self) -> list[Variable]:

@@ -105,7 +105,7 @@ class Compilable(Layer):
             optimizer = optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
         self.optimizer, self.loss, self.run_eagerly = optimizer, loss, bool(run_eagerly)
         self.compiled, self.steps_per_execution, self.jit_compile = True, steps_per_execution, jit_compile
-        self._drop_programs()
+        self._steps = Steps(self)
 
     def get_compile_config(self) -> dict[str, Any]:
         """The arguments of `compile` as JSON data, or an empty dict."""

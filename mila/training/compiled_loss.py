@@ -9,6 +9,7 @@ from mila.losses.loss import LossFunctionWrapper
 from mila.training.loss_tracker import Part
 from mila.training.meaning import kind_of_targets
 from mila.training.outputs import Outputs, name_of, unused_name
+from mila.watching import Watched
 
 _BY_SHAPE = ("crossentropy", "ce")
 
@@ -19,7 +20,7 @@ class Term(NamedTuple):
     weight: Any
 
 
-class CompiledLoss:
+class CompiledLoss(Watched):
     """Each output's loss, times its weight. It learns which is whose from the first outputs that it sees."""
 
     def __init__(self, loss: Any, loss_weights: Any) -> None:

@@ -11,6 +11,7 @@ from mila.metrics import Metric, decisions
 from mila.training import meaning
 from mila.training.compiled_loss import CompiledLoss
 from mila.training.outputs import Outputs, name_of, unused_name
+from mila.watching import Watched
 
 _BY_SHAPE = ("accuracy", "acc")
 _SPARSE = (
@@ -90,7 +91,7 @@ class CompiledMetrics(Metric):
             metric.reset_state()
 
 
-class _Given:
+class _Given(Watched):
     """The arguments of `compile`, and the metrics that they become once the outputs are known."""
 
     def __init__(self, plain: Any, weighted: Any, output_names: list[str] | None, loss: CompiledLoss | None) -> None:

@@ -28,7 +28,6 @@ from mila.graph.sharing import Share
 from mila.graph.variable import Variable, context_for
 from mila.training import logs, replicas, screening
 from mila.training.own_logs import Averages, Origins
-from mila.watching import Watched
 
 if TYPE_CHECKING:
     from mila.training.compilable import Compilable
@@ -42,13 +41,12 @@ class Call:
         """Kept here while another call on the same model, in a callback or another thread, uses the metrics."""
 
 
-class Steps(Watched):
+class Steps:
     """The programs of one model, made when first needed. A pickle or a copy starts without them."""
 
     def __init__(self, model: Compilable) -> None:
         self.model = model
         self.averages = Averages()
-        self.metric_state: tuple[int, ...] = ()
         self._user: Call | None = None
         """Whose sums the metrics hold."""
 
@@ -106,9 +104,6 @@ class Steps(Watched):
                     variable.assign(value)
             yield
 
-    def reset_metrics(self) -> None:
-        self._run_on_metrics(self._reset)
-
     def read_metrics(self, call: Call) -> Logs:
         with self.serving(call):
             packed, layout = self._run_on_metrics(self._results)
@@ -133,7 +128,6 @@ class Steps(Watched):
     @cached_property
     def _reset(self) -> Function:
         def reset() -> None:
-            self.metric_state  # noqa: B018
             self.model.reset_metrics()
             for mean in self.averages.means.values():
                 mean.reset_state()
@@ -142,7 +136,7 @@ class Steps(Watched):
 
     @cached_property
     def _results(self) -> Function:
-        return Function(lambda: (self.metric_state, logs.pack(self.model.get_metrics_result()))[1], self.context)
+        return Function(lambda: logs.pack(self.model.get_metrics_result()), self.context)
 
 
 class Step:
@@ -150,7 +144,7 @@ class Step:
 
     def __init__(self, steps: Steps, method: str) -> None:
         self._steps, self._method = steps, method
-        self._function = Function(lambda data, share: self._call(data, share), steps.context)
+        self._function = Function(self._call, steps.context)
         self._has_built_eagerly = self.has_warned = False
         self._taken = Variable(0, dtype="int32", trainable=False, name="steps_taken")
         self.names: list[str] = []
@@ -258,7 +252,6 @@ class Step:
         if trains:
             model._require_all_held()
             self._taken.assign_add(1)
-        self._steps.metric_state = tuple(map(id, model.metrics_variables))
         if self.is_builtin:
             return None, None
         packed, layout = logs.pack(result | {name: self._steps.averages.means[name].result() for name in averaged})

@@ -274,3 +274,20 @@ def test_weight_decay_that_is_switched_off_and_on_has_its_new_value():
     optimizer.weight_decay = 0.25
     step()
     assert float(weight) == 0.375
+
+
+def test_a_metric_that_makes_its_sums_late_is_reset_and_read(device):
+    class Late(mila.metrics.Metric):
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            if len(y_true) == 1:
+                if not hasattr(self, "rows"):
+                    self.rows = self.add_variable()
+                self.rows.assign_add(1)
+
+        def result(self):
+            return getattr(self, "rows", 0.0)
+
+    model = mila.Sequential([mila.Input((2,)), layers.Dense(1)])
+    model.compile("sgd", "mse", metrics=[Late()])
+    history = model.fit(np.ones((3, 2)), np.ones(3), batch_size=2, epochs=3, verbose=0).history
+    assert history["late"] == [1, 1, 1]

@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 
 from mila import checks, dtypes, marks, ops
 from mila.graph.tensor import Tensor
-from mila.graph.trace import assume
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of
@@ -68,7 +67,6 @@ class Discretization(Layer):
         self.bin_boundaries = quantiles[: self.num_bins - 1].astype(self._wide).tolist()
 
     def call(self, inputs: Any) -> Tensor:
-        assume(self, "bin_boundaries")
         if self.bin_boundaries is None:
             raise ValueError(f"{self._owner} has no boundaries yet. Call `adapt(data)` first.")
         x = ops.convert_to_tensor(inputs)

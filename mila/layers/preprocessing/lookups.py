@@ -10,7 +10,6 @@ from mila import checks, dtypes, marks, ops
 from mila.graph.faults import require
 from mila.graph.operators import Operators
 from mila.graph.tensor import Tensor
-from mila.graph.trace import assume
 from mila.layers import tf_data
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
 from mila.layers.preprocessing.precision import exactly, first_ambiguous, rounded, whole
@@ -132,7 +131,6 @@ class IntegerLookup(_Lookup):
         return super().__call__(inputs, **kwargs)
 
     def call(self, inputs: Tensor) -> Tensor:
-        assume(self, "_table")
         table = self._table
         if AS_IN_KERAS not in marks.of(self):
             inputs = whole(self._owner, inputs, np.inf if self.num_oov_indices > 1 else table.largest)

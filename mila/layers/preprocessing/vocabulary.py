@@ -13,7 +13,6 @@ import numpy as np
 
 from mila import checks, config, marks, ops
 from mila.graph.tensor import Tensor
-from mila.graph.trace import assume
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS
 from mila.layers.preprocessing.encoding import LONGEST_VECTOR, encode, output_mode_of
@@ -164,7 +163,6 @@ class VocabularyLayer(Layer):
             raise ValueError(f"{self._owner} has no vocabulary yet. Call `adapt` or `set_vocabulary` first.")
 
     def _encoded(self, ids: Tensor) -> Tensor:
-        assume(self, "_table")
         if self.output_mode == "int":
             return ids
         if not (self.pad_to_max_tokens or self._saved_size):
