@@ -79,7 +79,8 @@ def test_steps_run_many_at_a_time_and_logs_are_read_once_an_epoch(classifier, da
     monkeypatch.setattr(Program, "run_fed", lambda *args: runs.append(args[2]) or run_fed(*args))
     monkeypatch.setattr(Program, "run_to_host", lambda self, inputs: reads.append(1) or run_to_host(self, inputs))
     classifier().fit(*data, batch_size=2, epochs=3, verbose=2, callbacks=[callbacks.EarlyStopping("loss", patience=9)])
-    assert runs == [1, 16, 18, 35, 35] and len(reads) == 3
+    assert runs == [1, 16, 18, 35, 35]
+    assert len(reads) == 3 + 1  # EarlyStopping looks for its metric after the first step.
 
 
 @pytest.mark.parametrize("form", ["split", "tuple", "list", "batches", "generator"])
