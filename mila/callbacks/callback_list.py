@@ -84,6 +84,12 @@ class CallbackList(Callback):
         """Whether the user's code runs between training steps."""
         return bool(self._overriding("on_train_batch_begin") or self._overriding("on_train_batch_end"))
 
+    def report_epoch(self, epoch: int, logs: Logs) -> None:
+        """Ends an epoch for those callbacks alone that record, print or write logs."""
+        for callback in self.callbacks:
+            if callback._only_reports or isinstance(callback, History):
+                callback.on_epoch_end(epoch, logs)
+
     def _batches_until_due(self, phase: Phase) -> int:
         if self._overriding(f"on_{phase}_batch_begin") or self._overriding(f"on_{phase}_batch_end"):
             return 1

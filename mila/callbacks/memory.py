@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from mila.authorship import is_users
 from mila.callbacks.callback import Callback
 from mila.configurable import Configurable
 from mila.data.randomness import handle_of
-from mila.data.reach import is_users
 from mila.graph.variable import Variable
 from mila.saving.checkpoints import is_storable
 

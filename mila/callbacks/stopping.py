@@ -70,16 +70,21 @@ class EarlyStopping(Monitor):
 
 
 class TerminateOnNaN(Callback):
-    """Stops at the first step whose loss is NaN or infinite, or with `raise_error` raises a `RuntimeError` there."""
+    """Makes `fit` end quietly at a step that is not finite, where it would raise. With `raise_error`, it raises a
+    `RuntimeError`. Either way the weights are those before that step, and checkpoints and backups stay as they are.
+    """
 
     def __init__(self, raise_error: bool = False) -> None:
         self.raise_error = raise_error
 
+    def terminate(self, reason: str) -> None:
+        """Stops the training."""
+        if self.raise_error:
+            raise RuntimeError(reason)
+        ranks.say(f"Training stops. {reason}")
+        self.model.stop_training = True
+
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        loss = (logs or {}).get("loss", 0.0)
-        if not math.isfinite(loss):
-            message = f"Batch {batch}: the loss is {loss}, so training stops."
-            if self.raise_error:
-                raise RuntimeError(message)
-            ranks.say(message)
-            self.model.stop_training = True
+        """For a loop of your own, and for a step that logs its loss as a Python number."""
+        if not math.isfinite(loss := (logs or {}).get("loss", 0.0)):
+            self.terminate(f"The loss of batch {batch} is {loss}.")

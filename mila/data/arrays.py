@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mila.backend.buffer import ceil_div
 from mila.backend.context import DeviceContext
 from mila.data.shares import share_of
-from mila.data.source import Batches, Flaw, Reading, Source, prefetched
+from mila.data.source import Batches, Reading, Source, prefetched
 from mila.data.table import Table
 from mila.graph.feed import Feed
 
@@ -67,13 +67,11 @@ class ArraySource(Source):
         rows = self._order(seed if self.shuffle else None)[index * self.batch_size :][: self.batch_size]
         return self._take(rows), self.table.rows.start + np.asarray(rows)
 
-    def flaws(self, *, reads_disk: bool) -> Iterator[Flaw]:
-        rows, size = self.table.rows, self.batch_size
+    def flaws(self) -> Iterator[str]:
         for column in self.table.columns:
-            if (reads_disk or not column.is_lazy) and (found := column.first_non_finite(rows)):
+            if found := column.first_non_finite(self.table.rows):
                 row, value = found
-                batch = self._take(self._order(None)[(row - rows.start) // size * size :][:size])
-                yield Flaw(f"`{column.name}` holds {value} in row {row}", batch)
+                yield f"`{column.name}` holds {value} in row {row}"
 
     def _order(self, seed: int | None) -> range | NDArray[Any]:
         """The rows of a pass, counted from the table's first. Each batch takes the next `batch_size` of them."""

@@ -1,14 +1,12 @@
 """What a dataset or a callback of the user's can get hold of."""
 
 import gc
-import sys
-import sysconfig
 from collections.abc import Callable, Iterator
-from functools import cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 
 import numpy as np
 
+from mila.authorship import is_users
 from mila.backend.context import DeviceContext
 from mila.graph.feed import Feed
 from mila.graph.function import Compiled
@@ -18,7 +16,6 @@ MOST_OBJECTS = 100_000
 MOST_ITEMS = 1000
 """A longer container holds samples, of which the first few tell enough."""
 _LEAVES = (str, int, float, np.ndarray, ModuleType, CodeType, FrameType, Readable, Compiled, Feed, DeviceContext)
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def reachable(root: object, enters: Callable[[object], bool] = lambda _: True) -> Iterator[object]:
@@ -33,15 +30,6 @@ def reachable(root: object, enters: Callable[[object], bool] = lambda _: True) -
             parts = {id(part): part for part in _parts(item) if id(part) not in seen}
             seen |= parts.keys()
             found += parts.values()
-
-
-@cache
-def is_users(module: str | None) -> bool:
-    """Whether the module of this name is neither mila, nor Python's own, nor an installed package."""
-    if module is None or module.partition(".")[0] in ("mila", *sys.stdlib_module_names):
-        return False
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return not file.startswith(_LIBRARIES) and "-packages" not in file
 
 
 def _parts(item: object) -> list[object]:

@@ -22,12 +22,6 @@ class Batches(NamedTuple):
     """Set if these are only this rank's rows."""
 
 
-class Flaw(NamedTuple):
-    description: str
-    batch: Any
-    """The batch that holds it, without shuffling."""
-
-
 Reading: TypeAlias = Generator[Batches, None, None]
 
 
@@ -75,7 +69,7 @@ class Source(ABC):
         """That batch of a pass once more, with the numbers of its rows in the user's arrays, if there are such."""
         return None
 
-    def flaws(self, *, reads_disk: bool) -> Iterator[Flaw]:
+    def flaws(self) -> Iterator[str]:
         """The first NaN or infinity of each array, if the data can be searched without using it up."""
         return iter(())
 

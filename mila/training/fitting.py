@@ -1,15 +1,18 @@
 """The epochs of one `fit`."""
 
+import math
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
 from numpy.typing import NDArray
 
+from mila.backend.faults import NotFiniteError
 from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import Callback, Logs
 from mila.callbacks.callback_list import CallbackList
 from mila.callbacks.monitor import Outlook
+from mila.callbacks.stopping import TerminateOnNaN
 from mila.data.arrays import ArraySource
 from mila.data.loader import Loader
 from mila.data.reach import reachable
@@ -41,6 +44,7 @@ class Fit:
         self._epoch = epochs.start
         """The epoch under way, or between two epochs the next."""
         self._metrics: list[NDArray[Any]] = []
+        self._is_terminated = False
 
     def build(self) -> None:
         """Refuses data that cannot last, and makes all that the steps need. It trains nothing."""
@@ -97,7 +101,12 @@ class Fit:
             self._training.begin()
             callbacks.on_epoch_begin(epoch)
             self._resume_metrics()
-            if (trained := self._training.run(epoch)) is None:
+            try:
+                trained = self._training.run(epoch)
+            except NotFiniteError as error:
+                logs = self._terminate(error, logs)
+                break
+            if trained is None:
                 break
             logs = trained
             if self._validation is not None and self._validates_after(epoch + 1):
@@ -113,10 +122,23 @@ class Fit:
                     f"{name} {loader.shortage} The model keeps what it has learned, and `model.history` the logs."
                 )
 
+    def _terminate(self, error: NotFiniteError, earlier: Logs) -> Logs:
+        """With `TerminateOnNaN`, the epoch is reported as NaN. Other callbacks do not hear of it, and save nothing."""
+        guard = next((callback for callback in self.callbacks if isinstance(callback, TerminateOnNaN)), None)
+        if guard is None:
+            raise error
+        guard.terminate(str(error))
+        self._is_terminated = True
+        names = self._model.metrics_names
+        validated = [f"val_{name}" for name in names if self._validation is not None]
+        logs = dict.fromkeys([*earlier, *names, *validated], math.nan)
+        self._hooks.report_epoch(self._epoch, logs)
+        return logs
+
     @property
     def is_cut_short(self) -> bool:
-        """Whether the data ran out. The run then ends as usual, so that callbacks save their work, before it raises."""
-        return any(loader.shortage for loader in self._loaders.values())
+        """Whether it met NaN, or the data ran out. It then ends as usual, so that callbacks can save their work."""
+        return self._is_terminated or any(loader.shortage for loader in self._loaders.values())
 
     def progress(self) -> dict[str, Any]:
         is_mid_epoch = self.loader.done > 0

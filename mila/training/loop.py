@@ -13,7 +13,7 @@ from mila.backend.faults import FaultError, NotFiniteError
 from mila.callbacks.callback import LogReader, Logs, Phase
 from mila.callbacks.callback_list import CallbackList
 from mila.data.loader import Loader
-from mila.training import replicas, screening
+from mila.training import diagnosis, replicas
 from mila.training.steps import Call, Steps
 
 SECONDS_PER_WAIT = 0.1
@@ -84,7 +84,7 @@ class Loop:
         finally:
             self._steps.end(self._call)
         if logs is not None and not self._has_warned:
-            self._has_warned = screening.warn_of_loss(logs.get("loss"), loader.source.flaws(reads_disk=True))
+            self._has_warned = diagnosis.warn_of_loss(logs.get("loss"), loader.source.flaws())
         loader.end_epoch()
         return logs
 

@@ -26,7 +26,7 @@ from mila.graph.origin import find_origin
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
 from mila.graph.variable import Variable, context_for
-from mila.training import logs, replicas, screening
+from mila.training import diagnosis, logs, replicas
 from mila.training.own_logs import Averages, Origins
 
 if TYPE_CHECKING:
@@ -221,7 +221,7 @@ class Step:
         if data is not None and not self._steps.model.run_eagerly and ranks.world.size == 1:
             compiled, inputs = self.prepare(*cut(data))
             origin = find_origin(compiled.program, inputs)
-        return NotFiniteError(screening.explain(str(error), where, data, rows, origin))
+        return NotFiniteError(diagnosis.explain(str(error), where, data, rows, origin))
 
     def _run_programs(self, data: Any, share: Share | None, batches: Batches, call: Call) -> Any:
         left = batches.length

@@ -18,7 +18,7 @@ from mila.data.schema import Schema
 from mila.data.table import ClassWeight, batch_of
 from mila.graph.function import Compiled
 from mila.saving import checkpoints
-from mila.training import loop, replicas, screening, validation
+from mila.training import diagnosis, loop, replicas, validation
 from mila.training.compilable import Compilable
 from mila.training.fitting import Fit
 from mila.training.schema import ModelSchema
@@ -166,7 +166,7 @@ class Trainer(Compilable):
 
     def _on_batch(self, step: Step, data: Any, return_dict: bool) -> Any:
         logs = step.run_alone(data)
-        step.has_warned = step.has_warned or screening.warn_of_loss(logs.get("loss"))
+        step.has_warned = step.has_warned or diagnosis.warn_of_loss(logs.get("loss"))
         return self._as_result(logs, return_dict)
 
     def _predict_batch(self, x: Any) -> Any:

@@ -80,13 +80,29 @@ def test_the_best_checkpoint_holds_the_best_weights(fit, script, tmp_path):
     np.testing.assert_equal(mila.models.load_model(tmp_path / "best.keras").get_weights()[0], scores.kernels[1])
 
 
-def test_stopping_at_nan(model, data, fit):
+def test_stopping_at_nan(model, data, fit, capsys):
     data[1][5] = np.nan
-    with pytest.warns(UserWarning, match="`y` holds nan"):
-        fit(callbacks.TerminateOnNaN(), epochs=3, shuffle=False)
-    assert int(model.optimizer.iterations) == 2
-    with pytest.raises(RuntimeError, match="Batch 0"):
-        fit(callbacks.TerminateOnNaN(raise_error=True))
+    fit(callbacks.TerminateOnNaN(), epochs=3, shuffle=False)
+    assert "`y` holds nan in row 5" in capsys.readouterr().out
+    assert int(model.optimizer.iterations) == 1
+    np.testing.assert_equal(model.history.history["loss"], [np.nan])
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+    with pytest.raises(RuntimeError, match="Step 2 of epoch 1"):
+        fit(callbacks.TerminateOnNaN(raise_error=True), shuffle=False)
+
+
+def test_stopping_at_nan_leaves_the_checkpoint_and_the_backup(model, data, tmp_path):
+    def spoil(epoch, logs):
+        good.extend(model.get_weights())
+        data[1][5] = np.nan
+
+    good, keep = [], callbacks.ModelCheckpoint(tmp_path / "m.keras")
+    hooks = [keep, callbacks.BackupAndRestore(tmp_path / "b"), callbacks.LambdaCallback(on_epoch_end=spoil)]
+    hooks += [callbacks.TerminateOnNaN(), callbacks.CSVLogger(tmp_path / "log.csv")]
+    history = model.fit(*data, batch_size=4, epochs=3, shuffle=False, validation_data=data, callbacks=hooks).history
+    assert np.isnan([history["loss"], history["val_loss"]]).tolist() == [[False, True]] * 2
+    np.testing.assert_equal(mila.models.load_model(tmp_path / "m.keras").get_weights(), good)
+    assert list((tmp_path / "b").iterdir())
 
 
 @pytest.mark.parametrize(

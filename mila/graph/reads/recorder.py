@@ -6,18 +6,17 @@ path that starts at a global, a closure's variable or an object's `self` is foll
 
 import dataclasses
 import inspect
-import sys
-import sysconfig
 from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
-from functools import cache, partial
+from functools import partial
 from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mila import watching
+from mila.authorship import is_plumbing, is_users
 from mila.graph.reads import bytecode, chance, values
 from mila.graph.reads.bytecode import Key, Path
 from mila.graph.reads.values import MISSING, Read, Reads
@@ -73,23 +72,23 @@ class Recorder:
 
     def _on_read(self, owner: Any, name: str, frame: FrameType) -> None:
         key = id(owner), name
-        is_users = scope.trace is not None and not _is_plumbing(frame.f_globals.get("__name__"))
-        if key in self._written or not (is_users or key not in self._seen):
+        by_user = scope.trace is not None and not is_plumbing(frame.f_globals.get("__name__"))
+        if key in self._written or not (by_user or key not in self._seen):
             return
         read = self._note_assigned(owner, name)
         if scope.trace is None:
             return
         self._seen[key] = owner
         cls, where = type(owner), f"`{name}` of {type(owner).__name__}"
-        path = bytecode.path_at(frame.f_code, frame.f_lasti, name) if is_users else Path(name)
-        if is_users:
+        path = bytecode.path_at(frame.f_code, frame.f_lasti, name) if by_user else Path(name)
+        if by_user:
             self._users.setdefault(key, (where, read))
         if not _is_milas(cls):
             self._enter_methods(owner, "__call__")
         if (value := values.own_attribute(owner, name)) is MISSING:
             if not _is_milas(cls) and not self._enter_methods(owner, name):
                 self._walk(self._poll(values.attribute, cls, name, where), path, where)
-        elif is_users or callable(value):
+        elif by_user or callable(value):
             self._walk(value, path, where)
         elif isinstance(value, _CONTAINERS) and not name.startswith("_"):
             self._poll(values.contents, value, None, None)
@@ -98,7 +97,7 @@ class Recorder:
         key = id(owner), name
         if scope.trace is None:
             self._users.pop(key, None)
-        elif key not in self._assigned and not _is_plumbing(frame.f_globals.get("__name__")):
+        elif key not in self._assigned and not is_plumbing(frame.f_globals.get("__name__")):
             self._written.add(key)
             self._seen[key] = owner
 
@@ -115,8 +114,9 @@ class Recorder:
         if not self._is_new(function, self_):
             return
         self._follow(getattr(function, "__wrapped__", None), function.__qualname__)
-        is_part_of_a_model = isinstance(self_, Watched) and not _is_plumbing(function.__module__)
-        if not (is_part_of_a_model or _is_users(function.__module__, function.__code__.co_filename)):
+        module = function.__globals__.get("__name__")
+        is_part_of_a_model = isinstance(self_, Watched) and not is_plumbing(module)
+        if not (is_part_of_a_model or is_users(module)):
             return
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
@@ -161,7 +161,7 @@ class Recorder:
             is_plain = isinstance(owner, Mapping | list | tuple) and isinstance(key.name, str | int)
             return self._poll(values.item, owner, key.name, where) if is_plain else MISSING
         if isinstance(owner, ModuleType):
-            if _is_users(owner.__name__, getattr(owner, "__file__", None)):
+            if is_users(owner.__name__):
                 return self._poll(values.attribute, owner, key.name, where)
             return getattr(owner, key.name, None)
         static = inspect.getattr_static(owner, key.name, MISSING)
@@ -238,24 +238,8 @@ def _is_milas(cls: type) -> bool:
     return cls.__module__.startswith("mila.")
 
 
-@cache
-def _is_plumbing(module: str | None) -> bool:
-    """Whether it is mila's or Python's own."""
-    package = (module or "").partition(".")[0]
-    return package == "mila" or package in sys.stdlib_module_names
-
-
-@cache
-def _is_users(module: str | None, file: str | None) -> bool:
-    """Installed libraries keep caches and counters that are none of a model's business."""
-    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    is_installed = file is not None and (file.startswith(libraries) or "-packages" in file)
-    return not _is_plumbing(module) and not is_installed
-
-
 def _has_settings(owner: Any) -> bool:
     """Whether it is a namespace, or a class of the user's or an instance of one."""
     cls = owner if isinstance(owner, type) else type(owner)
-    module = sys.modules.get(cls.__module__)
     is_namespace = isinstance(owner, SimpleNamespace | Namespace) or dataclasses.is_dataclass(cls)
-    return (is_namespace and not _is_milas(cls)) or _is_users(cls.__module__, getattr(module, "__file__", None))
+    return (is_namespace and not _is_milas(cls)) or is_users(cls.__module__)

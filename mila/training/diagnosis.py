@@ -9,7 +9,6 @@ import numpy as np
 
 from mila import dtypes, tree
 from mila.data.packing import unpack_x_y_sample_weight
-from mila.data.source import Flaw
 from mila.graph.origin import Origin
 
 _CAUSES = (
@@ -46,12 +45,12 @@ def _flaw(name: str, array: Any, place: tuple[int, ...], rows: Sequence[int] | N
     return f"`{name}` holds {array[place]} in row {row}"
 
 
-def warn_of_loss(loss: Any, flaws: Iterable[Flaw] = ()) -> bool:
+def warn_of_loss(loss: Any, flaws: Iterable[str] = ()) -> bool:
     """Evaluating changes nothing, so there such a loss is the answer. Warns of its cause, and tells whether it did."""
     if not isinstance(loss, float) or math.isfinite(loss):
         return False
     cause = "Make sure that the data is finite and scaled, and that the loss takes no logarithm or root of zero."
     if flaw := next(iter(flaws), None):
-        cause = f"The data is not finite: {flaw.description}. Drop or fill in such values."
+        cause = f"The data is not finite: {flaw}. Drop or fill in such values."
     warnings.warn(f"The loss is {loss}. {cause}", stacklevel=2)
     return True
