@@ -37,7 +37,7 @@ def fate(node: Node, slot: int, axis: int) -> Fate | None:
 
 def slots(node: Node) -> range:
     """The inputs whose padding can reach the output. Attention that was given a mask is trusted to hide padded keys."""
-    if node.op.name == "multi_head_attention" and node.inputs[3] is not None:
+    if node.op.name == "gate" or (node.op.name == "multi_head_attention" and node.inputs[3] is not None):
         return range(1)
     return range(node.settings["results"] if node.op.name == "custom_gradient" else len(node.inputs))
 
@@ -122,7 +122,7 @@ def _slid_over(node: Node, slot: int, axis: int) -> Fate | None:
 
 
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys(("copy", "stop_gradient", "custom_gradient", "encoder"), _in_place),
+    **dict.fromkeys(("copy", "stop_gradient", "gate", "custom_gradient", "encoder"), _in_place),
     **dict.fromkeys(("relu", "gelu", "sigmoid", "softplus"), _in_place),
     **dict.fromkeys(("concatenate", "split", "softmax", "layer_norm", "argsort"), _along(Sees.OTHERS)),
     **dict.fromkeys(("window", "pad"), _windowed),

@@ -57,9 +57,12 @@ def of_scores(who: str, y_pred: Any, scores: TensorLike) -> Any:
 def require_unpadded(who: str, y_pred: Any, losses: Tensor) -> None:
     """Refuses losses for each step of predictions whose mask was lost, unless they are zero for padding anyway."""
     padding = padding_of(y_pred)
-    if padding is None or not is_lost(y_pred) or losses.ndim < len(padding.shape):
+    if padding is None or not is_lost(y_pred):
         return
-    if losses.shape[: len(padding.shape)] != padding.shape:
+    steps = y_pred.shape[: len(padding.shape)]
+    if losses.shape[: len(steps)] != steps:
+        return
+    if steps != padding.shape:
         raise ValueError(_refusal(who, padding))
     faults.require(spread(padding.original, losses) | (losses == 0), _refusal(who, padding))
 

@@ -82,6 +82,8 @@ APART = {
     "there and back": lambda: Own(lambda x: ops.transpose(ops.sigmoid(ops.transpose(x, (1, 2, 0))), (2, 0, 1))),
     "einsum": lambda: Own(lambda x: ops.einsum("btc,btd->btc", x, x)),
     "take": lambda: Own(lambda x: ops.take(x, [2, 0], axis=-1)),
+    "cond": lambda: Own(lambda x, on=mila.Variable(True): ops.cond(on, lambda: ops.tanh(x), lambda: x)),  # noqa: B008
+    "custom_gradient": lambda: Own(ops.custom_gradient(lambda x: (ops.round(9 * x), lambda dy: dy))),
     "cumsum": lambda: Own(lambda x: ops.cumsum(x, 1)),
     "Add": lambda: Own(lambda x: layers.Add()([x, positions(x)[None]])),
     "Concatenate": lambda: Own(lambda x: layers.Concatenate()([x, ops.ones(x.shape)])),
