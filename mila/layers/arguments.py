@@ -1,7 +1,7 @@
 """The arguments of a layer's `call`: their conversion, and the shapes and masks that other methods get from them."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import lru_cache, partial
 from typing import Any
 
@@ -62,10 +62,11 @@ class Arguments:
         self.fill("training", training)
         return training
 
-    def shapes(self) -> dict[str, Any]:
-        """The shapes of the first argument and of other tensors but masks, under the keys `<name>_shape`."""
+    def shapes(self, asked: Container[str] = ()) -> dict[str, Any]:
+        """The shapes of the first argument and of other tensors, under the keys `<name>_shape`. Masks only if asked."""
         (first, inputs), *others = self.named.items() or [("input", self.first)]
-        tensors = [(name, x) for name, x in others if not name.endswith("mask") and _holds_tensors(x)]
+        others = [(name, x) for name, x in others if not name.endswith("mask") or f"{name}_shape" in asked]
+        tensors = [(name, x) for name, x in others if _holds_tensors(x)]
         return {f"{name}_shape": shapes_of(x) for name, x in [(first, inputs), *tensors]}
 
 

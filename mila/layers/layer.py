@@ -150,7 +150,7 @@ class Layer(Stateful):
 
     def _build_for(self, given: Arguments) -> None:
         if self._overrides("build"):
-            call_with_shapes(self.build, given.shapes())
+            call_with_shapes(self.build, given.shapes(arguments.parameters_of(type(self).build)))
         else:
             self._mark_built(given.shapes())
 

@@ -268,3 +268,16 @@ def test_a_model_of_an_old_file_keeps_treating_padding_as_data(tmp_path):
         found = each.predict(IDS, verbose=0)
         for y, expected in zip(found, [2 * x.mean(1), unreversed, windows.mean(1), x.max(1)], strict=True):
             np.testing.assert_allclose(y, expected, atol=1e-6)
+
+
+def test_build_gets_the_shape_of_a_mask_that_it_names():
+    class Told(layers.Layer):
+        def build(self, x_shape, attention_mask_shape=None):
+            self.told = attention_mask_shape
+
+        def call(self, x, attention_mask=None):
+            return x
+
+    layer = Told()
+    layer(IDS, attention_mask=KEPT)
+    assert layer.told == KEPT.shape
