@@ -25,15 +25,16 @@ _READ_BY_BUILD = (
 
 def assigned(layer: Layer, name: str, value: Any) -> Any:
     """Brings the layer's weights and parts in line with a new value of an attribute. Gives the value to store."""
-    if callable(value) and name in hooks.ignored(type(layer)):
-        raise hooks.refusal(type(layer), name)
+    cls: type = type(layer)
+    if callable(value) and name in hooks.ignored(cls):
+        raise hooks.refusal(cls, name)
     if name in layer._shared_settings:
         for part in filter(lambda part: hasattr(part, name), layer._layers):
             setattr(part, name, value)
-    if name not in vars(layer) or name not in own_arguments(type(layer)):
+    if name not in vars(layer) or name not in own_arguments(cls):
         return value
     is_in_weights = name in _READ_BY_BUILD and layer.built and layer.weights
-    if (is_in_weights or (name in _READ_BY_CONSTRUCTORS and is_own(type(layer)))) and value != getattr(layer, name):
+    if (is_in_weights or (name in _READ_BY_CONSTRUCTORS and is_own(cls))) and value != getattr(layer, name):
         raise ValueError(
             f"{layer._owner} was made for {name}={getattr(layer, name)!r}, so a new value would have no effect. Make "
             f"another layer, as in `type(layer).from_config(layer.get_config() | {{'{name}': {value!r}}})`."

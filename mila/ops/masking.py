@@ -54,17 +54,21 @@ def of_scores(who: str, y_pred: Any, scores: TensorLike) -> Any:
     return wanted(who, y_pred) if fits else None
 
 
-def require_unpadded(who: str, y_pred: Any, losses: Tensor) -> None:
-    """Refuses losses for each step of predictions whose mask was lost, unless they are zero for padding anyway."""
+def require_unpadded(who: str, y_pred: Any, losses: Tensor, weights: Tensor | None = None) -> None:
+    """Refuses losses for each step of predictions whose mask was lost, unless they are zero for padding anyway.
+
+    Where the number of steps has changed, nothing says which are padding, so weights for each step are trusted.
+    """
     padding = padding_of(y_pred)
     if padding is None or not is_lost(y_pred):
         return
     steps = y_pred.shape[: len(padding.shape)]
     if losses.shape[: len(steps)] != steps:
         return
-    if steps != padding.shape:
+    if steps == padding.shape:
+        faults.require(spread(padding.original, losses) | (losses == 0), _refusal(who, padding))
+    elif weights is None or weights.shape[: len(steps)] != steps:
         raise ValueError(_refusal(who, padding))
-    faults.require(spread(padding.original, losses) | (losses == 0), _refusal(who, padding))
 
 
 def spread(mask: TensorLike, x: Tensor) -> Tensor:
