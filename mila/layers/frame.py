@@ -1,9 +1,14 @@
 """What a layer learns from the layers that it is called or built within."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from mila.graph.scope import scope
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Frame(NamedTuple):
@@ -33,12 +38,33 @@ def path_of(layer: Any) -> str:
     return outer.path if outer.layer is layer else f"{outer.path}/{layer.name}".removeprefix("/")
 
 
-@contextmanager
-def inside(layer: Any, *, training: Any = None, building: bool = False) -> Iterator[None]:
-    outer = current()
-    caller = outer.layer if outer.calling and outer.layer is not layer else outer.caller
-    token = _current.set(Frame(layer, path_of(layer), training, building, caller))
-    try:
-        yield
-    finally:
-        _current.reset(token)
+class inside:
+    """Not a generator: one that Ctrl-C abandons would put its old frame back whenever it is collected."""
+
+    def __init__(self, layer: Any, *, training: Any = None, building: bool = False) -> None:
+        self.outer = outer = current()
+        caller = outer.layer if outer.calling and outer.layer is not layer else outer.caller
+        self.frame = Frame(layer, path_of(layer), training, building, caller)
+
+    def __enter__(self) -> None:
+        _current.set(self.frame)
+
+    def __exit__(self, *_: object) -> None:
+        _current.set(self.outer)
+
+
+def interruptible(function: Callable[P, R]) -> Callable[P, R]:
+    """Ctrl-C can land between a `with` block and its exit. This then leaves the frames and scopes that were entered."""
+
+    @wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        outer, fields = current(), dict(vars(scope))
+        try:
+            return function(*args, **kwargs)
+        except KeyboardInterrupt:
+            _current.set(outer)
+            vars(scope).clear()
+            vars(scope).update(fields)
+            raise
+
+    return guarded

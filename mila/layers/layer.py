@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import wraps
 from typing import Any, ClassVar
 
@@ -46,6 +46,7 @@ def _undoing(layer: Layer) -> Callable[[], None]:
 def _as_build(build: Callable[..., None]) -> Callable[..., None]:
     """Makes a `build` method run once and outside any trace, whoever calls it."""
 
+    @frame.interruptible
     @wraps(build)
     def run(self: Layer, *args: Any, **kwargs: Any) -> None:
         if frame.current().building and frame.current().layer is self:
@@ -194,6 +195,7 @@ class Layer(Stateful):
 
     # Calling
 
+    @frame.interruptible
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if "name" not in vars(self):
             raise RuntimeError(f"{type(self).__name__} must call `super().__init__(**kwargs)` in its constructor.")
@@ -219,7 +221,8 @@ class Layer(Stateful):
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         floats = self.compute_dtype if dtypes.is_float(self.compute_dtype) else None
-        with scoped(owner=self._owner, autocast=floats), marks.applying(marks.of(self)):
+        marked = nullcontext() if marks.of(self) <= marks.in_force() else marks.applying(marks.of(self))
+        with scoped(owner=self._owner, autocast=floats), marked:
             if self._convert_input_args:
                 args = (*map(arguments.stacked, args[:1]), *args[1:])
                 args, kwargs = arguments.to_tensors((args, kwargs), floats, self.autocast)
