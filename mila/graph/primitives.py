@@ -9,7 +9,7 @@ from mila.backend.buffer import Spec
 from mila.backend.contract import Contract, require
 from mila.backend.contracts import primitives as contracts
 from mila.backend.strides import Ints
-from mila.graph import elementwise, faults
+from mila.graph import elementwise, faults, rounding
 from mila.graph.op import Gradients, Op, Single, View, same_as_input
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
@@ -54,6 +54,7 @@ def as_dtype(x: Tensor, dtype: str) -> Tensor:
 
 def as_ids(x: Tensor) -> Tensor:
     """As int32. A value that the cast changes, such as a fraction, NaN or one beyond 32 bits, is a fault."""
+    x = rounding.exact(x)
     ids = as_dtype(x, "int32")
     if not np.can_cast(dtypes.NUMPY[x.dtype], "int32"):
         advice = "Pass ids, indices and class numbers as integers, and scale or round nothing on their way."

@@ -64,7 +64,7 @@ class Loss(Configurable):
         dtype = dtypes.accumulator(self.dtype)
         weights = inputs.weights_for(losses.shape, dtype, sample_weight, mask)
         losses = inputs.weighted(losses, weights)
-        masking.require_unpadded(judging.culprit(), y_pred, losses)
+        masking.require_unpadded(judging.culprit(), y_pred, losses, weights)
         if self.reduction in _UNREDUCED or not losses.ndim:
             return ops.cast(losses, self.dtype)
         total = ops.sum(ops.cast(losses, dtype))

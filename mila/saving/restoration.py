@@ -46,7 +46,9 @@ class Restoration:
     def set_weights(self, layer: Layer, weights: Sequence[Variable], arrays: Sequence[Array]) -> None:
         if len(weights) != len(arrays):
             state = "" if layer.built else ", since it is not built"
-            return self.mismatch(f"{layer._owner} has {len(weights)} weights{state}, but the file has {len(arrays)}.")
+            fix = "" if layer.built else " Give the layer around it a `build` method that builds it."
+            found = f"{layer._owner} has {len(weights)} weights{state}, but the file has {len(arrays)}."
+            return self.mismatch(found + fix)
         for weight, array in zip(weights, arrays, strict=True):
             if weight.shape != array.shape:
                 return self.mismatch(

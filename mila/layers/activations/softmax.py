@@ -6,6 +6,7 @@ import numpy as np
 from mila import ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
+from mila.ops import masking
 from mila.ops.operands import many_axes
 
 
@@ -33,6 +34,8 @@ class Softmax(Layer):
         self.axis = axis
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        if inputs.padding and min(many_axes(self.axis, inputs.ndim)) < len(inputs.padding.shape):
+            mask = masking.wanted(self._owner, inputs, mask)
         if mask is not None and mask is inputs._keras_mask and mask.ndim < inputs.ndim:
             if min(many_axes(self.axis, inputs.ndim)) >= mask.ndim:
                 return masked_softmax(inputs, None, self.axis)

@@ -8,6 +8,7 @@ from mila.graph.operators import PUBLIC_OPS
 from mila.layers.arguments import map_shapes, named_parameters, shapes_of
 from mila.layers.layer import Layer
 from mila.layers.symbolic import KerasTensor
+from mila.ops import masking
 
 
 class Lambda(Layer):
@@ -36,6 +37,7 @@ class Lambda(Layer):
         self._takes = frozenset(named_parameters(function))
 
     def call(self, inputs: Any, mask: Any = None, training: bool = False) -> Any:
+        mask = masking.wanted(self._owner, inputs, mask) if "mask" in self._takes else mask
         context = {name: value for name, value in [("mask", mask), ("training", training)] if name in self._takes}
         return self.function(inputs, **self.arguments | context)
 
