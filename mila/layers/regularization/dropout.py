@@ -5,7 +5,6 @@ from typing import Any
 
 from mila import checks, random
 from mila.graph.tensor import Tensor
-from mila.graph.trace import assume
 from mila.layers.layer import Layer
 
 
@@ -27,7 +26,6 @@ class Dropout(Layer):
         self.seed_generator = random.SeedGenerator(seed) if self.rate else None
 
     def call(self, inputs: Tensor, training: bool = False) -> Any:
-        assume(self, "rate")
         if not (training and self.rate):
             return inputs
         return random.dropout(inputs, self.rate, noise_shape=self.noise_shape, seed=self.seed_generator)

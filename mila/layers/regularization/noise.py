@@ -6,7 +6,6 @@ from typing import Any
 
 from mila import checks, ops, random
 from mila.graph.tensor import Tensor
-from mila.graph.trace import assume
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer
 from mila.ops.structured.geometry import channels_last
@@ -25,7 +24,6 @@ class _Noise(Layer):
         self.seed_generator = random.SeedGenerator(seed)
 
     def call(self, inputs: Tensor, training: bool | None = False) -> Any:
-        assume(self, self._strength)
         if not (training and getattr(self, self._strength)):
             return inputs
         return self._disturb(ops.cast(inputs, self.compute_dtype))
