@@ -72,6 +72,8 @@ def _window(x: Tensor, parts: Sequence[slice]) -> Tensor:
 def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     """The slices at these indices along an axis, or the elements at them in the flattened tensor."""
     x, axis = along(x, axis)
+    if type(indices) is int:  # A slice, whose gradient in a loop does not cost all of `x` for each step.
+        return get_item(x, (*[slice(None)] * axis, indices))
     return primitives.pick(x, wrapped(indices, x.shape[axis]), axis)
 
 
