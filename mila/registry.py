@@ -5,12 +5,12 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mila import marks, sharing, tree
+from mila.allowance import reserve as reserve
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -24,15 +24,7 @@ _custom: dict[str, Any] = {}
 _custom_names: dict[Any, str] = {}
 _describe_nameless: Callable[[Any, Sequence[dict[str, Any]]], dict[str, Any]]
 _scoped: ContextVar[dict[str, Any] | None] = ContextVar("custom objects", default=None)
-
-
-@dataclass
-class _Reading:
-    allowance: int
-    make: Callable[[Any, dict[str, Any]], Any]
-
-
-_reading: ContextVar[_Reading | None] = ContextVar("the file being read", default=None)
+_make: ContextVar[Callable[[Any, dict[str, Any]], Any] | None] = ContextVar("makes a file's objects", default=None)
 _annotate: ContextVar[Callable[[Any, dict[str, Any]], dict[str, Any]] | None] = ContextVar("annotates", default=None)
 _keeps_functions: ContextVar[bool] = ContextVar("configs stay in this process", default=False)
 
@@ -105,22 +97,13 @@ def annotating(annotate: Callable[[Any, dict[str, Any]], dict[str, Any]] | None)
     return _setting(_annotate, annotate)
 
 
-def reading_file(allowance: int, make: Callable[[Any, dict[str, Any]], Any]) -> AbstractContextManager[None]:
-    """New variables may take `allowance` bytes in all, and `make(cls, entry)` makes each object."""
-    return _setting(_reading, _Reading(allowance, make))
+def reading_file(make: Callable[[Any, dict[str, Any]], Any]) -> AbstractContextManager[None]:
+    """`make(cls, entry)` makes each object."""
+    return _setting(_make, make)
 
 
 def is_reading_file() -> bool:
-    return _reading.get() is not None
-
-
-def reserve(nbytes: int, what: str) -> None:
-    """Precedes a variable's allocation, so that a small file cannot ask for a huge model."""
-    reading = _reading.get()
-    if reading is not None:
-        reading.allowance -= nbytes
-        if reading.allowance < 0:
-            raise ValueError(f"The config asks for {nbytes:,} bytes for {what}, far more than the file holds.")
+    return _make.get() is not None
 
 
 def _find_custom(name: str) -> Any:
@@ -302,8 +285,8 @@ def _deserialize_object(config: dict[str, Any], family: str | None) -> Any:
         raise ValueError(f"{config['class_name']!r} needs to be a class with `from_config`, and its config a dict.")
     try:
         with marks.applying(marks.stated(config)):
-            reading = _reading.get()
-            instance = cls.from_config(dict(config["config"])) if reading is None else reading.make(cls, config)
+            make = _make.get()
+            instance = cls.from_config(dict(config["config"])) if make is None else make(cls, config)
         marks.put(instance, marks.stated(config))
         if config.get("build_config") and not getattr(instance, "built", True):
             instance.build_from_config(deserialize(config["build_config"]))

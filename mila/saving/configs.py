@@ -55,6 +55,15 @@ def parse(text: str | bytes) -> Config:
     return config
 
 
+def check_sizes(config: Config) -> None:
+    """What a user's class makes of its numbers is its own matter."""
+    for _, entry in dicts(config):
+        name, settings = entry.get("class_name"), entry.get("config")
+        is_users = name and registry.get_registered_object(str(entry.get("registered_name") or name))
+        if name and isinstance(settings, dict) and not is_users and name != "__keras_tensor__":
+            limits.check_sizes(settings)
+
+
 def as_written(value: Any) -> Any:
     """A config as a file would give it back."""
     return json.loads(json.dumps(registry.serialize(value)))

@@ -85,7 +85,8 @@ class Reader:
         self.checksums: dict[str, int] = {}
         self._size, self._bytes_read = size, 0
         links: dict[bytes, int] = {}
-        root.id.links.visit(lambda name, info: links.update({name: info.type}), info=True)
+        # In any other order, HDF5 sorts each group's links first, and crashes if they turn out to be damaged.
+        root.id.links.visit(lambda name, info: links.update({name: info.type}), info=True, order=_h5py().h5.ITER_NATIVE)
         self.array_bytes = sum(self._inspect(text(name), kind) for name, kind in links.items())
         limits.check_expansion(self.array_bytes, size)
 

@@ -1,11 +1,23 @@
 """What a file may ask of the machine that opens it."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mila import allowance, tree
+from mila.graph.scope import scope, scoped
+from mila.graph.tensor import Node
+
 MIB = 2**20
 
 CONFIG_BYTES = 256 * MIB
 CONFIG_DEPTH = 128
 _SLACK = 64 * MIB
 _EXPANSION = 100
+_STEPS = 200_000
+_LARGEST_SIZE = 2**26
+_NAMES_A_SIZE = re.compile(r"shape|(?<!vocabulary_)size|height|width|length|num(?!_bins)|repeats|sections|^[nNMk]$")
 
 
 def check_expansion(declared: int, stored: int) -> None:
@@ -17,6 +29,22 @@ def check_expansion(declared: int, stored: int) -> None:
         )
 
 
-def variable_allowance(array_bytes: int) -> int:
-    """The bytes that a model's variables may take, if its file has this many in arrays."""
-    return _SLACK + 4 * array_bytes
+def check_sizes(settings: dict[str, Any]) -> None:
+    """Of a built-in layer or op. No one step can then take long before it is charged."""
+    for name, value in settings.items():
+        for size in tree.flatten(value) if _NAMES_A_SIZE.search(name) and not isinstance(value, dict) else ():
+            if isinstance(size, int | float) and abs(size) > _LARGEST_SIZE:
+                raise ValueError(f"The config has a `{name}` of {size:,}. The limit for a size is {_LARGEST_SIZE:,}.")
+
+
+@contextmanager
+def making_model(config_bytes: int, array_bytes: int | None) -> Iterator[None]:
+    """Limits the variables, tables and traced ops of a model. Without stored arrays, its weights have no limit."""
+
+    def charge(node: Node) -> None:
+        allowance.spend(len(node.outputs), node.owner or node.op.name)
+
+    nbytes = float("inf") if array_bytes is None else _SLACK + 4 * array_bytes
+    steps = _STEPS + config_bytes + 8 * (array_bytes or 0)
+    with allowance.limited(nbytes, steps), scoped(observers=(*scope.observers, charge)):
+        yield

@@ -92,6 +92,9 @@ class Loader:
         differing = attributes.read(self.reader, layer, self.manifest.attributes.get(path, {}))
         is_users = self.purpose is Purpose.WEIGHTS
         self.restoration.set_attributes(layer, attributes.drawn_anew(layer, differing) if is_users else differing)
+        if columns := self.manifest.columns.get(path):
+            labels = {place: list(map(str, names)) for place, names in columns.items()}
+            self.restoration.set_attributes(layer, {"_trained_columns": labels})
         generators = layer._tracker.of_type(SeedGenerator)
         for generator, count in zip(generators, self.manifest.seeds.get(path, ()), strict=False):
             self.restoration.set([generator.state], [np.asarray(count, "int64")])

@@ -23,6 +23,7 @@ class Manifest:
 
     arguments: list[tuple[Route, Config]] = field(default_factory=list)
     attributes: dict[str, Config] = field(default_factory=dict)
+    columns: dict[str, Config] = field(default_factory=dict)
     frozen: list[int] = field(default_factory=list)
     orders: dict[str, list[int]] = field(default_factory=dict)
     optimizers: dict[str, Config] = field(default_factory=dict)

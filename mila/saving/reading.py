@@ -24,8 +24,8 @@ def load_model(
     with opened(Path(filepath)) as source, registry.custom_object_scope(custom_objects):
         config = source.config()
         compiling = config.pop("compile_config", None)
-        allowance, assembly = limits.variable_allowance(source.reader.array_bytes), parts.Assembly()
-        with registry.reading_file(allowance, assembly.make), sharing.rejoining({}):
+        assembly, limited = parts.Assembly(), limits.making_model(len(repr(config)), source.reader.array_bytes)
+        with limited, registry.reading_file(assembly.make), sharing.rejoining({}):
             model = _make(config, source.origin)
             assembly.finish()
             if source.manifest is not None:
@@ -43,7 +43,8 @@ def model_from_json(json_string: str, custom_objects: dict[str, Any] | None = No
     with explaining(before="Cannot make a model from this JSON."), registry.custom_object_scope(custom_objects):
         config = configs.parse(json_string)
         keras_version = legacy.parse_version(config.get("keras_version", legacy.CURRENT))
-        return _make(config, legacy.Origin(keras_version, own_group.known_version(config.get(own_group.JSON_KEY))))
+        with limits.making_model(len(json_string), None):
+            return _make(config, legacy.Origin(keras_version, own_group.known_version(config.get(own_group.JSON_KEY))))
 
 
 def load_weights(model: Any, filepath: PathLike, skip_mismatch: bool = False, by_name: bool = False) -> None:
@@ -67,8 +68,10 @@ def read_score(path: Path) -> Score | None:
 
 
 def _make(config: Config, origin: legacy.Origin) -> Any:
+    config = legacy.upgrade_model(config, origin)
+    configs.check_sizes(config)
     with sharing.rejoining():
-        model = registry.deserialize(legacy.upgrade_model(config, origin), "layers")
+        model = registry.deserialize(config, "layers")
     if not isinstance(model, Layer):
         raise ValueError("Its config does not describe a model.")
     return model
@@ -78,4 +81,5 @@ def _compile(model: Any, config: Config, version: legacy.Version) -> None:
     with explaining(after="With `compile=False`, it loads without its loss and optimizer."):
         if version < (3,):
             config = legacy.upgrade_compile_config(config, len(getattr(model, "outputs", None) or [model]))
+        configs.check_sizes(config)
         model.compile_from_config(config)

@@ -133,6 +133,8 @@ def _write_own_group(
     if score := scores.being_saved.get():
         manifest.score, scores.ancestry[model] = asdict(score), score
     for path, owner in owners.items():
+        if columns := getattr(owner, "_trained_columns", None):
+            manifest.columns[path] = columns
         if isinstance(owner, Optimizer):
             manifest.optimizers[path] = optimizers.describe(owner, model)
             for name, variable in owner._extra_state().items():

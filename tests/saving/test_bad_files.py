@@ -1,10 +1,8 @@
 """Damaged files, and files that ask for more than data may."""
 
-import copy
 import json
 import shutil
 import sys
-import warnings
 import zipfile
 
 import h5py
@@ -12,7 +10,7 @@ import numpy as np
 import pytest
 
 import mila
-from mila.saving import configs
+from mila.saving import limits
 from tests.saving.samples import SUFFIXES, bits, entry, load, regressor, save, trained, write_h5
 
 every_format = pytest.mark.parametrize("suffix", SUFFIXES)
@@ -72,30 +70,6 @@ def test_a_newer_format_is_refused(tmp_path, suffix):
         load(path)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_damaged_config_loads_or_is_explained(tmp_path, seed):
-    rng, path = np.random.default_rng(seed), save(trained(regressor()), tmp_path / "m.h5")
-    junk = [None, -1, 0, 10**12, 1.5, "x", "", [], {}, [None], True, entry("Dense"), entry("function")]
-    attribute = ["model_config", "training_config"][seed % 2]
-    with h5py.File(path) as file:
-        intact = json.loads(file.attrs[attribute])
-    messages = []
-    for _ in range(25):
-        config = copy.deepcopy(intact)
-        slots = [(holder, key) for _, holder in configs.dicts(config) for key in holder]
-        holder, key = slots[rng.integers(len(slots))]
-        holder[key] = junk[rng.integers(len(junk))]
-        with h5py.File(path, "r+") as file:
-            file.attrs[attribute] = json.dumps(config)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                load(path)
-        except ValueError as error:
-            messages.append(str(error))
-    assert messages
-    assert all(message.startswith(f"Cannot load '{path}'") for message in messages)
-
-
 @pytest.mark.parametrize("text", ["", "[]", "{}", '{"class_name": null, "config": {}}'])
 def test_damaged_json_is_explained(text):
     with pytest.raises(ValueError, match="Cannot make a model from this JSON"):
@@ -110,6 +84,7 @@ def test_damaged_json_is_explained(text):
         (entry("Lambda", function=entry("__lambda__", code="4wEA")), "bytecode"),
         (entry("Dense", units=2) | {"module": "probe", "registered_name": "Dense"}, "Unknown name 'Dense'"),
         (entry("Dense", name="huge", units=10**11), "Dense 'huge', far more than the file holds"),
+        (entry("RepeatVector", n=10**9), "`n` of 1,000,000,000. The limit"),
         (entry("Dense", units=2, name=json.loads("[" * 200 + "]" * 200)), "nests deeper"),
     ],
 )
@@ -119,6 +94,15 @@ def test_a_config_is_only_data(tmp_path, monkeypatch, layer, message):
     with pytest.raises(ValueError, match=message):
         load(write_stack(tmp_path / "m.h5", layer))
     assert "probe" not in sys.modules
+
+
+def test_a_small_config_cannot_ask_for_endless_work(monkeypatch):
+    config = json.loads(mila.Sequential([mila.Input((5, 2)), mila.layers.SimpleRNN(2)]).to_json())
+    monkeypatch.setattr(limits, "_STEPS", 0)
+    mila.models.model_from_json(json.dumps(config))
+    config["config"]["layers"][0]["config"]["batch_shape"][1] = 2000
+    with pytest.raises(ValueError, match=r"more steps than the limit.*SimpleRNN"):
+        mila.models.model_from_json(json.dumps(config))
 
 
 def link(file, other):

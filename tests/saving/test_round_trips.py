@@ -385,3 +385,12 @@ def test_an_asset_that_could_not_be_loaded_is_not_saved(tmp_path):
 
     with pytest.raises(ValueError, match="Rename it"):
         mila.Sequential([mila.Input((1,)), Wordy()]).save(tmp_path / "m.keras")
+
+
+@every_format
+def test_the_order_of_columns_is_kept(tmp_path, suffix):
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abcd"))
+    model = regressor()
+    model.fit(frame, Y, verbose=0)
+    restored = load(save(model, tmp_path / f"m{suffix}"))
+    assert_array_equal(restored.predict(frame[list("dbca")], verbose=0), model.predict(X, verbose=0))

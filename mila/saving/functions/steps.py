@@ -1,5 +1,6 @@
 """The steps of a stored function, what they may call, and their notation. docs/saving.md defines it."""
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 from mila import registry, tree
 from mila.graph.operators import PUBLIC_OPS, Operators
 from mila.recording import RECORDABLE
-from mila.saving import values
+from mila.saving import limits, values
 
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -107,7 +108,10 @@ def run(steps: Sequence[Step], arguments: Sequence[Any], result: Any) -> Any:
         return mapped(lambda leaf: known[leaf.number] if isinstance(leaf, Value) else leaf, value)
 
     for step in steps:
-        known.append(_function_named(step.function)(*resolved(step.args), **resolved(step.kwargs)))
+        function, args, kwargs = _function_named(step.function), resolved(step.args), resolved(step.kwargs)
+        if registry.is_reading_file() and step.function.startswith("ops."):
+            limits.check_sizes(inspect.signature(function).bind(*args, **kwargs).arguments)
+        known.append(function(*args, **kwargs))
     return resolved(result)
 
 
