@@ -110,34 +110,58 @@ class Plan:
         return block
 
 
+class _FreeSpace:
+    """The gaps below `top`, and all memory from there on."""
+
+    def __init__(self) -> None:
+        self.top = 0
+        self._stops: dict[int, int] = {}
+        self._starts: dict[int, int] = {}
+        self._by_length: list[tuple[int, int]] = []
+
+    def take(self, nbytes: int) -> int:
+        """The start of the tightest gap that holds them."""
+        at = bisect.bisect_left(self._by_length, (nbytes, 0))
+        if at == len(self._by_length):
+            self.top += nbytes
+            return self.top - nbytes
+        length, start = self._by_length[at]
+        self._remove(start)
+        if length > nbytes:
+            self._add(start + nbytes, start + length)
+        return start
+
+    def give_back(self, start: int, stop: int) -> None:
+        if stop in self._stops:
+            stop = self._remove(stop)
+        if start in self._starts:
+            start = self._starts[start]
+            self._remove(start)
+        if stop == self.top:
+            self.top = start
+        else:
+            self._add(start, stop)
+
+    def _add(self, start: int, stop: int) -> None:
+        self._stops[start], self._starts[stop] = stop, start
+        bisect.insort(self._by_length, (stop - start, start))
+
+    def _remove(self, start: int) -> int:
+        stop = self._stops.pop(start)
+        del self._starts[stop], self._by_length[bisect.bisect_left(self._by_length, (stop - start, start))]
+        return stop
+
+
 def _assign_offsets(blocks: list[Block]) -> int:
     """Gives each block, in order of birth, the tightest gap that holds it. Returns the arena's size."""
-    gaps: list[tuple[int, int]] = []
-    top = size = 0
-    events = [(b.first, 0, -b.nbytes, i) for i, b in enumerate(blocks)] + [
-        (b.last, 1, 0, i) for i, b in enumerate(blocks)
-    ]
-    for _, is_release, _, index in sorted(events):
+    space, size = _FreeSpace(), 0
+    births = [(block.first, False, -block.nbytes, index) for index, block in enumerate(blocks) if block.nbytes]
+    deaths = [(block.last, True, 0, index) for index, block in enumerate(blocks) if block.nbytes]
+    for _, is_death, _, index in sorted(births + deaths):
         block = blocks[index]
-        if not block.nbytes:
-            continue
-        if is_release:
-            start, stop = block.offset, block.offset + block.nbytes
-            at = bisect.bisect(gaps, (start, stop))
-            if at < len(gaps) and gaps[at][0] == stop:
-                stop = gaps.pop(at)[1]
-            if at and gaps[at - 1][1] == start:
-                at -= 1
-                start = gaps.pop(at)[0]
-            if stop == top:
-                top = start
-            else:
-                gaps.insert(at, (start, stop))
-        elif fits := [(stop - start, at) for at, (start, stop) in enumerate(gaps) if stop - start >= block.nbytes]:
-            length, at = min(fits)
-            block.offset, stop = gaps[at]
-            gaps[at : at + 1] = [(block.offset + block.nbytes, stop)] if length > block.nbytes else []
+        if is_death:
+            space.give_back(block.offset, block.offset + block.nbytes)
         else:
-            block.offset, top = top, top + block.nbytes
-            size = max(size, top)
+            block.offset = space.take(block.nbytes)
+            size = max(size, space.top)
     return size
