@@ -13,37 +13,42 @@ _STEPS_OF_AN_ARRAY = 25
 
 @dataclass
 class _Left:
-    nbytes: float
-    steps: int
+    amount: int
 
 
-_left: ContextVar[_Left | None] = ContextVar("what the config being read may still cost", default=None)
+class Allowance:
+    def __init__(self, unit: str) -> None:
+        self._left: ContextVar[_Left | None] = ContextVar(f"{unit} that the config may still take", default=None)
+
+    @contextmanager
+    def of(self, amount: int) -> Iterator[None]:
+        token = self._left.set(_Left(amount))
+        try:
+            yield
+        finally:
+            self._left.reset(token)
+
+    def covers(self, amount: int) -> bool:
+        """Takes it off what is left."""
+        if left := self._left.get():
+            left.amount -= amount
+        return left is None or left.amount >= 0
 
 
-@contextmanager
-def limited(nbytes: float, steps: int) -> Iterator[None]:
-    token = _left.set(_Left(nbytes, steps))
-    try:
-        yield
-    finally:
-        _left.reset(token)
+BYTES, STEPS = Allowance("bytes"), Allowance("steps")
 
 
 def reserve(nbytes: int, what: str) -> None:
     """Precedes the allocation of a variable or a table."""
-    if left := _left.get():
-        left.nbytes -= nbytes
-        if left.nbytes < 0:
-            raise ValueError(f"The config asks for {nbytes:,} bytes for {what}, far more than the file holds.")
-        spend(_STEPS_OF_AN_ARRAY, what)
+    if not BYTES.covers(nbytes):
+        raise ValueError(f"The config asks for {nbytes:,} bytes for {what}, far more than the file holds.")
+    spend(_STEPS_OF_AN_ARRAY, what)
 
 
 def spend(steps: int, what: str) -> None:
     """A step is the work of tracing one tensor."""
-    if left := _left.get():
-        left.steps -= steps
-        if left.steps < 0:
-            raise ValueError(
-                f"The config asks for more steps than the limit for a file of its size, the last for {what}. If the "
-                "model is that large, build it in code and call `load_weights`."
-            )
+    if not STEPS.covers(steps):
+        raise ValueError(
+            f"The config asks for more steps than the limit for a file of its size, the last for {what}. If the "
+            "model is that large, build it in code and call `load_weights`."
+        )

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mila import marks, sharing, tree
+from mila import allowance, marks, sharing, tree
 from mila.allowance import reserve as reserve
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -97,9 +97,15 @@ def annotating(annotate: Callable[[Any, dict[str, Any]], dict[str, Any]] | None)
     return _setting(_annotate, annotate)
 
 
-def reading_file(make: Callable[[Any, dict[str, Any]], Any]) -> AbstractContextManager[None]:
-    """`make(cls, entry)` makes each object."""
-    return _setting(_make, make)
+def _from_config(cls: Any, entry: dict[str, Any]) -> Any:
+    return cls.from_config(dict(entry["config"]))
+
+
+@contextmanager
+def reading_file(nbytes: int, make: Callable[[Any, dict[str, Any]], Any] = _from_config) -> Iterator[None]:
+    """New variables and tables may take `nbytes` in all, and `make(cls, entry)` makes each object."""
+    with allowance.BYTES.of(nbytes), _setting(_make, make):
+        yield
 
 
 def is_reading_file() -> bool:
@@ -209,7 +215,7 @@ def _serialize_function(function: Any) -> Any:
 def _serialize_object(value: Any) -> dict[str, Any]:
     cls = type(value)
     family = _builtin_families.get(cls)
-    config = {
+    config: dict[str, Any] = {
         "module": (f"keras.{family}".rstrip(".") if family is not None else None),
         "class_name": cls.__name__,
         "config": {name: item for name, item in serialize(value.get_config()).items() if name != marks.KEY},
@@ -285,8 +291,7 @@ def _deserialize_object(config: dict[str, Any], family: str | None) -> Any:
         raise ValueError(f"{config['class_name']!r} needs to be a class with `from_config`, and its config a dict.")
     try:
         with marks.applying(marks.stated(config)):
-            make = _make.get()
-            instance = cls.from_config(dict(config["config"])) if make is None else make(cls, config)
+            instance = (_make.get() or _from_config)(cls, config)
         marks.put(instance, marks.stated(config))
         if config.get("build_config") and not getattr(instance, "built", True):
             instance.build_from_config(deserialize(config["build_config"]))

@@ -18,7 +18,7 @@ from mila.saving.paths import Owner
 def write(writer: Writer, owners: Mapping[str, Owner]) -> dict[str, Config]:
     """By path and name. Only what the model's code reads is kept, and not results or secrets that it merely holds."""
     layers = {path: owner for path, owner in owners.items() if isinstance(owner, Layer)}
-    read = {name for layer in layers.values() for name in mentions.of(type(layer)).read}
+    read = {name for layer in layers.values() for name in mentions.of(layer).read}
 
     def put(value: Any) -> Config:
         array, group = _array_of(value), own_group.section(writer, "attributes")
@@ -29,7 +29,7 @@ def write(writer: Writer, owners: Mapping[str, Owner]) -> dict[str, Config]:
 
     found: dict[str, Config] = {}
     for path, layer in layers.items():
-        for name in sorted(mentions.of(type(layer)).own & read & vars(layer).keys()):
+        for name in sorted(mentions.of(layer).own & read & vars(layer).keys()):
             with suppress(TypeError):
                 values.encode(vars(layer)[name], _array_of)
                 found.setdefault(path, {})[name] = values.encode(vars(layer)[name], put)
@@ -52,7 +52,7 @@ def read(reader: Reader, layer: Layer, stored: Config) -> dict[str, Any]:
         array = reader.array(own_group.section(reader, "attributes")[name])
         return values.as_kind(kind, array.astype(dtype) if dtype == "bfloat16" else array)
 
-    found = {name: values.decode(stored[name], get) for name in stored.keys() & mentions.of(type(layer)).own}
+    found = {name: values.decode(stored[name], get) for name in stored.keys() & mentions.of(layer).own}
     missing = object()
     return {name: value for name, value in found.items() if not _is_same(value, vars(layer).get(name, missing))}
 
@@ -66,7 +66,7 @@ def drawn_anew(layer: Layer, differing: dict[str, Any]) -> dict[str, Any]:
         mine, theirs = list(_leaves(vars(layer).get(name))), list(_leaves(value))
         if list(map(_shape_of, mine)) != list(map(_shape_of, theirs)) or None in map(_shape_of, theirs):
             return {}
-    return differing if mentions.of(type(layer)).draws else {}
+    return differing if mentions.of(layer).draws else {}
 
 
 def _shape_of(value: Any) -> Any:

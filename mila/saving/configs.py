@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from mila import registry, sharing
 from mila.saving import limits, parts
-from mila.saving.functions import UnstoredInitializer
+from mila.saving.functions.stored import UnstoredInitializer
 
 Config: TypeAlias = dict[str, Any]
 Route: TypeAlias = tuple[str | int, ...]

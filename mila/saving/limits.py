@@ -29,6 +29,11 @@ def check_expansion(declared: int, stored: int) -> None:
         )
 
 
+def variable_allowance(array_bytes: int) -> int:
+    """The bytes that a model's variables and tables may take, if its file has this many in arrays."""
+    return _SLACK + 4 * array_bytes
+
+
 def check_sizes(settings: dict[str, Any]) -> None:
     """Of a built-in layer or op. No one step can then take long before it is charged."""
     for name, value in settings.items():
@@ -38,13 +43,11 @@ def check_sizes(settings: dict[str, Any]) -> None:
 
 
 @contextmanager
-def making_model(config_bytes: int, array_bytes: int | None) -> Iterator[None]:
-    """Limits the variables, tables and traced ops of a model. Without stored arrays, its weights have no limit."""
+def limiting_steps(config_bytes: int, array_bytes: int = 0) -> Iterator[None]:
+    """Limits the work of making a model, such as the ops that an unrolled recurrent layer traces."""
 
     def charge(node: Node) -> None:
         allowance.spend(len(node.outputs), node.owner or node.op.name)
 
-    nbytes = float("inf") if array_bytes is None else _SLACK + 4 * array_bytes
-    steps = _STEPS + config_bytes + 8 * (array_bytes or 0)
-    with allowance.limited(nbytes, steps), scoped(observers=(*scope.observers, charge)):
+    with allowance.STEPS.of(_STEPS + config_bytes + 8 * array_bytes), scoped(observers=(*scope.observers, charge)):
         yield

@@ -24,8 +24,13 @@ class Mentions:
     """It uses a source of random numbers."""
 
 
+def of(owner: object) -> Mentions:
+    cls: Any = type(owner)
+    return _of_class(cls)
+
+
 @lru_cache(maxsize=256)
-def of(cls: type) -> Mentions:
+def _of_class(cls: type) -> Mentions:
     members = [member for base in cls.__mro__ if not registry.is_own(base) for member in vars(base).values()]
     codes = [code for member in members for code in _codes(member)]
     uses = [(code.co_name, step) for code in codes for step in dis.get_instructions(code) if _names_attribute(step)]

@@ -15,7 +15,8 @@ from mila.layers.arguments import call_with_shapes, map_shapes, named_parameters
 from mila.saving import mentions, values
 
 Record: TypeAlias = dict[str, Any]
-Route: TypeAlias = tuple[str | int, ...]
+Route: TypeAlias = tuple[Any, ...]
+"""An attribute, and the indices or keys within it. A part that is held in any other way has "" and a number."""
 
 KEY = "mila_record"
 _NOT_SETTINGS = ("name", "trainable", "dtype", "initializer", "vocabulary")
@@ -53,7 +54,7 @@ def _is_builtin(owner: Any) -> bool:
 
 def _setting_names(owner: Any) -> list[str]:
     """Text is kept only if the object goes on to read it: an argument that `get_config` omits may be a secret."""
-    used = mentions.of(type(owner))
+    used = mentions.of(owner)
     held = vars(owner)
     names = {name for name in used.own & held.keys() if name in used.read or not isinstance(held[name], str)}
     if isinstance(owner, Layer):
@@ -103,7 +104,7 @@ def _entry(part: Layer) -> Any:
 
 
 def _parts(owner: Layer) -> dict[Route, Layer]:
-    """The layers directly within it, in their order, by the attribute and the indices or keys that lead to each."""
+    """The layers directly within it, in their order, by their routes."""
     routes: dict[Layer, Route] = {}
     for name, value in vars(owner).items():
         for route, part in () if name == "_constructed_with" else _layers_in(value, (name,)):
@@ -156,7 +157,7 @@ def _construct(cls: Any, config: dict[str, Any], omitted: dict[str, Any]) -> Any
 
 def _adjust(owner: Any, record: Record, builds: bool) -> None:
     present = _encodable({name: vars(owner)[name] for name in record["settings"] if name in vars(owner)})
-    allowed = mentions.of(type(owner)).own.union(own_arguments(type(owner)))
+    allowed = mentions.of(owner).own.union(own_arguments(type(owner)))
     for name, data in record["settings"].items():
         if name in allowed and (name not in present or present[name] != data):
             setattr(owner, name, _decode(data))
@@ -207,7 +208,7 @@ def _build(owner: Layer, record: Record) -> None:
 
 
 def _holder(owner: Layer, route: Route) -> Any:
-    found = vars(owner).get(str(route[0]))
+    found: Any = vars(owner).get(route[0])
     for key in route[1:-1]:
         found = found[key]
     return found

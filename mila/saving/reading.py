@@ -24,8 +24,12 @@ def load_model(
     with opened(Path(filepath)) as source, registry.custom_object_scope(custom_objects):
         config = source.config()
         compiling = config.pop("compile_config", None)
-        assembly, limited = parts.Assembly(), limits.making_model(len(repr(config)), source.reader.array_bytes)
-        with limited, registry.reading_file(assembly.make), sharing.rejoining({}):
+        assembly, array_bytes = parts.Assembly(), source.reader.array_bytes
+        with (
+            limits.limiting_steps(len(repr(config)), array_bytes),
+            registry.reading_file(limits.variable_allowance(array_bytes), assembly.make),
+            sharing.rejoining({}),
+        ):
             model = _make(config, source.origin)
             assembly.finish()
             if source.manifest is not None:
@@ -43,7 +47,7 @@ def model_from_json(json_string: str, custom_objects: dict[str, Any] | None = No
     with explaining(before="Cannot make a model from this JSON."), registry.custom_object_scope(custom_objects):
         config = configs.parse(json_string)
         keras_version = legacy.parse_version(config.get("keras_version", legacy.CURRENT))
-        with limits.making_model(len(json_string), None):
+        with limits.limiting_steps(len(json_string)):
             return _make(config, legacy.Origin(keras_version, own_group.known_version(config.get(own_group.JSON_KEY))))
 
 

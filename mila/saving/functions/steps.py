@@ -59,7 +59,7 @@ def _python_operator(name: str) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
         if name in COMPARISONS or any(isinstance(x, Operators) for x in operands):
             return function(*operands)
-        numbers = [abs(x) for x in operands if isinstance(x, Real)]
+        numbers: list[Any] = [abs(x) for x in operands if isinstance(x, Real)]
         arrays = [x for x in operands if isinstance(x, np.ndarray)]
         if len(numbers) + len(arrays[:1]) < len(operands) or any(x > _LARGEST_NUMBER for x in numbers):
             raise ValueError(f"A stored function's `{name}` takes tensors or plain numbers, not {operands!r:.80}.")

@@ -65,7 +65,8 @@ def _require_constant(variable: Any) -> None:
 
 
 def _all_cases(call: Callable[..., Any], count: int, examples: list[list[Any]]) -> list[dict[str, Any]]:
-    cases = [case for example in examples or [None] for case in _cases(call, count, example)]
+    known: Sequence[list[Any] | None] = examples
+    cases = [case for example in known or [None] for case in _cases(call, count, example)]
     return list({repr(case): case for case in cases}.values())
 
 
