@@ -72,7 +72,7 @@ def clone_model(
 
 
 def _like(source: InputLayer) -> InputLayer:
-    copy = InputLayer(**source.get_config())
+    copy = InputLayer.from_config(source.get_config())
     marks.put(copy, marks.of(source))
     return copy
 

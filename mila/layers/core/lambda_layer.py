@@ -38,6 +38,9 @@ class Lambda(Layer):
 
     def call(self, inputs: Any, mask: Any = None, training: bool = False) -> Any:
         mask = masking.wanted(self._owner, inputs, mask) if "mask" in self._takes else mask
+        return self._apply(inputs, mask, training)
+
+    def _apply(self, inputs: Any, mask: Any = None, training: bool | None = None) -> Any:
         context = {name: value for name, value in [("mask", mask), ("training", training)] if name in self._takes}
         return self.function(inputs, **self.arguments | context)
 
@@ -60,7 +63,7 @@ class Lambda(Layer):
         if "function" not in config:
             return dict(registry.serialize(config))
         if registry.is_nameless(self.function):
-            config["function"] = registry.serialize_nameless(self._bound_function(), self._examples())
+            config["function"] = registry.serialize_nameless(self._apply, self._examples())
             config["arguments"] = {}
         if registry.is_nameless(self.mask):
             examples = [{"inputs": x, "mask": mask} for x in self._known_inputs() for mask in _possible_masks(x)]
@@ -72,13 +75,6 @@ class Lambda(Layer):
         elif isinstance(config["function"], str):
             config["function"] = {"module": "keras.activations", "class_name": "function", "config": config["function"]}
         return {key: value for key, value in config.items() if value is not None}
-
-    def _bound_function(self) -> Callable[..., Any]:
-        def bound(inputs: Any, mask: Any = None, training: Any = None) -> Any:
-            return Lambda.call(self, inputs, mask, training)
-
-        bound.__name__ = registry.NAMELESS
-        return bound
 
     def _known_inputs(self) -> list[Any]:
         """Those of its uses in functional models, or else floats like those that it was built for, or else `...`."""

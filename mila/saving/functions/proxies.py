@@ -16,6 +16,7 @@ import numpy as np
 from mila import recording
 from mila.graph.operators import Symbolic
 from mila.layers import symbolic
+from mila.losses import Loss
 from mila.saving.functions import steps
 from mila.saving.functions.steps import Step, Value
 
@@ -46,7 +47,7 @@ class Recording:
 
     def values_in(self, structure: Any) -> Any:
         def checked(leaf: Any) -> Any:
-            if callable(leaf) and not isinstance(leaf, type) and not hasattr(leaf, "reduction"):
+            if callable(leaf) and not isinstance(leaf, type | Loss):
                 raise UnstorableError(f"it passes on {leaf!r:.60}")
             return leaf.value if isinstance(leaf, Proxy) else leaf
 

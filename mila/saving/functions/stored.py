@@ -12,8 +12,8 @@ from mila.saving.functions import steps
 class StoredFunction:
     """Runs the first of its `cases` whose expectations the arguments meet. Each is one way through the original."""
 
-    def __init__(self, name: str, parameters: list[str], cases: list[dict[str, Any]]) -> None:
-        self.__name__, self.__module__ = name, "stored"  # It stands for a user's function, not for one of mila's.
+    def __init__(self, parameters: list[str], cases: list[dict[str, Any]]) -> None:
+        self.__name__, self.__module__ = registry.NAMELESS, "stored"  # It is a user's function, not one of mila's.
         self._parameters, self._cases = parameters, cases
         self._decoded = [([*map(steps.decode_step, case["steps"])], steps.decode(case["result"])) for case in cases]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -29,12 +29,12 @@ class StoredFunction:
             except steps.UnexpectedError as error:
                 surprise = str(error)
         raise ValueError(
-            f"The function `{self.__name__}` was stored for other inputs: it meets {surprise}. Build the model in "
+            f"A `lambda` was stored for other inputs: it meets {surprise}. Build the model in "
             "code, and call `load_weights` with its file."
         )
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.__name__, "parameters": self._parameters, "cases": self._cases}
+        return {"parameters": self._parameters, "cases": self._cases}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -46,7 +46,7 @@ def _store(function: Callable[..., Any], examples: Sequence[dict[str, Any]]) -> 
         _require_constant(variable)
     if repr(first) != repr(second):
         raise UnstorableError("it computes other constants on each call, such as NumPy's random numbers")
-    stored = StoredFunction(getattr(function, "__name__", registry.NAMELESS), names, first)
+    stored = StoredFunction(names, first)
     for arguments in argument_lists:
         _verify(call, stored, arguments)
     return stored
