@@ -35,7 +35,7 @@ def differentiate(
     """
     varying, kept = dependents(nodes, sources), set(sources)
     gradients: dict[Tensor, Tensor] = {}
-    slices = SliceGradients()
+    slices = SliceGradients(nodes, kept)
 
     def accumulate(tensor: Tensor | None, gradient: Tensor | None) -> None:
         if tensor is not None and gradient is not None and tensor in varying:
@@ -53,7 +53,9 @@ def differentiate(
             if any(wanted) and node.op.differentiable and any(dy is not None for dy in arriving):
                 with scoped(owner=node.owner):
                     is_slice = node.op is primitives.window
-                    found = [slices.hold(node, *arriving)] if is_slice else _pull_back(node, arriving, wanted, context)
+                    found = (
+                        [slices.hold(node, arriving[0])] if is_slice else _pull_back(node, arriving, wanted, context)
+                    )
                     for x, gradient in zip(node.inputs, found, strict=True):
                         accumulate(x, gradient)
         for source in sources:

@@ -5,7 +5,7 @@ put in their places together.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence, Set
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -31,13 +31,14 @@ class _Slice(NamedTuple):
 class SliceGradients:
     """Gradients of `window` nodes, on their way to the tensors that those read."""
 
-    def __init__(self) -> None:
+    def __init__(self, nodes: Sequence[Node], sources: Set[Tensor]) -> None:
+        self._twins = _earliest_twins(nodes, sources)
         self._waiting: dict[Tensor, list[_Slice]] = {}
         self._sizes: dict[Tensor, int] = {}
 
     def hold(self, window: Node, gradient: Tensor) -> Tensor | None:
         """Once the slices of a tensor take as much memory as it does, gives their sum."""
-        (x,), settings = window.inputs, window.settings
+        x, settings = self._twins.get(window.inputs[0], window.inputs[0]), window.settings
         axes = zip(settings["starts"], settings["steps"], settings["shape"], strict=True)
         spans = tuple(range(start, start + step * count, step) for start, step, count in axes)
         self._waiting.setdefault(x, []).append(_Slice(gradient, spans))
@@ -53,6 +54,17 @@ class SliceGradients:
         if len(filled := [each for each in slices if each.gradient.size]) > _FEW:
             slices = [_joined(filled, x.shape)]
         return reduce(add, (_padded(each, x.shape) for each in slices))
+
+
+def _earliest_twins(nodes: Sequence[Node], sources: Set[Tensor]) -> dict[Tensor, Tensor]:
+    """A loop may cast, reshape or transpose a tensor anew for every slice. The first such copy stands for them all."""
+    twins: dict[Tensor, Tensor] = {}
+    earliest: dict[Hashable, Tensor] = {}
+    for node in nodes:
+        if node.op.moves and node.outputs[0] not in sources:
+            key = node.op, tuple(id(twins.get(x, x)) for x in node.inputs), tuple(node.settings.items())
+            twins[node.outputs[0]] = earliest.setdefault(key, node.outputs[0])
+    return twins
 
 
 def _padded(part: _Slice, shape: Ints) -> Tensor:

@@ -43,7 +43,7 @@ def decoder_gradient(x):
         tape.watch(x)
         state, total = x[:, 0], 0
         for step in range(1, x.shape[1]):
-            state = ops.tanh(state + x[:, step])
+            state = ops.tanh(state + ops.take(ops.transpose(x, (1, 0, 2)), step, axis=0))
             total += ops.mean(ops.sparse_categorical_crossentropy(np.zeros(len(x), int), state, from_logits=True))
     return total, tape.gradient(total, x)
 
@@ -66,3 +66,15 @@ def test_work_and_memory_grow_no_faster_than_the_steps():
 
     costs(5)
     assert (costs(60) < 4.5 * costs(15)).all()
+
+
+def test_a_watched_copy_gets_only_the_gradient_of_its_own_slices(run):
+    def gradients(x):
+        with mila.GradientTape() as tape:
+            tape.watch(x)
+            copies = [ops.transpose(x) for _ in range(3)]
+            total = sum(ops.sum(copy[row]) for row, copy in enumerate(copies))
+        return tape.gradient(total, [x, copies[1]])
+
+    whole, own = run(gradients)(ops.ones((1, 4)))
+    assert (whole.tolist(), own.tolist()) == ([[1, 1, 1, 0]], [[0], [1], [0], [0]])
