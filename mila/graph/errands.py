@@ -3,22 +3,24 @@
 On a GPU each costs a launch's latency, which in a small step is as much as a layer.
 """
 
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from mila.graph.backward import backward
-from mila.graph.plan import Block, Plan
-from mila.graph.tensor import Node
+from mila.graph.tensor import Node, Tensor
 
+Place = Callable[[Tensor], object]
+"""Gives the piece of memory that a tensor lies in."""
 _SMALL = 1 << 12
 
 
-def pair_errands(nodes: list[Node], plan: Plan) -> dict[Node, Node]:
+def pair_errands(nodes: Iterable[Node], place: Place) -> dict[Node, Node]:
     """For each node that takes one along, the errand just before or after it."""
     errands: dict[Node, Node] = {}
     paired: set[Node] = set()
     for pair in pairwise(nodes):
         for errand, host in (pair, pair[::-1]):
-            if paired.isdisjoint(pair) and _is_errand(errand) and _is_host(host) and _are_apart(errand, host, plan):
+            if paired.isdisjoint(pair) and _is_errand(errand) and _is_host(host) and _are_apart(errand, host, place):
                 errands[host] = errand
                 paired.update(pair)
     return errands
@@ -34,22 +36,11 @@ def _is_host(node: Node) -> bool:
     return (node.op is backward or node.op.contract.stops_on_fault) and not node.op.contract.checks
 
 
-def _are_apart(a: Node, b: Node, plan: Plan) -> bool:
+def _are_apart(a: Node, b: Node, place: Place) -> bool:
     """Whether neither writes memory that the other uses."""
-    (a_writes, a_reads), (b_writes, b_reads) = _footprint(a, plan), _footprint(b, plan)
-    clashes = [(a_writes, b_writes + b_reads), (a_reads, b_writes)]
-    return not any(_overlap(x, y) for first, second in clashes for x in first for y in second)
 
+    def places(tensors: Iterable[Tensor | None]) -> set[object]:
+        return {place(x) for x in tensors if x is not None}
 
-def _footprint(node: Node, plan: Plan) -> tuple[list[Block], list[Block]]:
-    owners = [node, node.inputs[0].node] if node.op is backward else [node]
-    private = [block for owner in owners for _, block in plan.private[owner]]
-    written = [plan.block(x) for x in node.outputs if x is not None]
-    return written + private, [plan.block(x) for x in node.reads[node.op is backward :]]
-
-
-def _overlap(a: Block, b: Block) -> bool:
-    if (a.fixed is None) != (b.fixed is None):
-        return False
-    a_start, b_start = (block.offset if block.fixed is None else block.fixed.address for block in (a, b))
-    return a_start < b_start + b.nbytes and b_start < a_start + a.nbytes
+    a_reads, b_reads = (places(node.reads[node.op is backward :]) for node in (a, b))
+    return places(a.outputs).isdisjoint(places(b.outputs) | b_reads) and places(b.outputs).isdisjoint(a_reads)

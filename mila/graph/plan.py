@@ -8,6 +8,7 @@ from typing import Any
 from mila.backend.buffer import ALIGNMENT, Buffer, round_up
 from mila.backend.operation import Operation
 from mila.graph.backward import backward
+from mila.graph.errands import pair_errands
 from mila.graph.op import View
 from mila.graph.tensor import Node, Tensor
 from mila.graph.trace import Graph
@@ -51,6 +52,8 @@ class Plan:
         for time, node in enumerate(graph.nodes):
             if node in operations:
                 self._place_node(node, time, operations[node])
+        self.errands = pair_errands(operations, self.block) if graph.context.is_asynchronous else {}
+        self._keep_errands_apart()
         self.nbytes = _assign_offsets(self._arena)
         self.unshared_bytes = sum(block.nbytes for block in self._arena)
 
@@ -61,6 +64,14 @@ class Plan:
     def late_writes(self) -> dict[Variable, Tensor]:
         """The writes that could not be made in place, and are copied after the last node."""
         return {v: value for v, value in self._graph.writes.items() if self.block(value) is not self._variables[v]}
+
+    def _keep_errands_apart(self) -> None:
+        """Of two nodes that run at once, the later must not get memory that the earlier has just given up."""
+        times = {node: time for time, node in enumerate(self._graph.nodes)}
+        pairs = [sorted((times[host], times[errand])) for host, errand in self.errands.items()]
+        until = {time: last for first, last in pairs for time in range(first, last)}
+        for block in self._arena:
+            block.last = until.get(block.last, block.last)
 
     def _root(self, tensor: Tensor) -> Tensor:
         return self._roots.get(tensor, tensor)

@@ -12,7 +12,6 @@ from mila.backend.context import Recording
 from mila.backend.operation import Operation
 from mila.graph.arena import Arena
 from mila.graph.backward import backward
-from mila.graph.errands import pair_errands
 from mila.graph.feed import Feed
 from mila.graph.op import View
 from mila.graph.plan import Block, Plan
@@ -115,7 +114,7 @@ class Program:
     def _enqueue(self, source: "Feed | Program") -> None:
         if isinstance(source, Feed):
             source.enqueue(self._inputs)
-        errands = pair_errands(list(self.operations), self.plan) if self.context.is_asynchronous else {}
+        errands = self.plan.errands
         taken_along = set(errands.values())
         for node in self.operations:
             if node in errands:

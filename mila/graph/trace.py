@@ -87,13 +87,6 @@ class Trace:
             self.nodes = outer
 
 
-def assume(owner: object, *attributes: str) -> None:
-    """Traces record what they read, so this has nothing left to do."""
-
-
-assume_settings = assume
-
-
 @dataclass(frozen=True)
 class Graph:
     """Nodes in an order that can run, what they give, and the last version of each variable that they change."""

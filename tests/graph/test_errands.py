@@ -3,7 +3,6 @@ import numpy as np
 import mila
 from mila import layers
 from mila.backend.cpu.context import CpuContext
-from mila.graph.errands import pair_errands
 
 
 def trained():
@@ -15,15 +14,18 @@ def trained():
     return model._train_program(*data, 8)[0].program, [history["loss"], *model.get_weights()]
 
 
-def test_a_steps_scalars_go_along_with_its_update():
-    program, _ = trained()
-    assert "adamw" in {host.op.name for host in pair_errands(list(program.operations), program.plan)}
-
-
-def test_an_errand_may_come_before_or_after_its_host(monkeypatch):
+def test_a_steps_scalars_go_along_with_its_gradients_and_update_in_either_order(monkeypatch):
     with mila.device("cpu"):
         _, expected = trained()
         monkeypatch.setattr(CpuContext, "is_asynchronous", True)
-        np.testing.assert_equal(trained()[1], expected)
+        program, results = trained()
+        assert {host.op.name for host in program.plan.errands} == {"backward", "adamw"}
+        np.testing.assert_equal(results, expected)
         monkeypatch.setattr(CpuContext, "side_by_side", lambda self, main, aside: (main(), aside()))
         np.testing.assert_equal(trained()[1], expected)
+
+
+def test_running_beside_changes_no_bit(device, monkeypatch):
+    _, expected = trained()
+    monkeypatch.setattr("mila.graph.plan.pair_errands", lambda *_: {})
+    np.testing.assert_equal(trained()[1], expected)
