@@ -1,8 +1,13 @@
 """Plain data in the attributes of users' layers, such as a changed setting or a table that `build` drew at random."""
 
+import copy
+import dataclasses
 import hashlib
+from argparse import Namespace
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,6 +26,8 @@ def write(writer: Writer, owners: Mapping[str, Owner]) -> dict[str, Config]:
     read = {name for layer in layers.values() for name in mentions.of(layer).read}
 
     def put(value: Any) -> Config:
+        if _is_record(value):
+            return {"fields": {name: values.encode(item, put) for name, item in vars(value).items() if name in read}}
         array, group = _array_of(value), own_group.section(writer, "attributes")
         name = hashlib.sha256(repr((array.shape, array.dtype)).encode() + array.tobytes()).hexdigest()[:32]
         if name not in group:
@@ -31,9 +38,14 @@ def write(writer: Writer, owners: Mapping[str, Owner]) -> dict[str, Config]:
     for path, layer in layers.items():
         for name in sorted(mentions.of(layer).own & read & vars(layer).keys()):
             with suppress(TypeError):
-                values.encode(vars(layer)[name], _array_of)
+                _identity(vars(layer)[name])
                 found.setdefault(path, {})[name] = values.encode(vars(layer)[name], put)
     return found
+
+
+def _is_record(value: Any) -> bool:
+    is_dataclass = dataclasses.is_dataclass(value) and hasattr(value, "__dict__") and not isinstance(value, type)
+    return is_dataclass or isinstance(value, SimpleNamespace | Namespace)
 
 
 def _array_of(value: Any) -> Any:
@@ -47,14 +59,27 @@ def _array_of(value: Any) -> Any:
 def read(reader: Reader, layer: Layer, stored: Config) -> dict[str, Any]:
     """The stored attributes that the layer has otherwise."""
 
-    def get(kind: str, content: Any) -> Any:
+    def get(present: Any, kind: str, content: Any) -> Any:
+        if kind == "fields":
+            if not _is_record(present):
+                raise TypeError("Only a record that the layer has can take stored fields.")
+            record = copy.copy(present)
+            vars(record).update({name: decoded(item, vars(present).get(name)) for name, item in content.items()})
+            return record
         kind, dtype, name = content
         array = reader.array(own_group.section(reader, "attributes")[name])
         return values.as_kind(kind, array.astype(dtype) if dtype == "bfloat16" else array)
 
-    found = {name: values.decode(stored[name], get) for name in stored.keys() & mentions.of(layer).own}
-    missing = object()
-    return {name: value for name, value in found.items() if not _is_same(value, vars(layer).get(name, missing))}
+    def decoded(data: Any, present: Any) -> Any:
+        return values.decode(data, partial(get, present))
+
+    found = {}
+    for name in stored.keys() & mentions.of(layer).own:
+        with suppress(TypeError):
+            found[name] = decoded(stored[name], vars(layer).get(name))
+            if name in vars(layer) and _identity(found[name]) == _identity(vars(layer)[name]):
+                del found[name]
+    return found
 
 
 def drawn_anew(layer: Layer, differing: dict[str, Any]) -> dict[str, Any]:
@@ -78,11 +103,13 @@ def _leaves(value: Any) -> Iterable[Any]:
     return (leaf for item in items for leaf in _leaves(item)) if isinstance(value, dict | list | tuple) else [value]
 
 
-def _is_same(stored: Any, present: Any) -> bool:
-    def as_bytes(value: Any) -> Any:
-        array = _array_of(value)
+def _identity(value: Any) -> Any:
+    """Equal for equal data. Raises `TypeError` for what is not plain data."""
+
+    def other(leaf: Any) -> Any:
+        if _is_record(leaf):
+            return _identity(vars(leaf))
+        array = _array_of(leaf)
         return [array.shape, array.dtype, array.tobytes()]
 
-    with suppress(TypeError):
-        return bool(values.encode(stored, as_bytes) == values.encode(present, as_bytes))
-    return False
+    return values.encode(value, other)

@@ -4,6 +4,7 @@ Its constructor makes it as it was at first. A record, which goes into mila's ow
 """
 
 import inspect
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from mila.configurable import own_arguments
 from mila.layers import Layer, frame
 from mila.layers.arguments import call_with_shapes, map_shapes, named_parameters
 from mila.saving import mentions, values
+from mila.saving.functions.stored import StoredFunction
 
 Record: TypeAlias = dict[str, Any]
 Route: TypeAlias = tuple[Any, ...]
@@ -66,20 +68,37 @@ def _encodable(named: dict[str, Any]) -> Record:
     found = {}
     for name, value in named.items():
         with suppress(TypeError):
-            found[name] = values.encode(value, _encode_builtin)
+            found[name] = values.encode(value, _encode_other)
     return found
 
 
-def _encode_builtin(value: Any) -> Record:
-    """mila's functions, regularizers and constraints, which load wherever the file does."""
+def _encode_other(value: Any) -> Record:
+    """mila's functions, regularizers and constraints, and functions that the object did not make itself."""
     family = registry.family_of(value if inspect.isfunction(value) else type(value))
-    if family not in ("activations", "ops", "regularizers", "constraints"):
-        raise TypeError(f"{value!r} is not a plain setting.")
-    return {"builtin": [family, registry.serialize(value)]}
+    if family in ("activations", "ops", "regularizers", "constraints"):
+        return {"builtin": [family, registry.serialize(value)]}
+    name = getattr(value, "__qualname__", "")
+    if isinstance(value, StoredFunction) or (
+        inspect.isfunction(value) and not re.search(r"\.(__init__|build)\.", name)
+    ):
+        return {"function": [name, registry.serialize(value)]}
+    raise TypeError(f"{type(value).__name__} is not a plain setting.")
 
 
 def _decode(data: Any) -> Any:
-    return values.decode(data, lambda _, content: registry.resolve(content[1], content[0]))
+    def other(kind: str, content: list[Any]) -> Any:
+        return registry.resolve(content[1], content[0] if kind == "builtin" else "activations")
+
+    return values.decode(data, other)
+
+
+def _holds(owner: Any, name: str, data: Any) -> bool:
+    """A user's function goes by its name, so that one which the constructor supplies needs no registering."""
+    if name not in vars(owner):
+        return False
+    if isinstance(data, dict) and "function" in data:
+        return bool(getattr(vars(owner)[name], "__qualname__", None) == data["function"][0])
+    return _encodable({name: vars(owner)[name]}) == {name: data}
 
 
 def _omitted_arguments(owner: Any, config: dict[str, Any]) -> Record:
@@ -156,10 +175,9 @@ def _construct(cls: Any, config: dict[str, Any], omitted: dict[str, Any]) -> Any
 
 
 def _adjust(owner: Any, record: Record, builds: bool) -> None:
-    present = _encodable({name: vars(owner)[name] for name in record["settings"] if name in vars(owner)})
     allowed = mentions.of(owner).own.union(own_arguments(type(owner)))
     for name, data in record["settings"].items():
-        if name in allowed and (name not in present or present[name] != data):
+        if name in allowed and not _holds(owner, name, data):
             setattr(owner, name, _decode(data))
     if not isinstance(owner, Layer):
         return

@@ -136,6 +136,16 @@ def test_what_cannot_be_stored_is_refused_before_a_file_or_a_run_is_touched(func
         saver.on_train_begin()
 
 
+def test_a_partial_metric_keeps_its_name(tmp_path):
+    def gap(y, p, power):
+        return ops.abs(y - p) ** power
+
+    model = model_of(layers.Dense(2), (4,))
+    model.compile("sgd", "mse", metrics=[functools.partial(gap, power=3)])
+    loaded = load(save(model, tmp_path / "m.keras"))
+    assert loaded.test_on_batch(X, Y, return_dict=True) == model.test_on_batch(X, Y, return_dict=True)
+
+
 def test_a_loss_that_cannot_be_stored_leaves_a_file_that_predicts(tmp_path):
     model = model_of(layers.Dense(2), (4,))
     model.compile("sgd", lambda y, p: ops.sum(TRAINED) * (y - p))

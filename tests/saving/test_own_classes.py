@@ -1,5 +1,7 @@
 """A user's layer or model loads as it was saved, and not as its constructor makes it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -87,8 +89,28 @@ def test_omitted_and_changed_settings(reloaded):
     assert_array_equal(reloaded(model)(X), model(X))
 
 
+@register
+class Tuned(layers.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.options, self.function = SimpleNamespace(gain=1.0, token="open sesame"), halved
+
+    def call(self, x):
+        return self.function(x) * self.options.gain
+
+
+def halved(x):
+    return x / 2
+
+
+def test_a_changed_field_beside_a_function_that_no_one_registered(reloaded):
+    model = stack(tuned := Tuned())
+    tuned.options.gain = 3.0
+    assert_array_equal(reloaded(model)(X), model(X))
+
+
 def test_results_that_a_layer_only_holds_stay_out_of_the_file(tmp_path):
-    model = stack(head := Head())
+    model = stack(head := Head(), Tuned())
     head.token = "open sesame"
     model(X)
     content = save(model, tmp_path / "m.h5").read_bytes()
@@ -113,6 +135,7 @@ def test_load_weights_leaves_other_settings_and_what_follows_from_them(tmp_path)
         lambda net: setattr(net, "top", layers.Dense(2, "tanh", use_bias=False)),
         lambda net: setattr(net, "top", mila.Sequential([layers.Dense(3), layers.Dense(2)])),
         lambda net: setattr(net, "spare", layers.Dense(7)),
+        lambda net: setattr(net.top, "activation", lambda x: x * 3),
         lambda net: setattr(net.norm, "epsilon", 0.5),
         lambda net: setattr(net.norm, "trainable", False),
         lambda net: net.blocks.append(Projection()),

@@ -12,8 +12,8 @@ from mila.saving.functions import steps
 class StoredFunction:
     """Runs the first of its `cases` whose expectations the arguments meet. Each is one way through the original."""
 
-    def __init__(self, parameters: list[str], cases: list[dict[str, Any]]) -> None:
-        self.__name__, self.__module__ = registry.NAMELESS, "stored"  # It is a user's function, not one of mila's.
+    def __init__(self, name: str, parameters: list[str], cases: list[dict[str, Any]]) -> None:
+        self.__name__, self.__module__ = name, "stored"  # It is a user's function, not one of mila's.
         self._parameters, self._cases = parameters, cases
         self._decoded = [([*map(steps.decode_step, case["steps"])], steps.decode(case["result"])) for case in cases]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -34,7 +34,7 @@ class StoredFunction:
         )
 
     def get_config(self) -> dict[str, Any]:
-        return {"parameters": self._parameters, "cases": self._cases}
+        return {"name": self.__name__, "parameters": self._parameters, "cases": self._cases}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from mila import recording, registry, tree
+from mila import naming, recording, registry, tree
 from mila.graph.scope import Tape, eagerly, scoped
 from mila.layers import Identity, frame, symbolic
 from mila.saving.functions import steps
@@ -46,10 +46,15 @@ def _store(function: Callable[..., Any], examples: Sequence[dict[str, Any]]) -> 
         _require_constant(variable)
     if repr(first) != repr(second):
         raise UnstorableError("it computes other constants on each call, such as NumPy's random numbers")
-    stored = StoredFunction(names, first)
+    stored = StoredFunction(_name_of(function), names, first)
     for arguments in argument_lists:
         _verify(call, stored, arguments)
     return stored
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    """What the logs call it, if it is a loss or a metric."""
+    return getattr(getattr(function, "func", function), "__name__", naming.snake_case(type(function).__name__))
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:
