@@ -159,7 +159,8 @@ class DeviceContext(ABC):
         if not code:
             return None
         self.upload(self.fault, np.zeros(2, "int64"))
-        return list(self._fault_codes)[code - 1].error(value)
+        fault: Fault = list(self._fault_codes)[code - 1]
+        return fault.error(value)
 
     def after_fork(self) -> None:
         self.lock = threading.RLock()

@@ -52,10 +52,10 @@ def differentiate(
             wanted = [x in varying for x in node.inputs]
             if any(wanted) and node.op.differentiable and any(dy is not None for dy in arriving):
                 with scoped(owner=node.owner):
-                    is_slice = node.op is primitives.window
-                    found = (
-                        [slices.hold(node, arriving[0])] if is_slice else _pull_back(node, arriving, wanted, context)
-                    )
+                    if node.op is primitives.window and (dy := arriving[0]) is not None:
+                        found: Gradients = [slices.hold(node, dy)]
+                    else:
+                        found = _pull_back(node, arriving, wanted, context)
                     for x, gradient in zip(node.inputs, found, strict=True):
                         accumulate(x, gradient)
         for source in sources:

@@ -8,7 +8,6 @@ from collections.abc import Container
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,6 +22,7 @@ from mila.graph.scope import eagerly, scope
 from mila.graph.tensor import Tensor
 
 COLLECTING_EVERY = 1 << 29
+_LARGEST_HALVES = {"float16": 65504.0, "bfloat16": 3.389e38}
 _placed_bytes = 0
 _lent: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 """Eager reads share the variable's memory, and get a copy of their own only if they outlive its next change."""
@@ -175,7 +175,7 @@ class Variable(Readable):
 
     def _require_finite(self, value: Tensor) -> None:
         narrowest = self if self.narrow is None else self.narrow
-        limit = min(faults.LARGEST, float(ml_dtypes.finfo(dtypes.NUMPY[narrowest.spec.dtype]).max))
+        limit = _LARGEST_HALVES.get(narrowest.spec.dtype, faults.LARGEST)
         faults.require_finite([(f"The new value of '{self.path}'", value)], limit)
 
     @cached_property

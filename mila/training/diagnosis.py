@@ -35,7 +35,7 @@ def _flaws(batch: Any, rows: Sequence[int] | None) -> list[str | None]:
     found: list[str | None] = []
     for name, part in zip(("x", "y", "sample_weight"), unpack_x_y_sample_weight(batch), strict=True):
         for array in (np.atleast_1d(leaf) for leaf in tree.flatten(part) if leaf is not None):
-            places = np.argwhere(~np.isfinite(array)) if dtypes.is_float(array.dtype.name) else ()
+            places = np.argwhere(~np.isfinite(array)) if dtypes.is_float(array.dtype.name) else np.empty(0)
             found.append(_flaw(name, array, tuple(places[0]), rows) if len(places) else None)
     return found
 

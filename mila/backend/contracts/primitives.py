@@ -19,7 +19,8 @@ class Step(NamedTuple):
 
 def broadcast_shapes(*shapes: Ints) -> Ints:
     """As NumPy's, but it passes on the lengths that it is given, which may stand for unknown ones."""
-    whole = list(max(((), *shapes), key=len))
+    longest: Ints = max(shapes, key=len, default=())
+    whole = list(longest)
     for shape in shapes:
         for axis, length in enumerate(shape, len(whole) - len(shape)):
             if length != 1 and whole[axis] == 1:
