@@ -54,13 +54,18 @@ def _is_builtin(owner: Any) -> bool:
     return registry.is_own(type(owner))
 
 
+def _arguments_of(owner: Any) -> tuple[str, ...]:
+    cls: type = type(owner)
+    return own_arguments(cls)
+
+
 def _setting_names(owner: Any) -> list[str]:
     """Text is kept only if the object goes on to read it: an argument that `get_config` omits may be a secret."""
     used = mentions.of(owner)
     held = vars(owner)
     names = {name for name in used.own & held.keys() if name in used.read or not isinstance(held[name], str)}
     if isinstance(owner, Layer):
-        names |= {name for name in own_arguments(type(owner)) if name in held and not name.endswith(_NOT_SETTINGS)}
+        names |= {name for name in _arguments_of(owner) if name in held and not name.endswith(_NOT_SETTINGS)}
     return sorted(name for name in names - used.assigned if not isinstance(held[name], list | dict | set))
 
 
@@ -175,7 +180,7 @@ def _construct(cls: Any, config: dict[str, Any], omitted: dict[str, Any]) -> Any
 
 
 def _adjust(owner: Any, record: Record, builds: bool) -> None:
-    allowed = mentions.of(owner).own.union(own_arguments(type(owner)))
+    allowed = mentions.of(owner).own.union(_arguments_of(owner))
     for name, data in record["settings"].items():
         if name in allowed and not _holds(owner, name, data):
             setattr(owner, name, _decode(data))
