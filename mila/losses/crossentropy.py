@@ -8,6 +8,7 @@ from mila.losses import inputs, judging, labels
 from mila.losses.distances import average
 from mila.ops import fused, probabilities
 from mila.ops.crossentropy import class_scores
+from mila.recording import recordable
 
 _EPSILON = config.epsilon()
 
@@ -23,6 +24,7 @@ def _one_hot(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float
     return _smoothed(y_true, label_smoothing, y_pred.shape[axis]), inputs.probable(y_pred, from_logits)
 
 
+@recordable
 def categorical_crossentropy(
     y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1
 ) -> Tensor:
@@ -31,6 +33,7 @@ def categorical_crossentropy(
     return ops.categorical_crossentropy(y_true, y_pred, from_logits, axis)
 
 
+@recordable
 def sparse_categorical_crossentropy(
     y_true: Any,
     y_pred: Any,
@@ -57,6 +60,7 @@ def sparse_categorical_crossentropy(
     return losses
 
 
+@recordable
 def categorical_focal_crossentropy(
     y_true: Any,
     y_pred: Any,
@@ -80,6 +84,7 @@ def _binary(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float)
     return _smoothed(y_true, label_smoothing, 2), inputs.probable(y_pred, from_logits)
 
 
+@recordable
 def binary_crossentropy(
     y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1
 ) -> Tensor:
@@ -88,6 +93,7 @@ def binary_crossentropy(
     return average(ops.binary_crossentropy(y_true, y_pred, from_logits=from_logits), axis)
 
 
+@recordable
 def binary_focal_crossentropy(
     y_true: Any,
     y_pred: Any,

@@ -12,6 +12,7 @@ from mila.graph.tensor import Tensor
 from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
 from mila.ops import masking
+from mila.recording import recordable
 
 MEAN = "sum_over_batch_size"
 _UNREDUCED = ("none", None)
@@ -37,6 +38,7 @@ class Loss(Configurable):
         """The loss of each sample."""
         raise NotImplementedError(f"{type(self).__name__} needs a `call(y_true, y_pred)` that gives the losses.")
 
+    @recordable
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
         mask, is_builtin = inputs.mask_of(y_pred), self._is_builtin()
         with judging.judged_by(self, mask, sample_weight, is_final=is_builtin and self.reduction not in _UNREDUCED):

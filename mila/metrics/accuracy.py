@@ -8,12 +8,14 @@ from mila.losses import inputs, judging, labels
 from mila.metrics import decisions
 from mila.metrics.reductions import MeanMetricWrapper
 from mila.ops.probabilities import logits_of
+from mila.recording import recordable
 
 
 def _counted(hits: Tensor) -> Tensor:
     return ops.cast(hits, dtypes.accumulator(config.floatx()))
 
 
+@recordable
 def accuracy(y_true: Any, y_pred: Any) -> Tensor:
     """Whether each prediction equals its target exactly."""
     y_true, y_pred = inputs.paired(y_true, y_pred)
@@ -26,6 +28,7 @@ def accuracy(y_true: Any, y_pred: Any) -> Tensor:
     return _counted(y_true == y_pred)
 
 
+@recordable
 def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
     """Whether each prediction is above `threshold` exactly when its target is 1."""
     scores = decisions.comparable(y_pred, [threshold], "use `BinaryAccuracy(threshold=0)`, or for a regression 'mae'")
@@ -49,22 +52,26 @@ def _from_one_hot(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     return ops.argmax(y_true, axis=-1), y_pred
 
 
+@recordable
 def categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
     """Whether the highest score is that of the one-hot target."""
     return sparse_categorical_accuracy(*_from_one_hot(y_true, y_pred))
 
 
+@recordable
 def sparse_categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
     """Whether the highest score is that of the class that the target numbers."""
     scores = _scores(y_pred)
     return _counted(labels.class_numbers(y_true, scores) == ops.argmax(scores, axis=-1))
 
 
+@recordable
 def top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Tensor:
     """Whether the one-hot target's score is among the `k` highest."""
     return sparse_top_k_categorical_accuracy(*_from_one_hot(y_true, y_pred), k)
 
 
+@recordable
 def sparse_top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5, from_sorted_ids: bool = False) -> Tensor:
     """Whether the target's score is among the `k` highest. With `from_sorted_ids`, `y_pred` lists ids, best first."""
     if from_sorted_ids:

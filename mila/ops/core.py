@@ -11,6 +11,7 @@ from mila.graph import primitives
 from mila.graph.operators import Operators, public
 from mila.graph.tensor import Tensor
 from mila.ops.operands import TensorLike, tensor
+from mila.recording import recordable
 
 
 @public
@@ -74,6 +75,7 @@ def ndim(x: TensorLike) -> int:
     return len(shape(x))
 
 
+@recordable
 def dtype(x: TensorLike) -> str:
     """The name of the dtype."""
     return dtypes.standardize(x.dtype) if hasattr(x, "dtype") else tensor(x).dtype

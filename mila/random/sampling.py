@@ -11,6 +11,7 @@ from mila.graph import elementwise
 from mila.graph.tensor import Tensor
 from mila.ops.operands import ShapeLike, TensorLike, along, dtype_or_floatx, floats, lengths, tensor, widened
 from mila.random.seeds import Seed, next_key
+from mila.recording import recordable
 
 _LEVELS = 1 << 24
 """How many values one uniform draw can take."""
@@ -40,6 +41,7 @@ def _scaled(x: Tensor, scale: TensorLike, offset: TensorLike, dtype: str) -> Ten
     return tensor(tensor(x, wide) * tensor(scale, wide) + tensor(offset, wide), dtype)
 
 
+@recordable
 def uniform(
     shape: ShapeLike, minval: TensorLike = 0.0, maxval: TensorLike = 1.0, dtype: DTypeLike = None, seed: Seed = None
 ) -> Tensor:
@@ -50,6 +52,7 @@ def uniform(
     return ops.where(values == high, low, values)
 
 
+@recordable
 def normal(
     shape: ShapeLike, mean: TensorLike = 0.0, stddev: TensorLike = 1.0, dtype: DTypeLike = None, seed: Seed = None
 ) -> Tensor:
@@ -59,6 +62,7 @@ def normal(
     return _scaled(ops.sqrt(-2 * ops.log(1 - radial)) * ops.cos(2 * math.pi * angular), stddev, mean, dtype)
 
 
+@recordable
 def truncated_normal(
     shape: ShapeLike, mean: TensorLike = 0.0, stddev: TensorLike = 1.0, dtype: DTypeLike = None, seed: Seed = None
 ) -> Tensor:
@@ -72,6 +76,7 @@ def truncated_normal(
     return _scaled(ops.clip(root * math.sqrt(2), -2, 2), stddev, mean, dtype)
 
 
+@recordable
 def randint(
     shape: ShapeLike, minval: TensorLike, maxval: TensorLike, dtype: DTypeLike = "int32", seed: Seed = None
 ) -> Tensor:
@@ -87,6 +92,7 @@ def randint(
     return tensor(low + _bits(shape, seed) % (high - low), dtype)
 
 
+@recordable
 def categorical(logits: TensorLike, num_samples: int, dtype: DTypeLike = "int32", seed: Seed = None) -> Tensor:
     """Draws classes with the probabilities `softmax(logits)`: (batch, classes) -> (batch, num_samples)."""
     logits = widened(floats(logits))
@@ -96,12 +102,14 @@ def categorical(logits: TensorLike, num_samples: int, dtype: DTypeLike = "int32"
     return tensor(ops.argmax(logits[:, None] + gumbel, -1), dtype)
 
 
+@recordable
 def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> Tensor:
     """The slices along an axis in a random order."""
     x, axis = along(x, axis)
     return ops.take(x, ops.argsort(_bits(x.shape[axis], seed)), axis)
 
 
+@recordable
 def dropout(inputs: TensorLike, rate: TensorLike, noise_shape: ShapeLike = None, seed: Seed = None) -> Tensor:
     """Zeroes elements with probability `rate` and scales up the rest. An axis of 1 in `noise_shape` shares a draw."""
     x = floats(inputs)

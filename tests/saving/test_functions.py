@@ -136,6 +136,25 @@ def test_what_cannot_be_stored_is_refused_before_a_file_or_a_run_is_touched(func
         saver.on_train_begin()
 
 
+def test_a_lambda_that_samples_goes_on_sampling(tmp_path):
+    original = model_of(layers.Lambda(lambda x: x + mila.random.normal(ops.shape(x), dtype=ops.dtype(x))))
+    loaded, draws = load(save(original, tmp_path / "m.keras")), []
+    for model in (original, loaded):
+        mila.utils.set_random_seed(0)
+        draws.append([model(sequences(2, 3)).numpy() for _ in range(2)])
+    assert_array_equal(*draws)
+    assert (draws[1][0] != draws[1][1]).all()
+
+
+def test_a_lambda_may_call_built_in_losses_and_metrics(tmp_path):
+    model, labels = model_of(layers.Dense(2), (4,)), (Y > 0).astype("float32")
+    entropy = functools.partial(mila.losses.binary_crossentropy, from_logits=True)
+    metrics = [entropy, lambda y, p: mila.metrics.binary_accuracy(y, ops.sigmoid(p))]
+    model.compile("sgd", lambda y, p: 2 * mila.losses.huber(y, p) + mila.losses.Huber(0.5)(y, p), metrics=metrics)
+    loaded = load(save(model, tmp_path / "m.keras"))
+    assert loaded.test_on_batch(X, labels, return_dict=True) == model.test_on_batch(X, labels, return_dict=True)
+
+
 def test_a_partial_metric_keeps_its_name(tmp_path):
     def gap(y, p, power):
         return ops.abs(y - p) ** power
