@@ -21,6 +21,8 @@ class Configurable(Watched):
         instance = super().__new__(cls)
         if is_own(cls.get_config) and not is_own(cls.__init__):
             instance.__dict__["_constructed_with"] = args, kwargs
+        elif not is_own(cls.get_config):
+            instance.__dict__["_plain_arguments"] = _plain_arguments(cls, args, kwargs)
         return instance
 
     def get_config(self) -> dict[str, Any]:
@@ -43,6 +45,20 @@ class Configurable(Watched):
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Rebuilds an object from `get_config`."""
         return cls(**{name: deserialize(value) for name, value in config.items()})
+
+
+def _plain_arguments(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """By name, for a file to keep those that a user's `get_config` leaves out."""
+
+    def is_plain(value: Any) -> bool:
+        if isinstance(value, list | tuple):
+            return all(map(is_plain, value))
+        return isinstance(value, int | float | str | None)
+
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+    positional = [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
+    passed = dict(zip(positional, args, strict=False)) | kwargs
+    return {name: value for name, value in passed.items() if is_plain(value)}
 
 
 @cache

@@ -178,6 +178,23 @@ def test_a_changed_setting_of_a_loss(reloaded):
     assert reloaded(model).test_on_batch(X, Y) == model.test_on_batch(X, Y)
 
 
+def test_arguments_that_get_config_leaves_out(reloaded):
+    @register
+    class Forgetful(layers.Layer):
+        def __init__(self, width, power=1, **kwargs):
+            super().__init__(**kwargs)
+            self.kernel, self.function = self.add_weight((4, width)), lambda x: x**power
+
+        def call(self, x):
+            return self.function(x @ self.kernel)
+
+        def get_config(self):
+            return {}
+
+    model = stack(Forgetful(3, power=2))
+    assert_array_equal(reloaded(model)(X), model(X))
+
+
 def test_a_required_argument_that_cannot_be_stored_is_refused_before_training(tmp_path):
     class Wrapper(layers.Layer):
         def __init__(self, inner):
