@@ -33,6 +33,7 @@ class LossScaleOptimizer(Optimizer):
     """
 
     learning_rate = _of_inner("learning_rate")
+    first_rate = _of_inner("first_rate")
     weight_decay = _of_inner("weight_decay")
     iterations = _of_inner("iterations")
     clipnorm, clipvalue, global_clipnorm = map(_of_inner, ("clipnorm", "clipvalue", "global_clipnorm"))

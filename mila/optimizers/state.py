@@ -37,6 +37,8 @@ class OptimizerState(Configurable):
         self._learning_rate = self._new_variable(0, (), None, "learning_rate")
         self._schedule: Callable[..., Any] | None = None
         self.learning_rate = learning_rate
+        self.first_rate = float(self._learning_rate) if self._schedule is None else None
+        """The rate that its run began with, if that was a number."""
         self.weight_decay = weight_decay
 
     def __setattr__(self, name: str, value: Any) -> None:

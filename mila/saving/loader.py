@@ -128,6 +128,8 @@ class Loader:
             arrays = legacy.optimizer_state(optimizer, stored, weights)
         if is_fresh and record is not None:
             arrays = optimizers.with_own_rate(optimizer, record, arrays)
+        if self.purpose is Purpose.MODEL and record is not None and record.get("first_rate") is not None:
+            optimizer.first_rate = float(record["first_rate"])
         self._set_optimizer(path, optimizer, arrays)
 
     def _optimizer_state(self, path: str) -> by_layer.Named:

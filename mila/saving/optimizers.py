@@ -20,6 +20,7 @@ def describe(optimizer: Optimizer, model: Layer) -> Config:
     spared, patterns = optimizer._undecayed
     return {
         "settings": _settings(optimizer),
+        "first_rate": optimizer.first_rate,
         "weights": locate(optimizer._trainable_variables) if optimizer.built else None,
         "exclude_from_weight_decay": {"weights": sorted(locate(spared)), "names": list(patterns)},
     }
@@ -48,7 +49,9 @@ def _without_rate(settings: Any) -> Any:
 
 
 def with_own_rate(optimizer: Optimizer, record: Config, arrays: list[Array]) -> list[Array]:
-    """The stored variables, less the rate that the optimizer was given."""
+    """The stored variables, less the rate if the optimizer was given another than the stored one began with."""
+    if record.get("first_rate") == optimizer.first_rate:
+        return arrays
     rate, pairs = optimizer.learning_rate, zip(optimizer.variables, arrays, strict=False)
     return [variable.numpy() if variable is rate else array for variable, array in pairs]
 

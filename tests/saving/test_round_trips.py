@@ -249,6 +249,15 @@ def test_an_optimizer_with_another_rate_keeps_it_and_takes_the_moments(tmp_path,
     assert bits(model) == bits(original)
 
 
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
+def test_the_same_program_goes_on_at_the_rate_that_it_had_reached(tmp_path, policy):
+    mila.config.set_dtype_policy(policy)
+    original = trained(regressor())
+    original.optimizer.learning_rate = 0.001
+    original = load(save(original, tmp_path / "m.keras"))
+    assert bits(load(save(original, tmp_path / "m.weights.h5"))) == bits(original)
+
+
 def test_an_optimizer_with_other_settings_keeps_them_unless_it_is_built(tmp_path):
     path = save(trained(regressor()), tmp_path / "m.weights.h5")
     model = regressor(optimizer=optimizers.Adam(0.5, beta_1=0.5))
