@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mila import allowance, marks, sharing, tree
-from mila.allowance import reserve as reserve
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -236,7 +235,7 @@ def _serialize_object(value: Any) -> dict[str, Any]:
 
 def _array(config: dict[str, Any]) -> Any:
     dtype = np.dtype(config["dtype"])
-    reserve(np.size(config["value"]) * dtype.itemsize, "a constant")
+    allowance.reserve(np.size(config["value"]) * dtype.itemsize, "a constant")
     return np.array(config["value"], dtype)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import dtypes, naming, registry, watching
+from mila import allowance, dtypes, naming, watching
 from mila.backend.buffer import Buffer, Spec
 from mila.backend.context import DeviceContext
 from mila.backend.policy import get_context
@@ -59,7 +59,7 @@ class Variable(Readable):
             raise ValueError(f"Variable '{self.name}' needs a fully known shape, but got shape={shape}.")
         if shape is not None:
             wanted = Spec(tuple(map(int, shape)), dtypes.standardize(dtype or "float32"))
-            registry.reserve(wanted.nbytes, scope.owner or f"variable '{self.name}'")
+            allowance.reserve(wanted.nbytes, scope.owner or f"variable '{self.name}'")
         if callable(initializer):
             if shape is None:
                 raise ValueError(f"Variable '{self.name}' needs a `shape` to call its initializer with.")

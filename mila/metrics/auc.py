@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mila import checks, config, ops
+from mila import allowance, checks, config, ops
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging
 from mila.metrics import decisions
@@ -41,7 +41,8 @@ class AUC(Metric):
         super().__init__(dtype, name)
         self._is_even = thresholds is None
         if thresholds is None:
-            inner = np.linspace(0, 1, checks.integer(self, "num_thresholds", num_thresholds, least=2))[1:-1].tolist()
+            allowance.spend(checks.integer(self, "num_thresholds", num_thresholds, least=2) // 8, "AUC's thresholds")
+            inner = np.linspace(0, 1, int(num_thresholds))[1:-1].tolist()
         else:
             inner = sorted(checks.number(self, "thresholds", level, "[0, 1]") for level in thresholds)
         self.thresholds = [-config.epsilon(), *inner, 1 + config.epsilon()]

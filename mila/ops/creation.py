@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mila import checks, config, dtypes
+from mila import allowance, checks, config, dtypes
 from mila.backend.buffer import Spec
 from mila.dtypes import DTypeLike
 from mila.graph import elementwise
@@ -68,6 +68,7 @@ def arange(start: TensorLike, stop: TensorLike = None, step: TensorLike = None, 
     first, last, stride = (np.asarray(x).item() for x in (*bounds, 1 if step is None else step))
     if stride == 0:
         raise ValueError("`arange` needs a step other than 0.")
+    allowance.spend(int(abs((last - first) / stride)) // 64, "`arange`")
     values = tensor(np.arange(first, last, stride), dtype)
     if Size not in map(type, bounds) or not all(isinstance(x, int) for x in (*bounds, stride)):
         return values

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mila import checks
+from mila import allowance, checks
 from mila.graph import primitives
 from mila.graph.operators import public
 from mila.graph.sizes import larger, span
@@ -65,6 +65,7 @@ def split(x: TensorLike, indices_or_sections: ShapeLike, axis: int = 0) -> list[
     if np.ndim(indices_or_sections) == 0:
         if cuts[0] < 1 or length % cuts[0]:
             raise ValueError(f"Cannot split axis {axis} of shape {x.shape} into {cuts[0]} equal parts.")
+        allowance.spend(int(cuts[0]), "the parts of an axis")
         sizes = (length // cuts[0],) * cuts[0]
     else:
         sizes = tuple(span(length, slice(start, stop))[2] for start, stop in pairwise((0, *cuts, length)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import checks
+from mila import allowance, checks
 
 _FILTERS: dict[str, tuple[int, Callable[[Any], Any]]] = {
     "bilinear": (1, lambda d: 1 - d),
@@ -27,6 +27,7 @@ def check(owner: object, interpolation: str, crop: bool, pad: bool) -> None:
 
 def taps(length: int, target: int, interpolation: str, antialias: bool = False) -> tuple[NDArray[Any], NDArray[Any]]:
     """The indices and weights, both (taps, target), of the pixels that each pixel of a resized axis sums."""
+    allowance.spend(int(max(target, length * antialias)) // 8, "the pixels of a resized axis")
     if interpolation == "nearest":
         return (2 * np.arange(target)[None] + 1) * length // (2 * target), np.ones((1, target))
     radius, weight = _FILTERS[interpolation]

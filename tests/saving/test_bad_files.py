@@ -101,8 +101,14 @@ def test_a_small_config_cannot_ask_for_endless_work(monkeypatch):
     monkeypatch.setattr(limits, "_STEPS", 0)
     mila.models.model_from_json(json.dumps(config))
     config["config"]["layers"][0]["config"]["batch_shape"][1] = 2000
-    with pytest.raises(ValueError, match=r"more steps than the limit.*SimpleRNN"):
+    with pytest.raises(ValueError, match=r"more steps than the limit"):
         mila.models.model_from_json(json.dumps(config))
+
+
+def test_a_long_axis_is_refused_before_it_is_taken_apart(tmp_path):
+    stack = [entry("InputLayer", batch_shape=[None, 10**7, 2]), entry("SimpleRNN", units=2)]
+    with pytest.raises(ValueError, match=r"more steps than the limit.*the parts of an axis"):
+        load(write_h5(tmp_path / "m.h5", entry("Sequential", layers=stack), {}))
 
 
 def link(file, other):

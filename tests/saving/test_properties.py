@@ -142,7 +142,7 @@ FILES = {
     "keras2.h5": keras_2_file,
     "keras1.h5": keras_1_file,
 }
-JUNK = [None, True, -1, 0, 7, 10**9, 10**30, 1e300, float("nan"), "", "x", [], [None], [[0]], {}]
+JUNK = [None, True, -1, 0, 7, 10**7, 10**9, 10**30, 1e300, float("nan"), "", "x", [], [None], [[0]], {}]
 JUNK += [entry("Dense"), entry("function"), entry("__numpy__", value=[0], dtype="U99999999")]
 REMOVED = object()
 
