@@ -67,6 +67,7 @@ class EarlyStopping(Monitor):
             if self.verbose:
                 ranks.say(f"Restoring the weights of the best epoch, {self.best_epoch + 1}")
             self.model.set_weights(self.best_weights)
+        super().on_train_end(logs)
 
 
 class TerminateOnNaN(Callback):

@@ -81,6 +81,11 @@ def test_a_callback_may_add_the_metric_now_and_then(every, saved, fit, tmp_path)
     assert scores_in(tmp_path) == {"m.keras": saved}
 
 
+def test_early_stopping_says_that_its_metric_never_came(fit, script):
+    with pytest.raises(ValueError, match="'bleu'"):
+        fit(script([1, 2], "rouge"), callbacks.EarlyStopping("bleu", mode="max"), epochs=2)
+
+
 def test_epochs_without_validation_are_passed_over(fit, data, tmp_path):
     saver = callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras", save_best_only=True)
     fit(saver, validation_data=data, validation_freq=2, epochs=3)
