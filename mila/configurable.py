@@ -4,6 +4,7 @@ import inspect
 from functools import cache
 from typing import Any, Self
 
+from mila import marks
 from mila.registry import deserialize, is_own, serialize
 from mila.watching import Watched
 
@@ -44,7 +45,8 @@ class Configurable(Watched):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Rebuilds an object from `get_config`."""
-        return cls(**{name: deserialize(value) for name, value in config.items()})
+        with marks.applying(marks.stated(config)):
+            return cls(**{name: deserialize(value) for name, value in config.items()})
 
 
 def _plain_arguments(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

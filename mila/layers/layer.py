@@ -110,6 +110,7 @@ class Layer(Stateful):
         **kwargs: Any,
     ) -> None:
         checks.unsupported(self, **{option: kwargs.pop(option, None) for option in _UNSUPPORTED})
+        marks.put(self, kwargs.pop(marks.KEY, ()))
         shape = (kwargs.pop("input_dim"),) if "input_dim" in kwargs else kwargs.pop("input_shape", None)
         if kwargs:
             raise ValueError(f"{type(self).__name__} has no argument named {' or '.join(map(repr, kwargs))}.")
@@ -316,6 +317,7 @@ class Layer(Stateful):
             config.pop("autocast", None)
             if self.activity_regularizer is None:
                 config.pop("activity_regularizer", None)
+        config |= marks.listed(self) if registry.is_own(type(self)) else {}
         return config | {name: getattr(self, name) for name in ("name", "trainable") if name in config}
 
     def get_build_config(self) -> dict[str, Any] | None:

@@ -69,3 +69,9 @@ def test_marks_last(origins, how, tmp_path):
     assert again.layers[-1].made_under >= {"old"}
     assert again.predict_on_batch(np.ones((1, 2))).shape == (1, 2)
     assert origins == [None]
+
+
+@pytest.mark.parametrize("layer", [layers.Dense(2), layers.TextVectorization(), layers.LSTM(2)])
+def test_the_config_of_a_lone_layer_has_its_marks(layer):
+    marks.put(layer, ["old"])
+    assert "old" in marks.of(type(layer).from_config(layer.get_config()))
