@@ -3,13 +3,15 @@
 from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from mila import registry, tree
 from mila.layers import InputLayer, KerasTensor, Layer
 from mila.layers.symbolic import symbols_in
 from mila.models import op_configs
 from mila.models.graph import LayerGraph
+
+T = TypeVar("T")
 
 _TENSOR = "__keras_tensor__"
 
@@ -55,6 +57,17 @@ def load_layer(entry: dict[str, Any]) -> Layer:
     return layer
 
 
+def connected(layer: Layer, entry: dict[str, Any], connect: Callable[[], T]) -> T:
+    """Makes the first call of a loaded layer. Its saved shape stands in for a size that the graph leaves unknown."""
+    try:
+        return connect()
+    except (ValueError, TypeError):
+        if layer.built or not entry.get("build_config"):
+            raise
+    layer.build_from_config(registry.deserialize(entry["build_config"]))
+    return connect()
+
+
 def from_config(config: dict[str, Any]) -> tuple[Any, Any]:
     """The symbolic inputs and outputs of a new graph. Each call is made once its arguments exist."""
     entries = {entry.get("name") or entry["config"]["name"]: entry for entry in config["layers"]}
@@ -79,7 +92,9 @@ def from_config(config: dict[str, Any]) -> tuple[Any, Any]:
                 waiting[missing[0]].append(name)
                 break
             args, kwargs = _arguments([node["args"], node.get("kwargs", {})], tensor)
-            results[name].append(symbols_in(operations[name](*args, **kwargs)))
+            call = partial(operation := operations[name], *args, **kwargs)
+            outputs = connected(operation, entries[name], call) if isinstance(operation, Layer) else call()
+            results[name].append(symbols_in(outputs))
             ready += waiting.pop(name, [])
     for source, (name, *_) in waiting.items():
         raise ValueError(f"In the model's config, '{name}' takes an output of '{source}' that is never computed.")

@@ -9,7 +9,7 @@ from mila import config, dtypes, marks, registry, sharing, tree
 from mila.layers import InputLayer, KerasTensor, Layer, frame
 from mila.layers.arguments import Arguments, with_mask
 from mila.models.graph import LayerGraph
-from mila.models.graph_configs import load_layer
+from mila.models.graph_configs import connected, load_layer
 from mila.models.inputs import only_input
 from mila.models.model import Model
 
@@ -163,7 +163,8 @@ class Sequential(Model):
             model = cls(name=config.get("name"))
             marks.put(model, marks.stated(config))
             for entry in config["layers"]:
-                model.add(load_layer(entry))
+                layer = load_layer(entry)
+                connected(layer, entry, partial(model.add, layer))
         model._trainable = config.get("trainable", True)
         return model
 

@@ -124,3 +124,16 @@ def test_a_layer_that_reads_values_is_told_a_fix_that_works():
     model = mila.Sequential([mila.Input((1,)), Declared()])
     model.compile(run_eagerly=True)
     assert model.predict(np.array([[-1], [2]]), batch_size=1, verbose=0).tolist() == [[0], [2]]
+
+
+@pytest.mark.parametrize("is_sequential", [False, True])
+def test_a_stored_model_whose_weights_took_a_bounded_length_for_known_still_loads(is_sequential, tmp_path):
+    steps, stack = mila.Input((30, 2)), [layers.MaxPooling1D(512, padding="same"), layers.Flatten(), layers.Dense(1)]
+    model = mila.Sequential([steps, *stack]) if is_sequential else mila.Model(steps, stack[2](stack[1](steps[:, :20])))
+    config = model.get_config()
+    config["layers"][0]["config"]["batch_shape"] = [None, None, 2]
+    stored = type(model).from_config(config)
+    stored.set_weights(model.get_weights())
+    stored.save(tmp_path / "model.keras")
+    x = np.random.default_rng(0).normal(size=(3, 30, 2))
+    np.testing.assert_array_equal(mila.saving.load_model(tmp_path / "model.keras")(x), model(x))
