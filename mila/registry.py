@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mila import allowance, marks, sharing, tree
+from mila import allowance, marks, shared_layers, tree
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -224,7 +224,7 @@ def _serialize_object(value: Any) -> dict[str, Any]:
     if hasattr(value, "get_build_config"):
         if build_config := value.get_build_config():
             config["build_config"] = serialize(build_config)
-        config |= sharing.listed(value)
+        config |= shared_layers.listed(value)
     annotate = _annotate.get()
     return (
         config
@@ -266,7 +266,7 @@ def deserialize(config: Any, family: str | None = None) -> Any:
         return _PLAIN_VALUES[config["class_name"]](config["config"])
     if config["class_name"] == "function":
         return _named_by(config, config["config"], family)
-    return sharing.once(config, lambda: _deserialize_object(config, family))
+    return shared_layers.once(config, lambda: _deserialize_object(config, family))
 
 
 def _named_by(config: dict[str, Any], name: str, family: str | None) -> Any:

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
-from mila import marks, sharing, tree
+from mila import marks, shared_layers, tree
 from mila.layers import InputLayer, Layer
 from mila.layers.copying import fresh_copy
 from mila.layers.symbolic import RecordedOp
@@ -29,7 +29,7 @@ def clone_model(
 
     @cache
     def clone_layer(layer: Layer) -> Layer:
-        return sharing.copied_once(layer, lambda: copy_layer(layer))
+        return shared_layers.copied_once(layer, lambda: copy_layer(layer))
 
     def copy_layer(layer: Layer) -> Layer:
         with marks.applying(marks.of(layer)):
@@ -66,8 +66,8 @@ def clone_model(
         raise ValueError(f"`call_function` needs a functional model, but got {model._owner}.")
     if not _has_structure(model) and (input_tensors is not None or clone_function):
         raise ValueError(f"{model._owner} has no graph of layers for `input_tensors` or `clone_function`.")
-    numbering = nullcontext() if clone_function else sharing.numbering(model._flatten_layers())
-    with numbering, sharing.rejoining({}), marks.applying(marks.of(model)):
+    numbering = nullcontext() if clone_function else shared_layers.numbering(model._flatten_layers())
+    with numbering, shared_layers.rejoining({}), marks.applying(marks.of(model)):
         return clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
 
 

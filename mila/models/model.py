@@ -7,7 +7,7 @@ from functools import partial
 from os import PathLike
 from typing import Any, Self
 
-from mila import export, marks, registry, saving, sharing, tree
+from mila import export, marks, registry, saving, shared_layers, tree
 from mila.backend import ranks
 from mila.graph import profile
 from mila.layers import KerasTensor, Layer, frame
@@ -203,14 +203,18 @@ class Model(Trainer, Layer):
         """The graph, if the constructor was given one, and else the constructor's arguments."""
         passed = vars(self).get("_constructed_with")
         if not (self._graph and (symbols_in(passed) if passed else _takes_graph(type(self)))):
-            return sharing.described(super().get_config)
-        graph = sharing.described(partial(graph_configs.to_config, self._graph))
+            return shared_layers.described(super().get_config)
+        graph = shared_layers.described(partial(graph_configs.to_config, self._graph))
         return {"name": self.name, "trainable": self.trainable, **graph, **marks.listed(self)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         """A new model, with new weights, from `get_config`."""
-        with registry.custom_object_scope(custom_objects), sharing.rejoining(), marks.applying(marks.stated(config)):
+        with (
+            registry.custom_object_scope(custom_objects),
+            shared_layers.rejoining(),
+            marks.applying(marks.stated(config)),
+        ):
             if not {"layers", "input_layers", "output_layers"} <= config.keys():
                 return super().from_config(config)
             others = {k: v for k, v in config.items() if not k.endswith(("layers", "trainable", marks.KEY))}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, Self
 
-from mila import config, dtypes, marks, registry, sharing, tree
+from mila import config, dtypes, marks, registry, shared_layers, tree
 from mila.layers import InputLayer, KerasTensor, Layer, frame
 from mila.layers.arguments import Arguments, with_mask
 from mila.models.graph import LayerGraph
@@ -68,7 +68,6 @@ class Sequential(Model):
         stack.names[layer.name] = layer
         self._tracker.hold(layer)
         self.built = stack.source is not None
-        self._drop_programs()
         return None
 
     def pop(self) -> Layer:
@@ -81,7 +80,6 @@ class Sequential(Model):
         del stack.symbols[len(stack.layers) + 1 :]
         self._tracker.release(layer)
         vars(self).pop("_graph", None)
-        self._drop_programs()
         return layer
 
     def _start(self, source: InputLayer, declared: bool) -> None:
@@ -150,16 +148,20 @@ class Sequential(Model):
 
     def get_config(self) -> dict[str, Any]:
         if "_constructed_with" in vars(self):
-            return sharing.described(partial(Layer.get_config, self))
+            return shared_layers.described(partial(Layer.get_config, self))
         layers = [self._stack.source, *self.layers] if self._stack.source else self.layers
         settings = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy, "layers": layers}
-        return {**sharing.described(partial(registry.serialize, settings)), **marks.listed(self)}
+        return {**shared_layers.described(partial(registry.serialize, settings)), **marks.listed(self)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         if "layers" not in config:
             return super().from_config(config, custom_objects)
-        with registry.custom_object_scope(custom_objects), sharing.rejoining(), marks.applying(marks.stated(config)):
+        with (
+            registry.custom_object_scope(custom_objects),
+            shared_layers.rejoining(),
+            marks.applying(marks.stated(config)),
+        ):
             model = cls(name=config.get("name"))
             marks.put(model, marks.stated(config))
             for entry in config["layers"]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from mila import registry, sharing
+from mila import registry, shared_layers
 from mila.saving import limits, parts
 from mila.saving.functions.stored import UnstoredInitializer
 
@@ -74,7 +74,7 @@ def describe(model: Any, compiled: bool) -> Config:
 
     A loss or metric that cannot be stored does not stop it, since `load_model` can do without those.
     """
-    with sharing.numbering(), registry.annotating(parts.annotation):
+    with shared_layers.numbering(), registry.annotating(parts.annotation):
         config: Config = as_written(model)
         _require_functions(model, config)
         if compiled and model.compiled:

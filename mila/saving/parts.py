@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from mila import registry, sharing
+from mila import registry, shared_layers
 from mila.configurable import own_arguments
 from mila.layers import Layer, frame
 from mila.layers.arguments import call_with_shapes, map_shapes, named_parameters
@@ -122,7 +122,7 @@ def _omitted_arguments(owner: Any, config: dict[str, Any]) -> Record:
 
 def _entry(part: Layer) -> Any:
     """For a part that was put in after the constructor ran. Most are not, so one without a config is no fault."""
-    with suppress(Exception), registry.annotating(None), sharing.numbering():
+    with suppress(Exception), registry.annotating(None), shared_layers.numbering():
         return {key: item for key, item in registry.serialize(part).items() if key != "build_config"}
     return None
 
@@ -240,7 +240,7 @@ def _holder(owner: Layer, route: Route) -> Any:
 def _replace(owner: Layer, route: Route, described: Record, is_needed: bool) -> None:
     """A missing part may be one that `call` makes, of a class that only that code knows."""
     try:
-        with sharing.rejoining({}):
+        with shared_layers.rejoining({}):
             part = registry.deserialize(described["entry"], "layers")
     except ValueError:
         if is_needed:

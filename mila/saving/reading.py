@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mila import registry, sharing
+from mila import registry, shared_layers
 from mila.layers import Layer
 from mila.saving import configs, legacy, limits, own_group, parts
 from mila.saving.configs import Config
@@ -28,7 +28,7 @@ def load_model(
         with (
             limits.limiting_steps(len(repr(config)), array_bytes),
             registry.reading_file(limits.variable_allowance(array_bytes), assembly.make),
-            sharing.rejoining({}),
+            shared_layers.rejoining({}),
         ):
             model = _make(config, source.origin)
             assembly.finish()
@@ -74,7 +74,7 @@ def read_score(path: Path) -> Score | None:
 def _make(config: Config, origin: legacy.Origin) -> Any:
     config = legacy.upgrade_model(config, origin)
     configs.check_sizes(config)
-    with sharing.rejoining():
+    with shared_layers.rejoining():
         model = registry.deserialize(config, "layers")
     if not isinstance(model, Layer):
         raise ValueError("Its config does not describe a model.")

@@ -3,17 +3,17 @@
 from contextlib import ExitStack
 from typing import Any, Self
 
-from mila import registry, sharing
+from mila import registry, shared_layers
 
 
 def serialize_keras_object(obj: Any) -> Any:
     """A layer, model, optimizer or any nest of such objects, as data that JSON can hold."""
-    return sharing.described(lambda: registry.serialize(obj))
+    return shared_layers.described(lambda: registry.serialize(obj))
 
 
 def deserialize_keras_object(config: Any, custom_objects: dict[str, Any] | None = None, safe_mode: bool = True) -> Any:
     """The inverse of `serialize_keras_object`. Whatever `safe_mode` is, it imports nothing and runs no stored code."""
-    with registry.custom_object_scope(custom_objects), sharing.rejoining():
+    with registry.custom_object_scope(custom_objects), shared_layers.rejoining():
         return registry.deserialize(config)
 
 

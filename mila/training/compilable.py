@@ -128,10 +128,6 @@ class Compilable(Layer):
     def _steps(self) -> Steps:
         return Steps(self)
 
-    def _drop_programs(self) -> None:
-        """For a change that no trace can see, such as a new layer."""
-        vars(self).pop("_steps", None)
-
     def _is_overridden(self, method: str) -> bool:
         return getattr(getattr(self, method), "__module__", None) != __name__
 

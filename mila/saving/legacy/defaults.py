@@ -6,8 +6,11 @@ The config of each model from a file of Keras or of format version 1 passes thro
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from mila import registry
 from mila.saving import configs
 from mila.saving.configs import Config
+
+MODELS = ("Functional", "Model", "Sequential")
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,10 @@ def entries(config: Config) -> Iterator[Config]:
     for _, entry in configs.dicts(config):
         if isinstance(entry.get("class_name"), str) and isinstance(entry.get("config"), dict):
             yield entry
+
+
+def is_users(entry: Config) -> bool:
+    name, module = entry["class_name"], entry.get("module")
+    if name.startswith("__") or name in MODELS:
+        return False
+    return str(module).partition(".")[0] not in ("keras", "mila") if module else not registry.find_builtin(name)
