@@ -6,6 +6,8 @@ import weakref
 from argparse import Namespace
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any, Self, SupportsIndex, TypeVar
 
@@ -29,6 +31,17 @@ _MEMBERS = (Tracked, Variable, SeedGenerator, Metric)
 _PLAIN = (str, int, float)
 _MOST_SEARCHED = 256
 """A container that starts with more numbers or strings than this, such as a vocabulary, holds only data."""
+_as_assigned = ContextVar("as_assigned", default=False)
+
+
+@contextmanager
+def as_assigned() -> Iterator[None]:
+    """Hides the members that take a search to find. Files of Keras and of format version 1 leave them out."""
+    token = _as_assigned.set(True)
+    try:
+        yield
+    finally:
+        _as_assigned.reset(token)
 
 
 def members_of(value: Any) -> Iterator[Any]:
@@ -67,6 +80,7 @@ class _Searched:
 
     def __init__(self, container: Any) -> None:
         self.container = container
+        self.assigned = list(members_of(container)) if isinstance(container, set | dict) else []
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Searched) and other.container is self.container
@@ -83,6 +97,8 @@ class Tracker(Watched):
         self._found: tuple[Any, ...] | None = ()
         """What `_holds` holds, until that changes. Traces depend on it."""
         self._aliases: list[_Alias] = []
+        self.late: set[Any] = set()
+        """The members that came through an alias."""
         self.trainable_at_first: set[Variable] = set()
         self.made_within: set[Variable] = set()
         """The weights of other layers that were built while this one called them."""
@@ -107,12 +123,12 @@ class Tracker(Watched):
             for member in self._search(held) if isinstance(held, _Searched) else (held,):
                 if isinstance(member, kind):
                     found[member] = None
-        return list(found)
+        return [member for member in found if member not in self.late] if _as_assigned.get() else list(found)
 
     def _search(self, searched: _Searched) -> list[Any]:
         members = list(members_of(searched.container))
         self.trainable_at_first.update(x for x in members if isinstance(x, Variable) and x.trainable)
-        return members
+        return searched.assigned if _as_assigned.get() else members
 
     def hold(self, value: Any) -> None:
         for member in _members(value, whole=True, enclosing=()):
@@ -163,7 +179,8 @@ class _Alias:
             start, self._length = self._length, len(self.original)
             is_list = isinstance(copy, list)
             added = self.original[start:] if is_list else dict(list(self.original.items())[start:])
-            if set(members_of(added)) - set(members_of(copy)):
+            if new := set(members_of(added)) - set(members_of(copy)):
+                copy.tracker.late |= new - copy.tracker.holds.keys()
                 (copy.extend if is_list else copy.update)(added)
 
 

@@ -61,8 +61,8 @@ class Stores:
 
 
 def read_layers(stores: Stores, model: Layer, owners: Mapping[str, Owner], restoration: Restoration) -> None:
-    located = {owner: path for path, owner in owners.items()}
-    for layer in model._flatten_layers():
+    located = {owner: path for path, owner in owners.items() if isinstance(owner, Layer)}
+    for layer in dict.fromkeys([*model._flatten_layers(), *located]):
         store = stores.take(located[layer]) if layer in located else {}
         if overrides_loading(layer):
             restoration.call(layer, partial(layer.load_own_variables, store))

@@ -3,13 +3,14 @@
 import re
 import weakref
 from collections.abc import Mapping
+from contextlib import nullcontext
 from enum import Enum, auto
 from functools import partial
 
 import numpy as np
 
 from mila.graph.variable import Variable
-from mila.layers import Layer
+from mila.layers import Layer, tracking
 from mila.metrics import Metric
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator
@@ -45,6 +46,19 @@ class Loader:
         self.stored_names: dict[Variable, str] = {}
 
     def load(self, by_name: bool = False) -> None:
+        is_older = self.source.origin.format_version in (None, 1)
+        weights = self.model.weights
+        with tracking.as_assigned() if is_older else nullcontext():
+            self._load(by_name)
+            stored = {*self.model.weights, *self.restoration.values}
+        if absent := [weight.path for weight in weights if weight not in stored]:
+            self.restoration.warn(f"What wrote it did not save {absent}, so they keep their values.")
+
+    def _load(self, by_name: bool) -> None:
+        if self.purpose is Purpose.MODEL and self.source.manifest is not None:
+            frozen = set(self.manifest.frozen)
+            for place, weight in enumerate(self.model.weights):
+                weight.trainable = place not in frozen
         owners = self._read_by_layer(by_name) if self.is_by_layer else self._read_by_attribute()
         assets.read(self.source.assets, owners, self.restoration)
         for path, owner in owners.items() if self.restoration.complete else ():

@@ -32,10 +32,6 @@ def load_model(
         ):
             model = _make(config, source.origin)
             assembly.finish()
-            if source.manifest is not None:
-                frozen = set(source.manifest.frozen)
-                for place, weight in enumerate(model.weights):
-                    weight.trainable = place not in frozen
             if compile and compiling:
                 _compile(model, compiling, source.version)
         Loader(source, model, Purpose.MODEL).load()

@@ -22,7 +22,7 @@ class Restoration:
         self.skip_mismatch = skip_mismatch
         self.complete = True
         """Whether the file has values for the whole model, so that the state of its training applies too."""
-        self._values: dict[Variable, Array] = {}
+        self.values: dict[Variable, Array] = {}
         self._attributes: list[tuple[Layer, str, object]] = []
         self._hooks: list[tuple[Layer, Callable[[], object]]] = []
 
@@ -41,7 +41,7 @@ class Restoration:
         for variable, array in zip(variables, arrays, strict=True):
             if array.shape != variable.shape or array.dtype.kind in "OSU":
                 raise ValueError(f"The value of '{variable.path}' should be numbers of shape {variable.shape}.")
-            self._values[variable] = host_array(array, variable.spec.dtype)
+            self.values[variable] = host_array(array, variable.spec.dtype)
 
     def set_weights(self, layer: Layer, weights: Sequence[Variable], arrays: Sequence[Array]) -> None:
         if len(weights) != len(arrays):
@@ -66,7 +66,7 @@ class Restoration:
     def commit(self) -> None:
         with uninterrupted():
             self._run_hooks()
-            _assign(self._values)
+            _assign(self.values)
             for layer, name, value in self._attributes:
                 setattr(layer, name, value)
 

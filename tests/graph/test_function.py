@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import mila
 from mila import Variable, ops
-from mila.graph import function, trace
+from mila.graph import function
 
 X = np.array([1, 2, 3], "float32")
 
@@ -36,12 +36,11 @@ def test_the_cache_forgets_the_least_recently_used():
     assert traced == [*range(function.CACHED_PROGRAMS), -1, 1]
 
 
-def test_a_changed_assumption_traces_again():
+def test_a_changed_setting_traces_again():
     settings = SimpleNamespace(factor=2)
 
     @mila.jit
     def scale(x):
-        trace.assume(settings, "factor")
         return x * settings.factor
 
     for settings.factor in (2, 3, 2):

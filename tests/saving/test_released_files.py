@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -48,3 +50,40 @@ def test_a_version_1_backup_opens_whole():
     model = version_1_model()
     progress = checkpoints.read(model, FOLDER / "v1.weights.h5")
     assert (digest(model), progress["epoch"], progress["order"].tolist()) == (EXPECTED["digest"], 3, [1, 0])
+
+
+class Scattered(mila.Model):
+    """Version 1 did not find the layers that start from ones."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.spare = SimpleNamespace(layer=layers.Dense(2, kernel_initializer="ones"))
+        self.stack = stack = []
+        stack.append(layers.Dense(2, kernel_initializer="ones"))
+        self.groups = defaultdict(list)
+        self.groups["first"].append(layers.Dense(2, kernel_initializer="ones"))
+        self.unique = {layers.Dense(2)}
+        self.top = layers.Dense(2)
+
+    def call(self, x):
+        for layer in [self.spare.layer, *self.stack, *self.groups["first"], *self.unique, self.top]:
+            x = layer(x)
+        return x
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_version_1_opens_without_the_layers_that_it_did_not_find(suffix):
+    x = np.array([[1, 2]], "float32")
+
+    def template():
+        model = Scattered()
+        model(x)
+        model.compile("adam", "mse")
+        return model
+
+    with pytest.warns(UserWarning, match="did not save .*kernel"):
+        model = load(FOLDER / f"v1-scattered{suffix}", template, custom_objects={"Scattered": Scattered})
+    np.testing.assert_allclose(model.predict_on_batch(x), [[-2.10138083, -8.63797379]], rtol=1e-6)
+    assert int(model.optimizer.iterations) == 1
+    model.fit(x, x, verbose=0)
+    assert (model.spare.layer.kernel.numpy() != 1).all()
