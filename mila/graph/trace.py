@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 class Trace:
     """Inside `with trace.active()`, ops add nodes here and variables keep their stored values."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_shapes: bool = False) -> None:
+        self.for_shapes = for_shapes
+        """It will never run, so a loop may leave out the turns that are like the others."""
         self.nodes: list[Node] = []
         self.inputs: list[Tensor] = []
         self.stored: dict[Variable, Tensor] = {}

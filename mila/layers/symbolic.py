@@ -149,7 +149,7 @@ def _surveyed(function: Callable[..., Any], args: Any, kwargs: Any, samples: int
     failures: list[tuple[int, Exception]] = []
 
     def traced(sizes: list[Size]) -> tuple[Trace, Any]:
-        trace = Trace()
+        trace = Trace(for_shapes=True)
         try:
             return trace, _trace_at(trace, function, (args, kwargs), sizes)
         except Exception as error:

@@ -96,19 +96,29 @@ def test_a_config_is_only_data(tmp_path, monkeypatch, layer, message):
     assert "probe" not in sys.modules
 
 
+def unstacking_json(length):
+    x = mila.Input((5, 2))
+    config = json.loads(mila.Model(x, mila.ops.unstack(x, axis=1)[0]).to_json())
+    config["config"]["layers"][0]["config"]["batch_shape"][1] = length
+    return json.dumps(config)
+
+
 def test_a_small_config_cannot_ask_for_endless_work(monkeypatch):
-    config = json.loads(mila.Sequential([mila.Input((5, 2)), mila.layers.SimpleRNN(2)]).to_json())
     monkeypatch.setattr(limits, "_STEPS", 0)
-    mila.models.model_from_json(json.dumps(config))
-    config["config"]["layers"][0]["config"]["batch_shape"][1] = 2000
+    mila.models.model_from_json(unstacking_json(5))
     with pytest.raises(ValueError, match=r"more steps than the limit"):
-        mila.models.model_from_json(json.dumps(config))
+        mila.models.model_from_json(unstacking_json(1000))
 
 
-def test_a_long_axis_is_refused_before_it_is_taken_apart(tmp_path):
-    stack = [entry("InputLayer", batch_shape=[None, 10**7, 2]), entry("SimpleRNN", units=2)]
+def test_a_long_axis_is_refused_before_it_is_taken_apart():
     with pytest.raises(ValueError, match=r"more steps than the limit.*the parts of an axis"):
-        load(write_h5(tmp_path / "m.h5", entry("Sequential", layers=stack), {}))
+        mila.models.model_from_json(unstacking_json(10**7))
+
+
+def test_a_long_recurrence_opens_without_being_unrolled(tmp_path):
+    recurrent = mila.layers.Bidirectional(mila.layers.SimpleRNN(2, return_sequences=True))
+    model = mila.Sequential([mila.Input((10**6, 2)), mila.layers.Masking(), recurrent])
+    assert load(save(model, tmp_path / "m.keras")).output_shape == (None, 10**6, 4)
 
 
 def link(file, other):

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from mila import ops, tree
+from mila.graph.scope import scope
+from mila.graph.sizes import Size
 from mila.graph.tensor import Tensor
 from mila.ops.masking import spread
 
@@ -31,7 +33,11 @@ def run(cell: Any, sequences: Tensor, states: list[Any], mask: Tensor | None, tr
 
 
 def unroll(step: Callable[..., Any], sequences: Tensor, states: list[Any], mask: Tensor | None) -> Run:
-    masks = [None] * sequences.shape[1] if mask is None else ops.unstack(mask, axis=1)
+    length = sequences.shape[1]
+    if scope.trace is not None and scope.trace.for_shapes and not isinstance(length, Size) and length > 2:
+        _, last, states = unroll(step, sequences[:, :2], states, None if mask is None else mask[:, :2])
+        return ops.broadcast_to(last[:, None], (last.shape[0], length, *last.shape[1:])), last, states
+    masks = [None] * length if mask is None else ops.unstack(mask, axis=1)
     outputs: list[Tensor] = []
     for x, kept in zip(ops.unstack(sequences, axis=1), masks, strict=True):
         output, new = step(x, states)
