@@ -20,7 +20,7 @@ OPTIMIZERS = [
     ("Adam", {"beta_1": 0.0, "beta_2": 0.9, "epsilon": 0.1, "weight_decay": 0.3}),
     ("Adam", {"amsgrad": True, "beta_2": 0.5, "epsilon": 0.1}),
     ("Adam", {"global_clipnorm": 2.0, "loss_scale_factor": 4.0, "epsilon": 0.1}),
-    ("Adam", {"use_ema": True, "ema_overwrite_frequency": 4, "gradient_accumulation_steps": 2}),
+    ("Adam", {"use_ema": True, "ema_overwrite_frequency": 4}),
     ("AdamW", {"epsilon": 1e-12}),
     ("AdamW", {"epsilon": 1e-12, "weight_decay": 0.5, "clipnorm": 1.0, "amsgrad": True}),
     ("Adagrad", {"initial_accumulator_value": 0.3}),
@@ -51,15 +51,16 @@ def uncompiled(function):
     return jax.disable_jit()(function)
 
 
-def train(framework, optimizer, overflowing=(), constraint=None):
-    """The weights and the optimizer's variables after ten steps."""
+def train(framework, optimizer, overflowing=(), constraint=None, batches_a_step=1):
+    """The weights and the optimizer's variables after ten batches."""
     rng = np.random.default_rng(0)
     weights = [framework.Variable(rng.normal(size=shape), dtype="float32", name=name) for name, shape in SHAPES.items()]
     weights[0].constraint = constraint
     optimizer.build(weights)
     apply = mila.jit(optimizer.apply) if framework is mila else uncompiled(optimizer.apply)
-    for step in range(10):
-        gradients = [rng.normal(size=weight.shape).astype("float32") for weight in weights]
+    for step in range(10 // batches_a_step):
+        batches = [[rng.normal(size=weight.shape) for weight in weights] for _ in range(batches_a_step)]
+        gradients = [np.mean(parts, axis=0).astype("float32") for parts in zip(*batches, strict=True)]
         gradients[1][0] += np.inf if step in overflowing else 0
         apply([framework.ops.convert_to_tensor(gradient) for gradient in gradients], weights)
     optimizer.finalize_variable_values(weights)
@@ -100,12 +101,23 @@ def test_defaults(keras, name):
 def test_schedule_exclusion_and_constraint(keras):
     def make(optimizers):
         rate = optimizers.schedules.CosineDecay(0.0, 8, warmup_target=0.1, warmup_steps=2)
-        optimizer = optimizers.AdamW(rate, 0.5, epsilon=1e-12, gradient_accumulation_steps=2, name="given")
+        optimizer = optimizers.AdamW(rate, 0.5, epsilon=1e-12, name="given")
         optimizer.exclude_from_weight_decay(var_names=["bias"])
         return optimizer
 
     assert_same_training(keras, make, constraint=lambda weight: weight * 0.9)
     assert_same_config(keras, make(mila.optimizers), make(keras.optimizers))
+
+
+@pytest.mark.parametrize("options", [{}, {"use_ema": True, "ema_momentum": 0.7, "ema_overwrite_frequency": 2}], ids=str)
+def test_accumulating_is_like_larger_batches(keras, options):
+    def weights(framework, batches_a_step, **more):
+        rate = framework.optimizers.schedules.CosineDecay(0.0, 8, warmup_target=0.1, warmup_steps=2)
+        optimizer = framework.optimizers.AdamW(rate, 0.5, epsilon=1e-12, **options, **more)
+        return train(framework, optimizer, (), lambda weight: weight * 0.9, batches_a_step)[: len(SHAPES)]
+
+    for actual, expected in zip(weights(mila, 1, gradient_accumulation_steps=2), weights(keras, 2), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["SGD", "Adam"])

@@ -4,7 +4,7 @@ from typing import Any
 
 from mila import checks, constraints, dtypes, initializers, ops, regularizers
 from mila.graph import sharing
-from mila.graph.scope import scope
+from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers.core.dense import value_of
@@ -89,8 +89,9 @@ class BatchNormalization(Layer):
                 x = ops.where(masking.spread(mask, x) | ops.isfinite(x), x, 0)
             mean, variance = self._moments(x, mask)
             y = self._normalize(x, mean, variance)
-        for average, statistic in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            average.assign(average * self.momentum + ops.stop_gradient(statistic) * (1 - self.momentum))
+        with scoped(trains=True):  # In a loop of the user's too, where the optimizer's check would come too late.
+            for average, statistic in ((self.moving_mean, mean), (self.moving_variance, variance)):
+                average.assign(average * self.momentum + ops.stop_gradient(statistic) * (1 - self.momentum))
         return y
 
     def _normalize(self, x: Tensor, mean: Any, variance: Any) -> Any:
