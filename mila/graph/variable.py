@@ -77,6 +77,8 @@ class Variable(Readable):
         """Under mixed precision, the 16-bit copy that programs read. Every change keeps it fresh."""
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "overwrite_with_gradient" and value:
+            raise ValueError("`overwrite_with_gradient` is not supported. Call `assign` in a `train_step` of your own.")
         super().__setattr__(name, value)
         if name in self.FOLLOWED:
             watching.note_assignment(name)

@@ -93,3 +93,8 @@ def test_a_wrong_shape_changes_nothing(w):
 def test_refusals(arguments, message):
     with pytest.raises(ValueError, match=message):
         Variable(**arguments)
+
+
+def test_overwriting_with_the_gradient_is_refused(w):
+    with pytest.raises(ValueError, match="`overwrite_with_gradient` is not supported"):
+        w.overwrite_with_gradient = True
