@@ -5,7 +5,6 @@ from mila.backend.buffer import Buffer
 from mila.backend.cpu.context import CpuContext
 from mila.backend.cpu.kernel import kernel
 from mila.backend.cpu.pointers import Ints, address_of, compare_and_swap, pointer_to
-from mila.backend.cpu.vectors import LANES, load, select, splat, total
 from mila.backend.operation import register
 
 _RUN = 1 << 12
@@ -13,16 +12,15 @@ _RUN = 1 << 12
 
 @kernel
 def _check(runs: Ints, fault: Ints, first: int, last: int) -> None:
-    """Whole vectors are searched for any bad value, and single elements only for the rest, or to find it."""
+    """The first loop has no exit, so that it is vectorized. The second finds the value, if one is bad."""
     for item in range(first, last):
         run = runs + item * columns.COLUMNS
         x, count = pointer_to("float32", run[columns.VALUES]), run[columns.COUNT]
         limits = pointer_to("float32", address_of(run + columns.LIMITS))
-        low, high, whole, outside = limits[0], limits[1], count - count % LANES, splat(0.0)
-        for i in range(0, whole, LANES):
-            values = load(x, i)
-            outside = select((values >= low) & (values <= high), outside, 1.0)
-        for i in range(0 if total(outside) else whole, count):
+        low, high, passes = limits[0], limits[1], True
+        for i in range(count):
+            passes &= (x[i] >= low) & (x[i] <= high)
+        for i in range(0 if passes else count):
             if not low <= x[i] <= high:
                 if compare_and_swap(fault, 0, 0, run[columns.CODE]):
                     fault[1] = pointer_to("int32", run[columns.VALUES])[i]
@@ -34,4 +32,4 @@ class Check(columns.TabledCheck[CpuContext]):
     def forward(self, out: Buffer, *tensors: Buffer) -> None:
         runs, context = self.runs(tensors, _RUN), self.context
         context.keep_alive(tensors)
-        context.for_ranges(len(runs), _check, context.table_of(runs), context.fault, nanoseconds=self.elements / 8)
+        context.for_ranges(len(runs), _check, context.table_of(runs), context.fault, nanoseconds=self.elements / 16)
