@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import threading
 
 import numpy as np
@@ -21,6 +23,16 @@ def test_a_value_outside_its_bounds_is_found_anywhere(run, size, bad):
     for place in {0, size // 2, size - 1}:
         with pytest.raises(ValueError, match=rf"^Got {bad}\.$"):
             float(checked(np.where(np.arange(size) == place, np.float32(bad), good)))
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-2, 1), (-1, 0), (0.5, 2), (-2, -0.5)])
+def test_bounds_hold_on_either_side_of_zero(device, low, high):
+    numbers = np.array([-np.nan, -np.inf, -2, -1.5, -1, -0.5, -0.0, 0, 0.5, 1, 1.5, 2, np.inf, np.nan], "float32")
+    for number, other in itertools.product(numbers, (low, high)):
+        x = ops.convert_to_tensor(np.array([other] * 40 + [number], "float32"))
+        with contextlib.nullcontext() if low <= number <= high else pytest.raises(ValueError, match=f"Got {number:g}"):
+            faults.require_within(x, low, high, "Got <value>.")
+            x.numpy()
 
 
 def test_a_condition_shows_its_offending_value_also_if_that_is_zero(run):
