@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mila.graph.arrays import host_array
 from mila.graph.variable import Variable
+from mila.interrupts import uninterrupted
 from mila.layers import Layer
-from mila.saving.atomic import uninterrupted
 from mila.saving.hdf5 import Array
 
 

@@ -1,11 +1,12 @@
 """Faults and sums belong to the call, and an interrupted call leaves a model that works."""
 
-import contextlib
 import gc
+import signal
 import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -71,29 +72,39 @@ def count_calls(action, interrupt_at=None):
     def profile(frame, event, argument):
         nonlocal calls
         calls += event == "call"
-        if calls == interrupt_at:
-            raise KeyboardInterrupt
+        if event == "call" and calls == interrupt_at:
+            signal.raise_signal(signal.SIGINT)
 
-    with contextlib.suppress(KeyboardInterrupt):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
         sys.setprofile(profile)
         action()
-    sys.setprofile(None)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.setprofile(None)
+        signal.signal(signal.SIGINT, previous)
     return calls
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_ctrl_c_in_the_first_step_leaves_a_model_that_trains():
+@pytest.mark.parametrize("earlier_steps", [0, 1], ids=["built", "captured"])
+def test_ctrl_c_in_the_first_steps_leaves_a_model_that_trains(device, earlier_steps):
     def attempt(interrupt_at):
         model = constant(mila.optimizers.Adam(0.5))
-        calls = count_calls(lambda: model.train_on_batch(ONES, 9 * ONES), interrupt_at)
-        before = int(model.optimizer.iterations)
-        assert model.train_on_batch(ONES, 9 * ONES)[0] == pytest.approx(9 - before, rel=1e-4), interrupt_at
-        assert model.predict_on_batch(ONES)[0, 0] == pytest.approx(1 + before, rel=1e-4), interrupt_at
+        step = partial(model.train_on_batch, ONES, 9 * ONES)
+        for _ in range(earlier_steps):
+            step()
+        calls = count_calls(step, interrupt_at)
+        done = int(model.optimizer.iterations)
+        assert [step()[0], step()[0]] == pytest.approx([9 - done, 8 - done], rel=1e-4), interrupt_at
+        assert model.predict_on_batch(ONES)[0, 0] == pytest.approx(2 + done, rel=1e-4), interrupt_at
         return calls
 
     attempt(None)
     calls = attempt(None)
-    for place in np.random.default_rng(0).integers(1, calls, 40):
+    anywhere, near_the_launch = np.random.default_rng(0).integers(1, calls, 40), range(calls, 0, -13)[:100]
+    for place in (*anywhere, *near_the_launch):
         attempt(place)
 
 

@@ -21,6 +21,7 @@ from mila.backend.context import DeviceContext, Recording
 from mila.backend.cuda import compiler, copies
 from mila.backend.cuda.kernel import Kernel
 from mila.backend.strides import Region
+from mila.interrupts import uninterrupted
 
 Launch = Callable[[Any], object]
 """Puts work on the CuPy stream that it is given."""
@@ -69,18 +70,23 @@ class _Graph:
         stream = self._context.activate().stream
         for _ in range(times):
             if self._graph is None and self._has_run and self.capturable and self.launches:
-                stream.begin_capture()
-                try:
-                    self._launch_each()
-                finally:
-                    graph = stream.end_capture()
-                self._graph = graph
+                self._graph = self._capture(stream)
             if self._graph is None:
                 self._launch_each()
             else:
                 self._graph.launch(stream)
             self._has_run = True
 
+    @uninterrupted()
+    def _capture(self, stream: Any) -> Any:
+        stream.begin_capture()
+        try:
+            self._launch_each()
+        finally:
+            graph = stream.end_capture()
+        return graph
+
+    @uninterrupted()
     def _launch_each(self) -> None:
         for launch in self.launches:
             launch()
@@ -116,7 +122,10 @@ class CudaContext(DeviceContext):
 
     def _select(self) -> None:
         if self._forked:
-            raise RuntimeError("CUDA cannot be used after `fork`. Start the process with multiprocessing's 'spawn'.")
+            raise RuntimeError(
+                "CUDA cannot be used after `fork`, so neither can the GPU's layers, ops and random generators. "
+                "Start the process with multiprocessing's 'spawn', or give a `PyDataset` `use_multiprocessing=False`."
+            )
         runtime.setDevice(self.index)
 
     def kernel(self, file: str, function: str, *parameters: Any, shared_bytes: int = 0) -> Kernel:
@@ -152,10 +161,11 @@ class CudaContext(DeviceContext):
         """Work enqueued in the block follows all earlier work, and runs beside later work until `join`."""
         if number not in self._lanes:
             self._lanes[number] = Lane(self)
-        outer, self.current_lane = self.current_lane, self._lanes[number]
-        self.enqueue(lambda stream: stream.wait_event(outer.stream.record(_event())))
-        self._forks.add(number)
+        outer = self.current_lane
         try:
+            self.current_lane = self._lanes[number]
+            self.enqueue(lambda stream: stream.wait_event(outer.stream.record(_event())))
+            self._forks.add(number)
             yield
         finally:
             self.current_lane = outer
@@ -184,13 +194,14 @@ class CudaContext(DeviceContext):
 
     def record(self, enqueue: Callable[[], None]) -> Recording:
         with self.lock:
-            outer, graph = self._graph, _Graph(self)
-            self._graph = graph
+            # A recording joins only its own lanes: a capture cannot wait for one that an error left forked.
+            outer, graph = (self._graph, self._forks, self.current_lane), _Graph(self)
             try:
+                self._graph, self._forks = graph, set()
                 enqueue()
                 self.join(*self._forks)
             finally:
-                self._graph = outer
+                self._graph, self._forks, self.current_lane = outer
         return graph
 
     def allocate(self, spec: Spec) -> Buffer:
