@@ -95,4 +95,4 @@ class AdamW(columns.TabledAdamW[CpuContext]):
         runs, update = self.runs(buffers, _RUN), _update_any if self.dtypes & set(dtypes.HALVES) else _update_wide
         arguments = update, self.context.table_of(runs), _Scalars(*self.scalars(buffers))
         self.context.keep_alive(buffers)
-        self.context.for_ranges(len(runs), _adamw, *arguments, nanoseconds=self.elements / 2)
+        self.context.for_ranges(len(runs), _adamw, *arguments, nanoseconds=16 * self.elements / LANES)
