@@ -3,10 +3,11 @@
 Whatever takes memory or time in proportion to a size is charged first. Outside of such a load, that costs nothing.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+from mila.ambient import setting
 
 _STEPS_OF_AN_ARRAY = 25
 
@@ -20,13 +21,8 @@ class Allowance:
     def __init__(self, unit: str) -> None:
         self._left: ContextVar[_Left | None] = ContextVar(f"{unit} that the config may still take", default=None)
 
-    @contextmanager
-    def of(self, amount: int) -> Iterator[None]:
-        token = self._left.set(_Left(amount))
-        try:
-            yield
-        finally:
-            self._left.reset(token)
+    def of(self, amount: int) -> AbstractContextManager[None]:
+        return setting(self._left, _Left(amount))
 
     def covers(self, amount: int) -> bool:
         """Takes it off what is left."""

@@ -4,10 +4,12 @@ An object's marks are listed under `KEY` in its entry, beside `class_name` and `
 so any class can have them, and Keras passes over the key.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
+
+from mila.ambient import setting
 
 KEY = "mila_marks"
 
@@ -40,14 +42,9 @@ def add(entry: dict[str, Any], name: str) -> None:
     entry[KEY] = sorted({*stated(entry), name})
 
 
-@contextmanager
-def applying(names: Iterable[str]) -> Iterator[None]:
+def applying(names: Iterable[str]) -> AbstractContextManager[None]:
     """Puts these marks in force inside a `with` block, besides those that already are."""
-    token = _in_force.set(_in_force.get().union(names))
-    try:
-        yield
-    finally:
-        _in_force.reset(token)
+    return setting(_in_force, _in_force.get().union(names))
 
 
 def in_force() -> frozenset[str]:

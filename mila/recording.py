@@ -1,10 +1,12 @@
 """Functions other than ops that a stored `lambda` may call."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from mila.ambient import setting
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,10 +32,5 @@ def recordable(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-@contextmanager
-def recorded_by(recorder: Recorder | None) -> Iterator[None]:
-    token = _recorder.set(recorder)
-    try:
-        yield
-    finally:
-        _recorder.reset(token)
+def recorded_by(recorder: Recorder | None) -> AbstractContextManager[None]:
+    return setting(_recorder, recorder)

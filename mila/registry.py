@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mila import allowance, marks, shared_layers, tree
+from mila.ambient import setting
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -72,28 +73,19 @@ def get_registered_object(name: str, custom_objects: dict[str, Any] | None = Non
         return _find_custom(name)
 
 
-@contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
 def custom_object_scope(custom_objects: dict[str, Any] | None) -> AbstractContextManager[None]:
     """Lets files name these classes and functions inside a `with` block."""
-    return _setting(_scoped, {**(_scoped.get() or {}), **(custom_objects or {})})
+    return setting(_scoped, {**(_scoped.get() or {}), **(custom_objects or {})})
 
 
 def keeping_functions() -> AbstractContextManager[None]:
     """Configs hold the user's functions themselves, since lambdas and closures have no names of their own."""
-    return _setting(_keeps_functions, True)
+    return setting(_keeps_functions, True)
 
 
 def annotating(annotate: Callable[[Any, dict[str, Any]], dict[str, Any]] | None) -> AbstractContextManager[None]:
     """`annotate(object, entry)` gives more keys for the entry of each object of a user's class."""
-    return _setting(_annotate, annotate)
+    return setting(_annotate, annotate)
 
 
 def _from_config(cls: Any, entry: dict[str, Any]) -> Any:
@@ -103,7 +95,7 @@ def _from_config(cls: Any, entry: dict[str, Any]) -> Any:
 @contextmanager
 def reading_file(nbytes: int, make: Callable[[Any, dict[str, Any]], Any] = _from_config) -> Iterator[None]:
     """New variables and tables may take `nbytes` in all, and `make(cls, entry)` makes each object."""
-    with allowance.BYTES.of(nbytes), _setting(_make, make):
+    with allowance.BYTES.of(nbytes), setting(_make, make):
         yield
 
 

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+from mila.ambient import setting
 
 T = TypeVar("T")
 
@@ -14,15 +16,10 @@ _numbers: ContextVar[Callable[[object], int | None] | None] = ContextVar("gives 
 _made: ContextVar[dict[Hashable, Any] | None] = ContextVar("the layers that have been made", default=None)
 
 
-@contextmanager
-def numbering(only: Iterable[object] | None = None) -> Iterator[None]:
+def numbering(only: Iterable[object] | None = None) -> AbstractContextManager[None]:
     """Each layer that is serialized in the block gets a number, or `only` these do."""
     numbers = {layer: number for number, layer in enumerate(only or (), 1)}
-    token = _numbers.set(numbers.get if only else lambda layer: numbers.setdefault(layer, len(numbers) + 1))
-    try:
-        yield
-    finally:
-        _numbers.reset(token)
+    return setting(_numbers, numbers.get if only else lambda layer: numbers.setdefault(layer, len(numbers) + 1))
 
 
 def listed(layer: object) -> dict[str, int]:
@@ -53,15 +50,10 @@ def _numbered_in(value: Any) -> Iterator[dict[str, Any]]:
             yield from _numbered_in(item)
 
 
-@contextmanager
-def rejoining(made: dict[Hashable, Any] | None = None) -> Iterator[None]:
+def rejoining(made: dict[Hashable, Any] | None = None) -> AbstractContextManager[None]:
     """In the block, entries of one number give one layer. Without a table of its own, it joins an outer block."""
     outer = _made.get() if made is None else made
-    token = _made.set({} if outer is None else outer)
-    try:
-        yield
-    finally:
-        _made.reset(token)
+    return setting(_made, {} if outer is None else outer)
 
 
 def copied_once(layer: Any, copy: Callable[[], T]) -> T:

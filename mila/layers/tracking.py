@@ -6,11 +6,12 @@ import weakref
 from argparse import Namespace
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any, Self, SupportsIndex, TypeVar
 
+from mila.ambient import setting
 from mila.graph.variable import Variable
 from mila.metrics import Metric
 from mila.random import SeedGenerator
@@ -34,14 +35,9 @@ _MOST_SEARCHED = 256
 _as_assigned = ContextVar("as_assigned", default=False)
 
 
-@contextmanager
-def as_assigned() -> Iterator[None]:
+def as_assigned() -> AbstractContextManager[None]:
     """Hides the members that take a search to find. Files of Keras and of format version 1 leave them out."""
-    token = _as_assigned.set(True)
-    try:
-        yield
-    finally:
-        _as_assigned.reset(token)
+    return setting(_as_assigned, True)
 
 
 def members_of(value: Any) -> Iterator[Any]:

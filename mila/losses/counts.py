@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from functools import reduce
 from operator import add
 
+from mila.ambient import setting
 from mila.graph.tensor import Tensor
 
 Count = Tensor | None
@@ -23,11 +24,8 @@ def report(count: Count) -> None:
 def collected() -> Iterator[list[Count]]:
     """The count of each loss that is reduced inside the block, however deep in a user's code."""
     counts: list[Count] = []
-    token = _reported.set(counts)
-    try:
+    with setting(_reported, counts):
         yield counts
-    finally:
-        _reported.reset(token)
     for count in counts:
         report(count)
 

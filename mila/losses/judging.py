@@ -8,6 +8,7 @@ from operator import or_
 from typing import Any, NamedTuple
 
 from mila import dtypes, ops, tree
+from mila.ambient import setting
 from mila.graph import faults
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Tensor
@@ -32,12 +33,10 @@ def judged_by(owner: Any, *weights: Any, is_final: bool = True) -> Iterator[None
     With `is_final`, all other entries are known to count, since no code of the user's can still leave some out.
     """
     given = tuple(ops.convert_to_tensor(each) for each in weights if each is not None)
-    token = _judge.set(_Judge(given if is_final else given + _judge.get().weights, is_final))
-    try:
-        with scoped(owner=f"{_WRAPPERS.get(type(owner).__name__, type(owner).__name__)} '{owner.name}'"):
-            yield
-    finally:
-        _judge.reset(token)
+    judge = _Judge(given if is_final else given + _judge.get().weights, is_final)
+    name = f"{_WRAPPERS.get(type(owner).__name__, type(owner).__name__)} '{owner.name}'"
+    with setting(_judge, judge), scoped(owner=name):
+        yield
 
 
 def is_final() -> bool:

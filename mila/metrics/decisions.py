@@ -1,11 +1,12 @@
 """From scores and labels to the yes or no that a metric counts."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 from mila import ops
+from mila.ambient import setting
 from mila.graph.tensor import Tensor
 from mila.losses import inputs
 from mila.ops.probabilities import require_probabilities
@@ -16,14 +17,9 @@ Link = Callable[[Tensor], Tensor]
 _linked: ContextVar[tuple[Any, Link | None]] = ContextVar("an output and its link", default=(None, None))
 
 
-@contextmanager
-def linking(output: Any, link: Link | None) -> Iterator[None]:
+def linking(output: Any, link: Link | None) -> AbstractContextManager[None]:
     """Inside the block, a metric that needs probabilities, and gets this very tensor, applies `link` to it."""
-    token = _linked.set((output, link))
-    try:
-        yield
-    finally:
-        _linked.reset(token)
+    return setting(_linked, (output, link))
 
 
 def as_probabilities(y_pred: Any, fix: str) -> Tensor:

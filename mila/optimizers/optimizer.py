@@ -2,12 +2,13 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Self
 
 from mila import checks, dtypes, ops, registry
+from mila.ambient import setting
 from mila.backend.policy import device
 from mila.graph import faults, sharing
 from mila.graph.scope import scope, scoped
@@ -101,14 +102,9 @@ class Optimizer(OptimizerState):
         """The loss whose gradients `apply` expects."""
         return loss if self.loss_scale_factor is None else loss * self.loss_scale_factor
 
-    @contextmanager
-    def weighing(self, count: Any) -> Iterator[None]:
+    def weighing(self, count: Any) -> AbstractContextManager[None]:
         """Gradients applied in the block are means over `count` rows or tokens, and accumulate with that weight."""
-        token = _count.set(count)
-        try:
-            yield
-        finally:
-            _count.reset(token)
+        return setting(_count, count)
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> Variable:
         """`apply`, for pairs of a gradient and its weight. Returns the step count."""

@@ -1,10 +1,11 @@
 """The score that `save_best_only` notes in a file, so that a later run knows what it would replace."""
 
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+from mila.ambient import setting
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,6 @@ ancestry: weakref.WeakKeyDictionary[object, Score] = weakref.WeakKeyDictionary()
 being_saved: ContextVar[Score | None] = ContextVar("the score of the model that is being saved", default=None)
 
 
-@contextmanager
-def noting(score: Score | None) -> Iterator[None]:
+def noting(score: Score | None) -> AbstractContextManager[None]:
     """Files that are saved in the block hold this score, also through a user's own `save`."""
-    token = being_saved.set(score)
-    try:
-        yield
-    finally:
-        being_saved.reset(token)
+    return setting(being_saved, score)

@@ -1,10 +1,11 @@
 """From a traced graph to one that a device can run. Each pass is a pure function from graph to graph."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
+from mila.ambient import setting
 from mila.graph.passes import addends, chains, early_gradients, guards, lowering, overlap, patterns, simplify
 from mila.graph.trace import Graph
 
@@ -36,14 +37,9 @@ if _unknown := _named - SWITCHES:
 switched_off = ContextVar("passes", default=_named)
 
 
-@contextmanager
-def without(*names: str) -> Iterator[None]:
+def without(*names: str) -> AbstractContextManager[None]:
     assert SWITCHES.issuperset(names)
-    token = switched_off.set(switched_off.get().union(names))
-    try:
-        yield
-    finally:
-        switched_off.reset(token)
+    return setting(switched_off, switched_off.get().union(names))
 
 
 def optimize(graph: Graph) -> Graph:
