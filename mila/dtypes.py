@@ -36,6 +36,12 @@ def standardize(dtype: DTypeLike) -> str:
     return name
 
 
+def first_ambiguous(dtype: str) -> int:
+    """The least integer that a float of this dtype also gives for a neighbour."""
+    fraction_bits = PRECISION[dtype][0] if dtype in HALVES else np.finfo(dtype).nmant
+    return 2 << fraction_bits
+
+
 def is_float(dtype: str) -> bool:
     return dtype in FLOATS
 

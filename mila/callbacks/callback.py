@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from mila import checks
+from mila.registry import is_own
 
 Logs: TypeAlias = dict[str, Any]
 Phase: TypeAlias = Literal["train", "test", "predict"]
@@ -30,7 +31,7 @@ class Callback:
     @property
     def runs_users_code(self) -> bool:
         """Whether its class is the user's, or it was given functions."""
-        return not type(self).__module__.startswith("mila.") or any(
+        return not is_own(type(self)) or any(
             callable(value) for name, value in vars(self).items() if name != "model" and not name.startswith("_")
         )
 

@@ -14,6 +14,7 @@ from mila.callbacks.callback import Callback
 from mila.configurable import Configurable
 from mila.data.randomness import handle_of
 from mila.graph.variable import Variable
+from mila.registry import is_own
 from mila.saving.checkpoints import is_storable
 
 _GIVEN = ("model", "params")
@@ -57,7 +58,7 @@ class Memory:
 
 def _holders(callback: Callback) -> Iterator[tuple[str, dict[str, Any]]]:
     """By path, the attributes of a user's callback, and those of the helpers and lists of variables within it."""
-    found = [("", vars(callback))] if not type(callback).__module__.startswith("mila.") else []
+    found = [("", vars(callback))] if not is_own(type(callback)) else []
     seen = {id(callback)}
     for place, holder in found:
         yield place, holder

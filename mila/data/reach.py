@@ -8,6 +8,7 @@ import numpy as np
 
 from mila.authorship import is_users
 from mila.backend.context import DeviceContext
+from mila.code_names import names_in
 from mila.graph.feed import Feed
 from mila.graph.function import Compiled
 from mila.graph.operators import Readable
@@ -43,14 +44,7 @@ def _parts(item: object) -> list[object]:
 
 def _globals_of(function: FunctionType) -> list[object]:
     """Those of its own module, and of the user's modules that it names, as in `settings.rng`."""
-    names = list(_names_in(function.__code__))
+    names = list(names_in(function.__code__))
     values = [function.__globals__.get(name) for name in names]
     modules = [value for value in values if isinstance(value, ModuleType) and is_users(value.__name__)]
     return values + [vars(module).get(name) for module in modules for name in names]
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)

@@ -14,7 +14,7 @@ from mila.graph.padding import Padding
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers.symbolic import KerasTensor, known_shape
-from mila.ops.masking import with_padding
+from mila.ops.masking import declared_mask, with_padding
 
 
 def named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -76,11 +76,6 @@ def _holds_tensors(structure: Any) -> bool:
 
 def masks_of(structure: Any) -> Any:
     return tree.map_structure(lambda x: x._keras_mask if isinstance(x, Tensor) else None, structure)
-
-
-def declared_mask(x: Any) -> Any:
-    """The mask that a layer or the user gave it, as against one that it has from the ops that made it."""
-    return x._keras_mask if isinstance(x, Tensor) and x.padding and x.padding.declared else None
 
 
 def shapes_of(structure: Any) -> Any:

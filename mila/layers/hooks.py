@@ -1,10 +1,9 @@
 """The methods that Keras's layers call on themselves and mila's do not. Overriding one would change nothing."""
 
 import inspect
-from collections.abc import Iterator
 from functools import lru_cache
-from types import CodeType
 
+from mila.code_names import names_in
 from mila.registry import is_own
 
 _ATTENTION = "_compute_attention_mask _compute_causal_mask _compute_sliding_window_mask _masked_softmax"
@@ -39,7 +38,7 @@ def ignored(cls: type) -> frozenset[str]:
     ours = [base for base in cls.__mro__ if is_own(base)]
     names = {name for base in ours for name in _UNCALLED.get(base.__name__, "").split()}
     members = [item for base in cls.__mro__ if base not in ours for item in vars(base).items()]
-    used = {name for own, member in members for name in _names_in(_code_of(member)) if name != own}
+    used = {name for own, member in members for name in names_in(_code_of(member)) if name != own}
     return frozenset(name for name in names - used if not any(name in vars(base) for base in ours))
 
 
@@ -57,10 +56,3 @@ def require_none_overridden(cls: type) -> None:
 
 def _code_of(member: object) -> object:
     return getattr(inspect.unwrap(member), "__code__", None) if inspect.isfunction(member) else None
-
-
-def _names_in(code: object) -> Iterator[str]:
-    if isinstance(code, CodeType):
-        yield from code.co_names
-        for constant in code.co_consts:
-            yield from _names_in(constant)

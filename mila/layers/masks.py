@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 from mila import ops, tree
 from mila.graph.padding import Padding
 from mila.graph.tensor import Tensor
-from mila.layers.arguments import Arguments, declared_mask, masks_of, parameters_of
-from mila.ops.masking import is_lost, padding_of, wanted, with_padding
+from mila.layers.arguments import Arguments, masks_of, parameters_of
+from mila.ops.masking import declared_mask, is_lost, padding_of, wanted, with_padding
 from mila.registry import is_own
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from mila.ambient import setting
 from mila.graph.variable import Variable
 from mila.metrics import Metric
 from mila.random import SeedGenerator
+from mila.registry import is_own
 from mila.watching import Watched
 
 T = TypeVar("T")
@@ -65,7 +66,7 @@ def _items(value: Any) -> Iterable[Any] | None:
         if not isinstance(value, set | frozenset):
             return items
         return sorted(items, key=lambda item: item._birth if isinstance(item, Tracked) else 0)
-    is_users_record = dataclasses.is_dataclass(value) and not type(value).__module__.startswith("mila.")
+    is_users_record = dataclasses.is_dataclass(value) and not is_own(type(value))
     if isinstance(value, SimpleNamespace | Namespace) or (is_users_record and not isinstance(value, type)):
         return getattr(value, "__dict__", {}).values()
     return None

@@ -14,12 +14,6 @@ def mask_of(x: Any) -> Any:
     return getattr(x, "_keras_mask", None)
 
 
-def declared_mask(values: Any) -> Any:
-    """The mask that computed values were given on purpose, as for an ignored class."""
-    padding = masking.padding_of(values)
-    return padding.mask if padding is not None and padding.declared else None
-
-
 def mask_for(values: Any, y_pred: Any) -> Any:
     """The mask of the predictions, if it holds for these values that were computed from them."""
     return masking.of_scores(judging.culprit(), y_pred, values)

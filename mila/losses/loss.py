@@ -60,7 +60,7 @@ class Loss(Configurable):
         return ops.convert_to_tensor(values, self.dtype)
 
     def _reduce(self, losses: Any, y_pred: Any, sample_weight: Any) -> Tensor:
-        found = [mask for mask in (inputs.mask_for(losses, y_pred), inputs.declared_mask(losses)) if mask is not None]
+        found = [mask for mask in (inputs.mask_for(losses, y_pred), masking.declared_mask(losses)) if mask is not None]
         losses = ops.convert_to_tensor(losses, self.dtype)
         mask = ops.logical_and(*found) if len(found) == 2 else next(iter(found), None)
         dtype = dtypes.accumulator(self.dtype)

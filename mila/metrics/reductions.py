@@ -10,12 +10,13 @@ from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, pairing
 from mila.metrics.metric import Metric
+from mila.ops.masking import declared_mask
 
 
 def _weighted(metric: Metric, values: Any, sample_weight: Any, mask: Any = None) -> tuple[Tensor, Tensor | None]:
     """The values times their weights, and those. Masked values weigh nothing."""
     dtype = dtypes.accumulator(metric.dtype)
-    own_mask, values = inputs.declared_mask(values), ops.convert_to_tensor(values, dtype)
+    own_mask, values = declared_mask(values), ops.convert_to_tensor(values, dtype)
     with judging.judged_by(metric):
         weights = inputs.weights_for(values.shape, dtype, sample_weight, mask)
         weights = inputs.weights_for(values.shape, dtype, weights, own_mask)

@@ -18,6 +18,12 @@ def padding_of(x: Any) -> Padding | None:
     return x.padding if isinstance(x, Tensor) else None
 
 
+def declared_mask(x: Any) -> Any:
+    """The mask that a layer, a loss or the user gave it, as against one that it has from the ops that made it."""
+    padding = padding_of(x)
+    return padding.mask if padding is not None and padding.declared else None
+
+
 def is_lost(x: Any) -> bool:
     """Whether this is a padded sequence that its mask does not describe."""
     padding = padding_of(x)

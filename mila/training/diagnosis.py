@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mila import dtypes, tree
-from mila.data.packing import unpack_x_y_sample_weight
+from mila.data.packing import PARTS, unpack_x_y_sample_weight
 from mila.graph.origin import Origin
 
 _CAUSES = (
@@ -33,7 +33,7 @@ def explain(finding: str, where: str, batch: Any, rows: Sequence[int] | None, or
 def _flaws(batch: Any, rows: Sequence[int] | None) -> list[str | None]:
     """For each array of the batch, its first value that is not finite."""
     found: list[str | None] = []
-    for name, part in zip(("x", "y", "sample_weight"), unpack_x_y_sample_weight(batch), strict=True):
+    for name, part in zip(PARTS, unpack_x_y_sample_weight(batch), strict=True):
         for array in (np.atleast_1d(leaf) for leaf in tree.flatten(part) if leaf is not None):
             places = np.argwhere(~np.isfinite(array)) if dtypes.is_float(array.dtype.name) else np.empty(0)
             found.append(_flaw(name, array, tuple(places[0]), rows) if len(places) else None)

@@ -17,6 +17,7 @@ from mila.data.arrays import ArraySource
 from mila.data.loader import Loader
 from mila.data.reach import reachable
 from mila.layers import Layer
+from mila.registry import is_own
 from mila.saving import paths
 from mila.training import replicas
 from mila.training.logs import flatten
@@ -86,7 +87,7 @@ class Fit:
                     )
 
     def _may_hold_data(self, item: object) -> bool:
-        return item is self._model or isinstance(item, Callback) or not type(item).__module__.startswith("mila.")
+        return item is self._model or isinstance(item, Callback) or not is_own(type(item))
 
     def run(self) -> None:
         model, callbacks = self._model, self._hooks

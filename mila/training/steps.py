@@ -26,6 +26,7 @@ from mila.graph.origin import find_origin
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
 from mila.graph.variable import Variable, context_for
+from mila.losses.inputs import rows_of
 from mila.training import diagnosis, logs, replicas
 from mila.training.own_logs import Averages, Origins
 
@@ -263,8 +264,7 @@ class Step:
         model, origins = self._steps.model, Origins(data)
         with origins.observed():
             result = logs.flatten(getattr(model, self._method)(data))
-        rows = next((x.shape[0] for x in tree.flatten(data) if x is not None and x.ndim), 1)
-        averaged = self._steps.averages.update(result, origins, rows)
+        averaged = self._steps.averages.update(result, origins, rows_of(data))
         metrics = model._metrics_by_name()
         running = {name for name in result if name in metrics and origins.has_changed(metrics[name].variables)}
         self._averaged_by_metrics = running

@@ -22,6 +22,7 @@ from mila.graph.reads.bytecode import Key, Path
 from mila.graph.reads.values import MISSING, Read, Reads
 from mila.graph.scope import scope
 from mila.graph.trace import Trace
+from mila.registry import is_own
 from mila.watching import Watched
 
 T = TypeVar("T")
@@ -83,10 +84,10 @@ class Recorder:
         path = bytecode.path_at(frame.f_code, frame.f_lasti, name) if by_user else Path(name)
         if by_user:
             self._users.setdefault(key, (where, read))
-        if not _is_milas(cls):
+        if not is_own(cls):
             self._enter_methods(owner, "__call__")
         if (value := values.own_attribute(owner, name)) is MISSING:
-            if not _is_milas(cls) and not self._enter_methods(owner, name):
+            if not is_own(cls) and not self._enter_methods(owner, name):
                 self._walk(self._poll(values.attribute, cls, name, where), path, where)
         elif by_user or callable(value):
             self._walk(value, path, where)
@@ -234,12 +235,8 @@ def _function_of(member: Any) -> Any:
     return member.fget if isinstance(member, property) else getattr(member, "__func__", member)
 
 
-def _is_milas(cls: type) -> bool:
-    return cls.__module__.startswith("mila.")
-
-
 def _has_settings(owner: Any) -> bool:
     """Whether it is a namespace, or a class of the user's or an instance of one."""
     cls = owner if isinstance(owner, type) else type(owner)
     is_namespace = isinstance(owner, SimpleNamespace | Namespace) or dataclasses.is_dataclass(cls)
-    return (is_namespace and not _is_milas(cls)) or is_users(cls.__module__)
+    return (is_namespace and not is_own(cls)) or is_users(cls.__module__)

@@ -9,14 +9,12 @@ from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
 
-_SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
-
 
 def _ids(owner: str, x: Tensor, count: int) -> Tensor:
     """Floats so large that their dtype skips whole numbers may have been rounded on their way, and are refused."""
     x = rounding.exact(x)
     if dtypes.is_float(x.dtype) and rounding.is_undone():
-        first_doubtful = 2 ** _SIGNIFICANT_BITS[x.dtype]
+        first_doubtful = dtypes.first_ambiguous(x.dtype)
         if count > first_doubtful + 1:
             faults.require(
                 ~(x >= first_doubtful),

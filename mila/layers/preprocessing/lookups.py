@@ -12,7 +12,7 @@ from mila.graph.operators import Operators
 from mila.graph.tensor import Tensor
 from mila.layers import tf_data
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
-from mila.layers.preprocessing.precision import exactly, first_ambiguous, rounded, whole
+from mila.layers.preprocessing.precision import exactly, rounded, whole
 from mila.layers.preprocessing.search import last_not_above
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import VocabularyLayer
@@ -121,7 +121,7 @@ class IntegerLookup(_Lookup):
         given = np.asarray(values)
         integers = exactly(self._owner, given, "int64")
         dtype = given.dtype.name
-        if dtypes.is_float(dtype) and (large := integers[abs(integers) >= first_ambiguous(dtype)]).size:
+        if dtypes.is_float(dtype) and (large := integers[abs(integers) >= dtypes.first_ambiguous(dtype)]).size:
             raise ValueError(rounded(self._owner, large[0], dtype))
         return integers
 

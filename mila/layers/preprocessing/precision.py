@@ -44,7 +44,7 @@ def whole(owner: str, x: Tensor, largest: float) -> Tensor:
     x = rounding.exact(x)
     if dtypes.is_float(x.dtype):
         require((ops.floor(x) == x) & ops.isfinite(x), f"{owner} takes integers, but got <value>. {_ROUND}", x)
-        if largest >= (limit := first_ambiguous(x.dtype)):
+        if largest >= (limit := dtypes.first_ambiguous(x.dtype)):
             require(ops.abs(x) < limit, rounded(owner, "<value>", x.dtype), x)
     return x if dtypes.is_integer(x.dtype) else ops.cast(x, "int64")
 
@@ -54,9 +54,3 @@ def rounded(owner: str, value: object, dtype: str) -> str:
         f"{owner} got {value} as {dtype}, which rounds integers of that size. Keep them integers all the way, in the "
         "data and with `Input(..., dtype='int64')`."
     )
-
-
-def first_ambiguous(dtype: str) -> int:
-    """The least integer that a float of this dtype also gives for a neighbour."""
-    fraction_bits = dtypes.PRECISION[dtype][0] if dtype in dtypes.HALVES else np.finfo(dtype).nmant
-    return 2 << fraction_bits
