@@ -46,9 +46,8 @@ class Loader:
         self.stored_names: dict[Variable, str] = {}
 
     def load(self, by_name: bool = False) -> None:
-        is_older = self.source.origin.format_version in (None, 1)
         weights = self.model.weights
-        with tracking.as_assigned() if is_older else nullcontext():
+        with tracking.as_assigned() if self.source.origin.is_older else nullcontext():
             self._load(by_name)
             stored = {*self.model.weights, *self.restoration.values}
         if absent := [weight.path for weight in weights if weight not in stored]:
@@ -163,7 +162,7 @@ class Loader:
             )
             if self.purpose is Purpose.CHECKPOINT:
                 raise ValueError(f"{cause} Compile the model as it was, or delete the file to start again.")
-            if self.purpose is Purpose.MODEL and self.source.origin.format_version not in (None, 1):
+            if self.purpose is Purpose.MODEL and not self.source.origin.is_older:
                 raise ValueError(f"{cause} With `compile=False`, it loads without its optimizer.")
             self.restoration.warn(f"{cause} The weights were loaded without it.")
             return

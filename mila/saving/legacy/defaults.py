@@ -21,6 +21,11 @@ class Origin:
     format_version: int | None
     """None if Keras wrote it, and in JSON that does not say."""
 
+    @property
+    def is_older(self) -> bool:
+        """Whether it is Keras or format version 1, which had other defaults and found fewer layers."""
+        return self.format_version in (None, 1)
+
 
 def entries(config: Config) -> Iterator[Config]:
     """The entry of a model, and at any depth those of its layers, recorded ops, initializers and the like."""

@@ -28,7 +28,7 @@ def upgrade_model(config: Config, origin: Origin) -> Config:
         config = models.upgrade(config, generation=max(origin.keras_version[0], 1))
     elif origin.keras_version < (3, 16):
         _drop_default_training(config)
-    if origin.format_version in (None, 1):
+    if origin.is_older:
         _sort_input_keys(config)
         preprocessing.upgrade(config, origin)
         masks.upgrade(config, origin)
