@@ -8,7 +8,7 @@ import torch
 
 import mila
 from mila import ops
-from mila.graph import profile
+from mila.compiler import profile
 from mila.ops import fused
 
 CASES = [

@@ -12,7 +12,7 @@ from workloads import WORKLOADS, gpt
 
 import mila
 from mila.backend import Spec, get_context
-from mila.graph import profile
+from mila.compiler import profile
 
 WORK = WORKLOADS["gpt2"]
 

@@ -26,8 +26,8 @@ from mila import (
     utils,
 )
 from mila.backend.policy import device, get_device, set_device
+from mila.compiler.function import jit
 from mila.dtype_policies import DTypePolicy
-from mila.graph.function import jit
 from mila.graph.tape import GradientTape
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from importlib import metadata
 from itertools import count
 
-from mila.backend import cache, get_context
+from mila.backend import get_context
+from mila.backend.core import cache
 from mila.version import __version__
 
 _LIBRARIES = r"numpy|numba|llvmlite|h5py|cupy.*|nvmath-python|nvidia-(cublas|cudnn|cuda-nvrtc)(-cu\d+)?"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks, ops, random
-from mila.graph.function import Function
+from mila.compiler.function import Function
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable, context_for
 from mila.layers.language.cache import Cache

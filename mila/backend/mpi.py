@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila.backend import policy
-from mila.backend.ranks import Ranks, T
+from mila.backend.core import ranks
+from mila.backend.core.ranks import Ranks, T
 
 _SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
 """Where launchers say how many processes they have started."""
@@ -57,7 +58,8 @@ class MpiRanks(Ranks):
         atexit.register(self._leave)
         machine = self._everyone.Split_type(mpi.COMM_TYPE_SHARED)
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-        policy.share_machine(machine.rank, sum(not cores.isdisjoint(other) for other in machine.allgather(cores)))
+        ranks.on_same_cores = sum(not cores.isdisjoint(other) for other in machine.allgather(cores))
+        policy.take_turn_at_gpus(machine.rank)
 
     def least(self, what: str, value: int = 0) -> int:
         while (least := self._meet(what, value)) is None:

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
-from mila.backend.context import DeviceContext
+from mila.backend.core.context import DeviceContext
+from mila.backend.core.operation import Operation, operations_of
 
 _default: str | None = None
 _override: ContextVar[str | None] = ContextVar("device", default=None)
 _opening = threading.RLock()
 _own_gpu = 0
-ranks_on_same_cores = 1
 
 
 def set_device(name: str) -> None:
@@ -46,10 +47,21 @@ def get_context(name: str | None = None) -> DeviceContext:
     return _context(name)
 
 
-def share_machine(local_rank: int, neighbours: int) -> None:
-    """Gives this rank of a machine a GPU in turn, and its part of the cores that so many ranks may run on."""
-    global _own_gpu, ranks_on_same_cores
-    ranks_on_same_cores = neighbours
+def create_operation(
+    type: str, context: DeviceContext | None = None, *, training: bool = False, owner: str | None = None
+) -> Operation[Any]:
+    """An unbuilt operation for a context, by default the policy's. `owner` is who its errors speak for."""
+    context = context or get_context()
+    known = operations_of(context.device)
+    if type not in known:
+        listed = ", ".join(sorted(known))
+        raise ValueError(f"There is no operation '{type}' on device '{context.device}'. It has: {listed}.")
+    return known[type](context, training=training, owner=owner)
+
+
+def take_turn_at_gpus(local_rank: int) -> None:
+    """Makes `"cuda"` mean the GPU that falls to this rank of a machine."""
+    global _own_gpu
     if sees_nvidia_gpu():
         with suppress(ImportError, RuntimeError):  # Opening the GPU will say what is wrong.
             from cupy.cuda import runtime
@@ -82,12 +94,13 @@ def _open(name: str) -> DeviceContext:
     if name == "auto":
         return _best_context()
     if name == "cpu":
-        from mila.backend.cpu.context import CpuContext
+        import mila.backend.cpu.operations
+        from mila.backend.cpu.runtime.context import CpuContext
 
         return CpuContext()
     try:
-        from mila.backend.cuda import operations  # noqa: F401
-        from mila.backend.cuda.context import CudaContext
+        import mila.backend.cuda.operations  # noqa: F401
+        from mila.backend.cuda.runtime.context import CudaContext
 
         return CudaContext(int(name.removeprefix("cuda:")))
     except ImportError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.callbacks.callback import Callback, LogReader, Logs, Periodic
 from mila.callbacks.identity import Identity, Settings, model_settings, optimizer_settings
 from mila.callbacks.memory import Memory

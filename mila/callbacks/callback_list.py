@@ -5,7 +5,7 @@ from functools import wraps
 from typing import Any, Self
 
 from mila import tree
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import UNLIMITED, Callback, LogReader, Logs, Phase
 from mila.callbacks.history import History

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from mila import registry
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.callbacks.best_files import EarlierFile
 from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.monitor import Monitor

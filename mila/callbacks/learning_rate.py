@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mila import checks
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.callbacks.callback import Callback, Logs
 from mila.callbacks.monitor import Monitor
 from mila.graph.operators import Readable

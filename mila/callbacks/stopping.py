@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from mila import checks
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.callbacks.callback import Callback, Logs
 from mila.callbacks.monitor import Monitor
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila.backend.buffer import ceil_div
-from mila.backend.context import DeviceContext
+from mila.backend.core.buffer import ceil_div
+from mila.backend.core.context import DeviceContext
+from mila.compiler.feed import Feed
 from mila.data.shares import share_of
 from mila.data.source import Batches, Reading, Source, prefetched
 from mila.data.table import Table
-from mila.graph.feed import Feed
 
 LARGEST_COPY = 1 << 30
 """Arrays that would need a larger converted copy than this are converted a batch at a time."""

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from mila import checks, tree
-from mila.backend import ranks
-from mila.backend.buffer import ceil_div
-from mila.backend.context import DeviceContext
+from mila.backend.core import ranks
+from mila.backend.core.buffer import ceil_div
+from mila.backend.core.context import DeviceContext
 from mila.data.arrays import ArraySource
 from mila.data.columns import is_array
 from mila.data.iterables import IterableSource, Lookahead

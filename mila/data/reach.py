@@ -7,10 +7,10 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 import numpy as np
 
 from mila.authorship import is_users
-from mila.backend.context import DeviceContext
+from mila.backend.core.context import DeviceContext
 from mila.code_names import names_in
-from mila.graph.feed import Feed
-from mila.graph.function import Compiled
+from mila.compiler.feed import Feed
+from mila.compiler.function import Compiled
 from mila.graph.operators import Readable
 
 MOST_OBJECTS = 100_000

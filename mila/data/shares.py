@@ -3,7 +3,7 @@
 from typing import Any
 
 from mila import tree
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.graph.sharing import Share
 
 

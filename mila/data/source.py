@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from mila.graph.feed import Feed
+from mila.compiler.feed import Feed
 from mila.graph.sharing import Share
 
 

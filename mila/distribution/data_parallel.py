@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mila import checks
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.random import seeds
 
 

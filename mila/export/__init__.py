@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from mila import checks, tree
-from mila.backend import ranks
+from mila.backend.core import ranks
+from mila.compiler.function import trace
 from mila.export import free_axes, onnx_file
 from mila.export.draft import Draft
 from mila.export.signature import Signature
 from mila.export.translations import needed_nodes, translate
 from mila.extras import require
-from mila.graph.function import trace
 from mila.graph.scope import eagerly, scoped
 from mila.saving.atomic import replacing
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mila.backend.contracts.structured import Padding
-from mila.backend.strides import Ints
+from mila.backend.core.strides import Ints
 from mila.export.draft import Draft
 from mila.export.elementwise import named, number
 from mila.export.primitives import ascending_order

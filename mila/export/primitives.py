@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mila.backend.faults import Bounds
-from mila.backend.strides import Ints
+from mila.backend.core.faults import Bounds
+from mila.backend.core.strides import Ints
 from mila.export.draft import Draft
 from mila.export.elementwise import as_number, named, number
 from mila.graph import primitives as ops

@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any
 
 from mila import config, dtypes, tree
-from mila.backend.buffer import Spec
+from mila.backend.core.buffer import Spec
 from mila.graph.arrays import default_dtype
 from mila.layers import InputSpec, KerasTensor
 

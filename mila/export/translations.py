@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from mila import dtypes
+from mila.compiler.passes.simplify import drop_dead_code
 from mila.export import elementwise, fused, primitives
 from mila.export.draft import Draft
 from mila.graph import faults
 from mila.graph.elementwise import Elementwise
 from mila.graph.op import Op
-from mila.graph.passes.simplify import drop_dead_code
 from mila.graph.tensor import Node
 from mila.graph.trace import Graph
 

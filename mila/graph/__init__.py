@@ -1,1 +1,1 @@
-"""Tensors, variables, tracing, differentiation, and the programs that replay a traced function. All internal."""
+"""Tensors, variables, ops and their bindings, tracing and differentiation."""

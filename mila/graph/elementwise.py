@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from mila import dtypes
-from mila.backend.buffer import Spec
-from mila.backend.context import DeviceContext
-from mila.backend.contract import Contract, require
 from mila.backend.contracts import primitives as contracts
 from mila.backend.contracts.primitives import Step, broadcast_shapes
-from mila.backend.operation import Operation, create_operation
+from mila.backend.core.buffer import Spec
+from mila.backend.core.context import DeviceContext
+from mila.backend.core.contract import Contract, require
+from mila.backend.core.operation import Operation
+from mila.backend.policy import create_operation
 from mila.graph.op import Op, Single
 from mila.graph.tensor import Node, Tensor
 

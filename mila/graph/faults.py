@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from mila.backend.contracts import primitives as contracts
-from mila.backend.faults import Bounds, Fault, NotFiniteError
+from mila.backend.core.faults import Bounds, Fault, NotFiniteError
 from mila.graph import elementwise
 from mila.graph.elementwise import scalar
 from mila.graph.op import Op

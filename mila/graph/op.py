@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from mila.backend.buffer import Buffer, Spec
-from mila.backend.context import DeviceContext
-from mila.backend.contract import Contract, ShapeRule, like
-from mila.backend.operation import Operation, create_operation, find_operation
-from mila.backend.policy import get_context
+from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core.context import DeviceContext
+from mila.backend.core.contract import Contract, ShapeRule, like
+from mila.backend.core.operation import Operation, operations_of
+from mila.backend.policy import create_operation, get_context
 from mila.dtypes import is_float
 from mila.graph import padding, rounding
 from mila.graph.scope import scope, scoped
@@ -96,7 +96,7 @@ class Op:
         """Whether the device runs this node as one operation. Otherwise the body stands in for it."""
         if self.body is None:
             return True
-        operation = find_operation(self.contract.type, context.device)
+        operation = operations_of(context.device).get(self.contract.type)
         wide = any(x.dtype == "float64" for x in node.reads)
         empty = any(x.size == 0 for x in node.reads)
         return (

@@ -6,9 +6,9 @@ from operator import add
 from typing import Any, Self
 
 from mila import dtypes, tree
-from mila.backend.buffer import Spec
-from mila.backend.context import DeviceContext
-from mila.backend.contract import Contract, like
+from mila.backend.core.buffer import Spec
+from mila.backend.core.context import DeviceContext
+from mila.backend.core.contract import Contract, like
 from mila.graph import autodiff, elementwise, primitives
 from mila.graph.op import Op
 from mila.graph.operators import PUBLIC_OPS

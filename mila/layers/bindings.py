@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from mila import tree
-from mila.backend.buffer import Buffer, Spec
-from mila.backend.context import DeviceContext
-from mila.backend.operation import Operation
-from mila.graph.passes import patterns
+from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core.context import DeviceContext
+from mila.backend.core.operation import Operation
+from mila.compiler.passes import patterns
 from mila.graph.tensor import Node, Tensor
 from mila.graph.trace import Graph, Trace
 from mila.graph.variable import Variable

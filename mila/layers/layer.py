@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any, ClassVar
 
 from mila import checks, dtypes, marks, registry, regularizers, tree
-from mila.backend.operation import Operation
+from mila.backend.core.operation import Operation
 from mila.graph.scope import eagerly, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import context_for

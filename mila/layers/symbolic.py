@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from mila import dtypes, naming, tree
-from mila.backend.buffer import Spec
+from mila.backend.core.buffer import Spec
 from mila.graph.operators import PUBLIC_OPS, Symbolic
 from mila.graph.sizes import Size
 from mila.graph.survey import Survey

@@ -8,8 +8,8 @@ from os import PathLike
 from typing import Any, Self
 
 from mila import export, marks, registry, saving, shared_layers, tree
-from mila.backend import ranks
-from mila.graph import profile
+from mila.backend.core import ranks
+from mila.compiler import profile
 from mila.layers import KerasTensor, Layer, frame
 from mila.layers.arguments import map_shapes, parameters_of, shapes_of, stacked, with_mask
 from mila.layers.symbolic import symbols_in

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mila import allowance, checks, config, dtypes
-from mila.backend.buffer import Spec
+from mila.backend.core.buffer import Spec
 from mila.dtypes import DTypeLike
 from mila.graph import elementwise
 from mila.graph.operators import public

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mila import tree
-from mila.backend.buffer import Spec
-from mila.backend.contract import Contract, like
+from mila.backend.core.buffer import Spec
+from mila.backend.core.contract import Contract, like
 from mila.graph import primitives
 from mila.graph.op import Gradients, Op
 from mila.graph.scope import scope

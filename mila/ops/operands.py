@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mila import config, dtypes, tree
-from mila.backend.strides import Ints
+from mila.backend.core.strides import Ints
 from mila.graph import primitives, rounding
 from mila.graph.arrays import host_array
 from mila.graph.tensor import Tensor

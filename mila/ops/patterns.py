@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mila import dtypes
-from mila.backend.buffer import round_up
+from mila.backend.core.buffer import round_up
+from mila.compiler.passes.patterns import Match, pattern
 from mila.graph import elementwise, primitives
-from mila.graph.passes.patterns import Match, pattern
 from mila.graph.tensor import Node, Tensor
 from mila.ops import fused
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from mila import checks, dtypes, ops
+from mila.compiler.function import jit
 from mila.graph import elementwise, faults
-from mila.graph.function import jit
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable

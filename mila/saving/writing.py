@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mila import checks
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator, seeds

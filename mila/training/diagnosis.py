@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mila import dtypes, tree
+from mila.compiler.origin import Origin
 from mila.data.packing import PARTS, unpack_x_y_sample_weight
-from mila.graph.origin import Origin
 
 _CAUSES = (
     "Make sure that the data is scaled, and that nothing takes a logarithm or root of zero or divides by it. "

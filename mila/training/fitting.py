@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mila.backend.faults import NotFiniteError
+from mila.backend.core.faults import NotFiniteError
 from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import Callback, Logs
 from mila.callbacks.callback_list import CallbackList

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes, ops
-from mila.backend.buffer import Spec
+from mila.backend.core.buffer import Spec
 from mila.callbacks.callback import Logs
 from mila.graph.operators import Readable
 

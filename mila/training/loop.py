@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mila import tree
-from mila.backend import ranks
-from mila.backend.faults import FaultError, NotFiniteError
+from mila.backend.core import ranks
+from mila.backend.core.faults import FaultError, NotFiniteError
 from mila.callbacks.callback import LogReader, Logs, Phase
 from mila.callbacks.callback_list import CallbackList
 from mila.data.loader import Loader

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mila import dtypes, ops
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.backend.policy import device
 from mila.graph import sharing
 from mila.graph.scope import scoped

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mila import dtypes, ops, tree
-from mila.backend import ranks
-from mila.backend.buffer import Spec
-from mila.backend.context import DeviceContext
-from mila.backend.faults import NotFiniteError
+from mila.backend.core import ranks
+from mila.backend.core.buffer import Spec
+from mila.backend.core.context import DeviceContext
+from mila.backend.core.faults import NotFiniteError
 from mila.backend.policy import device
 from mila.callbacks.callback import LogReader, Logs
+from mila.compiler.function import Compiled, Function
+from mila.compiler.origin import find_origin
 from mila.data.packing import unpack_x_y_sample_weight
 from mila.data.shares import cut
 from mila.data.source import Batches
 from mila.graph import faults
-from mila.graph.function import Compiled, Function
 from mila.graph.operators import Readable
-from mila.graph.origin import find_origin
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
 from mila.graph.variable import Variable, context_for

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from mila import checks, tree
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.callbacks.callback import Logs
 from mila.callbacks.callback_list import CallbackList
 from mila.callbacks.history import History
+from mila.compiler.function import Compiled
 from mila.data.loader import DEFAULT_BATCH_SIZE, Loader, checked_count, open_source
 from mila.data.schema import Schema
 from mila.data.table import ClassWeight, batch_of
-from mila.graph.function import Compiled
 from mila.saving import checkpoints
 from mila.training import diagnosis, loop, replicas, validation
 from mila.training.compilable import Compilable

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks
-from mila.backend import ranks
+from mila.backend.core import ranks
 from mila.layers.preprocessing.precision import exactly
 from mila.utils.arrays import to_categorical
 from mila.utils.dataset import Dataset, indexed

@@ -7,8 +7,8 @@ import pytest
 
 import mila
 from mila import dtypes, ops
-from mila.backend.contract import CONTRACTS
 from mila.backend.contracts import fused as contracts
+from mila.backend.core.contract import CONTRACTS
 from mila.graph.op import Op
 from mila.ops import fused
 from tests.backend.guards import guarded

@@ -8,7 +8,7 @@ import pytest
 
 import mila
 from mila import dtypes, ops, tree
-from mila.graph import passes
+from mila.compiler import passes
 from mila.ops.structured import geometry
 from mila.ops.structured.normalization import batch_norm, moments, normalize_batch
 from mila.ops.structured.recurrence import gru, lstm
@@ -186,7 +186,7 @@ def test_kernel_agrees_with_body(case, dtype, device):
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_cudnn_agrees_with_body(case, dtype, device, monkeypatch):
     """Convolutions this small would not reach it."""
-    monkeypatch.setattr("mila.backend.cuda.structured.unfolded.is_cheap", lambda *_: False)
+    monkeypatch.setattr("mila.backend.cuda.operations.structured.unfolded.is_cheap", lambda *_: False)
     test_kernel_agrees_with_body(case, dtype, device)
 
 
@@ -236,7 +236,7 @@ def residual_block(x, w, b, gamma):
 def test_patterns_leave_no_elementwise_pass(device):
     case = Case("block", residual_block, [(2, 7, 6, 3), (3, 3, 3, 3), (3,), (3,)])
     arrays = case.inputs("float32")
-    graph = passes.optimize(mila.graph.function.trace(residual_block, [ops.array(x).spec for x in arrays], {})[0])
+    graph = passes.optimize(mila.compiler.function.trace(residual_block, [ops.array(x).spec for x in arrays], {})[0])
     assert [(node.op.name, node.settings.get("relu")) for node in graph.nodes if node.op.name != "stop_gradient"] == [
         ("convolution", False),
         ("moments", None),

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import mila
-from mila.backend import ranks
+from mila.backend.core import ranks
+from mila.compiler import passes
 from mila.data.shares import cut
-from mila.graph import passes, sharing
+from mila.graph import sharing
 from mila.graph.sharing import Share
 
 X, Y = np.random.default_rng(0).standard_normal((2, 48, 4), "float32")

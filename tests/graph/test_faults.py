@@ -7,7 +7,7 @@ import pytest
 
 import mila
 from mila import ops
-from mila.backend.faults import NotFiniteError
+from mila.backend.core.faults import NotFiniteError
 from mila.graph import faults, primitives
 
 

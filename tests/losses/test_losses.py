@@ -3,7 +3,7 @@ import pytest
 
 import mila
 from mila import losses, ops
-from mila.backend.buffer import Spec
+from mila.backend.core.buffer import Spec
 from mila.losses.loss import LossFunctionWrapper
 
 Y, P = np.float32([[0, 1], [1, 0]]), np.float32([[0.4, 0.6], [0.1, 0.9]])

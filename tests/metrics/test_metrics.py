@@ -5,7 +5,7 @@ import pytest
 
 import mila
 from mila import metrics, ops
-from mila.backend.buffer import Spec
+from mila.backend.core.buffer import Spec
 
 BINARY = np.float32([[1], [1], [1], [0], [0]]), np.float32([[0.9], [0.6], [0.3], [0.7], [0.1]])
 LABELS = np.int32([0, 1, 2, 2])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import mila
-from mila.graph import passes
+from mila.compiler import passes
 from tests.models.zoo import random_graph
 
 X = np.random.default_rng(0).normal(size=(24, 4)).astype("float32")

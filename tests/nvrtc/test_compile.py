@@ -12,7 +12,9 @@ import pytest
 import mila
 from mila import dtypes, ops
 from mila.backend import Buffer, policy
-from mila.backend.cuda import compiler, context, cublas, cudnn
+from mila.backend.cuda import operations  # noqa: F401
+from mila.backend.cuda.codegen import compiler
+from mila.backend.cuda.runtime import context, cublas, cudnn
 from mila.ops import fused
 from tests.backend import test_fused, test_structured
 
@@ -123,7 +125,7 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
         mila.mixed_precision.set_dtype_policy(f"mixed_{narrow}")
         training_step()
         gpu.time_each([lambda: fused.relu(ops.ones(3))], rounds=1)
-    sources = "".join(path.read_text() for path in Path(compiler.__file__).parent.rglob("*.cu"))
+    sources = "".join(path.read_text() for path in Path(compiler.__file__).parents[1].rglob("*.cu"))
     declared = set(re.findall(r"__global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(", sources))
     assert len(declared) == sources.count("__global__")
     assert not {name for name in declared if not any(f"{len(name)}{name}" in symbol for symbol in compiled)}

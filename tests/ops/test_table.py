@@ -8,7 +8,7 @@ import pytest
 import mila
 from mila import dtypes, ops, tree
 from mila.backend import get_context
-from mila.graph import passes
+from mila.compiler import passes
 from mila.graph.operators import PUBLIC_OPS
 from tests.backend.guards import guarded
 from tests.ops.table import all_cases

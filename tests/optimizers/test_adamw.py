@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mila
-from mila.backend.buffer import Spec
+from mila.backend.core.buffer import Spec
 from mila.optimizers import Adam, AdamW, schedules
 from mila.random import seeds
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
 from mila import callbacks, layers, optimizers
+from mila.compiler.feed import Feed
 from mila.data import arrays, iterables
-from mila.graph.feed import Feed
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 KERNEL = np.array([[1.0, 0], [2, 0], [3, 1]], "float32")

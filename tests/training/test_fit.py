@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
 from mila import callbacks, layers, ops
-from mila.graph.program import Program
+from mila.compiler.program import Program
 
 
 def assert_same_weights(a, b, atol=0.0):

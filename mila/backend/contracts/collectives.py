@@ -1,7 +1,7 @@
 """What ranks compute together. Every rank must run the same of these, in the same order."""
 
-from mila.backend.buffer import Spec
-from mila.backend.contract import contract, like, require
+from mila.backend.core.buffer import Spec
+from mila.backend.core.contract import contract, like, require
 
 SUMMABLE = "float32", "float64", "int32", "int64"
 

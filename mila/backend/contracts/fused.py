@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mila import dtypes
-from mila.backend.buffer import Buffer, Spec
-from mila.backend.contract import contract, like, require
 from mila.backend.contracts.primitives import require_floats
+from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core.contract import contract, like, require
 
 ID_ADVICE = "Check the ids, or enlarge the vocabulary."
 NO_CLASS = 1 << 40

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from mila import dtypes
-from mila.backend.buffer import Spec
-from mila.backend.contract import contract, like, require
-from mila.backend.faults import Bounds
-from mila.backend.strides import Ints
+from mila.backend.core.buffer import Spec
+from mila.backend.core.contract import contract, like, require
+from mila.backend.core.faults import Bounds
+from mila.backend.core.strides import Ints
 
 
 class Step(NamedTuple):

@@ -8,10 +8,10 @@ at `o * stride + k * dilation - before`. T is the number of time steps, and U th
 from typing import TypeAlias
 
 from mila import dtypes
-from mila.backend.buffer import Spec
-from mila.backend.contract import contract, like, require
 from mila.backend.contracts.primitives import require_floats
-from mila.backend.strides import Ints
+from mila.backend.core.buffer import Spec
+from mila.backend.core.contract import contract, like, require
+from mila.backend.core.strides import Ints
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 

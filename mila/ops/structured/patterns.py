@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from mila.compiler.passes.patterns import Match, pattern
 from mila.graph import elementwise
 from mila.graph.op import Op
-from mila.graph.passes.patterns import Match, pattern
 from mila.graph.tensor import Node, Tensor
 from mila.ops import fused
 from mila.ops.structured.normalization import batch_norm

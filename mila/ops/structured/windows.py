@@ -9,7 +9,7 @@ from typing import Any
 
 from mila.backend.contracts import structured as contracts
 from mila.backend.contracts.structured import Padding, window_counts
-from mila.backend.strides import Ints
+from mila.backend.core.strides import Ints
 from mila.graph import elementwise, primitives
 from mila.graph.elementwise import scalar, where
 from mila.graph.op import fused

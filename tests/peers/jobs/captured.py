@@ -3,8 +3,8 @@
 from cupy.cuda import runtime
 
 import mila
-from mila.backend import ranks
-from mila.backend.cuda import collectives
+from mila.backend.core import ranks
+from mila.backend.cuda.operations import collectives
 
 mila.distribution.set_distribution(mila.distribution.DataParallel())
 communicator, capturing = collectives.communicator(mila.backend.get_context(), ranks.world), []

@@ -1,0 +1,181 @@
+"""What every device offers: memory, a queue of work that can be recorded, and the fault flag."""
+
+import os
+import threading
+import time
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import dtypes
+from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core.faults import Fault
+from mila.backend.core.strides import Region
+
+
+class Recording(Protocol):
+    """Work that can run again with no Python between its kernels."""
+
+    def replay(self, times: int = 1) -> None: ...
+
+
+class DeviceContext(ABC):
+    """A device, its stream or threads, and its memory. Hold `lock` from enqueueing work until it is read back.
+
+    `fault` holds a code and a value. A kernel that meets a bad value sets both unless they are set. While the code is
+    not zero, programs change no variable. A fault belongs to the caller whose work met it: any object that stands for
+    one call, by default the thread. Only that caller's `raise_fault` raises it, and others' work goes on.
+    """
+
+    device: ClassVar[str]
+    is_asynchronous: ClassVar[bool] = False
+    """Whether the host goes on while work runs, so that a look at `fault` makes it wait."""
+    product_alignment: ClassVar[int] = 1
+    """16-bit products run fastest when their width is a multiple of this."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lock = threading.RLock()
+        self.fault = self.from_numpy(np.zeros(2, "int64"))
+        self._fault_codes: dict[Fault, int] = {}
+        self._caller: object = None
+        """Whose work has run since `fault` was last read."""
+        self._undelivered: weakref.WeakKeyDictionary[object, ValueError] = weakref.WeakKeyDictionary()
+        _contexts.add(self)
+
+    @abstractmethod
+    def allocate(self, spec: Spec) -> Buffer:
+        """Uninitialised memory."""
+
+    @abstractmethod
+    def upload(self, target: Buffer, array: NDArray[Any]) -> None:
+        """Copies in an array of the target's dtype and shape. The array may be changed once this returns."""
+
+    @abstractmethod
+    def read(self, source: Buffer) -> NDArray[Any]:
+        """Waits for the work so far, and copies a buffer to the host."""
+
+    @abstractmethod
+    def as_array(self, buffer: Buffer) -> Any:
+        """The buffer's own memory, as an array of the device's library. It waits for the work so far."""
+
+    @abstractmethod
+    def clear(self, target: Buffer) -> None:
+        """Enqueues filling a buffer with zeros."""
+
+    @abstractmethod
+    def copy_regions(self, regions: Sequence[Region]) -> None:
+        """Enqueues strided copies, of one item size, whose targets do not overlap."""
+
+    @abstractmethod
+    def record(self, enqueue: Callable[[], None]) -> Recording:
+        """Keeps the work that `enqueue` enqueues, without running it."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for the work so far."""
+
+    @abstractmethod
+    def free_bytes(self) -> int | None:
+        """How much device memory is free, or None where the device works in the host's memory."""
+
+    def side_by_side(self, main: Callable[[], None], aside: Callable[[], None]) -> None:
+        """Enqueues two pieces of work that may run in any order, or at once."""
+        aside()
+        main()
+
+    def time_each(self, steps: Sequence[Callable[[], None]], rounds: int) -> NDArray[Any]:
+        """The median seconds that the work of each step takes, when all of them run in order, again and again."""
+        recordings, times = [self.record(step) for step in steps], np.zeros((rounds + 1, len(steps)))
+        for round_, number in np.ndindex(times.shape):
+            start = time.perf_counter()
+            recordings[number].replay()
+            times[round_, number] = time.perf_counter() - start
+        return np.median(times[1:], axis=0)
+
+    def describe(self) -> str:
+        """The hardware in a few words, for `python -m mila`."""
+        return self.name
+
+    def settings(self) -> tuple[Any, ...]:
+        """The settings that built operations depend on."""
+        return ()
+
+    def supports(self, dtype: str) -> bool:
+        return True
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Enqueues a copy between buffers of one dtype and size."""
+        self.copy_regions([Region((target.size,), target, 0, (1,), source, 0, (1,))])
+
+    def null(self, dtype: str) -> Buffer:
+        """What a kernel takes for an absent buffer of this dtype."""
+        return Buffer((0,), dtype, self)
+
+    def from_numpy(self, array: NDArray[Any]) -> Buffer:
+        buffer = self.allocate(Spec(array.shape, dtypes.standardize(array.dtype)))
+        self.upload(buffer, array)
+        return buffer
+
+    def adopt(self, array: NDArray[Any]) -> Buffer:
+        """A buffer for reading an array that will not change, without a copy where the device can do so."""
+        return self.from_numpy(array)
+
+    def download(self, source: Buffer) -> NDArray[Any]:
+        """`read`, unless a kernel has reported a fault."""
+        with self.lock:
+            self.raise_fault()
+            return self.read(source)
+
+    def fault_code(self, fault: Fault) -> int:
+        """The code by which a kernel asks for this error."""
+        return self._fault_codes.setdefault(fault, len(self._fault_codes) + 1)
+
+    def work_for(self, caller: object = None) -> None:
+        """Precedes a caller's work. Sets aside the fault of the caller before, and raises one set aside for this."""
+        caller = caller or threading.current_thread()
+        if self._caller is not caller:
+            if self._caller is not None and (error := self._take_fault()):
+                self._undelivered[self._caller] = error
+            self._caller = None
+            if self._undelivered and caller in self._undelivered:
+                raise self._undelivered.pop(caller)
+            self._caller = caller
+
+    def raise_fault(self, caller: object = None) -> None:
+        """Waits for the work so far, and raises the caller's fault if it has one."""
+        with self.lock:
+            self.work_for(caller)
+            error, self._caller = self._take_fault(), None
+        if error:
+            raise error
+
+    def _take_fault(self) -> ValueError | None:
+        code, value = self.read(self.fault).tolist()
+        if not code:
+            return None
+        self.upload(self.fault, np.zeros(2, "int64"))
+        fault: Fault = list(self._fault_codes)[code - 1]
+        return fault.error(value)
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"<DeviceContext {self.name}>"
+
+
+_contexts: weakref.WeakSet[DeviceContext] = weakref.WeakSet()
+
+
+def _renew_contexts() -> None:
+    for context in _contexts:
+        context.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_contexts)

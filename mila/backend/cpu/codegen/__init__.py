@@ -1,0 +1,1 @@
+"""From Python functions over pointers and vectors to machine code."""

@@ -1,0 +1,280 @@
+"""Attention. An item is one head of one sample, taken `_BLOCK` queries at a time, so memory grows only with T."""
+
+import math
+from typing import Any, NamedTuple
+
+from mila.backend.contracts.fused import Attention
+from mila.backend.core import strides
+from mila.backend.core.buffer import Buffer, Spec, round_up
+from mila.backend.core.operation import Operation, register
+from mila.backend.cpu.codegen.kernel import helper, kernel
+from mila.backend.cpu.codegen.maths import exp, uniform
+from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, copy_elements
+from mila.backend.cpu.codegen.tiles import ROWS
+from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, load, select, splat, store, total
+from mila.backend.cpu.operations.activations import row_max
+from mila.backend.cpu.operations.gemm import (
+    FLOPS_PER_NANOSECOND,
+    Matrix,
+    Panels,
+    add_scaled_rows,
+    dot_rows,
+    from_corner,
+    multiply_packed,
+    pack,
+    plain_target,
+)
+from mila.backend.cpu.operations.widening import widened
+from mila.backend.cpu.runtime.context import CpuContext
+
+_BLOCK = 8 * ROWS
+_FEW = 4
+
+
+class _Heads(NamedTuple):
+    """Queries, keys and values, or their gradients."""
+
+    q: Floats
+    k: Floats
+    v: Floats
+
+
+class _Problem(NamedTuple):
+    heads: int
+    queries: int
+    keys: int
+    depth: int
+    value_depth: int
+    key_stride: int
+    value_stride: int
+    scale: float
+    causal: int
+    mask: Pointer
+    mask_strides: tuple[int, ...]
+    dropout: float
+    key: Ints
+
+
+class _Workspace(NamedTuple):
+    """For each thread, `room` floats. Rows of keys are `wide` apart there, and rows of features `narrow` apart."""
+
+    memory: Floats
+    room: int
+    wide: int
+    narrow: int
+
+
+@helper
+def _head(all_heads: _Heads, p: _Problem, item: int) -> tuple[Matrix, Matrix, Matrix]:
+    sample, head = divmod(item, p.heads)
+    return (
+        Matrix(all_heads.q + (sample * p.queries * p.key_stride + head * p.depth), p.key_stride, 1),
+        Matrix(all_heads.k + (sample * p.keys * p.key_stride + head * p.depth), p.key_stride, 1),
+        Matrix(all_heads.v + (sample * p.keys * p.value_stride + head * p.value_depth), p.value_stride, 1),
+    )
+
+
+@helper
+def _below(above: Matrix, rows: int, row_step: int) -> Matrix:
+    """The part of the workspace that follows so many rows of another."""
+    return Matrix(above.data + rows * above.row_step, row_step, 1)
+
+
+@helper
+def _transposed(matrix: Matrix) -> Matrix:
+    return Matrix(matrix.data, matrix.col_step, matrix.row_step)
+
+
+@helper
+def _pack(packed: Matrix, source: Matrix, rows: int, cols: int) -> None:
+    pack(packed.data, packed.row_step, source, rows, cols)
+
+
+@helper
+def _product(out: Matrix, add: bool, a: Matrix, packed: Matrix, rows: int, cols: int, depth: int) -> None:
+    target = plain_target(out.data, out.row_step, add)
+    multiply_packed(target, a, Panels(packed.data, packed.row_step, LANES), rows, cols, depth)
+
+
+@helper
+def _hide(scores: Floats, p: _Problem, item: int, query: int, seen: int) -> None:
+    """Scales one query's scores, and sets those of the keys that it may not see to −∞, up to a whole vector."""
+    visible = min(query + 1, seen) if p.causal else seen
+    for i in range(0, seen, LANES):
+        store(scores, i, select(lane_numbers() < visible - i, load(scores, i) * p.scale, -math.inf))
+    if p.mask:
+        by_sample, by_head, by_query, by_key = p.mask_strides
+        allowed = p.mask + (item // p.heads * by_sample + item % p.heads * by_head + query * by_query)
+        for i in range(visible):
+            scores[i] = scores[i] if allowed[i * by_key] else -math.inf
+
+
+@helper
+def _dropped(values: Vector, p: _Problem, index: int) -> Vector:
+    return select(uniform(p.key[0], index) >= p.dropout, values * (1 / (1 - p.dropout)), 0.0) if p.dropout else values
+
+
+@helper
+def _softmax(scores: Floats, log_sums: Floats, p: _Problem, item: int, query: int, seen: int) -> None:
+    """In place: one query's products become its weights after dropout."""
+    _hide(scores, p, item, query, seen)
+    number, highest, sums = item * p.queries + query, max(row_max(scores, seen), -3e38), splat(0.0)
+    for i in range(0, seen, LANES):
+        weights = exp(load(scores, i) - highest)
+        store(scores, i, weights)
+        sums += weights
+    weight = total(sums)
+    share = splat(0.0 if weight == 0 else 1 / weight)
+    for i in range(0, seen, LANES):
+        store(scores, i, _dropped(load(scores, i) * share, p, number * p.keys + i))
+    if log_sums:
+        log_sums[number] = math.inf if weight == 0 else highest + math.log(weight)
+
+
+@helper
+def _results(all_results: Floats, p: _Problem, item: int) -> Matrix:
+    step = p.heads * p.value_depth
+    return Matrix(all_results + (item // p.heads * p.queries * step + item % p.heads * p.value_depth), step, 1)
+
+
+@kernel
+def _attend(
+    out: Floats, log_sums: Floats, inputs: _Heads, p: _Problem, work: _Workspace, first: int, last: int, thread: int
+) -> None:
+    wide, narrow = work.wide, work.narrow
+    scores = Matrix(work.memory + thread * work.room, wide, 1)
+    keys_t = _below(scores, _BLOCK, wide)
+    values = _below(keys_t, narrow, narrow)
+    for item in range(first, last):
+        (q, k, v), results = _head(inputs, p, item), _results(out, p, item)
+        _pack(keys_t, _transposed(k), p.depth, p.keys)
+        _pack(values, v, p.keys, p.value_depth)
+        for top in range(0, p.queries, _BLOCK):
+            rows = min(_BLOCK, p.queries - top)
+            seen = min(p.keys, top + rows) if p.causal else p.keys
+            _product(scores, False, from_corner(q, top, 0), keys_t, rows, seen, p.depth)
+            for row in range(rows):
+                _softmax(scores.data + row * wide, log_sums, p, item, top + row, seen)
+            _product(from_corner(results, top, 0), False, scores, values, rows, p.value_depth, seen)
+
+
+@kernel
+def _attend_singly(
+    out: Floats, log_sums: Floats, inputs: _Heads, p: _Problem, work: _Workspace, first: int, last: int, thread: int
+) -> None:
+    """For the few queries of a decoding step, which would not repay packing the keys and values."""
+    scores = work.memory + thread * work.room
+    sums = scores + work.wide
+    for item in range(first, last):
+        (q, k, v), results = _head(inputs, p, item), _results(out, p, item)
+        for query in range(p.queries):
+            seen = min(p.keys, query + 1) if p.causal else p.keys
+            dot_rows(scores, from_corner(q, query, 0).data, k.data, k.row_step, p.depth, seen)
+            _softmax(scores, log_sums, p, item, query, seen)
+            while seen > 1 and scores[seen - 1] == 0:
+                seen -= 1
+            add_scaled_rows(sums, scores, v.data, v.row_step, seen, p.value_depth)
+            copy_elements(from_corner(results, query, 0).data, sums, p.value_depth)
+
+
+@kernel
+def _attend_backward(
+    gradients: _Heads,
+    dout: Floats,
+    log_sums: Floats,
+    inputs: _Heads,
+    p: _Problem,
+    work: _Workspace,
+    first: int,
+    last: int,
+    thread: int,
+) -> None:
+    wide, narrow = work.wide, work.narrow
+    weights = Matrix(work.memory + thread * work.room, wide, 1)
+    dscores = _below(weights, _BLOCK, wide)
+    keys_t = _below(dscores, _BLOCK, wide)
+    values_t = _below(keys_t, narrow, wide)
+    keys = _below(values_t, narrow, narrow)
+    queries = _below(keys, wide, narrow)
+    dresults = _below(queries, _BLOCK, narrow)
+    for item in range(first, last):
+        (q, k, v), (dq, dk, dv) = _head(inputs, p, item), _head(gradients, p, item)
+        _pack(keys_t, _transposed(k), p.depth, p.keys)
+        _pack(values_t, _transposed(v), p.value_depth, p.keys)
+        _pack(keys, k, p.keys, p.depth)
+        # The last block goes first, and covers every key, so that the others can add to `dk` and `dv`.
+        for top in range((p.queries - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
+            rows, adds = min(_BLOCK, p.queries - top), top + _BLOCK < p.queries
+            seen = min(p.keys, top + rows) if p.causal and adds else p.keys
+            _pack(queries, from_corner(q, top, 0), rows, p.depth)
+            _pack(dresults, from_corner(_results(dout, p, item), top, 0), rows, p.value_depth)
+            _product(weights, False, queries, keys_t, rows, seen, p.depth)
+            _product(dscores, False, dresults, values_t, rows, seen, p.value_depth)
+            for row in range(rows):
+                line, number = weights.data + row * wide, item * p.queries + top + row
+                _hide(line, p, item, top + row, seen)
+                _softmax_backward(line, dscores.data + row * wide, log_sums[number], p, number * p.keys, seen)
+            if gradients.q:
+                _product(from_corner(dq, top, 0), False, dscores, keys, rows, p.depth, seen)
+            if gradients.k:
+                _product(dk, adds, _transposed(dscores), queries, seen, p.depth, rows)
+            if gradients.v:
+                _product(dv, adds, _transposed(weights), dresults, seen, p.value_depth, rows)
+
+
+@helper
+def _softmax_backward(scores: Floats, dweights: Floats, log_sum: float, p: _Problem, index: int, seen: int) -> None:
+    """In place: scores become weights after dropout, and those weights' gradients become the products' gradients."""
+    products = splat(0.0)
+    for i in range(0, seen, LANES):
+        weights, gradient = exp(load(scores, i) - log_sum), _dropped(load(dweights, i, seen - i), p, index + i)
+        store(scores, i, weights)
+        store(dweights, i, gradient)
+        products += weights * gradient
+    mean = total(products)
+    for i in range(0, seen, LANES):
+        weights = load(scores, i)
+        store(dweights, i, weights * (load(dweights, i) - mean) * p.scale)
+        store(scores, i, _dropped(weights, p, index + i))
+
+
+@register("multi_head_attention", "cpu")
+@widened
+class MultiHeadAttention(Operation[CpuContext]):
+    def build(
+        self, q: Spec, k: Spec | None, v: Spec | None, mask: Spec | None, key: Spec | None, **settings: Any
+    ) -> None:
+        self.sizes, self.settings = Attention.of(q, k, v), settings
+        batch, heads, queries, keys, depth, value_depth, _ = self.sizes
+        wide, narrow = round_up(keys, LANES) + LANES, round_up(max(depth, value_depth), LANES)
+        room = 2 * _BLOCK * (wide + narrow) + 3 * narrow * wide
+        self.workspace = _Workspace(self.scratch((self.context.threads, room)), room, wide, narrow)
+        self.log_sums = self.saved((batch, heads, queries))
+        self.cost = batch * heads * max(queries, _FEW) * keys * (1 + 4 * narrow / FLOPS_PER_NANOSECOND)
+
+    def _problem(self, mask: Buffer | None, key: Buffer | None) -> _Problem:
+        sizes, settings = self.sizes, self.settings
+        mask_strides = strides.broadcast(mask.shape if mask else (), sizes[:4])
+        layout = *sizes[1:6], sizes.key_stride, sizes.value_stride
+        masking = settings["causal"], mask or self.context.null("bool"), mask_strides
+        return _Problem(
+            *layout, float(settings["scale"]), *masking, float(settings["dropout"]), key or self.context.null("int64")
+        )
+
+    def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
+        arguments = out, self.log_sums, _Heads(*self.sizes.unpack(q, k, v)), self._problem(mask, key), self.workspace
+        function = _attend if self.sizes.queries > _FEW else _attend_singly
+        self.context.for_ranges(self.sizes.batch * self.sizes.heads, function, *arguments, nanoseconds=self.cost)
+
+    def backward(
+        self, dq: Any, dk: Any, dv: Any, dout: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, out: Buffer
+    ) -> None:
+        arguments = (
+            _Heads(*self.sizes.unpack(dq, dk, dv)),
+            dout,
+            self.log_sums,
+            _Heads(*self.sizes.unpack(q, k, v)),
+            self._problem(mask, key),
+        )
+        items = self.sizes.batch * self.sizes.heads
+        self.context.for_ranges(items, _attend_backward, *arguments, self.workspace, nanoseconds=2.5 * self.cost)

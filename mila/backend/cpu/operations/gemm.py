@@ -1,0 +1,297 @@
+"""The float32 matrix product, for kernels to call and for operations to enqueue.
+
+The right operand is packed into panels, `LANES` columns wide, that stay in the cache while the rows of the left operand
+pass. That one is read from where it lies, unless it is transposed.
+"""
+
+from typing import Any, NamedTuple
+
+from mila.backend.core.buffer import Buffer, ceil_div
+from mila.backend.cpu.codegen.kernel import helper, kernel, subroutine
+from mila.backend.cpu.codegen.pointers import Floats, pointer_to, prefetch, stack
+from mila.backend.cpu.codegen.tiles import ROWS, SHORT, SPAN, Tile, filled, multiply_tile, multiply_tiles
+from mila.backend.cpu.codegen.vectors import LANES, SQUARE, Vector, load, select, splat, store, total, transpose_square
+from mila.backend.cpu.runtime.context import CpuContext
+
+DEPTH = 256
+"""Rows of a panel."""
+_PANELS = DEPTH * SPAN
+_BLOCK_ROWS = 32 * ROWS
+"""Rows of the left operand that stay in the second-level cache while the panels pass."""
+_LINE = 16
+_BLOCK_STEP = DEPTH + _LINE
+"""Rows that are a power of two apart would evict each other."""
+_BLOCK = _BLOCK_ROWS * _BLOCK_STEP
+_THIN = 2
+"""With up to this many rows, reading the right operand is all the work, so it is not packed."""
+_BAND = 8
+"""Rows of it that are read side by side."""
+_THIN_DEPTH, _RUN, _RUN_COLS = 1 << 14, 1 << 16, 128
+"""A sum that grows term by term drifts. So a thin product is no deeper than the first, and others add up whole runs."""
+_PARTIAL = _BLOCK_ROWS * _RUN_COLS
+FLOPS_PER_NANOSECOND = 5 * LANES
+
+
+class Matrix(NamedTuple):
+    """Element (i, j) is `data[i * row_step + j * col_step]`. One of the steps is 1."""
+
+    data: Floats
+    row_step: int
+    col_step: int
+
+
+class Panels(NamedTuple):
+    """Row k of panel p starts at `data[k * row_step + p * panel_step]`, and is readable for all `LANES`."""
+
+    data: Floats
+    row_step: int
+    panel_step: int
+
+
+class Target(NamedTuple):
+    """Where a product goes: `out = relu?(product + addend + bias)`. The addend has the layout of `out`."""
+
+    out: Floats
+    row_step: int
+    addend: Floats
+    bias: Floats
+    relu: int
+
+
+@helper
+def plain_target(out: Floats, row_step: int, accumulate: bool) -> Target:
+    null = pointer_to("float32", 0)
+    return Target(out, row_step, out if accumulate else null, null, 0)
+
+
+@helper
+def from_corner(matrix: Matrix, row: int, col: int) -> Matrix:
+    return Matrix(matrix.data + (row * matrix.row_step + col * matrix.col_step), matrix.row_step, matrix.col_step)
+
+
+@helper
+def target_from(target: Target, row: int, col: int) -> Target:
+    out, step, addend, bias, relu = target
+    offset = row * step + col
+    return Target(out + offset, step, addend + offset if addend else addend, bias + col if bias else bias, relu)
+
+
+@helper
+def _prefetch_run(start: Floats, count: int) -> None:
+    for line in range(0, count, _LINE):
+        prefetch(start, line)
+
+
+@helper
+def _finish(target: Target, row: int, sums: Vector, cols: int) -> None:
+    if target.addend:
+        sums += load(target.addend, row * target.row_step, cols)
+    store(target.out, row * target.row_step, select(sums < 0.0, 0.0, sums) if target.relu else sums, cols)
+
+
+@helper
+def _finish_tile(target: Target, tile: Tile, rows: int, cols: int) -> None:
+    for row in range(len(tile)):
+        if row < rows:
+            _finish(target, row, tile[row], cols)
+
+
+@helper
+def _biased(target: Target, cols: int) -> Tile:
+    return filled(load(target.bias, 0, cols) if target.bias else splat(0.0))
+
+
+@subroutine
+def multiply_packed(target: Target, a: Matrix, b: Panels, rows: int, cols: int, depth: int) -> None:
+    """(rows, depth) @ (depth, cols). Rows that would leave a tile half empty go into short tiles."""
+    for col in range(0, cols, SPAN):
+        top, panel, count = 0, b.data + col // LANES * b.panel_step, cols - col
+        while top < rows:
+            height = min(rows - top, SHORT if ROWS < rows - top <= 2 * SHORT else ROWS)
+            last, s = height - 1, a.row_step
+            offsets = 0, min(1, last) * s, min(2, last) * s, min(3, last) * s, min(4, last) * s, last * s
+            operands = a.data + top * s, offsets, a.col_step, panel, b.row_step, depth
+            left, right = target_from(target, top, col), target_from(target, top, col + LANES)
+            for row in range(ROWS):
+                _prefetch_run(left.out + row * left.row_step, SPAN)
+            if SPAN == LANES or count <= LANES:
+                if height <= SHORT:
+                    _finish_tile(left, multiply_tile(_biased(left, count), *operands)[:SHORT], height, count)
+                else:
+                    _finish_tile(left, multiply_tile(_biased(left, count), *operands), height, count)
+            else:
+                tiles = _biased(left, count), _biased(right, count - LANES)
+                if height <= SHORT:
+                    tiles = multiply_tiles(tiles, b.panel_step, *operands)
+                    _finish_tile(left, tiles[0][:SHORT], height, count)
+                    _finish_tile(right, tiles[1][:SHORT], height, count - LANES)
+                else:
+                    tiles = multiply_tiles(tiles, b.panel_step, *operands)
+                    _finish_tile(left, tiles[0], height, count)
+                    _finish_tile(right, tiles[1], height, count - LANES)
+            top += height
+
+
+@subroutine
+def pack(packed: Floats, step: int, source: Matrix, rows: int, cols: int) -> None:
+    """Copies a matrix into rows that are `step` apart, and fills each with zeros up to a multiple of `LANES`."""
+    data, row_step, col_step = source
+    if col_step == 1:
+        for row in range(rows):
+            for col in range(0, cols, LANES):
+                store(packed, row * step + col, load(data, row * row_step + col, cols - col))
+        return
+    whole_rows, whole_cols = rows - rows % SQUARE, cols - cols % SQUARE
+    if cols % LANES:
+        for row in range(rows):
+            store(packed, row * step + cols - cols % LANES, splat(0.0))
+    for col in range(0, whole_cols, SQUARE):
+        for row in range(0, whole_rows, SQUARE):
+            transpose_square(packed + (row * step + col), step, data + (col * col_step + row), col_step)
+    for col in range(cols):
+        for row in range(whole_rows if col < whole_cols else 0, rows):
+            packed[row * step + col] = data[col * col_step + row]
+
+
+@subroutine
+def _multiply(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
+    """(rows, depth) @ (depth, cols), on this thread, for up to `_BLOCK_ROWS` rows."""
+    panels, block = Panels(stack("float32", _PANELS), SPAN, LANES), stack("float32", _BLOCK)
+    null = pointer_to("float32", 0)
+    passes = max(1, (depth + DEPTH - 1) // DEPTH)
+    for number in range(passes):
+        start = number * depth // passes
+        count = (number + 1) * depth // passes - start
+        addend, bias = (target.out, null) if number else (target.addend, target.bias)
+        part = Target(target.out, target.row_step, addend, bias, target.relu if number == passes - 1 else 0)
+        left = from_corner(a, 0, start)
+        if a.col_step != 1 and cols > SPAN:
+            pack(block, _BLOCK_STEP, left, rows, count)
+            left = Matrix(block, _BLOCK_STEP, 1)
+        for col in range(0, cols, SPAN):
+            width = min(SPAN, cols - col)
+            pack(panels.data, SPAN, from_corner(b, start, col), count, width)
+            multiply_packed(target_from(part, 0, col), left, panels, rows, width, count)
+
+
+@subroutine
+def _multiply_in_runs(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
+    """`_multiply`, for a depth of more than a run."""
+    partial, null = stack("float32", _PARTIAL), pointer_to("float32", 0)
+    for left in range(0, cols, _RUN_COLS):
+        width = min(_RUN_COLS, cols - left)
+        for start in range(0, depth, _RUN):
+            count, bias = min(_RUN, depth - start), null if start else target_from(target, 0, left).bias
+            operands = from_corner(a, 0, start), from_corner(b, start, left)
+            _multiply(Target(partial, _RUN_COLS, null, bias, 0), *operands, rows, width, count)
+            relu = target.relu if start + count == depth else 0
+            whole = Target(target.out, target.row_step, target.out if start else target.addend, null, relu)
+            for col in range(0, width, LANES):
+                for row in range(rows):
+                    _finish(target_from(whole, 0, left + col), row, load(partial, row * _RUN_COLS + col), width - col)
+
+
+class _Split(NamedTuple):
+    """The sizes of a product, and into how many blocks its rows and columns are cut."""
+
+    rows: int
+    cols: int
+    depth: int
+    down: int
+    across: int
+
+
+@helper
+def _cut(length: int, unit: int, parts: int, part: int) -> tuple[int, int]:
+    units = (length + unit - 1) // unit
+    start = part * units // parts * unit
+    return start, min((part + 1) * units // parts * unit, length) - start
+
+
+@kernel
+def _multiply_blocks(multiply: Any, target: Target, a: Matrix, b: Matrix, split: _Split, first: int, last: int) -> None:
+    """An item is one block of one product in a batch."""
+    for item in range(first, last):
+        batch, block = divmod(item, split.down * split.across)
+        top, rows = _cut(split.rows, ROWS, split.down, block // split.across)
+        left, cols = _cut(split.cols, SPAN, split.across, block % split.across)
+        own_a = Matrix(a.data + batch * split.rows * split.depth, a.row_step, a.col_step)
+        own_b = Matrix(b.data + batch * split.depth * split.cols, b.row_step, b.col_step)
+        block_target = target_from(target, batch * split.rows + top, left)
+        multiply(block_target, from_corner(own_a, top, 0), from_corner(own_b, 0, left), rows, cols, split.depth)
+
+
+@kernel
+def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: int, last: int) -> None:
+    """An item is a stretch of columns. The right operand is read in the order in which it lies."""
+    sums, depth = stack("float32", _PANELS), split.depth
+    for item in range(first, last):
+        left, cols = _cut(split.cols, LANES, split.across, item)
+        right = from_corner(b, 0, left).data
+        for row in range(split.rows):
+            x = a.data + row * a.row_step
+            if b.col_step == 1:
+                add_scaled_rows(sums, x, right, b.row_step, depth, cols)
+            else:
+                dot_rows(sums, x, right, b.col_step, depth, cols)
+            for col in range(0, cols, LANES):
+                bias = load(target.bias, left + col, cols - col) if target.bias else splat(0.0)
+                _finish(target_from(target, 0, left + col), row, load(sums, col) + bias, cols - col)
+
+
+@helper
+def add_scaled_rows(sums: Floats, x: Floats, rows: Floats, step: int, count: int, length: int) -> None:
+    for top in range(0, max(count, 1), _BAND):
+        for col in range(0, length, LANES):
+            partial = load(sums, col) if top else splat(0.0)
+            for k in range(top, min(top + _BAND, count)):
+                _prefetch_run(rows + ((k + _BAND) * step + col), LANES)
+                partial += x[k] * load(rows, k * step + col, length - col)
+            store(sums, col, partial)
+
+
+@helper
+def dot_rows(sums: Floats, x: Floats, rows: Floats, step: int, length: int, count: int) -> None:
+    for row in range(count):
+        partial = splat(0.0)
+        for k in range(0, length, LANES):
+            _prefetch_run(rows + ((row + 2) * step + k), LANES)
+            partial += load(x, k, length - k) * load(rows, row * step + k, length - k)
+        sums[row] = total(partial)
+
+
+def matrix(buffer: Buffer, cols: int, transposed: bool = False) -> Matrix:
+    """A buffer with rows of `cols` elements, or its transpose."""
+    return Matrix(buffer, 1, cols) if transposed else Matrix(buffer, cols, 1)
+
+
+def enqueue_product(
+    context: CpuContext,
+    out: Buffer,
+    a: Matrix,
+    b: Matrix,
+    sizes: tuple[int, int, int],
+    *,
+    batch: int = 1,
+    bias: Buffer | None = None,
+    relu: bool = False,
+) -> None:
+    """`out = relu?(a @ b + out.addend + bias)`, for `sizes` (rows, cols, depth). Threads do not change the result."""
+    rows, cols, depth = sizes
+    target = Target(out, cols, out.addend, bias, relu)
+    tiles, panels = ceil_div(rows, ROWS), ceil_div(cols, LANES)
+    if rows <= _THIN and batch == 1 and a.col_step == 1 and depth <= _THIN_DEPTH:
+        cost = rows * cols * depth / 8
+        across = min(panels, max(min(context.tasks_for(cost), context.threads), ceil_div(panels, DEPTH)))
+        context.for_ranges(across, _multiply_thin, target, a, b, _Split(*sizes, 1, across), nanoseconds=cost)
+        return
+    cost = 2 * batch * (tiles + 1) * ROWS * panels * LANES * depth / FLOPS_PER_NANOSECOND
+    spans, wanted = ceil_div(cols, SPAN), min(context.tasks_for(cost), context.threads)
+    down, across = ceil_div(rows, _BLOCK_ROWS), 1
+    while (blocks := batch * down * across) % wanted and blocks < 8 * wanted and (down < tiles or across < spans):
+        if across == spans or (down < tiles and 2 * rows * across >= cols * down):
+            down += 1
+        else:
+            across += 1
+    arguments = _multiply if depth <= _RUN else _multiply_in_runs, target, a, b, _Split(*sizes, down, across)
+    context.for_ranges(batch * down * across, _multiply_blocks, *arguments, nanoseconds=cost)

@@ -1,0 +1,136 @@
+"""Matrix products, alone and with a bias and an activation."""
+
+import math
+
+from mila import dtypes
+from mila.backend.core.buffer import Buffer, Spec, ceil_div
+from mila.backend.core.operation import Operation, register
+from mila.backend.cpu.codegen.kernel import kernel
+from mila.backend.cpu.codegen.pointers import Floats, Pointer, as_element
+from mila.backend.cpu.codegen.vectors import LANES, load, select, store
+from mila.backend.cpu.operations.activations import enqueue_gelu
+from mila.backend.cpu.operations.gemm import Matrix, enqueue_product, matrix
+from mila.backend.cpu.operations.reductions import Sum
+from mila.backend.cpu.operations.widening import widened
+from mila.backend.cpu.runtime.context import CpuContext
+
+
+@kernel
+def _multiply_plainly(
+    out: Pointer, addend: Pointer, a: Matrix, b: Matrix, sizes: tuple[int, ...], first: int, last: int
+) -> None:
+    """For float64 and integers. An item is one row of the result."""
+    rows, cols, depth = sizes
+    for item in range(first, last):
+        batch, row = divmod(item, rows)
+        left, right = a.data + (batch * rows * depth + row * a.row_step), b.data + batch * depth * cols
+        result = out + item * cols
+        for col in range(cols):
+            result[col] = addend[item * cols + col] if addend else as_element(addend, 0)
+        for k in range(depth):
+            for col in range(cols):
+                result[col] += left[k * a.col_step] * right[k * b.row_step + col * b.col_step]
+
+
+@register("matmul", "cpu")
+@widened
+class Matmul(Operation[CpuContext]):
+    def build(self, a: Spec, b: Spec, *, transpose_a: bool, transpose_b: bool) -> None:
+        self.transposed = transpose_a, transpose_b
+
+    def forward(self, out: Buffer, a: Buffer, b: Buffer) -> None:
+        batch, sizes = math.prod(out.shape[:-2]), (out.shape[-2], out.shape[-1], a.shape[-1 - self.transposed[0]])
+        left, right = matrix(a, a.shape[-1], self.transposed[0]), matrix(b, b.shape[-1], self.transposed[1])
+        if dtypes.accumulator(out.dtype) == "float32":
+            enqueue_product(self.context, out, left, right, sizes, batch=batch)
+        else:
+            arguments = out, out.addend, left, right, sizes
+            self.context.for_ranges(
+                batch * sizes[0], _multiply_plainly, *arguments, nanoseconds=out.size * sizes[2] / 2
+            )
+
+
+class _Affine(Operation[CpuContext]):
+    """The products of `x @ weight + bias` and of its gradients."""
+
+    def measure(self, x: Spec, weight: Spec, bias: Spec | None, transposed: bool = False) -> None:
+        self.rows, self.depth, _ = x.around(-1)
+        self.cols, self.transposed = weight.shape[0 if transposed else 1], transposed
+        if self.training and bias:
+            self.sum_rows = Sum(self, 1, self.rows, self.cols)
+
+    def project(self, out: Buffer, x: Buffer, relu: bool = False) -> None:
+        weight, bias = self.parameters
+        operands = matrix(x, self.depth), matrix(weight, weight.shape[1], self.transposed)
+        enqueue_product(self.context, out, *operands, (self.rows, self.cols, self.depth), bias=bias, relu=relu)
+
+    def pull_back(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
+        (weight, _), (dweight, dbias) = self.parameters, self.gradients
+        rows, cols, depth = self.rows, self.cols, self.depth
+        if dbias:
+            self.sum_rows(dbias, dout)
+        if dx:
+            operands = matrix(dout, cols), matrix(weight, weight.shape[1], not self.transposed)
+            enqueue_product(self.context, dx, *operands, (rows, depth, cols))
+        if dweight and self.transposed:
+            enqueue_product(self.context, dweight, matrix(dout, cols, True), matrix(x, depth), (cols, depth, rows))
+        elif dweight:
+            enqueue_product(self.context, dweight, matrix(x, depth, True), matrix(dout, cols), (depth, cols, rows))
+
+
+@register("linear", "cpu")
+@widened
+class Linear(_Affine):
+    def build(self, x: Spec, weight: Spec, bias: Spec | None, *, transposed: bool = False) -> None:
+        self.measure(x, weight, bias, transposed)
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        self.project(out, x)
+
+    def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
+        self.pull_back(dx, dout, x)
+
+
+@register("matmul_bias_gelu", "cpu")
+@widened
+class MatmulBiasGelu(_Affine):
+    def build(self, x: Spec, weight: Spec, bias: Spec | None, *, approximate: bool) -> None:
+        self.measure(x, weight, bias)
+        self.approximate = approximate
+        self.argument = self.saved((self.rows, self.cols))
+        self.dargument = self.argument and self.scratch((self.rows, self.cols))
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        self.project(self.argument or out, x)
+        enqueue_gelu(self.context, self.approximate, out, self.argument or out)
+
+    def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
+        assert self.argument and self.dargument
+        enqueue_gelu(self.context, self.approximate, self.dargument, dout, self.argument)
+        self.pull_back(dx, self.dargument, x)
+
+
+@kernel
+def _relu_backward(dx: Floats, dout: Floats, out: Floats, size: int, first: int, last: int) -> None:
+    for i in range(first * LANES, last * LANES, LANES):
+        store(dx, i, select(load(out, i, size - i) > 0.0, load(dout, i, size - i), 0.0), size - i)
+
+
+def enqueue_relu_backward(context: CpuContext, dx: Buffer, dout: Buffer, out: Buffer) -> None:
+    context.for_ranges(ceil_div(out.size, LANES), _relu_backward, dx, dout, out, out.size, nanoseconds=out.size / 4)
+
+
+@register("matmul_bias_relu", "cpu")
+@widened
+class MatmulBiasRelu(_Affine):
+    def build(self, x: Spec, weight: Spec, bias: Spec | None) -> None:
+        self.measure(x, weight, bias)
+        if self.training:
+            self.dargument = self.scratch((self.rows, self.cols))
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        self.project(out, x, relu=True)
+
+    def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer, out: Buffer) -> None:
+        enqueue_relu_backward(self.context, self.dargument, dout, out)
+        self.pull_back(dx, self.dargument, x)

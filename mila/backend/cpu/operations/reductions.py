@@ -1,0 +1,181 @@
+"""Reductions, running sums and sorting. Their order of arithmetic never depends on the number of threads."""
+
+from typing import Any
+
+from mila.backend.core.buffer import Buffer, Spec, ceil_div
+from mila.backend.core.operation import Operation, register
+from mila.backend.cpu.codegen.kernel import helper, kernel
+from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, as_element, copy_elements, pointer_to
+from mila.backend.cpu.codegen.vectors import LANES, load, splat, store, total
+from mila.backend.cpu.operations.functions import ON_SCALARS
+from mila.backend.cpu.runtime.context import CpuContext
+
+_COMBINE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+_RUN = 1 << 13
+"""A longer sum is taken in runs, which spreads it over the threads and bounds its rounding error."""
+_ROWS = 128
+"""Likewise for sums down columns."""
+
+
+@helper
+def vector_sum(x: Floats, count: int) -> float:
+    sums = splat(0.0)
+    for i in range(0, count, LANES):
+        sums += load(x, i, count - i)
+    return total(sums)  # type: ignore[no-any-return]
+
+
+@kernel
+def _sum_runs(out: Floats, x: Floats, addend: Floats, length: int, inner: int, run: int, first: int, last: int) -> None:
+    """out: (outer, runs, inner), x: (outer, length, inner). An item is one run of one outer index."""
+    runs = (length + run - 1) // run
+    for item in range(first, last):
+        outer, part = divmod(item, runs)
+        rows, count = x + (outer * length + part * run) * inner, min(run, length - part * run)
+        if inner == 1:
+            out[item] = vector_sum(rows, count) + (addend[item] if addend else as_element(out, 0))
+            continue
+        for top in range(0, count, 8):
+            for col in range(0, inner, LANES):
+                at, left = item * inner + col, inner - col
+                sums = load(out, at, left) if top else load(addend, at, left) if addend else splat(0.0)
+                for row in range(top, min(top + 8, count)):
+                    sums += load(rows, row * inner + col, left)
+                store(out, at, sums, left)
+
+
+class Sum:
+    """Sums (outer, length, inner) over its middle axis into float32, honouring an addend. `length` is not 0."""
+
+    def __init__(self, operation: Operation[CpuContext], outer: int, length: int, inner: int) -> None:
+        self.context, self.sizes = operation.context, (outer, length, inner)
+        self.run = _RUN if inner == 1 else max(_ROWS, ceil_div(length, 256))
+        self.runs = ceil_div(length, self.run)
+        self.partial = operation.scratch((outer, self.runs, inner)) if self.runs > 1 else None
+
+    def __call__(self, out: Buffer, x: Buffer) -> None:
+        outer, length, inner = self.sizes
+        if self.partial:
+            arguments = self.partial, x, None, length, inner, self.run
+            self.context.for_ranges(outer * self.runs, _sum_runs, *arguments, nanoseconds=x.size / 8)
+            x, length = self.partial, self.runs
+        self.context.for_ranges(outer, _sum_runs, out, x, out.addend, length, inner, length, nanoseconds=x.size / 8)
+
+
+@kernel
+def _fold(combine: Any, out: Pointer, x: Pointer, empty: int, length: int, inner: int, first: int, last: int) -> None:
+    """out: (outer, inner), x: (outer, length, inner)"""
+    for item in range(first, last):
+        line = x + (item // inner * length * inner + item % inner)
+        result = line[0] if length else as_element(x, empty)
+        for i in range(1, length):
+            result = as_element(x, combine(result, line[i * inner]))
+        out[item] = result
+
+
+@kernel
+def _argmax(out: Ints, x: Pointer, length: int, inner: int, first: int, last: int) -> None:
+    for item in range(first, last):
+        line = x + (item // inner * length * inner + item % inner)
+        best, place = line[0], 0
+        for i in range(1, length):
+            if best == best and not line[i * inner] <= best:
+                best, place = line[i * inner], i
+        out[item] = place
+
+
+@register("reduce", "cpu")
+class Reduce(Operation[CpuContext]):
+    def build(self, x: Spec, *, kind: str, start: int, stop: int) -> None:
+        self.kind, self.sizes = kind, x.around(start, stop)
+        self.sum = Sum(self, *self.sizes) if kind == "sum" and x.dtype == "float32" and x.size else None
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        _, length, inner = self.sizes
+        if self.sum:
+            self.sum(out, x)
+        elif self.kind == "argmax":
+            self.context.for_ranges(out.size, _argmax, out, x, length, inner, nanoseconds=x.size)
+        else:
+            arguments = ON_SCALARS[_COMBINE[self.kind]], out, x, self.kind == "prod", length, inner
+            self.context.for_ranges(out.size, _fold, *arguments, nanoseconds=x.size)
+
+
+@kernel
+def _sum_squares(partial: Floats, runs: Ints, first: int, last: int) -> None:
+    """runs: (address, length) pairs"""
+    for item in range(first, last):
+        x, count, sums = pointer_to("float32", runs[2 * item]), runs[2 * item + 1], splat(0.0)
+        for i in range(0, count, LANES):
+            values = load(x, i, count - i)
+            sums += values * values
+        partial[item] = total(sums)
+
+
+@register("sum_of_squares", "cpu")
+class SumOfSquares(Operation[CpuContext]):
+    def build(self, *tensors: Spec) -> None:
+        assert all(x.dtype == "float32" for x in tensors)
+        self.partial = self.scratch((sum(ceil_div(x.size or 1, _RUN) for x in tensors),))
+        self.sum = Sum(self, 1, self.partial.size, 1)
+
+    def forward(self, out: Buffer, *tensors: Buffer) -> None:
+        runs = [(x.address + 4 * i, min(_RUN, x.size - i)) for x in tensors for i in range(0, x.size or 1, _RUN)]
+        cost = sum(x.size for x in tensors) / 8
+        self.context.keep_alive(tensors)
+        self.context.for_ranges(len(runs), _sum_squares, self.partial, self.context.table_of(runs), nanoseconds=cost)
+        self.sum(out, self.partial)
+
+
+@kernel
+def _cumsum(out: Pointer, x: Pointer, length: int, inner: int, first: int, last: int) -> None:
+    for item in range(first, last):
+        start, running = item // inner * length * inner + item % inner, as_element(x, 0)
+        for i in range(length):
+            running = as_element(x, running + x[start + i * inner])
+            out[start + i * inner] = running
+
+
+@register("cumsum", "cpu")
+class Cumsum(Operation[CpuContext]):
+    def build(self, x: Spec, *, axis: int) -> None:
+        self.sizes = x.around(axis)
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        outer, length, inner = self.sizes
+        self.context.for_ranges(outer * inner, _cumsum, out, x, length, inner, nanoseconds=x.size)
+
+
+@helper
+def _before(a: Any, b: Any) -> bool:
+    return a < b or (a == a and b != b)  # type: ignore[no-any-return]
+
+
+@kernel
+def _merge_sort(out: Ints, spare: Ints, x: Pointer, length: int, first: int, last: int) -> None:
+    for row in range(first, last):
+        order, merged, keys = out + row * length, spare + row * length, x + row * length
+        for i in range(length):
+            order[i] = i
+        width = 1
+        while width < length:
+            for start in range(0, length, 2 * width):
+                left, middle, stop = start, min(start + width, length), min(start + 2 * width, length)
+                right = middle
+                for i in range(start, stop):
+                    if left == middle or (right < stop and _before(keys[order[right]], keys[order[left]])):
+                        merged[i], right = order[right], right + 1
+                    else:
+                        merged[i], left = order[left], left + 1
+            copy_elements(order, merged, length)
+            width *= 2
+
+
+@register("argsort", "cpu")
+class Argsort(Operation[CpuContext]):
+    def build(self, x: Spec) -> None:
+        self.spare = self.scratch(x.shape, "int32")
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        rows, length, _ = x.around(-1)
+        self.context.for_ranges(rows, _merge_sort, out, self.spare, x, length, nanoseconds=30 * x.size)

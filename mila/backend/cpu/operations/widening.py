@@ -1,0 +1,60 @@
+"""Lets an operation whose kernels are float32 take 16-bit tensors, rounding where a GPU does: once, at its outputs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from mila import dtypes
+from mila.backend.core.buffer import ALIGNMENT, Buffer, Spec, round_up
+from mila.backend.core.operation import Operation
+from mila.backend.cpu.operations.elementwise import convert
+from mila.backend.cpu.runtime.context import CpuContext
+
+Class = TypeVar("Class", bound=type[Operation[CpuContext]])
+
+
+def _room(spec: Spec) -> int:
+    return round_up(4 * spec.size, ALIGNMENT)
+
+
+def widened(cls: Class) -> Class:
+    """A class decorator, to go below `@register`."""
+    base: Any = cls
+
+    class Widened(base):  # type: ignore[misc]
+        parameters: Sequence[Any]
+
+        def build(self, *inputs: Spec | None, **settings: Any) -> None:
+            super().build(*inputs, **settings)
+            result = self.contract.infer(*inputs, **settings)
+            outputs = result if isinstance(result, tuple) else (result,)
+            self._outputs = len(outputs)
+            room = sum(_room(x) for x in (*inputs, *outputs) if x and x.dtype in dtypes.HALVES)
+            self._wide_copies = self.scratch((1 + self.training, room), "uint8") if room else None
+
+        def forward(self, *buffers: Buffer | None) -> None:
+            self._in_float32(super().forward, buffers, self._outputs)
+
+        def backward(self, *buffers: Buffer | None) -> None:
+            self._in_float32(super().backward, buffers, len(self.contract.differentiates))
+
+        def _in_float32(self, run: Callable[..., None], buffers: Sequence[Any], written: int) -> None:
+            if self._wide_copies is None:
+                return run(*buffers)
+            bound, wide, offset = self.parameters, [*buffers, *self.parameters], 0
+            for index, buffer in enumerate(wide):
+                if buffer and buffer.dtype in dtypes.HALVES:
+                    copy = self._wide_copies.view(Spec(buffer.shape, "float32"), offset)
+                    offset += _room(buffer)
+                    if source := buffer.addend if index < written else buffer:
+                        convert(self.context, copy, source)
+                    wide[index] = copy.adding(copy) if buffer.addend else copy
+            self.parameters = wide[len(buffers) :]
+            run(*wide[: len(buffers)])
+            self.parameters = bound
+            for buffer, copy in zip(buffers[:written], wide, strict=False):
+                if buffer is not copy:
+                    convert(self.context, buffer, copy)
+            return None
+
+    Widened.__name__ = Widened.__qualname__ = cls.__name__
+    return cast(Class, Widened)

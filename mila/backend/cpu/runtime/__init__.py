@@ -1,0 +1,1 @@
+"""The context, and the team of threads that runs its kernels."""

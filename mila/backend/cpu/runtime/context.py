@@ -1,0 +1,167 @@
+"""The CPU's context: host memory, and work that is run at once or recorded into a task table."""
+
+import math
+import platform
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import dtypes
+from mila.backend.core.buffer import ALIGNMENT, Buffer, Spec
+from mila.backend.core.context import DeviceContext, Recording
+from mila.backend.core.strides import Region
+from mila.backend.cpu.codegen.kernel import kernel
+from mila.backend.cpu.codegen.vectors import LANES
+from mila.backend.cpu.runtime import copies
+from mila.backend.cpu.runtime.cores import usable_cores
+from mila.backend.cpu.runtime.team import HEADER, Team
+
+_SHORTEST_TASK = 2_000
+"""In nanoseconds. Handing over less takes longer than doing it."""
+_BALANCED_TASK = 25_000
+_TASKS_PER_THREAD = 8
+
+
+class _Memory(NamedTuple):
+    array: NDArray[Any]
+    address: int
+
+
+class _Table:
+    def __init__(self) -> None:
+        self.words: list[int] = []
+        self.arguments: list[Any] = []
+        self.parallel = False
+        self._pieces: list[Callable[[int], None]] = []
+
+    def seal(self, team: Team, then: Callable[[], None] | None = None) -> None:
+        """Makes the phases so far one native call, which a call of Python may follow."""
+        self._pieces.append(team.runner(np.array(self.words, "int64"), self.parallel))
+        self.words, self.parallel = [], False
+        if then is not None:
+            self._pieces.append(lambda _: then())
+
+    def replay(self, times: int = 1) -> None:
+        if len(self._pieces) == 1:
+            self._pieces[0](times)
+        else:
+            for piece in self._pieces * times:
+                piece(1)
+
+
+class CpuContext(DeviceContext):
+    device = "cpu"
+
+    def __init__(self) -> None:
+        self.threads = usable_cores()
+        self._team = Team(self.threads)
+        self._table: _Table | None = None
+        super().__init__("cpu")
+
+    def for_ranges(self, items: int, function: kernel, *arguments: Any, nanoseconds: float) -> None:
+        """Enqueues `function(*arguments, first, last)` over ranges that cover `items`.
+
+        `nanoseconds` is a rough guess at the time that one core would take for all of them.
+        """
+        if self._table is None:
+            return self.record(lambda: self.for_ranges(items, function, *arguments, nanoseconds=nanoseconds)).replay()
+        if items:
+            entry, words = function.prepare(*arguments)
+            tasks = min(items, self.tasks_for(nanoseconds))
+            self._table.words += [HEADER + len(words), entry, items, tasks, *words]
+            self._table.arguments.append(arguments)
+            self._table.parallel |= tasks > 1
+        return None
+
+    def call_python(self, function: Callable[[], None]) -> None:
+        """Enqueues a call on the leading thread, between two phases. An exception in it ends the replay."""
+        if self._table is None:
+            function()
+        else:
+            self._table.seal(self._team, then=function)
+
+    def tasks_for(self, nanoseconds: float) -> int:
+        """Into how many tasks so much work is best divided."""
+        if self.threads == 1 or nanoseconds < self.threads * _SHORTEST_TASK:
+            return max(1, min(self.threads, int(nanoseconds // _SHORTEST_TASK)))
+        return self.threads * max(1, min(_TASKS_PER_THREAD, int(nanoseconds // (self.threads * _BALANCED_TASK))))
+
+    def keep_alive(self, *buffers: Any) -> None:
+        """For buffers that a recorded kernel reaches through a table rather than as arguments."""
+        if self._table is not None:
+            self._table.arguments.append(buffers)
+
+    def table_of(self, numbers: Sequence[Any]) -> Buffer:
+        """Constant int64 numbers for a kernel to read."""
+        return self.adopt(np.array(numbers, "int64"))
+
+    def record(self, enqueue: Callable[[], None]) -> Recording:
+        with self.lock:
+            outer, table = self._table, _Table()
+            self._table = table
+            try:
+                enqueue()
+            finally:
+                self._table = outer
+        table.seal(self._team)
+        return table
+
+    def allocate(self, spec: Spec) -> Buffer:
+        array = np.empty(spec.nbytes + ALIGNMENT, "uint8")
+        start = array.__array_interface__["data"][0]
+        return Buffer(spec.shape, spec.dtype, self, start + -start % ALIGNMENT, _Memory(array, start))
+
+    def adopt(self, array: NDArray[Any]) -> Buffer:
+        if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+            return self.from_numpy(array)
+        memory = _Memory(array.reshape(-1).view("uint8"), array.__array_interface__["data"][0])
+        return Buffer(array.shape, dtypes.standardize(array.dtype), self, memory.address, memory)
+
+    def as_array(self, buffer: Buffer) -> NDArray[Any]:
+        array, start = buffer.owner
+        return np.ndarray(buffer.shape, dtypes.NUMPY[buffer.dtype], array, buffer.address - start)
+
+    def upload(self, target: Buffer, array: NDArray[Any]) -> None:
+        self.as_array(target)[...] = array
+
+    def read(self, source: Buffer) -> NDArray[Any]:
+        return self.as_array(source).copy()
+
+    def clear(self, target: Buffer) -> None:
+        self.for_ranges(target.nbytes, copies.clear_bytes, _as_bytes(target), nanoseconds=target.nbytes / 30)
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        size = target.nbytes
+        if self._table is None:
+            self.as_array(target)[...] = self.as_array(source.view(target))
+        else:
+            self.for_ranges(size, copies.copy_run, _as_bytes(target), _as_bytes(source), nanoseconds=size / 20)
+
+    def copy_regions(self, regions: Sequence[Region]) -> None:
+        for region in regions:
+            if size := math.prod(region.shape):
+                walk = copies.describe_walk(region.shape, region.target_strides, region.source_strides)
+                target = copies.as_bits(region.target).after(region.target_offset)
+                source = copies.as_bits(region.source).after(region.source_offset)
+                cost = size * (0.2 if walk[2:4] == [1, 1] else 1) + 10 * size / walk[1]
+                self.for_ranges(size, copies.copy_strided, target, source, self.table_of(walk), nanoseconds=cost)
+
+    def synchronize(self) -> None:
+        """Work has ended by the time it is enqueued or replayed."""
+
+    def free_bytes(self) -> None:
+        return None
+
+    def describe(self) -> str:
+        return f"{platform.machine()}, {LANES} floats a vector, threads: {self.threads}"
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._table = None
+        self._team.after_fork()
+
+
+def _as_bytes(buffer: Buffer) -> Buffer:
+    return buffer.view(Spec((buffer.nbytes,), "uint8"))

@@ -1,3 +1,0 @@
-"""Convolution, pooling, batch normalization and recurrence."""
-
-from mila.backend.cpu.structured import batch_norm, convolution, pooling, recurrence  # noqa: F401

@@ -1,0 +1,123 @@
+"""Matrix products, alone and with a bias and an activation."""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+
+from mila import dtypes
+from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core.operation import Operation, register
+from mila.backend.cuda.operations.activations import ActivationGradient, activate, gelu_type
+from mila.backend.cuda.operations.indexing import start_from_addend
+from mila.backend.cuda.operations.reductions import ColumnSums
+from mila.backend.cuda.runtime.context import CudaContext
+from mila.backend.cuda.runtime.cublas import Matrix, enqueue_product
+
+_FILLS_THE_GPU = 1 << 33
+"""Multiplications in a product that gains nothing from running beside another."""
+
+
+@register("matmul", "cuda")
+class Matmul(Operation[CudaContext]):
+    def build(self, a: Spec, b: Spec, *, transpose_a: bool, transpose_b: bool) -> None:
+        self.transposed = transpose_a, transpose_b
+
+    def forward(self, out: Buffer, a: Buffer, b: Buffer) -> None:
+        sizes = out.shape[-2], out.shape[-1], a.shape[-1 - self.transposed[0]]
+        left, right = Matrix(a, a.shape[-1], self.transposed[0]), Matrix(b, b.shape[-1], self.transposed[1])
+        if not a.size:
+            start_from_addend(self.context, out)
+        elif dtypes.is_float(out.dtype):
+            enqueue_product(self, out, left, right, sizes, batch=math.prod(out.shape[:-2]))
+        else:
+            by_a, by_b = ((1, x.cols) if x.transposed else (x.cols, 1) for x in (left, right))
+            kernel = self.context.kernel("linear.cu", "multiply", out.dtype)
+            kernel.for_each(out.size, out, out.addend, a, by_a, b, by_b, *sizes)
+
+
+class _Affine(Operation[CudaContext]):
+    """The products of `x @ weight + bias` and of its gradients."""
+
+    def measure(self, x: Spec, weight: Spec, transposed: bool = False) -> None:
+        self.rows, self.depth, _ = x.around(-1)
+        self.cols, self.transposed = weight.shape[0 if transposed else 1], transposed
+
+    def project(self, out: Buffer, x: Buffer, activation: str = "", argument: Buffer | None = None) -> None:
+        weight, bias = self.parameters
+        operands = Matrix(x, self.depth), Matrix(weight, weight.shape[1], self.transposed)
+        sizes = self.rows, self.cols, self.depth
+        enqueue_product(self, out, *operands, sizes, bias=bias, activation=activation, argument=argument)
+
+    def beside(self, lane: int) -> AbstractContextManager[None]:
+        return self.context.lane(lane) if self.rows * self.cols * self.depth < _FILLS_THE_GPU else nullcontext()
+
+    def pull_back(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
+        (weight, _), (dweight, _) = self.parameters, self.gradients
+        rows, cols, depth = self.rows, self.cols, self.depth
+        if dweight:
+            left, right = ((dout, cols), (x, depth))[:: 1 if self.transposed else -1]
+            with self.beside(1) if dx else nullcontext():
+                enqueue_product(self, dweight, Matrix(*left, True), Matrix(*right), (left[1], right[1], rows))
+        if dx:
+            operands = Matrix(dout, cols), Matrix(weight, weight.shape[1], not self.transposed)
+            enqueue_product(self, dx, *operands, (rows, depth, cols))
+        self.context.join(1, 2)
+
+
+@register("linear", "cuda")
+class Linear(_Affine):
+    def build(self, x: Spec, weight: Spec, bias: Spec | None, *, transposed: bool = False) -> None:
+        self.measure(x, weight, transposed)
+        if self.training and bias:
+            self.sum_rows = ColumnSums(self, x, self.rows, self.cols)
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        self.project(out, x)
+
+    def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
+        if dbias := self.gradients[1]:
+            with self.beside(2):
+                self.sum_rows(dbias, dout)
+        self.pull_back(dx, dout, x)
+
+
+class _Activated(_Affine):
+    def measure(self, x: Spec, weight: Spec, transposed: bool = False) -> None:
+        super().measure(x, weight, transposed)
+        if self.training:
+            self.dargument = self.scratch((self.rows, self.cols), x.dtype)
+            self.through_activation = ActivationGradient(self, x, self.rows, self.cols)
+
+
+@register("matmul_bias_gelu", "cuda")
+class MatmulBiasGelu(_Activated):
+    def build(self, x: Spec, weight: Spec, bias: Spec | None, *, approximate: bool) -> None:
+        self.measure(x, weight)
+        self.activation = gelu_type(approximate)
+        self.argument = self.saved((self.rows, self.cols), x.dtype)
+        # cuBLASLt's GELU is the tanh form, with a tanh that is good for 16 bits.
+        self.in_epilogue = approximate and x.dtype in dtypes.HALVES and self.cols % 8 == 0
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        if self.in_epilogue:
+            self.project(out, x, "GELU", self.argument)
+        else:
+            self.project(self.argument or out, x)
+            activate(self.context, self.activation, out, self.argument or out)
+
+    def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
+        assert self.argument
+        self.through_activation(self.activation, self.dargument, self.gradients[1], dout, self.argument)
+        self.pull_back(dx, self.dargument, x)
+
+
+@register("matmul_bias_relu", "cuda")
+class MatmulBiasRelu(_Activated):
+    def build(self, x: Spec, weight: Spec, bias: Spec | None) -> None:
+        self.measure(x, weight)
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        self.project(out, x, "RELU")
+
+    def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer, out: Buffer) -> None:
+        self.through_activation("Relu", self.dargument, self.gradients[1], dout, out)
+        self.pull_back(dx, self.dargument, x)

@@ -1,0 +1,74 @@
+"""Convolutions: as one product of unfolded windows where that is cheap, and otherwise through cuDNN."""
+
+from typing import Any
+
+from mila.backend.contracts import structured
+from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core.operation import Operation, register
+from mila.backend.cuda.operations.activations import ActivationGradient
+from mila.backend.cuda.operations.reductions import ColumnSums
+from mila.backend.cuda.operations.structured import unfolded
+from mila.backend.cuda.operations.structured.through_cudnn import Geometry, ThroughCudnn
+from mila.backend.cuda.runtime.context import CudaContext
+from mila.backend.cuda.runtime.kernel import pack_width
+
+
+@register("convolution", "cuda")
+class Convolution(Operation[CudaContext]):
+    @classmethod
+    def supports(cls, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
+        (x, kernel, _), out = inputs, structured.convolution.infer(*inputs, **settings)
+        geometry = Geometry.of(x, kernel, out, settings)
+        return unfolded.is_cheap(x, kernel, out, settings["groups"]) or all(geometry.graphs(context, x.dtype).values())
+
+    def build(self, x: Spec, kernel: Spec, bias: Spec | None, **settings: Any) -> None:
+        out, self.relu = self.contract.infer(x, kernel, bias, **settings), settings["relu"]
+        self.kernels = (
+            unfolded.Unfolded(self, x, kernel, out, settings)
+            if unfolded.is_cheap(x, kernel, out, settings["groups"])
+            else ThroughCudnn(self, Geometry.of(x, kernel, out, settings), "result")
+        )
+        if self.training and self.relu:
+            self.dargument = self.scratch(out.shape, x.dtype)
+            self.through_relu = ActivationGradient(self, out, *out.around(-1)[:2])
+        elif self.training and bias:
+            self.sum_rows = ColumnSums(self, out, *out.around(-1)[:2])
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        kernel, bias = self.parameters
+        bias = self.kernels.forward(out, x, kernel, bias)
+        if bias or self.relu:
+            width = pack_width(out, out.shape[-1])
+            finish = self.context.kernel("convolution.cu", "add_bias", out.dtype, width)
+            finish.for_each(out.size // width, out, bias, self.relu, out.shape[-1])
+
+    def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer, out: Buffer) -> None:
+        dkernel, dbias = self.gradients
+        if self.relu:
+            self.through_relu("Relu", self.dargument, dbias, dout, out)
+            dout = self.dargument
+        elif dbias:
+            with self.context.lane(2):
+                self.sum_rows(dbias, dout)
+        self.kernels.backward(dx, dkernel, dout, x, self.parameters[0])
+        self.context.join(2)
+
+
+@register("convolution_transpose", "cuda")
+class ConvolutionTranspose(Operation[CudaContext]):
+    @staticmethod
+    def _geometry(x: Spec, kernel: Spec, **settings: Any) -> Geometry:
+        return Geometry.of(structured.convolution_transpose.infer(x, kernel, **settings), kernel, x, settings)
+
+    @classmethod
+    def supports(cls, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
+        return all(cls._geometry(*inputs, **settings).graphs(context, inputs[0].dtype).values())
+
+    def build(self, x: Spec, kernel: Spec, **settings: Any) -> None:
+        self.kernels = ThroughCudnn(self, self._geometry(x, kernel, **settings), "image")
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        self.kernels.forward(out, x, self.parameters[0], None)
+
+    def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
+        self.kernels.backward(dx, self.gradients[0], dout, x, self.parameters[0])

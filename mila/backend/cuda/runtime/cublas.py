@@ -1,0 +1,156 @@
+"""Matrix products through cuBLASLt. The algorithm is its first heuristic's, so every run gives the same bits."""
+
+import math
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from nvmath.bindings import cublasLt as lt
+
+from mila import dtypes
+from mila.backend.core.buffer import ALIGNMENT, Buffer
+from mila.backend.core.operation import Operation
+from mila.backend.cuda.runtime.context import CudaContext
+
+_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
+_COMPUTE = {"float32": 68, "float64": 70, "tf32": 77}
+_SUM_IN_COMPUTE_TYPE = 2
+"""Partial products of a split depth are added in float32 and in a fixed order."""
+
+
+class Matrix(NamedTuple):
+    """A buffer with rows of `cols` elements, or its transpose."""
+
+    buffer: Buffer
+    cols: int
+    transposed: bool = False
+
+
+class _Problem(NamedTuple):
+    sizes: tuple[int, int, int]
+    batch: int
+    dtype: str
+    out_dtype: str
+    compute: str
+    a: tuple[int, bool]
+    b: tuple[int, bool]
+    out_cols: int
+    epilogue: str
+    alignment: int
+
+
+def _set(setter: Any, target: int, attribute: Any, value: int, dtype: str) -> None:
+    array = np.array([value], dtype)
+    setter(target, attribute, array.ctypes.data, array.nbytes)
+
+
+@cache
+def _handle(context: CudaContext) -> int:
+    context.activate()
+    return int(lt.create())
+
+
+class _Plan:
+    """cuBLASLt is column-major, so a row-major `a @ b` is asked for as `bᵀ @ aᵀ`."""
+
+    def __init__(self, context: CudaContext, problem: _Problem) -> None:
+        rows, cols, depth = problem.sizes
+        self._handle, self._problem, scale = _handle(context), problem, dtypes.accumulator(problem.dtype)
+        self._scales = np.array([0, 1], scale)
+        self._product = lt.matmul_desc_create(_COMPUTE[problem.compute], _TYPES[scale])
+        self._describe("TRANSA", problem.b[1], "int32")
+        self._describe("TRANSB", problem.a[1], "int32")
+        self._describe("EPILOGUE", lt.Epilogue[problem.epilogue], "uint32")
+        self._describe("EPILOGUE_AUX_LD", cols, "int64")
+        self._point_to(context.fault.address, context.fault.address)
+        self._b = self._layout(problem.dtype, depth, cols, *problem.b)
+        self._a = self._layout(problem.dtype, rows, depth, *problem.a)
+        self._out = self._layout(problem.out_dtype, rows, cols, problem.out_cols, False)
+        self._algorithm = self._choose(context.current_lane.workspace.nbytes)
+
+    def _describe(self, attribute: str, value: int, dtype: str) -> None:
+        _set(lt.matmul_desc_set_attribute, self._product, lt.MatmulDescAttribute[attribute], value, dtype)
+
+    def _point_to(self, bias: int, argument: int) -> None:
+        if "BIAS" in self._problem.epilogue:
+            self._describe("BIAS_POINTER", bias, "uint64")
+        if "AUX" in self._problem.epilogue:
+            self._describe("EPILOGUE_AUX_POINTER", argument, "uint64")
+
+    def _layout(self, dtype: str, rows: int, cols: int, stride: int, transposed: bool) -> int:
+        layout = int(lt.matrix_layout_create(_TYPES[dtype], *((rows, cols) if transposed else (cols, rows)), stride))
+        if self._problem.batch > 1:
+            names = lt.MatrixLayoutAttribute
+            _set(lt.matrix_layout_set_attribute, layout, names.BATCH_COUNT, self._problem.batch, "int32")
+            _set(lt.matrix_layout_set_attribute, layout, names.STRIDED_BATCH_OFFSET, rows * cols, "int64")
+        return layout
+
+    def _choose(self, workspace_bytes: int) -> Any:
+        preference, names = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute
+        _set(lt.matmul_preference_set_attribute, preference, names.MAX_WORKSPACE_BYTES, workspace_bytes, "uint64")
+        _set(
+            lt.matmul_preference_set_attribute, preference, names.REDUCTION_SCHEME_MASK, _SUM_IN_COMPUTE_TYPE, "uint32"
+        )
+        for operand in "ABCD":
+            limit = names[f"MIN_ALIGNMENT_{operand}_BYTES"]
+            _set(lt.matmul_preference_set_attribute, preference, limit, self._problem.alignment, "uint32")
+        algorithm, found = np.zeros(1, lt.matmul_heuristic_result_dtype), np.zeros(1, "int32")
+        layouts = self._b, self._a, self._out, self._out
+        try:
+            lt.matmul_algo_get_heuristic(
+                self._handle, self._product, *layouts, preference, 1, algorithm.ctypes.data, found.ctypes.data
+            )
+        finally:
+            lt.matmul_preference_destroy(preference)
+        if not found[0]:
+            raise RuntimeError(f"cuBLASLt has no kernel for {self._problem}.")
+        return algorithm
+
+    def run(self, addresses: list[int], workspace: Buffer, stream: int) -> None:
+        out, a, b, addend, bias, argument = addresses
+        self._point_to(bias, argument)
+        zero, one = self._scales.ctypes.data, self._scales[1:].ctypes.data
+        operands = one, b, self._b, a, self._a, one if addend else zero, addend or out, self._out, out, self._out
+        algorithm = self._algorithm.ctypes.data
+        lt.matmul(self._handle, self._product, *operands, algorithm, workspace.address, workspace.nbytes, stream)
+
+    def __del__(self, destroy: Any = lt.matmul_desc_destroy, destroy_layout: Any = lt.matrix_layout_destroy) -> None:
+        destroy(self._product)
+        for layout in (self._a, self._b, self._out):
+            destroy_layout(layout)
+
+
+_plan = lru_cache(maxsize=128)(_Plan)
+
+
+def enqueue_product(
+    operation: Operation[CudaContext],
+    out: Buffer,
+    a: Matrix,
+    b: Matrix,
+    sizes: tuple[int, int, int],
+    *,
+    batch: int = 1,
+    out_cols: int = 0,
+    bias: Buffer | None = None,
+    activation: str = "",
+    argument: Buffer | None = None,
+) -> None:
+    """`out = activation(a @ b + out.addend + bias)`, for `sizes` (rows, cols, depth).
+
+    `activation` is `"RELU"` or `"GELU"`, the tanh form, whose input goes to `argument` if that is given.
+    `out_cols` is the length of the rows of `out`, where they are padded.
+    """
+    context = operation.context
+    dtype, workspace = a.buffer.dtype, context.current_lane.workspace
+    convolves = operation.type == "convolution"
+    tf32 = dtype == "float32" and context.uses_tf32(batch * math.prod(sizes), operation.training, convolves)
+    compute = "tf32" if tf32 else dtypes.accumulator(dtype)
+    epilogue = "_".join(filter(None, (activation, "AUX" * bool(argument), "BIAS" * bool(bias)))) or "DEFAULT"
+    addresses = [x.address if x else 0 for x in (out, a.buffer, b.buffer, out.addend, bias, argument)]
+    alignment = math.gcd(ALIGNMENT, *addresses)
+    plan = _plan(
+        context,
+        _Problem(sizes, batch, dtype, out.dtype, compute, a[1:], b[1:], out_cols or sizes[1], epilogue, alignment),
+    )
+    context.enqueue(lambda stream: plan.run(addresses, workspace, stream.ptr))

@@ -1,0 +1,67 @@
+"""A compiled kernel, and how Python values become its arguments."""
+
+from __future__ import annotations
+
+import struct
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mila.backend.core.buffer import Buffer, Spec, ceil_div
+
+if TYPE_CHECKING:
+    from mila.backend.cuda.runtime.context import CudaContext
+
+WARP = 32
+BLOCK = 256
+Extent = int | tuple[int, ...]
+
+
+class Kernel:
+    """A buffer or None is passed as a pointer, an integer as `i64`, a float as `float` and a tuple as a struct."""
+
+    def __init__(self, context: CudaContext, function: Any, shared_bytes: int) -> None:
+        self._context, self._function, self._shared_bytes = context, function, shared_bytes
+
+    def __call__(self, grid: Extent, block: Extent, *arguments: Any) -> None:
+        """Enqueues a launch, unless the grid is empty."""
+        grid, block = (extent if isinstance(extent, tuple) else (extent,) for extent in (grid, block))
+        if all(grid):
+            values = tuple(map(_argument, arguments))
+            self._context.keep_alive(arguments)
+            self._context.enqueue(lambda stream: self._function(grid, block, values, self._shared_bytes, stream))
+
+    def for_each(self, items: int, *arguments: Any, threads: int = 1) -> None:
+        """So many threads for each item: a part of a warp, or a block. The kernel's last argument is `items`."""
+        block = threads if threads > WARP else BLOCK
+        self(ceil_div(items * threads, block), block, *arguments, items)
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, tuple):
+        fields = [_argument(field) for field in _flatten(value)]
+        packed = struct.pack("".join("f" if isinstance(x, np.float32) else "q" for x in fields) + "0q", *fields)
+        return np.frombuffer(packed, f"V{len(packed)}")
+    if isinstance(value, float):
+        return np.float32(value)
+    return np.int64(value.address if isinstance(value, Buffer) else value or 0)
+
+
+def _flatten(fields: tuple[Any, ...]) -> list[Any]:
+    return [leaf for field in fields for leaf in (_flatten(field) if isinstance(field, tuple) else [field])]
+
+
+def pack_width(x: Spec, *lengths: int) -> int:
+    """How many elements of `x` a thread moves at once: 16 bytes' worth if that divides these lengths, else one."""
+    width = 16 // x.itemsize
+    return 1 if any(length % width for length in lengths) else width
+
+
+def unit_of(*byte_counts: int) -> tuple[str, int]:
+    """The widest type, and its size, in which so many bytes can be copied."""
+    size = next(size for size in (16, 8, 4, 2, 1) if not any(count % size for count in byte_counts))
+    return {16: "uint4", 8: "u64", 4: "u32", 2: "u16", 1: "u8"}[size], size
+
+
+def power_of_two(at_least: int, low: int, high: int) -> int:
+    return max(low, min(high, 1 << (at_least - 1).bit_length()))

@@ -1,0 +1,1 @@
+"""Operations, and halves of operations, that are the same on every device."""

@@ -1,0 +1,43 @@
+"""The working memory that all programs on a device share. It lasts as long as one of them does."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING
+
+from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core.context import DeviceContext
+
+if TYPE_CHECKING:
+    from mila.compiler.program import Program
+
+_arenas: weakref.WeakValueDictionary[DeviceContext, Arena] = weakref.WeakValueDictionary()
+
+
+class Arena:
+    def __init__(self, context: DeviceContext) -> None:
+        self.context = context
+        self._memory: Buffer | None = None
+        self._tenants: weakref.WeakSet[Program] = weakref.WeakSet()
+
+    @staticmethod
+    def of(context: DeviceContext) -> Arena:
+        return _arenas.setdefault(context, Arena(context))
+
+    def admit(self, program: Program, nbytes: int) -> Buffer:
+        """Memory of at least this size. Growing it evicts the other programs, which record again when next run."""
+        if self._memory is None or self._memory.nbytes < nbytes:
+            self.context.synchronize()
+            self._memory = None
+            while self._tenants:
+                self._tenants.pop().evict()
+            try:
+                self._memory = self.context.allocate(Spec((nbytes,), "uint8"))
+            except MemoryError:
+                raise MemoryError(
+                    f"This step needs {nbytes / 2**30:.2f} GiB of working memory on {self.context.name}, beside the "
+                    "weights, and that much is not free. Lower `batch_size` (`gradient_accumulation_steps` keeps the "
+                    "effective batch), shorten the inputs, or use the `mixed_bfloat16` policy."
+                ) from None
+        self._tenants.add(program)
+        return self._memory

@@ -1,0 +1,195 @@
+"""`jit`: trace a function once for each kind of input, and replay it from then on."""
+
+import contextvars
+import functools
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mila import config, dtypes, tree
+from mila.backend.core.buffer import Spec
+from mila.backend.core.context import DeviceContext
+from mila.backend.policy import device, get_context
+from mila.compiler import passes
+from mila.compiler.program import Program
+from mila.compiler.reads import Reads, Recorder
+from mila.graph.arrays import host_array
+from mila.graph.scope import scope, scoped
+from mila.graph.tensor import Tensor
+from mila.graph.trace import Graph, Trace
+from mila.graph.variable import Variable, context_for
+
+CACHED_PROGRAMS = 16
+_MOST_UNSETTLED = 2
+_OUTPUT = object()
+
+
+@dataclass(eq=False)
+class Compiled:
+    """A program, how its outputs nest, and what must still hold for it to be right."""
+
+    program: Program
+    template: Any
+    reads: Reads
+    is_settled: bool
+    """Otherwise its trace changed a value that it had read, so the next would differ, and it serves only one run."""
+
+    def is_current(self) -> bool:
+        return (self.is_settled or not self.program.has_run) and self.reads.hold()
+
+    def pack(self, outputs: list[Any]) -> Any:
+        """The function's result, with these values in the places of its tensors."""
+        if self.template is _OUTPUT:
+            return outputs[0]
+        values = iter(outputs)
+        return tree.map_structure(lambda leaf: next(values) if leaf is _OUTPUT else leaf, self.template)
+
+
+def trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Graph, Any]:
+    """Calls the function with a stand-in for each `Spec` argument. Gives the graph and how its result nests."""
+    recorded = Trace()
+    with recorded.active():
+        args, kwargs = tree.map_structure(lambda x: recorded.input(x) if isinstance(x, Spec) else x, (args, kwargs))
+        result = tree.map_structure(lambda x: x.value if isinstance(x, Variable) else x, function(*args, **kwargs))
+    outputs = tuple(leaf for leaf in tree.flatten(result) if isinstance(leaf, Tensor))
+    context = context_for([*recorded.stored, *recorded.writes])
+    template = tree.map_structure(lambda leaf: _OUTPUT if isinstance(leaf, Tensor) else leaf, result)
+    return Graph(recorded, context, tuple(recorded.nodes), outputs, recorded.writes), template
+
+
+class Function:
+    """A function with a bounded cache of programs. It runs on the device of its variables, else on the policy's.
+
+    Arrays and tensors among the arguments are the program's inputs. Any other argument is baked into it.
+    """
+
+    def __init__(self, function: Callable[..., Any], context: DeviceContext | None = None) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._context = function, context
+        self._cache: OrderedDict[Hashable, list[Compiled]] = OrderedDict()
+        self._unsettled: list[bytes | None] = []
+        """For each of the latest traces that did not settle, the fingerprint of its graph if it may hold a time."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if scope.trace is not None or scope.tapes:
+            return self._function(*args, **kwargs)
+        compiled, inputs = self.prepare(*args, **kwargs)
+        outputs = compiled.program.run(inputs)
+        if compiled.program.can_fault and not compiled.program.context.is_asynchronous:
+            compiled.program.context.raise_fault()
+        return compiled.pack(outputs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    @property
+    def has_program(self) -> bool:
+        """Whether some trace of it still holds."""
+        return any(variant.reads.hold() for variants in list(self._cache.values()) for variant in variants)
+
+    def prepare(self, *args: Any, **kwargs: Any) -> tuple[Compiled, list[Any]]:
+        """The program for these arguments, and its inputs. A `Spec` may stand for an array."""
+        leaves = [host_array(x) if isinstance(x, np.ndarray | np.generic) else x for x in tree.flatten((args, kwargs))]
+        specs = [_spec(leaf) for leaf in leaves]
+        context = self._context or get_context()
+        kinds = tuple(
+            (spec.shape, spec.dtype) if spec else _Baked(leaf) for leaf, spec in zip(leaves, specs, strict=True)
+        )
+        settings = context.settings(), config.floatx(), passes.switched_off.get()
+        key = tree.outline((args, kwargs)), kinds, context, settings
+        inputs = [leaf for leaf, spec in zip(leaves, specs, strict=True) if spec]
+        with context.lock:
+            variants = self._cache.get(key, [])
+            compiled = next((variant for variant in variants if variant.is_current()), None)
+            if compiled is None:
+                stand_ins = [spec or leaf for leaf, spec in zip(leaves, specs, strict=True)]
+                compiled = _undisturbed(self._compile, context, *tree.pack_sequence_as((args, kwargs), stand_ins))
+                self._cache[key] = [compiled, *variants[:3]]
+            self._cache.move_to_end(key)
+            if len(self._cache) > CACHED_PROGRAMS:
+                self._cache.popitem(last=False)
+        return compiled, inputs
+
+    def _compile(self, context: DeviceContext, args: Any, kwargs: Any) -> Compiled:
+        recorder, plain = Recorder(), [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec)]
+        with device(context.name), scoped(autocast=None, owner=None):
+            graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
+            is_settled = self._settles(recorder, _fingerprint(graph, template) if recorder.unrepeatable else None)
+            reads = recorder.reads(graph.trace)
+            return Compiled(Program(passes.optimize(graph)), template, reads, is_settled)
+
+    def _settles(self, recorder: Recorder, fingerprint: bytes | None) -> bool:
+        """Whether another trace would give the same graph. Code that could read a clock must show that it does."""
+        by_chance = recorder.drawn_from()
+        if fingerprint is not None and fingerprint not in self._unsettled:
+            by_chance += recorder.unrepeatable
+        changed = recorder.changed()
+        if not by_chance and not changed:
+            self._unsettled = []
+            return True
+        if len(self._unsettled) < _MOST_UNSETTLED:
+            self._unsettled.append(fingerprint)
+            return False
+        raise ValueError(
+            f"{by_chance[0]} gives the host's random numbers or time, which a traced function would repeat in every "
+            "call. Draw from `mila.random`, pass the value in as data, or use `run_eagerly=True`."
+            if by_chance
+            else f"{changed[0]} changes in each call, but a traced function runs its Python only once. "
+            "Keep that value in a `Variable`, or use `run_eagerly=True`."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self._function,)
+
+
+def _undisturbed(compile_: Callable[..., Compiled], *arguments: Any) -> Compiled:
+    """Ctrl-C can land in a `with` block's own clean-up. Here it still leaves the thread as it was."""
+    before = dict(vars(scope))
+    try:
+        return contextvars.copy_context().run(compile_, *arguments)
+    finally:
+        vars(scope).clear()
+        vars(scope).update(before)
+
+
+def _fingerprint(graph: Graph, template: Any) -> bytes:
+    digest = hashlib.sha256(f"{graph} {template}".encode())
+    for x in (*(x for node in graph.nodes for x in node.reads), *graph.results):
+        if x.trace is None:
+            digest.update(x.numpy().tobytes())
+    return digest.digest()
+
+
+def _spec(leaf: Any) -> Spec | None:
+    if isinstance(leaf, np.ndarray):
+        return Spec(leaf.shape, dtypes.standardize(leaf.dtype))
+    if isinstance(leaf, Tensor):
+        return leaf.spec
+    return leaf if isinstance(leaf, Spec) else None
+
+
+class _Baked:
+    """A cache key for any other argument: numbers and strings by value, objects by identity."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.key = (type(value), value) if isinstance(value, int | float | str) else id(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Baked) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+def jit(function: Callable[..., Any]) -> Function:
+    """Compiles a function of ops, as `fit` does its step.
+
+    Python runs only while it is traced: once for each combination of input shapes and of non-array arguments, and again
+    when an attribute, global or closure that it read has changed. Changes to variables take effect on every call.
+    """
+    return Function(function)

@@ -1,0 +1,52 @@
+"""From a traced graph to one that a device can run. Each pass is a pure function from graph to graph."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+
+from mila.ambient import setting
+from mila.compiler.passes import addends, chains, early_gradients, guards, lowering, overlap, patterns, simplify
+from mila.graph.trace import Graph
+
+_PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
+    ("dead_code", simplify.drop_dead_code),
+    ("patterns", patterns.fuse),
+    (None, lowering.differentiate),
+    ("dead_code", simplify.drop_dead_code),
+    (None, lowering.expand_composites),
+    ("identities", simplify.drop_identities),
+    ("dead_code", simplify.drop_dead_code),
+    ("constants", simplify.fold_constants),
+    ("common_subexpressions", simplify.merge_common),
+    ("dead_code", simplify.drop_dead_code),
+    ("early_gradients", early_gradients.join),
+    ("addends", addends.fold_additions),
+    ("overlap", overlap.hoist_reductions),
+    (None, guards.check_before_updates),
+    (None, guards.guard_writes),
+    ("chains", chains.fuse),
+    (None, lowering.detach_results),
+)
+SWITCHES = frozenset({"kernels", *(name for name, _ in _PIPELINE if name)})
+"""What can be switched off. Without `kernels`, fused ops run their composite bodies."""
+
+_named = frozenset(os.environ.get("MILA_DISABLE_PASSES", "").replace(",", " ").split())
+if _unknown := _named - SWITCHES:
+    raise ValueError(f"MILA_DISABLE_PASSES names {sorted(_unknown)}, but the passes are {sorted(SWITCHES)}.")
+switched_off = ContextVar("passes", default=_named)
+
+
+def without(*names: str) -> AbstractContextManager[None]:
+    assert SWITCHES.issuperset(names)
+    return setting(switched_off, switched_off.get().union(names))
+
+
+def optimize(graph: Graph) -> Graph:
+    off = switched_off.get()
+    if "kernels" in off:
+        graph, off = lowering.expand_fused(graph), off | {"patterns"}
+    for name, run in _PIPELINE:
+        if name not in off:
+            graph = run(graph)
+    return graph

@@ -1,0 +1,38 @@
+"""Lets an operation add to an earlier tensor as it writes, so that residuals and shared gradients need no pass."""
+
+from typing import Any
+
+from mila.compiler.passes.rewriter import HANDLED, Rewriter
+from mila.graph import elementwise
+from mila.graph.tensor import Node, Tensor
+from mila.graph.trace import Graph
+
+
+def fold_additions(graph: Graph) -> Graph:
+    new, readers = Rewriter(graph), graph.readers()
+    folded: set[Node] = set()
+
+    def addition(node: Node, index: int) -> tuple[Node, Tensor] | None:
+        """The sum that alone reads this output, and its other operand, if that is ready by now."""
+        out = node.outputs[index]
+        if out is None or len(readers[out]) != 1 or not node.op.accumulates(node, index):
+            return None
+        (reader,) = readers[out]
+        if reader is None or reader.op is not elementwise.add or reader in folded:
+            return None
+        other = reader.inputs[reader.inputs[0] is out]
+        return (reader, other) if other.shape == out.shape and (other.node is None or other in new.renamed) else None
+
+    def visit(node: Node) -> Any:
+        if node not in folded:
+            sums = [addition(node, index) for index in range(len(node.outputs))]
+            copy = new.copy(node)
+            if any(sums):
+                copy.addends = tuple(found and new(found[1]) for found in sums)
+            for found, out in zip(sums, copy.outputs, strict=True):
+                if found:
+                    folded.add(found[0])
+                    new.substitute(found[0], out)
+        return HANDLED
+
+    return new.run(visit)

@@ -1,0 +1,68 @@
+"""Keeps a program that meets a fault from changing any variable."""
+
+from dataclasses import replace
+from itertools import groupby
+
+from mila.backend.core.buffer import Spec
+from mila.backend.core.faults import NotFiniteError
+from mila.graph import elementwise, faults
+from mila.graph.tensor import Node, Tensor
+from mila.graph.trace import Graph
+
+
+def check_before_updates(graph: Graph) -> Graph:
+    """An update in place cannot be taken back, so it waits for every check that does not need its result.
+
+    The checks for NaN among those become one node, which saves launches.
+    """
+    if not any(node.op is faults.check for node in graph.nodes):
+        return graph
+    written = set(graph.writes.values())
+    turns: dict[Node, int] = {}
+    """Odd for updates. Other nodes take the first even turn that their inputs allow."""
+    for node in graph.nodes:
+        is_update = node.op.contract.stops_on_fault and not written.isdisjoint(node.results)
+        ready = max((turns[x.node] + turns[x.node] % 2 for x in node.reads if x.node in turns), default=0)
+        turns[node] = ready + is_update
+    nodes: list[Node] = []
+    for _, turn in groupby(sorted(graph.nodes, key=turns.__getitem__), turns.__getitem__):
+        nodes += _with_one_check_for_nan(graph, list(turn))
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _with_one_check_for_nan(graph: Graph, nodes: list[Node]) -> list[Node]:
+    checks = [node for node in nodes if _is_check_for_nan(node)]
+    with graph.trace.capture() as merged:
+        if checks:
+            bounds = tuple(bounds for node in checks for bounds in node.settings["bounds"])
+            faults.check(*(x for node in checks for x in node.inputs), bounds=bounds)
+    return [*(node for node in nodes if not _is_check_for_nan(node)), *merged]
+
+
+def _is_check_for_nan(node: Node) -> bool:
+    return node.op is faults.check and node.settings["bounds"][0].fault.kind is NotFiniteError
+
+
+def guard_writes(graph: Graph) -> Graph:
+    """In a program that checks values, makes every change of a variable depend on there being no fault."""
+    if not graph.writes or not any(node.op.contract.checks for node in graph.nodes):
+        return graph
+    with graph.trace.capture() as guards:
+        code = Spec((), "int64")
+        healthy = Tensor(code, graph.context.fault.view(code)) == 0
+        writes = {
+            variable: value
+            if _stops_on_fault(value)
+            else elementwise.where(healthy, value, graph.trace.initial(variable))
+            for variable, value in graph.writes.items()
+        }
+    return replace(graph, nodes=(*graph.nodes, *guards), writes=writes)
+
+
+def _stops_on_fault(value: Tensor) -> bool:
+    node = value.node
+    if node is None or not node.op.contract.stops_on_fault:
+        return False
+    slot = next(slot for slot, x in zip(node.op.updated_slots(node), node.outputs, strict=True) if x is value)
+    previous = node.inputs[slot]
+    return (previous.node is None and previous.variable is not None) or _stops_on_fault(previous)

@@ -1,0 +1,57 @@
+"""The passes that every program needs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from mila.compiler.passes.rewriter import Rewriter
+from mila.graph import primitives, tape
+from mila.graph.op import View
+from mila.graph.tensor import Node, Tensor
+from mila.graph.trace import Graph
+
+
+def differentiate(graph: Graph) -> Graph:
+    """Answers each request for gradients. After this, tapes mean nothing."""
+    new = Rewriter(graph)
+
+    def visit(node: Node) -> Any:
+        if node.op is not tape.request:
+            return None
+        return tape.answer(new.tape(node.settings["tape"]), new.inputs(node), node.settings["targets"], graph.context)
+
+    result = new.run(visit)
+    for node in result.nodes:
+        node.tapes = ()
+    return result
+
+
+def _expand(graph: Graph, chosen: Callable[[Node], bool]) -> Graph:
+    while any(map(chosen, graph.nodes)):
+        new = Rewriter(graph)
+        graph = new.run(lambda node, new=new: node.op.expand(new.inputs(node), node.settings) if chosen(node) else None)  # type: ignore[misc]
+    return graph
+
+
+def expand_composites(graph: Graph) -> Graph:
+    """Puts its body in the place of each node that the device has no kernel for."""
+    return _expand(graph, lambda node: not node.op.has_kernel(node, graph.context))
+
+
+def expand_fused(graph: Graph) -> Graph:
+    return _expand(graph, lambda node: node.op.body is not None and node.op.rule is None)
+
+
+def detach_results(graph: Graph) -> Graph:
+    """Copies the results that are still some variable's stored value, which another write might change."""
+
+    def detached(tensor: Tensor) -> Any:
+        root = tensor
+        while root.node is not None and isinstance(root.node.op, View):
+            root = root.node.inputs[0]
+        return primitives.copy(tensor) if root.node is None and root.variable in graph.writes else tensor
+
+    with graph.trace.capture() as copies:
+        outputs = tuple(map(detached, graph.outputs))
+        writes = {variable: detached(value) for variable, value in graph.writes.items()}
+    return replace(graph, nodes=(*graph.nodes, *copies), outputs=outputs, writes=writes)

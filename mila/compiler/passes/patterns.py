@@ -1,0 +1,83 @@
+"""Replaces small subgraphs with fused ops. The patterns themselves stand beside those ops, in `ops/`."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mila.compiler.passes.rewriter import HANDLED, Rewriter
+from mila.compiler.passes.simplify import drop_dead_code
+from mila.graph.op import Op
+from mila.graph.tape import request
+from mila.graph.tensor import Node, Tensor
+from mila.graph.trace import Graph
+
+Pattern = TypeVar("Pattern", bound=Callable[..., Any])
+
+_patterns: defaultdict[Op, list[Callable[..., Any]]] = defaultdict(list)
+
+
+def pattern(root: Op) -> Callable[[Pattern], Pattern]:
+    """Declares `(match, *inputs, **settings)`, which gives new outputs for a node of `root`, or None."""
+
+    def declare(function: Pattern) -> Pattern:
+        _patterns[root].append(function)
+        return function
+
+    return declare
+
+
+class Match:
+    """What a pattern may know about the graph around its root."""
+
+    root: Node
+
+    def __init__(self, graph: Graph) -> None:
+        self.context = graph.context
+        self.rewriter = Rewriter(graph)
+        self.readers = graph.readers()
+        self.sources = {x for node in graph.nodes if node.op is request for x in node.inputs}
+
+    def producer(self, tensor: Tensor | None, op: Op, *, sole: bool = True) -> Node | None:
+        """The node that gives `tensor`, if it is an `op` that may be absorbed.
+
+        With `sole`, nothing else may read the tensor, since that would have it computed twice.
+        """
+        if tensor is None or tensor.node is None or tensor.node.op is not op or tensor.node.tapes != self.root.tapes:
+            return None
+        shared = len(self.readers[tensor]) > 1 or (tensor.node.state is not None and self.readers[tensor.node.state])
+        return None if tensor in self.sources or (sole and shared) else tensor.node
+
+    def _follow(self, node: Node) -> None:
+        for old in node.results:
+            new = self.rewriter(old)
+            if new is not old:
+                self.readers[new] += self.readers[old]
+                if old in self.sources:
+                    self.sources.add(new)
+
+
+def _match_once(graph: Graph) -> Graph | None:
+    match, changed = Match(graph), False
+    new = match.rewriter
+
+    def visit(node: Node) -> Any:
+        nonlocal changed
+        match.root = node
+        candidates = (function(match, *new.inputs(node), **node.settings) for function in _patterns.get(node.op, ()))
+        outputs = next((found for found in candidates if found is not None), None)
+        if outputs is None:
+            new.copy(node)
+        elif outputs is not HANDLED:
+            new.substitute(node, outputs)
+        changed |= outputs is not None
+        match._follow(node)
+        return HANDLED
+
+    result = new.run(visit)
+    return drop_dead_code(result) if changed else None
+
+
+def fuse(graph: Graph) -> Graph:
+    while any(node.op in _patterns for node in graph.nodes) and (rewritten := _match_once(graph)):
+        graph = rewritten
+    return graph

@@ -1,0 +1,178 @@
+"""The memory plan: a fixed place for every tensor, in one arena or in the variable that it ends up in."""
+
+import bisect
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from mila.backend.core.buffer import ALIGNMENT, Buffer, round_up
+from mila.backend.core.operation import Operation
+from mila.compiler.errands import pair_errands
+from mila.graph.backward import backward
+from mila.graph.op import View
+from mila.graph.tensor import Node, Tensor
+from mila.graph.trace import Graph
+from mila.graph.variable import Variable
+
+
+@dataclass(eq=False)
+class Block:
+    """Memory in use from node `first` to node `last`: `fixed`, or at `offset` in the arena."""
+
+    nbytes: int
+    first: int
+    last: int
+    fixed: Buffer | None = None
+    variable: Variable | None = None
+    offset: int = 0
+
+
+class Plan:
+    def __init__(self, graph: Graph, operations: dict[Node, Operation[Any]]) -> None:
+        self._graph, self._end = graph, len(graph.nodes)
+        self.blocks: dict[Tensor, Block] = {}
+        self.private: defaultdict[Node, list[tuple[Buffer, Block]]] = defaultdict(list)
+        """For each node, its operation's scratch, and its saved state if it is the forward node."""
+        self._arena: list[Block] = []
+        self._roots: dict[Tensor, Tensor] = {}
+        self._last_read: dict[Tensor, int] = {}
+        self._find_lifetimes()
+        whole = {variable: value for variable, value in graph.writes.items() if self._root(value).size == value.size}
+        self._destinations = {self._root(value): variable for variable, value in whole.items()}
+        self._variables = {
+            variable: self._fixed(graph.trace.initial(variable), variable.buffer_on(graph.context), variable)
+            for variable in graph.writes
+        }
+        for tensor in graph.trace.inputs:
+            self.blocks[tensor] = self._fresh(tensor.spec.nbytes, -1, self._last_read.get(tensor, -1))
+        for tensor in self._last_read:
+            if tensor.node is None and tensor not in self.blocks:
+                holder = tensor if tensor.trace is None or tensor.variable is None else tensor.variable
+                self._fixed(tensor, holder.buffer_on(graph.context), None)
+        for time, node in enumerate(graph.nodes):
+            if node in operations:
+                self._place_node(node, time, operations[node])
+        self.errands = pair_errands(operations, self.block) if graph.context.is_asynchronous else {}
+        self._keep_errands_apart()
+        self.nbytes = _assign_offsets(self._arena)
+        self.unshared_bytes = sum(block.nbytes for block in self._arena)
+
+    def block(self, tensor: Tensor) -> Block:
+        return self.blocks[self._root(tensor)]
+
+    @property
+    def late_writes(self) -> dict[Variable, Tensor]:
+        """The writes that could not be made in place, and are copied after the last node."""
+        return {v: value for v, value in self._graph.writes.items() if self.block(value) is not self._variables[v]}
+
+    def _keep_errands_apart(self) -> None:
+        """Of two nodes that run at once, the later must not get memory that the earlier has just given up."""
+        times = {node: time for time, node in enumerate(self._graph.nodes)}
+        pairs = [sorted((times[host], times[errand])) for host, errand in self.errands.items()]
+        until = {time: last for first, last in pairs for time in range(first, last)}
+        for block in self._arena:
+            block.last = until.get(block.last, block.last)
+
+    def _root(self, tensor: Tensor) -> Tensor:
+        return self._roots.get(tensor, tensor)
+
+    def _find_lifetimes(self) -> None:
+        for time, node in enumerate(self._graph.nodes):
+            if isinstance(node.op, View):
+                self._roots[node.outputs[0]] = self._root(node.inputs[0])
+            self._last_read.update((self._root(x), time) for x in node.reads)
+        self._last_read.update((self._root(x), self._end) for x in self._graph.results)
+
+    def _fixed(self, tensor: Tensor, buffer: Buffer, variable: Variable | None) -> Block:
+        self.blocks[tensor] = Block(buffer.nbytes, -1, self._last_read.get(tensor, -1), buffer, variable)
+        return self.blocks[tensor]
+
+    def _fresh(self, nbytes: int, first: int, last: int) -> Block:
+        self._arena.append(Block(round_up(nbytes, ALIGNMENT), first, last))
+        return self._arena[-1]
+
+    def _place_node(self, node: Node, time: int, operation: Operation[Any]) -> None:
+        readers: defaultdict[Block, set[Tensor]] = defaultdict(set)
+        for x in node.reads[node.op is backward :]:
+            readers[self.block(x)].add(x)
+        taken: set[Block] = set()
+        for index, out in enumerate(node.outputs):
+            if out is not None:
+                allowed = (self.block(x) for x in node.op.overwritable(node, index) if len(readers[self.block(x)]) == 1)
+                self.blocks[out] = self._choose(
+                    out, time, [b for b in allowed if b.last == time and b not in taken], taken
+                )
+                taken.add(self.blocks[out])
+        self.private[node] = [(buffer, self._fresh(buffer.nbytes, time, time)) for buffer in operation.scratch_space]
+        if node.state is not None:
+            last = self._last_read.get(node.state, time)
+            self.private[node] += [(buffer, self._fresh(buffer.nbytes, time, last)) for buffer in operation.saved_state]
+
+    def _choose(self, out: Tensor, time: int, reusable: list[Block], taken: set[Block]) -> Block:
+        last = self._last_read.get(out, time)
+        home = self._variables.get(self._destinations.get(out))  # type: ignore[arg-type]
+        if home is not None and home not in taken and (home.last < time or home in reusable):
+            block = home
+        else:
+            # A variable's memory may hold an intermediate value only if it is free again for the final one.
+            free = (b for b in reusable if b.fixed is None or (b.variable is not None and last < self._end))
+            block = next(free, None) or self._fresh(out.spec.nbytes, time, last)
+        block.last = last
+        return block
+
+
+class _FreeSpace:
+    """The gaps below `top`, and all memory from there on."""
+
+    def __init__(self) -> None:
+        self.top = 0
+        self._stops: dict[int, int] = {}
+        self._starts: dict[int, int] = {}
+        self._by_length: list[tuple[int, int]] = []
+
+    def take(self, nbytes: int) -> int:
+        """The start of the tightest gap that holds them."""
+        at = bisect.bisect_left(self._by_length, (nbytes, 0))
+        if at == len(self._by_length):
+            self.top += nbytes
+            return self.top - nbytes
+        length, start = self._by_length[at]
+        self._remove(start)
+        if length > nbytes:
+            self._add(start + nbytes, start + length)
+        return start
+
+    def give_back(self, start: int, stop: int) -> None:
+        if stop in self._stops:
+            stop = self._remove(stop)
+        if start in self._starts:
+            start = self._starts[start]
+            self._remove(start)
+        if stop == self.top:
+            self.top = start
+        else:
+            self._add(start, stop)
+
+    def _add(self, start: int, stop: int) -> None:
+        self._stops[start], self._starts[stop] = stop, start
+        bisect.insort(self._by_length, (stop - start, start))
+
+    def _remove(self, start: int) -> int:
+        stop = self._stops.pop(start)
+        del self._starts[stop], self._by_length[bisect.bisect_left(self._by_length, (stop - start, start))]
+        return stop
+
+
+def _assign_offsets(blocks: list[Block]) -> int:
+    """Gives each block, in order of birth, the tightest gap that holds it. Returns the arena's size."""
+    space, size = _FreeSpace(), 0
+    births = [(block.first, False, -block.nbytes, index) for index, block in enumerate(blocks) if block.nbytes]
+    deaths = [(block.last, True, 0, index) for index, block in enumerate(blocks) if block.nbytes]
+    for _, is_death, _, index in sorted(births + deaths):
+        block = blocks[index]
+        if is_death:
+            space.give_back(block.offset, block.offset + block.nbytes)
+        else:
+            block.offset = space.take(block.nbytes)
+            size = max(size, space.top)
+    return size

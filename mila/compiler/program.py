@@ -1,0 +1,147 @@
+"""`Program`: a graph with built operations and a memory plan, recorded once and replayed."""
+
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core.context import Recording
+from mila.backend.core.operation import Operation
+from mila.compiler.arena import Arena
+from mila.compiler.feed import Feed
+from mila.compiler.plan import Block, Plan
+from mila.graph.backward import backward
+from mila.graph.op import View
+from mila.graph.tensor import Node, Tensor
+from mila.graph.trace import Graph
+from mila.graph.variable import recall
+
+
+class Program:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.context = graph, graph.context
+        self.operations = _build_operations(graph)
+        recall()
+        self.plan = Plan(graph, self.operations)
+        self.can_fault = any(node.op.contract.checks for node in graph.nodes)
+        self.has_run = False
+        self._arena = Arena.of(self.context)
+        self._is_placed = False
+        self._memory: Buffer | None = None
+        self._inputs: list[Buffer] = []
+        self._outputs: list[Buffer] = []
+        self._recordings: weakref.WeakKeyDictionary[object, Recording] = weakref.WeakKeyDictionary()
+
+    def run(self, inputs: Sequence[NDArray[Any] | Tensor], caller: object = None) -> list[Tensor]:
+        """Enqueues one run, and gives copies of its outputs. A fault in it belongs to `caller`."""
+        with self.context.lock:
+            self._launch(inputs, caller)
+            return self._copy_outputs()
+
+    def run_to_host(self, inputs: Sequence[NDArray[Any] | Tensor]) -> list[NDArray[Any]]:
+        """`run`, for a caller that wants arrays at once."""
+        with self.context.lock:
+            self._launch(inputs, caller=self)
+            self.context.raise_fault(self)
+            return [self.context.read(output) for output in self._outputs]
+
+    def run_fed(self, feed: Feed, times: int, caller: object = None) -> list[Tensor]:
+        """Enqueues runs on the feed's next batches, with no Python between them, and gives the last one's outputs."""
+        rows = times * self.graph.trace.inputs[0].shape[0]
+        assert rows <= feed.remaining
+        with self.context.lock:
+            recording = self._recording(feed)
+            self.context.work_for(caller)
+            feed.remaining -= rows
+            self.has_run = True
+            recording.replay(times)
+            return self._copy_outputs()
+
+    def load_inputs(self, inputs: Sequence[NDArray[Any] | Tensor]) -> None:
+        self._settle()
+        for target, value in zip(self._inputs, inputs, strict=True):
+            if isinstance(value, Tensor):
+                self.context.copy(target, value.buffer_on(self.context))
+            else:
+                self.context.upload(target, value)
+
+    def enqueue_node(self, node: Node) -> None:
+        for buffer, block in self.plan.private[node]:
+            buffer.place(self._memory_of(block))
+        node.op.enqueue(node, self.operations[node], self.buffer)
+
+    def buffer(self, tensor: Tensor | None) -> Any:
+        return None if tensor is None else self._memory_of(self.plan.block(tensor)).view(tensor.spec)
+
+    def writes_variable(self, node: Node) -> bool:
+        """Whether the plan puts one of the node's results into a variable's memory."""
+        return node in self.operations and any(
+            self.plan.block(x).variable is not None for x in node.outputs if x is not None
+        )
+
+    def evict(self) -> None:
+        """Lets go of the arena's memory."""
+        self._recordings.clear()
+        self._is_placed, self._memory, self._inputs, self._outputs = False, None, [], []
+        for operation in self.operations.values():
+            operation.release()
+
+    def _launch(self, inputs: Sequence[NDArray[Any] | Tensor], caller: object) -> None:
+        recording = self._recording(self)
+        self.load_inputs(inputs)
+        self.context.work_for(caller)
+        self.has_run = True
+        recording.replay()
+
+    def _settle(self) -> None:
+        if not self._is_placed:
+            self._memory = self._arena.admit(self, self.plan.nbytes)
+            self._inputs = [self.buffer(x) for x in self.graph.trace.inputs]
+            self._outputs = [self.buffer(x) for x in self.graph.outputs]
+            self._is_placed = True
+
+    def _recording(self, source: "Feed | Program") -> Recording:
+        self._settle()
+        recall(self.graph.writes)
+        recording = self._recordings.get(source)
+        if recording is None:
+            recording = self._recordings[source] = self.context.record(lambda: self._enqueue(source))
+        return recording
+
+    def _enqueue(self, source: "Feed | Program") -> None:
+        if isinstance(source, Feed):
+            source.enqueue(self._inputs)
+        errands = self.plan.errands
+        taken_along = set(errands.values())
+        for node in self.operations:
+            if node in errands:
+                self.context.side_by_side(partial(self.enqueue_node, node), partial(self.enqueue_node, errands[node]))
+            elif node not in taken_along:
+                self.enqueue_node(node)
+        for variable, value in self.plan.late_writes.items():
+            self.context.copy(variable.buffer_on(self.context), self.buffer(value))
+
+    def _memory_of(self, block: Block) -> Buffer:
+        assert self._memory is not None
+        return block.fixed or self._memory.view(Spec((block.nbytes,), "uint8"), block.offset)
+
+    def _copy_outputs(self) -> list[Tensor]:
+        copies = [self.context.allocate(output) for output in self._outputs]
+        for copy, output in zip(copies, self._outputs, strict=True):
+            self.context.copy(copy, output)
+        return [Tensor(x.spec, copy) for x, copy in zip(self.graph.outputs, copies, strict=True)]
+
+
+def _build_operations(graph: Graph) -> dict[Node, Operation[Any]]:
+    """A backward node shares the operation of its forward node."""
+    differentiated = {node.inputs[0] for node in graph.nodes if node.op is backward}
+    operations: dict[Node, Operation[Any]] = {}
+    for node in graph.nodes:
+        if node.op is backward:
+            operations[node] = operations[node.inputs[0].node]
+        elif not isinstance(node.op, View):
+            operations[node] = node.op.build(node, graph.context, training=node.state in differentiated)
+    return operations

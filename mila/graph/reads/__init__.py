@@ -1,6 +1,0 @@
-"""The rule for tracing again: a program holds while every Python value that its trace read keeps that value."""
-
-from mila.graph.reads.recorder import Recorder
-from mila.graph.reads.values import Reads
-
-__all__ = ["Reads", "Recorder"]

@@ -1,0 +1,57 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+import mila
+from mila import GradientTape, Variable, ops
+from tests.compiler.test_passes import random_program
+
+X = np.ones((256, 256), "float32")
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+def plan_of(function, *inputs):
+    return mila.jit(function).prepare(*inputs)[0].program.plan
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_in_use_together_never_overlap(seed):
+    plan = plan_of(random_program(seed)[0], X[:5, :5])
+    private = (block for pairs in plan.private.values() for _, block in pairs)
+    blocks = {block for block in (*plan.blocks.values(), *private) if block.fixed is None and block.nbytes}
+    assert max(block.offset + block.nbytes for block in blocks) <= plan.nbytes
+    for a, b in combinations(blocks, 2):
+        if a.first <= b.last and b.first <= a.last:
+            assert a.offset + a.nbytes <= b.offset or b.offset + b.nbytes <= a.offset
+
+
+def test_a_long_pipeline_needs_two_buffers():
+    assert plan_of(lambda x: ops.fori_loop(0, 20, lambda i, x: ops.exp(x).T, x), X).nbytes == 2 * X.nbytes
+
+
+def test_an_update_is_written_in_place():
+    w = Variable(X)
+
+    def step():
+        w.assign(w * 0.9 + 1)
+
+    plan = plan_of(step)
+    assert plan.nbytes < X.nbytes
+    assert not plan.late_writes
+
+
+def test_an_update_that_reads_other_places_is_not():
+    w = Variable(X)
+    assert list(plan_of(lambda: w.assign(w.T)).late_writes) == [w]
+
+
+@pytest.mark.parametrize(("keeps_logits", "copies"), [(False, 1), (True, 2)])
+def test_the_gradient_overwrites_logits_that_nothing_else_reads(keeps_logits, copies):
+    def step(logits, labels):
+        with GradientTape() as tape:
+            loss = ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
+        return tape.gradient(loss, logits), logits if keeps_logits else None
+
+    assert plan_of(step, X, np.zeros(len(X), "int32")).nbytes // X.nbytes == copies
