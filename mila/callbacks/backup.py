@@ -1,34 +1,23 @@
 """Resuming an interrupted `fit`."""
 
+from __future__ import annotations
+
 import os
 import warnings
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from mila.backend.core import ranks
-from mila.callbacks.callback import Callback, LogReader, Logs, Periodic
+from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.identity import Identity, Settings, model_settings, optimizer_settings
 from mila.callbacks.memory import Memory
-from mila.data.loader import Loader
 from mila.saving import checkpoints
 
-
-class Run(Protocol):
-    """How far a `fit` has come."""
-
-    epochs: range
-    loader: Loader
-    callbacks: list[Callback]
-
-    @property
-    def is_cut_short(self) -> bool: ...
-
-    def progress(self) -> dict[str, Any]: ...
-
-    def resume(self, progress: dict[str, Any]) -> bool: ...
+if TYPE_CHECKING:
+    from mila.training.fitting import Fit
 
 
 @dataclass
@@ -69,17 +58,12 @@ class BackupAndRestore(Periodic):
         self._latest, self._previous, self._epoch_start = (
             Path(backup_dir, f"{name}.weights.h5") for name in ("latest", "previous", "epoch")
         )
-        self._run: Run | None = None
         self._identity: Identity | None = None
         self._memory = Memory(())
         self._restore_again: Path | None = None
 
-    def attach(self, run: Run) -> None:
-        """`fit` calls this before it reads any data."""
-        self._run = run
-
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        run, past = self._fit(), _pasts.setdefault(self.model, _Past())
+        run, past = self._run(), _pasts.setdefault(self.model, _Past())
         self._batches_seen, self._restore_again, self._memory = 0, None, Memory(run.callbacks)
         identity = Identity.of(self.model, run.loader, run.epochs, list(past.finished))
         self._latest.parent.mkdir(parents=True, exist_ok=True)
@@ -93,7 +77,7 @@ class BackupAndRestore(Periodic):
         # The callbacks have now begun this epoch a second time. Undo that: a scheduler may have changed the rate again.
         if self._restore_again is not None:
             self._memory.restore(checkpoints.read(self.model, self._restore_again)["callbacks"])
-            self._fit().loader.resume_drawing()
+            self._run().loader.resume_drawing()
             self._restore_again = None
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
@@ -102,7 +86,7 @@ class BackupAndRestore(Periodic):
         self._mark_epoch()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        if self._identity is not None and not self._fit().is_cut_short:
+        if self._identity is not None and not self._run().is_cut_short:
             _pasts[self.model].finished.append(self._identity.call)
             if self.delete_checkpoint:
                 self._identity = None
@@ -128,14 +112,14 @@ class BackupAndRestore(Periodic):
     @ranks.on_first
     def _mark_epoch(self) -> None:
         """The user's batches may come in another order next time. An epoch must then be redone from its start."""
-        run = self._fit()
+        run = self._run()
         if self._period is not None and run.loader.source.dataset is not None and len(run.epochs) > 1:
             checkpoints.write(self.model, self._epoch_start, self._progress())
 
     def _progress(self) -> dict[str, Any]:
         assert self._identity is not None
         own = {"identity": asdict(self._identity), "optimizers": optimizer_settings(self.model)}
-        return self._fit().progress() | own | {"callbacks": self._memory.contents()}
+        return self._run().progress() | own | {"callbacks": self._memory.contents()}
 
     def _resume(self, backups: list[Path], identity: Identity, past: _Past) -> Identity:
         """Goes on from the first backup that can be read, and gives the identity that the run began with."""
@@ -155,14 +139,14 @@ class BackupAndRestore(Periodic):
                 f"The backup in '{self.backup_dir}' belongs to another run: {difference}. It is left as it is. Give "
                 f"this `fit` a `backup_dir` of its own, or delete that one. {_to_keep(path)}"
             )
-        if ranks.world.any("comparing the order of its batches", not self._fit().resume(progress)):
+        if ranks.world.any("comparing the order of its batches", not self._run().resume(progress)):
             progress = self._redo_epoch(path, progress)
         self._memory.restore(progress["callbacks"])
-        self._restore_again = path if self._fit().loader.done else None
+        self._restore_again = path if self._run().loader.done else None
         return Identity(**progress["identity"]) if "identity" in progress else identity
 
     def _difference(self, progress: dict[str, Any], identity: Identity, past: _Past) -> str | None:
-        epoch, wanted = progress["epoch"], self._fit().epochs
+        epoch, wanted = progress["epoch"], self._run().epochs
         if "identity" in progress:  # Format version 1 has none.
             stored = Identity(**progress["identity"])
             if difference := identity.difference(stored, [progress["optimizers"], past.left.get(stored.call, {})]):
@@ -187,16 +171,17 @@ class BackupAndRestore(Periodic):
                 "Seed whatever shuffles it, and a run can resume within an epoch.",
                 stacklevel=2,
             )
-        self._fit().resume(checkpoints.read(self.model, self._epoch_start))
+        self._run().resume(checkpoints.read(self.model, self._epoch_start))
         return start
 
-    def _fit(self) -> Run:
-        if self._run is None:
+    def _run(self) -> Fit:
+        if self._fit is None:
             raise RuntimeError("BackupAndRestore works only in `fit`. In a loop of your own, use `model.save`.")
-        return self._run
+        return self._fit
 
-    def _close(self) -> None:
-        identity, self._identity, self._run, self._memory = self._identity, None, None, Memory(())
+    def after_run(self) -> None:
+        super().after_run()
+        identity, self._identity, self._memory = self._identity, None, Memory(())
         if identity is not None:
             _pasts[self.model].left = {identity.call: model_settings(self.model)}
 

@@ -1,11 +1,17 @@
 """The base class of callbacks."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from mila import checks
 from mila.registry import is_own
+
+if TYPE_CHECKING:
+    from mila.training.fitting import Fit
+    from mila.training.trainer import Trainer
 
 Logs: TypeAlias = dict[str, Any]
 Phase: TypeAlias = Literal["train", "test", "predict"]
@@ -23,8 +29,6 @@ class Callback:
     """
 
     remembered: ClassVar[tuple[str, ...]] = ()
-    _only_reports: ClassVar[bool] = False
-    """It only prints or writes logs, so it runs on rank 0 alone."""
     model: Any = None
     params: Any = None
 
@@ -35,7 +39,7 @@ class Callback:
             callable(value) for name, value in vars(self).items() if name != "model" and not name.startswith("_")
         )
 
-    def set_model(self, model: Any) -> None:
+    def set_model(self, model: Trainer) -> None:
         self.model = model
 
     def set_params(self, params: dict[str, Any]) -> None:
@@ -66,7 +70,6 @@ class Callback:
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         """Called after each training step, with the metrics of the epoch so far."""
         self.on_batch_end(batch, logs)
-        self._after_batches("train", batch, 1, lambda: logs or {})
 
     def on_test_begin(self, logs: Logs | None = None) -> None:
         """Called when `evaluate` or a validation starts."""
@@ -79,7 +82,6 @@ class Callback:
 
     def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         """Called after each step of `evaluate` or a validation, with the metrics so far."""
-        self._after_batches("test", batch, 1, lambda: logs or {})
 
     def on_predict_begin(self, logs: Logs | None = None) -> None:
         """Called when `predict` starts."""
@@ -92,23 +94,52 @@ class Callback:
 
     def on_predict_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         """Called after each step of `predict`, with its result in `logs["outputs"]`."""
-        self._after_batches("predict", batch, 1, lambda: logs or {})
 
-    def _batches_until_due(self, phase: Phase) -> int:
-        """How many steps may run before `_after_batches` must be called."""
+
+class Reporter(Callback):
+    """A built-in callback that only prints or writes logs, so that it runs on rank 0 alone."""
+
+
+class Follower(Callback):
+    """A built-in callback that lets many steps run at once, and their logs go unread.
+
+    `before_fit` comes before any data is read. A loop runs at most `batches_until_due` steps before it calls
+    `after_batches`. `after_last_batch` precedes the hooks that end an epoch, an evaluation or a prediction. `after_run`
+    comes last of all, also after an error.
+    """
+
+    _fit: Fit | None = None
+    """None in a loop of the user's own."""
+
+    def before_fit(self, fit: Fit) -> None:
+        self._fit = fit
+
+    def batches_until_due(self, phase: Phase) -> int:
         return UNLIMITED
 
-    def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
-        """The batch hook of the built-in callbacks, which lets many steps run at once and the logs go unread."""
+    def after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
+        return
 
-    def _after_last_batch(self) -> None:
-        """Called before the hooks that end an epoch, an evaluation or a prediction."""
+    def after_last_batch(self) -> None:
+        return
 
-    def _close(self) -> None:
-        """Called when the run is over, also after an error."""
+    def after_run(self) -> None:
+        self._fit = None
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        super().on_train_batch_end(batch, logs)
+        self.after_batches("train", batch, 1, lambda: logs or {})
+
+    def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        super().on_test_batch_end(batch, logs)
+        self.after_batches("test", batch, 1, lambda: logs or {})
+
+    def on_predict_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        super().on_predict_batch_end(batch, logs)
+        self.after_batches("predict", batch, 1, lambda: logs or {})
 
 
-class Periodic(Callback):
+class Periodic(Follower):
     """Acts after every so many training steps, counted across epochs, unless its period is `"epoch"`."""
 
     def _set_period(self, name: str, period: int | str) -> None:
@@ -118,10 +149,10 @@ class Periodic(Callback):
     def _on_period(self, batch: int, logs: LogReader) -> None:
         raise NotImplementedError
 
-    def _batches_until_due(self, phase: Phase) -> int:
+    def batches_until_due(self, phase: Phase) -> int:
         return self._period - self._batches_seen % self._period if self._period and phase == "train" else UNLIMITED
 
-    def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
+    def after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
         if phase == "train":
             self._batches_seen += count
             if self._period and self._batches_seen % self._period == 0:
@@ -133,23 +164,15 @@ class LambdaCallback(Callback):
 
     def __init__(
         self,
-        on_epoch_begin: Callable[..., Any] | None = None,
-        on_epoch_end: Callable[..., Any] | None = None,
-        on_train_begin: Callable[..., Any] | None = None,
-        on_train_end: Callable[..., Any] | None = None,
-        on_train_batch_begin: Callable[..., Any] | None = None,
-        on_train_batch_end: Callable[..., Any] | None = None,
+        on_epoch_begin: Callable[[int, Logs], object] | None = None,
+        on_epoch_end: Callable[[int, Logs], object] | None = None,
+        on_train_begin: Callable[[Logs], object] | None = None,
+        on_train_end: Callable[[Logs], object] | None = None,
+        on_train_batch_begin: Callable[[int, Logs], object] | None = None,
+        on_train_batch_end: Callable[[int, Logs], object] | None = None,
         **kwargs: Any,
     ) -> None:
-        hooks = {
-            "on_epoch_begin": on_epoch_begin,
-            "on_epoch_end": on_epoch_end,
-            "on_train_begin": on_train_begin,
-            "on_train_end": on_train_end,
-            "on_train_batch_begin": on_train_batch_begin,
-            "on_train_batch_end": on_train_batch_end,
-            **kwargs,
-        }
+        hooks = {name: hook for name, hook in locals().items() if name.startswith("on_")} | kwargs
         if unknown := [name for name in kwargs if name.startswith("on_") and not hasattr(Callback, name)]:
             raise ValueError(f"LambdaCallback got `{unknown[0]}`, but callbacks have no such hook.")
         vars(self).update({name: hook for name, hook in hooks.items() if hook is not None})

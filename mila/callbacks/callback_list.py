@@ -1,22 +1,29 @@
 """Several callbacks as one."""
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from mila import tree
 from mila.backend.core import ranks
 from mila.callbacks.backup import BackupAndRestore
-from mila.callbacks.callback import UNLIMITED, Callback, LogReader, Logs, Phase
+from mila.callbacks.callback import Callback, Follower, Reporter
 from mila.callbacks.history import History
 from mila.callbacks.progress import ProgbarLogger
+
+if TYPE_CHECKING:
+    from mila.training.trainer import Trainer
+
+Callbacks: TypeAlias = Callback | Sequence[Callback | None] | None
 
 
 def _to_each(hook: str, arguments: int = 0) -> Callable[..., None]:
     """A method that passes a hook on, with this many arguments before the logs, which all callbacks share."""
 
     @wraps(getattr(Callback, hook))
-    def call(self: "CallbackList", *args: Any, **kwargs: Any) -> None:
+    def call(self: CallbackList, *args: Any, **kwargs: Any) -> None:
         logs = args[arguments] if len(args) > arguments else kwargs.pop("logs", None)
         leading, logs = (*args[:arguments], *kwargs.values()), {} if logs is None else logs
         for callback in self.callbacks:
@@ -30,10 +37,10 @@ class CallbackList(Callback):
 
     def __init__(
         self,
-        callbacks: Any = None,
+        callbacks: Callbacks = None,
         add_history: bool = False,
         add_progbar: bool = False,
-        model: Any = None,
+        model: Trainer | None = None,
         **params: Any,
     ) -> None:
         self.callbacks: list[Callback] = list(_flatten(callbacks))
@@ -41,10 +48,9 @@ class CallbackList(Callback):
             if wanted and not any(isinstance(callback, kind) for callback in self.callbacks):
                 self.callbacks.append(kind())
         if ranks.world.rank:
-            self.callbacks = [callback for callback in self.callbacks if not callback._only_reports]
+            self.callbacks = [callback for callback in self.callbacks if not isinstance(callback, Reporter)]
         # A backup must hold what the others have done at the same moment, and restore it after they have reset.
         self.callbacks.sort(key=lambda callback: isinstance(callback, BackupAndRestore))
-        self._overriders: dict[str, list[Callback]] = {}
         if model is not None:
             self.set_model(model)
         if params:
@@ -52,9 +58,8 @@ class CallbackList(Callback):
 
     def append(self, callback: Callback) -> None:
         self.callbacks.append(callback)
-        self._overriders.clear()
 
-    def set_model(self, model: Any) -> None:
+    def set_model(self, model: Trainer) -> None:
         self.model = model
         for callback in self.callbacks:
             callback.set_model(model)
@@ -79,66 +84,16 @@ class CallbackList(Callback):
     on_predict_batch_begin = _to_each("on_predict_batch_begin", 1)
     on_predict_batch_end = _to_each("on_predict_batch_end", 1)
 
-    @property
-    def acts_on_batches(self) -> bool:
-        """Whether the user's code runs between training steps."""
-        return bool(self._overriding("on_train_batch_begin") or self._overriding("on_train_batch_end"))
-
-    def report_epoch(self, epoch: int, logs: Logs) -> None:
-        """Ends an epoch for those callbacks alone that record, print or write logs."""
-        for callback in self.callbacks:
-            if callback._only_reports or isinstance(callback, History):
-                callback.on_epoch_end(epoch, logs)
-
-    def _batches_until_due(self, phase: Phase) -> int:
-        if self._overriding(f"on_{phase}_batch_begin") or self._overriding(f"on_{phase}_batch_end"):
-            return 1
-        return self._batches_until_period(phase)
-
-    def _batches_until_period(self, phase: Phase) -> int:
-        """How many steps may run before a built-in callback acts."""
-        return min((callback._batches_until_due(phase) for callback in self.callbacks), default=UNLIMITED)
-
-    def _before_batches(self, phase: Phase, first: int) -> None:
-        hook = f"on_{phase}_batch_begin"
-        for callback in self._overriding(hook):
-            getattr(callback, hook)(first, {})
-
-    def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
-        hook = f"on_{phase}_batch_end"
-        overriding = self._overriding(hook)
-        if overriding:
-            values: Logs = logs()
-            logs = lambda: values  # noqa: E731
-        for callback in self.callbacks:
-            if callback in overriding:
-                getattr(callback, hook)(last, logs())
-            else:
-                callback._after_batches(phase, last, count, logs)
-
-    def _after_last_batch(self) -> None:
-        for callback in self.callbacks:
-            callback._after_last_batch()
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         for callback in self.callbacks:
-            callback._close()
-
-    def _overriding(self, hook: str) -> list[Callback]:
-        if hook not in self._overriders:
-            names = hook, hook.replace("_train_", "_")
-            self._overriders[hook] = [c for c in self.callbacks if any(_overrides(c, name) for name in names)]
-        return self._overriders[hook]
+            if isinstance(callback, Follower):
+                callback.after_run()
 
 
-def _overrides(callback: Callback, hook: str) -> bool:
-    return getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
-
-
-def _flatten(callbacks: Any) -> Iterator[Callback]:
+def _flatten(callbacks: Callbacks) -> Iterator[Callback]:
     for callback in tree.flatten(callbacks):
         if isinstance(callback, CallbackList):
             yield from callback.callbacks

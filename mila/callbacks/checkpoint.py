@@ -116,7 +116,7 @@ class ModelCheckpoint(Monitor, Periodic):
             (self.model.save_weights if self.save_weights_only else self.model.save)(str(path), overwrite=True)
 
     def _data_checksum(self) -> int | None:
-        return None if self._outlook is None else self._outlook.checksum(self.monitor.startswith("val_"))
+        return None if self._fit is None else self._fit.checksum(self.monitor.startswith("val_"))
 
     def _fill_in(self, fields: Logs) -> str:
         try:

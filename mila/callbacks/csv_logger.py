@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from mila.callbacks.callback import Callback, Logs
+from mila.callbacks.callback import Logs, Reporter
 from mila.saving import atomic
 
 _MISSING = "NA"
 
 
-class CSVLogger(Callback):
+class CSVLogger(Reporter):
     """Writes a row of logs for each epoch, and adds a column for each new name in them.
 
     Of an existing file it keeps the epochs before the run's first, or with `append` all rows.
     """
 
     remembered = ("_rows",)
-    _only_reports = True
 
     def __init__(self, filename: str | os.PathLike[str], separator: str = ",", append: bool = False) -> None:
         self.filename = os.fspath(filename)

@@ -1,9 +1,14 @@
 """The record of a run that `fit` returns."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from mila.callbacks.callback import Callback, Logs
 from mila.extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class History(Callback):
@@ -25,15 +30,15 @@ class History(Callback):
             self.history.setdefault(name, []).append(value)
             self._epochs_of.setdefault(name, []).append(epoch)
 
-    def plot(self, *names: str) -> Any:
+    def plot(self, *names: str) -> Figure:
         """A matplotlib figure with a panel for each of these metrics, or for all, and its validation values."""
         pyplot, ticker = (require(f"matplotlib.{name}", "plots") for name in ("pyplot", "ticker"))
         known = dict.fromkeys(name.removeprefix("val_") for name in self.history)
         if not known or not known.keys() >= set(names):
             raise ValueError(f"Cannot plot {list(names) or 'anything'}: this history has {list(known)}.")
         names = names or tuple(known)
-        figure, panels = pyplot.subplots(1, len(names), figsize=(4 * len(names), 3), squeeze=False, layout="tight")
-        for name, panel in zip(names, panels.flat, strict=True):
+        figure: Figure = pyplot.figure(figsize=(4 * len(names), 3), layout="tight")
+        for name, panel in zip(names, figure.subplots(1, len(names), squeeze=False).flat, strict=True):
             for key, label in ((name, "training"), (f"val_{name}", "validation")):
                 if key in self.history:
                     panel.plot([epoch + 1 for epoch in self._epochs_of[key]], self.history[key], ".-", label=label)

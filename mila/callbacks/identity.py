@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,18 +12,19 @@ from mila import registry
 from mila.data.arrays import ArraySource
 from mila.data.columns import Column
 from mila.data.loader import Loader
+from mila.data.table import Table
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.saving import paths
 from mila.version import __version__
 
+T = TypeVar("T")
 Settings: TypeAlias = dict[str, str]
 """Values as text, each under the words that name it in an error."""
 
 _INCIDENTAL = {"name", "seed", "build_config", "compile_config", "shared_object_id", "module", "registered_name"}
 _WIRING = ("keras_history", "input_layers", "output_layers")
 _LONGEST = 60
-_BLOCK_BYTES = 1 << 22
 
 
 @dataclass
@@ -42,12 +43,8 @@ class Identity:
     @classmethod
     def of(cls, model: Any, loader: Loader, epochs: range, earlier: list[int]) -> "Identity":
         settings, source = model_settings(model) | _data_settings(loader), loader.source
-        sums = {}
-        if isinstance(source, ArraySource):
-            sums = {
-                column.name: _sums(column, source.table.rows) for column in source.table.columns if not column.is_lazy
-            }
-        steps = [int(optimizer.iterations) for optimizer in _owners(model, Optimizer)]
+        sums = _sums(source.table) if isinstance(source, ArraySource) else {}
+        steps = [int(optimizer.iterations) for optimizer in owners(model, Optimizer)]
         return cls(settings, sums, zlib.crc32(repr((settings, steps, epochs)).encode()), earlier)
 
     def difference(self, stored: "Identity", later: list[Settings]) -> str | None:
@@ -67,7 +64,7 @@ class Identity:
 
 
 def model_settings(model: Any) -> Settings:
-    layers = _owners(model, Layer)
+    layers = owners(model, Layer)
     settings = {"the number of layers": str(len(layers) - 1)}
     for number, layer in enumerate(layers):
         place = f"layer {number}" if number else "the model"
@@ -84,16 +81,17 @@ def model_settings(model: Any) -> Settings:
     return settings | optimizer_settings(model)
 
 
-def optimizer_settings(model: Any) -> Settings:
+def optimizer_settings(model: Layer) -> Settings:
     settings: Settings = {}
-    for number, optimizer in enumerate(_owners(model, Optimizer)):
+    for number, optimizer in enumerate(owners(model, Optimizer)):
         place = f"optimizer {number + 1}" if number else "the optimizer"
         settings[place] = type(optimizer).__name__
         settings |= _flat(f"{place}'s", _config(optimizer.get_config))
     return settings
 
 
-def _owners(model: Any, kind: type) -> list[Any]:
+def owners(model: Layer, kind: type[T]) -> list[T]:
+    """Its layers or its optimizers, each before its parts."""
     return [owner for owner in paths.walk(model).values() if isinstance(owner, kind)]
 
 
@@ -107,13 +105,12 @@ def _data_settings(loader: Loader) -> Settings:
     return dict(_flat("the", found))
 
 
-def _sums(column: Column, rows: range) -> list[float]:
-    stride, sums = _BLOCK_BYTES // max(1, column.row_bytes) + 1, np.zeros(2)
-    for start in rows[::stride]:
-        block = column.take(slice(start, min(start + stride, rows.stop))).astype("float64")
-        block[~np.isfinite(block)] = 0
-        sums += block.sum(), abs(block).sum()
-    return [float(total) for total in sums]
+def _sums(table: Table) -> dict[str, list[float]]:
+    def of(column: Column) -> list[float]:
+        blocks = (block[np.isfinite(block)].astype("float64") for _, block in column.blocks(table.rows))
+        return [float(total) for total in np.sum([(block.sum(), abs(block).sum()) for block in blocks], axis=0)]
+
+    return {column.name: of(column) for column in table.columns if not column.is_lazy}
 
 
 def _config(get: Callable[[], Any]) -> dict[str, Any]:

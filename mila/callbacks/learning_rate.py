@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from mila.graph.operators import Readable
 class LearningRateScheduler(Callback):
     """Sets the learning rate before each epoch to `schedule(epoch, rate)` or `schedule(epoch)`, and logs it."""
 
-    def __init__(self, schedule: Callable[..., Any], verbose: int = 0) -> None:
+    def __init__(self, schedule: Callable[..., SupportsFloat], verbose: int = 0) -> None:
         self.schedule = schedule
         self.verbose = verbose
 

@@ -1,56 +1,29 @@
 """What the callbacks that watch a metric share."""
 
+from __future__ import annotations
+
 import itertools
 import math
-import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
+from mila import checks, registry
+from mila.callbacks import metric_names
+from mila.callbacks.callback import Follower, LogReader, Logs, Phase
 
-from mila import checks, registry, tree
-from mila.callbacks.callback import Callback, LogReader, Logs, Phase
-from mila.data.source import Source
+if TYPE_CHECKING:
+    from mila.training.fitting import Fit
 
 _RISING = ("acc", "auc", "precision", "recall", "f1", "fbeta", "iou", "r2", "sensitivity", "specificity")
 _FALLING = ("loss", "error", "crossentropy", "mae", "mse", "mape", "msle", "perplexity")
 
 
-@dataclass
-class Outlook:
-    """What a `fit` knows before its first step."""
-
-    callbacks: Sequence[Callback]
-    epochs: range
-    validates_after: Callable[[int], bool]
-    """Of an epoch that is counted from one."""
-    training: Source
-    validation: Source | None
-    _checksums: dict[Source, int] = field(default_factory=dict)
-
-    def announce(self) -> None:
-        for callback in self.callbacks if self.epochs else ():
-            if isinstance(callback, Monitor):
-                callback.expect(self)
-
-    def checksum(self, of_validation: bool) -> int:
-        """Of the data's first row, to tell whether two runs' scores can be compared."""
-        source = self.validation if of_validation and self.validation is not None else self.training
-        if source not in self._checksums:
-            rows = [np.atleast_1d(np.asarray(leaf))[:1].tolist() for leaf in tree.flatten(source.sample())]
-            self._checksums[source] = zlib.crc32(repr(rows).encode())
-        return self._checksums[source]
-
-
-class Monitor(Callback):
+class Monitor(Follower):
     """Keeps the `best` value of the metric named `monitor`, and raises as soon as it is clear that there is none.
 
     A user's callback may add the metric to the logs, also in some epochs only.
     """
 
     _period: int | None = None
-    _outlook: Outlook | None = None
     _knows_names = _has_seen = False
     _is_waiting = False
     """It has looked for its metric, and never found it."""
@@ -65,14 +38,13 @@ class Monitor(Callback):
     def _is_watching(self) -> bool:
         return True
 
-    def expect(self, outlook: Outlook) -> None:
-        """Refuses a metric of validation that this run cannot give."""
-        self._outlook = outlook
-        if not self._is_watching or not self.monitor.startswith("val_") or self._may_be_added():
+    def before_fit(self, fit: Fit) -> None:
+        super().before_fit(fit)
+        if not (fit.epochs and self._is_watching and self.monitor.startswith("val_")) or self._may_be_added():
             return
-        if outlook.validation is None or self._period:
+        if fit.validation is None or self._period:
             raise self._missing()
-        if not any(outlook.validates_after(epoch + 1) for epoch in outlook.epochs):
+        if not any(fit.validates_after(epoch + 1) for epoch in fit.epochs):
             raise self._missing("No epoch of this `fit` validates. Lower `validation_freq`.")
 
     def on_train_end(self, logs: Logs | None = None) -> None:
@@ -83,19 +55,19 @@ class Monitor(Callback):
     def _has_waited_in_vain(self) -> bool:
         return self._is_waiting and not getattr(self.model, "stop_training", False)
 
-    def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
+    def after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
         """The first steps show the names of all metrics, long before their epoch ends."""
         if phase == "train" and not self._knows_names:
             self._knows_names = True
             if self._is_watching and not self._may_be_added() and registry.is_own(self.model.test_step):
                 names = logs()
                 if not {self.monitor, self.monitor.removeprefix("val_")} & {*names, "learning_rate"}:
-                    validates = self._outlook is not None and self._outlook.validation is not None
+                    validates = self._fit is not None and self._fit.validation is not None
                     raise self._missing(logs=names | {f"val_{name}": None for name in names if validates})
-        super()._after_batches(phase, last, count, logs)
+        super().after_batches(phase, last, count, logs)
 
-    def _close(self) -> None:
-        self._outlook = None
+    def after_run(self) -> None:
+        super().after_run()
         self._knows_names = self._has_seen = self._is_waiting = False
 
     def _current(self, logs: Logs | None) -> float | None:
@@ -120,9 +92,9 @@ class Monitor(Callback):
 
     def _may_be_added(self) -> bool:
         """Whether a user's code sees the logs before it does. In a loop of their own, it always has."""
-        if self._outlook is None:
+        if self._fit is None:
             return True
-        ahead = itertools.takewhile(lambda callback: callback is not self, self._outlook.callbacks)
+        ahead = itertools.takewhile(lambda callback: callback is not self, self._fit.callbacks)
         hooks = ("on_train_batch_end", "on_batch_end") if self._period else ("on_epoch_end",)
         methods = [self.model.train_step, *(getattr(each, hook) for each in (*ahead, self) for hook in hooks)]
         return not all(map(registry.is_own, methods))
@@ -144,8 +116,8 @@ class Monitor(Callback):
         if self.mode != "auto":
             return self.mode == "max"
         name = self.monitor.removeprefix("val_")
-        named: dict[str, Any] = self.model._metrics_by_name() if hasattr(self.model, "_metrics_by_name") else {}
-        if not name.endswith("loss") and (direction := getattr(named.get(name), "_direction", None)):
+        metric = metric_names.by_name(getattr(self.model, "metrics", ())).get(name)
+        if not name.endswith("loss") and (direction := getattr(metric, "_direction", None)):
             return bool(direction == "up")
         for word in reversed(name.lower().split("_")):
             if word.startswith(_RISING + _FALLING):

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from mila.callbacks.callback import Callback, LogReader, Logs, Phase
+from mila.callbacks.callback import Follower, LogReader, Logs, Phase, Reporter
 
 REDRAW_SECONDS = 0.1
 LOG_LINE_SECONDS = 60.0
 
 
-class ProgbarLogger(Callback):
+class ProgbarLogger(Follower, Reporter):
     """Prints a line for each epoch. Unless `verbose` is 2, it shows the epoch under way too: as a live bar in a
     terminal or notebook, and as a line a minute in a file.
     """
 
-    _only_reports = True
     _bar: Any = None
     _phase: Phase | None = None
     _is_fitting = False
@@ -60,7 +59,7 @@ class ProgbarLogger(Callback):
         self._is_live = sys.stdout.isatty() or "ipykernel" in sys.modules
         self._interval = float("inf") if verbose == 2 else REDRAW_SECONDS if self._is_live else LOG_LINE_SECONDS
 
-    def _after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
+    def after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
         is_validation = (self._phase, phase) == ("train", "test")
         if phase == self._phase:
             self._done, self._ran = last + 1, self._ran + count
@@ -74,10 +73,9 @@ class ProgbarLogger(Callback):
             print(self._line(self._setting("steps") or "?") + values, flush=True)
             return
         if self._bar is None:
-            title, total = (
-                (f"{self._title}, validation", None) if is_validation else (self._title, self._setting("steps"))
-            )
-            self._bar = _open_bar(title, total, last + 1)
+            title = f"{self._title}, validation" if is_validation else self._title
+            total = None if is_validation else self._setting("steps")
+            self._bar = open_bar(desc=title, total=total, initial=last + 1, leave=False, dynamic_ncols=True)
         self._bar.set_postfix_str(values.removeprefix(" - "), refresh=False)
         self._bar.update(last + 1 - self._bar.n)
 
@@ -91,7 +89,7 @@ class ProgbarLogger(Callback):
         seconds = time.monotonic() - self._began
         return f"{self._title} - {self._done}/{total} - {_time(seconds)} - {_time(seconds / max(self._ran, 1))}/step"
 
-    def _after_last_batch(self) -> None:
+    def after_last_batch(self) -> None:
         self._close_bar()  # Other callbacks may print now.
 
     def _close_bar(self) -> None:
@@ -99,14 +97,14 @@ class ProgbarLogger(Callback):
             self._bar.close()
             self._bar = None
 
-    def _close(self) -> None:
+    def after_run(self) -> None:
+        super().after_run()
         self._close_bar()
         self._is_fitting = False
 
 
-def _open_bar(title: str, total: int | None, done: int) -> Any:
-    options = {"leave": False, "dynamic_ncols": True, "mininterval": 0, "miniters": 1}
-    return _bar_class()(desc=title, total=total, initial=done, unit="step", file=sys.stdout, **options)
+def open_bar(unit: str = "step", mininterval: float = 0, **options: Any) -> Any:
+    return _bar_class()(file=sys.stdout, unit=unit, mininterval=mininterval, miniters=1, **options)
 
 
 @cache

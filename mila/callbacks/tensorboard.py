@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from mila import checks
-from mila.callbacks.callback import LogReader, Logs, Periodic
+from mila.callbacks.callback import LogReader, Logs, Periodic, Reporter
 from mila.extras import require
 
 
-class TensorBoard(Periodic):
+class TensorBoard(Periodic, Reporter):
     """Writes each epoch's logs under `log_dir`, the running logs every `update_freq` steps, and histograms of the
     weights every `histogram_freq` epochs. It needs the `tensorboard` extra.
     """
 
     remembered = ("_batches_seen",)
-    _only_reports = True
 
     def __init__(
         self,
@@ -27,9 +26,9 @@ class TensorBoard(Periodic):
         write_images: bool = False,
         write_steps_per_second: bool = False,
         update_freq: int | str = "epoch",
-        profile_batch: Any = 0,
+        profile_batch: int | str | tuple[int, int] = 0,
         embeddings_freq: int = 0,
-        embeddings_metadata: Any = None,
+        embeddings_metadata: str | dict[str, str] | None = None,
     ) -> None:
         checks.unsupported(
             self,
@@ -79,7 +78,7 @@ class TensorBoard(Periodic):
             self._add_scalar("validation", f"evaluation_{name}_vs_iterations", value, steps)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        self._close()
+        self.after_run()
 
     def _on_period(self, batch: int, logs: LogReader) -> None:
         for name, value in logs().items():
@@ -95,6 +94,7 @@ class TensorBoard(Periodic):
             self._writers[run] = self._open(os.path.join(self.log_dir, run), filename_suffix=f".{time.time_ns()}")
         return self._writers[run]
 
-    def _close(self) -> None:
+    def after_run(self) -> None:
+        super().after_run()
         while self._writers:
             self._writers.popitem()[1].close()

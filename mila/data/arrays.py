@@ -19,6 +19,7 @@ LARGEST_COPY = 1 << 30
 """Arrays that would need a larger converted copy than this are converted a batch at a time."""
 DEVICE_SHARE = 0.25
 """How much of a device's free memory the data may take."""
+DEFAULT_BATCH_SIZE = 32
 _WORTH_A_THREAD = 1 << 16
 _AHEAD = 2
 
@@ -29,8 +30,17 @@ class ArraySource(Source):
     With a context, too, each rank reads only its own rows of a batch.
     """
 
-    def __init__(self, table: Table, batch_size: int, shuffle: bool | str, context: DeviceContext | None) -> None:
-        self.table, self.batch_size, self.shuffle, self._context = table, batch_size, shuffle, context
+    def __init__(
+        self,
+        table: Table,
+        batch_size: int | None,
+        steps: int | None,
+        shuffle: bool | str,
+        context: DeviceContext | None,
+    ) -> None:
+        self.table, self.shuffle, self._context = table, shuffle, context
+        self.batch_size = batch_size or (ceil_div(len(table.rows), steps) if steps else DEFAULT_BATCH_SIZE)
+        self.is_cyclic = batch_size is None  # The steps chose the size, and rounding it up may leave fewer batches.
         self.needs_seed = bool(shuffle)
         self._row_bytes = sum(column.row_bytes for column in table.columns)
         self._shuffled: dict[int, NDArray[Any]] = {}
@@ -87,9 +97,8 @@ class ArraySource(Source):
 
     def _take(self, rows: range | NDArray[Any]) -> Any:
         first = self.table.rows.start
-        return self.table.take(
-            slice(first + rows.start, first + rows.stop) if isinstance(rows, range) else first + rows
-        )
+        places = slice(first + rows.start, first + rows.stop) if isinstance(rows, range) else first + rows
+        return self.table.take(places)
 
     def _stream(self, order: range | NDArray[Any]) -> Reading:
         def load(start: int) -> Batches:

@@ -1,7 +1,7 @@
 """One array of the user's, of any kind, as rows of numbers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import EllipsisType
 from typing import Any
 
@@ -56,11 +56,16 @@ class Column:
         with np.errstate(over="ignore"):
             return np.asarray(taken, self.dtype, order="C")
 
-    def first_non_finite(self, rows: range) -> tuple[int, Any] | None:
-        """The first of these rows that holds a NaN or an infinity, and that value."""
+    def blocks(self, rows: range) -> Iterator[tuple[int, NDArray[Any]]]:
+        """These rows, few at a time, each block after the number of its first."""
         stride = max(1, _SCANNED_BYTES // max(1, self.row_bytes))
-        for start in rows[::stride] if self.dtype.kind not in "biu" else ():
-            block = self.take(slice(start, min(start + stride, rows.stop)))
+        return ((start, self.take(slice(start, min(start + stride, rows.stop)))) for start in rows[::stride])
+
+    def first_non_finite(self, rows: range) -> tuple[int, np.generic] | None:
+        """The first of these rows that holds a NaN or an infinity, and that value."""
+        if self.dtype.kind in "biu":
+            return None
+        for start, block in self.blocks(rows):
             if not (finite := np.isfinite(block)).all():
                 place = np.argwhere(~finite)[0]
                 return start + int(place[0]), block[tuple(place)]
@@ -78,7 +83,8 @@ class Column:
             low, high = np.fmin.reduce(features), np.fmax.reduce(features)
             error = np.fmax.reduce(abs(features - features.astype("float32")))
             merged = (error > 0.5) & np.isfinite(error) & (high - low < 20 * error) & (high - low > 1e-13 * abs(high))
-        for feature in np.flatnonzero(merged)[:1]:
+        if merged.any():
+            feature = merged.argmax()
             raise ValueError(
                 f"Feature {feature} of `{self.name}` runs from {low[feature]} to {high[feature]}, and float32 would "
                 f"round it by {error[feature]:.3g}. Subtract an offset first, or build the model with "
@@ -105,7 +111,7 @@ class Column:
         return "int32" if fits else "int64"
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     """Whether this is one array: an array-like object, or numbers in lists of any depth."""
     if not isinstance(value, list | tuple | range):
         return hasattr(value, "__array__") or _is_sparse(value)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from mila import tree
-from mila.data.packing import unpack_x_y_sample_weight
+from mila.data.packing import present, unpack_x_y_sample_weight
 from mila.data.schema import UNKNOWN, Schema
 from mila.data.source import Batches, Reading, Source, no_batches
 from mila.data.table import ClassWeight, batch_of
@@ -28,9 +28,7 @@ class Lookahead(Generic[T]):
     def peek(self) -> list[T]:
         """The next item in a list, which is empty at the end."""
         if not self._fetched:
-            for item in self._items:
-                self._fetched.append(item)
-                break
+            self._fetched += itertools.islice(self._items, 1)
         return self._fetched
 
     def __iter__(self) -> Iterator[T]:
@@ -97,7 +95,7 @@ class IterableSource(Source):
         room = MOST_KEPT_BYTES
         for batch in batches:
             if len(kept) != steps and room >= 0:
-                room -= max(_LEAST_BATCH_BYTES, sum(x.nbytes for x in tree.flatten(batch) if x is not None))
+                room -= max(_LEAST_BATCH_BYTES, sum(x.nbytes for x in present(batch)))
                 # The generator may fill the same arrays again.
                 kept.append(batch := tree.map_structure(lambda x: None if x is None else x.copy(), batch))
             if room < 0 and steps is None:

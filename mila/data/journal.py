@@ -4,9 +4,7 @@ import zlib
 from contextlib import closing
 from typing import Any
 
-import numpy as np
-
-from mila import tree
+from mila.data.packing import present
 from mila.data.randomness import Generators
 from mila.data.source import Batches, Reading, Source
 
@@ -80,5 +78,4 @@ class Journal:
 
 def _checksums(batches: Batches) -> list[int]:
     """One for each array. A large array is sampled."""
-    arrays = [np.ravel(array) for array in tree.flatten(batches.data) if array is not None]
-    return [zlib.crc32(array[:: array.size // _SAMPLED | 1].tobytes()) for array in arrays]
+    return [zlib.crc32(array.ravel()[:: array.size // _SAMPLED | 1].tobytes()) for array in present(batches.data)]

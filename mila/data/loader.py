@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from mila import checks, tree
+from mila import tree
 from mila.backend.core import ranks
-from mila.backend.core.buffer import ceil_div
 from mila.backend.core.context import DeviceContext
 from mila.data.arrays import ArraySource
 from mila.data.columns import is_array
 from mila.data.iterables import IterableSource, Lookahead
 from mila.data.journal import Journal
+from mila.data.packing import Arrays
 from mila.data.py_dataset import PyDataset, PyDatasetSource
 from mila.data.schema import UNKNOWN, Schema
 from mila.data.source import Batches, Source, no_batches
@@ -21,11 +21,10 @@ from mila.data.table import ClassWeight, Table
 from mila.data.tokens import TokenDataset, TokenSource
 from mila.random import seeds
 
-DEFAULT_BATCH_SIZE = 32
 _POSITION = ("epochs", "done", "seed", "taken")
 
 
-def gives_batches(x: Any) -> bool:
+def gives_batches(x: object) -> bool:
     """Whether `x` is a dataset, a generator or a list of `(x, y)` tuples, rather than arrays."""
     if isinstance(x, Mapping | str | bytes) or is_array(x):
         return False
@@ -36,8 +35,8 @@ def gives_batches(x: Any) -> bool:
 
 def open_source(
     x: Any,
-    y: Any = None,
-    sample_weight: Any = None,
+    y: Arrays = None,
+    sample_weight: Arrays = None,
     class_weight: ClassWeight | None = None,
     *,
     batch_size: int | None,
@@ -46,7 +45,7 @@ def open_source(
     context: DeviceContext | None = None,
     schema: Schema = UNKNOWN,
 ) -> Source:
-    """The source for the data arguments of `fit`, `evaluate` or `predict`. `x` may be a whole `Table`."""
+    """The source for the data arguments of `fit`, `evaluate` or `predict`."""
     if y is None and gives_batches(x):
         if sample_weight is not None:
             raise ValueError(f"A {type(x).__name__} gives `(x, y, sample_weight)` itself. Leave `sample_weight` out.")
@@ -59,18 +58,7 @@ def open_source(
         return PyDatasetSource(x, bool(shuffle), class_weight, schema)
     if gives_batches(x) and not isinstance(x, list):
         raise ValueError(f"A {type(x).__name__} gives `(x, y)` batches itself. Leave `y` out.")
-    table = x if isinstance(x, Table) else Table(x, y, sample_weight, class_weight, schema)
-    default = ceil_div(len(table.rows), steps) if steps else DEFAULT_BATCH_SIZE
-    source = ArraySource(table, batch_size or default, shuffle, context)
-    source.is_cyclic = batch_size is None  # The steps chose the size, and rounding it up may leave fewer batches.
-    return source
-
-
-def checked_count(owner: str, name: str, value: Any) -> int | None:
-    """A batch size or a number of steps. Whole floats pass, since `numpy.ceil` gives them."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return None if value is None else checks.integer(owner, name, value)
+    return ArraySource(Table(x, y, sample_weight, class_weight, schema), batch_size, steps, shuffle, context)
 
 
 class Loader:

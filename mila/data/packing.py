@@ -1,11 +1,25 @@
 """The form in which a step gets its batch: `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from numpy.typing import ArrayLike, NDArray
+
+from mila import tree
+from mila.graph.tensor import Tensor
+
+T = TypeVar("T")
+Nested: TypeAlias = T | Sequence["Nested[T]"] | Mapping[str, "Nested[T]"]
+Arrays: TypeAlias = Nested[ArrayLike | None]
+Tensors: TypeAlias = Nested[Tensor | None]
+Predictions: TypeAlias = Nested[NDArray[Any]]
+Data: TypeAlias = Arrays | Iterable[Arrays]
+"""Arrays with a row for each sample, or a dataset of batches."""
 
 PARTS = ("x", "y", "sample_weight")
 
 
-def pack_x_y_sample_weight(x: Any, y: Any = None, sample_weight: Any = None) -> Any:
+def pack_x_y_sample_weight(x: T, y: T | None = None, sample_weight: T | None = None) -> T | tuple[T | None, ...]:
     """A batch as `train_step` gets it: a tuple without the trailing parts that are None, or `x` alone."""
     if sample_weight is not None:
         return x, y, sample_weight
@@ -14,7 +28,7 @@ def pack_x_y_sample_weight(x: Any, y: Any = None, sample_weight: Any = None) -> 
     return (x,) if isinstance(x, tuple | list) else x
 
 
-def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
+def unpack_x_y_sample_weight(data: Nested[T]) -> tuple[Nested[T], Nested[T] | None, Nested[T] | None]:
     """`(x, y, sample_weight)` of a batch, with None for the parts that it lacks."""
     if not isinstance(data, tuple | list):
         return data, None, None
@@ -23,5 +37,10 @@ def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
             f"Expected `x`, `(x, y)` or `(x, y, sample_weight)`, but got {len(data)} parts. "
             "Put several inputs in a tuple or dict of their own: `((x1, x2), y)`."
         )
-    x, y, sample_weight = (*data, None, None)[:3]
-    return x, y, sample_weight
+    parts: list[Any] = [*data, None, None]
+    return parts[0], parts[1], parts[2]
+
+
+def present(nested: object) -> list[Any]:
+    """The leaves that are not None."""
+    return [leaf for leaf in tree.flatten(nested) if leaf is not None]

@@ -13,6 +13,7 @@ import numpy as np
 
 from mila import checks
 from mila.data.iterables import host_batch
+from mila.data.packing import Arrays
 from mila.data.randomness import Generators
 from mila.data.schema import Schema
 from mila.data.source import Batches, Reading, Source, no_batches, prefetched
@@ -36,11 +37,11 @@ class PyDataset:
         self.use_multiprocessing = use_multiprocessing
         self.max_queue_size = checks.integer(self, "max_queue_size", max_queue_size)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Arrays:
         """One batch: `x`, `(x, y)` or `(x, y, sample_weight)`."""
         raise NotImplementedError(f"{type(self).__name__} must define `__getitem__`, which gives one batch.")
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Arrays]:
         return (_batch(self, index) for index in itertools.islice(itertools.count(), self.num_batches))
 
     @property
@@ -55,7 +56,7 @@ class PyDataset:
         """Called after each epoch, for example to shuffle."""
 
 
-def _batch(dataset: PyDataset, index: int) -> Any:
+def _batch(dataset: PyDataset, index: int) -> Arrays:
     try:
         return dataset[index]
     except StopIteration as error:
@@ -84,7 +85,7 @@ class PyDatasetSource(Source):
 
     @cached_property
     def _first(self) -> Batches:
-        return self._load(0)
+        return self.load(0)
 
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         dataset, indices = self.dataset, itertools.islice(self._order(seed), start, stop)
@@ -96,9 +97,9 @@ class PyDatasetSource(Source):
             pool = ProcessPoolExecutor(dataset.workers, initializer=_serve, initargs=(self,))
             yield from prefetched(pool, partial(_load_in_worker, seed), indices, ahead)
         elif dataset.workers > 1:
-            yield from prefetched(ThreadPoolExecutor(dataset.workers, "mila-data"), self._load, indices, ahead)
+            yield from prefetched(ThreadPoolExecutor(dataset.workers, "mila-data"), self.load, indices, ahead)
         else:
-            yield from map(self._load, indices)
+            yield from map(self.load, indices)
 
     def on_epoch_begin(self) -> None:
         self.dataset.on_epoch_begin()
@@ -111,7 +112,7 @@ class PyDatasetSource(Source):
             return itertools.count()
         return map(int, np.random.default_rng(seed).permutation(self.length)) if self.shuffle else range(self.length)
 
-    def _load(self, index: int) -> Batches:
+    def load(self, index: int) -> Batches:
         return Batches(host_batch(_batch(self.dataset, index), self._class_weight, self._schema))
 
 
@@ -141,4 +142,4 @@ def _end_with_parent() -> None:
 def _load_in_worker(seed: int, index: int) -> Batches:
     """Workers start as copies and would all draw the same random numbers, so each batch gets seeds of its own."""
     _reseed(seed, index)
-    return _served._load(index)
+    return _served.load(index)

@@ -4,6 +4,7 @@ from typing import Any
 
 from mila import tree
 from mila.backend.core import ranks
+from mila.data.packing import present
 from mila.graph.sharing import Share
 
 
@@ -17,7 +18,7 @@ def cut(batch: Any) -> tuple[Any, Share | None]:
     """This rank's rows of a whole batch of arrays, and its share."""
     if not ranks.world.is_launched:
         return batch, None
-    shapes = [array.shape for array in tree.flatten(batch) if array is not None]
+    shapes = [array.shape for array in present(batch)]
     if len({shape[:1] for shape in shapes}) > 1 or not shapes[0]:
         raise ValueError(
             f"Ranks share a batch by rows, so its arrays need equally many, but their shapes are {shapes}. "

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from mila import checks, tree
 from mila.data.columns import Column, to_columns
-from mila.data.packing import PARTS, pack_x_y_sample_weight
+from mila.data.packing import PARTS, Arrays, Data, pack_x_y_sample_weight, present
 from mila.data.schema import UNKNOWN, Schema
 
-ClassWeight = Mapping[Any, float]
+ClassWeight = Mapping[int, float] | Mapping[str, float]
+
+_READY = np.dtype("float32"), np.dtype("int32")
 
 
 class Table:
@@ -22,9 +24,9 @@ class Table:
 
     def __init__(
         self,
-        x: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        x: Data,
+        y: Arrays = None,
+        sample_weight: Arrays = None,
         class_weight: ClassWeight | None = None,
         schema: Schema = UNKNOWN,
     ) -> None:
@@ -47,7 +49,7 @@ class Table:
 
     def _arrange(self, x: Any, y: Any, sample_weight: Any) -> None:
         self.x, self.y, self._nested = x, y, pack_x_y_sample_weight(x, y, sample_weight)
-        self.columns: list[Column] = [column for column in tree.flatten(self._nested) if column is not None]
+        self.columns: list[Column] = present(self._nested)
 
     def is_among(self, objects: Iterable[object]) -> bool:
         """Whether a change to one of these objects could change the data."""
@@ -85,17 +87,25 @@ class Table:
                 "Pass more data or another fraction."
             )
         head, tail = copy.copy(self), copy.copy(self)
-        if self._class_weight is not None:
-            tail._class_weight = None
-            tail._arrange(self.x, self.y, None)
+        tail.drop_class_weight()
         head.rows, tail.rows = self.rows[:at], self.rows[at:]
         return head, tail
 
+    def drop_class_weight(self) -> None:
+        if self._class_weight is not None:
+            self._class_weight = None
+            self._arrange(self.x, self.y, None)
+
+
+def is_ready(x: object) -> bool:
+    """Whether a step can take it as it is. That is worth asking, since a step on a small batch is mostly overhead."""
+    return type(x) is np.ndarray and x.size > 0 and x.dtype in _READY
+
 
 def batch_of(
-    x: Any,
-    y: Any = None,
-    sample_weight: Any = None,
+    x: Arrays,
+    y: Arrays = None,
+    sample_weight: Arrays = None,
     class_weight: ClassWeight | None = None,
     schema: Schema = UNKNOWN,
     is_all: bool = True,
@@ -104,6 +114,8 @@ def batch_of(
 
     Unless it `is_all` of the data, it says nothing of how much a feature varies.
     """
+    if is_ready(x) and (y is None or is_ready(y)) and sample_weight is None and class_weight is None:
+        return pack_x_y_sample_weight(x, y)
 
     def taken(column: Column | None) -> NDArray[Any] | None:
         if column is not None and is_all:
@@ -113,13 +125,15 @@ def batch_of(
     return tree.map_structure(taken, pack_x_y_sample_weight(*_parts(x, y, sample_weight, class_weight, schema)))
 
 
-def _parts(
-    x: Any, y: Any, sample_weight: Any, class_weight: ClassWeight | None, schema: Schema
-) -> tuple[Any, Any, Any]:
-    x, y, sample_weight = map(to_columns, (x, y, sample_weight), PARTS, (schema, schema, UNKNOWN))
-    if all(column is None or column.shape[:1] == (0,) for column in tree.flatten(x)):
+def _parts(x: Data, y: Arrays, sample_weight: Arrays, class_weight: ClassWeight | None, schema: Schema) -> list[Any]:
+    inputs, targets, weights = map(to_columns, (x, y, sample_weight), PARTS, (schema, schema, UNKNOWN))
+    if all(column is None or column.shape[:1] == (0,) for column in tree.flatten(inputs)):
         raise ValueError("The data or a batch of it is empty: `x` has no rows. Check the code that loads or slices it.")
-    return x, y, sample_weight if class_weight is None else _class_weights(y, sample_weight, class_weight, schema)
+    return [
+        inputs,
+        targets,
+        weights if class_weight is None else _class_weights(targets, weights, class_weight, schema),
+    ]
 
 
 def _labels_of(y: NDArray[Any], schema: Schema) -> NDArray[Any]:

@@ -50,24 +50,30 @@ class TokenDataset(PyDataset):
             raise ValueError(
                 f"TokenDataset needs one row of integer ids, but got {self.tokens.dtype} of shape {self.tokens.shape}."
             )
-        # Shuffling leaves room for the first window to start at any phase.
-        self._windows = max(1, (len(self.tokens) - (context_length if shuffle else 1)) // context_length)
 
     def __len__(self) -> int:
-        return max(1, self._windows // self.batch_size) if self.shuffle else ceil_div(self._windows, self.batch_size)
+        windows = _count_windows(self)
+        return max(1, windows // self.batch_size) if self.shuffle else ceil_div(windows, self.batch_size)
 
     def __getitem__(self, index: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        return self._batch(range(len(self))[index], self.seed)
+        return _batch(self, range(len(self))[index], self.seed)
 
-    def _batch(self, index: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        numbers = np.arange(index * self.batch_size, min((index + 1) * self.batch_size, self._windows))
-        first = 0
-        if self.shuffle:
-            phase, *keys = np.random.SeedSequence(seed).generate_state(1 + _ROUNDS, np.uint64)
-            first = int(phase) % (len(self.tokens) - self._windows * self.context_length)
-            numbers = _permuted(numbers, self._windows, keys)
-        rows = self.tokens[first + numbers[:, None] * self.context_length + np.arange(self.context_length + 1)]
-        return rows[:, :-1], rows[:, 1:]
+
+def _count_windows(dataset: TokenDataset) -> int:
+    """Shuffling leaves room for the first window to start at any phase."""
+    spare = dataset.context_length if dataset.shuffle else 1
+    return max(1, (len(dataset.tokens) - spare) // dataset.context_length)
+
+
+def _batch(dataset: TokenDataset, index: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    windows, length, first = _count_windows(dataset), dataset.context_length, 0
+    numbers = np.arange(index * dataset.batch_size, min((index + 1) * dataset.batch_size, windows))
+    if dataset.shuffle:
+        phase, *keys = np.random.SeedSequence(seed).generate_state(1 + _ROUNDS, np.uint64)
+        first = int(phase) % (len(dataset.tokens) - windows * length)
+        numbers = _permuted(numbers, windows, keys)
+    rows = dataset.tokens[first + numbers[:, None] * length + np.arange(length + 1)]
+    return rows[:, :-1], rows[:, 1:]
 
 
 class TokenSource(Source):
@@ -89,7 +95,7 @@ class TokenSource(Source):
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         seed = self._dataset.seed + (seed if self.needs_seed else 0)
         for index in range(self.length)[start:stop]:
-            yield Batches(host_batch(self._dataset._batch(index, seed), self._class_weight))
+            yield Batches(host_batch(_batch(self._dataset, index, seed), self._class_weight))
 
 
 def _permuted(numbers: NDArray[Any], count: int, keys: list[np.uint64]) -> NDArray[Any]:

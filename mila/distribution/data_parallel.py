@@ -1,9 +1,8 @@
 """`DataParallel`, and the setting that turns it on."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -18,12 +17,14 @@ class DataParallel:
     Without a launcher there is one process, and nothing changes.
     """
 
-    def __init__(self, device_mesh: Any = None, devices: Any = None, auto_shard_dataset: bool = True) -> None:
+    def __init__(
+        self, device_mesh: object = None, devices: Sequence[str] | None = None, auto_shard_dataset: bool = True
+    ) -> None:
         from mila.backend import mpi
 
         checks.unsupported(self, device_mesh=device_mesh, devices=devices)
         checks.one_of(self, "auto_shard_dataset", auto_shard_dataset, (True,))
-        self._world = mpi.join()
+        self.world = mpi.join()
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -36,7 +37,7 @@ class DataParallel:
             set_distribution(outer)
 
     def __repr__(self) -> str:
-        return f"<DataParallel rank {self._world.rank} of {self._world.size}>"
+        return f"<DataParallel rank {self.world.rank} of {self.world.size}>"
 
 
 _current: DataParallel | None = None
@@ -50,7 +51,7 @@ def set_distribution(value: DataParallel | None) -> None:
     global _current
     if not isinstance(value, DataParallel | None):
         raise TypeError(f"`set_distribution` needs a `DataParallel()` or None, but got {value!r}.")
-    _current, ranks.world = value, ranks.Ranks() if value is None else value._world
+    _current, ranks.world = value, ranks.Ranks() if value is None else value.world
     own = seeds.get_state(), np.random.get_state(), random.getstate()
     of_mila, of_numpy, of_python = ranks.world.gather("setting the distribution", own)[0]
     seeds.set_state(of_mila)

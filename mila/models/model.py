@@ -7,12 +7,15 @@ from functools import partial
 from os import PathLike
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from mila import export, marks, registry, saving, shared_layers, tree
 from mila.backend.core import ranks
 from mila.compiler import profile
-from mila.layers import KerasTensor, Layer, frame
+from mila.data.packing import Arrays, Data, Nested
+from mila.layers import InputSpec, KerasTensor, Layer, frame
 from mila.layers.arguments import map_shapes, parameters_of, shapes_of, stacked, with_mask
-from mila.layers.symbolic import symbols_in
+from mila.layers.symbolic import Shape, symbols_in
 from mila.models import graph_configs, summary
 from mila.models.graph import LayerGraph
 from mila.models.inputs import matched
@@ -23,7 +26,7 @@ def _describes_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return len(args) == 2 or "outputs" in kwargs
 
 
-class Model(Trainer, Layer):
+class Model(Trainer):
     """A layer with `fit`, `evaluate`, `predict` and `save`.
 
     `Model(inputs, outputs)` is the graph of layers between symbolic tensors. A subclass may instead define `call`.
@@ -69,6 +72,9 @@ class Model(Trainer, Layer):
     def _declares_inputs(self) -> bool:
         return self._graph is not None
 
+    def _declared_inputs(self) -> list[KerasTensor]:
+        return self.inputs if self._declares_inputs else []
+
     @property
     def _is_composed(self) -> bool:
         """Whether `layers` is its whole structure, as in a graph or a stack."""
@@ -79,7 +85,7 @@ class Model(Trainer, Layer):
         """The layers directly within it."""
         return self._layers
 
-    def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """The layer of this name, or at this index of `layers`."""
         if (name is None) == (index is None):
             raise ValueError(f"`get_layer` needs either a name or an index, but got {name=} and {index=}.")
@@ -98,14 +104,16 @@ class Model(Trainer, Layer):
         return self._graph
 
     @property
-    def input(self) -> Any:
+    def input(self) -> Nested[KerasTensor]:
         """The symbolic inputs, nested as they were given."""
-        return super().input if self._graph is None else self._graph.inputs
+        symbols: Nested[KerasTensor] = super().input if self._graph is None else self._graph.inputs
+        return symbols
 
     @property
-    def output(self) -> Any:
+    def output(self) -> Nested[KerasTensor]:
         """The symbolic outputs, nested as they were given."""
-        return super().output if self._graph is None else self._graph.outputs
+        symbols: Nested[KerasTensor] = super().output if self._graph is None else self._graph.outputs
+        return symbols
 
     @property
     def inputs(self) -> list[KerasTensor]:
@@ -118,12 +126,12 @@ class Model(Trainer, Layer):
         return tree.flatten(self._known_graph().outputs)
 
     @property
-    def input_shape(self) -> Any:
+    def input_shape(self) -> Nested[Shape]:
         """The shape of the input, or those of several."""
         return _shapes(self._known_graph().inputs)
 
     @property
-    def output_shape(self) -> Any:
+    def output_shape(self) -> Nested[Shape]:
         """The shape of the output, or those of several."""
         return _shapes(self._known_graph().outputs)
 
@@ -136,7 +144,7 @@ class Model(Trainer, Layer):
         self,
         line_length: int | None = None,
         positions: Sequence[float] | None = None,
-        print_fn: Callable[[str], Any] | None = None,
+        print_fn: Callable[[str], object] | None = None,
         expand_nested: bool = False,
         show_trainable: bool = False,
         layer_range: Sequence[str] | None = None,
@@ -150,7 +158,7 @@ class Model(Trainer, Layer):
         return summary.Summary(self).html()
 
     def explain(
-        self, x: Any, y: Any = None, batch_size: int | None = None, print_fn: Callable[[str], Any] | None = None
+        self, x: Data, y: Arrays = None, batch_size: int | None = None, print_fn: Callable[[str], object] | None = None
     ) -> None:
         """Prints the compiled training step for one batch: each operation, its time and rate, and the memory plan.
 
@@ -176,7 +184,7 @@ class Model(Trainer, Layer):
         filepath: str | PathLike[str],
         format: str | None = None,
         verbose: bool | None = None,
-        input_signature: Sequence[Any] | None = None,
+        input_signature: Sequence[Nested[InputSpec | KerasTensor | ArrayLike]] | None = None,
         *,
         opset_version: int = export.onnx_file.OPSET,
     ) -> None:
@@ -243,5 +251,6 @@ def _takes_graph(cls: type[Model]) -> bool:
     return cls.__init__ is Model.__init__ or "outputs" in parameters_of(cls.__init__)
 
 
-def _shapes(structure: Any) -> Any:
-    return shapes_of(structure[0] if isinstance(structure, list) and len(structure) == 1 else structure)
+def _shapes(symbols: Nested[KerasTensor]) -> Nested[Shape]:
+    shapes: Nested[Shape] = shapes_of(symbols[0] if isinstance(symbols, list) and len(symbols) == 1 else symbols)
+    return shapes

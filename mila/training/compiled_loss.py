@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from mila import checks, losses, metrics, registry, tree
+from mila import checks, losses, metrics, registry
+from mila.data.packing import present
 from mila.graph.scope import eagerly
 from mila.losses.inputs import rows_of
 from mila.losses.loss import LossFunctionWrapper
@@ -25,14 +26,14 @@ class CompiledLoss(Watched):
 
     def __init__(self, loss: Any, loss_weights: Any) -> None:
         self._loss, self._weights = registry.with_custom_objects(loss), loss_weights
-        self.terms: list[Term] = []
-        self.trackers: list[Any] = []
+        self.terms: tuple[Term, ...] = ()
+        self.trackers: tuple[metrics.Mean, ...] = ()
         """With several terms, the mean of each."""
-        for identifier in _identifiers(loss):
+        for identifier in present(loss):
             if identifier not in _BY_SHAPE:
                 losses.get(identifier)
-        for weight in tree.flatten(loss_weights):
-            if weight is not None and not hasattr(weight, "shape"):
+        for weight in present(loss_weights):
+            if not hasattr(weight, "shape"):
                 checks.number("compile", "loss_weights", weight, "(-inf, inf)")
 
     def __call__(self, y: Any, outputs: Outputs, sample_weight: Any) -> list[Part]:
@@ -59,7 +60,7 @@ class CompiledLoss(Watched):
         return next((term.loss for term in self.terms if term.output == index), None)
 
     def is_classification(self) -> bool:
-        return any(word in _true_name(loss) for loss in _identifiers(self._loss) for word in ("crossentropy", "hinge"))
+        return any(word in _true_name(loss) for loss in present(self._loss) for word in ("crossentropy", "hinge"))
 
     def _build(self, identifiers: list[Any], targets: list[Any], outputs: Outputs) -> None:
         weights = outputs.spread(self._weights, "loss_weights")
@@ -72,9 +73,10 @@ class CompiledLoss(Watched):
             places = {name: place for place, name in enumerate(self._loss)}  # `evaluate` lists them in this order.
             terms.sort(key=lambda term: places.get(outputs.names[term.output], 0))
         names: list[str] = []
-        for term in terms if len(terms) > 1 else ():
-            names.append(unused_name(f"{outputs.names[term.output] or term.loss.name}_loss", names))
-        self.terms, self.trackers = terms, [metrics.Mean(name=name) for name in names]
+        if len(terms) > 1:
+            for term in terms:
+                names.append(unused_name(f"{outputs.names[term.output] or term.loss.name}_loss", names))
+        self.terms, self.trackers = tuple(terms), tuple(metrics.Mean(name=name) for name in names)
 
 
 def _unlisted(entry: Any) -> Any:
@@ -82,15 +84,13 @@ def _unlisted(entry: Any) -> Any:
     return entry[0] if isinstance(entry, list | tuple) and len(entry) == 1 else entry
 
 
-def _identifiers(loss: Any) -> list[Any]:
-    return [identifier for identifier in tree.flatten(loss) if identifier is not None]
-
-
 def _true_name(identifier: Any) -> str:
     """The name of the function or class, whatever it is called in the logs."""
-    loss = "crossentropy" if identifier in _BY_SHAPE else losses.get(identifier)
-    function = loss if isinstance(loss, str) else getattr(loss, "fn", loss)
-    return name_of(function if not isinstance(function, losses.Loss) else type(function)).lower()
+    if identifier in _BY_SHAPE:
+        return "crossentropy"
+    loss = losses.get(identifier)
+    function = getattr(loss, "fn", loss)
+    return name_of(type(function) if isinstance(function, losses.Loss) else function).lower()
 
 
 def _loss_object(identifier: Any, y_true: Any, y_pred: Any) -> Any:

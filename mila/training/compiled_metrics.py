@@ -4,6 +4,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mila import metrics, registry, tree
+from mila.callbacks.metric_names import MetricGroup
+from mila.data.packing import present
 from mila.graph.scope import eagerly
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, labels, pairing
@@ -11,7 +13,6 @@ from mila.metrics import Metric, decisions
 from mila.training import meaning
 from mila.training.compiled_loss import CompiledLoss
 from mila.training.outputs import Outputs, name_of, unused_name
-from mila.watching import Watched
 
 _BY_SHAPE = ("accuracy", "acc")
 _SPARSE = (
@@ -45,91 +46,54 @@ class Entry(NamedTuple):
             metric.update_state(y_true, y_pred, sample_weight=weights)
 
 
-class CompiledMetrics(Metric):
-    """Updates each output's metrics. Its result is a dict, by the names that they have in the logs."""
+class CompiledMetrics(MetricGroup):
+    """Updates each output's metrics. It makes them from the arguments of `compile` once the outputs are known."""
 
     def __init__(self, plain: Any, weighted: Any, output_names: list[str] | None, loss: CompiledLoss | None) -> None:
         super().__init__(name="compile_metrics")
-        self._given = _Given(plain, weighted, output_names, loss)
-        for identifier in self._given.identifiers():
+        self._arguments = registry.with_custom_objects({"metrics": plain, "weighted_metrics": weighted})
+        self._output_names, self._loss = output_names, loss
+        self._entries: tuple[Entry, ...] = ()
+        for identifier in present(self._arguments):
             if not _is_vague(identifier):
                 metrics.get(identifier)
 
     @property
-    def by_name(self) -> dict[str, Any]:
-        return {name: entry.metric for name, entry in self._given.entries.items()}
-
-    @property
-    def metrics(self) -> list[Any]:
-        return list(self.by_name.values())
-
-    @property
-    def variables(self) -> list[Any]:
-        return [variable for metric in self.metrics for variable in metric.variables]
-
-    @property
     def names(self) -> list[str]:
-        """The names that stand in the logs as they were given, without an output's name before them."""
-        if self._given.entries:
-            return [name for name, entry in self._given.entries.items() if name == entry.metric.name]
-        return [name_of(identifier) for identifier in self._given.identifiers()]
+        return super().names if self._entries else [name_of(identifier) for identifier in present(self._arguments)]
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        outputs = Outputs(y_pred, self._given.output_names)
-        entries = self._given.entries_for(y_true, outputs).values()
-        targets = outputs.targets(y_true, [any(e.output == i for e in entries) for i in range(len(outputs))])
+        outputs = Outputs(y_pred, self._output_names)
+        if not self._entries:
+            with eagerly():
+                self._build(y_true, outputs)
+        targets = outputs.targets(y_true, [any(e.output == i for e in self._entries) for i in range(len(outputs))])
         weights = outputs.spread(sample_weight, "sample_weight")
-        for entry in entries:
+        for entry in self._entries:
             index = entry.output
-            entry.update(targets[index], outputs.tensors[index], weights[index], self._given.loss_of(index))
+            entry.update(targets[index], outputs.tensors[index], weights[index], self._loss_of(index))
 
-    def result(self) -> dict[str, Any]:
-        return {name: metric.result() for name, metric in self.by_name.items()}
-
-    def reset_state(self) -> None:
-        for metric in self.metrics:
-            metric.reset_state()
-
-
-class _Given(Watched):
-    """The arguments of `compile`, and the metrics that they become once the outputs are known."""
-
-    def __init__(self, plain: Any, weighted: Any, output_names: list[str] | None, loss: CompiledLoss | None) -> None:
-        self._arguments = registry.with_custom_objects({"metrics": plain, "weighted_metrics": weighted})
-        self.output_names, self._loss = output_names, loss
-        self.entries: dict[str, Entry] = {}
-
-    def identifiers(self) -> list[Any]:
-        return [identifier for identifier in tree.flatten(self._arguments) if identifier is not None]
-
-    def loss_of(self, output: int) -> Any:
+    def _loss_of(self, output: int) -> Any:
         return None if self._loss is None else self._loss.of_output(output)
 
-    def entries_for(self, y_true: Any, outputs: Outputs) -> dict[str, Entry]:
-        if not self.entries:
-            with eagerly():
-                self.entries = self._build(y_true, outputs)
-        return self.entries
-
-    def _build(self, y_true: Any, outputs: Outputs) -> dict[str, Entry]:
+    def _build(self, y_true: Any, outputs: Outputs) -> None:
         wanted = [
             (index, identifier, argument == "weighted_metrics")
             for argument, value in self._arguments.items()
             for index, identifiers in enumerate(_by_output(value, argument, outputs))
-            for identifier in tree.flatten(identifiers)
-            if identifier is not None
+            for identifier in present(identifiers)
         ]
         targets = outputs.targets(y_true, [any(index == i for index, *_ in wanted) for i in range(len(outputs))])
         entries: dict[str, Entry] = {}
         for index, identifier, is_weighted in wanted:
-            metric = _metric_object(identifier, targets[index], outputs.tensors[index], self.loss_of(index))
+            metric = _metric_object(identifier, targets[index], outputs.tensors[index], self._loss_of(index))
             if any(metric is entry.metric for entry in entries.values()):
                 metric = type(metric).from_config(metric.get_config())
             prefix = f"{outputs.names[index]}_" if len(outputs) > 1 and outputs.names[index] else ""
             name = prefix + metric.name
             name = f"{prefix}weighted_{metric.name}" if is_weighted and name in entries else name
             entries[unused_name(name, entries)] = Entry(index, metric, is_weighted)
-        return entries
+        self._entries, self._members = tuple(entries.values()), {name: entry.metric for name, entry in entries.items()}
 
 
 def _by_output(value: Any, argument: str, outputs: Outputs) -> list[Any]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mila import dtypes, tree
+from mila import dtypes
 from mila.compiler.origin import Origin
-from mila.data.packing import PARTS, unpack_x_y_sample_weight
+from mila.data.packing import PARTS, present, unpack_x_y_sample_weight
 
 _CAUSES = (
     "Make sure that the data is scaled, and that nothing takes a logarithm or root of zero or divides by it. "
@@ -34,7 +34,7 @@ def _flaws(batch: Any, rows: Sequence[int] | None) -> list[str | None]:
     """For each array of the batch, its first value that is not finite."""
     found: list[str | None] = []
     for name, part in zip(PARTS, unpack_x_y_sample_weight(batch), strict=True):
-        for array in (np.atleast_1d(leaf) for leaf in tree.flatten(part) if leaf is not None):
+        for array in map(np.atleast_1d, present(part)):
             places = np.argwhere(~np.isfinite(array)) if dtypes.is_float(array.dtype.name) else np.empty(0)
             found.append(_flaw(name, array, tuple(places[0]), rows) if len(places) else None)
     return found
@@ -45,7 +45,7 @@ def _flaw(name: str, array: Any, place: tuple[int, ...], rows: Sequence[int] | N
     return f"`{name}` holds {array[place]} in row {row}"
 
 
-def warn_of_loss(loss: Any, flaws: Iterable[str] = ()) -> bool:
+def warn_of_loss(loss: object, flaws: Iterable[str] = ()) -> bool:
     """Evaluating changes nothing, so there such a loss is the answer. Warns of its cause, and tells whether it did."""
     if not isinstance(loss, float) or math.isfinite(loss):
         return False

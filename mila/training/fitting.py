@@ -1,24 +1,27 @@
 """The epochs of one `fit`."""
 
 import math
+import zlib
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from mila import tree
 from mila.backend.core.faults import NotFiniteError
 from mila.callbacks.backup import BackupAndRestore
-from mila.callbacks.callback import Callback, Logs
+from mila.callbacks.callback import Callback, Follower, Logs, Reporter
 from mila.callbacks.callback_list import CallbackList
-from mila.callbacks.monitor import Outlook
+from mila.callbacks.history import History
+from mila.callbacks.identity import owners
 from mila.callbacks.stopping import TerminateOnNaN
 from mila.data.arrays import ArraySource
 from mila.data.loader import Loader
 from mila.data.reach import reachable
 from mila.layers import Layer
 from mila.registry import is_own
-from mila.saving import paths
 from mila.training import replicas
 from mila.training.logs import flatten
 from mila.training.loop import Loop
@@ -26,7 +29,10 @@ from mila.training.steps import Steps
 
 
 class Fit:
-    """Trains and validates. Its `progress` is what a backup needs beside the state of the model and the callbacks."""
+    """Trains and validates. Its `progress` is what a backup needs beside the state of the model and the callbacks.
+
+    `validates_after` takes an epoch that is counted from one.
+    """
 
     def __init__(
         self,
@@ -37,31 +43,32 @@ class Fit:
         epochs: range,
         validates_after: Callable[[int], bool],
     ) -> None:
-        self.loader, self.epochs, self.callbacks = training, epochs, callbacks.callbacks
-        self._steps, self._model, self._hooks, self._validates_after = steps, steps.model, callbacks, validates_after
+        self.loader, self.validation, self.callbacks = training, validation, callbacks.callbacks
+        self.epochs, self.validates_after = epochs, validates_after
+        self._steps, self._model, self._hooks = steps, steps.model, callbacks
         self._loaders = {"`x`": training} | ({} if validation is None else {"`validation_data`": validation})
         self._training = Loop(steps, "train", training, callbacks)
-        self._validation = None if validation is None else Loop(steps, "test", validation, callbacks)
+        self._testing = None if validation is None else Loop(steps, "test", validation, callbacks)
         self._epoch = epochs.start
         """The epoch under way, or between two epochs the next."""
         self._metrics: list[NDArray[Any]] = []
+        self._checksums: dict[Loader, int] = {}
         self._is_terminated = False
 
     def build(self) -> None:
         """Refuses data that cannot last, and makes all that the steps need. It trains nothing."""
         if len(self.epochs) > 1:
             self.loader.require_several_epochs()
-        validation = None if self._validation is None else self._validation.loader.source
-        Outlook(self.callbacks, self.epochs, self._validates_after, self.loader.source, validation).announce()
-        if backups := [callback for callback in self.callbacks if isinstance(callback, BackupAndRestore)]:
-            for backup in backups:
-                backup.attach(self)
+        for callback in self.callbacks:
+            if isinstance(callback, Follower):
+                callback.before_fit(self)
+        if any(isinstance(callback, BackupAndRestore) for callback in self.callbacks):
             for loader in self._loaders.values():
                 loader.keep_journal()
         self._follow_arrays()
         self._training.build()
-        if self._validation is not None:
-            self._build_validation(self._validation)
+        if self._testing is not None:
+            self._build_validation(self._testing)
 
     def _build_validation(self, loop: Loop) -> None:
         source = loop.loader.source
@@ -70,7 +77,7 @@ class Fit:
         loop.build()
         if not source.is_repeatable:
             source.sample()  # A generator that is used up is refused before an epoch is spent.
-            validations = (epoch for epoch in self.epochs if self._validates_after(epoch + 1))
+            validations = (epoch for epoch in self.epochs if self.validates_after(epoch + 1))
             if len(list(islice(validations, 2))) > 1:
                 loop.loader.keep()
 
@@ -81,10 +88,8 @@ class Fit:
             objects = list(reachable(callbacks, self._may_hold_data))
             for source in sources:
                 if source.table.is_among(objects):
-                    is_trained_on = source is self.loader.source
-                    source.changes = (
-                        "between steps" if is_trained_on and self._hooks.acts_on_batches else "between epochs"
-                    )
+                    within_epochs = source is self.loader.source and self._training.hooks.are_overridden
+                    source.changes = "between steps" if within_epochs else "between epochs"
 
     def _may_hold_data(self, item: object) -> bool:
         return item is self._model or isinstance(item, Callback) or not is_own(type(item))
@@ -93,11 +98,11 @@ class Fit:
         model, callbacks = self._model, self._hooks
         model.stop_training = False
         callbacks.on_train_begin()
-        replicas.align(model)
+        replicas.align(model, self._steps.context)
         logs: Logs = {}
-        while (
-            not replicas.must_stop(model, "stop_training") and self._epoch < self.epochs.stop and not self.is_cut_short
-        ):
+        while not replicas.must_stop(model, "stop_training") and self._epoch < self.epochs.stop:
+            if self.is_cut_short:
+                break
             epoch = self._epoch
             self._training.begin()
             callbacks.on_epoch_begin(epoch)
@@ -110,8 +115,8 @@ class Fit:
             if trained is None:
                 break
             logs = trained
-            if self._validation is not None and self._validates_after(epoch + 1):
-                logs = flatten(logs | {f"val_{name}": value for name, value in self._validation.evaluate().items()})
+            if self._testing is not None and self.validates_after(epoch + 1):
+                logs = flatten(logs | {f"val_{name}": value for name, value in self._testing.evaluate().items()})
             self._epoch += 1
             callbacks.on_epoch_end(epoch, logs)
         if model.optimizer is not None and model.optimizer.built:
@@ -131,9 +136,11 @@ class Fit:
         guard.terminate(str(error))
         self._is_terminated = True
         names = self._model.metrics_names
-        validated = [f"val_{name}" for name in names if self._validation is not None]
+        validated = [f"val_{name}" for name in names if self._testing is not None]
         logs = dict.fromkeys([*earlier, *names, *validated], math.nan)
-        self._hooks.report_epoch(self._epoch, logs)
+        for callback in self.callbacks:
+            if isinstance(callback, Reporter | History):
+                callback.on_epoch_end(self._epoch, logs)
         return logs
 
     @property
@@ -141,13 +148,21 @@ class Fit:
         """Whether it met NaN, or the data ran out. It then ends as usual, so that callbacks can save their work."""
         return self._is_terminated or any(loader.shortage for loader in self._loaders.values())
 
+    def checksum(self, of_validation: bool) -> int:
+        """Of the data's first row, to tell whether two runs' scores can be compared."""
+        loader = self.validation if of_validation and self.validation is not None else self.loader
+        if loader not in self._checksums:
+            rows = [np.atleast_1d(np.asarray(leaf))[:1].tolist() for leaf in tree.flatten(loader.source.sample())]
+            self._checksums[loader] = zlib.crc32(repr(rows).encode())
+        return self._checksums[loader]
+
     def progress(self) -> dict[str, Any]:
         is_mid_epoch = self.loader.done > 0
         return {
             "epoch": self._epoch,
             "stopped": bool(self._model.stop_training) and not is_mid_epoch,
             "training": self.loader.position(),
-            "validation": None if self._validation is None else self._validation.loader.position(),
+            "validation": None if self.validation is None else self.validation.position(),
             "logs": self._training.logs() if is_mid_epoch else {},
             "metrics": [variable.numpy() for variable in self._steps.sums] if is_mid_epoch else [],
             "trainable": [bool(part.trainable) for part in self._freezable()],
@@ -157,8 +172,8 @@ class Fit:
         """Tells whether the batches that the epoch has had so far are those that it would have now."""
         self._epoch, self._model.stop_training = progress["epoch"], progress["stopped"]
         self._training.logs = lambda: dict(progress["logs"])
-        if self._validation is not None and progress["validation"] is not None:
-            self._validation.loader.seek(progress["validation"])
+        if self.validation is not None and progress["validation"] is not None:
+            self.validation.seek(progress["validation"])
         for part, trainable in zip(self._freezable(), progress.get("trainable", ()), strict=False):
             if part.trainable != trainable:
                 part.trainable = trainable
@@ -175,5 +190,4 @@ class Fit:
 
     def _freezable(self) -> list[Any]:
         """What a callback may have frozen or thawed, each before its parts."""
-        layers = [owner for owner in paths.walk(self._model).values() if isinstance(owner, Layer)]
-        return [*layers, *self._model.weights]
+        return [*owners(self._model, Layer), *self._model.weights]

@@ -13,8 +13,10 @@ from mila.backend.core.faults import FaultError, NotFiniteError
 from mila.callbacks.callback import LogReader, Logs, Phase
 from mila.callbacks.callback_list import CallbackList
 from mila.data.loader import Loader
+from mila.data.packing import Predictions
 from mila.training import diagnosis, replicas
-from mila.training.steps import Call, Steps
+from mila.training.batch_hooks import BatchHooks
+from mila.training.steps import Caller, Steps
 
 SECONDS_PER_WAIT = 0.1
 _GROWTH = 16
@@ -51,10 +53,10 @@ class Loop:
     """Trains or tests on a loader's epochs."""
 
     def __init__(self, steps: Steps, phase: Phase, loader: Loader, callbacks: CallbackList) -> None:
-        self.loader = loader
+        self.loader, self.hooks = loader, BatchHooks(callbacks.callbacks, phase)
         self._steps, self._phase, self._callbacks = steps, phase, callbacks
         self._step, self._stop = (steps.train, "stop_training") if phase == "train" else (steps.test, "stop_evaluating")
-        self._call, self._pace = Call(), Pace()
+        self._caller, self._pace = Caller(), Pace()
         self._unchecked: dict[int, Any] = {}
         """The data of the steps since the last look for a fault, by their numbers."""
         self._sound = self._taken_before = 0
@@ -68,21 +70,21 @@ class Loop:
 
     def begin(self) -> None:
         """Starts an epoch's logs afresh."""
-        self._steps.begin(self._call)
+        self._steps.begin(self._caller)
 
     def run(self, epoch: int | None = None) -> Logs | None:
         """Runs the rest of the epoch, and gives its logs, or None if the data had no batch left."""
         loader = self.loader
         try:
             self._run_steps()
-            logs = self._step.final_logs(self.logs, self._call) if loader.done else None
-            self._callbacks._after_last_batch()
+            logs = self._step.final_logs(self.logs, self._caller) if loader.done else None
+            self.hooks.after_last()
         except FaultError as error:
             if self._phase != "train" or self._sound == loader.done:
                 raise
             raise self._explained(error, epoch) from None
         finally:
-            self._steps.end(self._call)
+            self._steps.end(self._caller)
         if logs is not None and not self._has_warned:
             self._has_warned = diagnosis.warn_of_loss(logs.get("loss"), loader.source.flaws())
         loader.end_epoch()
@@ -90,7 +92,8 @@ class Loop:
 
     def evaluate(self) -> Logs:
         self.build()
-        vars(self._steps.model)["stop_evaluating"] = False
+        if self._steps.model.stop_evaluating:
+            self._steps.model.stop_evaluating = False
         self.begin()
         self._callbacks.on_test_begin()
         logs = self.run() or {}
@@ -98,32 +101,32 @@ class Loop:
         return logs
 
     def _run_steps(self) -> None:
-        model, loader, callbacks, phase = self._steps.model, self.loader, self._callbacks, self._phase
+        model, context, loader, hooks = self._steps.model, self._steps.context, self.loader, self.hooks
         self._pace.restart()
         self._sound = loader.done
-        self._taken_before = self._step.taken - loader.done if phase == "train" else 0
+        self._taken_before = self._step.taken - loader.done if self._phase == "train" else 0
         with closing(loader.epoch(self._admit)) as epoch:
             for batches in epoch:
-                callbacks._before_batches(phase, loader.done - batches.length)
+                hooks.before(loader.done - batches.length)
                 if batches.feed is None:
                     self._unchecked[loader.done - 1] = batches.data
-                self.logs = self._step.run(batches, self._call)
+                self.logs = self._step.run(batches, self._caller)
                 loader.look_ahead()
-                if callbacks._batches_until_due(phase) == batches.length or len(self._unchecked) == _MOST_KEPT:
+                if hooks.until_due() == batches.length or len(self._unchecked) == _MOST_KEPT:
                     self._check()
-                if ranks.world.any("ending a step", callbacks._batches_until_period(phase) == batches.length):
+                if ranks.world.any("ending a step", hooks.until_period() == batches.length):
                     self._check()
-                    replicas.settle(model)
-                callbacks._after_batches(phase, loader.done - 1, batches.length, self.logs)
+                    replicas.settle(model, context)
+                hooks.after(loader.done - 1, batches.length, self.logs)
                 if replicas.must_stop(model, self._stop):
                     break
         self._check()
-        replicas.settle(model)
+        replicas.settle(model, context)
 
     def _check(self) -> None:
         """Waits for the steps so far. No callback may act on a step that was skipped after a fault."""
         if self._sound != self.loader.done:
-            self._steps.context.raise_fault(self._call)
+            self._steps.context.raise_fault(self._caller)
             self._sound, self._unchecked = self.loader.done, {}
 
     def _explained(self, error: FaultError, epoch: int | None) -> FaultError:
@@ -131,28 +134,31 @@ class Loop:
         where = f"Step {step + 1}" if epoch is None else f"Step {step + 1} of epoch {epoch + 1}"
         if not isinstance(error, NotFiniteError):
             return FaultError(f"{error} {where} met this, and so changed no weight.")
-        return self._step.explained(error, where, *self.loader.recall(step) or (self._unchecked.get(step), None))
+        batch, rows = self.loader.recall(step) or (self._unchecked.get(step), None)
+        return self._step.explained(error, where, batch, rows)
 
     def _admit(self, ready: int) -> int:
-        return self._pace.admit(min(ready, self._callbacks._batches_until_due(self._phase)), self._check)
+        return self._pace.admit(min(ready, self.hooks.until_due()), self._check)
 
 
-def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Any:
+def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Predictions:
     """The outputs for all batches, joined."""
-    results = []
-    vars(steps.model)["stop_predicting"] = False
+    results, hooks = [], BatchHooks(callbacks.callbacks, "predict")
+    if steps.model.stop_predicting:
+        steps.model.stop_predicting = False
     callbacks.on_predict_begin()
     with closing(loader.epoch(lambda _: 1)) as epoch:
         for batch, (data, *_) in enumerate(epoch):
-            callbacks._before_batches("predict", batch)
+            hooks.before(batch)
             results.append(steps.predict(data))
-            callbacks._after_batches("predict", batch, 1, lambda: {"outputs": results[-1]})
+            hooks.after(batch, 1, lambda: {"outputs": results[-1]})
             if steps.model.stop_predicting:
                 break
-    callbacks._after_last_batch()
+    hooks.after_last()
     loader.end_epoch()
     callbacks.on_predict_end()
-    return results[0] if len(results) == 1 else tree.map_structure(_join, *results)
+    joined: Predictions = results[0] if len(results) == 1 else tree.map_structure(_join, *results)
+    return joined
 
 
 def _join(*batches: Any) -> Any:

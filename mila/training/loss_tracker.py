@@ -6,6 +6,7 @@ from operator import add
 from typing import Any, NamedTuple
 
 from mila.graph.scope import eagerly, scope
+from mila.graph.tensor import Tensor
 from mila.losses import counts
 from mila.metrics import Mean
 
@@ -13,7 +14,7 @@ from mila.metrics import Mean
 class Part(NamedTuple):
     """One summand of a batch's loss, and how many values it is the mean of."""
 
-    value: Any
+    value: Tensor
     divisor: counts.Count = None
 
     @classmethod
@@ -51,5 +52,5 @@ class LossTracker(Mean):
         return reduce(add, (mean.result() for mean in self._others), super().result())
 
 
-def total_of(parts: list[Part]) -> Any:
+def total_of(parts: list[Part]) -> Tensor:
     return reduce(add, (part.value for part in parts))

@@ -1,6 +1,6 @@
 """Pairing a model's outputs with their targets, weights, losses and metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from mila import naming, tree
@@ -15,8 +15,7 @@ class Outputs:
     def __init__(self, y_pred: Any, layer_names: Sequence[str] | None) -> None:
         self.nested = y_pred
         self.tensors = tree.flatten(y_pred)
-        named = layer_names is not None and len(layer_names) == len(self.tensors)
-        self._layer_names = list(layer_names or ()) if named else [""] * len(self.tensors)
+        self._layer_names = layer_names if layer_names and len(layer_names) == len(self) else [""] * len(self)
         self.names = [key or name for key, name in zip(_keys(y_pred), self._layer_names, strict=True)]
 
     def __len__(self) -> int:
@@ -30,15 +29,17 @@ class Outputs:
             for names in (self.names, self._layer_names):
                 if value.keys() <= set(names):
                     return [value.get(name) for name in names]
-        elif len(value) == len(self) and (len(self) == 1 or not any(map(tree.is_nested, _items(self.nested)))):
+        elif len(value) == len(self) and (len(self) == 1 or _is_flat(self.nested)):
             return list(value)
         if (matched := _alongside(self.nested, value)) is not None:
             return matched
         if not isinstance(value, dict) and len(tree.flatten(value)) == len(self):
             return tree.flatten(value)
         got = f"the keys {list(value)}" if isinstance(value, dict) else f"{len(value)} entries"
+        count = "1 output" if len(self) == 1 else f"{len(self)} outputs"
+        named = f" named {self.names}" if all(self.names) else ""
         raise ValueError(
-            f"`{argument}` has {got}, but the model has {self.describe()}. "
+            f"`{argument}` has {got}, but the model has {count}{named}. "
             "Give a list with one entry for each output, or a dict by their names."
         )
 
@@ -62,13 +63,9 @@ class Outputs:
                 )
         return targets
 
-    def describe(self) -> str:
-        count = "1 output" if len(self) == 1 else f"{len(self)} outputs"
-        return f"{count} named {self.names}" if all(self.names) else count
 
-
-def _items(nested: Any) -> list[Any]:
-    return [nested[key] for key in sorted(nested)] if isinstance(nested, dict) else list(nested)
+def _is_flat(nested: Any) -> bool:
+    return not any(map(tree.is_nested, nested.values() if isinstance(nested, dict) else nested))
 
 
 def _keys(nested: Any, path: str = "") -> list[str]:
@@ -92,13 +89,21 @@ def _alongside(nested: Any, value: Any) -> list[Any] | None:
     return None if any(part is None for part in parts) else [leaf for part in parts for leaf in part or ()]
 
 
-def unused_name(name: str, taken: Any) -> str:
+def unused_name(name: str, taken: Collection[str]) -> str:
     """`name`, or the first of `name_1`, `name_2` and so on that is not taken."""
     candidates = (f"{name}_{number}" if number else name for number in range(len(taken) + 1))
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
-def name_of(identifier: Any) -> str:
+def loss_names(losses: object) -> list[str]:
+    """For each loss, in lower case, whatever it goes by: a name, a function or a class."""
+    return [
+        loss.lower() if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__).lower()
+        for loss in tree.flatten(losses)
+    ]
+
+
+def name_of(identifier: object) -> str:
     """The name of a loss or metric in the logs."""
     if isinstance(identifier, str):
         return identifier

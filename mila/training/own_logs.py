@@ -7,12 +7,12 @@ from weakref import WeakValueDictionary
 
 from mila import ops, tree
 from mila.callbacks.callback import Logs
+from mila.callbacks.metric_names import MetricGroup
 from mila.graph import elementwise
 from mila.graph.scope import eagerly, scope, scoped
 from mila.graph.tensor import Node, Tensor
 from mila.graph.variable import Variable
 from mila.metrics import Mean
-from mila.watching import Watched
 
 
 class Origins:
@@ -49,11 +49,8 @@ class Origins:
             self._of_batch.update({id(x): x for x in node.results})
 
 
-class Averages(Watched):
+class Averages(MetricGroup):
     """The mean over the rows so far of each number, and of the loss, that a step computes for one batch."""
-
-    def __init__(self) -> None:
-        self.means: dict[str, Mean] = {}
 
     def update(self, logs: Logs, origins: Origins, rows: int) -> list[str]:
         """Takes in a step's logs, and gives the names of those that it averages."""
@@ -63,8 +60,10 @@ class Averages(Watched):
             if origins.is_of_one_batch(value) and (name == "loss" or getattr(value, "size", 1) == 1)
         ]
         for name in names:
-            if name not in self.means:
+            if name not in self._members:
                 with eagerly():
-                    self.means = self.means | {name: Mean(name=name)}
-            self.means[name].update_state(ops.mean(ops.cast(logs[name], self.means[name].dtype)), sample_weight=rows)
+                    self._members = self._members | {name: Mean(name=name)}
+            self._members[name].update_state(
+                ops.mean(ops.cast(logs[name], self._members[name].dtype)), sample_weight=rows
+            )
         return names

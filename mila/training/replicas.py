@@ -3,33 +3,34 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from mila import dtypes, ops
 from mila.backend.core import ranks
+from mila.backend.core.context import DeviceContext
 from mila.backend.policy import device
+from mila.callbacks.identity import owners
 from mila.graph import sharing
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.optimizers.state import master_of
 from mila.random import seeds
-from mila.saving import paths
 
 
-def align(model: Any) -> None:
+def align(model: Layer, context: DeviceContext) -> None:
     """Gives every rank the weights, optimizer state and random state of rank 0."""
     world = ranks.world
     if world.size == 1:
         return
     variables = dict.fromkeys(map(master_of, model.variables))
-    for optimizer in _optimizers(model):
+    for optimizer in owners(model, Optimizer):
         variables |= dict.fromkeys([*optimizer.variables, *optimizer._extra_state().values()])
-    own = {variable for optimizer in _optimizers(model) for variable in optimizer._local_variables}
+    own = {variable for optimizer in owners(model, Optimizer) for variable in optimizer._local_variables}
     layout = zlib.crc32(repr([(variable.spec, variable.trainable) for variable in variables]).encode())
-    what = f"starting on {model._steps.context.device} with {len(variables)} variables (layout {layout:08x})"
+    what = f"starting on {context.device} with {len(variables)} variables (layout {layout:08x})"
     seeds.set_state(world.gather(what, seeds.get_state())[0])
     for variable in variables:
         if variable not in own:
@@ -38,20 +39,22 @@ def align(model: Any) -> None:
                 variable.assign(value)
 
 
-def settle(model: Any) -> None:
+def settle(model: Layer, context: DeviceContext) -> None:
     """Makes rank 0's state fit to save: all ranks have got this far, and it holds their accumulated gradients."""
-    world, context = ranks.world, model._steps.context
+    world = ranks.world
     if world.size == 1:
         return
     with context.lock, device(context.name):
         world.least("pausing between steps")
-        for optimizer in _optimizers(model):
+        for optimizer in owners(model, Optimizer):
             optimizer._pool_accumulators(world.size)
 
 
-def must_stop(model: Any, flag: str) -> bool:
+def must_stop(model: Layer, flag: str) -> bool:
     """Whether a callback has set `stop_training` or the like on any rank. It is then set on all."""
-    stops = vars(model)[flag] = ranks.world.any(f"reading `{flag}`", getattr(model, flag))
+    stops = ranks.world.any(f"reading `{flag}`", getattr(model, flag))
+    if stops:
+        setattr(model, flag, True)
     return stops
 
 
@@ -83,7 +86,3 @@ def mean_logs(packed: Tensor | None, share: Share | None) -> Tensor | None:
 
 def _wide(x: Tensor) -> Tensor:
     return ops.cast(x, dtypes.accumulator(x.dtype) if dtypes.is_float(x.dtype) else "int64")
-
-
-def _optimizers(model: Any) -> list[Optimizer]:
-    return [owner for owner in paths.walk(model).values() if isinstance(owner, Optimizer)]

@@ -15,10 +15,11 @@ from mila.backend.core.buffer import Spec
 from mila.backend.core.context import DeviceContext
 from mila.backend.core.faults import NotFiniteError
 from mila.backend.policy import device
+from mila.callbacks import metric_names
 from mila.callbacks.callback import LogReader, Logs
 from mila.compiler.function import Compiled, Function
 from mila.compiler.origin import find_origin
-from mila.data.packing import unpack_x_y_sample_weight
+from mila.data.packing import Arrays, Predictions
 from mila.data.shares import cut
 from mila.data.source import Batches
 from mila.graph import faults
@@ -27,14 +28,16 @@ from mila.graph.scope import scoped
 from mila.graph.sharing import Share
 from mila.graph.variable import Variable, context_for
 from mila.losses.inputs import rows_of
+from mila.registry import is_own
 from mila.training import diagnosis, logs, replicas
+from mila.training.objective import Objective
 from mila.training.own_logs import Averages, Origins
 
 if TYPE_CHECKING:
-    from mila.training.compilable import Compilable
+    from mila.training.trainer import Trainer
 
 
-class Call:
+class Caller:
     """Stands for one `fit`, `evaluate` or call on a batch, to which its faults and its metrics' sums belong."""
 
     def __init__(self) -> None:
@@ -45,68 +48,69 @@ class Call:
 class Steps:
     """The programs of one model, made when first needed. A pickle or a copy starts without them."""
 
-    def __init__(self, model: Compilable) -> None:
-        self.model = model
-        self.averages = Averages()
-        self._user: Call | None = None
+    def __init__(self, model: Trainer, objective: Objective | None) -> None:
+        self.model, self.objective = model, objective
+        self.averages = Averages(name="averages")
+        self._user: Caller | None = None
         """Whose sums the metrics hold."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Steps, (self.model,)
+        return Steps, (self.model, self.objective)
 
     @cached_property
     def context(self) -> DeviceContext:
         return context_for(self.model.variables)
 
     @cached_property
-    def train(self) -> Step:
-        return Step(self, "train_step")
+    def train(self) -> ModelStep:
+        return ModelStep(self, "train_step")
 
     @cached_property
-    def test(self) -> Step:
-        return Step(self, "test_step")
+    def test(self) -> ModelStep:
+        return ModelStep(self, "test_step")
 
-    def predict(self, data: Any) -> Any:
-        """The outputs for one batch, as arrays."""
+    def predict(self, data: Arrays) -> Predictions:
+        """The outputs for one batch."""
         if self.model.run_eagerly:
-            return _to_host(self.run_eagerly(self.model.predict_step, data))
-        compiled, inputs = _prepare(self._predict, data)
-        return compiled.pack(compiled.program.run_to_host(inputs))
+            outputs: Predictions = _to_host(self.run_eagerly(self.model.predict_step, data))
+        else:
+            compiled, inputs = _prepare(self._predict, data)
+            outputs = compiled.pack(compiled.program.run_to_host(inputs))
+        return outputs
 
     @property
     def sums(self) -> list[Variable]:
         """All that an epoch's logs are computed from."""
-        averages = [variable for mean in self.averages.means.values() for variable in mean.variables]
-        return [*self.model.metrics_variables, *averages]
+        return [*self.model.metrics_variables, *self.averages.variables]
 
-    def begin(self, call: Call) -> None:
+    def begin(self, caller: Caller) -> None:
         """Starts the call's sums from zero."""
-        call.sums = []
-        with self.serving(call):
+        caller.sums = []
+        with self.serving(caller):
             self._run_on_metrics(self._reset)
 
-    def end(self, call: Call) -> None:
+    def end(self, caller: Caller) -> None:
         """The metrics keep its results, until another call needs them."""
-        if self._user is call:
+        if self._user is caller:
             self._user = None
 
     @contextmanager
-    def serving(self, call: Call) -> Iterator[None]:
+    def serving(self, caller: Caller) -> Iterator[None]:
         """In the block, the metrics hold this call's sums."""
         with self.context.lock:
-            if self._user is not call:
+            if self._user is not caller:
                 if self._user is not None:
                     self._user.sums = [(variable, variable.numpy()) for variable in self.sums]
-                self._user = call
-                if call.sums:
+                self._user = caller
+                if caller.sums:
                     self._run_on_metrics(self._reset)
-                while call.sums:
-                    variable, value = call.sums.pop()
+                while caller.sums:
+                    variable, value = caller.sums.pop()
                     variable.assign(value)
             yield
 
-    def read_metrics(self, call: Call) -> Logs:
-        with self.serving(call):
+    def read_metrics(self, caller: Caller) -> Logs:
+        with self.serving(caller):
             packed, layout = self._run_on_metrics(self._results)
         values: Logs = layout.unpack(packed)
         return values
@@ -130,8 +134,7 @@ class Steps:
     def _reset(self) -> Function:
         def reset() -> None:
             self.model.reset_metrics()
-            for mean in self.averages.means.values():
-                mean.reset_state()
+            self.averages.reset_state()
 
         return Function(reset, self.context)
 
@@ -140,13 +143,13 @@ class Steps:
         return Function(lambda: logs.pack(self.model.get_metrics_result()), self.context)
 
 
-class Step:
+class ModelStep:
     """`train_step` or `test_step`. The built-in ones only update the metrics: results are computed when read."""
 
     def __init__(self, steps: Steps, method: str) -> None:
-        self._steps, self._method = steps, method
+        self._steps, self._model, self._method = steps, steps.model, method
         self._function = Function(self._call, steps.context)
-        self._has_built_eagerly = self.has_warned = False
+        self._has_built_eagerly = self._has_warned = False
         self._taken = Variable(0, dtype="int32", trainable=False, name="steps_taken")
         self.names: list[str] = []
         """The names in the logs, if the step is the user's."""
@@ -155,11 +158,11 @@ class Step:
 
     @property
     def is_builtin(self) -> bool:
-        return not any(self._steps.model._is_overridden(name) for name in (self._method, "compute_metrics"))
+        return is_own(getattr(self._model, self._method)) and is_own(self._model.compute_metrics)
 
     @property
     def is_built(self) -> bool:
-        return self._has_built_eagerly if self._steps.model.run_eagerly else self._function.has_program
+        return self._has_built_eagerly if self._model.run_eagerly else self._function.has_program
 
     @property
     def taken(self) -> int:
@@ -168,84 +171,84 @@ class Step:
 
     def build(self, data: Any) -> None:
         """Makes the weights, the optimizer's state and the metrics, and computes no step."""
-        model = self._steps.model
-        if not model.run_eagerly:
+        if not self._model.run_eagerly:
             self.prepare(*cut(data))
-        else:
-            if self.is_builtin:
-                with self._steps.serving(building := Call()):
-                    self._steps.run_eagerly(self._build_eagerly, data)
-                    self._steps.end(building)
-            self._has_built_eagerly = True
+            return
+        if self.is_builtin:
+            with self._steps.serving(building := Caller()):
+                self._steps.run_eagerly(self._build_eagerly, data)
+                self._steps.end(building)
+        self._has_built_eagerly = True
 
     def prepare(self, data: Any, share: Share | None = None) -> tuple[Compiled, list[Any]]:
         return _prepare(self._function, data, share)
 
-    def run(self, batches: Batches, call: Call) -> LogReader:
+    def run(self, batches: Batches, caller: Caller) -> LogReader:
         """Enqueues the step on each batch. What it returns reads the logs of the last, until the next run."""
         data, share = cut(batches.data) if batches.share is None else (batches.data, batches.share)
         if share is not None:
             ranks.world.least(f"running `{self._method}` on {share.batch} rows")
-        with self._steps.serving(call):
-            if self._steps.model.run_eagerly:
+        with self._steps.serving(caller):
+            if self._model.run_eagerly:
                 packed, layout = self._steps.run_eagerly(partial(self._call, share=share), data)
             else:
-                packed, layout = self._run_programs(data, share, batches, call)
-        return partial(self._steps.read_metrics, call) if layout is None else partial(_read, packed, layout)
+                packed, layout = self._run_programs(data, share, batches, caller)
+        return partial(self._steps.read_metrics, caller) if layout is None else partial(_read, packed, layout)
 
     def run_alone(self, data: Any) -> Logs:
         """The logs of this one batch."""
-        steps, call = self._steps, Call()
+        steps, caller = self._steps, Caller()
         with ranks.world.together():
             if not self.is_built:
                 self.build(data)
-                replicas.align(steps.model)
+                replicas.align(self._model, steps.context)
             try:
-                steps.begin(call)
-                read = self.run(Batches(data), call)
-                steps.context.raise_fault(call)
-                return read()
+                steps.begin(caller)
+                read = self.run(Batches(data), caller)
+                steps.context.raise_fault(caller)
+                values = read()
             except NotFiniteError as error:
                 raise self.explained(error, "The step", data) from None
             finally:
-                steps.end(call)
+                steps.end(caller)
+        self._has_warned = self._has_warned or diagnosis.warn_of_loss(values.get("loss"))
+        return values
 
-    def final_logs(self, last: LogReader, call: Call) -> Logs:
+    def final_logs(self, last: LogReader, caller: Caller) -> Logs:
         if not self._averaged_by_metrics:
             return last()
-        results = self._steps.read_metrics(call)
+        results = self._steps.read_metrics(caller)
         return {name: results[name] if name in self._averaged_by_metrics else x for name, x in last().items()}
 
     def explained(self, error: NotFiniteError, where: str, data: Any, rows: Any = None) -> NotFiniteError:
         """The error again, with what running the step once more shows. One rank cannot do that alone."""
         origin = None
-        if data is not None and not self._steps.model.run_eagerly and ranks.world.size == 1:
+        if data is not None and not self._model.run_eagerly and ranks.world.size == 1:
             compiled, inputs = self.prepare(*cut(data))
             origin = find_origin(compiled.program, inputs)
         return NotFiniteError(diagnosis.explain(str(error), where, data, rows, origin))
 
-    def _run_programs(self, data: Any, share: Share | None, batches: Batches, call: Call) -> Any:
+    def _run_programs(self, data: Any, share: Share | None, batches: Batches, caller: Caller) -> Any:
         left = batches.length
         while left:
             compiled, inputs = self.prepare(data, share)
             program, times = compiled.program, left if compiled.is_settled else 1
-            outputs = program.run(inputs, call) if batches.feed is None else program.run_fed(batches.feed, times, call)
+            outputs = (
+                program.run(inputs, caller) if batches.feed is None else program.run_fed(batches.feed, times, caller)
+            )
             left -= times
         return compiled.pack(outputs)
 
     def _build_eagerly(self, data: Any) -> None:
         """The step may not be traceable. Evaluating a batch builds the same things, and leaves the weights alone."""
-        model = self._steps.model
-        x, y, sample_weight = unpack_x_y_sample_weight(data)
-        kept = [(variable, variable.numpy()) for variable in model.non_trainable_variables]
-        y_pred = model(x, training=False)
-        model._tracked_loss(x, y, y_pred, sample_weight, training=False)
-        model.compute_metrics(x, y, y_pred, sample_weight)
+        assert self._steps.objective is not None
+        kept = [(variable, variable.numpy()) for variable in self._model.non_trainable_variables]
+        self._steps.objective.test(self._model, data)
         for variable, value in kept:
             variable.assign(value)
 
     def _call(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
-        model, trains = self._steps.model, self._method == "train_step"
+        model, trains = self._model, self._method == "train_step"
         with replicas.sharing_a_batch(share), scoped(trains=trains):
             result, averaged = (getattr(model, self._method)(data), []) if self.is_builtin else self._own_step(data)
             if trains and isinstance(loss := result.get("loss"), Readable):
@@ -255,17 +258,17 @@ class Step:
             self._taken.assign_add(1)
         if self.is_builtin:
             return None, None
-        packed, layout = logs.pack(result | {name: self._steps.averages.means[name].result() for name in averaged})
+        packed, layout = logs.pack(result | {name: self._steps.averages.by_name[name].result() for name in averaged})
         self.names = list(layout.entries)
         return replicas.mean_logs(packed, share), layout
 
     def _own_step(self, data: Any) -> tuple[Logs, list[str]]:
         """Its logs, and the names of those that need averaging."""
-        model, origins = self._steps.model, Origins(data)
+        model, origins = self._model, Origins(data)
         with origins.observed():
             result = logs.flatten(getattr(model, self._method)(data))
         averaged = self._steps.averages.update(result, origins, rows_of(data))
-        metrics = model._metrics_by_name()
+        metrics = metric_names.by_name(model.metrics)
         running = {name for name in result if name in metrics and origins.has_changed(metrics[name].variables)}
         self._averaged_by_metrics = running
         return result, averaged

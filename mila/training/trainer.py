@@ -3,34 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from mila import checks, tree
+from mila import checks, optimizers, registry, tree
 from mila.backend.core import ranks
+from mila.callbacks import metric_names
 from mila.callbacks.callback import Logs
-from mila.callbacks.callback_list import CallbackList
+from mila.callbacks.callback_list import CallbackList, Callbacks
 from mila.callbacks.history import History
 from mila.compiler.function import Compiled
-from mila.data.loader import DEFAULT_BATCH_SIZE, Loader, checked_count, open_source
+from mila.data.arrays import DEFAULT_BATCH_SIZE
+from mila.data.loader import Loader, open_source
+from mila.data.packing import Arrays, Data, Nested, Predictions, Tensors, unpack_x_y_sample_weight
 from mila.data.schema import Schema
-from mila.data.table import ClassWeight, batch_of
+from mila.data.table import ClassWeight, Table, batch_of, is_ready
+from mila.graph.tape import GradientTape
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+from mila.layers import KerasTensor, Layer
+from mila.metrics import Metric
 from mila.saving import checkpoints
-from mila.training import diagnosis, loop, replicas, validation
-from mila.training.compilable import Compilable
+from mila.training import loop, replicas, validation
 from mila.training.fitting import Fit
-from mila.training.schema import ModelSchema
-from mila.training.steps import Step
+from mila.training.intake import Arguments, Intake, checked_count
+from mila.training.loss_tracker import total_of
+from mila.training.objective import Objective, loss_parts
+from mila.training.steps import Steps
 
-_READY = np.dtype("float32"), np.dtype("int32")
+Verbosity: TypeAlias = int | Literal["auto"]
+Scores: TypeAlias = float | list[float] | Logs
+
+_FAMILIES = {"optimizer": "optimizers", "loss": "losses", "metrics": "metrics", "weighted_metrics": "metrics"}
 
 
-class Trainer(Compilable):
-    """Checks the arguments of each loop, and hands it a loader and the callbacks."""
+class Trainer(Layer):
+    """Keras's methods for training. They check their arguments, and leave the work to an `Objective`, which knows the
+    loss, to `Steps`, which has the programs, and to an `Intake`, which makes the loaders.
 
+    The steps are ordinary methods that a subclass may override. Each is traced once for a shape, and replayed.
+    """
+
+    optimizer: Any = None
+    loss: Any = None
+    compiled = False
+    run_eagerly = False
+    steps_per_execution = 1
+    jit_compile: bool | str = "auto"
+    stop_training = stop_evaluating = stop_predicting = False
     history: History | None = None
+    _objective: Objective | None = None
+    _skipped_compile = False
     _trained_columns: dict[str, list[str]] | None = None
     """The labels of the DataFrames that it was trained on, by their place in the data."""
 
@@ -39,19 +64,75 @@ class Trainer(Compilable):
             args = (tree.map_structure(partial(Schema(columns).ordered, name="x"), args[0]), *args[1:])
         return super().__call__(*args, **kwargs)
 
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Nested[float | Tensor | Variable | None] = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """Sets the optimizer, losses and metrics: names or objects, and for several outputs lists or dicts of them.
+
+        `run_eagerly` runs the steps op by op, for debugging. `steps_per_execution` and `jit_compile` change nothing.
+        """
+        optimizer = None if optimizer is None else optimizers.get(optimizer)
+        arguments = {
+            "optimizer": optimizer,
+            "loss": loss,
+            "loss_weights": loss_weights,
+            "metrics": metrics,
+            "weighted_metrics": weighted_metrics,
+            "run_eagerly": bool(run_eagerly),
+            "steps_per_execution": checks.integer("compile", "steps_per_execution", steps_per_execution),
+            "jit_compile": jit_compile,
+        }
+        if not auto_scale_loss:
+            arguments["auto_scale_loss"] = False
+        self._objective = Objective(self, arguments)
+        needs_scaling = auto_scale_loss and self.dtype_policy.name == "mixed_float16" and optimizer is not None
+        if needs_scaling and not isinstance(optimizer, optimizers.LossScaleOptimizer):
+            optimizer = optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
+        self.optimizer, self.loss, self.run_eagerly = optimizer, loss, bool(run_eagerly)
+        self.compiled, self.steps_per_execution, self.jit_compile = True, steps_per_execution, jit_compile
+        self._steps = Steps(self, self._objective)
+
+    def get_compile_config(self) -> dict[str, Any]:
+        """The arguments of `compile` as JSON data, or an empty dict."""
+        if self._objective is None:
+            return {}
+        arguments = self._objective.arguments
+        is_as_given = getattr(self.optimizer, "inner_optimizer", self.optimizer) is arguments["optimizer"]
+        return dict(registry.serialize(arguments if is_as_given else arguments | {"optimizer": self.optimizer}))
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Compiles as `get_compile_config` says. A subclass with a `compile` of its own stays uncompiled, unless it
+        overrides both.
+        """
+        if registry.is_own(self.compile):
+            self.compile(**{name: registry.deserialize(value, _FAMILIES.get(name)) for name, value in config.items()})
+        else:
+            self._skipped_compile = True
+
+    # Loops
+
     def fit(
         self,
-        x: Any = None,
-        y: Any = None,
+        x: Data = None,
+        y: Arrays = None,
         batch_size: int | None = None,
         epochs: int = 1,
-        verbose: int | str = "auto",
-        callbacks: Any = None,
+        verbose: Verbosity = "auto",
+        callbacks: Callbacks = None,
         validation_split: float = 0.0,
-        validation_data: Any = None,
+        validation_data: Data = None,
         shuffle: bool | str = "auto",
         class_weight: ClassWeight | None = None,
-        sample_weight: Any = None,
+        sample_weight: Arrays = None,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
         validation_steps: int | None = None,
@@ -63,8 +144,8 @@ class Trainer(Compilable):
         `x` and `y` are arrays, or lists or dicts of them. Or `x` is a `PyDataset` or any iterable of `(x, y)` batches.
         By default the data is shuffled, unless a layer is `stateful`.
         """
-        objective = self._compiled_objective("fit")
-        if self.optimizer is None and not self._is_overridden("train_step"):
+        objective = self._objective_for("fit")
+        if self.optimizer is None and registry.is_own(self.train_step):
             raise ValueError(f"{self._owner} was compiled without an optimizer. Pass one to `compile`.")
         epochs = checks.integer("fit", "epochs", epochs, least=0)
         initial_epoch = checks.integer("fit", "initial_epoch", initial_epoch, least=0)
@@ -76,18 +157,15 @@ class Trainer(Compilable):
         validation_steps = checked_count("fit", "validation_steps", validation_steps)
         validates_after = validation.schedule(validation_freq)
 
-        schema, tail = self._schema(learns=True), None
-        data = x, y, sample_weight, class_weight
-        if validation_data is None and validation_split:
-            head, tail = validation.split(*data, schema, validation_split)
+        intake = self._intake()
+        data: Arguments | Table = x, y, sample_weight, class_weight
+        rest: Arguments | Table | None = validation.unpack(validation_data)
+        if rest is None and validation_split:
+            data, rest = intake.split((x, y, sample_weight, class_weight), validation_split)
             if objective.is_classification:
-                validation.refuse_held_out_classes(tail, self.loss)
-            data = head, None, None, None
-        training = self._loader(data, schema, batch_size, steps_per_epoch, shuffle=shuffle, wraps=True)
-        held_out = None
-        if validation_data is not None or tail is not None:
-            rest = validation.unpack(validation_data) if tail is None else (tail,)
-            held_out = self._loader(rest, ModelSchema(self, schema.columns), validation_batch_size, validation_steps)
+                validation.refuse_held_out_classes(rest, self.loss)
+        training = intake.loader(data, batch_size, steps_per_epoch, shuffle, trains=True)
+        held_out = None if rest is None else intake.loader(rest, validation_batch_size, validation_steps)
 
         if initial_epoch:
             checkpoints.resume_random_state(self)
@@ -97,114 +175,191 @@ class Trainer(Compilable):
             run.build()
             if shuffle == "auto" and any(layer._state_variables for layer in self._flatten_layers()):
                 training.source.shuffle = False
-            self._learn(schema)
+            self._learn(intake)
             run.run()
         return next(callback for callback in hooks.callbacks if isinstance(callback, History))
 
     def evaluate(
         self,
-        x: Any = None,
-        y: Any = None,
+        x: Data = None,
+        y: Arrays = None,
         batch_size: int | None = None,
-        verbose: int | str = "auto",
-        sample_weight: Any = None,
+        verbose: Verbosity = "auto",
+        sample_weight: Arrays = None,
         steps: int | None = None,
-        callbacks: Any = None,
+        callbacks: Callbacks = None,
         return_dict: bool = False,
-    ) -> Any:
+    ) -> Scores:
         """The loss on this data, or a list of the loss and metrics that `metrics_names` labels, or a dict of them."""
-        self._compiled_objective("evaluate")
+        self._objective_for("evaluate")
         sizes = checked_count("evaluate", "batch_size", batch_size), checked_count("evaluate", "steps", steps)
-        loader = self._loader((x, y, sample_weight), self._schema(), *sizes)
+        loader = self._intake().loader((x, y, sample_weight, None), *sizes)
         with ranks.world.together(), self._hooks("evaluate", callbacks, verbose, epochs=1, steps=loader.steps) as hooks:
             testing = loop.Loop(self._steps, "test", loader, hooks)
             testing.build()
-            replicas.align(self)
+            replicas.align(self, self._steps.context)
             return self._as_result(testing.evaluate(), return_dict)
 
     def predict(
         self,
-        x: Any,
+        x: Data,
         batch_size: int | None = None,
-        verbose: int | str = "auto",
+        verbose: Verbosity = "auto",
         steps: int | None = None,
-        callbacks: Any = None,
-    ) -> Any:
+        callbacks: Callbacks = None,
+    ) -> Predictions:
         """The outputs for all of `x` as NumPy arrays, computed batch by batch. Several threads may call it at once."""
         batch_size, steps = checked_count("predict", "batch_size", batch_size), checked_count("predict", "steps", steps)
         is_plain = callbacks is None and steps is None and verbose in (0, "auto")
         if is_plain and isinstance(x, np.ndarray) and x.ndim and len(x) <= (batch_size or DEFAULT_BATCH_SIZE):
-            return self._predict_batch(x)
-        loader = Loader(open_source(x, batch_size=batch_size, steps=steps, schema=self._schema()), steps)
+            return Trainer.predict_on_batch(self, x)  # An override of that may call this.
+        loader = Loader(open_source(x, batch_size=batch_size, steps=steps, schema=self._intake().schema()), steps)
         verbose = 0 if verbose == "auto" and loader.steps == 1 else verbose
         with self._hooks("predict", callbacks, verbose, epochs=1, steps=loader.steps) as hooks:
             return loop.predict(self._steps, loader, hooks)
 
     def train_on_batch(
         self,
-        x: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        x: Arrays,
+        y: Arrays = None,
+        sample_weight: Arrays = None,
         class_weight: ClassWeight | None = None,
         return_dict: bool = False,
-    ) -> Any:
+    ) -> Scores:
         """Takes one training step, and gives that batch's loss and metrics as `evaluate` would."""
-        self._compiled_objective("train_on_batch")
-        schema = self._schema(learns=True)
-        result = self._on_batch(self._steps.train, batch_of(x, y, sample_weight, class_weight, schema), return_dict)
-        self._learn(schema)
-        return result
-
-    def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
-        """`evaluate` for one batch."""
-        self._compiled_objective("test_on_batch")
-        return self._on_batch(self._steps.test, batch_of(x, y, sample_weight, schema=self._schema()), return_dict)
-
-    def predict_on_batch(self, x: Any) -> Any:
-        """`predict` for one batch."""
-        return self._predict_batch(x)
-
-    def _on_batch(self, step: Step, data: Any, return_dict: bool) -> Any:
-        logs = step.run_alone(data)
-        step.has_warned = step.has_warned or diagnosis.warn_of_loss(logs.get("loss"))
+        self._objective_for("train_on_batch")
+        intake = self._intake()
+        logs = self._steps.train.run_alone(batch_of(x, y, sample_weight, class_weight, intake.schema(trains=True)))
+        self._learn(intake)
         return self._as_result(logs, return_dict)
 
-    def _predict_batch(self, x: Any) -> Any:
-        """Predicting one row is mostly overhead, so an array that a step can take as it is goes straight there."""
-        is_ready = type(x) is np.ndarray and x.size and x.dtype in _READY
-        return self._steps.predict(x if is_ready else batch_of(x, schema=self._schema()))
+    def test_on_batch(
+        self, x: Arrays, y: Arrays = None, sample_weight: Arrays = None, return_dict: bool = False
+    ) -> Scores:
+        """`evaluate` for one batch."""
+        self._objective_for("test_on_batch")
+        logs = self._steps.test.run_alone(batch_of(x, y, sample_weight, schema=self._intake().schema()))
+        return self._as_result(logs, return_dict)
 
-    def _train_program(self, x: Any, y: Any = None, batch_size: int | None = None) -> tuple[Compiled, list[Any]]:
+    def predict_on_batch(self, x: Arrays) -> Predictions:
+        """`predict` for one batch."""
+        return self._steps.predict(x if is_ready(x) else batch_of(x, schema=self._intake().schema()))
+
+    # Steps
+
+    def train_step(self, data: Tensors) -> Logs:
+        """Trains on one batch, and gives the logs. An override gets its gradients from a `mila.GradientTape`."""
+        objective = self._objective_for("fit")
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        with GradientTape() as tape:
+            y_pred = self(x, training=True)
+            loss, count = objective.tracked_loss(self, x, y, y_pred, sample_weight, training=True)
+            loss = self.optimizer.scale_loss(loss)
+        if weights := self.trainable_weights:
+            gradients = tape.gradient(loss, weights)
+            with self.optimizer.weighing(objective.weight_of_gradients(x) if count is None else count):
+                self.optimizer.apply(gradients, weights)
+        else:
+            objective.require_frozen_on_purpose(self)
+        return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+
+    def test_step(self, data: Tensors) -> Logs:
+        """Evaluates one batch, and gives the logs."""
+        return self._objective_for("evaluate").test(self, data)
+
+    def predict_step(self, data: Tensors) -> Tensors:
+        """The outputs for one batch."""
+        outputs: Tensors = self(unpack_x_y_sample_weight(data)[0], training=False)
+        return outputs
+
+    def compute_loss(
+        self,
+        x: Tensors = None,
+        y: Tensors = None,
+        y_pred: Tensors = None,
+        sample_weight: Tensors = None,
+        training: bool = True,
+    ) -> Tensor:
+        """The compiled loss, plus what the layers added with `add_loss` and the penalties of their regularizers."""
+        compiled = None if self._objective is None else self._objective.loss
+        return total_of(loss_parts(self, compiled, y, y_pred, sample_weight))
+
+    def compute_metrics(self, x: Tensors, y: Tensors, y_pred: Tensors, sample_weight: Tensors = None) -> Logs:
+        """Updates the compiled metrics, and gives the results of all metrics."""
+        if self._objective is not None and self._objective.metrics is not None:
+            self._objective.metrics.update_state(y, y_pred, sample_weight)
+        return self.get_metrics_result()
+
+    # Metrics
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The mean loss, the compiled metrics as one, and the metrics in its attributes and those of its layers."""
+        layers = (layer for layer in self._flatten_layers() if layer is self or not isinstance(layer, Trainer))
+        held = dict.fromkeys(metric for layer in layers for metric in layer._metrics)
+        return [*(self._objective.trackers if self._objective else ()), *held]
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The name of each value that `evaluate` returns."""
+        metrics = self.metrics
+        names = self._steps.test.names or [*metric_names.by_name(metrics), *metric_names.declared(metrics)]
+        return metric_names.in_order(names, metrics)
+
+    def get_metrics_result(self) -> Logs:
+        """The current result of each metric, by name."""
+        results: Logs = {}
+        for metric in self.metrics:
+            result = metric.result()
+            results |= result if isinstance(result, dict) else {metric.name: result}
+        return results
+
+    def reset_metrics(self) -> None:
+        """Resets the state of every metric."""
+        for metric in self.metrics:
+            metric.reset_state()
+
+    # Collaborators
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps(self, None)
+
+    def _objective_for(self, caller: str) -> Objective:
+        if self._objective is None and self._skipped_compile:
+            raise ValueError(
+                f"{self._owner} was loaded without its optimizer, losses and metrics, since it has a `compile` of its "
+                f"own. Call that before `{caller}`, and then `load_weights` for the optimizer's state. Or override "
+                "`get_compile_config` and `compile_from_config`."
+            )
+        if self._objective is None:
+            raise ValueError(f"{self._owner} is not compiled. Call `compile` with a loss before `{caller}`.")
+        return self._objective
+
+    def _declared_inputs(self) -> list[KerasTensor]:
+        """The symbolic inputs that the user gave it."""
+        return []
+
+    def _intake(self) -> Intake:
+        return Intake(self._steps, self._declared_inputs(), self._trained_columns or {})
+
+    def _learn(self, intake: Intake) -> None:
+        if intake.columns:
+            vars(self)["_trained_columns"] = dict(intake.columns)
+
+    def _train_program(self, x: Data, y: Arrays = None, batch_size: int | None = None) -> tuple[Compiled, list[Any]]:
         """The compiled training step for the first batch of this data, and that batch as the program's inputs."""
-        self._compiled_objective("explain")
-        source = open_source(x, y, batch_size=batch_size, steps=None, schema=self._schema())
+        self._objective_for("explain")
+        source = open_source(x, y, batch_size=batch_size, steps=None, schema=self._intake().schema())
         return self._steps.train.prepare(source.sample())
 
-    def _schema(self, learns: bool = False) -> ModelSchema:
-        return ModelSchema(self, dict(self._trained_columns or {}), learns)
-
-    def _learn(self, schema: Schema) -> None:
-        if schema.columns:
-            vars(self)["_trained_columns"] = dict(schema.columns)
-
-    def _loader(
-        self,
-        data: tuple[Any, ...],
-        schema: Schema,
-        batch_size: int | None,
-        steps: int | None,
-        shuffle: bool | str = False,
-        wraps: bool = False,
-    ) -> Loader:
-        context = None if self.run_eagerly else self._steps.context
-        source = open_source(*data, batch_size=batch_size, steps=steps, shuffle=shuffle, context=context, schema=schema)
-        return Loader(source, steps, wraps=wraps, is_shared=True)
-
-    def _hooks(self, caller: str, callbacks: Any, verbose: Any, **params: Any) -> CallbackList:
+    def _hooks(self, caller: str, callbacks: Callbacks, verbose: Verbosity, **params: Any) -> CallbackList:
         verbose = 1 if checks.one_of(caller, "verbose", verbose, ("auto", 0, 1, 2, None)) == "auto" else verbose
         return CallbackList(callbacks, add_progbar=bool(verbose), model=self, verbose=verbose, **params)
 
-    def _as_result(self, logs: Logs, return_dict: bool) -> Any:
+    def _as_result(self, logs: Logs, return_dict: bool) -> Scores:
         if return_dict:
             return logs
-        return next(iter(logs.values())) if len(logs) == 1 else [logs[name] for name in self._in_order(logs)]
+        names = metric_names.in_order(logs, self.metrics) if len(logs) > 1 else logs
+        values: list[float] = [logs[name] for name in names]
+        return values[0] if len(values) == 1 else values

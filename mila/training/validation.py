@@ -1,6 +1,5 @@
 """The arguments of `fit` that ask for validation."""
 
-import math
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -9,29 +8,24 @@ from numpy.typing import NDArray
 
 from mila import checks, tree
 from mila.data.arrays import LARGEST_COPY
+from mila.data.held_out import lost_classes
 from mila.data.loader import gives_batches
 from mila.data.packing import unpack_x_y_sample_weight
 from mila.data.schema import Schema
-from mila.data.table import ClassWeight, Table
-from mila.training.schema import loss_names
+from mila.data.table import Table
+from mila.training.intake import Arguments
+from mila.training.outputs import loss_names
 
-_UNLIKELY = 1e-3
 _CLASSIFYING = ("crossentropy", "hinge", "bce", "cce")
 
 
-def split(
-    x: Any, y: Any, sample_weight: Any, class_weight: ClassWeight | None, schema: Schema, fraction: float
-) -> tuple[Table, Table]:
-    """The rows for training, and the last ones for validation, which class weights leave alone."""
-    if y is None and gives_batches(x):
-        raise ValueError(f"`validation_split` needs arrays, but got a {type(x).__name__}. Pass `validation_data`.")
-    return Table(x, y, sample_weight, class_weight, schema).split(fraction)
-
-
-def unpack(validation_data: Any) -> tuple[Any, Any, Any]:
-    return (
-        (validation_data, None, None) if gives_batches(validation_data) else unpack_x_y_sample_weight(validation_data)
+def unpack(validation_data: Any) -> Arguments | None:
+    if validation_data is None:
+        return None
+    x, y, sample_weight = unpack_x_y_sample_weight(
+        (validation_data,) if gives_batches(validation_data) else validation_data
     )
+    return x, y, sample_weight, None
 
 
 def schedule(validation_freq: int | Container[int]) -> Callable[[int], bool]:
@@ -42,7 +36,7 @@ def schedule(validation_freq: int | Container[int]) -> Callable[[int], bool]:
     return lambda epoch: epoch % every == 0
 
 
-def refuse_held_out_classes(held_out: Table, losses: Any) -> None:
+def refuse_held_out_classes(held_out: Table, losses: object) -> None:
     """Among several targets, those of a loss that is no cross-entropy or hinge are passed over."""
     columns, names = tree.flatten(held_out.y), loss_names(losses)
     if len(columns) > 1 and tree.outline(losses) == tree.outline(held_out.y):
@@ -59,21 +53,18 @@ def refuse_held_out_classes(held_out: Table, losses: Any) -> None:
 
 
 def _lost_classes(y: NDArray[Any], start: int, schema: Schema) -> list[int]:
-    """A rare class may fall wholly into the last rows by chance. These are sorted there, or too common for that."""
+    """`y` has a label or a one-hot row for each sample. Any other targets have no classes to lose."""
     if not np.isfinite(y).all():
         return []
     if y.shape[1] == 1:
-        classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) > 2 and (classes != np.rint(classes)).any():
+        labels, classes = y.ravel(), len(np.unique(y))
+        if classes > 2 and (y != np.rint(y)).any():
             return []
-        labels = labels.ravel()
-        seen, held_out = (np.bincount(part, minlength=len(classes)) for part in np.split(labels, [start]))
+        trained, held_out = np.split(labels, [start])
     elif schema.label_rank not in (2, schema.ANY_RANK) and y.min() >= 0 and np.isin(y, (y.min(), y.max())).all():
-        classes, labels = np.arange(y.shape[1]), y.argmax(axis=1)
-        seen, held_out = (part.sum(axis=0) for part in np.split(y > 0.5, [start]))
+        labels, classes = y.argmax(axis=1), y.shape[1]
+        trained, held_out = (part.nonzero()[1] for part in np.split(y > 0.5, [start]))
     else:
         return []
-    is_sorted = np.count_nonzero(np.diff(labels)) < len(np.unique(labels)) <= len(labels) / 2
-    most_by_chance = math.log(_UNLIKELY / len(classes)) / math.log(1 - start / len(y))
-    is_lost = (seen == 0) & (held_out > (1 if is_sorted else most_by_chance))
-    return [round(float(label)) for label in classes[is_lost]]
+    is_sorted = np.count_nonzero(labels[1:] != labels[:-1]) < len(np.unique(labels)) <= len(labels) / 2
+    return list(map(round, lost_classes(trained, held_out, classes, 1 - start / len(y), 1 if is_sorted else None)))

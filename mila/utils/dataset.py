@@ -26,7 +26,7 @@ class Dataset:
 
     def __init__(self, elements: Callable[[bool], Iterable[Any]], length: int, batch_size: int | None = None) -> None:
         """`elements` makes a pass, and is told whether that must come in the same order each time."""
-        self._elements, self._length, self._batch_size = elements, length, batch_size
+        self._elements, self._length, self.batch_size = elements, length, batch_size
         self._is_split = False
 
     def __iter__(self) -> Iterator[Any]:
@@ -45,22 +45,22 @@ class Dataset:
         def apply(element: Any) -> Any:
             return function(*element) if isinstance(element, tuple) else function(element)
 
-        return Dataset(lambda fixed: (apply(element) for element in self._elements(fixed)), len(self), self._batch_size)
+        return Dataset(lambda fixed: (apply(element) for element in self._elements(fixed)), len(self), self.batch_size)
 
     def take(self, count: int) -> Dataset:
         """The first `count` elements, or with -1 all."""
         count = len(self) if count < 0 else min(int(count), len(self))
-        return Dataset(lambda fixed: islice(self._elements(fixed or self._is_split), count), count, self._batch_size)
+        return Dataset(lambda fixed: islice(self._elements(fixed or self._is_split), count), count, self.batch_size)
 
     def skip(self, count: int) -> Dataset:
         """All but the first `count` elements. It and `take` then keep one order, so that they share no sample."""
         self._is_split, count = True, int(count)
-        return Dataset(lambda _: islice(self._elements(True), count, None), max(len(self) - count, 0), self._batch_size)
+        return Dataset(lambda _: islice(self._elements(True), count, None), max(len(self) - count, 0), self.batch_size)
 
     def cache(self) -> Dataset:
         """Reads all elements into memory on the first pass, and repeats them from there."""
         kept = cache(lambda: list(self))
-        return Dataset(lambda _: kept(), len(self), self._batch_size)
+        return Dataset(lambda _: kept(), len(self), self.batch_size)
 
     def prefetch(self, buffer_size: int | None = None) -> Dataset:
         """A hint that changes nothing."""
@@ -78,7 +78,7 @@ class Dataset:
                     yield waiting.pop(rng.integers(len(waiting)))
             yield from (waiting[index] for index in rng.permutation(len(waiting)))
 
-        return Dataset(shuffled, len(self), self._batch_size)
+        return Dataset(shuffled, len(self), self.batch_size)
 
     def batch(self, batch_size: int) -> Dataset:
         """Stacks runs of elements. The last batch may be smaller."""
@@ -130,14 +130,14 @@ def _columns(data: Any) -> Any:
 
 
 def split_dataset(
-    dataset: Any,
+    dataset: Iterable[object],
     left_size: float | None = None,
     right_size: float | None = None,
     shuffle: bool = False,
     seed: int | None = None,
 ) -> tuple[Dataset, Dataset]:
     """Splits an array, a tuple of arrays or a dataset in two, in memory. A size is a count or a fraction of samples."""
-    batch_size = dataset._batch_size if isinstance(dataset, Dataset) else None
+    batch_size = dataset.batch_size if isinstance(dataset, Dataset) else None
     if tree.is_nested(dataset) or hasattr(dataset, "__array__"):
         samples = list(_rows(_columns(tuple(dataset) if isinstance(dataset, list) else dataset)))
     else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-_UNLIKELY = 1e-3
+from mila.data.held_out import lost_classes
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,10 @@ class Split:
         """The labels that training would never see. Chance may excuse a rare one, unless they come `in_order`."""
         if self.seed is not None or labels.ndim > 1:
             return []
-        classes, counts = np.unique(labels, return_counts=True)
-        unlikely = len(classes) * (self.held_out / self.count) ** counts < _UNLIKELY
-        return list(classes[~np.isin(classes, labels[self.indices("training")]) & (unlikely | in_order)].tolist())
+        trained, held_out = labels[self.indices("training")], labels[self.indices("validation")]
+        return lost_classes(
+            trained, held_out, len(np.unique(labels)), self.held_out / self.count, 0 if in_order else None
+        )
 
 
 _taken: dict[tuple[str, int], dict[Split, set[str]]] = {}

@@ -63,3 +63,16 @@ def test_what_is_no_callback_is_refused(fit):
         fit(callbacks.EarlyStopping)
     with pytest.raises(ValueError, match="on_epoch_ends"):
         callbacks.LambdaCallback(on_epoch_ends=print)
+
+
+def test_a_batch_hook_behind_a_built_in_base_is_called(fit):
+    class Counting(callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            seen.append(batch)
+
+    class Both(callbacks.EarlyStopping, Counting):
+        pass
+
+    seen = []
+    fit(Both("loss"))
+    assert seen == [0, 1, 2]

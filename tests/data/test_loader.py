@@ -151,7 +151,7 @@ def test_a_cyclic_source_goes_round_within_an_epoch():
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_step_of_arrays_can_be_recalled(shuffle):
     _, held_out = Table(10 * np.arange(20)).split(0.5)
-    loader = loader_of(held_out, steps=3, shuffle=shuffle)
+    loader = Loader(arrays.ArraySource(held_out, 3, 3, shuffle, None), 3, wraps=True)
     for _ in range(3):
         for step, expected in enumerate(epoch(loader)):
             batch, rows = loader.recall(step)

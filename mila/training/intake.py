@@ -1,0 +1,94 @@
+"""How the data of one call becomes loaders, in the form that the model expects."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from mila import checks, dtypes, tree
+from mila.data.arrays import ArraySource
+from mila.data.loader import Loader, gives_batches, open_source
+from mila.data.packing import Arrays, Data
+from mila.data.schema import Schema
+from mila.data.source import Source
+from mila.data.table import ClassWeight, Table
+from mila.layers import KerasTensor
+from mila.training.outputs import loss_names
+from mila.training.steps import Steps
+
+if TYPE_CHECKING:
+    from mila.training.trainer import Trainer
+
+Arguments: TypeAlias = tuple[Data, Arrays, Arrays, ClassWeight | None]
+"""`x`, `y`, `sample_weight` and `class_weight`."""
+
+
+def checked_count(owner: str, name: str, value: float | None) -> int | None:
+    """A batch size or a number of steps. Whole floats pass, since `numpy.ceil` gives them."""
+    if value is None:
+        return None
+    return checks.integer(owner, name, int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+class Intake:
+    """Serves one call. `columns` start as those of earlier training, and gain those of the data that `trains`."""
+
+    def __init__(self, steps: Steps, inputs: list[KerasTensor], columns: dict[str, list[str]]) -> None:
+        self._steps, self._inputs, self.columns = steps, inputs, dict(columns)
+
+    def loader(
+        self,
+        data: Arguments | Table,
+        batch_size: int | None,
+        steps: int | None,
+        shuffle: bool | str = False,
+        trains: bool = False,
+    ) -> Loader:
+        """For training or testing, which all ranks do together."""
+        context = None if self._steps.model.run_eagerly else self._steps.context
+        if isinstance(data, Table):
+            source: Source = ArraySource(data, batch_size, steps, shuffle, context)
+        else:
+            schema = self.schema(trains)
+            source = open_source(
+                *data, batch_size=batch_size, steps=steps, shuffle=shuffle, context=context, schema=schema
+            )
+        return Loader(source, steps, wraps=trains, is_shared=True)
+
+    def split(self, data: Arguments, fraction: float) -> tuple[Table, Table]:
+        """The rows for training, and the last ones for validation, which class weights leave alone."""
+        x, y, *_ = data
+        if y is None and gives_batches(x):
+            raise ValueError(f"`validation_split` needs arrays, but got a {type(x).__name__}. Pass `validation_data`.")
+        return Table(*data, self.schema(trains=True)).split(fraction)
+
+    def schema(self, trains: bool = False) -> Schema:
+        return _ModelSchema(self._steps.model, self._inputs, self.columns, trains)
+
+
+class _ModelSchema(Schema):
+    """It looks at the model only when asked, since most data needs no answer."""
+
+    def __init__(self, model: Trainer, inputs: list[KerasTensor], columns: dict[str, list[str]], learns: bool) -> None:
+        self._model, self._inputs, self.columns, self.learns = model, inputs, columns, learns
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self.columns, self.takes_float64, self.takes_ids, self.label_rank)
+
+    @cached_property
+    def takes_float64(self) -> bool:  # type: ignore[override]
+        users = [*self._model._flatten_layers(), *self._inputs, *tree.flatten(self._model.loss)]
+        return any(getattr(user, "dtype", None) == "float64" for user in users)
+
+    @cached_property
+    def takes_ids(self) -> bool:  # type: ignore[override]
+        if self._inputs:
+            return any(dtypes.is_integer(x.dtype) for x in self._inputs)
+        leaves = (layer for layer in self._model._flatten_layers() if not layer._layers)
+        return not all(layer.autocast and layer._convert_input_args for layer in leaves)
+
+    @cached_property
+    def label_rank(self) -> int | None:  # type: ignore[override]
+        if outputs := getattr(self._model, "outputs", None):
+            return len(outputs[0].shape) - 1
+        return self.ANY_RANK if any("sparse" in name for name in loss_names(self._model.loss)) else None
