@@ -56,7 +56,7 @@ class Monitor(Follower):
         return self._is_waiting and not getattr(self.model, "stop_training", False)
 
     def after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
-        """The first steps show the names of all metrics, long before their epoch ends."""
+        # The first steps show the names of all metrics, long before their epoch ends.
         if phase == "train" and not self._knows_names:
             self._knows_names = True
             if self._is_watching and not self._may_be_added() and registry.is_own(self.model.test_step):
