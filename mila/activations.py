@@ -1,7 +1,7 @@
 """The activation functions, which layers take by name."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from mila import checks, ops, registry
 from mila.graph.operators import PUBLIC_OPS
@@ -28,6 +28,7 @@ from mila.ops import (
     tanh,
 )
 from mila.ops.operands import TensorLike
+from mila.registry.family import Family, Identifier, offered_by
 
 __all__ = [
     "celu",
@@ -59,8 +60,8 @@ __all__ = [
     "tanh",
 ]
 
-Activation: TypeAlias = Callable[..., Any]
-ActivationLike: TypeAlias = Activation | str | dict[str, Any] | None
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+ActivationLike: TypeAlias = Identifier[Activation]
 
 
 def linear(x: TensorLike) -> TensorLike:
@@ -91,26 +92,13 @@ def mish(x: TensorLike) -> Tensor:
     return ops.multiply(x, tanh(softplus(x)))
 
 
-def get(identifier: ActivationLike) -> Activation:
-    """The function of this name or config. A callable is returned as it is, and None means `linear`."""
-    found = linear if identifier is None else registry.resolve(identifier, "activations")
-    if not callable(found):
-        raise ValueError(f"An activation must be a name, a callable or None, but got {identifier!r}.")
-    return found
-
-
-def serialize(activation: Activation) -> Any:
-    """The name of a built-in function, or the config of any other callable."""
-    return registry.serialize(activation)
-
-
-def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Activation:
-    """The inverse of `serialize`."""
-    with registry.custom_object_scope(custom_objects):
-        return get(config)
-
-
-registry.register_builtins(
-    "activations", {name: globals()[name] for name in __all__ if name not in ("get", "serialize", "deserialize")}
+_FAMILY = Family[Activation](
+    "activations",
+    offered_by(globals()),
+    "activation",
+    "An activation must be a name, a callable or None, but got {!r}.",
+    default=linear,
+    doc="The function of this name or config. A callable is returned as it is, and None means `linear`.",
 )
+get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize
 registry.register_builtins("ops", PUBLIC_OPS)  # Any op can be an activation, and `ops.gelu` is not the `gelu` here.

@@ -1,7 +1,8 @@
 """`Configurable`: the base of all objects that a config can describe."""
 
-import inspect
+from collections.abc import Callable
 from functools import cache
+from inspect import Parameter, signature
 from typing import Any, Self
 
 from mila import marks
@@ -18,12 +19,13 @@ class Configurable(Watched):
 
     _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, *args: object, **kwargs: Any) -> Self:
         instance = super().__new__(cls)
         if is_own(cls.get_config) and not is_own(cls.__init__):
             instance.__dict__["_constructed_with"] = args, kwargs
         elif not is_own(cls.get_config):
-            instance.__dict__["_plain_arguments"] = _plain_arguments(cls, args, kwargs)
+            passed = _by_name(_parameters(cls.__init__), args) | kwargs
+            instance.__dict__["_plain_arguments"] = {name: value for name, value in passed.items() if _is_plain(value)}
         return instance
 
     def get_config(self) -> dict[str, Any]:
@@ -33,13 +35,12 @@ class Configurable(Watched):
         if "_constructed_with" not in vars(self):
             return {name: serialize(getattr(self, name)) for name in names}
         args, kwargs = self._constructed_with
-        parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:]
+        parameters = _parameters(type(self).__init__)
         forwards = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         config = {name: getattr(self, name) for name in names if forwards and name in ("name", "trainable", "dtype")}
-        positional = [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
-        if len(args) > len(positional):
+        if len(positional := _by_name(parameters, args)) < len(args):
             raise TypeError(f"Cannot save the `*args` of {cls.__name__}. Pass them by keyword, or define `get_config`.")
-        config |= dict(zip(positional, args, strict=False)) | kwargs
+        config |= positional | kwargs
         return {name: serialize(value) for name, value in config.items()}
 
     @classmethod
@@ -49,18 +50,30 @@ class Configurable(Watched):
             return cls(**{name: deserialize(value) for name, value in config.items()})
 
 
-def _plain_arguments(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """By name, for a file to keep those that a user's `get_config` leaves out."""
+def plain_arguments(owner: object) -> dict[str, object]:
+    """The numbers and text that an object was made with, for a file to keep those that its `get_config` leaves out."""
+    return dict(vars(owner).get("_plain_arguments", {}))
 
-    def is_plain(value: Any) -> bool:
-        if isinstance(value, list | tuple):
-            return all(map(is_plain, value))
-        return isinstance(value, int | float | str | None)
 
-    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
-    positional = [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
-    passed = dict(zip(positional, args, strict=False)) | kwargs
-    return {name: value for name, value in passed.items() if is_plain(value)}
+def attributes_of(owner: object) -> dict[str, object]:
+    """`vars(owner)`, less the remembered arguments, among which may be layers that it does not hold."""
+    return {name: value for name, value in vars(owner).items() if name != "_constructed_with"}
+
+
+def _is_plain(value: object) -> bool:
+    return (
+        all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, int | float | str | None)
+    )
+
+
+def _parameters(constructor: Callable[..., None]) -> list[Parameter]:
+    """Those after `self`."""
+    return list(signature(constructor).parameters.values())[1:]
+
+
+def _by_name(parameters: list[Parameter], args: tuple[object, ...]) -> dict[str, object]:
+    """Positional arguments, less those that go to `*args`."""
+    return {p.name: value for p, value in zip(parameters, args, strict=False) if p.kind < p.VAR_POSITIONAL}
 
 
 @cache
@@ -69,7 +82,7 @@ def own_arguments(cls: type) -> tuple[str, ...]:
     names: dict[str, None] = {}
     for base in cls.__mro__:
         if "__init__" in vars(base) and base is not object and is_own(vars(base)["__init__"]):
-            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            parameters = _parameters(vars(base)["__init__"])
             names |= {p.name: None for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 break

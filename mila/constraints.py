@@ -1,12 +1,13 @@
 """Projections that an optimizer applies to a weight after each update."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from mila import checks, config, ops, registry
+from mila import checks, config, ops
 from mila.configurable import Configurable
 from mila.graph.tensor import Tensor
 from mila.ops.operands import Axes, TensorLike, floats, tensor, widened
+from mila.registry.family import Family, Identifier, offered_by
 
 __all__ = [
     "Constraint",
@@ -23,7 +24,8 @@ __all__ = [
     "unit_norm",
 ]
 
-ConstraintLike: TypeAlias = Callable[..., Any] | str | dict[str, Any] | None
+Projection: TypeAlias = Callable[[Tensor], Tensor]
+ConstraintLike: TypeAlias = Identifier[Projection]
 
 
 class Constraint(Configurable):
@@ -86,25 +88,12 @@ class MinMaxNorm(Constraint):
         return _rescaled(w, self.axis, wanted)
 
 
-def get(identifier: ConstraintLike) -> Any:
-    """The constraint of this name, config or class. Any other callable, or None, is returned as it is."""
-    found = registry.resolve(identifier, "constraints")
-    if found is not None and not callable(found):
-        raise ValueError(f"A constraint must be a name or a callable, but got {identifier!r}. Try `MaxNorm(value)`.")
-    return found
-
-
-def serialize(constraint: Any) -> Any:
-    """The config that `deserialize` and `get` take."""
-    return registry.serialize(constraint)
-
-
-def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Any:
-    """The inverse of `serialize`."""
-    with registry.custom_object_scope(custom_objects):
-        return get(config)
-
-
 max_norm, min_max_norm, non_neg, unit_norm = MaxNorm, MinMaxNorm, NonNeg, UnitNorm
 
-registry.register_builtins("constraints", {name: x for name in __all__ if isinstance(x := globals()[name], type)})
+_FAMILY = Family[Projection | None](
+    "constraints",
+    offered_by(globals()),
+    "constraint",
+    "A constraint must be a name or a callable, but got {!r}. Try `MaxNorm(value)`.",
+)
+get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize

@@ -1,10 +1,11 @@
 """Which dtypes a layer computes in and keeps its weights in."""
 
-from typing import Any, Self
+from typing import Self
 
 from mila import dtypes
 from mila.configurable import Configurable
 from mila.registry import register_builtins
+from mila.registry.serializing import Config
 
 __all__ = ["DTypePolicy"]
 
@@ -22,7 +23,7 @@ class DTypePolicy(Configurable):
         self.variable_dtype = "float32" if name in _MIXED else name
 
     @classmethod
-    def of(cls, policy: Any) -> Self:
+    def of(cls, policy: "DTypePolicy | Config | dtypes.DTypeLike") -> Self:
         """The policy named by a policy, its config, its name or a dtype."""
         if isinstance(policy, cls):
             return policy

@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from mila import checks, dtypes, registry
+from mila import checks, dtypes
 from mila.configurable import Configurable
 from mila.dtypes import DTypeLike
+from mila.graph.tensor import Tensor
 from mila.ops.operands import Axes, dtype_or_floatx, lengths, many_axes
 from mila.random.seeds import Seed, host_rng
+from mila.registry.family import Family, Identifier, offered_by
 
 __all__ = [
     "Constant",
@@ -53,7 +55,9 @@ __all__ = [
 ]
 
 Array: TypeAlias = NDArray[Any]
-InitializerLike: TypeAlias = Callable[..., Any] | str | dict[str, Any] | None
+Filler: TypeAlias = Callable[..., Array | Tensor]
+"""It is called with a shape, and `dtype` by name."""
+InitializerLike: TypeAlias = Identifier[Filler]
 
 _TRUNCATED_STDDEV = 0.8796256610342398
 """The standard deviation that is left of 1 by cutting a normal distribution off at ±2."""
@@ -63,7 +67,7 @@ _ANY = "(-inf, inf)"
 class Initializer(Configurable):
     """The base class. A subclass defines `__call__(shape, dtype=None)`, which gives an array or a tensor."""
 
-    def __call__(self, shape: Sequence[int], dtype: DTypeLike = None) -> Any:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike = None) -> Array | Tensor:
         return self._values(lengths(shape)).astype(dtypes.NUMPY[dtype_or_floatx(dtype)], copy=False)
 
     def _values(self, shape: tuple[int, ...]) -> Array:
@@ -87,7 +91,7 @@ class Ones(Initializer):
 class Constant(Initializer):
     """A number, or an array that broadcasts to the weight's shape."""
 
-    def __init__(self, value: Any = 0.0) -> None:
+    def __init__(self, value: ArrayLike = 0.0) -> None:
         self.value = value
 
     def _values(self, shape: tuple[int, ...]) -> Array:
@@ -253,25 +257,6 @@ class Orthogonal(Initializer):
         return (q.T if rows < columns else q).reshape(shape)
 
 
-def get(identifier: InitializerLike) -> Any:
-    """The initializer of this name, config or class. Any other callable, or None, is returned as it is."""
-    found = registry.resolve(identifier, "initializers")
-    if found is not None and not callable(found):
-        raise ValueError(f"An initializer must be a name or a callable, but got {identifier!r}. Try `Constant(value)`.")
-    return found
-
-
-def serialize(initializer: Any) -> Any:
-    """The config that `deserialize` and `get` take."""
-    return registry.serialize(initializer)
-
-
-def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Any:
-    """The inverse of `serialize`."""
-    with registry.custom_object_scope(custom_objects):
-        return get(config)
-
-
 zeros, ones, constant = Zeros, Ones, Constant
 random_normal, random_uniform, truncated_normal = RandomNormal, RandomUniform, TruncatedNormal
 glorot_normal, he_normal, lecun_normal = GlorotNormal, HeNormal, LecunNormal
@@ -280,8 +265,10 @@ variance_scaling = VarianceScaling
 identity = IdentityInitializer = Identity
 orthogonal = OrthogonalInitializer = Orthogonal
 
-registry.register_builtins(
+_FAMILY = Family[Filler | None](
     "initializers",
-    {name: member for name in __all__ if isinstance(member := globals()[name], type)}
-    | {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones},
+    offered_by(globals()) | {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones},
+    "initializer",
+    "An initializer must be a name or a callable, but got {!r}. Try `Constant(value)`.",
 )
+get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize

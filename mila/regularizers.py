@@ -1,12 +1,13 @@
 """Penalties on weights or activations, which are added to the loss."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from mila import checks, ops, registry
+from mila import checks, ops
 from mila.configurable import Configurable
 from mila.graph.tensor import Tensor
 from mila.ops.operands import TensorLike, floats, widened
+from mila.registry.family import Family, Identifier, offered_by
 
 __all__ = [
     "L1",
@@ -23,7 +24,8 @@ __all__ = [
     "serialize",
 ]
 
-RegularizerLike: TypeAlias = Callable[..., Any] | str | dict[str, Any] | None
+Penalty: TypeAlias = Callable[[Tensor], Tensor]
+RegularizerLike: TypeAlias = Identifier[Penalty]
 
 
 class Regularizer(Configurable):
@@ -82,25 +84,12 @@ class OrthogonalRegularizer(Regularizer):
         return self.factor * ops.sum(ops.abs(ops.triu(vectors @ vectors.T, 1))) / max(pairs, 1)
 
 
-def get(identifier: RegularizerLike) -> Any:
-    """The regularizer of this name, config or class. Any other callable, or None, is returned as it is."""
-    found = registry.resolve(identifier, "regularizers")
-    if found is not None and not callable(found):
-        raise ValueError(f"A regularizer must be a name or a callable, but got {identifier!r}. Try `L2(factor)`.")
-    return found
-
-
-def serialize(regularizer: Any) -> Any:
-    """The config that `deserialize` and `get` take."""
-    return registry.serialize(regularizer)
-
-
-def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Any:
-    """The inverse of `serialize`."""
-    with registry.custom_object_scope(custom_objects):
-        return get(config)
-
-
 l1, l2, l1_l2, orthogonal_regularizer = L1, L2, L1L2, OrthogonalRegularizer
 
-registry.register_builtins("regularizers", {name: x for name in __all__ if isinstance(x := globals()[name], type)})
+_FAMILY = Family[Penalty | None](
+    "regularizers",
+    offered_by(globals()),
+    "regularizer",
+    "A regularizer must be a name or a callable, but got {!r}. Try `L2(factor)`.",
+)
+get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize

@@ -1,3 +1,4 @@
+import inspect
 import json
 
 import numpy as np
@@ -60,3 +61,24 @@ def test_a_registered_class_is_told_from_the_built_in_one_of_its_name():
 def test_a_misspelt_name_gets_a_suggestion():
     with pytest.raises(ValueError, match="Did you mean 'relu'"):
         layers.Dense(1, "Relu")
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "argument", "config"),
+    [
+        (mila.activations, "relu", "activation", "config"),
+        (mila.constraints, "non_neg", "constraint", "config"),
+        (mila.initializers, "ones", "initializer", "config"),
+        (mila.regularizers, "l2", "regularizer", "config"),
+        (mila.losses, "Huber", "loss", "name"),
+        (mila.metrics, "mae", "metric", "config"),
+        (mila.optimizers, "AdAm", "optimizer", "config"),
+    ],
+)
+def test_each_family_takes_its_arguments_by_the_names_that_keras_has(family, name, argument, config):
+    described = family.serialize(**{argument: family.get(identifier=name)})
+    assert family.serialize(family.deserialize(**{config: described}, custom_objects={})) == described
+    assert list(inspect.signature(family.serialize).parameters) == [argument]
+    assert list(inspect.signature(family.deserialize).parameters) == [config, "custom_objects"]
+    with pytest.raises(ValueError, match=r"but got 0\.5"):
+        family.get(0.5)

@@ -1,9 +1,6 @@
 """The building blocks of models."""
 
 # ruff: noqa: F403
-from typing import Any
-
-from mila import registry
 from mila.layers import (
     activations,
     attention,
@@ -33,6 +30,7 @@ from mila.layers.recurrent import *
 from mila.layers.regularization import *
 from mila.layers.reshaping import *
 from mila.layers.symbolic import KerasTensor as KerasTensor
+from mila.registry.family import Family, offered_by
 
 __all__ = ["InputSpec", "Layer", "deserialize", "serialize"]
 __all__ += activations.__all__
@@ -48,17 +46,6 @@ __all__ += recurrent.__all__
 __all__ += regularization.__all__
 __all__ += reshaping.__all__
 
-
-def serialize(layer: Layer) -> Any:
-    """The config that `deserialize` takes."""
-    return registry.serialize(layer)
-
-
-def deserialize(config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Any:
-    """A new layer, with new weights, from what `serialize` gave."""
-    with registry.custom_object_scope(custom_objects):
-        return registry.deserialize(config, "layers")
-
-
-_classes = {name: member for name in __all__ if isinstance(member := globals()[name], type)}
-registry.register_builtins("layers", {name: cls for name, cls in _classes.items() if issubclass(cls, Layer)})
+_LAYERS = {name: cls for name, cls in offered_by(globals()).items() if isinstance(cls, type) and issubclass(cls, Layer)}
+_FAMILY = Family[Layer]("layers", _LAYERS, "layer")
+serialize, deserialize = _FAMILY.serialize, _FAMILY.deserialize

@@ -1,8 +1,9 @@
 """Losses: what training makes small. Functions give one value for each sample, and classes reduce those to one."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
-from mila import registry
+from mila.graph.tensor import Tensor
 from mila.losses.classes import (
     BinaryCrossentropy,
     BinaryFocalCrossentropy,
@@ -44,6 +45,7 @@ from mila.losses.distances import (
     squared_hinge,
 )
 from mila.losses.loss import Loss, LossFunctionWrapper
+from mila.registry.family import Family, Identifier, offered_by
 
 __all__ = [
     "BinaryCrossentropy",
@@ -86,7 +88,6 @@ __all__ = [
     "squared_hinge",
 ]
 
-_MEMBERS = {name: globals()[name] for name in __all__ if name in globals()}
 _SHORT = {
     "bce": binary_crossentropy,
     "kld": kl_divergence,
@@ -96,24 +97,17 @@ _SHORT = {
     "msle": mean_squared_logarithmic_error,
 }
 _OLD = {"huber_loss": huber, "kullback_leibler_divergence": kl_divergence, "logcosh": log_cosh}
-registry.register_builtins("losses", _MEMBERS | _SHORT | _OLD | {"LossFunctionWrapper": LossFunctionWrapper})
-registry.register_builtins("losses", {name.upper(): function for name, function in _SHORT.items()})
+_SHORT |= {name.upper(): function for name, function in _SHORT.items()}
 
+LossFunction: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+LossLike: TypeAlias = Identifier[Loss | LossFunction]
 
-def get(identifier: Any) -> Any:
-    """The loss for a name, a config or a class: `"mse"` gives a function, `"MeanSquaredError"` an object."""
-    loss = registry.resolve(identifier, "losses")
-    if loss is not None and not callable(loss):
-        raise ValueError(f"Expected a loss, a function or a name such as 'mse', but got {identifier!r}.")
-    return loss
-
-
-def serialize(loss: Any) -> Any:
-    """A loss or loss function as JSON data."""
-    return registry.serialize(loss)
-
-
-def deserialize(name: Any, custom_objects: dict[str, Any] | None = None) -> Any:
-    """The inverse of `serialize`."""
-    with registry.custom_object_scope(custom_objects):
-        return get(name)
+_FAMILY = Family[Loss | LossFunction | None](
+    "losses",
+    offered_by(globals()) | _SHORT | _OLD | {"LossFunctionWrapper": LossFunctionWrapper},
+    "loss",
+    "Expected a loss, a function or a name such as 'mse', but got {!r}.",
+    config="name",
+    doc='The loss for a name, a config or a class: `"mse"` gives a function, `"MeanSquaredError"` an object.',
+)
+get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize

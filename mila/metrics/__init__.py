@@ -1,9 +1,10 @@
 """Metrics: statistics over all batches of an epoch. They are kept and updated on the device."""
 
-from typing import Any
+from typing import TypeAlias
 
-from mila import naming, registry
+from mila import naming
 from mila.losses import (
+    LossFunction,
     binary_crossentropy,
     categorical_crossentropy,
     mean_absolute_error,
@@ -50,6 +51,7 @@ from mila.metrics.errors import (
 from mila.metrics.iou import BinaryIoU, IoU, MeanIoU
 from mila.metrics.metric import Metric
 from mila.metrics.reductions import Mean, MeanMetricWrapper, Sum
+from mila.registry.family import Family, Identifier, offered_by
 
 __all__ = [
     "AUC",
@@ -100,7 +102,7 @@ __all__ = [
     "top_k_categorical_accuracy",
 ]
 
-_MEMBERS = {name: globals()[name] for name in __all__ if name in globals()}
+_MEMBERS = offered_by(globals())
 _SHORT = {
     "bce": BinaryCrossentropy,
     "mae": MeanAbsoluteError,
@@ -110,25 +112,15 @@ _SHORT = {
 }
 _BY_NAME = {naming.snake_case(name): member for name, member in _MEMBERS.items() if name[0].isupper()}
 _BY_NAME |= _SHORT | {name.upper(): member for name, member in _SHORT.items()}
-registry.register_builtins("metrics", _BY_NAME | _MEMBERS)
 
+MetricLike: TypeAlias = Identifier[Metric | LossFunction]
 
-def get(identifier: Any) -> Any:
-    """The metric for a name such as `"mae"` or `"AUC"`, a config or a class. A function or None is returned."""
-    if isinstance(identifier, str):
-        identifier = _BY_NAME.get(identifier, identifier)
-    metric = registry.resolve(identifier, "metrics")
-    if metric is not None and not callable(metric):
-        raise ValueError(f"Expected a metric, a function or a name such as 'mae', but got {identifier!r}.")
-    return metric
-
-
-def serialize(metric: Any) -> Any:
-    """A metric's class and config, or a metric function, as JSON data."""
-    return registry.serialize(metric)
-
-
-def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Any:
-    """The inverse of `serialize`."""
-    with registry.custom_object_scope(custom_objects):
-        return get(config)
+_FAMILY = Family[Metric | LossFunction | None](
+    "metrics",
+    _BY_NAME | _MEMBERS,
+    "metric",
+    "Expected a metric, a function or a name such as 'mae', but got {!r}.",
+    alias=lambda name: _BY_NAME.get(name, name),
+    doc='The metric for a name such as `"mae"` or `"AUC"`, a config or a class. A function or None is returned.',
+)
+get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-from mila import checks, config, dtypes, ops, registry
+from mila import checks, config, dtypes, ops
 from mila.configurable import Configurable
 from mila.graph.tensor import Tensor
+from mila.ops.operands import TensorLike
+from mila.registry.family import Family, offered_by
 
 __all__ = [
     "CosineDecay",
@@ -24,15 +25,15 @@ __all__ = [
 class LearningRateSchedule(Configurable):
     """The base of all schedules. A subclass writes `__call__(step)` in ops; the step is an int32 tensor from 0 up."""
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: TensorLike) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} needs a `__call__(step)` that gives the learning rate.")
 
 
-def _as_float(step: Any) -> Tensor:
+def _as_float(step: TensorLike) -> Tensor:
     return ops.cast(step, dtypes.accumulator(config.floatx()))
 
 
-def _half_cosine(fraction: Tensor) -> Any:
+def _half_cosine(fraction: Tensor) -> Tensor:
     """Falls from 1 to 0 as the fraction rises from 0 to 1."""
     return 0.5 * (1 + ops.cos(math.pi * fraction))
 
@@ -52,7 +53,7 @@ class _ByPeriods(LearningRateSchedule):
         self.staircase = staircase
         self.name = name or type(self).__name__
 
-    def _periods(self, step: Any) -> Any:
+    def _periods(self, step: TensorLike) -> Tensor:
         periods = _as_float(step) / self.decay_steps
         return ops.floor(periods) if self.staircase else periods
 
@@ -65,14 +66,14 @@ def _positive(owner: object, name: str, steps: float) -> float:
 class ExponentialDecay(_ByPeriods):
     """`initial_learning_rate * decay_rate ** (step / decay_steps)`. `staircase` rounds the exponent down."""
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: TensorLike) -> Tensor:
         return self.initial_learning_rate * self.decay_rate ** self._periods(step)
 
 
 class InverseTimeDecay(_ByPeriods):
     """`initial_learning_rate / (1 + decay_rate * (step / decay_steps))`. `staircase` rounds the quotient down."""
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: TensorLike) -> Tensor:
         return self.initial_learning_rate / (1 + self.decay_rate * self._periods(step))
 
 
@@ -89,7 +90,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
         self.values = [checks.number(self, "values", value) for value in values]
         self.name = name
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: TensorLike) -> Tensor:
         rate = _as_float(self.values[0])
         for boundary, value in zip(self.boundaries, self.values[1:], strict=True):
             rate = ops.where(ops.greater(step, boundary), value, rate)
@@ -115,7 +116,7 @@ class PolynomialDecay(LearningRateSchedule):
         self.cycle = cycle
         self.name = name
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: TensorLike) -> Tensor:
         periods = _as_float(step) / self.decay_steps
         done = periods / ops.maximum(ops.ceil(periods), 1) if self.cycle else ops.minimum(periods, 1)
         return (self.initial_learning_rate - self.end_learning_rate) * (1 - done) ** self.power + self.end_learning_rate
@@ -140,7 +141,7 @@ class CosineDecay(LearningRateSchedule):
         self.warmup_target = warmup_target and checks.number(self, "warmup_target", warmup_target)
         self.warmup_steps = warmup_steps and _positive(self, "warmup_steps", warmup_steps)
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: TensorLike) -> Tensor:
         step, start = _as_float(step), self.initial_learning_rate
         peak, warmup = (start, 0) if self.warmup_target is None else (self.warmup_target, self.warmup_steps)
         falling = peak * (
@@ -168,7 +169,7 @@ class CosineDecayRestarts(LearningRateSchedule):
         self.alpha = checks.number(self, "alpha", alpha)
         self.name = name
 
-    def __call__(self, step: Any) -> Any:
+    def __call__(self, step: TensorLike) -> Tensor:
         time, growth = _as_float(step) / self.first_decay_steps, self.t_mul
         if growth == 1:
             restarts = ops.floor(time)
@@ -180,15 +181,5 @@ class CosineDecayRestarts(LearningRateSchedule):
         return self.initial_learning_rate * (self.alpha + (1 - self.alpha) * self.m_mul**restarts * _half_cosine(done))
 
 
-def serialize(learning_rate_schedule: LearningRateSchedule) -> Any:
-    """A schedule as JSON data."""
-    return registry.serialize(learning_rate_schedule)
-
-
-def deserialize(config: Any, custom_objects: dict[str, Any] | None = None) -> Any:
-    """The inverse of `serialize`."""
-    with registry.custom_object_scope(custom_objects):
-        return registry.deserialize(config, "optimizers.schedules")
-
-
-registry.register_builtins("optimizers.schedules", {name: globals()[name] for name in __all__ if name[0].isupper()})
+_FAMILY = Family[LearningRateSchedule]("optimizers.schedules", offered_by(globals()), "learning_rate_schedule")
+serialize, deserialize = _FAMILY.serialize, _FAMILY.deserialize

@@ -1,6 +1,11 @@
 """Saves and loads models in Keras's file formats."""
 
-from mila.registry import get_custom_objects, get_registered_name, get_registered_object, register_keras_serializable
+from mila.registry.custom import (
+    get_custom_objects,
+    get_registered_name,
+    get_registered_object,
+    register_keras_serializable,
+)
 from mila.saving import functions as functions
 from mila.saving.reading import load_model, load_weights
 from mila.saving.reading import model_from_json as model_from_json

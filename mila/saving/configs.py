@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from mila import registry, shared_layers
+from mila.registry.serializing import Config as Config
+from mila.registry.serializing import annotating
 from mila.saving import limits, parts
 from mila.saving.functions.stored import UnstoredInitializer
 
-Config: TypeAlias = dict[str, Any]
 Route: TypeAlias = tuple[str | int, ...]
 
 _TOO_DEEP = f"The config nests deeper than the limit of {limits.CONFIG_DEPTH} levels."
@@ -74,7 +75,7 @@ def describe(model: Any, compiled: bool) -> Config:
 
     A loss or metric that cannot be stored does not stop it, since `load_model` can do without those.
     """
-    with shared_layers.numbering(), registry.annotating(parts.annotation):
+    with shared_layers.numbering(), annotating(parts.annotation):
         config: Config = as_written(model)
         _require_functions(model, config)
         if compiled and model.compiled:

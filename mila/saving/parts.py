@@ -10,9 +10,10 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from mila import registry, shared_layers
-from mila.configurable import own_arguments
+from mila.configurable import attributes_of, own_arguments, plain_arguments
 from mila.layers import Layer, frame
 from mila.layers.arguments import call_with_shapes, map_shapes, named_parameters
+from mila.registry.serializing import annotating
 from mila.saving import mentions, values
 from mila.saving.functions.stored import StoredFunction
 
@@ -108,8 +109,7 @@ def _holds(owner: Any, name: str, data: Any) -> bool:
 
 def _omitted_arguments(owner: Any, config: dict[str, Any]) -> Record:
     """Plain arguments of its constructor that `get_config` leaves out. A layer's required ones must be plain."""
-    passed = vars(owner).get("_plain_arguments", {})
-    omitted = _encodable({name: value for name, value in passed.items() if name not in config})
+    omitted = _encodable({name: value for name, value in plain_arguments(owner).items() if name not in config})
     if isinstance(owner, Layer) and registry.is_own(owner.from_config) and "layers" not in config:
         for name, parameter in named_parameters(type(owner).__init__).items():
             if parameter.default is parameter.empty and name not in config and name not in omitted:
@@ -122,7 +122,7 @@ def _omitted_arguments(owner: Any, config: dict[str, Any]) -> Record:
 
 def _entry(part: Layer) -> Any:
     """For a part that was put in after the constructor ran. Most are not, so one without a config is no fault."""
-    with suppress(Exception), registry.annotating(None), shared_layers.numbering():
+    with suppress(Exception), annotating(None), shared_layers.numbering():
         return {key: item for key, item in registry.serialize(part).items() if key != "build_config"}
     return None
 
@@ -130,8 +130,8 @@ def _entry(part: Layer) -> Any:
 def _parts(owner: Layer) -> dict[Route, Layer]:
     """The layers directly within it, in their order, by their routes."""
     routes: dict[Layer, Route] = {}
-    for name, value in vars(owner).items():
-        for route, part in () if name == "_constructed_with" else _layers_in(value, (name,)):
+    for name, value in attributes_of(owner).items():
+        for route, part in _layers_in(value, (name,)):
             routes.setdefault(part, route)
     elsewhere = iter(range(len(owner._layers)))
     return {routes.get(part) or ("", next(elsewhere)): part for part in owner._layers}

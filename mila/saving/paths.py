@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from mila import naming
+from mila.configurable import attributes_of
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 
@@ -34,7 +35,7 @@ def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> dic
 
 def _attributes(owner: Any) -> Iterator[tuple[str, Any]]:
     """A stack or a graph starts with its list of layers. The rest is alphabetical, public names first."""
-    attributes = {name: value for name, value in vars(owner).items() if name != "_constructed_with"}
+    attributes = attributes_of(owner)
     if hasattr(type(owner), "layers"):
         attributes["layers"] = owner.layers
         if getattr(owner, "_is_composed", False):

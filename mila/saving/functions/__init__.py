@@ -1,8 +1,9 @@
 """Stores a function that has no name to be found by, as the ops that it calls. A file holds data, never code."""
 
 from mila import registry
+from mila.registry.serializing import describe_nameless_with
 from mila.saving.functions.stored import StoredFunction, UnstoredInitializer
 from mila.saving.functions.tracing import describe
 
 registry.register_builtins("saving", {"StoredFunction": StoredFunction, "UnstoredInitializer": UnstoredInitializer})
-registry.describe_nameless_with(describe)
+describe_nameless_with(describe)
