@@ -5,16 +5,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from mila import checks, dtypes, ops
-from mila.compiler.function import jit
 from mila.graph import elementwise, faults
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.ops import fused
 from mila.optimizers.gradients import Gradients
-from mila.optimizers.optimizer import Optimizer
-from mila.optimizers.state import LearningRate, master_of
+from mila.optimizers.optimizer import LearningRate, Optimizer
+from mila.optimizers.pairs import Pairs
+from mila.optimizers.state import master_of
 from mila.random import seeds
+from mila.registry.custom import CustomObjects
 
 _FLOAT16_RATE, _FLOAT16_WEIGHT = 100.0, 6e4
 """The fused update cannot be taken back. A step is at most some tens of rates, so below these it cannot overflow."""
@@ -25,7 +26,25 @@ def bias_correction(beta: float, step: Tensor) -> Tensor:
     return ops.negative(ops.expm1(step * (math.log(beta) if beta else -math.inf)))
 
 
-class Adam(Optimizer):
+class TwoMoments(Optimizer):
+    """The settings of Adam and its kin."""
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        weight_decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay, **kwargs)
+        self.beta_1 = checks.number(self, "beta_1", beta_1, "[0, 1)")
+        self.beta_2 = checks.number(self, "beta_2", beta_2, "[0, 1)")
+        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
+
+
+class Adam(TwoMoments):
     """Scales each step by running means of the gradient and of its square. `amsgrad` uses the largest such square."""
 
     def __init__(
@@ -38,10 +57,7 @@ class Adam(Optimizer):
         weight_decay: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, weight_decay, **kwargs)
-        self.beta_1 = checks.number(self, "beta_1", beta_1, "[0, 1)")
-        self.beta_2 = checks.number(self, "beta_2", beta_2, "[0, 1)")
-        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, weight_decay, **kwargs)
         self.amsgrad = amsgrad
 
     def build(self, variables: Iterable[Variable]) -> None:
@@ -61,29 +77,33 @@ class Adam(Optimizer):
         step_size, velocity_scale, epsilon = self._coefficients(learning_rate)
         variable.assign_sub(step_size * m / (velocity_scale * ops.sqrt(v) + epsilon))
 
-    def _coefficients(self, learning_rate: Tensor) -> tuple[Tensor, Tensor, Any]:
+    def _coefficients(self, learning_rate: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         """The step is `step_size * m / (velocity_scale * sqrt(v) + epsilon)`."""
         step = ops.cast(self.iterations + 1, learning_rate.dtype)
         velocity_scale = 1 / ops.sqrt(bias_correction(self.beta_2, step))
         return learning_rate / bias_correction(self.beta_1, step), velocity_scale, self._epsilon(velocity_scale)
 
-    def _epsilon(self, velocity_scale: Tensor) -> Any:
+    def _epsilon(self, velocity_scale: Tensor) -> Tensor | float:
         return self.epsilon * velocity_scale
 
     def _can_fuse(self, weights: Sequence[Variable]) -> bool:
         overridden = type(self).update_step is not Adam.update_step
         return not (self.amsgrad or overridden or any(weight.spec.dtype == "float64" for weight in weights))
 
-    def _rounding_key(self) -> Any:
-        return elementwise.scalar(0, "int64")
+    def _rounding_key(self) -> Tensor:
+        seed = self.mila_state.rounding_seed
+        if seed is None:
+            return elementwise.scalar(0, "int64")
+        return elementwise.scramble(seed + ops.cast(self._iterations, "int64"))
 
-    def _update(self, gradients: Gradients, weights: Sequence[Variable], rate: Tensor) -> None:
+    def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
+        weights, decay = gradients.weights, self.mila_state.decay.rate
         if not self._can_fuse(weights):
-            super()._update(gradients, weights, rate)
+            super().mila_update(gradients, rate)
             return
         rate = ops.cast(rate, "float32")
         scale = 1.0 if gradients.scale is None else gradients.scale
-        decay = rate * self._decay if self._decay is not None else 0.0
+        shrinkage = 0.0 if decay is None else rate * decay
         if fragile := [weight for weight in weights if weight.spec.dtype == "float16"]:
             faults.require_finite([("The learning rate of float16 weights", rate)], _FLOAT16_RATE)
             faults.require_finite([(f"'{w.path}'", master_of(w).read()) for w in fragile], _FLOAT16_WEIGHT)
@@ -96,7 +116,7 @@ class Adam(Optimizer):
             updated += state
         values = fused.adamw(
             ops.convert_to_tensor(True if scope.condition is None else scope.condition),
-            *(ops.convert_to_tensor(x, "float32") for x in (scale, *self._coefficients(rate), decay)),
+            *(ops.convert_to_tensor(x, "float32") for x in (scale, *self._coefficients(rate), shrinkage)),
             self._rounding_key(),
             *inputs,
             beta_1=self.beta_1,
@@ -133,9 +153,9 @@ class AdamW(Adam):
         if not callable(learning_rate):
             checks.number(self, "learning_rate", float(learning_rate), "(0, inf)")
         self.master_weights = master_weights
-        self._pairs: dict[Variable, Variable] = {}
+        self._pairs = Pairs()
 
-    def _epsilon(self, velocity_scale: Tensor) -> Any:
+    def _epsilon(self, velocity_scale: Tensor) -> Tensor | float:
         return self.epsilon
 
     def _keeps_masters(self) -> bool:
@@ -149,15 +169,10 @@ class AdamW(Adam):
                     "AdamW cannot round stochastically with `amsgrad`, with float64 weights or with an `update_step` "
                     "of your own. Leave `master_weights=True`."
                 )
-            if "rounding_seed" not in self._extra:
+            if self.mila_state.rounding_seed is None:
                 seed = seeds.host_rng().integers(1 << 62)
-                self._extra["rounding_seed"] = self._new_variable(seed, (), "int64", "rounding_seed")
+                self.mila_state.rounding_seed = self._slots.unlisted("rounding_seed", seed, "int64")
         super().build(weights)
-
-    def _rounding_key(self) -> Any:
-        if "rounding_seed" not in self._extra:
-            return super()._rounding_key()
-        return elementwise.scramble(self._extra["rounding_seed"] + ops.cast(self._iterations, "int64"))
 
     @property
     def parameter_count(self) -> int:
@@ -166,44 +181,18 @@ class AdamW(Adam):
 
     def add_parameter(self, variable: Variable, gradient: Variable) -> None:
         """Registers a weight, and the variable in which `step` will find its gradient."""
-        for name, value in (("variable", variable), ("gradient", gradient)):
-            if not isinstance(value, Variable) or not dtypes.is_float(value.spec.dtype):
-                raise ValueError(f"AdamW needs `{name}` to be a float Variable, but got {name}={value!r}.")
-        devices = [None if x.context is None else x.context.name for x in (variable, gradient)]
-        for what, (expected, got) in {
-            "shape": (variable.shape, gradient.shape),
-            "dtype": (variable.spec.dtype, gradient.spec.dtype),
-            "device": (devices[0] or devices[1], devices[1] or devices[0]),
-        }.items():
-            if got != expected:
-                raise ValueError(f"AdamW needs a gradient of {what} {expected} for '{variable.path}', but got {got}.")
-        self._cover([variable])
-        self._pairs[variable] = gradient
-        self._compiled_step, self._compiled_zeroing = jit(self._apply_pairs), jit(self._zero_pairs)
+        self._pairs.add(self, variable, gradient)
 
     def step(self) -> None:
         """Updates the weights given to `add_parameter` from their gradients."""
-        self._require_pairs("step")
-        self._compiled_step()
+        self._pairs.step()
 
     def zero_grad(self) -> None:
         """Sets the gradients given to `add_parameter` to zero."""
-        self._require_pairs("zero_grad")
-        self._compiled_zeroing()
-
-    def _require_pairs(self, method: str) -> None:
-        if not self._pairs:
-            raise RuntimeError(f"AdamW has no parameters. Call `add_parameter(variable, gradient)` before `{method}`.")
-
-    def _apply_pairs(self) -> None:
-        self.apply(self._pairs.values(), self._pairs)
-
-    def _zero_pairs(self) -> None:
-        for gradient in self._pairs.values():
-            gradient.assign(ops.zeros_like(gradient))
+        self._pairs.zero_grad()
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
+    def from_config(cls, config: dict[str, Any], custom_objects: CustomObjects = None) -> Self:
         """Rebuilds an optimizer from `get_config`, also one whose rate a scheduler had brought down to 0."""
         if config.get("learning_rate") != 0:
             return super().from_config(config, custom_objects)

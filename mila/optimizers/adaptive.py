@@ -1,15 +1,14 @@
 """Optimizers that divide each step by a measure of how large the weight's gradients have been."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from mila import checks, initializers, ops
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
-from mila.optimizers.adam import bias_correction
+from mila.optimizers.adam import TwoMoments, bias_correction
 from mila.optimizers.gradients import Gradients
-from mila.optimizers.optimizer import Optimizer
-from mila.optimizers.state import LearningRate
+from mila.optimizers.optimizer import LearningRate, Optimizer
 
 
 def _blend(mean: Variable, value: Tensor, keep: float) -> Variable:
@@ -49,7 +48,7 @@ class RMSprop(Optimizer):
         if self.centered:
             mean = _blend(self._average_gradients[index], gradient, self.rho)
             spread = ops.maximum(spread - ops.square(mean), 0)  # Rounding takes a steady gradient's below zero.
-        step = learning_rate * gradient / ops.sqrt(spread + self.epsilon)
+        step: Tensor | Variable = learning_rate * gradient / ops.sqrt(spread + self.epsilon)
         if self.momentum:
             step = self._momentums[index].assign(self.momentum * self._momentums[index] + step)
         variable.assign_sub(step)
@@ -109,23 +108,7 @@ class Adadelta(Optimizer):
         variable.assign_sub(learning_rate * step)
 
 
-class _TwoMoments(Optimizer):
-    def __init__(
-        self,
-        learning_rate: LearningRate = 0.001,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        epsilon: float = 1e-7,
-        weight_decay: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(learning_rate, weight_decay, **kwargs)
-        self.beta_1 = checks.number(self, "beta_1", beta_1, "[0, 1)")
-        self.beta_2 = checks.number(self, "beta_2", beta_2, "[0, 1)")
-        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
-
-
-class Adamax(_TwoMoments):
+class Adamax(TwoMoments):
     """Adam with a decaying maximum of the gradient's size in place of its root mean square."""
 
     def build(self, variables: Iterable[Variable]) -> None:
@@ -139,7 +122,7 @@ class Adamax(_TwoMoments):
         variable.assign_sub(learning_rate / bias_correction(self.beta_1, step) * m / (norm + self.epsilon))
 
 
-class Nadam(_TwoMoments):
+class Nadam(TwoMoments):
     """Adam with Nesterov momentum, which warms up from half of `beta_1`."""
 
     def build(self, variables: Iterable[Variable]) -> None:
@@ -148,13 +131,13 @@ class Nadam(_TwoMoments):
         self._momentums, self._velocities = self.add_optimizer_variables(self._trainable_variables, names)
         self._momentum_product = self.add_variable((), "ones", name="momentum_product")
 
-    def _momentum_at(self, step: Tensor) -> Any:
+    def _momentum_at(self, step: Tensor) -> Tensor:
         return self.beta_1 * (1 - 0.5 * 0.96**step)
 
-    def _update(self, gradients: Gradients, weights: Sequence[Variable], rate: Tensor) -> None:
+    def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
         product = self._momentum_product
         product.assign(product * self._momentum_at(ops.cast(self.iterations + 1, product.dtype)))
-        super()._update(gradients, weights, rate)
+        super().mila_update(gradients, rate)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)

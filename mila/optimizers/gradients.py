@@ -1,50 +1,45 @@
 """One step's gradients on their way to the update."""
 
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
-from mila import ops
+from mila import dtypes, ops
 from mila.graph import faults, primitives
-from mila.graph.sharing import Share
+from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.ops.operands import TensorLike
 
 LARGEST_FACTOR = 1e18
 """The limit of a gradient and of a learning rate, within which float32 holds their squares and their product."""
 
 
 class Gradients:
-    """`scale * tensor` for each tensor. The product is put off, since a fused update takes it for free."""
+    """`scale * tensor` for each weight. The product is put off, since a fused update takes it for free."""
 
-    def __init__(self, tensors: Sequence[Tensor], scale: Any = None) -> None:
-        self.tensors, self.scale = list(tensors), scale
+    def __init__(self, weights: Sequence[Variable], tensors: list[Tensor], scale: Tensor | float | None = None) -> None:
+        self.weights, self.tensors, self.scale = weights, tensors, scale
 
     def scaled(self) -> list[Tensor]:
         return self.tensors if self.scale is None else [tensor * self.scale for tensor in self.tensors]
 
-    def weighted(self, share: Share | None) -> "Gradients":
-        """Such that the plain mean over the ranks is the batch's gradient. Even shares need no weighting."""
-        if share is None or share.batch % share.ranks == 0:
-            return self
-        return Gradients([tensor * (share.weight * share.ranks) for tensor in self.tensors], self.scale)
-
-    def rescale(self, factor: Any) -> None:
+    def rescale(self, factor: Tensor | float) -> None:
         self.scale = factor if self.scale is None else self.scale * factor
 
     @cached_property
-    def _sum_of_squares(self) -> Any:
+    def _sum_of_squares(self) -> Tensor:
         return _sum_of_squares(self.tensors)
 
     def are_finite(self) -> Tensor:
         return ops.less(self._sum_of_squares, float("inf"))
 
-    def require_finite(self, weights: Sequence[Variable]) -> None:
+    def require_finite(self) -> None:
         """Where clipping has taken their norm, that tells as much and saves reading them again."""
         if "_sum_of_squares" in vars(self):
             faults.require_finite([("The gradients' squared norm", self._sum_of_squares)])
         else:
-            names = (f"The gradient of '{weight.path}'" for weight in weights)
+            names = (f"The gradient of '{weight.path}'" for weight in self.weights)
             faults.require_finite(zip(names, self.tensors, strict=True), LARGEST_FACTOR)
 
     def clip_global_norm(self, limit: float) -> None:
@@ -52,17 +47,47 @@ class Gradients:
         self.rescale(_shrinkage(norm if self.scale is None else norm * self.scale, limit))
 
     def with_clipped_norms(self, limit: float) -> "Gradients":
-        return Gradients([g * _shrinkage(ops.sqrt(_sum_of_squares([g])), limit) for g in self.scaled()])
+        return Gradients(self.weights, [g * _shrinkage(ops.sqrt(_sum_of_squares([g])), limit) for g in self.scaled()])
 
     def with_clipped_values(self, limit: float) -> "Gradients":
-        return Gradients([ops.clip(g, -limit, limit) for g in self.scaled()])
+        return Gradients(self.weights, [ops.clip(g, -limit, limit) for g in self.scaled()])
 
 
-def _sum_of_squares(tensors: Sequence[Tensor]) -> Any:
+def _sum_of_squares(tensors: Sequence[Tensor]) -> Tensor:
     if all(tensor.dtype == "float32" for tensor in tensors):
         return primitives.sum_of_squares(*tensors)
-    return sum(ops.sum(ops.square(tensor)) for tensor in tensors)
+    return ops.convert_to_tensor(sum(ops.sum(ops.square(tensor)) for tensor in tensors))
 
 
 def _shrinkage(norm: Tensor, limit: float) -> Tensor:
     return ops.divide(limit, ops.maximum(norm, limit))
+
+
+def checked(gradients: list[TensorLike | None], weights: list[Variable]) -> Gradients:
+    """Those of a user's gradients that exist, in at least float32."""
+    if len(gradients) != len(weights) or not all(isinstance(weight, Variable) for weight in weights):
+        kinds = ", ".join(sorted({type(weight).__name__ for weight in weights})) or "none"
+        raise ValueError(
+            f"{scope.owner} needs one Variable for each gradient, but got {len(gradients)} gradients and "
+            f"{len(weights)} weights ({kinds}). Call `apply(gradients, model.trainable_variables)`."
+        )
+    found: dict[Variable, Tensor] = {}
+    for gradient, weight in zip(gradients, weights, strict=True):
+        if weight in found:
+            raise ValueError(f"{scope.owner} got '{weight.path}' twice. List a shared weight only once.")
+        if gradient is not None:
+            found[weight] = ops.convert_to_tensor(gradient, dtypes.accumulator(weight.dtype))
+            if found[weight].shape != weight.shape:
+                raise ValueError(
+                    f"{scope.owner} got a gradient of shape {found[weight].shape} for '{weight.path}', which has "
+                    f"shape {weight.shape}. Pass the gradients in the order of their weights."
+                )
+    if missing := [weight.path for weight in weights if weight not in found]:
+        message = (
+            f"{scope.owner} got no gradients for {missing}, so the loss does not depend on them. Check that it is "
+            "computed from the model's outputs with differentiable ops, or freeze the weights that it does not use."
+        )
+        if not found:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=3)
+    return Gradients(list(found), list(found.values()))

@@ -6,11 +6,13 @@ from typing import Any
 
 from mila import checks, ops
 from mila.graph import faults
-from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.optimizers import stepping
 from mila.optimizers.gradients import Gradients
-from mila.optimizers.optimizer import Optimizer, only_if
+from mila.optimizers.optimizer import Optimizer
+from mila.optimizers.ranks import Peers
+from mila.optimizers.stepping import only_if
 
 SMALLEST_SCALE, LARGEST_SCALE = 2.0**-24, 2.0**100
 """Limits that keep the scale and its inverse finite through any run of overflows, or of zero gradients."""
@@ -19,7 +21,7 @@ SMALLEST_SCALE, LARGEST_SCALE = 2.0**-24, 2.0**100
 def _of_inner(name: str) -> Any:
     """A property that is the inner optimizer's. What the base constructor sets, before there is one, is dropped."""
 
-    def set_value(self: "LossScaleOptimizer", value: Any) -> None:
+    def set_value(self: "LossScaleOptimizer", value: object) -> None:
         if "inner_optimizer" in vars(self):
             setattr(self.inner_optimizer, name, value)
 
@@ -48,11 +50,11 @@ class LossScaleOptimizer(Optimizer):
         if not isinstance(inner_optimizer, Optimizer) or isinstance(inner_optimizer, LossScaleOptimizer):
             raise ValueError(f"LossScaleOptimizer needs a plain optimizer to wrap, but got {inner_optimizer!r}.")
         super().__init__(0.0, name=name)
-        self.inner_optimizer = inner_optimizer
+        self.inner_optimizer, self.mila_state = inner_optimizer, inner_optimizer.mila_state
         self.initial_scale = checks.number(self, "initial_scale", initial_scale, "(0, inf)")
         self.dynamic_growth_steps = checks.integer(self, "dynamic_growth_steps", dynamic_growth_steps)
-        self.step_counter = self._new_variable(0, (), "int32", "step_counter")
-        self.dynamic_scale = self._new_variable(self.initial_scale, (), "float32", "dynamic_scale")
+        self.step_counter = self._slots.unlisted("step_counter", dtype="int32")
+        self.dynamic_scale = self._slots.unlisted("dynamic_scale", self.initial_scale, "float32")
         inner_optimizer.loss_scale_factor = None
 
     @property
@@ -61,12 +63,8 @@ class LossScaleOptimizer(Optimizer):
         return super().variables + self.inner_optimizer.variables
 
     def build(self, variables: Iterable[Variable]) -> None:
-        inner = self.inner_optimizer
-        inner._cover(list(variables))
-        self._trainable_variables, self._indices, self.built = inner._trainable_variables, inner._indices, True
-
-    def _extra_state(self) -> dict[str, Variable]:
-        return self.inner_optimizer._extra_state()
+        stepping.cover(self.inner_optimizer, list(variables))
+        self._trainable_variables, self.built = list(self.mila_state.weights), True
 
     def exclude_from_weight_decay(
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
@@ -76,21 +74,20 @@ class LossScaleOptimizer(Optimizer):
     def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
         self.inner_optimizer.finalize_variable_values(var_list)
 
-    def scale_loss(self, loss: Any) -> Any:
+    def scale_loss(self, loss: Tensor) -> Tensor:
         return ops.multiply(loss, self.dynamic_scale)
 
-    def _step(
-        self, given: dict[Variable, Tensor], scale: Any, share: Share | None, skip_overflow: bool = False
-    ) -> tuple[Any, Any]:
-        inner, scale = self.inner_optimizer, 1 / self.dynamic_scale
-        inner._cover(list(given))
+    def _step(self, gradients: Gradients, peers: Peers) -> None:
+        inner = self.inner_optimizer
+        gradients.rescale(1 / self.dynamic_scale)
         if type(inner).apply is Optimizer.apply:
-            due, overflowed = inner._step(given, scale, share, skip_overflow=True)
+            due, overflowed = stepping.step(inner, gradients, peers, skip_overflow=True)
+            assert overflowed is not None
         else:
-            gradients = self._combine(Gradients(list(given.values()), scale).weighted(share), list(given), share)
+            gradients = peers.mean(peers.weighted(gradients))
             due, overflowed = None, ~gradients.are_finite()
             with only_if(~overflowed):
-                inner.apply(gradients.scaled(), list(given))
+                inner.apply(gradients.scaled(), gradients.weights)
         with only_if(due):
             hopeless = ops.where(overflowed & (self.dynamic_scale <= SMALLEST_SCALE), math.nan, 0)
             faults.require_finite([("Even at the smallest loss scale, a gradient", hopeless)])
@@ -98,4 +95,3 @@ class LossScaleOptimizer(Optimizer):
             factor = ops.where(overflowed, 0.5, ops.where(grows, 2.0, 1.0))
             self.dynamic_scale.assign(ops.clip(self.dynamic_scale * factor, SMALLEST_SCALE, LARGEST_SCALE))
             self.step_counter.assign(ops.where(overflowed | grows, 0, self.step_counter + 1))
-        return due, overflowed

@@ -6,8 +6,7 @@ from typing import Any
 from mila import checks, ops
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
-from mila.optimizers.optimizer import Optimizer
-from mila.optimizers.state import LearningRate
+from mila.optimizers.optimizer import LearningRate, Optimizer
 
 
 class SGD(Optimizer):

@@ -1,32 +1,44 @@
-"""`Optimizer`: all that happens between the gradients and `update_step`, and after it."""
+"""`Optimizer`: the settings and methods that users and their subclasses see."""
 
-import re
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, overload
 
-from mila import checks, dtypes, ops, registry
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mila import checks, dtypes, naming, ops, registry
 from mila.ambient import setting
 from mila.backend.policy import device
-from mila.graph import faults, sharing
+from mila.configurable import Configurable, own_arguments
+from mila.graph.operators import Readable
 from mila.graph.scope import scope, scoped
-from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable, context_for
-from mila.optimizers.gradients import LARGEST_FACTOR, Gradients
-from mila.optimizers.state import LearningRate, OptimizerState, master_of
+from mila.initializers import InitializerLike
+from mila.ops.operands import TensorLike
+from mila.optimizers import ranks, stepping
+from mila.optimizers.accumulation import batch_count
+from mila.optimizers.gradients import Gradients, checked
+from mila.optimizers.ranks import Peers
+from mila.optimizers.schedules import LearningRateSchedule
+from mila.optimizers.slots import Slots
+from mila.optimizers.state import MovingAverage, State, master_of
+from mila.registry.custom import CustomObjects
 
-_RENAMED = {"lr": "Call it `learning_rate`.", "decay": "Use `optimizers.schedules.InverseTimeDecay`."}
-_count: ContextVar[Any] = ContextVar("what the gradients are a mean over", default=1)
+LearningRate: TypeAlias = float | LearningRateSchedule | Callable[[], Tensor | float]
+_Starts: TypeAlias = InitializerLike | list[InitializerLike] | tuple[InitializerLike, ...]
+_NEEDING_SLOTS = ("use_ema", "gradient_accumulation_steps", "momentum", "amsgrad", "centered")
 
 
-class Optimizer(OptimizerState):
+class Optimizer(Configurable):
     """The base of all optimizers. A subclass adds its slots in `build`, and changes one weight in `update_step`.
 
     This class adds weight decay, clipping, accumulation, averaging, constraints, and masters for 16-bit weights.
     """
+
+    # Plain names are subclasses' to choose, so the two members that the rest of mila uses begin with `mila_`.
+    # `_iterations`, `_trainable_variables`, `_get_variable_index` and their like are Keras's, and subclasses use them.
 
     def __init__(
         self,
@@ -41,13 +53,24 @@ class Optimizer(OptimizerState):
         loss_scale_factor: float | None = None,
         gradient_accumulation_steps: int | None = None,
         name: str | None = None,
-        **unknown: Any,
+        **unknown: object,
     ) -> None:
-        for argument in unknown:
-            raise ValueError(
-                f"{type(self).__name__} has no argument `{argument}`. {_RENAMED.get(argument, '')}".strip()
-            )
-        super().__init__(learning_rate, weight_decay, name)
+        if unknown:
+            cls: type = type(self)
+            known = ", ".join(own_arguments(cls))
+            raise ValueError(f"{cls.__name__} has no argument `{next(iter(unknown))}`. It takes {known}.")
+        self.name = name or naming.unique(type(self).__name__)
+        self.built = False
+        self._slots = Slots(self.name)
+        self._iterations = self._slots.unlisted("iteration", dtype="int32")
+        self._learning_rate = self._slots.unlisted("learning_rate")
+        self._trainable_variables: list[Variable] = []
+        self.mila_state = State(self._slots, self._iterations)
+        self._schedule: Callable[..., TensorLike] | None = None
+        self.learning_rate = learning_rate
+        self.first_rate = float(self._learning_rate) if self._schedule is None else None
+        """The rate that its run began with, if that was a number."""
+        self.weight_decay = weight_decay
         if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
             raise ValueError(f"{type(self).__name__} takes only one of `clipnorm`, `clipvalue` and `global_clipnorm`.")
         self.clipnorm = clipnorm and checks.number(self, "clipnorm", clipnorm)
@@ -66,20 +89,132 @@ class Optimizer(OptimizerState):
         self.gradient_accumulation_steps = gradient_accumulation_steps and checks.integer(
             self, "gradient_accumulation_steps", gradient_accumulation_steps, least=2
         )
-        self._undecayed: tuple[frozenset[Variable], tuple[str, ...]] = frozenset(), ()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("lr", "decay") and registry.is_own(type(self).__init__):
+            raise AttributeError(f"{type(self).__name__} would ignore `{name}`. Set `learning_rate` or `weight_decay`.")
+        if name in _NEEDING_SLOTS and value and not getattr(self, name, True):
+            self.mila_state.outdate()
+        if isinstance(value, Variable) and not isinstance(getattr(type(self), name, None), property):
+            self._slots.add(value)
+        super().__setattr__(name, value)
+
+    @property
+    def iterations(self) -> Tensor | Variable:
+        """How many updates have been made."""
+        steps = self.gradient_accumulation_steps
+        return self._iterations // steps if steps else self._iterations
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The step count, the learning rate unless it is a schedule, and the slots."""
+        return [v for v in self._slots.listed if self._schedule is None or v is not self._learning_rate]
+
+    @property
+    def learning_rate(self) -> Tensor | Variable:
+        """The rate of the next step. Setting it takes effect from that step on."""
+        if self._schedule is None:
+            return self._learning_rate
+        arguments = [ops.convert_to_tensor(self.iterations)] if isinstance(self._schedule, LearningRateSchedule) else []
+        return ops.convert_to_tensor(self._schedule(*arguments), self._learning_rate.dtype)
+
+    @learning_rate.setter
+    def learning_rate(self, value: LearningRate | Readable) -> None:
+        if callable(value):
+            self._schedule = value
+        elif self._schedule is not None:
+            raise TypeError(
+                f"{type(self).__name__} '{self.name}' follows a schedule, so its `learning_rate` cannot be set to a "
+                "number. Give the optimizer a number, or drop the callback that sets the rate."
+            )
+        else:
+            self._learning_rate.assign(self._checked("learning_rate", value))
+
+    @property
+    def weight_decay(self) -> float | Variable | None:
+        """Each step shrinks the weights by `learning_rate * weight_decay`. It can be set between steps."""
+        variable = self.mila_state.decay.rate
+        if variable is None or scope.trace is not None:
+            return variable
+        return float(str(variable.numpy()))  # The shortest decimal: 0.004, not 0.004000000190.
+
+    @weight_decay.setter
+    def weight_decay(self, value: float | Readable | None) -> None:
+        self.mila_state.decay.set_rate(None if value is None else self._checked("weight_decay", value))
+
+    def _checked(self, name: str, value: float | Readable) -> float | Readable:
+        if isinstance(value, Readable) and scope.trace is not None:
+            return value
+        return checks.number(self, name, value.item() if isinstance(value, Readable | np.ndarray) else value)
 
     def build(self, variables: Iterable[Variable]) -> None:
         """Makes the state for these weights. `apply` calls it when it needs to."""
-        super().build(variables)
-        weights = self._trainable_variables
+        weights = self._trainable_variables = list(variables)
+        self._slots.restart()
+        self.mila_state.train(weights, self._keeps_masters())
+        self.built = True
         if self.use_ema:
-            self._model_variables_moving_average = [
+            averages = self._model_variables_moving_average = [
                 self.add_variable_from_reference(weight, "average", lambda *_, w=weight, **__: w.numpy())
                 for weight in weights
             ]
+            self.mila_state.average = MovingAverage(dict(zip(weights, averages, strict=True)))
         if self.gradient_accumulation_steps:
             self._accumulated_gradients = self.add_optimizer_variables(weights, "gradient_accumulator")
-            self._extra.setdefault("accumulated_count", self._new_variable(-1, (), "float32", "accumulated_count"))
+            self.mila_state.accumulate_in(self._accumulated_gradients)
+
+    def _keeps_masters(self) -> bool:
+        return True
+
+    def _get_variable_index(self, variable: Variable) -> int:
+        return self.mila_state.place_of(variable)
+
+    def add_variable(
+        self,
+        shape: Sequence[int],
+        initializer: InitializerLike = "zeros",
+        dtype: dtypes.DTypeLike = None,
+        aggregation: str = "none",
+        name: str | None = None,
+    ) -> Variable:
+        """Adds a variable to the optimizer's state."""
+        return self._slots.request((name, tuple(shape)), initializer, shape, dtype, name or naming.unique("variable"))
+
+    def add_variable_from_reference(
+        self, reference_variable: Variable, name: str | None = None, initializer: InitializerLike = "zeros"
+    ) -> Variable:
+        """Adds a slot with a weight's shape, on its device, and at least float32."""
+        weight = reference_variable
+        full_name = f"{weight.path.replace('/', '_')}_{name or 'var'}"
+        dtype = dtypes.accumulator(weight.spec.dtype)
+        slot = self._slots.request((name, weight), initializer, weight.shape, dtype, full_name)
+        if weight.context is not None:
+            slot.buffer_on(weight.context)
+        return slot
+
+    @overload
+    def add_optimizer_variables(
+        self, trainable_variables: Iterable[Variable], name: str, initializer: InitializerLike = ...
+    ) -> list[Variable]: ...
+    @overload
+    def add_optimizer_variables(
+        self, trainable_variables: Iterable[Variable], name: list[str] | tuple[str, ...], initializer: _Starts = ...
+    ) -> tuple[list[Variable], ...]: ...
+    def add_optimizer_variables(
+        self,
+        trainable_variables: Iterable[Variable],
+        name: str | list[str] | tuple[str, ...],
+        initializer: _Starts = "zeros",
+    ) -> list[Variable] | tuple[list[Variable], ...]:
+        """Adds a slot for each weight, and returns their list. Several names give a tuple of such lists."""
+        if isinstance(name, str):
+            return self.add_optimizer_variables(trainable_variables, [name], initializer)[0]
+        starts = initializer if isinstance(initializer, list | tuple) else [initializer] * len(name)
+        rows = [
+            [self.add_variable_from_reference(weight, *slot) for slot in zip(name, starts, strict=True)]
+            for weight in trainable_variables
+        ]
+        return tuple([row[column] for row in rows] for column in range(len(name)))
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         """Changes one weight and its slots. For a 16-bit weight, `variable` is its float32 master."""
@@ -89,129 +224,55 @@ class Optimizer(OptimizerState):
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
     ) -> None:
         """Spares these variables, and those in whose `name` one of these regular expressions is found."""
-        patterns = (var_names,) if isinstance(var_names, str) else tuple(var_names or ())
-        self._undecayed = frozenset(var_list or ()), patterns
+        decay = self.mila_state.decay
+        decay.spared = frozenset(var_list or ())
+        decay.spared_names = (var_names,) if isinstance(var_names, str) else tuple(var_names or ())
 
     def _use_weight_decay(self, variable: Variable) -> bool:
-        variable = self._trainable_variables[self._get_variable_index(variable)]
-        variables, patterns = self._undecayed
-        spared = variable in variables or any(re.search(pattern, variable.name) for pattern in patterns)
-        return self._decay is not None and not spared
+        state = self.mila_state
+        return state.decay.applies_to(state.weights[state.place_of(variable)])
 
-    def scale_loss(self, loss: Any) -> Any:
+    def scale_loss(self, loss: Tensor) -> Tensor:
         """The loss whose gradients `apply` expects."""
         return loss if self.loss_scale_factor is None else loss * self.loss_scale_factor
 
-    def weighing(self, count: Any) -> AbstractContextManager[None]:
+    def weighing(self, count: Tensor | float) -> AbstractContextManager[None]:
         """Gradients applied in the block are means over `count` rows or tokens, and accumulate with that weight."""
-        return setting(_count, count)
+        return setting(batch_count, count)
 
-    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> Variable:
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike | None, Variable]]) -> Variable:
         """`apply`, for pairs of a gradient and its weight. Returns the step count."""
         pairs = list(grads_and_vars)
         self.apply([gradient for gradient, _ in pairs], [variable for _, variable in pairs])
         return self._iterations
 
-    def apply(self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None) -> None:
+    def apply(self, grads: Iterable[TensorLike | None], trainable_variables: Iterable[Variable] | None = None) -> None:
         """Updates the weights, by default those that it was built for. A gradient of None leaves its weight alone.
 
         A gradient or a rate that is not finite changes nothing, and raises `ValueError`.
         """
-        variables = list(self._trainable_variables if trainable_variables is None else trainable_variables)
-        share = scope.share
-        with scoped(owner=f"{type(self).__name__} '{self.name}'", autocast=None, tapes=(), share=None, trains=False):
-            if gradients := _by_weight(list(grads), variables):
-                with device(context_for(variables).name):
-                    self._cover(variables)
-                    scale = None if self.loss_scale_factor is None else 1 / self.loss_scale_factor
-                    self._step(gradients, scale, share)
+        weights = list(self.mila_state.weights if trainable_variables is None else trainable_variables)
+        owner, peers = f"{type(self).__name__} '{self.name}'", Peers()
+        with peers.taking_over(owner=owner, autocast=None, tapes=(), trains=False):
+            gradients = checked(list(grads), weights)
+            if weights:
+                with device(context_for(weights).name):
+                    stepping.cover(self, weights)
+                    self._step(gradients, peers)
 
-    def _step(
-        self, given: dict[Variable, Tensor], scale: Any, share: Share | None, skip_overflow: bool = False
-    ) -> tuple[Any, Any]:
-        """Applies `scale` times the gradients. Returns whether an update was due, and whether it overflowed."""
-        weights, gradients = list(given), Gradients(list(given.values()), scale).weighted(share)
-        steps = self.gradient_accumulation_steps or 1
-        rate, due, overflowed = self._checked_rate(), None, None
-        if steps > 1:
-            if not skip_overflow:
-                gradients.require_finite(weights)
-            due = (self._iterations + 1) % steps == 0
-            gradients = Gradients(self._accumulate(gradients, weights, due), 1 / steps)
-        gradients = self._combine(gradients, weights, share, due)
-        if skip_overflow:
-            overflowed = _both(due, ~gradients.are_finite())
-        clipped = self._clip(gradients)
-        if steps == 1 and not skip_overflow:
-            (clipped if self.clipvalue else gradients).require_finite(weights)
-        with only_if(_both(due, None if overflowed is None else ~overflowed)):
-            self._update(clipped, weights, rate)
-            self._average(weights)
-            for weight in weights:
-                if weight.constraint is not None:
-                    with scoped(trains=True):
-                        master_of(weight).assign(weight.constraint(master_of(weight).value))
-        self._iterations.assign_add(1 if overflowed is None else ops.where(overflowed, 1 - steps, 1))
-        return due, overflowed
+    def _step(self, gradients: Gradients, peers: Peers) -> None:
+        if self.loss_scale_factor is not None:
+            gradients.rescale(1 / self.loss_scale_factor)
+        stepping.step(self, gradients, peers)
 
-    def _accumulate(self, gradients: Gradients, weights: Sequence[Variable], due: Tensor) -> list[Tensor]:
-        """The weighted mean of the batches since the last update, times their number. It starts anew if one is due.
-
-        With equal counts that is their plain sum, which is what Keras's files hold. There the count is unknown: -1.
-        """
-        counted, count = self._extra["accumulated_count"], ops.convert_to_tensor(_count.get(), "float32")
-        batches = ops.cast(self._iterations % self.gradient_accumulation_steps, "float32")
-        before = ops.where((counted < 0) | (batches == 0), batches * count, counted)
-        old = ops.divide_no_nan((batches + 1) * before, batches * (before + count))
-        new = ops.divide_no_nan((batches + 1) * count, before + count)
-        counted.assign(before + count)
-        accumulators = [self._accumulated_gradients[self._get_variable_index(weight)] for weight in weights]
-        sums = [old * accumulator + new * g for accumulator, g in zip(accumulators, gradients.scaled(), strict=True)]
-        for accumulator, total in zip(accumulators, sums, strict=True):
-            accumulator.assign(ops.where(due, 0.0, total))
-        return sums
-
-    def _combine(
-        self, gradients: Gradients, weights: Sequence[Variable], share: Share | None, due: Tensor | None = None
-    ) -> Gradients:
-        """The mean of the ranks' weighted gradients, if an update is due. The weight first read is sent last."""
-        if share is None:
-            return gradients
-        first_read = {weight: time for time, weight in enumerate(scope.trace.stored if scope.trace else ())}
-        pending = dict(zip(weights, gradients.tensors, strict=True))
-        order = sorted(weights, key=lambda weight: -first_read.get(weight, 0))
-        sums = dict(zip(order, sharing.summed([pending[weight] for weight in order], due), strict=True))
-        combined = Gradients([sums[weight] for weight in weights], gradients.scale)
-        combined.rescale(1 / share.ranks)
-        return combined
-
-    @property
-    def _local_variables(self) -> list[Variable]:
-        """Between two updates, each rank has its own values in these."""
-        return self._accumulated_gradients if self.built and self.gradient_accumulation_steps else []
-
-    def _pool_accumulators(self, ranks: int) -> None:
-        """Gives all ranks the mean of theirs, which leads to the same update on any number of ranks."""
-        if self._local_variables and int(self._iterations) % (self.gradient_accumulation_steps or 1):
-            for accumulator in self._local_variables:
-                accumulator.assign(sharing.summed([accumulator.value])[0] / ranks)
-
-    def _clip(self, gradients: Gradients) -> Gradients:
-        if self.clipnorm:
-            return gradients.with_clipped_norms(self.clipnorm)
-        if self.clipvalue:
-            return gradients.with_clipped_values(self.clipvalue)
-        if self.global_clipnorm:
-            gradients.clip_global_norm(self.global_clipnorm)
-        return gradients
-
-    def _update(self, gradients: Gradients, weights: Sequence[Variable], rate: Tensor) -> None:
-        """Decays and updates the weights, unless `scope.condition` is false."""
-        decay = rate * self._decay if self._decay is not None else None
-        for gradient, given in zip(gradients.scaled(), weights, strict=True):
+    # Decays and updates all the weights, unless `scope.condition` is false. A docstring would put it in the reference.
+    def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
+        decay = self.mila_state.decay.rate
+        shrinkage = None if decay is None else rate * decay
+        for gradient, given in zip(gradients.scaled(), gradients.weights, strict=True):
             weight = master_of(given)
             if self._use_weight_decay(weight):
-                weight.assign_sub(weight * decay)
+                weight.assign_sub(weight * shrinkage)
             with scoped(trains=not self._is_bounded(given)):
                 self.update_step(gradient, weight, ops.cast(rate, weight.dtype))
 
@@ -219,29 +280,42 @@ class Optimizer(OptimizerState):
         """Whether gradients and a rate that passed their checks keep it finite. Otherwise its new value is checked."""
         return registry.is_own(type(self).update_step) and weight.spec.dtype != "float16"
 
-    def _checked_rate(self) -> Tensor:
-        rate: Tensor = ops.convert_to_tensor(self.learning_rate)
-        faults.require_finite([("The learning rate", rate)], LARGEST_FACTOR)
-        if self._decay is not None:  # Beyond 2, decay makes the weights grow, whatever their gradients are.
-            faults.require_finite([("The learning rate times the weight decay", rate * self._decay)], 2)
-        return rate
+    def assign(self, variable: Variable, value: TensorLike) -> None:
+        """Sets a weight or a slot, in `update_step`."""
+        variable.assign(value)
 
-    def _average(self, weights: Sequence[Variable]) -> None:
-        if not self.use_ema:
-            return
-        momentum = ops.where(self.iterations == 0, 0.0, self.ema_momentum)
-        for weight in weights:
-            average = self._model_variables_moving_average[self._get_variable_index(weight)]
-            average.assign(momentum * average + (1 - momentum) * master_of(weight))
-        if self.ema_overwrite_frequency:
-            with only_if((self.iterations + 1) % self.ema_overwrite_frequency == 0):
-                self.finalize_variable_values(weights)
+    def assign_add(self, variable: Variable, value: TensorLike) -> None:
+        """Adds to a weight or a slot, in `update_step`."""
+        variable.assign_add(value)
+
+    def assign_sub(self, variable: Variable, value: TensorLike) -> None:
+        """Subtracts from a weight or a slot, in `update_step`."""
+        variable.assign_sub(value)
 
     def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
         """With `use_ema`, replaces the weights by their moving averages. `fit` calls it at its end."""
-        for weight in var_list if self.use_ema else ():
-            if weight in self._indices:
-                master_of(weight).assign(self._model_variables_moving_average[self._get_variable_index(weight)])
+        if self.use_ema and self.mila_state.average:
+            self.mila_state.average.overwrite(var_list)
+
+    def set_weights(self, weights: Sequence[ArrayLike]) -> None:
+        """Sets all of `variables` from arrays, or none if their shapes differ."""
+        expected, given = [v.shape for v in self.variables], [np.shape(weight) for weight in weights]
+        if given != expected:
+            raise ValueError(
+                f"{type(self).__name__} '{self.name}' has variables of shapes {expected}, but was given {given}. "
+                "Call `optimizer.build(model.trainable_variables)` first, with the model that they come from."
+            )
+        for variable, weight in zip(self.variables, weights, strict=True):
+            variable.assign(weight)
+
+    def save_own_variables(self, store: MutableMapping[str, ArrayLike]) -> None:
+        """Puts `variables` into a dict, by their positions."""
+        for index, variable in enumerate(self.variables):
+            store[str(index)] = variable.numpy()
+
+    def load_own_variables(self, store: Mapping[str, ArrayLike]) -> None:
+        """The inverse of `save_own_variables`."""
+        self.set_weights([store[str(index)] for index in range(len(store.keys()))])
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, with the learning rate and weight decay as they are now."""
@@ -252,46 +326,15 @@ class Optimizer(OptimizerState):
         return config
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
+    def from_config(cls, config: dict[str, Any], custom_objects: CustomObjects = None) -> Self:
         """Rebuilds an optimizer from `get_config`, without its state."""
         with registry.custom_object_scope(custom_objects):
             return super().from_config(config)
 
+    # For training/replicas.py.
 
-def only_if(condition: Tensor | None) -> scoped:
-    """Inside the block, changes to variables count only if the condition holds. None always does."""
-    return scoped(condition=_both(scope.condition, condition))
+    def _extra_state(self) -> dict[str, Variable]:
+        return self.mila_state.extras()
 
-
-def _both(first: Tensor | None, second: Tensor | None) -> Any:
-    return second if first is None else first if second is None else first & second
-
-
-def _by_weight(gradients: list[Any], weights: list[Variable]) -> dict[Variable, Tensor]:
-    """The gradients that exist, checked, and at least float32."""
-    if len(gradients) != len(weights) or not all(isinstance(weight, Variable) for weight in weights):
-        kinds = ", ".join(sorted({type(weight).__name__ for weight in weights})) or "none"
-        raise ValueError(
-            f"{scope.owner} needs one Variable for each gradient, but got {len(gradients)} gradients and "
-            f"{len(weights)} weights ({kinds}). Call `apply(gradients, model.trainable_variables)`."
-        )
-    found: dict[Variable, Tensor] = {}
-    for gradient, weight in zip(gradients, weights, strict=True):
-        if weight in found:
-            raise ValueError(f"{scope.owner} got '{weight.path}' twice. List a shared weight only once.")
-        if gradient is not None:
-            found[weight] = ops.convert_to_tensor(gradient, dtypes.accumulator(weight.dtype))
-            if found[weight].shape != weight.shape:
-                raise ValueError(
-                    f"{scope.owner} got a gradient of shape {found[weight].shape} for '{weight.path}', which has "
-                    f"shape {weight.shape}. Pass the gradients in the order of their weights."
-                )
-    if missing := [weight.path for weight in weights if weight not in found]:
-        message = (
-            f"{scope.owner} got no gradients for {missing}, so the loss does not depend on them. Check that it is "
-            "computed from the model's outputs with differentiable ops, or freeze the weights that it does not use."
-        )
-        if not found:
-            raise ValueError(message)
-        warnings.warn(message, stacklevel=3)
-    return found
+    _local_variables = property(ranks.local_variables)
+    _pool_accumulators = ranks.pool_accumulators

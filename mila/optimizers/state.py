@@ -1,230 +1,101 @@
-"""What an optimizer remembers: its step count, its changing hyperparameters, and slots for each weight."""
+"""What an optimizer remembers beside its slots."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-
-from mila import checks, config, dtypes, initializers, naming, ops, registry
-from mila.configurable import Configurable
+from mila import dtypes
 from mila.graph.operators import Readable
-from mila.graph.scope import eagerly, scope
+from mila.graph.scope import eagerly
+from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
-from mila.optimizers.schedules import LearningRateSchedule
+from mila.optimizers.accumulation import Accumulator
+from mila.optimizers.slots import Slots
+from mila.watching import Watched
 
-LearningRate = float | Callable[..., Any]
-_NEEDING_SLOTS = ("use_ema", "gradient_accumulation_steps", "momentum", "amsgrad", "centered")
+
+class WeightDecay(Watched):
+    """Which weights shrink, and how fast."""
+
+    def __init__(self, variable: Variable) -> None:
+        self._variable = variable
+        self.rate: Variable | None = None
+        self.spared: frozenset[Variable] = frozenset()
+        self.spared_names: tuple[str, ...] = ()
+
+    def set_rate(self, value: Readable | float | None) -> None:
+        self.rate = None if value is None else self._variable.assign(value)
+
+    def applies_to(self, weight: Variable) -> bool:
+        is_spared = weight in self.spared or any(re.search(pattern, weight.name) for pattern in self.spared_names)
+        return self.rate is not None and not is_spared
 
 
-class OptimizerState(Configurable):
-    """The variables of an `Optimizer`, in Keras's order: the step count, the learning rate, then the slots."""
+class MovingAverage:
+    """For `use_ema`: the slot with each weight's average."""
 
-    gradient_accumulation_steps: int | None = None
+    def __init__(self, averages: Mapping[Variable, Variable]) -> None:
+        self._averages = averages
 
-    def __init__(self, learning_rate: LearningRate, weight_decay: float | None, name: str | None) -> None:
-        self.name = name or naming.unique(type(self).__name__)
-        self.built = False
-        self._variables: dict[Variable, None] = {}
-        self._extra = {"weight_decay": self._new_variable(0, (), None, "weight_decay")}
-        self._trainable_variables: list[Variable] = []
-        self._indices: dict[Variable, int] = {}
-        self._slots: dict[tuple[Hashable, int], Variable] = {}
-        self._requests: Counter[Hashable] = Counter()
-        self._unbuilt: tuple[dict[Variable, None], Counter[Hashable]] | None = None
-        """`_variables` and `_requests` as the constructor left them, which is where each `build` starts."""
-        self._iterations = self._new_variable(0, (), "int32", "iteration")
-        self._learning_rate = self._new_variable(0, (), None, "learning_rate")
-        self._schedule: Callable[..., Any] | None = None
-        self.learning_rate = learning_rate
-        self.first_rate = float(self._learning_rate) if self._schedule is None else None
-        """The rate that its run began with, if that was a number."""
-        self.weight_decay = weight_decay
+    def follow(self, weights: Iterable[Variable], momentum: Tensor) -> None:
+        for weight in weights:
+            average = self._averages[weight]
+            average.assign(momentum * average + (1 - momentum) * master_of(weight))
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("lr", "decay") and registry.is_own(type(self).__init__):
-            raise AttributeError(f"{type(self).__name__} would ignore `{name}`. Set `learning_rate` or `weight_decay`.")
-        if name in _NEEDING_SLOTS and value and not getattr(self, name, True):
-            self._indices = {}  # So the next step builds again, and keeps the slots that there are.
-        if isinstance(value, Variable) and not isinstance(getattr(type(self), name, None), property):
-            self._variables[value] = None
-        super().__setattr__(name, value)
+    def overwrite(self, weights: Iterable[Variable]) -> None:
+        for weight in weights:
+            if weight in self._averages:
+                weight.assign(self._averages[weight])
 
-    @property
-    def iterations(self) -> Any:
-        """How many updates have been made."""
-        steps = self.gradient_accumulation_steps
-        return self._iterations // steps if steps else self._iterations
 
-    @property
-    def variables(self) -> list[Variable]:
-        """The step count, the learning rate unless it is a schedule, and the slots."""
-        return [v for v in self._variables if self._schedule is None or v is not self._learning_rate]
+class State(Watched):
+    """The weights that an optimizer trains, and all of their training that Keras's `variables` have no place for."""
 
-    def _extra_state(self) -> dict[str, Variable]:
-        """What an exact resume needs beside `variables`."""
-        masters = {f"master_{i}": v.master for i, v in enumerate(self._trainable_variables) if v.master is not None}
-        return {name: v for name, v in self._extra.items() if name != "weight_decay" or self._decays} | masters
+    def __init__(self, slots: Slots, batches: Variable) -> None:
+        self._slots = slots
+        self.batches = batches
+        """How many have been applied. With accumulation, that is more than there were updates."""
+        self.weights: tuple[Variable, ...] = ()
+        self._places: dict[Variable, int] = {}
+        self.decay = WeightDecay(slots.unlisted("weight_decay"))
+        self.accumulator: Accumulator | None = None
+        self.average: MovingAverage | None = None
+        self.rounding_seed: Variable | None = None
 
-    @property
-    def learning_rate(self) -> Any:
-        """The rate of the next step. Setting it takes effect from that step on."""
-        if self._schedule is None:
-            return self._learning_rate
-        arguments = [ops.convert_to_tensor(self.iterations)] if isinstance(self._schedule, LearningRateSchedule) else []
-        return ops.convert_to_tensor(self._schedule(*arguments), self._learning_rate.dtype)
-
-    @learning_rate.setter
-    def learning_rate(self, value: Any) -> None:
-        if callable(value):
-            self._schedule = value
-        elif self._schedule is not None:
-            raise TypeError(
-                f"{type(self).__name__} '{self.name}' follows a schedule, so its `learning_rate` cannot be set to a "
-                "number. Give the optimizer a number, or drop the callback that sets the rate."
-            )
-        else:
-            self._learning_rate.assign(self._checked("learning_rate", value))
-
-    @property
-    def weight_decay(self) -> Any:
-        """Each step shrinks the weights by `learning_rate * weight_decay`. It can be set between steps."""
-        variable = self._decay
-        if variable is None or scope.trace is not None:
-            return variable
-        return float(str(variable.numpy()))  # The shortest decimal: 0.004, not 0.004000000190.
-
-    @weight_decay.setter
-    def weight_decay(self, value: Any) -> None:
-        if value is None:
-            self._decays = False
-        else:
-            self._extra["weight_decay"].assign(self._checked("weight_decay", value))
-            self._decays = True
-
-    @property
-    def _decay(self) -> Variable | None:
-        return self._extra["weight_decay"] if self._decays else None
-
-    def _checked(self, name: str, value: Any) -> Any:
-        if isinstance(value, Readable) and scope.trace is not None:
-            return value
-        return checks.number(self, name, value.item() if isinstance(value, Readable | np.ndarray) else value)
-
-    def build(self, variables: Iterable[Variable]) -> None:
-        """Notes which weights are trained. A subclass extends this to add its slots."""
-        self._unbuilt = self._unbuilt or (self._variables, self._requests)
-        self._variables, self._requests = dict(self._unbuilt[0]), Counter(self._unbuilt[1])
-        self._trainable_variables, self._indices = list(variables), {}
-        for index, variable in enumerate(self._trainable_variables):
-            if variable.spec.dtype in dtypes.HALVES and variable.master is None and self._keeps_masters():
+    def train(self, weights: Sequence[Variable], with_masters: bool) -> None:
+        """From now on, these are the weights. Those in 16 bits get a float32 master, if that is wanted."""
+        self.weights, self._places = tuple(weights), {}
+        for place, weight in enumerate(weights):
+            if with_masters and weight.spec.dtype in dtypes.HALVES and weight.master is None:
                 with eagerly():
-                    master = self._new_variable(variable.numpy(), variable.shape, "float32", variable.name)
-                master.narrow = variable
-                variable.master = master
-            self._indices[variable] = self._indices[master_of(variable)] = index
-        self.built = True
+                    master = self._slots.unlisted(weight.name, weight.numpy(), "float32", weight.shape)
+                master.narrow, weight.master = weight, master
+            self._places[weight] = self._places[master_of(weight)] = place
 
-    def _keeps_masters(self) -> bool:
-        return True
+    def accumulate_in(self, sums: Sequence[Variable]) -> None:
+        """The count of what they hold lasts from one `build` to the next, as they do."""
+        count = self.accumulator.count if self.accumulator else self._slots.unlisted("accumulated_count", -1, "float32")
+        self.accumulator = Accumulator(dict(zip(self.weights, sums, strict=True)), count)
 
-    def _cover(self, variables: Sequence[Variable]) -> None:
-        """Builds for these weights too. `build` then runs again, and is handed back the slots that it made before."""
-        if self.built and all(variable in self._indices for variable in variables):
-            return
-        given = set(variables)
-        wanted = [*(variable for variable in self._trainable_variables if variable not in given), *variables]
-        self.built = False
-        try:
-            with eagerly():
-                self.build(wanted)
-        except BaseException:
-            self.built = False  # This class's `build` has said otherwise before a subclass made its slots.
-            raise
+    def place_of(self, weight: Variable) -> int:
+        """Of a weight, or of its master."""
+        return self._places[weight]
 
-    def _get_variable_index(self, variable: Variable) -> int:
-        return self._indices[variable]
+    def covers(self, weights: Sequence[Variable]) -> bool:
+        return self._places.keys() >= set(weights)
 
-    def _new_variable(self, initializer: Any, shape: Sequence[int], dtype: dtypes.DTypeLike, name: str) -> Variable:
-        dtype = dtype or dtypes.accumulator(config.floatx())
-        variable = Variable(initializer, tuple(shape), dtype, trainable=False, autocast=False, name=name)
-        variable.path = f"{self.name}/{name}"
-        return variable
+    def outdate(self) -> None:
+        """The next step builds again, and keeps the slots that there are."""
+        self._places = {}
 
-    def _slot(self, purpose: Hashable, initializer: Any, shape: Sequence[int], dtype: Any, name: str) -> Variable:
-        self._requests[purpose] += 1
-        key = purpose, self._requests[purpose]
-        if key not in self._slots:
-            self._slots[key] = self._new_variable(initializers.get(initializer), shape, dtype, name)
-        self._variables[self._slots[key]] = None
-        return self._slots[key]
-
-    def add_variable(
-        self,
-        shape: Sequence[int],
-        initializer: Any = "zeros",
-        dtype: dtypes.DTypeLike = None,
-        aggregation: str = "none",
-        name: str | None = None,
-    ) -> Variable:
-        """Adds a variable to the optimizer's state."""
-        return self._slot((name, tuple(shape)), initializer, shape, dtype, name or naming.unique("variable"))
-
-    def add_variable_from_reference(
-        self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
-    ) -> Variable:
-        """Adds a slot with a weight's shape, on its device, and at least float32."""
-        weight = reference_variable
-        full_name = f"{weight.path.replace('/', '_')}_{name or 'var'}"
-        slot = self._slot((name, weight), initializer, weight.shape, dtypes.accumulator(weight.spec.dtype), full_name)
-        if weight.context is not None:
-            slot.buffer_on(weight.context)
-        return slot
-
-    def add_optimizer_variables(
-        self, trainable_variables: Iterable[Variable], name: str | Sequence[str], initializer: Any = "zeros"
-    ) -> Any:
-        """Adds a slot for each weight, and returns their list. Several names give a tuple of such lists."""
-        if isinstance(name, str):
-            return self.add_optimizer_variables(trainable_variables, [name], [initializer])[0]
-        starts = initializer if isinstance(initializer, list | tuple) else [initializer] * len(name)
-        rows = [
-            [self.add_variable_from_reference(weight, *slot) for slot in zip(name, starts, strict=True)]
-            for weight in trainable_variables
-        ]
-        return tuple([row[column] for row in rows] for column in range(len(name)))
-
-    def assign(self, variable: Variable, value: Any) -> None:
-        """Sets a weight or a slot, in `update_step`."""
-        variable.assign(value)
-
-    def assign_add(self, variable: Variable, value: Any) -> None:
-        """Adds to a weight or a slot, in `update_step`."""
-        variable.assign_add(value)
-
-    def assign_sub(self, variable: Variable, value: Any) -> None:
-        """Subtracts from a weight or a slot, in `update_step`."""
-        variable.assign_sub(value)
-
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        """Sets all of `variables` from arrays, or none if their shapes differ."""
-        expected, given = [v.shape for v in self.variables], [np.shape(weight) for weight in weights]
-        if given != expected:
-            raise ValueError(
-                f"{type(self).__name__} '{self.name}' has variables of shapes {expected}, but was given {given}. "
-                "Call `optimizer.build(model.trainable_variables)` first, with the model that they come from."
-            )
-        for variable, weight in zip(self.variables, weights, strict=True):
-            variable.assign(weight)
-
-    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        """Puts `variables` into a dict, by their positions."""
-        for index, variable in enumerate(self.variables):
-            store[str(index)] = variable.numpy()
-
-    def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        """The inverse of `save_own_variables`."""
-        self.set_weights([store[str(index)] for index in range(len(store.keys()))])
+    def extras(self) -> dict[str, Variable]:
+        """What an exact resume needs beside the optimizer's `variables`, by its name in files."""
+        found = {
+            "weight_decay": self.decay.rate,
+            "rounding_seed": self.rounding_seed,
+            "accumulated_count": self.accumulator.count if self.accumulator else None,
+            **{f"master_{place}": weight.master for place, weight in enumerate(self.weights)},
+        }
+        return {name: variable for name, variable in found.items() if variable is not None}
 
 
 def master_of(variable: Variable) -> Variable:

@@ -120,6 +120,8 @@ class Loader:
         arrays = [array for _, array in stored]
         if not arrays:
             return
+        if record and (inner := self.manifest.optimizers.get(f"{path}/inner_optimizer")):
+            record["exclude_from_weight_decay"] = inner["exclude_from_weight_decay"]  # Older files have it only there.
         was_built = record["weights"] is not None if record else arrays[0].any() or any(array.ndim for array in arrays)
         if self.purpose is Purpose.WEIGHTS and not was_built:
             return
@@ -168,6 +170,6 @@ class Loader:
             return
         self.restoration.set(variables, arrays)
         group = own_group.section(self.reader, f"optimizers/{path}")
-        for name, variable in optimizer._extra_state().items():
+        for name, variable in optimizer.mila_state.extras().items():
             if group is not None and name in group:
                 self.restoration.set([variable], [self.reader.array(group[name])])

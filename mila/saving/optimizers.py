@@ -17,12 +17,15 @@ def describe(optimizer: Optimizer, model: Layer) -> Config:
     def locate(weights: Iterable[Variable]) -> list[int]:
         return [places[weight] for weight in weights if weight in places]
 
-    spared, patterns = optimizer._undecayed
+    state = optimizer.mila_state
     return {
         "settings": _settings(optimizer),
         "first_rate": optimizer.first_rate,
-        "weights": locate(optimizer._trainable_variables) if optimizer.built else None,
-        "exclude_from_weight_decay": {"weights": sorted(locate(spared)), "names": list(patterns)},
+        "weights": locate(state.weights) if optimizer.built else None,
+        "exclude_from_weight_decay": {
+            "weights": sorted(locate(state.decay.spared)),
+            "names": list(state.decay.spared_names),
+        },
     }
 
 

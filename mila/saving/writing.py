@@ -137,7 +137,7 @@ def _write_own_group(
             manifest.columns[path] = columns
         if isinstance(owner, Optimizer):
             manifest.optimizers[path] = optimizers.describe(owner, model)
-            for name, variable in owner._extra_state().items():
+            for name, variable in owner.mila_state.extras().items():
                 writer.put(own_group.section(writer, f"optimizers/{path}"), name, variable.numpy())
         elif generators := owner._tracker.of_type(SeedGenerator):
             manifest.seeds[path] = [int(generator.state) for generator in generators]

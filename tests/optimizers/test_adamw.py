@@ -88,7 +88,7 @@ def test_master_weights_add_up_small_steps(device, dtype):
     weight, _ = pair(optimizer, np.ones(5), np.ones(5), dtype)
     for _ in range(200):
         optimizer.step()
-    master = optimizer._extra_state()["master_0"].numpy()
+    master = optimizer.mila_state.extras()["master_0"].numpy()
     np.testing.assert_allclose(master, 0.98, atol=2e-5)
     np.testing.assert_array_equal(weight.numpy(), master.astype(weight.numpy().dtype))
 
@@ -110,7 +110,7 @@ def test_stochastic_rounding_is_unbiased_and_seeded(device, dtype):
         weight, _ = pair(optimizer, np.ones(4096), np.ones(4096), dtype)
         for _ in range(100):
             optimizer.step()
-        assert set(optimizer._extra_state()) == {"weight_decay", "rounding_seed"}
+        assert set(optimizer.mila_state.extras()) == {"weight_decay", "rounding_seed"}
         return weight.numpy().astype("float64")
 
     first = train(1)

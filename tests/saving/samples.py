@@ -34,7 +34,7 @@ def trained(model, steps=3):
 def bits(model):
     """A digest of every weight, random counter and optimizer variable."""
     optimizer = getattr(model, "optimizer", None)
-    state = [*optimizer.variables, *optimizer._extra_state().values()] if optimizer else []
+    state = [*optimizer.variables, *optimizer.mila_state.extras().values()] if optimizer else []
     return hashlib.sha256(b"".join(variable.numpy().tobytes() for variable in model.variables + state)).hexdigest()
 
 

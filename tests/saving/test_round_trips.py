@@ -403,3 +403,19 @@ def test_the_order_of_columns_is_kept(tmp_path, suffix):
     model.fit(frame, Y, verbose=0)
     restored = load(save(model, tmp_path / f"m{suffix}"))
     assert_array_equal(restored.predict(frame[list("dbca")], verbose=0), model.predict(X, verbose=0))
+
+
+@pytest.mark.parametrize("suffix", MODEL_SUFFIXES)
+def test_a_loss_scale_keeps_its_optimizers_exclusions_from_weight_decay(tmp_path, suffix, monkeypatch):
+    describe = mila.saving.optimizers.describe
+
+    def as_in_older_files(optimizer, model):
+        none = {"exclude_from_weight_decay": {"weights": [], "names": []}}
+        return describe(optimizer, model) | (none if isinstance(optimizer, optimizers.LossScaleOptimizer) else {})
+
+    monkeypatch.setattr(mila.saving.optimizers, "describe", as_in_older_files)
+    inner = optimizers.AdamW(0.01, weight_decay=5.0)
+    inner.exclude_from_weight_decay(var_names=["kernel"])
+    original = trained(regressor(optimizer=optimizers.LossScaleOptimizer(inner)))
+    loaded = load(save(original, tmp_path / f"m{suffix}"))
+    assert bits(trained(loaded)) == bits(trained(original))

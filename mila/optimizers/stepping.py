@@ -1,0 +1,94 @@
+"""All that happens between the gradients and the update of the weights, and after it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from mila import ops
+from mila.graph import faults
+from mila.graph.scope import eagerly, scope, scoped
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+from mila.optimizers.gradients import LARGEST_FACTOR, Gradients
+from mila.optimizers.ranks import Peers
+from mila.optimizers.state import master_of
+
+if TYPE_CHECKING:
+    from mila.optimizers.optimizer import Optimizer
+
+
+def cover(optimizer: "Optimizer", weights: Sequence[Variable]) -> None:
+    """Builds it for these weights too. `build` then runs again, and is handed back the slots that it made before."""
+    if optimizer.built and optimizer.mila_state.covers(weights):
+        return
+    given = set(weights)
+    wanted = [*(weight for weight in optimizer.mila_state.weights if weight not in given), *weights]
+    optimizer.built = False
+    try:
+        with eagerly():
+            optimizer.build(wanted)
+    except BaseException:
+        optimizer.built = False  # `Optimizer.build` has said otherwise before a subclass made its slots.
+        raise
+
+
+def step(
+    optimizer: "Optimizer", gradients: Gradients, peers: Peers, skip_overflow: bool = False
+) -> tuple[Tensor | None, Tensor | None]:
+    """Returns whether an update was due, where batches accumulate, and with `skip_overflow` whether it overflowed."""
+    state, steps = optimizer.mila_state, optimizer.gradient_accumulation_steps or 1
+    gradients = peers.weighted(gradients)
+    rate, due, overflowed = _checked_rate(optimizer), None, None
+    if state.accumulator and steps > 1:
+        if not skip_overflow:
+            gradients.require_finite()
+        gradients, due = state.accumulator.add(gradients, state.batches, steps)
+    gradients = peers.mean(gradients, due)
+    if skip_overflow:
+        overflowed = _both(due, ~gradients.are_finite())
+    clipped = _clipped(optimizer, gradients)
+    if steps == 1 and not skip_overflow:
+        (clipped if optimizer.clipvalue else gradients).require_finite()
+    with only_if(_both(due, None if overflowed is None else ~overflowed)):
+        optimizer.mila_update(clipped, rate)
+        _average(optimizer, gradients.weights)
+        for weight in gradients.weights:
+            if weight.constraint is not None:
+                with scoped(trains=True):
+                    master_of(weight).assign(weight.constraint(master_of(weight).value))
+    state.batches.assign_add(1 if overflowed is None else ops.where(overflowed, 1 - steps, 1))
+    return due, overflowed
+
+
+def _checked_rate(optimizer: "Optimizer") -> Tensor:
+    rate, decay = ops.convert_to_tensor(optimizer.learning_rate), optimizer.mila_state.decay.rate
+    faults.require_finite([("The learning rate", rate)], LARGEST_FACTOR)
+    if decay is not None:  # Beyond 2, decay makes the weights grow, whatever their gradients are.
+        faults.require_finite([("The learning rate times the weight decay", rate * decay)], 2)
+    return rate
+
+
+def _clipped(optimizer: "Optimizer", gradients: Gradients) -> Gradients:
+    if optimizer.clipnorm:
+        return gradients.with_clipped_norms(optimizer.clipnorm)
+    if optimizer.clipvalue:
+        return gradients.with_clipped_values(optimizer.clipvalue)
+    if optimizer.global_clipnorm:
+        gradients.clip_global_norm(optimizer.global_clipnorm)
+    return gradients
+
+
+def _average(optimizer: "Optimizer", weights: Sequence[Variable]) -> None:
+    if optimizer.use_ema and (average := optimizer.mila_state.average):
+        average.follow(weights, ops.where(optimizer.iterations == 0, 0.0, optimizer.ema_momentum))
+        if optimizer.ema_overwrite_frequency:
+            with only_if((optimizer.iterations + 1) % optimizer.ema_overwrite_frequency == 0):
+                optimizer.finalize_variable_values(weights)
+
+
+def only_if(condition: Tensor | None) -> scoped:
+    """Inside the block, changes to variables count only if the condition holds. None always does."""
+    return scoped(condition=_both(scope.condition, condition))
+
+
+def _both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return second if first is None else first if second is None else first & second
