@@ -5,7 +5,7 @@ from typing import Self
 from mila import dtypes
 from mila.configurable import Configurable
 from mila.registry import register_builtins
-from mila.registry.serializing import Config
+from mila.registry.configs import Config
 
 __all__ = ["DTypePolicy"]
 

@@ -7,7 +7,6 @@ follow the free axes, and those become arithmetic on the inputs' shapes.
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from mila import checks, tree
 from mila.backend.core import ranks
@@ -18,6 +17,7 @@ from mila.export.signature import Signature
 from mila.export.translations import needed_nodes, translate
 from mila.extras import require
 from mila.graph.scope import eagerly, scoped
+from mila.layers import Layer
 from mila.saving.atomic import replacing
 
 __all__: list[str] = []
@@ -25,7 +25,11 @@ __all__: list[str] = []
 
 @ranks.on_first
 def write(
-    model: Any, filepath: str | PathLike[str], format: str | None, input_signature: Sequence[Any] | None, opset: int
+    model: Layer,
+    filepath: str | PathLike[str],
+    format: str | None,
+    input_signature: Sequence[object] | None,
+    opset: int,
 ) -> None:
     path = Path(filepath)
     if (format or path.suffix.removeprefix(".")) != "onnx":

@@ -13,7 +13,7 @@ from mila.graph.trace import Trace
 from mila.graph.variable import Variable
 
 
-class Step(NamedTuple):
+class OnnxStep(NamedTuple):
     """An ONNX node, and the layer that it comes from."""
 
     type: str
@@ -43,7 +43,7 @@ class Draft:
         self.names: dict[Tensor, str] = dict(zip(trace.inputs, input_names, strict=True))
         self.inputs = {name: Port(x.dtype, x.shape) for x, name in self.names.items()}
         self.outputs: dict[str, Port] = {}
-        self.steps: list[Step] = []
+        self.steps: list[OnnxStep] = []
         self.constants: dict[str, NDArray[Any]] = {}
         self.integers: dict[str, Sequence[int]] = {}
         """The elements of the constants that were given as integers, which may be stand-in sizes."""
@@ -59,7 +59,7 @@ class Draft:
 
     def add_several(self, outputs: int, type: str, *inputs: Any, **attributes: Any) -> tuple[str, ...]:
         reads, gives = tuple(map(self.name_of, inputs)), tuple(self._new_name(type) for _ in range(outputs))
-        self.steps.append(Step(type, reads, gives, attributes, self.owner))
+        self.steps.append(OnnxStep(type, reads, gives, attributes, self.owner))
         return gives
 
     def cast(self, x: Any, dtype: str) -> str:
@@ -94,7 +94,7 @@ class Draft:
         """Makes a run fail unless all of these booleans are true. ONNX can fail only on a bad index."""
         failures = self.add("ReduceSum", self.cast(self.add("Not", holds), "int64"), keepdims=0)
         self._conditions.append(self._new_name(f"requires {what}"))
-        self.steps.append(Step("Gather", (self.name_of([0]), failures), (self._conditions[-1],), {}, self.owner))
+        self.steps.append(OnnxStep("Gather", (self.name_of([0]), failures), (self._conditions[-1],), {}, self.owner))
 
     def give(self, names: Sequence[str], outputs: Sequence[Tensor]) -> None:
         self._results = [self.add("Identity", x) for x in outputs]
@@ -107,7 +107,7 @@ class Draft:
         for name, x in zip(self.outputs, self._results, strict=True):
             if zero is not None:
                 x = self.add("Reshape", x, self.add("Add", self.add("Shape", x), zero), allowzero=1)
-            self.steps.append(Step("Identity", (x,), (name,), {}, self.owner))
+            self.steps.append(OnnxStep("Identity", (x,), (name,), {}, self.owner))
         self._drop_dead_steps(self.outputs)
 
     def _drop_dead_steps(self, needed: Iterable[str]) -> None:

@@ -48,7 +48,7 @@ def generalized(draft_at: Callable[[Shapes], Draft], shapes: Shapes) -> Draft:
     _tell_apart(survey)
     if survey.is_spent:
         raise merging.refusal("the model", groups)
-    return merging.merged(survey.samples, groups)
+    return merging.Merger(survey.samples, groups).merged()
 
 
 def _starting_points(axes: int) -> list[Point]:

@@ -46,12 +46,12 @@ def check_form(samples: Samples, groups: Groups) -> list[Sample[Draft]]:
     """Refuses drafts that differ in more than numbers. Gives those that took no shortcut, as for a length of 1."""
     general = max(samples, key=lambda sample: len(sample.result.steps))
     kept = [general]
-    for sample in (sample for sample in samples if sample is not general):
+    for sample in samples:
         pairs = zip_longest(general.result.steps, sample.result.steps)
         differing = next((a for a, b in pairs if a != b), None)
         if differing is not None and not _took_shortcut(sample.trial, general.trial):
             raise refusal(differing.owner, groups)
-        if differing is None:
+        if differing is None and sample is not general:
             kept.append(sample)
     for step in general.result.steps:
         constants = (
@@ -94,10 +94,6 @@ def _recipe(values: Versions) -> Versions | _Recipe | None:
     return _Recipe("Reshape", [numbers, shapes])
 
 
-def merged(samples: Samples, groups: Groups) -> Draft:
-    return _Merger(samples, groups).merged()
-
-
 class _Term(NamedTuple):
     """`factor * formula + offset`."""
 
@@ -106,7 +102,7 @@ class _Term(NamedTuple):
     offset: float = 0
 
 
-class _Merger:
+class Merger:
     """Edits the first of the drafts that took no shortcut."""
 
     def __init__(self, samples: Samples, groups: Groups) -> None:
@@ -188,9 +184,11 @@ class _Merger:
             return np.allclose(values, found, rtol=0 if exact else 1e-6, atol=0)
 
         rows = list(zip(self.formulas, self.table, strict=True))
-        for formula in (formula for formula, row in rows if fits(row)):
-            return _Term(formula)
-        for formula, row in ((formula, row) for formula, row in rows if len(set(row)) > 2):  # Two points fit any line.
+        for formula, row in rows:
+            if fits(row):
+                return _Term(formula)
+        varied = [(formula, row) for formula, row in rows if len(set(row)) > 2]  # Two points fit any line.
+        for formula, row in varied:
             low, high = row.argmin(), row.argmax()
             factor = ((found[high] - found[low]) / (row[high] - row[low])).round(0 if exact else 12)
             offset = found[low] - factor * row[low]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mila.export.draft import Draft, Port, Step, exported
+from mila.export.draft import Draft, OnnxStep, Port, exported
 from mila.extras import require
 from mila.version import __version__
 
@@ -17,7 +17,7 @@ _LARGEST_WEIGHTS = 2_100_000_000
 def serialized(draft: Draft, name: str, opset: int) -> bytes:
     helper, numpy_helper = (require(f"onnx.{module}", "onnx") for module in ("helper", "numpy_helper"))
 
-    def node(step: Step) -> Any:
+    def node(step: OnnxStep) -> Any:
         attributes = {
             key: helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
             for key, value in step.attributes.items()

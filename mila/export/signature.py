@@ -1,13 +1,13 @@
 """The shapes, dtypes and names of an exported model's inputs, and the names of its outputs."""
 
-from collections.abc import Iterable, Sequence
-from itertools import count
+from collections.abc import Sequence
 from typing import Any
 
 from mila import config, dtypes, tree
 from mila.backend.core.buffer import Spec
 from mila.graph.arrays import default_dtype
 from mila.layers import InputSpec, KerasTensor
+from mila.saving.paths import distinct
 
 
 class Signature:
@@ -21,7 +21,7 @@ class Signature:
             found = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
         self.inputs = tree.map_structure(self._as_spec, found)
         leaves = tree.flatten(self.inputs)
-        self.input_names = _distinct(_keys(self.inputs) or [x.name or "input" for x in leaves], ())
+        self.input_names = distinct(_keys(self.inputs) or [x.name or "input" for x in leaves])
 
     def _as_spec(self, x: Any) -> InputSpec:
         if getattr(x, "shape", None) is None:
@@ -42,17 +42,9 @@ class Signature:
     def output_names(self, outputs: Any) -> list[str]:
         names = _keys(outputs) or getattr(self._model, "output_names", [])
         found = sum(leaf is not None for leaf in tree.flatten(outputs))
-        return _distinct(names if len(names) == found else ["output"] * found, self.input_names)
+        return distinct(names if len(names) == found else ["output"] * found, self.input_names)
 
 
 def _keys(structure: Any) -> list[str]:
     is_flat_dict = isinstance(structure, dict) and not any(map(tree.is_nested, structure.values()))
     return [str(key) for key in sorted(structure)] if is_flat_dict else []
-
-
-def _distinct(names: Iterable[str], taken: Iterable[str]) -> list[str]:
-    chosen: list[str] = []
-    for name in names:
-        candidates = (f"{name}_{number}" if number else name for number in count())
-        chosen.append(next(candidate for candidate in candidates if candidate not in (*taken, *chosen)))
-    return chosen

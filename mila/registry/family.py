@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
+from mila.registry.configs import Config, resolve, serialize
 from mila.registry.custom import CustomObjects, Member, custom_object_scope
-from mila.registry.deserializing import resolve
 from mila.registry.names import register_builtins
-from mila.registry.serializing import Config, serialize
 
 P = ParamSpec("P")
 T = TypeVar("T")

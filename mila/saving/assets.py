@@ -1,10 +1,9 @@
 """Files that layers keep beside their weights, such as vocabularies. Here they are bytes by path."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from mila.layers import Layer
 from mila.saving import paths
@@ -36,12 +35,12 @@ def read(assets: Mapping[str, bytes], owners: Mapping[str, Owner], restoration: 
         if isinstance(owner, Layer) and hasattr(owner, "load_assets"):
             inside = [name for name in map(PurePosixPath, assets) if name.is_relative_to(path)]
             if files := {name.relative_to(path): assets[str(name)] for name in inside}:
-                restoration.call(owner, partial(_hand_over, owner, files))
+                restoration.call(owner, partial(_hand_over, owner.load_assets, files))
 
 
-def _hand_over(layer: Any, files: Mapping[PurePosixPath, bytes]) -> None:
+def _hand_over(load_assets: Callable[[str], object], files: Mapping[PurePosixPath, bytes]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(content)
-        layer.load_assets(folder)
+        load_assets(folder)

@@ -99,6 +99,7 @@ def _shape_of(value: Any) -> Any:
 
 
 def _leaves(value: Any) -> Iterable[Any]:
+    """As `tree.flatten`, but the keys of a user's dict need not have an order."""
     items = value.values() if isinstance(value, dict) else value
     return (leaf for item in items for leaf in _leaves(item)) if isinstance(value, dict | list | tuple) else [value]
 

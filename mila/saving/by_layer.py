@@ -8,7 +8,7 @@ import numpy as np
 
 from mila.graph.variable import Variable
 from mila.layers import Layer
-from mila.saving import legacy
+from mila.saving import legacy, paths
 from mila.saving.hdf5 import Array, Group, Reader, Writer, text
 from mila.saving.restoration import Restoration
 
@@ -19,12 +19,10 @@ _OWN_WEIGHTS = "top_level_model_weights"
 
 def _keys(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     """Distinct paths that HDF5 takes literally. Readers go by position, so they need not equal the names."""
-    keys, used = [], set(taken)
-    for name in names:
-        stem = "/".join(part if part.strip(".") else f"_{part}" for part in name.replace("\0", "_").split("/"))
-        keys.append(next(key for n in itertools.count() if (key := f"{stem}_{n}" if n else stem) not in used))
-        used.add(keys[-1])
-    return keys
+    split = (name.replace("\0", "_").split("/") for name in names)
+    return paths.distinct(
+        ("/".join(part if part.strip(".") else f"_{part}" for part in parts) for parts in split), taken
+    )
 
 
 def _in_file_order(layer: Layer) -> list[Variable]:
@@ -47,9 +45,9 @@ def write(writer: Writer, root: Group, model: Any) -> dict[str, list[int]]:
     keys, orders = _keys((layer.name for layer in model.layers), [_OWN_WEIGHTS]), {}
     _set_names(root, "layer_names", keys)
     for key, layer in zip(keys, model.layers, strict=True):
-        write_variables(writer, root.create_group(key), _in_file_order(layer))
+        write_variables(writer, root.create_group(key), weights := _in_file_order(layer))
         places = {weight: place for place, weight in enumerate(layer.weights)}
-        orders[key] = [places[weight] for weight in _in_file_order(layer)]
+        orders[key] = [places[weight] for weight in weights]
     write_variables(writer, root.create_group(_OWN_WEIGHTS), model._own_weights)
     return {key: order for key, order in orders.items() if order != sorted(order)}
 
@@ -67,7 +65,7 @@ def read_variables(reader: Reader, group: Group) -> Named:
 def read_groups(reader: Reader, root: Group, version: legacy.Version) -> dict[str, Named]:
     """The arrays of each layer that has any."""
     backend = text(root.attrs.get("backend", reader.root.attrs.get("backend", "")))
-    keys = _names(root, "layer_names") + [_OWN_WEIGHTS] * (_OWN_WEIGHTS in root)
+    keys = _names(root, "layer_names") + ([_OWN_WEIGHTS] if _OWN_WEIGHTS in root else [])
     groups = {key: legacy.upgrade_weights(read_variables(reader, root[key]), version[0], backend) for key in keys}
     return {legacy.layer_name(key): stored for key, stored in groups.items() if stored}
 
@@ -104,13 +102,13 @@ def read_layers(
 def _match_layers(
     keys: list[str], model: Any, restoration: Restoration, by_name: bool, same_names: bool
 ) -> list[tuple[str, Layer]]:
-    layers = {layer.name: layer for layer in model.layers if layer.weights}
+    weighted = [layer for layer in model.layers if layer.weights]
+    layers = {layer.name: layer for layer in weighted}
     if by_name or (same_names and layers.keys() == set(keys) and getattr(model, "_is_composed", False)):
         restoration.complete &= not by_name
         if keys and layers.keys().isdisjoint(keys):
             restoration.mismatch(f"None of the file's layers, {keys[:8]}, is among {list(layers)[:8]}.", skipped="")
         return [(key, layers[key]) for key in keys if key in layers]
-    weighted = [layer for layer in model.layers if layer.weights]
     if len(keys) != len(weighted):
         raise ValueError(
             f"{model._owner} has {len(weighted)} layers with weights, but the file has {len(keys)}. "

@@ -33,7 +33,8 @@ def write(model: Layer, path: PathLike, progress: dict[str, Any]) -> None:
     """`progress` must be storable."""
     with atomic.replacing(Path(path)) as stream, hdf5.writing(stream) as writer:
         for place, owner in paths.walk(model).items():
-            for index, state in enumerate(owner._state_variables if isinstance(owner, Layer) else ()):
+            states = owner._state_variables if isinstance(owner, Layer) else []
+            for index, state in enumerate(states):
                 writer.put(own_group.section(writer, f"states/{place}"), str(index), state.numpy())
         writing.write_weights(writer, model, Manifest(progress=_pack(writer, progress)))
 
@@ -111,7 +112,7 @@ def _unpack(reader: Reader, value: Any) -> Any:
         return value
     if _PAIRS in value:
         return {tuple(key) if isinstance(key, list) else key: item for key, item in _unpack(reader, value[_PAIRS])}
-    for tag in value.keys() & _MAKERS.keys():
+    if tag := next((key for key in value if key in _MAKERS), None):
         return _MAKERS[tag](*_unpack(reader, value[tag]))
     if _ARRAY not in value:
         return {key: _unpack(reader, item) for key, item in value.items()}

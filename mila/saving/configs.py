@@ -1,12 +1,13 @@
 """Configs as JSON text, and the parting of mila's own arguments from those that Keras knows."""
 
 import json
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from mila import registry, shared_layers
-from mila.registry.serializing import Config as Config
-from mila.registry.serializing import annotating
+from mila.registry.configs import Config as Config
+from mila.registry.configs import annotating
 from mila.saving import limits, parts
 from mila.saving.functions.stored import UnstoredInitializer
 
@@ -51,8 +52,7 @@ def parse(text: str | bytes) -> Config:
         raise ValueError(f"The config is damaged: {error}.") from None
     if not isinstance(config, dict):
         raise ValueError(f"The config is damaged: it should be a JSON object, but is {config!r:.40}.")
-    for _ in dicts(config):
-        pass
+    deque(dicts(config), maxlen=0)  # The walk refuses one that nests too deeply.
     return config
 
 

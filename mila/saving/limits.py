@@ -36,8 +36,9 @@ def variable_allowance(array_bytes: int) -> int:
 
 def check_sizes(settings: dict[str, Any]) -> None:
     """Of a built-in layer or op. No one step can then take long before it is charged."""
-    for name, value in settings.items():
-        for size in tree.flatten(value) if _NAMES_A_SIZE.search(name) and not isinstance(value, dict) else ():
+    sized = {name: x for name, x in settings.items() if _NAMES_A_SIZE.search(name) and not isinstance(x, dict)}
+    for name, value in sized.items():
+        for size in tree.flatten(value):
             if isinstance(size, int | float) and abs(size) > _LARGEST_SIZE:
                 raise ValueError(f"The config has a `{name}` of {size:,}. The limit for a size is {_LARGEST_SIZE:,}.")
 

@@ -60,11 +60,12 @@ class Loader:
                 weight.trainable = place not in frozen
         owners = self._read_by_layer(by_name) if self.is_by_layer else self._read_by_attribute()
         assets.read(self.source.assets, owners, self.restoration)
-        for path, owner in owners.items() if self.restoration.complete else ():
-            if isinstance(owner, Layer):
-                self._read_running_state(path, owner)
-            elif not path.endswith("/inner_optimizer"):  # Its wrapper lists its variables too.
-                self._read_optimizer(path, owner)
+        if self.restoration.complete:
+            for path, owner in owners.items():
+                if isinstance(owner, Layer):
+                    self._read_running_state(path, owner)
+                elif not path.endswith("/inner_optimizer"):  # Its wrapper lists its variables too.
+                    self._read_optimizer(path, owner)
         self.restoration.commit()
         if score := self.source.score:
             scores.ancestry[self.model] = score

@@ -13,7 +13,7 @@ from mila import registry, shared_layers
 from mila.configurable import attributes_of, own_arguments, plain_arguments
 from mila.layers import Layer, frame
 from mila.layers.arguments import call_with_shapes, map_shapes, named_parameters
-from mila.registry.serializing import annotating
+from mila.registry.configs import annotating
 from mila.saving import mentions, values
 from mila.saving.functions.stored import StoredFunction
 
@@ -55,7 +55,7 @@ def _is_builtin(owner: Any) -> bool:
     return registry.is_own(type(owner))
 
 
-def _arguments_of(owner: Any) -> tuple[str, ...]:
+def _arguments_of(owner: object) -> tuple[str, ...]:
     cls: type = type(owner)
     return own_arguments(cls)
 
@@ -83,10 +83,9 @@ def _encode_other(value: Any) -> Record:
     family = registry.family_of(value if inspect.isfunction(value) else type(value))
     if family in ("activations", "ops", "regularizers", "constraints"):
         return {"builtin": [family, registry.serialize(value)]}
-    name = getattr(value, "__qualname__", "")
-    if isinstance(value, StoredFunction) or (
-        inspect.isfunction(value) and not re.search(r"\.(__init__|build)\.", name)
-    ):
+    name = str(getattr(value, "__qualname__", ""))
+    is_made_inside = re.search(r"\.(__init__|build)\.", name)
+    if isinstance(value, StoredFunction) or (inspect.isfunction(value) and not is_made_inside):
         return {"function": [name, registry.serialize(value)]}
     raise TypeError(f"{type(value).__name__} is not a plain setting.")
 

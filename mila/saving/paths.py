@@ -1,7 +1,8 @@
 """The path of each layer and optimizer in a weights file, which follows Python attributes as in Keras."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
 from typing import Any, TypeAlias
 
 from mila import naming
@@ -14,6 +15,16 @@ Owner: TypeAlias = Layer | Optimizer
 
 def join(*parts: str) -> str:
     return "/".join(filter(None, parts))
+
+
+def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """A name that is taken or repeated gets the first number that makes it new."""
+    chosen, used = [], set(taken)
+    for name in names:
+        candidates = (f"{name}_{number}" if number else name for number in count())
+        chosen.append(next(candidate for candidate in candidates if candidate not in used))
+        used.add(chosen[-1])
+    return chosen
 
 
 def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> dict[str, Owner]:

@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mila import registry, shared_layers
 from mila.layers import Layer
+from mila.registry.custom import CustomObjects
 from mila.saving import configs, legacy, limits, own_group, parts
 from mila.saving.configs import Config
 from mila.saving.loader import Loader, Purpose
@@ -13,10 +14,13 @@ from mila.saving.scores import Score
 from mila.saving.source import explaining, opened
 from mila.saving.writing import PathLike
 
+if TYPE_CHECKING:
+    from mila.models import Model
+
 
 def load_model(
-    filepath: PathLike, custom_objects: dict[str, Any] | None = None, compile: bool = True, safe_mode: bool = True
-) -> Any:
+    filepath: PathLike, custom_objects: CustomObjects = None, compile: bool = True, safe_mode: bool = True
+) -> "Model":
     """Opens a `.keras` or `.h5` file of mila or of Keras 1, 2 or 3, on the current device, with its optimizer state.
 
     It can name only built-in or registered classes and `custom_objects`. Whatever `safe_mode` is, it runs no code.
@@ -38,7 +42,7 @@ def load_model(
     return model
 
 
-def model_from_json(json_string: str, custom_objects: dict[str, Any] | None = None) -> Any:
+def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> "Model":
     """Makes a model with fresh weights from what `to_json` gave, in mila or in Keras 1, 2 or 3."""
     with explaining(before="Cannot make a model from this JSON."), registry.custom_object_scope(custom_objects):
         config = configs.parse(json_string)
@@ -47,7 +51,7 @@ def model_from_json(json_string: str, custom_objects: dict[str, Any] | None = No
             return _make(config, legacy.Origin(keras_version, own_group.known_version(config.get(own_group.JSON_KEY))))
 
 
-def load_weights(model: Any, filepath: PathLike, skip_mismatch: bool = False, by_name: bool = False) -> None:
+def load_weights(model: Layer, filepath: PathLike, skip_mismatch: bool = False, by_name: bool = False) -> None:
     """Sets a built model's weights from a file of any format. If one does not fit, none is changed.
 
     `skip_mismatch` passes over layers that do not fit. `by_name` pairs layers by name, in the layout of `.h5`.
@@ -67,17 +71,17 @@ def read_score(path: Path) -> Score | None:
     return None
 
 
-def _make(config: Config, origin: legacy.Origin) -> Any:
+def _make(config: Config, origin: legacy.Origin) -> "Model":
     config = legacy.upgrade_model(config, origin)
     configs.check_sizes(config)
     with shared_layers.rejoining():
-        model = registry.deserialize(config, "layers")
+        model: Model = registry.deserialize(config, "layers")
     if not isinstance(model, Layer):
         raise ValueError("Its config does not describe a model.")
     return model
 
 
-def _compile(model: Any, config: Config, version: legacy.Version) -> None:
+def _compile(model: "Model", config: Config, version: legacy.Version) -> None:
     with explaining(after="With `compile=False`, it loads without its loss and optimizer."):
         if version < (3,):
             config = legacy.upgrade_compile_config(config, len(getattr(model, "outputs", None) or [model]))

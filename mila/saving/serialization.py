@@ -4,14 +4,15 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from mila import registry, shared_layers
+from mila.registry.custom import CustomObjects
 
 
-def serialize_keras_object(obj: Any) -> Any:
+def serialize_keras_object(obj: object) -> Any:
     """A layer, model, optimizer or any nest of such objects, as data that JSON can hold."""
     return shared_layers.described(lambda: registry.serialize(obj))
 
 
-def deserialize_keras_object(config: Any, custom_objects: dict[str, Any] | None = None, safe_mode: bool = True) -> Any:
+def deserialize_keras_object(config: object, custom_objects: CustomObjects = None, safe_mode: bool = True) -> Any:
     """The inverse of `serialize_keras_object`. Whatever `safe_mode` is, it imports nothing and runs no stored code."""
     with registry.custom_object_scope(custom_objects), shared_layers.rejoining():
         return registry.deserialize(config)
@@ -20,7 +21,7 @@ def deserialize_keras_object(config: Any, custom_objects: dict[str, Any] | None 
 class CustomObjectScope:
     """Inside a `with` block, lets files and configs name these classes and functions."""
 
-    def __init__(self, custom_objects: dict[str, Any] | None) -> None:
+    def __init__(self, custom_objects: CustomObjects) -> None:
         self.custom_objects = custom_objects
         self._scopes = ExitStack()
 

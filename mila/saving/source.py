@@ -77,7 +77,7 @@ def explaining(before: str = "", after: str = "") -> Iterator[None]:
 
 def _open(path: Path, signature: bytes | None, stack: ExitStack) -> Source:
     if signature is None or signature.startswith(archive.SIGNATURE):
-        contents = stack.enter_context((archive.reading_zip if signature else archive.reading_folder)(path))
+        contents = stack.enter_context(archive.reading_folder(path) if signature is None else archive.reading_zip(path))
         reader = stack.enter_context(hdf5.reading(contents.weights))
         version = legacy.parse_version(contents.keras_version)
         return Source(path, reader, version, own_group.read_manifest(reader), contents.assets, contents.config)

@@ -40,7 +40,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 @ranks.on_first
 def save_model(
-    model: Any, filepath: PathLike, overwrite: bool = True, zipped: bool | None = None, include_optimizer: bool = True
+    model: Layer, filepath: PathLike, overwrite: bool = True, zipped: bool | None = None, include_optimizer: bool = True
 ) -> None:
     """Saves a model's architecture, weights and optimizer to a `.keras` or `.h5` file, which Keras 3 also opens.
 
@@ -63,7 +63,7 @@ def save_model(
 
 
 @ranks.on_first
-def save_weights(model: Any, filepath: PathLike, overwrite: bool = True, max_shard_size: None = None) -> None:
+def save_weights(model: Layer, filepath: PathLike, overwrite: bool = True, max_shard_size: None = None) -> None:
     """Saves a model's weights and optimizer state to a `.weights.h5` file, which is replaced in one step."""
     checks.unsupported("save_weights", max_shard_size=max_shard_size)
     path = _destination(filepath, (".weights.h5",), overwrite)
@@ -98,7 +98,7 @@ def _destination(filepath: PathLike, suffixes: tuple[str, ...], overwrite: bool)
 
 
 def _write_by_layer(
-    writer: Writer, model: Any, config: configs.Config, owners: Mapping[str, Owner]
+    writer: Writer, model: Layer, config: configs.Config, owners: Mapping[str, Owner]
 ) -> dict[str, list[int]]:
     """The layout has room for plain weights and one optimizer. Other state goes to mila's own group."""
     root, weights = writer.root, writer.root.create_group("model_weights")

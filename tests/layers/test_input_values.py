@@ -55,7 +55,7 @@ def test_ids_that_were_computed_in_16_bits_are_refused():
 def test_a_model_of_an_old_file_reads_the_rows_that_it_was_trained_on():
     model = mila.Sequential([mila.Input((2,)), layers.Flatten(), table()])
     config = json.loads(model.to_json())
-    legacy.masks.upgrade(config, legacy.defaults.Origin((3, 16), 1))
+    legacy.defaults.mark_masks_and_casts(config)
     old = mila.saving.deserialize_keras_object(config)
     old.set_weights(model.get_weights())
     rounded = np.asarray(ops.cast(IDS, model.compute_dtype), "int32")

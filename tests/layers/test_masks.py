@@ -257,7 +257,7 @@ def test_a_model_of_an_old_file_keeps_treating_padding_as_data(tmp_path):
     pooled = [layers.GlobalAveragePooling1D()(x) for x in (vectors * 2, parts[1](vectors), parts[2](vectors))]
     model = mila.Model(ids, [*pooled, layers.GlobalMaxPooling1D()(vectors)])
     config = json.loads(model.to_json())
-    legacy.masks.upgrade(config, legacy.defaults.Origin((3, 16), 1))
+    legacy.defaults.mark_masks_and_casts(config)
     old = mila.saving.deserialize_keras_object(config)
     old.set_weights(model.get_weights())
     old.save(tmp_path / "again.keras")

@@ -8,7 +8,7 @@ import pytest
 
 import mila
 from mila import layers, marks
-from mila.saving.legacy import defaults, masks, preprocessing
+from mila.saving.legacy import defaults
 from tests.saving.samples import MODEL_SUFFIXES, load, regressor, save
 
 
@@ -30,31 +30,31 @@ class Strict(layers.Layer):
 
 
 @pytest.fixture
-def origins(monkeypatch):
+def upgraded(monkeypatch):
     """Marks every entry of an old config."""
     seen = []
 
-    def upgrade(config, origin):
-        seen.append(origin.format_version)
+    def upgrade(config):
+        seen.append(config)
         for entry in defaults.entries(config):
             marks.add(entry, "old")
 
-    monkeypatch.setattr(masks, "upgrade", upgrade)
-    monkeypatch.setattr(preprocessing, "upgrade", lambda config, origin: None)
+    monkeypatch.setattr(defaults, "upgrade", upgrade)
     return seen
 
 
-def test_only_old_configs_are_upgraded(origins, tmp_path):
+def test_only_old_configs_are_upgraded(upgraded, tmp_path):
     load(save(regressor(), tmp_path / "m.keras"))
     mila.models.model_from_json(regressor().to_json())
-    assert origins == []
+    assert upgraded == []
     load(Path(__file__).parent / "released/v1.keras")
+    assert len(upgraded) == 1
     mila.models.model_from_json(regressor().to_json().replace("mila_format_version", "other"))
-    assert origins == [1, None]
+    assert len(upgraded) == 2
 
 
 @pytest.mark.parametrize("how", [*MODEL_SUFFIXES, "config", "clone", "json", "pickle"])
-def test_marks_last(origins, how, tmp_path):
+def test_marks_last(upgraded, how, tmp_path):
     x = mila.Input((2,))
     model = mila.Model(x, Strict()(mila.Sequential([layers.Dense(2)])(x) * 2))
     old = mila.models.model_from_json(model.to_json().replace("mila_format_version", "other"))
@@ -68,7 +68,7 @@ def test_marks_last(origins, how, tmp_path):
     assert ["old" in marks.of(part) for part in parts] == [True] * 5
     assert again.layers[-1].made_under >= {"old"}
     assert again.predict_on_batch(np.ones((1, 2))).shape == (1, 2)
-    assert origins == [None]
+    assert upgraded == [None]
 
 
 @pytest.mark.parametrize("layer", [layers.Dense(2), layers.TextVectorization(), layers.LSTM(2)])

@@ -1,7 +1,7 @@
 """Stores a function that has no name to be found by, as the ops that it calls. A file holds data, never code."""
 
 from mila import registry
-from mila.registry.serializing import describe_nameless_with
+from mila.registry.configs import describe_nameless_with
 from mila.saving.functions.stored import StoredFunction, UnstoredInitializer
 from mila.saving.functions.tracing import describe
 

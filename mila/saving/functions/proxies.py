@@ -18,7 +18,7 @@ from mila.graph.operators import Symbolic
 from mila.layers import symbolic
 from mila.losses import Loss
 from mila.saving.functions import steps
-from mila.saving.functions.steps import Step, Value
+from mila.saving.functions.steps import StoredStep, Value
 
 _RANKS = range(7)
 _LENGTHS = range(1, 9)
@@ -32,7 +32,7 @@ class Recording:
     """One way through a function. `choices` steer it where `example`, its symbolic arguments if any, leaves a doubt."""
 
     def __init__(self, arguments: int, example: Sequence[Any] | None, choices: Sequence[Any]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[StoredStep] = []
         self.forks: list[list[Any]] = []
         """The choices that lead the other ways."""
         self.has_strayed = False
@@ -42,7 +42,7 @@ class Recording:
         self._answers: dict[tuple[str, int], Any] = {}
 
     def add(self, function: str, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Proxy:
-        self.steps.append(Step(function, self.values_in(list(args)), self.values_in(kwargs or {})))
+        self.steps.append(StoredStep(function, self.values_in(list(args)), self.values_in(kwargs or {})))
         return Proxy(self, Value(self._arguments + len(self.steps) - 1))
 
     def values_in(self, structure: Any) -> Any:

@@ -28,7 +28,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Step:
+class StoredStep:
     function: str
     args: Sequence[Any]
     kwargs: dict[str, Any]
@@ -101,7 +101,7 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return tree.map_structure(on_leaf, value)
 
 
-def run(steps: Sequence[Step], arguments: Sequence[Any], result: Any) -> Any:
+def run(steps: Sequence[StoredStep], arguments: Sequence[Any], result: Any) -> Any:
     known = list(arguments)
 
     def resolved(value: Any) -> Any:
@@ -122,7 +122,7 @@ def encode(value: Any) -> Any:
 def _encode_other(value: Any) -> Any:
     if isinstance(value, Value):
         return {"value": value.number}
-    if isinstance(value, Step):
+    if isinstance(value, StoredStep):
         return [value.function, encode(list(value.args)), encode(value.kwargs)]
     if isinstance(value, np.ndarray | Operators):
         return values.inline(value)
@@ -133,7 +133,7 @@ def decode(data: Any) -> Any:
     return values.decode(data, lambda kind, item: Value(item) if kind == "value" else registry.deserialize(item))
 
 
-def decode_step(data: Any) -> Step:
+def decode_step(data: Any) -> StoredStep:
     name, args, kwargs = data
     _function_named(name)
-    return Step(name, decode(args), decode(kwargs))
+    return StoredStep(name, decode(args), decode(kwargs))

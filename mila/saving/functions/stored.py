@@ -1,9 +1,11 @@
 """What a nameless function comes back as."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any, Self
 
 from mila import ops, registry
+from mila.dtypes import DTypeLike
 from mila.graph.tensor import Tensor
 from mila.initializers import Initializer
 from mila.saving.functions import steps
@@ -44,7 +46,7 @@ class StoredFunction:
 class UnstoredInitializer(Initializer):
     """Takes the place of one that a file could not store. It serves only where the file has the values."""
 
-    def __call__(self, shape: Any, dtype: Any = None) -> Tensor:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike = None) -> Tensor:
         if not registry.is_reading_file():
             raise ValueError("This layer's initializer was a `lambda` that its file could not store. Set a new one.")
         return ops.zeros(shape, dtype)

@@ -59,7 +59,6 @@ _ARGUMENTS_BY_CLASS: dict[str, dict[str, str | None]] = {
     "SeparableConv2D": {"init": None},
 }
 _WINDOWS = [("nb_row", "nb_col"), ("kernel_dim1", "kernel_dim2", "kernel_dim3")]
-_INITIALIZERS = {"zero": "zeros", "one": "ones", "uniform": "random_uniform", "normal": "random_normal"}
 _DATA_FORMATS = {"tf": "channels_last", "th": "channels_first"}
 
 
@@ -92,8 +91,6 @@ def _upgrade_merge(config: Config) -> tuple[str, Config]:
 def _upgrade_value(name: str, value: Any) -> Any:
     if name == "data_format":
         return _DATA_FORMATS.get(value, value)
-    if name.endswith("_initializer"):
-        return _INITIALIZERS.get(value, value)
     if name.endswith("_regularizer") and value:
         return {"class_name": "L1L2", "config": {"l1": value["l1"], "l2": value["l2"]}}
     if name.endswith("_constraint") and value:

@@ -69,8 +69,5 @@ def _upgrade_value(name: str, value: Any) -> Any:
     if name == "dtype" and isinstance(value, dict):
         return value["config"]["name"]
     if name.endswith("_initializer") and isinstance(value, dict):
-        arguments = {key: item for key, item in value["config"].items() if key != "dtype"}
-        if arguments.get("distribution") == "normal":
-            arguments["distribution"] = "truncated_normal"
-        return value | {"config": arguments}
+        return value | {"config": {key: item for key, item in value["config"].items() if key != "dtype"}}
     return value

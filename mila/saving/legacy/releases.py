@@ -1,18 +1,31 @@
 """Which translations a release's files need."""
 
-import json
 import re
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from mila.saving import configs
 from mila.saving.configs import Config
-from mila.saving.legacy import defaults, masks, models, preprocessing
-from mila.saving.legacy.defaults import Origin
+from mila.saving.legacy import defaults, models
 
 Version: TypeAlias = tuple[int, ...]
 
 CURRENT = "3.16.0"
 """The release of Keras whose notation mila's layers take, and its files have."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What wrote a config."""
+
+    keras_version: Version
+    format_version: int | None
+    """None if Keras wrote it, and in JSON that does not say."""
+
+    @property
+    def is_older(self) -> bool:
+        """Whether it is Keras or format version 1, which had other defaults and found fewer layers."""
+        return self.format_version in (None, 1)
 
 
 def parse_version(text: str) -> Version:
@@ -29,17 +42,8 @@ def upgrade_model(config: Config, origin: Origin) -> Config:
     elif origin.keras_version < (3, 16):
         _drop_default_training(config)
     if origin.is_older:
-        _sort_input_keys(config)
-        preprocessing.upgrade(config, origin)
-        masks.upgrade(config, origin)
+        defaults.upgrade(config)
     return config
-
-
-def _sort_input_keys(config: Config) -> None:
-    """A list of arrays was paired with a dict of inputs by its sorted keys, rather than in the order given."""
-    for entry in defaults.entries(config):
-        if "input_layers" in entry["config"]:
-            entry["config"]["input_layers"] = json.loads(json.dumps(entry["config"]["input_layers"], sort_keys=True))
 
 
 def _drop_default_training(config: Config) -> None:
