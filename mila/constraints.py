@@ -7,22 +7,7 @@ from mila import checks, config, ops
 from mila.configurable import Configurable
 from mila.graph.tensor import Tensor
 from mila.ops.operands import Axes, TensorLike, floats, tensor, widened
-from mila.registry.family import Family, Identifier, offered_by
-
-__all__ = [
-    "Constraint",
-    "MaxNorm",
-    "MinMaxNorm",
-    "NonNeg",
-    "UnitNorm",
-    "deserialize",
-    "get",
-    "max_norm",
-    "min_max_norm",
-    "non_neg",
-    "serialize",
-    "unit_norm",
-]
+from mila.registry.family import Family, Identifier, subclasses_in
 
 Projection: TypeAlias = Callable[[Tensor], Tensor]
 ConstraintLike: TypeAlias = Identifier[Projection]
@@ -90,10 +75,12 @@ class MinMaxNorm(Constraint):
 
 max_norm, min_max_norm, non_neg, unit_norm = MaxNorm, MinMaxNorm, NonNeg, UnitNorm
 
+_CLASSES = subclasses_in(globals(), Constraint)
 _FAMILY = Family[Projection | None](
     "constraints",
-    offered_by(globals()),
+    _CLASSES,
     "constraint",
     "A constraint must be a name or a callable, but got {!r}. Try `MaxNorm(value)`.",
 )
 get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize
+__all__ = sorted([*_CLASSES, "deserialize", "get", "serialize"])

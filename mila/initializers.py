@@ -13,46 +13,7 @@ from mila.dtypes import DTypeLike
 from mila.graph.tensor import Tensor
 from mila.ops.operands import Axes, dtype_or_floatx, lengths, many_axes
 from mila.random.seeds import Seed, host_rng
-from mila.registry.family import Family, Identifier, offered_by
-
-__all__ = [
-    "Constant",
-    "GlorotNormal",
-    "GlorotUniform",
-    "HeNormal",
-    "HeUniform",
-    "Identity",
-    "IdentityInitializer",
-    "Initializer",
-    "LecunNormal",
-    "LecunUniform",
-    "Ones",
-    "Orthogonal",
-    "OrthogonalInitializer",
-    "RandomNormal",
-    "RandomUniform",
-    "TruncatedNormal",
-    "VarianceScaling",
-    "Zeros",
-    "constant",
-    "deserialize",
-    "get",
-    "glorot_normal",
-    "glorot_uniform",
-    "he_normal",
-    "he_uniform",
-    "identity",
-    "lecun_normal",
-    "lecun_uniform",
-    "ones",
-    "orthogonal",
-    "random_normal",
-    "random_uniform",
-    "serialize",
-    "truncated_normal",
-    "variance_scaling",
-    "zeros",
-]
+from mila.registry.family import Family, Identifier, subclasses_in
 
 Array: TypeAlias = NDArray[Any]
 Filler: TypeAlias = Callable[..., Array | Tensor]
@@ -265,10 +226,12 @@ variance_scaling = VarianceScaling
 identity = IdentityInitializer = Identity
 orthogonal = OrthogonalInitializer = Orthogonal
 
+_CLASSES = subclasses_in(globals(), Initializer)
 _FAMILY = Family[Filler | None](
     "initializers",
-    offered_by(globals()) | {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones},
+    _CLASSES | {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones},
     "initializer",
     "An initializer must be a name or a callable, but got {!r}. Try `Constant(value)`.",
 )
 get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize
+__all__ = sorted([*_CLASSES, "deserialize", "get", "serialize"])

@@ -7,22 +7,7 @@ from mila import checks, ops
 from mila.configurable import Configurable
 from mila.graph.tensor import Tensor
 from mila.ops.operands import TensorLike, floats, widened
-from mila.registry.family import Family, Identifier, offered_by
-
-__all__ = [
-    "L1",
-    "L1L2",
-    "L2",
-    "OrthogonalRegularizer",
-    "Regularizer",
-    "deserialize",
-    "get",
-    "l1",
-    "l1_l2",
-    "l2",
-    "orthogonal_regularizer",
-    "serialize",
-]
+from mila.registry.family import Family, Identifier, subclasses_in
 
 Penalty: TypeAlias = Callable[[Tensor], Tensor]
 RegularizerLike: TypeAlias = Identifier[Penalty]
@@ -86,10 +71,12 @@ class OrthogonalRegularizer(Regularizer):
 
 l1, l2, l1_l2, orthogonal_regularizer = L1, L2, L1L2, OrthogonalRegularizer
 
+_CLASSES = subclasses_in(globals(), Regularizer)
 _FAMILY = Family[Penalty | None](
     "regularizers",
-    offered_by(globals()),
+    _CLASSES,
     "regularizer",
     "A regularizer must be a name or a callable, but got {!r}. Try `L2(factor)`.",
 )
 get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize
+__all__ = sorted([*_CLASSES, "deserialize", "get", "serialize"])

@@ -30,7 +30,7 @@ from mila.layers.recurrent import *
 from mila.layers.regularization import *
 from mila.layers.reshaping import *
 from mila.layers.symbolic import KerasTensor as KerasTensor
-from mila.registry.family import Family, offered_by
+from mila.registry.family import Family, subclasses_in
 
 __all__ = ["InputSpec", "Layer", "deserialize", "serialize"]
 __all__ += activations.__all__
@@ -46,6 +46,5 @@ __all__ += recurrent.__all__
 __all__ += regularization.__all__
 __all__ += reshaping.__all__
 
-_LAYERS = {name: cls for name, cls in offered_by(globals()).items() if isinstance(cls, type) and issubclass(cls, Layer)}
-_FAMILY = Family[Layer]("layers", _LAYERS, "layer")
+_FAMILY = Family[Layer]("layers", subclasses_in(globals(), Layer), "layer")
 serialize, deserialize = _FAMILY.serialize, _FAMILY.deserialize

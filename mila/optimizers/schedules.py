@@ -7,19 +7,7 @@ from mila import checks, config, dtypes, ops
 from mila.configurable import Configurable
 from mila.graph.tensor import Tensor
 from mila.ops.operands import TensorLike
-from mila.registry.family import Family, offered_by
-
-__all__ = [
-    "CosineDecay",
-    "CosineDecayRestarts",
-    "ExponentialDecay",
-    "InverseTimeDecay",
-    "LearningRateSchedule",
-    "PiecewiseConstantDecay",
-    "PolynomialDecay",
-    "deserialize",
-    "serialize",
-]
+from mila.registry.family import Family, subclasses_in
 
 
 class LearningRateSchedule(Configurable):
@@ -181,5 +169,7 @@ class CosineDecayRestarts(LearningRateSchedule):
         return self.initial_learning_rate * (self.alpha + (1 - self.alpha) * self.m_mul**restarts * _half_cosine(done))
 
 
-_FAMILY = Family[LearningRateSchedule]("optimizers.schedules", offered_by(globals()), "learning_rate_schedule")
+_CLASSES = subclasses_in(globals(), LearningRateSchedule)
+_FAMILY = Family[LearningRateSchedule]("optimizers.schedules", _CLASSES, "learning_rate_schedule")
 serialize, deserialize = _FAMILY.serialize, _FAMILY.deserialize
+__all__ = sorted([*_CLASSES, "deserialize", "serialize"])

@@ -66,6 +66,11 @@ def offered_by(module: Mapping[str, Any]) -> dict[str, Member]:
     return {name: module[name] for name in module["__all__"] if callable(module.get(name))}
 
 
+def subclasses_in(module: Mapping[str, object], base: type) -> dict[str, Member]:
+    """`base` and its subclasses, by their public names in a module with these globals."""
+    return {name: x for name, x in module.items() if isinstance(x, type) and issubclass(x, base) and name[0] != "_"}
+
+
 def _published(method: Callable[P, T], argument: str, doc: str) -> Callable[P, T]:
     """The method as a function for users, whose first parameter is called `argument`."""
     signature = inspect.signature(method)
