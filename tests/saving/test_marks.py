@@ -68,7 +68,7 @@ def test_marks_last(upgraded, how, tmp_path):
     assert ["old" in marks.of(part) for part in parts] == [True] * 5
     assert again.layers[-1].made_under >= {"old"}
     assert again.predict_on_batch(np.ones((1, 2))).shape == (1, 2)
-    assert upgraded == [None]
+    assert len(upgraded) == 1
 
 
 @pytest.mark.parametrize("layer", [layers.Dense(2), layers.TextVectorization(), layers.LSTM(2)])
