@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import dtypes, registry
+from mila import atomic, dtypes, registry
 from mila.applications import tokenizing
 from mila.extras import require
 from mila.graph.variable import Variable
-from mila.saving import atomic, limits
+from mila.saving import limits
 
 _CONFIG, _GENERATION = "config.json", "generation_config.json"
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"

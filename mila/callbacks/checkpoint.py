@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from mila import registry
+from mila import atomic, registry
 from mila.backend.core import ranks
 from mila.callbacks.best_files import EarlierFile
 from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.monitor import Monitor
-from mila.saving import atomic, scores, writing
+from mila.saving import scores, writing
 from mila.saving.scores import Score
 
 

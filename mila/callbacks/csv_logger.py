@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mila import atomic
 from mila.callbacks.callback import Logs, Reporter
-from mila.saving import atomic
 
 _MISSING = "NA"
 

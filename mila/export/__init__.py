@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from mila import checks, tree
+from mila.atomic import replacing
 from mila.backend.core import ranks
 from mila.compiler.function import trace
 from mila.export import free_axes, onnx_file
@@ -18,7 +19,6 @@ from mila.export.translations import needed_nodes, translate
 from mila.extras import require
 from mila.graph.scope import eagerly, scoped
 from mila.layers import Layer
-from mila.saving.atomic import replacing
 
 __all__: list[str] = []
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mila import dtypes
+from mila import atomic, dtypes
 from mila.graph.tensor import Tensor
 from mila.layers import Layer
 from mila.random import seeds
-from mila.saving import atomic, hdf5, loader, own_group, paths, source, writing
+from mila.saving import hdf5, loader, own_group, paths, source, writing
 from mila.saving.hdf5 import Reader, Writer
 from mila.saving.own_group import Manifest
 from mila.saving.writing import PathLike

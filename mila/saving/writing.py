@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mila import checks
+from mila import atomic, checks
 from mila.backend.core import ranks
 from mila.layers import Layer
 from mila.optimizers import Optimizer
@@ -17,7 +17,6 @@ from mila.random import SeedGenerator, seeds
 from mila.saving import (
     archive,
     assets,
-    atomic,
     attributes,
     by_attribute,
     by_layer,
