@@ -5,8 +5,11 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+from opt_einsum import paths  # type: ignore[import-untyped]
 
 from mila.graph.operators import public
+from mila.graph.scope import scope
+from mila.graph.sizes import Size
 from mila.graph.tensor import Tensor
 from mila.ops import reductions
 from mila.ops.operands import TensorLike, promoted
@@ -17,6 +20,7 @@ from mila.ops.shapes import moveaxis, squeeze, transpose
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 _BROADCAST = "αβγδεζηθικλμνξοπρστυφχψω"
 """The labels of the axes that an ellipsis stands for, aligned at the right."""
+_NOMINAL_LENGTH = 64
 
 
 class _Term(NamedTuple):
@@ -26,14 +30,14 @@ class _Term(NamedTuple):
 
 @public
 def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
-    """A sum of products in Einstein's notation, such as `"btd,dh->bth"`. Operands are contracted from the left."""
+    """A sum of products in Einstein's notation, such as `"btd,dh->bth"`, in the order that `opt_einsum` finds."""
     terms, output = _parse(subscripts, promoted(*operands))
     lengths = _lengths(subscripts, terms)
-    result, *rest = (_without_repeats(_without_broadcast(term, lengths)) for term in terms)
-    while rest:
-        following = rest.pop(0)
-        result = _multiplied(result, following, needed=output + "".join(term.labels for term in rest))
-    values, labels = _keeping(result, output)
+    terms = [_without_repeats(_without_broadcast(term, lengths)) for term in terms]
+    for first, second in map(sorted, _order(terms, output, lengths)):
+        b, a = terms.pop(second), terms.pop(first)
+        terms.append(_multiplied(a, b, needed=output + "".join(term.labels for term in terms)))
+    values, labels = _keeping(terms[0], output)
     return transpose(values, [labels.index(label) for label in output])
 
 
@@ -68,6 +72,18 @@ def _lengths(subscripts: str, terms: list[_Term]) -> dict[str, int]:
                 shapes = " and ".join(str(term.values.shape) for term in terms)
                 raise ValueError(f"In `einsum` {subscripts!r}, shapes {shapes} disagree on the length of an axis.")
     return lengths
+
+
+def _order(terms: list[_Term], output: str, lengths: dict[str, int]) -> list[tuple[int, ...]]:
+    """The positions of the two terms to multiply at each step. Their product joins the end of the list.
+
+    A trace at stand-in sizes must hold for all sizes, so there only the labels decide.
+    """
+    if len(terms) <= 2:
+        return [(0, 1)] if len(terms) == 2 else []
+    if scope.sizes_stand_in or Size in map(type, lengths.values()):
+        lengths = dict.fromkeys(lengths, _NOMINAL_LENGTH)
+    return list(paths.auto([frozenset(term.labels) for term in terms], frozenset(output), lengths))
 
 
 def _without(term: _Term, axes: list[int]) -> str:
