@@ -4,17 +4,18 @@ from typing import Any
 
 from mila import checks, config, ops
 from mila.graph.tensor import Tensor
-from mila.losses import inputs, judging, labels
+from mila.losses import inputs, labels
 from mila.losses.distances import average
 from mila.ops import fused, probabilities
 from mila.ops.crossentropy import class_scores
+from mila.ops.probabilities import culprit
 from mila.recording import recordable
 
 _EPSILON = config.epsilon()
 
 
 def _smoothed(y_true: Tensor, label_smoothing: float, classes: int) -> Any:
-    share = checks.number(judging.culprit(), "label_smoothing", label_smoothing, "[0, 1]")
+    share = checks.number(culprit(), "label_smoothing", label_smoothing, "[0, 1]")
     return y_true * (1 - share) + share / classes if share else y_true
 
 

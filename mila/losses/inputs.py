@@ -8,6 +8,7 @@ from mila import config, dtypes, ops, tree
 from mila.graph.tensor import Tensor
 from mila.losses import judging
 from mila.ops import masking, probabilities
+from mila.ops.probabilities import culprit
 
 
 def mask_of(x: Any) -> Any:
@@ -16,7 +17,7 @@ def mask_of(x: Any) -> Any:
 
 def mask_for(values: Any, y_pred: Any) -> Any:
     """The mask of the predictions, if it holds for these values that were computed from them."""
-    return masking.of_scores(judging.culprit(), y_pred, values)
+    return masking.of_scores(culprit(), y_pred, values)
 
 
 def rows_of(batch: Any) -> int:
@@ -106,7 +107,7 @@ def mismatch(y_true: Tensor, y_pred: Tensor) -> ValueError:
             "with `utils.to_categorical`. For yes-or-no targets, give the model one output."
         )
     return ValueError(
-        f"{judging.culprit()} needs targets of the predictions' shape {y_pred.shape}, but got {y_true.shape}. {fix}"
+        f"{culprit()} needs targets of the predictions' shape {y_pred.shape}, but got {y_true.shape}. {fix}"
     )
 
 
@@ -116,7 +117,7 @@ def aligned(weights: Tensor, shape: tuple[int, ...], what: str = "sample weights
         return weights
     if (lengths := judging.leading_shape(weights.shape, shape)) is None:
         raise ValueError(
-            f"{judging.culprit()} got {what} of shape {weights.shape} for values of shape {shape}. "
+            f"{culprit()} got {what} of shape {weights.shape} for values of shape {shape}. "
             "Give one for each sample, or one for each value."
         )
     return ops.reshape(weights, lengths)

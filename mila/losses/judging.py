@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from mila import dtypes, ops, tree
 from mila.ambient import setting
 from mila.graph import faults
-from mila.graph.scope import scope, scoped
+from mila.graph.scope import scoped
 from mila.graph.tensor import Tensor
+from mila.ops.probabilities import culprit
 
 _WRAPPERS = {"LossFunctionWrapper": "The loss", "MeanMetricWrapper": "The metric"}
 _HUGE = 1e9
@@ -45,10 +46,6 @@ def is_final() -> bool:
 
 def is_builtin(function: Callable[..., Any]) -> bool:
     return str(getattr(getattr(function, "func", function), "__module__", "")).startswith("mila.")
-
-
-def culprit() -> str:
-    return scope.owner or "A loss or metric"
 
 
 def leading_shape(lengths: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...] | None:

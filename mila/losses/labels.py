@@ -10,6 +10,7 @@ from mila.graph import primitives
 from mila.graph.scope import scoped
 from mila.graph.tensor import Tensor
 from mila.losses import judging
+from mila.ops.probabilities import culprit
 
 _NOISE = 0.5
 """How far beyond its range a label may lie on purpose, as a GAN's do."""
@@ -80,7 +81,7 @@ def one_for_each(y_true: Any, scores: Tensor, axis: int = -1) -> Tensor:
         if given.shape == scores.shape:
             fix = "For one-hot targets, use the `categorical` loss or metric, without `sparse`."
         raise ValueError(
-            f"{judging.culprit()} needs class numbers of shape {rows} for predictions of shape {scores.shape}, "
+            f"{culprit()} needs class numbers of shape {rows} for predictions of shape {scores.shape}, "
             f"but got targets of shape {given.shape}. {fix}"
         )
     return ops.reshape(given, rows)
@@ -88,5 +89,5 @@ def one_for_each(y_true: Any, scores: Tensor, axis: int = -1) -> Tensor:
 
 def whole(y_true: Tensor) -> Tensor:
     """Labels as int32. One with a fraction raises."""
-    with scoped(owner=f"{judging.culprit()}, for its labels,"):
+    with scoped(owner=f"{culprit()}, for its labels,"):
         return primitives.as_ids(y_true)

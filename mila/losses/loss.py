@@ -12,6 +12,7 @@ from mila.graph.tensor import Tensor
 from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
 from mila.ops import masking
+from mila.ops.probabilities import culprit
 from mila.recording import recordable
 
 MEAN = "sum_over_batch_size"
@@ -66,7 +67,7 @@ class Loss(Configurable):
         dtype = dtypes.accumulator(self.dtype)
         weights = inputs.weights_for(losses.shape, dtype, sample_weight, mask)
         losses = inputs.weighted(losses, weights)
-        masking.require_unpadded(judging.culprit(), y_pred, losses, weights)
+        masking.require_unpadded(culprit(), y_pred, losses, weights)
         if self.reduction in _UNREDUCED or not losses.ndim:
             return ops.cast(losses, self.dtype)
         total = ops.sum(ops.cast(losses, dtype))

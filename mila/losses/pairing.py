@@ -12,6 +12,7 @@ from mila.graph.elementwise import Elementwise
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Node, Tensor
 from mila.losses import judging
+from mila.ops.probabilities import culprit
 
 Shapes = tuple[tuple[int, ...], tuple[int, ...]]
 
@@ -85,7 +86,7 @@ def _tensors(nested: Any) -> list[Tensor]:
 
 def _error(shapes: Shapes) -> ValueError:
     return ValueError(
-        f"{judging.culprit()} combines targets of shape {shapes[0]} with predictions of shape {shapes[1]}. They "
+        f"{culprit()} combines targets of shape {shapes[0]} with predictions of shape {shapes[1]}. They "
         "broadcast, so every target meets every prediction. Reshape one to the shape of the other. If all pairs are "
         "meant, write the shapes (N, 1) and (1, N)."
     )

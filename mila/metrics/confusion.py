@@ -11,6 +11,7 @@ from mila.losses import inputs, judging, labels
 from mila.metrics import decisions
 from mila.metrics.metric import Metric
 from mila.metrics.tables import table
+from mila.ops.probabilities import culprit
 
 Thresholds = float | Sequence[float] | None
 
@@ -179,7 +180,7 @@ class F1Score(Metric):
                 chosen = (y_pred >= ops.max(y_pred, axis=-1, keepdims=True)) & (ops.abs(y_pred) > 1e-9)
             else:
                 raise ValueError(
-                    f"{judging.culprit()} chooses the highest score, but the predictions have only one. "
+                    f"{culprit()} chooses the highest score, but the predictions have only one. "
                     "Pass `threshold=0.5`, or give the model one output for each class."
                 )
         with judging.judged_by(self, weights):

@@ -10,6 +10,7 @@ from mila.losses import inputs, judging, labels
 from mila.metrics import decisions
 from mila.metrics.metric import Metric
 from mila.metrics.tables import histogram
+from mila.ops.probabilities import culprit
 
 _ADVICE = "Number the classes from 0 to below `num_classes`, or name a void label in `ignore_class`."
 _UNDECIDED = (
@@ -59,7 +60,7 @@ class IoU(Metric):
             truth, chosen = self._true_classes(y_true), self._chosen_classes(y_pred)
             if truth.size != chosen.size:
                 raise ValueError(
-                    f"{judging.culprit()} needs one class number for each target, but got shape {chosen.shape} for "
+                    f"{culprit()} needs one class number for each target, but got shape {chosen.shape} for "
                     f"targets of shape {truth.shape}. For a score per class, pass `sparse_y_pred=False`, and for "
                     "one-hot targets `sparse_y_true=False`."
                 )

@@ -8,6 +8,11 @@ _SLACK = 0.01
 """How far rounding, also to 16 bits, may take a probability beyond 0 and 1."""
 
 
+def culprit() -> str:
+    """The loss or metric that an error is about."""
+    return scope.owner or "A loss or metric"
+
+
 def logits_of(p: Tensor) -> Tensor | None:
     """The argument of the softmax over the last axis that gave these probabilities, if one did."""
     if (last := p.activation) is None or last.name != "softmax" or not last.in_order:
@@ -32,7 +37,7 @@ def require_probabilities(x: Tensor, fix: str) -> None:
     if x.activation is None:
         faults.require(
             ~are_improbable(x),
-            f"{_culprit()} expects probabilities, but got a prediction of <value>, as from a last layer that gives "
+            f"{culprit()} expects probabilities, but got a prediction of <value>, as from a last layer that gives "
             f"logits. End the model in a sigmoid or softmax, or {fix}.",
             x,
         )
@@ -50,16 +55,12 @@ def are_logits(x: Tensor, from_logits: bool, activation: str | None = None) -> b
         return from_logits
     if (earlier := found.argument.activation) is not None:
         raise ValueError(
-            f"{_culprit()} got the {found.name} of a {earlier.name}, whose values are probabilities already. "
+            f"{culprit()} got the {found.name} of a {earlier.name}, whose values are probabilities already. "
             "Drop one of the two activations."
         )
     if from_logits and activation not in (None, found.name):
         raise ValueError(
-            f"{_culprit()} has `from_logits=True` and applies a {activation}, but the model ends in a {found.name}. "
+            f"{culprit()} has `from_logits=True` and applies a {activation}, but the model ends in a {found.name}. "
             "Drop that activation, or drop `from_logits`."
         )
     return False
-
-
-def _culprit() -> str:
-    return scope.owner or "A loss or metric"
