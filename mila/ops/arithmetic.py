@@ -12,6 +12,31 @@ from mila.graph.tensor import Tensor
 from mila.ops.logic import isinf, isnan, where
 from mila.ops.operands import TensorLike, floats, promoted, tensor, widened
 
+__all__ = [
+    "abs",
+    "absolute",
+    "add",
+    "ceil",
+    "clip",
+    "divide",
+    "divide_no_nan",
+    "floor",
+    "floor_divide",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "nan_to_num",
+    "negative",
+    "power",
+    "reciprocal",
+    "round",
+    "sign",
+    "square",
+    "subtract",
+    "true_divide",
+]
+
 
 def _apply(op: Single, *values: TensorLike) -> Tensor:
     operands = promoted(*values)

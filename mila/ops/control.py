@@ -12,6 +12,8 @@ from mila.ops.logic import where
 from mila.ops.operands import TensorLike, integers, tensor
 from mila.ops.shapes import reshape
 
+__all__ = ["cond", "fori_loop", "map", "scan", "switch", "vectorized_map", "while_loop"]
+
 
 def _decision(pred: TensorLike) -> bool | Tensor:
     """A Python boolean, unless only the program will know."""

@@ -13,6 +13,20 @@ from mila.graph.tensor import Tensor
 from mila.ops.operands import TensorLike, tensor
 from mila.recording import recordable
 
+__all__ = [
+    "array",
+    "cast",
+    "convert_to_numpy",
+    "convert_to_tensor",
+    "copy",
+    "dtype",
+    "is_tensor",
+    "ndim",
+    "shape",
+    "size",
+    "stop_gradient",
+]
+
 
 @public
 def convert_to_tensor(

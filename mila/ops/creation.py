@@ -19,6 +19,24 @@ from mila.ops.logic import where
 from mila.ops.operands import ShapeLike, TensorLike, dtype_or_floatx, lengths, tensor
 from mila.ops.shapes import broadcast_to, expand_dims, moveaxis, reshape
 
+__all__ = [
+    "arange",
+    "eye",
+    "full",
+    "full_like",
+    "identity",
+    "linspace",
+    "meshgrid",
+    "one_hot",
+    "ones",
+    "ones_like",
+    "tri",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
 
 @public
 def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike = None) -> Tensor:

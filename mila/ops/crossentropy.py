@@ -15,6 +15,8 @@ from mila.ops.functions import log
 from mila.ops.operands import TensorLike, floats, tensor, widened
 from mila.ops.shapes import moveaxis, squeeze
 
+__all__ = ["binary_crossentropy", "categorical_crossentropy", "sparse_categorical_crossentropy"]
+
 
 def _clipped(p: Tensor) -> Tensor:
     return clip(p, config.epsilon(), 1 - config.epsilon())

@@ -9,6 +9,29 @@ from mila.ops.arithmetic import maximum
 from mila.ops.logic import where
 from mila.ops.operands import TensorLike, floats, promoted, tensor, widened
 
+__all__ = [
+    "arccos",
+    "arcsin",
+    "arctan",
+    "arctan2",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "rsqrt",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+]
+
 
 @public
 def sqrt(x: TensorLike) -> Tensor:

@@ -17,6 +17,8 @@ from mila.ops.logic import where
 from mila.ops.operands import TensorLike, along, integers, tensor
 from mila.ops.shapes import moveaxis, reshape
 
+__all__ = ["get_item", "take", "take_along_axis"]
+
 
 def _check(index: int, length: int) -> None:
     if not -length <= index < length:

@@ -16,6 +16,8 @@ from mila.ops.logic import where
 from mila.ops.operands import Axes, ShapeLike, TensorLike, along, integers, lengths, one_axis, promoted, tensor
 from mila.ops.shapes import broadcast_to, expand_dims, ravel, reshape, squeeze
 
+__all__ = ["append", "concatenate", "diff", "hstack", "pad", "repeat", "roll", "split", "stack", "unstack", "vstack"]
+
 
 def _parts(name: str, xs: Sequence[TensorLike]) -> list[Tensor]:
     parts = promoted(*xs)

@@ -9,6 +9,24 @@ from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops.operands import TensorLike, floats, promoted, tensor
 
+__all__ = [
+    "equal",
+    "greater",
+    "greater_equal",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+    "where",
+]
+
 
 @public
 def where(condition: TensorLike, x1: TensorLike = None, x2: TensorLike = None) -> Tensor:

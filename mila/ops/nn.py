@@ -1,75 +1,13 @@
 """The neural-network ops, under the second name that Keras gives them."""
 
-from mila.ops.activations import (
-    celu,
-    elu,
-    gelu,
-    glu,
-    hard_sigmoid,
-    hard_silu,
-    hard_swish,
-    hard_tanh,
-    leaky_relu,
-    log_sigmoid,
-    log_softmax,
-    relu,
-    relu6,
-    selu,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-    softsign,
-    swish,
-)
+# ruff: noqa: F403
+from mila.ops.activations import *
 from mila.ops.attention import dot_product_attention
 from mila.ops.creation import one_hot
-from mila.ops.crossentropy import binary_crossentropy, categorical_crossentropy, sparse_categorical_crossentropy
+from mila.ops.crossentropy import *
 from mila.ops.linalg import normalize
 from mila.ops.reductions import moments
-from mila.ops.structured import (
-    average_pool,
-    batch_normalization,
-    conv,
-    conv_transpose,
-    depthwise_conv,
-    max_pool,
-    separable_conv,
-)
+from mila.ops.structured.public import *
 
-__all__ = [
-    "average_pool",
-    "batch_normalization",
-    "binary_crossentropy",
-    "categorical_crossentropy",
-    "celu",
-    "conv",
-    "conv_transpose",
-    "depthwise_conv",
-    "dot_product_attention",
-    "elu",
-    "gelu",
-    "glu",
-    "hard_sigmoid",
-    "hard_silu",
-    "hard_swish",
-    "hard_tanh",
-    "leaky_relu",
-    "log_sigmoid",
-    "log_softmax",
-    "max_pool",
-    "moments",
-    "normalize",
-    "one_hot",
-    "relu",
-    "relu6",
-    "selu",
-    "separable_conv",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "softsign",
-    "sparse_categorical_crossentropy",
-    "swish",
-]
+__all__ = ["dot_product_attention", "moments", "normalize", "one_hot"]
+__all__ += [name for name in dir() if callable(globals()[name]) and name not in __all__]  # What the stars gave.

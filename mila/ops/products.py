@@ -15,6 +15,8 @@ from mila.ops.operands import TensorLike, many_axes, promoted, tensor
 from mila.ops.overflow import unwrapped
 from mila.ops.shapes import broadcast_to, ravel, reshape, squeeze, transpose
 
+__all__ = ["dot", "matmul", "outer", "tensordot"]
+
 
 @public
 def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:

@@ -13,6 +13,27 @@ from mila.ops.logic import isfinite, where
 from mila.ops.operands import Axes, TensorLike, along, floats, many_axes, promoted, tensor, widened
 from mila.ops.overflow import narrowed, unwrapped
 
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "average",
+    "count_nonzero",
+    "cumsum",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "moments",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
+
 _COUNTING = {"bool": "int32", "int8": "int32", "int16": "int32", "uint8": "uint32", "uint16": "uint32"}
 
 

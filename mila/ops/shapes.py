@@ -8,6 +8,19 @@ from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops.operands import Axes, ShapeLike, TensorLike, integers, lengths, many_axes, one_axis, tensor
 
+__all__ = [
+    "broadcast_to",
+    "expand_dims",
+    "flip",
+    "moveaxis",
+    "ravel",
+    "reshape",
+    "squeeze",
+    "swapaxes",
+    "tile",
+    "transpose",
+]
+
 
 @public
 def reshape(x: TensorLike, newshape: ShapeLike) -> Tensor:

@@ -9,6 +9,8 @@ from mila.ops.logic import isnan
 from mila.ops.operands import TensorLike, along, tensor
 from mila.ops.shapes import expand_dims, flip, moveaxis, squeeze
 
+__all__ = ["argsort", "in_top_k", "sort", "top_k"]
+
 
 @public
 def argsort(x: TensorLike, axis: int | None = -1) -> Tensor:

@@ -16,6 +16,8 @@ from mila.ops.logic import where
 from mila.ops.operands import ShapeLike, TensorLike, integers, lengths, tensor
 from mila.ops.shapes import broadcast_to, ravel, reshape
 
+__all__ = ["scatter", "scatter_update", "segment_sum", "slice", "slice_update"]
+
 
 def _starts(start_indices: TensorLike, x: Tensor, shape: tuple[int, ...]) -> list[int | Tensor]:
     """A block's first index along each axis: a checked integer, or a tensor if only the program will know it."""

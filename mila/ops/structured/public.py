@@ -11,6 +11,16 @@ from mila.ops.operands import floats, one_axis, promoted, tensor
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis
 
+__all__ = [
+    "average_pool",
+    "batch_normalization",
+    "conv",
+    "conv_transpose",
+    "depthwise_conv",
+    "max_pool",
+    "separable_conv",
+]
+
 
 def _checked_rank(owner: str, x: Tensor, kernel: Tensor | None, data_format: str | None) -> int:
     geometry.channels_last(owner, data_format)
