@@ -9,6 +9,8 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from mila import atomic
+
 
 def digest(file: Path, algorithm: str = "sha256") -> str:
     with file.open("rb") as stream:
@@ -24,7 +26,8 @@ def unpacked(archive: Path, folder: Path, afresh: bool) -> Path:
     earlier = json.loads(record.read_text()) if record.exists() and folder.exists() else None
     version = digest(archive)
     members = earlier["members"] if earlier and earlier["version"] == version else _members(archive)
-    if earlier["archive"] != archive.name if earlier else not _contents(folder) <= set(members):
+    is_ours = earlier["archive"] == archive.name if earlier else _contents(folder) <= set(members)
+    if not is_ours:
         return unpacked(archive, folder.with_name(f"{folder.name}_{version[:16]}"), afresh)
     current = {"archive": archive.name, "version": version, "members": members}
     replaces = afresh or earlier not in (None, current)
@@ -32,9 +35,8 @@ def unpacked(archive: Path, folder: Path, afresh: bool) -> Path:
     if replaces or not all(os.path.lexists(folder / name) for name in members):
         _unpack(archive, folder, members, outdated=written if replaces else [])
     if current != earlier:
-        with suppress(OSError), tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            Path(scratch, "record").write_text(json.dumps(current))
-            Path(scratch, "record").replace(record)
+        with suppress(OSError), atomic.replacing(record) as stream:
+            stream.write(json.dumps(current).encode())
     return folder
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import url2pathname
 
-from mila import checks
+from mila import atomic, checks
 from mila.extras import require
 from mila.utils import archives
 
@@ -49,7 +49,8 @@ def get_file(
         result = f"{name.partition('.')[0]}_extracted"
     elif extracts:
         file = f"{name}_archive"
-    if (cache / result).is_file() if extracts else (cache / result).is_dir():
+    is_other_kind = (cache / result).is_file() if extracts else (cache / result).is_dir()
+    if is_other_kind:
         how = "without" if extracts else "with"
         raise FileExistsError(f"{cache / result} was fetched {how} `extract`. Pass another `fname`.")
     path, is_new = _cached(source, cache / file, force_download)
@@ -62,7 +63,8 @@ class _Origin:
     def __init__(self, url: str, checksum: str | None, algorithm: str) -> None:
         self._url, self._parts = url, _parsed(url)
         self.checksum = checksum
-        self._algorithm = algorithm if algorithm != "auto" else "sha256" if len(checksum or "") == 64 else "md5"
+        by_length = "sha256" if len(checksum or "") == 64 else "md5"
+        self._algorithm = by_length if algorithm == "auto" else algorithm
         self.name = Path(self._parts.path).name
         host = self._parts.netloc.rpartition("@")[2]
         self._shown = f"{self._parts.scheme}://{host}{self._parts.path}"
@@ -125,14 +127,15 @@ def _cached(origin: _Origin, file: Path, force: bool) -> tuple[Path, bool]:
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
             fresh = Path(scratch, file.name)
-            origin.download(fresh, aside if is_foreign else file)
+            own_place = aside if is_foreign else file
+            origin.download(fresh, own_place)
             if keys and not filecmp.cmp(fresh, file, shallow=False):
-                file, keys = aside if is_foreign else file, []
+                file, keys = own_place, []
             file.parent.mkdir(exist_ok=True)
             fresh.replace(file)
     if origin.key not in keys:
-        with suppress(OSError):  # A cache may be read-only.
-            _record(file).write_text("\n".join([*keys, origin.key]))
+        with suppress(OSError), atomic.replacing(_record(file)) as stream:  # A cache may be read-only.
+            stream.write("\n".join([*keys, origin.key]).encode())
     return file, is_new
 
 
