@@ -1,10 +1,10 @@
 """The built-in losses as objects, which add sample weights, masks and a reduction to the functions."""
 
-from typing import Any
-
 from mila import checks
+from mila.graph.tensor import Tensor
 from mila.losses import crossentropy, distances
-from mila.losses.loss import MEAN, Loss, PlainLoss
+from mila.losses.loss import MEAN, Loss, PlainLoss, PolicyLike
+from mila.ops.operands import Axes, TensorLike
 
 
 class MeanSquaredError(PlainLoss):
@@ -65,12 +65,16 @@ class Huber(Loss):
     """Half the squared error up to an error of `delta`, and a straight line beyond."""
 
     def __init__(
-        self, delta: float = 1.0, reduction: str | None = MEAN, name: str | None = "huber_loss", dtype: Any = None
+        self,
+        delta: float = 1.0,
+        reduction: str | None = MEAN,
+        name: str | None = "huber_loss",
+        dtype: PolicyLike = None,
     ) -> None:
         super().__init__(name, reduction, dtype)
         self.delta = checks.number(self, "delta", delta, "(0, inf)")
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return distances.huber(y_true, y_pred, self.delta)
 
 
@@ -78,12 +82,16 @@ class CosineSimilarity(Loss):
     """Minus the cosine of the angle between target and prediction, so that lower is better."""
 
     def __init__(
-        self, axis: int = -1, reduction: str | None = MEAN, name: str | None = "cosine_similarity", dtype: Any = None
+        self,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        name: str | None = "cosine_similarity",
+        dtype: PolicyLike = None,
     ) -> None:
         super().__init__(name, reduction, dtype)
         self.axis = axis
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return distances.cosine_similarity(y_true, y_pred, self.axis)
 
 
@@ -91,16 +99,31 @@ class Dice(Loss):
     """One less the overlap of two masks relative to their mean size, with sums over `axis` or over everything."""
 
     def __init__(
-        self, reduction: str | None = MEAN, name: str | None = "dice", axis: Any = None, dtype: Any = None
+        self, reduction: str | None = MEAN, name: str | None = "dice", axis: Axes = None, dtype: PolicyLike = None
     ) -> None:
         super().__init__(name, reduction, dtype)
         self.axis = axis
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return distances.dice(y_true, y_pred, self.axis)
 
 
-class BinaryCrossentropy(Loss):
+class _Crossentropy(Loss):
+    def __init__(
+        self,
+        from_logits: bool,
+        label_smoothing: float,
+        axis: int,
+        name: str | None,
+        reduction: str | None,
+        dtype: PolicyLike,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.from_logits, self.axis = from_logits, axis
+        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
+
+
+class BinaryCrossentropy(_Crossentropy):
     """Cross-entropy for yes-or-no targets, one for each output."""
 
     def __init__(
@@ -110,54 +133,42 @@ class BinaryCrossentropy(Loss):
         axis: int = -1,
         reduction: str | None = MEAN,
         name: str | None = "binary_crossentropy",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
     ) -> None:
-        super().__init__(name, reduction, dtype)
-        self.from_logits = from_logits
-        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
-        self.axis = axis
+        super().__init__(from_logits, label_smoothing, axis, name, reduction, dtype)
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return crossentropy.binary_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing, self.axis)
 
 
-class BinaryFocalCrossentropy(Loss):
+class BinaryFocalCrossentropy(_Crossentropy):
     """Binary cross-entropy in which easy samples count less, the more so the larger `gamma` is."""
 
     def __init__(
         self,
         apply_class_balancing: bool = False,
-        alpha: Any = 0.25,
+        alpha: float = 0.25,
         gamma: float = 2.0,
         from_logits: bool = False,
         label_smoothing: float = 0.0,
         axis: int = -1,
         reduction: str | None = MEAN,
         name: str | None = "binary_focal_crossentropy",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
     ) -> None:
-        super().__init__(name, reduction, dtype)
+        super().__init__(from_logits, label_smoothing, axis, name, reduction, dtype)
         self.apply_class_balancing = apply_class_balancing
         self.alpha = alpha
         self.gamma = checks.number(self, "gamma", gamma)
-        self.from_logits = from_logits
-        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
-        self.axis = axis
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        focus = self.apply_class_balancing, self.alpha, self.gamma
         return crossentropy.binary_focal_crossentropy(
-            y_true,
-            y_pred,
-            self.apply_class_balancing,
-            self.alpha,
-            self.gamma,
-            self.from_logits,
-            self.label_smoothing,
-            self.axis,
+            y_true, y_pred, *focus, self.from_logits, self.label_smoothing, self.axis
         )
 
 
-class CategoricalCrossentropy(Loss):
+class CategoricalCrossentropy(_Crossentropy):
     """Cross-entropy for one-hot or soft targets."""
 
     def __init__(
@@ -167,45 +178,39 @@ class CategoricalCrossentropy(Loss):
         axis: int = -1,
         reduction: str | None = MEAN,
         name: str | None = "categorical_crossentropy",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
     ) -> None:
-        super().__init__(name, reduction, dtype)
-        self.from_logits = from_logits
-        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
-        self.axis = axis
+        super().__init__(from_logits, label_smoothing, axis, name, reduction, dtype)
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return crossentropy.categorical_crossentropy(y_true, y_pred, self.from_logits, self.label_smoothing, self.axis)
 
 
-class CategoricalFocalCrossentropy(Loss):
+class CategoricalFocalCrossentropy(_Crossentropy):
     """Categorical cross-entropy in which easy samples count less. `alpha` is one weight, or one for each class."""
 
     def __init__(
         self,
-        alpha: Any = 0.25,
+        alpha: TensorLike = 0.25,
         gamma: float = 2.0,
         from_logits: bool = False,
         label_smoothing: float = 0.0,
         axis: int = -1,
         reduction: str | None = MEAN,
         name: str | None = "categorical_focal_crossentropy",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
     ) -> None:
-        super().__init__(name, reduction, dtype)
+        super().__init__(from_logits, label_smoothing, axis, name, reduction, dtype)
         self.alpha = alpha
         self.gamma = checks.number(self, "gamma", gamma)
-        self.from_logits = from_logits
-        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
-        self.axis = axis
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return crossentropy.categorical_focal_crossentropy(
             y_true, y_pred, self.alpha, self.gamma, self.from_logits, self.label_smoothing, self.axis
         )
 
 
-class SparseCategoricalCrossentropy(Loss):
+class SparseCategoricalCrossentropy(_Crossentropy):
     """Cross-entropy for targets that number their class from 0. Those equal to `ignore_class` do not count."""
 
     _takes_class_numbers = True
@@ -218,15 +223,12 @@ class SparseCategoricalCrossentropy(Loss):
         axis: int = -1,
         label_smoothing: float = 0.0,
         name: str | None = "sparse_categorical_crossentropy",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
     ) -> None:
-        super().__init__(name, reduction, dtype)
-        self.from_logits = from_logits
+        super().__init__(from_logits, label_smoothing, axis, name, reduction, dtype)
         self.ignore_class = ignore_class
-        self.axis = axis
-        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return crossentropy.sparse_categorical_crossentropy(
             y_true, y_pred, self.from_logits, self.ignore_class, self.axis, self.label_smoothing
         )

@@ -1,25 +1,26 @@
 """Cross-entropies. Where the predictions come from a softmax, they work from its logits."""
 
-from typing import Any
-
 from mila import checks, config, ops
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, labels
 from mila.losses.distances import average
 from mila.ops import fused, probabilities
 from mila.ops.crossentropy import class_scores
+from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 from mila.recording import recordable
 
 _EPSILON = config.epsilon()
 
 
-def _smoothed(y_true: Tensor, label_smoothing: float, classes: int) -> Any:
+def _smoothed(y_true: Tensor, label_smoothing: float, classes: int) -> Tensor:
     share = checks.number(culprit(), "label_smoothing", label_smoothing, "[0, 1]")
     return y_true * (1 - share) + share / classes if share else y_true
 
 
-def _one_hot(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float, axis: int) -> tuple[Tensor, Tensor]:
+def _one_hot(
+    y_true: TensorLike, y_pred: TensorLike, from_logits: bool, label_smoothing: float, axis: int
+) -> tuple[Tensor, Tensor]:
     y_true, y_pred = inputs.paired_exactly(y_true, y_pred)
     labels.require_one_hot(y_true, axis)
     return _smoothed(y_true, label_smoothing, y_pred.shape[axis]), inputs.probable(y_pred, from_logits)
@@ -27,7 +28,7 @@ def _one_hot(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float
 
 @recordable
 def categorical_crossentropy(
-    y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1
+    y_true: TensorLike, y_pred: TensorLike, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1
 ) -> Tensor:
     """`-sum(y_true * log(y_pred))` over `axis`, for one-hot or soft targets."""
     y_true, y_pred = _one_hot(y_true, y_pred, from_logits, label_smoothing, axis)
@@ -36,8 +37,8 @@ def categorical_crossentropy(
 
 @recordable
 def sparse_categorical_crossentropy(
-    y_true: Any,
-    y_pred: Any,
+    y_true: TensorLike,
+    y_pred: TensorLike,
     from_logits: bool = False,
     ignore_class: int | None = None,
     axis: int = -1,
@@ -63,9 +64,9 @@ def sparse_categorical_crossentropy(
 
 @recordable
 def categorical_focal_crossentropy(
-    y_true: Any,
-    y_pred: Any,
-    alpha: Any = 0.25,
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    alpha: TensorLike = 0.25,
     gamma: float = 2.0,
     from_logits: bool = False,
     label_smoothing: float = 0.0,
@@ -79,7 +80,7 @@ def categorical_focal_crossentropy(
     return ops.negative(ops.sum(ops.multiply(alpha, (1 - p) ** gamma) * y_true * ops.log(p), axis=axis))
 
 
-def _binary(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float) -> tuple[Tensor, Tensor]:
+def _binary(y_true: TensorLike, y_pred: TensorLike, from_logits: bool, label_smoothing: float) -> tuple[Tensor, Tensor]:
     y_true, y_pred = inputs.paired_exactly(y_true, y_pred)
     labels.require_binary(y_true)
     return _smoothed(y_true, label_smoothing, 2), inputs.probable(y_pred, from_logits)
@@ -87,7 +88,7 @@ def _binary(y_true: Any, y_pred: Any, from_logits: bool, label_smoothing: float)
 
 @recordable
 def binary_crossentropy(
-    y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1
+    y_true: TensorLike, y_pred: TensorLike, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1
 ) -> Tensor:
     """The mean over `axis` of `-y_true * log(y_pred) - (1 - y_true) * log(1 - y_pred)`."""
     y_true, y_pred = _binary(y_true, y_pred, from_logits, label_smoothing)
@@ -96,8 +97,8 @@ def binary_crossentropy(
 
 @recordable
 def binary_focal_crossentropy(
-    y_true: Any,
-    y_pred: Any,
+    y_true: TensorLike,
+    y_pred: TensorLike,
     apply_class_balancing: bool = False,
     alpha: float = 0.25,
     gamma: float = 2.0,

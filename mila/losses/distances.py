@@ -1,12 +1,12 @@
 """Losses that compare each prediction with its target. Unless they say otherwise, they average the last axis."""
 
 import math
-from typing import Any
 
 from mila import config, ops
 from mila.graph.tensor import Tensor
 from mila.losses import judging, labels
 from mila.losses.inputs import paired, probable
+from mila.ops.operands import Axes, TensorLike
 from mila.ops.probabilities import require_probabilities
 from mila.recording import recordable
 
@@ -20,35 +20,35 @@ def average(values: Tensor, axis: int = -1) -> Tensor:
 
 
 @recordable
-def mean_squared_error(y_true: Any, y_pred: Any) -> Tensor:
+def mean_squared_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `(y_true - y_pred)²` over the last axis."""
     y_true, y_pred = paired(y_true, y_pred)
     return average(ops.square(y_pred - y_true))
 
 
 @recordable
-def mean_absolute_error(y_true: Any, y_pred: Any) -> Tensor:
+def mean_absolute_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `|y_true - y_pred|` over the last axis."""
     y_true, y_pred = paired(y_true, y_pred)
     return average(ops.abs(y_true - y_pred))
 
 
 @recordable
-def mean_absolute_percentage_error(y_true: Any, y_pred: Any) -> Tensor:
+def mean_absolute_percentage_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `100 * |y_true - y_pred| / |y_true|` over the last axis."""
     y_true, y_pred = paired(y_true, y_pred)
     return average(100 * ops.abs(y_true - y_pred) / ops.maximum(ops.abs(y_true), _EPSILON))
 
 
 @recordable
-def mean_squared_logarithmic_error(y_true: Any, y_pred: Any) -> Tensor:
+def mean_squared_logarithmic_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `(log(1 + y_true) - log(1 + y_pred))²` over the last axis. Negative values count as 0."""
     y_true, y_pred = (ops.log1p(ops.maximum(y, _EPSILON)) for y in paired(y_true, y_pred))
     return average(ops.square(y_pred - y_true))
 
 
 @recordable
-def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Tensor:
+def huber(y_true: TensorLike, y_pred: TensorLike, delta: float = 1.0) -> Tensor:
     """Half the squared error up to an error of `delta`, and a straight line beyond, averaged over the last axis."""
     y_true, y_pred = paired(y_true, y_pred)
     error = ops.abs(y_pred - y_true)
@@ -56,7 +56,7 @@ def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Tensor:
 
 
 @recordable
-def log_cosh(y_true: Any, y_pred: Any) -> Tensor:
+def log_cosh(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `log(cosh(y_pred - y_true))` over the last axis."""
     y_true, y_pred = paired(y_true, y_pred)
     error = y_pred - y_true
@@ -64,13 +64,13 @@ def log_cosh(y_true: Any, y_pred: Any) -> Tensor:
 
 
 @recordable
-def cosine_similarity(y_true: Any, y_pred: Any, axis: int = -1) -> Tensor:
+def cosine_similarity(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """Minus the cosine of the angle between target and prediction, so that lower is better."""
     y_true, y_pred = (ops.normalize(y, axis=axis) for y in paired(y_true, y_pred))
     return ops.negative(ops.sum(y_true * y_pred, axis=axis))
 
 
-def _shortfall(y_true: Any, y_pred: Any) -> Tensor:
+def _shortfall(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     y_true, y_pred = paired(y_true, y_pred)
     labels.require_binary(y_true, lowest=-1)
     y_true = judging.forgiven(y_true, lambda y: y != 0, 1)
@@ -79,19 +79,19 @@ def _shortfall(y_true: Any, y_pred: Any) -> Tensor:
 
 
 @recordable
-def hinge(y_true: Any, y_pred: Any) -> Tensor:
+def hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `max(1 - y_true * y_pred, 0)` over the last axis, for targets of -1 and 1, or of 0 and 1."""
     return average(_shortfall(y_true, y_pred))
 
 
 @recordable
-def squared_hinge(y_true: Any, y_pred: Any) -> Tensor:
+def squared_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """`hinge`, with each term squared."""
     return average(ops.square(_shortfall(y_true, y_pred)))
 
 
 @recordable
-def kl_divergence(y_true: Any, y_pred: Any) -> Tensor:
+def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The sum of `y_true * log(y_true / y_pred)` over the last axis, for two probability distributions."""
     y_true, y_pred = paired(y_true, y_pred)
     labels.require_binary(y_true)
@@ -101,14 +101,14 @@ def kl_divergence(y_true: Any, y_pred: Any) -> Tensor:
 
 
 @recordable
-def poisson(y_true: Any, y_pred: Any) -> Tensor:
+def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `y_pred - y_true * log(y_pred)` over the last axis, for counts and their predicted rates."""
     y_true, y_pred = paired(y_true, y_pred)
     return average(y_pred - y_true * ops.log(y_pred + _EPSILON))
 
 
 @recordable
-def dice(y_true: Any, y_pred: Any, axis: Any = None) -> Tensor:
+def dice(y_true: TensorLike, y_pred: TensorLike, axis: Axes = None) -> Tensor:
     """`1 - 2 * sum(y_true * y_pred) / (sum(y_true) + sum(y_pred))`, with sums over `axis`, or over everything."""
     y_true, y_pred = paired(y_true, y_pred)
     require_probabilities(probable(y_pred), "apply it in a loss of your own")

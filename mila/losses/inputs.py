@@ -8,29 +8,30 @@ from mila import config, dtypes, ops, tree
 from mila.graph.tensor import Tensor
 from mila.losses import judging
 from mila.ops import masking, probabilities
+from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 
 
-def mask_of(x: Any) -> Any:
+def mask_of(x: object) -> Any:
     return getattr(x, "_keras_mask", None)
 
 
-def mask_for(values: Any, y_pred: Any) -> Any:
+def mask_for(values: TensorLike, y_pred: object) -> Any:
     """The mask of the predictions, if it holds for these values that were computed from them."""
     return masking.of_scores(culprit(), y_pred, values)
 
 
-def rows_of(batch: Any) -> int:
+def rows_of(batch: object) -> int:
     return next((int(x.shape[0]) for x in tree.flatten(batch) if getattr(x, "shape", ())), 1)
 
 
-def as_float(x: Any) -> Tensor:
+def as_float(x: TensorLike) -> Tensor:
     """`x` as a float tensor, in its own dtype if it has such a one."""
     tensor = ops.convert_to_tensor(x)
     return tensor if dtypes.is_float(tensor.dtype) else ops.cast(tensor, config.floatx())
 
 
-def as_wide(x: Any) -> Tensor:
+def as_wide(x: TensorLike) -> Tensor:
     """`x` as a tensor of at least float32."""
     tensor = as_float(x)
     return ops.cast(tensor, dtypes.accumulator(tensor.dtype))
@@ -56,7 +57,7 @@ def per_step(y_true: Any, y_pred: Any, mask: Any, sample_weight: Any) -> Any:
     return ops.expand_dims(y_true, -1) if 1 < y_true.ndim <= max(ranks, default=0) else y_true
 
 
-def paired(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+def paired(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     """Targets and predictions to be compared one by one, in one dtype of at least float32.
 
     One number may be the target of all. And a user's loss may compare all pairs, as (N, 1, C) and (1, M, C).
@@ -73,7 +74,7 @@ def _are_pairs(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     return alike and all(a == b or 1 in (a, b) for a, b in zip(first, second, strict=True))
 
 
-def paired_exactly(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+def paired_exactly(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     """`paired`, where the two have one shape but for axes of length 1."""
     y_pred = as_wide(y_pred)
     y_true = ops.convert_to_tensor(y_true, y_pred.dtype)
@@ -128,7 +129,9 @@ def weighted(values: Tensor, weights: Tensor | None) -> Tensor:
     return values if weights is None else ops.where(weights == 0, 0, values * weights)
 
 
-def weights_for(shape: tuple[int, ...], dtype: str, sample_weight: Any, mask: Any) -> Tensor | None:
+def weights_for(
+    shape: tuple[int, ...], dtype: str, sample_weight: TensorLike | None, mask: TensorLike | None
+) -> Tensor | None:
     """The product of sample weights and a mask, ready to multiply values of this shape. None if there are neither."""
     weights = None if sample_weight is None else aligned(ops.convert_to_tensor(sample_weight, dtype), shape)
     if mask is None:

@@ -12,6 +12,7 @@ from mila.ambient import setting
 from mila.graph import faults
 from mila.graph.scope import scoped
 from mila.graph.tensor import Tensor
+from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 
 _WRAPPERS = {"LossFunctionWrapper": "The loss", "MeanMetricWrapper": "The metric"}
@@ -28,7 +29,7 @@ _judge: ContextVar[_Judge] = ContextVar("the loss or metric under way", default=
 
 
 @contextmanager
-def judged_by(owner: Any, *weights: Any, is_final: bool = True) -> Iterator[None]:
+def judged_by(owner: Any, *weights: TensorLike | None, is_final: bool = True) -> Iterator[None]:
     """Inside the block, errors name this loss or metric, and spare the entries for which a mask or weight is zero.
 
     With `is_final`, all other entries are known to count, since no code of the user's can still leave some out.
@@ -44,7 +45,7 @@ def is_final() -> bool:
     return _judge.get().is_final
 
 
-def is_builtin(function: Callable[..., Any]) -> bool:
+def is_builtin(function: Callable[..., object]) -> bool:
     return str(getattr(getattr(function, "func", function), "__module__", "")).startswith("mila.")
 
 

@@ -3,13 +3,12 @@
 A user's code may mask a loss after computing it. So what could be a filler raises only where the result is final.
 """
 
-from typing import Any
-
 from mila import ops
 from mila.graph import primitives
 from mila.graph.scope import scoped
 from mila.graph.tensor import Tensor
 from mila.losses import judging
+from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 
 _NOISE = 0.5
@@ -58,7 +57,7 @@ def require_choice(names_another: Tensor) -> None:
     )
 
 
-def class_numbers(y_true: Any, scores: Tensor, axis: int = -1, ignore_class: int | None = None) -> Tensor:
+def class_numbers(y_true: TensorLike, scores: Tensor, axis: int = -1, ignore_class: int | None = None) -> Tensor:
     """The targets as int32, each naming one of the scores along `axis`."""
     given, classes = one_for_each(y_true, scores, axis), scores.shape[axis]
 
@@ -71,7 +70,7 @@ def class_numbers(y_true: Any, scores: Tensor, axis: int = -1, ignore_class: int
     return whole(given)
 
 
-def one_for_each(y_true: Any, scores: Tensor, axis: int = -1) -> Tensor:
+def one_for_each(y_true: TensorLike, scores: Tensor, axis: int = -1) -> Tensor:
     """The targets in the shape of the scores without `axis`."""
     given = ops.convert_to_tensor(y_true)
     axis %= scores.ndim

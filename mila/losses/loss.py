@@ -1,8 +1,8 @@
 """`Loss`: weighs, masks and reduces what `call` gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from mila import checks, config, dtypes, naming, ops, registry, tree
 from mila.configurable import Configurable
@@ -12,8 +12,12 @@ from mila.graph.tensor import Tensor
 from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
 from mila.ops import masking
+from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 from mila.recording import recordable
+
+PolicyLike: TypeAlias = DTypePolicy | dtypes.DTypeLike
+Nested: TypeAlias = TensorLike | Sequence["Nested"] | Mapping[str, "Nested"] | None
 
 MEAN = "sum_over_batch_size"
 _UNREDUCED = ("none", None)
@@ -29,18 +33,18 @@ class Loss(Configurable):
     _takes_class_numbers = False
     """`call` gets both inputs as they are, which spares a float32 copy of 16-bit logits."""
 
-    def __init__(self, name: str | None = None, reduction: str | None = MEAN, dtype: Any = None) -> None:
+    def __init__(self, name: str | None = None, reduction: str | None = MEAN, dtype: PolicyLike = None) -> None:
         self.name = name or naming.unique(type(self).__name__)
         self.reduction = checks.one_of(self, "reduction", reduction, _REDUCTIONS)
         self._has_dtype = dtype is not None
         self.dtype = DTypePolicy.of(dtype or config.floatx()).compute_dtype
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """The loss of each sample."""
         raise NotImplementedError(f"{type(self).__name__} needs a `call(y_true, y_pred)` that gives the losses.")
 
     @recordable
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+    def __call__(self, y_true: Nested, y_pred: Nested, sample_weight: TensorLike | None = None) -> Tensor:
         mask, is_builtin = inputs.mask_of(y_pred), self._is_builtin()
         with judging.judged_by(self, mask, sample_weight, is_final=is_builtin and self.reduction not in _UNREDUCED):
             targets, predictions = y_true, y_pred
@@ -60,7 +64,7 @@ class Loss(Configurable):
             return tree.map_structure(self._converted, values)
         return ops.convert_to_tensor(values, self.dtype)
 
-    def _reduce(self, losses: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+    def _reduce(self, losses: TensorLike, y_pred: Nested, sample_weight: TensorLike | None) -> Tensor:
         found = [mask for mask in (inputs.mask_for(losses, y_pred), masking.declared_mask(losses)) if mask is not None]
         losses = ops.convert_to_tensor(losses, self.dtype)
         mask = ops.logical_and(*found) if len(found) == 2 else next(iter(found), None)
@@ -100,17 +104,17 @@ class LossFunctionWrapper(Loss):
 
     def __init__(
         self,
-        fn: Callable[..., Any],
+        fn: Callable[..., Tensor],
         reduction: str | None = MEAN,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: PolicyLike = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(name, reduction, dtype)
         self.fn, self._fn_kwargs = fn, kwargs
         self._takes_class_numbers = fn is sparse_categorical_crossentropy
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         if isinstance(y_true, Tensor) and isinstance(y_pred, Tensor) and not self._takes_class_numbers:
             y_true, y_pred = inputs.same_rank(y_true, y_pred)
         return pairing.row_by_row(partial(self.fn, **self._fn_kwargs), y_true, y_pred)
@@ -126,10 +130,10 @@ class LossFunctionWrapper(Loss):
 class PlainLoss(Loss):
     """A built-in loss that has no settings, and is named after its function."""
 
-    _function: ClassVar["staticmethod[[Any, Any], Any]"]
+    _function: ClassVar["staticmethod[[Tensor, Tensor], Tensor]"]
 
-    def __init__(self, reduction: str | None = MEAN, name: str | None = None, dtype: Any = None) -> None:
+    def __init__(self, reduction: str | None = MEAN, name: str | None = None, dtype: PolicyLike = None) -> None:
         super().__init__(name or self._function.__name__, reduction, dtype)
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return self._function(y_true, y_pred)

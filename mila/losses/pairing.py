@@ -5,7 +5,7 @@ That is an accident unless the code has added the axis itself, or has transposed
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from mila import ops, tree
 from mila.graph.elementwise import Elementwise
@@ -14,10 +14,11 @@ from mila.graph.tensor import Node, Tensor
 from mila.losses import judging
 from mila.ops.probabilities import culprit
 
+T = TypeVar("T")
 Shapes = tuple[tuple[int, ...], tuple[int, ...]]
 
 
-def row_by_row(function: Callable[[Any, Any], Any], y_true: Any, y_pred: Any) -> Any:
+def row_by_row(function: Callable[[Any, Any], T], y_true: object, y_pred: object) -> T:
     """`function(y_true, y_pred)`, with the targets flat or as a column, whichever pairs each with its own row."""
     if judging.is_builtin(function):
         return function(y_true, y_pred)
@@ -34,7 +35,9 @@ def row_by_row(function: Callable[[Any, Any], Any], y_true: Any, y_pred: Any) ->
     return refusing_accidents(function, ops.reshape(y_true, shapes[1]), y_pred)
 
 
-def refusing_accidents(function: Callable[[Any, Any], Any], y_true: Any, y_pred: Any, keeps_state: bool = False) -> Any:
+def refusing_accidents(
+    function: Callable[[Any, Any], T], y_true: object, y_pred: object, keeps_state: bool = False
+) -> T:
     """`function(y_true, y_pred)`, for one that cannot run twice. With `keeps_state`, not only its result counts."""
     with _recorded() as nodes:
         result = function(y_true, y_pred)
@@ -50,7 +53,7 @@ def _recorded() -> Iterator[list[Node]]:
         yield nodes
 
 
-def _leading_to(result: Any, nodes: list[Node]) -> list[Node]:
+def _leading_to(result: object, nodes: list[Node]) -> list[Node]:
     needed, found = set(_tensors(result)), []
     for node in reversed(nodes):
         if not needed.isdisjoint(node.results):
@@ -59,7 +62,7 @@ def _leading_to(result: Any, nodes: list[Node]) -> list[Node]:
     return found[::-1]
 
 
-def _accident(nodes: list[Node], y_true: Any, y_pred: Any) -> Shapes | None:
+def _accident(nodes: list[Node], y_true: object, y_pred: object) -> Shapes | None:
     """The shapes in which targets and predictions first meet by accident."""
     targets, predictions = (_unexpanded(nodes, _tensors(y)) for y in (y_true, y_pred))
     for node in nodes:
@@ -80,7 +83,7 @@ def _unexpanded(nodes: list[Node], roots: list[Tensor]) -> set[Tensor]:
     return set(ranks)
 
 
-def _tensors(nested: Any) -> list[Tensor]:
+def _tensors(nested: object) -> list[Tensor]:
     return [leaf for leaf in tree.flatten(nested) if isinstance(leaf, Tensor)]
 
 

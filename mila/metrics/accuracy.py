@@ -1,12 +1,12 @@
 """The share of predictions that are right. Each function gives 1 for a hit and 0 for a miss."""
 
-from typing import Any
-
 from mila import checks, config, dtypes, ops
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, labels
+from mila.losses.loss import PolicyLike
 from mila.metrics import decisions
 from mila.metrics.reductions import MeanMetricWrapper
+from mila.ops.operands import TensorLike
 from mila.ops.probabilities import logits_of
 from mila.recording import recordable
 
@@ -16,7 +16,7 @@ def _counted(hits: Tensor) -> Tensor:
 
 
 @recordable
-def accuracy(y_true: Any, y_pred: Any) -> Tensor:
+def accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Whether each prediction equals its target exactly."""
     y_true, y_pred = inputs.paired(y_true, y_pred)
     judging.refuse(
@@ -29,7 +29,7 @@ def accuracy(y_true: Any, y_pred: Any) -> Tensor:
 
 
 @recordable
-def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
+def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Tensor:
     """Whether each prediction is above `threshold` exactly when its target is 1."""
     scores = decisions.comparable(y_pred, [threshold], "use `BinaryAccuracy(threshold=0)`, or for a regression 'mae'")
     y_true, scores = inputs.paired(y_true, scores)
@@ -37,14 +37,14 @@ def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
     return _counted(decisions.are_positive(y_true) == (scores > threshold))
 
 
-def _scores(y_pred: Any) -> Tensor:
+def _scores(y_pred: TensorLike) -> Tensor:
     """Numbers in the order of the predictions. A softmax's logits will do, and then training need not compute it."""
     scores = ops.convert_to_tensor(y_pred)
     logits = logits_of(scores)
     return scores if logits is None else logits
 
 
-def _from_one_hot(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+def _from_one_hot(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     y_true, y_pred = inputs.same_rank(ops.convert_to_tensor(y_true), ops.convert_to_tensor(y_pred))
     if y_true.shape != y_pred.shape:
         raise inputs.mismatch(y_true, y_pred)
@@ -53,26 +53,28 @@ def _from_one_hot(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
 
 
 @recordable
-def categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
+def categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Whether the highest score is that of the one-hot target."""
     return sparse_categorical_accuracy(*_from_one_hot(y_true, y_pred))
 
 
 @recordable
-def sparse_categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
+def sparse_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Whether the highest score is that of the class that the target numbers."""
     scores = _scores(y_pred)
     return _counted(labels.class_numbers(y_true, scores) == ops.argmax(scores, axis=-1))
 
 
 @recordable
-def top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Tensor:
+def top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Tensor:
     """Whether the one-hot target's score is among the `k` highest."""
     return sparse_top_k_categorical_accuracy(*_from_one_hot(y_true, y_pred), k)
 
 
 @recordable
-def sparse_top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5, from_sorted_ids: bool = False) -> Tensor:
+def sparse_top_k_categorical_accuracy(
+    y_true: TensorLike, y_pred: TensorLike, k: int = 5, from_sorted_ids: bool = False
+) -> Tensor:
     """Whether the target's score is among the `k` highest. With `from_sorted_ids`, `y_pred` lists ids, best first."""
     if from_sorted_ids:
         ids = ops.convert_to_tensor(y_pred)
@@ -91,14 +93,14 @@ class _Accuracy(MeanMetricWrapper):
 class Accuracy(_Accuracy):
     """How often predictions equal their targets exactly."""
 
-    def __init__(self, name: str | None = "accuracy", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "accuracy", dtype: PolicyLike = None) -> None:
         super().__init__(accuracy, name, dtype)
 
 
 class BinaryAccuracy(_Accuracy):
     """How often a prediction is above `threshold` exactly when its target is 1."""
 
-    def __init__(self, name: str | None = "binary_accuracy", dtype: Any = None, threshold: float = 0.5) -> None:
+    def __init__(self, name: str | None = "binary_accuracy", dtype: PolicyLike = None, threshold: float = 0.5) -> None:
         self.threshold = checks.number(self, "threshold", threshold, "(-inf, inf)")
         super().__init__(binary_accuracy, name, dtype, threshold=self.threshold)
 
@@ -106,21 +108,21 @@ class BinaryAccuracy(_Accuracy):
 class CategoricalAccuracy(_Accuracy):
     """How often the highest score is that of the one-hot target."""
 
-    def __init__(self, name: str | None = "categorical_accuracy", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "categorical_accuracy", dtype: PolicyLike = None) -> None:
         super().__init__(categorical_accuracy, name, dtype)
 
 
 class SparseCategoricalAccuracy(_Accuracy):
     """How often the highest score is that of the class that the target numbers."""
 
-    def __init__(self, name: str | None = "sparse_categorical_accuracy", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "sparse_categorical_accuracy", dtype: PolicyLike = None) -> None:
         super().__init__(sparse_categorical_accuracy, name, dtype)
 
 
 class TopKCategoricalAccuracy(_Accuracy):
     """How often the one-hot target's score is among the `k` highest."""
 
-    def __init__(self, k: int = 5, name: str | None = "top_k_categorical_accuracy", dtype: Any = None) -> None:
+    def __init__(self, k: int = 5, name: str | None = "top_k_categorical_accuracy", dtype: PolicyLike = None) -> None:
         self.k = checks.integer(self, "k", k)
         super().__init__(top_k_categorical_accuracy, name, dtype, k=self.k)
 
@@ -132,7 +134,7 @@ class SparseTopKCategoricalAccuracy(_Accuracy):
         self,
         k: int = 5,
         name: str | None = "sparse_top_k_categorical_accuracy",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
         from_sorted_ids: bool = False,
     ) -> None:
         self.k, self.from_sorted_ids = checks.integer(self, "k", k), from_sorted_ids

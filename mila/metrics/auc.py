@@ -8,10 +8,12 @@ import numpy as np
 from mila import allowance, checks, config, ops
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging
+from mila.losses.loss import PolicyLike
 from mila.metrics import decisions
 from mila.metrics.confusion import Counts
 from mila.metrics.metric import Metric
 from mila.metrics.tables import histogram, table
+from mila.ops.operands import TensorLike
 from mila.ops.probabilities import are_logits
 
 _HEIGHTS = {"interpolation": lambda a, b: (a + b) / 2, "minoring": ops.minimum, "majoring": ops.maximum}
@@ -31,11 +33,11 @@ class AUC(Metric):
         curve: str = "ROC",
         summation_method: str = "interpolation",
         name: str | None = None,
-        dtype: Any = None,
+        dtype: PolicyLike = None,
         thresholds: Sequence[float] | None = None,
         multi_label: bool = False,
         num_labels: int | None = None,
-        label_weights: Any = None,
+        label_weights: TensorLike | None = None,
         from_logits: bool = False,
     ) -> None:
         super().__init__(dtype, name)
@@ -64,7 +66,7 @@ class AUC(Metric):
         )
         self._built = True
 
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+    def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None) -> None:
         with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
             if self.from_logits:
                 needs_sigmoid = are_logits(ops.convert_to_tensor(y_pred), from_logits=True)
@@ -90,15 +92,14 @@ class AUC(Metric):
         """Evenly spaced thresholds need only a histogram, rather than a pass over the batch for each."""
         labels = y_pred.shape[1] if self.multi_label else 1
         last_passed = ops.maximum(ops.ceil(ops.clip(y_pred, 0, 1) * (self.num_thresholds - 1)) - 1, 0)
-        bins = (
-            ops.cast(last_passed, "int32") * 2 + ops.cast(decisions.are_positive(y_true), "int32")
-        ) * labels + ops.arange(labels)
+        cases = ops.cast(last_passed, "int32") * 2 + ops.cast(decisions.are_positive(y_true), "int32")
+        bins = cases * labels + ops.arange(labels)
         found = histogram(bins, weights, (self.num_thresholds, 2, *self.true_positives.shape[1:]))
         passed = ops.flip(ops.cumsum(ops.flip(found, 0), axis=0), 0)
         failed = passed[:1] - passed
         return Counts(passed[:, 1], passed[:, 0], failed[:, 0], failed[:, 1])
 
-    def result(self) -> Any:
+    def result(self) -> Tensor:
         if not self._built:
             return ops.zeros((), self.dtype)
         counts = Counts(*(getattr(self, name).value for name in Counts._fields))

@@ -8,9 +8,11 @@ import numpy as np
 from mila import checks, ops
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, labels
+from mila.losses.loss import PolicyLike
 from mila.metrics import decisions
 from mila.metrics.metric import Metric
 from mila.metrics.tables import table
+from mila.ops.operands import Axes, TensorLike
 from mila.ops.probabilities import culprit
 
 Thresholds = float | Sequence[float] | None
@@ -23,7 +25,7 @@ class Counts(NamedTuple):
     false_negatives: Tensor
 
     @classmethod
-    def of(cls, truth: Tensor, chosen: Tensor, weights: Tensor, axis: Any) -> "Counts":
+    def of(cls, truth: Tensor, chosen: Tensor, weights: Tensor, axis: Axes) -> "Counts":
         """Sums the weights by whether the target and the choice are positive."""
         is_positive = decisions.are_positive(truth)
         positives, negatives = ops.where(is_positive, weights, 0.0), ops.where(is_positive, 0.0, weights)
@@ -31,7 +33,9 @@ class Counts(NamedTuple):
         return cls(*(ops.sum(ops.where(decided, actual, 0.0), axis=axis) for decided, actual in cases))
 
     @classmethod
-    def above(cls, thresholds: Sequence[float], y_true: Tensor, y_pred: Tensor, weights: Tensor, axis: Any) -> "Counts":
+    def above(
+        cls, thresholds: Sequence[float], y_true: Tensor, y_pred: Tensor, weights: Tensor, axis: Axes
+    ) -> "Counts":
         """The counts for each threshold, which is a new first axis."""
         levels = ops.convert_to_tensor(np.reshape(thresholds, (-1, 1, 1)), y_pred.dtype)
         return cls.of(y_true, y_pred > levels, weights, axis)
@@ -44,7 +48,7 @@ class _Thresholded(Metric):
     top_k: int | None = None
     class_id: int | None = None
 
-    def __init__(self, thresholds: Thresholds = None, name: str | None = None, dtype: Any = None) -> None:
+    def __init__(self, thresholds: Thresholds = None, name: str | None = None, dtype: PolicyLike = None) -> None:
         super().__init__(dtype, name)
         self._given_thresholds = np.asarray(thresholds).tolist()
         default = 0.5 if self.top_k is None else -np.inf
@@ -53,7 +57,7 @@ class _Thresholded(Metric):
         for attribute in self._kept:
             setattr(self, attribute, self._add_sum(attribute, (len(self.thresholds),)))
 
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+    def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None) -> None:
         with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
             is_vector = ops.ndim(y_pred) == 1
             y_pred = decisions.comparable(y_pred, self.thresholds, "pass `thresholds=0`")
@@ -73,10 +77,10 @@ class _Thresholded(Metric):
         for attribute, count in self._kept.items():
             getattr(self, attribute).assign_add(getattr(counts, count))
 
-    def _values(self) -> Any:
+    def _values(self) -> Tensor:
         raise NotImplementedError
 
-    def result(self) -> Any:
+    def result(self) -> Tensor:
         values = ops.cast(self._values(), self.dtype)
         return values if len(self.thresholds) > 1 else ops.reshape(values, ())
 
@@ -86,7 +90,7 @@ class _Thresholded(Metric):
 
 
 class _Count(_Thresholded):
-    def _values(self) -> Any:
+    def _values(self) -> Tensor:
         return self._variables[0].value
 
 
@@ -125,13 +129,13 @@ class _Rate(_Thresholded):
         top_k: int | None = None,
         class_id: int | None = None,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: PolicyLike = None,
     ) -> None:
         self.top_k = None if top_k is None else checks.integer(self, "top_k", top_k)
         self.class_id = class_id
         super().__init__(thresholds, name, dtype)
 
-    def _values(self) -> Any:
+    def _values(self) -> Tensor:
         hits, misses = self._variables[:2]
         return ops.divide_no_nan(hits, hits + misses)
 
@@ -162,14 +166,14 @@ class F1Score(Metric):
         average: str | None = None,
         threshold: float | None = None,
         name: str | None = "f1_score",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
     ) -> None:
         super().__init__(dtype, name)
         self.average = checks.one_of(self, "average", average, (None, "micro", "macro", "weighted"))
         self.threshold = None if threshold is None else checks.number(self, "threshold", threshold, "(0, 1]")
         self._built = False
 
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+    def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None) -> None:
         with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
             if self.threshold is not None:
                 y_pred = decisions.comparable(y_pred, [self.threshold], "leave out `threshold`")
@@ -185,7 +189,8 @@ class F1Score(Metric):
                 )
         with judging.judged_by(self, weights):
             labels.require_binary(y_true)
-        axis, chosen = None if self.average == "micro" else 0, ops.cast(chosen, self.dtype)
+        axis = None if self.average == "micro" else 0
+        chosen = ops.cast(chosen, self.dtype)
         cases = chosen * y_true, chosen * (1 - y_true), (1 - chosen) * y_true, y_true
         counts = [ops.sum(case * weights, axis=axis) for case in cases]
         if not self._built:
@@ -197,7 +202,7 @@ class F1Score(Metric):
         for variable, count in zip(self._variables[-4:], counts, strict=True):
             variable.assign_add(count)
 
-    def result(self) -> Any:
+    def result(self) -> Tensor:
         if not self._built:
             return ops.zeros((), self.dtype)
         found = 2 * self.true_positives

@@ -3,26 +3,26 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any
 
 from mila import ops
 from mila.ambient import setting
 from mila.graph.tensor import Tensor
 from mila.losses import inputs
+from mila.ops.operands import TensorLike
 from mila.ops.probabilities import require_probabilities
 
 Link = Callable[[Tensor], Tensor]
 """Turns a model's output into probabilities."""
 
-_linked: ContextVar[tuple[Any, Link | None]] = ContextVar("an output and its link", default=(None, None))
+_linked: ContextVar[tuple[object, Link | None]] = ContextVar("an output and its link", default=(None, None))
 
 
-def linking(output: Any, link: Link | None) -> AbstractContextManager[None]:
+def linking(output: object, link: Link | None) -> AbstractContextManager[None]:
     """Inside the block, a metric that needs probabilities, and gets this very tensor, applies `link` to it."""
     return setting(_linked, (output, link))
 
 
-def as_probabilities(y_pred: Any, fix: str) -> Tensor:
+def as_probabilities(y_pred: TensorLike, fix: str) -> Tensor:
     """The predictions as probabilities, with their mask. Other scores raise, unless their link is known."""
     scores, (output, link) = ops.convert_to_tensor(y_pred), _linked.get()
     if link is None or y_pred is not output or scores.activation is not None:
@@ -33,7 +33,7 @@ def as_probabilities(y_pred: Any, fix: str) -> Tensor:
     return result
 
 
-def comparable(y_pred: Any, thresholds: Sequence[float], fix: str) -> Any:
+def comparable(y_pred: TensorLike, thresholds: Sequence[float], fix: str) -> TensorLike:
     """The predictions on the scale of the thresholds, which are probabilities if all lie strictly between 0 and 1."""
     return as_probabilities(y_pred, fix) if all(0 < level < 1 for level in thresholds) else y_pred
 

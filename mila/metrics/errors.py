@@ -1,52 +1,52 @@
 """Running means of the loss functions, and other measures of how far predictions are from their targets."""
 
-from typing import Any
-
 from mila import checks, losses, ops
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging
+from mila.losses.loss import PolicyLike
 from mila.metrics.metric import Metric
 from mila.metrics.reductions import MeanMetricWrapper
 from mila.metrics.tables import table
+from mila.ops.operands import TensorLike
 
 _ROUNDING = 4e-15
 """A variance below this share of the mean square is what rounding leaves of constant targets."""
 
 
-def _squared_errors(y_true: Any, y_pred: Any) -> Tensor:
+def _squared_errors(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     y_true, y_pred = inputs.paired(y_true, y_pred)
     return ops.square(y_pred - y_true)
 
 
-def _cosine(y_true: Any, y_pred: Any, axis: int) -> Tensor:
+def _cosine(y_true: TensorLike, y_pred: TensorLike, axis: int) -> Tensor:
     return ops.negative(losses.cosine_similarity(y_true, y_pred, axis))
 
 
 class MeanSquaredError(MeanMetricWrapper):
     """The mean of `(y_true - y_pred)²`."""
 
-    def __init__(self, name: str | None = "mean_squared_error", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "mean_squared_error", dtype: PolicyLike = None) -> None:
         super().__init__(losses.mean_squared_error, name, dtype)
 
 
 class MeanAbsoluteError(MeanMetricWrapper):
     """The mean of `|y_true - y_pred|`."""
 
-    def __init__(self, name: str | None = "mean_absolute_error", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "mean_absolute_error", dtype: PolicyLike = None) -> None:
         super().__init__(losses.mean_absolute_error, name, dtype)
 
 
 class MeanAbsolutePercentageError(MeanMetricWrapper):
     """The mean of `100 * |y_true - y_pred| / |y_true|`."""
 
-    def __init__(self, name: str | None = "mean_absolute_percentage_error", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "mean_absolute_percentage_error", dtype: PolicyLike = None) -> None:
         super().__init__(losses.mean_absolute_percentage_error, name, dtype)
 
 
 class MeanSquaredLogarithmicError(MeanMetricWrapper):
     """The mean of `(log(1 + y_true) - log(1 + y_pred))²`."""
 
-    def __init__(self, name: str | None = "mean_squared_logarithmic_error", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "mean_squared_logarithmic_error", dtype: PolicyLike = None) -> None:
         super().__init__(losses.mean_squared_logarithmic_error, name, dtype)
 
 
@@ -55,10 +55,10 @@ class RootMeanSquaredError(MeanMetricWrapper):
 
     _direction = "down"
 
-    def __init__(self, name: str | None = "root_mean_squared_error", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "root_mean_squared_error", dtype: PolicyLike = None) -> None:
         super().__init__(_squared_errors, name, dtype)
 
-    def result(self) -> Any:
+    def result(self) -> Tensor:
         return ops.sqrt(super().result())
 
 
@@ -67,7 +67,7 @@ class CosineSimilarity(MeanMetricWrapper):
 
     _direction = "up"
 
-    def __init__(self, name: str | None = "cosine_similarity", dtype: Any = None, axis: int = -1) -> None:
+    def __init__(self, name: str | None = "cosine_similarity", dtype: PolicyLike = None, axis: int = -1) -> None:
         self.axis = axis
         super().__init__(_cosine, name, dtype, axis=axis)
 
@@ -78,7 +78,7 @@ class BinaryCrossentropy(MeanMetricWrapper):
     def __init__(
         self,
         name: str | None = "binary_crossentropy",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
         from_logits: bool = False,
         label_smoothing: float = 0,
     ) -> None:
@@ -93,7 +93,7 @@ class CategoricalCrossentropy(MeanMetricWrapper):
     def __init__(
         self,
         name: str | None = "categorical_crossentropy",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
         from_logits: bool = False,
         label_smoothing: float = 0,
         axis: int = -1,
@@ -109,7 +109,7 @@ class SparseCategoricalCrossentropy(MeanMetricWrapper):
     def __init__(
         self,
         name: str | None = "sparse_categorical_crossentropy",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
         from_logits: bool = False,
         ignore_class: int | None = None,
         axis: int = -1,
@@ -132,7 +132,7 @@ class R2Score(Metric):
         class_aggregation: str | None = "uniform_average",
         num_regressors: int = 0,
         name: str | None = "r2_score",
-        dtype: Any = None,
+        dtype: PolicyLike = None,
     ) -> None:
         super().__init__(dtype, name)
         choices = None, "uniform_average", "variance_weighted_average"
@@ -141,7 +141,7 @@ class R2Score(Metric):
         self.num_samples = self._add_sum("num_samples")
         self._built = False
 
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+    def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None) -> None:
         with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
             y_true, y_pred, weights = table(y_true, y_pred, sample_weight, "float64")
         if not self._built:
@@ -155,7 +155,7 @@ class R2Score(Metric):
         self.count.assign_add(ops.sum(weights, axis=0))
         self.num_samples.assign_add(ops.sum(ops.any(weights != 0, axis=1)))
 
-    def result(self) -> Any:
+    def result(self) -> Tensor:
         if not self._built:
             return ops.zeros((), self.dtype)
         spread = self.squared_sum - self.sum * ops.divide_no_nan(self.sum, self.count)

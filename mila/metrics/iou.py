@@ -1,15 +1,16 @@
 """Intersection over union, for segmentation, from a running confusion matrix."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from mila import checks, dtypes, ops
 from mila.graph import primitives
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, labels
+from mila.losses.loss import PolicyLike
 from mila.metrics import decisions
 from mila.metrics.metric import Metric
 from mila.metrics.tables import histogram
+from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 
 _ADVICE = "Number the classes from 0 to below `num_classes`, or name a void label in `ignore_class`."
@@ -32,7 +33,7 @@ class IoU(Metric):
         num_classes: int,
         target_class_ids: Sequence[int],
         name: str | None = None,
-        dtype: Any = None,
+        dtype: PolicyLike = None,
         ignore_class: int | None = None,
         sparse_y_true: bool = True,
         sparse_y_pred: bool = True,
@@ -49,13 +50,13 @@ class IoU(Metric):
         self.sparse_y_true, self.sparse_y_pred = sparse_y_true, sparse_y_pred
         self.total_cm = self._add_sum("total_confusion_matrix", (num_classes, num_classes))
 
-    def _true_classes(self, y_true: Any) -> Tensor:
+    def _true_classes(self, y_true: TensorLike) -> Tensor:
         return ops.convert_to_tensor(y_true) if self.sparse_y_true else ops.argmax(y_true, axis=self.axis)
 
-    def _chosen_classes(self, y_pred: Any) -> Tensor:
+    def _chosen_classes(self, y_pred: TensorLike) -> Tensor:
         return ops.convert_to_tensor(y_pred) if self.sparse_y_pred else ops.argmax(y_pred, axis=self.axis)
 
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+    def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None) -> None:
         with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
             truth, chosen = self._true_classes(y_true), self._chosen_classes(y_pred)
             if truth.size != chosen.size:
@@ -78,15 +79,14 @@ class IoU(Metric):
             )
             self.total_cm.assign_add(histogram(truth * self.num_classes + chosen, weights, self.total_cm.shape))
 
-    def result(self) -> Any:
+    def result(self) -> Tensor:
         matrix = self.total_cm.value
         overlaps = ops.sum(matrix * ops.eye(self.num_classes), axis=0)
         unions = ops.sum(matrix, axis=0) + ops.sum(matrix, axis=1) - overlaps
         counted = [float(self.target_class_ids.count(i)) for i in range(self.num_classes)]
         seen = ops.where(unions > 0, counted, 0.0)
-        return ops.cast(
-            ops.divide_no_nan(ops.sum(seen * ops.divide_no_nan(overlaps, unions)), ops.sum(seen)), "float32"
-        )
+        total = ops.sum(seen * ops.divide_no_nan(overlaps, unions))
+        return ops.cast(ops.divide_no_nan(total, ops.sum(seen)), "float32")
 
 
 class MeanIoU(IoU):
@@ -96,7 +96,7 @@ class MeanIoU(IoU):
         self,
         num_classes: int,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: PolicyLike = None,
         ignore_class: int | None = None,
         sparse_y_true: bool = True,
         sparse_y_pred: bool = True,
@@ -114,14 +114,14 @@ class BinaryIoU(IoU):
         target_class_ids: Sequence[int] = (0, 1),
         threshold: float = 0.5,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: PolicyLike = None,
     ) -> None:
         super().__init__(2, target_class_ids, name, dtype)
         self.threshold = checks.number(self, "threshold", threshold, "(-inf, inf)")
 
-    def _true_classes(self, y_true: Any) -> Tensor:
+    def _true_classes(self, y_true: TensorLike) -> Tensor:
         """Resizing a mask leaves fractions at its edges."""
         return ops.round(inputs.as_wide(y_true))
 
-    def _chosen_classes(self, y_pred: Any) -> Tensor:
+    def _chosen_classes(self, y_pred: TensorLike) -> Tensor:
         return inputs.as_wide(decisions.comparable(y_pred, [self.threshold], "pass `threshold=0`")) >= self.threshold

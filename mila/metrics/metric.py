@@ -8,7 +8,9 @@ import numpy as np
 from mila import config, dtypes, initializers, naming, tree
 from mila.configurable import Configurable
 from mila.dtype_policies import DTypePolicy
+from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.losses.loss import PolicyLike
 
 T = TypeVar("T")
 
@@ -21,7 +23,7 @@ class Metric(Configurable):
     _direction: str | None = None
     """Whether `"up"` or `"down"` is better, for callbacks that watch it."""
 
-    def __init__(self, dtype: Any = None, name: str | None = None) -> None:
+    def __init__(self, dtype: PolicyLike = None, name: str | None = None) -> None:
         self.name = name or naming.unique(type(self).__name__)
         self.dtype = DTypePolicy.of(dtype or dtypes.accumulator(config.floatx())).compute_dtype
         self._variables: tuple[Variable, ...] = ()
@@ -29,7 +31,7 @@ class Metric(Configurable):
     def add_variable(
         self,
         shape: Sequence[int] = (),
-        initializer: Any = "zeros",
+        initializer: initializers.InitializerLike = "zeros",
         dtype: dtypes.DTypeLike = None,
         aggregation: str = "sum",
         name: str | None = None,
@@ -44,7 +46,7 @@ class Metric(Configurable):
     def add_weight(
         self,
         shape: Sequence[int] = (),
-        initializer: Any = None,
+        initializer: initializers.InitializerLike = None,
         dtype: dtypes.DTypeLike = None,
         name: str | None = None,
     ) -> Variable:
@@ -65,11 +67,11 @@ class Metric(Configurable):
         nested = [variable for metric in self._held(Metric) for variable in metric.variables]
         return list(dict.fromkeys([*self._held(Variable), *nested]))
 
-    def update_state(self, *args: Any, **kwargs: Any) -> Any:
+    def update_state(self, *args: Any, **kwargs: Any) -> None:
         """Takes in one batch."""
         raise NotImplementedError(f"{type(self).__name__} needs an `update_state(y_true, y_pred, sample_weight=None)`.")
 
-    def result(self) -> Any:
+    def result(self) -> Tensor | dict[str, Tensor]:
         """The value for all batches since the last reset."""
         raise NotImplementedError(f"{type(self).__name__} needs a `result()` that gives its value.")
 
@@ -78,7 +80,7 @@ class Metric(Configurable):
         for variable in self.variables:
             variable.assign(np.zeros(variable.shape, dtypes.NUMPY[variable.dtype]))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor | dict[str, Tensor]:
         self.update_state(*args, **kwargs)
         return self.result()
 

@@ -9,11 +9,15 @@ from mila import dtypes, ops, registry
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, pairing
+from mila.losses.loss import PolicyLike
 from mila.metrics.metric import Metric
 from mila.ops.masking import declared_mask
+from mila.ops.operands import TensorLike
 
 
-def _weighted(metric: Metric, values: Any, sample_weight: Any, mask: Any = None) -> tuple[Tensor, Tensor | None]:
+def _weighted(
+    metric: Metric, values: TensorLike, sample_weight: TensorLike | None, mask: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
     """The values times their weights, and those. Masked values weigh nothing."""
     dtype = dtypes.accumulator(metric.dtype)
     own_mask, values = declared_mask(values), ops.convert_to_tensor(values, dtype)
@@ -26,29 +30,29 @@ def _weighted(metric: Metric, values: Any, sample_weight: Any, mask: Any = None)
 class Sum(Metric):
     """The weighted sum of all values given."""
 
-    def __init__(self, name: str | None = "sum", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "sum", dtype: PolicyLike = None) -> None:
         super().__init__(dtype, name)
         self.total = self._add_sum("total")
 
-    def update_state(self, values: Any, sample_weight: Any = None) -> None:
+    def update_state(self, values: TensorLike, sample_weight: TensorLike | None = None) -> None:
         self.total.assign_add(ops.sum(_weighted(self, values, sample_weight)[0]))
 
-    def result(self) -> Any:
+    def result(self) -> Tensor:
         return ops.cast(self.total, self.dtype)
 
 
 class Mean(Metric):
     """The weighted mean of all values given. Each row is one sample; with a single weight, the whole batch is."""
 
-    def __init__(self, name: str | None = "mean", dtype: Any = None) -> None:
+    def __init__(self, name: str | None = "mean", dtype: PolicyLike = None) -> None:
         super().__init__(dtype, name)
         self.total = self._add_sum("total")
         self.count = self._add_sum("count")
 
-    def update_state(self, values: Any, sample_weight: Any = None) -> None:
+    def update_state(self, values: TensorLike, sample_weight: TensorLike | None = None) -> None:
         self._add(values, sample_weight)
 
-    def _add(self, values: Any, sample_weight: Any, mask: Any = None) -> None:
+    def _add(self, values: TensorLike, sample_weight: TensorLike | None, mask: Tensor | None = None) -> None:
         values, weights = _weighted(self, values, sample_weight, mask)
         if scope.share is not None and weights is None and not values.ndim:  # The ranks' values are one sample.
             values, weights = _weighted(self, values, scope.share.weight)
@@ -61,20 +65,22 @@ class Mean(Metric):
         """How many leading axes number the samples. The others are averaged first."""
         return min(weights.ndim, 1)
 
-    def result(self) -> Any:
+    def result(self) -> Tensor:
         return ops.cast(ops.divide_no_nan(self.total, self.count), self.dtype)
 
 
 class MeanMetricWrapper(Mean):
     """The weighted mean of `fn(y_true, y_pred, **kwargs)` over all samples that are not masked."""
 
-    def __init__(self, fn: Callable[..., Any], name: str | None = None, dtype: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self, fn: Callable[..., TensorLike], name: str | None = None, dtype: PolicyLike = None, **kwargs: Any
+    ) -> None:
         super().__init__(name, dtype)
         self.fn, self._fn_kwargs = fn, kwargs
         if getattr(fn, "__module__", "").startswith("mila.losses"):
             self._direction = "down"
 
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
+    def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None) -> None:  # type: ignore[override]
         mask, is_builtin = inputs.mask_of(y_pred), judging.is_builtin(self.fn)
         y_true = inputs.per_step(y_true, y_pred, mask, sample_weight)
         with judging.judged_by(self, mask, sample_weight, is_final=is_builtin):

@@ -1,26 +1,25 @@
 """A batch as tables with a row for each sample, and counts of their entries."""
 
 import math
-from typing import Any
 
 from mila import ops
 from mila.graph import primitives
 from mila.graph.tensor import Tensor
 from mila.losses import inputs
+from mila.ops.operands import TensorLike
 
 
-def table(y_true: Any, y_pred: Any, sample_weight: Any, dtype: str) -> tuple[Tensor, Tensor, Tensor]:
+def table(
+    y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None, dtype: str
+) -> tuple[Tensor, Tensor, Tensor]:
     """Targets, predictions and their weights, each of shape (rows, outputs). Masked rows weigh nothing."""
     targets, predictions = inputs.paired_exactly(y_true, y_pred)
     shape = targets.shape
     weights = inputs.weights_for(shape, dtype, sample_weight, inputs.mask_for(targets, y_pred))
     weights = ops.ones(shape, dtype) if weights is None else ops.broadcast_to(weights, shape)
     flat = (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (math.prod(shape), 1)
-    return (
-        ops.reshape(ops.cast(targets, dtype), flat),
-        ops.reshape(ops.cast(predictions, dtype), flat),
-        ops.reshape(weights, flat),
-    )
+    targets, predictions = (ops.reshape(ops.cast(y, dtype), flat) for y in (targets, predictions))
+    return targets, predictions, ops.reshape(weights, flat)
 
 
 def histogram(bins: Tensor, weights: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -47,7 +47,8 @@ def _apply(op: Single, *values: TensorLike) -> Tensor:
 
 def _scaled(op: Single, x1: TensorLike, x2: TensorLike, floating: bool = False) -> Tensor:
     """A number outside float16's range meets such a tensor in float32: `0 * -1e9` must not become `0 * -inf`."""
-    operands, numbers = promoted(x1, x2, floating=floating), [x for x in (x1, x2) if isinstance(x, int | float)]
+    operands = promoted(x1, x2, floating=floating)
+    numbers = [x for x in (x1, x2) if isinstance(x, int | float)]
     if operands[0].dtype != "float16" or all(x == 0 or 2**-14 <= builtins.abs(x) <= 65504 for x in numbers):
         return _apply(op, *operands)
     wide = (x if isinstance(x, int | float) else widened(half) for x, half in zip((x1, x2), operands, strict=True))
@@ -154,7 +155,7 @@ def minimum(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 
 @public
-def clip(x: TensorLike, x_min: TensorLike, x_max: TensorLike) -> Tensor:
+def clip(x: TensorLike, x_min: TensorLike | None, x_max: TensorLike | None) -> Tensor:
     """Limits values to a range. A bound may be None."""
     x = tensor(x) if x_min is None else maximum(x, x_min)
     return x if x_max is None else minimum(x, x_max)

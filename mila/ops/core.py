@@ -74,7 +74,7 @@ def convert_to_numpy(x: TensorLike) -> NDArray[Any]:
     return np.array(x)
 
 
-def is_tensor(x: Any) -> bool:
+def is_tensor(x: object) -> bool:
     """Whether this is a `Tensor`."""
     return isinstance(x, Tensor)
 

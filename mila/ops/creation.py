@@ -9,7 +9,7 @@ from mila import allowance, checks, config, dtypes
 from mila.backend.core.buffer import Spec
 from mila.dtypes import DTypeLike
 from mila.graph import elementwise
-from mila.graph.operators import public
+from mila.graph.operators import Readable, public
 from mila.graph.scope import scope
 from mila.graph.sizes import Size, larger
 from mila.graph.tensor import SMALL, Tensor
@@ -80,9 +80,14 @@ def ones_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
 
 
 @public
-def arange(start: TensorLike, stop: TensorLike = None, step: TensorLike = None, dtype: DTypeLike = None) -> Tensor:
+def arange(
+    start: float | Readable,
+    stop: float | Readable | None = None,
+    step: float | Readable | None = None,
+    dtype: DTypeLike = None,
+) -> Tensor:
     """The numbers from `start` up to, and without, `stop`. A single bound is the stop."""
-    bounds = (0, start) if stop is None else (start, stop)
+    bounds: tuple[Any, Any] = (0, start) if stop is None else (start, stop)
     first, last, stride = (np.asarray(x).item() for x in (*bounds, 1 if step is None else step))
     if stride == 0:
         raise ValueError("`arange` needs a step other than 0.")
@@ -104,7 +109,7 @@ def linspace(
     retstep: bool = False,
     dtype: DTypeLike = None,
     axis: int = 0,
-) -> Any:
+) -> Tensor | tuple[Tensor, Tensor]:
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` also their spacing."""
     intervals = checks.integer("linspace", "num", num, least=0) - bool(endpoint)
     given = [x.dtype for x in (start, stop) if isinstance(x, Tensor | Variable) and dtypes.is_float(x.dtype)]

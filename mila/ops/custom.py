@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from mila.graph.trace import Trace
 from mila.graph.variable import Variable
 from mila.ops.operands import tensor
 
+T = TypeVar("T")
 Pullback: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor]], Gradients]
 """From the results' gradients, and the tensors that the rule reads, to the arguments' gradients."""
 
@@ -58,7 +59,7 @@ def _recorded(trace: Trace, pullback: Pullback, results: list[Tensor]) -> tuple[
     return replay, closure
 
 
-def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
+def custom_gradient(f: Callable[..., tuple[T, Callable[..., object]]]) -> Callable[..., T]:
     """A decorator for a function that returns its result and a function `grad(upstream)`.
 
     `grad` gives a gradient, or None, for each tensor among the positional arguments. Nothing else gets one.

@@ -1,7 +1,6 @@
 """Ops on one image, (H, W, C), or on a batch of them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,13 @@ from mila.ops.creation import arange, ones_like
 from mila.ops.indexing import take
 from mila.ops.joining import pad, unstack
 from mila.ops.logic import where
+from mila.ops.operands import TensorLike
 from mila.ops.shapes import reshape, swapaxes
 from mila.ops.structured.geometry import channels_last, explicit_padding, per_axis
 
 __all__ = ["affine_transform", "extract_patches", "resize"]
 
-_FILL_MODES: dict[str, Callable[[Any, int], Any]] = {
+_FILL_MODES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "constant": lambda i, n: clip(i, 0, n - 1),
     "nearest": lambda i, n: clip(i, 0, n - 1),
     "wrap": lambda i, n: i % n,
@@ -30,7 +30,7 @@ _FILL_MODES: dict[str, Callable[[Any, int], Any]] = {
 """Which pixel stands in for index `i`, on an axis of `n`."""
 
 
-def _images(op: str, images: Any, data_format: str | None) -> Tensor:
+def _images(op: str, images: TensorLike, data_format: str | None) -> Tensor:
     channels_last(op, data_format)
     x = convert_to_tensor(images)
     if x.ndim not in (3, 4):
@@ -47,7 +47,7 @@ def _as_pixels(x: Tensor, dtype: str) -> Tensor:
 
 @public
 def resize(
-    images: Any,
+    images: TensorLike,
     size: Sequence[int],
     interpolation: str = "bilinear",
     antialias: bool = False,
@@ -82,8 +82,8 @@ def resize(
 
 @public
 def affine_transform(
-    images: Any,
-    transform: Any,
+    images: TensorLike,
+    transform: TensorLike,
     interpolation: str = "bilinear",
     fill_mode: str = "constant",
     fill_value: float = 0,
@@ -130,7 +130,7 @@ def _neighbors(position: Tensor, interpolation: str) -> list[tuple[Tensor, Tenso
 
 @public
 def extract_patches(
-    images: Any,
+    images: TensorLike,
     size: int | Sequence[int],
     strides: int | Sequence[int] | None = None,
     dilation_rate: int | Sequence[int] = 1,

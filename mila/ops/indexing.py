@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from types import EllipsisType
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from mila.ops.operands import TensorLike, along, integers, tensor
 from mila.ops.shapes import moveaxis, reshape
 
 __all__ = ["get_item", "take", "take_along_axis"]
+
+Index: TypeAlias = TensorLike | slice | EllipsisType | None
 
 
 def _check(index: int, length: int) -> None:
@@ -75,7 +78,7 @@ def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     """The slices at these indices along an axis, or the elements at them in the flattened tensor."""
     x, axis = along(x, axis)
     if type(indices) is int:  # A slice, whose gradient in a loop does not cost all of `x` for each step.
-        return get_item(x, (*[slice(None)] * axis, indices))
+        return get_item(x, (slice(None),) * axis + (indices,))
     return primitives.pick(x, wrapped(indices, x.shape[axis]), axis)
 
 
@@ -90,7 +93,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = None)
     return primitives.pick(reshape(x, x.size), flat_positions([*grid[:axis], indices, *grid[axis + 1 :]], x.shape), 0)
 
 
-def _entries(key: Any) -> list[Any]:
+def _entries(key: Index | tuple[Index, ...]) -> list[Any]:
     """The parts of an index as None, Ellipsis, slices, integers and integer tensors."""
     entries: list[Any] = []
     for entry in key if isinstance(key, tuple) else (key,):
@@ -127,7 +130,7 @@ def _spelt_out(entries: list[Any], shape: tuple[int, ...]) -> list[Any]:
 
 
 @public
-def get_item(x: TensorLike, key: Any) -> Tensor:
+def get_item(x: TensorLike, key: Index | tuple[Index, ...]) -> Tensor:
     """`x[key]`, by NumPy's rules. Slice bounds and boolean masks must be known when a function is traced."""
     x = tensor(x)
     entries = _spelt_out(_entries(key), x.shape)
@@ -146,7 +149,7 @@ def get_item(x: TensorLike, key: Any) -> Tensor:
     return _pick(reshape(x, shape), picked)
 
 
-def _pick(x: Tensor, indices: dict[int, TensorLike]) -> Tensor:
+def _pick(x: Tensor, indices: dict[int, int | Tensor]) -> Tensor:
     """Indexes several axes at once. The indices' axes take the place of adjacent ones, and otherwise come first."""
     axes, first = list(indices), min(indices)
     if len(axes) == 1:

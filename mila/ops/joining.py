@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mila import allowance, checks
 from mila.graph import primitives
@@ -60,7 +60,9 @@ def append(x1: TensorLike, x2: TensorLike, axis: int | None = None) -> Tensor:
 
 
 @public
-def split(x: TensorLike, indices_or_sections: ShapeLike, axis: int = 0) -> list[Tensor]:
+def split(
+    x: TensorLike, indices_or_sections: int | Sequence[int] | NDArray[np.integer] | Tensor, axis: int = 0
+) -> list[Tensor]:
     """Cuts an axis into this many equal parts, or at these positions."""
     x, axis = along(x, axis)
     length, cuts = x.shape[axis], integers(indices_or_sections)
@@ -118,7 +120,12 @@ def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
 
 
 @public
-def pad(x: TensorLike, pad_width: Any, mode: str = "constant", constant_values: TensorLike = None) -> Tensor:
+def pad(
+    x: TensorLike,
+    pad_width: int | Sequence[ShapeLike] | NDArray[np.integer],
+    mode: str = "constant",
+    constant_values: TensorLike | None = None,
+) -> Tensor:
     """Extends each axis by its (before, after) widths. `mode` is constant, reflect, symmetric, edge or wrap."""
     checks.one_of("pad", "mode", mode, ("constant", "reflect", "symmetric", "edge", "wrap"))
     x, given = tensor(x), np.array(pad_width, object)

@@ -29,7 +29,7 @@ __all__ = [
 
 
 @public
-def where(condition: TensorLike, x1: TensorLike = None, x2: TensorLike = None) -> Tensor:
+def where(condition: TensorLike, x1: TensorLike | None = None, x2: TensorLike | None = None) -> Tensor:
     """`x1` where the condition holds, else `x2`. Without them, eagerly only, the indices at which it holds."""
     if x1 is None and x2 is None:
         return tensor(np.nonzero(np.asarray(condition)))

@@ -14,11 +14,11 @@ _FIXES = (
 )
 
 
-def padding_of(x: Any) -> Padding | None:
+def padding_of(x: object) -> Padding | None:
     return x.padding if isinstance(x, Tensor) else None
 
 
-def declared_mask(x: Any) -> Any:
+def declared_mask(x: object) -> Any:
     """The mask that a layer, a loss or the user gave it, as against one that it has from the ops that made it."""
     padding = padding_of(x)
     return padding.mask if padding is not None and padding.declared else None

@@ -2,20 +2,22 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mila import config, dtypes, tree
 from mila.backend.core.strides import Ints
 from mila.graph import primitives, rounding
 from mila.graph.arrays import host_array
+from mila.graph.operators import Operators
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 
-TensorLike: TypeAlias = Tensor | Any
-"""A tensor, a variable, an array, a number, or nested lists of these."""
-ShapeLike: TypeAlias = Any
+TensorLike: TypeAlias = Operators | int | float | ArrayLike | Sequence["TensorLike"]
+"""A tensor, a variable, a symbolic tensor, an array, a number, or nested lists of these."""
+ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 """An integer, or a sequence or array of them."""
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -71,8 +73,9 @@ def dtype_or_floatx(dtype: dtypes.DTypeLike) -> str:
 
 def integers(values: ShapeLike) -> Ints:
     """Sizes, axes or offsets as Python integers."""
-    several = isinstance(values, Iterable) and getattr(values, "shape", None) != ()
-    items = tuple(values) if several else (values,)
+    items: tuple[Any, ...] = (values,)
+    if isinstance(values, Iterable) and getattr(values, "shape", None) != ():
+        items = tuple(values)
     if any(item is None for item in items):
         raise TypeError(f"Expected integers, but got {values!r}. In a new shape, write -1 for a size that is unknown.")
     try:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
@@ -55,7 +54,7 @@ def contract(a: Tensor, b: Tensor, summed: Sequence[tuple[int, int]], batch: Seq
 
 
 @public
-def tensordot(x1: TensorLike, x2: TensorLike, axes: Any = 2) -> Tensor:
+def tensordot(x1: TensorLike, x2: TensorLike, axes: int | Sequence[int | Sequence[int]] = 2) -> Tensor:
     """Sums products over the last `axes` axes of `x1` and the first of `x2`, or over two lists of axes."""
     a, b = promoted(x1, x2)
     first, second = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes

@@ -149,7 +149,7 @@ def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 @public
-def average(x: TensorLike, axis: Axes = None, weights: TensorLike = None) -> Tensor:
+def average(x: TensorLike, axis: Axes = None, weights: TensorLike | None = None) -> Tensor:
     """The weighted mean. `weights` has the shape of `x`, or is a vector along the one `axis`."""
     if weights is None:
         return mean(x, axis)

@@ -2,12 +2,15 @@
 
 import builtins
 import math
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mila import checks, dtypes
 from mila.graph import primitives
-from mila.graph.operators import public
+from mila.graph.operators import Readable, public
 from mila.graph.tensor import Tensor
 from mila.ops.creation import arange
 from mila.ops.indexing import cut, flat_positions, ids_or, take, wrapped
@@ -18,8 +21,10 @@ from mila.ops.shapes import broadcast_to, ravel, reshape
 
 __all__ = ["scatter", "scatter_update", "segment_sum", "slice", "slice_update"]
 
+Starts: TypeAlias = Sequence[int | Readable] | Readable | NDArray[np.integer]
 
-def _starts(start_indices: TensorLike, x: Tensor, shape: tuple[int, ...]) -> list[int | Tensor]:
+
+def _starts(start_indices: Starts, x: Tensor, shape: tuple[int, ...]) -> list[int | Tensor]:
     """A block's first index along each axis: a checked integer, or a tensor if only the program will know it."""
     if not len(start_indices) == len(shape) == x.ndim:
         raise ValueError(f"A block in shape {x.shape} needs {x.ndim} starts and lengths, but got shape {shape}.")
@@ -48,7 +53,7 @@ def _span(x: Tensor, axis: int, start: int | Tensor, size: int) -> Tensor:
 
 
 @public
-def slice(inputs: TensorLike, start_indices: TensorLike, shape: ShapeLike) -> Tensor:
+def slice(inputs: TensorLike, start_indices: Starts, shape: ShapeLike) -> Tensor:
     """The block of `shape` that begins at `start_indices`. A length of -1 reaches to the end of its axis."""
     x = tensor(inputs)
     sizes = lengths([x.shape[i] - int(start_indices[i]) if n == -1 else n for i, n in enumerate(integers(shape))])
@@ -58,7 +63,7 @@ def slice(inputs: TensorLike, start_indices: TensorLike, shape: ShapeLike) -> Te
 
 
 @public
-def slice_update(inputs: TensorLike, start_indices: TensorLike, updates: TensorLike) -> Tensor:
+def slice_update(inputs: TensorLike, start_indices: Starts, updates: TensorLike) -> Tensor:
     """A copy of `inputs` with `updates` as the block that begins at `start_indices`."""
     x = tensor(inputs)
     block = tensor(updates, x.dtype)

@@ -1,6 +1,7 @@
 """Random tensors. Each element is a hash of a key and of its position, so all devices draw alike."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral
 
 import numpy as np
@@ -110,7 +111,9 @@ def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> Tensor:
 
 
 @recordable
-def dropout(inputs: TensorLike, rate: TensorLike, noise_shape: ShapeLike = None, seed: Seed = None) -> Tensor:
+def dropout(
+    inputs: TensorLike, rate: TensorLike, noise_shape: Sequence[int | None] | None = None, seed: Seed = None
+) -> Tensor:
     """Zeroes elements with probability `rate` and scales up the rest. An axis of 1 in `noise_shape` shares a draw."""
     x = floats(inputs)
     if isinstance(rate, int | float):

@@ -43,13 +43,13 @@ def _counter(start: int) -> Variable:
     return Variable(start, dtype="int64", trainable=False, name="seed_generator_state")
 
 
-def _entropy(seed: Any) -> int:
+def _entropy(seed: object) -> int:
     if not isinstance(seed, Integral):
         raise ValueError(f"A seed must be an integer, a `SeedGenerator` or None, but got {seed!r}.")
     return int(seed) % (1 << 64)
 
 
-def _start(seed: Any) -> int:
+def _start(seed: object) -> int:
     """Spreads seeds apart, so that the counters of neighbouring ones never meet."""
     return int(np.random.SeedSequence(_entropy(seed)).generate_state(1, np.uint64)[0]) % _COUNTERS
 

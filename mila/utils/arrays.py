@@ -1,18 +1,19 @@
 """Preparing NumPy arrays."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mila import checks, ops
 from mila.graph.faults import require
 from mila.graph.operators import Operators
+from mila.graph.tensor import Tensor
 from mila.layers.preprocessing.precision import exactly, whole
 
 
-def to_categorical(x: Any, num_classes: int | None = None) -> Any:
+def to_categorical(x: ArrayLike | Operators, num_classes: int | None = None) -> NDArray[np.float64] | Tensor:
     """One-hot rows for labels that count from zero. A last axis of length one is replaced. Tensors stay tensors."""
     labels: Any = x if isinstance(x, Operators) else exactly("to_categorical", x, "int64")
     labels = labels[..., 0] if labels.ndim > 1 and labels.shape[-1] == 1 else labels
@@ -24,24 +25,25 @@ def to_categorical(x: Any, num_classes: int | None = None) -> Any:
         return ops.one_hot(ids, num_classes)
     if (outside := labels[(labels < 0) | (labels >= num_classes)]).size:
         raise ValueError(f"to_categorical got the label {outside[0]}, {advice}")
-    return (labels[..., None] == np.arange(num_classes)).astype("float64")
+    return np.asarray(labels[..., None] == np.arange(num_classes), "float64")
 
 
-def normalize(x: Any, axis: int | None = -1, order: int = 2) -> Any:
+def normalize(x: ArrayLike | Operators, axis: int | None = -1, order: int = 2) -> NDArray[np.floating] | Tensor:
     """Divides by the norm along `axis`, and leaves vectors of zeros alone. Tensors stay tensors."""
     if isinstance(x, Operators):
         return ops.normalize(x, axis=axis, order=order)
     norm = np.linalg.norm(x, order, axis, keepdims=True)
-    return x / np.where(norm == 0, 1, norm)
+    normalized: NDArray[Any] = x / np.where(norm == 0, 1, norm)
+    return normalized
 
 
 def pad_sequences(
-    sequences: Iterable[Any],
+    sequences: Iterable[Sequence[float] | Sequence[str] | Sequence[Sequence[float]] | NDArray[Any]],
     maxlen: int | None = None,
-    dtype: Any = "int32",
+    dtype: DTypeLike = "int32",
     padding: str = "pre",
     truncating: str = "pre",
-    value: Any = 0.0,
+    value: ArrayLike = 0.0,
 ) -> NDArray[Any]:
     """Stacks sequences, filled with `value` or cut to `maxlen`, at their start (`"pre"`) or their end (`"post"`)."""
     checks.one_of("pad_sequences", "padding", padding, ("pre", "post"))
@@ -52,9 +54,8 @@ def pad_sequences(
         for sequence in sequences
     ):
         raise ValueError("pad_sequences takes a list of sequences. Wrap a single one in a list: `[sequence]`.")
-    length = (
-        max(map(len, sequences), default=0) if maxlen is None else checks.integer("pad_sequences", "maxlen", maxlen)
-    )
+    longest = max(map(len, sequences), default=0)
+    length = longest if maxlen is None else checks.integer("pad_sequences", "maxlen", maxlen)
     kept = slice(-length, None) if truncating == "pre" else slice(length)
     advice = "Pass a `dtype` that holds it, such as 'float32' or 'int64'."
     rows = [exactly("pad_sequences", sequence[kept], dtype, advice) for sequence in sequences]
@@ -64,5 +65,6 @@ def pad_sequences(
     padded = np.full((len(rows), length, *steps.pop()), filler, np.result_type(filler, *{row.dtype for row in rows}))
     for target, row in zip(padded, rows, strict=True):
         if len(row):
-            target[slice(-len(row), None) if padding == "pre" else slice(len(row))] = row
+            start = length - len(row) if padding == "pre" else 0
+            target[start : start + len(row)] = row
     return padded

@@ -1,23 +1,25 @@
 """Datasets of the images or texts in a folder."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mila import checks
 from mila.layers.preprocessing.vocabulary_files import read_text
 from mila.ops import resampling
 from mila.ops.structured.geometry import channels_last, per_axis
 from mila.utils import images
+from mila.utils.dataset import Dataset
 from mila.utils.folders import FileKind, LabelledFiles
 
 
 def image_dataset_from_directory(
-    directory: Any,
-    labels: Any = "inferred",
+    directory: str | os.PathLike[str],
+    labels: ArrayLike | None = "inferred",
     label_mode: str | None = "int",
     class_names: Sequence[str] | None = None,
     color_mode: str = "rgb",
@@ -33,7 +35,7 @@ def image_dataset_from_directory(
     pad_to_aspect_ratio: bool = False,
     data_format: str | None = None,
     verbose: bool = True,
-) -> Any:
+) -> Dataset | list[Dataset]:
     """Batches of images with values up to 255, labelled by subfolder: float32, or uint8 if resized by `"nearest"`."""
     who, interpolation = "image_dataset_from_directory", interpolation.lower()
     channels_last(who, data_format)
@@ -42,7 +44,7 @@ def image_dataset_from_directory(
     size = per_axis(who, "image_size", image_size, 2)
 
     def read(path: str) -> NDArray[Any]:
-        pixels = np.atleast_3d(images.decode(path, color_mode))
+        pixels = np.atleast_3d(np.asarray(images.decode(path, color_mode)))
         if crop_to_aspect_ratio:
             pixels = pixels[*resampling.crop_to_ratio(pixels.shape[:2], size)]
         if pad_to_aspect_ratio:
@@ -66,8 +68,8 @@ def _resized(pixels: NDArray[Any], size: Sequence[int], interpolation: str) -> N
 
 
 def text_dataset_from_directory(
-    directory: Any,
-    labels: Any = "inferred",
+    directory: str | os.PathLike[str],
+    labels: ArrayLike | None = "inferred",
     label_mode: str | None = "int",
     class_names: Sequence[str] | None = None,
     batch_size: int | None = 32,
@@ -78,7 +80,7 @@ def text_dataset_from_directory(
     subset: str | None = None,
     follow_links: bool = False,
     verbose: bool = True,
-) -> Any:
+) -> Dataset | list[Dataset]:
     """Batches of the strings in UTF-8 `.txt` files, labelled by the subfolder that each is in."""
 
     def read(path: str) -> str:

@@ -75,7 +75,7 @@ class LabelledFiles:
     @classmethod
     def find(
         cls,
-        directory: Any,
+        directory: str | os.PathLike[str],
         kind: FileKind,
         labels: Any,
         label_mode: str | None,
@@ -83,7 +83,8 @@ class LabelledFiles:
         follow_links: bool,
     ) -> Self:
         checks.one_of("A dataset", "label_mode", label_mode, ("int", "categorical", "binary", None))
-        root, labels, advice = Path(directory).expanduser(), None if label_mode is None else labels, ""
+        root, advice = Path(directory).expanduser(), ""
+        labels = None if label_mode is None else labels
         if not root.is_dir():
             raise FileNotFoundError(f"There is no folder {root}.")
         if by_folder := isinstance(labels, str):
@@ -116,7 +117,7 @@ class LabelledFiles:
         validation_split: float | None,
         subset: str | None,
         verbose: bool,
-    ) -> Any:
+    ) -> Dataset | list[Dataset]:
         """A dataset, or for `subset="both"` a list of two. The seed alone picks the files for validation."""
         labels = None if self.labels is None else _encoded(self.labels, self.label_mode, self.class_names or [])
 

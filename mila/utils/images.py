@@ -1,17 +1,24 @@
 """Between image files, Pillow's images and arrays of shape (H, W, C)."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mila import checks, config
 from mila.extras import require
 from mila.ops.resampling import crop_to_ratio
 from mila.ops.structured.geometry import channels_last
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 COLOR_MODES = {"grayscale": "L", "rgb": "RGB", "rgba": "RGBA"}
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")
@@ -26,13 +33,14 @@ def extensions() -> tuple[str, ...]:
     return tuple(suffix for suffix, name in formats.items() if name in pillow.OPEN and name not in _NO_PICTURES)
 
 
-def decode(path: Any, color_mode: str, keep_depth: bool = False) -> Any:
+def decode(path: File, color_mode: str, keep_depth: bool = False) -> Image:
     """A whole image, upright, with eight bits a channel. With `keep_depth`, a deeper grey one keeps its values."""
     pillow = require("PIL.Image", "images")
     try:
         # Given a path, Pillow maps a TIFF's pixels into memory, and scrambles them if it lies on its side.
         source = open(path, "rb") if isinstance(path, str | bytes | os.PathLike) else nullcontext(path)  # noqa: SIM115
-        with source as stream, pillow.open(stream) as image:
+        with source as stream, pillow.open(stream) as opened:
+            image: Image = opened
             require("PIL.ImageOps", "images").exif_transpose(image, in_place=True)
             image.load()
         if image.mode.startswith(("I", "F")):
@@ -46,7 +54,7 @@ def decode(path: Any, color_mode: str, keep_depth: bool = False) -> Any:
         raise ValueError(f"Cannot read the image {path}: {error}. Replace or remove the file.") from error
 
 
-def _eight_bits(image: Any) -> NDArray[np.uint8]:
+def _eight_bits(image: Image) -> NDArray[np.uint8]:
     """Pillow itself would clip. It gives 16-bit PGM and PNG files 32 bits, and others of 32 have no fixed range."""
     pixels = np.asarray(image)
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
@@ -61,12 +69,12 @@ def _eight_bits(image: Any) -> NDArray[np.uint8]:
 
 
 def load_img(
-    path: Any,
+    path: File,
     color_mode: str = "rgb",
     target_size: Sequence[int] | None = None,
     interpolation: str = "nearest",
     keep_aspect_ratio: bool = False,
-) -> Any:
+) -> Image:
     """Reads a Pillow image, upright and resized to `target_size`, (height, width). `keep_aspect_ratio` crops it."""
     checks.one_of("load_img", "color_mode", color_mode, COLOR_MODES)
     checks.one_of("load_img", "interpolation", interpolation, _INTERPOLATIONS)
@@ -79,7 +87,9 @@ def load_img(
     return image.resize((width, height), require("PIL.Image", "images").Resampling[interpolation.upper()], box)
 
 
-def img_to_array(img: Any, data_format: str | None = None, dtype: Any = None) -> NDArray[Any]:
+def img_to_array(
+    img: Image | ArrayLike, data_format: str | None = None, dtype: DTypeLike | None = None
+) -> NDArray[Any]:
     """A Pillow image as floats. A grey one gets a channel axis."""
     channels_last("img_to_array", data_format)
     array = np.asarray(img, dtype or config.floatx())
@@ -88,7 +98,9 @@ def img_to_array(img: Any, data_format: str | None = None, dtype: Any = None) ->
     return np.atleast_3d(array)
 
 
-def array_to_img(x: Any, data_format: str | None = None, scale: bool = True, dtype: Any = None) -> Any:
+def array_to_img(
+    x: ArrayLike, data_format: str | None = None, scale: bool = True, dtype: DTypeLike | None = None
+) -> Image:
     """An array as a Pillow image. `scale` stretches its values to between 0 and 255."""
     channels_last("array_to_img", data_format)
     array = np.asarray(x, dtype or config.floatx())
@@ -98,17 +110,23 @@ def array_to_img(x: Any, data_format: str | None = None, scale: bool = True, dty
         array = (array - array.min()) / (np.ptp(array) or 1) * 255
     array = array[..., 0] if array.shape[2] == 1 else array
     is_deep = array.ndim == 2 and array.max() > 255
-    return require("PIL.Image", "images").fromarray(
-        array.astype("int32") if is_deep else array.clip(0, 255).astype("uint8")
-    )
+    pixels = array.astype("int32") if is_deep else array.clip(0, 255).astype("uint8")
+    image: Image = require("PIL.Image", "images").fromarray(pixels)
+    return image
 
 
 def save_img(
-    path: Any, x: Any, data_format: str | None = None, file_format: str | None = None, scale: bool = True, **kwargs: Any
+    path: File,
+    x: ArrayLike,
+    data_format: str | None = None,
+    file_format: str | None = None,
+    scale: bool = True,
+    **kwargs: Any,
 ) -> None:
     """Writes an array as an image file, with Pillow's options in `kwargs`. A JPEG has no alpha channel."""
     image = array_to_img(x, data_format, scale)
     named = file_format or (os.path.splitext(path)[1][1:] if isinstance(path, str | os.PathLike) else "")
     if named.lower() in ("jpg", "jpeg"):
-        image, file_format = image.convert("RGB") if image.mode == "RGBA" else image, "jpeg"
+        image = image.convert("RGB") if image.mode == "RGBA" else image
+        file_format = "jpeg"
     image.save(path, file_format, **kwargs)

@@ -1,6 +1,7 @@
 """`plot_model`: a picture of a model's graph."""
 
 import io
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +29,7 @@ class Picture:
 
 def plot_model(
     model: Model,
-    to_file: Any = "model.png",
+    to_file: str | os.PathLike[str] | None = "model.png",
     show_shapes: bool = False,
     show_dtype: bool = False,
     show_layer_names: bool = False,
@@ -51,10 +52,9 @@ def plot_model(
         kind = type(operation).__name__ if isinstance(operation, Layer) else operation.op
         inputs, outputs = (call.inputs, symbols_in(call.outputs)) if call else ([], [])
         activation = getattr(operation, "activation", None)
+        activation_name = getattr(activation, "__name__", type(activation).__name__)
         facts = {
-            "Activation": show_layer_activations
-            and activation
-            and [getattr(activation, "__name__", type(activation).__name__)],
+            "Activation": show_layer_activations and activation and [activation_name],
             "Input shape": show_shapes and [x.shape for x in inputs],
             "Output shape": show_shapes and [x.shape for x in outputs],
             "Output dtype": show_dtype and [x.dtype for x in outputs],

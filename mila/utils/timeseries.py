@@ -1,15 +1,15 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mila import checks
 from mila.utils.dataset import Dataset, indexed
 
 
 def timeseries_dataset_from_array(
-    data: Any,
-    targets: Any,
+    data: ArrayLike,
+    targets: ArrayLike | None,
     sequence_length: int,
     sequence_stride: int = 1,
     sampling_rate: int = 1,
@@ -26,7 +26,8 @@ def timeseries_dataset_from_array(
     who = "timeseries_dataset_from_array"
     offsets = np.arange(checks.integer(who, "sequence_length", sequence_length))
     offsets *= checks.integer(who, "sampling_rate", sampling_rate)
-    data, targets = np.asarray(data), None if targets is None else np.asarray(targets)
+    data = np.asarray(data)
+    targets = None if targets is None else np.asarray(targets)
     start = checks.integer(who, "start_index", start_index or 0, least=0)
     end = len(data) if end_index is None else checks.integer(who, "end_index", end_index)
     stop = min(end - offsets[-1], len(data if targets is None else targets))

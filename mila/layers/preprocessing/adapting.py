@@ -1,11 +1,14 @@
 """Reading the data that `adapt` is given."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+Samples: TypeAlias = ArrayLike | Iterable[object]
+"""An array, or batches."""
 
 AS_IN_KERAS = "keras_preprocessing"
 """The mark of layers from files of Keras or of format version 1, which keep the numbers that they gave there."""

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 from mila import checks, dtypes, marks, ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
-from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
+from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of
 from mila.layers.preprocessing.moments import Moments
 from mila.layers.preprocessing.search import last_not_above
+from mila.ops.operands import TensorLike
 
 
 class Discretization(Layer):
@@ -48,15 +49,17 @@ class Discretization(Layer):
                 "them and from the data."
             )
 
-    def adapt(self, data: Any, steps: int | None = None) -> None:
+    def adapt(self, data: Samples, steps: int | None = None) -> None:
         """Places the boundaries so that the bins get equal shares of an array, or of `steps` batches."""
         if self.num_bins is None:
             raise ValueError(f"{self._owner} was given its `bin_boundaries`, so it cannot adapt.")
         epsilon = self.epsilon if self.epsilon * self.num_bins <= 1 else 0.1 / self.num_bins
-        parts = batches(data, steps)
+        parts: Iterable[NDArray[Any]] = batches(data, steps)
+        if is_array(data):
+            parts = [np.concatenate(list(parts))]
         moments = Moments(self._owner, self._wide)
         points, weights = np.empty(0), np.empty(0)
-        for batch in [np.concatenate(list(parts))] if is_array(data) else parts:
+        for batch in parts:
             moments.add(batch.ravel())
             stride = max(batch.size * epsilon, 1)
             sample = np.sort(batch.astype(self._wide), axis=None)[int(stride - 1) :: int(stride)]
@@ -66,7 +69,7 @@ class Discretization(Layer):
         quantiles, _ = _thinned(points, weights, 1 / self.num_bins)
         self.bin_boundaries = quantiles[: self.num_bins - 1].astype(self._wide).tolist()
 
-    def call(self, inputs: Any) -> Tensor:
+    def call(self, inputs: TensorLike) -> Tensor:
         if self.bin_boundaries is None:
             raise ValueError(f"{self._owner} has no boundaries yet. Call `adapt(data)` first.")
         x = ops.convert_to_tensor(inputs)

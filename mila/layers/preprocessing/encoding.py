@@ -9,6 +9,7 @@ from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.precision import whole
+from mila.ops.operands import TensorLike
 
 ENCODINGS = ("one_hot", "multi_hot", "count")
 LONGEST_VECTOR = 1 << 24
@@ -20,7 +21,7 @@ def output_mode_of(layer: Layer, mode: str, *others: str) -> str:
     return checks.one_of(layer, "output_mode", _OLD_NAMES.get(mode, mode), (*others, *ENCODINGS))
 
 
-def encode(ids: Tensor, mode: str, depth: int, dtype: str, weights: Any = 1) -> Tensor:
+def encode(ids: Tensor, mode: str, depth: int, dtype: str, weights: TensorLike = 1) -> Tensor:
     """A vector for each id, if the mode is `one_hot`, or else for each sample. An id of -1 is padding."""
     if mode == "one_hot":
         ids = ids[..., 0] if ids.ndim > 1 and ids.shape[-1] == 1 else ids
@@ -46,7 +47,7 @@ class CategoryEncoding(Layer):
         self.output_mode, self.sparse = output_mode_of(self, output_mode), sparse
         self.autocast = False
 
-    def call(self, inputs: Any, count_weights: Any = None) -> Tensor:
+    def call(self, inputs: TensorLike, count_weights: TensorLike | None = None) -> Tensor:
         if count_weights is not None and self.output_mode != "count":
             raise ValueError(f"{self._owner} takes `count_weights` only with output_mode='count'.")
         ids = whole(self._owner, ops.convert_to_tensor(inputs), self.num_tokens - 1)

@@ -1,31 +1,32 @@
 """Layers that map single tokens to ids, or with `invert` back again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, dtypes, marks, ops
 from mila.graph.faults import require
 from mila.graph.operators import Operators
 from mila.graph.tensor import Tensor
 from mila.layers import tf_data
-from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches, is_array
+from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.precision import exactly, rounded, whole
 from mila.layers.preprocessing.search import last_not_above
 from mila.layers.preprocessing.strings import StringLayer
-from mila.layers.preprocessing.vocabulary import VocabularyLayer
+from mila.layers.preprocessing.vocabulary import Vocabulary, VocabularyLayer
+from mila.ops.operands import TensorLike
 
 
 class _Lookup(VocabularyLayer):
     _token_dtype: type | None = None
 
-    def adapt(self, data: Any, steps: int | None = None) -> None:
+    def adapt(self, data: Samples, steps: int | None = None) -> None:
         """Learns the vocabulary, most frequent token first, from an array or from `steps` batches."""
         self._learn(self._documents(data, steps))
 
-    def _documents(self, data: Any, steps: int | None) -> Iterator[list[Any]]:
+    def _documents(self, data: Samples, steps: int | None) -> Iterator[list[Any]]:
         for batch in batches(data, steps, self._token_dtype):
             length = 1 if batch.ndim == 1 and is_array(data) else batch.shape[-1]
             tokens = self._tokens_of(batch.ravel())
@@ -46,32 +47,27 @@ class StringLookup(_Lookup, StringLayer):
         num_oov_indices: int = 1,
         mask_token: str | None = None,
         oov_token: str = "[UNK]",
-        vocabulary: Any = None,
-        idf_weights: Any = None,
+        vocabulary: Vocabulary | None = None,
+        idf_weights: ArrayLike | None = None,
         invert: bool = False,
         output_mode: str = "int",
         pad_to_max_tokens: bool = False,
         sparse: bool = False,
         encoding: str = "utf-8",
         name: str | None = None,
-        salt: Any = None,
+        salt: int | Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
         checks.unsupported(self, salt=salt)
         kwargs.pop("oov_method", None)  # Keras saves it, but applies it to integers only.
         self.num_oov_indices = checks.one_of(self, "num_oov_indices", num_oov_indices, (0, 1))
-        self.mask_token, self.oov_token, self.invert, self.encoding, self.salt = (
-            mask_token,
-            oov_token,
-            invert,
-            encoding,
-            salt,
-        )
+        self.mask_token, self.oov_token, self.invert = mask_token, oov_token, invert
+        self.encoding, self.salt = encoding, salt
         super().__init__(
             max_tokens, output_mode, pad_to_max_tokens, vocabulary, idf_weights, sparse, name=name, **kwargs
         )
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: ArrayLike) -> Tensor | NDArray[np.str_]:
         if self.invert:
             ids = exactly(self._owner, inputs, "int64")
             return np.array([self._token_at(index) for index in ids.flat], str).reshape(ids.shape)[()]
@@ -95,15 +91,15 @@ class IntegerLookup(_Lookup):
         num_oov_indices: int = 1,
         mask_token: int | None = None,
         oov_token: int = -1,
-        vocabulary: Any = None,
+        vocabulary: Vocabulary | None = None,
         vocabulary_dtype: str = "int64",
-        idf_weights: Any = None,
+        idf_weights: ArrayLike | None = None,
         invert: bool = False,
         output_mode: str = "int",
         sparse: bool = False,
         pad_to_max_tokens: bool = False,
         oov_method: str = "floormod",
-        salt: Any = None,
+        salt: int | Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
         checks.unsupported(self, salt=salt)
@@ -125,7 +121,7 @@ class IntegerLookup(_Lookup):
             raise ValueError(rounded(self._owner, large[0], dtype))
         return integers
 
-    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: TensorLike, **kwargs: Any) -> Any:
         if not (isinstance(inputs, Operators) or tf_data.is_stand_in(inputs)):
             inputs = Tensor.of(self._integers(inputs))
         return super().__call__(inputs, **kwargs)

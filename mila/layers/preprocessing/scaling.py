@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mila import config, dtypes, marks, ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer, Shape
-from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches
+from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
 from mila.layers.preprocessing.moments import Moments
+from mila.ops.operands import TensorLike
 
 
 class Rescaling(Layer):
@@ -19,7 +20,7 @@ class Rescaling(Layer):
 
     supports_masking = True
 
-    def __init__(self, scale: Any, offset: Any = 0.0, **kwargs: Any) -> None:
+    def __init__(self, scale: TensorLike, offset: TensorLike = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.scale, self.offset = scale, offset
 
@@ -39,14 +40,15 @@ class Normalization(Layer):
     def __init__(
         self,
         axis: int | Sequence[int] | None = -1,
-        mean: Any = None,
-        variance: Any = None,
+        mean: ArrayLike | None = None,
+        variance: ArrayLike | None = None,
         invert: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.axis = () if axis is None else tuple(axis) if isinstance(axis, Sequence) else (axis,)
-        if (mean is None) != (variance is None) or np.shape(mean) != np.shape(variance):
+        axis = () if axis is None else axis
+        self.axis = tuple(axis) if isinstance(axis, Sequence) else (axis,)
+        if (mean is None) != (variance is None) or np.asarray(mean).shape != np.asarray(variance).shape:
             raise ValueError("Normalization needs both `mean` and `variance`, of the same shape, or neither.")
         mean, variance = np.asarray(mean).tolist(), np.asarray(variance).tolist()
         if variance is not None and AS_IN_KERAS in marks.in_force():
@@ -86,22 +88,20 @@ class Normalization(Layer):
     def _wide(self) -> str:
         return dtypes.promote(self.compute_dtype, "float32")
 
-    def _statistic(self, index: int) -> Tensor | None:
-        if not self.built:
-            return None
+    def _statistic(self, index: int) -> Tensor:
         return ops.reshape(ops.convert_to_tensor(self._statistics[index], self._wide), self._broadcast)
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Tensor | None:
         """Once it is built, the mean, shaped to broadcast over the input."""
-        return self._statistic(0)
+        return self._statistic(0) if self.built else None
 
     @property
-    def variance(self) -> Any:
+    def variance(self) -> Tensor | None:
         """Once it is built, the variance, shaped to broadcast over the input."""
-        return self._statistic(1)
+        return self._statistic(1) if self.built else None
 
-    def adapt(self, data: Any) -> None:
+    def adapt(self, data: Samples) -> None:
         """Learns the mean and the variance from an array or from batches."""
         if self._given["mean"] is not None:
             raise ValueError(f"{self._owner} was given its `mean` and `variance`, so it cannot adapt.")
@@ -142,9 +142,10 @@ class Normalization(Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         self._check(inputs.shape)
-        deviation = ops.maximum(ops.sqrt(self.variance), config.epsilon())
+        mean, variance = self._statistic(0), self._statistic(1)
+        deviation = ops.maximum(ops.sqrt(variance), config.epsilon())
         x = ops.cast(inputs, deviation.dtype)
-        return ops.cast(x * deviation + self.mean if self.invert else (x - self.mean) / deviation, self.compute_dtype)
+        return ops.cast(x * deviation + mean if self.invert else (x - mean) / deviation, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | self._given

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mila.graph.tensor import Tensor
 from mila.layers import tf_data
@@ -15,7 +16,7 @@ class StringLayer(VocabularyLayer):
     encoding: str
     _convert_input_args = False
 
-    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: ArrayLike | KerasTensor, **kwargs: Any) -> Any:
         if isinstance(inputs, KerasTensor) or tf_data.is_stand_in(inputs):
             return super().__call__(inputs, **kwargs)
         if isinstance(inputs, Tensor) and inputs.trace is not None:

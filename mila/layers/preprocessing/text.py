@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, marks, ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Shape
-from mila.layers.preprocessing.adapting import AS_IN_KERAS, batches
+from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
 from mila.layers.preprocessing.strings import StringLayer
+from mila.layers.preprocessing.vocabulary import Vocabulary
 
 # As in Keras, only ASCII counts as punctuation or white space.
 _STANDARDS = ("lower_and_strip_punctuation", "lower", "strip_punctuation")
@@ -39,14 +40,14 @@ class TextVectorization(StringLayer):
     def __init__(
         self,
         max_tokens: int | None = None,
-        standardize: str | Callable[..., Any] | None = "lower_and_strip_punctuation",
-        split: str | Callable[..., Any] | None = "whitespace",
+        standardize: str | Callable[[NDArray[np.str_]], ArrayLike] | None = "lower_and_strip_punctuation",
+        split: str | Callable[[NDArray[np.str_]], Iterable[Iterable[str]]] | None = "whitespace",
         ngrams: int | Sequence[int] | None = None,
         output_mode: str = "int",
         output_sequence_length: int | None = None,
         pad_to_max_tokens: bool = False,
-        vocabulary: Any = None,
-        idf_weights: Any = None,
+        vocabulary: Vocabulary | None = None,
+        idf_weights: ArrayLike | None = None,
         sparse: bool = False,
         ragged: bool = False,
         encoding: str = "utf-8",
@@ -69,7 +70,7 @@ class TextVectorization(StringLayer):
             widest = 1 if ngrams is None else checks.integer(self, "ngrams", ngrams, most=1024)
             self._widths = list(range(1, widest + 1))
 
-    def adapt(self, data: Any, batch_size: int | None = None, steps: int | None = None) -> None:
+    def adapt(self, data: Samples, batch_size: int | None = None, steps: int | None = None) -> None:
         """Learns the vocabulary, most frequent token first, from texts or from `steps` batches of them."""
         self._learn(tokens for batch in batches(data, steps, object) for tokens in self._tokenize(batch, False))
 
@@ -103,7 +104,7 @@ class TextVectorization(StringLayer):
             return shape
         return (*shape[:1], self.output_sequence_length)
 
-    def call(self, inputs: Any) -> Tensor:
+    def call(self, inputs: ArrayLike) -> Tensor:
         texts = np.asarray(inputs, object)
         samples = self._tokenize(texts, self._table.has_other_capitals)
         if self.output_mode in ("multi_hot", "count", "tf_idf") and len(set(map(_class_of, samples))) > 1:

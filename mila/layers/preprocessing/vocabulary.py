@@ -2,14 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mila import checks, config, marks, ops
 from mila.graph.tensor import Tensor
@@ -17,6 +18,9 @@ from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS
 from mila.layers.preprocessing.encoding import LONGEST_VECTOR, encode, output_mode_of
 from mila.layers.preprocessing.vocabulary_files import read_text, tokens_in
+
+Vocabulary: TypeAlias = Iterable[str | bytes | int] | str | PathLike[str]
+"""Tokens, or the path of a file of them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +65,8 @@ class VocabularyLayer(Layer):
         max_tokens: int | None,
         output_mode: str,
         pad_to_max_tokens: bool,
-        vocabulary: Any,
-        idf_weights: Any,
+        vocabulary: Vocabulary | None,
+        idf_weights: ArrayLike | None,
         sparse: bool,
         **kwargs: Any,
     ) -> None:
@@ -112,7 +116,7 @@ class VocabularyLayer(Layer):
         """How many ids there are, counting those of the mask and of unknown tokens."""
         return len(self._special_tokens()) + len(self._table.tokens)
 
-    def set_vocabulary(self, vocabulary: Any, idf_weights: Any = None) -> None:
+    def set_vocabulary(self, vocabulary: Vocabulary, idf_weights: ArrayLike | None = None) -> None:
         """Takes the tokens, or the path of a file with one on each line. `tf_idf` needs a weight for each."""
         if isinstance(vocabulary, str | PathLike):
             vocabulary = tokens_in(Path(vocabulary))
@@ -128,7 +132,7 @@ class VocabularyLayer(Layer):
             ids[self.mask_token] = 0 if self.output_mode == "int" else -1
         self._table = _Table(tokens, ids, idf_weights)
 
-    def _problem_with(self, tokens: list[Any], count: int, idf_weights: Any) -> str | None:
+    def _problem_with(self, tokens: list[Any], count: int, idf_weights: ArrayLike | None) -> str | None:
         if not tokens:
             return "it has no tokens"
         if repeated := [token for token, times in Counter(tokens).items() if times > 1]:
@@ -154,7 +158,7 @@ class VocabularyLayer(Layer):
             if self.output_mode == "tf_idf":
                 appearances.update(set(document))
         ranked = sorted(counts.keys() - {self.mask_token, self.oov_token}, key=lambda t: (counts[t], t), reverse=True)
-        tokens = ranked[: self.max_tokens and self.max_tokens - len(self._special_tokens())]
+        tokens = ranked[: self.max_tokens - len(self._special_tokens())] if self.max_tokens else ranked
         idf = [np.log1p(total / (1 + appearances[token])) for token in tokens] if self.output_mode == "tf_idf" else None
         self.set_vocabulary(tokens, idf)
 
@@ -184,11 +188,11 @@ class VocabularyLayer(Layer):
             raise ValueError(f"A saved {cls.__name__} may not read the file {path!r}. Put its tokens in the config.")
         return super().from_config(config)
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: MutableMapping[str, ArrayLike]) -> None:
         if self.idf_weights is not None:
             store["idf_weights"] = np.asarray(self.idf_weights, "float32")
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Mapping[str, ArrayLike]) -> None:
         if "idf_weights" in store:
             self._table = replace(self._table, idf_weights=np.asarray(store["idf_weights"]).tolist())
 

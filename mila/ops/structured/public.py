@@ -1,13 +1,12 @@
 """Keras's functions for convolution, pooling and normalization. Images are (batch, *lengths, channels)."""
 
-from typing import Any
-
 from mila import dtypes
+from mila.backend.core.strides import Ints
 from mila.graph import elementwise
 from mila.graph.operators import public
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
-from mila.ops.operands import floats, one_axis, promoted, tensor
+from mila.ops.operands import TensorLike, floats, one_axis, promoted, tensor
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis
 
@@ -22,70 +21,73 @@ __all__ = [
 ]
 
 
-def _checked_rank(owner: str, x: Tensor, kernel: Tensor | None, data_format: str | None) -> int:
+def _spatial_rank(owner: str, x: Tensor, data_format: str | None) -> int:
     geometry.channels_last(owner, data_format)
     if not 3 <= x.ndim <= 5:
         raise ValueError(f"{owner} expected a batch axis, 1 to 3 spatial axes and channels, but got shape {x.shape}.")
-    if kernel is not None and kernel.ndim != x.ndim:
-        raise ValueError(f"{owner} expected a kernel with {x.ndim} axes for inputs {x.shape}, but got {kernel.shape}.")
     return x.ndim - 2
+
+
+def _checked(
+    owner: str,
+    inputs: TensorLike,
+    kernel: TensorLike,
+    strides: IntOrInts,
+    padding: str,
+    data_format: str | None,
+    dilation_rate: IntOrInts,
+) -> tuple[Tensor, Tensor, Ints, str, Ints]:
+    """A convolution's images, kernel, strides, mode of padding and dilation."""
+    x, kernel = promoted(inputs, kernel, floating=True)
+    rank = _spatial_rank(owner, x, data_format)
+    if kernel.ndim != x.ndim:
+        raise ValueError(f"{owner} expected a kernel with {x.ndim} axes for inputs {x.shape}, but got {kernel.shape}.")
+    steps, dilation = per_axis(owner, "strides", strides, rank), per_axis(owner, "dilation_rate", dilation_rate, rank)
+    return x, kernel, steps, geometry.padding_mode(owner, padding), dilation
 
 
 @public
 def conv(
-    inputs: Any,
-    kernel: Any,
+    inputs: TensorLike,
+    kernel: TensorLike,
     strides: IntOrInts = 1,
     padding: str = "valid",
     data_format: str | None = None,
     dilation_rate: IntOrInts = 1,
-) -> Any:
+) -> Tensor:
     """Slides a kernel (*size, channels, filters) over images. A kernel for a fraction of the channels makes groups."""
-    x, kernel = promoted(inputs, kernel, floating=True)
-    rank = _checked_rank("conv", x, kernel, data_format)
-    return windows.convolve(
-        x,
-        kernel,
-        None,
-        per_axis("conv", "strides", strides, rank),
-        geometry.padding_mode("conv", padding),
-        per_axis("conv", "dilation_rate", dilation_rate, rank),
-        groups=max(x.shape[-1] // kernel.shape[-2], 1),
-    )
+    x, kernel, steps, mode, dilation = _checked("conv", inputs, kernel, strides, padding, data_format, dilation_rate)
+    y: Tensor = windows.convolve(x, kernel, None, steps, mode, dilation, groups=max(x.shape[-1] // kernel.shape[-2], 1))
+    return y
 
 
 @public
 def depthwise_conv(
-    inputs: Any,
-    kernel: Any,
+    inputs: TensorLike,
+    kernel: TensorLike,
     strides: IntOrInts = 1,
     padding: str = "valid",
     data_format: str | None = None,
     dilation_rate: IntOrInts = 1,
-) -> Any:
+) -> Tensor:
     """Convolves each channel on its own, with a kernel (*size, channels, multiplier)."""
-    x, kernel = promoted(inputs, kernel, floating=True)
-    rank = _checked_rank("depthwise_conv", x, kernel, data_format)
-    return windows.convolve_depthwise(
-        x,
-        kernel,
-        None,
-        per_axis("depthwise_conv", "strides", strides, rank),
-        geometry.padding_mode("depthwise_conv", padding),
-        per_axis("depthwise_conv", "dilation_rate", dilation_rate, rank),
+    x, kernel, steps, mode, dilation = _checked(
+        "depthwise_conv", inputs, kernel, strides, padding, data_format, dilation_rate
     )
+    y: Tensor = windows.convolve_depthwise(x, kernel, None, steps, mode, dilation)
+    return y
 
 
 @public
 def separable_conv(
-    inputs: Any,
-    depthwise_kernel: Any,
-    pointwise_kernel: Any,
+    inputs: TensorLike,
+    depthwise_kernel: TensorLike,
+    pointwise_kernel: TensorLike,
     strides: IntOrInts = 1,
     padding: str = "valid",
     data_format: str | None = None,
     dilation_rate: IntOrInts = 1,
-) -> Any:
+) -> Tensor:
     """A depthwise convolution, then one that mixes the channels."""
     return conv(
         depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate), pointwise_kernel
@@ -94,73 +96,82 @@ def separable_conv(
 
 @public
 def conv_transpose(
-    inputs: Any,
-    kernel: Any,
+    inputs: TensorLike,
+    kernel: TensorLike,
     strides: IntOrInts = 1,
     padding: str = "valid",
     output_padding: IntOrInts | None = None,
     data_format: str | None = None,
     dilation_rate: IntOrInts = 1,
-) -> Any:
+) -> Tensor:
     """The transpose of `conv`, with a kernel (*size, filters, channels). Strides enlarge the image."""
-    x, kernel = promoted(inputs, kernel, floating=True)
-    rank = _checked_rank("conv_transpose", x, kernel, data_format)
-    steps = per_axis("conv_transpose", "strides", strides, rank)
-    dilation = per_axis("conv_transpose", "dilation_rate", dilation_rate, rank)
-    lengths, pairs = geometry.transposed_extent(
-        geometry.padding_mode("conv_transpose", padding),
-        x.shape[1:-1],
-        kernel.shape[:-2],
-        steps,
-        dilation,
-        geometry.output_padding_below("conv_transpose", output_padding, steps),
+    owner = "conv_transpose"
+    x, kernel, steps, mode, dilation = _checked(owner, inputs, kernel, strides, padding, data_format, dilation_rate)
+    extra = geometry.output_padding_below(owner, output_padding, steps)
+    lengths, pairs = geometry.transposed_extent(mode, x.shape[1:-1], kernel.shape[:-2], steps, dilation, extra)
+    y: Tensor = windows.convolution_transpose(
+        x, kernel, lengths=lengths, strides=steps, padding=pairs, dilation=dilation
     )
-    return windows.convolution_transpose(x, kernel, lengths=lengths, strides=steps, padding=pairs, dilation=dilation)
+    return y
 
 
-def _pool(kind: str, inputs: Any, pool_size: Any, strides: Any, padding: str, data_format: str | None) -> Any:
+def _pool(
+    kind: str,
+    inputs: TensorLike,
+    pool_size: IntOrInts,
+    strides: IntOrInts | None,
+    padding: str,
+    data_format: str | None,
+) -> Tensor:
     owner, x = f"{kind}_pool", floats(inputs)
-    rank = _checked_rank(owner, x, None, data_format)
+    rank = _spatial_rank(owner, x, data_format)
     size = per_axis(owner, "pool_size", pool_size, rank)
     steps = size if strides is None else per_axis(owner, "strides", strides, rank)
     pairs = geometry.explicit_padding(geometry.padding_mode(owner, padding), x.shape[1:-1], size, steps, (1,) * rank)
-    return windows.pool(x, kind=kind, size=size, strides=steps, padding=pairs, relu=False)
+    y: Tensor = windows.pool(x, kind=kind, size=size, strides=steps, padding=pairs, relu=False)
+    return y
 
 
 @public
 def max_pool(
-    inputs: Any,
+    inputs: TensorLike,
     pool_size: IntOrInts,
     strides: IntOrInts | None = None,
     padding: str = "valid",
     data_format: str | None = None,
-) -> Any:
+) -> Tensor:
     """The largest value in each window. By default the windows lie side by side."""
     return _pool("max", inputs, pool_size, strides, padding, data_format)
 
 
 @public
 def average_pool(
-    inputs: Any,
+    inputs: TensorLike,
     pool_size: IntOrInts,
     strides: IntOrInts | None = None,
     padding: str = "valid",
     data_format: str | None = None,
-) -> Any:
+) -> Tensor:
     """The mean of each window, in which padding does not count."""
     return _pool("average", inputs, pool_size, strides, padding, data_format)
 
 
 @public
 def batch_normalization(
-    x: Any, mean: Any, variance: Any, axis: int, offset: Any = None, scale: Any = None, epsilon: float = 1e-3
-) -> Any:
+    x: TensorLike,
+    mean: TensorLike,
+    variance: TensorLike,
+    axis: int,
+    offset: TensorLike | None = None,
+    scale: TensorLike | None = None,
+    epsilon: float = 1e-3,
+) -> Tensor:
     """`(x - mean) / √(variance + epsilon) · scale + offset`, with one value of each for every index along `axis`."""
     x = floats(x)
     axis = one_axis(axis, x.ndim)
     wide, shape = dtypes.accumulator(x.dtype), (x.shape[axis], *[1] * (x.ndim - axis - 1))
 
-    def along_axis(values: Any) -> Tensor:
+    def along_axis(values: TensorLike) -> Tensor:
         return as_shape(tensor(values, wide), shape)
 
     gain = (1 if scale is None else along_axis(scale)) / elementwise.sqrt(along_axis(variance) + epsilon)
