@@ -26,6 +26,38 @@ def test_everything_public_has_a_docstring(reference):
     assert [f"{path}.{member.__name__}" for path, member in public if not member.__doc__] == []
 
 
+def test_samples_and_lists_stay_under_their_bullet(reference):
+    class Thing:
+        """Does it.
+
+            with thing:
+                first()
+
+            second()
+
+        - One,
+          continued.
+        - Two.
+
+        The end.
+        """
+
+        def __init__(self, size=1): ...
+
+    assert reference["entry"](Thing, ["Thing"], {}).splitlines() == [
+        "- **`Thing`**`(size=1)`<br>Does it.",
+        *["", "  ```py", "  with thing:", "      first()", "", "  second()", "  ```"],
+        *["", "  - One,", "    continued.", "  - Two."],
+        *["", "  The end."],
+    ]
+
+
+def test_the_reference_lists_no_internals(reference):
+    listed = set(re.findall(r"^  - `(\w+)", reference["page"](), re.MULTILINE))
+    assert {"numpy", "assign", "allocate", "on_epoch_end", "fit"} <= listed
+    assert not {"share", "of", "commit", "recall", "buffer_on", "fault_code", "adding"} & listed
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
