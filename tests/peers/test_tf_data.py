@@ -9,6 +9,7 @@ from mila import layers
 
 X = np.random.default_rng(0).normal(size=(20, 4)).astype("float32")
 Y = X.sum(axis=1)
+KEPT, WEIGHTS = Y > 0, np.abs(X[:, 0])
 
 
 @pytest.fixture
@@ -18,27 +19,35 @@ def slices():
     return tf.data.Dataset.from_tensor_slices
 
 
-def trained(*data, **options):
+def trained(x, **options):
     mila.utils.set_random_seed(0)
     model = mila.Sequential([mila.Input((4,), name="x"), layers.Dense(1)])
     model.compile("adam", "mse")
-    return model.fit(*data, epochs=2, shuffle=False, verbose=0, **options).history, model.predict(data[0], steps=1)
+    return model.fit(x, epochs=2, shuffle=False, verbose=0, **options).history, model.predict(x, steps=1)
 
 
 @pytest.mark.parametrize(
-    "change, options",
+    "pipeline, options, arrays",
     [
-        (lambda data: data.prefetch(2), {}),
-        (lambda data: data.repeat(), {"steps_per_epoch": 3}),
-        (lambda data: data.filter(lambda x, y: True), {}),
-        (lambda data: data.map(lambda x, y: ({"x": x}, y, y * 0 + 1)), {}),
-        (lambda data: data.map(lambda x, y: (layers.Rescaling(0.5)(x * 2), y), num_parallel_calls=2), {}),
+        (lambda data: data.batch(8), {}, {"x": X, "y": Y}),
+        (lambda data: data.repeat().batch(8), {"steps_per_epoch": 5}, {"x": np.tile(X, (2, 1)), "y": np.tile(Y, 2)}),
+        (lambda data: data.filter(lambda x, y: y > 0).batch(8), {}, {"x": X[KEPT], "y": Y[KEPT]}),
+        (
+            lambda data: data.batch(8).map(lambda x, y: ({"x": x}, y, abs(x[:, 0]))),
+            {},
+            {"x": X, "y": Y, "sample_weight": WEIGHTS},
+        ),
+        (
+            lambda data: data.batch(8).map(lambda x, y: (layers.Rescaling(0.5)(x), y), num_parallel_calls=2),
+            {},
+            {"x": X / 2, "y": Y},
+        ),
     ],
     ids=["plain", "endless", "of unknown length", "dicts and weights", "through a layer"],
 )
-def test_a_dataset_trains_like_arrays(change, options, slices):
-    history, predictions = trained(change(slices((X, Y)).batch(8)), **options)
-    expected_history, expected = trained(X, Y, batch_size=8)
+def test_a_dataset_trains_like_the_arrays_that_it_gives(pipeline, options, arrays, slices):
+    history, predictions = trained(pipeline(slices((X, Y))), **options)
+    expected_history, expected = trained(**arrays, batch_size=8)
     assert history["loss"] == pytest.approx(expected_history["loss"], rel=1e-6)
     np.testing.assert_allclose(predictions, expected[:8], atol=1e-6)
 
