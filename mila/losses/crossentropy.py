@@ -1,6 +1,7 @@
 """Cross-entropies. Where the predictions come from a softmax, they work from its logits."""
 
 from mila import checks, config, ops
+from mila.graph.padding import Padding
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, labels
 from mila.losses.distances import average
@@ -58,7 +59,7 @@ def sparse_categorical_crossentropy(
         losses = (1 - label_smoothing) * losses + ops.categorical_crossentropy(evenly, scores, are_logits)
         losses = losses if ignore_class is None else ops.where(targets != ignore_class, losses, 0.0)
     if ignore_class is not None:
-        losses._keras_mask = targets != ignore_class
+        losses.padding = Padding.of(losses, targets != ignore_class)
     return losses
 
 

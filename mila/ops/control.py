@@ -113,9 +113,9 @@ def scan(
     steps = range(counts.pop())
     carry, ys = init, {}
     for step in reversed(steps) if reverse else steps:
-        leaves = [None] if xs is None else [column[step] for column in columns]
-        carry, ys[step] = f(carry, tree.pack_sequence_as(xs, leaves))
-    in_order = (ys[step] for step in steps)
+        x: Any = None if xs is None else tree.pack_sequence_as(xs, [column[step] for column in columns])
+        carry, ys[step] = f(carry, x)
+    in_order = [ys[step] for step in steps]
     return carry, tree.map_structure(lambda *parts: None if parts[0] is None else stack(parts), *in_order)
 
 
