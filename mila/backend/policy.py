@@ -1,6 +1,8 @@
 """The global device policy: where new weights and eager results go."""
 
+import importlib
 import os
+import pkgutil
 import re
 import shutil
 import threading
@@ -13,6 +15,7 @@ from typing import Any
 
 from mila.backend.core.context import DeviceContext
 from mila.backend.core.operation import Operation, operations_of
+from mila.backend.portable.movement import register_movement
 
 _default: str | None = None
 _override: ContextVar[str | None] = ContextVar("device", default=None)
@@ -94,20 +97,29 @@ def _open(name: str) -> DeviceContext:
     if name == "auto":
         return _best_context()
     if name == "cpu":
-        import mila.backend.cpu.operations
         from mila.backend.cpu.runtime.context import CpuContext
 
+        register_operations("cpu")
         return CpuContext()
     try:
-        import mila.backend.cuda.operations  # noqa: F401
         from mila.backend.cuda.runtime.context import CudaContext
 
+        register_operations("cuda")
         return CudaContext(int(name.removeprefix("cuda:")))
     except ImportError as error:
         raise RuntimeError(
             f"Cannot use {name}: {error}. Install mila with the extra that matches your NVIDIA driver's CUDA version: "
             '`pip install ".[cuda12]"` or `pip install ".[cuda13]"`.'
         ) from error
+
+
+@cache
+def register_operations(device: str) -> None:
+    """Each module under a device's `operations` registers its own classes."""
+    package = importlib.import_module(f"mila.backend.{device}.operations")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+    register_movement(device)
 
 
 def _best_context() -> DeviceContext:

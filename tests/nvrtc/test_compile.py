@@ -12,9 +12,8 @@ import pytest
 import mila
 from mila import dtypes, ops
 from mila.backend import Buffer, policy
-from mila.backend.cuda import operations  # noqa: F401
 from mila.backend.cuda.codegen import compiler
-from mila.backend.cuda.runtime import context, cublas, cudnn
+from mila.backend.cuda.runtime import context, cublas, cudnn, kernel, memory, queue
 from mila.ops import fused
 from tests.backend import test_fused, test_structured
 
@@ -59,16 +58,17 @@ class DryContext(context.CudaContext):
 def dry_gpus():
     with ExitStack() as stack:
         for module, name in (
-            (context, "runtime"),
-            (context, "cupy"),
+            *((module, "runtime") for module in (context, memory, queue)),
+            *((module, "cupy") for module in (context, kernel, memory, queue)),
             (cublas, "_plan"),
             (cudnn, "Graph"),
             (cudnn, "_frontend"),
         ):
             stack.enter_context(mock.patch.object(module, name))
-        context.cupy.cuda.Module = Module
+        kernel.cupy.cuda.Module = Module
         cudnn.Graph.return_value.workspace_bytes = 0
         cudnn.Graph.return_value.ops.sdpa.return_value = None, None
+        policy.register_operations("cuda")
         gpus = {}
         for index, (architecture, shared_bytes) in enumerate(ARCHITECTURES.items()):
             properties = {"name": b"none", "major": architecture // 10, "minor": architecture % 10}

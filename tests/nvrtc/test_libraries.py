@@ -5,7 +5,7 @@ import sys
 
 # Without a GPU this fails, but only once the frontend has opened CUDA's runtime.
 PLANS_ATTENTION = """
-from mila.backend.cuda import cudnn
+from mila.backend.cuda.runtime import cudnn
 
 try:
     graph = cudnn._frontend().pygraph()

@@ -4,10 +4,13 @@ import contextlib
 import hashlib
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+import platformdirs
+
+from mila import atomic
 
 _PATIENCE = 3.0
 _seconds_compiling = 0.0
@@ -15,8 +18,7 @@ _seconds_compiling = 0.0
 
 def folder() -> Path:
     """`MILA_CACHE_DIR`, or `mila` in the user's cache folder."""
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("MILA_CACHE_DIR") or Path(caches, "mila"))
+    return Path(os.environ.get("MILA_CACHE_DIR") or platformdirs.user_cache_dir("mila", appauthor=False))
 
 
 def cached(name: str, key: object, compile_: Callable[[], bytes]) -> bytes:
@@ -30,17 +32,17 @@ def cached(name: str, key: object, compile_: Callable[[], bytes]) -> bytes:
     def seal(code: bytes) -> bytes:
         return hashlib.sha256(digest.digest() + code).digest()
 
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        entry = file.read() if _is_trusted(os.fstat(file.fileno())) else b""
+    with contextlib.suppress(OSError), path.open("rb") as stored:
+        entry = stored.read() if _is_trusted(os.fstat(stored.fileno())) else b""
         if entry[:32] == seal(entry[32:]):
             return entry[32:]
     code = _timed(compile_)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            (draft := Path(scratch, "entry")).write_bytes(seal(code) + code)
-            draft.chmod(0o644)
-            draft.replace(path)
+        path.unlink(missing_ok=True)  # Or the new entry would take the access of one that is not trusted.
+        with atomic.replacing(path) as file:
+            os.chmod(file.name, 0o644)
+            file.write(seal(code) + code)
     return code
 
 

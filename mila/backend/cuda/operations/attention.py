@@ -11,6 +11,7 @@ from mila.backend.core.operation import Operation, register
 from mila.backend.cuda.runtime import cudnn
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import Kernel
+from mila.backend.cuda.runtime.tf32 import uses_tf32
 
 _TILE, _THREADS, _MEAN_GROUP = 64, 128, 8
 Heads = tuple[Any, Any, Any]
@@ -31,8 +32,8 @@ class _Tiled:
 
     def _kernel(self, function: str, tiles: int) -> Kernel:
         tiles_of_scores = math.prod(ceil_div(length, _TILE) for length in self.sizes[2:4])
-        tf32 = self.context.uses_tf32(
-            math.prod(self.sizes[:5]) if tiles_of_scores == 1 else math.inf, self.log_sums is not None
+        tf32 = uses_tf32(
+            self.context, math.prod(self.sizes[:5]) if tiles_of_scores == 1 else math.inf, self.log_sums is not None
         )
         tensor_cores = tf32 or (self.dtype in dtypes.HALVES and self.context.architecture >= 80)
         variant = self.dtype, self.width, self.chunk, tensor_cores, self.dropout > 0

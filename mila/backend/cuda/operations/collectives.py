@@ -67,8 +67,8 @@ class AllReduce(Operation[CudaContext]):
                 nccl.groupEnd()
 
         move(context, outputs, inputs)
-        with context.lane(_LANE):
-            context.enqueue(launch, capturable=enabled is None)
+        with context.queue.lane(_LANE):
+            context.queue.enqueue(launch, capturable=enabled is None)
 
     def _through_host(self, outputs: Sequence[Buffer], enabled: Buffer | None, inputs: Sequence[Buffer]) -> None:
         context, message = self.context, self.message.view(self.message)
@@ -81,7 +81,7 @@ class AllReduce(Operation[CudaContext]):
 
         parts = parts_of(message, inputs)
         move(context, parts, inputs)
-        context.enqueue(exchange, capturable=False)
+        context.queue.enqueue(exchange, capturable=False)
         move(context, outputs, parts)
 
 
@@ -91,5 +91,5 @@ class AwaitReduce(Operation[CudaContext]):
         self.count = len(tensors)
 
     def forward(self, *buffers: Buffer) -> None:
-        self.context.join(_LANE)
+        self.context.queue.join(_LANE)
         move(self.context, buffers[: self.count], buffers[self.count :])

@@ -100,12 +100,12 @@ class Encoder(Operation[CudaContext]):
     def backward(self, dout: Buffer, ids: Buffer) -> None:
         dtokens, dpositions = self.gradients
         if dpositions:
-            with self.context.lane(1):
+            with self.context.queue.lane(1):
                 self.sum_batch(dpositions, dout)
                 start_from_addend(self.context, dpositions, self.length * self.channels)
         if dtokens:
             self.add_rows(dtokens, dout, ids)
-        self.context.join(1)
+        self.context.queue.join(1)
 
 
 @register("next_batch", "cuda")
@@ -121,5 +121,5 @@ class NextBatch(Operation[CudaContext]):
             group, copies = copies[:_ARRAYS], copies[_ARRAYS:]
             stretches = max(1, min(64, max(row_bytes for _, _, row_bytes in group) >> 14))
             batch, advance = (*group, *[group[0]] * (_ARRAYS - len(group))), 0 if copies else self.rows
-            counters = self.context.current_lane.counters
+            counters = self.context.queue.current.counters
             self.kernel((self.rows, len(group), stretches), BLOCK, batch, order, cursor, advance, counters)

@@ -48,19 +48,20 @@ class _Affine(Operation[CudaContext]):
         enqueue_product(self, out, *operands, sizes, bias=bias, activation=activation, argument=argument)
 
     def beside(self, lane: int) -> AbstractContextManager[None]:
-        return self.context.lane(lane) if self.rows * self.cols * self.depth < _FILLS_THE_GPU else nullcontext()
+        return self.context.queue.lane(lane) if self.rows * self.cols * self.depth < _FILLS_THE_GPU else nullcontext()
 
     def pull_back(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
         (weight, _), (dweight, _) = self.parameters, self.gradients
         rows, cols, depth = self.rows, self.cols, self.depth
         if dweight:
-            left, right = ((dout, cols), (x, depth))[:: 1 if self.transposed else -1]
+            left, right = (dout, x) if self.transposed else (x, dout)
+            height, width = weight.shape
             with self.beside(1) if dx else nullcontext():
-                enqueue_product(self, dweight, Matrix(*left, True), Matrix(*right), (left[1], right[1], rows))
+                enqueue_product(self, dweight, Matrix(left, height, True), Matrix(right, width), (height, width, rows))
         if dx:
             operands = Matrix(dout, cols), Matrix(weight, weight.shape[1], not self.transposed)
             enqueue_product(self, dx, *operands, (rows, depth, cols))
-        self.context.join(1, 2)
+        self.context.queue.join(1, 2)
 
 
 @register("linear", "cuda")

@@ -35,7 +35,7 @@ class Columns:
         self.partial = operation.scratch((parts, sums, cols)) if parts > 1 else None
 
     def launch(self, kernel: Kernel, *arguments: Any, sums: bool = True) -> None:
-        counters = self.context.current_lane.counters if sums else None
+        counters = self.context.queue.current.counters if sums else None
         kernel(self.grid, self.block, *arguments, (self.rows, self.cols, self.partial, counters))
 
 
@@ -98,7 +98,7 @@ class SumOfSquares(Operation[CudaContext]):
         run = _SQUARES_RUN
         runs = [(x.address + 4 * i, min(run, x.size - i)) for x in tensors for i in range(0, x.size or 1, run)]
         self.kernel(
-            len(runs), BLOCK, out, self.partial, self.context.current_lane.counters, self.context.table_of(runs)
+            len(runs), BLOCK, out, self.partial, self.context.queue.current.counters, self.context.table_of(runs)
         )
 
 

@@ -11,6 +11,7 @@ from mila import dtypes
 from mila.backend.core.buffer import ALIGNMENT, Buffer
 from mila.backend.core.operation import Operation
 from mila.backend.cuda.runtime.context import CudaContext
+from mila.backend.cuda.runtime.tf32 import uses_tf32
 
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
 _COMPUTE = {"float32": 68, "float64": 70, "tf32": 77}
@@ -66,7 +67,7 @@ class _Plan:
         self._b = self._layout(problem.dtype, depth, cols, *problem.b)
         self._a = self._layout(problem.dtype, rows, depth, *problem.a)
         self._out = self._layout(problem.out_dtype, rows, cols, problem.out_cols, False)
-        self._algorithm = self._choose(context.current_lane.workspace.nbytes)
+        self._algorithm = self._choose(context.queue.current.workspace.nbytes)
 
     def _describe(self, attribute: str, value: int, dtype: str) -> None:
         _set(lt.matmul_desc_set_attribute, self._product, lt.MatmulDescAttribute[attribute], value, dtype)
@@ -135,6 +136,7 @@ def enqueue_product(
     bias: Buffer | None = None,
     activation: str = "",
     argument: Buffer | None = None,
+    convolves: bool = False,
 ) -> None:
     """`out = activation(a @ b + out.addend + bias)`, for `sizes` (rows, cols, depth).
 
@@ -142,15 +144,15 @@ def enqueue_product(
     `out_cols` is the length of the rows of `out`, where they are padded.
     """
     context = operation.context
-    dtype, workspace = a.buffer.dtype, context.current_lane.workspace
-    convolves = operation.type == "convolution"
-    tf32 = dtype == "float32" and context.uses_tf32(batch * math.prod(sizes), operation.training, convolves)
+    dtype, workspace = a.buffer.dtype, context.queue.current.workspace
+    tf32 = dtype == "float32" and uses_tf32(context, batch * math.prod(sizes), operation.training, convolves)
     compute = "tf32" if tf32 else dtypes.accumulator(dtype)
-    epilogue = "_".join(filter(None, (activation, "AUX" * bool(argument), "BIAS" * bool(bias)))) or "DEFAULT"
+    stages = {activation: activation, "AUX": argument, "BIAS": bias}
+    epilogue = "_".join(stage for stage, is_given in stages.items() if is_given) or "DEFAULT"
     addresses = [x.address if x else 0 for x in (out, a.buffer, b.buffer, out.addend, bias, argument)]
     alignment = math.gcd(ALIGNMENT, *addresses)
     plan = _plan(
         context,
         _Problem(sizes, batch, dtype, out.dtype, compute, a[1:], b[1:], out_cols or sizes[1], epilogue, alignment),
     )
-    context.enqueue(lambda stream: plan.run(addresses, workspace, stream.ptr))
+    context.queue.enqueue(lambda stream: plan.run(addresses, workspace, stream.ptr))

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import sys
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -18,21 +17,11 @@ _TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
 
 @cache
 def _frontend() -> Any:
-    """Left alone, the package asks the system for CUDA's runtime, and finds none or that of another major version.
-
-    It also imports PyTorch if it can, which takes seconds and which nothing here needs.
-    """
+    """Left alone, the package asks the system for CUDA's runtime, and finds none or that of another major version."""
     if runtime := load_nvidia_dynamic_lib("cudart").abs_path:
         os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", runtime)
     load_nvidia_dynamic_lib("cudnn")
-    hidden = "torch" not in sys.modules
-    if hidden:
-        sys.modules["torch"] = None  # type: ignore[assignment]
-    try:
-        return importlib.import_module("cudnn")
-    finally:
-        if hidden:
-            del sys.modules["torch"]
+    return importlib.import_module("cudnn")
 
 
 @cache
@@ -84,7 +73,7 @@ class Graph:
             _frontend().set_stream(handle=handle, stream=stream.ptr)
             self.ops.execute(addresses, workspace_address, handle=handle)
 
-        self._context.enqueue(launch)
+        self._context.queue.enqueue(launch)
 
 
 def graph_for(

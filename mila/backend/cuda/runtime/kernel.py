@@ -1,35 +1,38 @@
 """A compiled kernel, and how Python values become its arguments."""
 
-from __future__ import annotations
-
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import cupy
 import numpy as np
 
 from mila.backend.core.buffer import Buffer, Spec, ceil_div
-
-if TYPE_CHECKING:
-    from mila.backend.cuda.runtime.context import CudaContext
+from mila.backend.cuda.runtime.queue import Queue
 
 WARP = 32
 BLOCK = 256
+_DEFAULT_SHARED_BYTES = 48 << 10
 Extent = int | tuple[int, ...]
 
 
 class Kernel:
     """A buffer or None is passed as a pointer, an integer as `i64`, a float as `float` and a tuple as a struct."""
 
-    def __init__(self, context: CudaContext, function: Any, shared_bytes: int) -> None:
-        self._context, self._function, self._shared_bytes = context, function, shared_bytes
+    def __init__(self, queue: Queue, symbol: str, cubin: bytes, shared_bytes: int) -> None:
+        module = cupy.cuda.Module()
+        module.load(cubin)
+        self._queue, self._function, self._shared_bytes = queue, module.get_function(symbol), shared_bytes
+        if shared_bytes > _DEFAULT_SHARED_BYTES:
+            limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            cupy.cuda.driver.funcSetAttribute(self._function.ptr, limit, shared_bytes)
 
     def __call__(self, grid: Extent, block: Extent, *arguments: Any) -> None:
         """Enqueues a launch, unless the grid is empty."""
         grid, block = (extent if isinstance(extent, tuple) else (extent,) for extent in (grid, block))
         if all(grid):
             values = tuple(map(_argument, arguments))
-            self._context.keep_alive(arguments)
-            self._context.enqueue(lambda stream: self._function(grid, block, values, self._shared_bytes, stream))
+            self._queue.keep_alive(arguments)
+            self._queue.enqueue(lambda stream: self._function(grid, block, values, self._shared_bytes, stream))
 
     def for_each(self, items: int, *arguments: Any, threads: int = 1) -> None:
         """So many threads for each item: a part of a warp, or a block. The kernel's last argument is `items`."""

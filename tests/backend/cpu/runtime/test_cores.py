@@ -1,20 +1,14 @@
-import os
-
 import pytest
 
+from mila.backend.core import ranks
 from mila.backend.cpu.runtime import cores
 
 
-@pytest.mark.parametrize(
-    "quota, setting, expected",
-    [(None, "", 8), ("max 100000", "", 8), ("250000 100000", "", 3), ("900 100", "", 8), ("50 100", "5", 5)],
-)
-def test_threads_follow_affinity_quota_and_setting(quota, setting, expected, monkeypatch, tmp_path):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    monkeypatch.setattr(cores, "_QUOTA", tmp_path / "cpu.max")
+@pytest.mark.parametrize("sharing, setting, expected", [(1, "", 8), (3, "", 2), (9, "", 1), (3, "5", 5)])
+def test_ranks_divide_the_cores_unless_a_number_is_set(sharing, setting, expected, monkeypatch):
+    monkeypatch.setattr(cores.joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr(ranks, "on_same_cores", sharing)
     monkeypatch.setenv("MILA_THREADS", setting)
-    if quota:
-        cores._QUOTA.write_text(quota + "\n")
     assert cores.usable_cores() == expected
 
 

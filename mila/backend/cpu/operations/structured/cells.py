@@ -8,7 +8,7 @@ from mila.backend.cpu.codegen.pointers import Floats
 from mila.backend.cpu.codegen.vectors import Vector, load, select, splat, store
 
 
-class Step(NamedTuple):
+class Units(NamedTuple):
     """Each points at the first of the units that are `left`; one gate is `units` after the other.
 
     `gates` holds the recurrent product at first, and the saved gates afterwards. `extra` saves the LSTM's `c` before
@@ -30,23 +30,23 @@ def flushed(gradient: Vector) -> Vector:
 
 
 @helper
-def _get(step: Step, gates: Floats, number: int) -> Vector:
+def _get(step: Units, gates: Floats, number: int) -> Vector:
     return load(gates, number * step.units, step.left)
 
 
 @helper
-def _put(step: Step, gates: Floats, values: tuple[Vector, ...]) -> None:
+def _put(step: Units, gates: Floats, values: tuple[Vector, ...]) -> None:
     for number in range(len(values)):
         store(gates, number * step.units, values[number], step.left)
 
 
 @helper
-def _argument(step: Step, number: int) -> Vector:
+def _argument(step: Units, number: int) -> Vector:
     return _get(step, step.x, number) + _get(step, step.gates, number)
 
 
 @helper
-def lstm_forward(step: Step, h: Vector) -> Vector:
+def lstm_forward(step: Units, h: Vector) -> Vector:
     """Gives the new `h`."""
     i, f, o = sigmoid(_argument(step, 0)), sigmoid(_argument(step, 1)), sigmoid(_argument(step, 3))
     g, before = tanh(_argument(step, 2)), _get(step, step.c, 0)
@@ -58,7 +58,7 @@ def lstm_forward(step: Step, h: Vector) -> Vector:
 
 
 @helper
-def lstm_backward(step: Step, dproduct: Floats, h: Floats, dh: Vector) -> Vector:
+def lstm_backward(step: Units, dproduct: Floats, h: Floats, dh: Vector) -> Vector:
     """Writes the recurrent product's gradient, which is also that of `x`. Gives what reaches the old `h` beside it."""
     gates, before = step.gates, _get(step, step.extra, 0)
     i, f, g, o = _get(step, gates, 0), _get(step, gates, 1), _get(step, gates, 2), _get(step, gates, 3)
@@ -71,7 +71,7 @@ def lstm_backward(step: Step, dproduct: Floats, h: Floats, dh: Vector) -> Vector
 
 
 @helper
-def gru_forward(step: Step, h: Vector) -> Vector:
+def gru_forward(step: Units, h: Vector) -> Vector:
     z, r = sigmoid(_argument(step, 0)), sigmoid(_argument(step, 1))
     candidate = tanh(_get(step, step.x, 2) + r * _get(step, step.gates, 2))
     _put(step, step.gates, (z, r))
@@ -80,7 +80,7 @@ def gru_forward(step: Step, h: Vector) -> Vector:
 
 
 @helper
-def gru_backward(step: Step, dproduct: Floats, h: Floats, dh: Vector) -> Vector:
+def gru_backward(step: Units, dproduct: Floats, h: Floats, dh: Vector) -> Vector:
     z, r, candidate = _get(step, step.gates, 0), _get(step, step.gates, 1), _get(step, step.extra, 0)
     dn = dh * (1.0 - z) * (1.0 - candidate * candidate)
     dz, dr = dh * (_get(step, h, 0) - candidate) * z * (1.0 - z), dn * _get(step, step.gates, 2) * r * (1.0 - r)

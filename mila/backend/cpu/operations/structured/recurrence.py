@@ -24,7 +24,7 @@ from mila.backend.cpu.operations.gemm import (
 )
 from mila.backend.cpu.operations.reductions import Sum
 from mila.backend.cpu.operations.structured import cells
-from mila.backend.cpu.operations.structured.cells import Step, flushed
+from mila.backend.cpu.operations.structured.cells import Units, flushed
 from mila.backend.cpu.operations.structured.panels import enqueue_packing, layout_of, packed_shape
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
@@ -86,7 +86,7 @@ def _run_forward(
                 for i in range(0, units, LANES):
                     for gate in range(0, width, units):
                         prefetch(x, steps * width + gate + i)
-                    step = Step(x + i, c + (state + i), own + i, extra + (state + i), units, units - i)
+                    step = Units(x + i, c + (state + i), own + i, extra + (state + i), units, units - i)
                     store(h, state + i, cell(step, load(h, state + i, units - i)), units - i)
             copy_elements(sequence + place * units, h + state, units)
 
@@ -115,7 +115,7 @@ def _run_backward(
                 if dsequence:
                     gradient += load(dsequence, place * units + i, count)
                 if kept:
-                    step = Step(dx + i, dc + (state + i), own + i, extra + (state + i), units, count)
+                    step = Units(dx + i, dc + (state + i), own + i, extra + (state + i), units, count)
                     gradient = cell(step, dproduct + i, run.previous + (place * units + i), gradient)
                 store(dh, state + i, gradient, count)
             if not kept:

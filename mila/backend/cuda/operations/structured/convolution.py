@@ -48,10 +48,10 @@ class Convolution(Operation[CudaContext]):
             self.through_relu("Relu", self.dargument, dbias, dout, out)
             dout = self.dargument
         elif dbias:
-            with self.context.lane(2):
+            with self.context.queue.lane(2):
                 self.sum_rows(dbias, dout)
         self.kernels.backward(dx, dkernel, dout, x, self.parameters[0])
-        self.context.join(2)
+        self.context.queue.join(2)
 
 
 @register("convolution_transpose", "cuda")

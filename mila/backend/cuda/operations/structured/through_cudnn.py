@@ -12,6 +12,7 @@ from mila.backend.core.strides import Ints
 from mila.backend.cuda.operations.elementwise import add
 from mila.backend.cuda.runtime import copies, cudnn
 from mila.backend.cuda.runtime.context import CudaContext
+from mila.backend.cuda.runtime.tf32 import uses_tf32
 
 _UNKNOWNS = {
     "result": ("conv_fprop", "image", "filters"),
@@ -44,7 +45,7 @@ class Geometry(NamedTuple):
         """For each unknown, its graph, or None if cuDNN has no engine for it."""
         if min(map(min, self.padding)) < 0:
             return dict.fromkeys(_UNKNOWNS)
-        tf32 = context.uses_tf32(math.prod(self.result[:-1] + self.filters), training, convolves=True)
+        tf32 = uses_tf32(context, math.prod(self.result[:-1] + self.filters), training, convolves=True)
         return {unknown: cudnn.graph_for(context, dtype, _describe, unknown, self, tf32=tf32) for unknown in _UNKNOWNS}
 
 
@@ -87,7 +88,7 @@ class ThroughCudnn:
 
     def backward(self, dx: Buffer | None, dkernel: Buffer | None, dout: Buffer, x: Buffer, kernel: Buffer) -> None:
         if dkernel:
-            with self.context.lane(1) if dx else nullcontext():
+            with self.context.queue.lane(1) if dx else nullcontext():
                 operands = (x, dout) if self.gives == "result" else (dout, x)
                 self.graphs["filters"].run(self.side_workspace, *operands, self.dfilters)
                 copies.transpose(self.context, dkernel, self.dfilters, self.count, self.taps)
@@ -95,4 +96,4 @@ class ThroughCudnn:
             self.graphs[self.takes].run(self.workspace, dout, self.filters, self.dx if dx.addend else dx)
         if dx and dx.addend:
             add(self.context, dx, self.dx, dx.addend)
-        self.context.join(1)
+        self.context.queue.join(1)

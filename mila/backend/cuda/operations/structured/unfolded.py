@@ -2,6 +2,7 @@
 
 import math
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Unfolded:
     def __init__(
         self, operation: Operation[CudaContext], x: Spec, kernel: Spec, out: Spec, settings: dict[str, Any]
     ) -> None:
-        self.operation, self.context = operation, operation.context
+        self.context, self.multiply = operation.context, partial(enqueue_product, operation, convolves=True)
         size, channels = kernel.shape[:-2], x.shape[-1]
         self.rows, self.filters, _ = out.around(-1)
         self.depth, self.pack = math.prod(kernel.shape[:-1]), 16 // x.itemsize
@@ -61,19 +62,19 @@ class Unfolded:
                 self.patches.size // self.pack, self.patches, x, self.context.from_numpy(self.columns), self.unfolding
             )
         operands = Matrix(x if self.is_plain else self.patches, self.width), Matrix(kernel, self.filters)
-        enqueue_product(self.operation, out, *operands, (self.rows, self.filters, self.depth), bias=bias)
+        self.multiply(out, *operands, (self.rows, self.filters, self.depth), bias=bias)
 
     def backward(self, dx: Buffer | None, dkernel: Buffer | None, dout: Buffer, x: Buffer, kernel: Buffer) -> None:
         if dkernel:
-            with self.context.lane(1) if dx else nullcontext():
+            with self.context.queue.lane(1) if dx else nullcontext():
                 operands = Matrix(x if self.is_plain else self.patches, self.width, True), Matrix(dout, self.filters)
-                enqueue_product(self.operation, dkernel, *operands, (self.depth, self.filters, self.rows))
+                self.multiply(dkernel, *operands, (self.depth, self.filters, self.rows))
         if dx:
             operands = Matrix(dout, self.filters), Matrix(kernel, self.filters, True)
             target, sizes = dx if self.is_plain else self.dpatches, (self.rows, self.depth, self.filters)
-            enqueue_product(self.operation, target, *operands, sizes, out_cols=self.width)
+            self.multiply(target, *operands, sizes, out_cols=self.width)
         if dx and not self.is_plain:
             width = pack_width(x, x.shape[-1])
             fold = self.context.kernel(_FILE, "fold_patches", x.dtype, width)
             fold.for_each(dx.size // width, dx, dx.addend, self.dpatches, self.unfolding)
-        self.context.join(1)
+        self.context.queue.join(1)

@@ -1,0 +1,67 @@
+"""The current GPU's memory, and the way there from the host."""
+
+import gc
+import itertools
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+from numpy.typing import NDArray
+
+from mila.backend.core.buffer import Spec
+from mila.backend.cuda.runtime.queue import new_event
+
+_POOLED_BYTES = 32 << 20
+"""Larger buffers go back to the driver when they are freed."""
+_STAGING_BYTES, _STAGES = 4 << 20, 4
+_OUT_OF_MEMORY = 2
+"""`cudaErrorMemoryAllocation`, which CuPy does not export."""
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._pool = cupy.cuda.MemoryPool()
+        self._stages = itertools.cycle(_Stage() for _ in range(_STAGES))
+
+    def allocate(self, spec: Spec) -> Any:
+        """CuPy's owner of enough memory."""
+        try:
+            return self._allocate(spec)
+        except MemoryError:
+            gc.collect()  # Dropped models may still hold memory.
+            return self._allocate(spec)
+
+    def _allocate(self, spec: Spec) -> Any:
+        try:
+            if spec.nbytes <= _POOLED_BYTES:
+                return self._pool.malloc(spec.nbytes or 1)
+            if self._pool.free_bytes() > spec.nbytes // 2:
+                self._pool.free_all_blocks()
+            return cupy.cuda.Memory(spec.nbytes)
+        except (MemoryError, runtime.CUDARuntimeError) as error:
+            if getattr(error, "status", _OUT_OF_MEMORY) != _OUT_OF_MEMORY:
+                raise
+            free = self.free_bytes() / 2**30
+            raise MemoryError(f"The GPU has {free:.2f} GiB free, too little for a tensor {spec}.") from None
+
+    def free_bytes(self) -> int:
+        return int(runtime.memGetInfo()[0])
+
+    def send(self, data: NDArray[np.uint8], address: int, stream: Any) -> None:
+        """Through a ring of pinned buffers, so that the host waits only when it is a whole ring ahead."""
+        for start in range(0, data.size, _STAGING_BYTES):
+            next(self._stages).send(data[start : start + _STAGING_BYTES], address + start, stream)
+
+
+class _Stage:
+    def __init__(self) -> None:
+        self._memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_STAGING_BYTES), 0)
+        self._array = np.frombuffer(self._memory, "uint8", _STAGING_BYTES)
+        self._sent = new_event()
+
+    def send(self, data: NDArray[Any], address: int, stream: Any) -> None:
+        self._sent.synchronize()
+        self._array[: data.size] = data
+        runtime.memcpyAsync(address, self._memory.ptr, data.size, runtime.memcpyHostToDevice, stream.ptr)
+        stream.record(self._sent)

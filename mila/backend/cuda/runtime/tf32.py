@@ -1,0 +1,20 @@
+"""When a float32 product runs on tensor cores."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from mila import config
+
+if TYPE_CHECKING:
+    from mila.backend.cuda.runtime.context import CudaContext
+
+
+def uses_tf32(context: CudaContext, multiplications: float, training: bool, convolves: bool = False) -> bool:
+    """Whether a float32 product of this size rounds its operands.
+
+    A small one stays exact, since that costs only microseconds. In a training step, those count sooner.
+    Convolutions stay exact for longer, since their rounding adds up over deep stacks.
+    """
+    least = 1 << (16 if training else 27 if convolves else 25)
+    return config.tf32() and context.architecture >= 80 and multiplications >= least
