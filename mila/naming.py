@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import Any
 
 _counts: Counter[str] = Counter()
 
@@ -21,3 +22,8 @@ def unique(prefix: str) -> str:
 
 def reset() -> None:
     _counts.clear()
+
+
+def owner(named: Any) -> str:
+    """How errors name a layer, or anything else that has a `name`."""
+    return f"{type(named).__name__} '{named.name}'"

@@ -42,5 +42,5 @@ def _are_apart(a: Node, b: Node, place: Place) -> bool:
     def places(tensors: Iterable[Tensor | None]) -> set[object]:
         return {place(x) for x in tensors if x is not None}
 
-    a_reads, b_reads = (places(node.reads[node.op is backward :]) for node in (a, b))
+    a_reads, b_reads = places(a.reads), places(b.reads)
     return places(a.outputs).isdisjoint(places(b.outputs) | b_reads) and places(b.outputs).isdisjoint(a_reads)

@@ -1,9 +1,7 @@
 """`jit`: trace a function once for each kind of input, and replay it from then on."""
 
-import contextvars
 import functools
 import hashlib
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +16,7 @@ from mila.compiler import passes
 from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder
 from mila.graph.arrays import host_array
-from mila.graph.scope import scope, scoped
+from mila.graph.scope import interruptible, scope, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.trace import Graph, Trace
 from mila.graph.variable import Variable, context_for
@@ -70,7 +68,8 @@ class Function:
     def __init__(self, function: Callable[..., Any], context: DeviceContext | None = None) -> None:
         functools.update_wrapper(self, function)
         self._function, self._context = function, context
-        self._cache: OrderedDict[Hashable, list[Compiled]] = OrderedDict()
+        self._cache: dict[Hashable, list[Compiled]] = {}
+        """In the order of their last use. Ctrl-C while a key is hashed would corrupt an `OrderedDict`."""
         self._unsettled: list[bytes | None] = []
         """For each of the latest traces that did not settle, the fingerprint of its graph if it may hold a time."""
 
@@ -97,7 +96,7 @@ class Function:
         specs = [_spec(leaf) for leaf in leaves]
         context = self._context or get_context()
         kinds = tuple(
-            (spec.shape, spec.dtype) if spec else _Baked(leaf) for leaf, spec in zip(leaves, specs, strict=True)
+            (spec.shape, spec.dtype) if spec else _baked(leaf) for leaf, spec in zip(leaves, specs, strict=True)
         )
         settings = context.settings(), config.floatx(), passes.switched_off.get()
         key = tree.outline((args, kwargs)), kinds, context, settings
@@ -107,13 +106,15 @@ class Function:
             compiled = next((variant for variant in variants if variant.is_current()), None)
             if compiled is None:
                 stand_ins = [spec or leaf for leaf, spec in zip(leaves, specs, strict=True)]
-                compiled = _undisturbed(self._compile, context, *tree.pack_sequence_as((args, kwargs), stand_ins))
-                self._cache[key] = [compiled, *variants[:3]]
-            self._cache.move_to_end(key)
+                compiled = self._compile(context, *tree.pack_sequence_as((args, kwargs), stand_ins))
+                variants = [compiled, *variants[:3]]
+            self._cache.pop(key, None)
+            self._cache[key] = variants
             if len(self._cache) > CACHED_PROGRAMS:
-                self._cache.popitem(last=False)
+                del self._cache[next(iter(self._cache))]
         return compiled, inputs
 
+    @interruptible
     def _compile(self, context: DeviceContext, args: Any, kwargs: Any) -> Compiled:
         recorder, plain = Recorder(), [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec)]
         with device(context.name), scoped(autocast=None, owner=None):
@@ -146,16 +147,6 @@ class Function:
         return Function, (self._function,)
 
 
-def _undisturbed(compile_: Callable[..., Compiled], *arguments: Any) -> Compiled:
-    """Ctrl-C can land in a `with` block's own clean-up. Here it still leaves the thread as it was."""
-    before = dict(vars(scope))
-    try:
-        return contextvars.copy_context().run(compile_, *arguments)
-    finally:
-        vars(scope).clear()
-        vars(scope).update(before)
-
-
 def _fingerprint(graph: Graph, template: Any) -> bytes:
     digest = hashlib.sha256(f"{graph} {template}".encode())
     for x in (*(x for node in graph.nodes for x in node.reads), *graph.results):
@@ -172,18 +163,20 @@ def _spec(leaf: Any) -> Spec | None:
     return leaf if isinstance(leaf, Spec) else None
 
 
-class _Baked:
+def _baked(value: object) -> object:
     """A cache key for any other argument: numbers and strings by value, objects by identity."""
+    return (type(value), value) if isinstance(value, int | float | str | None) else _Identity(value)
 
-    def __init__(self, value: Any) -> None:
+
+class _Identity:
+    def __init__(self, value: object) -> None:
         self.value = value
-        self.key = (type(value), value) if isinstance(value, int | float | str) else id(value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Baked) and self.key == other.key
+        return isinstance(other, _Identity) and self.value is other.value
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return id(self.value)
 
 
 def jit(function: Callable[..., Any]) -> Function:

@@ -8,7 +8,6 @@ from typing import Any
 from mila.backend.core.buffer import ALIGNMENT, Buffer, round_up
 from mila.backend.core.operation import Operation
 from mila.compiler.errands import pair_errands
-from mila.graph.backward import backward
 from mila.graph.op import View
 from mila.graph.tensor import Node, Tensor
 from mila.graph.trace import Graph
@@ -31,8 +30,7 @@ class Plan:
     def __init__(self, graph: Graph, operations: dict[Node, Operation[Any]]) -> None:
         self._graph, self._end = graph, len(graph.nodes)
         self.blocks: dict[Tensor, Block] = {}
-        self.private: defaultdict[Node, list[tuple[Buffer, Block]]] = defaultdict(list)
-        """For each node, its operation's scratch, and its saved state if it is the forward node."""
+        self.scratch: dict[Node, list[tuple[Buffer, Block]]] = {}
         self._arena: list[Block] = []
         self._roots: dict[Tensor, Tensor] = {}
         self._last_read: dict[Tensor, int] = {}
@@ -93,20 +91,16 @@ class Plan:
 
     def _place_node(self, node: Node, time: int, operation: Operation[Any]) -> None:
         readers: defaultdict[Block, set[Tensor]] = defaultdict(set)
-        for x in node.reads[node.op is backward :]:
+        for x in node.reads:
             readers[self.block(x)].add(x)
         taken: set[Block] = set()
-        for index, out in enumerate(node.outputs):
+        for index, out in enumerate((*node.outputs, *node.saved)):
             if out is not None:
                 allowed = (self.block(x) for x in node.op.overwritable(node, index) if len(readers[self.block(x)]) == 1)
-                self.blocks[out] = self._choose(
-                    out, time, [b for b in allowed if b.last == time and b not in taken], taken
-                )
+                reusable = [block for block in allowed if block.last == time and block not in taken]
+                self.blocks[out] = self._choose(out, time, reusable, taken)
                 taken.add(self.blocks[out])
-        self.private[node] = [(buffer, self._fresh(buffer.nbytes, time, time)) for buffer in operation.scratch_space]
-        if node.state is not None:
-            last = self._last_read.get(node.state, time)
-            self.private[node] += [(buffer, self._fresh(buffer.nbytes, time, last)) for buffer in operation.saved_state]
+        self.scratch[node] = [(buffer, self._fresh(buffer.nbytes, time, time)) for buffer in operation.scratch_space]
 
     def _choose(self, out: Tensor, time: int, reusable: list[Block], taken: set[Block]) -> Block:
         last = self._last_read.get(out, time)

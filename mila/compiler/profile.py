@@ -1,19 +1,14 @@
-"""Times each operation of a program, and lays that out beside its memory plan."""
+"""Times each operation of a program."""
 
-import math
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from mila.backend.contracts.fused import Attention
 from mila.compiler.program import Program
-from mila.graph.backward import backward
+from mila.graph.storage import recall
 from mila.graph.tensor import Node, Tensor
-from mila.graph.variable import recall
 
 _ROUNDS = 5
-_LONGEST_LABEL = 56
 
 
 class Timing(NamedTuple):
@@ -38,85 +33,3 @@ def time_operations(program: Program, inputs: Sequence[Any]) -> list[Timing]:
                 context.upload(buffer, value)
         context.raise_fault()
     return list(map(Timing, program.operations, seconds.tolist()))
-
-
-def _label(node: Node) -> str:
-    """The operation, and what was fused into it."""
-    forward = node.inputs[0].node if node.op is backward else node
-    named = dict(zip(forward.op.contract.inputs, forward.inputs, strict=False))
-    fused = [
-        name for name in ("bias", "residual", "mask") if named.get(name) is not None and name not in forward.op.name
-    ]
-    fused += [name for name in ("relu", "causal", "dropout") if forward.settings.get(name)]
-    label = " +".join([node.op.label(node), *fused, *["add"] * any(x is not None for x in node.addends)])
-    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 4] + "...]"
-
-
-def _multiplications(node: Node) -> float:
-    """Of the operations that are bound by arithmetic rather than by memory. For the others, 0."""
-    if node.op is backward:
-        forward = node.inputs[0].node
-        wanted = sum(x is not None and x.ndim > 1 for x in node.outputs)
-        return _multiplications(forward) * (2.5 if forward.op.name == "multi_head_attention" else min(wanted, 2))
-    name, inputs, out = node.op.name, node.inputs, node.outputs[0]
-    if name == "multi_head_attention":
-        sizes = Attention.of(*node.specs[:3])
-        return math.prod(sizes[:4]) * (sizes.depth + sizes.value_depth) / (2 if node.settings["causal"] else 1)
-    if name == "matmul":
-        return float(out.size * inputs[0].shape[-1 - node.settings["transpose_a"]])
-    if name in ("linear", "matmul_bias_gelu", "matmul_bias_relu", "convolution", "lstm", "gru"):
-        kernel = inputs[len(inputs) - len(node.op.contract.parameters)]
-        return float(math.prod(out.shape[:-1]) * kernel.size)
-    return 0
-
-
-def _rate(timings: Sequence[Timing]) -> str:
-    seconds = sum(timing.seconds for timing in timings)
-    if not seconds:
-        return ""
-    if multiplications := sum(_multiplications(node) for node, _ in timings):
-        return f"{2 * multiplications / seconds / 1e9:,.0f} GFLOP/s"
-    moved = sum(_bytes_moved(node) for node, _ in timings)
-    return f"{moved / seconds / 1e9:,.0f} GB/s"
-
-
-def _bytes_moved(node: Node) -> int:
-    """A lookup reads no more of a table than it writes."""
-    written = sum(x.spec.nbytes for x in node.results)
-    looks_up = node.op.name in ("gather", "encoder", "window")
-    return written + (written if looks_up else sum(x.spec.nbytes for x in node.reads))
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    aligned = (
-        (str.ljust if i < left else str.rjust)(cell, widths[i]) for row in (header, *rows) for i, cell in enumerate(row)
-    )
-    return ["  ".join(cells).rstrip() for cells in zip(*[aligned] * len(header), strict=True)]
-
-
-def report(program: Program, timings: Sequence[Timing]) -> str:
-    total = sum(timing.seconds for timing in timings) or math.nan
-
-    def measured(group: Sequence[Timing]) -> list[str]:
-        seconds = sum(timing.seconds for timing in group)
-        return [f"{1e3 * seconds:.3f}", f"{seconds / total:.1%}", _rate(group)]
-
-    kinds = defaultdict(list)
-    for timing in timings:
-        kinds[_label(timing.node).partition("[")[0]].append(timing)
-    slowest_first = sorted(kinds.items(), key=lambda kind: -sum(timing.seconds for timing in kind[1]))
-    each = [[_label(t.node), t.node.owner or "", str(t.node.results[0].spec), *measured([t])] for t in timings]
-    by_kind = [[kind, str(len(group)), *measured(group)] for kind, group in slowest_first]
-    variables = sum(variable.spec.nbytes for variable in {*program.graph.trace.stored, *program.graph.writes})
-    return "\n".join(
-        [
-            *_table(["Operation", "Of", "First result", "ms", "Share", "Rate"], each, left=3),
-            "",
-            *_table(["Kind", "Count", "ms", "Share", "Rate"], by_kind, left=1),
-            "",
-            f"Step: {len(timings)} operations in {1e3 * total:.3f} ms on {program.context.name}.",
-            f"Memory: {variables / 1e6:,.1f} MB of weights and other state, and {program.plan.nbytes / 1e6:,.1f} MB of "
-            f"working memory, which holds {program.plan.unshared_bytes / 1e6:,.1f} MB of tensors in turn.",
-        ]
-    )

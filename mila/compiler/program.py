@@ -9,21 +9,21 @@ from numpy.typing import NDArray
 
 from mila.backend.core.buffer import Buffer, Spec
 from mila.backend.core.context import Recording
-from mila.backend.core.operation import Operation
 from mila.compiler.arena import Arena
 from mila.compiler.feed import Feed
 from mila.compiler.plan import Block, Plan
-from mila.graph.backward import backward
 from mila.graph.op import View
+from mila.graph.storage import recall
 from mila.graph.tensor import Node, Tensor
 from mila.graph.trace import Graph
-from mila.graph.variable import recall
 
 
 class Program:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.context = graph, graph.context
-        self.operations = _build_operations(graph)
+        self.operations = {
+            node: node.op.build(node, self.context) for node in graph.nodes if not isinstance(node.op, View)
+        }
         recall()
         self.plan = Plan(graph, self.operations)
         self.can_fault = any(node.op.contract.checks for node in graph.nodes)
@@ -69,7 +69,7 @@ class Program:
                 self.context.upload(target, value)
 
     def enqueue_node(self, node: Node) -> None:
-        for buffer, block in self.plan.private[node]:
+        for buffer, block in self.plan.scratch[node]:
             buffer.place(self._memory_of(block))
         node.op.enqueue(node, self.operations[node], self.buffer)
 
@@ -133,15 +133,3 @@ class Program:
         for copy, output in zip(copies, self._outputs, strict=True):
             self.context.copy(copy, output)
         return [Tensor(x.spec, copy) for x, copy in zip(self.graph.outputs, copies, strict=True)]
-
-
-def _build_operations(graph: Graph) -> dict[Node, Operation[Any]]:
-    """A backward node shares the operation of its forward node."""
-    differentiated = {node.inputs[0] for node in graph.nodes if node.op is backward}
-    operations: dict[Node, Operation[Any]] = {}
-    for node in graph.nodes:
-        if node.op is backward:
-            operations[node] = operations[node.inputs[0].node]
-        elif not isinstance(node.op, View):
-            operations[node] = node.op.build(node, graph.context, training=node.state in differentiated)
-    return operations

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
-from mila import checks, tree
+from mila import checks, naming, tree
 from mila.atomic import replacing
 from mila.backend.core import ranks
 from mila.compiler.function import trace
@@ -28,7 +28,7 @@ def write(
     model: Layer,
     filepath: str | PathLike[str],
     format: str | None,
-    input_signature: Sequence[object] | None,
+    input_signature: Sequence[object],
     opset: int,
 ) -> None:
     path = Path(filepath)
@@ -37,7 +37,7 @@ def write(
     newest = require("onnx", "onnx").defs.onnx_opset_version()
     checks.one_of("export", "opset_version", opset, range(onnx_file.OPSET, newest + 1))
     if not model.built:
-        raise ValueError(f"{model._owner} has no weights to export yet. Call it on a batch, or `fit` it, first.")
+        raise ValueError(f"{naming.owner(model)} has no weights to export yet. Call it on a batch, or `fit` it, first.")
     signature = Signature(model, input_signature)
 
     def draft_at(shapes: free_axes.Shapes) -> Draft:
@@ -47,8 +47,8 @@ def write(
         translate(draft, needed_nodes(graph))
         if graph.writes:
             raise NotImplementedError(
-                f"Cannot export {model._owner}: it changes '{next(iter(graph.writes)).path}' when it predicts, and an "
-                "ONNX model has no state. Make that state an input and an output."
+                f"Cannot export {naming.owner(model)}: it changes '{next(iter(graph.writes)).path}' when it predicts, "
+                "and an ONNX model has no state. Make that state an input and an output."
             )
         draft.give(signature.output_names(template), graph.outputs)
         return draft

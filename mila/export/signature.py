@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mila import config, dtypes, tree
+from mila import config, dtypes, naming, tree
 from mila.backend.core.buffer import Spec
 from mila.graph.arrays import default_dtype
 from mila.layers import InputSpec, KerasTensor
@@ -13,12 +13,9 @@ from mila.saving.paths import distinct
 class Signature:
     """`given` lists an `InputSpec`, a `KerasTensor` or an example batch for each input, or one nest of them."""
 
-    def __init__(self, model: Any, given: Sequence[Any] | None) -> None:
+    def __init__(self, model: Any, given: Sequence[Any]) -> None:
         self._model = model
-        if given is None:
-            found = model._input_signature()
-        else:
-            found = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+        found = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
         self.inputs = tree.map_structure(self._as_spec, found)
         leaves = tree.flatten(self.inputs)
         self.input_names = distinct(_keys(self.inputs) or [x.name or "input" for x in leaves])
@@ -26,11 +23,13 @@ class Signature:
     def _as_spec(self, x: Any) -> InputSpec:
         if getattr(x, "shape", None) is None:
             raise ValueError(
-                f"Cannot export {self._model._owner} without the shape of each input, but got {x!r}. "
+                f"Cannot export {naming.owner(self._model)} without the shape of each input, but got {x!r}. "
                 'Pass them like this: input_signature=[mila.InputSpec("float32", (None, 28, 28))].'
             )
         if x.dtype == "string":
-            raise ValueError(f"Cannot export the text input of {self._model._owner}. Export the layers that take ids.")
+            raise ValueError(
+                f"Cannot export the text input of {naming.owner(self._model)}. Export the layers that take ids."
+            )
         if isinstance(x, InputSpec | KerasTensor):
             return InputSpec(x.dtype or config.floatx(), x.shape, name=x.name)
         return InputSpec(default_dtype(dtypes.NUMPY.get(x.dtype, x.dtype)), (None, *x.shape[1:]))

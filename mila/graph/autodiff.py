@@ -77,10 +77,23 @@ def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], context: Dev
             for dy, y in zip(arriving, node.outputs, strict=True)
         ]
         return op.rule(tuple(filled), node.outputs, *node.inputs, **node.settings)
-    ran_as_kernel = node.state is not None and (context is None or op.has_kernel(node, context))
-    if ran_as_kernel and not scope.tapes:
+    if not scope.tapes and _saves_for_backward(node, context):
         return backward.of(node, arriving, wanted)
     return _through_body(node, arriving, wanted, context)
+
+
+def _saves_for_backward(node: Node, context: DeviceContext | None) -> bool:
+    """An eager node did so if a kernel ran it. A traced one is made to now, if a kernel can."""
+    if (
+        context is not None
+        and not node.training
+        and node.op.contract.has_backward
+        and node.op.has_kernel(node, context)
+    ):
+        node.op.build_for_training(node, context)
+        for x in node.saved:
+            x.trace, x.node = scope.trace, node
+    return node.training
 
 
 def _through_body(node: Node, arriving: list[Any], wanted: list[bool], context: DeviceContext | None) -> Gradients:

@@ -8,13 +8,14 @@ from mila.backend.core.context import DeviceContext
 from mila.backend.core.contract import Contract, like
 from mila.backend.core.operation import Operation
 from mila.graph.op import Buffers, Gradients, Op, only_read_once, same_as_input, targets
-from mila.graph.tensor import Node, Tensor
+from mila.graph.tensor import Node, Tensor, blanks
 
 
 class Backward(Op):
-    """Inputs: the forward node's state, its outputs' gradients, what `backward` reads, and the parameters.
+    """Inputs: the gradients of the forward node's outputs, what `backward` reads, the parameters, and what was saved.
 
     Outputs: a gradient, or None, for each input that the forward contract differentiates and each parameter.
+    Its setting `forward` is a copy of the forward node, tied to no graph, from which it builds its own operation.
     """
 
     def of(self, forward: Node, output_gradients: Gradients, wanted: Sequence[bool]) -> Gradients:
@@ -24,40 +25,45 @@ class Backward(Op):
         reads = [x for name in (*contract.backward_reads, *contract.parameters) for x in named[name]]
         first_parameter = len(forward.inputs) - len(contract.parameters)
 
-        def spec(slot: int) -> Any:
+        def gradient(slot: int) -> Tensor:
             x = forward.inputs[slot]
-            return like(x.spec, dtypes.accumulator(x.dtype) if slot >= first_parameter else x.dtype)
+            return Tensor(like(x.spec, dtypes.accumulator(x.dtype) if slot >= first_parameter else x.dtype))
 
-        specs = [spec(slot) if wanted[slot] else None for slot in contract.gradient_slots]
-        settings = {"forward": contract, "outputs": len(forward.outputs), "wanted": tuple(wanted)}
-        node = self.emit((forward.state, *output_gradients, *reads), settings, specs)
-        gradients = dict(zip(contract.gradient_slots, node.outputs, strict=True))
+        gradients = {slot: gradient(slot) if wanted[slot] else None for slot in contract.gradient_slots}
+        inputs, settings = (*output_gradients, *reads, *forward.saved), {"forward": forward.on(blanks(forward.inputs))}
+        self.emit(Node(self, inputs, settings, tuple(gradients.values())))
         return [gradients.get(slot) for slot in range(len(forward.inputs))]
 
     def label(self, node: Node) -> str:
-        return f"{node.settings['forward'].type}.backward"
+        return f"{forward_of(node).op.name}.backward"
 
-    def build(self, node: Node, context: DeviceContext, training: bool) -> Operation[Any]:
-        operation: Operation[Any] = node.inputs[0].operation
-        return operation
+    def build(self, node: Node, context: DeviceContext) -> Operation[Any]:
+        return forward_of(node).op.build(forward_of(node), context)
 
     def enqueue(self, node: Node, operation: Operation[Any], buffers: Buffers) -> None:
-        count = len(operation.contract.parameters)
-        gradients, inputs = targets(node, buffers), [buffers(x) for x in node.inputs[1:]]
-        operation.bind(inputs[len(inputs) - count :], gradients[len(gradients) - count :])
-        operation.backward(*gradients[: len(gradients) - count], *inputs[: len(inputs) - count])
+        gradients, inputs = targets(node, buffers), [buffers(x) for x in node.inputs]
+        first_saved, count = len(inputs) - len(operation.saved_state), len(operation.contract.parameters)
+        operation.bind(inputs[first_saved - count : first_saved], gradients[len(gradients) - count :])
+        operation.place_saved(inputs[first_saved:])
+        operation.backward(*gradients[: len(gradients) - count], *inputs[: first_saved - count])
 
     def overwritable(self, node: Node, index: int) -> list[Tensor]:
-        contract: Contract = node.settings["forward"]
-        name = contract.gradient_overwrites
+        forward = forward_of(node)
+        name = forward.op.contract.gradient_overwrites
         if index or name is None:
             return super().overwritable(node, index)
-        slot = 1 if name == "dout" else 1 + node.settings["outputs"] + contract.backward_reads.index(name)
+        slot = 0 if name == "dout" else len(forward.outputs) + forward.op.contract.backward_reads.index(name)
         return only_read_once(node, [node.inputs[slot]])
 
     def accumulates(self, node: Node, index: int) -> bool:
-        contract: Contract = node.settings["forward"]
+        contract = forward_of(node).op.contract
         return contract.inputs[contract.gradient_slots[index]] in (*contract.accumulates, *contract.parameters)
 
 
 backward = Backward(Contract(same_as_input), name="backward")
+
+
+def forward_of(node: Node) -> Node:
+    """The forward node that a backward node differentiates. Any other node stands for itself."""
+    forward: Node = node.settings["forward"] if node.op is backward else node
+    return forward

@@ -8,7 +8,7 @@ import numpy as np
 
 from mila import dtypes
 from mila.backend.contracts import primitives as contracts
-from mila.backend.contracts.primitives import Step, broadcast_shapes
+from mila.backend.contracts.primitives import Link, broadcast_shapes
 from mila.backend.core.buffer import Spec
 from mila.backend.core.context import DeviceContext
 from mila.backend.core.contract import Contract, require
@@ -32,9 +32,9 @@ class Elementwise(Single):
         super().__init__(Contract(infer), moves=moves, name=name)
         self.function = function or name
 
-    def build(self, node: Node, context: DeviceContext, training: bool) -> Operation[Any]:
+    def build(self, node: Node, context: DeviceContext) -> Operation[Any]:
         (out,) = node.outputs
-        step = Step(self.function, tuple(range(len(node.inputs))), out.dtype)
+        step = Link(self.function, tuple(range(len(node.inputs))), out.dtype)
         operation = create_operation("elementwise", context, owner=node.owner)
         operation.build(*node.specs, shape=out.shape, steps=(step,), results=(0,))
         return operation

@@ -10,18 +10,19 @@ from mila.backend.core.buffer import Buffer, Spec
 from mila.backend.core.context import DeviceContext
 from mila.backend.core.contract import Contract, ShapeRule, like
 from mila.backend.core.operation import Operation, operations_of
-from mila.backend.policy import create_operation, get_context
+from mila.backend.policy import get_context
 from mila.dtypes import is_float
 from mila.graph import padding, rounding
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Node, Tensor
 
+if TYPE_CHECKING:
+    from mila.graph.binding import Binding
+
 Gradients: TypeAlias = Sequence[Tensor | None]
 Rule = TypeVar("Rule", bound=Callable[..., Gradients])
 Buffers: TypeAlias = Callable[[Any], Any]
 """Gives a tensor's buffer, and None for None."""
-
-_NO_STATE = Spec((0,), "uint8")
 
 
 class Op:
@@ -56,19 +57,22 @@ class Op:
         return self.rule is not None or self.body is not None
 
     def __call__(self, *inputs: Tensor | None, **settings: Any) -> Any:
+        return self.apply(inputs, settings)
+
+    def apply(self, inputs: tuple[Any, ...], settings: dict[str, Any], binding: Binding[Any] | None = None) -> Any:
         try:
             specs = self.contract.infer(*(None if x is None else x.spec for x in inputs), **settings)
         except ValueError as error:
             raise ValueError(f"{scope.owner or self.name}: {error}") from None
         if isinstance(specs, tuple):
-            return self.emit(inputs, settings, specs).outputs
-        return self.emit(inputs, settings, (specs,)).outputs[0]
+            outputs = tuple(None if spec is None else Tensor(spec) for spec in specs)
+            return self.emit(Node(self, inputs, settings, outputs, binding=binding)).outputs
+        return self.emit(Node(self, inputs, settings, (Tensor(specs),), binding=binding)).outputs[0]
 
-    def emit(self, inputs: tuple[Any, ...], settings: dict[str, Any], specs: Sequence[Spec | None]) -> Node:
-        outputs = tuple(None if spec is None else Tensor(spec) for spec in specs)
-        node = Node(self, inputs, settings, outputs, scope.owner, tuple(tape.label for tape in scope.tapes))
-        if self.contract.has_backward:
-            node.state = Tensor(_NO_STATE)
+    def emit(self, node: Node) -> Node:
+        """Adds a new node to the trace and the tapes. Without a trace, it runs now."""
+        inputs = node.inputs
+        node.owner, node.tapes = scope.owner, tuple(tape.label for tape in scope.tapes)
         if any(x is not None and x.trace is not None and x.trace is not scope.trace for x in inputs):
             raise ValueError(
                 f"{scope.owner or self.name} got a tensor from a traced function that has ended. Return such a tensor "
@@ -92,23 +96,33 @@ class Op:
     def label(self, node: Node) -> str:
         return self.name
 
+    def operation_class(self, node: Node, context: DeviceContext) -> type[Operation[Any]] | None:
+        """That of the node's binding. On another device, or without a binding, the registered one."""
+        if node.binding is not None and node.binding.context.device == context.device:
+            return node.binding.operation_class
+        return operations_of(context.device).get(self.contract.type)
+
     def has_kernel(self, node: Node, context: DeviceContext) -> bool:
         """Whether the device runs this node as one operation. Otherwise the body stands in for it."""
         if self.body is None:
             return True
-        operation = operations_of(context.device).get(self.contract.type)
-        wide = any(x.dtype == "float64" for x in node.reads)
-        empty = any(x.size == 0 for x in node.reads)
-        return (
-            operation is not None
-            and not wide
-            and not empty
-            and operation.supports(context, *node.specs, **node.settings)
-        )
+        cls = self.operation_class(node, context)
+        is_ordinary = all(x.dtype != "float64" and x.size for x in node.reads)
+        return cls is not None and is_ordinary and cls.supports(context, *node.specs, **node.settings)
 
-    def build(self, node: Node, context: DeviceContext, training: bool) -> Operation[Any]:
-        operation = create_operation(self.contract.type, context, training=training, owner=node.owner)
+    def build(self, node: Node, context: DeviceContext) -> Operation[Any]:
+        """A new operation, which serves this node alone."""
+        cls = self.operation_class(node, context)
+        assert cls is not None
+        operation = cls(context, training=node.training, owner=node.owner)
         operation.build(*node.specs, **node.settings)
+        return operation
+
+    def build_for_training(self, node: Node, context: DeviceContext) -> Operation[Any]:
+        """`build`, which also makes results of what the operation saves for `backward`."""
+        node.training = True
+        operation = self.build(node, context)
+        node.saved = tuple(Tensor(like(buffer)) for buffer in operation.saved_state)
         return operation
 
     def enqueue(self, node: Node, operation: Operation[Any], buffers: Buffers) -> None:
@@ -118,6 +132,7 @@ class Op:
                 operation.context.copy(output, inputs[slot])
         passed = len(inputs) - len(self.contract.parameters)
         operation.bind(inputs[passed:])
+        operation.place_saved([buffers(x) for x in node.saved])
         if any(output is not None and output.size for output in outputs):
             operation.forward(*outputs, *inputs[:passed])
 
@@ -139,26 +154,22 @@ class Op:
         """Gives the outputs of an eager node their values."""
         context = context_of(node.reads)
         if not self.has_kernel(node, context):
-            node.state = None
             with scoped(tapes=()):
                 for output, value in zip(node.outputs, self.expand(node.inputs, node.settings), strict=True):
                     if output is not None:
                         output.share(value)
             return
-        operation = self.build(node, context, training=bool(scope.tapes))
-        for output in node.outputs:
-            if output is not None:
-                output.buffer = context.allocate(output.spec)
-        if node.state is not None:
-            node.state.operation = operation
+        trains = scope.tapes and self.contract.has_backward
+        operation = self.build_for_training(node, context) if trains else self.build(node, context)
+        for result in node.results:
+            result.buffer = context.allocate(result.spec)
         meets_faults = self.contract.checks or self.contract.stops_on_fault
         with context.lock:
             if meets_faults:
                 context.work_for(operation)
-            held = {x: x.buffer_on(context) for x in (*node.reads, *node.results) if x.spec is not _NO_STATE}
+            held = {x: x.buffer_on(context) for x in (*node.reads, *node.results)}
             self.enqueue(node, operation, held.get)
-            for scratch in operation.scratch_space:
-                scratch.address, scratch.owner = 0, None
+            operation.release()
             if meets_faults:
                 context.raise_fault(operation)
 
@@ -208,8 +219,12 @@ def context_of(tensors: Sequence[Tensor]) -> DeviceContext:
     return next((x.context for x in variables_first if x.context is not None), None) or get_context()
 
 
-def fused(contract: Contract) -> Callable[[Callable[..., Any]], Op]:
+def fused(contract: Contract) -> Callable[[Callable[..., Tensor]], Single]:
     """Declares an op with kernels. The body is its definition, its fallback and the oracle for those kernels."""
+    return lambda body: Single(contract, body)
+
+
+def fused_with_several_outputs(contract: Contract) -> Callable[[Callable[..., tuple[Any, ...]]], Op]:
     return lambda body: Op(contract, body)
 
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextvars
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
     from mila.graph.sharing import Share
     from mila.graph.tensor import Node, Tensor
     from mila.graph.trace import Trace
     from mila.graph.variable import Variable
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Tape:
@@ -63,3 +68,19 @@ class scoped:
 def eagerly() -> scoped:
     """Steps out of any trace, tape or branch, for work that happens once, such as making weights."""
     return scoped(trace=None, tapes=(), autocast=None, condition=None, share=None, trains=False)
+
+
+def interruptible(function: Callable[P, R]) -> Callable[P, R]:
+    """Ctrl-C can land between a `with` block and its exit. This still leaves scope and context as they were."""
+
+    @wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        fields = dict(vars(scope))
+        try:
+            return contextvars.copy_context().run(function, *args, **kwargs)
+        except KeyboardInterrupt:
+            vars(scope).clear()
+            vars(scope).update(fields)
+            raise
+
+    return guarded

@@ -4,13 +4,18 @@ Each rank computes as if its rows were the whole batch. The batch's loss or grad
 each weighted by its share of the rows. Outside such a step, this rank's rows are the batch.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mila.backend.contracts import collectives as contracts
 from mila.graph.op import Gradients, Op, composite, only_read_once, same_as_input
 from mila.graph.scope import scope
 from mila.graph.tensor import Node, Tensor
+
+if TYPE_CHECKING:
+    from mila.graph.variable import Variable
 
 BUCKET_BYTES = 25 << 20
 """Enough for a link to reach its bandwidth, and little enough for the first to leave early in the backward pass."""
@@ -44,6 +49,12 @@ class _InPlace(Op):
 
 all_reduce = _InPlace(contracts.all_reduce)
 await_reduce = _InPlace(contracts.await_reduce)
+
+
+def note_change(variable: Variable) -> None:
+    """Precedes a change that this rank makes on its own. The step's end pools such changes."""
+    if scope.share is not None:
+        scope.changed.setdefault(variable, variable.read())
 
 
 def summed(tensors: Sequence[Tensor], enabled: Tensor | None = None) -> list[Tensor]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from mila import dtypes
 from mila.backend.core.buffer import Buffer, Spec
 from mila.backend.core.context import DeviceContext
+from mila.backend.core.operation import Operation
 from mila.backend.policy import get_context
 from mila.graph.operators import Readable
 from mila.graph.padding import Padding
 
 if TYPE_CHECKING:
+    from mila.graph.binding import Binding
     from mila.graph.op import Op
     from mila.graph.trace import Trace
     from mila.graph.variable import Variable
@@ -55,8 +57,6 @@ class Tensor(Readable):
     buffer: Buffer | None = None
     base: Tensor | None = None
     """The tensor whose memory it shares."""
-    operation: Any = None
-    """For the state of an eager node, the `Operation` that holds it."""
     activation: Activation | None = None
     """The sigmoid or softmax whose values these are."""
     padding: Padding | None = None
@@ -176,14 +176,28 @@ class Node:
     inputs: tuple[Any, ...]
     settings: dict[str, Any]
     outputs: tuple[Any, ...]
-    owner: str | None
-    tapes: tuple[object, ...]
+    owner: str | None = None
+    tapes: tuple[object, ...] = ()
     """The labels of the tapes that recorded it."""
-    state: Tensor | None = None
-    """Stands for what the operation saves for its backward node."""
+    binding: Binding[Any] | None = None
+    """The layer's binding that made it, which says what class of operation runs it."""
+    training: bool = False
+    """Its operation's `backward` may follow."""
+    saved: tuple[Tensor, ...] = ()
+    """Further results, for the backward node: one for each `saved` that its operation declares."""
     addends: tuple[Tensor | None, ...] = ()
     """For each output, a tensor that the operation adds to it."""
     read_counts: Counter[int] | None = None
+
+    def on(self, inputs: Iterable[Tensor | None]) -> Node:
+        """The same use of its op, on other inputs of the same shapes. It has results of its own."""
+        outputs, saved = blanks(self.outputs), blanks(self.saved)
+        return Node(self.op, tuple(inputs), self.settings, outputs, self.owner, (), self.binding, self.training, saved)
+
+    @property
+    def replaced_class(self) -> type[Operation[Any]] | None:
+        """The class that its binding has in the place of the registered one. No pass may rewrite such a node."""
+        return None if self.binding is None else self.binding.replaced_class
 
     @property
     def reads(self) -> list[Tensor]:
@@ -191,8 +205,13 @@ class Node:
 
     @property
     def results(self) -> list[Tensor]:
-        return [tensor for tensor in (*self.outputs, self.state) if tensor is not None]
+        return [tensor for tensor in (*self.outputs, *self.saved) if tensor is not None]
 
     @property
     def specs(self) -> list[Any]:
         return [None if tensor is None else tensor.spec for tensor in self.inputs]
+
+
+def blanks(tensors: Iterable[Tensor | None]) -> tuple[Any, ...]:
+    """New tensors of the same shapes and dtypes, which have no values yet."""
+    return tuple(None if x is None else Tensor(x.spec) for x in tensors)

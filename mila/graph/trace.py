@@ -73,8 +73,7 @@ class Trace:
         values: dict[Tensor | None, Tensor] = {}
         with eagerly():
             for node in filter(needed.__contains__, self.nodes):
-                specs = [None if x is None else x.spec for x in node.outputs]
-                again = node.op.emit(tuple(values.get(x, x) for x in node.inputs), node.settings, specs)
+                again = node.op.emit(node.on(values.get(x, x) for x in node.inputs))
                 values.update(zip(node.outputs, again.outputs, strict=True))
         return values.get(tensor)
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gc
-import weakref
-from collections.abc import Container
 from functools import cached_property
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,17 +12,14 @@ from mila import allowance, dtypes, naming, watching
 from mila.backend.core.buffer import Buffer, Spec
 from mila.backend.core.context import DeviceContext
 from mila.backend.policy import get_context
-from mila.graph import elementwise, faults, primitives
+from mila.graph import elementwise, faults, primitives, sharing
 from mila.graph.arrays import host_array
 from mila.graph.operators import PUBLIC_OPS, Readable
 from mila.graph.scope import eagerly, scope
+from mila.graph.storage import Storage
 from mila.graph.tensor import Tensor
 
-COLLECTING_EVERY = 1 << 29
 _LARGEST_HALVES = {"float16": 65504.0, "bfloat16": 3.389e38}
-_placed_bytes = 0
-_lent: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-"""Eager reads share the variable's memory, and get a copy of their own only if they outlive its next change."""
 
 
 class Variable(Readable):
@@ -66,9 +60,8 @@ class Variable(Readable):
             with eagerly():
                 initializer = initializer(tuple(shape), dtype=dtype)
         value = host_array(initializer, dtype)
-        self._host: NDArray[Any] | None = np.array(value if shape is None else np.broadcast_to(value, shape), order="C")
-        self._buffer: Buffer | None = None
-        self.spec = Spec(self._host.shape, dtypes.standardize(value.dtype))
+        self._storage = Storage(value if shape is None else np.broadcast_to(value, shape))
+        self.spec = self._storage.spec
         self.shape: tuple[int, ...] = self.spec.shape
         self.trainable = trainable
         self.autocast = autocast and dtypes.is_float(self.spec.dtype)
@@ -93,7 +86,7 @@ class Variable(Readable):
 
     @property
     def context(self) -> DeviceContext | None:
-        return None if self._buffer is None else self._buffer.context
+        return self._storage.context
 
     @property
     def value(self) -> Tensor:
@@ -105,52 +98,31 @@ class Variable(Readable):
 
     def buffer_on(self, context: DeviceContext) -> Buffer:
         """Its memory. The first call puts it on a device."""
-        with context.lock:
-            if self._buffer is None:
-                assert self._host is not None
-                if not context.supports(self.spec.dtype):
-                    raise ValueError(f"{context.name} cannot compute in {self.spec.dtype}. Use float16 or float32.")
-                _free_dropped_models(self.spec.nbytes)
-                self._buffer, self._host = context.from_numpy(self._host), None
-        if self._buffer.context is not context:
+        buffer = self._storage.buffer(context)
+        if buffer.context is not context:
             raise ValueError(
-                f"Variable '{self.path}' is on {self._buffer.context.name}, but is needed on {context.name}. "
+                f"Variable '{self.path}' is on {buffer.context.name}, but is needed on {context.name}. "
                 "Build all parts of a model under one device policy, or move it by saving and loading it."
             )
-        return self._buffer
+        return buffer
 
     def read(self) -> Tensor:
         """The current version, in the dtype that it is stored in."""
         if scope.trace is not None:
             return scope.trace.read(self)
-        tensor = _lent.get(id(self))
-        if tensor is None:
-            tensor = Tensor(self.spec, self._buffer) if self._host is None else Tensor.of(self._host)
-            tensor.variable = self
-            _lent[id(self)] = tensor
+        tensor = self._storage.lend()
+        tensor.variable = self
         return tensor
 
-    def commit(self, value: Tensor) -> None:
+    def commit(self, value: Tensor | NDArray[Any]) -> None:
         """Makes `value` the current version, whatever branch this is, and leaves the narrow copy to the caller."""
-        assert (value.shape, value.dtype) == (self.shape, self.spec.dtype)
-        if scope.trace is not None:
-            scope.trace.write(self, value)
-        elif value.context is None:
-            self._store(value.numpy())
+        assert value.shape == self.shape
+        if not isinstance(value, Tensor):
+            self._storage.store(value)
+        elif scope.trace is not None:
+            scope.trace.write(self, primitives.as_dtype(value, self.spec.dtype))
         else:
-            context = self.context or value.context
-            with context.lock:
-                recall({self})
-                context.copy(self.buffer_on(context), value.buffer_on(context))
-
-    def _store(self, array: NDArray[Any]) -> None:
-        if self._buffer is None:
-            _lent.pop(id(self), None)
-            self._host = np.array(array, dtypes.NUMPY[self.spec.dtype], order="C")
-        else:
-            with self._buffer.context.lock:
-                recall({self})
-                self._buffer.context.upload(self._buffer, array.astype(dtypes.NUMPY[self.spec.dtype], copy=False))
+            self._storage.store(primitives.as_dtype(value, self.spec.dtype))
 
     def assign(self, value: Any) -> Variable:
         """Sets the value. In a traced function, later reads see it, and it is stored when the function ends."""
@@ -162,17 +134,14 @@ class Variable(Readable):
         value = convert(value, self.spec.dtype)
         if value.shape != self.shape:
             raise ValueError(f"Variable '{self.path}' has shape {self.shape}, but was assigned shape {value.shape}.")
-        if scope.share is not None:
-            scope.changed.setdefault(self, self.read())
+        sharing.note_change(self)
         if scope.condition is not None:
             value = elementwise.where(scope.condition, value, self.read())
         if scope.trains and self._stays_finite:
             self._require_finite(Tensor.of(value) if from_host else value)
-        for variable in (self,) if self.narrow is None else (self, self.narrow):
-            if from_host:
-                variable._store(value)
-            else:
-                variable.commit(primitives.as_dtype(value, variable.spec.dtype))
+        self.commit(value)
+        if self.narrow is not None:
+            self.narrow.commit(value)
         return self
 
     def _require_finite(self, value: Tensor) -> None:
@@ -184,7 +153,9 @@ class Variable(Readable):
     def _stays_finite(self) -> bool:
         """A metric's sums may be NaN in a sound run, and a running extreme may start out infinite."""
         return (
-            dtypes.is_float(self.spec.dtype) and self.aggregation != "sum" and bool(np.isfinite(self._stored()).all())
+            dtypes.is_float(self.spec.dtype)
+            and self.aggregation != "sum"
+            and bool(np.isfinite(self._storage.numpy()).all())
         )
 
     def assign_add(self, value: Any) -> Variable:
@@ -197,44 +168,22 @@ class Variable(Readable):
         """A copy on the host. In a traced function, this is an error."""
         if scope.trace is not None:
             return self.read().numpy()
-        return self._stored()
+        return self._storage.numpy()
 
     def recall(self) -> None:
         """Gives its eager read its own memory."""
-        recall({self})
-
-    def _stored(self) -> NDArray[Any]:
-        if self._buffer is not None:
-            return self._buffer.context.download(self._buffer)
-        assert self._host is not None
-        return self._host.copy()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_host": self._stored(), "_buffer": None}
+        self._storage.recall()
 
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self.shape}, dtype={self.spec.dtype}>"
 
 
-def _free_dropped_models(nbytes: int) -> None:
-    """A model is a cycle of objects, and Python's collector goes by their number, however large their weights are."""
-    global _placed_bytes
-    _placed_bytes += nbytes
-    if _placed_bytes >= COLLECTING_EVERY:
-        _placed_bytes = 0
-        gc.collect()
-
-
-def recall(variables: Container[Variable] | None = None) -> None:
-    """Gives the eager reads of these variables, or of all, their own memory, before the variables change."""
-    for key, tensor in list(_lent.items()) if _lent else ():
-        if variables is None or tensor.variable in variables:
-            _lent.pop(key, None)
-            if tensor.host is None and tensor.buffer is not None:
-                shared, context = tensor.buffer, tensor.buffer.context
-                with context.lock:
-                    tensor.buffer = context.allocate(tensor.spec)
-                    context.copy(tensor.buffer, shared)
+@overload
+def value_of(x: Variable | Tensor) -> Tensor: ...
+@overload
+def value_of(x: Variable | Tensor | None) -> Tensor | None: ...
+def value_of(x: Variable | Tensor | None) -> Tensor | None:
+    return x.value if isinstance(x, Variable) else x
 
 
 def context_for(variables: list[Variable]) -> DeviceContext:

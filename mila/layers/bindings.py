@@ -1,67 +1,69 @@
-"""The backend operations that a layer's weights are bound to."""
+"""A layer's bindings. Its class declares them, `build` makes them, and `call` computes through them."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from __future__ import annotations
 
-from mila import tree
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
 from mila.backend.core.operation import Operation
-from mila.compiler.passes import patterns
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph, Trace
-from mila.graph.variable import Variable
-from mila.layers.arguments import to_tensor
+from mila.backend.policy import get_context
+from mila.graph.binding import Binding
+from mila.graph.op import Op
+from mila.layers.parts import Part
+from mila.layers.tracking import layers_from
 
-_FUSED_FROM = {"matmul_bias_gelu": "linear", "matmul_bias_relu": "linear"}
+if TYPE_CHECKING:
+    from mila.layers.layer import Layer
 
-
-class Row(NamedTuple):
-    """One row of a weight."""
-
-    variable: Variable
-    number: int
+R = TypeVar("R")
 
 
-Parameter: TypeAlias = Variable | Row | None
+class bound(Generic[R]):
+    """`_linear = bound(fused.linear, "kernel", "bias")` gives each layer of the class a `Binding` of that name.
 
-
-class Binding(NamedTuple):
-    type: str
-    parameters: tuple[Parameter, ...]
-
-
-def bound_operations(
-    bindings: tuple[Binding, ...], trace: Trace, outputs: Any, context: DeviceContext
-) -> Iterator[Operation[Any]]:
-    """An operation for each binding, built for the shapes and settings with which the layer's trace uses that type.
-
-    Where a pattern fuses the layer's activation into it, this is the fused operation.
+    It stands in the class and not in `build`, so that a subclass with a `build` of its own can inherit `call`.
     """
-    results = tuple(x for x in tree.flatten(outputs) if isinstance(x, Tensor))
-    matched = patterns.fuse(Graph(trace, context, tuple(trace.nodes), results, trace.writes))
-    unused = [*(node for node in matched.nodes if node.op.contract.type in _FUSED_FROM), *trace.nodes]
-    for binding in bindings:
-        node = next((node for node in unused if _plain_type(node) == binding.type), None)
-        if node is None or not node.op.has_kernel(node, context):
-            continue
-        unused.remove(node)
-        operation = node.op.build(node, context, training=False)
-        specs = node.specs[len(node.specs) - len(node.op.contract.parameters) :]
-        operation.bind([_buffer(*pair, context) for pair in zip(binding.parameters, specs, strict=False)])
-        yield operation
+
+    def __init__(self, op: Callable[..., R], *parameters: str | None) -> None:
+        assert isinstance(op, Op)
+        self.op, self.parameters = op, parameters
+
+    def __get__(self, layer: Layer | None, cls: type) -> Binding[R]:
+        return self if layer is None else Bindings.of(layer).made[self]  # type: ignore[return-value]
 
 
-def _plain_type(node: Node) -> str:
-    return _FUSED_FROM.get(node.op.contract.type, node.op.contract.type)
+class Bindings(Part):
+    """They are to the device that the policy picks when the layer is built, or when a copy of it is loaded."""
+
+    is_copied = False
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer)
+        cls: type = type(layer)
+        self.made: dict[bound[Any], Binding[Any]] = {
+            declared: Binding(layer, declared.op, declared.parameters, get_context()) for declared in _declared_in(cls)
+        }
+        self._is_rehearsed = False
+
+    @property
+    def has_replacement(self) -> bool:
+        return any(binding.replaced_class for binding in self.made.values())
+
+    def rehearse(self, trace: Callable[[], object]) -> None:
+        """A binding learns its shapes from its first use. If one here or within has had none, this traces, once."""
+        within = (Bindings.of(layer) for layer in layers_from(self.layer) if layer.built)
+        if not self._is_rehearsed and not all(binding.is_used for each in within for binding in each.made.values()):
+            self._is_rehearsed = True
+            with suppress(TypeError, ValueError):  # Shapes alone may not do, as for a cell, which needs states too.
+                trace()
+
+    def operations(self) -> list[Operation[Any]]:
+        return [operation for binding in self.made.values() if (operation := binding.operation()) is not None]
 
 
-def _buffer(parameter: Parameter, spec: Spec | None, context: DeviceContext) -> Buffer | None:
-    if parameter is None or spec is None:
-        return None
-    variable, row = parameter if isinstance(parameter, Row) else (parameter, 0)
-    stored = next((v for v in (variable, variable.narrow) if v is not None and v.spec.dtype == spec.dtype), None)
-    if stored is None or row:  # A later row may not be aligned as kernels need.
-        values = variable.numpy()[row] if isinstance(parameter, Row) else variable.numpy()
-        return to_tensor(values, spec.dtype).buffer_on(context).view(spec)
-    return stored.buffer_on(context).view(spec)
+@cache
+def _declared_in(cls: type) -> list[bound[Any]]:
+    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+    return [member for member in members.values() if isinstance(member, bound)]

@@ -1,14 +1,7 @@
 """What a layer learns from the layers that it is called or built within."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
-from functools import wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar
-
-from mila.graph.scope import scope
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from typing import Any, NamedTuple
 
 
 class Frame(NamedTuple):
@@ -51,20 +44,3 @@ class inside:
 
     def __exit__(self, *_: object) -> None:
         _current.set(self.outer)
-
-
-def interruptible(function: Callable[P, R]) -> Callable[P, R]:
-    """Ctrl-C can land between a `with` block and its exit. This then leaves the frames and scopes that were entered."""
-
-    @wraps(function)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
-        outer, fields = current(), dict(vars(scope))
-        try:
-            return function(*args, **kwargs)
-        except KeyboardInterrupt:
-            _current.set(outer)
-            vars(scope).clear()
-            vars(scope).update(fields)
-            raise
-
-    return guarded

@@ -1,4 +1,4 @@
-"""The methods that Keras's layers call on themselves and mila's do not. Overriding one would change nothing."""
+"""Which methods a layer's class overrides, and the refusal of those that only Keras's layers would call."""
 
 import inspect
 from functools import lru_cache
@@ -30,6 +30,11 @@ _UNCALLED = {
     **dict.fromkeys(("Discretization", "IntegerLookup", "StringLookup", "Normalization"), _ADAPTING),
 }
 """By the name of mila's class."""
+
+
+def overrides(layer: object, method: str) -> bool:
+    """Whether its class has another method of this name than `Layer` has."""
+    return bool(getattr(type(layer), method).__module__ != "mila.layers.layer")
 
 
 @lru_cache(maxsize=1024)

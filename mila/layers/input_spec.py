@@ -36,7 +36,7 @@ class InputSpec:
         self.name = name
         self.optional = optional
 
-    def _unmet(self, x: Any) -> Iterator[str]:
+    def unmet(self, x: Any) -> Iterator[str]:
         shape, wanted = tuple(x.shape), self.shape
         if self.dtype not in (None, x.dtype):
             yield f"dtype {self.dtype}"
@@ -74,7 +74,7 @@ def check_inputs(owner: str, input_spec: Any, inputs: Any) -> None:
             continue
         if not hasattr(x, "shape"):
             raise ValueError(f"{owner} expected a tensor or an array, but got {repr(x)[:80]}.")
-        for expected in spec._unmet(x):
+        for expected in spec.unmet(x):
             which = f"input '{spec.name}'" if spec.name else "an input"
             advice = "Change the input to match, or build a new one for it."
             raise ValueError(

@@ -1,86 +1,57 @@
-"""`Layer`: how one is built, called and described. What it holds is in `stateful`."""
+"""`Layer`: Keras's members, and the steps of a call. The work is done by its collaborators in this folder."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import nullcontext, suppress
-from functools import wraps
+from functools import partial
 from typing import Any, ClassVar
 
-from mila import checks, dtypes, marks, registry, regularizers, tree
+from numpy.typing import ArrayLike, NDArray
+
+from mila import checks, config, constraints, dtypes, initializers, marks, naming, registry, regularizers, tree
 from mila.backend.core.operation import Operation
-from mila.graph.scope import eagerly, scoped
+from mila.configurable import Configurable
+from mila.dtype_policies import DTypePolicy
+from mila.graph.scope import eagerly, interruptible, scoped
 from mila.graph.tensor import Tensor
-from mila.graph.variable import context_for
-from mila.layers import arguments, frame, hooks, masks, settings, symbolic, tf_data
-from mila.layers.arguments import Arguments, call_with_shapes, map_shapes
-from mila.layers.bindings import Binding, Parameter, bound_operations
+from mila.graph.variable import Variable
+from mila.layers import (
+    added_losses,
+    building,
+    conversion,
+    frame,
+    hooks,
+    masks,
+    parts,
+    settings,
+    shapes,
+    symbolic,
+    tf_data,
+)
+from mila.layers.arguments import Arguments, parameters_of
+from mila.layers.bindings import Bindings
+from mila.layers.building import Builder
 from mila.layers.input_spec import check_inputs
-from mila.layers.stateful import Stateful
-from mila.layers.symbolic import Call, KerasTensor, Shape
+from mila.layers.symbolic import Call, KerasTensor, Shape, Uses
+from mila.layers.tracking import Tracked, Tracker, layers_from, layers_in, members_of
+from mila.layers.weights import Weights, place
+from mila.metrics import Metric
 
 __all__ = ["Layer", "Shape"]
 
 _UNSUPPORTED = ("lora_rank", "lora_alpha", "quantization_config")
 
 
-def _undoing(layer: Layer) -> Callable[[], None]:
-    """What puts a layer's attributes back as they are now, with the lists and dicts that `build` may go on to fill."""
-    attributes, holds = dict(vars(layer)), dict(layer._tracker.holds)
-    lists = [(value, len(value)) for value in attributes.values() if isinstance(value, list)]
-    dicts = [(value, set(value)) for value in attributes.values() if isinstance(value, dict)]
-
-    def undo() -> None:
-        for items, length in lists:
-            del items[length:]
-        for entries, keys in dicts:
-            for key in set(entries) - keys:
-                del entries[key]
-        vars(layer).clear()
-        vars(layer).update(attributes)
-        layer._tracker.holds = holds
-
-    return undo
-
-
-def _as_build(build: Callable[..., None]) -> Callable[..., None]:
-    """Makes a `build` method run once and outside any trace, whoever calls it."""
-
-    @frame.interruptible
-    @wraps(build)
-    def run(self: Layer, *args: Any, **kwargs: Any) -> None:
-        if frame.current().building and frame.current().layer is self:
-            return build(self, *args, **kwargs)
-        if self._build_shapes is not None and self.built and self.weights:
-            return None
-        args, kwargs = tuple(map_shapes(tuple, shapes) for shapes in args), map_shapes(tuple, kwargs)
-        undo = _undoing(self)
-        try:
-            with eagerly(), scoped(owner=self._owner), frame.inside(self, building=True):
-                build(self, *args, **kwargs)
-            given = Arguments(build, args, kwargs)
-            self._mark_built(given.named or {"input_shape": given.first})
-        except BaseException:
-            undo()
-            raise
-        return None
-
-    vars(run)["_runs_once"] = True
-    return run
-
-
-def _one_or_list(structure: Any) -> Any:
-    symbols = symbolic.symbols_in(structure)
-    return symbols[0] if len(symbols) == 1 else symbols
-
-
-class Layer(Stateful):
+class Layer(Configurable, Tracked):
     """The base of all layers and models. The constructor stores settings, `build` makes weights, `call` uses ops.
 
     Calling a layer builds it if need be, casts float inputs to its compute dtype, and passes on `training` and masks.
+    Layers and variables in its attributes, also inside containers and namespaces, become part of its state.
     """
 
     call: Callable[..., Any]
+    built = False
     input_spec: Any = None
     supports_masking = False
     """Whether the outputs get a mask from `compute_mask`. Defining that method turns this on.
@@ -94,10 +65,6 @@ class Layer(Stateful):
     """The attributes that the layers within it take from it, also when they are assigned later."""
     _convert_input_args = True
     """Off for a layer that takes its arguments as they come, such as text."""
-    _input_shape_arg: Shape | None = None
-    _build_shapes: dict[str, Any] | None = None
-    _bindings: tuple[Binding, ...] = ()
-    _calls: tuple[Call, ...] = ()
 
     def __init__(
         self,
@@ -115,88 +82,118 @@ class Layer(Stateful):
         if kwargs:
             raise ValueError(f"{type(self).__name__} has no argument named {' or '.join(map(repr, kwargs))}.")
         hooks.require_none_overridden(type(self))
-        self._identify(name, dtype, trainable)
+        if name is not None and (not isinstance(name, str) or "/" in name):
+            raise ValueError(f"A layer's `name` must be a string without '/', but got name={name!r}.")
+        self.name = name or naming.unique(type(self).__name__)
+        self.dtype_policy = config.dtype_policy() if dtype is None else dtype
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self.autocast = autocast
         self._made_in_call = frame.current().calling
-        if shape is not None:
-            self._input_shape_arg = tuple(shape)
+        Weights.of(self).trainable = bool(trainable)
+        Builder.of(self).stated_shape = None if shape is None else tuple(shape)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if not hasattr(cls.build, "_runs_once"):
-            cls.build = _as_build(cls.build)  # type: ignore[method-assign]
+        if not hasattr(cls.build, "runs_once"):
+            cls.build = building.once(cls.build)  # type: ignore[method-assign]
         if "compute_mask" in vars(cls) and "supports_masking" not in vars(cls):
             cls.supports_masking = True
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, settings.assigned(self, name, value))
+    # Attributes
 
-    def _overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(Layer, method)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._shared_settings:
+            for inner in filter(lambda inner: hasattr(inner, name), self._layers):
+                setattr(inner, name, value)
+        value = settings.assigned(self, name, value)
+        if isinstance(getattr(type(self), name, None), property):
+            super().__setattr__(name, value)
+            return
+        super().__setattr__(name, Tracker.of(self).admit(value, vars(self).get(name)))
+        if not Weights.of(self).trainable:
+            for member in members_of(value):
+                if isinstance(member, Layer | Variable):
+                    member.trainable = False
+
+    def __delattr__(self, name: str) -> None:
+        Tracker.of(self).release(vars(self).get(name))
+        super().__delattr__(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return parts.copied(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        parts.restore(self, state)
+        for member in members_of(list(state.values())):
+            if isinstance(member, Variable):
+                place(member)
+        if self.built:
+            Bindings.of(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} name={self.name}, built={self.built}>"
+
+    _owner = property(naming.owner)
+    _layers = property(layers_in)
+
+    def _flatten_layers(self, include_self: bool = True, recursive: bool = True) -> list[Layer]:
+        """Keras's programs use this and `_layers`, private as they are."""
+        found = layers_from(self) if recursive else [self, *self._layers]
+        return found if include_self else found[1:]
+
+    @property
+    def dtype_policy(self) -> DTypePolicy:
+        """The dtypes that it computes in and keeps its weights in."""
+        return self._dtype_policy
+
+    @dtype_policy.setter
+    def dtype_policy(self, policy: Any) -> None:
+        self._dtype_policy = DTypePolicy.of(policy)
+
+    @property
+    def compute_dtype(self) -> str:
+        """The dtype of its arithmetic and of its outputs."""
+        return self.dtype_policy.compute_dtype
+
+    @property
+    def variable_dtype(self) -> str:
+        """The dtype of its weights."""
+        return self.dtype_policy.variable_dtype
+
+    dtype, input_dtype = variable_dtype, compute_dtype
 
     # Building
 
-    @_as_build
+    @building.once
     def build(self, input_shape: Any) -> None:
-        """Makes the weights, given the input's shape with None for unknown axes. The first call of the layer runs it.
+        """Makes the weights, given the input's shape with None for unknown axes. The layer's first call runs it.
 
-        Without an override, it builds the layers within by tracing `call`.
+        The weights are then bound to the operations of the policy's device. Without an override, it builds the layers
+        within by tracing `call`.
         """
-        if not self._overrides("build"):
-            self._build_sublayers({"input_shape": input_shape})
-
-    def _mark_built(self, shapes: dict[str, Any]) -> None:
-        vars(self).update(built=True, _build_shapes=shapes)
-        vars(self).setdefault("path", frame.path_of(self))
+        if not hooks.overrides(self, "build"):
+            Builder.of(self).build_within(self._run, {"input_shape": input_shape})
 
     def _build_for(self, given: Arguments) -> None:
-        if self._overrides("build"):
-            call_with_shapes(self.build, given.shapes(arguments.parameters_of(type(self).build)))
-        else:
-            self._mark_built(given.shapes())
-
-    def _build_sublayers(self, shapes: dict[str, Any]) -> None:
-        """A shape does not say whether the inputs are floats or ids, so this tries both."""
-        if all(layer.built for layer in self._flatten_layers(include_self=False)):
-            return
-        was_built = self.built
-        try:
-            self.built = True
-            try:
-                symbolic.infer(self._run, *self._symbols_for(shapes, self.compute_dtype))
-            except (ValueError, TypeError) as error:
-                try:
-                    symbolic.infer(self._run, *self._symbols_for(shapes, "int32"))
-                except (ValueError, TypeError):
-                    raise error from None
-        except BaseException:
-            self.built = was_built
-            raise
-
-    def _symbols_for(self, shapes: dict[str, Any], dtype: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        symbols = map_shapes(lambda shape: KerasTensor(shape, dtype), shapes)
-        first, *others = symbols
-        return (symbols[first],), {name.removesuffix("_shape"): symbols[name] for name in others}
-
-    def _bind(self, type: str, *parameters: Parameter) -> None:
-        """In `build`, notes that `call` uses this type of operation with these parameters."""
-        vars(self)["_bindings"] = (*self._bindings, Binding(type, parameters))
+        asked = parameters_of(type(self).build) if hooks.overrides(self, "build") else ()
+        Builder.of(self).build(shapes.shapes_in(given, asked))
 
     @property
     def operations(self) -> list[Operation[Any]]:
-        """Operations of its device, built and bound to its weights and to those of the layers within it."""
-        found: list[Operation[Any]] = []
-        for layer in self._flatten_layers():
-            if layer._bindings:
-                args, kwargs = layer._symbols_for(layer._build_shapes, layer.compute_dtype)
-                trace, outputs = symbolic.first_trace(layer._run, args, kwargs)
-                found += bound_operations(layer._bindings, trace, outputs, context_for(layer.weights))
-        return found
+        """Operations of its device, built and bound to its weights and to those of the layers within it.
+
+        They are the same objects each time. `fit`, `predict` and calls make theirs from the same bindings.
+        """
+        own: list[Operation[Any]] = []
+        if built_for := Builder.of(self).shapes:
+            args, kwargs = shapes.symbols_for(built_for, self.compute_dtype)
+            Bindings.of(self).rehearse(partial(symbolic.first_trace, self._run, args, kwargs | {"training": True}))
+            own = Bindings.of(self).operations()
+        return list(dict.fromkeys([*own, *(operation for inner in self._layers for operation in inner.operations)]))
 
     # Calling
 
-    @frame.interruptible
+    @interruptible
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if "name" not in vars(self):
             raise RuntimeError(f"{type(self).__name__} must call `super().__init__(**kwargs)` in its constructor.")
@@ -206,7 +203,7 @@ class Layer(Stateful):
             return tf_data.mapped(self, *args, **kwargs)
         if not symbolic.symbols_in((args, kwargs)):
             if frame.current().layer is None:
-                self._clear_losses()
+                added_losses.clear(self)
             return self._run(*args, **kwargs)
         self._prepare(Arguments(type(self).call, args, kwargs))
         specs = self.compute_output_spec(*args, **kwargs)
@@ -221,45 +218,43 @@ class Layer(Stateful):
             self._build_for(given)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call on values, traced or eager."""
         floats = self.compute_dtype if dtypes.is_float(self.compute_dtype) else None
         marked = nullcontext() if marks.of(self) <= marks.in_force() else marks.applying(marks.of(self))
         with scoped(owner=self._owner, autocast=floats), marked:
             if self._convert_input_args:
-                args = (*map(arguments.stacked, args[:1]), *args[1:])
-                args, kwargs = arguments.to_tensors((args, kwargs), floats, self.autocast)
-            given = Arguments(type(self).call, args, kwargs)
-            was_built = self.built
+                args, kwargs = conversion.converted(args, kwargs, floats, self.autocast)
+            given, was_built = Arguments(type(self).call, args, kwargs), self.built
             self._prepare(given)
-            training = given.settle_training(frame.current().training)
-            mask = masks.hand_over(self, given)
-            with frame.inside(self, training=training):
-                try:
-                    outputs = self.call(*given.args, **given.kwargs)
-                except BaseException:
-                    if not was_built and not (self._overrides("build") and self.weights):
-                        vars(self).update(built=False, _build_shapes=None)  # Or files would hold the faulty shape.
-                    raise
-                if self.activity_regularizer is not None:
-                    self._penalize_activity(outputs)
-                outputs = masks.handed_on(self, given, mask, outputs)
+            try:
+                outputs = self._call_in_frame(given)
+            except BaseException:
+                if not was_built:
+                    Builder.of(self).retract()
+                raise
         if self._made_in_call:
             self._require_keeper()
         return outputs
 
+    def _call_in_frame(self, given: Arguments) -> Any:
+        training = given.settle_training(frame.current().training)
+        mask = masks.hand_over(self, given)
+        with frame.inside(self, training=training):
+            outputs = self.call(*given.args, **given.kwargs)
+            if self.activity_regularizer is not None:
+                self._penalize_activity(outputs)
+            return masks.handed_on(self, given, mask, outputs)
+
+    _penalize_activity = added_losses.penalize_activity
+
     def _require_keeper(self) -> None:
         caller = frame.current().layer
-        if caller is not None and self.weights and self not in caller._flatten_layers():
+        if caller is not None and self.weights and self not in layers_from(caller):
             raise ValueError(
-                f"{caller._owner} makes {self._owner} in `call`, so it would have new, untrained weights on every "
-                "call. Make it in `__init__` or `build`, and keep it in an attribute."
+                f"{naming.owner(caller)} makes {self._owner} in `call`, so it would have new, untrained weights on "
+                "every call. Make it in `__init__` or `build`, and keep it in an attribute."
             )
         self._made_in_call = False
-
-    def _penalize_activity(self, outputs: Any) -> None:
-        for output in tree.flatten(outputs):
-            if isinstance(output, Tensor):
-                wide = arguments.to_tensor(output, dtypes.accumulator(output.dtype))
-                self.add_loss(self.activity_regularizer(wide) / max((*output.shape, 1)[0], 1))
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
         """The mask of the outputs, given that of the inputs."""
@@ -269,42 +264,164 @@ class Layer(Stateful):
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         """Symbolic outputs for these symbolic inputs, found by tracing unless the class has `compute_output_shape`."""
-        if not self._overrides("compute_output_shape") or not all(layer.built for layer in self._flatten_layers()):
+        if not hooks.overrides(self, "compute_output_shape") or not all(layer.built for layer in layers_from(self)):
             return symbolic.infer(self._run, args, kwargs)
-        shapes = call_with_shapes(self.compute_output_shape, Arguments(type(self).call, args, kwargs).shapes())
-        declared = map_shapes(lambda shape: KerasTensor(shape, self.compute_dtype), shapes)
-
+        given = shapes.shapes_in(Arguments(type(self).call, args, kwargs))
+        stated = shapes.call_with_shapes(self.compute_output_shape, given)
+        outputs = shapes.map_shapes(lambda shape: KerasTensor(shape, self.compute_dtype), stated)
         if self.supports_masking:
-            found = tree.flatten(symbolic.infer(self._output_masks, args, kwargs))
-            for symbol, mask in zip(tree.flatten(declared), found, strict=False):
-                symbol._mask_like = mask
-        return declared
-
-    def _output_masks(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = Arguments(type(self).call, args, kwargs)
-        return self.compute_mask(given.first, masks.hand_over(self, given))
+            found = tree.flatten(symbolic.infer(partial(masks.of_outputs, self), args, kwargs))
+            for symbol, mask in zip(tree.flatten(outputs), found, strict=False):
+                symbol.mask_like = mask
+        return outputs
 
     def compute_output_shape(self, *args: Any, **kwargs: Any) -> Any:
         """The shape of the output for inputs of these shapes. By default it builds the layer and traces it."""
-        names = [f"{name}_shape" for name in arguments.parameters_of(type(self).call)] or ["input_shape"]
-        symbols = self._symbols_for(dict(zip(names, args, strict=False)) | kwargs, self.compute_dtype)
+        names = [f"{name}_shape" for name in parameters_of(type(self).call)] or ["input_shape"]
+        symbols = shapes.symbols_for(dict(zip(names, args, strict=False)) | kwargs, self.compute_dtype)
         self._prepare(Arguments(type(self).call, *symbols))
-        return arguments.shapes_of(symbolic.infer(self._run, *symbols))
+        return shapes.shapes_of(symbolic.infer(self._run, *symbols))
 
     @property
     def input(self) -> Any:
         """The symbolic input of its first use in a functional model."""
-        return _one_or_list(self._first_call().inputs or self.output)
+        return symbolic.one_or_list(Uses.of(self).first.inputs or self.output)
 
     @property
     def output(self) -> Any:
         """The symbolic output of its first use in a functional model, or a list of several."""
-        return _one_or_list(self._first_call().outputs)
+        return symbolic.one_or_list(Uses.of(self).first.outputs)
 
-    def _first_call(self) -> Call:
-        if not self._calls:
-            raise AttributeError(f"{self._owner} has no symbolic input or output. Call it on a `mila.Input` first.")
-        return self._calls[0]
+    # Weights
+
+    def add_weight(
+        self,
+        shape: int | Sequence[int | None] | None = None,
+        initializer: Any = None,
+        dtype: dtypes.DTypeLike = None,
+        trainable: bool = True,
+        autocast: bool = True,
+        regularizer: Any = None,
+        constraint: Any = None,
+        aggregation: str = "none",
+        name: str | None = None,
+    ) -> Variable:
+        """Makes a weight on the policy's device. Floats start from `glorot_uniform` by default, others from zero."""
+        sizes = Weights.of(self).checked_shape(shape)
+        dtype = self.variable_dtype if dtype is None else dtypes.standardize(dtype)
+        if initializer is None:
+            initializer = "glorot_uniform" if dtypes.is_float(dtype) else "zeros"
+        with eagerly():
+            variable = Variable(initializers.get(initializer), sizes, dtype, trainable, autocast, aggregation, name)
+        variable.regularizer, variable.constraint = regularizers.get(regularizer), constraints.get(constraint)
+        Weights.of(self).add(variable)
+        return variable
+
+    def add_variable(
+        self,
+        shape: int | Sequence[int | None],
+        initializer: Any,
+        dtype: dtypes.DTypeLike = None,
+        trainable: bool = True,
+        **options: Any,
+    ) -> Variable:
+        """Another name for `add_weight`."""
+        return self.add_weight(shape, initializer, dtype, trainable, **options)
+
+    def _configure(self, role: str, initializer: Any, regularizer: Any, constraint: Any) -> None:
+        """Keeps a constructor's arguments as `<role>_initializer`, `<role>_regularizer` and `<role>_constraint`."""
+        setattr(self, f"{role}_initializer", initializers.get(initializer))
+        setattr(self, f"{role}_regularizer", regularizers.get(regularizer))
+        setattr(self, f"{role}_constraint", constraints.get(constraint))
+
+    def _add_configured(self, name: str, shape: Sequence[int | None], role: str = "", **options: Any) -> Variable:
+        """Makes a weight as those attributes say. The role is its name, unless another is given."""
+        kinds = "initializer", "regularizer", "constraint"
+        configured: dict[str, Any] = {kind: getattr(self, f"{role or name}_{kind}", None) for kind in kinds}
+        return self.add_weight(shape, name=name, **configured | options)
+
+    @property
+    def trainable(self) -> bool:
+        """Whether training changes its weights. Setting it sets that of every layer within."""
+        return Weights.of(self).trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in layers_from(self):
+            Weights.of(layer).set_trainable(bool(value))
+
+    @property
+    def weights(self) -> list[Variable]:
+        """Its own weights, then those of the layers within it."""
+        return list(dict.fromkeys(weight for layer in layers_from(self) for weight in Weights.of(layer).own))
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The weights, and the states of seed generators and of stateful recurrent layers."""
+        each = map(Weights.of, layers_from(self))
+        return list(dict.fromkeys(variable for held in each for variable in (*held.own, *held.seeds, *held.carried)))
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The weights that training changes."""
+        return [weight for weight in self.weights if weight.trainable] if self.trainable else []
+
+    trainable_variables = trainable_weights
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        """The weights that gradients leave alone."""
+        return [weight for weight in self.weights if not (weight.trainable and self.trainable)]
+
+    @property
+    def non_trainable_variables(self) -> list[Variable]:
+        """The variables that gradients leave alone."""
+        return [variable for variable in self.variables if not (variable.trainable and self.trainable)]
+
+    def count_params(self) -> int:
+        """The number of scalars in its weights."""
+        if not self.built:
+            raise ValueError(f"{self._owner} is not built, so it has no weights yet. Call it, or its `build`, first.")
+        return sum(weight.size for weight in self.weights)
+
+    def get_weights(self) -> list[NDArray[Any]]:
+        """Copies of the weights, as NumPy arrays."""
+        return [weight.numpy() for weight in self.weights]
+
+    def set_weights(self, weights: Sequence[ArrayLike]) -> None:
+        """Sets all weights, in the order of `get_weights`. If one does not fit, none is changed."""
+        Weights.of(self).assign(self.weights, list(weights))
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        """Puts its own weights in `store`. Override it, with `load_own_variables`, to save something else."""
+        for index, weight in enumerate(Weights.of(self).own):
+            store[str(index)] = weight.numpy()
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        """Takes its own weights from what `save_own_variables` stored."""
+        Weights.of(self).assign(Weights.of(self).own, [store[str(index)] for index in range(len(store))])
+
+    # Losses and metrics
+
+    def add_loss(self, loss: Any) -> None:
+        """From within `call`, adds a term to the loss that training minimizes."""
+        added_losses.AddedLosses.of(self).add(loss)
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """The terms that the last call added, then the penalties of the regularizers of trainable weights."""
+        penalties = [w.regularizer(w.read()) for w in self.trainable_weights if w.regularizer is not None]
+        return added_losses.of_last_call(self) + penalties
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The metrics in its attributes, and in those of the layers within it."""
+        return list(dict.fromkeys(m for layer in layers_from(self) for m in Tracker.of(layer).of_type(Metric)))
+
+    @property
+    def metrics_variables(self) -> list[Variable]:
+        """The state of its metrics."""
+        return [variable for metric in self.metrics for variable in metric.variables]
 
     # Configs
 
@@ -322,20 +439,20 @@ class Layer(Stateful):
 
     def get_build_config(self) -> dict[str, Any] | None:
         """The shapes that it was built for, or None."""
-        if self._build_shapes is None:
+        if (built_for := Builder.of(self).shapes) is None:
             return None
-        first, *others = self._build_shapes.values()
-        return {"shapes_dict": dict(self._build_shapes)} if others else {"input_shape": first}
+        first, *others = built_for.values()
+        return {"shapes_dict": dict(built_for)} if others else {"input_shape": first}
 
     def build_from_config(self, config: dict[str, Any] | None) -> None:
         """Builds it, and the layers within it, from `get_build_config`.
 
         Where shapes alone do not do, its first call builds the rest. Loading weights before then raises.
         """
-        shapes = map_shapes(tuple, (config or {}).get("shapes_dict") or config)
-        if shapes and any(shape is not None for shape in shapes.values()):
-            if not self.built and self._overrides("build"):
-                call_with_shapes(self.build, shapes)
+        builder, stored = Builder.of(self), shapes.from_config(config)
+        if any(shape is not None for shape in stored.values()):
+            if not self.built and hooks.overrides(self, "build"):
+                builder.build(stored)
             with suppress(ValueError, TypeError):
-                self._build_sublayers(shapes)
-                self._mark_built(self._build_shapes or shapes)
+                builder.build_within(self._run, stored)
+                builder.finish(builder.shapes or stored)

@@ -13,10 +13,12 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
-from mila import ops, tree
+from mila import naming, ops, tree
 from mila.graph.padding import Padding
 from mila.graph.tensor import Tensor
-from mila.layers.arguments import Arguments, masks_of, parameters_of
+from mila.layers import hooks
+from mila.layers.arguments import Arguments, parameters_of
+from mila.layers.conversion import to_tensor
 from mila.ops.masking import declared_mask, is_lost, padding_of, wanted, with_padding
 from mila.registry import is_own
 
@@ -35,7 +37,7 @@ def hand_over(layer: Layer, given: Arguments) -> Any:
         if parameter in given.parameters and named.get(parameter) is None:
             find: Callable[[Any], Any] = declared_mask if is_own(call) else masks_of
             if not is_own(call) and not by_hand and _is_padded(value) and _reads(call, parameter):
-                find = partial(wanted, layer._owner)
+                find = partial(wanted, naming.owner(layer))
             given.fill(parameter, tree.map_structure(find, value))
     passed = named.get("mask")
     return passed if _holds_masks(passed) else masks_of(given.first)
@@ -57,6 +59,23 @@ def handed_on(layer: Layer, given: Arguments, mask: Any, outputs: Any) -> Any:
             else:
                 y.padding = padding
     return tree.pack_sequence_as(outputs, leaves)
+
+
+def of_outputs(layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
+    """What the layer's `compute_mask` gives for the arguments of a call."""
+    given = Arguments(type(layer).call, args, kwargs)
+    return layer.compute_mask(given.first, hand_over(layer, given))
+
+
+def masks_of(structure: Any) -> Any:
+    return tree.map_structure(lambda x: x._keras_mask if isinstance(x, Tensor) else None, structure)
+
+
+def with_mask(x: Any, mask: Any) -> Any:
+    """An alias of `x` that declares this mask."""
+    if not isinstance(x, Tensor) or declared_mask(x) is mask:
+        return x
+    return with_padding(x, None if mask is None else Padding.of(x, to_tensor(mask, None)))
 
 
 def _stated(layer: Layer, given: Arguments, mask: Any, y: Tensor, own: Any) -> Padding | None:
@@ -84,7 +103,7 @@ def _left_over(layer: Layer, given: Arguments, mask: Any, y: Tensor) -> Padding 
 def _only_passes_masks(layer: Layer) -> bool:
     """Such a layer of mila's may still be told to work along the steps, as in `LayerNormalization(axis=1)`."""
     takes_mask = any(name.endswith("mask") for name in parameters_of(type(layer).call))
-    decides = takes_mask or layer._overrides("compute_mask") or "supports_masking" in vars(layer)
+    decides = takes_mask or hooks.overrides(layer, "compute_mask") or "supports_masking" in vars(layer)
     return is_own(type(layer)) and not decides
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from mila import constraints, regularizers
+from mila import constraints, naming, regularizers
 from mila.configurable import own_arguments
 from mila.graph.variable import Variable
 from mila.layers import hooks
@@ -24,20 +24,18 @@ _READ_BY_BUILD = (
 
 
 def assigned(layer: Layer, name: str, value: Any) -> Any:
-    """Brings the layer's weights and parts in line with a new value of an attribute. Gives the value to store."""
+    """Brings the layer's weights in line with a new value of an attribute. Gives the value to store."""
     cls: type = type(layer)
     if callable(value) and name in hooks.ignored(cls):
         raise hooks.refusal(cls, name)
-    if name in layer._shared_settings:
-        for part in filter(lambda part: hasattr(part, name), layer._layers):
-            setattr(part, name, value)
     if name not in vars(layer) or name not in own_arguments(cls):
         return value
     is_in_weights = name in _READ_BY_BUILD and layer.built and layer.weights
     if (is_in_weights or (name in _READ_BY_CONSTRUCTORS and is_own(cls))) and value != getattr(layer, name):
         raise ValueError(
-            f"{layer._owner} was made for {name}={getattr(layer, name)!r}, so a new value would have no effect. Make "
-            f"another layer, as in `type(layer).from_config(layer.get_config() | {{'{name}': {value!r}}})`."
+            f"{naming.owner(layer)} was made for {name}={getattr(layer, name)!r}, so a new value would have no "
+            "effect. Make another layer, as in "
+            f"`type(layer).from_config(layer.get_config() | {{'{name}': {value!r}}})`."
         )
     if name == "mask_zero":
         layer.supports_masking = value

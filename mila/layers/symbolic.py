@@ -12,6 +12,7 @@ from mila.graph.sizes import Size
 from mila.graph.survey import Survey
 from mila.graph.tensor import NoValueError, Tensor
 from mila.graph.trace import Trace
+from mila.layers import parts
 
 Shape: TypeAlias = tuple[Any, ...]
 """Sizes, with None for an axis that is not known until the layer is called."""
@@ -31,8 +32,8 @@ _NEEDS_VALUES = (
 class KerasTensor(Symbolic):
     """Stands for a tensor while a functional model is put together. It has a shape and a dtype, but no value."""
 
-    _call: Call | None = None
-    _mask_like: KerasTensor | None = None
+    made_by: Call | None = None
+    mask_like: KerasTensor | None = None
 
     def __init__(self, shape: Sequence[int | None], dtype: dtypes.DTypeLike = "float32", name: str | None = None):
         self.shape: Shape = tuple(None if size is None else int(size) for size in shape)
@@ -41,7 +42,7 @@ class KerasTensor(Symbolic):
 
     @property
     def _keras_mask(self) -> Any:
-        return None if self._mask_like is None else RecordedOp("mask_of").record((self,), {})
+        return None if self.mask_like is None else RecordedOp("mask_of").record((self,), {})
 
     def record_op(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return RecordedOp(name).record(args, kwargs)
@@ -57,7 +58,7 @@ class KerasTensor(Symbolic):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out its history, so that pickling does not recurse through a model. Its `Call` restores that."""
-        return {**vars(self), "_call": None}
+        return {**vars(self), "made_by": None}
 
     def __repr__(self) -> str:
         return f"<KerasTensor shape={self.shape}, dtype={self.dtype}, name={self.name}>"
@@ -67,12 +68,17 @@ def symbols_in(structure: Any) -> list[KerasTensor]:
     return [leaf for leaf in tree.flatten(structure) if isinstance(leaf, KerasTensor)]
 
 
+def one_or_list(structure: Any) -> KerasTensor | list[KerasTensor]:
+    symbols = symbols_in(structure)
+    return symbols[0] if len(symbols) == 1 else symbols
+
+
 def renewed(x: Any) -> Any:
     """A symbol like `x` that no call has given yet."""
-    if not isinstance(x, KerasTensor) or x._call is None:
+    if not isinstance(x, KerasTensor) or x.made_by is None:
         return x
     symbol = KerasTensor(x.shape, x.dtype)
-    symbol._mask_like = x._mask_like
+    symbol.mask_like = x.mask_like
     return symbol
 
 
@@ -86,19 +92,31 @@ class Call:
         self._link()
 
     def _link(self) -> None:
-        vars(self.operation)["_calls"] = (*self.operation._calls, self)
+        Uses.of(self.operation).calls += (self,)
         for output in symbols_in(self.outputs):
-            output._call = self
+            output.made_by = self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._link()
 
 
+class Uses(parts.Part):
+    """The calls of a layer or an op. When a graph is unpickled, they enter themselves again."""
+
+    is_copied = False
+    calls: tuple[Call, ...] = ()
+
+    @property
+    def first(self) -> Call:
+        if not self.calls:
+            owner = naming.owner(self.layer)
+            raise AttributeError(f"{owner} has no symbolic input or output. Call it on a `mila.Input` first.")
+        return self.calls[0]
+
+
 class RecordedOp:
     """A function of `mila.ops`, as a step of a functional model."""
-
-    _calls: tuple[Call, ...] = ()
 
     def __init__(self, op: str, name: str | None = None) -> None:
         self.op = op
@@ -115,7 +133,7 @@ class RecordedOp:
         return outputs
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_calls": ()}
+        return parts.copied(vars(self))
 
 
 def known_shape(x: Any) -> Shape:
@@ -187,7 +205,7 @@ def _trace_at(trace: Trace, function: Callable[..., Any], arguments: Any, sizes:
                 raise ValueError(f"Expected numbers, but got the text input {x}. Start with `TextVectorization`.")
             shape = (sizes[min(axis, 1)] if size is None else size for axis, size in enumerate(x.shape))
             stand_ins[x] = trace.input(Spec(tuple(shape), x.dtype))
-            stand_ins[x]._keras_mask = stand_in(x._mask_like)
+            stand_ins[x]._keras_mask = stand_in(x.mask_like)
         return stand_ins[x]
 
     with trace.active():
@@ -208,7 +226,7 @@ def _generalized(first: Any, *others: Any) -> Any:
     symbol = KerasTensor(list(map(_common, first.shape, *(x.shape for x in others))), first.dtype)
     if isinstance(getattr(first, "_keras_mask", None), Tensor):
         masks = (getattr(x, "_keras_mask", None) for x in (first, *others))
-        symbol._mask_like = _generalized(*(mask.spec for mask in masks if isinstance(mask, Tensor)))
+        symbol.mask_like = _generalized(*(mask.spec for mask in masks if isinstance(mask, Tensor)))
     return symbol
 
 

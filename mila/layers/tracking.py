@@ -1,5 +1,7 @@
 """Finds the layers, variables, seed generators and metrics that a layer holds in its attributes."""
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
 import weakref
@@ -9,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any, Self, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, cast
 
 from mila.ambient import setting
 from mila.graph.variable import Variable
@@ -18,15 +20,15 @@ from mila.random import SeedGenerator
 from mila.registry import is_own
 from mila.watching import Watched
 
+if TYPE_CHECKING:
+    from mila.layers.layer import Layer
+
 T = TypeVar("T")
-births = itertools.count()
+_births = itertools.count()
 
 
 class Tracked:
     """The base of `Layer`, for this module to know layers by."""
-
-    _birth = 0
-    """Orders the layers in a set alike in every process."""
 
 
 _MEMBERS = (Tracked, Variable, SeedGenerator, Metric)
@@ -65,7 +67,7 @@ def _items(value: Any) -> Iterable[Any] | None:
             return ()
         if not isinstance(value, set | frozenset):
             return items
-        return sorted(items, key=lambda item: item._birth if isinstance(item, Tracked) else 0)
+        return sorted(items, key=lambda item: Tracker.of(item).birth if isinstance(item, Tracked) else 0)
     is_users_record = dataclasses.is_dataclass(value) and not is_own(type(value))
     if isinstance(value, SimpleNamespace | Namespace) or (is_users_record and not isinstance(value, type)):
         return getattr(value, "__dict__", {}).values()
@@ -90,15 +92,22 @@ class Tracker(Watched):
     """A layer's members, in the order in which they came, which is the order of its weights."""
 
     def __init__(self) -> None:
+        self.birth = next(_births)
+        """Orders the layers in a set alike in every process."""
         self._holds: dict[Any, int] = {}
         self._found: tuple[Any, ...] | None = ()
         """What `_holds` holds, until that changes. Traces depend on it."""
         self._aliases: list[_Alias] = []
-        self.late: set[Any] = set()
+        self._late: set[Any] = set()
         """The members that came through an alias."""
-        self.trainable_at_first: set[Variable] = set()
-        self.made_within: set[Variable] = set()
-        """The weights of other layers that were built while this one called them."""
+        self._trainable_at_first: set[Variable] = set()
+
+    @staticmethod
+    def of(layer: Tracked) -> Tracker:
+        """It is kept as a `Part` is, but the layer's lists and dicts refer to it too, so copies cannot replace it."""
+        attributes = vars(layer)
+        tracker: Tracker = attributes.get("mila.Tracker") or attributes.setdefault("mila.Tracker", Tracker())
+        return tracker
 
     @property
     def holds(self) -> dict[Any, int]:
@@ -120,17 +129,23 @@ class Tracker(Watched):
             for member in self._search(held) if isinstance(held, _Searched) else (held,):
                 if isinstance(member, kind):
                     found[member] = None
-        return [member for member in found if member not in self.late] if _as_assigned.get() else list(found)
+        return [member for member in found if member not in self._late] if _as_assigned.get() else list(found)
+
+    def came_trainable(self, variable: Variable) -> bool:
+        return variable in self._trainable_at_first
+
+    def note_late(self, members: set[Any]) -> None:
+        self._late |= members - self._holds.keys()
 
     def _search(self, searched: _Searched) -> list[Any]:
         members = list(members_of(searched.container))
-        self.trainable_at_first.update(x for x in members if isinstance(x, Variable) and x.trainable)
+        self._trainable_at_first.update(x for x in members if isinstance(x, Variable) and x.trainable)
         return searched.assigned if _as_assigned.get() else members
 
     def hold(self, value: Any) -> None:
         for member in _members(value, whole=True, enclosing=()):
             if isinstance(member, Variable) and member.trainable and member not in self._holds:
-                self.trainable_at_first.add(member)
+                self._trainable_at_first.add(member)
             self._holds[member], self._found = self._holds.get(member, 0) + 1, None
 
     def release(self, value: Any) -> None:
@@ -165,6 +180,22 @@ class Tracker(Watched):
         return copy
 
 
+def layers_in(layer: Layer) -> list[Layer]:
+    """Those directly within it."""
+    return cast("list[Layer]", Tracker.of(layer).of_type(Tracked))
+
+
+def layers_from(layer: Layer) -> list[Layer]:
+    """The layer and all within it, each once, and before those that it holds."""
+    found: dict[Layer, None] = {}
+    pending = [layer]
+    while pending:
+        if (layer := pending.pop()) not in found:
+            found[layer] = None
+            pending += reversed(layers_in(layer))
+    return list(found)
+
+
 class _Alias:
     """The list or dict that a layer was given, which its maker may go on filling with layers."""
 
@@ -177,7 +208,7 @@ class _Alias:
             is_list = isinstance(copy, list)
             added = self.original[start:] if is_list else dict(list(self.original.items())[start:])
             if new := set(members_of(added)) - set(members_of(copy)):
-                copy.tracker.late |= new - copy.tracker.holds.keys()
+                copy.tracker.note_late(new)
                 (copy.extend if is_list else copy.update)(added)
 
 

@@ -5,13 +5,16 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
-from mila import marks, shared_layers, tree
+from mila import marks, naming, shared_layers, tree
 from mila.layers import InputLayer, Layer
 from mila.layers.copying import fresh_copy
 from mila.layers.symbolic import RecordedOp
+from mila.layers.tracking import layers_from
+from mila.layers.weights import Weights
 from mila.models import op_configs
 from mila.models.model import Model
 from mila.models.sequential import Sequential
+from mila.models.wiring import Wiring
 
 
 def clone_model(
@@ -47,26 +50,27 @@ def clone_model(
         return call_function(layer, *args, **kwargs) if call_function else layer(*args, **kwargs)
 
     def clone(original: Any, inputs: Any) -> Model:
-        graph = original._graph
+        graph = Wiring.of(original).graph
         if inputs is None and graph is not None:
             inputs = tree.map_structure(lambda x: _like(graph.sources[x]).output, graph.inputs)
         if isinstance(original, Sequential):
             start = [] if inputs is None else tree.flatten(inputs)
             copy: Model = Sequential([*start, *map(clone_layer, original.layers)], name=original.name)
         else:
+            assert graph is not None
             kind = type(original) if type(original).__init__ is Model.__init__ else Model
             copy = kind(inputs, graph.run(tree.flatten(inputs), apply), name=original.name)
-        copy._trainable = original.trainable
+        Weights.of(copy).trainable = original.trainable
         marks.put(copy, marks.of(original))
         return copy
 
     if not isinstance(model, Model):
         raise ValueError(f"`clone_model` needs a model, but got {model!r}.")
-    if call_function and not model._is_functional:
-        raise ValueError(f"`call_function` needs a functional model, but got {model._owner}.")
+    if call_function and not Wiring.of(model).is_functional:
+        raise ValueError(f"`call_function` needs a functional model, but got {naming.owner(model)}.")
     if not _has_structure(model) and (input_tensors is not None or clone_function):
-        raise ValueError(f"{model._owner} has no graph of layers for `input_tensors` or `clone_function`.")
-    numbering = nullcontext() if clone_function else shared_layers.numbering(model._flatten_layers())
+        raise ValueError(f"{naming.owner(model)} has no graph of layers for `input_tensors` or `clone_function`.")
+    numbering = nullcontext() if clone_function else shared_layers.numbering(layers_from(model))
     with numbering, shared_layers.rejoining({}), marks.applying(marks.of(model)):
         return clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
 

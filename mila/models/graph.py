@@ -6,7 +6,7 @@ from typing import Any
 
 from mila import tree
 from mila.layers import InputLayer, KerasTensor, Layer
-from mila.layers.symbolic import Call, symbols_in
+from mila.layers.symbolic import Call, Uses, symbols_in
 
 
 class LayerGraph:
@@ -42,10 +42,10 @@ class LayerGraph:
     def origin(self, x: KerasTensor) -> Call:
         """The call that gives `x` here. For an input, that is its `InputLayer`'s."""
         if x in self.sources:
-            return self.sources[x]._calls[0]
-        if x._call is None or isinstance(x._call.operation, InputLayer):
+            return Uses.of(self.sources[x]).first
+        if x.made_by is None or isinstance(x.made_by.operation, InputLayer):
             raise ValueError(f"The model's outputs depend on {x}, which is not among its `inputs`. Add it to them.")
-        return x._call
+        return x.made_by
 
     def _walk(self) -> tuple[list[Call], dict[Any, int]]:
         """Depth first from the outputs, with a stack of its own. Also numbers the operations as it meets them."""
@@ -125,6 +125,6 @@ def _checked(name: str, structure: Any) -> Any:
 
 def _source(x: KerasTensor) -> InputLayer:
     """A model may also start in the middle of another."""
-    if x._call is not None and isinstance(x._call.operation, InputLayer):
-        return x._call.operation
+    if x.made_by is not None and isinstance(x.made_by.operation, InputLayer):
+        return x.made_by.operation
     return InputLayer(batch_shape=x.shape, dtype=x.dtype)

@@ -10,6 +10,7 @@ from mila.layers import InputLayer, KerasTensor, Layer
 from mila.layers.symbolic import symbols_in
 from mila.models import op_configs
 from mila.models.graph import LayerGraph
+from mila.models.wiring import Wiring
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ _TENSOR = "__keras_tensor__"
 
 def _first_call_number(operation: Any) -> int:
     """In `output_layers`, though nowhere else, Keras counts a nested functional model's own graph as its call 0."""
-    return int(getattr(operation, "_is_functional", False))
+    return int(isinstance(operation, Layer) and Wiring.of(operation).is_functional)
 
 
 def to_config(graph: LayerGraph) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers import InputLayer
-from mila.layers.arguments import keeping_mask, stacked, to_tensor
+from mila.layers.conversion import keeping_mask, stacked, to_tensor
 from mila.layers.input_spec import fits
 from mila.layers.symbolic import known_shape
 from mila.models.graph import LayerGraph

@@ -11,14 +11,21 @@ from numpy.typing import ArrayLike
 
 from mila import export, marks, registry, saving, shared_layers, tree
 from mila.backend.core import ranks
-from mila.compiler import profile
+from mila.compiler import profile, report
 from mila.data.packing import Arrays, Data, Nested
 from mila.layers import InputSpec, KerasTensor, Layer, frame
-from mila.layers.arguments import map_shapes, parameters_of, shapes_of, stacked, with_mask
+from mila.layers.arguments import parameters_of
+from mila.layers.building import Builder
+from mila.layers.conversion import stacked
+from mila.layers.masks import with_mask
+from mila.layers.shapes import shapes_of
 from mila.layers.symbolic import Shape, symbols_in
+from mila.layers.tracking import Tracker, layers_in
+from mila.layers.weights import Weights
 from mila.models import graph_configs, summary
 from mila.models.graph import LayerGraph
 from mila.models.inputs import matched
+from mila.models.wiring import Wiring
 from mila.training.trainer import Trainer
 
 
@@ -32,8 +39,6 @@ class Model(Trainer):
     `Model(inputs, outputs)` is the graph of layers between symbolic tensors. A subclass may instead define `call`.
     """
 
-    _graph: LayerGraph | None = None
-
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         kind: Any = Functional if cls is Model and _describes_graph(args, kwargs) else cls
         model: Self = super().__new__(kind, *args, **kwargs)
@@ -45,45 +50,35 @@ class Model(Trainer):
             raise ValueError("Model needs both `inputs` and `outputs`, or neither. Pass other arguments by name.")
         super().__init__(**kwargs)
         if ends:
-            self._graph = LayerGraph(*ends)
-            self._tracker.hold(self._graph.layers)
+            wiring = Wiring.of(self)
+            wiring.connect((ends[0], ends[1]))
+            wiring.is_functional = wiring.is_declared = Builder.of(self).is_composed = True
+            Tracker.of(self).hold(self._known_graph().layers)
             self._convert_input_args, self.built = False, True
             if "trainable" in kwargs:
                 self.trainable = kwargs["trainable"]
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         """The outputs for a batch. A model made from `inputs` and `outputs` runs its graph."""
-        if self._graph is None:
+        if (graph := Wiring.of(self).graph) is None:
             raise NotImplementedError(f"{self._owner} needs a `call` method, or else `inputs` and `outputs`.")
-        if isinstance(self._graph.inputs, dict) and isinstance(inputs, list | tuple):
-            inputs, mask = (_in_sorted_order(self._graph, given) for given in (inputs, mask))
-        values = matched(self._owner, self._graph, inputs)
+        if isinstance(graph.inputs, dict) and isinstance(inputs, list | tuple):
+            inputs, mask = (_in_sorted_order(graph, given) for given in (inputs, mask))
+        values = matched(self._owner, graph, inputs)
         if any(leaf is not None for leaf in tree.flatten(mask)) and not isinstance(inputs, dict):
             values = [with_mask(x, m) for x, m in zip(values, tree.flatten(mask), strict=True)]
         with frame.inside(self, training=training):
-            outputs = self._graph.run(values)
+            outputs = graph.run(values)
         return outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
 
-    @property
-    def _is_functional(self) -> bool:
-        return self._graph is not None
-
-    @property
-    def _declares_inputs(self) -> bool:
-        return self._graph is not None
-
     def _declared_inputs(self) -> list[KerasTensor]:
-        return self.inputs if self._declares_inputs else []
-
-    @property
-    def _is_composed(self) -> bool:
-        """Whether `layers` is its whole structure, as in a graph or a stack."""
-        return self._is_functional
+        wiring = Wiring.of(self)
+        return wiring.graph.defined_inputs if wiring.graph and wiring.is_declared else []
 
     @property
     def layers(self) -> list[Layer]:
         """The layers directly within it."""
-        return self._layers
+        return layers_in(self)
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """The layer of this name, or at this index of `layers`."""
@@ -99,20 +94,20 @@ class Model(Trainer):
         raise ValueError(f"{self._owner} has no layer {wanted}. Its layers are {[layer.name for layer in layers]}.")
 
     def _known_graph(self) -> LayerGraph:
-        if self._graph is None:
+        if (graph := Wiring.of(self).graph) is None:
             raise AttributeError(f"{self._owner} has no symbolic inputs or outputs. Start it with a `mila.Input`.")
-        return self._graph
+        return graph
 
     @property
     def input(self) -> Nested[KerasTensor]:
         """The symbolic inputs, nested as they were given."""
-        symbols: Nested[KerasTensor] = super().input if self._graph is None else self._graph.inputs
+        symbols: Nested[KerasTensor] = graph.inputs if (graph := Wiring.of(self).graph) else super().input
         return symbols
 
     @property
     def output(self) -> Nested[KerasTensor]:
         """The symbolic outputs, nested as they were given."""
-        symbols: Nested[KerasTensor] = super().output if self._graph is None else self._graph.outputs
+        symbols: Nested[KerasTensor] = graph.outputs if (graph := Wiring.of(self).graph) else super().output
         return symbols
 
     @property
@@ -165,7 +160,7 @@ class Model(Trainer):
         It runs the step a few times, and leaves the weights and the optimizer's state as they were.
         """
         compiled, batch = self._train_program(x, y, batch_size)
-        (print_fn or print)(profile.report(compiled.program, profile.time_operations(compiled.program, batch)))
+        (print_fn or print)(report.report(compiled.program, profile.time_operations(compiled.program, batch)))
 
     def save(self, filepath: str | PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
         """Saves the model with its optimizer, atomically, as a `.keras` or an `.h5` file."""
@@ -192,16 +187,16 @@ class Model(Trainer):
 
         `input_signature` has an `InputSpec` or an example batch for each input, in place of what the model knows.
         """
-        export.write(self, filepath, format, input_signature, opset_version)
+        signature = [self._input_signature()] if input_signature is None else input_signature
+        export.write(self, filepath, format, signature, opset_version)
         if verbose:
             print(f"Exported {self._owner} to '{filepath}'.")
 
     def _input_signature(self) -> Any:
         """Its `Input`s, or else floats of the shapes that it was built for, in batches of any size."""
-        if self._declares_inputs:
+        if self._declared_inputs():
             return self.input
-        shapes = next(iter((self._build_shapes or {}).values()), None)
-        return map_shapes(lambda shape: KerasTensor((None, *shape[1:]), self.variable_dtype, "input"), shapes)
+        return Builder.of(self).inputs_like_first(self.variable_dtype, "input")
 
     def to_json(self, **kwargs: Any) -> str:
         """The architecture, without weights, for `model_from_json`. Keywords go to `json.dumps`."""
@@ -209,11 +204,11 @@ class Model(Trainer):
 
     def get_config(self) -> dict[str, Any]:
         """The graph, if the constructor was given one, and else the constructor's arguments."""
-        passed = vars(self).get("_constructed_with")
-        if not (self._graph and (symbols_in(passed) if passed else _takes_graph(type(self)))):
+        graph, passed = Wiring.of(self).graph, vars(self).get("_constructed_with")
+        if not (graph and (symbols_in(passed) if passed else _takes_graph(type(self)))):
             return shared_layers.described(super().get_config)
-        graph = shared_layers.described(partial(graph_configs.to_config, self._graph))
-        return {"name": self.name, "trainable": self.trainable, **graph, **marks.listed(self)}
+        layers = shared_layers.described(partial(graph_configs.to_config, graph))
+        return {"name": self.name, "trainable": self.trainable, **layers, **marks.listed(self)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
@@ -227,7 +222,7 @@ class Model(Trainer):
                 return super().from_config(config)
             others = {k: v for k, v in config.items() if not k.endswith(("layers", "trainable", marks.KEY))}
             model = cls(*graph_configs.from_config(config), **registry.deserialize(others))
-        model._trainable = config.get("trainable", True)
+        Weights.of(model).trainable = config.get("trainable", True)
         marks.put(model, marks.stated(config))
         return model
 

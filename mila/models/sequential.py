@@ -2,16 +2,21 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 from mila import config, dtypes, marks, registry, shared_layers, tree
 from mila.layers import InputLayer, KerasTensor, Layer, frame
-from mila.layers.arguments import Arguments, with_mask
-from mila.models.graph import LayerGraph
+from mila.layers.arguments import Arguments
+from mila.layers.building import Builder
+from mila.layers.masks import with_mask
+from mila.layers.shapes import shapes_in
+from mila.layers.tracking import Tracker
+from mila.layers.weights import Weights
 from mila.models.graph_configs import connected, load_layer
 from mila.models.inputs import only_input
 from mila.models.model import Model
+from mila.models.wiring import Wiring
 
 
 class _Stack:
@@ -21,8 +26,6 @@ class _Stack:
         self.layers: list[Layer] = []
         self.names: dict[str, Layer] = {}
         self.source: InputLayer | None = None
-        self.declared = False
-        """The user gave the source. Otherwise it only describes the first batch."""
         self.symbols: list[Any] = []
 
 
@@ -30,13 +33,12 @@ class Sequential(Model):
     """Calls its layers one after the other. Starting with an `Input` builds each layer as it is added."""
 
     _convert_input_args = False
-    _is_functional, _is_composed = False, True
 
     def __init__(
         self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None, **kwargs: Any
     ):
         super().__init__(trainable=trainable, name=name, **kwargs)
-        self._stack = _Stack()
+        self._stack, Builder.of(self).is_composed = _Stack(), True
         for layer in layers or ():
             self.add(layer)
         if not trainable:
@@ -50,8 +52,8 @@ class Sequential(Model):
     def add(self, layer: Any) -> None:
         """Puts a layer on top. The first may be an `Input`."""
         stack = self._stack
-        if isinstance(layer, KerasTensor) and layer._call and isinstance(layer._call.operation, InputLayer):
-            layer = layer._call.operation
+        if isinstance(layer, KerasTensor) and layer.made_by and isinstance(layer.made_by.operation, InputLayer):
+            layer = layer.made_by.operation
         if not isinstance(layer, Layer):
             raise ValueError(f"{self._owner} takes layers, such as `Dense(8)`, but got {layer!r}.")
         if isinstance(layer, InputLayer):
@@ -66,7 +68,8 @@ class Sequential(Model):
             self._extend(layer)
         stack.layers.append(layer)
         stack.names[layer.name] = layer
-        self._tracker.hold(layer)
+        Tracker.of(self).hold(layer)
+        self._connect()
         self.built = stack.source is not None
         return None
 
@@ -78,8 +81,8 @@ class Sequential(Model):
         layer = stack.layers.pop()
         stack.names = {layer.name: layer for layer in stack.layers}
         del stack.symbols[len(stack.layers) + 1 :]
-        self._tracker.release(layer)
-        vars(self).pop("_graph", None)
+        Tracker.of(self).release(layer)
+        self._connect()
         return layer
 
     def _start(self, source: InputLayer, declared: bool) -> None:
@@ -87,25 +90,17 @@ class Sequential(Model):
         stack.symbols = [source.output]
         for layer in stack.layers:
             self._extend(layer)
-        stack.source, stack.declared = source, declared
-        self._build_shapes = {"input_shape": source.batch_shape}
+        stack.source, Wiring.of(self).is_declared = source, declared
+        self._connect()
+        Builder.of(self).shapes = {"input_shape": source.batch_shape}
 
     def _extend(self, layer: Layer) -> None:
         with frame.inside(self):
             self._stack.symbols.append(layer(self._stack.symbols[-1]))
-        vars(self).pop("_graph", None)
 
-    @cached_property
-    def _graph(self) -> LayerGraph | None:  # type: ignore[override]
+    def _connect(self) -> None:
         stack = self._stack
-        return LayerGraph(stack.symbols[0], stack.symbols[-1]) if stack.source and stack.layers else None
-
-    @property
-    def _declares_inputs(self) -> bool:
-        return self._graph is not None and self._stack.declared
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_graph": self._graph}
+        Wiring.of(self).connect((stack.symbols[0], stack.symbols[-1]) if stack.source and stack.layers else None)
 
     def build(self, input_shape: Any = None) -> None:
         """Builds the layers for inputs of this shape, which includes the batch axis."""
@@ -114,14 +109,14 @@ class Sequential(Model):
             if input_shape is None:
                 raise ValueError(f"{self._owner} has no `Input`, so `build` needs a shape, such as (None, 32).")
             if not self._start_like(input_shape, config.floatx()):
-                self._build_sublayers({"input_shape": input_shape})
+                Builder.of(self).build_within(self._run, {"input_shape": input_shape})
 
     def _build_for(self, given: Arguments) -> None:
         self._require_layers()
-        shape, *_ = given.shapes().values()
+        shape, *_ = shapes_in(given).values()
         if not tree.is_nested(given.first):
             self._start_like(shape, _dtype_of(given.first))
-        self._mark_built({"input_shape": shape})
+        Builder.of(self).finish({"input_shape": shape})
 
     def _start_like(self, shape: Any, dtype: str) -> bool:
         """Connects the layers if they take one such input. If not, real inputs will build them, or show the fault."""
@@ -137,7 +132,7 @@ class Sequential(Model):
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         x, source = inputs, self._stack.source
-        if source and self._stack.declared:
+        if source and Wiring.of(self).is_declared:
             x = only_input(self._owner, source, inputs)
         if mask is not None and not tree.is_nested(mask):
             x = with_mask(x, mask)
@@ -167,7 +162,7 @@ class Sequential(Model):
             for entry in config["layers"]:
                 layer = load_layer(entry)
                 connected(layer, entry, partial(model.add, layer))
-        model._trainable = config.get("trainable", True)
+        Weights.of(model).trainable = config.get("trainable", True)
         return model
 
 
@@ -184,8 +179,8 @@ def _dtype_of(batch: Any) -> str:
 
 def _implied_source(layer: Layer) -> InputLayer | None:
     """The input that a first layer states with `input_shape=`, or as a model of one input."""
-    if layer._input_shape_arg is not None:
-        return InputLayer(layer._input_shape_arg)
-    if isinstance(layer, Model) and layer._graph and isinstance(x := layer._graph.inputs, KerasTensor):
+    if Builder.of(layer).stated_shape is not None:
+        return InputLayer(Builder.of(layer).stated_shape)
+    if isinstance(layer, Model) and (graph := Wiring.of(layer).graph) and isinstance(x := graph.inputs, KerasTensor):
         return InputLayer(batch_shape=x.shape, dtype=x.dtype) if x.shape[0] is None else None
     return None

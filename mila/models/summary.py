@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise, zip_longest
 from typing import TYPE_CHECKING, Any
 
 from mila import tree
 from mila.graph.variable import Variable
 from mila.layers import Layer
-from mila.layers.arguments import shapes_of
-from mila.layers.symbolic import Call, infer
+from mila.layers.building import Builder
+from mila.layers.shapes import shapes_of, symbols_for
+from mila.layers.symbolic import Call
+from mila.models.wiring import Wiring
 
 if TYPE_CHECKING:
     from mila.models.model import Model
@@ -74,17 +77,19 @@ class Summary:
 
 def _branches(model: Model) -> bool:
     """Whether the order of the rows leaves open what feeds what."""
-    graph = model._graph
-    if graph is None or not model._is_functional:
+    graph = Wiring.of(model).graph
+    if graph is None or not Wiring.of(model).is_functional:
         return False
     chained = all([graph.origin(x) for x in call.inputs] == [before] for before, call in pairwise(graph.calls))
     return not chained or len(graph.calls) != len(graph.operations)
 
 
 def _rows(model: Any, expand: bool, layer_range: Sequence[str] | None, indent: str = "") -> Iterator[dict[str, str]]:
-    graph = model._graph
+    graph = Wiring.of(model).graph
     calls, histories = (graph.calls_by_operation(), graph.histories()) if graph else ({}, {})
-    for operation in _between(graph.operations if model._is_functional else model.layers, layer_range):
+    for operation in _between(
+        graph.operations if graph and Wiring.of(model).is_functional else model.layers, layer_range
+    ):
         own: list[Call] = calls.get(operation, [])
         sources = [histories[x] for call in own for x in call.inputs]
         row = {"Connected to": "\n".join(f"{source.name}[{number}][{index}]" for source, number, index in sources)}
@@ -95,7 +100,7 @@ def _rows(model: Any, expand: bool, layer_range: Sequence[str] | None, indent: s
         else:
             kind, row["Param #"] = operation.op, "0"
         yield row | {"Layer (type)": f"{indent}{operation.name} ({kind})", "Output Shape": _shapes(operation, own)}
-        if expand and hasattr(operation, "_graph"):
+        if expand and hasattr(operation, "get_layer"):
             yield from _rows(operation, expand, None, indent + "  ")
 
 
@@ -111,11 +116,12 @@ def _between(operations: list[Any], layer_range: Sequence[str] | None) -> list[A
 
 def _shapes(layer: Any, calls: list[Call]) -> str:
     """Outside a graph, they are traced from the shapes that the layer was built for, where those are enough."""
-    try:
-        outputs = [call.outputs for call in calls] or [
-            infer(layer._run, *layer._symbols_for(layer._build_shapes, layer.compute_dtype))
-        ]
-    except (ValueError, TypeError):
+    outputs = [call.outputs for call in calls]
+    if not outputs and (built_for := Builder.of(layer).shapes):
+        with suppress(ValueError, TypeError):
+            args, kwargs = symbols_for(built_for, layer.compute_dtype)
+            outputs = [layer.compute_output_spec(*args, **kwargs)]
+    if not outputs:
         return "?"
     texts = {"\n".join(str(shapes_of(x)) for x in tree.flatten(output)) for output in outputs}
     return texts.pop() if len(texts) == 1 else "multiple"

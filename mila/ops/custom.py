@@ -52,7 +52,7 @@ def _recorded(trace: Trace, pullback: Pullback, results: list[Tensor]) -> tuple[
     def replay(arriving: Sequence[Tensor], read: Sequence[Tensor]) -> Gradients:
         new: dict[Any, Tensor] = dict(zip([*seeds, *closure], [*arriving, *read], strict=True))
         for node in nodes:
-            copy = node.op.emit(tuple(map(new.get, node.inputs)), node.settings, [y.spec for y in node.outputs])
+            copy = node.op.emit(node.on(map(new.get, node.inputs)))
             new.update(zip(node.outputs, copy.outputs, strict=True))
         return [new.get(gradient) for gradient in gradients]
 

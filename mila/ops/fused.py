@@ -10,7 +10,7 @@ from mila.backend.contracts import fused as contracts
 from mila.backend.contracts.fused import ADAMW_SLOTS, ID_ADVICE, LABEL_ADVICE
 from mila.graph import elementwise, primitives
 from mila.graph.elementwise import scalar, where
-from mila.graph.op import Gradients, Op, composite, fused, same_as_input
+from mila.graph.op import Gradients, Single, composite, fused, fused_with_several_outputs, same_as_input
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Activation, Node, Tensor
 from mila.ops.operands import widened
@@ -92,10 +92,10 @@ def _softmax(x: Tensor, *, axis: int) -> Any:
     return as_dtype(weights / _along(weights, "sum", axis), x.dtype)
 
 
-class _Softmax(Op):
-    def emit(self, inputs: tuple[Any, ...], settings: dict[str, Any], specs: Any) -> Node:
-        node = super().emit(inputs, settings, specs)
-        node.outputs[0].activation = Activation("softmax", inputs[0], settings["axis"])
+class _Softmax(Single):
+    def emit(self, node: Node) -> Node:
+        super().emit(node)
+        node.outputs[0].activation = Activation("softmax", node.inputs[0], node.settings["axis"])
         return node
 
 
@@ -166,7 +166,7 @@ def _round_stochastically(x: Tensor, dtype: str, key: Tensor) -> Tensor:
     return as_dtype((below + as_dtype(up, x.dtype)) * spacing, dtype)
 
 
-@fused(contracts.adamw)
+@fused_with_several_outputs(contracts.adamw)
 def adamw(
     enabled: Tensor,
     gradient_scale: Tensor,

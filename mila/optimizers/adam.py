@@ -171,7 +171,7 @@ class AdamW(Adam):
                 )
             if self.mila_state.rounding_seed is None:
                 seed = seeds.host_rng().integers(1 << 62)
-                self.mila_state.rounding_seed = self._slots.unlisted("rounding_seed", seed, "int64")
+                self.mila_state.rounding_seed = self._mila_slots.unlisted("rounding_seed", seed, "int64")
         super().build(weights)
 
     @property

@@ -53,8 +53,8 @@ class LossScaleOptimizer(Optimizer):
         self.inner_optimizer, self.mila_state = inner_optimizer, inner_optimizer.mila_state
         self.initial_scale = checks.number(self, "initial_scale", initial_scale, "(0, inf)")
         self.dynamic_growth_steps = checks.integer(self, "dynamic_growth_steps", dynamic_growth_steps)
-        self.step_counter = self._slots.unlisted("step_counter", dtype="int32")
-        self.dynamic_scale = self._slots.unlisted("dynamic_scale", self.initial_scale, "float32")
+        self.step_counter = self._mila_slots.unlisted("step_counter", dtype="int32")
+        self.dynamic_scale = self._mila_slots.unlisted("dynamic_scale", self.initial_scale, "float32")
         inner_optimizer.loss_scale_factor = None
 
     @property

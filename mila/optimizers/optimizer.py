@@ -17,7 +17,7 @@ from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable, context_for
 from mila.initializers import InitializerLike
 from mila.ops.operands import TensorLike
-from mila.optimizers import ranks, stepping
+from mila.optimizers import stepping
 from mila.optimizers.accumulation import batch_count
 from mila.optimizers.gradients import Gradients, checked
 from mila.optimizers.ranks import Peers
@@ -37,7 +37,7 @@ class Optimizer(Configurable):
     This class adds weight decay, clipping, accumulation, averaging, constraints, and masters for 16-bit weights.
     """
 
-    # Plain names are subclasses' to choose, so the two members that the rest of mila uses begin with `mila_`.
+    # Plain names are subclasses' to choose, so mila's collaborators and its hook have `mila_` in theirs.
     # `_iterations`, `_trainable_variables`, `_get_variable_index` and their like are Keras's, and subclasses use them.
 
     def __init__(
@@ -61,11 +61,11 @@ class Optimizer(Configurable):
             raise ValueError(f"{cls.__name__} has no argument `{next(iter(unknown))}`. It takes {known}.")
         self.name = name or naming.unique(type(self).__name__)
         self.built = False
-        self._slots = Slots(self.name)
-        self._iterations = self._slots.unlisted("iteration", dtype="int32")
-        self._learning_rate = self._slots.unlisted("learning_rate")
+        self._mila_slots = Slots(self.name)
+        self._iterations = self._mila_slots.unlisted("iteration", dtype="int32")
+        self._learning_rate = self._mila_slots.unlisted("learning_rate")
         self._trainable_variables: list[Variable] = []
-        self.mila_state = State(self._slots, self._iterations)
+        self.mila_state = State(self._mila_slots, self._iterations)
         self._schedule: Callable[..., TensorLike] | None = None
         self.learning_rate = learning_rate
         self.first_rate = float(self._learning_rate) if self._schedule is None else None
@@ -96,7 +96,7 @@ class Optimizer(Configurable):
         if name in _NEEDING_SLOTS and value and not getattr(self, name, True):
             self.mila_state.outdate()
         if isinstance(value, Variable) and not isinstance(getattr(type(self), name, None), property):
-            self._slots.add(value)
+            self._mila_slots.add(value)
         super().__setattr__(name, value)
 
     @property
@@ -108,7 +108,7 @@ class Optimizer(Configurable):
     @property
     def variables(self) -> list[Variable]:
         """The step count, the learning rate unless it is a schedule, and the slots."""
-        return [v for v in self._slots.listed if self._schedule is None or v is not self._learning_rate]
+        return [v for v in self._mila_slots.listed if self._schedule is None or v is not self._learning_rate]
 
     @property
     def learning_rate(self) -> Tensor | Variable:
@@ -150,7 +150,7 @@ class Optimizer(Configurable):
     def build(self, variables: Iterable[Variable]) -> None:
         """Makes the state for these weights. `apply` calls it when it needs to."""
         weights = self._trainable_variables = list(variables)
-        self._slots.restart()
+        self._mila_slots.restart()
         self.mila_state.train(weights, self._keeps_masters())
         self.built = True
         if self.use_ema:
@@ -178,7 +178,9 @@ class Optimizer(Configurable):
         name: str | None = None,
     ) -> Variable:
         """Adds a variable to the optimizer's state."""
-        return self._slots.request((name, tuple(shape)), initializer, shape, dtype, name or naming.unique("variable"))
+        return self._mila_slots.request(
+            (name, tuple(shape)), initializer, shape, dtype, name or naming.unique("variable")
+        )
 
     def add_variable_from_reference(
         self, reference_variable: Variable, name: str | None = None, initializer: InitializerLike = "zeros"
@@ -187,7 +189,7 @@ class Optimizer(Configurable):
         weight = reference_variable
         full_name = f"{weight.path.replace('/', '_')}_{name or 'var'}"
         dtype = dtypes.accumulator(weight.spec.dtype)
-        slot = self._slots.request((name, weight), initializer, weight.shape, dtype, full_name)
+        slot = self._mila_slots.request((name, weight), initializer, weight.shape, dtype, full_name)
         if weight.context is not None:
             slot.buffer_on(weight.context)
         return slot
@@ -330,11 +332,3 @@ class Optimizer(Configurable):
         """Rebuilds an optimizer from `get_config`, without its state."""
         with registry.custom_object_scope(custom_objects):
             return super().from_config(config)
-
-    # For training/replicas.py.
-
-    def _extra_state(self) -> dict[str, Variable]:
-        return self.mila_state.extras()
-
-    _local_variables = property(ranks.local_variables)
-    _pool_accumulators = ranks.pool_accumulators

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 from mila.layers import Layer
+from mila.layers.tracking import layers_from
+from mila.layers.weights import Weights
 from mila.saving import paths
 from mila.saving.hdf5 import Array, Group, Reader, Writer
 from mila.saving.paths import Owner
@@ -62,9 +64,9 @@ class Stores:
 
 def read_layers(stores: Stores, model: Layer, owners: Mapping[str, Owner], restoration: Restoration) -> None:
     located = {owner: path for path, owner in owners.items() if isinstance(owner, Layer)}
-    for layer in dict.fromkeys([*model._flatten_layers(), *located]):
+    for layer in dict.fromkeys([*layers_from(model), *located]):
         store = stores.take(located[layer]) if layer in located else {}
         if overrides_loading(layer):
             restoration.call(layer, partial(layer.load_own_variables, store))
         else:
-            restoration.set_weights(layer, layer._own_weights, numbered(store))
+            restoration.set_weights(layer, Weights.of(layer).own, numbered(store))

@@ -6,8 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mila import naming
 from mila.graph.variable import Variable
 from mila.layers import Layer
+from mila.layers.building import Builder
+from mila.layers.weights import Weights
 from mila.saving import legacy, paths
 from mila.saving.hdf5 import Array, Group, Reader, Writer, text
 from mila.saving.restoration import Restoration
@@ -48,7 +51,7 @@ def write(writer: Writer, root: Group, model: Any) -> dict[str, list[int]]:
         write_variables(writer, root.create_group(key), weights := _in_file_order(layer))
         places = {weight: place for place, weight in enumerate(layer.weights)}
         orders[key] = [places[weight] for weight in weights]
-    write_variables(writer, root.create_group(_OWN_WEIGHTS), model._own_weights)
+    write_variables(writer, root.create_group(_OWN_WEIGHTS), Weights.of(model).own)
     return {key: order for key, order in orders.items() if order != sorted(order)}
 
 
@@ -86,7 +89,7 @@ def read_layers(
     groups = dict(groups)
     own = groups.pop(_OWN_WEIGHTS, [])
     if own or not by_name:
-        restoration.set_weights(model, model._own_weights, [array for _, array in own])
+        restoration.set_weights(model, Weights.of(model).own, [array for _, array in own])
     for key, layer in _match_layers(list(groups), model, restoration, by_name, same_names):
         stored = groups[key]
         if orders is not None:
@@ -104,14 +107,14 @@ def _match_layers(
 ) -> list[tuple[str, Layer]]:
     weighted = [layer for layer in model.layers if layer.weights]
     layers = {layer.name: layer for layer in weighted}
-    if by_name or (same_names and layers.keys() == set(keys) and getattr(model, "_is_composed", False)):
+    if by_name or (same_names and layers.keys() == set(keys) and Builder.of(model).is_composed):
         restoration.complete &= not by_name
         if keys and layers.keys().isdisjoint(keys):
             restoration.mismatch(f"None of the file's layers, {keys[:8]}, is among {list(layers)[:8]}.", skipped="")
         return [(key, layers[key]) for key in keys if key in layers]
     if len(keys) != len(weighted):
         raise ValueError(
-            f"{model._owner} has {len(weighted)} layers with weights, but the file has {len(keys)}. "
+            f"{naming.owner(model)} has {len(weighted)} layers with weights, but the file has {len(keys)}. "
             "Build the model as it was saved, or call `load_weights` with `by_name=True`."
         )
     return list(zip(keys, weighted, strict=True))

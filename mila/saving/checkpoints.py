@@ -10,6 +10,7 @@ import numpy as np
 from mila import atomic, dtypes
 from mila.graph.tensor import Tensor
 from mila.layers import Layer
+from mila.layers.weights import Weights
 from mila.random import seeds
 from mila.saving import hdf5, loader, own_group, paths, source, writing
 from mila.saving.hdf5 import Reader, Writer
@@ -33,7 +34,7 @@ def write(model: Layer, path: PathLike, progress: dict[str, Any]) -> None:
     """`progress` must be storable."""
     with atomic.replacing(Path(path)) as stream, hdf5.writing(stream) as writer:
         for place, owner in paths.walk(model).items():
-            states = owner._state_variables if isinstance(owner, Layer) else []
+            states = Weights.of(owner).carried if isinstance(owner, Layer) else []
             for index, state in enumerate(states):
                 writer.put(own_group.section(writer, f"states/{place}"), str(index), state.numpy())
         writing.write_weights(writer, model, Manifest(progress=_pack(writer, progress)))

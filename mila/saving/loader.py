@@ -11,6 +11,9 @@ import numpy as np
 
 from mila.graph.variable import Variable
 from mila.layers import Layer, tracking
+from mila.layers.building import Builder
+from mila.layers.tracking import Tracker
+from mila.layers.weights import Weights
 from mila.metrics import Metric
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator
@@ -108,13 +111,13 @@ class Loader:
         self.restoration.set_attributes(layer, attributes.drawn_anew(layer, differing) if is_users else differing)
         if columns := self.manifest.columns.get(path):
             labels = {place: list(map(str, names)) for place, names in columns.items()}
-            self.restoration.set_attributes(layer, {"_trained_columns": labels})
-        generators = layer._tracker.of_type(SeedGenerator)
+            self.restoration.set_attributes(Builder.of(layer), {"columns": labels})
+        generators = Tracker.of(layer).of_type(SeedGenerator)
         for generator, count in zip(generators, self.manifest.seeds.get(path, ()), strict=False):
             self.restoration.set([generator.state], [np.asarray(count, "int64")])
-        if self.purpose is Purpose.CHECKPOINT and layer._state_variables:
+        if self.purpose is Purpose.CHECKPOINT and Weights.of(layer).carried:
             states = self.reader.arrays(own_group.section(self.reader, f"states/{path}"))
-            self.restoration.set(layer._state_variables, by_attribute.numbered(states))
+            self.restoration.set(Weights.of(layer).carried, by_attribute.numbered(states))
 
     def _read_optimizer(self, path: str, optimizer: Optimizer) -> None:
         stored, record = self._optimizer_state(path), self.manifest.optimizers.get(path)

@@ -9,10 +9,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from mila import registry, shared_layers
+from mila import naming, registry, shared_layers
 from mila.configurable import attributes_of, own_arguments, plain_arguments
-from mila.layers import Layer, frame
-from mila.layers.arguments import call_with_shapes, map_shapes, named_parameters
+from mila.layers import Layer, frame, hooks, shapes
+from mila.layers.arguments import named_parameters
+from mila.layers.building import Builder
+from mila.layers.tracking import Tracker, layers_in
+from mila.layers.weights import Weights
 from mila.registry.configs import annotating
 from mila.saving import mentions, values
 from mila.saving.functions.stored import StoredFunction
@@ -132,8 +135,8 @@ def _parts(owner: Layer) -> dict[Route, Layer]:
     for name, value in attributes_of(owner).items():
         for route, part in _layers_in(value, (name,)):
             routes.setdefault(part, route)
-    elsewhere = iter(range(len(owner._layers)))
-    return {routes.get(part) or ("", next(elsewhere)): part for part in owner._layers}
+    elsewhere = iter(range(len(layers_in(owner))))
+    return {routes.get(part) or ("", next(elsewhere)): part for part in layers_in(owner)}
 
 
 def _layers_in(value: Any, route: Route) -> Iterator[tuple[Route, Layer]]:
@@ -192,12 +195,12 @@ def _adjust(owner: Any, record: Record, builds: bool) -> None:
         _build(owner, record)
     with frame.inside(owner, building=True):
         _adjust_parts(owner, record, builds)
-    owner._trainable = bool(record["trainable"])
+    Weights.of(owner).trainable = bool(record["trainable"])
 
 
 def _adjust_parts(owner: Layer, record: Record, builds: bool) -> None:
     parts, wanted = _parts(owner), {tuple(route): described for route, described in record["parts"]}
-    is_complete = owner.built or not owner._overrides("build")
+    is_complete = owner.built or not hooks.overrides(owner, "build")
     for route, described in wanted.items():
         if described is None:
             continue
@@ -212,21 +215,20 @@ def _adjust_parts(owner: Layer, record: Record, builds: bool) -> None:
             if isinstance(holder := _holder(owner, route), list | dict):
                 del holder[route[-1]]
         order = [parts[route] for route in wanted if route in parts]
-        if order != [part for part in owner._layers if part in order]:
-            holds = owner._tracker.holds
-            owner._tracker.holds = {**{part: holds[part] for part in order if part in holds}, **holds}
+        if order != [part for part in layers_in(owner) if part in order]:
+            holds = Tracker.of(owner).holds
+            Tracker.of(owner).holds = {**{part: holds[part] for part in order if part in holds}, **holds}
 
 
 def _build(owner: Layer, record: Record) -> None:
     """From its own shapes. Tracing the whole would need every argument of `call`, and would build untaken branches."""
     config = registry.deserialize(record["build_config"])
-    if _is_builtin(owner) or not registry.is_own(owner.build_from_config) or getattr(owner, "_is_composed", False):
+    if _is_builtin(owner) or not registry.is_own(owner.build_from_config) or Builder.of(owner).is_composed:
         owner.build_from_config(config)
     elif config:
-        shapes = map_shapes(tuple, config.get("shapes_dict") or config)
-        if owner._overrides("build"):
-            call_with_shapes(owner.build, shapes)
-        owner._mark_built(shapes)
+        builder, stored = Builder.of(owner), shapes.from_config(config)
+        builder.build(stored)
+        builder.finish(stored)
 
 
 def _holder(owner: Layer, route: Route) -> Any:
@@ -253,4 +255,6 @@ def _replace(owner: Layer, route: Route, described: Record, is_needed: bool) -> 
     elif isinstance(holder, dict):
         holder[last] = part
     elif is_needed:
-        raise ValueError(f"{owner._owner} was saved with a {described['class']} in `{route[0]}`, but makes another.")
+        raise ValueError(
+            f"{naming.owner(owner)} was saved with a {described['class']} in `{route[0]}`, but makes another."
+        )

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from mila import naming
 from mila.configurable import attributes_of
 from mila.layers import Layer
+from mila.layers.building import Builder
 from mila.optimizers import Optimizer
 
 Owner: TypeAlias = Layer | Optimizer
@@ -49,7 +50,7 @@ def _attributes(owner: Any) -> Iterator[tuple[str, Any]]:
     attributes = attributes_of(owner)
     if hasattr(type(owner), "layers"):
         attributes["layers"] = owner.layers
-        if getattr(owner, "_is_composed", False):
+        if isinstance(owner, Layer) and Builder.of(owner).is_composed:
             yield "layers", attributes.pop("layers")
     yield from sorted(attributes.items(), key=lambda item: (item[0].startswith("_"), item[0]))
     yield "_layers", getattr(owner, "_layers", ())

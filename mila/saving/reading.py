@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mila import registry, shared_layers
+from mila import naming, registry, shared_layers
 from mila.layers import Layer
 from mila.registry.custom import CustomObjects
 from mila.saving import configs, legacy, limits, own_group, parts
@@ -57,7 +57,9 @@ def load_weights(model: Layer, filepath: PathLike, skip_mismatch: bool = False, 
     `skip_mismatch` passes over layers that do not fit. `by_name` pairs layers by name, in the layout of `.h5`.
     """
     if not model.built and not model.weights:
-        raise ValueError(f"{model._owner} is not built, so it has no weights to load. Call it, or its `build`, first.")
+        raise ValueError(
+            f"{naming.owner(model)} is not built, so it has no weights to load. Call it, or its `build`, first."
+        )
     with opened(Path(filepath)) as source:
         if by_name and source.layer_groups is None:
             raise ValueError("`by_name` needs a file in the layout of `.h5`. Use `skip_mismatch=True` alone.")

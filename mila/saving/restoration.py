@@ -3,15 +3,16 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
+from mila import naming
 from mila.graph.arrays import host_array
 from mila.graph.variable import Variable
 from mila.interrupts import uninterrupted
-from mila.layers import Layer
+from mila.layers import Layer, hooks
 from mila.saving.hdf5 import Array
 
 
 def overrides_loading(layer: Layer) -> bool:
-    return layer._overrides("load_own_variables")
+    return hooks.overrides(layer, "load_own_variables")
 
 
 class Restoration:
@@ -23,7 +24,7 @@ class Restoration:
         self.complete = True
         """Whether the file has values for the whole model, so that the state of its training applies too."""
         self.values: dict[Variable, Array] = {}
-        self._attributes: list[tuple[Layer, str, object]] = []
+        self._attributes: list[tuple[object, str, object]] = []
         self._hooks: list[tuple[Layer, Callable[[], object]]] = []
 
     def warn(self, message: str) -> None:
@@ -47,17 +48,18 @@ class Restoration:
         if len(weights) != len(arrays):
             state = "" if layer.built else ", since it is not built"
             fix = "" if layer.built else " Give the layer around it a `build` method that builds it."
-            found = f"{layer._owner} has {len(weights)} weights{state}, but the file has {len(arrays)}."
+            found = f"{naming.owner(layer)} has {len(weights)} weights{state}, but the file has {len(arrays)}."
             return self.mismatch(found + fix)
         for weight, array in zip(weights, arrays, strict=True):
             if weight.shape != array.shape:
                 return self.mismatch(
-                    f"{layer._owner} has shape {weight.shape} for '{weight.path}', but the file has {array.shape}."
+                    f"{naming.owner(layer)} has shape {weight.shape} for '{weight.path}', "
+                    f"but the file has {array.shape}."
                 )
         return self.set(weights, arrays)
 
-    def set_attributes(self, layer: Layer, attributes: Mapping[str, object]) -> None:
-        self._attributes += [(layer, name, value) for name, value in attributes.items()]
+    def set_attributes(self, owner: object, attributes: Mapping[str, object]) -> None:
+        self._attributes += [(owner, name, value) for name, value in attributes.items()]
 
     def call(self, layer: Layer, hook: Callable[[], object]) -> None:
         """For a layer that loads itself. Only running its method shows whether the file fits."""
@@ -67,8 +69,8 @@ class Restoration:
         with uninterrupted():
             self._run_hooks()
             _assign(self.values)
-            for layer, name, value in self._attributes:
-                setattr(layer, name, value)
+            for owner, name, value in self._attributes:
+                setattr(owner, name, value)
 
     def _run_hooks(self) -> None:
         before = {weight: weight.numpy() for layer, _ in self._hooks for weight in layer.weights}
@@ -77,7 +79,7 @@ class Restoration:
                 try:
                     hook()
                 except Exception as error:
-                    self.mismatch(f"{layer._owner} cannot load what the file has for it: {error!r}.")
+                    self.mismatch(f"{naming.owner(layer)} cannot load what the file has for it: {error!r}.")
         except BaseException:
             _assign(before)
             raise

@@ -9,9 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mila import atomic, checks
+from mila import atomic, checks, naming
 from mila.backend.core import ranks
 from mila.layers import Layer
+from mila.layers.building import Builder
+from mila.layers.tracking import Tracker
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator, seeds
 from mila.saving import (
@@ -67,7 +69,9 @@ def save_weights(model: Layer, filepath: PathLike, overwrite: bool = True, max_s
     checks.unsupported("save_weights", max_shard_size=max_shard_size)
     path = _destination(filepath, (".weights.h5",), overwrite)
     if not model.built and not model.weights:
-        raise ValueError(f"{model._owner} is not built, so it has no weights to save. Call it, or its `build`, first.")
+        raise ValueError(
+            f"{naming.owner(model)} is not built, so it has no weights to save. Call it, or its `build`, first."
+        )
     with atomic.replacing(path) as stream, hdf5.writing(stream) as writer:
         write_weights(writer, model, Manifest())
 
@@ -132,12 +136,12 @@ def _write_own_group(
     if score := scores.being_saved.get():
         manifest.score, scores.ancestry[model] = asdict(score), score
     for path, owner in owners.items():
-        if columns := getattr(owner, "_trained_columns", None):
+        if isinstance(owner, Layer) and (columns := Builder.of(owner).columns):
             manifest.columns[path] = columns
         if isinstance(owner, Optimizer):
             manifest.optimizers[path] = optimizers.describe(owner, model)
             for name, variable in owner.mila_state.extras().items():
                 writer.put(own_group.section(writer, f"optimizers/{path}"), name, variable.numpy())
-        elif generators := owner._tracker.of_type(SeedGenerator):
+        elif generators := Tracker.of(owner).of_type(SeedGenerator):
             manifest.seeds[path] = [int(generator.state) for generator in generators]
     own_group.write(writer, manifest, files)

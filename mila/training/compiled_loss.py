@@ -96,4 +96,5 @@ def _true_name(identifier: Any) -> str:
 def _loss_object(identifier: Any, y_true: Any, y_pred: Any) -> Any:
     is_vague = identifier in _BY_SHAPE
     loss = losses.get(f"{kind_of_targets(y_true, y_pred)}_crossentropy" if is_vague else identifier)
+    assert loss is not None
     return loss if isinstance(loss, losses.Loss) else LossFunctionWrapper(loss, name=name_of(identifier))

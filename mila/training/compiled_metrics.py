@@ -110,6 +110,7 @@ def _is_vague(identifier: Any) -> bool:
 def _metric_object(identifier: Any, y_true: Any, y_pred: Any, loss: Any) -> Any:
     is_vague = _is_vague(identifier)
     metric = metrics.get(f"{meaning.kind_of_targets(y_true, y_pred, loss)}_accuracy" if is_vague else identifier)
+    assert metric is not None
     if not isinstance(metric, Metric):
         return metrics.MeanMetricWrapper(metric, name=name_of(identifier))
     if isinstance(identifier, str):

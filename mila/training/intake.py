@@ -13,6 +13,7 @@ from mila.data.schema import Schema
 from mila.data.source import Source
 from mila.data.table import ClassWeight, Table
 from mila.layers import KerasTensor
+from mila.layers.tracking import layers_from, layers_in
 from mila.training.outputs import loss_names
 from mila.training.steps import Steps
 
@@ -77,14 +78,14 @@ class _ModelSchema(Schema):
 
     @cached_property
     def takes_float64(self) -> bool:  # type: ignore[override]
-        users = [*self._model._flatten_layers(), *self._inputs, *tree.flatten(self._model.loss)]
+        users = [*layers_from(self._model), *self._inputs, *tree.flatten(self._model.loss)]
         return any(getattr(user, "dtype", None) == "float64" for user in users)
 
     @cached_property
     def takes_ids(self) -> bool:  # type: ignore[override]
         if self._inputs:
             return any(dtypes.is_integer(x.dtype) for x in self._inputs)
-        leaves = (layer for layer in self._model._flatten_layers() if not layer._layers)
+        leaves = (layer for layer in layers_from(self._model) if not layers_in(layer))
         return not all(layer.autocast and layer._convert_input_args for layer in leaves)
 
     @cached_property

@@ -6,12 +6,13 @@ import inspect
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from mila import config, dtypes, ops, registry
+from mila import config, dtypes, naming, ops, registry
 from mila.callbacks.callback import Logs
 from mila.data.packing import Tensors, present, unpack_x_y_sample_weight
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
+from mila.layers.tracking import layers_from
 from mila.losses import counts, pairing
 from mila.losses.inputs import rows_of
 from mila.metrics import Metric
@@ -60,7 +61,7 @@ class Objective:
             if registry.is_own(model.compute_loss):
                 parts = loss_parts(model, self.loss, y, y_pred, sample_weight)
             else:
-                with scoped(owner=f"The `compute_loss` of {model._owner}"):
+                with scoped(owner=f"The `compute_loss` of {naming.owner(model)}"):
                     parts = [Part.of(pairing.refusing_accidents, overridden, y, y_pred)]
         self._tracker.add(parts, rows_of(x))
         return Part(total_of(parts), counts.common(found))
@@ -82,15 +83,15 @@ class Objective:
         """A model that was not built at `compile` had no weights yet, and tells only by its layers."""
         if not self._was_untrainable or (model.weights and _count_frozen(model) > self._frozen_layers):
             raise ValueError(
-                f"{model._owner} has been frozen whole since its `compile`, so training it would change nothing: "
-                "`trainable` takes effect at once. Set `trainable = True` before its own steps, and freeze it only "
-                "for those of a model that holds it."
+                f"{naming.owner(model)} has been frozen whole since its `compile`, so training it would change "
+                "nothing: `trainable` takes effect at once. Set `trainable = True` before its own steps, and freeze "
+                "it only for those of a model that holds it."
             )
-        warnings.warn(f"{model._owner} has no trainable weights, so training changes nothing.", stacklevel=3)
+        warnings.warn(f"{naming.owner(model)} has no trainable weights, so training changes nothing.", stacklevel=3)
 
 
 def _count_frozen(model: Layer) -> int:
-    return sum(not layer.trainable for layer in model._flatten_layers())
+    return sum(not layer.trainable for layer in layers_from(model))
 
 
 def loss_parts(model: Layer, loss: CompiledLoss | None, y: Tensors, y_pred: Tensors, weights: Tensors) -> list[Part]:
@@ -99,5 +100,5 @@ def loss_parts(model: Layer, loss: CompiledLoss | None, y: Tensors, y_pred: Tens
     if loss is not None:
         parts = loss(y, Outputs(y_pred, getattr(model, "output_names", None)), weights) + parts
     if not parts:
-        raise ValueError(f"{model._owner} has no loss. Pass one to `compile`, or call `add_loss` in a layer.")
+        raise ValueError(f"{naming.owner(model)} has no loss. Pass one to `compile`, or call `add_loss` in a layer.")
     return parts

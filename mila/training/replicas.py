@@ -16,6 +16,7 @@ from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers import Layer
 from mila.optimizers import Optimizer
+from mila.optimizers.ranks import local_variables, pool_accumulators
 from mila.optimizers.state import master_of
 from mila.random import seeds
 
@@ -27,8 +28,8 @@ def align(model: Layer, context: DeviceContext) -> None:
         return
     variables = dict.fromkeys(map(master_of, model.variables))
     for optimizer in owners(model, Optimizer):
-        variables |= dict.fromkeys([*optimizer.variables, *optimizer._extra_state().values()])
-    own = {variable for optimizer in owners(model, Optimizer) for variable in optimizer._local_variables}
+        variables |= dict.fromkeys([*optimizer.variables, *optimizer.mila_state.extras().values()])
+    own = {variable for optimizer in owners(model, Optimizer) for variable in local_variables(optimizer)}
     layout = zlib.crc32(repr([(variable.spec, variable.trainable) for variable in variables]).encode())
     what = f"starting on {context.device} with {len(variables)} variables (layout {layout:08x})"
     seeds.set_state(world.gather(what, seeds.get_state())[0])
@@ -47,7 +48,7 @@ def settle(model: Layer, context: DeviceContext) -> None:
     with context.lock, device(context.name):
         world.least("pausing between steps")
         for optimizer in owners(model, Optimizer):
-            optimizer._pool_accumulators(world.size)
+            pool_accumulators(optimizer, world.size)
 
 
 def must_stop(model: Layer, flag: str) -> bool:

@@ -27,6 +27,7 @@ from mila.graph.operators import Readable
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
 from mila.graph.variable import Variable, context_for
+from mila.layers.weights import require_all_held
 from mila.losses.inputs import rows_of
 from mila.registry import is_own
 from mila.training import diagnosis, logs, replicas
@@ -254,7 +255,7 @@ class ModelStep:
             if trains and isinstance(loss := result.get("loss"), Readable):
                 faults.require_finite([("The loss", ops.convert_to_tensor(loss))])
         if trains:
-            model._require_all_held()
+            require_all_held(model)
             self._taken.assign_add(1)
         if self.is_builtin:
             return None, None

@@ -1,4 +1,4 @@
-"""`Trainer`: the half of `Model` that fits, evaluates and predicts."""
+"""`Trainer`: the methods by which a model is compiled, fitted, evaluated and asked for predictions."""
 
 from __future__ import annotations
 
@@ -24,6 +24,9 @@ from mila.graph.tape import GradientTape
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers import KerasTensor, Layer
+from mila.layers.building import Builder
+from mila.layers.tracking import Tracker
+from mila.layers.weights import Weights
 from mila.metrics import Metric
 from mila.saving import checkpoints
 from mila.training import loop, replicas, validation
@@ -56,11 +59,9 @@ class Trainer(Layer):
     history: History | None = None
     _objective: Objective | None = None
     _skipped_compile = False
-    _trained_columns: dict[str, list[str]] | None = None
-    """The labels of the DataFrames that it was trained on, by their place in the data."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if args and (columns := vars(self).get("_trained_columns")):
+        if args and (columns := Builder.of(self).columns):
             args = (tree.map_structure(partial(Schema(columns).ordered, name="x"), args[0]), *args[1:])
         return super().__call__(*args, **kwargs)
 
@@ -173,7 +174,7 @@ class Trainer(Layer):
         with ranks.world.together(), self._hooks("fit", callbacks, verbose, add_history=True, **params) as hooks:
             run = Fit(self._steps, training, held_out, hooks, range(initial_epoch, epochs), validates_after)
             run.build()
-            if shuffle == "auto" and any(layer._state_variables for layer in self._flatten_layers()):
+            if shuffle == "auto" and any(Weights.of(layer).carried for layer in self._flatten_layers()):
                 training.source.shuffle = False
             self._learn(intake)
             run.run()
@@ -296,7 +297,7 @@ class Trainer(Layer):
     def metrics(self) -> list[Metric]:
         """The mean loss, the compiled metrics as one, and the metrics in its attributes and those of its layers."""
         layers = (layer for layer in self._flatten_layers() if layer is self or not isinstance(layer, Trainer))
-        held = dict.fromkeys(metric for layer in layers for metric in layer._metrics)
+        held = dict.fromkeys(metric for layer in layers for metric in Tracker.of(layer).of_type(Metric))
         return [*(self._objective.trackers if self._objective else ()), *held]
 
     @property
@@ -341,11 +342,11 @@ class Trainer(Layer):
         return []
 
     def _intake(self) -> Intake:
-        return Intake(self._steps, self._declared_inputs(), self._trained_columns or {})
+        return Intake(self._steps, self._declared_inputs(), Builder.of(self).columns or {})
 
     def _learn(self, intake: Intake) -> None:
         if intake.columns:
-            vars(self)["_trained_columns"] = dict(intake.columns)
+            Builder.of(self).columns = dict(intake.columns)
 
     def _train_program(self, x: Data, y: Arrays = None, batch_size: int | None = None) -> tuple[Compiled, list[Any]]:
         """The compiled training step for the first batch of this data, and that batch as the program's inputs."""

@@ -5,11 +5,12 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from mila import checks, tree
+from mila import checks, naming, tree
 from mila.extras import require
 from mila.layers import Layer
 from mila.layers.symbolic import Call, symbols_in
 from mila.models import Model
+from mila.models.wiring import Wiring
 from mila.utils import diagram
 
 _FLOWS = {"TB": -1j, "LR": 1, "BT": 1j, "RL": -1}
@@ -45,7 +46,9 @@ def plot_model(
     """
     checks.one_of("plot_model", "rankdir", rankdir, _FLOWS)
     if not model.built:
-        raise ValueError(f"{model._owner} is not built, so it has no graph yet. Give it an `Input`, or call it first.")
+        raise ValueError(
+            f"{naming.owner(model)} is not built, so it has no graph yet. Give it an `Input`, or call it first."
+        )
     boxes: list[diagram.Box] = []
 
     def add_box(operation: Any, call: Call | None, parents: list[diagram.Box], path: str) -> diagram.Box:
@@ -70,14 +73,14 @@ def plot_model(
         giver = dict(zip(graph.sources, sources, strict=True))
         for call in graph.calls[len(sources) :]:
             parents, outputs = [giver[x] for x in call.inputs], symbols_in(call.outputs)
-            inner = getattr(call.operation, "_graph", None) if expand_nested else None
+            inner = Wiring.of(call.operation).graph if expand_nested and isinstance(call.operation, Model) else None
             if inner is not None and len(inner.sources) == len(parents):
                 giver |= zip(outputs, add_graph(inner, parents, f"{path}{call.operation.name}/"), strict=True)
             else:
                 giver |= dict.fromkeys(outputs, add_box(call.operation, call, parents, path))
         return [giver[x] for x in tree.flatten(graph.outputs)]
 
-    if (graph := model._graph) is None:
+    if (graph := Wiring.of(model).graph) is None:
         add_box(model, None, [], "")
     else:
         add_graph(graph, [add_box(call.operation, call, [], "") for call in map(graph.origin, graph.sources)], "")

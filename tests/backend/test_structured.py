@@ -10,7 +10,7 @@ import mila
 from mila import dtypes, ops, tree
 from mila.compiler import passes
 from mila.ops.structured import geometry
-from mila.ops.structured.normalization import batch_norm, moments, normalize_batch
+from mila.ops.structured.normalization import batch_norm, moments
 from mila.ops.structured.recurrence import gru, lstm
 from mila.ops.structured.windows import convolution, convolution_transpose, pool
 from tests.backend.guards import guarded
@@ -229,7 +229,8 @@ def test_variance_is_accurate_beside_a_large_mean(device):
 
 
 def residual_block(x, w, b, gamma):
-    y = ops.relu(normalize_batch(ops.conv(x, w, padding="same"), gamma, None, 1e-3)[0] + x)
+    y = ops.conv(x, w, padding="same")
+    y = ops.relu(batch_norm(y, None, *moments(ops.stop_gradient(y)), gamma, None, epsilon=1e-3, relu=False) + x)
     return ops.max_pool(ops.relu(ops.conv(y, w) + b), 2)
 
 

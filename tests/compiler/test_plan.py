@@ -19,8 +19,8 @@ def plan_of(function, *inputs):
 @pytest.mark.parametrize("seed", range(20))
 def test_blocks_in_use_together_never_overlap(seed):
     plan = plan_of(random_program(seed)[0], X[:5, :5])
-    private = (block for pairs in plan.private.values() for _, block in pairs)
-    blocks = {block for block in (*plan.blocks.values(), *private) if block.fixed is None and block.nbytes}
+    scratch = (block for pairs in plan.scratch.values() for _, block in pairs)
+    blocks = {block for block in (*plan.blocks.values(), *scratch) if block.fixed is None and block.nbytes}
     assert max(block.offset + block.nbytes for block in blocks) <= plan.nbytes
     for a, b in combinations(blocks, 2):
         if a.first <= b.last and b.first <= a.last:

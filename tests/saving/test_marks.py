@@ -8,6 +8,7 @@ import pytest
 
 import mila
 from mila import layers, marks
+from mila.models.wiring import Wiring
 from mila.saving.legacy import defaults
 from tests.saving.samples import MODEL_SUFFIXES, load, regressor, save
 
@@ -64,7 +65,7 @@ def test_marks_last(upgraded, how, tmp_path):
         "json": lambda: mila.models.model_from_json(old.to_json()),
         "pickle": lambda: pickle.loads(pickle.dumps(old)),
     }.get(how, lambda: load(save(old, tmp_path / f"m{how}")))()
-    parts = [again, *again._graph.operations[1:], again.layers[1].layers[0]]
+    parts = [again, *Wiring.of(again).graph.operations[1:], again.layers[1].layers[0]]
     assert ["old" in marks.of(part) for part in parts] == [True] * 5
     assert again.layers[-1].made_under >= {"old"}
     assert again.predict_on_batch(np.ones((1, 2))).shape == (1, 2)

@@ -109,7 +109,7 @@ def test_ctrl_c_in_the_first_steps_leaves_a_model_that_trains(device, earlier_st
 
 
 def test_dropped_models_are_freed_as_new_ones_are_made(monkeypatch):
-    monkeypatch.setattr("mila.graph.variable.COLLECTING_EVERY", 1 << 20)
+    monkeypatch.setattr("mila.graph.storage.COLLECTING_EVERY", 1 << 20)
     kernels = []
     gc.disable()
     try:

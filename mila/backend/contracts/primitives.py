@@ -9,7 +9,7 @@ from mila.backend.core.faults import Bounds
 from mila.backend.core.strides import Ints
 
 
-class Step(NamedTuple):
+class Link(NamedTuple):
     """One function in an elementwise chain. Operands number the chain's inputs, then its steps."""
 
     function: str
@@ -31,7 +31,7 @@ def broadcast_shapes(*shapes: Ints) -> Ints:
 
 
 @contract()
-def elementwise(*inputs: Spec, shape: Ints, steps: tuple[Step, ...], results: Ints) -> tuple[Spec, ...]:
+def elementwise(*inputs: Spec, shape: Ints, steps: tuple[Link, ...], results: Ints) -> tuple[Spec, ...]:
     """Runs `steps` on inputs that broadcast to `shape`, rounding each to its dtype, and gives the steps in `results`.
 
     An output may share the buffer of an input of its size and item size.

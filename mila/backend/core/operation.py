@@ -120,6 +120,11 @@ class Operation(Generic[Context]):
         """After this, `backward` skips the parameters' gradients."""
         self.gradients = (None,) * len(self.parameters)
 
+    def place_saved(self, memory: Sequence[Buffer]) -> None:
+        """Puts the saved state where another instance, built alike, can find it."""
+        for buffer, place in zip(self.saved_state, memory, strict=True):
+            buffer.place(place)
+
     def release(self) -> None:
         """Lets go of all memory, bound or private, and stays built."""
         self.parameters = self.gradients = ()

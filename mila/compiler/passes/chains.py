@@ -8,7 +8,7 @@ from typing import Any
 
 from mila import dtypes
 from mila.backend.contracts import fused
-from mila.backend.contracts.primitives import Step
+from mila.backend.contracts.primitives import Link
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.graph import elementwise
 from mila.graph.elementwise import Elementwise
@@ -63,7 +63,7 @@ class _Fuser:
             return
         number = {x: index for index, x in enumerate([*inputs, *values])}
         steps = tuple(
-            Step(node.op.function, tuple(number[x] for x in node.inputs), node.outputs[0].dtype)  # type: ignore[attr-defined]
+            Link(node.op.function, tuple(number[x] for x in node.inputs), node.outputs[0].dtype)  # type: ignore[attr-defined]
             for node in group
         )
         results = tuple(index for index, x in enumerate(values) if not members.issuperset(self.readers[x]))

@@ -33,7 +33,7 @@ def join(graph: Graph) -> Graph:
 
 
 def _seed(gradient: Node) -> Tensor:
-    seed: Tensor = gradient.inputs[1]
+    seed: Tensor = gradient.inputs[0]
     return seed
 
 
@@ -48,8 +48,8 @@ def _pairs(graph: Graph) -> dict[Node, Node]:
         latest_loss[node] = time if _is_loss(node) else max((latest_loss[x.node] for x in node.reads), default=-1)
     readers, pairs = graph.readers(), {}
     for node in filter(_is_loss, graph.nodes):
-        if node.state is not None and len(readers[node.state]) == 1:
-            (later,) = readers[node.state]
+        if node.saved and len(readers[node.saved[0]]) == 1:
+            (later,) = readers[node.saved[0]]
             assert later is not None and later.op is backward
             if latest_loss[_seed(later).node] < latest_loss[node]:
                 pairs[node] = later

@@ -42,12 +42,13 @@ class Match:
 
         With `sole`, nothing else may read the tensor, since that would have it computed twice.
         """
-        if tensor is None or tensor.node is None or tensor.node.op is not op or tensor.node.tapes != self.root.tapes:
+        if tensor is None or (node := tensor.node) is None or node.op is not op or node.tapes != self.root.tapes:
             return None
-        shared = len(self.readers[tensor]) > 1 or (tensor.node.state is not None and self.readers[tensor.node.state])
-        return None if tensor in self.sources or (sole and shared) else tensor.node
+        is_needed = tensor in self.sources or (sole and len(self.readers[tensor]) > 1)
+        return None if is_needed or node.replaced_class else node
 
-    def _follow(self, node: Node) -> None:
+    def follow(self, node: Node) -> None:
+        """Gives the new results of a node the readers of its old ones."""
         for old in node.results:
             new = self.rewriter(old)
             if new is not old:
@@ -63,14 +64,15 @@ def _match_once(graph: Graph) -> Graph | None:
     def visit(node: Node) -> Any:
         nonlocal changed
         match.root = node
-        candidates = (function(match, *new.inputs(node), **node.settings) for function in _patterns.get(node.op, ()))
+        functions = () if node.replaced_class else _patterns.get(node.op, ())
+        candidates = (function(match, *new.inputs(node), **node.settings) for function in functions)
         outputs = next((found for found in candidates if found is not None), None)
         if outputs is None:
             new.copy(node)
         elif outputs is not HANDLED:
             new.substitute(node, outputs)
         changed |= outputs is not None
-        match._follow(node)
+        match.follow(node)
         return HANDLED
 
     result = new.run(visit)

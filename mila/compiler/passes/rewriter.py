@@ -27,8 +27,7 @@ class Rewriter:
         return self._tapes.setdefault(label, Tape(label))
 
     def copy(self, node: Node) -> Node:
-        specs = [None if output is None else output.spec for output in node.outputs]
-        new = node.op.emit(self.inputs(node), node.settings, specs)
+        new = node.op.emit(node.on(self.inputs(node)))
         new.addends = tuple(map(self, node.addends))
         self.renamed.update(zip(node.results, new.results, strict=True))
         return new

@@ -13,9 +13,10 @@ from mila.graph.trace import Graph
 
 
 def drop_dead_code(graph: Graph) -> Graph:
+    """Checks stay. So does a forward node that checks its ids, since its backward node relies on that."""
     live, kept = set(graph.results), []
     for node in reversed(graph.nodes):
-        if node.op is faults.check or not live.isdisjoint(node.results):
+        if node.op is faults.check or (node.training and node.op.contract.checks) or not live.isdisjoint(node.results):
             live.update(node.reads)
             kept.append(node)
     return replace(graph, nodes=tuple(reversed(kept)))
@@ -55,11 +56,11 @@ def _is_one(x: Tensor) -> bool:
 
 def fold_constants(graph: Graph) -> Graph:
     """Computes, once, the small tensors that depend on no input and no variable."""
-    new, readers = Rewriter(graph), graph.readers()
+    new = Rewriter(graph)
 
     def visit(node: Node) -> Any:
         constant = all(new(x).trace is None for x in node.reads) and all(x.size <= SMALL for x in node.results)
-        if not constant or (node.state is not None and readers[node.state]):
+        if not constant:
             return None
         with scoped(trace=None, tapes=()), device(graph.context.name):
             new.copy(node)
@@ -70,13 +71,14 @@ def fold_constants(graph: Graph) -> Graph:
 
 def merge_common(graph: Graph) -> Graph:
     new = Rewriter(graph)
-    seen: dict[Hashable, Node] = {}
+    seen: dict[tuple[object, ...], Node] = {}
 
     def identity(x: Tensor | None) -> Hashable:
         return (x.shape, x.dtype, x.host.tobytes()) if x is not None and x.host is not None else id(x)
 
     def visit(node: Node) -> Any:
-        key = node.op, tuple(map(identity, new.inputs(node))), tuple(node.settings.items())
+        inputs = tuple(map(identity, new.inputs(node)))
+        key = node.op, node.replaced_class, node.training, inputs, tuple(node.settings.items())
         if key in seen:
             new.renamed.update(zip(node.results, seen[key].results, strict=True))
         else:

@@ -17,6 +17,7 @@ import numpy as np
 
 from mila import watching
 from mila.authorship import is_plumbing, is_users
+from mila.backend.core.operation import Operation
 from mila.compiler.reads import bytecode, chance, values
 from mila.compiler.reads.bytecode import Key, Path
 from mila.compiler.reads.values import MISSING, Read, Reads
@@ -210,7 +211,7 @@ class Recorder:
         elif isinstance(value, partial):
             self._follow((value.func, value.args, value.keywords), where)
         elif isinstance(value, type):
-            is_helper = _has_settings(value) and not issubclass(value, Watched)
+            is_helper = _has_settings(value) and not issubclass(value, (Watched, Operation))
             for name in list(vars(value)) if is_helper else ():
                 self._enter_methods(value, name)
         elif self._is_new(value):

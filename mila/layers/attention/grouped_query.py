@@ -1,15 +1,16 @@
+"""Attention with fewer heads of keys and values than of queries."""
+
 import operator
 from functools import reduce
 from typing import Any
 
-from mila import checks, constraints, initializers, ops, random, regularizers
+from mila import checks, ops, random
 from mila.graph.tensor import Tensor
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.attention import padding
-from mila.layers.core import EinsumDense
+from mila.layers.attention.projections import OF_WEIGHTS, projection
+from mila.layers.input_spec import InputSpec, check_inputs
 from mila.layers.layer import Layer, Shape
-
-_PASSED_ON = [f"{w}_{part}" for w in ("kernel", "bias") for part in ("initializer", "regularizer", "constraint")]
 
 
 class GroupedQueryAttention(Layer):
@@ -19,7 +20,7 @@ class GroupedQueryAttention(Layer):
     """
 
     supports_masking = True
-    _shared_settings = (*_PASSED_ON, "dtype_policy")
+    _shared_settings = (*OF_WEIGHTS, "dtype_policy")
 
     def __init__(
         self,
@@ -50,32 +51,18 @@ class GroupedQueryAttention(Layer):
         self.dropout = checks.number(self, "dropout", dropout, "[0, 1)")
         self.sliding_window = None if sliding_window is None else checks.integer(self, "sliding_window", sliding_window)
         self.use_bias, self.use_gate, self.flash_attention, self.seed = use_bias, use_gate, flash_attention, seed
-        self.kernel_initializer, self.bias_initializer = map(initializers.get, (kernel_initializer, bias_initializer))
-        self.kernel_regularizer, self.bias_regularizer = map(regularizers.get, (kernel_regularizer, bias_regularizer))
-        self.kernel_constraint, self.bias_constraint = map(constraints.get, (kernel_constraint, bias_constraint))
+        self._configure("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
+        self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
         self.seed_generator = random.SeedGenerator(seed) if dropout else None
 
     def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:
         heads, shared_heads = (self.num_query_heads, self.head_dim), (self.num_key_value_heads, self.head_dim)
-        self._query_dense = self._projection("query", query_shape[-1:], heads)
-        self._key_dense = self._projection("key", (key_shape or value_shape)[-1:], shared_heads)
+        self._query_dense = projection(self, "query", query_shape, 1, heads)
+        self._key_dense = projection(self, "key", key_shape or value_shape, 1, shared_heads)
         if self.use_gate:
-            self._gate_dense = self._projection("gate", query_shape[-1:], heads)
-        self._value_dense = self._projection("value", value_shape[-1:], shared_heads)
-        self._output_dense = self._projection("attention_output", heads, query_shape[-1:])
-
-    def _projection(self, name: str, source: Shape, target: Shape) -> EinsumDense:
-        before, after = ("c", "nh") if len(source) == 1 else ("nh", "c")
-        layer = EinsumDense(
-            f"bt{before},{before}{after}->bt{after}",
-            (None, *target),
-            bias_axes=after if self.use_bias else None,
-            dtype=self.dtype_policy,
-            name=name,
-            **{key: getattr(self, key) for key in _PASSED_ON},
-        )
-        layer.build((None, None, *source))
-        return layer
+            self._gate_dense = projection(self, "gate", query_shape, 1, heads)
+        self._value_dense = projection(self, "value", value_shape, 1, shared_heads)
+        self._output_dense = projection(self, "attention_output", (*query_shape[:-1], *heads), 2, query_shape[-1:])
 
     def call(
         self,
@@ -91,6 +78,7 @@ class GroupedQueryAttention(Layer):
         use_causal_mask: bool = False,
     ) -> Any:
         key = value if key is None else key
+        check_inputs(self._owner, [InputSpec(ndim=3)] * 3, [query, key, value])
         by_hand = any(mask is not None for mask in (value_mask, key_mask, attention_mask))
         kept = padding.real_keys(self._owner, by_hand, (value, value_mask), (key, key_mask))
         query, value, key = padding.blanked(query, value, key, query_mask, kept, attention_mask)

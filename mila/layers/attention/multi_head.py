@@ -1,33 +1,24 @@
 """Multi-head attention."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from inspect import signature
-from string import ascii_uppercase
 from typing import Any
 
-from mila import checks, constraints, initializers, ops, random, regularizers
+from mila import checks, ops, random
 from mila.graph import primitives
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.attention import padding
 from mila.layers.attention.layout import Layout
-from mila.layers.core.einsum_dense import EinsumDense, project
+from mila.layers.attention.projections import OF_WEIGHTS, projection
+from mila.layers.bindings import Bindings, bound
+from mila.layers.core.einsum_dense import project
 from mila.layers.input_spec import check_inputs
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
 from mila.random.seeds import next_key
-
-_PASSED_ON = (
-    "kernel_initializer",
-    "bias_initializer",
-    "kernel_regularizer",
-    "bias_regularizer",
-    "activity_regularizer",
-    "kernel_constraint",
-    "bias_constraint",
-)
 
 
 class MultiHeadAttention(Layer):
@@ -37,7 +28,8 @@ class MultiHeadAttention(Layer):
     """
 
     supports_masking = True
-    _shared_settings = (*_PASSED_ON, "dtype_policy")
+    _shared_settings = (*OF_WEIGHTS, "activity_regularizer", "dtype_policy")
+    _attention = bound(fused.multi_head_attention)
 
     def __init__(
         self,
@@ -68,38 +60,18 @@ class MultiHeadAttention(Layer):
         self.use_bias = use_bias
         self.output_shape = _as_tuple(output_shape)
         self.attention_axes = _as_tuple(attention_axes)
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.bias_regularizer = regularizers.get(bias_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
-        self.bias_constraint = constraints.get(bias_constraint)
+        self._configure("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
+        self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
         self.seed = seed
         self.seed_generator = random.SeedGenerator(seed) if self.dropout else None
 
     def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:
         heads, width = self.num_heads, self.output_shape or query_shape[-1:]
-        self.query_dense = self._projection("query", "c", query_shape, (heads, self.key_dim))
-        self.key_dense = self._projection("key", "c", key_shape or value_shape, (heads, self.key_dim))
-        self.value_dense = self._projection("value", "c", value_shape, (heads, self.value_dim))
-        self.output_dense = self._projection(
-            "attention_output", "hd", (*query_shape[:-1], heads, self.value_dim), width
-        )
-        self._bind("multi_head_attention")
-
-    def _projection(self, name: str, summed: str, input_shape: Shape, output_shape: Shape) -> EinsumDense:
-        new = ascii_uppercase[: len(output_shape)]
-        layer = EinsumDense(
-            f"...{summed},{summed}{new}->...{new}",
-            output_shape,
-            bias_axes=new if self.use_bias else None,
-            dtype=self.dtype_policy,
-            trainable=self.trainable,
-            name=name,
-            **{setting: getattr(self, setting) for setting in _PASSED_ON},
-        )
-        layer.build(input_shape)
-        return layer
+        dense = partial(projection, self, activity_regularizer=self.activity_regularizer)
+        self.query_dense = dense("query", query_shape, 1, (heads, self.key_dim))
+        self.key_dense = dense("key", key_shape or value_shape, 1, (heads, self.key_dim))
+        self.value_dense = dense("value", value_shape, 1, (heads, self.value_dim))
+        self.output_dense = dense("attention_output", (*query_shape[:-1], heads, self.value_dim), 2, width)
 
     def _penalize_activity(self, outputs: Any) -> None:
         """The four projections do it."""
@@ -131,8 +103,7 @@ class MultiHeadAttention(Layer):
         is_replaced = getattr(self._compute_attention, "__func__", None) is not MultiHeadAttention._compute_attention
         is_fused = not (return_attention_scores or is_replaced)
 
-        packs = query is key is value and self.key_dim == self.value_dim and self.activity_regularizer is None
-        if packs and is_fused:
+        if is_fused and query is key is value and self._can_pack():
             q, k, v = layout.sequences(self._packed_projection(query)), None, None
         else:
             q, k, v = map(layout.sequences, (self.query_dense(query), self.key_dense(key), self.value_dense(value)))
@@ -145,8 +116,15 @@ class MultiHeadAttention(Layer):
         rate = self.dropout if training else 0.0
         noise = next_key(self.seed_generator) if rate else None
         scale, causal = self.key_dim**-0.5, bool(use_causal_mask)
-        mixed = fused.multi_head_attention(q, k, v, mask, noise, scale=scale, causal=causal, dropout=rate)
+        mixed = self._attention(q, k, v, mask, noise, scale=scale, causal=causal, dropout=rate)
         return self.output_dense(layout.restored(mixed if seen is None else ops.where(seen, mixed, 0)))
+
+    def _can_pack(self) -> bool:
+        """Whether one product does all that calling the three projections would."""
+        is_replaced = any(
+            Bindings.of(part).has_replacement for part in (self.query_dense, self.key_dense, self.value_dense)
+        )
+        return self.key_dim == self.value_dim and self.activity_regularizer is None and not is_replaced
 
     def _packed_projection(self, x: Tensor) -> Tensor:
         """Queries, keys and values from one product: (..., C) -> (..., 3, heads, D)."""
@@ -154,7 +132,7 @@ class MultiHeadAttention(Layer):
         kernel = primitives.concatenate(*(part.kernel.value for part in parts), axis=1)
         biases = [part.bias.value for part in parts if part.bias is not None]
         bias = primitives.concatenate(*biases, axis=0) if biases else None
-        return project(as_dtype(x, kernel.dtype), as_shape(kernel, (x.shape[-1], *shape)), bias, 1)
+        return project(fused.linear, as_dtype(x, kernel.dtype), as_shape(kernel, (x.shape[-1], *shape)), bias, 1)
 
     def _compute_attention(
         self,

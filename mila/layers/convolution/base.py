@@ -2,9 +2,10 @@
 
 from typing import Any, ClassVar
 
-from mila import activations, constraints, initializers, ops, regularizers
+from mila import activations, ops
 from mila.graph.tensor import Tensor
-from mila.layers.core.dense import activated, value_of
+from mila.graph.variable import Variable
+from mila.layers.core.activation import activated
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops.structured import geometry
@@ -26,9 +27,6 @@ class BaseConv(Layer):
         dilation_rate: IntOrInts,
         activation: Any,
         use_bias: bool,
-        bias_initializer: Any = "zeros",
-        bias_regularizer: Any = None,
-        bias_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -39,9 +37,6 @@ class BaseConv(Layer):
         self.dilation_rate = per_axis(self, "dilation_rate", dilation_rate, self.rank)
         self.activation = activations.get(activation)
         self.use_bias = use_bias
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.bias_regularizer = regularizers.get(bias_regularizer)
-        self.bias_constraint = constraints.get(bias_constraint)
         self.input_spec = InputSpec(ndim=self.rank + 2)
 
     def build(self, input_shape: Shape) -> None:
@@ -53,8 +48,11 @@ class BaseConv(Layer):
         self.input_spec = InputSpec(ndim=self.rank + 2, axes={-1: channels})
         self._add_weights(channels)
 
-    def call(self, inputs: Tensor) -> Any:
-        return activated(self, self._convolve(ops.cast(inputs, self.compute_dtype), value_of(self.bias)))
+    def call(self, inputs: Tensor) -> Tensor:
+        return activated(self.activation, self._convolve(ops.cast(inputs, self.compute_dtype)))
+
+    def _window(self, x: Tensor, kernel: Tensor | Variable, groups: int) -> dict[str, Any]:
+        return geometry.convolving(x.shape, kernel.shape, self.strides, self.padding, self.dilation_rate, groups)
 
     def _add_bias(self, filters: int) -> None:
         self.bias = self._add_configured("bias", (filters,)) if self.use_bias else None
@@ -62,5 +60,5 @@ class BaseConv(Layer):
     def _add_weights(self, channels: int) -> None:
         raise NotImplementedError
 
-    def _convolve(self, x: Tensor, bias: Tensor | None) -> Any:
+    def _convolve(self, x: Tensor) -> Tensor:
         raise NotImplementedError

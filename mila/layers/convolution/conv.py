@@ -2,14 +2,18 @@
 
 from typing import Any
 
-from mila import checks, constraints, initializers, ops, regularizers
+from mila import checks, ops
 from mila.graph.tensor import Tensor
+from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
+from mila.ops.operands import TensorLike
 from mila.ops.structured import windows
 from mila.ops.structured.geometry import IntOrInts
 
 
 class Conv(BaseConv):
+    _convolution = bound(windows.convolution, "kernel", "bias")
+
     def __init__(
         self,
         filters: int,
@@ -31,14 +35,12 @@ class Conv(BaseConv):
         **kwargs: Any,
     ) -> None:
         window = kernel_size, strides, padding, data_format, dilation_rate
-        bias = use_bias, bias_initializer, bias_regularizer, bias_constraint
-        super().__init__(*window, activation, *bias, activity_regularizer=activity_regularizer, **kwargs)
+        super().__init__(*window, activation, use_bias, activity_regularizer=activity_regularizer, **kwargs)
+        self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
         self.filters = checks.integer(self, "filters", filters)
         self.groups = checks.integer(self, "groups", groups)
         self._check_groups(self.filters, "filters")
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
+        self._configure("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
 
     def _check_groups(self, count: int, what: str) -> None:
         if count % self.groups:
@@ -51,20 +53,17 @@ class Conv(BaseConv):
         self._check_groups(channels, "input channels")
         self.kernel = self._add_configured("kernel", (*self.kernel_size, channels // self.groups, self.filters))
         self._add_bias(self.filters)
-        self._bind("convolution", self.kernel, self.bias)
 
-    def convolution_op(self, inputs: Tensor, kernel: Any) -> Any:
+    def convolution_op(self, inputs: TensorLike, kernel: TensorLike) -> Tensor:
         """The convolution without bias and activation. A subclass may override it, say to standardize the kernel."""
-        return self._convolve_with(ops.convert_to_tensor(inputs), ops.convert_to_tensor(kernel), None)
+        x, kernel = ops.convert_to_tensor(inputs), ops.convert_to_tensor(kernel)
+        return self._convolution.apply(x, kernel, None, **self._window(x, kernel, self.groups))
 
-    def _convolve(self, x: Tensor, bias: Tensor | None) -> Any:
+    def _convolve(self, x: Tensor) -> Tensor:
         if getattr(self.convolution_op, "__func__", None) is Conv.convolution_op:
-            return self._convolve_with(x, self.kernel.value, bias)
+            return self._convolution(x, **self._window(x, self.kernel, self.groups))
         y = self.convolution_op(x, self.kernel.value)
-        return y if bias is None else y + bias
-
-    def _convolve_with(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Any:
-        return windows.convolve(x, kernel, bias, self.strides, self.padding, self.dilation_rate, self.groups)
+        return y if self.bias is None else y + self.bias.value
 
 
 class Conv1D(Conv):

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from mila import checks, constraints, initializers, regularizers
+from mila import checks
 from mila.graph.tensor import Tensor
+from mila.graph.variable import value_of
+from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
 from mila.ops.structured import windows
-from mila.ops.structured.geometry import IntOrInts
-
-
-def _options(layer: BaseConv, role: str) -> dict[str, Any]:
-    return {kind: getattr(layer, f"{role}_{kind}") for kind in ("initializer", "regularizer", "constraint")}
+from mila.ops.structured.geometry import IntOrInts, convolving
 
 
 class DepthwiseConv(BaseConv):
+    _depthwise = bound(windows.convolution, "kernel", "bias")
+
     def __init__(
         self,
         kernel_size: IntOrInts,
@@ -34,22 +34,18 @@ class DepthwiseConv(BaseConv):
         **kwargs: Any,
     ) -> None:
         window = kernel_size, strides, padding, data_format, dilation_rate
-        bias = use_bias, bias_initializer, bias_regularizer, bias_constraint
-        super().__init__(*window, activation, *bias, activity_regularizer=activity_regularizer, **kwargs)
+        super().__init__(*window, activation, use_bias, activity_regularizer=activity_regularizer, **kwargs)
+        self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
         self.depth_multiplier = checks.integer(self, "depth_multiplier", depth_multiplier)
-        self.depthwise_initializer = initializers.get(depthwise_initializer)
-        self.depthwise_regularizer = regularizers.get(depthwise_regularizer)
-        self.depthwise_constraint = constraints.get(depthwise_constraint)
+        self._configure("depthwise", depthwise_initializer, depthwise_regularizer, depthwise_constraint)
 
     def _add_weights(self, channels: int) -> None:
-        self.kernel = self._add_configured(
-            "kernel", (*self.kernel_size, channels, self.depth_multiplier), **_options(self, "depthwise")
-        )
+        self.kernel = self._add_configured("kernel", (*self.kernel_size, channels, self.depth_multiplier), "depthwise")
         self._add_bias(channels * self.depth_multiplier)
-        self._bind("convolution", self.kernel, self.bias)
 
-    def _convolve(self, x: Tensor, bias: Tensor | None) -> Any:
-        return windows.convolve_depthwise(x, self.kernel.value, bias, self.strides, self.padding, self.dilation_rate)
+    def _convolve(self, x: Tensor) -> Tensor:
+        kernel = windows.grouped(self.kernel.value)
+        return self._depthwise.apply(x, kernel, value_of(self.bias), **self._window(x, kernel, x.shape[-1]))
 
 
 class DepthwiseConv1D(DepthwiseConv):
@@ -65,6 +61,9 @@ class DepthwiseConv2D(DepthwiseConv):
 
 
 class SeparableConv(BaseConv):
+    _depthwise = bound(windows.convolution, "depthwise_kernel", None)
+    _pointwise = bound(windows.convolution, "pointwise_kernel", "bias")
+
     def __init__(
         self,
         filters: int,
@@ -89,30 +88,24 @@ class SeparableConv(BaseConv):
         **kwargs: Any,
     ) -> None:
         window = kernel_size, strides, padding, data_format, dilation_rate
-        bias = use_bias, bias_initializer, bias_regularizer, bias_constraint
-        super().__init__(*window, activation, *bias, activity_regularizer=activity_regularizer, **kwargs)
+        super().__init__(*window, activation, use_bias, activity_regularizer=activity_regularizer, **kwargs)
+        self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
         self.filters = checks.integer(self, "filters", filters)
         self.depth_multiplier = checks.integer(self, "depth_multiplier", depth_multiplier)
-        self.depthwise_initializer = initializers.get(depthwise_initializer)
-        self.depthwise_regularizer = regularizers.get(depthwise_regularizer)
-        self.depthwise_constraint = constraints.get(depthwise_constraint)
-        self.pointwise_initializer = initializers.get(pointwise_initializer)
-        self.pointwise_regularizer = regularizers.get(pointwise_regularizer)
-        self.pointwise_constraint = constraints.get(pointwise_constraint)
+        self._configure("depthwise", depthwise_initializer, depthwise_regularizer, depthwise_constraint)
+        self._configure("pointwise", pointwise_initializer, pointwise_regularizer, pointwise_constraint)
 
     def _add_weights(self, channels: int) -> None:
         depthwise = (*self.kernel_size, channels, self.depth_multiplier)
         pointwise = (*[1] * self.rank, channels * self.depth_multiplier, self.filters)
-        self.depthwise_kernel = self._add_configured("depthwise_kernel", depthwise, **_options(self, "depthwise"))
-        self.pointwise_kernel = self._add_configured("pointwise_kernel", pointwise, **_options(self, "pointwise"))
+        self.depthwise_kernel = self._add_configured("depthwise_kernel", depthwise, role="depthwise")
+        self.pointwise_kernel = self._add_configured("pointwise_kernel", pointwise, role="pointwise")
         self._add_bias(self.filters)
-        self._bind("convolution", self.depthwise_kernel, None)
-        self._bind("convolution", self.pointwise_kernel, self.bias)
 
-    def _convolve(self, x: Tensor, bias: Tensor | None) -> Any:
-        ones, kernel = (1,) * self.rank, self.depthwise_kernel.value
-        x = windows.convolve_depthwise(x, kernel, None, self.strides, self.padding, self.dilation_rate)
-        return windows.convolve(x, self.pointwise_kernel.value, bias, ones, "valid", ones, groups=1)
+    def _convolve(self, x: Tensor) -> Tensor:
+        ones, kernel = (1,) * self.rank, windows.grouped(self.depthwise_kernel.value)
+        x = self._depthwise.apply(x, kernel, None, **self._window(x, kernel, x.shape[-1]))
+        return self._pointwise(x, **convolving(x.shape, self.pointwise_kernel.shape, ones, "valid", ones, groups=1))
 
 
 class SeparableConv1D(SeparableConv):

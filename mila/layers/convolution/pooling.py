@@ -6,15 +6,19 @@ from typing import Any, ClassVar
 from mila import dtypes, ops
 from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
+from mila.layers.bindings import bound
 from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import Layer
 from mila.ops import masking
-from mila.ops.structured import geometry
+from mila.ops.operands import floats
+from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis
 
 
 class Pooling(Layer):
     rank: ClassVar[int]
+    _kind: ClassVar[str]
+    _pool = bound(windows.pool)
 
     def __init__(
         self,
@@ -31,18 +35,18 @@ class Pooling(Layer):
         self.data_format = geometry.channels_last(self, data_format)
         self.input_spec = InputSpec(ndim=self.rank + 2)
 
-    def build(self, input_shape: Shape) -> None:
-        self._bind("pool")
+    def call(self, inputs: Tensor) -> Tensor:
+        size, strides = self.pool_size, self.strides
+        pairs = geometry.explicit_padding(self.padding, inputs.shape[1:-1], size, strides, (1,) * self.rank)
+        return self._pool(floats(inputs), kind=self._kind, size=size, strides=strides, padding=pairs, relu=False)
 
 
 class MaxPooling(Pooling):
-    def call(self, inputs: Tensor) -> Any:
-        return ops.max_pool(inputs, self.pool_size, self.strides, self.padding)
+    _kind = "max"
 
 
 class AveragePooling(Pooling):
-    def call(self, inputs: Tensor) -> Any:
-        return ops.average_pool(inputs, self.pool_size, self.strides, self.padding)
+    _kind = "average"
 
 
 class GlobalPooling(Layer):

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from mila import checks, constraints, initializers, ops, regularizers
+from mila import checks
 from mila.graph.tensor import Tensor
+from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
-from mila.ops.structured import geometry
+from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts
 
 
 class ConvTranspose(BaseConv):
+    _convolution = bound(windows.convolution_transpose, "kernel")
+
     def __init__(
         self,
         filters: int,
@@ -31,24 +34,21 @@ class ConvTranspose(BaseConv):
         **kwargs: Any,
     ) -> None:
         window = kernel_size, strides, padding, data_format, dilation_rate
-        bias = use_bias, bias_initializer, bias_regularizer, bias_constraint
-        super().__init__(*window, activation, *bias, activity_regularizer=activity_regularizer, **kwargs)
+        super().__init__(*window, activation, use_bias, activity_regularizer=activity_regularizer, **kwargs)
+        self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
         self.filters = checks.integer(self, "filters", filters)
         self.output_padding = geometry.output_padding_below(self, output_padding, self.strides)
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
+        self._configure("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
 
     def _add_weights(self, channels: int) -> None:
         self.kernel = self._add_configured("kernel", (*self.kernel_size, self.filters, channels))
         self._add_bias(self.filters)
-        self._bind("convolution_transpose", self.kernel)
 
-    def _convolve(self, x: Tensor, bias: Tensor | None) -> Any:
-        y = ops.conv_transpose(
-            x, self.kernel, self.strides, self.padding, self.output_padding, None, self.dilation_rate
-        )
-        return y if bias is None else y + bias
+    def _convolve(self, x: Tensor) -> Tensor:
+        window = self.kernel.shape[:-2], self.strides, self.dilation_rate
+        lengths, pairs = geometry.transposed_extent(self.padding, x.shape[1:-1], *window, self.output_padding)
+        y = self._convolution(x, lengths=lengths, strides=self.strides, padding=pairs, dilation=self.dilation_rate)
+        return y if self.bias is None else y + self.bias.value
 
 
 class Conv1DTranspose(ConvTranspose):

@@ -1,10 +1,16 @@
 """Layers that are only a function of their input."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mila import activations
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
+
+
+def activated(activation: Callable[[Tensor], Tensor] | None, x: Tensor) -> Tensor:
+    """Users take a softmax off by setting `layer.activation = None`."""
+    return x if activation is None else activation(x)
 
 
 class Activation(Layer):

@@ -2,10 +2,11 @@
 
 from typing import Any, Self
 
-from mila import activations, checks, constraints, initializers, marks, registry, regularizers
+from mila import activations, checks, marks, registry
 from mila.graph.primitives import as_dtype
 from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.layers.bindings import bound
+from mila.layers.core.activation import activated
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
@@ -14,19 +15,11 @@ _AS_CONFIGURED = "dense_as_configured"
 """A stored layer predicts what it did, even if it could not be written anew."""
 
 
-def value_of(variable: Variable | None) -> Tensor | None:
-    return None if variable is None else variable.value
-
-
-def activated(layer: Any, x: Tensor) -> Any:
-    """Users take a softmax off by setting `layer.activation = None`."""
-    return x if layer.activation is None else layer.activation(x)
-
-
 class Dense(Layer):
     """`activation(x @ kernel + bias)` on the last axis: (..., C) -> (..., units)."""
 
     supports_masking = True
+    _linear = bound(fused.linear, "kernel", "bias")
 
     def __init__(
         self,
@@ -46,12 +39,8 @@ class Dense(Layer):
         self.units = checks.integer(self, "units", units)
         self.activation = activations.get(activation)
         self.use_bias = use_bias
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.bias_regularizer = regularizers.get(bias_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
-        self.bias_constraint = constraints.get(bias_constraint)
+        self._configure("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
+        self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
         self.input_spec = InputSpec(min_ndim=2)
         is_stored = registry.is_reading_file() or _AS_CONFIGURED in marks.in_force()
         if self.units == 1 and self.activation is activations.softmax and not is_stored:
@@ -68,8 +57,6 @@ class Dense(Layer):
         self.kernel = self._add_configured("kernel", (input_shape[-1], self.units))
         self.bias = self._add_configured("bias", (self.units,)) if self.use_bias else None
         self.input_spec = InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
-        self._bind("linear", self.kernel, self.bias)
 
-    def call(self, inputs: Tensor) -> Any:
-        x = as_dtype(inputs, self.kernel.dtype)
-        return activated(self, fused.linear(x, self.kernel.value, value_of(self.bias)))
+    def call(self, inputs: Tensor) -> Tensor:
+        return activated(self.activation, self._linear(as_dtype(inputs, self.kernel.dtype)))

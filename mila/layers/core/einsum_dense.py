@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from mila import activations, constraints, initializers, ops, regularizers
+from mila import activations, initializers, ops
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
-from mila.layers.core.dense import activated
+from mila.graph.variable import value_of
+from mila.layers.bindings import bound
+from mila.layers.core.activation import activated
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
@@ -21,6 +23,9 @@ class EinsumDense(Layer):
 
     `output_shape` leaves out the batch axis and any axes under `...`, and may have None for one that the input has.
     """
+
+    kernel_initializer: Callable[..., Any]
+    _linear = bound(fused.linear, "kernel", "bias")
 
     def __init__(
         self,
@@ -41,12 +46,8 @@ class EinsumDense(Layer):
         self.output_shape = tuple(output_shape) if isinstance(output_shape, Sequence) else (output_shape,)
         self.activation = activations.get(activation)
         self.bias_axes = bias_axes
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.bias_regularizer = regularizers.get(bias_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
-        self.bias_constraint = constraints.get(bias_constraint)
+        self._configure("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
+        self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
         match = _EQUATION.fullmatch(equation.replace(" ", ""))
         if not match or (match[1] and match[3]):
             raise ValueError(
@@ -70,7 +71,6 @@ class EinsumDense(Layer):
             ndim=None if self._open_start else len(input_shape),
             axes={first + axis: sizes[c] for axis, c in enumerate(inputs) if c in kernel},
         )
-        self._bind("linear", self.kernel, self.bias)
 
     def _sizes(self, input_shape: Shape) -> dict[str, Any]:
         """The size of each letter."""
@@ -102,14 +102,13 @@ class EinsumDense(Layer):
         new = math.prod(size for c, size in zip(kernel, shape, strict=True) if c not in inputs)
         return self.kernel_initializer((math.prod(shape) // (summed * new), summed, new), dtype=dtype).reshape(shape)
 
-    def call(self, inputs: Tensor) -> Any:
-        x, kernel = as_dtype(inputs, self.kernel.dtype), self.kernel.value
-        bias = None if self.bias is None else self.bias.value
+    def call(self, inputs: Tensor) -> Tensor:
+        x, kernel, bias = as_dtype(inputs, self.kernel.dtype), self.kernel.value, value_of(self.bias)
         summed = self._trailing_sum()
         if not summed:
             y = ops.einsum(self.equation, x, kernel)
-            return activated(self, y if bias is None else y + bias)
-        return activated(self, project(x, kernel, bias, summed))
+            return activated(self.activation, y if bias is None else y + bias)
+        return activated(self.activation, project(self._linear.apply, x, kernel, bias, summed))
 
     def _trailing_sum(self) -> int:
         """How many axes are summed over, if the equation is a plain product on the last axes, and else 0."""
@@ -120,9 +119,9 @@ class EinsumDense(Layer):
         return count if plain and set(self.bias_axes or new) == set(new) else 0
 
 
-def project(x: Tensor, kernel: Tensor, bias: Tensor | None, summed: int) -> Tensor:
+def project(linear: Callable[..., Tensor], x: Tensor, kernel: Tensor, bias: Tensor | None, summed: int) -> Tensor:
     """One matrix product of the last `summed` axes of `x` with the first ones of `kernel`."""
     kept, new = x.shape[:-summed], kernel.shape[summed:]
     rows, columns = math.prod(kernel.shape[:summed]), math.prod(new)
     bias = None if bias is None else as_shape(bias, (columns,))
-    return as_shape(fused.linear(as_shape(x, (*kept, rows)), as_shape(kernel, (rows, columns)), bias), kept + new)
+    return as_shape(linear(as_shape(x, (*kept, rows)), as_shape(kernel, (rows, columns)), bias), kept + new)

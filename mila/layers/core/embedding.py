@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from mila import checks, constraints, dtypes, initializers, ops, regularizers
+from mila import checks, dtypes, initializers, ops
 from mila.backend.contracts.fused import ID_ADVICE
 from mila.graph import faults, primitives, rounding
 from mila.graph.tensor import Tensor
+from mila.layers.bindings import bound
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
 
@@ -31,6 +32,8 @@ class Embedding(Layer):
     With `mask_zero`, id 0 is padding, which later layers skip. `weights` is a table to start from.
     """
 
+    _gather = bound(primitives.gather)
+
     def __init__(
         self,
         input_dim: int,
@@ -45,9 +48,7 @@ class Embedding(Layer):
         super().__init__(autocast=kwargs.pop("autocast", False), **kwargs)
         self.input_dim = checks.integer(self, "input_dim", input_dim)
         self.output_dim = checks.integer(self, "output_dim", output_dim)
-        self.embeddings_initializer = initializers.get(embeddings_initializer)
-        self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
-        self.embeddings_constraint = constraints.get(embeddings_constraint)
+        self._configure("embeddings", embeddings_initializer, embeddings_regularizer, embeddings_constraint)
         self.mask_zero = self.supports_masking = mask_zero
         if weights is not None:
             self.build((None,))
@@ -55,11 +56,10 @@ class Embedding(Layer):
 
     def build(self, input_shape: Shape = (None,)) -> None:
         self.embeddings = self._add_configured("embeddings", (self.input_dim, self.output_dim))
-        self._bind("gather")
 
     def call(self, inputs: Tensor) -> Any:
         ids = _ids(self._owner, inputs, self.input_dim)
-        return primitives.gather(self.embeddings.value, ids, axis=0, what="ids", advice=ID_ADVICE)
+        return self._gather(self.embeddings.value, ids, axis=0, what="ids", advice=ID_ADVICE)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
         return ops.not_equal(inputs, 0) if self.mask_zero else None
@@ -70,6 +70,8 @@ class TokenAndPositionEmbedding(Layer):
 
     With `mask_zero`, id 0 is padding, which later layers skip.
     """
+
+    _encoder = bound(fused.encoder, "token_embeddings", "position_embeddings")
 
     def __init__(
         self,
@@ -95,11 +97,9 @@ class TokenAndPositionEmbedding(Layer):
                 ("position_embeddings", self.sequence_length),
             ]
         )
-        self._bind("encoder", self.token_embeddings, self.position_embeddings)
 
     def call(self, inputs: Tensor) -> Any:
-        ids = _ids(self._owner, inputs, self.vocabulary_size)
-        return fused.encoder(ids, self.token_embeddings.value, self.position_embeddings.value)
+        return self._encoder(_ids(self._owner, inputs, self.vocabulary_size))
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
         return ops.not_equal(inputs, 0) if self.mask_zero else None

@@ -5,9 +5,11 @@ from typing import Any, Self
 
 from mila import registry, tree
 from mila.graph.operators import PUBLIC_OPS
-from mila.layers.arguments import map_shapes, named_parameters, shapes_of
+from mila.layers.arguments import named_parameters
+from mila.layers.building import Builder
 from mila.layers.layer import Layer
-from mila.layers.symbolic import KerasTensor
+from mila.layers.shapes import shapes_of
+from mila.layers.symbolic import KerasTensor, Uses
 from mila.ops import masking
 
 
@@ -78,9 +80,9 @@ class Lambda(Layer):
 
     def _known_inputs(self) -> list[Any]:
         """Those of its uses in functional models, or else floats like those that it was built for, or else `...`."""
-        shapes = next(iter((self._build_shapes or {}).values()), None)
-        built_for = map_shapes(lambda shape: KerasTensor((None, *shape[1:])[: len(shape)], self.compute_dtype), shapes)
-        return [call.args[0] for call in self._calls if call.args] or [built_for if shapes else ...]
+        used_on = [call.args[0] for call in Uses.of(self).calls if call.args]
+        built_for = Builder.of(self).inputs_like_first(self.compute_dtype)
+        return used_on or [... if built_for is None else built_for]
 
     def _examples(self) -> list[dict[str, Any]]:
         examples = [{"inputs": x} for x in self._known_inputs()]
@@ -103,6 +105,6 @@ def _possible_masks(inputs: Any) -> list[Any]:
     if inputs is ...:
         return [None, ...]
     leaves = tree.flatten(inputs)
-    own = [getattr(x, "_mask_like", None) for x in leaves]
+    own = [getattr(x, "mask_like", None) for x in leaves]
     each = [KerasTensor(x.shape[:-1], "bool") if isinstance(x, KerasTensor) else None for x in leaves]
     return [None, *(tree.pack_sequence_as(inputs, masks) for masks in (own, each, [None] * len(leaves)))]

@@ -4,6 +4,7 @@ from typing import Any
 
 from mila import checks, initializers, ops, random
 from mila.graph.tensor import Tensor
+from mila.layers.bindings import bound
 from mila.layers.core import Dense
 from mila.layers.input_spec import InputSpec
 from mila.layers.language.cache import Cache
@@ -20,6 +21,7 @@ class CausalSelfAttention(Layer):
     """
 
     _shared_settings = ("dtype_policy",)
+    _attention = bound(fused.multi_head_attention)
 
     def __init__(
         self,
@@ -56,7 +58,6 @@ class CausalSelfAttention(Layer):
         self.input_dense = self._projection("query_key_value", width, packed, self.kernel_initializer)
         self.output_dense = self._projection("attention_output", mixed, width, self.output_initializer)
         self.input_spec = InputSpec(ndim=3, axes={-1: width})
-        self._bind("multi_head_attention")
 
     def _projection(self, name: str, features: Any, units: Any, initializer: Any) -> Dense:
         layer = Dense(units, None, self.use_bias, initializer, dtype=self.dtype_policy, name=name)
@@ -84,7 +85,7 @@ class CausalSelfAttention(Layer):
         queries_and_keys, values = ops.split(packed, [values_start], axis=2)
         return [*ops.split(self.rotary(queries_and_keys, positions), [keys_start], axis=2), values]
 
-    def _attend(self, q: Tensor, k: Tensor | None, v: Tensor | None, training: bool) -> Any:
+    def _attend(self, q: Tensor, k: Tensor | None, v: Tensor | None, training: bool) -> Tensor:
         rate = self.dropout if training else 0.0
         noise = next_key(self.seed_generator) if rate else None
-        return fused.multi_head_attention(q, k, v, None, noise, scale=self.head_dim**-0.5, causal=True, dropout=rate)
+        return self._attention(q, k, v, None, noise, scale=self.head_dim**-0.5, causal=True, dropout=rate)

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from mila import checks, constraints, dtypes, initializers, ops, regularizers
+from mila import checks, dtypes, initializers, ops
 from mila.graph import sharing
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
-from mila.layers.core.dense import value_of
+from mila.layers.bindings import bound
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import masking
-from mila.ops.structured.normalization import normalize_batch
+from mila.ops.structured import normalization
 
 
 class BatchNormalization(Layer):
@@ -21,6 +21,7 @@ class BatchNormalization(Layer):
     """
 
     supports_masking = True
+    _batch_norm = bound(normalization.batch_norm, "gamma", "beta")
 
     def __init__(
         self,
@@ -51,14 +52,10 @@ class BatchNormalization(Layer):
         self.momentum = checks.number(self, "momentum", momentum, "[0, 1]")
         self.epsilon = checks.number(self, "epsilon", epsilon)
         self.center, self.scale = center, scale
-        self.beta_initializer = initializers.get(beta_initializer)
-        self.gamma_initializer = initializers.get(gamma_initializer)
+        self._configure("beta", beta_initializer, beta_regularizer, beta_constraint)
+        self._configure("gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
         self.moving_mean_initializer = initializers.get(moving_mean_initializer)
         self.moving_variance_initializer = initializers.get(moving_variance_initializer)
-        self.beta_regularizer = regularizers.get(beta_regularizer)
-        self.gamma_regularizer = regularizers.get(gamma_regularizer)
-        self.beta_constraint = constraints.get(beta_constraint)
-        self.gamma_constraint = constraints.get(gamma_constraint)
 
     def build(self, input_shape: Shape) -> None:
         rank = len(input_shape)
@@ -73,7 +70,6 @@ class BatchNormalization(Layer):
         self.beta = add("beta", trainable=True) if self.center else None
         self.moving_mean = add("moving_mean", trainable=False)
         self.moving_variance = add("moving_variance", trainable=False)
-        self._bind("batch_norm", self.gamma, self.beta)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None) -> Any:
         x = ops.cast(inputs, self.compute_dtype)
@@ -81,8 +77,9 @@ class BatchNormalization(Layer):
             return self._normalize(x, self.moving_mean, self.moving_variance)
         mask = masking.wanted(self._owner, inputs, mask)
         if mask is None and not (self.synchronized and scope.share):
-            gamma, beta = value_of(self.gamma), value_of(self.beta)
-            y, mean, variance = normalize_batch(ops.moveaxis(x, self.axis, -1), gamma, beta, self.epsilon)
+            x = ops.moveaxis(x, self.axis, -1)
+            mean, variance = normalization.moments(ops.stop_gradient(x))
+            y = self._batch_norm(x, None, mean, variance, epsilon=self.epsilon, relu=False)
             y = ops.moveaxis(y, -1, self.axis)
         else:
             if mask is not None:  # The gradients of the statistics sum over masked steps too, with factors of zero.

@@ -1,6 +1,6 @@
 from typing import Any
 
-from mila import checks, constraints, dtypes, initializers, ops, regularizers
+from mila import checks, dtypes, ops
 from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
 from mila.layers.input_spec import InputSpec
@@ -32,9 +32,8 @@ class GroupNormalization(Layer):
         self.groups = groups if groups == -1 else checks.integer(self, "groups", groups)
         self.axis, self.center, self.scale = axis, center, scale
         self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
-        self.beta_initializer, self.gamma_initializer = map(initializers.get, (beta_initializer, gamma_initializer))
-        self.beta_regularizer, self.gamma_regularizer = map(regularizers.get, (beta_regularizer, gamma_regularizer))
-        self.beta_constraint, self.gamma_constraint = map(constraints.get, (beta_constraint, gamma_constraint))
+        self._configure("beta", beta_initializer, beta_regularizer, beta_constraint)
+        self._configure("gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
         self.autocast = False
 
     def build(self, input_shape: Shape) -> None:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mila import checks, constraints, dtypes, initializers, ops, regularizers
+from mila import checks, dtypes, ops
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
+from mila.layers.bindings import bound
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
@@ -16,6 +17,7 @@ class LayerNormalization(Layer):
     """Brings each sample to mean 0 and variance 1 over `axis`, then scales by `gamma` and shifts by `beta`."""
 
     supports_masking = True
+    _layer_norm = bound(fused.layer_norm, "gamma", "beta")
 
     def __init__(
         self,
@@ -37,12 +39,8 @@ class LayerNormalization(Layer):
         self.epsilon = checks.number(self, "epsilon", epsilon)
         self.center = center
         self.scale = scale
-        self.beta_initializer = initializers.get(beta_initializer)
-        self.gamma_initializer = initializers.get(gamma_initializer)
-        self.beta_regularizer = regularizers.get(beta_regularizer)
-        self.gamma_regularizer = regularizers.get(gamma_regularizer)
-        self.beta_constraint = constraints.get(beta_constraint)
-        self.gamma_constraint = constraints.get(gamma_constraint)
+        self._configure("beta", beta_initializer, beta_regularizer, beta_constraint)
+        self._configure("gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
 
     def _axes(self, shape: Shape) -> list[int]:
         """In ascending order, counted from the end."""
@@ -58,7 +56,6 @@ class LayerNormalization(Layer):
         self.gamma = self._add_configured("gamma", shape, autocast=False) if self.scale else None
         self.beta = self._add_configured("beta", shape, autocast=False) if self.center else None
         self.input_spec = InputSpec(axes=sizes) if self.scale or self.center else None
-        self._bind("layer_norm", self.gamma, self.beta)
 
     def call(self, inputs: Tensor) -> Any:
         axes = self._axes(inputs.shape)
@@ -70,5 +67,5 @@ class LayerNormalization(Layer):
             None if weight is None else as_shape(as_dtype(weight.value, dtypes.accumulator(x.dtype)), (weight.size,))
             for weight in (self.gamma, self.beta)
         )
-        y = as_shape(fused.layer_norm(rows, gamma, beta, epsilon=self.epsilon), x.shape)
+        y = as_shape(self._layer_norm.apply(rows, gamma, beta, epsilon=self.epsilon), x.shape)
         return y if axes == last else ops.moveaxis(y, last, axes)

@@ -1,13 +1,14 @@
 """One time step of each built-in recurrent layer."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from mila import activations, checks, constraints, initializers, ops, random, regularizers
+from mila import activations, checks, ops, random
 from mila.graph.tensor import Tensor
-from mila.layers.bindings import Row
-from mila.layers.core.dense import value_of
+from mila.graph.variable import Variable
+from mila.layers.bindings import bound
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.unrolling import Run, as_list, unroll
 from mila.ops.fused import linear
@@ -17,7 +18,10 @@ from mila.ops.structured import recurrence
 class Cell(Layer):
     """Projects its input, and combines that with its states in `_step`. The first state is also the output."""
 
+    bias_initializer: Callable[..., Any]
     _gates: ClassVar[int] = 1
+    _input_product = bound(linear, "kernel", "_input_bias")
+    _recurrent_product = bound(linear, "recurrent_kernel", "_recurrent_bias")
 
     def __init__(
         self,
@@ -43,15 +47,9 @@ class Cell(Layer):
         self.state_size: Any = self.units
         self.activation = activations.get(activation)
         self.use_bias = use_bias
-        self.kernel_initializer = initializers.get(kernel_initializer)
-        self.recurrent_initializer = initializers.get(recurrent_initializer)
-        self.bias_initializer = initializers.get(bias_initializer)
-        self.kernel_regularizer = regularizers.get(kernel_regularizer)
-        self.recurrent_regularizer = regularizers.get(recurrent_regularizer)
-        self.bias_regularizer = regularizers.get(bias_regularizer)
-        self.kernel_constraint = constraints.get(kernel_constraint)
-        self.recurrent_constraint = constraints.get(recurrent_constraint)
-        self.bias_constraint = constraints.get(bias_constraint)
+        self._configure("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
+        self._configure("recurrent", recurrent_initializer, recurrent_regularizer, recurrent_constraint)
+        self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
         self.dropout = checks.number(self, "dropout", dropout, "[0, 1)")
         self.recurrent_dropout = checks.number(self, "recurrent_dropout", recurrent_dropout, "[0, 1)")
         self.seed = seed
@@ -60,13 +58,7 @@ class Cell(Layer):
     def build(self, input_shape: Shape) -> None:
         width = self._gates * self.units
         self.kernel = self._add_configured("kernel", (input_shape[-1], width))
-        self.recurrent_kernel = self.add_weight(
-            (self.units, width),
-            self.recurrent_initializer,
-            regularizer=self.recurrent_regularizer,
-            constraint=self.recurrent_constraint,
-            name="recurrent_kernel",
-        )
+        self.recurrent_kernel = self._add_configured("recurrent_kernel", (self.units, width), role="recurrent")
         self.bias = self._add_bias(width) if self.use_bias else None
 
     def get_initial_state(self, batch_size: int) -> list[Any]:
@@ -77,7 +69,7 @@ class Cell(Layer):
         new = self._step(self._project(inputs, training), self._recurrent_mask(inputs, training), *as_list(states))
         return new[0], new if isinstance(states, list | tuple) else new[0]
 
-    def _run_sequence(self, sequences: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
+    def run_sequence(self, sequences: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
         projected, kept = self._project(sequences, training), self._recurrent_mask(sequences, training)
         if kept is None and self._fuses:
             outputs, *states = self._fused(projected, mask, *states)
@@ -89,12 +81,12 @@ class Cell(Layer):
 
         return unroll(step, projected, states, mask)
 
-    def _project(self, x: Tensor, training: bool) -> Any:
+    def _project(self, x: Tensor, training: bool) -> Tensor:
         """Dropout drops the same features at every step."""
         x = ops.cast(x, self.kernel.dtype)
         if training and self.dropout:
             x = random.dropout(x, self.dropout, (x.shape[0], *[1] * (x.ndim - 2), x.shape[-1]), self.seed_generator)
-        return linear(x, self.kernel.value, self._input_bias())
+        return self._input_product(x)
 
     def _recurrent_mask(self, x: Tensor, training: bool) -> Any:
         if not (training and self.recurrent_dropout):
@@ -102,18 +94,19 @@ class Cell(Layer):
         ones = ops.ones((x.shape[0], self.units), self.kernel.dtype)
         return random.dropout(ones, self.recurrent_dropout, seed=self.seed_generator)
 
-    def _recur(self, h: Tensor, kept: Tensor | None, bias: Tensor | None = None) -> Any:
-        return linear(h if kept is None else h * kept, self.recurrent_kernel.value, bias)
+    def _recur(self, h: Tensor, kept: Tensor | None) -> Tensor:
+        return self._recurrent_product(h if kept is None else h * kept)
 
-    def _add_bias(self, width: int) -> Any:
+    def _add_bias(self, width: int) -> Variable:
         return self._add_configured("bias", (width,))
 
-    def _input_bias(self) -> Any:
-        return value_of(self.bias)
+    @property
+    def _input_bias(self) -> Variable | Tensor | None:
+        return self.bias
 
-    def _bind_for(self, layer: Layer) -> None:
-        """The operations for a whole sequence belong to the layer that runs the cell."""
-        layer._bind("linear", self.kernel, self.bias)
+    @property
+    def _recurrent_bias(self) -> Tensor | None:
+        return None
 
     @property
     def _fuses(self) -> bool:
@@ -152,13 +145,14 @@ class LSTMCell(GatedCell):
     """
 
     _gates = 4
+    _lstm = bound(recurrence.lstm, "recurrent_kernel")
 
     def __init__(self, *args: Any, unit_forget_bias: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.unit_forget_bias = unit_forget_bias
         self.state_size = [self.units, self.units]
 
-    def _add_bias(self, width: int) -> Any:
+    def _add_bias(self, width: int) -> Variable:
         def initializer(shape: Shape, dtype: str) -> Any:
             bias = np.array(self.bias_initializer(shape, dtype=dtype))
             if self.unit_forget_bias:
@@ -167,12 +161,8 @@ class LSTMCell(GatedCell):
 
         return self._add_configured("bias", (width,), initializer=initializer)
 
-    def _bind_for(self, layer: Layer) -> None:
-        super()._bind_for(layer)
-        layer._bind("lstm", self.recurrent_kernel)
-
     def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Any:
-        return recurrence.lstm(projected, *states, mask, self.recurrent_kernel.value)
+        return self._lstm(projected, *states, mask)
 
     def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
         (h, c), gate = states, self.recurrent_activation
@@ -187,36 +177,35 @@ class GRUCell(GatedCell):
     """
 
     _gates = 3
+    _gru = bound(recurrence.gru, "recurrent_kernel", "_recurrent_bias")
 
     def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.reset_after = reset_after
 
-    def _add_bias(self, width: int) -> Any:
+    def _add_bias(self, width: int) -> Variable:
         return self._add_configured("bias", (2, width) if self.reset_after else (width,))
 
-    def _input_bias(self) -> Any:
-        return self.bias[0] if self.bias is not None and self.reset_after else value_of(self.bias)
+    @property
+    def _input_bias(self) -> Variable | Tensor | None:
+        return self.bias[0] if self.bias is not None and self.reset_after else self.bias
 
-    def _recurrent_bias(self) -> Any:
+    @property
+    def _recurrent_bias(self) -> Tensor | None:
         return None if self.bias is None else self.bias[1]
 
     @property
     def _fuses(self) -> bool:
         return self.reset_after and super()._fuses
 
-    def _bind_for(self, layer: Layer) -> None:
-        super()._bind_for(layer)
-        layer._bind("gru", self.recurrent_kernel, None if self.bias is None else Row(self.bias, 1))
-
     def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Any:
-        return recurrence.gru(projected, *states, mask, self.recurrent_kernel.value, self._recurrent_bias())
+        return self._gru(projected, *states, mask)
 
     def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
         (h,), gate, cut = states, self.recurrent_activation, 2 * self.units
         xz, xr, xn = ops.split(x, 3, axis=-1)
         if self.reset_after:
-            hz, hr, hn = ops.split(self._recur(h, kept, self._recurrent_bias()), 3, axis=-1)
+            hz, hr, hn = ops.split(self._recur(h, kept), 3, axis=-1)
             candidate = xn + gate(xr + hr) * hn
         else:
             dropped = h if kept is None else h * kept

@@ -8,11 +8,13 @@ from mila.graph import padding
 from mila.graph.scope import eagerly, scope
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.layers import hooks
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
 from mila.layers.recurrent.unrolling import as_list, run, zero_states
+from mila.layers.weights import Weights
 from mila.ops import masking
 
 
@@ -51,19 +53,15 @@ class RNN(Layer):
             raise ValueError(
                 f"{self._owner} is stateful, so it needs a fixed batch size. Give one with `Input(batch_shape=...)`."
             )
-        if not self.cell.built and self.cell._overrides("build"):
+        if not self.cell.built and hooks.overrides(self.cell, "build"):
             self.cell.build((batch, *features))
         if self.stateful:
             zeros = self.get_initial_state(batch)
             options: dict[str, Any] = {"dtype": self.variable_dtype, "trainable": False, "name": "rnn_state"}
             vars(self)["states"] = tree.map_structure(lambda state: Variable(state, **options), zeros)
+            Weights.of(self).carried = tuple(tree.flatten(self.states))
         if isinstance(self.cell, Cell):
             self.input_spec = InputSpec(ndim=3, axes={-1: self.cell.kernel.shape[0]})
-            self.cell._bind_for(self)
-
-    @property
-    def _state_variables(self) -> list[Variable]:
-        return [] if self.states is None else tree.flatten(self.states)
 
     def get_initial_state(self, batch_size: int) -> list[Any]:
         """The states that a sequence starts from by default."""
@@ -71,7 +69,7 @@ class RNN(Layer):
 
     def reset_state(self) -> None:
         """Makes a stateful layer forget the batches so far."""
-        if variables := self._state_variables:
+        if variables := Weights.of(self).carried:
             with eagerly():
                 first = self.get_initial_state(variables[0].shape[0])
             for variable, value in zip(variables, tree.flatten(first), strict=True):
@@ -88,7 +86,7 @@ class RNN(Layer):
             sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
         outputs, last, states = run(self.cell, sequences, self._first_states(sequences, initial_state), mask, training)
         if self.stateful:
-            for variable, state in zip(self._state_variables, tree.flatten(states), strict=True):
+            for variable, state in zip(Weights.of(self).carried, tree.flatten(states), strict=True):
                 variable.assign(ops.stop_gradient(state))
         output = outputs if self.return_sequences else last
         if mask is not None and self.zero_output_for_mask:
@@ -108,7 +106,7 @@ class RNN(Layer):
         batch = sequences.shape[0]
         if self.stateful and scope.share is not None and scope.share.ranks > 1:
             raise ValueError(f"{self._owner} is stateful, so ranks cannot share its batches. Train in one process.")
-        if self.stateful and (fixed := self._state_variables[0].shape[0]) != batch:
+        if self.stateful and (fixed := Weights.of(self).carried[0].shape[0]) != batch:
             raise ValueError(
                 f"{self._owner} is stateful and was built for batches of {fixed}, but got one of {batch}. "
                 f"Use batch_size={fixed}, and a number of samples that it divides."

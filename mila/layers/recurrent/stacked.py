@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mila import naming
 from mila.graph.tensor import Tensor
+from mila.layers import hooks
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.unrolling import Run, as_list, run, zero_states
 
@@ -11,7 +13,8 @@ from mila.layers.recurrent.unrolling import Run, as_list, run, zero_states
 def checked_cell(owner: Layer, cell: Any) -> Any:
     if not isinstance(cell, Layer) or not hasattr(cell, "state_size"):
         raise ValueError(
-            f"{owner._owner} needs a cell: a layer with a `state_size` and a `call(inputs, states)`. It got {cell!r}."
+            f"{naming.owner(owner)} needs a cell: a layer with a `state_size` and a `call(inputs, states)`. "
+            f"It got {cell!r}."
         )
     return cell
 
@@ -45,7 +48,7 @@ class StackedRNNCells(Layer):
 
     def build(self, input_shape: Shape) -> None:
         for cell in self.cells:
-            if not cell.built and cell._overrides("build"):
+            if not cell.built and hooks.overrides(cell, "build"):
                 cell.build(input_shape)
             input_shape = (input_shape[0], *as_list(output_size(cell)))
 
@@ -56,7 +59,7 @@ class StackedRNNCells(Layer):
             new.append(as_list(own))
         return inputs, new
 
-    def _run_sequence(self, sequences: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
+    def run_sequence(self, sequences: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
         """No cell depends on a later one, so each can finish the sequence before the next begins."""
         new = []
         for cell, own in zip(self.cells, states, strict=True):

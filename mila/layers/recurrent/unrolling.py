@@ -26,8 +26,8 @@ def zero_states(cell: Any, batch_size: int, dtype: str) -> list[Any]:
 def run(cell: Any, sequences: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
     """mila's cells take a whole sequence at once, unless a subclass has changed their `call`."""
     maker = next(base for base in type(cell).__mro__ if "call" in vars(base))
-    if "_run_sequence" in vars(maker):
-        result: Run = cell._run_sequence(sequences, states, mask, training)
+    if "run_sequence" in vars(maker):
+        result: Run = cell.run_sequence(sequences, states, mask, training)
         return result
     return unroll(lambda x, states: cell(x, states, training=training), sequences, states, mask)
 

@@ -39,6 +39,12 @@ def explicit_padding(mode: str, lengths: Ints, size: Ints, strides: Ints, dilati
     return tuple(map(along, lengths, size, strides, dilation))
 
 
+def convolving(image: Ints, kernel: Ints, strides: Ints, mode: str, dilation: Ints, groups: int) -> dict[str, Any]:
+    """The settings of `convolution`, for an image and a kernel of these shapes."""
+    padding = explicit_padding(mode, image[1:-1], kernel[:-2], strides, dilation)
+    return {"strides": strides, "padding": padding, "dilation": dilation, "groups": groups, "relu": False}
+
+
 def transposed_extent(
     mode: str, lengths: Ints, size: Ints, strides: Ints, dilation: Ints, output_padding: Ints | None
 ) -> tuple[Ints, Padding]:

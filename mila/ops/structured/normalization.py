@@ -5,7 +5,7 @@ from typing import Any
 
 from mila.backend.contracts import structured as contracts
 from mila.graph import elementwise, primitives
-from mila.graph.op import fused
+from mila.graph.op import fused, fused_with_several_outputs
 from mila.graph.primitives import as_dtype
 from mila.graph.tensor import Tensor
 from mila.ops.fused import relu as rectified
@@ -21,7 +21,7 @@ def _differentiable_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     return mean, average(centred * centred)
 
 
-@fused(contracts.moments)
+@fused_with_several_outputs(contracts.moments)
 def moments(x: Tensor) -> Any:
     return _differentiable_moments(widened(primitives.stop_gradient(x)))
 
@@ -45,11 +45,3 @@ def batch_norm(
     y = y if beta is None else y + beta
     y = as_dtype(y if residual is None else y + widened(residual), x.dtype)
     return rectified(y) if relu else y
-
-
-def normalize_batch(
-    x: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` normalized by the mean and variance of each channel, and those two."""
-    mean, variance = moments(primitives.stop_gradient(x))
-    return batch_norm(x, None, mean, variance, gamma, beta, epsilon=epsilon, relu=False), mean, variance

@@ -6,7 +6,7 @@ from typing import Any
 from mila.backend.contracts import structured as contracts
 from mila.graph import primitives
 from mila.graph.elementwise import tanh, where
-from mila.graph.op import fused
+from mila.graph.op import fused_with_several_outputs
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
 from mila.ops.activations import sigmoid
@@ -32,7 +32,7 @@ def _scan(step: Callable[..., list[Tensor]], projected: Tensor, mask: Tensor | N
     return tuple(as_dtype(y, projected.dtype) for y in (joined, *states))
 
 
-@fused(contracts.lstm)
+@fused_with_several_outputs(contracts.lstm)
 def lstm(projected: Tensor, h: Tensor, c: Tensor, mask: Tensor | None, kernel: Tensor) -> Any:
     kernel = widened(kernel)
 
@@ -44,7 +44,7 @@ def lstm(projected: Tensor, h: Tensor, c: Tensor, mask: Tensor | None, kernel: T
     return _scan(step, projected, mask, h, c)
 
 
-@fused(contracts.gru)
+@fused_with_several_outputs(contracts.gru)
 def gru(projected: Tensor, h: Tensor, mask: Tensor | None, kernel: Tensor, bias: Tensor | None) -> Any:
     kernel, bias = widened(kernel), None if bias is None else widened(bias)
 

@@ -18,7 +18,7 @@ from mila.graph.tensor import Tensor
 from mila.ops.fused import linear
 from mila.ops.fused import relu as rectified
 from mila.ops.operands import widened
-from mila.ops.structured.geometry import explicit_padding
+from mila.ops.structured.geometry import convolving
 
 
 def _spatial(op: Any, x: Tensor, starts: Ints, steps: Ints, lengths: Ints) -> Any:
@@ -105,13 +105,18 @@ def pool(x: Tensor, *, kind: str, size: Ints, strides: Ints, padding: Padding, r
 
 def convolve(
     x: Tensor, kernel: Tensor, bias: Tensor | None, strides: Ints, mode: str, dilation: Ints, groups: int
-) -> Any:
+) -> Tensor:
     """`convolution`, with its padding named as in Keras."""
-    padding = explicit_padding(mode, x.shape[1:-1], kernel.shape[:-2], strides, dilation)
-    return convolution(x, kernel, bias, strides=strides, padding=padding, dilation=dilation, groups=groups, relu=False)
+    return convolution(x, kernel, bias, **convolving(x.shape, kernel.shape, strides, mode, dilation, groups))
 
 
-def convolve_depthwise(x: Tensor, kernel: Tensor, bias: Tensor | None, strides: Ints, mode: str, dilation: Ints) -> Any:
-    """A convolution in which each channel is a group."""
-    *size, channels, multiplier = kernel.shape
-    return convolve(x, as_shape(kernel, (*size, 1, channels * multiplier)), bias, strides, mode, dilation, channels)
+def convolve_depthwise(
+    x: Tensor, kernel: Tensor, bias: Tensor | None, strides: Ints, mode: str, dilation: Ints
+) -> Tensor:
+    return convolve(x, grouped(kernel), bias, strides, mode, dilation, kernel.shape[-2])
+
+
+def grouped(depthwise: Tensor) -> Tensor:
+    """A kernel (*size, channels, multiplier) as that of a convolution in which each channel is a group."""
+    *size, channels, multiplier = depthwise.shape
+    return as_shape(depthwise, (*size, 1, channels * multiplier))

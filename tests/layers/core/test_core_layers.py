@@ -135,27 +135,3 @@ def test_lambda_gets_training_and_its_stated_shape():
     layer = layers.Lambda(lambda x, training: x * 2 if training else x)
     assert_array_equal(layer(X, training=True), X * 2)
     assert layers.Lambda(lambda x: x[:, ::2], output_shape=(3,))(mila.Input((None,))).shape == (None, 3)
-
-
-@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "float16"])
-@pytest.mark.parametrize(
-    "make, shape, types",
-    [
-        (lambda: layers.Dense(3), (None, 4), ["linear"]),
-        (lambda: layers.Dense(3, "gelu"), (None, 4), ["matmul_bias_gelu"]),
-        (lambda: layers.Dense(3, "relu"), (None, 4), ["matmul_bias_relu"]),
-        (lambda: layers.LayerNormalization(), (None, None, 4), ["layer_norm"]),
-        (lambda: layers.TokenAndPositionEmbedding(9, 4, 2), (None, None), ["encoder"]),
-    ],
-)
-def test_build_binds_weights_to_operations(make, shape, types, policy, device):
-    mila.config.set_dtype_policy(policy)
-    layer = make()
-    assert layer.operations == []
-    layer.build(shape)
-    (operation,) = layer.operations
-    assert ([operation.type], operation.device, operation.built) == (types, device, True)
-    assert operation.dtype == layer.compute_dtype
-    for buffer, weight in zip(operation.parameters, layer.weights, strict=True):
-        assert_allclose(operation.context.download(buffer).astype("f4"), weight.numpy().astype("f4"), rtol=0.01)
-        assert policy != "float32" or buffer.address == weight.buffer_on(operation.context).address

@@ -6,7 +6,7 @@ A fixed set of small loops serves every chain, so a new model or an eager call h
 import math
 from typing import Any
 
-from mila.backend.contracts.primitives import Step
+from mila.backend.contracts.primitives import Link
 from mila.backend.core import strides
 from mila.backend.core.buffer import Buffer, Spec, ceil_div, round_up
 from mila.backend.core.operation import Operation, register
@@ -46,7 +46,7 @@ class _Register(Buffer):
 
 @register("elementwise", "cpu")
 class Elementwise(Operation[CpuContext]):
-    def build(self, *inputs: Spec, shape: strides.Ints, steps: tuple[Step, ...], results: strides.Ints) -> None:
+    def build(self, *inputs: Spec, shape: strides.Ints, steps: tuple[Link, ...], results: strides.Ints) -> None:
         self.shape, self.size, self.steps, self.results = shape, math.prod(shape), steps, results
         self.registers: list[Buffer] = []
         self.room = 0

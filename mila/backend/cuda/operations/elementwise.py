@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from mila.backend.contracts.primitives import Step
+from mila.backend.contracts.primitives import Link
 from mila.backend.core import strides
 from mila.backend.core.buffer import Buffer, Spec
 from mila.backend.core.operation import Operation, register
@@ -16,7 +16,7 @@ _Input = tuple[str, tuple[bool, ...]]
 
 
 @cache
-def _source(inputs: tuple[_Input, ...], steps: tuple[Step, ...], results: strides.Ints, rank: int, width: int) -> str:
+def _source(inputs: tuple[_Input, ...], steps: tuple[Link, ...], results: strides.Ints, rank: int, width: int) -> str:
     """A thread loads `width` elements of every input before it stores any, so an output may overwrite an input."""
     types = [C_TYPES[dtype] for dtype in (*(dtype for dtype, _ in inputs), *(step.dtype for step in steps))]
     outputs = [len(inputs) + index for index in results]
@@ -46,7 +46,7 @@ def _source(inputs: tuple[_Input, ...], steps: tuple[Step, ...], results: stride
 
 @register("elementwise", "cuda")
 class Elementwise(Operation[CudaContext]):
-    def build(self, *inputs: Spec, shape: strides.Ints, steps: tuple[Step, ...], results: strides.Ints) -> None:
+    def build(self, *inputs: Spec, shape: strides.Ints, steps: tuple[Link, ...], results: strides.Ints) -> None:
         walks = [strides.contiguous(shape), *(strides.broadcast(x.shape, shape) for x in inputs)]
         self.lengths, (_, *walks) = strides.collapse(shape, walks)
         size = math.prod(shape)

@@ -1,0 +1,98 @@
+"""Where a variable's value lies, and the eager reads that borrow that memory."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import dtypes
+from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core.context import DeviceContext
+from mila.graph.tensor import Tensor
+
+COLLECTING_EVERY = 1 << 29
+_placed_bytes = 0
+_lent: weakref.WeakValueDictionary[Storage, Tensor] = weakref.WeakValueDictionary()
+
+
+class Storage:
+    """On the host until it is first used, and from then on at a fixed address on that device."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.spec = Spec(array.shape, dtypes.standardize(array.dtype))
+        self._place: NDArray[Any] | Buffer = np.array(array, order="C")
+
+    @property
+    def context(self) -> DeviceContext | None:
+        return self._place.context if isinstance(self._place, Buffer) else None
+
+    def buffer(self, preferred: DeviceContext) -> Buffer:
+        """Its memory, which goes to the preferred device if it is on none yet."""
+        with preferred.lock:
+            if not isinstance(self._place, Buffer):
+                if not preferred.supports(self.spec.dtype):
+                    raise ValueError(f"{preferred.name} cannot compute in {self.spec.dtype}. Use float16 or float32.")
+                _free_dropped_models(self.spec.nbytes)
+                self._place = preferred.from_numpy(self._place)
+            return self._place
+
+    def numpy(self) -> NDArray[Any]:
+        return self._place.context.download(self._place) if isinstance(self._place, Buffer) else self._place.copy()
+
+    def store(self, value: NDArray[Any] | Tensor) -> None:
+        if isinstance(value, Tensor) and value.context is None:
+            self.store(value.numpy())
+        elif isinstance(value, Tensor):
+            context = self.context or value.context
+            assert context is not None
+            with context.lock:
+                self.recall()
+                context.copy(self.buffer(context), value.buffer_on(context))
+        elif isinstance(self._place, Buffer):
+            with self._place.context.lock:
+                self.recall()
+                self._place.context.upload(self._place, value.astype(dtypes.NUMPY[self.spec.dtype], copy=False))
+        else:
+            self.recall()
+            self._place = np.array(value, dtypes.NUMPY[self.spec.dtype], order="C")
+
+    def lend(self) -> Tensor:
+        """A tensor in this memory. It gets a copy of its own only if it outlives the next change."""
+        tensor = _lent.get(self)
+        if tensor is None:
+            tensor = Tensor(self.spec, self._place) if isinstance(self._place, Buffer) else Tensor.of(self._place)
+            _lent[self] = tensor
+        return tensor
+
+    def recall(self) -> None:
+        """Gives the tensor that it has lent memory of its own."""
+        tensor = _lent.pop(self, None)
+        if tensor is not None and (shared := tensor.buffer) is not None and tensor.host is None:
+            with shared.context.lock:
+                tensor.buffer = shared.context.allocate(tensor.spec)
+                shared.context.copy(tensor.buffer, shared)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self.numpy(),)
+
+
+def recall(variables: Container[object] | None = None) -> None:
+    """Recalls what these variables, or all, have lent, before a program changes them."""
+    if _lent:
+        for storage, tensor in list(_lent.items()):
+            if variables is None or tensor.variable in variables:
+                storage.recall()
+
+
+def _free_dropped_models(nbytes: int) -> None:
+    """A model is a cycle of objects, and Python's collector goes by their number, however large their weights are."""
+    global _placed_bytes
+    _placed_bytes += nbytes
+    if _placed_bytes >= COLLECTING_EVERY:
+        _placed_bytes = 0
+        gc.collect()

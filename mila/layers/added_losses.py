@@ -1,0 +1,49 @@
+"""The terms that layers add to the loss while they are called."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from mila import dtypes, naming, tree
+from mila.graph.scope import scope
+from mila.graph.tensor import Tensor
+from mila.layers.conversion import to_tensor
+from mila.layers.parts import Part
+from mila.layers.symbolic import KerasTensor
+from mila.layers.tracking import layers_from
+
+if TYPE_CHECKING:
+    from mila.layers.layer import Layer
+
+
+class AddedLosses(Part):
+    """They belong to the last call and are no setting, so no trace depends on them."""
+
+    is_copied = False
+    terms: tuple[Tensor, ...] = ()
+
+    def add(self, loss: Any) -> None:
+        terms = loss if isinstance(loss, list | tuple) else [loss]
+        if any(isinstance(term, KerasTensor) or callable(term) for term in terms):
+            owner = naming.owner(self.layer)
+            raise ValueError(f"{owner} can add only tensors to the loss. Call `add_loss` in a layer's `call`.")
+        self.terms += tuple(to_tensor(term, None) for term in terms)
+
+
+def of_last_call(model: Layer) -> list[Tensor]:
+    terms = (term for layer in layers_from(model) for term in AddedLosses.of(layer).terms)
+    return [term for term in terms if term.trace in (None, scope.trace)]
+
+
+def clear(model: Layer) -> None:
+    for layer in layers_from(model):
+        AddedLosses.of(layer).terms = ()
+
+
+def penalize_activity(layer: Layer, outputs: Any) -> None:
+    """The penalty of each output counts for one sample."""
+    for output in tree.flatten(outputs):
+        if isinstance(output, Tensor) and layer.activity_regularizer is not None:
+            wide = to_tensor(output, dtypes.accumulator(output.dtype))
+            samples = output.shape[0] if output.ndim else 1
+            layer.add_loss(layer.activity_regularizer(wide) / max(samples, 1))

@@ -1,0 +1,69 @@
+"""What a layer is given, as tensors of its dtype."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mila import dtypes, tree
+from mila.graph import primitives, rounding
+from mila.graph.arrays import host_array
+from mila.graph.tensor import Tensor
+from mila.graph.variable import Variable
+from mila.layers.symbolic import KerasTensor
+
+
+def converted(
+    args: tuple[Any, ...], kwargs: dict[str, Any], float_dtype: str | None, autocast: bool
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of a call. The first may also be nested lists of numbers."""
+    args, kwargs = to_tensors(((*map(stacked, args[:1]), *args[1:]), kwargs), float_dtype, autocast)
+    return args, kwargs
+
+
+def stacked(value: Any) -> Any:
+    """Nested lists of Python numbers as one array, and anything else as it is."""
+    leaves = tree.flatten(value) if isinstance(value, list | tuple) else []
+    return np.asarray(value) if leaves and all(isinstance(leaf, int | float) for leaf in leaves) else value
+
+
+def to_tensors(structure: Any, float_dtype: str | None, autocast: bool = True) -> Any:
+    """Converts arrays and variables, and casts floats. Masks stay on, and a value passed twice is still one value."""
+    tensors = {id(leaf): leaf for leaf in tree.flatten(structure)}
+    for key, leaf in tensors.items():
+        if hasattr(leaf, "__array__") and not isinstance(leaf, KerasTensor):
+            x = leaf if isinstance(leaf, Tensor | Variable) else np.asarray(leaf)
+            casts = dtypes.is_float(_dtype_name(x)) and (autocast or _dtype_name(x) == float_dtype)
+            tensors[key] = to_tensor(x, float_dtype if casts else None)
+    return tree.map_structure(lambda leaf: tensors[id(leaf)], structure)
+
+
+def _dtype_name(x: Any) -> str:
+    return str(getattr(x.dtype, "name", x.dtype))
+
+
+def to_tensor(x: Any, dtype: str | None) -> Tensor:
+    """A cast that the user did not write. Ids and float64 layers can still get at the values that it rounds."""
+    if isinstance(x, Variable):
+        x = x.value
+    if not isinstance(x, Tensor):
+        return _from_host(x, dtype)
+    if dtype is None or dtype == x.dtype:
+        return x
+    if dtype == "float64":
+        return keeping_mask(x, primitives.as_dtype(rounding.exact(x), dtype))
+    return keeping_mask(x, rounding.undoable(x, primitives.as_dtype(x, dtype)))
+
+
+def _from_host(x: Any, dtype: str | None) -> Tensor:
+    array = np.asarray(x)
+    tensor = Tensor.of(host_array(x, dtype))
+    if dtypes.is_float(tensor.dtype) and array.dtype.name in dtypes.NUMPY and array.dtype.name != tensor.dtype:
+        tensor.unrounded = partial(Tensor.of, array.copy())
+    return tensor
+
+
+def keeping_mask(original: Tensor, changed: Tensor) -> Tensor:
+    """For a cast, or a last axis of size 1 that comes or goes."""
+    changed.padding = original.padding
+    return changed

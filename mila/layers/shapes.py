@@ -1,0 +1,59 @@
+"""The shapes that `build` and `compute_output_shape` get from the arguments of a call."""
+
+from collections.abc import Callable, Container
+from typing import Any, TypeAlias
+
+from mila import tree
+from mila.graph.tensor import Tensor
+from mila.layers.arguments import Arguments, is_required, parameters_of
+from mila.layers.symbolic import KerasTensor, known_shape
+
+Shapes: TypeAlias = dict[str, Any]
+"""For each argument of `call` that holds tensors, their nested shapes, under the key `<name>_shape`."""
+
+
+def shapes_in(given: Arguments, asked: Container[str] = ()) -> Shapes:
+    """Those of the first argument and of other tensors. Those of masks only if they are asked for."""
+    (first, inputs), *others = given.named.items() or [("input", given.first)]
+    others = [(name, x) for name, x in others if not name.endswith("mask") or f"{name}_shape" in asked]
+    tensors = [(name, x) for name, x in others if _holds_tensors(x)]
+    return {f"{name}_shape": shapes_of(x) for name, x in [(first, inputs), *tensors]}
+
+
+def symbols_for(shapes: Shapes, dtype: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Symbolic arguments of these shapes, positional and by keyword."""
+    symbols = map_shapes(lambda shape: KerasTensor(shape, dtype), shapes)
+    first, *others = symbols
+    return (symbols[first],), {name.removesuffix("_shape"): symbols[name] for name in others}
+
+
+def from_config(config: dict[str, Any] | None) -> Shapes:
+    """Those of a `get_build_config`."""
+    return dict(map_shapes(tuple, config.get("shapes_dict") or config)) if config else {}
+
+
+def _holds_tensors(structure: Any) -> bool:
+    return any(isinstance(leaf, Tensor | KerasTensor) for leaf in tree.flatten(structure))
+
+
+def shapes_of(structure: Any) -> Any:
+    return tree.map_structure(lambda x: known_shape(x) if hasattr(x, "shape") else None, structure)
+
+
+def map_shapes(function: Callable[[tuple[Any, ...]], Any], shapes: Any) -> Any:
+    """Like `tree.map_structure`, where the leaves are whole shapes, be they tuples or lists."""
+    if isinstance(shapes, dict):
+        return {key: map_shapes(function, item) for key, item in shapes.items()}
+    if not tree.is_nested(shapes):
+        return shapes
+    if any(map(tree.is_nested, shapes)):
+        return (list if isinstance(shapes, list) else tuple)(map_shapes(function, item) for item in shapes)
+    return function(tuple(shapes))
+
+
+def call_with_shapes(method: Any, shapes: Shapes) -> Any:
+    """Calls `build` or `compute_output_shape` with the shapes that it names. Its first parameter may have any name."""
+    parameters = parameters_of(method.__func__)
+    first, *others = parameters or [""]
+    named = {name: shapes.get(name) for name in others if name in shapes or is_required(parameters[name])}
+    return method(shapes.get(first, next(iter(shapes.values()))), **named)
