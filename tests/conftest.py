@@ -6,7 +6,7 @@ from mila.backend.policy import sees_nvidia_gpu
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    """Runs the test on each device, with float32 products at full precision.
+    """Runs the test on each device.
 
     Only a machine without a GPU skips CUDA. With one, a backend that cannot start fails.
     """
@@ -20,6 +20,12 @@ def device(request):
 def fresh_settings():
     mila.config.clear_session(free_memory=False)
     mila.config.set_floatx("float32")
+    mila.config.set_tf32(True)
+
+
+@pytest.fixture
+def without_tf32():
+    """For a test that compares large float32 products to their last bits."""
     mila.config.set_tf32(False)
 
 
