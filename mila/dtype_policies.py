@@ -1,6 +1,6 @@
 """Which dtypes a layer computes in and keeps its weights in."""
 
-from typing import Self
+from typing import TypeAlias
 
 from mila import dtypes
 from mila.configurable import Configurable
@@ -23,9 +23,9 @@ class DTypePolicy(Configurable):
         self.variable_dtype = "float32" if name in _MIXED else name
 
     @classmethod
-    def of(cls, policy: "DTypePolicy | Config | dtypes.DTypeLike") -> Self:
+    def of(cls, policy: "PolicyLike") -> "DTypePolicy":
         """The policy named by a policy, its config, its name or a dtype."""
-        if isinstance(policy, cls):
+        if isinstance(policy, DTypePolicy):
             return policy
         if isinstance(policy, dict):
             return cls(policy["config"]["name"])
@@ -41,4 +41,5 @@ class DTypePolicy(Configurable):
         return f'<DTypePolicy "{self.name}">'
 
 
+PolicyLike: TypeAlias = DTypePolicy | Config | dtypes.DTypeLike
 register_builtins("", {"DTypePolicy": DTypePolicy, "FloatDTypePolicy": DTypePolicy})

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-DTypeLike: TypeAlias = Any
+DTypeLike: TypeAlias = str | type | np.dtype[Any] | None
 
 HALVES = ("float16", "bfloat16")
 PRECISION = {"float16": (10, 2.0**-14), "bfloat16": (7, 2.0**-126)}

@@ -1,11 +1,13 @@
 """Nested lists, tuples and dicts, and their subclasses. Dicts are walked in the order of their sorted keys."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 __all__ = ["flatten", "is_nested", "map_structure", "pack_sequence_as"]
 
+T = TypeVar("T")
+Nested: TypeAlias = T | Sequence["Nested[T]"] | Mapping[str, "Nested[T]"]
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
 """Picks the lists, tuples and dicts that count as leaves."""
 

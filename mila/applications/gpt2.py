@@ -7,8 +7,8 @@ from mila import checks, layers, ops
 from mila.applications import formats
 from mila.applications.language_model import LanguageModel
 from mila.graph.tensor import Tensor
-from mila.layers.language import CausalSelfAttention
 from mila.layers.language.cache import Cache
+from mila.layers.language.causal_attention import CausalSelfAttention
 
 
 class GPT2(LanguageModel):

@@ -9,8 +9,9 @@ from mila import checks, layers
 from mila.applications import formats
 from mila.applications.language_model import LanguageModel
 from mila.graph.tensor import Tensor
-from mila.layers.language import CausalSelfAttention, RotaryEmbedding
 from mila.layers.language.cache import Cache
+from mila.layers.language.causal_attention import CausalSelfAttention
+from mila.layers.language.rotary import RotaryEmbedding
 
 _SCALINGS = {
     "linear": ("factor",),

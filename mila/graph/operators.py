@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from mila import dtypes, tree
 
@@ -107,9 +108,7 @@ class Operators:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
-    def T(self) -> Any:
-        return PUBLIC_OPS["transpose"](self)
+    T = property(_unary("transpose"))
 
     def __len__(self) -> int:
         if not self.shape or self.shape[0] is None:
@@ -118,6 +117,10 @@ class Operators:
 
     def __iter__(self) -> Iterator[Any]:
         return iter([self[index] for index in range(len(self))])
+
+
+TensorLike: TypeAlias = Operators | int | float | ArrayLike | Sequence["TensorLike"]
+"""A tensor, a variable, a symbolic tensor, an array, a number, or nested lists of these."""
 
 
 class Symbolic(Operators):
@@ -130,7 +133,7 @@ class Symbolic(Operators):
 class Readable(Operators):
     """Conversions to Python and NumPy values, which wait for the device."""
 
-    def numpy(self) -> Any:
+    def numpy(self) -> NDArray[Any]:
         raise NotImplementedError
 
     def item(self) -> Any:

@@ -87,7 +87,7 @@ def pick(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return picked
 
 
-def _reversed(x: Tensor, axis: int) -> Any:
+def _reversed(x: Tensor, axis: int) -> Tensor:
     starts = tuple(length - 1 if i == axis else 0 for i, length in enumerate(x.shape))
     return window(x, starts=starts, steps=tuple(-1 if i == axis else 1 for i in range(x.ndim)), shape=x.shape)
 
@@ -157,7 +157,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor, *, axis: int) -> Gradients:
 
 @matmul.gradient
 def _(dy: Tensor, y: Tensor, a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Gradients:
-    def product(left: Tensor, transpose_left: bool, right: Tensor, transpose_right: bool, transposed: bool) -> Any:
+    def product(left: Tensor, transpose_left: bool, right: Tensor, transpose_right: bool, transposed: bool) -> Tensor:
         if transposed:
             return matmul(right, left, transpose_a=not transpose_right, transpose_b=not transpose_left)
         return matmul(left, right, transpose_a=transpose_left, transpose_b=transpose_right)

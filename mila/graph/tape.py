@@ -5,6 +5,8 @@ from functools import reduce
 from operator import add
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from mila import dtypes, tree
 from mila.backend.core.buffer import Spec
 from mila.backend.core.context import DeviceContext
@@ -15,6 +17,7 @@ from mila.graph.operators import PUBLIC_OPS
 from mila.graph.scope import Tape, scope, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.tree import Nested
 
 
 def _one_for_each_source(*inputs: Spec, targets: int, tape: object) -> tuple[Spec, ...]:
@@ -71,13 +74,17 @@ class GradientTape:
         scope.tapes = tuple(tape for tape in scope.tapes if tape is not self._entered)
         self._entered = None
 
-    def watch(self, tensor: Any) -> None:
+    def watch(self, tensor: Nested[Variable | Tensor]) -> None:
         """Asks for gradients of variables that are not watched by default. Tensors need no watching."""
         for leaf in tree.flatten(tensor):
             self._watched.add(_checked_source(leaf))
 
     def gradient(
-        self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: str = "none"
+        self,
+        target: Nested[Variable | Tensor],
+        sources: Nested[Variable | Tensor],
+        output_gradients: Nested[Tensor | ArrayLike | None] = None,
+        unconnected_gradients: str = "none",
     ) -> Any:
         """The gradient of the sum of `target` for each source, or None or zeros where it has no effect."""
         if unconnected_gradients not in ("none", "zero"):
@@ -134,6 +141,6 @@ def _checked_source(source: Any) -> Variable | Tensor:
     return source
 
 
-def _seed(target: Tensor, given: Any) -> Any:
+def _seed(target: Tensor, given: Any) -> Tensor:
     seed = PUBLIC_OPS["convert_to_tensor"](1 if given is None else given, target.dtype)
     return seed if seed.shape == target.shape else elementwise.broadcast(seed, shape=target.shape)

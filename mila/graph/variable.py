@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, overload
 
@@ -14,7 +15,7 @@ from mila.backend.core.context import DeviceContext
 from mila.backend.policy import get_context
 from mila.graph import elementwise, faults, primitives, sharing
 from mila.graph.arrays import host_array
-from mila.graph.operators import PUBLIC_OPS, Readable
+from mila.graph.operators import PUBLIC_OPS, Readable, TensorLike
 from mila.graph.scope import eagerly, scope
 from mila.graph.storage import Storage
 from mila.graph.tensor import Tensor
@@ -38,7 +39,7 @@ class Variable(Readable):
 
     def __init__(
         self,
-        initializer: Any,
+        initializer: Callable[..., TensorLike] | TensorLike,
         shape: tuple[int, ...] | None = None,
         dtype: dtypes.DTypeLike = None,
         trainable: bool = True,
@@ -124,24 +125,24 @@ class Variable(Readable):
         else:
             self._storage.store(primitives.as_dtype(value, self.spec.dtype))
 
-    def assign(self, value: Any) -> Variable:
+    def assign(self, value: TensorLike) -> Variable:
         """Sets the value. In a traced function, later reads see it, and it is stored when the function ends."""
         if self.master is not None:
             self.master.assign(value)
             return self
         from_host = scope.trace is None and not isinstance(value, Readable)
-        convert = host_array if from_host else PUBLIC_OPS["convert_to_tensor"]
-        value = convert(value, self.spec.dtype)
-        if value.shape != self.shape:
-            raise ValueError(f"Variable '{self.path}' has shape {self.shape}, but was assigned shape {value.shape}.")
+        convert: Callable[..., Any] = host_array if from_host else PUBLIC_OPS["convert_to_tensor"]
+        new = convert(value, self.spec.dtype)
+        if new.shape != self.shape:
+            raise ValueError(f"Variable '{self.path}' has shape {self.shape}, but was assigned shape {new.shape}.")
         sharing.note_change(self)
         if scope.condition is not None:
-            value = elementwise.where(scope.condition, value, self.read())
+            new = elementwise.where(scope.condition, new, self.read())
         if scope.trains and self._stays_finite:
-            self._require_finite(Tensor.of(value) if from_host else value)
-        self.commit(value)
+            self._require_finite(Tensor.of(new) if from_host else new)
+        self.commit(new)
         if self.narrow is not None:
-            self.narrow.commit(value)
+            self.narrow.commit(new)
         return self
 
     def _require_finite(self, value: Tensor) -> None:
@@ -158,10 +159,12 @@ class Variable(Readable):
             and bool(np.isfinite(self._storage.numpy()).all())
         )
 
-    def assign_add(self, value: Any) -> Variable:
+    def assign_add(self, value: TensorLike) -> Variable:
+        """Adds to the value."""
         return self.assign(self.read() + value)
 
-    def assign_sub(self, value: Any) -> Variable:
+    def assign_sub(self, value: TensorLike) -> Variable:
+        """Subtracts from the value."""
         return self.assign(self.read() - value)
 
     def numpy(self) -> NDArray[Any]:

@@ -1,50 +1,52 @@
 """The building blocks of models."""
 
 # ruff: noqa: F403
-from mila.layers import (
-    activations,
-    attention,
-    convolution,
-    core,
-    images,
-    language,
-    merging,
-    normalization,
-    preprocessing,
-    recurrent,
-    regularization,
-    reshaping,
-)
-from mila.layers.activations import *
-from mila.layers.attention import *
-from mila.layers.convolution import *
-from mila.layers.core import *
+from mila.layers.activations.rectifiers import *
+from mila.layers.activations.softmax import *
+from mila.layers.attention.grouped_query import *
+from mila.layers.attention.multi_head import *
+from mila.layers.attention.single_head import *
+from mila.layers.convolution.conv import *
+from mila.layers.convolution.depthwise import *
+from mila.layers.convolution.pooling import *
+from mila.layers.convolution.transposed import *
+from mila.layers.core.activation import *
+from mila.layers.core.dense import *
+from mila.layers.core.einsum_dense import *
+from mila.layers.core.embedding import *
+from mila.layers.core.input_layer import *
+from mila.layers.core.lambda_layer import *
+from mila.layers.core.masking import *
 from mila.layers.images import *
 from mila.layers.input_spec import InputSpec
-from mila.layers.language import *
+from mila.layers.language.causal_attention import *
+from mila.layers.language.rotary import *
 from mila.layers.layer import Layer
-from mila.layers.merging import *
-from mila.layers.normalization import *
+from mila.layers.merging.concatenate import *
+from mila.layers.merging.dot import *
+from mila.layers.merging.elementwise import *
+from mila.layers.normalization.batch import *
+from mila.layers.normalization.group import *
+from mila.layers.normalization.layer import *
+from mila.layers.normalization.length import *
 from mila.layers.preprocessing import *
-from mila.layers.recurrent import *
-from mila.layers.regularization import *
-from mila.layers.reshaping import *
+from mila.layers.recurrent.bidirectional import *
+from mila.layers.recurrent.cells import *
+from mila.layers.recurrent.rnn import *
+from mila.layers.recurrent.stacked import *
+from mila.layers.recurrent.time_distributed import *
+from mila.layers.regularization.activity import *
+from mila.layers.regularization.dropout import *
+from mila.layers.regularization.noise import *
+from mila.layers.reshaping.margins import *
+from mila.layers.reshaping.rearranging import *
+from mila.layers.reshaping.up_sampling import *
 from mila.layers.symbolic import KerasTensor as KerasTensor
 from mila.registry.family import Family, subclasses_in
 
-__all__ = ["InputSpec", "Layer", "deserialize", "serialize"]
-__all__ += activations.__all__
-__all__ += attention.__all__
-__all__ += convolution.__all__
-__all__ += core.__all__
-__all__ += images.__all__
-__all__ += language.__all__
-__all__ += merging.__all__
-__all__ += normalization.__all__
-__all__ += preprocessing.__all__
-__all__ += recurrent.__all__
-__all__ += regularization.__all__
-__all__ += reshaping.__all__
-
 _FAMILY = Family[Layer]("layers", subclasses_in(globals(), Layer), "layer")
 serialize, deserialize = _FAMILY.serialize, _FAMILY.deserialize
+
+__all__ = ["InputSpec", "Layer", "deserialize", "serialize"]
+_NOT_OFFERED = {"Family", "KerasTensor", "subclasses_in", *__all__}
+__all__ += [name for name in dir() if callable(globals()[name]) and name not in _NOT_OFFERED]  # What the stars gave.

@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from mila import checks, config, constraints, dtypes, initializers, marks, naming, registry, regularizers, tree
 from mila.backend.core.operation import Operation
 from mila.configurable import Configurable
-from mila.dtype_policies import DTypePolicy
+from mila.constraints import ConstraintLike
+from mila.dtype_policies import DTypePolicy, PolicyLike
 from mila.graph.scope import eagerly, interruptible, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.initializers import InitializerLike
 from mila.layers import (
     added_losses,
     building,
@@ -37,6 +39,8 @@ from mila.layers.symbolic import Call, KerasTensor, Shape, Uses
 from mila.layers.tracking import Tracked, Tracker, layers_from, layers_in, members_of
 from mila.layers.weights import Weights, place
 from mila.metrics import Metric
+from mila.ops.operands import TensorLike
+from mila.regularizers import RegularizerLike
 
 __all__ = ["Layer", "Shape"]
 
@@ -69,9 +73,9 @@ class Layer(Configurable, Tracked):
     def __init__(
         self,
         *,
-        activity_regularizer: Any = None,
+        activity_regularizer: RegularizerLike = None,
         trainable: bool = True,
-        dtype: Any = None,
+        dtype: PolicyLike = None,
         autocast: bool = True,
         name: str | None = None,
         **kwargs: Any,
@@ -147,7 +151,7 @@ class Layer(Configurable, Tracked):
         return self._dtype_policy
 
     @dtype_policy.setter
-    def dtype_policy(self, policy: Any) -> None:
+    def dtype_policy(self, policy: PolicyLike) -> None:
         self._dtype_policy = DTypePolicy.of(policy)
 
     @property
@@ -297,22 +301,22 @@ class Layer(Configurable, Tracked):
     def add_weight(
         self,
         shape: int | Sequence[int | None] | None = None,
-        initializer: Any = None,
+        initializer: InitializerLike = None,
         dtype: dtypes.DTypeLike = None,
         trainable: bool = True,
         autocast: bool = True,
-        regularizer: Any = None,
-        constraint: Any = None,
+        regularizer: RegularizerLike = None,
+        constraint: ConstraintLike = None,
         aggregation: str = "none",
         name: str | None = None,
     ) -> Variable:
         """Makes a weight on the policy's device. Floats start from `glorot_uniform` by default, others from zero."""
         sizes = Weights.of(self).checked_shape(shape)
         dtype = self.variable_dtype if dtype is None else dtypes.standardize(dtype)
-        if initializer is None:
-            initializer = "glorot_uniform" if dtypes.is_float(dtype) else "zeros"
+        default = initializers.GlorotUniform if dtypes.is_float(dtype) else initializers.Zeros
+        fill = initializers.get(initializer) or default()
         with eagerly():
-            variable = Variable(initializers.get(initializer), sizes, dtype, trainable, autocast, aggregation, name)
+            variable = Variable(fill, sizes, dtype, trainable, autocast, aggregation, name)
         variable.regularizer, variable.constraint = regularizers.get(regularizer), constraints.get(constraint)
         Weights.of(self).add(variable)
         return variable
@@ -320,7 +324,7 @@ class Layer(Configurable, Tracked):
     def add_variable(
         self,
         shape: int | Sequence[int | None],
-        initializer: Any,
+        initializer: InitializerLike,
         dtype: dtypes.DTypeLike = None,
         trainable: bool = True,
         **options: Any,
@@ -328,7 +332,9 @@ class Layer(Configurable, Tracked):
         """Another name for `add_weight`."""
         return self.add_weight(shape, initializer, dtype, trainable, **options)
 
-    def _configure(self, role: str, initializer: Any, regularizer: Any, constraint: Any) -> None:
+    def _configure(
+        self, role: str, initializer: InitializerLike, regularizer: RegularizerLike, constraint: ConstraintLike
+    ) -> None:
         """Keeps a constructor's arguments as `<role>_initializer`, `<role>_regularizer` and `<role>_constraint`."""
         setattr(self, f"{role}_initializer", initializers.get(initializer))
         setattr(self, f"{role}_regularizer", regularizers.get(regularizer))
@@ -403,7 +409,7 @@ class Layer(Configurable, Tracked):
 
     # Losses and metrics
 
-    def add_loss(self, loss: Any) -> None:
+    def add_loss(self, loss: TensorLike | Sequence[TensorLike]) -> None:
         """From within `call`, adds a term to the loss that training minimizes."""
         added_losses.AddedLosses.of(self).add(loss)
 

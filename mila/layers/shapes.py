@@ -42,13 +42,11 @@ def shapes_of(structure: Any) -> Any:
 
 def map_shapes(function: Callable[[tuple[Any, ...]], Any], shapes: Any) -> Any:
     """Like `tree.map_structure`, where the leaves are whole shapes, be they tuples or lists."""
-    if isinstance(shapes, dict):
-        return {key: map_shapes(function, item) for key, item in shapes.items()}
-    if not tree.is_nested(shapes):
-        return shapes
-    if any(map(tree.is_nested, shapes)):
-        return (list if isinstance(shapes, list) else tuple)(map_shapes(function, item) for item in shapes)
-    return function(tuple(shapes))
+    return tree.map_structure(lambda x: function(tuple(x)) if tree.is_nested(x) else x, shapes, is_leaf=_is_shape)
+
+
+def _is_shape(node: list[Any] | tuple[Any, ...] | dict[str, Any]) -> bool:
+    return not isinstance(node, dict) and not any(map(tree.is_nested, node))
 
 
 def call_with_shapes(method: Any, shapes: Shapes) -> Any:

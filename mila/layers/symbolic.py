@@ -50,7 +50,7 @@ class KerasTensor(Symbolic):
     def __bool__(self) -> bool:
         raise self._has_no_value()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Tensor:
         raise self._has_no_value()
 
     def _has_no_value(self) -> TypeError:

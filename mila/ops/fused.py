@@ -21,12 +21,12 @@ def _along(x: Tensor, kind: str, axis: int = -1) -> Tensor:
     return as_shape(primitives.reduce_axes(x, kind, (axis,)), (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
 
 
-def _counting(length: int) -> Any:
+def _counting(length: int) -> Tensor:
     return elementwise.index(shape=(length,))
 
 
 @composite(shape=same_as_input)
-def relu(x: Tensor) -> Any:
+def relu(x: Tensor) -> Tensor:
     return elementwise.maximum(x, scalar(0, x.dtype))
 
 
@@ -36,30 +36,30 @@ def _(dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
 
 
 @fused(contracts.encoder)
-def encoder(ids: Tensor, tokens: Tensor, positions: Tensor) -> Any:
+def encoder(ids: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
     leading = primitives.window(positions, starts=(0, 0), steps=(1, 1), shape=(ids.shape[-1], tokens.shape[1]))
     return primitives.gather(tokens, ids, axis=0, what="ids", advice=ID_ADVICE) + leading
 
 
 @fused(contracts.linear)
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, transposed: bool = False) -> Any:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, transposed: bool = False) -> Tensor:
     rows = as_shape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
     product = primitives.matmul(rows, weight, transpose_a=False, transpose_b=transposed)
     return as_shape(product if bias is None else product + bias, (*x.shape[:-1], product.shape[1]))
 
 
 @fused(contracts.matmul_bias_gelu)
-def matmul_bias_gelu(x: Tensor, weight: Tensor, bias: Tensor | None, *, approximate: bool) -> Any:
+def matmul_bias_gelu(x: Tensor, weight: Tensor, bias: Tensor | None, *, approximate: bool) -> Tensor:
     return gelu(linear(x, weight, bias), approximate=approximate)
 
 
 @fused(contracts.matmul_bias_relu)
-def matmul_bias_relu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+def matmul_bias_relu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return relu(linear(x, weight, bias))
 
 
 @fused(contracts.gelu)
-def gelu(x: Tensor, *, approximate: bool) -> Any:
+def gelu(x: Tensor, *, approximate: bool) -> Tensor:
     z = widened(x)
     if approximate:
         step = elementwise.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z))
@@ -69,7 +69,7 @@ def gelu(x: Tensor, *, approximate: bool) -> Any:
 
 
 @fused(contracts.layer_norm)
-def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, *, epsilon: float) -> Any:
+def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, *, epsilon: float) -> Tensor:
     z = widened(x)
     centred = z - _along(z, "sum") / x.shape[-1]
     y = centred / elementwise.sqrt(_along(centred * centred, "sum") / x.shape[-1] + epsilon)
@@ -78,16 +78,16 @@ def layer_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, *, epsilon:
 
 
 @fused(contracts.residual)
-def residual(x: Tensor, y: Tensor) -> Any:
+def residual(x: Tensor, y: Tensor) -> Tensor:
     return x + y
 
 
-def _shifted(x: Tensor, axis: int = -1) -> Any:
+def _shifted(x: Tensor, axis: int = -1) -> Tensor:
     """`x` less its maximum, which keeps `exp` finite and changes no softmax."""
     return x - primitives.stop_gradient(_along(x, "max", axis)) if x.size else x
 
 
-def _softmax(x: Tensor, *, axis: int) -> Any:
+def _softmax(x: Tensor, *, axis: int) -> Tensor:
     weights = elementwise.exp(_shifted(widened(x), axis))
     return as_dtype(weights / _along(weights, "sum", axis), x.dtype)
 
@@ -105,7 +105,7 @@ softmax = _Softmax(contracts.softmax, _softmax)
 @fused(contracts.multi_head_attention)
 def multi_head_attention(
     q: Tensor, k: Any, v: Any, mask: Any, key: Tensor | None, *, scale: float, causal: bool, dropout: float
-) -> Any:
+) -> Tensor:
     dtype = q.dtype
     if k is None:
         q, k, v = (as_shape(x, x.shape[:2] + x.shape[3:]) for x in primitives.split(q, axis=2, sizes=(1, 1, 1)))
@@ -127,7 +127,7 @@ def multi_head_attention(
     return as_dtype(primitives.transpose(mixed, axes=(0, 2, 1, 3)), dtype)
 
 
-def _loss_at(losses: Tensor, targets: Tensor, ignore_class: int | None) -> Any:
+def _loss_at(losses: Tensor, targets: Tensor, ignore_class: int | None) -> Tensor:
     """Each row's entry at its target. Gathering from the list of classes is what checks the target."""
     classes, zero = _counting(losses.shape[-1]), scalar(0, losses.dtype)
     counted = None if ignore_class is None else targets != ignore_class
@@ -139,7 +139,7 @@ def _loss_at(losses: Tensor, targets: Tensor, ignore_class: int | None) -> Any:
 
 
 @fused(contracts.cross_entropy)
-def cross_entropy(probabilities: Tensor, targets: Tensor, *, ignore_class: int | None) -> Any:
+def cross_entropy(probabilities: Tensor, targets: Tensor, *, ignore_class: int | None) -> Tensor:
     p = widened(probabilities)
     low, high = scalar(config.epsilon(), p.dtype), scalar(1 - config.epsilon(), p.dtype)
     p = where(p < low, low, where(p > high, high, p))
@@ -147,7 +147,7 @@ def cross_entropy(probabilities: Tensor, targets: Tensor, *, ignore_class: int |
 
 
 @fused(contracts.softmax_cross_entropy)
-def softmax_cross_entropy(logits: Tensor, targets: Tensor, *, ignore_class: int | None, classes: int) -> Any:
+def softmax_cross_entropy(logits: Tensor, targets: Tensor, *, ignore_class: int | None, classes: int) -> Tensor:
     if classes < logits.shape[-1]:
         rank = logits.ndim
         logits = primitives.window(logits, starts=(0,) * rank, steps=(1,) * rank, shape=(*targets.shape, classes))

@@ -53,10 +53,11 @@ class Buffer(Spec):
     """
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: str, context: DeviceContext, address: int = 0, owner: Any = None
+        self, shape: tuple[int, ...], dtype: str, context: DeviceContext, address: int = 0, owner: object = None
     ) -> None:
         super().__init__(shape, dtype)
-        self.context, self.address, self.owner = context, address, owner
+        self.context, self.address = context, address
+        self.owner: Any = owner
         self.addend: Buffer | None = None
 
     def view(self, spec: Spec, offset: int = 0) -> Buffer:

@@ -117,6 +117,7 @@ class DeviceContext(ABC):
         return Buffer((0,), dtype, self)
 
     def from_numpy(self, array: NDArray[Any]) -> Buffer:
+        """New memory with a copy of the array."""
         buffer = self.allocate(Spec(array.shape, dtypes.standardize(array.dtype)))
         self.upload(buffer, array)
         return buffer

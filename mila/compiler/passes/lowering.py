@@ -45,7 +45,7 @@ def expand_fused(graph: Graph) -> Graph:
 def detach_results(graph: Graph) -> Graph:
     """Copies the results that are still some variable's stored value, which another write might change."""
 
-    def detached(tensor: Tensor) -> Any:
+    def detached(tensor: Tensor) -> Tensor:
         root = tensor
         while root.node is not None and isinstance(root.node.op, View):
             root = root.node.inputs[0]

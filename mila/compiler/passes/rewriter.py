@@ -15,7 +15,7 @@ class Rewriter:
         self.renamed: dict[Tensor, Tensor] = {}
         self._tapes: dict[object, Tape] = {}
 
-    def __call__(self, tensor: Any) -> Any:
+    def __call__(self, tensor: Any) -> Tensor:
         """The new graph's tensor for one of the old graph's."""
         return self.renamed.get(tensor, tensor)
 

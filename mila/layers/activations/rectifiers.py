@@ -6,8 +6,13 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from mila import activations, checks, ops
+from mila.constraints import ConstraintLike
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.layer import Layer, Shape
+from mila.regularizers import RegularizerLike
+
+__all__ = ["ELU", "LeakyReLU", "PReLU", "ReLU"]
 
 
 class ReLU(Layer):
@@ -63,9 +68,9 @@ class PReLU(Layer):
 
     def __init__(
         self,
-        alpha_initializer: Any = "zeros",
-        alpha_regularizer: Any = None,
-        alpha_constraint: Any = None,
+        alpha_initializer: InitializerLike = "zeros",
+        alpha_regularizer: RegularizerLike = None,
+        alpha_constraint: ConstraintLike = None,
         shared_axes: int | Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:

@@ -9,6 +9,8 @@ from mila.layers.layer import Layer
 from mila.ops import masking
 from mila.ops.operands import many_axes
 
+__all__ = ["Softmax"]
+
 
 def masked_softmax(x: Tensor, mask: Tensor | None, axis: int | Sequence[int] = -1) -> Tensor:
     """A softmax over one or several axes that gives zero wherever the boolean mask is off."""

@@ -5,12 +5,17 @@ from functools import reduce
 from typing import Any
 
 from mila import checks, ops, random
+from mila.constraints import ConstraintLike
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.attention import padding
 from mila.layers.attention.projections import OF_WEIGHTS, projection
 from mila.layers.input_spec import InputSpec, check_inputs
 from mila.layers.layer import Layer, Shape
+from mila.regularizers import RegularizerLike
+
+__all__ = ["GroupQueryAttention", "GroupedQueryAttention"]
 
 
 class GroupedQueryAttention(Layer):
@@ -31,13 +36,13 @@ class GroupedQueryAttention(Layer):
         use_bias: bool = True,
         sliding_window: int | None = None,
         flash_attention: bool | None = None,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
         use_gate: bool = False,
         seed: int | None = None,
         **kwargs: Any,
@@ -76,7 +81,7 @@ class GroupedQueryAttention(Layer):
         return_attention_scores: bool = False,
         training: bool | None = None,
         use_causal_mask: bool = False,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         key = value if key is None else key
         check_inputs(self._owner, [InputSpec(ndim=3)] * 3, [query, key, value])
         by_hand = any(mask is not None for mask in (value_mask, key_mask, attention_mask))
@@ -117,3 +122,6 @@ def _all_of(*masks: Tensor | None) -> Tensor | None:
     """Combines masks of shape (T, S), (B, T, S) or (B, heads, T, S)."""
     given = [ops.cast(mask, "bool")[..., *[None] * (4 - mask.ndim), :, :] for mask in masks if mask is not None]
     return reduce(operator.and_, given) if given else None
+
+
+GroupQueryAttention = GroupedQueryAttention

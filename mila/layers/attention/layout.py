@@ -1,7 +1,6 @@
 """Attention over any axes, as attention over one."""
 
 import math
-from typing import Any
 
 from mila import ops
 from mila.graph.primitives import as_dtype, as_shape
@@ -35,14 +34,14 @@ class Layout:
         split = len(self.others)
         return as_shape(x, (math.prod(x.shape[:split]), math.prod(x.shape[split : self.rank]), *x.shape[self.rank :]))
 
-    def restored(self, x: Tensor) -> Any:
+    def restored(self, x: Tensor) -> Tensor:
         x = as_shape(x, self.batch + self.queries + x.shape[2:])
         return _moved(x, list(range(self.rank)), self.others + self.axes)
 
     def scores(self, scores: Tensor) -> Tensor:
         return as_shape(scores, (*self.batch, scores.shape[1], *self.queries, *self.keys))
 
-    def key_mask(self, mask: Tensor) -> Any:
+    def key_mask(self, mask: Tensor) -> Tensor:
         return self.sequences(as_dtype(mask, "bool"))[:, None, None]
 
     def attention_mask(self, mask: Tensor) -> Tensor:
@@ -56,5 +55,5 @@ class Layout:
         return as_shape(whole, (math.prod(self.batch), shape[split], math.prod(self.queries), math.prod(self.keys)))
 
 
-def _moved(x: Tensor, source: list[int], destination: list[int]) -> Any:
+def _moved(x: Tensor, source: list[int], destination: list[int]) -> Tensor:
     return x if source == destination else ops.moveaxis(x, source, destination)

@@ -6,9 +6,11 @@ from inspect import signature
 from typing import Any
 
 from mila import checks, ops, random
+from mila.constraints import ConstraintLike
 from mila.graph import primitives
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.attention import padding
 from mila.layers.attention.layout import Layout
@@ -19,6 +21,9 @@ from mila.layers.input_spec import check_inputs
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
 from mila.random.seeds import next_key
+from mila.regularizers import RegularizerLike
+
+__all__ = ["MultiHeadAttention"]
 
 
 class MultiHeadAttention(Layer):
@@ -41,12 +46,12 @@ class MultiHeadAttention(Layer):
         output_shape: int | Sequence[int] | None = None,
         attention_axes: int | Sequence[int] | None = None,
         *,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -88,7 +93,7 @@ class MultiHeadAttention(Layer):
         return_attention_scores: bool = False,
         training: bool | None = None,
         use_causal_mask: bool = False,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         key = value if key is None else key
         layout = Layout(self._owner, self.attention_axes, query.shape, key.shape, value.shape)
         for dense, x in [(self.query_dense, query), (self.key_dense, key), (self.value_dense, value)]:
@@ -117,7 +122,8 @@ class MultiHeadAttention(Layer):
         noise = next_key(self.seed_generator) if rate else None
         scale, causal = self.key_dim**-0.5, bool(use_causal_mask)
         mixed = self._attention(q, k, v, mask, noise, scale=scale, causal=causal, dropout=rate)
-        return self.output_dense(layout.restored(mixed if seen is None else ops.where(seen, mixed, 0)))
+        attended: Tensor = self.output_dense(layout.restored(mixed if seen is None else ops.where(seen, mixed, 0)))
+        return attended
 
     def _can_pack(self) -> bool:
         """Whether one product does all that calling the three projections would."""

@@ -9,6 +9,8 @@ from mila.layers.activations.softmax import masked_softmax
 from mila.layers.layer import Layer, Shape
 from mila.ops import masking
 
+__all__ = ["AdditiveAttention", "Attention"]
+
 
 class _SingleHead(Layer):
     supports_masking = True
@@ -23,7 +25,7 @@ class _SingleHead(Layer):
         if not isinstance(inputs, list | tuple) or len(inputs) not in (2, 3) or isinstance(inputs[-1], int):
             raise ValueError(f"{self._owner} takes `[query, value]` or `[query, value, key]`.")
 
-    def _calculate_scores(self, query: Tensor, key: Tensor) -> Any:
+    def _calculate_scores(self, query: Tensor, key: Tensor) -> Tensor:
         raise NotImplementedError
 
     def call(
@@ -33,7 +35,7 @@ class _SingleHead(Layer):
         training: bool | None = False,
         return_attention_scores: bool = False,
         use_causal_mask: bool = False,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         self._check(inputs)
         query, value, key = inputs[0], inputs[1], inputs[-1]
         query_mask, value_mask = (mask or [None, None])[:2]
@@ -53,7 +55,7 @@ class _SingleHead(Layer):
             output = ops.where(query_mask[..., None], output, 0)
         return (output, weights) if return_attention_scores else output
 
-    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Sequence[Tensor], mask: Sequence[Tensor | None] | None = None) -> Tensor | None:
         return mask[0] if mask else None
 
 
@@ -81,7 +83,7 @@ class Attention(_SingleHead):
         if self.score_mode == "concat":
             self.concat_score_weight = self.add_weight((), "ones", name="concat_score_weight")
 
-    def _calculate_scores(self, query: Tensor, key: Tensor) -> Any:
+    def _calculate_scores(self, query: Tensor, key: Tensor) -> Tensor:
         scores = query @ ops.swapaxes(key, -1, -2) if self.score_mode == "dot" else _pair_sums(query, key)
         scores = scores if self.scale is None else scores * self.scale
         return scores if self.score_mode == "dot" else self.concat_score_weight * ops.sum(ops.tanh(scores), axis=-1)
@@ -97,6 +99,6 @@ class AdditiveAttention(_SingleHead):
         self._check(input_shape)
         self.scale = self.add_weight(input_shape[0][-1:], "glorot_uniform", name="scale") if self.use_scale else None
 
-    def _calculate_scores(self, query: Tensor, key: Tensor) -> Any:
+    def _calculate_scores(self, query: Tensor, key: Tensor) -> Tensor:
         features = ops.tanh(_pair_sums(query, key))
         return ops.sum(features if self.scale is None else features * self.scale, axis=-1)

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from mila import activations, ops
+from mila.activations import ActivationLike
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.layers.core.activation import activated
@@ -25,7 +26,7 @@ class BaseConv(Layer):
         padding: str,
         data_format: str | None,
         dilation_rate: IntOrInts,
-        activation: Any,
+        activation: ActivationLike,
         use_bias: bool,
         **kwargs: Any,
     ) -> None:

@@ -3,12 +3,18 @@
 from typing import Any
 
 from mila import checks, ops
+from mila.activations import ActivationLike
+from mila.constraints import ConstraintLike
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
 from mila.ops.operands import TensorLike
 from mila.ops.structured import windows
 from mila.ops.structured.geometry import IntOrInts
+from mila.regularizers import RegularizerLike
+
+__all__ = ["Conv1D", "Conv2D", "Conv3D", "Convolution1D", "Convolution2D", "Convolution3D"]
 
 
 class Conv(BaseConv):
@@ -23,15 +29,15 @@ class Conv(BaseConv):
         data_format: str | None = None,
         dilation_rate: IntOrInts = 1,
         groups: int = 1,
-        activation: Any = None,
+        activation: ActivationLike = None,
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
         **kwargs: Any,
     ) -> None:
         window = kernel_size, strides, padding, data_format, dilation_rate
@@ -83,3 +89,8 @@ class Conv3D(Conv):
     """Slides filters through volumes (batch, depth, height, width, channels)."""
 
     rank = 3
+
+
+Convolution1D = Conv1D
+Convolution2D = Conv2D
+Convolution3D = Conv3D

@@ -3,12 +3,25 @@
 from typing import Any
 
 from mila import checks
+from mila.activations import ActivationLike
+from mila.constraints import ConstraintLike
 from mila.graph.tensor import Tensor
 from mila.graph.variable import value_of
+from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
 from mila.ops.structured import windows
 from mila.ops.structured.geometry import IntOrInts, convolving
+from mila.regularizers import RegularizerLike
+
+__all__ = [
+    "DepthwiseConv1D",
+    "DepthwiseConv2D",
+    "SeparableConv1D",
+    "SeparableConv2D",
+    "SeparableConvolution1D",
+    "SeparableConvolution2D",
+]
 
 
 class DepthwiseConv(BaseConv):
@@ -22,15 +35,15 @@ class DepthwiseConv(BaseConv):
         depth_multiplier: int = 1,
         data_format: str | None = None,
         dilation_rate: IntOrInts = 1,
-        activation: Any = None,
+        activation: ActivationLike = None,
         use_bias: bool = True,
-        depthwise_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        depthwise_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        depthwise_constraint: Any = None,
-        bias_constraint: Any = None,
+        depthwise_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        depthwise_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        depthwise_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
         **kwargs: Any,
     ) -> None:
         window = kernel_size, strides, padding, data_format, dilation_rate
@@ -73,18 +86,18 @@ class SeparableConv(BaseConv):
         data_format: str | None = None,
         dilation_rate: IntOrInts = 1,
         depth_multiplier: int = 1,
-        activation: Any = None,
+        activation: ActivationLike = None,
         use_bias: bool = True,
-        depthwise_initializer: Any = "glorot_uniform",
-        pointwise_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        depthwise_regularizer: Any = None,
-        pointwise_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        depthwise_constraint: Any = None,
-        pointwise_constraint: Any = None,
-        bias_constraint: Any = None,
+        depthwise_initializer: InitializerLike = "glorot_uniform",
+        pointwise_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        depthwise_regularizer: RegularizerLike = None,
+        pointwise_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        depthwise_constraint: ConstraintLike = None,
+        pointwise_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
         **kwargs: Any,
     ) -> None:
         window = kernel_size, strides, padding, data_format, dilation_rate
@@ -118,3 +131,7 @@ class SeparableConv2D(SeparableConv):
     """A `DepthwiseConv2D`, then `filters` mixtures of its channels."""
 
     rank = 2
+
+
+SeparableConvolution1D = SeparableConv1D
+SeparableConvolution2D = SeparableConv2D

@@ -14,6 +14,33 @@ from mila.ops.operands import floats
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis
 
+__all__ = [
+    "AveragePooling1D",
+    "AveragePooling2D",
+    "AveragePooling3D",
+    "AvgPool1D",
+    "AvgPool2D",
+    "AvgPool3D",
+    "GlobalAveragePooling1D",
+    "GlobalAveragePooling2D",
+    "GlobalAveragePooling3D",
+    "GlobalAvgPool1D",
+    "GlobalAvgPool2D",
+    "GlobalAvgPool3D",
+    "GlobalMaxPool1D",
+    "GlobalMaxPool2D",
+    "GlobalMaxPool3D",
+    "GlobalMaxPooling1D",
+    "GlobalMaxPooling2D",
+    "GlobalMaxPooling3D",
+    "MaxPool1D",
+    "MaxPool2D",
+    "MaxPool3D",
+    "MaxPooling1D",
+    "MaxPooling2D",
+    "MaxPooling3D",
+]
+
 
 class Pooling(Layer):
     rank: ClassVar[int]
@@ -60,12 +87,12 @@ class GlobalPooling(Layer):
 
 
 class GlobalMaxPooling(GlobalPooling):
-    def call(self, inputs: Tensor) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return ops.max(inputs, tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
 
 
 class GlobalAveragePooling(GlobalPooling):
-    def call(self, inputs: Tensor) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return ops.mean(inputs, tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
 
 
@@ -110,7 +137,7 @@ class GlobalMaxPooling1D(GlobalMaxPooling):
 
     rank = 1
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Any:
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         mask = inputs._keras_mask if mask is None else mask
         if mask is None or not is_followed():
             return super().call(masking.unmasked(inputs))
@@ -135,7 +162,7 @@ class GlobalAveragePooling1D(GlobalAveragePooling):
 
     rank = 1
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Any:
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         mask = masking.wanted(self._owner, inputs, mask)
         if mask is None:
             return super().call(inputs)
@@ -144,7 +171,7 @@ class GlobalAveragePooling1D(GlobalAveragePooling):
         count = ops.sum(ops.cast(kept, wide), 1, keepdims=self.keepdims)
         return ops.cast(total / ops.maximum(count, 1), self.compute_dtype)
 
-    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None
 
 
@@ -158,3 +185,17 @@ class GlobalAveragePooling3D(GlobalAveragePooling):
     """The mean of each channel: (batch, depth, height, width, channels) -> (batch, channels)."""
 
     rank = 3
+
+
+MaxPool1D = MaxPooling1D
+MaxPool2D = MaxPooling2D
+MaxPool3D = MaxPooling3D
+AvgPool1D = AveragePooling1D
+AvgPool2D = AveragePooling2D
+AvgPool3D = AveragePooling3D
+GlobalMaxPool1D = GlobalMaxPooling1D
+GlobalMaxPool2D = GlobalMaxPooling2D
+GlobalMaxPool3D = GlobalMaxPooling3D
+GlobalAvgPool1D = GlobalAveragePooling1D
+GlobalAvgPool2D = GlobalAveragePooling2D
+GlobalAvgPool3D = GlobalAveragePooling3D

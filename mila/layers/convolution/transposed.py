@@ -3,11 +3,24 @@
 from typing import Any
 
 from mila import checks
+from mila.activations import ActivationLike
+from mila.constraints import ConstraintLike
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts
+from mila.regularizers import RegularizerLike
+
+__all__ = [
+    "Conv1DTranspose",
+    "Conv2DTranspose",
+    "Conv3DTranspose",
+    "Convolution1DTranspose",
+    "Convolution2DTranspose",
+    "Convolution3DTranspose",
+]
 
 
 class ConvTranspose(BaseConv):
@@ -22,15 +35,15 @@ class ConvTranspose(BaseConv):
         output_padding: IntOrInts | None = None,
         data_format: str | None = None,
         dilation_rate: IntOrInts = 1,
-        activation: Any = None,
+        activation: ActivationLike = None,
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
         **kwargs: Any,
     ) -> None:
         window = kernel_size, strides, padding, data_format, dilation_rate
@@ -67,3 +80,8 @@ class Conv3DTranspose(ConvTranspose):
     """The transpose of `Conv3D`: spreads each voxel over a window of the output."""
 
     rank = 3
+
+
+Convolution1DTranspose = Conv1DTranspose
+Convolution2DTranspose = Conv2DTranspose
+Convolution3DTranspose = Conv3DTranspose

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from mila import activations
+from mila.activations import ActivationLike
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
+from mila.tree import Nested
+
+__all__ = ["Activation", "Identity"]
 
 
 def activated(activation: Callable[[Tensor], Tensor] | None, x: Tensor) -> Tensor:
@@ -18,11 +22,11 @@ class Activation(Layer):
 
     supports_masking = True
 
-    def __init__(self, activation: Any, **kwargs: Any) -> None:
+    def __init__(self, activation: ActivationLike, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.activation = activations.get(activation)
 
-    def call(self, inputs: Tensor) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return self.activation(inputs)
 
 
@@ -31,5 +35,5 @@ class Identity(Layer):
 
     supports_masking = True
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Nested[Tensor]) -> Nested[Tensor]:
         return inputs

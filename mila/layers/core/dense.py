@@ -3,13 +3,19 @@
 from typing import Any, Self
 
 from mila import activations, checks, marks, registry
+from mila.activations import ActivationLike
+from mila.constraints import ConstraintLike
 from mila.graph.primitives import as_dtype
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
+from mila.regularizers import RegularizerLike
+
+__all__ = ["Dense"]
 
 _AS_CONFIGURED = "dense_as_configured"
 """A stored layer predicts what it did, even if it could not be written anew."""
@@ -24,15 +30,15 @@ class Dense(Layer):
     def __init__(
         self,
         units: int,
-        activation: Any = None,
+        activation: ActivationLike = None,
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        activity_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(activity_regularizer=activity_regularizer, **kwargs)

@@ -6,14 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mila import activations, initializers, ops
+from mila.activations import ActivationLike
+from mila.constraints import ConstraintLike
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
 from mila.graph.variable import value_of
+from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
+from mila.regularizers import RegularizerLike
+
+__all__ = ["EinsumDense"]
 
 _EQUATION = re.compile(r"(\.\.\.)?([a-zA-Z]+)(\.\.\.)?,([a-zA-Z]+)->(?(1)\.\.\.)([a-zA-Z]+)(?(3)\.\.\.)")
 
@@ -24,21 +30,21 @@ class EinsumDense(Layer):
     `output_shape` leaves out the batch axis and any axes under `...`, and may have None for one that the input has.
     """
 
-    kernel_initializer: Callable[..., Any]
+    kernel_initializer: Filler
     _linear = bound(fused.linear, "kernel", "bias")
 
     def __init__(
         self,
         equation: str,
         output_shape: int | Sequence[int | None],
-        activation: Any = None,
+        activation: ActivationLike = None,
         bias_axes: str | None = None,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

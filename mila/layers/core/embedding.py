@@ -4,11 +4,16 @@ from typing import Any
 
 from mila import checks, dtypes, initializers, ops
 from mila.backend.contracts.fused import ID_ADVICE
+from mila.constraints import ConstraintLike
 from mila.graph import faults, primitives, rounding
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
+from mila.regularizers import RegularizerLike
+
+__all__ = ["Embedding", "TokenAndPositionEmbedding"]
 
 
 def _ids(owner: str, x: Tensor, count: int) -> Tensor:
@@ -38,9 +43,9 @@ class Embedding(Layer):
         self,
         input_dim: int,
         output_dim: int,
-        embeddings_initializer: Any = "uniform",
-        embeddings_regularizer: Any = None,
-        embeddings_constraint: Any = None,
+        embeddings_initializer: InitializerLike = "uniform",
+        embeddings_regularizer: RegularizerLike = None,
+        embeddings_constraint: ConstraintLike = None,
         mask_zero: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -57,11 +62,11 @@ class Embedding(Layer):
     def build(self, input_shape: Shape = (None,)) -> None:
         self.embeddings = self._add_configured("embeddings", (self.input_dim, self.output_dim))
 
-    def call(self, inputs: Tensor) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         ids = _ids(self._owner, inputs, self.input_dim)
         return self._gather(self.embeddings.value, ids, axis=0, what="ids", advice=ID_ADVICE)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         return ops.not_equal(inputs, 0) if self.mask_zero else None
 
 
@@ -78,7 +83,7 @@ class TokenAndPositionEmbedding(Layer):
         vocabulary_size: int,
         sequence_length: int,
         embedding_dim: int,
-        embeddings_initializer: Any = "uniform",
+        embeddings_initializer: InitializerLike = "uniform",
         mask_zero: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -98,8 +103,8 @@ class TokenAndPositionEmbedding(Layer):
             ]
         )
 
-    def call(self, inputs: Tensor) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return self._encoder(_ids(self._owner, inputs, self.vocabulary_size))
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         return ops.not_equal(inputs, 0) if self.mask_zero else None

@@ -7,6 +7,8 @@ from mila import checks, config, dtypes
 from mila.layers.layer import Layer
 from mila.layers.symbolic import Call, KerasTensor
 
+__all__ = ["Input", "InputLayer"]
+
 
 class InputLayer(Layer):
     """The source of one symbolic input. `Input` makes one and returns its `output`."""

@@ -12,6 +12,8 @@ from mila.layers.shapes import shapes_of
 from mila.layers.symbolic import KerasTensor, Uses
 from mila.ops import masking
 
+__all__ = ["Lambda"]
+
 
 class Lambda(Layer):
     """Calls `function(inputs, **arguments)`, and passes `training` and `mask` too if the function takes them.

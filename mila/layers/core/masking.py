@@ -8,6 +8,8 @@ from mila import ops
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
 
+__all__ = ["Masking"]
+
 
 class Masking(Layer):
     """Zeroes the time steps whose features all equal `mask_value`, and has later layers skip them."""
@@ -16,13 +18,13 @@ class Masking(Layer):
         super().__init__(**kwargs)
         self.mask_value = mask_value
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor:
         is_data = (
             ops.equal(inputs, inputs) if np.isnan(self.mask_value).all() else ops.not_equal(inputs, self.mask_value)
         )
         return ops.any(is_data, axis=-1)
 
-    def call(self, inputs: Tensor) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         mask = self.compute_mask(inputs)
         outputs = ops.where(ops.expand_dims(mask, -1), inputs, 0)
         outputs._keras_mask = mask

@@ -4,14 +4,17 @@ from typing import Any
 
 from mila import checks, initializers, ops, random
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
-from mila.layers.core import Dense
+from mila.layers.core.dense import Dense
 from mila.layers.input_spec import InputSpec
 from mila.layers.language.cache import Cache
 from mila.layers.language.rotary import RotaryEmbedding
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
 from mila.random.seeds import next_key
+
+__all__ = ["CausalSelfAttention"]
 
 
 class CausalSelfAttention(Layer):
@@ -31,8 +34,8 @@ class CausalSelfAttention(Layer):
         rotary: RotaryEmbedding | None = None,
         dropout: float = 0.0,
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        output_initializer: Any = "glorot_uniform",
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        output_initializer: InitializerLike = "glorot_uniform",
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -59,7 +62,7 @@ class CausalSelfAttention(Layer):
         self.output_dense = self._projection("attention_output", mixed, width, self.output_initializer)
         self.input_spec = InputSpec(ndim=3, axes={-1: width})
 
-    def _projection(self, name: str, features: Any, units: Any, initializer: Any) -> Dense:
+    def _projection(self, name: str, features: Any, units: Any, initializer: InitializerLike) -> Dense:
         layer = Dense(units, None, self.use_bias, initializer, dtype=self.dtype_policy, name=name)
         layer.build((None, None, features))
         return layer

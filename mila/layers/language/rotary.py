@@ -10,6 +10,8 @@ from mila.graph.tensor import Tensor
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 
+__all__ = ["RotaryEmbedding"]
+
 
 class RotaryEmbedding(Layer):
     """Turns features i and i + D/2 of (B, T, ..., D) by the angle `position / max_wavelength ** (2i / D)`.

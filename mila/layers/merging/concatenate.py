@@ -4,8 +4,10 @@ from typing import Any
 from mila import ops
 from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
-from mila.layers.merging.merge import Masks, Merge
+from mila.layers.merging.merge import Masks, Merge, Merged
 from mila.ops.masking import is_lost
+
+__all__ = ["Concatenate", "concatenate"]
 
 
 class Concatenate(Merge):
@@ -18,7 +20,7 @@ class Concatenate(Merge):
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return ops.concatenate(self._checked(inputs), axis=self.axis)
 
-    def compute_mask(self, inputs: Any, mask: Masks = None) -> Any:
+    def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor | None:
         """Where this gives None, masks pass as they do through `ops.concatenate`."""
         if not mask or all(one is None for one in mask) or any(map(is_lost, inputs)):
             return None
@@ -32,6 +34,6 @@ class Concatenate(Merge):
         return ops.any(ops.concatenate(columns, axis=self.axis), axis=-1)
 
 
-def concatenate(inputs: Sequence[Any], axis: int = -1, **kwargs: Any) -> Any:
+def concatenate(inputs: Sequence[Merged], axis: int = -1, **kwargs: Any) -> Merged:
     """Calls a new `Concatenate` layer."""
     return Concatenate(axis, **kwargs)(inputs)

@@ -3,7 +3,9 @@ from typing import Any
 
 from mila import ops
 from mila.graph.tensor import Tensor
-from mila.layers.merging.merge import Masks, Merge
+from mila.layers.merging.merge import Masks, Merge, Merged
+
+__all__ = ["Dot", "dot"]
 
 
 class Dot(Merge):
@@ -32,10 +34,10 @@ class Dot(Merge):
         product = ops.reshape(a, (len(a), -1, a.shape[-1])) @ ops.reshape(b, (*b.shape[:2], -1))
         return ops.reshape(product, (len(a), *(a.shape[1:-1] + b.shape[2:] or (1,))))
 
-    def compute_mask(self, inputs: Any, mask: Masks = None) -> None:
+    def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> None:
         return None
 
 
-def dot(inputs: Sequence[Any], axes: int | Sequence[int] = -1, **kwargs: Any) -> Any:
+def dot(inputs: Sequence[Merged], axes: int | Sequence[int] = -1, **kwargs: Any) -> Merged:
     """Calls a new `Dot` layer."""
     return Dot(axes, **kwargs)(inputs)

@@ -7,7 +7,22 @@ from typing import Any
 
 from mila import ops
 from mila.graph.tensor import Tensor
-from mila.layers.merging.merge import Masks, Merge
+from mila.layers.merging.merge import Masks, Merge, Merged
+
+__all__ = [
+    "Add",
+    "Average",
+    "Maximum",
+    "Minimum",
+    "Multiply",
+    "Subtract",
+    "add",
+    "average",
+    "maximum",
+    "minimum",
+    "multiply",
+    "subtract",
+]
 
 
 class _Elementwise(Merge):
@@ -76,31 +91,31 @@ class Minimum(_Elementwise):
         return self._pick(ops.minimum, inputs, mask)
 
 
-def add(inputs: Sequence[Any], **kwargs: Any) -> Any:
+def add(inputs: Sequence[Merged], **kwargs: Any) -> Merged:
     """Calls a new `Add` layer."""
     return Add(**kwargs)(inputs)
 
 
-def subtract(inputs: Sequence[Any], **kwargs: Any) -> Any:
+def subtract(inputs: Sequence[Merged], **kwargs: Any) -> Merged:
     """Calls a new `Subtract` layer."""
     return Subtract(**kwargs)(inputs)
 
 
-def average(inputs: Sequence[Any], **kwargs: Any) -> Any:
+def average(inputs: Sequence[Merged], **kwargs: Any) -> Merged:
     """Calls a new `Average` layer."""
     return Average(**kwargs)(inputs)
 
 
-def multiply(inputs: Sequence[Any], **kwargs: Any) -> Any:
+def multiply(inputs: Sequence[Merged], **kwargs: Any) -> Merged:
     """Calls a new `Multiply` layer."""
     return Multiply(**kwargs)(inputs)
 
 
-def maximum(inputs: Sequence[Any], **kwargs: Any) -> Any:
+def maximum(inputs: Sequence[Merged], **kwargs: Any) -> Merged:
     """Calls a new `Maximum` layer."""
     return Maximum(**kwargs)(inputs)
 
 
-def minimum(inputs: Sequence[Any], **kwargs: Any) -> Any:
+def minimum(inputs: Sequence[Merged], **kwargs: Any) -> Merged:
     """Calls a new `Minimum` layer."""
     return Minimum(**kwargs)(inputs)

@@ -3,17 +3,23 @@
 import operator
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias, TypeVar
 
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
+from mila.layers.symbolic import KerasTensor
 
 Masks: TypeAlias = Sequence[Tensor | None] | None
+Merged = TypeVar("Merged", Tensor, KerasTensor)
 
 
 class Merge(Layer):
     _count: ClassVar[int | None] = None
     """How many inputs it takes, if that is fixed."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, inputs: Sequence[Merged], **kwargs: object) -> Merged: ...
 
     def _checked(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if not isinstance(inputs, list | tuple) or not inputs or self._count not in (None, len(inputs)):
@@ -23,6 +29,6 @@ class Merge(Layer):
             )
         return inputs
 
-    def compute_mask(self, inputs: Any, mask: Masks = None) -> Any:
+    def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor | None:
         """A step counts if it does in any input."""
         return None if not mask or any(one is None for one in mask) else reduce(operator.or_, mask)

@@ -3,15 +3,20 @@
 from typing import Any
 
 from mila import checks, dtypes, initializers, ops
+from mila.constraints import ConstraintLike
 from mila.graph import sharing
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import masking
 from mila.ops.structured import normalization
+from mila.regularizers import RegularizerLike
+
+__all__ = ["BatchNormalization"]
 
 
 class BatchNormalization(Layer):
@@ -30,16 +35,16 @@ class BatchNormalization(Layer):
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
-        beta_initializer: Any = "zeros",
-        gamma_initializer: Any = "ones",
-        moving_mean_initializer: Any = "zeros",
-        moving_variance_initializer: Any = "ones",
-        beta_regularizer: Any = None,
-        gamma_regularizer: Any = None,
-        beta_constraint: Any = None,
-        gamma_constraint: Any = None,
+        beta_initializer: InitializerLike = "zeros",
+        gamma_initializer: InitializerLike = "ones",
+        moving_mean_initializer: InitializerLike = "zeros",
+        moving_variance_initializer: InitializerLike = "ones",
+        beta_regularizer: RegularizerLike = None,
+        gamma_regularizer: RegularizerLike = None,
+        beta_constraint: ConstraintLike = None,
+        gamma_constraint: ConstraintLike = None,
         renorm: bool = False,
-        renorm_clipping: Any = None,
+        renorm_clipping: dict[str, float] | None = None,
         renorm_momentum: float = 0.99,
         synchronized: bool = False,
         **kwargs: Any,
@@ -71,7 +76,7 @@ class BatchNormalization(Layer):
         self.moving_mean = add("moving_mean", trainable=False)
         self.moving_variance = add("moving_variance", trainable=False)
 
-    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None) -> Any:
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None) -> Tensor:
         x = ops.cast(inputs, self.compute_dtype)
         if not (training and self.trainable and x.size):
             return self._normalize(x, self.moving_mean, self.moving_variance)
@@ -91,7 +96,7 @@ class BatchNormalization(Layer):
                 average.assign(average * self.momentum + ops.stop_gradient(statistic) * (1 - self.momentum))
         return y
 
-    def _normalize(self, x: Tensor, mean: Any, variance: Any) -> Any:
+    def _normalize(self, x: Tensor, mean: Any, variance: Any) -> Tensor:
         return ops.batch_normalization(x, mean, variance, self.axis, self.beta, self.gamma, self.epsilon)
 
     def _moments(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:

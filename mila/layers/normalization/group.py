@@ -1,11 +1,16 @@
 from typing import Any
 
 from mila import checks, dtypes, ops
+from mila.constraints import ConstraintLike
 from mila.graph.padding import is_followed
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import masking
+from mila.regularizers import RegularizerLike
+
+__all__ = ["GroupNormalization"]
 
 
 class GroupNormalization(Layer):
@@ -20,12 +25,12 @@ class GroupNormalization(Layer):
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
-        beta_initializer: Any = "zeros",
-        gamma_initializer: Any = "ones",
-        beta_regularizer: Any = None,
-        gamma_regularizer: Any = None,
-        beta_constraint: Any = None,
-        gamma_constraint: Any = None,
+        beta_initializer: InitializerLike = "zeros",
+        gamma_initializer: InitializerLike = "ones",
+        beta_regularizer: RegularizerLike = None,
+        gamma_regularizer: RegularizerLike = None,
+        beta_constraint: ConstraintLike = None,
+        gamma_constraint: ConstraintLike = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

@@ -5,12 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import checks, dtypes, ops
+from mila.constraints import ConstraintLike
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 from mila.ops import fused
+from mila.regularizers import RegularizerLike
+
+__all__ = ["LayerNormalization"]
 
 
 class LayerNormalization(Layer):
@@ -25,12 +30,12 @@ class LayerNormalization(Layer):
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
-        beta_initializer: Any = "zeros",
-        gamma_initializer: Any = "ones",
-        beta_regularizer: Any = None,
-        gamma_regularizer: Any = None,
-        beta_constraint: Any = None,
-        gamma_constraint: Any = None,
+        beta_initializer: InitializerLike = "zeros",
+        gamma_initializer: InitializerLike = "ones",
+        beta_regularizer: RegularizerLike = None,
+        gamma_regularizer: RegularizerLike = None,
+        beta_constraint: ConstraintLike = None,
+        gamma_constraint: ConstraintLike = None,
         **kwargs: Any,
     ) -> None:
         checks.unsupported(self, rms_scaling=kwargs.pop("rms_scaling", False))
@@ -57,7 +62,7 @@ class LayerNormalization(Layer):
         self.beta = self._add_configured("beta", shape, autocast=False) if self.center else None
         self.input_spec = InputSpec(axes=sizes) if self.scale or self.center else None
 
-    def call(self, inputs: Tensor) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         axes = self._axes(inputs.shape)
         last = list(range(-len(axes), 0))
         x = as_dtype(inputs, inputs.dtype if dtypes.is_float(inputs.dtype) else self.compute_dtype)

@@ -10,6 +10,8 @@ from mila.graph.tensor import Tensor
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 
+__all__ = ["RMSNormalization", "UnitNormalization"]
+
 
 class RMSNormalization(Layer):
     """Divides by the root mean square along `axis`, and multiplies by a learned scale."""

@@ -8,6 +8,9 @@ from mila.graph.tensor import Tensor
 from mila.layers.copying import fresh_copy
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.rnn import RNN
+from mila.tree import Nested
+
+__all__ = ["Bidirectional"]
 
 _MERGES: dict[str | None, Callable[[Any, Any], list[Any]]] = {
     "concat": lambda a, b: [ops.concatenate([a, b], axis=-1)],
@@ -53,7 +56,7 @@ class Bidirectional(Layer):
         """The forward layer."""
         return self.forward_layer
 
-    def build(self, sequences_shape: Shape, initial_state_shape: Any = None) -> None:
+    def build(self, sequences_shape: Shape, initial_state_shape: Nested[Shape | None] = None) -> None:
         for layer in (self.forward_layer, self.backward_layer):
             if not layer.built:
                 layer.build(sequences_shape)
@@ -65,7 +68,13 @@ class Bidirectional(Layer):
 
     reset_states = reset_state
 
-    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None, training: bool | None = None) -> Any:
+    def call(
+        self,
+        sequences: Tensor,
+        initial_state: Nested[Tensor | None] = None,
+        mask: Any = None,
+        training: bool | None = None,
+    ) -> Nested[Tensor]:
         def run(layer: RNN, states: Any) -> Any:
             result = layer(sequences, initial_state=states or None, mask=mask, training=training)
             return result if self.return_state else (result,)
@@ -78,6 +87,6 @@ class Bidirectional(Layer):
         results = (*merged, *forward_states, *backward_states)
         return results if len(results) > 1 else results[0]
 
-    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Tensor, mask: Any = None) -> Any:
         mask = self.forward_layer.compute_mask(inputs, mask)
         return mask if self.merge_mode or mask is None else [mask, mask]

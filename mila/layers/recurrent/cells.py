@@ -1,24 +1,31 @@
 """One time step of each built-in recurrent layer."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mila import activations, checks, ops, random
+from mila.activations import ActivationLike
+from mila.constraints import ConstraintLike
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.unrolling import Run, as_list, unroll
 from mila.ops.fused import linear
 from mila.ops.structured import recurrence
+from mila.regularizers import RegularizerLike
+from mila.tree import Nested
+
+__all__ = ["GRUCell", "LSTMCell", "SimpleRNNCell"]
 
 
 class Cell(Layer):
     """Projects its input, and combines that with its states in `_step`. The first state is also the output."""
 
-    bias_initializer: Callable[..., Any]
+    bias_initializer: Filler
     _gates: ClassVar[int] = 1
     _input_product = bound(linear, "kernel", "_input_bias")
     _recurrent_product = bound(linear, "recurrent_kernel", "_recurrent_bias")
@@ -26,17 +33,17 @@ class Cell(Layer):
     def __init__(
         self,
         units: int,
-        activation: Any = "tanh",
+        activation: ActivationLike = "tanh",
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        recurrent_initializer: Any = "orthogonal",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        recurrent_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        recurrent_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        recurrent_initializer: InitializerLike = "orthogonal",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        recurrent_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        kernel_constraint: ConstraintLike = None,
+        recurrent_constraint: ConstraintLike = None,
+        bias_constraint: ConstraintLike = None,
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
         seed: int | None = None,
@@ -65,7 +72,9 @@ class Cell(Layer):
         """Zeros for each state."""
         return [ops.zeros((batch_size, size), self.compute_dtype) for size in as_list(self.state_size)]
 
-    def call(self, inputs: Tensor, states: Any, training: bool = False) -> Any:
+    def call(
+        self, inputs: Tensor, states: Tensor | Sequence[Tensor], training: bool = False
+    ) -> tuple[Tensor, Nested[Tensor]]:
         new = self._step(self._project(inputs, training), self._recurrent_mask(inputs, training), *as_list(states))
         return new[0], new if isinstance(states, list | tuple) else new[0]
 
@@ -113,7 +122,7 @@ class Cell(Layer):
         """Whether `_fused` computes the same as `_step` does for each step."""
         return False
 
-    def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Any:
+    def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Tensor:
         raise NotImplementedError
 
     def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
@@ -129,7 +138,12 @@ class SimpleRNNCell(Cell):
 
 class GatedCell(Cell):
     def __init__(
-        self, units: int, activation: Any = "tanh", recurrent_activation: Any = "sigmoid", *args: Any, **kwargs: Any
+        self,
+        units: int,
+        activation: ActivationLike = "tanh",
+        recurrent_activation: ActivationLike = "sigmoid",
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         super().__init__(units, activation, *args, **kwargs)
         self.recurrent_activation = activations.get(recurrent_activation)

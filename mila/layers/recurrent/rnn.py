@@ -1,5 +1,6 @@
 """The layers that run a cell along the time axis of (batch, steps, features)."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from mila import checks, ops, tree
@@ -16,6 +17,9 @@ from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
 from mila.layers.recurrent.unrolling import as_list, run, zero_states
 from mila.layers.weights import Weights
 from mila.ops import masking
+from mila.tree import Nested
+
+__all__ = ["GRU", "LSTM", "RNN", "SimpleRNN"]
 
 
 class RNN(Layer):
@@ -29,7 +33,7 @@ class RNN(Layer):
 
     def __init__(
         self,
-        cell: Any,
+        cell: Layer | Sequence[Layer],
         return_sequences: bool = False,
         return_state: bool = False,
         go_backwards: bool = False,
@@ -39,15 +43,16 @@ class RNN(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        stacked = isinstance(cell, list | tuple)
-        self.cell = StackedRNNCells(cell, dtype=self.dtype_policy) if stacked else checked_cell(self, cell)
+        self.cell = (
+            StackedRNNCells(cell, dtype=self.dtype_policy) if isinstance(cell, Sequence) else checked_cell(self, cell)
+        )
         self.return_sequences, self.return_state = return_sequences, return_state
         self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
         self.zero_output_for_mask = zero_output_for_mask
         self.state_size = as_list(self.cell.state_size)
         self.input_spec = InputSpec(ndim=3) if isinstance(self.cell, Cell) else InputSpec(min_ndim=3)
 
-    def build(self, sequences_shape: Shape, initial_state_shape: Any = None) -> None:
+    def build(self, sequences_shape: Shape, initial_state_shape: Nested[Shape | None] = None) -> None:
         batch, _, *features = sequences_shape
         if self.stateful and batch is None:
             raise ValueError(
@@ -77,7 +82,9 @@ class RNN(Layer):
 
     reset_states = reset_state
 
-    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None, training: bool = False) -> Any:
+    def call(
+        self, sequences: Tensor, initial_state: Nested[Tensor | None] = None, mask: Any = None, training: bool = False
+    ) -> Nested[Tensor]:
         if not sequences.shape[1]:
             raise ValueError(f"{self._owner} needs at least one time step, but got shape {sequences.shape}.")
         mask = self._checked_mask(masking.wanted(self._owner, sequences, tree.flatten(mask)[0]), sequences)
@@ -93,7 +100,7 @@ class RNN(Layer):
             output = masking.blanked(output, mask if self.return_sequences else mask[:, -1])
         return (output, *states) if self.return_state else output
 
-    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Tensor, mask: Any = None) -> Tensor:
         mask = tree.flatten(mask)[0] if self.return_sequences else None
         return ops.flip(mask, 1) if mask is not None and self.go_backwards and padding.is_followed() else mask
 

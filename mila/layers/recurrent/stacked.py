@@ -8,6 +8,9 @@ from mila.graph.tensor import Tensor
 from mila.layers import hooks
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.unrolling import Run, as_list, run, zero_states
+from mila.tree import Nested
+
+__all__ = ["StackedRNNCells"]
 
 
 def checked_cell(owner: Layer, cell: Any) -> Any:
@@ -52,7 +55,9 @@ class StackedRNNCells(Layer):
                 cell.build(input_shape)
             input_shape = (input_shape[0], *as_list(output_size(cell)))
 
-    def call(self, inputs: Tensor, states: Any, training: bool = False) -> Any:
+    def call(
+        self, inputs: Tensor, states: Sequence[Nested[Tensor]], training: bool = False
+    ) -> tuple[Tensor, Nested[Tensor]]:
         new = []
         for cell, own in zip(self.cells, states, strict=True):
             inputs, own = cell(inputs, as_list(own), training=training)

@@ -10,6 +10,8 @@ from mila.layers.layer import Layer, Shape
 from mila.layers.masks import with_mask
 from mila.ops.masking import unmasked
 
+__all__ = ["TimeDistributed"]
+
 
 class TimeDistributed(Layer):
     """Applies a layer to each step of (batch, steps, ...), by treating all steps as one larger batch."""
@@ -31,10 +33,10 @@ class TimeDistributed(Layer):
         batch, steps = inputs.shape[:2]
         mask = inputs._keras_mask if mask is None else mask
 
-        def folded(x: Tensor) -> Any:
+        def folded(x: Tensor) -> Tensor:
             return ops.reshape(x, (batch * steps, *x.shape[2:]))
 
-        def unfolded(x: Tensor) -> Any:
+        def unfolded(x: Tensor) -> Tensor:
             return ops.reshape(x, (batch, steps, *x.shape[1:]))
 
         def restored(y: Tensor) -> Any:

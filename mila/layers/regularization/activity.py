@@ -4,6 +4,8 @@ from mila import regularizers
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
 
+__all__ = ["ActivityRegularization"]
+
 
 class ActivityRegularization(Layer):
     """Passes its input on, and adds its L1 and L2 norms to the loss."""

@@ -7,6 +7,8 @@ from mila import checks, random
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
 
+__all__ = ["Dropout"]
+
 
 class Dropout(Layer):
     """In training, zeroes a share `rate` of the values and scales up the rest.
@@ -25,7 +27,7 @@ class Dropout(Layer):
         self.seed = seed
         self.seed_generator = random.SeedGenerator(seed) if self.rate else None
 
-    def call(self, inputs: Tensor, training: bool = False) -> Any:
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not (training and self.rate):
             return inputs
         return random.dropout(inputs, self.rate, noise_shape=self.noise_shape, seed=self.seed_generator)

@@ -10,6 +10,15 @@ from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer
 from mila.ops.structured.geometry import channels_last
 
+__all__ = [
+    "AlphaDropout",
+    "GaussianDropout",
+    "GaussianNoise",
+    "SpatialDropout1D",
+    "SpatialDropout2D",
+    "SpatialDropout3D",
+]
+
 _SELU_FLOOR = -1.7580993408473766
 
 
@@ -23,12 +32,12 @@ class _Noise(Layer):
         self.seed = seed
         self.seed_generator = random.SeedGenerator(seed)
 
-    def call(self, inputs: Tensor, training: bool | None = False) -> Any:
+    def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
         if not (training and getattr(self, self._strength)):
             return inputs
         return self._disturb(ops.cast(inputs, self.compute_dtype))
 
-    def _disturb(self, x: Tensor) -> Any:
+    def _disturb(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
 
@@ -41,7 +50,7 @@ class GaussianNoise(_Noise):
         super().__init__(seed, **kwargs)
         self.stddev = checks.number(self, "stddev", stddev)
 
-    def _disturb(self, x: Tensor) -> Any:
+    def _disturb(self, x: Tensor) -> Tensor:
         return x + random.normal(x.shape, 0.0, self.stddev, x.dtype, self.seed_generator)
 
 
@@ -52,7 +61,7 @@ class GaussianDropout(_Noise):
         super().__init__(seed, **kwargs)
         self.rate = checks.number(self, "rate", rate, "[0, 1)")
 
-    def _disturb(self, x: Tensor) -> Any:
+    def _disturb(self, x: Tensor) -> Tensor:
         return x * random.normal(x.shape, 1.0, math.sqrt(self.rate / (1 - self.rate)), x.dtype, self.seed_generator)
 
 
@@ -81,7 +90,7 @@ class _SpatialDropout(_Noise):
         self.rate = checks.number(self, "rate", rate, "[0, 1)")
         self.input_spec = InputSpec(ndim=self._rank + 2)
 
-    def _disturb(self, x: Tensor) -> Any:
+    def _disturb(self, x: Tensor) -> Tensor:
         return random.dropout(x, self.rate, (len(x), *[1] * self._rank, x.shape[-1]), self.seed_generator)
 
     def get_config(self) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer
 from mila.ops.structured.geometry import channels_last, per_axis
 
+__all__ = ["Cropping1D", "Cropping2D", "Cropping3D", "ZeroPadding1D", "ZeroPadding2D", "ZeroPadding3D"]
+
 Margins: TypeAlias = int | Sequence[int | Sequence[int]]
 
 
@@ -61,7 +63,7 @@ class _Cropping(Layer):
         self.cropping: Margins = pairs if self._rank > 1 else pairs[0]
         self.input_spec = InputSpec(ndim=self._rank + 2)
 
-    def call(self, inputs: Tensor) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         pairs = _pairs(self, "cropping", self.cropping, self._rank)
         kept = [slice(start, length - end) for (start, end), length in zip(pairs, inputs.shape[1:], strict=False)]
         if any(part.start >= part.stop for part in kept):

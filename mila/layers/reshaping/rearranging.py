@@ -10,6 +10,8 @@ from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer
 from mila.ops.structured.geometry import channels_last
 
+__all__ = ["Flatten", "Permute", "RepeatVector", "Reshape"]
+
 
 class Flatten(Layer):
     """Makes each sample a vector."""

@@ -10,6 +10,8 @@ from mila.layers.layer import Layer
 from mila.ops.resampling import INTERPOLATIONS
 from mila.ops.structured.geometry import channels_last, per_axis
 
+__all__ = ["UpSampling1D", "UpSampling2D", "UpSampling3D"]
+
 
 def _repeated(x: Tensor, factors: Sequence[int]) -> Tensor:
     """Repeats along all spatial axes in one broadcast."""

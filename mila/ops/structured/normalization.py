@@ -13,7 +13,7 @@ from mila.ops.operands import widened
 
 
 def _differentiable_moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    def average(values: Tensor) -> Any:
+    def average(values: Tensor) -> Tensor:
         return primitives.reduce_axes(values, "sum", tuple(range(x.ndim - 1))) / math.prod(x.shape[:-1])
 
     mean = average(x)
@@ -37,7 +37,7 @@ def batch_norm(
     *,
     epsilon: float,
     relu: bool,
-) -> Any:
+) -> Tensor:
     wide = widened(x)
     mean, variance = _differentiable_moments(wide)
     y = (wide - mean) / elementwise.sqrt(variance + epsilon)

@@ -34,7 +34,7 @@ def _corner(padding: Padding) -> tuple[Ints, Ints]:
     return tuple(before for before, _ in padding), (1,) * len(padding)
 
 
-def _padded(x: Tensor, padding: Padding) -> Any:
+def _padded(x: Tensor, padding: Padding) -> Tensor:
     lengths = _padded_lengths(x.shape[1:-1], padding)
     return x if lengths == x.shape[1:-1] else _spatial(primitives.pad, x, *_corner(padding), lengths)
 
@@ -59,13 +59,13 @@ def convolution(
     dilation: Ints,
     groups: int,
     relu: bool,
-) -> Any:
+) -> Tensor:
     taps = _taps(_padded(widened(x), padding), kernel.shape[:-2], strides, dilation)
     positions, (channels, filters) = taps[0].shape[:-1], kernel.shape[-2:]
     patches = primitives.concatenate(*(as_shape(tap, (math.prod(positions), groups, channels)) for tap in taps), axis=2)
     weights = as_shape(widened(kernel), (len(taps) * channels, groups, filters // groups))
 
-    def swapped(values: Tensor) -> Any:
+    def swapped(values: Tensor) -> Tensor:
         return primitives.transpose(values, axes=(1, 0, 2))
 
     product = primitives.matmul(swapped(patches), swapped(weights), transpose_a=False, transpose_b=False)
@@ -77,7 +77,7 @@ def convolution(
 @fused(contracts.convolution_transpose)
 def convolution_transpose(
     x: Tensor, kernel: Tensor, *, lengths: Ints, strides: Ints, padding: Padding, dilation: Ints
-) -> Any:
+) -> Tensor:
     size, (filters, channels) = kernel.shape[:-2], kernel.shape[-2:]
     weights = as_shape(widened(kernel), (math.prod(size) * filters, channels))
     products = linear(widened(x), weights, None, transposed=True)
@@ -90,7 +90,7 @@ def convolution_transpose(
 
 
 @fused(contracts.pool)
-def pool(x: Tensor, *, kind: str, size: Ints, strides: Ints, padding: Padding, relu: bool) -> Any:
+def pool(x: Tensor, *, kind: str, size: Ints, strides: Ints, padding: Padding, relu: bool) -> Tensor:
     def taps(padded: Tensor) -> list[Tensor]:
         return _taps(padded, size, strides, (1,) * len(size))
 
