@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from itertools import count
 from typing import Any
 
 _counts: Counter[str] = Counter()
@@ -12,12 +14,26 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", re.sub(r"\W", "", name)).lower()
 
 
+def numbered(name: str, number: int) -> str:
+    return f"{name}_{number}" if number else name
+
+
 def unique(prefix: str) -> str:
     """`dense`, then `dense_1`, `dense_2` and so on."""
     prefix = snake_case(prefix)
-    count = _counts[prefix]
+    number = _counts[prefix]
     _counts[prefix] += 1
-    return f"{prefix}_{count}" if count else prefix
+    return numbered(prefix, number)
+
+
+def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """A name that is taken or repeated gets the first number that makes it new."""
+    chosen, used = [], set(taken)
+    for name in names:
+        candidates = (numbered(name, number) for number in count())
+        chosen.append(next(candidate for candidate in candidates if candidate not in used))
+        used.add(chosen[-1])
+    return chosen
 
 
 def reset() -> None:

@@ -7,29 +7,26 @@ from mila import config, dtypes, naming, tree
 from mila.backend.core.buffer import Spec
 from mila.graph.arrays import default_dtype
 from mila.layers import InputSpec, KerasTensor
-from mila.saving.paths import distinct
 
 
 class Signature:
     """`given` lists an `InputSpec`, a `KerasTensor` or an example batch for each input, or one nest of them."""
 
     def __init__(self, model: Any, given: Sequence[Any]) -> None:
-        self._model = model
+        self._model, self._owner = model, naming.owner(model)
         found = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
         self.inputs = tree.map_structure(self._as_spec, found)
         leaves = tree.flatten(self.inputs)
-        self.input_names = distinct(_keys(self.inputs) or [x.name or "input" for x in leaves])
+        self.input_names = naming.distinct(_keys(self.inputs) or [x.name or "input" for x in leaves])
 
     def _as_spec(self, x: Any) -> InputSpec:
         if getattr(x, "shape", None) is None:
             raise ValueError(
-                f"Cannot export {naming.owner(self._model)} without the shape of each input, but got {x!r}. "
+                f"Cannot export {self._owner} without the shape of each input, but got {x!r}. "
                 'Pass them like this: input_signature=[mila.InputSpec("float32", (None, 28, 28))].'
             )
         if x.dtype == "string":
-            raise ValueError(
-                f"Cannot export the text input of {naming.owner(self._model)}. Export the layers that take ids."
-            )
+            raise ValueError(f"Cannot export the text input of {self._owner}. Export the layers that take ids.")
         if isinstance(x, InputSpec | KerasTensor):
             return InputSpec(x.dtype or config.floatx(), x.shape, name=x.name)
         return InputSpec(default_dtype(dtypes.NUMPY.get(x.dtype, x.dtype)), (None, *x.shape[1:]))
@@ -41,7 +38,7 @@ class Signature:
     def output_names(self, outputs: Any) -> list[str]:
         names = _keys(outputs) or getattr(self._model, "output_names", [])
         found = sum(leaf is not None for leaf in tree.flatten(outputs))
-        return distinct(names if len(names) == found else ["output"] * found, self.input_names)
+        return naming.distinct(names if len(names) == found else ["output"] * found, self.input_names)
 
 
 def _keys(structure: Any) -> list[str]:

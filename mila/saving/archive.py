@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,7 +54,7 @@ def reading_zip(path: Path) -> Iterator[Contents]:
         _require_members(names)
         with archive.open(folder + _WEIGHTS) as member:
             shutil.copyfileobj(member, weights, limits.MIB)
-        yield _contents({name: archive.read(folder + name) for name in names if _is_small_member(name)}, weights)
+        yield _contents(names, lambda name: archive.read(folder + name), weights)
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def reading_folder(path: Path) -> Iterator[Contents]:
         raise ValueError("It is a TensorFlow SavedModel. Open it with Keras 2, and save it as `.h5`.")
     _require_members(names)
     with (path / _WEIGHTS).open("rb") as weights:
-        yield _contents({name: (path / name).read_bytes() for name in names if _is_small_member(name)}, weights)
+        yield _contents(names, lambda name: (path / name).read_bytes(), weights)
 
 
 def _require_members(names: list[str]) -> None:
@@ -74,12 +74,8 @@ def _require_members(names: list[str]) -> None:
         raise ValueError(f"It is not a Keras model, or an incomplete one: it has no {' and no '.join(missing)}.")
 
 
-def _is_small_member(name: str) -> bool:
-    return name in ("metadata.json", "config.json") or name.startswith("assets/")
-
-
-def _contents(members: dict[str, bytes], weights: IO[bytes]) -> Contents:
-    version = configs.parse(members.pop("metadata.json", "{}")).get("keras_version", "3")
-    config = configs.parse(members.pop("config.json"))
-    assets = {name.removeprefix("assets/").replace("\\", "/"): content for name, content in members.items()}
-    return Contents(version, config, weights, assets)
+def _contents(names: list[str], read: Callable[[str], bytes], weights: IO[bytes]) -> Contents:
+    metadata = configs.parse(read("metadata.json")) if "metadata.json" in names else {}
+    inside = (name for name in names if name.startswith("assets/"))
+    assets = {name.removeprefix("assets/").replace("\\", "/"): read(name) for name in inside}
+    return Contents(metadata.get("keras_version", "3"), configs.parse(read("config.json")), weights, assets)

@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 
 from mila.layers import Layer
 from mila.saving import paths
-from mila.saving.paths import Owner
+from mila.saving.paths import Owners
 from mila.saving.restoration import Restoration
 
 
-def collect(owners: Mapping[str, Owner]) -> dict[str, bytes]:
+def collect(owners: Owners) -> dict[str, bytes]:
     assets = {}
     for path, owner in owners.items():
         if hasattr(owner, "save_assets"):
@@ -29,7 +29,7 @@ def _check_names(assets: Mapping[str, bytes]) -> None:
             raise ValueError(f"The asset {name!r} points outside its folder, or would on Windows. Rename it.")
 
 
-def read(assets: Mapping[str, bytes], owners: Mapping[str, Owner], restoration: Restoration) -> None:
+def read(assets: Mapping[str, bytes], owners: Owners, restoration: Restoration) -> None:
     _check_names(assets)
     for path, owner in owners.items():
         if isinstance(owner, Layer) and hasattr(owner, "load_assets"):

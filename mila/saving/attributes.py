@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import hashlib
 from argparse import Namespace
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
@@ -17,10 +16,10 @@ from mila.layers import Layer
 from mila.saving import mentions, own_group, values
 from mila.saving.configs import Config
 from mila.saving.hdf5 import Reader, Writer
-from mila.saving.paths import Owner
+from mila.saving.paths import Owners
 
 
-def write(writer: Writer, owners: Mapping[str, Owner]) -> dict[str, Config]:
+def write(writer: Writer, owners: Owners) -> dict[str, Config]:
     """By path and name. Only what the model's code reads is kept, and not results or secrets that it merely holds."""
     layers = {path: owner for path, owner in owners.items() if isinstance(owner, Layer)}
     read = {name for layer in layers.values() for name in mentions.of(layer).read}
@@ -88,20 +87,16 @@ def drawn_anew(layer: Layer, differing: dict[str, Any]) -> dict[str, Any]:
     Such arrays belong with the weights that were trained on them. All else is as the user's code says.
     """
     for name, value in differing.items():
-        mine, theirs = list(_leaves(vars(layer).get(name))), list(_leaves(value))
-        if list(map(_shape_of, mine)) != list(map(_shape_of, theirs)) or None in map(_shape_of, theirs):
+        if None in (shapes := _shapes(value)) or shapes != _shapes(vars(layer).get(name)):
             return {}
     return differing if mentions.of(layer).draws else {}
 
 
-def _shape_of(value: Any) -> Any:
-    return value.shape if isinstance(value, Tensor | np.ndarray) and value.shape else None
-
-
-def _leaves(value: Any) -> Iterable[Any]:
-    """As `tree.flatten`, but the keys of a user's dict need not have an order."""
-    items = value.values() if isinstance(value, dict) else value
-    return (leaf for item in items for leaf in _leaves(item)) if isinstance(value, dict | list | tuple) else [value]
+def _shapes(value: Any) -> list[tuple[int, ...] | None]:
+    """None for each leaf that is no array with an axis. `tree` cannot walk a user's dict whose keys have no order."""
+    if isinstance(value, dict | list | tuple):
+        return [shape for item in (value.values() if isinstance(value, dict) else value) for shape in _shapes(item)]
+    return [value.shape if isinstance(value, Tensor | np.ndarray) and value.shape else None]
 
 
 def _identity(value: Any) -> Any:

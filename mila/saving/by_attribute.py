@@ -10,11 +10,11 @@ from mila.layers.tracking import layers_from
 from mila.layers.weights import Weights
 from mila.saving import paths
 from mila.saving.hdf5 import Array, Group, Reader, Writer
-from mila.saving.paths import Owner
+from mila.saving.paths import Owners
 from mila.saving.restoration import Restoration, overrides_loading
 
 
-def write(writer: Writer, root: Group, owners: Mapping[str, Owner]) -> None:
+def write(writer: Writer, root: Group, owners: Owners) -> None:
     for path, owner in owners.items():
         store: dict[str, Any] = {}
         owner.save_own_variables(store)
@@ -62,7 +62,7 @@ class Stores:
         return first is not None and first.shape == () and first.dtype.kind in "iu"
 
 
-def read_layers(stores: Stores, model: Layer, owners: Mapping[str, Owner], restoration: Restoration) -> None:
+def read_layers(stores: Stores, model: Layer, owners: Owners, restoration: Restoration) -> None:
     located = {owner: path for path, owner in owners.items() if isinstance(owner, Layer)}
     for layer in dict.fromkeys([*layers_from(model), *located]):
         store = stores.take(located[layer]) if layer in located else {}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +11,10 @@ from mila.graph.variable import Variable
 from mila.layers import Layer
 from mila.layers.building import Builder
 from mila.layers.weights import Weights
-from mila.saving import legacy, paths
-from mila.saving.hdf5 import Array, Group, Reader, Writer, text
+from mila.saving.hdf5 import Group, Named, Reader, Writer, text
+from mila.saving.legacy.models import layer_name
+from mila.saving.legacy.weights import upgrade_weights
 from mila.saving.restoration import Restoration
-
-Named: TypeAlias = list[tuple[str, Array]]
 
 _OWN_WEIGHTS = "top_level_model_weights"
 
@@ -23,9 +22,8 @@ _OWN_WEIGHTS = "top_level_model_weights"
 def _keys(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     """Distinct paths that HDF5 takes literally. Readers go by position, so they need not equal the names."""
     split = (name.replace("\0", "_").split("/") for name in names)
-    return paths.distinct(
-        ("/".join(part if part.strip(".") else f"_{part}" for part in parts) for parts in split), taken
-    )
+    literal = ("/".join(part if part.strip(".") else f"_{part}" for part in parts) for parts in split)
+    return naming.distinct(literal, taken)
 
 
 def _in_file_order(layer: Layer) -> list[Variable]:
@@ -65,12 +63,12 @@ def read_variables(reader: Reader, group: Group) -> Named:
     return [(name, reader.array(group[name])) for name in _names(group, "weight_names")]
 
 
-def read_groups(reader: Reader, root: Group, version: legacy.Version) -> dict[str, Named]:
-    """The arrays of each layer that has any."""
+def read_groups(reader: Reader, root: Group, generation: int) -> dict[str, Named]:
+    """The arrays of each layer that has any. `generation` is the major version of Keras."""
     backend = text(root.attrs.get("backend", reader.root.attrs.get("backend", "")))
     keys = _names(root, "layer_names") + ([_OWN_WEIGHTS] if _OWN_WEIGHTS in root else [])
-    groups = {key: legacy.upgrade_weights(read_variables(reader, root[key]), version[0], backend) for key in keys}
-    return {legacy.layer_name(key): stored for key, stored in groups.items() if stored}
+    groups = {key: upgrade_weights(read_variables(reader, root[key]), generation, backend) for key in keys}
+    return {layer_name(key): stored for key, stored in groups.items() if stored}
 
 
 def read_layers(

@@ -17,8 +17,9 @@ from mila.saving.hdf5 import Reader, Writer
 from mila.saving.own_group import Manifest
 from mila.saving.writing import PathLike
 
-_ARRAY, _PAIRS = "__array__", "__pairs__"
+_ARRAY = "__array__"
 _MAKERS: dict[str, Callable[..., Any]] = {
+    "__pairs__": lambda *pairs: {tuple(key) if isinstance(key, list) else key: item for key, item in pairs},
     "__tuple__": lambda *items: items,
     "__set__": lambda *items: set(items),
     "__deque__": deque,
@@ -79,7 +80,7 @@ def _progress(file: source.Source) -> dict[str, Any]:
 
 def _tagged(value: Any) -> tuple[str, list[Any]] | None:
     if isinstance(value, dict) and not all(isinstance(key, str) and not key.startswith("__") for key in value):
-        return _PAIRS, [list(pair) for pair in value.items()]
+        return "__pairs__", [list(pair) for pair in value.items()]
     if isinstance(value, tuple | set):
         return "__tuple__" if isinstance(value, tuple) else "__set__", list(value)
     if isinstance(value, deque):
@@ -111,8 +112,6 @@ def _unpack(reader: Reader, value: Any) -> Any:
         return [_unpack(reader, item) for item in value]
     if not isinstance(value, dict):
         return value
-    if _PAIRS in value:
-        return {tuple(key) if isinstance(key, list) else key: item for key, item in _unpack(reader, value[_PAIRS])}
     if tag := next((key for key in value if key in _MAKERS), None):
         return _MAKERS[tag](*_unpack(reader, value[tag]))
     if _ARRAY not in value:

@@ -16,6 +16,7 @@ from mila import dtypes
 from mila.saving import limits
 
 Array: TypeAlias = NDArray[Any]
+Named: TypeAlias = list[tuple[str, Array]]
 Group: TypeAlias = Any
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"

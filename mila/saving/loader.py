@@ -2,7 +2,6 @@
 
 import re
 import weakref
-from collections.abc import Mapping
 from contextlib import nullcontext
 from enum import Enum, auto
 from functools import partial
@@ -17,11 +16,12 @@ from mila.layers.weights import Weights
 from mila.metrics import Metric
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator
-from mila.saving import assets, attributes, by_attribute, by_layer, legacy, optimizers, own_group, paths, scores
+from mila.saving import assets, attributes, by_attribute, by_layer, optimizers, own_group, paths, scores
 from mila.saving.configs import Config
-from mila.saving.hdf5 import Array
+from mila.saving.hdf5 import Array, Named
+from mila.saving.legacy.compiling import optimizer_state
 from mila.saving.own_group import Manifest
-from mila.saving.paths import Owner
+from mila.saving.paths import Owners
 from mila.saving.restoration import Restoration, overrides_loading
 from mila.saving.source import Source
 
@@ -75,7 +75,7 @@ class Loader:
         if self.manifest.random_state is not None:
             random_states[self.model] = self.manifest.random_state
 
-    def _read_by_attribute(self) -> Mapping[str, Owner]:
+    def _read_by_attribute(self) -> Owners:
         owners = paths.walk(self.model, self.stores.exists)
         by_attribute.read_layers(self.stores, self.model, owners, self.restoration)
         if unread := [path for path in self.stores.unread() if self._is_layer(path, owners)]:
@@ -84,7 +84,7 @@ class Loader:
             self.restoration.mismatch(f"The model has no layer for the weights at {', '.join(unread)}.", skipped="")
         return owners
 
-    def _is_layer(self, path: str, owners: Mapping[str, Owner]) -> bool:
+    def _is_layer(self, path: str, owners: Owners) -> bool:
         """Whether stored variables are a layer's. Keras does not say, and stores those of optimizers and metrics."""
         if self.source.manifest is not None:
             return path not in self.manifest.optimizers
@@ -93,12 +93,11 @@ class Loader:
             return False
         return not re.search("optimizer|metrics|tracker", path) and not self.stores.starts_with_count(path)
 
-    def _read_by_layer(self, by_name: bool) -> Mapping[str, Owner]:
-        groups = by_layer.read_groups(self.reader, self.source.layer_groups, self.source.version)
+    def _read_by_layer(self, by_name: bool) -> Owners:
+        groups = by_layer.read_groups(self.reader, self.source.layer_groups, self.source.version[0])
         orders = None if self.source.manifest is None else self.manifest.orders
-        self.stored_names = by_layer.read_layers(
-            groups, orders, self.model, self.restoration, by_name, same_names=self.purpose is Purpose.MODEL
-        )
+        same_names = self.purpose is Purpose.MODEL
+        self.stored_names = by_layer.read_layers(groups, orders, self.model, self.restoration, by_name, same_names)
         owners = paths.walk(self.model) if self.restoration.complete else {}
         for path, owner in owners.items():
             if isinstance(owner, Layer) and overrides_loading(owner) and (store := self.stores.take(path)):
@@ -144,14 +143,14 @@ class Loader:
                 optimizer.build(self.model.trainable_weights)
         if self.source.version < (3,):
             weights = [(self.stored_names.get(weight, ""), weight) for weight in self.model.trainable_weights]
-            arrays = legacy.optimizer_state(optimizer, stored, weights)
+            arrays = optimizer_state(optimizer, stored, weights)
         if is_fresh and record is not None:
             arrays = optimizers.with_own_rate(optimizer, record, arrays)
         if self.purpose is Purpose.MODEL and record is not None and record.get("first_rate") is not None:
             optimizer.first_rate = float(record["first_rate"])
         self._set_optimizer(path, optimizer, arrays)
 
-    def _optimizer_state(self, path: str) -> by_layer.Named:
+    def _optimizer_state(self, path: str) -> Named:
         """As in Keras, `load_weights` takes none from a file in the layout of `.h5`."""
         if self.is_by_layer and self.purpose is not Purpose.MODEL:
             return []

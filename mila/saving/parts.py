@@ -7,6 +7,7 @@ import inspect
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from typing import Any, TypeAlias
 
 from mila import naming, registry, shared_layers
@@ -135,7 +136,7 @@ def _parts(owner: Layer) -> dict[Route, Layer]:
     for name, value in attributes_of(owner).items():
         for route, part in _layers_in(value, (name,)):
             routes.setdefault(part, route)
-    elsewhere = iter(range(len(layers_in(owner))))
+    elsewhere = count()
     return {routes.get(part) or ("", next(elsewhere)): part for part in layers_in(owner)}
 
 

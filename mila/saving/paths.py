@@ -1,8 +1,7 @@
 """The path of each layer and optimizer in a weights file, which follows Python attributes as in Keras."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from mila import naming
@@ -12,23 +11,15 @@ from mila.layers.building import Builder
 from mila.optimizers import Optimizer
 
 Owner: TypeAlias = Layer | Optimizer
+Owners: TypeAlias = dict[str, Owner]
+"""By their paths."""
 
 
 def join(*parts: str) -> str:
     return "/".join(filter(None, parts))
 
 
-def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """A name that is taken or repeated gets the first number that makes it new."""
-    chosen, used = [], set(taken)
-    for name in names:
-        candidates = (f"{name}_{number}" if number else name for number in count())
-        chosen.append(next(candidate for candidate in candidates if candidate not in used))
-        used.add(chosen[-1])
-    return chosen
-
-
-def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> dict[str, Owner]:
+def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> Owners:
     """Each layer and optimizer within `model`, under the first of its paths that exists. The model's own is empty."""
     found: dict[Owner, str] = {}
 
@@ -63,5 +54,5 @@ def _items(container: Any) -> Iterator[tuple[str, Any]]:
         for item in container.values() if isinstance(container, dict) else container:
             if isinstance(item, Owner | list | tuple | dict):
                 name = naming.snake_case(type(item).__name__) if isinstance(item, Owner) else "container"
-                yield f"{name}_{counts[name]}" if counts[name] else name, item
+                yield naming.numbered(name, counts[name]), item
                 counts[name] += 1

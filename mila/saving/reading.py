@@ -4,15 +4,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mila import naming, registry, shared_layers
+from mila import registry, shared_layers
 from mila.layers import Layer
 from mila.registry.custom import CustomObjects
 from mila.saving import configs, legacy, limits, own_group, parts
 from mila.saving.configs import Config
+from mila.saving.legacy.compiling import upgrade_compile_config
 from mila.saving.loader import Loader, Purpose
 from mila.saving.scores import Score
 from mila.saving.source import explaining, opened
-from mila.saving.writing import PathLike
+from mila.saving.writing import PathLike, require_built
 
 if TYPE_CHECKING:
     from mila.models import Model
@@ -56,10 +57,7 @@ def load_weights(model: Layer, filepath: PathLike, skip_mismatch: bool = False, 
 
     `skip_mismatch` passes over layers that do not fit. `by_name` pairs layers by name, in the layout of `.h5`.
     """
-    if not model.built and not model.weights:
-        raise ValueError(
-            f"{naming.owner(model)} is not built, so it has no weights to load. Call it, or its `build`, first."
-        )
+    require_built(model, "load")
     with opened(Path(filepath)) as source:
         if by_name and source.layer_groups is None:
             raise ValueError("`by_name` needs a file in the layout of `.h5`. Use `skip_mismatch=True` alone.")
@@ -86,6 +84,6 @@ def _make(config: Config, origin: legacy.Origin) -> "Model":
 def _compile(model: "Model", config: Config, version: legacy.Version) -> None:
     with explaining(after="With `compile=False`, it loads without its loss and optimizer."):
         if version < (3,):
-            config = legacy.upgrade_compile_config(config, len(getattr(model, "outputs", None) or [model]))
+            config = upgrade_compile_config(config, len(getattr(model, "outputs", None) or [model]))
         configs.check_sizes(config)
         model.compile_from_config(config)

@@ -18,7 +18,7 @@ def overrides_loading(layer: Layer) -> bool:
 class Restoration:
     """The changes that a file will make to a model."""
 
-    def __init__(self, filename: str, skip_mismatch: bool = False) -> None:
+    def __init__(self, filename: str, skip_mismatch: bool) -> None:
         self.filename = filename
         self.skip_mismatch = skip_mismatch
         self.complete = True
@@ -45,17 +45,14 @@ class Restoration:
             self.values[variable] = host_array(array, variable.spec.dtype)
 
     def set_weights(self, layer: Layer, weights: Sequence[Variable], arrays: Sequence[Array]) -> None:
+        who = naming.owner(layer)
         if len(weights) != len(arrays):
             state = "" if layer.built else ", since it is not built"
             fix = "" if layer.built else " Give the layer around it a `build` method that builds it."
-            found = f"{naming.owner(layer)} has {len(weights)} weights{state}, but the file has {len(arrays)}."
-            return self.mismatch(found + fix)
+            return self.mismatch(f"{who} has {len(weights)} weights{state}, but the file has {len(arrays)}.{fix}")
         for weight, array in zip(weights, arrays, strict=True):
-            if weight.shape != array.shape:
-                return self.mismatch(
-                    f"{naming.owner(layer)} has shape {weight.shape} for '{weight.path}', "
-                    f"but the file has {array.shape}."
-                )
+            if (shape := weight.shape) != array.shape:
+                return self.mismatch(f"{who} has shape {shape} for '{weight.path}', but the file has {array.shape}.")
         return self.set(weights, arrays)
 
     def set_attributes(self, owner: object, attributes: Mapping[str, object]) -> None:

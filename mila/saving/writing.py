@@ -16,24 +16,13 @@ from mila.layers.building import Builder
 from mila.layers.tracking import Tracker
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator, seeds
-from mila.saving import (
-    archive,
-    assets,
-    attributes,
-    by_attribute,
-    by_layer,
-    configs,
-    hdf5,
-    legacy,
-    optimizers,
-    own_group,
-    paths,
-    scores,
-)
+from mila.saving import archive, assets, attributes, by_attribute, by_layer, configs, hdf5, optimizers, own_group, paths
 from mila.saving.hdf5 import Writer
+from mila.saving.legacy import CURRENT
 from mila.saving.own_group import Manifest
-from mila.saving.paths import Owner
+from mila.saving.paths import Owners
 from mila.saving.restoration import overrides_loading
+from mila.saving.scores import ancestry, being_saved
 from mila.saving.serialization import serialize_keras_object
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -68,12 +57,15 @@ def save_weights(model: Layer, filepath: PathLike, overwrite: bool = True, max_s
     """Saves a model's weights and optimizer state to a `.weights.h5` file, which is replaced in one step."""
     checks.unsupported("save_weights", max_shard_size=max_shard_size)
     path = _destination(filepath, (".weights.h5",), overwrite)
-    if not model.built and not model.weights:
-        raise ValueError(
-            f"{naming.owner(model)} is not built, so it has no weights to save. Call it, or its `build`, first."
-        )
+    require_built(model, "save")
     with atomic.replacing(path) as stream, hdf5.writing(stream) as writer:
         write_weights(writer, model, Manifest())
+
+
+def require_built(model: Layer, verb: str) -> None:
+    if not model.built and not model.weights:
+        who = naming.owner(model)
+        raise ValueError(f"{who} is not built, so it has no weights to {verb}. Call it, or its `build`, first.")
 
 
 def require_storable(model: Layer) -> None:
@@ -100,13 +92,11 @@ def _destination(filepath: PathLike, suffixes: tuple[str, ...], overwrite: bool)
     return path
 
 
-def _write_by_layer(
-    writer: Writer, model: Layer, config: configs.Config, owners: Mapping[str, Owner]
-) -> dict[str, list[int]]:
+def _write_by_layer(writer: Writer, model: Layer, config: configs.Config, owners: Owners) -> dict[str, list[int]]:
     """The layout has room for plain weights and one optimizer. Other state goes to mila's own group."""
     root, weights = writer.root, writer.root.create_group("model_weights")
     for group in (root, weights):
-        group.attrs.update(keras_version=np.bytes_(legacy.CURRENT), backend=np.bytes_("mila"))
+        group.attrs.update(keras_version=np.bytes_(CURRENT), backend=np.bytes_("mila"))
     compile_config = config.pop("compile_config", None)
     config["class_name"] = config["registered_name"] or config["class_name"]
     if config["class_name"] == "Sequential":
@@ -128,13 +118,13 @@ def _write_by_layer(
 
 
 def _write_own_group(
-    writer: Writer, model: Layer, owners: Mapping[str, Owner], manifest: Manifest, files: Mapping[str, bytes]
+    writer: Writer, model: Layer, owners: Owners, manifest: Manifest, files: Mapping[str, bytes]
 ) -> None:
     manifest.frozen = [place for place, weight in enumerate(model.weights) if not weight.trainable]
     manifest.attributes = attributes.write(writer, owners)
     manifest.random_state = seeds.get_state()
-    if score := scores.being_saved.get():
-        manifest.score, scores.ancestry[model] = asdict(score), score
+    if score := being_saved.get():
+        manifest.score, ancestry[model] = asdict(score), score
     for path, owner in owners.items():
         if isinstance(owner, Layer) and (columns := Builder.of(owner).columns):
             manifest.columns[path] = columns

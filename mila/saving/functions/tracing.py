@@ -7,6 +7,7 @@ from typing import Any
 from mila import naming, recording, registry, tree
 from mila.graph.scope import Tape, eagerly, scoped
 from mila.layers import Identity, frame, symbolic
+from mila.registry import Config
 from mila.saving.functions import steps
 from mila.saving.functions.proxies import Proxy, Recording, UnstorableError
 from mila.saving.functions.steps import Value
@@ -15,7 +16,7 @@ from mila.saving.functions.stored import StoredFunction
 _MOST_WAYS = 400
 
 
-def describe(function: Callable[..., Any], examples: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def describe(function: Callable[..., Any], examples: Sequence[Config]) -> Config:
     """The function's config, or one that says why it has none.
 
     Each example has symbolic arguments by name, and `...` for an unknown one. Without examples, all are unknown.
@@ -25,11 +26,11 @@ def describe(function: Callable[..., Any], examples: Sequence[dict[str, Any]]) -
     except Exception as error:
         reason = str(error) if isinstance(error, UnstorableError) else f"it fails on stand-ins for tensors: {error!r}"
         return {"module": "builtins", "class_name": "function", "config": registry.NAMELESS, "reason": reason}
-    config: dict[str, Any] = registry.serialize(stored)
+    config: Config = registry.serialize(stored)
     return config
 
 
-def _store(function: Callable[..., Any], examples: Sequence[dict[str, Any]]) -> StoredFunction:
+def _store(function: Callable[..., Any], examples: Sequence[Config]) -> StoredFunction:
     names = list(examples[0]) if examples else _parameters(function)
     signature = inspect.signature(function).parameters
     by_name = [name for name in names if name in signature and signature[name].default is not inspect.Parameter.empty]
@@ -69,13 +70,12 @@ def _require_constant(variable: Any) -> None:
         raise UnstorableError(f"it reads the trainable variable '{variable.path}', which belongs in a layer")
 
 
-def _all_cases(call: Callable[..., Any], count: int, examples: list[list[Any]]) -> list[dict[str, Any]]:
-    known: Sequence[list[Any] | None] = examples
-    cases = [case for example in known or [None] for case in _cases(call, count, example)]
+def _all_cases(call: Callable[..., Any], count: int, examples: Sequence[list[Any] | None]) -> list[Config]:
+    cases = [case for example in examples or [None] for case in _cases(call, count, example)]
     return list({repr(case): case for case in cases}.values())
 
 
-def _cases(call: Callable[..., Any], count: int, example: list[Any] | None) -> Iterator[dict[str, Any]]:
+def _cases(call: Callable[..., Any], count: int, example: list[Any] | None) -> Iterator[Config]:
     """A way on which the function itself raises, as for a rank that it cannot take, is left out."""
     pending, failures = [list[Any]()], []
     for way, choices in enumerate(pending):

@@ -1,18 +1,55 @@
 """Translates what older releases of Keras and of mila wrote into what today's would."""
 
-from mila.saving.legacy.compiling import optimizer_state, upgrade_compile_config
-from mila.saving.legacy.models import layer_name
-from mila.saving.legacy.releases import CURRENT, Origin, Version, parse_version, upgrade_model
-from mila.saving.legacy.weights import upgrade_weights
+import re
+from dataclasses import dataclass
+from typing import TypeAlias
 
-__all__ = [
-    "CURRENT",
-    "Origin",
-    "Version",
-    "layer_name",
-    "optimizer_state",
-    "parse_version",
-    "upgrade_compile_config",
-    "upgrade_model",
-    "upgrade_weights",
-]
+from mila.saving import configs
+from mila.saving.configs import Config
+from mila.saving.legacy import defaults, models
+
+Version: TypeAlias = tuple[int, ...]
+
+CURRENT = "3.16.0"
+"""The release of Keras whose notation mila's layers take, and its files have."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What wrote a config."""
+
+    keras_version: Version
+    format_version: int | None
+    """None if Keras wrote it, and in JSON that does not say."""
+
+    @property
+    def is_older(self) -> bool:
+        """Whether it is Keras or format version 1, which had other defaults and found fewer layers."""
+        return self.format_version in (None, 1)
+
+
+def parse_version(text: str) -> Version:
+    """`2.2.4-tf` -> `(2, 2, 4)`."""
+    numbers = tuple(int(number) for number in re.findall(r"\d{1,4}", str(text))[:3])
+    if not numbers:
+        raise ValueError(f"Its `keras_version` is {text!r:.40}, which is not a version.")
+    return numbers
+
+
+def upgrade_model(config: Config, origin: Origin) -> Config:
+    if origin.keras_version < (3,):
+        config = models.upgrade(config, generation=max(origin.keras_version[0], 1))
+    elif origin.keras_version < (3, 16):
+        _drop_default_training(config)
+    if origin.is_older:
+        defaults.upgrade(config)
+    return config
+
+
+def _drop_default_training(config: Config) -> None:
+    """Calls used to record the default of `training`, which `fit` and `predict` then overrode. Now it would hold."""
+    for _, entry in configs.dicts(config):
+        if "inbound_nodes" in entry and "layers" not in entry["config"] and entry["class_name"] != "BatchNormalization":
+            for call in entry["inbound_nodes"]:
+                if call["kwargs"].get("training") is entry["class_name"].startswith("Random"):
+                    del call["kwargs"]["training"]

@@ -8,7 +8,7 @@ import numpy as np
 from mila import registry
 from mila.graph.variable import Variable
 from mila.saving.configs import Config
-from mila.saving.hdf5 import Array
+from mila.saving.hdf5 import Array, Named
 
 _FUNCTIONS = {
     "cosine_proximity": "cosine_similarity",
@@ -75,9 +75,7 @@ def _upgrade_optimizer(entry: Any) -> Any:
     return {"class_name": class_name if registry.find_builtin(class_name) else entry["class_name"], "config": config}
 
 
-def optimizer_state(
-    optimizer: Any, stored: list[tuple[str, Array]], weights: list[tuple[str, Variable]]
-) -> list[Array]:
+def optimizer_state(optimizer: Any, stored: Named, weights: list[tuple[str, Variable]]) -> list[Array]:
     """A value for each variable of the built optimizer, if the file's state fits it.
 
     `weights` are those that it trains, each with its name in the file.

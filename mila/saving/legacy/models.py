@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mila import dtypes, registry
+from mila import dtypes, registry, tree
 from mila.saving import configs
 from mila.saving.configs import Config
 from mila.saving.legacy import keras1, keras2, tensorflow_ops
@@ -72,16 +72,11 @@ def _is_reference(value: Any) -> bool:
 
 
 def _map_references(function: Callable[[list[Any]], Any], value: Any) -> Any:
-    if _is_reference(value):
-        return function(value)
-    if isinstance(value, dict):
-        return {key: _map_references(function, item) for key, item in value.items()}
-    return [_map_references(function, item) for item in value] if isinstance(value, list) else value
+    return tree.map_structure(lambda x: function(x) if _is_reference(x) else x, value, is_leaf=_is_reference)
 
 
 def _references(value: Any) -> list[list[Any]]:
-    found: list[list[Any]] = []
-    _map_references(found.append, value)
+    found = list(filter(_is_reference, tree.flatten(value, is_leaf=_is_reference)))
     return found + [inner for reference in found for inner in _references(reference[3:])]
 
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from mila.registry.names import LOAD_WEIGHTS
 from mila.saving.configs import Config
 
 CLASSES = ("TFOpLambda", "SlicingOpLambda")
@@ -38,10 +39,7 @@ def upgrade(layer: Config) -> Config:
     function = layer["config"]["function"]
     op = _OPS.get(re.sub(r"^(compat\.v1\.)?((math|nn|linalg|__operators__)\.)?", "", function))
     if op is None:
-        raise ValueError(
-            f"'{layer['name']}' calls `tf.{function}`, which mila cannot translate. "
-            "Build the model in code, and call `load_weights` with this file."
-        )
+        raise ValueError(f"'{layer['name']}' calls `tf.{function}`, which mila cannot translate. {LOAD_WEIGHTS}")
     return layer | {
         "module": "keras.src.ops",
         "class_name": op.title().replace("_", ""),

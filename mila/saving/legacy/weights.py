@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mila.saving.hdf5 import Array
+from mila.saving.hdf5 import Array, Named
 
 _GATE_ORDERS = {"icfo": "ifco", "zrh": "zrh"}
 
 
-def upgrade_weights(stored: list[tuple[str, Array]], generation: int, backend: str) -> list[tuple[str, Array]]:
+def upgrade_weights(stored: Named, generation: int, backend: str) -> Named:
     """The named arrays of one layer's group, which for a nested model holds those of many layers."""
     if generation == 1:
         stored = _join_gates(stored)
@@ -17,7 +17,7 @@ def upgrade_weights(stored: list[tuple[str, Array]], generation: int, backend: s
     return stored
 
 
-def _join_gates(stored: list[tuple[str, Array]]) -> list[tuple[str, Array]]:
+def _join_gates(stored: Named) -> Named:
     """Keras 1 kept a kernel, a recurrent kernel and a bias for each gate: `lstm_1_W_i`, `lstm_1_U_i`, `lstm_1_b_i`."""
     joined, start = [], 0
     while start < len(stored):
