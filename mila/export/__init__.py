@@ -5,7 +5,6 @@ follow the free axes, and those become arithmetic on the inputs' shapes.
 """
 
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 
 from mila import checks, naming, tree
@@ -19,18 +18,13 @@ from mila.export.translations import needed_nodes, translate
 from mila.extras import require
 from mila.graph.scope import eagerly, scoped
 from mila.layers import Layer
+from mila.saving.writing import PathLike
 
 __all__: list[str] = []
 
 
 @ranks.on_first
-def write(
-    model: Layer,
-    filepath: str | PathLike[str],
-    format: str | None,
-    input_signature: Sequence[object],
-    opset: int,
-) -> None:
+def write(model: Layer, filepath: PathLike, format: str | None, input_signature: Sequence[object], opset: int) -> None:
     path = Path(filepath)
     if (format or path.suffix.removeprefix(".")) != "onnx":
         raise ValueError(f'mila exports only ONNX, but got {format=} for "{path}". Pass format="onnx".')

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import dtypes
+from mila import dtypes, tree
+from mila.graph.sizes import Size
 from mila.graph.tensor import Tensor
 from mila.graph.trace import Trace
 from mila.graph.variable import Variable
@@ -33,6 +34,11 @@ class Port(NamedTuple):
 def exported(dtype: str) -> np.dtype[Any]:
     """16-bit floats become float32, which every runtime has kernels for."""
     return dtypes.NUMPY[dtypes.accumulator(dtype)]
+
+
+def has_size(values: object) -> bool:
+    """Whether any number in this nest follows a free axis."""
+    return any(isinstance(x, Size) for x in tree.flatten(values))
 
 
 class Draft:

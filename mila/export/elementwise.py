@@ -65,7 +65,10 @@ def _index(draft: Draft, y: Tensor, *, shape: tuple[int, ...]) -> str:
     return draft.cast(draft.reshape(draft.add("Range", 0, count, 1), shape), y.dtype)
 
 
+_SAME_NAME = (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.erf, ops.sin, ops.cos, ops.floor, ops.ceil, ops.round)
+
 TRANSLATIONS: dict[Op, Callable[..., Any]] = {
+    **{op: named(op.name.title()) for op in _SAME_NAME},
     ops.cast: lambda draft, y, x, dtype: draft.cast(x, dtype),
     ops.broadcast: _broadcast,
     ops.index: _index,
@@ -82,18 +85,8 @@ TRANSLATIONS: dict[Op, Callable[..., Any]] = {
     ops.arctan2: _arctan2,
     ops.negative: _on_numbers("Neg"),
     ops.absolute: _on_numbers("Abs"),
-    ops.exp: named("Exp"),
     ops.expm1: lambda draft, y, x: draft.add("Sub", draft.add("Exp", x), number(1, x)),
-    ops.log: named("Log"),
     ops.log1p: lambda draft, y, x: draft.add("Log", draft.add("Add", x, number(1, x))),
-    ops.sqrt: named("Sqrt"),
-    ops.tanh: named("Tanh"),
-    ops.erf: named("Erf"),
-    ops.sin: named("Sin"),
-    ops.cos: named("Cos"),
-    ops.floor: named("Floor"),
-    ops.ceil: named("Ceil"),
-    ops.round: named("Round"),
     ops.equal: _on_numbers("Equal"),
     ops.not_equal: lambda draft, y, a, b: draft.add("Not", _on_numbers("Equal")(draft, y, a, b)),
     ops.less: _on_numbers("Less"),

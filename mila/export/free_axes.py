@@ -4,6 +4,7 @@ import math
 import operator
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from mila.export import merging
@@ -24,18 +25,16 @@ _MOST_TRACES = 500
 def generalized(draft_at: Callable[[Shapes], Draft], shapes: Shapes) -> Draft:
     """One draft for all sizes. `shapes` has None for the free axes."""
 
-    def draft_for(sizes: dict[Axis, int]) -> Draft:
+    def draft_for(groups: merging.Groups, sizes: list[Size]) -> Draft:
+        chosen = {axis: size for group, size in zip(groups, sizes, strict=True) for axis in group}
         numbered = enumerate(map(enumerate, shapes))
-        return draft_at([tuple(sizes.get(Axis(i, j), size) for j, size in shape) for i, shape in numbered])
-
-    def draft_for_groups(sizes: list[Size]) -> Draft:
-        return draft_for({axis: size for group, size in zip(groups, sizes, strict=True) for axis in group})
+        return draft_at([tuple(chosen.get(Axis(i, j), size) for j, size in shape) for i, shape in numbered])
 
     free = [Axis(i, j) for i, shape in enumerate(shapes) for j, size in enumerate(shape) if size is None]
     if not free:
         return draft_at(shapes)
-    groups = tied(draft_for, free)
-    survey = Survey(draft_for_groups, len(groups), _MOST_TRACES)
+    groups = tied(partial(draft_for, [[axis] for axis in free]), free)
+    survey = Survey(partial(draft_for, groups), len(groups), _MOST_TRACES)
     for point in _starting_points(len(groups)):
         if survey.near(point) and len(survey.samples) == 3:
             break

@@ -7,11 +7,10 @@ import numpy as np
 
 from mila.backend.contracts.structured import Padding
 from mila.backend.core.strides import Ints
-from mila.export.draft import Draft
+from mila.export.draft import Draft, has_size
 from mila.export.elementwise import named, number
 from mila.export.primitives import ascending_order
 from mila.graph.op import Op
-from mila.graph.sizes import Size
 from mila.graph.tensor import Tensor
 from mila.ops import fused as ops
 from mila.ops.structured import recurrence, windows
@@ -30,16 +29,12 @@ def _layer_norm(draft: Draft, y: Tensor, x: Tensor, gamma: Any, beta: Any, *, ep
     return draft.add("LayerNormalization", x, scale, beta, epsilon=float(epsilon))
 
 
-def _follows_size(padding: Padding) -> bool:
-    return any(isinstance(width, Size) for pair in padding for width in pair)
-
-
 def _slide(
     draft: Draft, type: str, x: Any, *others: Any, padding: Padding, relu: bool, fill: float = 0, **attributes: Any
 ) -> str:
     """Runs an operator that wants the channels first. Padding that follows a free axis cannot be an attribute."""
     rank = len(padding)
-    if _follows_size(padding):
+    if has_size(padding):
         widths = [pair[side] for side in (0, 1) for pair in ((0, 0), *padding, (0, 0))]
         x, padding = draft.add("Pad", x, widths, np.array(fill, "float32")), ((0, 0),) * rank
     first = draft.add("Transpose", x, perm=[0, rank + 1, *range(1, rank + 1)])
@@ -58,20 +53,12 @@ def _convolution(
 
 
 def _convolution_transpose(
-    draft: Draft,
-    y: Tensor,
-    x: Tensor,
-    kernel: Tensor,
-    *,
-    lengths: Ints,
-    strides: Ints,
-    padding: Padding,
-    dilation: Ints,
+    draft: Draft, y: Tensor, x: Tensor, w: Tensor, *, lengths: Ints, strides: Ints, padding: Padding, dilation: Ints
 ) -> str:
     """Computes all that the windows reach, and then crops or extends that."""
     settings: dict[str, Any] = {"strides": strides, "dilations": dilation, "padding": ((0, 0),) * len(lengths)}
-    whole = _slide(draft, "ConvTranspose", x, _filters(draft, kernel), relu=False, **settings)
-    axes = zip(x.shape[1:-1], strides, kernel.shape, dilation, strict=False)
+    whole = _slide(draft, "ConvTranspose", x, _filters(draft, w), relu=False, **settings)
+    axes = zip(x.shape[1:-1], strides, w.shape, dilation, strict=False)
     reached = [(count - 1) * stride + (taps - 1) * gap + 1 for count, stride, taps, gap in axes]
     after = [length + before - reach for length, (before, _), reach in zip(lengths, padding, reached, strict=True)]
     return draft.add("Pad", whole, [0, *(-before for before, _ in padding), 0, 0, *after, 0])
@@ -81,7 +68,7 @@ def _pool(draft: Draft, y: Tensor, x: Tensor, *, kind: str, size: Ints, **settin
     if kind == "max":
         return _slide(draft, "MaxPool", x, fill=-np.inf, kernel_shape=size, **settings)
     means = _slide(draft, "AveragePool", x, kernel_shape=size, **settings)
-    if not _follows_size(settings["padding"]):
+    if not has_size(settings["padding"]):
         return means
     ones = draft.add("Expand", number(1, x), (1, *x.shape[1:-1], 1))
     return draft.add("Div", means, _slide(draft, "AveragePool", ones, kernel_shape=size, **settings))

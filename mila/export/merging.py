@@ -4,16 +4,16 @@ The drafts must have the same steps. A number that differs among them must follo
 computed from the sizes, and becomes that arithmetic on the inputs' shapes.
 """
 
-import operator
 from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import combinations, zip_longest
+from operator import add, floordiv, mod, mul, sub
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mila.export.draft import Draft, Port
+from mila.export.draft import Draft, Port, has_size
 from mila.export.ties import Axis
 from mila.graph.sizes import Formula, Size, Trial
 from mila.graph.survey import Sample
@@ -24,14 +24,7 @@ Groups: TypeAlias = Sequence[Sequence[Axis]]
 Versions: TypeAlias = Sequence[NDArray[Any]]
 """A constant's value in each draft."""
 
-_OPERATORS = {
-    operator.add: "Add",
-    operator.sub: "Sub",
-    operator.mul: "Mul",
-    operator.mod: "Mod",
-    min: "Min",
-    max: "Max",
-}
+_OPERATORS = {add: "Add", sub: "Sub", mul: "Mul", mod: "Mod", min: "Min", max: "Max"}
 
 
 def refusal(owner: str, groups: Groups) -> NotImplementedError:
@@ -54,10 +47,9 @@ def check_form(samples: Samples, groups: Groups) -> list[Sample[Draft]]:
         if differing is None and sample is not general:
             kept.append(sample)
     for step in general.result.steps:
-        constants = (
-            [draft.constants[name] for _, draft in kept] for name in step.inputs if name in general.result.constants
-        )
-        if _has_size(step.attributes.values()) or not all(map(_recipe, constants)):
+        names = (name for name in step.inputs if name in general.result.constants)
+        constants = ([draft.constants[name] for _, draft in kept] for name in names)
+        if has_size(step.attributes) or not all(map(_recipe, constants)):
             raise refusal(step.owner, groups)
     return kept
 
@@ -65,10 +57,6 @@ def check_form(samples: Samples, groups: Groups) -> list[Sample[Draft]]:
 def _took_shortcut(trial: Trial, general: Trial) -> bool:
     turned = {x for x, value in trial.values.items() if x.is_comparison and value != general.values.get(x, value)}
     return turned.isdisjoint(trial.branches) and any(x.is_equality for x in turned)
-
-
-def _has_size(values: Any) -> bool:
-    return any(_has_size(x) if isinstance(x, list | tuple) else isinstance(x, Size) for x in values)
 
 
 class _Recipe(NamedTuple):
@@ -109,20 +97,14 @@ class Merger:
         self.groups, self.kept = groups, check_form(samples, groups)
         self.draft, self.points = self.kept[0].result, [trial.point for trial, _ in self.kept]
         formulas = self.kept[0].trial.formulas
-        self.axes = formulas.axes
         if any(len(set(sizes)) == 1 for sizes in zip(*self.points, strict=True)):
             raise refusal("the model", groups)
-        multiply: Any = partial(formulas.of, operator.mul)
-        products = (reduce(multiply, axes) for count in (2, 3) for axes in combinations(self.axes, count))
+        multiply: Any = partial(formulas.of, mul)
+        products = (reduce(multiply, axes) for count in (2, 3) for axes in combinations(formulas.axes, count))
         computed = (x for trial, _ in self.kept for x in trial.values if not x.is_comparison)
-        self.formulas = list(dict.fromkeys([*computed, *products]))
-        self.table = np.array([x.at(self.points) for x in self.formulas], "float64")
+        self.table = {x: np.array(x.at(self.points), "float64") for x in dict.fromkeys([*computed, *products])}
         everywhere = [trial.point for trial, _ in samples]
-        self.doubtful = {
-            row[0]
-            for x, row in zip(self.formulas, self.table, strict=True)
-            if _is_flat(row) and np.ptp(x.at(everywhere))
-        }
+        self.doubtful = {row[0] for x, row in self.table.items() if _is_flat(row) and np.ptp(x.at(everywhere))}
         """The values of formulas that changed only with a shortcut, so that no draft shows which numbers follow."""
         self.emitted: dict[Formula, str] = {}
 
@@ -148,17 +130,14 @@ class Merger:
         assert recipe is not None
         return self._made(recipe, self.draft.integers.get(name))
 
-    def _made(self, recipe: Versions | _Recipe, given: Sequence[int] | None = None) -> str:
-        if isinstance(recipe, _Recipe):
-            return self.draft.add(recipe.type, *map(self._made, recipe.operands))
-        return self._numbers(recipe, given)
-
-    def _numbers(self, values: Versions, given: Sequence[int] | None = None) -> str:
+    def _made(self, values: Versions | _Recipe, given: Sequence[int] | None = None) -> str:
         """`given` has the first value's elements as the translation gave them, with their formulas."""
+        if isinstance(values, _Recipe):
+            return self.draft.add(values.type, *map(self._made, values.operands))
         draft, first = self.draft, np.asarray(values[0])
         if given is None and first.size == 1 and first.item() in self.doubtful:
             raise refusal(draft.owner, self.groups)
-        if not _has_size(given or ()) and all(np.array_equal(x, first, equal_nan=True) for x in values):
+        if not has_size(given) and all(np.array_equal(x, first, equal_nan=True) for x in values):
             return draft.name_of(first)
         wide = "float64" if first.dtype.kind == "f" else "int64"
         offsets = first.astype(wide).ravel()
@@ -183,11 +162,10 @@ class Merger:
         def fits(values: NDArray[Any]) -> bool:
             return np.allclose(values, found, rtol=0 if exact else 1e-6, atol=0)
 
-        rows = list(zip(self.formulas, self.table, strict=True))
-        for formula, row in rows:
+        for formula, row in self.table.items():
             if fits(row):
                 return _Term(formula)
-        varied = [(formula, row) for formula, row in rows if len(set(row)) > 2]  # Two points fit any line.
+        varied = [(x, row) for x, row in self.table.items() if len(set(row)) > 2]  # Two points fit any line.
         for formula, row in varied:
             low, high = row.argmin(), row.argmax()
             factor = ((found[high] - found[low]) / (row[high] - row[low])).round(0 if exact else 12)
@@ -202,7 +180,7 @@ class Merger:
             operands = [self.emitted[x] if isinstance(x, Formula) else x for x in part.operands]
             if part.function is None:
                 self.emitted[part] = self._size(self.groups[min(part.axes)])
-            elif part.function is operator.floordiv:
+            elif part.function is floordiv:
                 multiple = draft.add("Sub", operands[0], draft.add("Mod", *operands))
                 self.emitted[part] = draft.add("Div", multiple, operands[1])
             else:
@@ -219,7 +197,7 @@ class Merger:
     def _output(self, name: str) -> Port:
         known = {sizes: group[0].name for sizes, group in zip(zip(*self.points, strict=True), self.groups, strict=True)}
         versions = zip(*(draft.outputs[name].shape for _, draft in self.kept), strict=True)
-        shape = (int(each[0]) if len(set(each)) == 1 and not _has_size(each) else known.get(each) for each in versions)
+        shape = (int(each[0]) if len(set(each)) == 1 and not has_size(each) else known.get(each) for each in versions)
         return Port(self.draft.outputs[name].dtype, tuple(shape))
 
 

@@ -21,13 +21,13 @@ class Axis(NamedTuple):
         return f"{stem}_of_input_{self.input}" if self.input else stem
 
 
-def tied(trace_at: Callable[[dict[Axis, int]], object], axes: Sequence[Axis]) -> list[list[Axis]]:
+def tied(trace_at: Callable[[list[Size]], object], axes: Sequence[Axis]) -> list[list[Axis]]:
     """The axes in groups. All start at one size, and those that the model lets have another part from the rest."""
     if len(axes) < 2:
         return [[axis] for axis in axes]
 
     def traced(sizes: list[Size]) -> None:
-        trace_at(dict(zip(axes, sizes, strict=True)))
+        trace_at(sizes)  # The survey would keep each result.
 
     survey = Survey(traced, len(axes), _MOST_TRACES)
     if not any(survey.near((size,) * len(axes)) for size in _STARTING_SIZES):
