@@ -17,14 +17,15 @@ from mila import atomic, dtypes, registry
 from mila.applications import tokenizing
 from mila.extras import require
 from mila.graph.variable import Variable
+from mila.registry import Config
 from mila.saving import limits
+from mila.saving.writing import PathLike
 
 _CONFIG, _GENERATION = "config.json", "generation_config.json"
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _HEAD = "lm_head.weight"
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
-Config: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, Callable[[], NDArray[Any]]]
 
 
@@ -62,11 +63,12 @@ class Format:
 class Checkpoint:
     """A folder, or a model on the Hub, whose weights are fetched only once its config has been accepted."""
 
-    def __init__(self, name_or_folder: str | os.PathLike[str], revision: str | None) -> None:
+    def __init__(self, name_or_folder: PathLike, revision: str | None) -> None:
         self.name, self._revision = os.fspath(name_or_folder), revision
         self.folder = Path(self.name).expanduser()
         self._is_remote = not self.folder.is_dir()
-        if self._is_remote and (self.folder.exists() or not _is_hub_name(name_or_folder)):
+        is_hub_name = isinstance(name_or_folder, str) and _HUB_NAME.fullmatch(name_or_folder)
+        if self._is_remote and (self.folder.exists() or not is_hub_name):
             raise FileNotFoundError(f"'{self.name}' is not a folder. Give the folder that holds {_CONFIG}.")
         if revision is not None and not self._is_remote:
             raise ValueError(f"'{self.name}' is a folder here, which has no {revision=}. Leave that out, or move it.")
@@ -140,10 +142,6 @@ class Checkpoint:
                 yield tensors
 
 
-def _is_hub_name(name: object) -> bool:
-    return isinstance(name, str) and _HUB_NAME.fullmatch(name) is not None
-
-
 def _places(format: Format, model: Any) -> Iterator[tuple[Stored, slice, tuple[int, ...]]]:
     """Each tensor, with its columns of the weight and its shape in the file."""
     head = [] if model.head is None else [Stored(_HEAD, model.head.kernel, transposed=True)]
@@ -152,7 +150,7 @@ def _places(format: Format, model: Any) -> Iterator[tuple[Stored, slice, tuple[i
         *rows, width = stored.weight if isinstance(stored.weight, tuple) else stored.weight.shape
         start, count = taken.get(stored.weight, 0) if stored.columns else 0, stored.columns or width
         taken[stored.weight] = start + count
-        yield stored, slice(start, start + count), (*rows, count)[:: -1 if stored.transposed else 1]
+        yield stored, slice(start, start + count), (count, *reversed(rows)) if stored.transposed else (*rows, count)
 
 
 def assign(format: Format, model: Any, tensors: Tensors) -> None:
@@ -176,7 +174,7 @@ def assign(format: Format, model: Any, tensors: Tensors) -> None:
             continue
         parts.append(array.T if transposed else array)
         if columns.stop == weight.shape[-1]:
-            weight.assign(np.concatenate(parts, -1) if parts[1:] else parts[0])
+            weight.assign(np.concatenate(parts, -1) if len(parts) > 1 else parts[0])
             parts.clear()
     if _HEAD in unread:
         table = model.token_embedding.embeddings.numpy()

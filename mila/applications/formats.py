@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mila.applications.checkpoints import Config, Format, Stored
+from mila.applications.checkpoints import Format, Stored
+from mila.registry import Config
 
 
 def _affine(name: str, weight: Any, bias: Any) -> Iterator[Stored]:

@@ -1,6 +1,5 @@
 """What the language models share: logits, generation, a tokenizer and Hugging Face checkpoints."""
 
-import os
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from mila.layers import Dense, Embedding, InputSpec, Layer
 from mila.layers.language.cache import Cache
 from mila.models import Model
 from mila.random.seeds import Seed
+from mila.saving.writing import PathLike
 
 _KEPT_DECODERS = 3
 _LEAST_CAPACITY = 64
@@ -78,9 +78,8 @@ class LanguageModel(Model, ABC):
     def _head(self) -> Any:
         if self.tie_embeddings:
             return None
-        return self._built(
-            Dense(self.vocabulary_size, None, False, self._normal(), dtype=self.dtype_policy, name="head")
-        )
+        head = Dense(self.vocabulary_size, None, False, self._normal(), dtype=self.dtype_policy, name="head")
+        return self._built(head)
 
     @abstractmethod
     def _features(self, ids: Tensor, positions: Tensor, cache: Cache | None) -> Any:
@@ -143,9 +142,8 @@ class LanguageModel(Model, ABC):
         prompts = Prompts(self, prompt, stop_tokens)
         if prompts.is_batch:
             raise ValueError("`stream` takes one prompt, but got a batch. Open a stream for each, or use `generate`.")
-        ids = (
-            token for _, token in self._continued(prompts, max_new_tokens, Sampling(temperature, top_k, top_p, seed))
-        )
+        sampling = Sampling(temperature, top_k, top_p, seed)
+        ids = (token for _, token in self._continued(prompts, max_new_tokens, sampling))
         return prompts.pieces(ids) if prompts.is_text else ids
 
     def _continued(self, prompts: Prompts, count: int, sampling: Sampling) -> Iterator[tuple[int, int]]:
@@ -175,9 +173,7 @@ class LanguageModel(Model, ABC):
         return decode()
 
     @classmethod
-    def from_pretrained(
-        cls, name_or_folder: str | os.PathLike[str], *, revision: str | None = None, **kwargs: Any
-    ) -> Self:
+    def from_pretrained(cls, name_or_folder: PathLike, *, revision: str | None = None, **kwargs: Any) -> Self:
         """Loads a safetensors checkpoint and its tokenizer from a folder, or by name from the Hugging Face Hub.
 
         Keywords go to the constructor, in place of the checkpoint's settings: `dtype="bfloat16"`, `dropout=0`.
@@ -192,17 +188,17 @@ class LanguageModel(Model, ABC):
         model.load_assets(checkpoint.folder)
         return model
 
-    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+    def save_pretrained(self, folder: PathLike) -> None:
         """Writes the weights, config and tokenizer to a folder that `from_pretrained` and `transformers` both load."""
         checkpoints.write(self._format, self, Path(folder))
         self.save_assets(folder)
 
-    def save_assets(self, dir_path: str | os.PathLike[str]) -> None:
+    def save_assets(self, dir_path: PathLike) -> None:
         """Writes the tokenizer's files, if it has one."""
         if self.tokenizer is not None:
             tokenizing.write(Path(dir_path), self.tokenizer, self._tokenizer_settings)
 
-    def load_assets(self, dir_path: str | os.PathLike[str]) -> None:
+    def load_assets(self, dir_path: PathLike) -> None:
         """Takes the tokenizer from a folder, if it has one."""
         if found := tokenizing.read(Path(dir_path)):
             self.tokenizer, self._tokenizer_settings = found

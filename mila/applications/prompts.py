@@ -18,7 +18,7 @@ class Prompts:
     """A text, a row of ids, or a batch of either, with the ids that end a row."""
 
     def __init__(self, model: "LanguageModel", prompt: Any, stop_tokens: Any) -> None:
-        self._model = model
+        self._model, self._owner = model, naming.owner(model)
         self._is_array = hasattr(prompt, "__array__")
         prompt = np.asarray(prompt).tolist() if self._is_array else prompt
         is_sequence = isinstance(prompt, list | tuple) and len(prompt) > 0
@@ -33,18 +33,14 @@ class Prompts:
 
     def _encoded(self, text: str, **options: Any) -> list[int]:
         if self._model.tokenizer is None:
-            raise ValueError(
-                f"{naming.owner(self._model)} has no tokenizer for {text!r:.40}. Pass ids, or set `tokenizer`."
-            )
+            raise ValueError(f"{self._owner} has no tokenizer for {text!r:.40}. Pass ids, or set `tokenizer`.")
         return list(self._model.tokenizer.encode(text, **options).ids)
 
     def _row(self, prompt: Any) -> list[int]:
         ids = np.asarray(self._encoded(prompt) if self.is_text else prompt)
         if ids.shape == (0,):
             if self._model.start_token is None:
-                raise ValueError(
-                    f"A prompt is empty, and {naming.owner(self._model)} has no `start_token` to begin with."
-                )
+                raise ValueError(f"A prompt is empty, and {self._owner} has no `start_token` to begin with.")
             return self._checked([self._model.start_token])
         if ids.ndim != 1 or ids.dtype.kind not in "iu":
             raise ValueError(f"A prompt must be a text or a row of integer ids, all alike, but got {prompt!r:.60}.")
@@ -59,7 +55,7 @@ class Prompts:
     def _checked(self, ids: list[int], holder: str = "a prompt") -> list[int]:
         size = self._model.vocabulary_size
         if outside := [token for token in ids if not 0 <= token < size]:
-            raise ValueError(f"{naming.owner(self._model)} has ids in [0, {size}), but {holder} holds {outside[0]}.")
+            raise ValueError(f"{self._owner} has ids in [0, {size}), but {holder} holds {outside[0]}.")
         return ids
 
     def answer(self, continuations: Sequence[list[int]], strip_prompt: bool) -> Any:

@@ -78,11 +78,10 @@ def from_config(config: dict[str, Any]) -> tuple[Any, Any]:
     results = {name: [[op.output]] if isinstance(op, InputLayer) else [] for name, op in operations.items()}
 
     def tensor(name: str, number: int, index: int) -> KerasTensor:
-        calls = results.get(name, [])
+        calls: list[list[KerasTensor]] = results.get(name, [])
         if not (0 <= number < len(calls) and 0 <= index < len(calls[number])):
             raise ValueError(f"The model has no output {index} of call {number} of '{name}', which its config names.")
-        found: KerasTensor = calls[number][index]
-        return found
+        return calls[number][index]
 
     ready, waiting = deque(entries), defaultdict(list)
     while ready:
@@ -126,8 +125,10 @@ def _histories(value: Any) -> list[Any]:
 def _arguments(value: Any, tensor: Callable[..., KerasTensor]) -> Any:
     if isinstance(value, list | tuple):
         return [_arguments(item, tensor) for item in value]
-    if not isinstance(value, dict) or "class_name" not in value:
-        return {key: _arguments(item, tensor) for key, item in value.items()} if isinstance(value, dict) else value
+    if not isinstance(value, dict):
+        return value
+    if "class_name" not in value:
+        return {key: _arguments(item, tensor) for key, item in value.items()}
     if value["class_name"] == "__tuple__":
         return tuple(_arguments(value["config"]["value"], tensor))
     return tensor(*value["config"]["keras_history"]) if value["class_name"] == _TENSOR else registry.deserialize(value)

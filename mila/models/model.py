@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from os import PathLike
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -26,11 +25,8 @@ from mila.models import graph_configs, summary
 from mila.models.graph import LayerGraph
 from mila.models.inputs import matched
 from mila.models.wiring import Wiring
+from mila.saving.writing import PathLike
 from mila.training.trainer import Trainer
-
-
-def _describes_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    return len(args) == 2 or "outputs" in kwargs
 
 
 class Model(Trainer):
@@ -40,7 +36,7 @@ class Model(Trainer):
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        kind: Any = Functional if cls is Model and _describes_graph(args, kwargs) else cls
+        kind: Any = Functional if cls is Model and (len(args) == 2 or "outputs" in kwargs) else cls
         model: Self = super().__new__(kind, *args, **kwargs)
         return model
 
@@ -162,21 +158,21 @@ class Model(Trainer):
         compiled, batch = self._train_program(x, y, batch_size)
         (print_fn or print)(report.report(compiled.program, profile.time_operations(compiled.program, batch)))
 
-    def save(self, filepath: str | PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
+    def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         """Saves the model with its optimizer, atomically, as a `.keras` or an `.h5` file."""
         saving.save_model(self, filepath, overwrite=overwrite, **kwargs)
 
-    def save_weights(self, filepath: str | PathLike[str], overwrite: bool = True) -> None:
+    def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
         """Saves the weights and the optimizer's state, atomically, as a `.weights.h5` file."""
         saving.save_weights(self, filepath, overwrite=overwrite)
 
-    def load_weights(self, filepath: str | PathLike[str], skip_mismatch: bool = False, **kwargs: Any) -> None:
+    def load_weights(self, filepath: PathLike, skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Loads the weights from any kind of saved file: all of them, or none."""
         saving.load_weights(self, filepath, skip_mismatch=skip_mismatch, **kwargs)
 
     def export(
         self,
-        filepath: str | PathLike[str],
+        filepath: PathLike,
         format: str | None = None,
         verbose: bool | None = None,
         input_signature: Sequence[Nested[InputSpec | KerasTensor | ArrayLike]] | None = None,
@@ -213,17 +209,14 @@ class Model(Trainer):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         """A new model, with new weights, from `get_config`."""
-        with (
-            registry.custom_object_scope(custom_objects),
-            shared_layers.rejoining(),
-            marks.applying(marks.stated(config)),
-        ):
+        its_marks = marks.stated(config)
+        with registry.custom_object_scope(custom_objects), shared_layers.rejoining(), marks.applying(its_marks):
             if not {"layers", "input_layers", "output_layers"} <= config.keys():
                 return super().from_config(config)
             others = {k: v for k, v in config.items() if not k.endswith(("layers", "trainable", marks.KEY))}
             model = cls(*graph_configs.from_config(config), **registry.deserialize(others))
         Weights.of(model).trainable = config.get("trainable", True)
-        marks.put(model, marks.stated(config))
+        marks.put(model, its_marks)
         return model
 
 

@@ -1,7 +1,7 @@
 """Ops within a functional model, under the class names and configs that Keras saves them with."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -48,25 +48,22 @@ def _class_name(op: str) -> str:
     return _CLASS_NAMES.get(op) or "".join(word.capitalize() for word in op.split("_"))
 
 
-def _is_operand(op: str, name: str) -> bool:
-    return name in _OPERANDS.split() or (op, name) in _ALSO_OPERANDS
-
-
-def _function(op: str) -> Callable[..., Any]:
-    return PUBLIC_OPS.get(op, lambda x: x)
+def _signature(op: str) -> inspect.Signature:
+    return inspect.signature(PUBLIC_OPS.get(op, lambda x: x))
 
 
 def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
     """A recorded op's entry in a model's config, and the arguments that remain for its call."""
     op = call.operation.op
-    bound = inspect.signature(_function(op)).bind(*call.args, **call.kwargs)
+    bound = _signature(op).bind(*call.args, **call.kwargs)
     stated = set(bound.arguments)
     bound.apply_defaults()
     config: dict[str, Any] = {"name": call.operation.name}
     args, kwargs = [], {}
     for name, value in bound.arguments.items():
         parameter = bound.signature.parameters[name]
-        if not (_is_operand(op, name) or symbols_in(value)):
+        is_operand = name in _OPERANDS.split() or (op, name) in _ALSO_OPERANDS
+        if not (is_operand or symbols_in(value)):
             config[name] = value
         elif parameter.kind is parameter.VAR_POSITIONAL:
             args += value
@@ -93,7 +90,7 @@ def op_of(entry: dict[str, Any]) -> str | None:
 
 def replay(op: str, entry: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
     """The inverse of `split`: calls the op."""
-    signature, config = inspect.signature(_function(op)), entry["config"]
+    signature, config = _signature(op), entry["config"]
     given = {name: _tupled(value) for name, value in registry.deserialize(config).items() if name != "name"} | kwargs
     for name, value in given.items():
         if name not in signature.parameters and name not in ("dtype", "trainable") and value not in (None, False):

@@ -152,13 +152,10 @@ class Sequential(Model):
     def from_config(cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None) -> Self:
         if "layers" not in config:
             return super().from_config(config, custom_objects)
-        with (
-            registry.custom_object_scope(custom_objects),
-            shared_layers.rejoining(),
-            marks.applying(marks.stated(config)),
-        ):
+        its_marks = marks.stated(config)
+        with registry.custom_object_scope(custom_objects), shared_layers.rejoining(), marks.applying(its_marks):
             model = cls(name=config.get("name"))
-            marks.put(model, marks.stated(config))
+            marks.put(model, its_marks)
             for entry in config["layers"]:
                 layer = load_layer(entry)
                 connected(layer, entry, partial(model.add, layer))

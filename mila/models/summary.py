@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise, zip_longest
+from itertools import chain, pairwise, zip_longest
 from typing import TYPE_CHECKING, Any
 
 from mila import tree
@@ -26,28 +26,19 @@ class Summary:
     """A row for each layer, whose cells may have several lines, and the totals."""
 
     def __init__(
-        self,
-        model: Model,
-        expand_nested: bool = False,
-        show_trainable: bool = False,
-        layer_range: Sequence[str] | None = None,
+        self, model: Model, expand: bool = False, show_trainable: bool = False, layer_range: Sequence[str] | None = None
     ) -> None:
         self.title = f'Model: "{model.name}"'
         self.columns = ["Layer (type)", "Output Shape", "Param #"]
         self.columns += ["Connected to"] * _branches(model) + ["Trainable"] * show_trainable
-        self.rows = [
-            [row.get(column, "") for column in self.columns] for row in _rows(model, expand_nested, layer_range)
-        ]
+        self.rows = [[row.get(column, "") for column in self.columns] for row in _rows(model, expand, layer_range)]
         groups = {"Total": model.weights, "Trainable": model.trainable_weights}
         groups["Non-trainable"] = model.non_trainable_weights
         self.totals = [f"{name} params: {_amount(weights)}" for name, weights in groups.items()]
 
     def lines(self, line_length: int | None, positions: Sequence[float] | None) -> list[str]:
-        header, *body = (
-            cells
-            for row in (self.columns, *self.rows)
-            for cells in zip_longest(*map(str.splitlines, row), fillvalue="")
-        )
+        split_rows = (zip_longest(*map(str.splitlines, row), fillvalue="") for row in (self.columns, *self.rows))
+        header, *body = chain.from_iterable(split_rows)
         widths = [max(map(len, column)) + _GAP for column in zip(header, *body, strict=True)]
         if positions:
             edges = [int(edge * (line_length or 80) if edge <= 1 else edge) for edge in (0, *positions)]
@@ -87,9 +78,8 @@ def _branches(model: Model) -> bool:
 def _rows(model: Any, expand: bool, layer_range: Sequence[str] | None, indent: str = "") -> Iterator[dict[str, str]]:
     graph = Wiring.of(model).graph
     calls, histories = (graph.calls_by_operation(), graph.histories()) if graph else ({}, {})
-    for operation in _between(
-        graph.operations if graph and Wiring.of(model).is_functional else model.layers, layer_range
-    ):
+    operations = graph.operations if graph and Wiring.of(model).is_functional else model.layers
+    for operation in _between(operations, layer_range):
         own: list[Call] = calls.get(operation, [])
         sources = [histories[x] for call in own for x in call.inputs]
         row = {"Connected to": "\n".join(f"{source.name}[{number}][{index}]" for source, number, index in sources)}

@@ -49,10 +49,7 @@ def pad_sequences(
     checks.one_of("pad_sequences", "padding", padding, ("pre", "post"))
     checks.one_of("pad_sequences", "truncating", truncating, ("pre", "post"))
     sequences = list(sequences)
-    if not all(
-        isinstance(sequence, Sized) and getattr(sequence, "ndim", 1) and not isinstance(sequence, str)
-        for sequence in sequences
-    ):
+    if not all(isinstance(x, Sized) and getattr(x, "ndim", 1) and not isinstance(x, str) for x in sequences):
         raise ValueError("pad_sequences takes a list of sequences. Wrap a single one in a list: `[sequence]`.")
     longest = max(map(len, sequences), default=0)
     length = longest if maxlen is None else checks.integer("pad_sequences", "maxlen", maxlen)

@@ -123,12 +123,6 @@ def indexed(
     return Dataset(elements, math.ceil(count / size), batch_size)
 
 
-def _columns(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {name: _columns(column) for name, column in data.items()}
-    return tuple(map(_columns, data)) if isinstance(data, tuple) else np.asarray(data)
-
-
 def split_dataset(
     dataset: Iterable[object],
     left_size: float | None = None,
@@ -139,7 +133,8 @@ def split_dataset(
     """Splits an array, a tuple of arrays or a dataset in two, in memory. A size is a count or a fraction of samples."""
     batch_size = dataset.batch_size if isinstance(dataset, Dataset) else None
     if tree.is_nested(dataset) or hasattr(dataset, "__array__"):
-        samples = list(_rows(_columns(tuple(dataset) if isinstance(dataset, list) else dataset)))
+        columns = tuple(dataset) if isinstance(dataset, list | tuple) else dataset
+        samples = list(_rows(tree.map_structure(np.asarray, columns, is_leaf=lambda x: isinstance(x, list))))
     else:
         samples = [row for batch in dataset for row in _rows(batch)] if batch_size else list(dataset)
     total = len(samples)

@@ -19,11 +19,9 @@ class Box:
 
     @property
     def size(self) -> complex:
-        return (
-            complex(0.62 * _FONT * max(map(len, self.lines)) + _LINE, _LINE * (len(self.lines) + 0.6))
-            if self.lines
-            else 0
-        )
+        if not self.lines:
+            return 0
+        return complex(0.62 * _FONT * max(map(len, self.lines)) + _LINE, _LINE * (len(self.lines) + 0.6))
 
 
 def _ranked(boxes: list[Box]) -> tuple[list[list[Box]], list[list[Box]]]:

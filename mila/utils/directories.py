@@ -52,7 +52,7 @@ def image_dataset_from_directory(
         return _resized(pixels, size, interpolation)
 
     kind = FileKind("images", images.extensions())
-    files = LabelledFiles.find(directory, kind, labels, label_mode, class_names, follow_links)
+    files = LabelledFiles(directory, kind, labels, label_mode, class_names, follow_links)
     dtype = "uint8" if interpolation == "nearest" else "float32"
     return files.datasets(read, dtype, batch_size, shuffle, seed, validation_split, subset, verbose)
 
@@ -87,5 +87,5 @@ def text_dataset_from_directory(
         return read_text(Path(path))[:max_length]
 
     kind = FileKind(".txt files", (".txt",))
-    files = LabelledFiles.find(directory, kind, labels, label_mode, class_names, follow_links)
+    files = LabelledFiles(directory, kind, labels, label_mode, class_names, follow_links)
     return files.datasets(read, "object", batch_size, shuffle, seed, validation_split, subset, verbose)

@@ -3,9 +3,8 @@
 import os
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,25 +62,16 @@ def _class_folders(root: Path, class_names: Sequence[str] | None) -> dict[str, P
     return {name: folders[_composed(name)] for name in names}
 
 
-@dataclass
 class LabelledFiles:
-    root: Path
-    paths: NDArray[Any]
-    labels: NDArray[Any] | None = None
-    label_mode: str | None = None
-    class_names: list[str] | None = None
-    by_folder: bool = False
-
-    @classmethod
-    def find(
-        cls,
+    def __init__(
+        self,
         directory: str | os.PathLike[str],
         kind: FileKind,
         labels: Any,
         label_mode: str | None,
         class_names: Sequence[str] | None,
         follow_links: bool,
-    ) -> Self:
+    ) -> None:
         checks.one_of("A dataset", "label_mode", label_mode, ("int", "categorical", "binary", None))
         root, advice = Path(directory).expanduser(), ""
         labels = None if label_mode is None else labels
@@ -101,11 +91,11 @@ class LabelledFiles:
             names = [] if labels is None else [str(label) for label in np.unique(labels)]
         if not paths:
             raise ValueError(f"Found no {kind.name} in {root}.{advice}")
-        if labels is None:
-            return cls(root, np.array(paths, object))
-        if len(labels) != len(paths):
+        if labels is not None and len(labels) != len(paths):
             raise ValueError(f"Got {len(labels)} labels for the {len(paths)} files in {root}. Give one for each.")
-        return cls(root, np.array(paths, object), np.asarray(labels), label_mode, names, by_folder)
+        self.root, self.paths = root, np.array(paths, object)
+        self.labels = None if labels is None else np.asarray(labels)
+        self.label_mode, self.class_names, self.by_folder = label_mode, names, by_folder
 
     def datasets(
         self,
@@ -119,7 +109,7 @@ class LabelledFiles:
         verbose: bool,
     ) -> Dataset | list[Dataset]:
         """A dataset, or for `subset="both"` a list of two. The seed alone picks the files for validation."""
-        labels = None if self.labels is None else _encoded(self.labels, self.label_mode, self.class_names or [])
+        labels = None if self.labels is None else _encoded(self.labels, self.label_mode, self.class_names)
 
         def dataset_of(split: Split, part: str) -> Dataset:
             chosen = split.indices(part) if shuffle else np.sort(split.indices(part))
@@ -129,12 +119,13 @@ class LabelledFiles:
                 return inputs if labels is None else (inputs, labels[chosen[indices]])
 
             dataset = indexed(load, len(chosen), batch_size, shuffle and part == "training", seed)
-            dataset.class_names, dataset.file_paths = self.class_names, self.paths[chosen].tolist()
+            dataset.class_names, dataset.file_paths = self.class_names or None, self.paths[chosen].tolist()
             return dataset
 
         count = len(self.paths)
         if verbose:
-            ranks.say(f"Found {count} files{f' in {len(self.class_names)} classes' if self.class_names else ''}.")
+            classes = f" in {len(self.class_names)} classes" if self.class_names else ""
+            ranks.say(f"Found {count} files{classes}.")
         if not validation_split and subset is None:
             return dataset_of(Split(count, 0, seed), "training")
         who = "A split dataset"
@@ -145,7 +136,7 @@ class LabelledFiles:
         if not split.held_out and part != "training":
             raise ValueError(f"{validation_split=} leaves none of the {count} files for validation. Raise it.")
         if self.labels is not None and (lost := split.lost_classes(self.labels, self.by_folder)):
-            names = [self.class_names[label] for label in lost] if self.by_folder and self.class_names else lost
+            names = [self.class_names[label] for label in lost] if self.by_folder else lost
             raise ValueError(
                 f"Without a `seed`, `validation_split` takes the last files, and they hold all samples of the classes "
                 f"{names[:10]}, which training would never see. Pass a `seed`, whatever `shuffle` is."

@@ -26,9 +26,8 @@ class Split:
         if self.seed is not None or labels.ndim > 1:
             return []
         trained, held_out = labels[self.indices("training")], labels[self.indices("validation")]
-        return lost_classes(
-            trained, held_out, len(np.unique(labels)), self.held_out / self.count, 0 if in_order else None
-        )
+        share = self.held_out / self.count
+        return lost_classes(trained, held_out, len(np.unique(labels)), share, 0 if in_order else None)
 
 
 _taken: dict[tuple[str, int], dict[Split, set[str]]] = {}
