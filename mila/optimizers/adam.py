@@ -91,8 +91,7 @@ class Adam(TwoMoments):
         return not (self.amsgrad or overridden or any(weight.spec.dtype == "float64" for weight in weights))
 
     def _rounding_key(self) -> Tensor:
-        seed = self.mila_state.rounding_seed
-        if seed is None:
+        if (seed := self.mila_state.rounding_seed) is None:
             return elementwise.scalar(0, "int64")
         return elementwise.scramble(seed + ops.cast(self._iterations, "int64"))
 

@@ -145,6 +145,5 @@ class Nadam(TwoMoments):
         m = _blend(self._momentums[index], gradient, self.beta_1)
         v = _blend(self._velocities[index], ops.square(gradient), self.beta_2)
         direction = ahead / (1 - product * ahead) * m + (1 - now) / (1 - product) * gradient
-        variable.assign_sub(
-            learning_rate * direction / (ops.sqrt(v / bias_correction(self.beta_2, step)) + self.epsilon)
-        )
+        descent = learning_rate * direction
+        variable.assign_sub(descent / (ops.sqrt(v / bias_correction(self.beta_2, step)) + self.epsilon))

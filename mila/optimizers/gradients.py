@@ -42,15 +42,17 @@ class Gradients:
             names = (f"The gradient of '{weight.path}'" for weight in self.weights)
             faults.require_finite(zip(names, self.tensors, strict=True), LARGEST_FACTOR)
 
-    def clip_global_norm(self, limit: float) -> None:
-        norm = ops.sqrt(self._sum_of_squares)
-        self.rescale(_shrinkage(norm if self.scale is None else norm * self.scale, limit))
-
-    def with_clipped_norms(self, limit: float) -> "Gradients":
-        return Gradients(self.weights, [g * _shrinkage(ops.sqrt(_sum_of_squares([g])), limit) for g in self.scaled()])
-
-    def with_clipped_values(self, limit: float) -> "Gradients":
-        return Gradients(self.weights, [ops.clip(g, -limit, limit) for g in self.scaled()])
+    def clipped(self, each_norm: float | None, each_value: float | None, global_norm: float | None) -> "Gradients":
+        """Within the first of these limits that is set. A global norm changes only `scale`, and does so in place."""
+        if each_norm:
+            tensors = [g * _shrinkage(ops.sqrt(_sum_of_squares([g])), each_norm) for g in self.scaled()]
+            return Gradients(self.weights, tensors)
+        if each_value:
+            return Gradients(self.weights, [ops.clip(g, -each_value, each_value) for g in self.scaled()])
+        if global_norm:
+            norm = ops.sqrt(self._sum_of_squares)
+            self.rescale(_shrinkage(norm if self.scale is None else norm * self.scale, global_norm))
+        return self
 
 
 def _sum_of_squares(tensors: Sequence[Tensor]) -> Tensor:

@@ -6,13 +6,12 @@ from typing import Any
 
 from mila import checks, ops
 from mila.graph import faults
+from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
-from mila.optimizers import stepping
+from mila.optimizers import ranks, stepping
 from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import Optimizer
-from mila.optimizers.ranks import Peers
-from mila.optimizers.stepping import only_if
 
 SMALLEST_SCALE, LARGEST_SCALE = 2.0**-24, 2.0**100
 """Limits that keep the scale and its inverse finite through any run of overflows, or of zero gradients."""
@@ -77,18 +76,18 @@ class LossScaleOptimizer(Optimizer):
     def scale_loss(self, loss: Tensor) -> Tensor:
         return ops.multiply(loss, self.dynamic_scale)
 
-    def _step(self, gradients: Gradients, peers: Peers) -> None:
+    def _step(self, gradients: Gradients, share: Share | None) -> None:
         inner = self.inner_optimizer
         gradients.rescale(1 / self.dynamic_scale)
         if type(inner).apply is Optimizer.apply:
-            due, overflowed = stepping.step(inner, gradients, peers, skip_overflow=True)
+            due, overflowed = stepping.step(inner, gradients, share, skip_overflow=True)
             assert overflowed is not None
         else:
-            gradients = peers.mean(peers.weighted(gradients))
+            gradients = ranks.mean(ranks.weighted(gradients, share), share)
             due, overflowed = None, ~gradients.are_finite()
-            with only_if(~overflowed):
+            with stepping.only_if(~overflowed):
                 inner.apply(gradients.scaled(), gradients.weights)
-        with only_if(due):
+        with stepping.only_if(due):
             hopeless = ops.where(overflowed & (self.dynamic_scale <= SMALLEST_SCALE), math.nan, 0)
             faults.require_finite([("Even at the smallest loss scale, a gradient", hopeless)])
             grows = self.step_counter + 1 >= self.dynamic_growth_steps

@@ -13,6 +13,7 @@ from mila.backend.policy import device
 from mila.configurable import Configurable, own_arguments
 from mila.graph.operators import Readable
 from mila.graph.scope import scope, scoped
+from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable, context_for
 from mila.initializers import InitializerLike
@@ -20,7 +21,6 @@ from mila.ops.operands import TensorLike
 from mila.optimizers import stepping
 from mila.optimizers.accumulation import batch_count
 from mila.optimizers.gradients import Gradients, checked
-from mila.optimizers.ranks import Peers
 from mila.optimizers.schedules import LearningRateSchedule
 from mila.optimizers.slots import Slots
 from mila.optimizers.state import MovingAverage, State, master_of
@@ -78,17 +78,10 @@ class Optimizer(Configurable):
         self.global_clipnorm = global_clipnorm and checks.number(self, "global_clipnorm", global_clipnorm)
         self.use_ema = use_ema
         self.ema_momentum = checks.number(self, "ema_momentum", ema_momentum, "[0, 1]")
-        self.ema_overwrite_frequency = ema_overwrite_frequency and checks.integer(
-            self, "ema_overwrite_frequency", ema_overwrite_frequency
-        )
-        self.loss_scale_factor = (
-            None
-            if loss_scale_factor is None
-            else checks.number(self, "loss_scale_factor", loss_scale_factor, "(0, inf)")
-        )
-        self.gradient_accumulation_steps = gradient_accumulation_steps and checks.integer(
-            self, "gradient_accumulation_steps", gradient_accumulation_steps, least=2
-        )
+        period, scale, steps = ema_overwrite_frequency, loss_scale_factor, gradient_accumulation_steps
+        self.ema_overwrite_frequency = period and checks.integer(self, "ema_overwrite_frequency", period)
+        self.loss_scale_factor = None if scale is None else checks.number(self, "loss_scale_factor", scale, "(0, inf)")
+        self.gradient_accumulation_steps = steps and checks.integer(self, "gradient_accumulation_steps", steps, least=2)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("lr", "decay") and registry.is_own(type(self).__init__):
@@ -124,7 +117,7 @@ class Optimizer(Configurable):
             self._schedule = value
         elif self._schedule is not None:
             raise TypeError(
-                f"{type(self).__name__} '{self.name}' follows a schedule, so its `learning_rate` cannot be set to a "
+                f"{naming.owner(self)} follows a schedule, so its `learning_rate` cannot be set to a "
                 "number. Give the optimizer a number, or drop the callback that sets the rate."
             )
         else:
@@ -178,9 +171,8 @@ class Optimizer(Configurable):
         name: str | None = None,
     ) -> Variable:
         """Adds a variable to the optimizer's state."""
-        return self._mila_slots.request(
-            (name, tuple(shape)), initializer, shape, dtype, name or naming.unique("variable")
-        )
+        purpose = name, tuple(shape)
+        return self._mila_slots.request(purpose, initializer, shape, dtype, name or naming.unique("variable"))
 
     def add_variable_from_reference(
         self, reference_variable: Variable, name: str | None = None, initializer: InitializerLike = "zeros"
@@ -254,18 +246,18 @@ class Optimizer(Configurable):
         A gradient or a rate that is not finite changes nothing, and raises `ValueError`.
         """
         weights = list(self.mila_state.weights if trainable_variables is None else trainable_variables)
-        owner, peers = f"{type(self).__name__} '{self.name}'", Peers()
-        with peers.taking_over(owner=owner, autocast=None, tapes=(), trains=False):
+        share = scope.share  # What changes below follows from combined gradients, so nothing may combine it again.
+        with scoped(share=None, owner=naming.owner(self), autocast=None, tapes=(), trains=False):
             gradients = checked(list(grads), weights)
             if weights:
                 with device(context_for(weights).name):
                     stepping.cover(self, weights)
-                    self._step(gradients, peers)
+                    self._step(gradients, share)
 
-    def _step(self, gradients: Gradients, peers: Peers) -> None:
+    def _step(self, gradients: Gradients, share: Share | None) -> None:
         if self.loss_scale_factor is not None:
             gradients.rescale(1 / self.loss_scale_factor)
-        stepping.step(self, gradients, peers)
+        stepping.step(self, gradients, share)
 
     # Decays and updates all the weights, unless `scope.condition` is false. A docstring would put it in the reference.
     def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
@@ -304,7 +296,7 @@ class Optimizer(Configurable):
         expected, given = [v.shape for v in self.variables], [np.shape(weight) for weight in weights]
         if given != expected:
             raise ValueError(
-                f"{type(self).__name__} '{self.name}' has variables of shapes {expected}, but was given {given}. "
+                f"{naming.owner(self)} has variables of shapes {expected}, but was given {given}. "
                 "Call `optimizer.build(model.trainable_variables)` first, with the model that they come from."
             )
         for variable, weight in zip(self.variables, weights, strict=True):

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from mila.graph import sharing
-from mila.graph.scope import scope, scoped
+from mila.graph.scope import scope
+from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 from mila.optimizers.gradients import Gradients
@@ -12,36 +13,26 @@ if TYPE_CHECKING:
     from mila.optimizers.optimizer import Optimizer
 
 
-class Peers:
-    """The ranks that share the batch of the step that is under way, if any do."""
+def weighted(gradients: Gradients, share: Share | None) -> Gradients:
+    """Such that the plain mean over the ranks is the batch's gradient. Even shares need no weighting."""
+    if share is None or share.batch % share.ranks == 0:
+        return gradients
+    tensors = [tensor * (share.weight * share.ranks) for tensor in gradients.tensors]
+    return Gradients(gradients.weights, tensors, gradients.scale)
 
-    def __init__(self) -> None:
-        self._share = scope.share
 
-    def taking_over(self, **fields: object) -> scoped:
-        """`scoped(**fields)`. What changes in it follows from combined gradients, so nothing combines it again."""
-        return scoped(share=None, **fields)
-
-    def weighted(self, gradients: Gradients) -> Gradients:
-        """Such that the plain mean over the ranks is the batch's gradient. Even shares need no weighting."""
-        share = self._share
-        if share is None or share.batch % share.ranks == 0:
-            return gradients
-        tensors = [tensor * (share.weight * share.ranks) for tensor in gradients.tensors]
-        return Gradients(gradients.weights, tensors, gradients.scale)
-
-    def mean(self, gradients: Gradients, due: Tensor | None = None) -> Gradients:
-        """The mean of the ranks' weighted gradients, if an update is due. The weight first read is sent last."""
-        if self._share is None:
-            return gradients
-        weights = gradients.weights
-        first_read = {weight: time for time, weight in enumerate(scope.trace.stored if scope.trace else ())}
-        pending = dict(zip(weights, gradients.tensors, strict=True))
-        order = sorted(weights, key=lambda weight: -first_read.get(weight, 0))
-        sums = dict(zip(order, sharing.summed([pending[weight] for weight in order], due), strict=True))
-        combined = Gradients(weights, [sums[weight] for weight in weights], gradients.scale)
-        combined.rescale(1 / self._share.ranks)
-        return combined
+def mean(gradients: Gradients, share: Share | None, due: Tensor | None = None) -> Gradients:
+    """The mean of the ranks' weighted gradients, if an update is due. The weight first read is sent last."""
+    if share is None:
+        return gradients
+    weights = gradients.weights
+    first_read = {weight: time for time, weight in enumerate(scope.trace.stored if scope.trace else ())}
+    pending = dict(zip(weights, gradients.tensors, strict=True))
+    order = sorted(weights, key=lambda weight: -first_read.get(weight, 0))
+    sums = dict(zip(order, sharing.summed([pending[weight] for weight in order], due), strict=True))
+    combined = Gradients(weights, [sums[weight] for weight in weights], gradients.scale)
+    combined.rescale(1 / share.ranks)
+    return combined
 
 
 def local_variables(optimizer: "Optimizer") -> list[Variable]:

@@ -132,9 +132,8 @@ class CosineDecay(LearningRateSchedule):
     def __call__(self, step: TensorLike) -> Tensor:
         step, start = _as_float(step), self.initial_learning_rate
         peak, warmup = (start, 0) if self.warmup_target is None else (self.warmup_target, self.warmup_steps)
-        falling = peak * (
-            self.alpha + (1 - self.alpha) * _half_cosine(ops.minimum((step - warmup) / self.decay_steps, 1))
-        )
+        done = ops.minimum((step - warmup) / self.decay_steps, 1)
+        falling = peak * (self.alpha + (1 - self.alpha) * _half_cosine(done))
         return ops.where(step < warmup, start + (peak - start) * (step / warmup), falling) if warmup else falling
 
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 from mila import ops
 from mila.graph import faults
 from mila.graph.scope import eagerly, scope, scoped
+from mila.graph.sharing import Share
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
+from mila.optimizers import ranks
 from mila.optimizers.gradients import LARGEST_FACTOR, Gradients
-from mila.optimizers.ranks import Peers
 from mila.optimizers.state import master_of
 
 if TYPE_CHECKING:
@@ -32,20 +33,20 @@ def cover(optimizer: "Optimizer", weights: Sequence[Variable]) -> None:
 
 
 def step(
-    optimizer: "Optimizer", gradients: Gradients, peers: Peers, skip_overflow: bool = False
+    optimizer: "Optimizer", gradients: Gradients, share: Share | None, skip_overflow: bool = False
 ) -> tuple[Tensor | None, Tensor | None]:
     """Returns whether an update was due, where batches accumulate, and with `skip_overflow` whether it overflowed."""
     state, steps = optimizer.mila_state, optimizer.gradient_accumulation_steps or 1
-    gradients = peers.weighted(gradients)
+    gradients = ranks.weighted(gradients, share)
     rate, due, overflowed = _checked_rate(optimizer), None, None
     if state.accumulator and steps > 1:
         if not skip_overflow:
             gradients.require_finite()
         gradients, due = state.accumulator.add(gradients, state.batches, steps)
-    gradients = peers.mean(gradients, due)
+    gradients = ranks.mean(gradients, share, due)
     if skip_overflow:
         overflowed = _both(due, ~gradients.are_finite())
-    clipped = _clipped(optimizer, gradients)
+    clipped = gradients.clipped(optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm)
     if steps == 1 and not skip_overflow:
         (clipped if optimizer.clipvalue else gradients).require_finite()
     with only_if(_both(due, None if overflowed is None else ~overflowed)):
@@ -65,16 +66,6 @@ def _checked_rate(optimizer: "Optimizer") -> Tensor:
     if decay is not None:  # Beyond 2, decay makes the weights grow, whatever their gradients are.
         faults.require_finite([("The learning rate times the weight decay", rate * decay)], 2)
     return rate
-
-
-def _clipped(optimizer: "Optimizer", gradients: Gradients) -> Gradients:
-    if optimizer.clipnorm:
-        return gradients.with_clipped_norms(optimizer.clipnorm)
-    if optimizer.clipvalue:
-        return gradients.with_clipped_values(optimizer.clipvalue)
-    if optimizer.global_clipnorm:
-        gradients.clip_global_norm(optimizer.global_clipnorm)
-    return gradients
 
 
 def _average(optimizer: "Optimizer", weights: Sequence[Variable]) -> None:
