@@ -78,10 +78,7 @@ class ArraySource(Source):
         return self._take(rows), self.table.rows.start + np.asarray(rows)
 
     def flaws(self) -> Iterator[str]:
-        for column in self.table.columns:
-            if found := column.first_non_finite(self.table.rows):
-                row, value = found
-                yield f"`{column.name}` holds {value} in row {row}"
+        return filter(None, (column.flaw(self.table.rows) for column in self.table.columns))
 
     def _order(self, seed: int | None) -> range | NDArray[Any]:
         """The rows of a pass, counted from the table's first. Each batch takes the next `batch_size` of them."""

@@ -1,7 +1,7 @@
 """One array of the user's, of any kind, as rows of numbers."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any
 
@@ -61,15 +61,12 @@ class Column:
         stride = max(1, _SCANNED_BYTES // max(1, self.row_bytes))
         return ((start, self.take(slice(start, min(start + stride, rows.stop)))) for start in rows[::stride])
 
-    def first_non_finite(self, rows: range) -> tuple[int, np.generic] | None:
-        """The first of these rows that holds a NaN or an infinity, and that value."""
+    def flaw(self, rows: range) -> str | None:
+        """Names the first NaN or infinity in these rows."""
         if self.dtype.kind in "biu":
             return None
-        for start, block in self.blocks(rows):
-            if not (finite := np.isfinite(block)).all():
-                place = np.argwhere(~finite)[0]
-                return start + int(place[0]), block[tuple(place)]
-        return None
+        flaws = (flaw_in(block, self.name, range(start, rows.stop)) for start, block in self.blocks(rows))
+        return next(filter(None, flaws), None)
 
     def refuse_merging(self) -> None:
         """Rounding to float32 is harmless unless a feature is large and varies little, as a minute's timestamps do."""
@@ -109,6 +106,15 @@ class Column:
             return "float64" if schema.takes_float64 or self._holds_large_ids(schema) else config.floatx()
         fits = not self.is_lazy and values.min(initial=0) >= -(2**31) and values.max(initial=0) < 2**31
         return "int32" if fits else "int64"
+
+
+def flaw_in(array: NDArray[Any], name: str, rows: Sequence[int] | None) -> str | None:
+    """Names its first NaN or infinity. `rows` are the numbers that its rows have in the user's array."""
+    if not dtypes.is_float(array.dtype.name) or (finite := np.isfinite(array)).all():
+        return None
+    place = tuple(np.argwhere(~finite)[0])
+    row = f"{place[0]} of the batch" if rows is None else rows[place[0]]
+    return f"`{name}` holds {array[place]} in row {row}"
 
 
 def is_array(value: object) -> bool:
@@ -160,12 +166,10 @@ def _in_memory(values: Any, name: str) -> NDArray[Any]:
         return np.stack([_in_memory(series, f"{name}[{label!r}]") for label, series in values.items()], axis=1)
     if hasattr(values, "iloc") and values.ndim == 1 and values.dtype.kind in "biuf" and values.hasnans:
         values = values.to_numpy("float64", na_value=np.nan)
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise _ragged(name) from None
-    if array.dtype.kind == "O" and array.ndim:
-        array = _from_objects(array, name)
+    array = _rectangular(values, name)
+    if array.dtype.kind == "O" and array.ndim:  # Numbers or rows may be kept as objects. Text is refused below.
+        text = next(([item] for item in array.flat if isinstance(item, str | bytes)), None)
+        array = _rectangular(text or array.tolist(), name)
     if callable(values):
         raise ValueError(f"`{name}` is a function. To train on a generator, call it: `fit(generate())`.")
     if array.dtype.kind in "OSUMmc":
@@ -180,15 +184,10 @@ def _is_plain(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
 
-def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
-    """Numbers or equally long rows that are kept as objects. Text comes back as the first such value."""
-    if text := next(([item] for item in array.flat if isinstance(item, str | bytes)), None):
-        return np.array(text)
+def _rectangular(values: Any, name: str) -> NDArray[Any]:
     try:
-        return np.array(array.tolist())
+        return np.asarray(values)
     except ValueError:
-        raise _ragged(name) from None
-
-
-def _ragged(name: str) -> ValueError:
-    return ValueError(f"The rows of `{name}` differ in length. Pad them, for example with `utils.pad_sequences`.")
+        raise ValueError(
+            f"The rows of `{name}` differ in length. Pad them, for example with `utils.pad_sequences`."
+        ) from None

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from mila import tree
@@ -44,21 +45,16 @@ def host_batch(batch: Any, class_weight: ClassWeight | None, schema: Schema = UN
 class IterableSource(Source):
     """It is read on the caller's thread. On a GPU, that happens while the step before is running."""
 
+    length: int | None = None
     _upcoming: Lookahead[Any]
 
     def __init__(self, iterable: Iterable[Any], class_weight: ClassWeight | None, schema: Schema) -> None:
         self.dataset, self._class_weight, self._schema = iterable, class_weight, schema
         self.is_repeatable = _can_start_over(iterable)
-        try:
-            self._length: int | None = len(iterable)  # type: ignore[arg-type]
-        except TypeError:
-            self._length = None
+        with suppress(TypeError):
+            self.length = len(iterable)  # type: ignore[arg-type]
         self._first: list[Any] = []
         self._rewind()
-
-    @property
-    def length(self) -> int | None:
-        return self._length
 
     def sample(self) -> Any:
         if not self._first and not self._upcoming.peek():
@@ -75,7 +71,7 @@ class IterableSource(Source):
             if stop is not None and self._position >= stop:
                 return
         if self.is_repeatable:
-            self._length = self._position
+            self.length = self._position
 
     def skip(self, count: int) -> int:
         if self.is_repeatable:

@@ -1,6 +1,6 @@
 """`Loader`: cuts a source's batches into epochs, and knows how far it has come."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from mila.data.journal import Journal
 from mila.data.packing import Arrays
 from mila.data.py_dataset import PyDataset, PyDatasetSource
 from mila.data.schema import UNKNOWN, Schema
-from mila.data.source import Batches, Source, no_batches
+from mila.data.source import Batches, Reading, Source, no_batches
 from mila.data.table import ClassWeight, Table
 from mila.data.tokens import TokenDataset, TokenSource
 from mila.random import seeds
@@ -38,9 +38,8 @@ def open_source(
     y: Arrays = None,
     sample_weight: Arrays = None,
     class_weight: ClassWeight | None = None,
-    *,
-    batch_size: int | None,
-    steps: int | None,
+    batch_size: int | None = None,
+    steps: int | None = None,
     shuffle: bool | str = False,
     context: DeviceContext | None = None,
     schema: Schema = UNKNOWN,
@@ -91,12 +90,12 @@ class Loader:
     def steps(self) -> int | None:
         return self._steps or self.source.length
 
-    def epoch(self, admit: Callable[[int], int]) -> Generator[Batches, None, None]:
+    def epoch(self, admit: Callable[[int], int]) -> Reading:
         """The rest of this epoch. `admit` says how many of the batches that are ready may run at once."""
-        if self.done == 0 and self.source.is_repeatable and not self._wraps:
-            self._taken = 0
         self._passes = []
         if self.done == 0:
+            if self.source.is_repeatable and not self._wraps:
+                self._taken = 0
             self._hook("begin")
         while self.done != self._steps:
             from_start = self._taken == 0
@@ -106,8 +105,13 @@ class Loader:
             if from_start and self._taken == 0:
                 break
             self._taken = 0
+        if self._epochs == self.done == 0:
+            raise no_batches()
         if self.done == 0 or (self._wraps and self.done != self._steps):
-            self._run_dry()
+            self.shortage = (
+                f"ran out after {self._epochs} whole epochs and {self.done} batches. A generator can be read only "
+                "once: make it loop for ever and give the number of steps, or use a `PyDataset`."
+            )
 
     def look_ahead(self) -> None:
         """Loads the next batch now, while the device is busy."""
@@ -181,16 +185,16 @@ class Loader:
     def _skip_to_epoch(self) -> None:
         if self.source.is_repeatable and not self._wraps:
             self._taken = 0
-        if (self.source.skip(self._taken) or 0) > self._taken and self._steps:
+        if self.source.skip(self._taken) > self._taken and self._steps:
             # A generator cannot go back to the start of an epoch that is redone, so it goes on to that of the next.
-            self._taken = self.source.skip(self._taken + self._steps) or 0
+            self._taken = self.source.skip(self._taken + self._steps)
 
     def _hook(self, moment: Literal["begin", "end"]) -> None:
         if self._journal is not None:
             self._journal.note(moment)
         (self.source.on_epoch_begin if moment == "begin" else self.source.on_epoch_end)()
 
-    def _read(self, admit: Callable[[int], int]) -> Generator[Batches, None, None]:
+    def _read(self, admit: Callable[[int], int]) -> Reading:
         if self._taken == 0 and self.source.needs_seed:
             self._seed = self._world.gather("shuffling", int(seeds.host_rng().integers(2**53)))[0]
         self._passes.append((self._seed, self.done - self._taken))
@@ -207,11 +211,3 @@ class Loader:
                     length = admit(left)
                     left, self.done, self._taken = left - length, self.done + length, self._taken + length
                     yield Batches(data, length, feed, share)
-
-    def _run_dry(self) -> None:
-        if self._epochs == self.done == 0:
-            raise no_batches()
-        self.shortage = (
-            f"ran out after {self._epochs} whole epochs and {self.done} batches. A generator can be read only once: "
-            "make it loop for ever and give the number of steps, or use a `PyDataset`."
-        )

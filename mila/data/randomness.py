@@ -3,7 +3,7 @@
 import random
 import sys
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,14 +30,18 @@ class Generators:
         shared: list[object] = [np.random.random.__self__, random.random.__self__]  # type: ignore[attr-defined]
         if torch := sys.modules.get("torch"):
             shared.append(torch.default_generator)
-        self._global = [Handle("mila", seeds.get_state, seeds.set_state, seeds.set_seed), *_handles(shared)]
-        self._held = _handles(item for item in reachable(owner) if all(item is not other for other in shared))
+        held = (item for item in reachable(owner) if all(item is not other for other in shared))
+        own = Handle("mila", seeds.get_state, seeds.set_state, seeds.set_seed)
+        self._global = [own, *filter(None, map(handle_of, shared))]
+        self._held = list(filter(None, map(handle_of, held)))
+        self._by_key = {handle.kind: handle for handle in self._global}
+        self._by_key |= {f"{handle.kind} {number}": handle for number, handle in enumerate(self._held)}
 
     def states(self) -> dict[str, Any]:
-        return {key: handle.read() for key, handle in self._by_key().items()}
+        return {key: handle.read() for key, handle in self._by_key.items()}
 
     def restore(self, states: dict[str, Any]) -> None:
-        for key, handle in self._by_key().items():
+        for key, handle in self._by_key.items():
             if key in states:
                 handle.write(states[key])
 
@@ -59,10 +63,6 @@ class Generators:
 
         return reseed
 
-    def _by_key(self) -> dict[str, Handle]:
-        held = {f"{handle.kind} {number}": handle for number, handle in enumerate(self._held)}
-        return {handle.kind: handle for handle in self._global} | held
-
 
 def handle_of(item: Any) -> Handle | None:
     """None if this is no generator."""
@@ -79,17 +79,9 @@ def handle_of(item: Any) -> Handle | None:
     if issubclass(kind, seeds.SeedGenerator):
         return Handle("counter", lambda: int(item.state), item.state.assign, lambda n: item.state.assign(n >> 2))
     if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Generator):
-        return Handle(
-            "torch",
-            lambda: item.get_state().numpy(),
-            lambda state: item.set_state(torch.tensor(state)),
-            item.manual_seed,
-        )
+        get, put = item.get_state, item.set_state
+        return Handle("torch", lambda: get().numpy(), lambda state: put(torch.tensor(state)), item.manual_seed)
     return None
-
-
-def _handles(items: Iterable[object]) -> list[Handle]:
-    return [handle for item in items if (handle := handle_of(item))]
 
 
 def _listed(state: Any) -> Any:

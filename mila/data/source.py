@@ -51,9 +51,9 @@ class Source(ABC):
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         """The batches from `start` up to `stop` or the end, in the order that the seed decides."""
 
-    def skip(self, count: int) -> int | None:
+    def skip(self, count: int) -> int:
         """Goes to that batch of a pass, if batches can only be read in turn. It gives the batch at which it then is."""
-        return None
+        return count
 
     def keep(self, steps: int | None) -> None:
         """Prepares for several validations of so many steps, if the batches can be read only once."""
@@ -78,11 +78,9 @@ def no_batches() -> ValueError:
     return ValueError("The data is empty: it gave no batches. A generator can be read only once, so make a new one.")
 
 
-def prefetched(
-    pool: Executor, load: Callable[[Any], Any], keys: Iterable[Any], ahead: int
-) -> Generator[Any, None, None]:
+def prefetched(pool: Executor, load: Callable[[int], Batches], keys: Iterable[int], ahead: int) -> Reading:
     """`load` of each key in order, with the pool working that many keys ahead. The pool ends with the generator."""
-    pending: deque[Future[Any]] = deque()
+    pending: deque[Future[Batches]] = deque()
     try:
         for key in keys:
             pending.append(pool.submit(load, key))

@@ -129,11 +129,9 @@ def _parts(x: Data, y: Arrays, sample_weight: Arrays, class_weight: ClassWeight 
     inputs, targets, weights = map(to_columns, (x, y, sample_weight), PARTS, (schema, schema, UNKNOWN))
     if all(column is None or column.shape[:1] == (0,) for column in tree.flatten(inputs)):
         raise ValueError("The data or a batch of it is empty: `x` has no rows. Check the code that loads or slices it.")
-    return [
-        inputs,
-        targets,
-        weights if class_weight is None else _class_weights(targets, weights, class_weight, schema),
-    ]
+    if class_weight is not None:
+        weights = _class_weights(targets, weights, class_weight, schema)
+    return [inputs, targets, weights]
 
 
 def _labels_of(y: NDArray[Any], schema: Schema) -> NDArray[Any]:

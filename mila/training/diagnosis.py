@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mila import dtypes
 from mila.compiler.origin import Origin
+from mila.data.columns import flaw_in
 from mila.data.packing import PARTS, present, unpack_x_y_sample_weight
 
 _CAUSES = (
@@ -19,7 +19,8 @@ _CAUSES = (
 
 def explain(finding: str, where: str, batch: Any, rows: Sequence[int] | None, origin: Origin | None) -> str:
     """The message for a step that was refused. `rows` are the batch's numbers in the user's arrays."""
-    flaws = _flaws(batch, rows)
+    parts = zip(PARTS, unpack_x_y_sample_weight(batch), strict=True)
+    flaws = [flaw_in(np.atleast_1d(array), name, rows) for name, part in parts for array in present(part)]
     if origin is not None:
         flaws = [flaws[origin.input]] if origin.input is not None else []
     sentences = [f"{where} met a number that is not finite or about to overflow, and so changed no weight.", finding]
@@ -28,21 +29,6 @@ def explain(finding: str, where: str, batch: Any, rows: Sequence[int] | None, or
     if found := [flaw for flaw in flaws if flaw]:
         return " ".join([*sentences, f"{', and '.join(found)}. Drop or fill in such values."])
     return " ".join([*sentences, _CAUSES])
-
-
-def _flaws(batch: Any, rows: Sequence[int] | None) -> list[str | None]:
-    """For each array of the batch, its first value that is not finite."""
-    found: list[str | None] = []
-    for name, part in zip(PARTS, unpack_x_y_sample_weight(batch), strict=True):
-        for array in map(np.atleast_1d, present(part)):
-            places = np.argwhere(~np.isfinite(array)) if dtypes.is_float(array.dtype.name) else np.empty(0)
-            found.append(_flaw(name, array, tuple(places[0]), rows) if len(places) else None)
-    return found
-
-
-def _flaw(name: str, array: Any, place: tuple[int, ...], rows: Sequence[int] | None) -> str:
-    row = f"{place[0]} of the batch" if rows is None else rows[place[0]]
-    return f"`{name}` holds {array[place]} in row {row}"
 
 
 def warn_of_loss(loss: object, flaws: Iterable[str] = ()) -> bool:
