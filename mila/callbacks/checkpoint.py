@@ -88,7 +88,8 @@ class ModelCheckpoint(Monitor, Periodic):
             self._save(path, None)
         elif (current := self._current(fields)) is not None:
             if self._improves(current, self.best):
-                self._save_best(fields, Score(self.monitor, self._rises(), current, self._data_checksum()))
+                data = None if self._fit is None else self._fit.checksum(self.monitor.startswith("val_"))
+                self._save_best(fields, Score(self.monitor, self._rises(), current, data))
                 self.best = current
             else:
                 self._report(fields, f"{self.monitor} did not improve on {self.best}")
@@ -114,9 +115,6 @@ class ModelCheckpoint(Monitor, Periodic):
         path.parent.mkdir(parents=True, exist_ok=True)
         with scores.noting(score):
             (self.model.save_weights if self.save_weights_only else self.model.save)(str(path), overwrite=True)
-
-    def _data_checksum(self) -> int | None:
-        return None if self._fit is None else self._fit.checksum(self.monitor.startswith("val_"))
 
     def _fill_in(self, fields: Logs) -> str:
         try:

@@ -71,9 +71,8 @@ class CSVLogger(Reporter):
         """The names of the columns, and the rows, each with a cell for every column."""
         text = Path(self.filename).read_bytes().decode("utf-8-sig", "surrogateescape")
         try:
-            lines = [
-                line for line in csv.reader(io.StringIO(text, newline=""), delimiter=self.sep) if "".join(line).strip()
-            ]
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=self.sep)
+            lines = [line for line in reader if "".join(line).strip()]
         except csv.Error:
             lines = [[text]]
         keys = [name.strip() for name in lines[0]] if lines else []

@@ -21,13 +21,12 @@ class LearningRateScheduler(Callback):
         self.verbose = verbose
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        arguments = epoch, float(self.model.optimizer.learning_rate)
+        arguments = [epoch, float(self.model.optimizer.learning_rate)]
         try:
             inspect.signature(self.schedule).bind(*arguments)
-            wanted = 2
         except TypeError:
-            wanted = 1
-        rate = self.schedule(*arguments[:wanted])
+            arguments = [epoch]
+        rate = self.schedule(*arguments)
         rate = checks.number(self, "schedule(epoch)", rate.item() if isinstance(rate, Readable | np.ndarray) else rate)
         self.model.optimizer.learning_rate = rate
         if self.verbose:
@@ -74,8 +73,7 @@ class ReduceLROnPlateau(Monitor):
         rate = float(self.model.optimizer.learning_rate)
         if logs is not None:
             logs["learning_rate"] = rate
-        current = self._current(logs)
-        if current is None:
+        if (current := self._current(logs)) is None:
             return
         if self.cooldown_counter:
             self.cooldown_counter, self.wait = self.cooldown_counter - 1, 0

@@ -18,7 +18,6 @@ from mila.registry import is_own
 from mila.saving.checkpoints import is_storable
 
 _GIVEN = ("model", "params")
-_NOTHING = object()
 
 
 class Memory:
@@ -78,16 +77,14 @@ def _members(value: Any) -> dict[str, Any] | None:
 def _plain(callback: Callback) -> Iterator[tuple[str, Any]]:
     for place, holder in _holders(callback):
         for name, value in holder.items():
-            if name not in _GIVEN and (plain := _as_data(value)) is not _NOTHING:
-                yield f"{place}.{name}", plain
-
-
-def _as_data(value: Any) -> Any:
-    if isinstance(value, Variable):
-        return value.numpy()
-    if handle := handle_of(value):
-        return handle.read()
-    return value if is_storable(value) else _NOTHING
+            if name in _GIVEN:
+                continue
+            if isinstance(value, Variable):
+                yield f"{place}.{name}", value.numpy()
+            elif handle := handle_of(value):
+                yield f"{place}.{name}", handle.read()
+            elif is_storable(value):
+                yield f"{place}.{name}", value
 
 
 def _refilled(current: Any, stored: Any) -> Any:
