@@ -7,9 +7,10 @@ from mila.data.packing import present
 from mila.graph.scope import eagerly
 from mila.losses.inputs import rows_of
 from mila.losses.loss import LossFunctionWrapper
+from mila.saving.paths import distinct
 from mila.training.loss_tracker import Part
 from mila.training.meaning import kind_of_targets
-from mila.training.outputs import Outputs, name_of, unused_name
+from mila.training.outputs import Outputs, name_of
 from mila.watching import Watched
 
 _BY_SHAPE = ("crossentropy", "ce")
@@ -17,7 +18,7 @@ _BY_SHAPE = ("crossentropy", "ce")
 
 class Term(NamedTuple):
     output: int
-    loss: Any
+    loss: losses.Loss
     weight: Any
 
 
@@ -56,7 +57,7 @@ class CompiledLoss(Watched):
         """Whether the gradient is a sum over rows, in which each already counts alike."""
         return bool(self.terms) and all(term.loss.reduction in ("sum", "none", None) for term in self.terms)
 
-    def of_output(self, index: int) -> Any:
+    def of_output(self, index: int) -> losses.Loss | None:
         return next((term.loss for term in self.terms if term.output == index), None)
 
     def is_classification(self) -> bool:
@@ -72,11 +73,8 @@ class CompiledLoss(Watched):
         if isinstance(self._loss, dict) and isinstance(outputs.nested, dict):
             places = {name: place for place, name in enumerate(self._loss)}  # `evaluate` lists them in this order.
             terms.sort(key=lambda term: places.get(outputs.names[term.output], 0))
-        names: list[str] = []
-        if len(terms) > 1:
-            for term in terms:
-                names.append(unused_name(f"{outputs.names[term.output] or term.loss.name}_loss", names))
-        self.terms, self.trackers = tuple(terms), tuple(metrics.Mean(name=name) for name in names)
+        names = [f"{outputs.names[term.output] or term.loss.name}_loss" for term in terms] if len(terms) > 1 else []
+        self.terms, self.trackers = tuple(terms), tuple(metrics.Mean(name=name) for name in distinct(names))
 
 
 def _unlisted(entry: Any) -> Any:
@@ -93,7 +91,7 @@ def _true_name(identifier: Any) -> str:
     return name_of(type(function) if isinstance(function, losses.Loss) else function).lower()
 
 
-def _loss_object(identifier: Any, y_true: Any, y_pred: Any) -> Any:
+def _loss_object(identifier: Any, y_true: Any, y_pred: Any) -> losses.Loss:
     is_vague = identifier in _BY_SHAPE
     loss = losses.get(f"{kind_of_targets(y_true, y_pred)}_crossentropy" if is_vague else identifier)
     assert loss is not None

@@ -8,11 +8,12 @@ from mila.callbacks.metric_names import MetricGroup
 from mila.data.packing import present
 from mila.graph.scope import eagerly
 from mila.graph.tensor import Tensor
-from mila.losses import inputs, judging, labels, pairing
+from mila.losses import Loss, inputs, judging, labels, pairing
 from mila.metrics import Metric, decisions
+from mila.saving.paths import distinct
 from mila.training import meaning
 from mila.training.compiled_loss import CompiledLoss
-from mila.training.outputs import Outputs, name_of, unused_name
+from mila.training.outputs import Outputs, name_of
 
 _BY_SHAPE = ("accuracy", "acc")
 _SPARSE = (
@@ -24,10 +25,10 @@ _SPARSE = (
 
 class Entry(NamedTuple):
     output: int
-    metric: Any
+    metric: Metric
     is_weighted: bool
 
-    def update(self, y_true: Any, y_pred: Any, sample_weight: Any, loss: Any) -> None:
+    def update(self, y_true: Any, y_pred: Any, sample_weight: Any, loss: Loss | None) -> None:
         """Updates the metric in the light of the output's loss."""
         metric, weights = self.metric, sample_weight if self.is_weighted else None
         with decisions.linking(y_pred, meaning.link_of(loss)):
@@ -73,7 +74,7 @@ class CompiledMetrics(MetricGroup):
             index = entry.output
             entry.update(targets[index], outputs.tensors[index], weights[index], self._loss_of(index))
 
-    def _loss_of(self, output: int) -> Any:
+    def _loss_of(self, output: int) -> Loss | None:
         return None if self._loss is None else self._loss.of_output(output)
 
     def _build(self, y_true: Any, outputs: Outputs) -> None:
@@ -92,7 +93,7 @@ class CompiledMetrics(MetricGroup):
             prefix = f"{outputs.names[index]}_" if len(outputs) > 1 and outputs.names[index] else ""
             name = prefix + metric.name
             name = f"{prefix}weighted_{metric.name}" if is_weighted and name in entries else name
-            entries[unused_name(name, entries)] = Entry(index, metric, is_weighted)
+            entries[distinct([name], entries)[0]] = Entry(index, metric, is_weighted)
         self._entries, self._members = tuple(entries.values()), {name: entry.metric for name, entry in entries.items()}
 
 
@@ -107,7 +108,7 @@ def _is_vague(identifier: Any) -> bool:
     return isinstance(identifier, str) and identifier.lower() in _BY_SHAPE
 
 
-def _metric_object(identifier: Any, y_true: Any, y_pred: Any, loss: Any) -> Any:
+def _metric_object(identifier: Any, y_true: Any, y_pred: Any, loss: Loss | None) -> Metric:
     is_vague = _is_vague(identifier)
     metric = metrics.get(f"{meaning.kind_of_targets(y_true, y_pred, loss)}_accuracy" if is_vague else identifier)
     assert metric is not None

@@ -50,10 +50,7 @@ class Intake:
         if isinstance(data, Table):
             source: Source = ArraySource(data, batch_size, steps, shuffle, context)
         else:
-            schema = self.schema(trains)
-            source = open_source(
-                *data, batch_size=batch_size, steps=steps, shuffle=shuffle, context=context, schema=schema
-            )
+            source = open_source(*data, batch_size, steps, shuffle, context, self.schema(trains))
         return Loader(source, steps, wraps=trains, is_shared=True)
 
     def split(self, data: Arguments, fraction: float) -> tuple[Table, Table]:

@@ -157,8 +157,7 @@ def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Prediction
     hooks.after_last()
     loader.end_epoch()
     callbacks.on_predict_end()
-    joined: Predictions = results[0] if len(results) == 1 else tree.map_structure(_join, *results)
-    return joined
+    return results[0] if len(results) == 1 else tree.map_structure(_join, *results)
 
 
 def _join(*batches: Any) -> Any:

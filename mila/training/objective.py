@@ -32,10 +32,8 @@ class Objective:
         self.arguments, self._tracker = arguments, LossTracker()
         self._was_untrainable, self._frozen_layers = not model.trainable_weights, _count_frozen(model)
         self.loss = CompiledLoss(arguments["loss"], arguments["loss_weights"]) if present(arguments["loss"]) else None
-        given, output_names = (
-            (arguments["metrics"], arguments["weighted_metrics"]),
-            getattr(model, "output_names", None),
-        )
+        given = arguments["metrics"], arguments["weighted_metrics"]
+        output_names = getattr(model, "output_names", None)
         self.metrics = CompiledMetrics(*given, output_names, self.loss) if present(given) else None
 
     @property

@@ -1,6 +1,6 @@
 """Pairing a model's outputs with their targets, weights, losses and metrics."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mila import naming, tree
@@ -87,12 +87,6 @@ def _alongside(nested: Any, value: Any) -> list[Any] | None:
     else:
         return None
     return None if any(part is None for part in parts) else [leaf for part in parts for leaf in part or ()]
-
-
-def unused_name(name: str, taken: Collection[str]) -> str:
-    """`name`, or the first of `name_1`, `name_2` and so on that is not taken."""
-    candidates = (f"{name}_{number}" if number else name for number in range(len(taken) + 1))
-    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def loss_names(losses: object) -> list[str]:

@@ -1,7 +1,6 @@
 """The logs of a step of the user's, made into values for the whole epoch."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,10 +22,8 @@ class Origins:
         self._of_sums: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self._added_to: set[Variable] = set()
 
-    @contextmanager
-    def observed(self) -> Iterator[None]:
-        with scoped(observers=(*scope.observers, self._observe)):
-            yield
+    def observed(self) -> scoped:
+        return scoped(observers=(*scope.observers, self._observe))
 
     def is_of_one_batch(self, value: Any) -> bool:
         """Only an eager step can have turned a tensor into a Python number."""
@@ -63,7 +60,6 @@ class Averages(MetricGroup):
             if name not in self._members:
                 with eagerly():
                     self._members = self._members | {name: Mean(name=name)}
-            self._members[name].update_state(
-                ops.mean(ops.cast(logs[name], self._members[name].dtype)), sample_weight=rows
-            )
+            mean = self._members[name]
+            mean.update_state(ops.mean(ops.cast(logs[name], mean.dtype)), sample_weight=rows)
         return names

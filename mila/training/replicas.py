@@ -80,10 +80,5 @@ def sharing_a_batch(share: Share | None) -> Iterator[None]:
         variable.assign(_wide(before[variable]) + change)
 
 
-def mean_logs(packed: Tensor | None, share: Share | None) -> Tensor | None:
-    with scoped(share=share):
-        return None if packed is None else sharing.mean(packed)
-
-
 def _wide(x: Tensor) -> Tensor:
     return ops.cast(x, dtypes.accumulator(x.dtype) if dtypes.is_float(x.dtype) else "int64")

@@ -22,7 +22,7 @@ from mila.compiler.origin import find_origin
 from mila.data.packing import Arrays, Predictions
 from mila.data.shares import cut
 from mila.data.source import Batches
-from mila.graph import faults
+from mila.graph import faults, sharing
 from mila.graph.operators import Readable
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
@@ -230,13 +230,11 @@ class ModelStep:
         return NotFiniteError(diagnosis.explain(str(error), where, data, rows, origin))
 
     def _run_programs(self, data: Any, share: Share | None, batches: Batches, caller: Caller) -> Any:
-        left = batches.length
+        left, feed = batches.length, batches.feed
         while left:
             compiled, inputs = self.prepare(data, share)
             program, times = compiled.program, left if compiled.is_settled else 1
-            outputs = (
-                program.run(inputs, caller) if batches.feed is None else program.run_fed(batches.feed, times, caller)
-            )
+            outputs = program.run(inputs, caller) if feed is None else program.run_fed(feed, times, caller)
             left -= times
         return compiled.pack(outputs)
 
@@ -261,7 +259,8 @@ class ModelStep:
             return None, None
         packed, layout = logs.pack(result | {name: self._steps.averages.by_name[name].result() for name in averaged})
         self.names = list(layout.entries)
-        return replicas.mean_logs(packed, share), layout
+        with scoped(share=share):
+            return (None if packed is None else sharing.mean(packed)), layout
 
     def _own_step(self, data: Any) -> tuple[Logs, list[str]]:
         """Its logs, and the names of those that need averaging."""

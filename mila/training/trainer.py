@@ -27,7 +27,9 @@ from mila.layers import KerasTensor, Layer
 from mila.layers.building import Builder
 from mila.layers.tracking import Tracker
 from mila.layers.weights import Weights
-from mila.metrics import Metric
+from mila.losses import LossLike
+from mila.metrics import Metric, MetricLike
+from mila.optimizers import OptimizerLike
 from mila.saving import checkpoints
 from mila.training import loop, replicas, validation
 from mila.training.fitting import Fit
@@ -50,7 +52,7 @@ class Trainer(Layer):
     """
 
     optimizer: Any = None
-    loss: Any = None
+    loss: Nested[LossLike] = None
     compiled = False
     run_eagerly = False
     steps_per_execution = 1
@@ -67,11 +69,11 @@ class Trainer(Layer):
 
     def compile(
         self,
-        optimizer: Any = "rmsprop",
-        loss: Any = None,
+        optimizer: OptimizerLike = "rmsprop",
+        loss: Nested[LossLike] = None,
         loss_weights: Nested[float | Tensor | Variable | None] = None,
-        metrics: Any = None,
-        weighted_metrics: Any = None,
+        metrics: Nested[MetricLike] = None,
+        weighted_metrics: Nested[MetricLike] = None,
         run_eagerly: bool = False,
         steps_per_execution: int = 1,
         jit_compile: bool | str = "auto",
@@ -81,7 +83,7 @@ class Trainer(Layer):
 
         `run_eagerly` runs the steps op by op, for debugging. `steps_per_execution` and `jit_compile` change nothing.
         """
-        optimizer = None if optimizer is None else optimizers.get(optimizer)
+        optimizer = optimizers.get(optimizer)
         arguments = {
             "optimizer": optimizer,
             "loss": loss,
@@ -95,8 +97,8 @@ class Trainer(Layer):
         if not auto_scale_loss:
             arguments["auto_scale_loss"] = False
         self._objective = Objective(self, arguments)
-        needs_scaling = auto_scale_loss and self.dtype_policy.name == "mixed_float16" and optimizer is not None
-        if needs_scaling and not isinstance(optimizer, optimizers.LossScaleOptimizer):
+        needs_scaling = auto_scale_loss and self.dtype_policy.name == "mixed_float16"
+        if needs_scaling and optimizer is not None and not isinstance(optimizer, optimizers.LossScaleOptimizer):
             optimizer = optimizers.LossScaleOptimizer(optimizer, name="loss_scale_optimizer")
         self.optimizer, self.loss, self.run_eagerly = optimizer, loss, bool(run_eagerly)
         self.compiled, self.steps_per_execution, self.jit_compile = True, steps_per_execution, jit_compile
@@ -351,7 +353,7 @@ class Trainer(Layer):
     def _train_program(self, x: Data, y: Arrays = None, batch_size: int | None = None) -> tuple[Compiled, list[Any]]:
         """The compiled training step for the first batch of this data, and that batch as the program's inputs."""
         self._objective_for("explain")
-        source = open_source(x, y, batch_size=batch_size, steps=None, schema=self._intake().schema())
+        source = open_source(x, y, batch_size=batch_size, schema=self._intake().schema())
         return self._steps.train.prepare(source.sample())
 
     def _hooks(self, caller: str, callbacks: Callbacks, verbose: Verbosity, **params: Any) -> CallbackList:

@@ -22,10 +22,8 @@ _CLASSIFYING = ("crossentropy", "hinge", "bce", "cce")
 def unpack(validation_data: Any) -> Arguments | None:
     if validation_data is None:
         return None
-    x, y, sample_weight = unpack_x_y_sample_weight(
-        (validation_data,) if gives_batches(validation_data) else validation_data
-    )
-    return x, y, sample_weight, None
+    parts = (validation_data,) if gives_batches(validation_data) else validation_data
+    return *unpack_x_y_sample_weight(parts), None
 
 
 def schedule(validation_freq: int | Container[int]) -> Callable[[int], bool]:
