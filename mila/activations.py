@@ -6,59 +6,13 @@ from typing import TypeAlias
 from mila import checks, ops, registry
 from mila.graph.operators import PUBLIC_OPS
 from mila.graph.tensor import Tensor
-from mila.ops import (
-    celu,
-    elu,
-    glu,
-    hard_sigmoid,
-    hard_silu,
-    hard_swish,
-    hard_tanh,
-    leaky_relu,
-    log_sigmoid,
-    log_softmax,
-    relu6,
-    selu,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-    softsign,
-    swish,
-    tanh,
-)
+from mila.ops import tanh
+from mila.ops.activations import *  # noqa: F403
 from mila.ops.operands import TensorLike
 from mila.registry.family import Family, Identifier, offered_by
 
-__all__ = [
-    "celu",
-    "deserialize",
-    "elu",
-    "exponential",
-    "gelu",
-    "get",
-    "glu",
-    "hard_sigmoid",
-    "hard_silu",
-    "hard_swish",
-    "hard_tanh",
-    "leaky_relu",
-    "linear",
-    "log_sigmoid",
-    "log_softmax",
-    "mish",
-    "relu",
-    "relu6",
-    "selu",
-    "serialize",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "softsign",
-    "swish",
-    "tanh",
-]
+__all__ = ["deserialize", "exponential", "gelu", "get", "linear", "mish", "relu", "serialize", "tanh"]
+__all__ += ops.activations.__all__
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 ActivationLike: TypeAlias = Identifier[Activation]
@@ -89,7 +43,7 @@ def exponential(x: TensorLike) -> Tensor:
 
 def mish(x: TensorLike) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return ops.multiply(x, tanh(softplus(x)))
+    return ops.multiply(x, tanh(ops.softplus(x)))
 
 
 _FAMILY = Family[Activation](

@@ -1,94 +1,23 @@
 """Losses: what training makes small. Functions give one value for each sample, and classes reduce those to one."""
 
+# ruff: noqa: F403, F405
 from collections.abc import Callable
 from typing import TypeAlias
 
 from mila.graph.tensor import Tensor
-from mila.losses.classes import (
-    BinaryCrossentropy,
-    BinaryFocalCrossentropy,
-    CategoricalCrossentropy,
-    CategoricalFocalCrossentropy,
-    CosineSimilarity,
-    Dice,
-    Hinge,
-    Huber,
-    KLDivergence,
-    LogCosh,
-    MeanAbsoluteError,
-    MeanAbsolutePercentageError,
-    MeanSquaredError,
-    MeanSquaredLogarithmicError,
-    Poisson,
-    SparseCategoricalCrossentropy,
-    SquaredHinge,
-)
-from mila.losses.crossentropy import (
-    binary_crossentropy,
-    binary_focal_crossentropy,
-    categorical_crossentropy,
-    categorical_focal_crossentropy,
-    sparse_categorical_crossentropy,
-)
-from mila.losses.distances import (
-    cosine_similarity,
-    dice,
-    hinge,
-    huber,
-    kl_divergence,
-    log_cosh,
-    mean_absolute_error,
-    mean_absolute_percentage_error,
-    mean_squared_error,
-    mean_squared_logarithmic_error,
-    poisson,
-    squared_hinge,
-)
+from mila.losses import classes, crossentropy, distances
+from mila.losses.classes import *
+from mila.losses.crossentropy import *
+from mila.losses.distances import *
 from mila.losses.loss import Loss, LossFunctionWrapper
 from mila.registry.family import Family, Identifier, offered_by
 
-__all__ = [
-    "BinaryCrossentropy",
-    "BinaryFocalCrossentropy",
-    "CategoricalCrossentropy",
-    "CategoricalFocalCrossentropy",
-    "CosineSimilarity",
-    "Dice",
-    "Hinge",
-    "Huber",
-    "KLDivergence",
-    "LogCosh",
-    "Loss",
-    "MeanAbsoluteError",
-    "MeanAbsolutePercentageError",
-    "MeanSquaredError",
-    "MeanSquaredLogarithmicError",
-    "Poisson",
-    "SparseCategoricalCrossentropy",
-    "SquaredHinge",
-    "binary_crossentropy",
-    "binary_focal_crossentropy",
-    "categorical_crossentropy",
-    "categorical_focal_crossentropy",
-    "cosine_similarity",
-    "deserialize",
-    "dice",
-    "get",
-    "hinge",
-    "huber",
-    "kl_divergence",
-    "log_cosh",
-    "mean_absolute_error",
-    "mean_absolute_percentage_error",
-    "mean_squared_error",
-    "mean_squared_logarithmic_error",
-    "poisson",
-    "serialize",
-    "sparse_categorical_crossentropy",
-    "squared_hinge",
-]
+__all__ = ["Loss", "deserialize", "get", "serialize"]
+__all__ += classes.__all__
+__all__ += crossentropy.__all__
+__all__ += distances.__all__
 
-_SHORT = {
+SHORT_NAMES = {
     "bce": binary_crossentropy,
     "kld": kl_divergence,
     "mae": mean_absolute_error,
@@ -96,15 +25,15 @@ _SHORT = {
     "mse": mean_squared_error,
     "msle": mean_squared_logarithmic_error,
 }
+SHORT_NAMES |= {name.upper(): function for name, function in SHORT_NAMES.items()}
 _OLD = {"huber_loss": huber, "kullback_leibler_divergence": kl_divergence, "logcosh": log_cosh}
-_SHORT |= {name.upper(): function for name, function in _SHORT.items()}
 
 LossFunction: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 LossLike: TypeAlias = Identifier[Loss | LossFunction]
 
 _FAMILY = Family[Loss | LossFunction | None](
     "losses",
-    offered_by(globals()) | _SHORT | _OLD | {"LossFunctionWrapper": LossFunctionWrapper},
+    offered_by(globals()) | SHORT_NAMES | _OLD | {"LossFunctionWrapper": LossFunctionWrapper},
     "loss",
     "Expected a loss, a function or a name such as 'mse', but got {!r}.",
     config="name",

@@ -6,6 +6,26 @@ from mila.losses import crossentropy, distances
 from mila.losses.loss import MEAN, Loss, PlainLoss, PolicyLike
 from mila.ops.operands import Axes, TensorLike
 
+__all__ = [
+    "BinaryCrossentropy",
+    "BinaryFocalCrossentropy",
+    "CategoricalCrossentropy",
+    "CategoricalFocalCrossentropy",
+    "CosineSimilarity",
+    "Dice",
+    "Hinge",
+    "Huber",
+    "KLDivergence",
+    "LogCosh",
+    "MeanAbsoluteError",
+    "MeanAbsolutePercentageError",
+    "MeanSquaredError",
+    "MeanSquaredLogarithmicError",
+    "Poisson",
+    "SparseCategoricalCrossentropy",
+    "SquaredHinge",
+]
+
 
 class MeanSquaredError(PlainLoss):
     """The mean of `(y_true - y_pred)²`."""

@@ -11,6 +11,14 @@ from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 from mila.recording import recordable
 
+__all__ = [
+    "binary_crossentropy",
+    "binary_focal_crossentropy",
+    "categorical_crossentropy",
+    "categorical_focal_crossentropy",
+    "sparse_categorical_crossentropy",
+]
+
 _EPSILON = config.epsilon()
 
 

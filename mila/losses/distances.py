@@ -10,6 +10,21 @@ from mila.ops.operands import Axes, TensorLike
 from mila.ops.probabilities import require_probabilities
 from mila.recording import recordable
 
+__all__ = [
+    "cosine_similarity",
+    "dice",
+    "hinge",
+    "huber",
+    "kl_divergence",
+    "log_cosh",
+    "mean_absolute_error",
+    "mean_absolute_percentage_error",
+    "mean_squared_error",
+    "mean_squared_logarithmic_error",
+    "poisson",
+    "squared_hinge",
+]
+
 _EPSILON = config.epsilon()
 
 

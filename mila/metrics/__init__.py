@@ -1,9 +1,11 @@
 """Metrics: statistics over all batches of an epoch. They are kept and updated on the device."""
 
+# ruff: noqa: F403
 from typing import TypeAlias
 
 from mila import naming
 from mila.losses import (
+    SHORT_NAMES,
     LossFunction,
     binary_crossentropy,
     categorical_crossentropy,
@@ -13,105 +15,28 @@ from mila.losses import (
     mean_squared_logarithmic_error,
     sparse_categorical_crossentropy,
 )
-from mila.metrics.accuracy import (
-    Accuracy,
-    BinaryAccuracy,
-    CategoricalAccuracy,
-    SparseCategoricalAccuracy,
-    SparseTopKCategoricalAccuracy,
-    TopKCategoricalAccuracy,
-    binary_accuracy,
-    categorical_accuracy,
-    sparse_categorical_accuracy,
-    sparse_top_k_categorical_accuracy,
-    top_k_categorical_accuracy,
-)
+from mila.metrics import accuracy, confusion, errors
+from mila.metrics.accuracy import *
 from mila.metrics.auc import AUC
-from mila.metrics.confusion import (
-    F1Score,
-    FalseNegatives,
-    FalsePositives,
-    Precision,
-    Recall,
-    TrueNegatives,
-    TruePositives,
-)
-from mila.metrics.errors import (
-    BinaryCrossentropy,
-    CategoricalCrossentropy,
-    CosineSimilarity,
-    MeanAbsoluteError,
-    MeanAbsolutePercentageError,
-    MeanSquaredError,
-    MeanSquaredLogarithmicError,
-    R2Score,
-    RootMeanSquaredError,
-    SparseCategoricalCrossentropy,
-)
+from mila.metrics.confusion import *
+from mila.metrics.errors import *
 from mila.metrics.iou import BinaryIoU, IoU, MeanIoU
 from mila.metrics.metric import Metric
 from mila.metrics.reductions import Mean, MeanMetricWrapper, Sum
 from mila.registry.family import Family, Identifier, offered_by
 
-__all__ = [
-    "AUC",
-    "Accuracy",
-    "BinaryAccuracy",
-    "BinaryCrossentropy",
-    "BinaryIoU",
-    "CategoricalAccuracy",
-    "CategoricalCrossentropy",
-    "CosineSimilarity",
-    "F1Score",
-    "FalseNegatives",
-    "FalsePositives",
-    "IoU",
-    "Mean",
-    "MeanAbsoluteError",
-    "MeanAbsolutePercentageError",
-    "MeanIoU",
-    "MeanMetricWrapper",
-    "MeanSquaredError",
-    "MeanSquaredLogarithmicError",
-    "Metric",
-    "Precision",
-    "R2Score",
-    "Recall",
-    "RootMeanSquaredError",
-    "SparseCategoricalAccuracy",
-    "SparseCategoricalCrossentropy",
-    "SparseTopKCategoricalAccuracy",
-    "Sum",
-    "TopKCategoricalAccuracy",
-    "TrueNegatives",
-    "TruePositives",
-    "binary_accuracy",
-    "binary_crossentropy",
-    "categorical_accuracy",
-    "categorical_crossentropy",
-    "deserialize",
-    "get",
-    "mean_absolute_error",
-    "mean_absolute_percentage_error",
-    "mean_squared_error",
-    "mean_squared_logarithmic_error",
-    "serialize",
-    "sparse_categorical_accuracy",
-    "sparse_categorical_crossentropy",
-    "sparse_top_k_categorical_accuracy",
-    "top_k_categorical_accuracy",
-]
+__all__ = ["AUC", "BinaryIoU", "IoU", "Mean", "MeanIoU", "MeanMetricWrapper", "Metric", "Sum"]
+__all__ += ["binary_crossentropy", "categorical_crossentropy", "sparse_categorical_crossentropy"]
+__all__ += ["mean_absolute_error", "mean_absolute_percentage_error"]
+__all__ += ["mean_squared_error", "mean_squared_logarithmic_error"]
+__all__ += ["deserialize", "get", "serialize"]
+__all__ += accuracy.__all__
+__all__ += confusion.__all__
+__all__ += errors.__all__
 
 _MEMBERS = offered_by(globals())
-_SHORT = {
-    "bce": BinaryCrossentropy,
-    "mae": MeanAbsoluteError,
-    "mape": MeanAbsolutePercentageError,
-    "mse": MeanSquaredError,
-    "msle": MeanSquaredLogarithmicError,
-}
 _BY_NAME = {naming.snake_case(name): member for name, member in _MEMBERS.items() if name[0].isupper()}
-_BY_NAME |= _SHORT | {name.upper(): member for name, member in _SHORT.items()}
+_BY_NAME |= {short: _BY_NAME[loss.__name__] for short, loss in SHORT_NAMES.items() if loss.__name__ in _BY_NAME}
 
 MetricLike: TypeAlias = Identifier[Metric | LossFunction]
 

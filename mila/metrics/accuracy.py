@@ -10,6 +10,20 @@ from mila.ops.operands import TensorLike
 from mila.ops.probabilities import logits_of
 from mila.recording import recordable
 
+__all__ = [
+    "Accuracy",
+    "BinaryAccuracy",
+    "CategoricalAccuracy",
+    "SparseCategoricalAccuracy",
+    "SparseTopKCategoricalAccuracy",
+    "TopKCategoricalAccuracy",
+    "binary_accuracy",
+    "categorical_accuracy",
+    "sparse_categorical_accuracy",
+    "sparse_top_k_categorical_accuracy",
+    "top_k_categorical_accuracy",
+]
+
 
 def _counted(hits: Tensor) -> Tensor:
     return ops.cast(hits, dtypes.accumulator(config.floatx()))

@@ -15,6 +15,8 @@ from mila.metrics.tables import table
 from mila.ops.operands import Axes, TensorLike
 from mila.ops.probabilities import culprit
 
+__all__ = ["F1Score", "FalseNegatives", "FalsePositives", "Precision", "Recall", "TrueNegatives", "TruePositives"]
+
 Thresholds = float | Sequence[float] | None
 
 

@@ -9,6 +9,19 @@ from mila.metrics.reductions import MeanMetricWrapper
 from mila.metrics.tables import table
 from mila.ops.operands import TensorLike
 
+__all__ = [
+    "BinaryCrossentropy",
+    "CategoricalCrossentropy",
+    "CosineSimilarity",
+    "MeanAbsoluteError",
+    "MeanAbsolutePercentageError",
+    "MeanSquaredError",
+    "MeanSquaredLogarithmicError",
+    "R2Score",
+    "RootMeanSquaredError",
+    "SparseCategoricalCrossentropy",
+]
+
 _ROUNDING = 4e-15
 """A variance below this share of the mean square is what rounding leaves of constant targets."""
 

@@ -4,6 +4,7 @@
 from mila.ops import image, linalg, nn
 from mila.ops import patterns as patterns
 from mila.ops.activations import *
+from mila.ops.activations import gelu, relu
 from mila.ops.arithmetic import *
 from mila.ops.attention import dot_product_attention
 from mila.ops.control import *
@@ -25,5 +26,5 @@ from mila.ops.structured.public import *
 from mila.ops.updates import *
 
 __all__ = ["custom_gradient", "diag", "diagonal", "dot_product_attention", "einsum", "norm", "normalize", "trace"]
-__all__ += ["image", "linalg", "nn"]
+__all__ += ["gelu", "image", "linalg", "nn", "relu"]
 __all__ += [name for name in dir() if callable(globals()[name]) and name not in __all__]  # What the stars gave.

@@ -15,7 +15,6 @@ from mila.ops.shapes import moveaxis, reshape
 __all__ = [
     "celu",
     "elu",
-    "gelu",
     "glu",
     "hard_sigmoid",
     "hard_silu",
@@ -24,7 +23,6 @@ __all__ = [
     "leaky_relu",
     "log_sigmoid",
     "log_softmax",
-    "relu",
     "relu6",
     "selu",
     "sigmoid",
@@ -34,6 +32,7 @@ __all__ = [
     "softsign",
     "swish",
 ]
+"""Those that `mila.activations` offers too. It has a `gelu` and a `relu` of its own."""
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from mila.ops.activations import *
+from mila.ops.activations import gelu, relu
 from mila.ops.attention import dot_product_attention
 from mila.ops.creation import one_hot
 from mila.ops.crossentropy import *
@@ -9,5 +10,5 @@ from mila.ops.linalg import normalize
 from mila.ops.reductions import moments
 from mila.ops.structured.public import *
 
-__all__ = ["dot_product_attention", "moments", "normalize", "one_hot"]
+__all__ = ["dot_product_attention", "gelu", "moments", "normalize", "one_hot", "relu"]
 __all__ += [name for name in dir() if callable(globals()[name]) and name not in __all__]  # What the stars gave.
