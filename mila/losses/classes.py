@@ -1,9 +1,12 @@
 """The built-in losses as objects, which add sample weights, masks and a reduction to the functions."""
 
+from collections.abc import Callable
+from typing import Any
+
 from mila import checks
 from mila.graph.tensor import Tensor
 from mila.losses import crossentropy, distances
-from mila.losses.loss import MEAN, Loss, PlainLoss, PolicyLike
+from mila.losses.loss import MEAN, Loss, PolicyLike
 from mila.ops.operands import Axes, TensorLike
 
 __all__ = [
@@ -27,58 +30,57 @@ __all__ = [
 ]
 
 
-class MeanSquaredError(PlainLoss):
+class _Plain(Loss):
+    """A loss that has no settings, and is named after its function."""
+
+    _function: Callable[[Tensor, Tensor], Tensor]
+
+    def __init_subclass__(cls, function: Callable[[Tensor, Tensor], Tensor] | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if function is not None:
+            cls._function = staticmethod(function)
+
+    def __init__(self, reduction: str | None = MEAN, name: str | None = None, dtype: PolicyLike = None) -> None:
+        super().__init__(name or self._function.__name__, reduction, dtype)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return self._function(y_true, y_pred)
+
+
+class MeanSquaredError(_Plain, function=distances.mean_squared_error):
     """The mean of `(y_true - y_pred)²`."""
 
-    _function = staticmethod(distances.mean_squared_error)
 
-
-class MeanAbsoluteError(PlainLoss):
+class MeanAbsoluteError(_Plain, function=distances.mean_absolute_error):
     """The mean of `|y_true - y_pred|`."""
 
-    _function = staticmethod(distances.mean_absolute_error)
 
-
-class MeanAbsolutePercentageError(PlainLoss):
+class MeanAbsolutePercentageError(_Plain, function=distances.mean_absolute_percentage_error):
     """The mean of `100 * |y_true - y_pred| / |y_true|`."""
 
-    _function = staticmethod(distances.mean_absolute_percentage_error)
 
-
-class MeanSquaredLogarithmicError(PlainLoss):
+class MeanSquaredLogarithmicError(_Plain, function=distances.mean_squared_logarithmic_error):
     """The mean of `(log(1 + y_true) - log(1 + y_pred))²`."""
 
-    _function = staticmethod(distances.mean_squared_logarithmic_error)
 
-
-class LogCosh(PlainLoss):
+class LogCosh(_Plain, function=distances.log_cosh):
     """The mean of `log(cosh(y_pred - y_true))`: quadratic for small errors, linear for large ones."""
 
-    _function = staticmethod(distances.log_cosh)
 
-
-class Hinge(PlainLoss):
+class Hinge(_Plain, function=distances.hinge):
     """The mean of `max(1 - y_true * y_pred, 0)`, for targets of -1 and 1, or of 0 and 1."""
 
-    _function = staticmethod(distances.hinge)
 
-
-class SquaredHinge(PlainLoss):
+class SquaredHinge(_Plain, function=distances.squared_hinge):
     """`Hinge`, with each term squared."""
 
-    _function = staticmethod(distances.squared_hinge)
 
-
-class KLDivergence(PlainLoss):
+class KLDivergence(_Plain, function=distances.kl_divergence):
     """The sum of `y_true * log(y_true / y_pred)`, for two probability distributions."""
 
-    _function = staticmethod(distances.kl_divergence)
 
-
-class Poisson(PlainLoss):
+class Poisson(_Plain, function=distances.poisson):
     """The mean of `y_pred - y_true * log(y_pred)`, for counts and their predicted rates."""
-
-    _function = staticmethod(distances.poisson)
 
 
 class Huber(Loss):
@@ -130,17 +132,11 @@ class Dice(Loss):
 
 class _Crossentropy(Loss):
     def __init__(
-        self,
-        from_logits: bool,
-        label_smoothing: float,
-        axis: int,
-        name: str | None,
-        reduction: str | None,
-        dtype: PolicyLike,
+        self, from_logits: bool, smoothing: float, axis: int, name: str | None, reduction: str | None, dtype: PolicyLike
     ) -> None:
         super().__init__(name, reduction, dtype)
         self.from_logits, self.axis = from_logits, axis
-        self.label_smoothing = checks.number(self, "label_smoothing", label_smoothing, "[0, 1]")
+        self.label_smoothing = checks.number(self, "label_smoothing", smoothing, "[0, 1]")
 
 
 class BinaryCrossentropy(_Crossentropy):

@@ -57,7 +57,6 @@ def sparse_categorical_crossentropy(
     y_pred = inputs.as_float(y_pred)
     targets, classes = labels.class_numbers(y_true, y_pred, axis, ignore_class), y_pred.shape[axis]
     scores, are_logits = class_scores(inputs.probable(y_pred, from_logits), from_logits, axis)
-    losses: Tensor
     if are_logits:
         losses = fused.softmax_cross_entropy(scores, targets, ignore_class=ignore_class, classes=classes)
     else:

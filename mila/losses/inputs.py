@@ -7,18 +7,13 @@ import numpy as np
 from mila import config, dtypes, ops, tree
 from mila.graph.tensor import Tensor
 from mila.losses import judging
-from mila.ops import masking, probabilities
+from mila.ops import probabilities
 from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 
 
 def mask_of(x: object) -> Any:
     return getattr(x, "_keras_mask", None)
-
-
-def mask_for(values: TensorLike, y_pred: object) -> Any:
-    """The mask of the predictions, if it holds for these values that were computed from them."""
-    return masking.of_scores(culprit(), y_pred, values)
 
 
 def rows_of(batch: object) -> int:

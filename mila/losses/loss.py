@@ -1,11 +1,12 @@
 """`Loss`: weighs, masks and reduces what `call` gives."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 from mila import checks, config, dtypes, naming, ops, registry, tree
 from mila.configurable import Configurable
+from mila.data.packing import Nested
 from mila.dtype_policies import DTypePolicy
 from mila.graph import sharing
 from mila.graph.tensor import Tensor
@@ -13,11 +14,10 @@ from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
 from mila.ops import masking
 from mila.ops.operands import TensorLike
-from mila.ops.probabilities import culprit
 from mila.recording import recordable
 
 PolicyLike: TypeAlias = DTypePolicy | dtypes.DTypeLike
-Nested: TypeAlias = TensorLike | Sequence["Nested"] | Mapping[str, "Nested"] | None
+Batch: TypeAlias = Nested[TensorLike | None]
 
 MEAN = "sum_over_batch_size"
 _UNREDUCED = ("none", None)
@@ -44,7 +44,7 @@ class Loss(Configurable):
         raise NotImplementedError(f"{type(self).__name__} needs a `call(y_true, y_pred)` that gives the losses.")
 
     @recordable
-    def __call__(self, y_true: Nested, y_pred: Nested, sample_weight: TensorLike | None = None) -> Tensor:
+    def __call__(self, y_true: Batch, y_pred: Batch, sample_weight: TensorLike | None = None) -> Tensor:
         mask, is_builtin = inputs.mask_of(y_pred), self._is_builtin()
         with judging.judged_by(self, mask, sample_weight, is_final=is_builtin and self.reduction not in _UNREDUCED):
             targets, predictions = y_true, y_pred
@@ -64,14 +64,15 @@ class Loss(Configurable):
             return tree.map_structure(self._converted, values)
         return ops.convert_to_tensor(values, self.dtype)
 
-    def _reduce(self, losses: TensorLike, y_pred: Nested, sample_weight: TensorLike | None) -> Tensor:
-        found = [mask for mask in (inputs.mask_for(losses, y_pred), masking.declared_mask(losses)) if mask is not None]
+    def _reduce(self, losses: TensorLike, y_pred: Batch, sample_weight: TensorLike | None) -> Tensor:
+        mask, own_mask = masking.of_scores(losses, y_pred), masking.declared_mask(losses)
         losses = ops.convert_to_tensor(losses, self.dtype)
-        mask = ops.logical_and(*found) if len(found) == 2 else next(iter(found), None)
+        if own_mask is not None:
+            mask = own_mask if mask is None else ops.logical_and(mask, own_mask)
         dtype = dtypes.accumulator(self.dtype)
         weights = inputs.weights_for(losses.shape, dtype, sample_weight, mask)
         losses = inputs.weighted(losses, weights)
-        masking.require_unpadded(culprit(), y_pred, losses, weights)
+        masking.require_unpadded(y_pred, losses, weights)
         if self.reduction in _UNREDUCED or not losses.ndim:
             return ops.cast(losses, self.dtype)
         total = ops.sum(ops.cast(losses, dtype))
@@ -79,11 +80,8 @@ class Loss(Configurable):
             total = _divided(total, ops.sum(weights))
         elif self.reduction != "sum" and mask is not None:
             total = _divided(total, ops.sum(ops.cast(mask, dtype)) * (losses.size / max(mask.size, 1)))
-        elif self.reduction != "sum":
-            total = total / max(losses.size, 1)
-            counts.report(None)
         else:
-            total = sharing.extrapolated(total)
+            total = sharing.extrapolated(total) if self.reduction == "sum" else total / max(losses.size, 1)
             counts.report(None)
         return ops.cast(total, self.dtype)
 
@@ -125,15 +123,3 @@ class LossFunctionWrapper(Loss):
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
         return config | (registry.serialize(self._fn_kwargs) if "fn" in config else {})
-
-
-class PlainLoss(Loss):
-    """A built-in loss that has no settings, and is named after its function."""
-
-    _function: ClassVar["staticmethod[[Tensor, Tensor], Tensor]"]
-
-    def __init__(self, reduction: str | None = MEAN, name: str | None = None, dtype: PolicyLike = None) -> None:
-        super().__init__(name or self._function.__name__, reduction, dtype)
-
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return self._function(y_true, y_pred)

@@ -3,8 +3,7 @@
 That is an accident unless the code has added the axis itself, or has transposed one side, as pairwise losses do.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mila import ops, tree
@@ -15,17 +14,17 @@ from mila.losses import judging
 from mila.ops.probabilities import culprit
 
 T = TypeVar("T")
+Comparison = Callable[[Any, Any], T]
 Shapes = tuple[tuple[int, ...], tuple[int, ...]]
 
 
-def row_by_row(function: Callable[[Any, Any], T], y_true: object, y_pred: object) -> T:
+def row_by_row(function: Comparison[T], y_true: object, y_pred: object) -> T:
     """`function(y_true, y_pred)`, with the targets flat or as a column, whichever pairs each with its own row."""
     if judging.is_builtin(function):
         return function(y_true, y_pred)
     written = {} if scope.trace is None else dict(scope.trace.writes)
-    with _recorded() as nodes:
-        result = function(y_true, y_pred)
-    if (shapes := _accident(_leading_to(result, nodes), y_true, y_pred)) is None:
+    result, shapes = _observed(function, y_true, y_pred, keeps_state=False)
+    if shapes is None:
         return result
     if not isinstance(y_true, Tensor) or y_true.shape != shapes[0]:
         raise _error(shapes)
@@ -35,22 +34,20 @@ def row_by_row(function: Callable[[Any, Any], T], y_true: object, y_pred: object
     return refusing_accidents(function, ops.reshape(y_true, shapes[1]), y_pred)
 
 
-def refusing_accidents(
-    function: Callable[[Any, Any], T], y_true: object, y_pred: object, keeps_state: bool = False
-) -> T:
+def refusing_accidents(function: Comparison[T], y_true: object, y_pred: object, keeps_state: bool = False) -> T:
     """`function(y_true, y_pred)`, for one that cannot run twice. With `keeps_state`, not only its result counts."""
-    with _recorded() as nodes:
-        result = function(y_true, y_pred)
-    if shapes := _accident(nodes if keeps_state else _leading_to(result, nodes), y_true, y_pred):
+    result, shapes = _observed(function, y_true, y_pred, keeps_state)
+    if shapes:
         raise _error(shapes)
     return result
 
 
-@contextmanager
-def _recorded() -> Iterator[list[Node]]:
+def _observed(function: Comparison[T], y_true: object, y_pred: object, keeps_state: bool) -> tuple[T, Shapes | None]:
+    """The result, and the accident on the way to it."""
     nodes: list[Node] = []
     with scoped(observers=(*scope.observers, nodes.append)):
-        yield nodes
+        result = function(y_true, y_pred)
+    return result, _accident(nodes if keeps_state else _leading_to(result, nodes), y_true, y_pred)
 
 
 def _leading_to(result: object, nodes: list[Node]) -> list[Node]:

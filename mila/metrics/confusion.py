@@ -1,11 +1,11 @@
 """Metrics of yes-or-no decisions, made from the counts of true and false positives and negatives."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mila import checks, ops
+from mila import checks, naming, ops
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, labels
 from mila.losses.loss import PolicyLike
@@ -27,20 +27,13 @@ class Counts(NamedTuple):
     false_negatives: Tensor
 
     @classmethod
-    def of(cls, truth: Tensor, chosen: Tensor, weights: Tensor, axis: Axes) -> "Counts":
-        """Sums the weights by whether the target and the choice are positive."""
-        is_positive = decisions.are_positive(truth)
+    def above(cls, thresholds: Sequence[float], y_true: Tensor, y_pred: Tensor, weights: Tensor, axis: Axes) -> Self:
+        """Sums the weights by whether the target and the choice are positive. The thresholds are a new first axis."""
+        chosen = y_pred > ops.convert_to_tensor(np.reshape(thresholds, (-1, 1, 1)), y_pred.dtype)
+        is_positive = decisions.are_positive(y_true)
         positives, negatives = ops.where(is_positive, weights, 0.0), ops.where(is_positive, 0.0, weights)
         cases = (chosen, positives), (chosen, negatives), (~chosen, negatives), (~chosen, positives)
         return cls(*(ops.sum(ops.where(decided, actual, 0.0), axis=axis) for decided, actual in cases))
-
-    @classmethod
-    def above(
-        cls, thresholds: Sequence[float], y_true: Tensor, y_pred: Tensor, weights: Tensor, axis: Axes
-    ) -> "Counts":
-        """The counts for each threshold, which is a new first axis."""
-        levels = ops.convert_to_tensor(np.reshape(thresholds, (-1, 1, 1)), y_pred.dtype)
-        return cls.of(y_true, y_pred > levels, weights, axis)
 
 
 class _Thresholded(Metric):
@@ -71,7 +64,7 @@ class _Thresholded(Metric):
         if self.class_id is not None:
             if is_vector or not -y_pred.shape[1] <= self.class_id < y_pred.shape[1]:
                 raise ValueError(
-                    f"{type(self).__name__} '{self.name}' has class_id={self.class_id}, but got predictions for "
+                    f"{naming.owner(self)} has class_id={self.class_id}, but got predictions for "
                     f"{y_pred.shape[1]} class(es). `class_id` picks a column of one-hot targets, from 0."
                 )
             y_true, y_pred, weights = (x[:, self.class_id, None] for x in (y_true, y_pred, weights))
@@ -79,11 +72,8 @@ class _Thresholded(Metric):
         for attribute, count in self._kept.items():
             getattr(self, attribute).assign_add(getattr(counts, count))
 
-    def _values(self) -> Tensor:
-        raise NotImplementedError
-
-    def result(self) -> Tensor:
-        values = ops.cast(self._values(), self.dtype)
+    def _for_each_threshold(self, values: Tensor) -> Tensor:
+        values = ops.cast(values, self.dtype)
         return values if len(self.thresholds) > 1 else ops.reshape(values, ())
 
     def get_config(self) -> dict[str, Any]:
@@ -92,8 +82,8 @@ class _Thresholded(Metric):
 
 
 class _Count(_Thresholded):
-    def _values(self) -> Tensor:
-        return self._variables[0].value
+    def result(self) -> Tensor:
+        return self._for_each_threshold(self._variables[0].value)
 
 
 class TruePositives(_Count):
@@ -137,9 +127,9 @@ class _Rate(_Thresholded):
         self.class_id = class_id
         super().__init__(thresholds, name, dtype)
 
-    def _values(self) -> Tensor:
+    def result(self) -> Tensor:
         hits, misses = self._variables[:2]
-        return ops.divide_no_nan(hits, hits + misses)
+        return self._for_each_threshold(ops.divide_no_nan(hits, hits + misses))
 
 
 class Precision(_Rate):

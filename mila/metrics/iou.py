@@ -10,6 +10,7 @@ from mila.losses.loss import PolicyLike
 from mila.metrics import decisions
 from mila.metrics.metric import Metric
 from mila.metrics.tables import histogram
+from mila.ops import masking
 from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 
@@ -65,7 +66,7 @@ class IoU(Metric):
                     f"targets of shape {truth.shape}. For a score per class, pass `sparse_y_pred=False`, and for "
                     "one-hot targets `sparse_y_true=False`."
                 )
-            weights = inputs.weights_for(truth.shape, "float32", sample_weight, inputs.mask_for(truth, y_pred))
+            weights = inputs.weights_for(truth.shape, "float32", sample_weight, masking.of_scores(truth, y_pred))
             weights = ops.ones(truth.shape, "float32") if weights is None else ops.broadcast_to(weights, truth.shape)
             if self.ignore_class is not None:
                 weights = ops.where(truth == self.ignore_class, 0, weights)

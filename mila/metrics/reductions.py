@@ -11,7 +11,7 @@ from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, pairing
 from mila.losses.loss import PolicyLike
 from mila.metrics.metric import Metric
-from mila.ops.masking import declared_mask
+from mila.ops import masking
 from mila.ops.operands import TensorLike
 
 
@@ -20,7 +20,7 @@ def _weighted(
 ) -> tuple[Tensor, Tensor | None]:
     """The values times their weights, and those. Masked values weigh nothing."""
     dtype = dtypes.accumulator(metric.dtype)
-    own_mask, values = declared_mask(values), ops.convert_to_tensor(values, dtype)
+    own_mask, values = masking.declared_mask(values), ops.convert_to_tensor(values, dtype)
     with judging.judged_by(metric):
         weights = inputs.weights_for(values.shape, dtype, sample_weight, mask)
         weights = inputs.weights_for(values.shape, dtype, weights, own_mask)
@@ -86,7 +86,7 @@ class MeanMetricWrapper(Mean):
         with judging.judged_by(self, mask, sample_weight, is_final=is_builtin):
             function = partial(self.fn, **self._fn_kwargs)
             values = pairing.row_by_row(function, y_true if is_builtin else judging.tamed(y_true), y_pred)
-            mask = inputs.mask_for(values, y_pred)
+            mask = masking.of_scores(values, y_pred)
         if sample_weight is None and mask is None and not ops.ndim(values):  # One value stands for all rows.
             sample_weight = inputs.rows_of(y_pred)
         self._add(values, sample_weight, mask)

@@ -6,6 +6,7 @@ from mila import ops
 from mila.graph import primitives
 from mila.graph.tensor import Tensor
 from mila.losses import inputs
+from mila.ops import masking
 from mila.ops.operands import TensorLike
 
 
@@ -15,7 +16,7 @@ def table(
     """Targets, predictions and their weights, each of shape (rows, outputs). Masked rows weigh nothing."""
     targets, predictions = inputs.paired_exactly(y_true, y_pred)
     shape = targets.shape
-    weights = inputs.weights_for(shape, dtype, sample_weight, inputs.mask_for(targets, y_pred))
+    weights = inputs.weights_for(shape, dtype, sample_weight, masking.of_scores(targets, y_pred))
     weights = ops.ones(shape, dtype) if weights is None else ops.broadcast_to(weights, shape)
     flat = (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (math.prod(shape), 1)
     targets, predictions = (ops.reshape(ops.cast(y, dtype), flat) for y in (targets, predictions))

@@ -7,6 +7,7 @@ from mila.graph.padding import Padding
 from mila.graph.tensor import Tensor
 from mila.ops.logic import where
 from mila.ops.operands import TensorLike, tensor
+from mila.ops.probabilities import culprit
 
 _FIXES = (
     "If each step keeps its place there, set that layer's `supports_masking` to True, and else give it a "
@@ -51,16 +52,16 @@ def wanted(who: str, x: Any, given: Any = None) -> Any:
     return padding.mask
 
 
-def of_scores(who: str, y_pred: Any, scores: TensorLike) -> Any:
+def of_scores(scores: TensorLike, y_pred: object) -> Any:
     """The mask for a loss's or a metric's values. One that nobody declared counts only if each step has a value."""
     padding = padding_of(y_pred)
     if padding is None or padding.declared:
         return getattr(y_pred, "_keras_mask", None)
     fits = not padding.lost_in and tensor(scores).shape[: len(padding.shape)] == padding.shape
-    return wanted(who, y_pred) if fits else None
+    return wanted(culprit(), y_pred) if fits else None
 
 
-def require_unpadded(who: str, y_pred: Any, losses: Tensor, weights: Tensor | None = None) -> None:
+def require_unpadded(y_pred: Any, losses: Tensor, weights: Tensor | None) -> None:
     """Refuses losses for each step of predictions whose mask was lost, unless they are zero for padding anyway.
 
     Where the number of steps has changed, nothing says which are padding, so weights for each step are trusted.
@@ -72,9 +73,9 @@ def require_unpadded(who: str, y_pred: Any, losses: Tensor, weights: Tensor | No
     if losses.shape[: len(steps)] != steps:
         return
     if steps == padding.shape:
-        faults.require(spread(padding.original, losses) | (losses == 0), _refusal(who, padding))
+        faults.require(spread(padding.original, losses) | (losses == 0), _refusal(culprit(), padding))
     elif weights is None or weights.shape[: len(steps)] != steps:
-        raise ValueError(_refusal(who, padding))
+        raise ValueError(_refusal(culprit(), padding))
 
 
 def spread(mask: TensorLike, x: Tensor) -> Tensor:
