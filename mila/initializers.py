@@ -160,46 +160,45 @@ class VarianceScaling(Initializer):
         return np.asarray(_normal(self.seed, shape, truncated=truncated) * stddev)
 
 
-class GlorotNormal(VarianceScaling):
+class _Preset(VarianceScaling):
+    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
+        super().__init__(self.scale, self.mode, self.distribution, seed, input_axes, output_axes)
+
+
+class GlorotNormal(_Preset):
     """Truncated normal, with a variance of 2 / (inputs + outputs)."""
 
-    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
-        super().__init__(1.0, "fan_avg", "truncated_normal", seed, input_axes, output_axes)
+    scale, mode, distribution = 1.0, "fan_avg", "truncated_normal"
 
 
-class GlorotUniform(VarianceScaling):
+class GlorotUniform(_Preset):
     """Uniform, with a variance of 2 / (inputs + outputs)."""
 
-    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
-        super().__init__(1.0, "fan_avg", "uniform", seed, input_axes, output_axes)
+    scale, mode, distribution = 1.0, "fan_avg", "uniform"
 
 
-class HeNormal(VarianceScaling):
+class HeNormal(_Preset):
     """Truncated normal, with a variance of 2 / inputs."""
 
-    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
-        super().__init__(2.0, "fan_in", "truncated_normal", seed, input_axes, output_axes)
+    scale, mode, distribution = 2.0, "fan_in", "truncated_normal"
 
 
-class HeUniform(VarianceScaling):
+class HeUniform(_Preset):
     """Uniform, with a variance of 2 / inputs."""
 
-    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
-        super().__init__(2.0, "fan_in", "uniform", seed, input_axes, output_axes)
+    scale, mode, distribution = 2.0, "fan_in", "uniform"
 
 
-class LecunNormal(VarianceScaling):
+class LecunNormal(_Preset):
     """Truncated normal, with a variance of 1 / inputs."""
 
-    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
-        super().__init__(1.0, "fan_in", "truncated_normal", seed, input_axes, output_axes)
+    scale, mode, distribution = 1.0, "fan_in", "truncated_normal"
 
 
-class LecunUniform(VarianceScaling):
+class LecunUniform(_Preset):
     """Uniform, with a variance of 1 / inputs."""
 
-    def __init__(self, seed: Seed = None, input_axes: Axes = None, output_axes: Axes = None) -> None:
-        super().__init__(1.0, "fan_in", "uniform", seed, input_axes, output_axes)
+    scale, mode, distribution = 1.0, "fan_in", "uniform"
 
 
 class Orthogonal(Initializer):
