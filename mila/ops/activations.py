@@ -101,7 +101,7 @@ def selu(x: TensorLike) -> Tensor:
 @public
 def gelu(x: TensorLike, approximate: bool = True) -> Tensor:
     """`x` times the normal distribution function of `x`, in its tanh form if `approximate`."""
-    return tensor(fused.gelu(floats(x), approximate=bool(approximate)))
+    return fused.gelu(floats(x), approximate=bool(approximate))
 
 
 @public
@@ -172,7 +172,7 @@ def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     x = floats(x)
     axes = many_axes(axis, x.ndim)
     if len(axes) == 1:
-        return tensor(fused.softmax(x, axis=-1 if axes[0] == x.ndim - 1 else axes[0]))
+        return fused.softmax(x, axis=-1 if axes[0] == x.ndim - 1 else axes[0])
     last = range(x.ndim - len(axes), x.ndim)
     moved = moveaxis(x, axes, last)
     return moveaxis(reshape(softmax(reshape(moved, (*moved.shape[: last.start], -1))), moved.shape), last, axes)

@@ -47,7 +47,7 @@ def dot_product_attention(
         mask = tensor(mask, "bool")
         mask = reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
     if bias is None and attn_logits_soft_cap is None:
-        return tensor(fused.multi_head_attention(q, k, v, mask, None, scale=scale, causal=bool(is_causal), dropout=0.0))
+        return fused.multi_head_attention(q, k, v, mask, None, scale=scale, causal=bool(is_causal), dropout=0.0)
     scores = widened(einsum("bthd,bshd->bhts", q, k)) * scale
     if bias is not None:
         scores += tensor(bias, scores.dtype)

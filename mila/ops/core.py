@@ -46,8 +46,7 @@ def array(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
 @public
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """Converts to another dtype. Floats become integers by dropping their fractions."""
-    dtype = dtypes.standardize(dtype)
-    return tensor(x, dtype)
+    return tensor(x, dtypes.standardize(dtype))
 
 
 @public

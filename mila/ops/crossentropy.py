@@ -71,5 +71,5 @@ def sparse_categorical_crossentropy(
     if labels.ndim == scores.ndim and labels.shape[-1] == 1:
         labels = squeeze(labels, -1)
     if are_logits:
-        return tensor(fused.softmax_cross_entropy(scores, labels, ignore_class=None, classes=scores.shape[-1]))
-    return tensor(fused.cross_entropy(scores, labels, ignore_class=None))
+        return fused.softmax_cross_entropy(scores, labels, ignore_class=None, classes=scores.shape[-1])
+    return fused.cross_entropy(scores, labels, ignore_class=None)

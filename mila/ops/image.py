@@ -9,12 +9,11 @@ from mila.graph.operators import public
 from mila.graph.tensor import Tensor
 from mila.ops import arithmetic, reductions, resampling
 from mila.ops.arithmetic import clip, floor, minimum, sign
-from mila.ops.core import cast, convert_to_tensor
 from mila.ops.creation import arange, ones_like
 from mila.ops.indexing import take
 from mila.ops.joining import pad, unstack
 from mila.ops.logic import where
-from mila.ops.operands import TensorLike
+from mila.ops.operands import TensorLike, tensor
 from mila.ops.shapes import reshape, swapaxes
 from mila.ops.structured.geometry import channels_last, explicit_padding, per_axis
 
@@ -32,7 +31,7 @@ _FILL_MODES: dict[str, Callable[[Tensor, int], Tensor]] = {
 
 def _images(op: str, images: TensorLike, data_format: str | None) -> Tensor:
     channels_last(op, data_format)
-    x = convert_to_tensor(images)
+    x = tensor(images)
     if x.ndim not in (3, 4):
         raise ValueError(f"{op} takes images of shape (H, W, C) or (B, H, W, C), but got shape {x.shape}.")
     return x
@@ -42,7 +41,7 @@ def _as_pixels(x: Tensor, dtype: str) -> Tensor:
     """Integer pixels are rounded, and saturate."""
     if dtypes.is_integer(dtype) and x.dtype != dtype:
         x = clip(arithmetic.round(x), float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
-    return cast(x, dtype)
+    return tensor(x, dtype)
 
 
 @public
@@ -75,7 +74,7 @@ def resize(
             x = take(x, indices[0], axis=axis)
         else:
             wide = dtypes.promote(x.dtype, "float32")
-            factors = convert_to_tensor(weights.reshape(weights.shape + (1,) * (-1 - axis)), wide)
+            factors = tensor(weights.reshape(weights.shape + (1,) * (-1 - axis)), wide)
             x = reductions.sum(take(x, indices, axis=axis) * factors, axis=axis - 1)
     return _as_pixels(x, source.dtype)
 
@@ -97,7 +96,7 @@ def affine_transform(
     checks.one_of("affine_transform", "interpolation", interpolation, ("nearest", "bilinear"))
     inside = _FILL_MODES[checks.one_of("affine_transform", "fill_mode", fill_mode, _FILL_MODES)]
     batch, height, width, channels = (1, *source.shape)[-4:]
-    transform = convert_to_tensor(transform, "float32")
+    transform = tensor(transform, "float32")
     if transform.shape not in ((8,), (1, 8), (batch, 8)):
         raise ValueError(
             f"affine_transform needs a transform of shape (8,) or ({batch}, 8), but got {transform.shape}."
@@ -112,7 +111,7 @@ def affine_transform(
         for column, column_weight in _neighbors((a0 * x + a1 * y + a2) / k, interpolation):
             i, j = inside(row, height), inside(column, width)
             values = take(pixels, (first_rows + i) * width + j, axis=0)
-            values = cast(values, dtypes.promote(source.dtype, "float32"))
+            values = tensor(values, dtypes.promote(source.dtype, "float32"))
             if fill_mode == "constant":
                 values = where(((i == row) & (j == column))[..., None], values, fill_value)
             terms.append(values * (row_weight * column_weight)[..., None])
@@ -122,9 +121,9 @@ def affine_transform(
 def _neighbors(position: Tensor, interpolation: str) -> list[tuple[Tensor, Tensor]]:
     """The indices around a position, each with its weight."""
     if interpolation == "nearest":
-        return [(cast(position + 0.5 * sign(position), "int32"), ones_like(position))]
+        return [(tensor(position + 0.5 * sign(position), "int32"), ones_like(position))]
     below = floor(position)
-    index, fraction = cast(below, "int32"), position - below
+    index, fraction = tensor(below, "int32"), position - below
     return [(index, 1 - fraction), (index + 1, fraction)]
 
 

@@ -28,7 +28,7 @@ def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
     if a.ndim == 1:
         return squeeze(matmul(a[None], b), -2)
     if b.ndim == 2 and dtypes.is_float(a.dtype):
-        return tensor(fused.linear(a, b, None))
+        return fused.linear(a, b, None)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     dtype = "int32" if a.dtype in ("bool", "int8") else a.dtype
     left, right = (broadcast_to(tensor(x, dtype), batch + x.shape[-2:]) for x in (a, b))

@@ -68,7 +68,7 @@ def next_key(seed: Seed) -> Tensor:
     else:
         return elementwise.scramble(elementwise.scalar(_start(seed), "int64"))
     count = counter.read()
-    key: Tensor = elementwise.scramble(count)
+    key = elementwise.scramble(count)
     if scope.share is not None and scope.share.rank:
         key = elementwise.scramble(elementwise.add(key, elementwise.scalar(scope.share.rank, "int64")))
     counter.assign(elementwise.add(count, elementwise.scalar(1, "int64")))
