@@ -9,19 +9,19 @@ from mila.layers.images.image_layer import Augmentation, Factor
 
 
 class _Color(Augmentation):
-    def __init__(self, value_range: Sequence[float], seed: int | None, **kwargs: Any) -> None:
+    def __init__(
+        self, factor: Factor, value_range: Sequence[float] = (0, 255), seed: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(seed, **kwargs)
         self.value_range = self._bounds("value_range", tuple(value_range), "(-inf, inf)")
+        self.factor = self._range_of(factor)
+
+    def _range_of(self, factor: Factor) -> tuple[float, float]:
+        return self._bounds("factor", factor)
 
 
 class RandomBrightness(_Color):
     """In training, adds to each image a fraction of `value_range` drawn from `factor`."""
-
-    def __init__(
-        self, factor: Factor, value_range: Sequence[float] = (0, 255), seed: int | None = None, **kwargs: Any
-    ) -> None:
-        super().__init__(value_range, seed, **kwargs)
-        self.factor = self._bounds("factor", factor)
 
     def _augment(self, images: Tensor) -> Tensor:
         darkest, brightest = self.value_range
@@ -34,11 +34,8 @@ class RandomContrast(_Color):
     One number stands for `(0, factor)`.
     """
 
-    def __init__(
-        self, factor: Factor, value_range: Sequence[float] = (0, 255), seed: int | None = None, **kwargs: Any
-    ) -> None:
-        super().__init__(value_range, seed, **kwargs)
-        self.factor = self._bounds("factor", factor if isinstance(factor, Sequence) else (0, factor), "[0, inf)")
+    def _range_of(self, factor: Factor) -> tuple[float, float]:
+        return self._bounds("factor", factor if isinstance(factor, Sequence) else (0, factor), "[0, inf)")
 
     def _augment(self, images: Tensor) -> Tensor:
         mean = ops.mean(images, axis=(1, 2), keepdims=True)

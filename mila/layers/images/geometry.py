@@ -1,12 +1,14 @@
 """Augmentations that move pixels."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from mila import checks, ops
 from mila.graph.tensor import Tensor
 from mila.layers.images.image_layer import Augmentation, Factor
 
+_Entry = Tensor | float
 _FLIPPED_AXES = {"horizontal": [2], "vertical": [1], "horizontal_and_vertical": [2, 1]}
 
 
@@ -30,21 +32,13 @@ class RandomFlip(Augmentation):
 
 
 class _Warp(Augmentation):
-    def __init__(
-        self,
-        fill_mode: str,
-        interpolation: str,
-        seed: int | None,
-        fill_value: float,
-        data_format: str | None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(seed, data_format=data_format, **kwargs)
+    def __init__(self, fill_mode: str, interpolation: str, seed: int | None, fill_value: float, **kwargs: Any) -> None:
+        super().__init__(seed, **kwargs)
         self.fill_mode = checks.one_of(self, "fill_mode", fill_mode, ("reflect", "wrap", "constant", "nearest"))
         self.interpolation = checks.one_of(self, "interpolation", interpolation, ("nearest", "bilinear"))
         self.fill_value = fill_value
 
-    def _warp(self, images: Tensor, matrix: tuple[Any, Any, Any, Any], right: Any = 0, down: Any = 0) -> Tensor:
+    def _warp(self, images: Tensor, matrix: Sequence[_Entry], right: _Entry = 0, down: _Entry = 0) -> Tensor:
         """Reads each pixel from where a 2×2 `matrix` takes it about the center, and moves the result."""
         a, b, c, d = matrix
         x, y = (images.shape[2] - 1) / 2, (images.shape[1] - 1) / 2
@@ -67,7 +61,7 @@ class RandomRotation(_Warp):
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
+        super().__init__(fill_mode, interpolation, seed, fill_value, data_format=data_format, **kwargs)
         self.factor = self._bounds("factor", factor)
 
     def _augment(self, images: Tensor) -> Tensor:
@@ -90,12 +84,10 @@ class RandomTranslation(_Warp):
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
+        super().__init__(fill_mode, interpolation, seed, fill_value, data_format=data_format, **kwargs)
         self.height_factor, self.width_factor = height_factor, width_factor
-        self._down, self._right = (
-            self._bounds("height_factor", height_factor),
-            self._bounds("width_factor", width_factor),
-        )
+        self._down = self._bounds("height_factor", height_factor)
+        self._right = self._bounds("width_factor", width_factor)
 
     def _augment(self, images: Tensor) -> Tensor:
         down, right = self._draw(images, *self._down), self._draw(images, *self._right)
@@ -119,7 +111,7 @@ class RandomZoom(_Warp):
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(fill_mode, interpolation, seed, fill_value, data_format, **kwargs)
+        super().__init__(fill_mode, interpolation, seed, fill_value, data_format=data_format, **kwargs)
         self.height_factor, self.width_factor = height_factor, width_factor
         self._taller = self._bounds("height_factor", height_factor, "(-1, 1]")
         self._wider = None if width_factor is None else self._bounds("width_factor", width_factor, "(-1, 1]")

@@ -19,18 +19,18 @@ class ImageLayer(Layer):
         super().__init__(**kwargs)
         self.data_format = channels_last(self, data_format)
 
-    def call(self, data: Tensor, training: bool | None = True) -> Any:
+    def call(self, data: Tensor, training: bool | None = True) -> Tensor:
         if not isinstance(data, Tensor) or data.ndim not in (3, 4):
             found = f"shape {data.shape}" if isinstance(data, Tensor) else f"a {type(data).__name__}"
             raise ValueError(
                 f"{self._owner} takes images of shape (H, W, C) or (B, H, W, C), but got {found}. "
                 "Give grey images a channel axis with `images[..., None]`."
             )
-        return (
-            self._transform(data, bool(training)) if data.ndim == 4 else self._transform(data[None], bool(training))[0]
-        )
+        if data.ndim == 4:
+            return self._transform(data, bool(training))
+        return self._transform(data[None], bool(training))[0]
 
-    def _transform(self, images: Tensor, training: bool) -> Any:
+    def _transform(self, images: Tensor, training: bool) -> Tensor:
         raise NotImplementedError
 
 
@@ -42,11 +42,11 @@ class Augmentation(ImageLayer):
         self.seed = seed
         self.generator = random.SeedGenerator(seed)
 
-    def _transform(self, images: Tensor, training: bool) -> Any:
+    def _transform(self, images: Tensor, training: bool) -> Tensor:
         images = ops.cast(images, self.compute_dtype)
         return ops.cast(self._augment(images), self.compute_dtype) if training else images
 
-    def _augment(self, images: Tensor) -> Any:
+    def _augment(self, images: Tensor) -> Tensor:
         raise NotImplementedError
 
     def _draw(self, images: Tensor, low: float, high: float) -> Tensor:

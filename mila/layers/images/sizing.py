@@ -39,15 +39,8 @@ class Resizing(ImageLayer):
         self.fill_mode, self.fill_value = checks.one_of(self, "fill_mode", fill_mode, ["constant"]), fill_value
 
     def _transform(self, images: Tensor, training: bool) -> Tensor:
-        return ops.image.resize(
-            images,
-            (self.height, self.width),
-            self.interpolation,
-            self.antialias,
-            self.crop_to_aspect_ratio,
-            self.pad_to_aspect_ratio,
-            fill_value=self.fill_value,
-        )
+        size, crop, pad = (self.height, self.width), self.crop_to_aspect_ratio, self.pad_to_aspect_ratio
+        return ops.image.resize(images, size, self.interpolation, self.antialias, crop, pad, fill_value=self.fill_value)
 
 
 class CenterCrop(ImageLayer):
@@ -57,7 +50,7 @@ class CenterCrop(ImageLayer):
         super().__init__(data_format, **kwargs)
         self.height, self.width = _side(self, "height", height), _side(self, "width", width)
 
-    def _transform(self, images: Tensor, training: bool) -> Any:
+    def _transform(self, images: Tensor, training: bool) -> Tensor:
         images = ops.cast(images, self.compute_dtype)
         top, left = (images.shape[1] - self.height) // 2, (images.shape[2] - self.width) // 2
         if top < 0 or left < 0:

@@ -10,7 +10,6 @@ from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of
 from mila.layers.preprocessing.moments import Moments
-from mila.layers.preprocessing.search import last_not_above
 from mila.ops.operands import TensorLike
 
 
@@ -89,6 +88,15 @@ class Discretization(Layer):
         layer = super().from_config({**config, "bin_boundaries": None} if adapted else config)
         layer.bin_boundaries = config.get("bin_boundaries")
         return layer
+
+
+def last_not_above(ascending: Tensor, x: Tensor) -> Tensor:
+    """The place of the last value that is not above each `x`, or else 0: a binary search, unrolled."""
+    position = ops.zeros(x.shape, "int32")
+    for bit in reversed(range((len(ascending) - 1).bit_length())):
+        further = ops.minimum(position + (1 << bit), len(ascending) - 1)
+        position = ops.where(x < ops.take(ascending, further, axis=0), position, further)
+    return position
 
 
 def _thinned(points: NDArray[Any], weights: NDArray[Any], share: float) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -11,14 +11,13 @@ from mila.layers.layer import Layer
 from mila.layers.preprocessing.precision import whole
 from mila.ops.operands import TensorLike
 
-ENCODINGS = ("one_hot", "multi_hot", "count")
 LONGEST_VECTOR = 1 << 24
 """Tracing makes tables as long as an encoding, so a config must not make it huge."""
 _OLD_NAMES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
 
 
 def output_mode_of(layer: Layer, mode: str, *others: str) -> str:
-    return checks.one_of(layer, "output_mode", _OLD_NAMES.get(mode, mode), (*others, *ENCODINGS))
+    return checks.one_of(layer, "output_mode", _OLD_NAMES.get(mode, mode), (*others, "one_hot", "multi_hot", "count"))
 
 
 def encode(ids: Tensor, mode: str, depth: int, dtype: str, weights: TensorLike = 1) -> Tensor:
@@ -50,10 +49,9 @@ class CategoryEncoding(Layer):
     def call(self, inputs: TensorLike, count_weights: TensorLike | None = None) -> Tensor:
         if count_weights is not None and self.output_mode != "count":
             raise ValueError(f"{self._owner} takes `count_weights` only with output_mode='count'.")
-        ids = whole(self._owner, ops.convert_to_tensor(inputs), self.num_tokens - 1)
-        message = (
-            f"{self._owner} got the id <value>, but takes ids from -1 to {self.num_tokens - 1}. Raise `num_tokens`."
-        )
+        last = self.num_tokens - 1
+        ids = whole(self._owner, ops.convert_to_tensor(inputs), last)
+        message = f"{self._owner} got the id <value>, but takes ids from -1 to {last}. Raise `num_tokens`."
         require((ids >= -1) & (ids < self.num_tokens), message, ids)
         weights = 1 if count_weights is None else count_weights
         return encode(ops.cast(ids, "int32"), self.output_mode, self.num_tokens, self.compute_dtype, weights)

@@ -12,8 +12,8 @@ from mila.graph.operators import Operators
 from mila.graph.tensor import Tensor
 from mila.layers import tf_data
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
+from mila.layers.preprocessing.discretization import last_not_above
 from mila.layers.preprocessing.precision import exactly, rounded, whole
-from mila.layers.preprocessing.search import last_not_above
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import Vocabulary, VocabularyLayer
 from mila.ops.operands import TensorLike
@@ -110,8 +110,7 @@ class IntegerLookup(_Lookup):
         super().__init__(max_tokens, output_mode, pad_to_max_tokens, vocabulary, idf_weights, sparse, **kwargs)
 
     def _tokens_of(self, values: Iterable[Any]) -> list[int]:
-        numbers = self._integers(values if hasattr(values, "__array__") else list(values))
-        return list(numbers.tolist())
+        return list(self._integers(values if hasattr(values, "__array__") else list(values)).tolist())
 
     def _integers(self, values: Any) -> NDArray[np.int64]:
         given = np.asarray(values)

@@ -66,14 +66,14 @@ class Normalization(Layer):
         self.autocast = self.compute_dtype == "float64"
 
     def build(self, input_shape: Shape) -> None:
-        self._kept = sorted(normalize_axis_tuple(self.axis, len(input_shape), "axis"))
-        shape: tuple[Any, ...] = tuple(input_shape[axis] for axis in self._kept)
+        kept = sorted(normalize_axis_tuple(self.axis, len(input_shape), "axis"))
+        shape = tuple(input_shape[axis] for axis in kept)
         if None in shape:
             raise ValueError(
                 f"{self._owner} needs known lengths on axis={self.axis}, but got shape {input_shape}. "
                 "For one mean over all values, pass `axis=None`."
             )
-        self._broadcast = tuple(length if axis in self._kept else 1 for axis, length in enumerate(input_shape))
+        self._broadcast = tuple(length if axis in kept else 1 for axis, length in enumerate(input_shape))
         self._statistics: list[Any]
         if self._given["mean"] is None:
             options: dict[str, Any] = {"dtype": self._wide, "trainable": False, "autocast": False}
@@ -133,15 +133,13 @@ class Normalization(Layer):
         kept = [axis - rank for axis in sorted(normalize_axis_tuple(self.axis, rank, "axis"))]
         return np.moveaxis(batch, kept, range(-len(kept), 0)).reshape(-1, *(batch.shape[axis] for axis in kept))
 
-    def _check(self, shape: tuple[int, ...]) -> None:
+    def call(self, inputs: Tensor) -> Tensor:
+        shape = inputs.shape
         if any(length not in (1, found) for length, found in zip(self._broadcast[::-1], shape[::-1], strict=False)):
             raise ValueError(
                 f"{self._owner} has statistics of shape {self._broadcast}, but got shape {shape}. "
                 "Give it the features that it was built for."
             )
-
-    def call(self, inputs: Tensor) -> Tensor:
-        self._check(inputs.shape)
         mean, variance = self._statistic(0), self._statistic(1)
         deviation = ops.maximum(ops.sqrt(variance), config.epsilon())
         x = ops.cast(inputs, deviation.dtype)

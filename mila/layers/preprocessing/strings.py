@@ -30,10 +30,11 @@ class StringLayer(VocabularyLayer):
     def _id_shape(self, shape: Shape) -> Shape:
         return shape
 
-    def compute_output_spec(self, inputs: KerasTensor, **kwargs: Any) -> Any:
+    def compute_output_spec(self, inputs: KerasTensor, **kwargs: Any) -> KerasTensor:
         if self.invert:
             return KerasTensor(inputs.shape, "string")
-        return infer(self._encoded, (KerasTensor(self._id_shape(inputs.shape), "int32"),), {})
+        encoded: KerasTensor = infer(self._encoded, (KerasTensor(self._id_shape(inputs.shape), "int32"),), {})
+        return encoded
 
     def _tokens_of(self, values: Iterable[Any]) -> list[str]:
         strings = [value.decode(self.encoding) if isinstance(value, bytes) else value for value in values]

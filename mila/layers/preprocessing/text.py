@@ -19,10 +19,7 @@ _STANDARDS = ("lower_and_strip_punctuation", "lower", "strip_punctuation")
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ASCII_CAPITALS = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _SHORT = 256
-_SPLITS: dict[str, Callable[[str], list[str]]] = {
-    "whitespace": re.compile(r"\S+", re.ASCII).findall,
-    "character": list,
-}
+_SPLITS: dict[str, Callable[[str], list[str]]] = {"whitespace": re.compile(r"\S+", re.ASCII).findall, "character": list}
 
 _Sample = TypeVar("_Sample", bound=Sized)
 
