@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from mila import checks, ops, registry
-from mila.graph.operators import PUBLIC_OPS
+from mila.graph.operators import PUBLIC_OPS, TensorLike
 from mila.graph.tensor import Tensor
 from mila.ops import tanh
 from mila.ops.activations import *  # noqa: F403
-from mila.ops.operands import TensorLike
 from mila.registry.family import Family, Identifier, offered_by
 
 __all__ = ["deserialize", "exponential", "gelu", "get", "linear", "mish", "relu", "serialize", "tanh"]

@@ -5,8 +5,9 @@ from typing import TypeAlias
 
 from mila import checks, config, ops
 from mila.configurable import Configurable
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
-from mila.ops.operands import Axes, TensorLike, floats, tensor, widened
+from mila.ops.operands import Axes, floats, tensor, widened
 from mila.registry.family import Family, Identifier, subclasses_in
 
 Projection: TypeAlias = Callable[[Tensor], Tensor]

@@ -1,15 +1,15 @@
 """The form in which a step gets its batch: `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike, NDArray
 
 from mila import tree
 from mila.graph.tensor import Tensor
+from mila.tree import Nested
 
 T = TypeVar("T")
-Nested: TypeAlias = T | Sequence["Nested[T]"] | Mapping[str, "Nested[T]"]
 Arrays: TypeAlias = Nested[ArrayLike | None]
 Tensors: TypeAlias = Nested[Tensor | None]
 Predictions: TypeAlias = Nested[NDArray[Any]]

@@ -14,6 +14,7 @@ from mila.backend.core.operation import Operation
 from mila.configurable import Configurable
 from mila.constraints import ConstraintLike
 from mila.dtype_policies import DTypePolicy, PolicyLike
+from mila.graph.operators import TensorLike
 from mila.graph.scope import eagerly, interruptible, scoped
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
@@ -39,7 +40,6 @@ from mila.layers.symbolic import Call, KerasTensor, Shape, Uses
 from mila.layers.tracking import Tracked, Tracker, layers_from, layers_in, members_of
 from mila.layers.weights import Weights, place
 from mila.metrics import Metric
-from mila.ops.operands import TensorLike
 from mila.regularizers import RegularizerLike
 
 __all__ = ["Layer", "Shape"]

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from mila import checks
+from mila.dtype_policies import PolicyLike
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import crossentropy, distances
-from mila.losses.loss import MEAN, Loss, PolicyLike
-from mila.ops.operands import Axes, TensorLike
+from mila.losses.loss import MEAN, Loss
+from mila.ops.operands import Axes
 
 __all__ = [
     "BinaryCrossentropy",

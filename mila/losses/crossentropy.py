@@ -1,13 +1,13 @@
 """Cross-entropies. Where the predictions come from a softmax, they work from its logits."""
 
 from mila import checks, config, ops
+from mila.graph.operators import TensorLike
 from mila.graph.padding import Padding
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, labels
 from mila.losses.distances import average
 from mila.ops import fused, probabilities
 from mila.ops.crossentropy import class_scores
-from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 from mila.recording import recordable
 

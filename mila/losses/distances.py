@@ -3,10 +3,11 @@
 import math
 
 from mila import config, ops
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import judging, labels
 from mila.losses.inputs import paired, probable
-from mila.ops.operands import Axes, TensorLike
+from mila.ops.operands import Axes
 from mila.ops.probabilities import require_probabilities
 from mila.recording import recordable
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from mila import config, dtypes, ops, tree
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import judging
 from mila.ops import probabilities
-from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 
 

@@ -6,17 +6,16 @@ from typing import Any, TypeAlias
 
 from mila import checks, config, dtypes, naming, ops, registry, tree
 from mila.configurable import Configurable
-from mila.data.packing import Nested
-from mila.dtype_policies import DTypePolicy
+from mila.dtype_policies import DTypePolicy, PolicyLike
 from mila.graph import sharing
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
 from mila.ops import masking
-from mila.ops.operands import TensorLike
 from mila.recording import recordable
+from mila.tree import Nested
 
-PolicyLike: TypeAlias = DTypePolicy | dtypes.DTypeLike
 Batch: TypeAlias = Nested[TensorLike | None]
 
 MEAN = "sum_over_batch_size"

@@ -1,12 +1,12 @@
 """The share of predictions that are right. Each function gives 1 for a hit and 0 for a miss."""
 
 from mila import checks, config, dtypes, ops
+from mila.dtype_policies import PolicyLike
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, labels
-from mila.losses.loss import PolicyLike
 from mila.metrics import decisions
 from mila.metrics.reductions import MeanMetricWrapper
-from mila.ops.operands import TensorLike
 from mila.ops.probabilities import logits_of
 from mila.recording import recordable
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from mila import allowance, checks, config, ops
+from mila.dtype_policies import PolicyLike
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging
-from mila.losses.loss import PolicyLike
 from mila.metrics import decisions
 from mila.metrics.confusion import Counts
 from mila.metrics.metric import Metric
 from mila.metrics.tables import histogram, table
-from mila.ops.operands import TensorLike
 from mila.ops.probabilities import are_logits
 
 _HEIGHTS = {"interpolation": lambda a, b: (a + b) / 2, "minoring": ops.minimum, "majoring": ops.maximum}

@@ -6,13 +6,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from mila import checks, naming, ops
+from mila.dtype_policies import PolicyLike
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, labels
-from mila.losses.loss import PolicyLike
 from mila.metrics import decisions
 from mila.metrics.metric import Metric
 from mila.metrics.tables import table
-from mila.ops.operands import Axes, TensorLike
+from mila.ops.operands import Axes
 from mila.ops.probabilities import culprit
 
 __all__ = ["F1Score", "FalseNegatives", "FalsePositives", "Precision", "Recall", "TrueNegatives", "TruePositives"]

@@ -6,9 +6,9 @@ from contextvars import ContextVar
 
 from mila import ops
 from mila.ambient import setting
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import inputs
-from mila.ops.operands import TensorLike
 from mila.ops.probabilities import require_probabilities
 
 Link = Callable[[Tensor], Tensor]

@@ -1,13 +1,13 @@
 """Running means of the loss functions, and other measures of how far predictions are from their targets."""
 
 from mila import checks, losses, ops
+from mila.dtype_policies import PolicyLike
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging
-from mila.losses.loss import PolicyLike
 from mila.metrics.metric import Metric
 from mila.metrics.reductions import MeanMetricWrapper
 from mila.metrics.tables import table
-from mila.ops.operands import TensorLike
 
 __all__ = [
     "BinaryCrossentropy",

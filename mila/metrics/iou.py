@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from mila import checks, dtypes, ops
+from mila.dtype_policies import PolicyLike
 from mila.graph import primitives
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, labels
-from mila.losses.loss import PolicyLike
 from mila.metrics import decisions
 from mila.metrics.metric import Metric
 from mila.metrics.tables import histogram
 from mila.ops import masking
-from mila.ops.operands import TensorLike
 from mila.ops.probabilities import culprit
 
 _ADVICE = "Number the classes from 0 to below `num_classes`, or name a void label in `ignore_class`."

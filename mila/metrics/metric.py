@@ -7,10 +7,9 @@ import numpy as np
 
 from mila import config, dtypes, initializers, naming, tree
 from mila.configurable import Configurable
-from mila.dtype_policies import DTypePolicy
+from mila.dtype_policies import DTypePolicy, PolicyLike
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
-from mila.losses.loss import PolicyLike
 
 T = TypeVar("T")
 
@@ -37,7 +36,7 @@ class Metric(Configurable):
         name: str | None = None,
     ) -> Variable:
         """Adds a variable to the metric's state."""
-        start, dtype = initializers.get(initializer or "zeros"), dtype or dtypes.accumulator(config.floatx())
+        start, dtype = initializers.get(initializer) or 0, dtype or dtypes.accumulator(config.floatx())
         variable = Variable(start, tuple(shape), dtype, False, autocast=False, aggregation=aggregation, name=name)
         variable.path = f"{self.name.replace('/', '>')}/{variable.name}"
         self._variables += (variable,)

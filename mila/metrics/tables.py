@@ -4,10 +4,10 @@ import math
 
 from mila import ops
 from mila.graph import primitives
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.losses import inputs
 from mila.ops import masking
-from mila.ops.operands import TensorLike
 
 
 def table(

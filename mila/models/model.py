@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from mila import export, marks, registry, saving, shared_layers, tree
 from mila.backend.core import ranks
 from mila.compiler import profile, report
-from mila.data.packing import Arrays, Data, Nested
+from mila.data.packing import Arrays, Data
 from mila.layers import InputSpec, KerasTensor, Layer, frame
 from mila.layers.arguments import parameters_of
 from mila.layers.building import Builder
@@ -27,6 +27,7 @@ from mila.models.inputs import matched
 from mila.models.wiring import Wiring
 from mila.saving.writing import PathLike
 from mila.training.trainer import Trainer
+from mila.tree import Nested
 
 
 class Model(Trainer):

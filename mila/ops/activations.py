@@ -2,14 +2,14 @@
 
 from mila import dtypes
 from mila.graph.op import Gradients, composite, same_as_input
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Activation, Tensor
 from mila.ops import fused, reductions
 from mila.ops.arithmetic import clip, maximum
 from mila.ops.functions import exp, expm1, log, log1p
 from mila.ops.joining import split
 from mila.ops.logic import where
-from mila.ops.operands import Axes, TensorLike, floats, many_axes, tensor, widened
+from mila.ops.operands import Axes, floats, many_axes, tensor, widened
 from mila.ops.shapes import moveaxis, reshape
 
 __all__ = [

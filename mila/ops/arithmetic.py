@@ -7,10 +7,10 @@ import numpy as np
 from mila import dtypes
 from mila.graph import elementwise, faults
 from mila.graph.op import Single
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops.logic import isinf, isnan, where
-from mila.ops.operands import TensorLike, floats, promoted, tensor, widened
+from mila.ops.operands import floats, promoted, tensor, widened
 
 __all__ = [
     "abs",

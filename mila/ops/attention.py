@@ -2,7 +2,7 @@
 
 from mila import dtypes
 from mila.graph import faults
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops import fused, reductions
 from mila.ops.activations import softmax
@@ -11,7 +11,7 @@ from mila.ops.einstein import einsum
 from mila.ops.functions import tanh
 from mila.ops.joining import repeat
 from mila.ops.logic import where
-from mila.ops.operands import TensorLike, promoted, tensor, widened
+from mila.ops.operands import promoted, tensor, widened
 from mila.ops.shapes import reshape
 
 _HIDDEN = -1e30

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from mila import tree
 from mila.graph.branches import traced_branch
-from mila.graph.operators import Operators
+from mila.graph.operators import Operators, TensorLike
 from mila.graph.tensor import Tensor
 from mila.ops.joining import stack, unstack
 from mila.ops.logic import where
-from mila.ops.operands import TensorLike, integers, tensor
+from mila.ops.operands import integers, tensor
 from mila.ops.shapes import reshape
 
 __all__ = ["cond", "fori_loop", "map", "scan", "switch", "vectorized_map", "while_loop"]

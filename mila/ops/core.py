@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from mila import checks, dtypes
 from mila.dtypes import DTypeLike
 from mila.graph import primitives
-from mila.graph.operators import Operators, public
+from mila.graph.operators import Operators, TensorLike, public
 from mila.graph.tensor import Tensor
-from mila.ops.operands import TensorLike, tensor
+from mila.ops.operands import tensor
 from mila.recording import recordable
 
 __all__ = [

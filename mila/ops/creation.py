@@ -9,14 +9,14 @@ from mila import allowance, checks, config, dtypes
 from mila.backend.core.buffer import Spec
 from mila.dtypes import DTypeLike
 from mila.graph import elementwise
-from mila.graph.operators import Readable, public
+from mila.graph.operators import Readable, TensorLike, public
 from mila.graph.scope import scope
 from mila.graph.sizes import Size, larger
 from mila.graph.tensor import SMALL, Tensor
 from mila.graph.variable import Variable
 from mila.ops.indexing import ids_or
 from mila.ops.logic import where
-from mila.ops.operands import ShapeLike, TensorLike, dtype_or_floatx, lengths, tensor
+from mila.ops.operands import ShapeLike, dtype_or_floatx, lengths, tensor
 from mila.ops.shapes import broadcast_to, expand_dims, moveaxis, reshape
 
 __all__ = [

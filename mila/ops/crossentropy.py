@@ -6,13 +6,13 @@ Probabilities that come straight from a softmax or a sigmoid are traded for its 
 
 from mila import config
 from mila.graph import primitives
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops import fused, probabilities, reductions
 from mila.ops.activations import log_softmax, softplus
 from mila.ops.arithmetic import clip
 from mila.ops.functions import log
-from mila.ops.operands import TensorLike, floats, tensor, widened
+from mila.ops.operands import floats, tensor, widened
 from mila.ops.shapes import moveaxis, squeeze
 
 __all__ = ["binary_crossentropy", "categorical_crossentropy", "sparse_categorical_crossentropy"]

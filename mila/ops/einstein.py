@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from opt_einsum import paths  # type: ignore[import-untyped]
 
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.scope import scope
 from mila.graph.sizes import Size
 from mila.graph.tensor import Tensor
 from mila.ops import reductions
-from mila.ops.operands import TensorLike, promoted
+from mila.ops.operands import promoted
 from mila.ops.overflow import narrowed
 from mila.ops.products import contract
 from mila.ops.shapes import moveaxis, squeeze, transpose

@@ -3,11 +3,11 @@
 import math
 
 from mila.graph import elementwise
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops.arithmetic import maximum
 from mila.ops.logic import where
-from mila.ops.operands import TensorLike, floats, promoted, tensor, widened
+from mila.ops.operands import floats, promoted, tensor, widened
 
 __all__ = [
     "arccos",

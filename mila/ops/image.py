@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mila import checks, dtypes
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops import arithmetic, reductions, resampling
 from mila.ops.arithmetic import clip, floor, minimum, sign
@@ -13,7 +13,7 @@ from mila.ops.creation import arange, ones_like
 from mila.ops.indexing import take
 from mila.ops.joining import pad, unstack
 from mila.ops.logic import where
-from mila.ops.operands import TensorLike, tensor
+from mila.ops.operands import tensor
 from mila.ops.shapes import reshape, swapaxes
 from mila.ops.structured.geometry import channels_last, explicit_padding, per_axis
 

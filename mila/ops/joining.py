@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from mila import allowance, checks
 from mila.graph import primitives
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.sizes import larger, span
 from mila.graph.tensor import Tensor
 from mila.ops.indexing import cut, take
 from mila.ops.logic import where
-from mila.ops.operands import Axes, ShapeLike, TensorLike, along, integers, lengths, one_axis, promoted, tensor
+from mila.ops.operands import Axes, ShapeLike, along, integers, lengths, one_axis, promoted, tensor
 from mila.ops.shapes import broadcast_to, expand_dims, ravel, reshape, squeeze
 
 __all__ = ["append", "concatenate", "diff", "hstack", "pad", "repeat", "roll", "split", "stack", "unstack", "vstack"]

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from mila import checks, config
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops import reductions
 from mila.ops.arithmetic import maximum
 from mila.ops.functions import rsqrt
 from mila.ops.joining import pad
 from mila.ops.logic import where
-from mila.ops.operands import Axes, TensorLike, floats, many_axes, tensor, widened
+from mila.ops.operands import Axes, floats, many_axes, tensor, widened
 from mila.ops.shapes import moveaxis, squeeze
 
 __all__ = ["norm"]

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from mila.graph import elementwise
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
-from mila.ops.operands import TensorLike, floats, promoted, tensor
+from mila.ops.operands import floats, promoted, tensor
 
 __all__ = [
     "equal",

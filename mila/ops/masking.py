@@ -3,10 +3,11 @@
 from typing import Any
 
 from mila.graph import faults, primitives
+from mila.graph.operators import TensorLike
 from mila.graph.padding import Padding
 from mila.graph.tensor import Tensor
 from mila.ops.logic import where
-from mila.ops.operands import TensorLike, tensor
+from mila.ops.operands import tensor
 from mila.ops.probabilities import culprit
 
 _FIXES = (

@@ -5,18 +5,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mila import config, dtypes, tree
 from mila.backend.core.strides import Ints
 from mila.graph import primitives, rounding
 from mila.graph.arrays import host_array
-from mila.graph.operators import Operators
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.graph.variable import Variable
 
-TensorLike: TypeAlias = Operators | int | float | ArrayLike | Sequence["TensorLike"]
-"""A tensor, a variable, a symbolic tensor, an array, a number, or nested lists of these."""
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 """An integer, or a sequence or array of them."""
 Axes: TypeAlias = int | Sequence[int] | None

@@ -7,10 +7,10 @@ from functools import partial
 from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph import primitives
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops import fused
-from mila.ops.operands import TensorLike, many_axes, promoted, tensor
+from mila.ops.operands import many_axes, promoted, tensor
 from mila.ops.overflow import unwrapped
 from mila.ops.shapes import broadcast_to, ravel, reshape, squeeze, transpose
 

@@ -6,11 +6,11 @@ from functools import partial
 from mila import config, dtypes
 from mila.dtypes import DTypeLike
 from mila.graph import elementwise, primitives, sharing
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops.functions import exp, log, sqrt
 from mila.ops.logic import isfinite, where
-from mila.ops.operands import Axes, TensorLike, along, floats, many_axes, promoted, tensor, widened
+from mila.ops.operands import Axes, along, floats, many_axes, promoted, tensor, widened
 from mila.ops.overflow import narrowed, unwrapped
 
 __all__ = [

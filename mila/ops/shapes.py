@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from mila.graph import elementwise, primitives
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
-from mila.ops.operands import Axes, ShapeLike, TensorLike, integers, lengths, many_axes, one_axis, tensor
+from mila.ops.operands import Axes, ShapeLike, integers, lengths, many_axes, one_axis, tensor
 
 __all__ = [
     "broadcast_to",

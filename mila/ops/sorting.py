@@ -1,12 +1,12 @@
 """Ordering along an axis. Equal elements keep their order."""
 
 from mila.graph import primitives
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops import reductions
 from mila.ops.indexing import take_along_axis
 from mila.ops.logic import isnan
-from mila.ops.operands import TensorLike, along, tensor
+from mila.ops.operands import along, tensor
 from mila.ops.shapes import expand_dims, flip, moveaxis, squeeze
 
 __all__ = ["argsort", "in_top_k", "sort", "top_k"]

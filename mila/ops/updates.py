@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from mila import checks, dtypes
 from mila.graph import primitives
-from mila.graph.operators import Readable, public
+from mila.graph.operators import Readable, TensorLike, public
 from mila.graph.tensor import Tensor
 from mila.ops.creation import arange
 from mila.ops.indexing import cut, flat_positions, ids_or, take, wrapped
 from mila.ops.joining import concatenate, unstack
 from mila.ops.logic import where
-from mila.ops.operands import ShapeLike, TensorLike, integers, lengths, tensor
+from mila.ops.operands import ShapeLike, integers, lengths, tensor
 from mila.ops.shapes import broadcast_to, ravel, reshape
 
 __all__ = ["scatter", "scatter_update", "segment_sum", "slice", "slice_update"]

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from mila import config, dtypes, initializers
+from mila.graph.operators import TensorLike
 from mila.graph.variable import Variable
-from mila.initializers import InitializerLike
+from mila.initializers import Filler, InitializerLike
 
 
 class Slots:
@@ -33,12 +34,12 @@ class Slots:
         self._requests[purpose] += 1
         key = purpose, self._requests[purpose]
         if key not in self._made:
-            self._made[key] = self.unlisted(name, initializers.get(initializer), dtype, shape)
+            self._made[key] = self.unlisted(name, initializers.get(initializer) or 0, dtype, shape)
         self.add(self._made[key])
         return self._made[key]
 
     def unlisted(
-        self, name: str, start: object = 0, dtype: dtypes.DTypeLike = None, shape: Sequence[int] = ()
+        self, name: str, start: Filler | TensorLike = 0, dtype: dtypes.DTypeLike = None, shape: Sequence[int] = ()
     ) -> Variable:
         """A new variable of the optimizer's, which is not added."""
         dtype = dtype or dtypes.accumulator(config.floatx())

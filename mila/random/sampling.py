@@ -9,8 +9,9 @@ import numpy as np
 from mila import checks, dtypes, ops
 from mila.dtypes import DTypeLike
 from mila.graph import elementwise
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
-from mila.ops.operands import ShapeLike, TensorLike, along, dtype_or_floatx, floats, lengths, tensor, widened
+from mila.ops.operands import ShapeLike, along, dtype_or_floatx, floats, lengths, tensor, widened
 from mila.random.seeds import Seed, next_key
 from mila.recording import recordable
 

@@ -7,7 +7,7 @@ from mila.data.packing import present
 from mila.graph.scope import eagerly
 from mila.losses.inputs import rows_of
 from mila.losses.loss import LossFunctionWrapper
-from mila.saving.paths import distinct
+from mila.naming import distinct
 from mila.training.loss_tracker import Part
 from mila.training.meaning import kind_of_targets
 from mila.training.outputs import Outputs, name_of

@@ -10,7 +10,7 @@ from mila.graph.scope import eagerly
 from mila.graph.tensor import Tensor
 from mila.losses import Loss, inputs, judging, labels, pairing
 from mila.metrics import Metric, decisions
-from mila.saving.paths import distinct
+from mila.naming import distinct
 from mila.training import meaning
 from mila.training.compiled_loss import CompiledLoss
 from mila.training.outputs import Outputs, name_of

@@ -17,7 +17,7 @@ from mila.callbacks.history import History
 from mila.compiler.function import Compiled
 from mila.data.arrays import DEFAULT_BATCH_SIZE
 from mila.data.loader import Loader, open_source
-from mila.data.packing import Arrays, Data, Nested, Predictions, Tensors, unpack_x_y_sample_weight
+from mila.data.packing import Arrays, Data, Predictions, Tensors, unpack_x_y_sample_weight
 from mila.data.schema import Schema
 from mila.data.table import ClassWeight, Table, batch_of, is_ready
 from mila.graph.tape import GradientTape
@@ -37,6 +37,7 @@ from mila.training.intake import Arguments, Intake, checked_count
 from mila.training.loss_tracker import total_of
 from mila.training.objective import Objective, loss_parts
 from mila.training.steps import Steps
+from mila.tree import Nested
 
 Verbosity: TypeAlias = int | Literal["auto"]
 Scores: TypeAlias = float | list[float] | Logs

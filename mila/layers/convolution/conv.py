@@ -5,11 +5,11 @@ from typing import Any
 from mila import checks, ops
 from mila.activations import ActivationLike
 from mila.constraints import ConstraintLike
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
-from mila.ops.operands import TensorLike
 from mila.ops.structured import windows
 from mila.ops.structured.geometry import IntOrInts
 from mila.regularizers import RegularizerLike

@@ -5,12 +5,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks, dtypes, marks, ops
+from mila.graph.operators import TensorLike
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of
 from mila.layers.preprocessing.moments import Moments
-from mila.ops.operands import TensorLike
 
 
 class Discretization(Layer):

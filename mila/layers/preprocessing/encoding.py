@@ -5,11 +5,11 @@ from typing import Any
 
 from mila import checks, ops
 from mila.graph.faults import require
+from mila.graph.operators import TensorLike
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.precision import whole
-from mila.ops.operands import TensorLike
 
 LONGEST_VECTOR = 1 << 24
 """Tracing makes tables as long as an encoding, so a config must not make it huge."""

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, dtypes, marks, ops
 from mila.graph.faults import require
-from mila.graph.operators import Operators
+from mila.graph.operators import Operators, TensorLike
 from mila.graph.tensor import Tensor
 from mila.layers import tf_data
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
@@ -16,7 +16,6 @@ from mila.layers.preprocessing.discretization import last_not_above
 from mila.layers.preprocessing.precision import exactly, rounded, whole
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import Vocabulary, VocabularyLayer
-from mila.ops.operands import TensorLike
 
 
 class _Lookup(VocabularyLayer):

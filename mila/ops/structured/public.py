@@ -3,10 +3,10 @@
 from mila import dtypes
 from mila.backend.core.strides import Ints
 from mila.graph import elementwise
-from mila.graph.operators import public
+from mila.graph.operators import TensorLike, public
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Tensor
-from mila.ops.operands import TensorLike, floats, one_axis, promoted, tensor
+from mila.ops.operands import floats, one_axis, promoted, tensor
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis
 
