@@ -28,9 +28,7 @@ from mila import (
 from mila.backend.policy import device, get_device, set_device
 from mila.compiler.function import jit
 from mila.dtype_policies import DTypePolicy
-from mila.graph.tape import GradientTape
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.graph import GradientTape, Tensor, Variable
 from mila.initializers import Initializer
 from mila.layers import Input, InputSpec, KerasTensor, Layer
 from mila.losses import Loss

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from mila import checks, ops, registry
-from mila.graph.operators import PUBLIC_OPS, TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import PUBLIC_OPS, Tensor, TensorLike
 from mila.ops import tanh
 from mila.ops.activations import *  # noqa: F403
 from mila.registry.family import Family, Identifier, offered_by

@@ -5,8 +5,7 @@ from typing import TypeAlias
 
 from mila import checks, config, ops
 from mila.configurable import Configurable
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.ops.operands import Axes, floats, tensor, widened
 from mila.registry.family import Family, Identifier, subclasses_in
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from mila import checks, dtypes
 from mila.configurable import Configurable
 from mila.dtypes import DTypeLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.ops.operands import Axes, dtype_or_floatx, lengths, many_axes
 from mila.random.seeds import Seed, host_rng
 from mila.registry.family import Family, Identifier, subclasses_in

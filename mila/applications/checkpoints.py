@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from mila import atomic, dtypes, registry
 from mila.applications import tokenizing
 from mila.extras import require
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.registry import Config
 from mila.saving import limits
 from mila.saving.writing import PathLike

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from mila import checks, ops, random
 from mila.compiler.function import Function
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable, context_for
+from mila.graph import Tensor, Variable
+from mila.graph.variable import context_for
 from mila.layers.language.cache import Cache
 from mila.random import seeds
 

@@ -6,7 +6,7 @@ from typing import Any
 from mila import checks, layers, ops
 from mila.applications import formats
 from mila.applications.language_model import LanguageModel
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.language.cache import Cache
 from mila.layers.language.causal_attention import CausalSelfAttention
 

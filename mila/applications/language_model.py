@@ -12,8 +12,8 @@ from mila.applications import checkpoints, tokenizing
 from mila.applications.checkpoints import Checkpoint, Format
 from mila.applications.decoding import Decoder, Sampling, bucket
 from mila.applications.prompts import Prompts
+from mila.graph import Tensor
 from mila.graph.scope import scoped
-from mila.graph.tensor import Tensor
 from mila.layers import Dense, Embedding, InputSpec, Layer
 from mila.layers.language.cache import Cache
 from mila.models import Model

@@ -8,7 +8,7 @@ import numpy as np
 from mila import checks, layers
 from mila.applications import formats
 from mila.applications.language_model import LanguageModel
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.language.cache import Cache
 from mila.layers.language.causal_attention import CausalSelfAttention
 from mila.layers.language.rotary import RotaryEmbedding

@@ -1,8 +1,6 @@
 """Devices and their operations, and the settings that Keras keeps under this name."""
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
-from mila.backend.core.operation import Operation
+from mila.backend.core import Buffer, DeviceContext, Operation, Spec
 from mila.backend.policy import create_operation, get_context
 from mila.config import backend, clear_session, epsilon, floatx, image_data_format, set_floatx
 

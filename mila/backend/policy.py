@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from mila.backend.core.context import DeviceContext
-from mila.backend.core.operation import Operation, operations_of
+from mila.backend.core import DeviceContext, Operation
+from mila.backend.core.operation import operations_of
 from mila.backend.portable.movement import register_movement
 
 _default: str | None = None

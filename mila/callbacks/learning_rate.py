@@ -10,7 +10,7 @@ from mila import checks
 from mila.backend.core import ranks
 from mila.callbacks.callback import Callback, Logs
 from mila.callbacks.monitor import Monitor
-from mila.graph.operators import Readable
+from mila.graph import Readable
 
 
 class LearningRateScheduler(Callback):

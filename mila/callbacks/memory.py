@@ -13,7 +13,7 @@ from mila.authorship import is_users
 from mila.callbacks.callback import Callback
 from mila.configurable import Configurable
 from mila.data.randomness import handle_of
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.registry import is_own
 from mila.saving.checkpoints import is_storable
 

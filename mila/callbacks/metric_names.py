@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from mila.callbacks.callback import Logs
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.metrics import Metric
 
 

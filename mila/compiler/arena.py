@@ -5,8 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import Buffer, DeviceContext, Spec
 
 if TYPE_CHECKING:
     from mila.compiler.program import Program

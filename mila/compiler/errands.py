@@ -6,8 +6,8 @@ On a GPU each costs a launch's latency, which in a small step is as much as a la
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 
+from mila.graph import Node, Tensor
 from mila.graph.backward import backward
-from mila.graph.tensor import Node, Tensor
 
 Place = Callable[[Tensor], object]
 """Gives the piece of memory that a tensor lies in."""

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import Buffer, DeviceContext, Spec
 from mila.backend.policy import create_operation
 
 

@@ -9,17 +9,14 @@ from typing import Any
 import numpy as np
 
 from mila import config, dtypes, tree
-from mila.backend.core.buffer import Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext, Spec
 from mila.backend.policy import device, get_context
 from mila.compiler import passes
 from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder
-from mila.graph.arrays import host_array
+from mila.graph import Graph, Tensor, Trace, Variable, host_array
 from mila.graph.scope import interruptible, scope, scoped
-from mila.graph.tensor import Tensor
-from mila.graph.trace import Graph, Trace
-from mila.graph.variable import Variable, context_for
+from mila.graph.variable import context_for
 
 CACHED_PROGRAMS = 16
 _MOST_UNSETTLED = 2

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from mila import dtypes
 from mila.compiler.program import Program
-from mila.graph import elementwise, faults, primitives
+from mila.graph import Tensor, elementwise, faults, primitives
 from mila.graph.op import View
-from mila.graph.tensor import Tensor
 
 
 class Origin(NamedTuple):

@@ -5,13 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from mila.backend.core.buffer import ALIGNMENT, Buffer, round_up
-from mila.backend.core.operation import Operation
+from mila.backend.core import ALIGNMENT, Buffer, Operation, round_up
 from mila.compiler.errands import pair_errands
+from mila.graph import Graph, Node, Tensor, Variable
 from mila.graph.op import View
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph
-from mila.graph.variable import Variable
 
 
 @dataclass(eq=False)

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mila.compiler.program import Program
+from mila.graph import Node, Tensor
 from mila.graph.storage import recall
-from mila.graph.tensor import Node, Tensor
 
 _ROUNDS = 5
 

@@ -7,15 +7,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import Recording
+from mila.backend.core import Buffer, Recording, Spec
 from mila.compiler.arena import Arena
 from mila.compiler.feed import Feed
 from mila.compiler.plan import Block, Plan
+from mila.graph import Graph, Node, Tensor
 from mila.graph.op import View
 from mila.graph.storage import recall
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph
 
 
 class Program:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from mila.backend.contracts.fused import Attention
 from mila.compiler.profile import Timing
 from mila.compiler.program import Program
+from mila.graph import Node
 from mila.graph.backward import backward, forward_of
-from mila.graph.tensor import Node
 
 _LONGEST_LABEL = 56
 

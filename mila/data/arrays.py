@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila.backend.core.buffer import ceil_div
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext, ceil_div
 from mila.compiler.feed import Feed
 from mila.data.shares import share_of
 from mila.data.source import Batches, Reading, Source, prefetched

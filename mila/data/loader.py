@@ -7,8 +7,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from mila import tree
-from mila.backend.core import ranks
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext, ranks
 from mila.data.arrays import ArraySource
 from mila.data.columns import is_array
 from mila.data.iterables import IterableSource, Lookahead

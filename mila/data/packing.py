@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 from numpy.typing import ArrayLike, NDArray
 
 from mila import tree
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.tree import Nested
 
 T = TypeVar("T")

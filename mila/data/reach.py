@@ -7,11 +7,11 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 import numpy as np
 
 from mila.authorship import is_users
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext
 from mila.code_names import names_in
 from mila.compiler.feed import Feed
 from mila.compiler.function import Compiled
-from mila.graph.operators import Readable
+from mila.graph import Readable
 
 MOST_OBJECTS = 100_000
 MOST_ITEMS = 1000

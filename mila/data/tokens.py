@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mila import checks
-from mila.backend.core.buffer import ceil_div
+from mila.backend.core import ceil_div
 from mila.data.iterables import host_batch
 from mila.data.py_dataset import PyDataset
 from mila.data.source import Batches, Reading, Source

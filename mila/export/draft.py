@@ -8,10 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes, tree
-from mila.graph.sizes import Size
-from mila.graph.tensor import Tensor
-from mila.graph.trace import Trace
-from mila.graph.variable import Variable
+from mila.graph import Size, Tensor, Trace, Variable
 
 
 class OnnxStep(NamedTuple):

@@ -8,9 +8,8 @@ import numpy as np
 
 from mila import dtypes
 from mila.export.draft import Draft, exported
+from mila.graph import Op, Tensor
 from mila.graph import elementwise as ops
-from mila.graph.op import Op
-from mila.graph.tensor import Tensor
 
 
 def named(type: str) -> Callable[..., str]:

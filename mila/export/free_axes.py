@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from mila.export import merging
 from mila.export.draft import Draft
 from mila.export.ties import Axis, tied
-from mila.graph.sizes import Formula, Point, Size
+from mila.graph import Size
+from mila.graph.sizes import Formula, Point
 from mila.graph.survey import Sample, Survey
 
 Shapes: TypeAlias = Sequence[tuple[Any, ...]]

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from mila.backend.contracts.structured import Padding
-from mila.backend.core.strides import Ints
+from mila.backend.core import Ints
 from mila.export.draft import Draft, has_size
 from mila.export.elementwise import named, number
 from mila.export.primitives import ascending_order
-from mila.graph.op import Op
-from mila.graph.tensor import Tensor
+from mila.graph import Op, Tensor
 from mila.ops import fused as ops
 from mila.ops.structured import recurrence, windows
 

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from mila.export.draft import Draft, Port, has_size
 from mila.export.ties import Axis
-from mila.graph.sizes import Formula, Size, Trial
+from mila.graph import Size
+from mila.graph.sizes import Formula, Trial
 from mila.graph.survey import Sample
 
 Samples: TypeAlias = Sequence[Sample[Draft]]

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from mila.backend.core import Ints
 from mila.backend.core.faults import Bounds
-from mila.backend.core.strides import Ints
 from mila.export.draft import Draft
 from mila.export.elementwise import as_number, named, number
+from mila.graph import Op, Tensor
 from mila.graph import primitives as ops
-from mila.graph.op import Op
-from mila.graph.tensor import Tensor
 
 
 def _window(draft: Draft, y: Tensor, x: Tensor, *, starts: Ints, steps: Ints, shape: Ints) -> str:

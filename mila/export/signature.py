@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import config, dtypes, naming, tree
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Spec
 from mila.graph.arrays import default_dtype
 from mila.layers import InputSpec, KerasTensor
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from mila.graph.sizes import Size, Trial
+from mila.graph import Size
+from mila.graph.sizes import Trial
 from mila.graph.survey import Survey
 
 _STARTING_SIZES = (96, 12, 2, 768)

@@ -8,11 +8,8 @@ from mila import dtypes
 from mila.compiler.passes.simplify import drop_dead_code
 from mila.export import elementwise, fused, primitives
 from mila.export.draft import Draft
-from mila.graph import faults
+from mila.graph import Graph, Node, Op, faults
 from mila.graph.elementwise import Elementwise
-from mila.graph.op import Op
-from mila.graph.tensor import Node
-from mila.graph.trace import Graph
 
 TRANSLATIONS: dict[Op, Callable[..., Any]] = elementwise.TRANSLATIONS | primitives.TRANSLATIONS | fused.TRANSLATIONS
 """Each takes `(draft, first output, *inputs, **settings)`, and gives the name of the output or a tuple of names.

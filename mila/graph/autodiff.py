@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import dtypes
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext
 from mila.graph import primitives
 from mila.graph.backward import backward
 from mila.graph.op import Gradients

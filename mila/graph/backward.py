@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import dtypes
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext, Operation
 from mila.backend.core.contract import Contract, like
-from mila.backend.core.operation import Operation
 from mila.graph.op import Buffers, Gradients, Op, only_read_once, same_as_input, targets
 from mila.graph.tensor import Node, Tensor, blanks
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Generic, TypeVar
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
-from mila.backend.core.operation import Operation, operations_of
+from mila.backend.core import Buffer, DeviceContext, Operation, Spec
+from mila.backend.core.operation import operations_of
 from mila.graph.op import Op
 from mila.graph.primitives import as_dtype
 from mila.graph.scope import scope

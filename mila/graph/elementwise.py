@@ -9,10 +9,8 @@ import numpy as np
 from mila import dtypes
 from mila.backend.contracts import primitives as contracts
 from mila.backend.contracts.primitives import Link, broadcast_shapes
-from mila.backend.core.buffer import Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext, Operation, Spec
 from mila.backend.core.contract import Contract, require
-from mila.backend.core.operation import Operation
 from mila.backend.policy import create_operation
 from mila.graph.op import Op, Single
 from mila.graph.tensor import Node, Tensor

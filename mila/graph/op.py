@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import Buffer, DeviceContext, Operation, Spec
 from mila.backend.core.contract import Contract, ShapeRule, like
-from mila.backend.core.operation import Operation, operations_of
+from mila.backend.core.operation import operations_of
 from mila.backend.policy import get_context
 from mila.dtypes import is_float
 from mila.graph import padding, rounding

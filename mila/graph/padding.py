@@ -18,7 +18,7 @@ from mila.graph.axes import Sees
 from mila.graph.scope import scope, scoped
 
 if TYPE_CHECKING:
-    from mila.backend.core.strides import Ints
+    from mila.backend.core import Ints
     from mila.graph.tensor import Node, Tensor
 
 DECLARED_MASKS_ONLY = "declared_masks_only"

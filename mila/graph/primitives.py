@@ -6,9 +6,8 @@ import numpy as np
 
 from mila import dtypes
 from mila.backend.contracts import primitives as contracts
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Ints, Spec
 from mila.backend.core.contract import Contract, require
-from mila.backend.core.strides import Ints
 from mila.graph import elementwise, faults, rounding
 from mila.graph.op import Gradients, Op, Single, View, same_as_input
 from mila.graph.scope import scope

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes
-from mila.backend.core.strides import Ints
+from mila.backend.core import Ints
 from mila.graph import primitives
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Node, Tensor

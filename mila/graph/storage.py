@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import Buffer, DeviceContext, Spec
 from mila.graph.tensor import Tensor
 
 COLLECTING_EVERY = 1 << 29

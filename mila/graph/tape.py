@@ -8,8 +8,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from mila import dtypes, tree
-from mila.backend.core.buffer import Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext, Spec
 from mila.backend.core.contract import Contract, like
 from mila.graph import autodiff, elementwise, primitives
 from mila.graph.op import Op

@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
-from mila.backend.core.operation import Operation
+from mila.backend.core import Buffer, DeviceContext, Operation, Spec
 from mila.backend.policy import get_context
 from mila.graph.operators import Readable
 from mila.graph.padding import Padding

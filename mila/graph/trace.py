@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from mila.backend.core.buffer import Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext, Spec
 from mila.graph import primitives
 from mila.graph.scope import eagerly, scoped
 from mila.graph.tensor import Node, Tensor

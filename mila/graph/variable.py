@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import allowance, dtypes, naming, watching
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import Buffer, DeviceContext, Spec
 from mila.backend.policy import get_context
 from mila.graph import elementwise, faults, primitives, sharing
 from mila.graph.arrays import host_array

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mila import dtypes, naming, tree
+from mila.graph import Tensor
 from mila.graph.scope import scope
-from mila.graph.tensor import Tensor
 from mila.layers.conversion import to_tensor
 from mila.layers.parts import Part
 from mila.layers.symbolic import KerasTensor

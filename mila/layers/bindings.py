@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from mila.backend.core.operation import Operation
+from mila.backend.core import Operation
 from mila.backend.policy import get_context
+from mila.graph import Op
 from mila.graph.binding import Binding
-from mila.graph.op import Op
 from mila.layers.parts import Part
 from mila.layers.tracking import layers_from
 

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from mila import dtypes, tree
-from mila.graph import primitives, rounding
-from mila.graph.arrays import host_array
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.graph import Tensor, Variable, host_array, primitives, rounding
 from mila.layers.symbolic import KerasTensor
 
 

@@ -10,14 +10,12 @@ from typing import Any, ClassVar
 from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, config, constraints, dtypes, initializers, marks, naming, registry, regularizers, tree
-from mila.backend.core.operation import Operation
+from mila.backend.core import Operation
 from mila.configurable import Configurable
 from mila.constraints import ConstraintLike
 from mila.dtype_policies import DTypePolicy, PolicyLike
-from mila.graph.operators import TensorLike
+from mila.graph import Tensor, TensorLike, Variable
 from mila.graph.scope import eagerly, interruptible, scoped
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.initializers import InitializerLike
 from mila.layers import (
     added_losses,

@@ -14,8 +14,8 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from mila import naming, ops, tree
+from mila.graph import Tensor
 from mila.graph.padding import Padding
-from mila.graph.tensor import Tensor
 from mila.layers import hooks
 from mila.layers.arguments import Arguments, parameters_of
 from mila.layers.conversion import to_tensor

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from mila import constraints, naming, regularizers
 from mila.configurable import own_arguments
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.layers import hooks
 from mila.registry import is_own
 

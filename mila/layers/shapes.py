@@ -4,7 +4,7 @@ from collections.abc import Callable, Container
 from typing import Any, TypeAlias
 
 from mila import tree
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.arguments import Arguments, is_required, parameters_of
 from mila.layers.symbolic import KerasTensor, known_shape
 

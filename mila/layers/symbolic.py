@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from mila import dtypes, naming, tree
-from mila.backend.core.buffer import Spec
-from mila.graph.operators import PUBLIC_OPS, Symbolic
-from mila.graph.sizes import Size
+from mila.backend.core import Spec
+from mila.graph import PUBLIC_OPS, Size, Tensor, Trace
+from mila.graph.operators import Symbolic
 from mila.graph.survey import Survey
-from mila.graph.tensor import NoValueError, Tensor
-from mila.graph.trace import Trace
+from mila.graph.tensor import NoValueError
 from mila.layers import parts
 
 Shape: TypeAlias = tuple[Any, ...]

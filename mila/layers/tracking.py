@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, cast
 
 from mila.ambient import setting
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.metrics import Metric
 from mila.random import SeedGenerator
 from mila.registry import is_own

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 
 from mila import dtypes, naming
 from mila.backend.policy import get_context
-from mila.graph.arrays import host_array
+from mila.graph import Variable, host_array
 from mila.graph.scope import eagerly, scope
-from mila.graph.variable import Variable
 from mila.layers import frame
 from mila.layers.parts import Part
 from mila.layers.tracking import Tracker, layers_from

@@ -4,7 +4,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.losses import classes, crossentropy, distances
 from mila.losses.classes import *
 from mila.losses.crossentropy import *

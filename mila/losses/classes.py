@@ -5,8 +5,7 @@ from typing import Any
 
 from mila import checks
 from mila.dtype_policies import PolicyLike
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.losses import crossentropy, distances
 from mila.losses.loss import MEAN, Loss
 from mila.ops.operands import Axes

@@ -7,7 +7,7 @@ from functools import reduce
 from operator import add
 
 from mila.ambient import setting
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 
 Count = Tensor | None
 """The number of unmasked values, or the sum of their weights, on all ranks. None if the batch's rows tell."""

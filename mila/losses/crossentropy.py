@@ -1,9 +1,8 @@
 """Cross-entropies. Where the predictions come from a softmax, they work from its logits."""
 
 from mila import checks, config, ops
-from mila.graph.operators import TensorLike
+from mila.graph import Tensor, TensorLike
 from mila.graph.padding import Padding
-from mila.graph.tensor import Tensor
 from mila.losses import inputs, labels
 from mila.losses.distances import average
 from mila.ops import fused, probabilities

@@ -3,8 +3,7 @@
 import math
 
 from mila import config, ops
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.losses import judging, labels
 from mila.losses.inputs import paired, probable
 from mila.ops.operands import Axes

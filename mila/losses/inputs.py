@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from mila import config, dtypes, ops, tree
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.losses import judging
 from mila.ops import probabilities
 from mila.ops.probabilities import culprit

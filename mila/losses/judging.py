@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 
 from mila import dtypes, ops, tree
 from mila.ambient import setting
-from mila.graph import faults
-from mila.graph.operators import TensorLike
+from mila.graph import Tensor, TensorLike, faults
 from mila.graph.scope import scoped
-from mila.graph.tensor import Tensor
 from mila.ops.probabilities import culprit
 
 _WRAPPERS = {"LossFunctionWrapper": "The loss", "MeanMetricWrapper": "The metric"}

@@ -4,10 +4,8 @@ A user's code may mask a loss after computing it. So what could be a filler rais
 """
 
 from mila import ops
-from mila.graph import primitives
-from mila.graph.operators import TensorLike
+from mila.graph import Tensor, TensorLike, primitives
 from mila.graph.scope import scoped
-from mila.graph.tensor import Tensor
 from mila.losses import judging
 from mila.ops.probabilities import culprit
 

@@ -7,9 +7,7 @@ from typing import Any, TypeAlias
 from mila import checks, config, dtypes, naming, ops, registry, tree
 from mila.configurable import Configurable
 from mila.dtype_policies import DTypePolicy, PolicyLike
-from mila.graph import sharing
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, sharing
 from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
 from mila.ops import masking

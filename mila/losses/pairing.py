@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mila import ops, tree
+from mila.graph import Node, Tensor
 from mila.graph.elementwise import Elementwise
 from mila.graph.scope import scope, scoped
-from mila.graph.tensor import Node, Tensor
 from mila.losses import judging
 from mila.ops.probabilities import culprit
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from mila import checks, naming, ops
 from mila.dtype_policies import PolicyLike
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging, labels
 from mila.metrics import decisions
 from mila.metrics.metric import Metric

@@ -6,8 +6,7 @@ from contextvars import ContextVar
 
 from mila import ops
 from mila.ambient import setting
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.losses import inputs
 from mila.ops.probabilities import require_probabilities
 

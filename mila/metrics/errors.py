@@ -2,8 +2,7 @@
 
 from mila import checks, losses, ops
 from mila.dtype_policies import PolicyLike
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging
 from mila.metrics.metric import Metric
 from mila.metrics.reductions import MeanMetricWrapper

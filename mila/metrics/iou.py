@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 from mila import checks, dtypes, ops
 from mila.dtype_policies import PolicyLike
-from mila.graph import primitives
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, primitives
 from mila.losses import inputs, judging, labels
 from mila.metrics import decisions
 from mila.metrics.metric import Metric

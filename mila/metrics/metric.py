@@ -8,8 +8,7 @@ import numpy as np
 from mila import config, dtypes, initializers, naming, tree
 from mila.configurable import Configurable
 from mila.dtype_policies import DTypePolicy, PolicyLike
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.graph import Tensor, Variable
 
 T = TypeVar("T")
 

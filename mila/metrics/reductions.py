@@ -7,9 +7,8 @@ from typing import Any
 
 from mila import dtypes, ops, registry
 from mila.dtype_policies import PolicyLike
-from mila.graph.operators import TensorLike
+from mila.graph import Tensor, TensorLike
 from mila.graph.scope import scope
-from mila.graph.tensor import Tensor
 from mila.losses import inputs, judging, pairing
 from mila.metrics.metric import Metric
 from mila.ops import masking

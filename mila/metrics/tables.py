@@ -3,9 +3,7 @@
 import math
 
 from mila import ops
-from mila.graph import primitives
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, primitives
 from mila.losses import inputs
 from mila.ops import masking
 

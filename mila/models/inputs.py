@@ -5,11 +5,8 @@ from typing import Any
 import numpy as np
 
 from mila import dtypes, tree
-from mila.graph import faults, rounding
+from mila.graph import Tensor, Variable, as_dtype, as_shape, faults, rounding
 from mila.graph.arrays import numbers
-from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.layers import InputLayer
 from mila.layers.conversion import keeping_mask, stacked, to_tensor
 from mila.layers.input_spec import fits

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mila import marks, registry
-from mila.graph.operators import PUBLIC_OPS
+from mila.graph import PUBLIC_OPS
 from mila.layers.symbolic import Call, RecordedOp, symbols_in
 
 _MODULES = {

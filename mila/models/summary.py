@@ -9,7 +9,7 @@ from itertools import chain, pairwise, zip_longest
 from typing import TYPE_CHECKING, Any
 
 from mila import tree
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.layers import Layer
 from mila.layers.building import Builder
 from mila.layers.shapes import shapes_of, symbols_for

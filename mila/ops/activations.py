@@ -1,9 +1,9 @@
 """The nonlinearities. Values and gradients stay finite for large inputs of either sign."""
 
 from mila import dtypes
+from mila.graph import Tensor, TensorLike, public
 from mila.graph.op import Gradients, composite, same_as_input
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Activation, Tensor
+from mila.graph.tensor import Activation
 from mila.ops import fused, reductions
 from mila.ops.arithmetic import clip, maximum
 from mila.ops.functions import exp, expm1, log, log1p

@@ -5,10 +5,8 @@ import builtins
 import numpy as np
 
 from mila import dtypes
-from mila.graph import elementwise, faults
+from mila.graph import Tensor, TensorLike, elementwise, faults, public
 from mila.graph.op import Single
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
 from mila.ops.logic import isinf, isnan, where
 from mila.ops.operands import floats, promoted, tensor, widened
 

@@ -1,9 +1,7 @@
 """Scaled dot-product attention."""
 
 from mila import dtypes
-from mila.graph import faults
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, faults, public
 from mila.ops import fused, reductions
 from mila.ops.activations import softmax
 from mila.ops.creation import tri

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from mila import tree
+from mila.graph import Tensor, TensorLike
 from mila.graph.branches import traced_branch
-from mila.graph.operators import Operators, TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph.operators import Operators
 from mila.ops.joining import stack, unstack
 from mila.ops.logic import where
 from mila.ops.operands import integers, tensor

@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from mila import checks, dtypes
 from mila.dtypes import DTypeLike
-from mila.graph import primitives
-from mila.graph.operators import Operators, TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, primitives, public
+from mila.graph.operators import Operators
 from mila.ops.operands import tensor
 from mila.recording import recordable
 

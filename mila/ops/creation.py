@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from mila import allowance, checks, config, dtypes
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Spec
 from mila.dtypes import DTypeLike
-from mila.graph import elementwise
-from mila.graph.operators import Readable, TensorLike, public
+from mila.graph import Readable, Size, Tensor, TensorLike, Variable, elementwise, public
 from mila.graph.scope import scope
-from mila.graph.sizes import Size, larger
-from mila.graph.tensor import SMALL, Tensor
-from mila.graph.variable import Variable
+from mila.graph.sizes import larger
+from mila.graph.tensor import SMALL
 from mila.ops.indexing import ids_or
 from mila.ops.logic import where
 from mila.ops.operands import ShapeLike, dtype_or_floatx, lengths, tensor

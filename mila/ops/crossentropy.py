@@ -5,9 +5,7 @@ Probabilities that come straight from a softmax or a sigmoid are traded for its 
 """
 
 from mila import config
-from mila.graph import primitives
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, primitives, public
 from mila.ops import fused, probabilities, reductions
 from mila.ops.activations import log_softmax, softplus
 from mila.ops.arithmetic import clip

@@ -7,14 +7,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from mila import tree
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Spec
 from mila.backend.core.contract import Contract, like
-from mila.graph import primitives
-from mila.graph.op import Gradients, Op
+from mila.graph import Op, Tensor, Trace, Variable, primitives
+from mila.graph.op import Gradients
 from mila.graph.scope import scope
-from mila.graph.tensor import Tensor
-from mila.graph.trace import Trace
-from mila.graph.variable import Variable
 from mila.ops.operands import tensor
 
 T = TypeVar("T")

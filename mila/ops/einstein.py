@@ -7,10 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from opt_einsum import paths  # type: ignore[import-untyped]
 
-from mila.graph.operators import TensorLike, public
+from mila.graph import Size, Tensor, TensorLike, public
 from mila.graph.scope import scope
-from mila.graph.sizes import Size
-from mila.graph.tensor import Tensor
 from mila.ops import reductions
 from mila.ops.operands import promoted
 from mila.ops.overflow import narrowed

@@ -2,9 +2,7 @@
 
 import math
 
-from mila.graph import elementwise
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, elementwise, public
 from mila.ops.arithmetic import maximum
 from mila.ops.logic import where
 from mila.ops.operands import floats, promoted, tensor, widened

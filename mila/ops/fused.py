@@ -8,11 +8,10 @@ import numpy as np
 from mila import config, dtypes
 from mila.backend.contracts import fused as contracts
 from mila.backend.contracts.fused import ADAMW_SLOTS, ID_ADVICE, LABEL_ADVICE
-from mila.graph import elementwise, primitives
+from mila.graph import Node, Tensor, as_dtype, as_shape, elementwise, primitives
 from mila.graph.elementwise import scalar, where
 from mila.graph.op import Gradients, Single, composite, fused, fused_with_several_outputs, same_as_input
-from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Activation, Node, Tensor
+from mila.graph.tensor import Activation
 from mila.ops.operands import widened
 
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mila import checks, dtypes
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, public
 from mila.ops import arithmetic, reductions, resampling
 from mila.ops.arithmetic import clip, floor, minimum, sign
 from mila.ops.creation import arange, ones_like

@@ -9,10 +9,8 @@ import numpy as np
 
 from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
-from mila.graph import primitives, rounding
-from mila.graph.operators import TensorLike, public
+from mila.graph import Tensor, TensorLike, primitives, public, rounding
 from mila.graph.sizes import are_same, span
-from mila.graph.tensor import Tensor
 from mila.ops.arithmetic import clip
 from mila.ops.logic import where
 from mila.ops.operands import along, integers, tensor

@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import allowance, checks
-from mila.graph import primitives
-from mila.graph.operators import TensorLike, public
+from mila.graph import Tensor, TensorLike, primitives, public
 from mila.graph.sizes import larger, span
-from mila.graph.tensor import Tensor
 from mila.ops.indexing import cut, take
 from mila.ops.logic import where
 from mila.ops.operands import Axes, ShapeLike, along, integers, lengths, one_axis, promoted, tensor

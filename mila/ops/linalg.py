@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from mila import checks, config
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, public
 from mila.ops import reductions
 from mila.ops.arithmetic import maximum
 from mila.ops.functions import rsqrt

@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from mila.graph import elementwise
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, elementwise, public
 from mila.ops.operands import floats, promoted, tensor
 
 __all__ = [

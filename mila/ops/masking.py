@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from mila.graph import faults, primitives
-from mila.graph.operators import TensorLike
+from mila.graph import Tensor, TensorLike, faults, primitives
 from mila.graph.padding import Padding
-from mila.graph.tensor import Tensor
 from mila.ops.logic import where
 from mila.ops.operands import tensor
 from mila.ops.probabilities import culprit

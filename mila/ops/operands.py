@@ -7,12 +7,8 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from mila import config, dtypes, tree
-from mila.backend.core.strides import Ints
-from mila.graph import primitives, rounding
-from mila.graph.arrays import host_array
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.backend.core import Ints
+from mila.graph import Tensor, TensorLike, Variable, host_array, primitives, rounding
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 """An integer, or a sequence or array of them."""

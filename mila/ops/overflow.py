@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from mila import dtypes
-from mila.graph import faults
+from mila.graph import Tensor, faults
 from mila.graph.scope import scope
-from mila.graph.tensor import Tensor
 from mila.ops.operands import tensor
 
 

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from mila import dtypes
-from mila.backend.core.buffer import round_up
+from mila.backend.core import round_up
 from mila.compiler.passes.patterns import Match, pattern
-from mila.graph import elementwise, primitives
-from mila.graph.tensor import Node, Tensor
+from mila.graph import Node, Tensor, elementwise, primitives
 from mila.ops import fused
 
 _WORTH_PADDING = 1 << 27

@@ -1,8 +1,7 @@
 """Tells probabilities from logits: by the op that gave them where that is known, and otherwise by their values."""
 
-from mila.graph import faults, primitives
+from mila.graph import Tensor, faults, primitives
 from mila.graph.scope import scope
-from mila.graph.tensor import Tensor
 
 _SLACK = 0.01
 """How far rounding, also to 16 bits, may take a probability beyond 0 and 1."""

@@ -6,9 +6,7 @@ from functools import partial
 
 from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
-from mila.graph import primitives
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, primitives, public
 from mila.ops import fused
 from mila.ops.operands import many_axes, promoted, tensor
 from mila.ops.overflow import unwrapped

@@ -5,9 +5,7 @@ from functools import partial
 
 from mila import config, dtypes
 from mila.dtypes import DTypeLike
-from mila.graph import elementwise, primitives, sharing
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, elementwise, primitives, public, sharing
 from mila.ops.functions import exp, log, sqrt
 from mila.ops.logic import isfinite, where
 from mila.ops.operands import Axes, along, floats, many_axes, promoted, tensor, widened

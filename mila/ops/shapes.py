@@ -3,9 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from mila.graph import elementwise, primitives
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, elementwise, primitives, public
 from mila.ops.operands import Axes, ShapeLike, integers, lengths, many_axes, one_axis, tensor
 
 __all__ = [

@@ -1,8 +1,6 @@
 """Ordering along an axis. Equal elements keep their order."""
 
-from mila.graph import primitives
-from mila.graph.operators import TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, primitives, public
 from mila.ops import reductions
 from mila.ops.indexing import take_along_axis
 from mila.ops.logic import isnan

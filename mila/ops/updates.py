@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks, dtypes
-from mila.graph import primitives
-from mila.graph.operators import Readable, TensorLike, public
-from mila.graph.tensor import Tensor
+from mila.graph import Readable, Tensor, TensorLike, primitives, public
 from mila.ops.creation import arange
 from mila.ops.indexing import cut, flat_positions, ids_or, take, wrapped
 from mila.ops.joining import concatenate, unstack

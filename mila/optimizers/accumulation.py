@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 
 from mila import ops
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.graph import Tensor, Variable
 from mila.optimizers.gradients import Gradients
 
 batch_count: ContextVar[Tensor | float] = ContextVar("what the gradients are a mean over", default=1)

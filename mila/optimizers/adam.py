@@ -5,10 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from mila import checks, dtypes, ops
-from mila.graph import elementwise, faults
+from mila.graph import Tensor, Variable, elementwise, faults
 from mila.graph.scope import scope
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.ops import fused
 from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import LearningRate, Optimizer

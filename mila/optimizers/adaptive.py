@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mila import checks, initializers, ops
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.graph import Tensor, Variable
 from mila.optimizers.adam import TwoMoments, bias_correction
 from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import LearningRate, Optimizer

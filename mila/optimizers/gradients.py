@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from mila import dtypes, ops
-from mila.graph import faults, primitives
-from mila.graph.operators import TensorLike
+from mila.graph import Tensor, TensorLike, Variable, faults, primitives
 from mila.graph.scope import scope
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 
 LARGEST_FACTOR = 1e18
 """The limit of a gradient and of a learning rate, within which float32 holds their squares and their product."""

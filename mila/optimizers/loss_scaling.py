@@ -5,10 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from mila import checks, ops
-from mila.graph import faults
+from mila.graph import Tensor, Variable, faults
 from mila.graph.sharing import Share
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.optimizers import ranks, stepping
 from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import Optimizer

@@ -11,11 +11,10 @@ from mila import checks, dtypes, naming, ops, registry
 from mila.ambient import setting
 from mila.backend.policy import device
 from mila.configurable import Configurable, own_arguments
-from mila.graph.operators import Readable, TensorLike
+from mila.graph import Readable, Tensor, TensorLike, Variable
 from mila.graph.scope import scope, scoped
 from mila.graph.sharing import Share
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable, context_for
+from mila.graph.variable import context_for
 from mila.initializers import InitializerLike
 from mila.optimizers import stepping
 from mila.optimizers.accumulation import batch_count

@@ -5,7 +5,7 @@ from functools import partial
 
 from mila import dtypes, ops
 from mila.compiler.function import jit
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.optimizers import stepping
 from mila.optimizers.optimizer import Optimizer
 

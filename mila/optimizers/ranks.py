@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from mila.graph import sharing
+from mila.graph import Tensor, Variable, sharing
 from mila.graph.scope import scope
 from mila.graph.sharing import Share
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.optimizers.gradients import Gradients
 
 if TYPE_CHECKING:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from mila import checks, config, dtypes, ops
 from mila.configurable import Configurable
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.registry.family import Family, subclasses_in
 
 

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from mila import config, dtypes, initializers
-from mila.graph.operators import TensorLike
-from mila.graph.variable import Variable
+from mila.graph import TensorLike, Variable
 from mila.initializers import Filler, InitializerLike
 
 

@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from mila import dtypes
-from mila.graph.operators import Readable
+from mila.graph import Readable, Tensor, Variable
 from mila.graph.scope import eagerly
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.optimizers.accumulation import Accumulator
 from mila.optimizers.slots import Slots
 from mila.watching import Watched

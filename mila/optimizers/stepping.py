@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mila import ops
-from mila.graph import faults
+from mila.graph import Tensor, Variable, faults
 from mila.graph.scope import eagerly, scope, scoped
 from mila.graph.sharing import Share
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.optimizers import ranks
 from mila.optimizers.gradients import LARGEST_FACTOR, Gradients
 from mila.optimizers.state import master_of

@@ -8,9 +8,7 @@ import numpy as np
 
 from mila import checks, dtypes, ops
 from mila.dtypes import DTypeLike
-from mila.graph import elementwise
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike, elementwise
 from mila.ops.operands import ShapeLike, along, dtype_or_floatx, floats, lengths, tensor, widened
 from mila.random.seeds import Seed, next_key
 from mila.recording import recordable

@@ -8,10 +8,8 @@ import numpy as np
 from mila import naming
 from mila.backend.policy import get_device
 from mila.configurable import Configurable
-from mila.graph import elementwise
+from mila.graph import Tensor, Variable, elementwise
 from mila.graph.scope import eagerly, scope
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 
 _COUNTERS = 1 << 62
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers import Layer
 from mila.saving import mentions, own_group, values
 from mila.saving.configs import Config

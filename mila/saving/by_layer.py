@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mila import naming
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.layers import Layer
 from mila.layers.building import Builder
 from mila.layers.weights import Weights

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mila import atomic, dtypes
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers import Layer
 from mila.layers.weights import Weights
 from mila.random import seeds

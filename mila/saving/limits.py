@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from mila import allowance, tree
+from mila.graph import Node
 from mila.graph.scope import scope, scoped
-from mila.graph.tensor import Node
 
 MIB = 2**20
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.layers import Layer, tracking
 from mila.layers.building import Builder
 from mila.layers.tracking import Tracker

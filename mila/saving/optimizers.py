@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.saving.configs import Config, as_written

@@ -4,8 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 from mila import naming
-from mila.graph.arrays import host_array
-from mila.graph.variable import Variable
+from mila.graph import Variable, host_array
 from mila.interrupts import uninterrupted
 from mila.layers import Layer, hooks
 from mila.saving.hdf5 import Array

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 
 _SEQUENCES = {"tuple": tuple, "set": set}
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from mila import metrics, registry, tree
 from mila.callbacks.metric_names import MetricGroup
 from mila.data.packing import present
+from mila.graph import Tensor
 from mila.graph.scope import eagerly
-from mila.graph.tensor import Tensor
 from mila.losses import Loss, inputs, judging, labels, pairing
 from mila.metrics import Metric, decisions
 from mila.naming import distinct

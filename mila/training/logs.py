@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes, ops
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Spec
 from mila.callbacks.callback import Logs
-from mila.graph.operators import Readable
+from mila.graph import Readable
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
 
+from mila.graph import Tensor
 from mila.graph.scope import eagerly, scope
-from mila.graph.tensor import Tensor
 from mila.losses import counts
 from mila.metrics import Mean
 

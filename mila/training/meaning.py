@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any, Literal
 
 from mila import dtypes, losses, naming, ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.losses import judging, labels
 from mila.metrics.decisions import Link
 

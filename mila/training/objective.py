@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from mila import config, dtypes, naming, ops, registry
 from mila.callbacks.callback import Logs
 from mila.data.packing import Tensors, present, unpack_x_y_sample_weight
+from mila.graph import Tensor
 from mila.graph.scope import scope, scoped
-from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
 from mila.layers.tracking import layers_from
 from mila.losses import counts, pairing

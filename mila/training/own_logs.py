@@ -7,10 +7,8 @@ from weakref import WeakValueDictionary
 from mila import ops, tree
 from mila.callbacks.callback import Logs
 from mila.callbacks.metric_names import MetricGroup
-from mila.graph import elementwise
+from mila.graph import Node, Tensor, Variable, elementwise
 from mila.graph.scope import eagerly, scope, scoped
-from mila.graph.tensor import Node, Tensor
-from mila.graph.variable import Variable
 from mila.metrics import Mean
 
 

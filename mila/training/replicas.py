@@ -5,15 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mila import dtypes, ops
-from mila.backend.core import ranks
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext, ranks
 from mila.backend.policy import device
 from mila.callbacks.identity import owners
-from mila.graph import sharing
+from mila.graph import Tensor, Variable, sharing
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.optimizers.ranks import local_variables, pool_accumulators

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mila import dtypes, ops, tree
-from mila.backend.core import ranks
-from mila.backend.core.buffer import Spec
-from mila.backend.core.context import DeviceContext
+from mila.backend.core import DeviceContext, Spec, ranks
 from mila.backend.core.faults import NotFiniteError
 from mila.backend.policy import device
 from mila.callbacks import metric_names
@@ -22,11 +20,10 @@ from mila.compiler.origin import find_origin
 from mila.data.packing import Arrays, Predictions
 from mila.data.shares import cut
 from mila.data.source import Batches
-from mila.graph import faults, sharing
-from mila.graph.operators import Readable
+from mila.graph import Readable, Variable, faults, sharing
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
-from mila.graph.variable import Variable, context_for
+from mila.graph.variable import context_for
 from mila.layers.weights import require_all_held
 from mila.losses.inputs import rows_of
 from mila.registry import is_own

@@ -20,9 +20,7 @@ from mila.data.loader import Loader, open_source
 from mila.data.packing import Arrays, Data, Predictions, Tensors, unpack_x_y_sample_weight
 from mila.data.schema import Schema
 from mila.data.table import ClassWeight, Table, batch_of, is_ready
-from mila.graph.tape import GradientTape
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.graph import GradientTape, Tensor, Variable
 from mila.layers import KerasTensor, Layer
 from mila.layers.building import Builder
 from mila.layers.tracking import Tracker

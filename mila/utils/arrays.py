@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mila import checks, ops
+from mila.graph import Tensor
 from mila.graph.faults import require
 from mila.graph.operators import Operators
-from mila.graph.tensor import Tensor
 from mila.layers.preprocessing.precision import exactly, whole
 
 

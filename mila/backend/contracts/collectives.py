@@ -1,6 +1,6 @@
 """What ranks compute together. Every rank must run the same of these, in the same order."""
 
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Spec
 from mila.backend.core.contract import contract, like, require
 
 SUMMABLE = "float32", "float64", "int32", "int64"

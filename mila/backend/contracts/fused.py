@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mila import dtypes
 from mila.backend.contracts.primitives import require_floats
-from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core import Buffer, Spec
 from mila.backend.core.contract import contract, like, require
 
 ID_ADVICE = "Check the ids, or enlarge the vocabulary."

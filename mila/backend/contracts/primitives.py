@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from mila import dtypes
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Ints, Spec
 from mila.backend.core.contract import contract, like, require
 from mila.backend.core.faults import Bounds
-from mila.backend.core.strides import Ints
 
 
 class Link(NamedTuple):

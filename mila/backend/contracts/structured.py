@@ -9,9 +9,8 @@ from typing import TypeAlias
 
 from mila import dtypes
 from mila.backend.contracts.primitives import require_floats
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Ints, Spec
 from mila.backend.core.contract import contract, like, require
-from mila.backend.core.strides import Ints
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 

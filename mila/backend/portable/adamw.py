@@ -4,8 +4,8 @@ from typing import Any
 
 from mila import dtypes
 from mila.backend.contracts.fused import ADAMW_SCALARS, ADAMW_SLOTS
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Context, Operation
+from mila.backend.core import Buffer, Operation, Spec
+from mila.backend.core.operation import Context
 
 GRADIENT, WEIGHT, M, V, COPY, START, STOP, DECAYS, NUMBER, IS_BFLOAT16, ROUNDS, COLUMNS = range(12)
 

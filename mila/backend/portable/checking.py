@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core import Buffer, Operation, Spec
 from mila.backend.core.faults import Bounds
-from mila.backend.core.operation import Context, Operation
+from mila.backend.core.operation import Context
 
 VALUES, COUNT, LIMITS, CODE, COLUMNS = range(5)
 

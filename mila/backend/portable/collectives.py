@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
-from mila.backend.core.strides import Region
+from mila.backend.core import Buffer, DeviceContext, Region, Spec
 
 
 def move(context: DeviceContext, targets: Sequence[Buffer], sources: Sequence[Buffer]) -> None:

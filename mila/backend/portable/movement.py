@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext
-from mila.backend.core.operation import Operation, register
-from mila.backend.core.strides import Ints, Region, contiguous
+from mila.backend.core import Buffer, DeviceContext, Ints, Operation, Region, Spec, register
+from mila.backend.core.strides import contiguous
 
 
 class _Rearrangement(Operation[DeviceContext]):

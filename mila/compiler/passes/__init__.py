@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 from mila.ambient import setting
 from mila.compiler.passes import addends, chains, early_gradients, guards, lowering, overlap, patterns, simplify
-from mila.graph.trace import Graph
+from mila.graph import Graph
 
 _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("dead_code", simplify.drop_dead_code),

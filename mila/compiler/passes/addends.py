@@ -3,9 +3,7 @@
 from typing import Any
 
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
-from mila.graph import elementwise
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph
+from mila.graph import Graph, Node, Tensor, elementwise
 
 
 def fold_additions(graph: Graph) -> Graph:

@@ -10,12 +10,9 @@ from mila import dtypes
 from mila.backend.contracts import fused
 from mila.backend.contracts.primitives import Link
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
-from mila.graph import elementwise
+from mila.graph import Graph, Node, Op, Tensor, elementwise
 from mila.graph.elementwise import Elementwise
-from mila.graph.op import Op
 from mila.graph.scope import scoped
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph
 
 LONGEST = 64
 _SMALL = 1024

@@ -8,10 +8,8 @@ from typing import Any
 
 from mila.backend.contracts import fused
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
+from mila.graph import Graph, Node, Op, Tensor
 from mila.graph.backward import backward
-from mila.graph.op import Op
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph
 
 _both = Op(fused.softmax_cross_entropy_and_gradient)
 

@@ -3,11 +3,9 @@
 from dataclasses import replace
 from itertools import groupby
 
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Spec
 from mila.backend.core.faults import NotFiniteError
-from mila.graph import elementwise, faults
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph
+from mila.graph import Graph, Node, Tensor, elementwise, faults
 
 
 def check_before_updates(graph: Graph) -> Graph:

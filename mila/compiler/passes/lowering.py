@@ -5,10 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from mila.compiler.passes.rewriter import Rewriter
-from mila.graph import primitives, tape
+from mila.graph import Graph, Node, Tensor, primitives, tape
 from mila.graph.op import View
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph
 
 
 def differentiate(graph: Graph) -> Graph:

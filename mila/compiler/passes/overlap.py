@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
+from mila.graph import Graph, Node
 from mila.graph.elementwise import Elementwise
 from mila.graph.op import View
 from mila.graph.sharing import all_reduce
-from mila.graph.tensor import Node
-from mila.graph.trace import Graph
 
 
 def hoist_reductions(graph: Graph) -> Graph:

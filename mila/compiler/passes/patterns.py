@@ -6,10 +6,8 @@ from typing import Any, TypeVar
 
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.compiler.passes.simplify import drop_dead_code
-from mila.graph.op import Op
+from mila.graph import Graph, Node, Op, Tensor
 from mila.graph.tape import request
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph
 
 Pattern = TypeVar("Pattern", bound=Callable[..., Any])
 

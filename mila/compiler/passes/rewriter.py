@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from mila.graph import Graph, Node, Tensor
 from mila.graph.scope import Tape, scoped
-from mila.graph.tensor import Node, Tensor
-from mila.graph.trace import Graph
 
 
 class Rewriter:

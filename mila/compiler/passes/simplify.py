@@ -6,10 +6,9 @@ from typing import Any
 
 from mila.backend.policy import device
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
-from mila.graph import elementwise, faults, primitives
+from mila.graph import Graph, Node, Tensor, elementwise, faults, primitives
 from mila.graph.scope import scoped
-from mila.graph.tensor import SMALL, Node, Tensor
-from mila.graph.trace import Graph
+from mila.graph.tensor import SMALL
 
 
 def drop_dead_code(graph: Graph) -> Graph:

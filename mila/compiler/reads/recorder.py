@@ -17,12 +17,12 @@ import numpy as np
 
 from mila import watching
 from mila.authorship import is_plumbing, is_users
-from mila.backend.core.operation import Operation
+from mila.backend.core import Operation
 from mila.compiler.reads import bytecode, chance, values
 from mila.compiler.reads.bytecode import Key, Path
 from mila.compiler.reads.values import MISSING, Read, Reads
+from mila.graph import Trace
 from mila.graph.scope import scope
-from mila.graph.trace import Trace
 from mila.registry import is_own
 from mila.watching import Watched
 

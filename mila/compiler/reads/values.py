@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mila import watching
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 
 MISSING = object()
 LARGEST_ARRAY, LONGEST_CONTAINER = 1 << 20, 1 << 12

@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from mila import activations, checks, ops
 from mila.constraints import ConstraintLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.initializers import InitializerLike
 from mila.layers.layer import Layer, Shape
 from mila.regularizers import RegularizerLike

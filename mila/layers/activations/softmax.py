@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from mila import ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.layer import Layer
 from mila.ops import masking
 from mila.ops.operands import many_axes

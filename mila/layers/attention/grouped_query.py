@@ -6,7 +6,7 @@ from typing import Any
 
 from mila import checks, ops, random
 from mila.constraints import ConstraintLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.initializers import InitializerLike
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.attention import padding

@@ -3,8 +3,7 @@
 import math
 
 from mila import ops
-from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, as_dtype, as_shape
 from mila.layers.layer import Shape
 
 

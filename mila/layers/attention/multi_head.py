@@ -7,9 +7,7 @@ from typing import Any
 
 from mila import checks, ops, random
 from mila.constraints import ConstraintLike
-from mila.graph import primitives
-from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, as_dtype, as_shape, primitives
 from mila.initializers import InitializerLike
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.attention import padding

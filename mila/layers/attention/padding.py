@@ -4,7 +4,7 @@ import operator
 from functools import reduce
 
 from mila import ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.ops import masking
 
 

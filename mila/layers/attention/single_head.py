@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import checks, ops, random
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.layer import Layer, Shape
 from mila.ops import masking

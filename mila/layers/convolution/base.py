@@ -4,8 +4,7 @@ from typing import Any, ClassVar
 
 from mila import activations, ops
 from mila.activations import ActivationLike
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.graph import Tensor, Variable
 from mila.layers.core.activation import activated
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape

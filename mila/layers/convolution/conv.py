@@ -5,8 +5,7 @@ from typing import Any
 from mila import checks, ops
 from mila.activations import ActivationLike
 from mila.constraints import ConstraintLike
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv

@@ -5,8 +5,7 @@ from typing import Any
 from mila import checks
 from mila.activations import ActivationLike
 from mila.constraints import ConstraintLike
-from mila.graph.tensor import Tensor
-from mila.graph.variable import value_of
+from mila.graph import Tensor, value_of
 from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv

@@ -4,8 +4,8 @@ import math
 from typing import Any, ClassVar
 
 from mila import dtypes, ops
+from mila.graph import Tensor
 from mila.graph.padding import is_followed
-from mila.graph.tensor import Tensor
 from mila.layers.bindings import bound
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer

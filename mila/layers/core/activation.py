@@ -5,7 +5,7 @@ from typing import Any
 
 from mila import activations
 from mila.activations import ActivationLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.layer import Layer
 from mila.tree import Nested
 

@@ -5,8 +5,7 @@ from typing import Any, Self
 from mila import activations, checks, marks, registry
 from mila.activations import ActivationLike
 from mila.constraints import ConstraintLike
-from mila.graph.primitives import as_dtype
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, as_dtype
 from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated

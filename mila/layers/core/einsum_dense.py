@@ -8,9 +8,7 @@ from typing import Any
 from mila import activations, initializers, ops
 from mila.activations import ActivationLike
 from mila.constraints import ConstraintLike
-from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Tensor
-from mila.graph.variable import value_of
+from mila.graph import Tensor, as_dtype, as_shape, value_of
 from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated

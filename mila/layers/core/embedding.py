@@ -5,8 +5,7 @@ from typing import Any
 from mila import checks, dtypes, initializers, ops
 from mila.backend.contracts.fused import ID_ADVICE
 from mila.constraints import ConstraintLike
-from mila.graph import faults, primitives, rounding
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, faults, primitives, rounding
 from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.layer import Layer, Shape

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from mila import registry, tree
-from mila.graph.operators import PUBLIC_OPS
+from mila.graph import PUBLIC_OPS
 from mila.layers.arguments import named_parameters
 from mila.layers.building import Builder
 from mila.layers.layer import Layer

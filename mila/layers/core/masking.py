@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mila import ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.layer import Layer
 
 __all__ = ["Masking"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import checks, ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.images.image_layer import Augmentation, Factor
 
 _Entry = Tensor | float

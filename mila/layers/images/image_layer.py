@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from mila import checks, ops, random
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.layer import Layer
 from mila.ops.structured.geometry import channels_last
 

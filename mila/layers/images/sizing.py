@@ -3,7 +3,7 @@
 from typing import Any
 
 from mila import checks, ops, random
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.images.image_layer import Augmentation, ImageLayer
 from mila.ops import resampling
 

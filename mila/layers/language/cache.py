@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from mila import ops
-from mila.graph import primitives
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.graph import Tensor, Variable, primitives
 from mila.ops import fused
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mila import checks, initializers, ops, random
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.dense import Dense

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mila import checks, dtypes, ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape
 

@@ -2,8 +2,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import ops
+from mila.graph import Tensor
 from mila.graph.padding import is_followed
-from mila.graph.tensor import Tensor
 from mila.layers.merging.merge import Masks, Merge, Merged
 from mila.ops.masking import is_lost
 

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.merging.merge import Masks, Merge, Merged
 
 __all__ = ["Dot", "dot"]

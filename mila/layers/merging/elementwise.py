@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from mila import ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.merging.merge import Masks, Merge, Merged
 
 __all__ = [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, ClassVar, TypeAlias, TypeVar
 
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.layer import Layer
 from mila.layers.symbolic import KerasTensor
 

@@ -4,10 +4,8 @@ from typing import Any
 
 from mila import checks, dtypes, initializers, ops
 from mila.constraints import ConstraintLike
-from mila.graph import sharing
+from mila.graph import Tensor, Variable, sharing
 from mila.graph.scope import scope, scoped
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.input_spec import InputSpec

@@ -2,8 +2,8 @@ from typing import Any
 
 from mila import checks, dtypes, ops
 from mila.constraints import ConstraintLike
+from mila.graph import Tensor
 from mila.graph.padding import is_followed
-from mila.graph.tensor import Tensor
 from mila.initializers import InitializerLike
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape

@@ -6,8 +6,7 @@ from typing import Any
 
 from mila import checks, dtypes, ops
 from mila.constraints import ConstraintLike
-from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, as_dtype, as_shape
 from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.input_spec import InputSpec

@@ -5,8 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks, dtypes, marks, ops
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of

@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 from mila import checks, ops
+from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
-from mila.graph.operators import TensorLike
 from mila.graph.scope import scope
-from mila.graph.tensor import Tensor
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.precision import whole
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, dtypes, marks, ops
+from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
-from mila.graph.operators import Operators, TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph.operators import Operators
 from mila.layers import tf_data
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.discretization import last_not_above

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mila import dtypes, ops
-from mila.graph import rounding
+from mila.graph import Tensor, rounding
 from mila.graph.faults import require
-from mila.graph.tensor import Tensor
 
 _ROUND = "Round or fill such values first."
 

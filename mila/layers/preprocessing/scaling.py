@@ -8,8 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
 from mila import config, dtypes, marks, ops
-from mila.graph.operators import TensorLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor, TensorLike
 from mila.layers.layer import Layer, Shape
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
 from mila.layers.preprocessing.moments import Moments

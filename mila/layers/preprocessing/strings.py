@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers import tf_data
 from mila.layers.preprocessing.vocabulary import VocabularyLayer
 from mila.layers.symbolic import KerasTensor, Shape, infer

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, marks, ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.layer import Shape
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
 from mila.layers.preprocessing.strings import StringLayer

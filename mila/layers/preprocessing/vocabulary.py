@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mila import checks, config, marks, ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS
 from mila.layers.preprocessing.encoding import LONGEST_VECTOR, encode, output_mode_of

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mila import checks, ops, tree
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.copying import fresh_copy
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.rnn import RNN

@@ -8,8 +8,7 @@ import numpy as np
 from mila import activations, checks, ops, random
 from mila.activations import ActivationLike
 from mila.constraints import ConstraintLike
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
+from mila.graph import Tensor, Variable
 from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.layer import Layer, Shape

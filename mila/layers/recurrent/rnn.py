@@ -5,10 +5,8 @@ from typing import Any, ClassVar
 
 from mila import checks, ops, tree
 from mila.configurable import own_arguments
-from mila.graph import padding
+from mila.graph import Tensor, Variable, padding
 from mila.graph.scope import eagerly, scope
-from mila.graph.tensor import Tensor
-from mila.graph.variable import Variable
 from mila.layers import hooks
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape

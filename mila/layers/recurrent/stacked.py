@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import naming
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers import hooks
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.unrolling import Run, as_list, run, zero_states

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mila import ops, tree
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.arguments import parameters_of
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer, Shape

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from mila import ops, tree
+from mila.graph import Size, Tensor
 from mila.graph.scope import scope
-from mila.graph.sizes import Size
-from mila.graph.tensor import Tensor
 from mila.ops.masking import spread
 
 Run: TypeAlias = tuple[Tensor, Tensor, Any]

@@ -1,7 +1,7 @@
 from typing import Any
 
 from mila import regularizers
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.layer import Layer
 
 __all__ = ["ActivityRegularization"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import checks, ops
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.layers.input_spec import InputSpec
 from mila.layers.layer import Layer
 from mila.ops.structured.geometry import channels_last

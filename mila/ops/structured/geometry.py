@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from mila import checks
 from mila.backend.contracts.structured import Padding
-from mila.backend.core.strides import Ints
+from mila.backend.core import Ints
 from mila.graph.sizes import larger
 
 IntOrInts: TypeAlias = int | Sequence[int]

@@ -4,10 +4,8 @@ import math
 from typing import Any
 
 from mila.backend.contracts import structured as contracts
-from mila.graph import elementwise, primitives
+from mila.graph import Tensor, as_dtype, elementwise, primitives
 from mila.graph.op import fused, fused_with_several_outputs
-from mila.graph.primitives import as_dtype
-from mila.graph.tensor import Tensor
 from mila.ops.fused import relu as rectified
 from mila.ops.operands import widened
 

@@ -3,9 +3,7 @@
 from typing import Any
 
 from mila.compiler.passes.patterns import Match, pattern
-from mila.graph import elementwise
-from mila.graph.op import Op
-from mila.graph.tensor import Node, Tensor
+from mila.graph import Node, Op, Tensor, elementwise
 from mila.ops import fused
 from mila.ops.structured.normalization import batch_norm
 from mila.ops.structured.windows import convolution, pool

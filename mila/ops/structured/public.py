@@ -1,11 +1,8 @@
 """Keras's functions for convolution, pooling and normalization. Images are (batch, *lengths, channels)."""
 
 from mila import dtypes
-from mila.backend.core.strides import Ints
-from mila.graph import elementwise
-from mila.graph.operators import TensorLike, public
-from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Tensor
+from mila.backend.core import Ints
+from mila.graph import Tensor, TensorLike, as_dtype, as_shape, elementwise, public
 from mila.ops.operands import floats, one_axis, promoted, tensor
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from mila.backend.contracts import structured as contracts
-from mila.graph import primitives
+from mila.graph import Tensor, as_dtype, as_shape, primitives
 from mila.graph.elementwise import tanh, where
 from mila.graph.op import fused_with_several_outputs
-from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Tensor
 from mila.ops.activations import sigmoid
 from mila.ops.fused import linear
 from mila.ops.operands import widened

@@ -9,12 +9,10 @@ from typing import Any
 
 from mila.backend.contracts import structured as contracts
 from mila.backend.contracts.structured import Padding, window_counts
-from mila.backend.core.strides import Ints
-from mila.graph import elementwise, primitives
+from mila.backend.core import Ints
+from mila.graph import Tensor, as_dtype, as_shape, elementwise, primitives
 from mila.graph.elementwise import scalar, where
 from mila.graph.op import fused
-from mila.graph.primitives import as_dtype, as_shape
-from mila.graph.tensor import Tensor
 from mila.ops.fused import linear
 from mila.ops.fused import relu as rectified
 from mila.ops.operands import widened

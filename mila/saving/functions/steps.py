@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mila import registry, tree
-from mila.graph.operators import PUBLIC_OPS, Operators
+from mila.graph import PUBLIC_OPS
+from mila.graph.operators import Operators
 from mila.recording import RECORDABLE
 from mila.saving import limits, values
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from mila import ops, registry
 from mila.dtypes import DTypeLike
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.initializers import Initializer
 from mila.saving.functions import steps
 

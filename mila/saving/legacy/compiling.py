@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mila import registry
-from mila.graph.variable import Variable
+from mila.graph import Variable
 from mila.saving.configs import Config
 from mila.saving.hdf5 import Array, Named
 

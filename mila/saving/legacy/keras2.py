@@ -3,7 +3,7 @@
 from typing import Any
 
 from mila import dtypes, ops, registry
-from mila.graph.tensor import Tensor
+from mila.graph import Tensor
 from mila.saving.configs import Config
 
 RECURRENT = ("SimpleRNN", "GRU", "LSTM", "RNN", "Bidirectional")

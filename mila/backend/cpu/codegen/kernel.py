@@ -18,7 +18,7 @@ import numpy as np
 from numba.extending import is_jitted
 
 from mila import dtypes
-from mila.backend.core.buffer import Buffer
+from mila.backend.core import Buffer
 from mila.backend.core.cache import cached
 from mila.backend.cpu.codegen import native
 from mila.backend.cpu.codegen.pointers import PointerType

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from mila import dtypes
-from mila.backend.core.operation import register
+from mila.backend.core import register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.maths import uniform
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, pointer_to

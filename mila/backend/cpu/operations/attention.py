@@ -4,9 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from mila.backend.contracts.fused import Attention
-from mila.backend.core import strides
-from mila.backend.core.buffer import Buffer, Spec, round_up
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, register, round_up, strides
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.maths import exp, uniform
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, copy_elements

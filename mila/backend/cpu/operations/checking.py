@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mila.backend.core.buffer import Buffer
-from mila.backend.core.operation import register
+from mila.backend.core import Buffer, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Ints, address_of, compare_and_swap, pointer_to
 from mila.backend.cpu.runtime.context import CpuContext

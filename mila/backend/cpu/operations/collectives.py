@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from mila.backend.core import ranks
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ranks, register
 from mila.backend.cpu.runtime.context import CpuContext
 from mila.backend.portable.collectives import move, parts_of
 

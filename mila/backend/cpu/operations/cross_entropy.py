@@ -4,8 +4,7 @@ import math
 from typing import NamedTuple
 
 from mila.backend.contracts.fused import LABEL_ADVICE, NO_CLASS
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, Range, register
+from mila.backend.core import Buffer, Operation, Range, Spec, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.maths import exp
 from mila.backend.cpu.codegen.pointers import Floats, Ints, as_element

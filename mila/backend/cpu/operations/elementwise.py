@@ -7,9 +7,7 @@ import math
 from typing import Any
 
 from mila.backend.contracts.primitives import Link
-from mila.backend.core import strides
-from mila.backend.core.buffer import Buffer, Spec, ceil_div, round_up
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up, strides
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.pointers import Ints, Pointer, address_of, call, stack
 from mila.backend.cpu.operations.functions import loop_for

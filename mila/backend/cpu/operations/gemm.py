@@ -6,7 +6,7 @@ pass. That one is read from where it lies, unless it is transposed.
 
 from typing import Any, NamedTuple
 
-from mila.backend.core.buffer import Buffer, ceil_div
+from mila.backend.core import Buffer, ceil_div
 from mila.backend.cpu.codegen.kernel import helper, kernel, subroutine
 from mila.backend.cpu.codegen.pointers import Floats, pointer_to, prefetch, stack
 from mila.backend.cpu.codegen.tiles import ROWS, SHORT, SPAN, Tile, filled, multiply_tile, multiply_tiles

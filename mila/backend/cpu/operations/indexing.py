@@ -1,8 +1,7 @@
 """Operations that follow indices: gathers, scatters, the encoder and a feed's batches."""
 
 from mila.backend.contracts.fused import ID_ADVICE
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, Range, register
+from mila.backend.core import Buffer, Operation, Range, Spec, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, address_of, compare_and_swap, copy_elements
 from mila.backend.cpu.operations.reductions import Sum

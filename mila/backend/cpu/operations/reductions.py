@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from mila.backend.core.buffer import Buffer, Spec, ceil_div
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, as_element, copy_elements, pointer_to
 from mila.backend.cpu.codegen.vectors import LANES, load, splat, store, total

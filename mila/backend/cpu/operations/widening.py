@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from mila import dtypes
-from mila.backend.core.buffer import ALIGNMENT, Buffer, Spec, round_up
-from mila.backend.core.operation import Operation
+from mila.backend.core import ALIGNMENT, Buffer, Operation, Spec, round_up
 from mila.backend.cpu.operations.elementwise import convert
 from mila.backend.cpu.runtime.context import CpuContext
 

@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes
-from mila.backend.core.buffer import ALIGNMENT, Buffer, Spec
-from mila.backend.core.context import DeviceContext, Recording
-from mila.backend.core.strides import Region
+from mila.backend.core import ALIGNMENT, Buffer, DeviceContext, Recording, Region, Spec
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.vectors import LANES
 from mila.backend.cpu.runtime import copies

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core import Buffer, Spec
 from mila.backend.core.strides import collapse
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.pointers import Ints, Pointer, copy_elements

@@ -2,8 +2,7 @@
 
 import math
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cuda.operations.reductions import Columns, gradient, threads_for_line
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import pack_width

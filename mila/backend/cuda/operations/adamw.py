@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mila.backend.core.operation import register
+from mila.backend.core import register
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import BLOCK, power_of_two
 from mila.backend.portable.adamw import TabledAdamW

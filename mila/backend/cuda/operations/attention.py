@@ -5,9 +5,7 @@ from typing import Any
 
 from mila import dtypes
 from mila.backend.contracts.fused import Attention
-from mila.backend.core import strides
-from mila.backend.core.buffer import Buffer, Spec, ceil_div
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, strides
 from mila.backend.cuda.runtime import cudnn
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import Kernel

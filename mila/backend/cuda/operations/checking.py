@@ -1,7 +1,6 @@
 """Checks that values lie within bounds, for all tensors in one launch."""
 
-from mila.backend.core.buffer import Buffer
-from mila.backend.core.operation import register
+from mila.backend.core import Buffer, register
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import BLOCK, power_of_two
 from mila.backend.portable.checking import TabledCheck

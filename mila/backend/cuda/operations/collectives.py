@@ -9,9 +9,7 @@ from typing import Any
 
 from cupy.cuda import nccl, runtime
 
-from mila.backend.core import ranks
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ranks, register
 from mila.backend.core.ranks import Ranks
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.portable.collectives import move, parts_of

@@ -3,8 +3,7 @@
 from typing import Any
 
 from mila.backend.contracts.fused import LABEL_ADVICE, NO_CLASS
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import BLOCK, WARP, pack_width
 

@@ -4,9 +4,7 @@ import math
 from functools import cache
 
 from mila.backend.contracts.primitives import Link
-from mila.backend.core import strides
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, register, strides
 from mila.backend.cuda.codegen.compiler import C_TYPES
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import pack_width

@@ -2,8 +2,7 @@
 
 from mila import dtypes
 from mila.backend.contracts.fused import ID_ADVICE
-from mila.backend.core.buffer import Buffer, Spec, ceil_div
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cuda.operations.reductions import ColumnSums, Sort
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import BLOCK, pack_width, unit_of

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from mila.backend.core.buffer import Buffer, Spec, ceil_div, round_up
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up
 from mila.backend.cuda.operations.reductions import Columns, gradient
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import WARP, Kernel, pack_width, power_of_two

@@ -4,8 +4,7 @@ import math
 from contextlib import AbstractContextManager, nullcontext
 
 from mila import dtypes
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cuda.operations.activations import ActivationGradient, activate, gelu_type
 from mila.backend.cuda.operations.indexing import start_from_addend
 from mila.backend.cuda.operations.reductions import ColumnSums

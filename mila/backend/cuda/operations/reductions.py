@@ -3,8 +3,7 @@
 from typing import Any
 
 from mila import dtypes
-from mila.backend.core.buffer import Buffer, Spec, ceil_div
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import BLOCK, WARP, Kernel, pack_width, power_of_two
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Spec
 
 if TYPE_CHECKING:
     from mila.backend.cuda.runtime.context import CudaContext

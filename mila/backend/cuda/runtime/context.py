@@ -10,9 +10,7 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from mila import config, dtypes
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.context import DeviceContext, Recording
-from mila.backend.core.strides import Region
+from mila.backend.core import Buffer, DeviceContext, Recording, Region, Spec
 from mila.backend.cuda.codegen import compiler
 from mila.backend.cuda.runtime import clock, copies
 from mila.backend.cuda.runtime.kernel import Kernel

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from mila.backend.core.buffer import Buffer, ceil_div
-from mila.backend.core.strides import Region, collapse, contiguous
+from mila.backend.core import Buffer, Region, ceil_div
+from mila.backend.core.strides import collapse, contiguous
 from mila.backend.cuda.runtime.kernel import BLOCK, WARP, unit_of
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ import numpy as np
 from nvmath.bindings import cublasLt as lt
 
 from mila import dtypes
-from mila.backend.core.buffer import ALIGNMENT, Buffer
-from mila.backend.core.operation import Operation
+from mila.backend.core import ALIGNMENT, Buffer, Operation
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.tf32 import uses_tf32
 

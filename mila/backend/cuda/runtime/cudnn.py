@@ -9,7 +9,7 @@ from typing import Any
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from mila import dtypes
-from mila.backend.core.buffer import Buffer
+from mila.backend.core import Buffer
 from mila.backend.cuda.runtime.context import CudaContext
 
 _TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}

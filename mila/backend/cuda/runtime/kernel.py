@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from mila.backend.core.buffer import Buffer, Spec, ceil_div
+from mila.backend.core import Buffer, Spec, ceil_div
 from mila.backend.cuda.runtime.queue import Queue
 
 WARP = 32

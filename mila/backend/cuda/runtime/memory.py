@@ -9,7 +9,7 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from mila.backend.core.buffer import Spec
+from mila.backend.core import Spec
 from mila.backend.cuda.runtime.queue import new_event
 
 _POOLED_BYTES = 32 << 20

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import cupy
 from cupy.cuda import runtime
 
-from mila.backend.core.buffer import Buffer, Spec
+from mila.backend.core import Buffer, Spec
 from mila.interrupts import uninterrupted
 
 if TYPE_CHECKING:

@@ -3,8 +3,7 @@
 import math
 from typing import NamedTuple
 
-from mila.backend.core.buffer import Buffer, Spec, ceil_div
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats
 from mila.backend.cpu.codegen.vectors import LANES, Vector, load, select, splat, store

@@ -4,9 +4,7 @@ import math
 from typing import Any
 
 from mila.backend.contracts.structured import Padding, window_counts
-from mila.backend.core.buffer import Buffer, Spec, ceil_div
-from mila.backend.core.operation import Operation, register
-from mila.backend.core.strides import Ints
+from mila.backend.core import Buffer, Ints, Operation, Spec, ceil_div, register
 from mila.backend.cpu.codegen.tiles import ROWS
 from mila.backend.cpu.operations.gemm import FLOPS_PER_NANOSECOND
 from mila.backend.cpu.operations.linear import enqueue_relu_backward

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mila.backend.core.buffer import Buffer
+from mila.backend.core import Buffer
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats
 from mila.backend.cpu.codegen.vectors import LANES

@@ -7,9 +7,7 @@ import math
 from typing import Any
 
 from mila.backend.contracts.structured import Padding, window_counts
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, register
-from mila.backend.core.strides import Ints
+from mila.backend.core import Buffer, Ints, Operation, Spec, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.vectors import LANES, load, select, splat, store
 from mila.backend.cpu.operations.structured.stencils import (

@@ -7,8 +7,7 @@ of (B, T, ...) are often a large power of two apart and would evict each other f
 import math
 from typing import Any, NamedTuple
 
-from mila.backend.core.buffer import Buffer, Spec, ceil_div
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats, Pointer, copy_elements, pointer_to, prefetch
 from mila.backend.cpu.codegen.tiles import SHORT

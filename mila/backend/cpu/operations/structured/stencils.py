@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila.backend.contracts.structured import Padding, window_counts
-from mila.backend.core.buffer import ceil_div, round_up
+from mila.backend.core import ceil_div, round_up
 from mila.backend.core.strides import contiguous
 from mila.backend.cpu.codegen.kernel import helper
 from mila.backend.cpu.codegen.pointers import Ints, stack

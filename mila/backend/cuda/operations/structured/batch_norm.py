@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cuda.operations.reductions import Columns, gradient
 from mila.backend.cuda.runtime.context import CudaContext
 

@@ -3,8 +3,7 @@
 from typing import Any
 
 from mila.backend.contracts import structured
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cuda.operations.activations import ActivationGradient
 from mila.backend.cuda.operations.reductions import ColumnSums
 from mila.backend.cuda.operations.structured import unfolded

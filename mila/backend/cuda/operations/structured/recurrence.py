@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from mila.backend.core.buffer import Buffer, Spec, round_up
-from mila.backend.core.operation import Operation, register
+from mila.backend.core import Buffer, Operation, Spec, register, round_up
 from mila.backend.cuda.operations.reductions import ColumnSums
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.cublas import Matrix, enqueue_product

@@ -5,10 +5,8 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from mila.backend.contracts.structured import Padding
+from mila.backend.core import Buffer, Ints, Operation, Spec
 from mila.backend.core import strides as walks
-from mila.backend.core.buffer import Buffer, Spec
-from mila.backend.core.operation import Operation
-from mila.backend.core.strides import Ints
 from mila.backend.cuda.operations.elementwise import add
 from mila.backend.cuda.runtime import copies, cudnn
 from mila.backend.cuda.runtime.context import CudaContext

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mila.backend.core.buffer import Buffer, Spec, round_up
-from mila.backend.core.operation import Operation
+from mila.backend.core import Buffer, Operation, Spec, round_up
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.cublas import Matrix, enqueue_product
 from mila.backend.cuda.runtime.kernel import pack_width
