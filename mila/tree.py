@@ -27,6 +27,14 @@ def flatten(structure: object, *, is_leaf: IsLeaf = None) -> list[Any]:
     return [leaf for item in items for leaf in flatten(item, is_leaf=is_leaf)]
 
 
+def leaves_as_given(structure: object, *, is_leaf: IsLeaf = None) -> list[Any]:
+    """`flatten`, but in each dict's own order, so that its keys need none."""
+    if not isinstance(structure, _NODES) or (is_leaf and is_leaf(structure)):
+        return [structure]
+    items = structure.values() if isinstance(structure, dict) else structure
+    return [leaf for item in items for leaf in leaves_as_given(item, is_leaf=is_leaf)]
+
+
 def pack_sequence_as(structure: object, flat_sequence: Iterable[object], *, is_leaf: IsLeaf = None) -> Any:
     """A copy of `structure` with these leaves."""
     leaves = list(flat_sequence)

@@ -1,28 +1,17 @@
 """Hooks into `fit`, `evaluate` and `predict`."""
 
-from mila.callbacks.backup import BackupAndRestore
-from mila.callbacks.callback import Callback, LambdaCallback
-from mila.callbacks.callback_list import CallbackList
-from mila.callbacks.checkpoint import ModelCheckpoint
-from mila.callbacks.csv_logger import CSVLogger
-from mila.callbacks.history import History
-from mila.callbacks.learning_rate import LearningRateScheduler, ReduceLROnPlateau
-from mila.callbacks.progress import ProgbarLogger
-from mila.callbacks.stopping import EarlyStopping, TerminateOnNaN
-from mila.callbacks.tensorboard import TensorBoard
+from mila.callbacks.backup import BackupAndRestore as BackupAndRestore
+from mila.callbacks.callback import Callback as Callback
+from mila.callbacks.callback import LambdaCallback as LambdaCallback
+from mila.callbacks.callback_list import CallbackList as CallbackList
+from mila.callbacks.checkpoint import ModelCheckpoint as ModelCheckpoint
+from mila.callbacks.csv_logger import CSVLogger as CSVLogger
+from mila.callbacks.history import History as History
+from mila.callbacks.learning_rate import LearningRateScheduler as LearningRateScheduler
+from mila.callbacks.learning_rate import ReduceLROnPlateau as ReduceLROnPlateau
+from mila.callbacks.progress import ProgbarLogger as ProgbarLogger
+from mila.callbacks.stopping import EarlyStopping as EarlyStopping
+from mila.callbacks.stopping import TerminateOnNaN as TerminateOnNaN
+from mila.callbacks.tensorboard import TensorBoard as TensorBoard
 
-__all__ = [
-    "BackupAndRestore",
-    "CSVLogger",
-    "Callback",
-    "CallbackList",
-    "EarlyStopping",
-    "History",
-    "LambdaCallback",
-    "LearningRateScheduler",
-    "ModelCheckpoint",
-    "ProgbarLogger",
-    "ReduceLROnPlateau",
-    "TensorBoard",
-    "TerminateOnNaN",
-]
+__all__ = [name for name in dir() if callable(globals()[name])]

@@ -1,7 +1,5 @@
 """`Binding`: how a layer's weights meet the operations of its device."""
 
-from __future__ import annotations
-
 from typing import Any, Generic, TypeVar
 
 from mila.backend.core import Buffer, DeviceContext, Operation, Spec

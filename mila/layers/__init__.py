@@ -17,7 +17,9 @@ from mila.layers.core.embedding import *
 from mila.layers.core.input_layer import *
 from mila.layers.core.lambda_layer import *
 from mila.layers.core.masking import *
-from mila.layers.images import *
+from mila.layers.images.color import *
+from mila.layers.images.geometry import *
+from mila.layers.images.sizing import *
 from mila.layers.input_spec import InputSpec
 from mila.layers.language.causal_attention import *
 from mila.layers.language.rotary import *
@@ -29,7 +31,11 @@ from mila.layers.normalization.batch import *
 from mila.layers.normalization.group import *
 from mila.layers.normalization.layer import *
 from mila.layers.normalization.length import *
-from mila.layers.preprocessing import *
+from mila.layers.preprocessing.discretization import *
+from mila.layers.preprocessing.encoding import *
+from mila.layers.preprocessing.lookups import *
+from mila.layers.preprocessing.scaling import *
+from mila.layers.preprocessing.text import *
 from mila.layers.recurrent.bidirectional import *
 from mila.layers.recurrent.cells import *
 from mila.layers.recurrent.rnn import *

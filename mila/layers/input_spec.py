@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mila import dtypes, tree
+from mila.graph import Tensor
+from mila.layers.symbolic import KerasTensor
 
 _ADD_AN_AXIS = (
     "If the data lacks a last axis for channels or features, pass `x[..., None]`. If it comes from a recurrent layer, "
@@ -36,7 +38,7 @@ class InputSpec:
         self.name = name
         self.optional = optional
 
-    def unmet(self, x: Any) -> Iterator[str]:
+    def unmet(self, x: Tensor | KerasTensor) -> Iterator[str]:
         shape, wanted = tuple(x.shape), self.shape
         if self.dtype not in (None, x.dtype):
             yield f"dtype {self.dtype}"

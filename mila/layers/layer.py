@@ -33,14 +33,15 @@ from mila.layers import (
 from mila.layers.arguments import Arguments, parameters_of
 from mila.layers.bindings import Bindings
 from mila.layers.building import Builder
-from mila.layers.input_spec import check_inputs
+from mila.layers.input_spec import InputSpec, check_inputs
 from mila.layers.symbolic import Call, KerasTensor, Shape, Uses
 from mila.layers.tracking import Tracked, Tracker, layers_from, layers_in, members_of
 from mila.layers.weights import Weights, place
 from mila.metrics import Metric
 from mila.regularizers import RegularizerLike
 
-__all__ = ["Layer", "Shape"]
+__all__ = ["ConstraintLike", "InitializerLike", "InputSpec", "Layer", "RegularizerLike", "Shape"]
+"""What the author of a layer needs."""
 
 _UNSUPPORTED = ("lora_rank", "lora_alpha", "quantization_config")
 
@@ -54,7 +55,7 @@ class Layer(Configurable, Tracked):
 
     call: Callable[..., Any]
     built = False
-    input_spec: Any = None
+    input_spec: tree.Nested[InputSpec | None] = None
     supports_masking = False
     """Whether the outputs get a mask from `compute_mask`. Defining that method turns this on.
 
@@ -285,12 +286,12 @@ class Layer(Configurable, Tracked):
         return shapes.shapes_of(symbolic.infer(self._run, *symbols))
 
     @property
-    def input(self) -> Any:
+    def input(self) -> tree.Nested[KerasTensor]:
         """The symbolic input of its first use in a functional model."""
         return symbolic.one_or_list(Uses.of(self).first.inputs or self.output)
 
     @property
-    def output(self) -> Any:
+    def output(self) -> tree.Nested[KerasTensor]:
         """The symbolic output of its first use in a functional model, or a list of several."""
         return symbolic.one_or_list(Uses.of(self).first.outputs)
 
@@ -319,16 +320,7 @@ class Layer(Configurable, Tracked):
         Weights.of(self).add(variable)
         return variable
 
-    def add_variable(
-        self,
-        shape: int | Sequence[int | None],
-        initializer: InitializerLike,
-        dtype: dtypes.DTypeLike = None,
-        trainable: bool = True,
-        **options: Any,
-    ) -> Variable:
-        """Another name for `add_weight`."""
-        return self.add_weight(shape, initializer, dtype, trainable, **options)
+    add_variable = add_weight
 
     def _configure(
         self, role: str, initializer: InitializerLike, regularizer: RegularizerLike, constraint: ConstraintLike

@@ -37,7 +37,7 @@ class LayerGraph:
     @property
     def defined_inputs(self) -> list[KerasTensor]:
         """`sources`, in the order in which they were given. The graph itself takes a dict by its sorted keys."""
-        return _as_given(self.inputs)
+        return tree.leaves_as_given(self.inputs)
 
     def origin(self, x: KerasTensor) -> Call:
         """The call that gives `x` here. For an input, that is its `InputLayer`'s."""
@@ -105,12 +105,6 @@ class LayerGraph:
             for index, x in enumerate(symbols_in(call.outputs))
         }
         return found | {x: (source, 0, 0) for x, source in self.sources.items()}
-
-
-def _as_given(structure: Any) -> list[Any]:
-    if not tree.is_nested(structure):
-        return [structure]
-    return [x for item in (structure.values() if isinstance(structure, dict) else structure) for x in _as_given(item)]
 
 
 def _checked(name: str, structure: Any) -> Any:

@@ -75,10 +75,10 @@ def from_config(config: dict[str, Any]) -> tuple[Any, Any]:
     if len(entries) != len(config["layers"]):
         raise ValueError("Several layers in the model's config have the same name.")
     operations = {name: _operation(entry) for name, entry in entries.items()}
-    results = {name: [[op.output]] if isinstance(op, InputLayer) else [] for name, op in operations.items()}
+    results = {name: [symbols_in(op.output)] if isinstance(op, InputLayer) else [] for name, op in operations.items()}
 
     def tensor(name: str, number: int, index: int) -> KerasTensor:
-        calls: list[list[KerasTensor]] = results.get(name, [])
+        calls = results.get(name, [])
         if not (0 <= number < len(calls) and 0 <= index < len(calls[number])):
             raise ValueError(f"The model has no output {index} of call {number} of '{name}', which its config names.")
         return calls[number][index]
@@ -116,10 +116,10 @@ def _operation(entry: dict[str, Any]) -> Callable[..., Any]:
 
 
 def _histories(value: Any) -> list[Any]:
-    if isinstance(value, dict) and value.get("class_name") == _TENSOR:
-        return [value["config"]["keras_history"]]
-    items = value.values() if isinstance(value, dict) else value if tree.is_nested(value) else ()
-    return [history for item in items for history in _histories(item)]
+    def is_tensor(x: object) -> bool:
+        return isinstance(x, dict) and x.get("class_name") == _TENSOR
+
+    return [x["config"]["keras_history"] for x in tree.leaves_as_given(value, is_leaf=is_tensor) if is_tensor(x)]
 
 
 def _arguments(value: Any, tensor: Callable[..., KerasTensor]) -> Any:

@@ -1,7 +1,5 @@
 """`Model`: a layer that can be trained, saved and summarized."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self

@@ -35,7 +35,11 @@ class Sequential(Model):
     _convert_input_args = False
 
     def __init__(
-        self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None, **kwargs: Any
+        self,
+        layers: Iterable[Layer | KerasTensor] | None = None,
+        trainable: bool = True,
+        name: str | None = None,
+        **kwargs: Any,
     ):
         super().__init__(trainable=trainable, name=name, **kwargs)
         self._stack, Builder.of(self).is_composed = _Stack(), True
@@ -49,7 +53,7 @@ class Sequential(Model):
         """The layers, in order, without the input."""
         return list(self._stack.layers)
 
-    def add(self, layer: Any) -> None:
+    def add(self, layer: Layer | KerasTensor) -> None:
         """Puts a layer on top. The first may be an `Input`."""
         stack = self._stack
         if isinstance(layer, KerasTensor) and layer.made_by and isinstance(layer.made_by.operation, InputLayer):

@@ -1,11 +1,12 @@
 """Where randomness comes from: counters that live in variables, and one NumPy generator for the host."""
 
+import random
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from mila import naming
+from mila import checks, naming
 from mila.backend.policy import get_device
 from mila.configurable import Configurable
 from mila.graph import Tensor, Variable, elementwise
@@ -100,3 +101,11 @@ def set_state(state: dict[str, Any]) -> None:
     with eagerly():
         for counter in _global_counters.values():
             counter.assign(_global_start)
+
+
+def set_random_seed(seed: int) -> None:
+    """Seeds mila, Python's `random` and NumPy's global generator, so that a program repeats itself."""
+    seed = checks.integer("set_random_seed", "seed", seed, least=0)
+    random.seed(seed)
+    np.random.seed(seed)
+    set_seed(seed)

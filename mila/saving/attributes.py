@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mila import tree
 from mila.graph import Tensor
 from mila.layers import Layer
 from mila.saving import mentions, own_group, values
@@ -93,10 +94,8 @@ def drawn_anew(layer: Layer, differing: dict[str, Any]) -> dict[str, Any]:
 
 
 def _shapes(value: Any) -> list[tuple[int, ...] | None]:
-    """None for each leaf that is no array with an axis. `tree` cannot walk a user's dict whose keys have no order."""
-    if isinstance(value, dict | list | tuple):
-        return [shape for item in (value.values() if isinstance(value, dict) else value) for shape in _shapes(item)]
-    return [value.shape if isinstance(value, Tensor | np.ndarray) and value.shape else None]
+    """None for each leaf that is no array with an axis."""
+    return [x.shape if isinstance(x, Tensor | np.ndarray) and x.shape else None for x in tree.leaves_as_given(value)]
 
 
 def _identity(value: Any) -> Any:

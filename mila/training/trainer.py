@@ -1,7 +1,5 @@
 """`Trainer`: the methods by which a model is compiled, fitted, evaluated and asked for predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias

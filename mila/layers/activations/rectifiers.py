@@ -6,11 +6,8 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from mila import activations, checks, ops
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor
-from mila.initializers import InitializerLike
-from mila.layers.layer import Layer, Shape
-from mila.regularizers import RegularizerLike
+from mila.layers.layer import ConstraintLike, InitializerLike, Layer, RegularizerLike, Shape
 
 __all__ = ["ELU", "LeakyReLU", "PReLU", "ReLU"]
 

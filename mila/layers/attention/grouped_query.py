@@ -5,15 +5,12 @@ from functools import reduce
 from typing import Any
 
 from mila import checks, ops, random
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor
-from mila.initializers import InitializerLike
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.attention import padding
 from mila.layers.attention.projections import OF_WEIGHTS, projection
 from mila.layers.input_spec import InputSpec, check_inputs
-from mila.layers.layer import Layer, Shape
-from mila.regularizers import RegularizerLike
+from mila.layers.layer import ConstraintLike, InitializerLike, Layer, RegularizerLike, Shape
 
 __all__ = ["GroupQueryAttention", "GroupedQueryAttention"]
 

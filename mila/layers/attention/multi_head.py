@@ -6,9 +6,7 @@ from inspect import signature
 from typing import Any
 
 from mila import checks, ops, random
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor, as_dtype, as_shape, primitives
-from mila.initializers import InitializerLike
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.attention import padding
 from mila.layers.attention.layout import Layout
@@ -16,10 +14,9 @@ from mila.layers.attention.projections import OF_WEIGHTS, projection
 from mila.layers.bindings import Bindings, bound
 from mila.layers.core.einsum_dense import project
 from mila.layers.input_spec import check_inputs
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import ConstraintLike, InitializerLike, Layer, RegularizerLike, Shape
 from mila.ops import fused
 from mila.random.seeds import next_key
-from mila.regularizers import RegularizerLike
 
 __all__ = ["MultiHeadAttention"]
 

@@ -6,8 +6,7 @@ from mila import activations, ops
 from mila.activations import ActivationLike
 from mila.graph import Tensor, Variable
 from mila.layers.core.activation import activated
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import InputSpec, Layer, Shape
 from mila.ops.structured import geometry
 from mila.ops.structured.geometry import IntOrInts, per_axis
 

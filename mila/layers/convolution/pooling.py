@@ -7,8 +7,7 @@ from mila import dtypes, ops
 from mila.graph import Tensor
 from mila.graph.padding import is_followed
 from mila.layers.bindings import bound
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer
+from mila.layers.layer import InputSpec, Layer
 from mila.ops import masking
 from mila.ops.operands import floats
 from mila.ops.structured import geometry, windows

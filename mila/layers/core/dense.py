@@ -4,15 +4,11 @@ from typing import Any, Self
 
 from mila import activations, checks, marks, registry
 from mila.activations import ActivationLike
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor, as_dtype
-from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer, RegularizerLike, Shape
 from mila.ops import fused
-from mila.regularizers import RegularizerLike
 
 __all__ = ["Dense"]
 

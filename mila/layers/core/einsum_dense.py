@@ -7,15 +7,12 @@ from typing import Any
 
 from mila import activations, initializers, ops
 from mila.activations import ActivationLike
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor, as_dtype, as_shape, value_of
 from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import ConstraintLike, InputSpec, Layer, RegularizerLike, Shape
 from mila.ops import fused
-from mila.regularizers import RegularizerLike
 
 __all__ = ["EinsumDense"]
 

@@ -4,13 +4,10 @@ from typing import Any
 
 from mila import checks, dtypes, initializers, ops
 from mila.backend.contracts.fused import ID_ADVICE
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor, faults, primitives, rounding
-from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import ConstraintLike, InitializerLike, Layer, RegularizerLike, Shape
 from mila.ops import fused
-from mila.regularizers import RegularizerLike
 
 __all__ = ["Embedding", "TokenAndPositionEmbedding"]
 

@@ -7,6 +7,8 @@ from mila import ops
 from mila.graph import Tensor
 from mila.layers.images.image_layer import Augmentation, Factor
 
+__all__ = ["RandomBrightness", "RandomContrast"]
+
 
 class _Color(Augmentation):
     def __init__(

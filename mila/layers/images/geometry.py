@@ -8,6 +8,8 @@ from mila import checks, ops
 from mila.graph import Tensor
 from mila.layers.images.image_layer import Augmentation, Factor
 
+__all__ = ["RandomFlip", "RandomRotation", "RandomTranslation", "RandomZoom"]
+
 _Entry = Tensor | float
 _FLIPPED_AXES = {"horizontal": [2], "vertical": [1], "horizontal_and_vertical": [2, 1]}
 

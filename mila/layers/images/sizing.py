@@ -7,6 +7,8 @@ from mila.graph import Tensor
 from mila.layers.images.image_layer import Augmentation, ImageLayer
 from mila.ops import resampling
 
+__all__ = ["CenterCrop", "RandomCrop", "Resizing"]
+
 _LONGEST_SIDE = 1 << 20
 """Tracing makes a table as long as each side, so a config must not make it huge."""
 

@@ -4,13 +4,11 @@ from typing import Any
 
 from mila import checks, initializers, ops, random
 from mila.graph import Tensor
-from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.dense import Dense
-from mila.layers.input_spec import InputSpec
 from mila.layers.language.cache import Cache
 from mila.layers.language.rotary import RotaryEmbedding
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import InitializerLike, InputSpec, Layer, Shape
 from mila.ops import fused
 from mila.random.seeds import next_key
 
@@ -67,7 +65,7 @@ class CausalSelfAttention(Layer):
         layer.build((None, None, features))
         return layer
 
-    def call(self, inputs: Tensor, cache: Cache | None = None, training: bool = False) -> Any:
+    def call(self, inputs: Tensor, cache: Cache | None = None, training: bool = False) -> Tensor:
         batch, length, _ = inputs.shape
         heads, groups, depth = self.num_heads, self.num_key_value_heads, self.head_dim
         packed = ops.reshape(self.input_dense(inputs), (batch, length, heads + 2 * groups, depth))
@@ -79,7 +77,8 @@ class CausalSelfAttention(Layer):
             q, k, v = self._unpacked(packed, None)
             k, v = (ops.repeat(x, heads // groups, axis=2) for x in (k, v))
             mixed = self._attend(q, k, v, training)
-        return self.output_dense(ops.reshape(mixed, (batch, length, heads * depth)))
+        output: Tensor = self.output_dense(ops.reshape(mixed, (batch, length, heads * depth)))
+        return output
 
     def _unpacked(self, packed: Tensor, positions: Tensor | None) -> list[Tensor]:
         keys_start, values_start = self.num_heads, self.num_heads + self.num_key_value_heads

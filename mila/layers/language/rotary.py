@@ -7,8 +7,7 @@ import numpy as np
 
 from mila import checks, dtypes, ops
 from mila.graph import Tensor
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import InputSpec, Layer, Shape
 
 __all__ = ["RotaryEmbedding"]
 

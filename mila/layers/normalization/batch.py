@@ -3,16 +3,12 @@
 from typing import Any
 
 from mila import checks, dtypes, initializers, ops
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor, Variable, sharing
 from mila.graph.scope import scope, scoped
-from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer, RegularizerLike, Shape
 from mila.ops import masking
 from mila.ops.structured import normalization
-from mila.regularizers import RegularizerLike
 
 __all__ = ["BatchNormalization"]
 

@@ -1,14 +1,10 @@
 from typing import Any
 
 from mila import checks, dtypes, ops
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor
 from mila.graph.padding import is_followed
-from mila.initializers import InitializerLike
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer, RegularizerLike, Shape
 from mila.ops import masking
-from mila.regularizers import RegularizerLike
 
 __all__ = ["GroupNormalization"]
 

@@ -5,14 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import checks, dtypes, ops
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor, as_dtype, as_shape
-from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer, RegularizerLike, Shape
 from mila.ops import fused
-from mila.regularizers import RegularizerLike
 
 __all__ = ["LayerNormalization"]
 

@@ -11,6 +11,8 @@ from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is
 from mila.layers.preprocessing.encoding import encode, output_mode_of
 from mila.layers.preprocessing.moments import Moments
 
+__all__ = ["Discretization"]
+
 
 class Discretization(Layer):
     """Sorts numbers into bins, each of which includes its lower boundary.

@@ -10,6 +10,8 @@ from mila.graph.scope import scope
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.precision import whole
 
+__all__ = ["CategoryEncoding"]
+
 LONGEST_VECTOR = 1 << 24
 """Tracing makes tables as long as an encoding, so a config must not make it huge."""
 _OLD_NAMES = {"binary": "multi_hot", "tf-idf": "tf_idf"}

@@ -17,6 +17,8 @@ from mila.layers.preprocessing.precision import exactly, rounded, whole
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import Vocabulary, VocabularyLayer
 
+__all__ = ["IntegerLookup", "StringLookup"]
+
 
 class _Lookup(VocabularyLayer):
     _token_dtype: type | None = None

@@ -13,6 +13,8 @@ from mila.layers.layer import Layer, Shape
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
 from mila.layers.preprocessing.moments import Moments
 
+__all__ = ["Normalization", "Rescaling"]
+
 
 class Rescaling(Layer):
     """`x * scale + offset`, as floats."""

@@ -14,6 +14,8 @@ from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import Vocabulary
 
+__all__ = ["TextVectorization"]
+
 # As in Keras, only ASCII counts as punctuation or white space.
 _STANDARDS = ("lower_and_strip_punctuation", "lower", "strip_punctuation")
 _PUNCTUATION = str.maketrans("", "", string.punctuation)

@@ -7,15 +7,13 @@ import numpy as np
 
 from mila import activations, checks, ops, random
 from mila.activations import ActivationLike
-from mila.constraints import ConstraintLike
 from mila.graph import Tensor, Variable
 from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import ConstraintLike, Layer, RegularizerLike, Shape
 from mila.layers.recurrent.unrolling import Run, as_list, unroll
 from mila.ops.fused import linear
 from mila.ops.structured import recurrence
-from mila.regularizers import RegularizerLike
 from mila.tree import Nested
 
 __all__ = ["GRUCell", "LSTMCell", "SimpleRNNCell"]

@@ -8,8 +8,7 @@ from mila.configurable import own_arguments
 from mila.graph import Tensor, Variable, padding
 from mila.graph.scope import eagerly, scope
 from mila.layers import hooks
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import InputSpec, Layer, Shape
 from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
 from mila.layers.recurrent.unrolling import as_list, run, zero_states

@@ -5,8 +5,7 @@ from typing import Any
 from mila import ops, tree
 from mila.graph import Tensor
 from mila.layers.arguments import parameters_of
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer, Shape
+from mila.layers.layer import InputSpec, Layer, Shape
 from mila.layers.masks import with_mask
 from mila.ops.masking import unmasked
 

@@ -5,8 +5,7 @@ from typing import Any, TypeAlias
 
 from mila import ops
 from mila.graph import Tensor
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer
+from mila.layers.layer import InputSpec, Layer
 from mila.ops.structured.geometry import channels_last, per_axis
 
 __all__ = ["Cropping1D", "Cropping2D", "Cropping3D", "ZeroPadding1D", "ZeroPadding2D", "ZeroPadding3D"]

@@ -6,8 +6,7 @@ from typing import Any
 
 from mila import checks, ops
 from mila.graph import Tensor
-from mila.layers.input_spec import InputSpec
-from mila.layers.layer import Layer
+from mila.layers.layer import InputSpec, Layer
 from mila.ops.structured.geometry import channels_last
 
 __all__ = ["Flatten", "Permute", "RepeatVector", "Reshape"]

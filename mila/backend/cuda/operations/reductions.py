@@ -122,7 +122,9 @@ class Sort:
         self.spare_order = operation.scratch(x.shape, "int32")
 
     def __call__(self, order: Buffer, x: Buffer) -> Buffer:
-        sides = [(self.keys[0], order), (self.keys[1], self.spare_order)][:: -1 if len(self.runs) % 2 else 1]
+        sides = [(self.keys[0], order), (self.keys[1], self.spare_order)]
+        if len(self.runs) % 2:  # Each merge changes sides, and the last must end in `order`.
+            sides.reverse()
         blocks = x.size // self.length * ceil_div(self.length, _SORTED_RUN)
         self.context.kernel("reductions.cu", "sort_runs", x.dtype)(blocks, _SORTED_RUN, *sides[0], x, self.length)
         for run in self.runs:
