@@ -132,7 +132,19 @@ def value_and_gradients(case, *inputs):
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.usefixtures("without_tf32")
 def test_kernel_matches_body(case, dtype, device):
+    compare_with_body(case, dtype, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.op is not fused.matmul_bias_relu], ids=str)
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_tf32_is_as_accurate_as_float16(case, device):
+    """A sum within its rounding of 0 may fall on either side of a ReLU, and then has no one right gradient."""
+    compare_with_body(case, "float32", TOLERANCE["float16"])
+
+
+def compare_with_body(case, dtype, tolerance):
     inputs = case.tensors(dtype)
     with mila.device("cpu"):
         exact = [
@@ -146,9 +158,7 @@ def test_kernel_matches_body(case, dtype, device):
         replays = [[x.numpy() for x in compiled(case, *inputs)] for _ in range(3)]
     for results in (eager, replays[0]):
         for got, want in zip(results, expected, strict=True):
-            np.testing.assert_allclose(
-                got.astype("float64"), want, atol=TOLERANCE[dtype] * max(abs(want).max(), 1e-2), rtol=0
-            )
+            np.testing.assert_allclose(got.astype("float64"), want, atol=tolerance * max(abs(want).max(), 1e-2), rtol=0)
     for first, *later in zip(*replays, strict=True):
         assert all(first.tobytes() == other.tobytes() for other in later)
 

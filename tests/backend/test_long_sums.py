@@ -16,6 +16,7 @@ def test_a_long_product(device, rows, cols, depth, transposed):
     np.testing.assert_allclose(result, np.tile(depth * 0.01 * np.arange(1, cols + 1), (rows, 1)), rtol=2e-4)
 
 
+@pytest.mark.usefixtures("without_tf32")
 def test_a_long_product_with_its_bias_and_relu(device):
     rng = np.random.default_rng(0)
     x, layer = rng.normal(size=(5, 140_000)).astype("float32"), layers.Dense(150, "relu", bias_initializer="normal")

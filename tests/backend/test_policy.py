@@ -64,7 +64,8 @@ def test_built_layers_stay_on_their_device_and_files_move(device, tmp_path):
 def test_with_a_gpu_a_broken_backend_fails_the_tests_and_does_not_skip_them(tmp_path):
     (tmp_path / "nvidia-smi").touch(0o755)
     (tmp_path / "cupy.py").write_text("raise ImportError('broken')")
-    broken = {"PATH": str(tmp_path), "PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
+    modules = os.pathsep.join([str(tmp_path), *sys.path])
+    broken = {"PATH": str(tmp_path), "PYTHONPATH": modules, "CUDA_VISIBLE_DEVICES": "0"}
     case = "tests/graph/test_faults.py::test_the_tensor_that_is_not_finite_is_named[cuda]"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", case]
     done = subprocess.run(command, env=os.environ | broken, cwd=Path(__file__).parents[2], capture_output=True)

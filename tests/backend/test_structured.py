@@ -168,6 +168,7 @@ CASES = [
     [(case, dtype) for case in CASES for dtype in TOLERANCE if case.halves or dtype == "float32"],
     ids=str,
 )
+@pytest.mark.usefixtures("without_tf32")
 def test_kernel_agrees_with_body(case, dtype, device):
     arrays = case.inputs(dtype)
     # A sum within rounding of 0 may fall on either side of a ReLU, and then has no one right gradient.
@@ -184,6 +185,7 @@ def test_kernel_agrees_with_body(case, dtype, device):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("case", [case for case in CASES if case.name.startswith("conv")], ids=str)
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.usefixtures("without_tf32")
 def test_cudnn_agrees_with_body(case, dtype, device, monkeypatch):
     """Convolutions this small would not reach it."""
     monkeypatch.setattr("mila.backend.cuda.operations.structured.unfolded.is_cheap", lambda *_: False)

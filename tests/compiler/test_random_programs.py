@@ -41,7 +41,7 @@ def results_of(program, wrap):
 
 @SEEDED
 @given(programs())
-def test_compiled_equals_eager(device, program):
+def test_compiled_equals_eager(device, without_tf32, program):
     expected = results_of(program, lambda step: step)
     assume(all((np.abs(x) < 1e4).all() for x in expected.values()))
     for name, found in results_of(program, mila.jit).items():

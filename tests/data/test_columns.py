@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from mila.data import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from mila.data.table import Table
+from mila.utils import pack_x_y_sample_weight, unpack_x_y_sample_weight
 
 VALUES = np.arange(12.0).reshape(6, 2)
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import mila
-from mila.data import PyDataset, arrays
+from mila.data import arrays
 from mila.data.loader import Loader, open_source
 from mila.data.table import Table
+from mila.utils import PyDataset
 
 ROWS = np.arange(10)
 

@@ -27,6 +27,12 @@ DRAWS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch):
+    """A forked worker cannot use a GPU."""
+    monkeypatch.setenv("MILA_DEVICE", "cpu")
+
+
 class Drawn(mila.utils.PyDataset):
     def __init__(self, draw, workers=2):
         super().__init__(workers=workers, use_multiprocessing=True)

@@ -4,7 +4,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
 from mila import layers, ops
-from mila.layers import core
 from mila.layers.symbolic import first_trace
 from tests.layers.checks import CHECKS, Case
 from tests.layers.core.cases import CASES
@@ -25,7 +24,8 @@ def test_layer(case, check, device):
 
 
 def test_every_core_layer_has_a_case():
-    expected = {*core.__all__, "Dropout", "LayerNormalization", "MultiHeadAttention"} - {"Input", "InputLayer"}
+    core = [name for name in layers.__all__ if getattr(layers, name).__module__.startswith("mila.layers.core.")]
+    expected = {*core, "Dropout", "LayerNormalization", "MultiHeadAttention"} - {"Input", "InputLayer"}
     assert {type(case.make()).__name__ for case in CASES + OWN_CASES} == expected
 
 
