@@ -18,6 +18,7 @@ def guarded():
     def allocate_between_guards(spec):
         block = allocate(Spec((spec.nbytes + 2 * WIDTH,), "uint8"))
         context.upload(block, np.full(block.shape, 0xFF, "uint8"))
+        context.synchronize()  # The block may be for a stream that does not follow the upload's.
         blocks.append(block)
         return block.view(spec, WIDTH)
 

@@ -31,6 +31,7 @@ class Lane:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self.counters = context.allocate(Spec((_COUNTERS,), "uint32"))
         """By which a kernel's blocks learn which of them ends last. They are zero between kernels."""
+        runtime.deviceSynchronize()  # Other streams may still be writing to memory that the pool has taken back.
         runtime.memsetAsync(self.counters.address, 0, self.counters.nbytes, self.stream.ptr)
 
     @cached_property
