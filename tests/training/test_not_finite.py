@@ -99,8 +99,9 @@ def test_a_variable_that_starts_infinite_and_a_metric_may_be_so(device, rows):
 
 
 def test_a_bad_batch_in_an_own_loop_leaves_the_moving_statistics(run):
+    """Both are NaN. They are checked side by side, and the error names the one that is found first."""
     layer = layers.BatchNormalization()
     layer.build((None, 2))
-    with pytest.raises(ValueError, match="moving_mean' is nan"):
+    with pytest.raises(ValueError, match=r"moving_(mean|variance)' is nan"):
         np.asarray(run(lambda x: layer(x, training=True))(np.array([[1, np.nan], [3, 4]], "float32")))
     np.testing.assert_array_equal(layer.get_weights()[2:], [[0, 0], [1, 1]])

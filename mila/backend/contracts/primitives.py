@@ -53,7 +53,7 @@ def sum_of_squares(*tensors: Spec) -> Spec:
 
 @contract(checks=True)
 def check(*tensors: Spec, bounds: tuple[Bounds, ...]) -> Spec:
-    """Reports a fault if an element of a float32 tensor lies outside that tensor's bounds. The output means nothing."""
+    """Reports the fault of any one element that lies outside its float32 tensor's bounds. The output means nothing."""
     assert len(tensors) == len(bounds)
     assert all(x.dtype == "float32" for x in tensors)
     return Spec((), "bool")
