@@ -54,8 +54,9 @@ def conv(
 ) -> Tensor:
     """Slides a kernel (*size, channels, filters) over images. A kernel for a fraction of the channels makes groups."""
     x, kernel, steps, mode, dilation = _checked("conv", inputs, kernel, strides, padding, data_format, dilation_rate)
-    y: Tensor = windows.convolve(x, kernel, None, steps, mode, dilation, groups=max(x.shape[-1] // kernel.shape[-2], 1))
-    return y
+    groups = max(x.shape[-1] // kernel.shape[-2], 1)
+    window = geometry.convolving(x.shape, kernel.shape, steps, mode, dilation, groups)
+    return windows.convolution(x, kernel, None, **window)
 
 
 @public
@@ -71,8 +72,8 @@ def depthwise_conv(
     x, kernel, steps, mode, dilation = _checked(
         "depthwise_conv", inputs, kernel, strides, padding, data_format, dilation_rate
     )
-    y: Tensor = windows.convolve_depthwise(x, kernel, None, steps, mode, dilation)
-    return y
+    window = geometry.convolving(x.shape, kernel.shape, steps, mode, dilation, groups=kernel.shape[-2])
+    return windows.convolution(x, windows.grouped(kernel), None, **window)
 
 
 @public

@@ -16,7 +16,6 @@ from mila.graph.op import fused
 from mila.ops.fused import linear
 from mila.ops.fused import relu as rectified
 from mila.ops.operands import widened
-from mila.ops.structured.geometry import convolving
 
 
 def _spatial(op: Any, x: Tensor, starts: Ints, steps: Ints, lengths: Ints) -> Any:
@@ -99,19 +98,6 @@ def pool(x: Tensor, *, kind: str, size: Ints, strides: Ints, padding: Padding, r
     values = where(inside > 0, values, scalar(-math.inf, values.dtype))
     y = as_dtype(reduce(lambda best, tap: where((tap > best) | (tap != tap), tap, best), taps(values)), x.dtype)
     return rectified(y) if relu else y
-
-
-def convolve(
-    x: Tensor, kernel: Tensor, bias: Tensor | None, strides: Ints, mode: str, dilation: Ints, groups: int
-) -> Tensor:
-    """`convolution`, with its padding named as in Keras."""
-    return convolution(x, kernel, bias, **convolving(x.shape, kernel.shape, strides, mode, dilation, groups))
-
-
-def convolve_depthwise(
-    x: Tensor, kernel: Tensor, bias: Tensor | None, strides: Ints, mode: str, dilation: Ints
-) -> Tensor:
-    return convolve(x, grouped(kernel), bias, strides, mode, dilation, kernel.shape[-2])
 
 
 def grouped(depthwise: Tensor) -> Tensor:
