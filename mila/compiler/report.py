@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from mila.backend.contracts.fused import Attention
+from mila.backend.contracts.attention import Attention
 from mila.compiler.profile import Timing
 from mila.compiler.program import Program
 from mila.graph import Node

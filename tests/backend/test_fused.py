@@ -164,12 +164,9 @@ def compare_with_body(case, dtype, tolerance):
 
 
 def test_every_fused_operation_has_a_case():
-    """AdamW has a test of its own, and a compiled loss and gradient are one operation."""
+    """A compiled loss and gradient are one operation."""
     declared = {contract for contract in CONTRACTS.values() if contract.infer.__module__ == contracts.__name__}
-    assert declared == {case.op.contract for case in CASES} | {
-        contracts.adamw,
-        contracts.softmax_cross_entropy_and_gradient,
-    }
+    assert declared - {case.op.contract for case in CASES} == {contracts.softmax_cross_entropy_and_gradient}
 
 
 @pytest.mark.parametrize("enabled", [True, False])

@@ -3,12 +3,9 @@
 All sum in float32. B is the batch, T the sequence length, C the channels, V the vocabulary.
 """
 
-from functools import lru_cache
-from typing import Any, NamedTuple
-
 from mila import dtypes
 from mila.backend.contracts.primitives import require_floats
-from mila.backend.core import Buffer, Spec
+from mila.backend.core import Spec
 from mila.backend.core.contract import contract, like, require
 
 ID_ADVICE = "Check the ids, or enlarge the vocabulary."
@@ -96,84 +93,6 @@ def softmax(x: Spec, *, axis: int) -> Spec:
     return like(x)
 
 
-class Attention(NamedTuple):
-    """The sizes of an attention, and where its queries, keys and values lie, in elements."""
-
-    batch: int
-    heads: int
-    queries: int
-    keys: int
-    depth: int
-    value_depth: int
-    packed: bool
-
-    @classmethod
-    def of(cls, q: Spec, k: Spec | None, v: Spec | None) -> "Attention":
-        if k is None or v is None:
-            batch, length, _, heads, depth = q.shape
-            return cls(batch, heads, length, length, depth, depth, True)
-        return cls(q.shape[0], q.shape[2], q.shape[1], k.shape[1], q.shape[3], v.shape[3], False)
-
-    def unpack(self, q: Buffer | None, k: Buffer | None, v: Buffer | None) -> tuple[Any, Any, Any]:
-        """Where the queries, keys and values start, or their gradients."""
-        width = self.heads * self.depth
-        return (q, q.after(width), q.after(2 * width)) if q and self.packed else (q, k, v)
-
-    @property
-    def key_stride(self) -> int:
-        """From one position's query or key to the next one's."""
-        return self.heads * self.depth * (3 if self.packed else 1)
-
-    @property
-    def value_stride(self) -> int:
-        return self.key_stride if self.packed else self.heads * self.value_depth
-
-
-@contract(differentiates=("q", "k", "v"), backward_reads=("q", "k", "v", "mask", "key", "out"))
-def multi_head_attention(
-    q: Spec,
-    k: Spec | None,
-    v: Spec | None,
-    mask: Spec | None,
-    key: Spec | None,
-    *,
-    scale: float,
-    causal: bool,
-    dropout: float,
-) -> Spec:
-    """`dropout(softmax(scale · q kᵀ)) v` for each head, without a (T, S) array. Saves each row's log-sum-exp.
-
-    `q` is (B, T, heads, D), `k` is (B, S, heads, D) and `v` is (B, S, heads, E). In self-attention `k` and `v` may be
-    None and `q` the packed projection (B, T, 3, heads, D). `mask` is boolean, with four axes that broadcast to
-    (B, heads, T, S); a query that may see no key gives zeros. `causal` lets query t see the keys up to t. `key` is the
-    int64 scalar that seeds the dropout.
-    """
-    require_floats("attention", q, k, v)
-    if k is None or v is None:
-        require(q.ndim == 5 and q.shape[2] == 3, f"Expected a packed shape (B, T, 3, heads, D), but got {q.shape}.")
-    else:
-        require(
-            q.ndim == k.ndim == v.ndim == 4
-            and k.shape[:3] == v.shape[:3]
-            and q.shape[:1] + q.shape[2:] == k.shape[:1] + k.shape[2:],
-            "Expected queries (B, T, heads, D), keys (B, S, heads, D) and values (B, S, heads, E), "
-            f"but got {q.shape}, {k.shape} and {v.shape}.",
-        )
-    sizes = Attention.of(q, k, v)
-    scores = sizes[:4]
-    if mask is not None:
-        require(
-            mask.dtype == "bool"
-            and mask.ndim == 4
-            and all(m in (1, s) for m, s in zip(mask.shape, scores, strict=True)),
-            f"Expected a boolean mask that broadcasts to (batch, heads, queries, keys) = {scores}, but got {mask}.",
-        )
-    require(
-        0 <= dropout < 1 and (key is not None or not dropout), f"A dropout of {dropout} needs a key and to be below 1."
-    )
-    return Spec((sizes.batch, sizes.queries, sizes.heads, sizes.value_depth), q.dtype)
-
-
 def _losses(scores: Spec, targets: Spec) -> Spec:
     require_floats("cross-entropy", scores)
     require(
@@ -204,41 +123,3 @@ def softmax_cross_entropy_and_gradient(
 ) -> tuple[Spec, Spec]:
     """The gradient of the logits and the losses, in one pass over memory, where `dlosses` is known beforehand."""
     return like(logits), _losses(logits, targets)
-
-
-ADAMW_SCALARS, ADAMW_SLOTS = 7, 5
-
-
-@lru_cache(maxsize=8)
-def _adamw_updates(count: int) -> list[int]:
-    return [index for index in range(ADAMW_SCALARS, count) if (index - ADAMW_SCALARS) % ADAMW_SLOTS]
-
-
-@contract(updates=_adamw_updates, stops_on_fault=True)
-def adamw(
-    enabled: Spec,
-    gradient_scale: Spec,
-    step_size: Spec,
-    velocity_scale: Spec,
-    epsilon: Spec,
-    decay: Spec,
-    key: Spec,
-    *tensors: Spec | None,
-    beta_1: float,
-    beta_2: float,
-    decayed: tuple[bool, ...],
-) -> tuple[Spec | None, ...]:
-    """Updates all parameters in one launch, unless the boolean `enabled` is false.
-
-    `tensors` holds (gradient, weight, m, v, copy) for each parameter, and the outputs are the last four of each:
-
-        g = gradient_scale · gradient
-        m = β1·m + (1 − β1)·g
-        v = β2·v + (1 − β2)·g²
-        weight -= step_size · m / (velocity_scale · √v + epsilon) + decay · weight    (decay only if `decayed`)
-
-    Gradients and moments are float32. `copy` is None or gets the new weight rounded to 16 bits. A 16-bit `weight` is
-    rounded stochastically, from the int64 `key`.
-    """
-    assert len(tensors) == ADAMW_SLOTS * len(decayed)
-    return tuple(spec and like(spec) for index, spec in enumerate(tensors) if index % ADAMW_SLOTS)

@@ -3,4 +3,4 @@
 from mila.backend.core.buffer import ALIGNMENT, Buffer, Spec, ceil_div, round_up
 from mila.backend.core.context import DeviceContext, Recording
 from mila.backend.core.operation import Operation, Range, register
-from mila.backend.core.strides import Ints, Region
+from mila.backend.core.strides import Ints, StridedCopy

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mila import dtypes
 from mila.backend.core.buffer import Buffer, Spec
 from mila.backend.core.faults import Fault
-from mila.backend.core.strides import Region
+from mila.backend.core.strides import StridedCopy
 
 
 class Recording(Protocol):
@@ -68,7 +68,7 @@ class DeviceContext(ABC):
         """Enqueues filling a buffer with zeros."""
 
     @abstractmethod
-    def copy_regions(self, regions: Sequence[Region]) -> None:
+    def copy_strided(self, blocks: Sequence[StridedCopy]) -> None:
         """Enqueues strided copies, of one item size, whose targets do not overlap."""
 
     @abstractmethod
@@ -110,7 +110,7 @@ class DeviceContext(ABC):
 
     def copy(self, target: Buffer, source: Buffer) -> None:
         """Enqueues a copy between buffers of one dtype and size."""
-        self.copy_regions([Region((target.size,), target, 0, (1,), source, 0, (1,))])
+        self.copy_strided([StridedCopy((target.size,), target, 0, (1,), source, 0, (1,))])
 
     def null(self, dtype: str) -> Buffer:
         """What a kernel takes for an absent buffer of this dtype."""

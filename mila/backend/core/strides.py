@@ -9,7 +9,7 @@ from mila.backend.core.buffer import Buffer
 Ints: TypeAlias = tuple[int, ...]
 
 
-class Region(NamedTuple):
+class StridedCopy(NamedTuple):
     """A block of elements to copy."""
 
     shape: Ints

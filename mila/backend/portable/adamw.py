@@ -3,7 +3,7 @@
 from typing import Any
 
 from mila import dtypes
-from mila.backend.contracts.fused import ADAMW_SCALARS, ADAMW_SLOTS
+from mila.backend.contracts.adamw import ADAMW_SCALARS, ADAMW_SLOTS
 from mila.backend.core import Buffer, Operation, Spec
 from mila.backend.core.operation import Context
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mila.backend.core import Buffer, DeviceContext, Ints, Operation, Region, Spec, register
+from mila.backend.core import Buffer, DeviceContext, Ints, Operation, Spec, StridedCopy, register
 from mila.backend.core.strides import contiguous
 
 
@@ -14,7 +14,7 @@ class _Rearrangement(Operation[DeviceContext]):
     walk: Ints
 
     def forward(self, out: Buffer, x: Buffer) -> None:
-        self.context.copy_regions([Region(out.shape, out, 0, contiguous(out.shape), x, self.offset, self.walk)])
+        self.context.copy_strided([StridedCopy(out.shape, out, 0, contiguous(out.shape), x, self.offset, self.walk)])
 
 
 class Copy(_Rearrangement):
@@ -38,7 +38,7 @@ class Pad(Operation[DeviceContext]):
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         self.context.clear(out)
-        self.context.copy_regions([Region(x.shape, out, self.offset, self.walk, x, 0, contiguous(x.shape))])
+        self.context.copy_strided([StridedCopy(x.shape, out, self.offset, self.walk, x, 0, contiguous(x.shape))])
 
 
 class Concatenate(Operation[DeviceContext]):
@@ -48,7 +48,7 @@ class Concatenate(Operation[DeviceContext]):
     def forward(self, out: Buffer, *parts: Buffer) -> None:
         whole = contiguous(out.shape)
         places = _places(parts, self.axis, whole)
-        self.context.copy_regions([Region(p.shape, out, at, whole, p, 0, contiguous(p.shape)) for p, at in places])
+        self.context.copy_strided([StridedCopy(p.shape, out, at, whole, p, 0, contiguous(p.shape)) for p, at in places])
 
 
 class Split(Operation[DeviceContext]):
@@ -59,7 +59,7 @@ class Split(Operation[DeviceContext]):
         *parts, x = buffers
         whole = contiguous(x.shape)
         places = _places(parts, self.axis, whole)
-        self.context.copy_regions([Region(p.shape, p, 0, contiguous(p.shape), x, at, whole) for p, at in places])
+        self.context.copy_strided([StridedCopy(p.shape, p, 0, contiguous(p.shape), x, at, whole) for p, at in places])
 
 
 def _window(shape: Ints, starts: Ints, steps: Ints) -> tuple[int, Ints]:

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from mila.backend.contracts.fused import Attention
+from mila.backend.contracts.attention import Attention
 from mila.backend.core import Buffer, Operation, Spec, register, round_up, strides
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.maths import exp, uniform

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes
-from mila.backend.core import ALIGNMENT, Buffer, DeviceContext, Recording, Region, Spec
+from mila.backend.core import ALIGNMENT, Buffer, DeviceContext, Recording, Spec, StridedCopy
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.vectors import LANES
 from mila.backend.cpu.runtime import copies
@@ -137,12 +137,12 @@ class CpuContext(DeviceContext):
         else:
             self.for_ranges(size, copies.copy_run, _as_bytes(target), _as_bytes(source), nanoseconds=size / 20)
 
-    def copy_regions(self, regions: Sequence[Region]) -> None:
-        for region in regions:
-            if size := math.prod(region.shape):
-                walk = copies.describe_walk(region.shape, region.target_strides, region.source_strides)
-                target = copies.as_bits(region.target).after(region.target_offset)
-                source = copies.as_bits(region.source).after(region.source_offset)
+    def copy_strided(self, blocks: Sequence[StridedCopy]) -> None:
+        for block in blocks:
+            if size := math.prod(block.shape):
+                walk = copies.describe_walk(block.shape, block.target_strides, block.source_strides)
+                target = copies.as_bits(block.target).after(block.target_offset)
+                source = copies.as_bits(block.source).after(block.source_offset)
                 cost = size * (0.2 if walk[2:4] == [1, 1] else 1) + 10 * size / walk[1]
                 self.for_ranges(size, copies.copy_strided, target, source, self.table_of(walk), nanoseconds=cost)
 

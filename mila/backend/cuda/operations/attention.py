@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from mila import dtypes
-from mila.backend.contracts.fused import Attention
+from mila.backend.contracts.attention import Attention
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, strides
 from mila.backend.cuda.runtime import cudnn
 from mila.backend.cuda.runtime.context import CudaContext

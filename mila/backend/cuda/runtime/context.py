@@ -10,7 +10,7 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from mila import config, dtypes
-from mila.backend.core import Buffer, DeviceContext, Recording, Region, Spec
+from mila.backend.core import Buffer, DeviceContext, Recording, Spec, StridedCopy
 from mila.backend.cuda.codegen import compiler
 from mila.backend.cuda.runtime import clock, copies
 from mila.backend.cuda.runtime.kernel import Kernel
@@ -109,8 +109,8 @@ class CudaContext(DeviceContext):
     def clear(self, target: Buffer) -> None:
         copies.clear(self, target)
 
-    def copy_regions(self, regions: Sequence[Region]) -> None:
-        copies.copy_regions(self, regions)
+    def copy_strided(self, blocks: Sequence[StridedCopy]) -> None:
+        copies.copy_strided(self, blocks)
 
     def synchronize(self) -> None:
         with self.lock:

@@ -1,29 +1,29 @@
 #include "common.cuh"
 
-constexpr int AXES = 8, REGIONS = 8;
+constexpr int AXES = 8, COPIES = 8;
 
 // Axes are listed innermost first. Strides count units.
-template <class Unit> struct Region {
+template <class Unit> struct Copy {
     Unit* target;
     const Unit* source;
     i64 size, rank, lengths[AXES], target_strides[AXES], source_strides[AXES];
 };
-template <class Unit> struct Regions { Region<Unit> at[REGIONS]; };
+template <class Unit> struct Copies { Copy<Unit> at[COPIES]; };
 
-// blockIdx.y picks the region. Index is u32 where that is enough, since 64-bit division is slow.
-template <class Unit, class Index> __global__ void copy_regions(const __grid_constant__ Regions<Unit> regions) {
-    const Region<Unit>& region = regions.at[blockIdx.y];
-    if (thread_number() >= region.size) return;
+// blockIdx.y picks the copy. Index is u32 where that is enough, since 64-bit division is slow.
+template <class Unit, class Index> __global__ void copy_strided(const __grid_constant__ Copies<Unit> copies) {
+    const Copy<Unit>& copy = copies.at[blockIdx.y];
+    if (thread_number() >= copy.size) return;
     Index rest = thread_number();
     i64 to = 0, from = 0;
-    for (int axis = 0; axis < region.rank; axis++) {
-        Index outer = axis + 1 < region.rank ? rest / Index(region.lengths[axis]) : 0;
-        i64 position = rest - outer * Index(region.lengths[axis]);
-        to += position * region.target_strides[axis];
-        from += position * region.source_strides[axis];
+    for (int axis = 0; axis < copy.rank; axis++) {
+        Index outer = axis + 1 < copy.rank ? rest / Index(copy.lengths[axis]) : 0;
+        i64 position = rest - outer * Index(copy.lengths[axis]);
+        to += position * copy.target_strides[axis];
+        from += position * copy.source_strides[axis];
         rest = outer;
     }
-    region.target[to] = region.source[from];
+    copy.target[to] = copy.source[from];
 }
 
 template <class Unit> __global__ void clear(Unit* target, i64 count) {

@@ -1,0 +1,24 @@
+"""The ops that have tuned kernels. Each body is the op's definition, its fallback and the oracle for those kernels."""
+
+from mila.ops.fused.activations import gelu, relu, residual, softmax
+from mila.ops.fused.attention import multi_head_attention
+from mila.ops.fused.losses import cross_entropy, softmax_cross_entropy
+from mila.ops.fused.normalization import layer_norm
+from mila.ops.fused.products import encoder, linear, matmul_bias_gelu, matmul_bias_relu
+from mila.ops.fused.updates import adamw
+
+__all__ = [
+    "adamw",
+    "cross_entropy",
+    "encoder",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "matmul_bias_gelu",
+    "matmul_bias_relu",
+    "multi_head_attention",
+    "relu",
+    "residual",
+    "softmax",
+    "softmax_cross_entropy",
+]
