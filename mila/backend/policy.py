@@ -15,7 +15,7 @@ from typing import Any
 
 from mila.backend.core import DeviceContext, Operation
 from mila.backend.core.operation import operations_of
-from mila.backend.portable.movement import register_movement
+from mila.backend.portable import register_portable
 
 _default: str | None = None
 _override: ContextVar[str | None] = ContextVar("device", default=None)
@@ -119,7 +119,7 @@ def register_operations(device: str) -> None:
     package = importlib.import_module(f"mila.backend.{device}.operations")
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)
-    register_movement(device)
+    register_portable(device)
 
 
 def _best_context() -> DeviceContext:

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from mila.graph import Node, Tensor
 from mila.graph.backward import backward
+from mila.graph.regions import region
 
 Place = Callable[[Tensor], object]
 """Gives the piece of memory that a tensor lies in."""
@@ -27,7 +28,7 @@ def pair_errands(nodes: Iterable[Node], place: Place) -> dict[Node, Node]:
 
 
 def _is_errand(node: Node) -> bool:
-    is_plain = node.op.name in ("elementwise", "reduce")
+    is_plain = node.op is region
     return is_plain and all(x.size == 1 for x in node.results) and all(x.size <= _SMALL for x in node.reads)
 
 

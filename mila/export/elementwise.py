@@ -68,6 +68,7 @@ _SAME_NAME = (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.erf, ops.sin, ops.cos, o
 
 TRANSLATIONS: dict[Op, Callable[..., Any]] = {
     **{op: named(op.name.title()) for op in _SAME_NAME},
+    ops.sigmoid: named("Sigmoid"),
     ops.cast: lambda draft, y, x, dtype: draft.cast(x, dtype),
     ops.broadcast: _broadcast,
     ops.index: _index,

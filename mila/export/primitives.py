@@ -47,9 +47,9 @@ def _pad(draft: Draft, y: Tensor, x: Tensor, *, starts: Ints, steps: Ints, shape
 
 
 def _reduce(draft: Draft, y: Tensor, x: Tensor, *, kind: str, start: int, stop: int) -> str:
-    if kind == "argmax":
-        rows = draft.reshape(as_number(draft, x), (*x.shape[:start], x.spec.around(start, stop)[1], *x.shape[stop:]))
-        return draft.cast(draft.add("ArgMax", rows, axis=start, keepdims=0), y.dtype)
+    if kind == "variance":
+        centred = draft.add("Sub", x, draft.add("ReduceMean", x, range(start, stop)))
+        return draft.add("ReduceMean", draft.add("Mul", centred, centred), range(start, stop), keepdims=0)
     return draft.cast(draft.add(f"Reduce{kind.title()}", as_number(draft, x), range(start, stop), keepdims=0), y.dtype)
 
 
@@ -97,6 +97,9 @@ TRANSLATIONS: dict[Op, Callable[..., Any]] = {
     ops.concatenate: lambda draft, y, *parts, axis: draft.add("Concat", *parts, axis=axis),
     ops.split: lambda draft, y, x, axis, sizes: draft.add_several(len(sizes), "Split", x, sizes, axis=axis),
     ops.reduce: _reduce,
+    ops.argmax: lambda draft, y, x, axis: draft.cast(
+        draft.add("ArgMax", as_number(draft, x), axis=axis, keepdims=0), y.dtype
+    ),
     ops.cumsum: lambda draft, y, x, axis: draft.add("CumSum", x, axis),
     ops.argsort: lambda draft, y, x: draft.cast(ascending_order(draft, as_number(draft, x), x.shape[-1]), y.dtype),
     ops.matmul: _matmul,

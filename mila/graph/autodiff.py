@@ -78,6 +78,8 @@ def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], context: Dev
         ]
         return op.rule(tuple(filled), node.outputs, *node.inputs, **node.settings)
     if not scope.tapes and _saves_for_backward(node, context):
+        if op.peel and context and not node.replaced_class:
+            arriving[0], node = op.peel(arriving[0], node)
         return backward.of(node, arriving, wanted)
     return _through_body(node, arriving, wanted, context)
 

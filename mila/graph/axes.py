@@ -74,7 +74,8 @@ def _windowed(node: Node, slot: int, axis: int) -> Fate:
 
 
 def _reduced(node: Node, slot: int, axis: int) -> Fate | None:
-    start, stop = node.settings["start"], node.settings["stop"]
+    start = node.settings["axis" if node.op.name == "argmax" else "start"]
+    stop = node.settings.get("stop", start + 1)
     return None if start <= axis < stop else Fate(axis if axis < start else axis - (stop - start))
 
 
@@ -123,14 +124,17 @@ def _slid_over(node: Node, slot: int, axis: int) -> Fate | None:
 
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(("copy", "stop_gradient", "gate", "custom_gradient", "encoder"), _in_place),
-    **dict.fromkeys(("relu", "gelu", "sigmoid", "softplus"), _in_place),
-    **dict.fromkeys(("concatenate", "split", "softmax", "layer_norm", "argsort"), _along(Sees.OTHERS)),
+    **dict.fromkeys(("relu", "gelu", "gated", "silu", "softplus"), _in_place),
+    **dict.fromkeys(
+        ("concatenate", "split", "softmax", "normalized_exponentials", "layer_norm", "argsort"), _along(Sees.OTHERS)
+    ),
     **dict.fromkeys(("window", "pad"), _windowed),
     **dict.fromkeys(("linear", "cross_entropy", "softmax_cross_entropy"), _row_by_row),
     **dict.fromkeys(("convolution", "convolution_transpose", "pool"), _slid_over),
     "cumsum": _along(Sees.EARLIER),
     "transpose": _transposed,
-    "reduce": _reduced,
+    **dict.fromkeys(("reduce", "argmax"), _reduced),
+    "standardized": _broadcast,
     "gather": _gathered,
     "matmul": _multiplied,
     "multi_head_attention": _attended,

@@ -54,9 +54,13 @@ class Backward(Op):
         slot = 0 if name == "dout" else len(forward.outputs) + forward.op.contract.backward_reads.index(name)
         return only_read_once(node, [node.inputs[slot]])
 
-    def accumulates(self, node: Node, index: int) -> bool:
-        contract = forward_of(node).op.contract
-        return contract.inputs[contract.gradient_slots[index]] in (*contract.accumulates, *contract.parameters)
+    def accumulates(self, node: Node, index: int, context: DeviceContext) -> bool:
+        forward = forward_of(node)
+        contract = forward.op.contract
+        name = contract.inputs[contract.gradient_slots[index]]
+        return name in contract.parameters or (
+            name in contract.accumulates and forward.op.absorbs("addend", forward, context)
+        )
 
 
 backward = Backward(Contract(same_as_input), name="backward")

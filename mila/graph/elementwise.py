@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from mila import dtypes
-from mila.backend.contracts import primitives as contracts
-from mila.backend.contracts.primitives import Link, broadcast_shapes
-from mila.backend.core import DeviceContext, Operation, Spec
+from mila.backend.contracts.primitives import broadcast_shapes
+from mila.backend.core import Spec
 from mila.backend.core.contract import Contract, require
-from mila.backend.policy import create_operation
-from mila.graph.op import Op, Single
-from mila.graph.tensor import Node, Tensor
+from mila.backend.regions import Builder, Region, Walk
+from mila.graph.regions import Fusible, Kinds
+from mila.graph.tensor import Tensor
 
 
-class Elementwise(Single):
-    """One function, which a pass joins with its neighbours into a `chain`. Alone it runs as a chain of one step."""
-
+class Elementwise(Fusible):
     pointwise = True
 
     def __init__(self, name: str, gives: str | None = None, *, function: str = "", moves: bool = False) -> None:
@@ -30,29 +27,17 @@ class Elementwise(Single):
         super().__init__(Contract(infer), moves=moves, name=name)
         self.function = function or name
 
-    def build(self, node: Node, context: DeviceContext) -> Operation[Any]:
-        (out,) = node.outputs
-        step = Link(self.function, tuple(range(len(node.inputs))), out.dtype)
-        operation = create_operation("elementwise", context, owner=node.owner)
-        operation.build(*node.specs, shape=out.shape, steps=(step,), results=(0,))
-        return operation
-
-    def overwritable(self, node: Node, index: int) -> list[Tensor]:
-        return chain.overwritable(node, index)
+    def alone(self, kinds: Kinds, **settings: Any) -> Region:
+        *inputs, (shape, dtype) = kinds
+        code = Builder(math.prod(shape))
+        loads = [code.load(slot, x[1], Walk.broadcast(x[0], shape)) for slot, x in enumerate(inputs)]
+        code.store(0, code.apply(self.function, dtype, *loads) if loads else code.index(code.whole))
+        return code.region()
 
     def derivative(self, *partials: Callable[..., Tensor] | None) -> "Elementwise":
         """Sets the rule from one function `(dy, y, *inputs)` for each input."""
         self.rule = lambda *values, **_: [partial and partial(*values) for partial in partials]
         return self
-
-
-class Chain(Op):
-    def label(self, node: Node) -> str:
-        return f"chain[{' '.join(step.function for step in node.settings['steps'])}]"
-
-    def overwritable(self, node: Node, index: int) -> list[Tensor]:
-        out = node.outputs[index]
-        return [x for x in node.inputs if x.size == out.size and x.spec.itemsize == out.spec.itemsize]
 
 
 def scalar(value: float, dtype: str) -> Tensor:
@@ -66,8 +51,6 @@ def _share(wins: Tensor, ties: Tensor, dy: Tensor) -> Tensor:
 def _unless(condition: Tensor, x: Tensor) -> Tensor:
     return where(condition, scalar(0, x.dtype), x)
 
-
-chain = Chain(contracts.elementwise)
 
 cast = Elementwise("cast", moves=True).derivative(lambda dy, y, x: dy)
 broadcast = Elementwise("broadcast", function="cast").derivative(lambda dy, y, x: dy)
@@ -102,6 +85,7 @@ log: Elementwise = Elementwise("log").derivative(lambda dy, y, x: dy / x)
 log1p = Elementwise("log1p").derivative(lambda dy, y, x: dy / (x + 1))
 sqrt = Elementwise("sqrt").derivative(lambda dy, y, x: dy * 0.5 / y)
 tanh = Elementwise("tanh").derivative(lambda dy, y, x: dy * (1 - y * y))
+sigmoid = Elementwise("sigmoid").derivative(lambda dy, y, x: dy * y * (1 - y))
 erf = Elementwise("erf").derivative(lambda dy, y, x: dy * (2 / math.sqrt(math.pi)) * exp(-x * x))
 sin: Elementwise = Elementwise("sin").derivative(lambda dy, y, x: dy * cos(x))
 cos: Elementwise = Elementwise("cos").derivative(lambda dy, y, x: -dy * sin(x))

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from mila.backend.contracts import primitives as contracts
+from mila.backend.core import DeviceContext, Spec
 from mila.backend.core.faults import Bounds, Fault, NotFiniteError
 from mila.graph import elementwise
 from mila.graph.elementwise import scalar
@@ -41,6 +42,16 @@ def require_finite(named: Iterable[tuple[str, Tensor]], limit: float = LARGEST) 
     """No value may be NaN or exceed `limit` in size. A program checks all of these at once, before it writes."""
     faults = [(x, Fault(f"{name} is <value>.", is_float=True, kind=NotFiniteError)) for name, x in named]
     _emit([(x, Bounds(-limit, limit, fault)) for x, fault in faults])
+
+
+def flag_on(context: DeviceContext) -> Tensor:
+    """The code of the fault so far, or 0."""
+    code = Spec((), "int64")
+    return Tensor(code, context.fault.view(code))
+
+
+def is_flag(x: Tensor) -> bool:
+    return x.buffer is not None and x.buffer.address == x.buffer.context.fault.address
 
 
 def _emit(checked: list[tuple[Tensor, Bounds]]) -> None:

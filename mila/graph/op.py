@@ -32,6 +32,10 @@ class Op:
 
     pointwise = False
     """Each element of its output depends on the same element of its inputs, which broadcast."""
+    dissolves = False
+    """In a program its body stands in for it, although it has an operation, so that it can join its neighbours."""
+    peel: Callable[[Tensor, Node], tuple[Tensor, Node]] | None = None
+    """For an op that ends in an activation. Gives the gradient ahead of that, and a node without it to go on with."""
 
     def __init__(
         self, contract: Contract, body: Callable[..., Any] | None = None, *, moves: bool = False, name: str = ""
@@ -127,7 +131,7 @@ class Op:
     def enqueue(self, node: Node, operation: Operation[Any], buffers: Buffers) -> None:
         outputs, inputs = targets(node, buffers), [buffers(x) for x in node.inputs]
         for output, slot in zip(outputs, self.updated_slots(node), strict=False):
-            if output is not None and output.address != inputs[slot].address:
+            if output is not None and slot is not None and output.address != inputs[slot].address:
                 operation.context.copy(output, inputs[slot])
         passed = len(inputs) - len(self.contract.parameters)
         operation.bind(inputs[passed:])
@@ -135,7 +139,8 @@ class Op:
         if any(output is not None and output.size for output in outputs):
             operation.forward(*outputs, *inputs[:passed])
 
-    def updated_slots(self, node: Node) -> list[int]:
+    def updated_slots(self, node: Node) -> Sequence[int | None]:
+        """For each output, the input whose values it starts from."""
         return self.contract.updates(len(node.inputs)) if self.contract.updates else []
 
     def overwritable(self, node: Node, index: int) -> list[Tensor]:
@@ -143,10 +148,14 @@ class Op:
         if self.contract.overwrites and not index:
             return only_read_once(node, [node.inputs[self.contract.inputs.index(self.contract.overwrites)]])
         if self.contract.updates:
-            return only_read_once(node, [node.inputs[self.updated_slots(node)[index]]])
+            return only_read_once(node, [node.inputs[self.contract.updates(len(node.inputs))[index]]])
         return only_read_once(node, node.addends[index : index + 1])
 
-    def accumulates(self, node: Node, index: int) -> bool:
+    def absorbs(self, extra: str, node: Node, context: DeviceContext) -> bool:
+        cls = self.operation_class(node, context)
+        return cls is None or cls.absorbs(extra, context, *node.specs, **node.settings)
+
+    def accumulates(self, node: Node, index: int, context: DeviceContext) -> bool:
         return "out" in self.contract.accumulates
 
     def run(self, node: Node) -> None:
@@ -194,6 +203,13 @@ class View(Single):
 
     def run(self, node: Node) -> None:
         node.outputs[0].share(node.inputs[0])
+
+
+def base_of(x: Tensor) -> Tensor:
+    """The tensor whose memory it is."""
+    while x.node is not None and isinstance(x.node.op, View):
+        x = x.node.inputs[0]
+    return x
 
 
 def targets(node: Node, buffers: Buffers) -> list[Buffer | None]:

@@ -10,6 +10,7 @@ from mila.backend.core import Ints, Spec
 from mila.backend.core.contract import Contract, require
 from mila.graph import elementwise, faults, rounding
 from mila.graph.op import Gradients, Op, Single, View, same_as_input
+from mila.graph.reduction import Reduce
 from mila.graph.scope import scope
 from mila.graph.tensor import Tensor
 
@@ -32,7 +33,8 @@ window = Single(contracts.window, moves=True)
 pad = Single(contracts.pad, moves=True)
 concatenate = Single(contracts.concatenate, moves=True)
 split = Op(contracts.split)
-reduce = Single(contracts.reduce)
+reduce = Reduce(contracts.reduce, reshape=reshape, window=window)
+argmax = Single(contracts.argmax)
 sum_of_squares = Single(contracts.sum_of_squares)
 cumsum = Single(contracts.cumsum)
 argsort = Single(contracts.argsort)
@@ -69,16 +71,22 @@ def as_shape(x: Tensor, shape: Ints) -> Tensor:
     return x if x.shape == shape else reshape(x, shape=shape)
 
 
-def reduce_axes(x: Tensor, kind: str, axes: Ints) -> Tensor:
-    """Reduces over any axes, one run of adjacent ones at a time, and drops them."""
-    stops = [axis + 1 for axis in sorted(axes) if axis + 1 not in axes]
-    starts = [axis for axis in sorted(axes) if axis - 1 not in axes]
-    for start, stop in reversed(list(zip(starts, stops, strict=True))):
+def runs_of(axes: Ints) -> list[tuple[int, int]]:
+    """Where each run of adjacent axes starts and stops, the outermost first."""
+    starts = (axis for axis in sorted(axes) if axis - 1 not in axes)
+    return list(zip(starts, (axis + 1 for axis in sorted(axes) if axis + 1 not in axes), strict=True))
+
+
+def reduce_axes(x: Tensor, kind: str, axes: Ints, keepdims: bool = False) -> Tensor:
+    """Reduces over any axes, one run at a time. The last axis comes last, so that vectors follow it until then."""
+    shape = x.shape
+    for start, stop in runs_of(axes):
+        start, stop = start + x.ndim - len(shape), stop + x.ndim - len(shape)
         if x.spec.around(start, stop)[1] == 1:
             x = as_shape(x, x.shape[:start] + x.shape[stop:])
         else:
             x = reduce(x, kind=kind, start=start, stop=stop)
-    return x
+    return as_shape(x, tuple(1 if axis in axes else n for axis, n in enumerate(shape))) if keepdims else x
 
 
 def pick(x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -136,6 +144,9 @@ def _(dy: Tensor, y: Tensor, x: Tensor, *, kind: str, start: int, stop: int) -> 
     dy, y = as_shape(dy, kept), as_shape(y, kept)
     if kind == "sum":
         return (elementwise.broadcast(dy, shape=x.shape),)
+    if kind in ("mean", "variance"):
+        share = dy / x.spec.around(start, stop)[1]
+        return (elementwise.broadcast(share, shape=x.shape) if kind == "mean" else 2 * share * (x - along(x, "mean")),)
     if kind == "prod":
         is_zero = as_dtype(x == 0, x.dtype)
         nonzero = x + is_zero

@@ -20,7 +20,7 @@ from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.tensor import Node, Tensor
 
 _FEW = 3
-"""So many slices are padded one by one, because the sum of those then joins an elementwise chain."""
+"""So many slices are padded one by one, because the sum of those then joins a region."""
 
 
 class _Slice(NamedTuple):

@@ -1,7 +1,7 @@
 """The nonlinearities. Values and gradients stay finite for large inputs of either sign."""
 
 from mila import dtypes
-from mila.graph import Tensor, TensorLike, public
+from mila.graph import Tensor, TensorLike, elementwise, public
 from mila.graph.op import Gradients, composite, same_as_input
 from mila.graph.tensor import Activation
 from mila.ops import fused, reductions
@@ -38,13 +38,16 @@ _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 @composite(same_as_input)
-def _sigmoid(x: Tensor) -> Tensor:
-    return tensor(1 / (1 + exp(-widened(x))), x.dtype)
+def _silu(x: Tensor) -> Tensor:
+    wide = widened(x)
+    return tensor(wide * elementwise.sigmoid(wide), x.dtype)
 
 
-@_sigmoid.gradient
+@_silu.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
-    return (dy * y * (1 - y),)
+    wide = widened(x)
+    gate = elementwise.sigmoid(wide)
+    return (tensor(widened(dy) * gate * (1 + wide * (1 - gate)), x.dtype),)
 
 
 @composite(same_as_input)
@@ -55,7 +58,7 @@ def _softplus(x: Tensor) -> Tensor:
 
 @_softplus.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor) -> Gradients:
-    return (dy * _sigmoid(x),)
+    return (dy * elementwise.sigmoid(x),)
 
 
 @public
@@ -108,7 +111,7 @@ def gelu(x: TensorLike, approximate: bool = True) -> Tensor:
 def sigmoid(x: TensorLike) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     x = floats(x)
-    y = _sigmoid(x)
+    y = elementwise.sigmoid(x)
     y.activation = Activation("sigmoid", x)
     return y
 
@@ -135,8 +138,7 @@ def hard_tanh(x: TensorLike) -> Tensor:
 @public
 def silu(x: TensorLike) -> Tensor:
     """`x * sigmoid(x)`, also called swish."""
-    x = floats(x)
-    return x * sigmoid(x)
+    return _silu(floats(x))
 
 
 @public

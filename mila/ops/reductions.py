@@ -102,7 +102,7 @@ def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Te
     """The int32 position of the first largest element."""
     x = _summable(x)
     rows, position = along(x, axis)
-    return _shaped(primitives.reduce(rows, kind="argmax", start=position, stop=position + 1), x, axis, keepdims)
+    return _shaped(primitives.argmax(rows, axis=position), x, axis, keepdims)
 
 
 @public

@@ -9,8 +9,8 @@ import pytest
 import mila
 from mila import dtypes, ops, tree
 from mila.compiler import passes
+from mila.ops.fused.normalization import batch_norm, moments
 from mila.ops.structured import geometry
-from mila.ops.structured.normalization import batch_norm, moments
 from mila.ops.structured.recurrence import gru, lstm
 from mila.ops.structured.windows import convolution, convolution_transpose, pool
 from tests.backend.guards import guarded
@@ -93,10 +93,19 @@ def pooling(kind, image, size, strides, mode, *, relu=False, halves=False):
     return Case(f"{kind} pool {image} {size} {strides} {mode}{' relu' * relu}", function, [image], halves=halves)
 
 
+def channel_moments(x):
+    return [ops.ravel(statistic) for statistic in moments(x, tuple(range(x.ndim - 1)))]
+
+
+def normalized(x, gamma, beta, epsilon):
+    return batch_norm(x, *channel_moments(x), gamma, beta, axis=x.ndim - 1, epsilon=epsilon)
+
+
 def normalization(shape, *, residual=False, gamma=True, beta=True, relu=False, halves=False):
     def function(x, skip, *parameters):
-        mean, variance = moments(ops.stop_gradient(x))
-        return batch_norm(x, skip, mean, variance, *parameters, epsilon=1e-2, relu=relu), mean, variance
+        y = normalized(x, *parameters, epsilon=1e-2)
+        y = y if skip is None else y + skip
+        return ops.relu(y) if relu else y, *channel_moments(ops.stop_gradient(x))
 
     shapes = [shape, shape if residual else None, shape[-1:] if gamma else None, shape[-1:] if beta else None]
     return Case(f"batch norm {shape} {residual=} {gamma=} {beta=} {relu=}", function, shapes, wide=2, halves=halves)
@@ -225,25 +234,25 @@ def test_nan_survives(dtype, relu, device):
 def test_variance_is_accurate_beside_a_large_mean(device):
     x = (1e4 + np.random.default_rng(0).standard_normal((20_000, 3))).astype("float32")
     x[0] = 0.99e4
-    mean, variance = moments(ops.convert_to_tensor(x))
+    mean, variance = channel_moments(ops.convert_to_tensor(x))
     np.testing.assert_allclose(mean, x.mean(0, "float64"), rtol=1e-6)
     np.testing.assert_allclose(variance, x.var(0, "float64"), rtol=1e-3)
 
 
 def residual_block(x, w, b, gamma):
     y = ops.conv(x, w, padding="same")
-    y = ops.relu(batch_norm(y, None, *moments(ops.stop_gradient(y)), gamma, None, epsilon=1e-3, relu=False) + x)
+    y = ops.relu(normalized(y, gamma, None, epsilon=1e-3) + x)
     return ops.max_pool(ops.relu(ops.conv(y, w) + b), 2)
 
 
-def test_patterns_leave_no_elementwise_pass(device):
+def test_a_residual_block_takes_two_passes_between_its_convolutions(device):
     case = Case("block", residual_block, [(2, 7, 6, 3), (3, 3, 3, 3), (3,), (3,)])
     arrays = case.inputs("float32")
     graph = passes.optimize(mila.compiler.function.trace(residual_block, [ops.array(x).spec for x in arrays], {})[0])
-    assert [(node.op.name, node.settings.get("relu")) for node in graph.nodes if node.op.name != "stop_gradient"] == [
+    assert [(node.op.name, node.settings.get("relu")) for node in graph.nodes if node.op.name != "leading"] == [
         ("convolution", False),
-        ("moments", None),
-        ("batch_norm", True),
+        ("region", None),
+        ("region", None),
         ("convolution", False),
         ("pool", True),
     ]

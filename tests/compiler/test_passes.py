@@ -1,6 +1,7 @@
 """Each pass must change the graph as promised, and the results not at all."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -17,8 +18,9 @@ W = np.random.default_rng(1).normal(size=(8, 8)).astype("float32")
 
 
 def labels(function):
+    """The operations, and what the regions hold."""
     compiled, _ = mila.jit(function).prepare(X, W)
-    return [node.op.label(node) for node in compiled.program.graph.nodes]
+    return [word for node in compiled.program.graph.nodes for word in re.findall(r"[\w.]+", node.op.label(node))]
 
 
 def tied_weights(x, w):
@@ -30,16 +32,16 @@ def tied_weights(x, w):
 @pytest.mark.parametrize(
     ("name", "function", "gone"),
     [
-        ("patterns", lambda x, w: ops.gelu(x @ w), "gelu"),
+        ("patterns", lambda x, w: ops.gelu(x @ w), "sigmoid"),
         ("patterns", lambda x, w: ops.relu(x @ w), "linear"),
         ("patterns", lambda x, w: x @ w.T, "transpose"),
-        ("identities", lambda x, w: ops.cumsum(x * 1, 0), "chain[multiply]"),
-        ("identities", lambda x, w: ops.reshape(ops.ravel(x), x.shape), "reshape"),
+        ("identities", lambda x, w: ops.cumsum(x * 1, 0), "multiply"),
+        ("identities", lambda x, w: ops.cumsum(x[:2], 0), "region"),
         ("constants", lambda x, w: x @ ops.cumsum(ops.eye(8), 0), "cumsum"),
         ("common_subexpressions", lambda x, w: (ops.cumsum(x, 0), ops.cumsum(x, 0)), "cumsum"),
-        ("addends", lambda x, w: x + x @ w, "residual"),
-        ("addends", tied_weights, "residual"),
-        ("chains", lambda x, w: ops.exp(-x), "exp"),
+        ("addends", lambda x, w: x + x @ w, "add"),
+        ("addends", tied_weights, "add"),
+        ("regions", lambda x, w: ops.sum(ops.exp(-x)), "reduce"),
         ("kernels", lambda x, w: x @ w, "matmul"),
     ],
 )
@@ -52,11 +54,11 @@ def test_a_pass_removes_work(name, function, gone, device):
 
 def test_dead_code_is_dropped(device):
     with passes.without("patterns"):
-        assert labels(lambda x, w: (x @ w, -x)[1]) == ["chain[negative]"]
+        assert labels(lambda x, w: (x @ w, -x)[1]) == ["region", "negative"]
 
 
 def test_a_product_that_is_read_twice_is_computed_once(device):
-    assert sorted(labels(lambda x, w: (ops.gelu(y := x @ w), y))) == ["gelu", "linear"]
+    assert labels(lambda x, w: (ops.relu(y := x @ w), y)) == ["linear", "region", "maximum"]
 
 
 MOVES = [

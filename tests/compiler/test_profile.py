@@ -19,7 +19,7 @@ IDS = np.random.default_rng(0).integers(0, 9, (64, 5))
 def test_explain_names_what_was_fused(device, capsys):
     compiled_model().explain(IDS, IDS)
     printed = capsys.readouterr().out
-    for expected in ("matmul_bias_gelu.backward", "linear +bias", "softmax_cross_entropy_and_gradient", "adamw"):
+    for expected in ("matmul_bias_gelu", "linear +bias", "region[", "softmax_cross_entropy_and_gradient", "adamw"):
         assert expected in printed
     kinds = printed.split("\n\n")[1].splitlines()[1:]
     shares = [float(word[:-1]) for line in kinds for word in line.split() if word.endswith("%")]

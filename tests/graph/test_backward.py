@@ -11,24 +11,28 @@ from mila.ops import fused
 X = np.random.default_rng(0).normal(size=(6, 5)).astype("float32")
 
 
-def gradient_of_norm(x):
+def pooled(x):
+    return ops.max_pool(x[..., None], 2)
+
+
+def gradient_of_pooling(x):
     with mila.GradientTape() as tape:
-        y = fused.layer_norm(x, None, None, epsilon=1e-3) * X
+        y = pooled(x) * X[:, :2, None]
     return tape.gradient(y, x)
 
 
 def test_saved_state_is_a_result_of_one_node_and_an_input_of_another_with_its_own_operation(device):
-    program = mila.jit(gradient_of_norm).prepare(X)[0].program
-    (forward,) = (node for node in program.graph.nodes if node.op is fused.layer_norm)
+    program = mila.jit(gradient_of_pooling).prepare(X)[0].program
+    (forward,) = (node for node in program.graph.nodes if node.op.name == "pool")
     (later,) = (node for node in program.graph.nodes if node.op is backward)
-    (statistics,) = forward.saved
-    assert statistics.shape == (6, 2)
-    assert later.inputs[-1] is statistics
+    (winners,) = forward.saved
+    assert winners.size == 6 * 2
+    assert later.inputs[-1] is winners
     assert program.operations[forward] is not program.operations[later]
 
 
 def test_nothing_is_saved_without_a_gradient(device):
-    program = mila.jit(lambda x: fused.layer_norm(x, None, None, epsilon=1e-3)).prepare(X)[0].program
+    program = mila.jit(pooled).prepare(X)[0].program
     assert [(node.saved, operation.training) for node, operation in program.operations.items()] == [((), False)]
 
 

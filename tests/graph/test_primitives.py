@@ -145,17 +145,19 @@ def test_random_bits_are_the_same_on_every_device():
 AROUND_AN_AXIS = [(1, LARGE, 1), (1009, 131, 1), (1, 131, 1009), (3, 20_011, 2), (20_011, 2, 3), (1, 1, 1), (0, 3, 2)]
 
 
+def along(x, kind, axis):
+    if kind in ("cumsum", "argmax"):
+        return getattr(primitives, kind)(x, axis=axis)
+    return primitives.reduce(x, kind=kind, start=axis, stop=axis + 1)
+
+
 @pytest.mark.parametrize("dtype", NUMBERS)
 @pytest.mark.parametrize("kind", ["sum", "prod", "max", "min", "argmax", "cumsum"])
 def test_reductions(kind, dtype):
     for shape in AROUND_AN_AXIS + [(2, 0, 3)] * (kind in ("sum", "prod", "cumsum")):
         x = sample(shape, dtype)
         x = np.where(x > 0, 1, -1).astype(x.dtype) if kind == "prod" else x
-        found = (
-            primitives.cumsum(exact(x), axis=1)
-            if kind == "cumsum"
-            else primitives.reduce(exact(x), kind=kind, start=1, stop=2)
-        )
+        found = along(exact(x), kind, 1)
         ulps = 0 if kind not in ("sum", "cumsum") else 2 if dtype in dtypes.HALVES else 16 + shape[1] ** 0.5
         scale = 2 if dtype in dtypes.HALVES else 3 * shape[1] ** 0.5
         check(found, getattr(np, kind)(wide(x), 1), "int32" if kind == "argmax" else dtype, ulps, scale)
@@ -168,7 +170,7 @@ def test_reductions_keep_nan_and_infinities(axis, kind, dtype):
     x = np.zeros((4, 70_001), dtypes.NUMPY[dtype])
     x[0, [5, 60_000]], x[1, -1], x[2], x[3, 40_000] = np.nan, np.inf, -np.inf, np.nan
     x = x if axis else x.T
-    found = primitives.reduce(exact(x), kind=kind, start=axis, stop=axis + 1)
+    found = along(exact(x), kind, axis)
     check(found, getattr(np, kind)(wide(x), axis), "int32" if kind == "argmax" else dtype)
 
 

@@ -1,19 +1,10 @@
 """The primitives. They take every dtype that makes sense for them, float64 included, and have no `backward`."""
 
-from typing import NamedTuple
-
 from mila import dtypes
 from mila.backend.core import Ints, Spec
 from mila.backend.core.contract import contract, like, require
 from mila.backend.core.faults import Bounds
-
-
-class Link(NamedTuple):
-    """One function in an elementwise chain. Operands number the chain's inputs, then its steps."""
-
-    function: str
-    operands: Ints
-    dtype: str
+from mila.backend.regions import Region
 
 
 def broadcast_shapes(*shapes: Ints) -> Ints:
@@ -30,19 +21,25 @@ def broadcast_shapes(*shapes: Ints) -> Ints:
 
 
 @contract()
-def elementwise(*inputs: Spec, shape: Ints, steps: tuple[Link, ...], results: Ints) -> tuple[Spec, ...]:
-    """Runs `steps` on inputs that broadcast to `shape`, rounding each to its dtype, and gives the steps in `results`.
-
-    An output may share the buffer of an input of its size and item size.
-    """
-    return tuple(Spec(shape, steps[index].dtype) for index in results)
+def region(
+    *inputs: Spec, region: Region, outputs: tuple[Spec, ...], continued: tuple[int | None, ...]
+) -> tuple[Spec, ...]:
+    """Runs a region. `continued` gives for each output the input, if any, that holds what is not stored here."""
+    return outputs
 
 
 @contract()
 def reduce(x: Spec, *, kind: str, start: int, stop: int) -> Spec:
-    """The `sum`, `prod`, `max`, `min` or first `argmax` over the adjacent axes from `start` up to `stop`."""
-    require(kind in ("sum", "prod") or x.around(start, stop)[1], f"Cannot take the {kind} of an empty axis of {x}.")
-    return Spec(x.shape[:start] + x.shape[stop:], "int32" if kind == "argmax" else x.dtype)
+    """The `sum`, `prod`, `max`, `min`, `mean` or `variance` over the adjacent axes from `start` up to `stop`."""
+    require(kind not in ("max", "min") or x.around(start, stop)[1], f"Cannot take the {kind} of an empty axis of {x}.")
+    return Spec(x.shape[:start] + x.shape[stop:], x.dtype)
+
+
+@contract()
+def argmax(x: Spec, *, axis: int) -> Spec:
+    """The position of the first largest element, or of the first NaN."""
+    require(x.shape[axis], f"Cannot take the argmax of an empty axis of {x}.")
+    return Spec(x.shape[:axis] + x.shape[axis + 1 :], "int32")
 
 
 @contract()

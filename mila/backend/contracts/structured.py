@@ -96,45 +96,18 @@ def pool(x: Spec, *, kind: str, size: Ints, strides: Ints, padding: Padding, rel
     return Spec((x.shape[0], *counts, x.shape[-1]), x.dtype)
 
 
-@contract()
-def moments(x: Spec) -> tuple[Spec, Spec]:
-    """The mean and the biased variance of each channel of (..., C), in at least float32. They carry no gradient.
-
-    The variance stays accurate when the mean is far larger than the spread.
-    """
-    require_floats("moments", x)
-    statistic = Spec(x.shape[-1:], dtypes.accumulator(x.dtype))
-    return statistic, statistic
-
-
-@contract(
-    parameters=("gamma", "beta"), differentiates=("x", "residual"), backward_reads=("x", "mean", "variance", "out")
-)
+@contract(parameters=("gamma", "beta"), differentiates=("x",), backward_reads=("x", "mean"))
 def batch_norm(
-    x: Spec,
-    residual: Spec | None,
-    mean: Spec,
-    variance: Spec,
-    gamma: Spec | None,
-    beta: Spec | None,
-    *,
-    epsilon: float,
-    relu: bool,
+    x: Spec, mean: Spec, variance: Spec, gamma: Spec | None, beta: Spec | None, *, axis: int, epsilon: float
 ) -> Spec:
-    """`(x - mean) / √(variance + epsilon) · gamma + beta + residual`, then a ReLU if asked for.
+    """`(x - mean) / √(variance + epsilon) · gamma + beta`, each of these with one value for an index along `axis`.
 
-    `mean` and `variance` are `moments(x)`, and the gradient of `x` includes what flows through them. They, `gamma` and
-    `beta` are (C,) and at least float32. With `g` for `dout`, zeroed under a ReLU where `out <= 0`, `x̂` for the
-    normalized input and averages over each channel:
-
-        dresidual = g        dbeta = Σ g        dgamma = Σ g·x̂
-        dx = gamma / √(variance + epsilon) · (g − avg(g) − x̂ · avg(g·x̂))
+    `mean` and `variance` must be those of `x`, whose gradient includes what flows through them. They, `gamma` and
+    `beta` are at least float32.
     """
-    require_floats("batch_norm", x, residual)
     require_floats("batch_norm", like(x, dtypes.accumulator(x.dtype)), mean, variance, gamma, beta)
     for statistic in filter(None, (mean, variance, gamma, beta)):
-        _require_channels(x, statistic.size)
-    assert residual is None or residual.shape == x.shape
+        require(statistic.shape == (x.shape[axis],), f"Expected {statistic.size} channels, but got shape {x.shape}.")
     return like(x)
 
 

@@ -6,7 +6,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,29 @@ from mila.backend.core.buffer import Buffer, Spec
 from mila.backend.core.faults import Fault
 from mila.backend.core.strides import StridedCopy
 
+if TYPE_CHECKING:
+    from mila.backend.regions import Region
+
 
 class Recording(Protocol):
     """Work that can run again with no Python between its kernels."""
 
     def replay(self, times: int = 1) -> None: ...
+
+
+class Launch(Protocol):
+    """The generated kernel of a region."""
+
+    parts: int
+    """Into how many its rows are best divided. Each part has column sums of its own."""
+    scratch_bytes: int
+
+    def prepare(self) -> None:
+        """Starts compiling it, which `enqueue` would otherwise do."""
+
+    def enqueue(
+        self, outputs: Sequence[Buffer], inputs: Sequence[Buffer], parts: int, scratch: Buffer | None
+    ) -> None: ...
 
 
 class DeviceContext(ABC):
@@ -36,6 +54,9 @@ class DeviceContext(ABC):
     """Whether the host goes on while work runs, so that a look at `fault` makes it wait."""
     product_alignment: ClassVar[int] = 1
     """16-bit products run fastest when their width is a multiple of this."""
+    launch_cost: ClassVar[int]
+    instruction_cost: ClassVar[float]
+    """What one more kernel costs, and one more instruction on one element, in bytes of memory traffic."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -70,6 +91,9 @@ class DeviceContext(ABC):
     @abstractmethod
     def copy_strided(self, blocks: Sequence[StridedCopy]) -> None:
         """Enqueues strided copies, of one item size, whose targets do not overlap."""
+
+    @abstractmethod
+    def launch_of(self, region: "Region") -> Launch: ...
 
     @abstractmethod
     def record(self, enqueue: Callable[[], None]) -> Recording:

@@ -70,6 +70,14 @@ class Operation(Generic[Context]):
         """Whether these kernels take such inputs. Where they do not, the op's composite body runs."""
         return True
 
+    @classmethod
+    def absorbs(cls, extra: str, context: Context, *inputs: Any, **settings: Any) -> bool:
+        """Whether a `"bias"`, a `"relu"` or an input gradient's `"addend"` costs it no pass of its own.
+
+        Where it does, a program leaves that work to a region, which may do more on the way.
+        """
+        return True
+
     @property
     def contract(self) -> Contract:
         return CONTRACTS[self.type]

@@ -31,6 +31,13 @@ def broadcast(shape: Ints, to: Ints) -> Ints:
     return (0,) * (len(to) - len(shape)) + tuple(own)
 
 
+def window(shape: Ints, starts: Ints, steps: Ints) -> tuple[int, Ints]:
+    """The offset and the strides of a slice."""
+    walk = contiguous(shape)
+    offset = sum(start * stride for start, stride in zip(starts, walk, strict=True))
+    return offset, tuple(step * stride for step, stride in zip(steps, walk, strict=True))
+
+
 def collapse(shape: Ints, strides: Sequence[Ints]) -> tuple[Ints, list[Ints]]:
     """The same walks over as few axes as possible, and at least one."""
     lengths: list[int] = []

@@ -1,1 +1,15 @@
 """Operations, and halves of operations, that are the same on every device."""
+
+from typing import Any
+
+from mila.backend.core import register
+from mila.backend.portable.movement import Concatenate, Copy, Pad, Split, Transpose, Window
+from mila.backend.portable.regions import RegionOperation
+
+
+def register_portable(device: str) -> None:
+    """The operations whose one class serves every device."""
+    movement = Copy, Transpose, Window, Pad, Concatenate, Split
+    bases: dict[str, Any] = {base.__name__.lower(): base for base in movement} | {"region": RegionOperation}
+    for name, base in bases.items():
+        register(name, device)(type(base.__name__, (base,), {}))

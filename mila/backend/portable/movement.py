@@ -1,10 +1,9 @@
 """Operations that only move elements. Each is a list of strided copies, so one class serves every device."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from mila.backend.core import Buffer, DeviceContext, Ints, Operation, Spec, StridedCopy, register
-from mila.backend.core.strides import contiguous
+from mila.backend.core import Buffer, DeviceContext, Ints, Operation, Spec, StridedCopy
+from mila.backend.core.strides import contiguous, window
 
 
 class _Rearrangement(Operation[DeviceContext]):
@@ -29,12 +28,12 @@ class Transpose(_Rearrangement):
 
 class Window(_Rearrangement):
     def build(self, x: Spec, *, starts: Ints, steps: Ints, shape: Ints) -> None:
-        self.offset, self.walk = _window(x.shape, starts, steps)
+        self.offset, self.walk = window(x.shape, starts, steps)
 
 
 class Pad(Operation[DeviceContext]):
     def build(self, x: Spec, *, starts: Ints, steps: Ints, shape: Ints) -> None:
-        self.offset, self.walk = _window(shape, starts, steps)
+        self.offset, self.walk = window(shape, starts, steps)
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         self.context.clear(out)
@@ -62,20 +61,8 @@ class Split(Operation[DeviceContext]):
         self.context.copy_strided([StridedCopy(p.shape, p, 0, contiguous(p.shape), x, at, whole) for p, at in places])
 
 
-def _window(shape: Ints, starts: Ints, steps: Ints) -> tuple[int, Ints]:
-    walk = contiguous(shape)
-    offset = sum(start * stride for start, stride in zip(starts, walk, strict=True))
-    return offset, tuple(step * stride for step, stride in zip(steps, walk, strict=True))
-
-
 def _places(parts: Sequence[Buffer], axis: int, whole: Ints) -> Iterator[tuple[Buffer, int]]:
     offset = 0
     for part in parts:
         yield part, offset
         offset += part.shape[axis] * whole[axis]
-
-
-def register_movement(device: str) -> None:
-    bases: list[Any] = [Copy, Transpose, Window, Pad, Concatenate, Split]
-    for base in bases:
-        register(base.__name__.lower(), device)(type(base.__name__, (base,), {}))

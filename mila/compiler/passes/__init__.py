@@ -4,14 +4,17 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from itertools import takewhile
 
 from mila.ambient import setting
-from mila.compiler.passes import addends, chains, early_gradients, guards, lowering, overlap, patterns, simplify
+from mila.compiler.passes import addends, early_gradients, guards, lowering, overlap, patterns, simplify
+from mila.compiler.passes.fusion import form_regions
 from mila.graph import Graph
 
 _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("dead_code", simplify.drop_dead_code),
     ("patterns", patterns.fuse),
+    (None, lowering.dissolve),
     (None, lowering.differentiate),
     ("dead_code", simplify.drop_dead_code),
     (None, lowering.expand_composites),
@@ -25,7 +28,7 @@ _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("overlap", overlap.hoist_reductions),
     (None, guards.check_before_updates),
     (None, guards.guard_writes),
-    ("chains", chains.fuse),
+    ("regions", form_regions),
     (None, lowering.detach_results),
 )
 SWITCHES = frozenset({"kernels", *(name for name, _ in _PIPELINE if name)})
@@ -42,11 +45,12 @@ def without(*names: str) -> AbstractContextManager[None]:
     return setting(switched_off, switched_off.get().union(names))
 
 
-def optimize(graph: Graph) -> Graph:
+def optimize(graph: Graph, until: str = "") -> Graph:
+    """Runs all passes, or those before the one named."""
     off = switched_off.get()
     if "kernels" in off:
         graph, off = lowering.expand_fused(graph), off | {"patterns"}
-    for name, run in _PIPELINE:
+    for name, run in takewhile(lambda each: each[0] != until, _PIPELINE):
         if name not in off:
             graph = run(graph)
     return graph

@@ -13,7 +13,7 @@ def fold_additions(graph: Graph) -> Graph:
     def addition(node: Node, index: int) -> tuple[Node, Tensor] | None:
         """The sum that alone reads this output, and its other operand, if that is ready by now."""
         out = node.outputs[index]
-        if out is None or len(readers[out]) != 1 or not node.op.accumulates(node, index):
+        if out is None or len(readers[out]) != 1 or not node.op.accumulates(node, index, graph.context):
             return None
         (reader,) = readers[out]
         if reader is None or reader.op is not elementwise.add or reader in folded:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from itertools import groupby
 
-from mila.backend.core import Spec
 from mila.backend.core.faults import NotFiniteError
 from mila.graph import Graph, Node, Tensor, elementwise, faults
 
@@ -46,8 +45,7 @@ def guard_writes(graph: Graph) -> Graph:
     if not graph.writes or not any(node.op.contract.checks for node in graph.nodes):
         return graph
     with graph.trace.capture() as guards:
-        code = Spec((), "int64")
-        healthy = Tensor(code, graph.context.fault.view(code)) == 0
+        healthy = faults.flag_on(graph.context) == 0
         writes = {
             variable: value
             if _stops_on_fault(value)
@@ -62,5 +60,6 @@ def _stops_on_fault(value: Tensor) -> bool:
     if node is None or not node.op.contract.stops_on_fault:
         return False
     slot = next(slot for slot, x in zip(node.op.updated_slots(node), node.outputs, strict=True) if x is value)
+    assert slot is not None
     previous = node.inputs[slot]
     return (previous.node is None and previous.variable is not None) or _stops_on_fault(previous)

@@ -6,7 +6,7 @@ from typing import Any
 
 from mila.compiler.passes.rewriter import Rewriter
 from mila.graph import Graph, Node, Tensor, primitives, tape
-from mila.graph.op import View
+from mila.graph.op import base_of
 
 
 def differentiate(graph: Graph) -> Graph:
@@ -31,6 +31,10 @@ def _expand(graph: Graph, chosen: Callable[[Node], bool]) -> Graph:
     return graph
 
 
+def dissolve(graph: Graph) -> Graph:
+    return _expand(graph, lambda node: node.op.dissolves and not node.replaced_class)
+
+
 def expand_composites(graph: Graph) -> Graph:
     """Puts its body in the place of each node that the device has no kernel for."""
     return _expand(graph, lambda node: not node.op.has_kernel(node, graph.context))
@@ -44,9 +48,7 @@ def detach_results(graph: Graph) -> Graph:
     """Copies the results that are still some variable's stored value, which another write might change."""
 
     def detached(tensor: Tensor) -> Tensor:
-        root = tensor
-        while root.node is not None and isinstance(root.node.op, View):
-            root = root.node.inputs[0]
+        root = base_of(tensor)
         return primitives.copy(tensor) if root.node is None and root.variable in graph.writes else tensor
 
     with graph.trace.capture() as copies:

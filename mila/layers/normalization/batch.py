@@ -8,7 +8,7 @@ from mila.graph.scope import scope, scoped
 from mila.layers.bindings import bound
 from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer, RegularizerLike, Shape
 from mila.ops import masking
-from mila.ops.structured import normalization
+from mila.ops.fused import normalization
 
 __all__ = ["BatchNormalization"]
 
@@ -76,10 +76,8 @@ class BatchNormalization(Layer):
             return self._normalize(x, self.moving_mean, self.moving_variance)
         mask = masking.wanted(self._owner, inputs, mask)
         if mask is None and not (self.synchronized and scope.share):
-            x = ops.moveaxis(x, self.axis, -1)
-            mean, variance = normalization.moments(ops.stop_gradient(x))
-            y = self._batch_norm(x, None, mean, variance, epsilon=self.epsilon, relu=False)
-            y = ops.moveaxis(y, -1, self.axis)
+            mean, variance = map(ops.ravel, normalization.moments(x, self._other_axes(x)))
+            y = self._batch_norm(x, mean, variance, axis=self.axis % x.ndim, epsilon=self.epsilon)
         else:
             if mask is not None:  # The gradients of the statistics sum over masked steps too, with factors of zero.
                 x = ops.where(masking.spread(mask, x) | ops.isfinite(x), x, 0)
@@ -90,12 +88,15 @@ class BatchNormalization(Layer):
                 average.assign(average * self.momentum + ops.stop_gradient(statistic) * (1 - self.momentum))
         return y
 
+    def _other_axes(self, x: Tensor) -> tuple[int, ...]:
+        return tuple(axis for axis in range(x.ndim) if axis != self.axis % x.ndim)
+
     def _normalize(self, x: Tensor, mean: Any, variance: Any) -> Tensor:
         return ops.batch_normalization(x, mean, variance, self.axis, self.beta, self.gamma, self.epsilon)
 
     def _moments(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         x = ops.cast(x, self.moving_mean.dtype)
-        axes = tuple(axis for axis in range(x.ndim) if axis != self.axis % x.ndim)
+        axes = self._other_axes(x)
         if mask is None:
             return ops.moments(x, axes, synchronized=self.synchronized)
         kept = ops.broadcast_to(masking.spread(mask, x), x.shape)

@@ -4,9 +4,15 @@ from mila import checks, dtypes, ops
 from mila.graph import Tensor
 from mila.graph.padding import is_followed
 from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer, RegularizerLike, Shape
+from mila.layers.normalization.weights import along_axes
 from mila.ops import masking
+from mila.ops.fused.normalization import standardize
+from mila.ops.operands import widened
 
 __all__ = ["GroupNormalization"]
+
+_GROUP = 1, 3
+"""The axes of one group in (batch, positions, groups, channels of a group)."""
 
 
 class GroupNormalization(Layer):
@@ -51,20 +57,22 @@ class GroupNormalization(Layer):
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         mask = inputs._keras_mask if mask is None else mask
-        x = ops.cast(inputs, dtypes.promote(inputs.dtype, "float32"))
-        kept = None if mask is None or not is_followed() else ops.broadcast_to(masking.spread(mask, x), x.shape)
-        x = ops.moveaxis(x, self.axis, -1)
+        x = ops.moveaxis(ops.cast(inputs, dtypes.promote(inputs.dtype, self.compute_dtype)), self.axis, -1)
         grouped = ops.reshape(x, (len(x), -1, self.groups, x.shape[-1] // self.groups))
-        kept = None if kept is None else ops.reshape(ops.moveaxis(kept, self.axis, -1), grouped.shape)
+        gamma, beta = (along_axes(weight, grouped, (2, 3)) for weight in (self.gamma, self.beta))
+        if mask is None or not is_followed():
+            y = standardize(grouped, gamma, beta, _GROUP, self.epsilon)
+        else:
+            kept = ops.moveaxis(ops.broadcast_to(masking.spread(mask, inputs), inputs.shape), self.axis, -1)
+            y = self._standardize_kept(widened(grouped), ops.reshape(kept, grouped.shape))
+            y = y if gamma is None else y * gamma
+            y = y if beta is None else y + beta
+        return ops.moveaxis(ops.cast(ops.reshape(y, x.shape), self.compute_dtype), -1, self.axis)
 
+    def _standardize_kept(self, x: Tensor, kept: Tensor) -> Tensor:
         def average(values: Tensor) -> Tensor:
-            if kept is None:
-                return ops.mean(values, axis=(1, 3), keepdims=True)
-            total, count = (ops.sum(ops.where(kept, v, 0), axis=(1, 3), keepdims=True) for v in (values, 1))
+            total, count = (ops.sum(ops.where(kept, v, 0), axis=_GROUP, keepdims=True) for v in (values, 1))
             return total / ops.maximum(count, 1)
 
-        centered = masking.blanked(grouped - average(grouped), kept)
-        y = ops.reshape(centered * ops.rsqrt(average(ops.square(centered)) + self.epsilon), x.shape)
-        y = y if self.gamma is None else y * self.gamma
-        y = y if self.beta is None else y + self.beta
-        return ops.moveaxis(ops.cast(y, self.compute_dtype), -1, self.axis)
+        centered = masking.blanked(x - average(x), kept)
+        return centered * ops.rsqrt(average(ops.square(centered)) + self.epsilon)

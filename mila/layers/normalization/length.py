@@ -8,6 +8,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from mila import checks, dtypes, ops
 from mila.graph import Tensor
 from mila.layers.layer import InputSpec, Layer, Shape
+from mila.layers.normalization.weights import along_axes
+from mila.ops.fused.normalization import standardize
 
 __all__ = ["RMSNormalization", "UnitNormalization"]
 
@@ -30,9 +32,9 @@ class RMSNormalization(Layer):
         self.scale = self.add_weight(shape, "ones", autocast=False, name="scale")
 
     def call(self, x: Tensor) -> Tensor:
-        wide = ops.cast(x, dtypes.promote(x.dtype, "float32"))
-        scale = ops.reshape(self.scale, [x.shape[axis] if axis in self._axes else 1 for axis in range(-x.ndim, 0)])
-        y = wide * ops.rsqrt(ops.mean(ops.square(wide), axis=self._axes, keepdims=True) + self.epsilon) * scale
+        x = ops.cast(x, dtypes.promote(x.dtype, self.compute_dtype))
+        axes = tuple(axis + x.ndim for axis in self._axes)
+        y = standardize(x, along_axes(self.scale, x, axes), None, axes, self.epsilon, centre=False)
         return ops.cast(y, self.compute_dtype)
 
 

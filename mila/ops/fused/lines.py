@@ -1,11 +1,10 @@
 """What the bodies of fused ops do along one axis."""
 
-from mila.graph import Tensor, as_shape, elementwise, primitives
+from mila.graph import Tensor, elementwise, primitives
 
 
 def along(x: Tensor, kind: str, axis: int = -1) -> Tensor:
-    axis %= x.ndim
-    return as_shape(primitives.reduce_axes(x, kind, (axis,)), (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    return primitives.reduce_axes(x, kind, (axis % x.ndim,), keepdims=True)
 
 
 def counting(length: int) -> Tensor:

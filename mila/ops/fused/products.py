@@ -4,9 +4,9 @@ import math
 
 from mila.backend.contracts import fused as contracts
 from mila.backend.contracts.fused import ID_ADVICE
-from mila.graph import Tensor, as_shape, primitives
+from mila.graph import Node, Tensor, as_shape, primitives
 from mila.graph.op import fused
-from mila.ops.fused.activations import gelu, relu
+from mila.ops.fused.activations import gelu, relu, through_gelu, through_relu
 
 
 @fused(contracts.encoder)
@@ -30,3 +30,15 @@ def matmul_bias_gelu(x: Tensor, weight: Tensor, bias: Tensor | None, *, approxim
 @fused(contracts.matmul_bias_relu)
 def matmul_bias_relu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return relu(linear(x, weight, bias))
+
+
+def _as_linear(node: Node) -> Node:
+    return Node(linear, node.inputs, {}, node.outputs, node.owner, training=True)
+
+
+def _peel_gelu(dy: Tensor, node: Node) -> tuple[Tensor, Node]:
+    return through_gelu(dy, as_shape(node.saved[0], dy.shape), **node.settings), _as_linear(node)
+
+
+matmul_bias_gelu.peel = _peel_gelu
+matmul_bias_relu.peel = lambda dy, node: (through_relu(dy, node.outputs[0]), _as_linear(node))

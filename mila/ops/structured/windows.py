@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 from mila.backend.contracts import structured as contracts
 from mila.backend.contracts.structured import Padding, window_counts
 from mila.backend.core import Ints
-from mila.graph import Tensor, as_dtype, as_shape, elementwise, primitives
+from mila.graph import Node, Tensor, as_dtype, as_shape, elementwise, primitives
 from mila.graph.elementwise import scalar, where
 from mila.graph.op import fused
 from mila.ops.fused import linear
 from mila.ops.fused import relu as rectified
+from mila.ops.fused.activations import through_relu
 from mila.ops.operands import widened
 
 
@@ -69,6 +71,15 @@ def convolution(
     y = as_shape(swapped(product), (*positions, filters))
     y = as_dtype(y if bias is None else y + widened(bias), x.dtype)
     return rectified(y) if relu else y
+
+
+def _peel_relu(dy: Tensor, node: Node) -> tuple[Tensor, Node]:
+    if not node.settings["relu"]:
+        return dy, node
+    return through_relu(dy, node.outputs[0]), replace(node, settings=node.settings | {"relu": False})
+
+
+convolution.peel = _peel_relu
 
 
 @fused(contracts.convolution_transpose)

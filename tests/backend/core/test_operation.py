@@ -6,6 +6,7 @@ import pytest
 import mila
 from mila.backend import Spec, create_operation, get_context
 from mila.backend.core.operation import operations_of
+from mila.compiler.composed import Composed
 
 TUNED = [
     *("encoder", "linear", "matmul_bias_gelu", "gelu", "layer_norm", "residual", "softmax", "multi_head_attention"),
@@ -27,7 +28,7 @@ def test_each_device_has_its_own_class(type_, device):
     operation = create_operation(type_)
     assert (operation.name, operation.type, operation.device) == (f"{device}.{type_}", type_, device)
     assert (operation.context, operation.dtype, operation.built) == (get_context(), "float32", False)
-    assert f".{device}." in type(operation).forward.__wrapped__.__module__
+    assert isinstance(operation, Composed) or f".{device}." in type(operation).forward.__wrapped__.__module__
     for method in (operation.forward, operation.backward):
         with pytest.raises(RuntimeError, match="not built"):
             method()

@@ -34,6 +34,7 @@ _OPTIONS = {
     "pipeline_class": native.FrontEnd,
 }
 _compiling = threading.Lock()
+_loaded: dict[str, int] = {}
 
 
 def helper(function: Function) -> Function:
@@ -59,17 +60,23 @@ class kernel:
 
     def _load(self, kinds: tuple[Hashable, ...], words: int) -> int:
         function = self._function
-        key = native.TARGET, _sources(), _identity(function), _identity(kinds)
-        symbol = f"{function.__name__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
 
-        def compile_() -> bytes:
+        def compile_(symbol: str) -> bytes:
             ranges = (numba.int64,) * (function.__code__.co_argcount - len(kinds))
             return native.compile_entry(subroutine(function), (*map(_numba_type, kinds), *ranges), words, symbol)
 
-        with _compiling:
-            if kinds not in self._entries:
-                self._entries[kinds] = native.load_entry(cached(f"cpu-{function.__name__}", key, compile_), symbol)
+        self._entries[kinds] = load_cached(function.__name__, (_identity(function), _identity(kinds)), compile_)
         return self._entries[kinds]
+
+
+def load_cached(name: str, identity: object, compile_: Callable[[str], bytes]) -> int:
+    """The address of an entry point. `compile_` gives an object file that has it under the symbol that it is told."""
+    key = native.TARGET, _sources(), identity
+    symbol = f"{name}_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+    with _compiling:
+        if symbol not in _loaded:
+            _loaded[symbol] = native.load_entry(cached(f"cpu-{name}", key, lambda: compile_(symbol)), symbol)
+    return _loaded[symbol]
 
 
 def _encode(argument: Any, words: list[int]) -> Hashable:

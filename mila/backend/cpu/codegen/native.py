@@ -1,4 +1,4 @@
-"""From a Numba function to machine code with one calling convention, which the disk cache can hold.
+"""From a Numba function or from IR to machine code with one calling convention, which the disk cache can hold.
 
 Every entry point is `void (int64 *words, int64 first, int64 last, int64 thread)`. It calls the function with one
 argument from each word, followed by as many of the other three as the function takes.
@@ -90,6 +90,14 @@ def compile_entry(function: Any, signature: tuple[Any, ...], words: int, symbol:
     tuning.loop_vectorization, tuning.slp_vectorization = True, False
     builder = llvm.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(module, builder)
+    return bytes(machine.emit_object(module))
+
+
+def assemble(text: str) -> bytes:
+    """An object file from IR that needs no optimizer."""
+    module, machine = llvm.parse_assembly(text), _machine()
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
     return bytes(machine.emit_object(module))
 
 

@@ -14,6 +14,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from mila import dtypes
 from mila.backend.cpu.codegen.native import LANES as LANES
 from mila.backend.cpu.codegen.pointers import F32, I32, I64, builtin, element_at, narrow, widen
+from mila.backend.cpu.codegen.values import intrinsic, spread
 
 Vector: TypeAlias = Any
 SQUARE = 8
@@ -32,7 +33,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, kind.machine)
 
 
-_REALS, _WORDS = VectorType(types.float32, F32), VectorType(types.int32, I32)
+REALS, _WORDS = VectorType(types.float32, F32), VectorType(types.int32, I32)
 _MASK = VectorType(types.boolean, ir.IntType(1))
 _COUNTING = _WORDS.machine(list(range(LANES)))
 
@@ -44,13 +45,7 @@ def _vector_among(*kinds: Any) -> VectorType | None:
 def _spread(builder: Any, context: Any, value: Any, kind: Any, to: VectorType) -> Any:
     if isinstance(kind, VectorType):
         return value
-    first = builder.insert_element(to.machine(None), context.cast(builder, value, kind, to.element), I32(0))
-    return builder.shuffle_vector(first, first, _WORDS.machine(None))
-
-
-def _llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), values)
+    return spread(builder, context.cast(builder, value, kind, to.element), LANES)
 
 
 def _define_operator(name: str, on_reals: str, on_words: str) -> None:
@@ -64,8 +59,8 @@ def _define_operator(name: str, on_reals: str, on_words: str) -> None:
         a, b = (_spread(builder, context, *pair, kind) for pair in zip(args, signature.args, strict=True))
         if compares:
             real = builder.fcmp_unordered if name == "ne" else builder.fcmp_ordered
-            return (real if kind is _REALS else builder.icmp_signed)(on_words, a, b)
-        if kind is _REALS:
+            return (real if kind is REALS else builder.icmp_signed)(on_words, a, b)
+        if kind is REALS:
             return getattr(builder, on_reals)(a, b, flags=("contract",))
         return getattr(builder, on_words)(a, b)
 
@@ -82,12 +77,14 @@ for _names in ("and_ - and_", "or_ - or_", "xor - xor", "lt - <", "le - <=", "gt
 for _function in (operator.neg, abs):
     type_callable(_function)(lambda _: lambda x: _vector_among(x))
 lower_builtin(operator.neg, VectorType)(lambda context, builder, signature, args: builder.fneg(*args))
-lower_builtin(abs, VectorType)(lambda context, b, signature, args: _llvm(b, f"fabs.v{LANES}f32", args[0].type, *args))
+lower_builtin(abs, VectorType)(
+    lambda context, b, signature, args: intrinsic(b, f"fabs.v{LANES}f32", args[0].type, *args)
+)
 
 
-@builtin(lambda value: _REALS)
+@builtin(lambda value: REALS)
 def splat(builder: Any, context: Any, signature: Any, value: Any) -> Any:
-    return _spread(builder, context, value, signature.args[0], _REALS)
+    return _spread(builder, context, value, signature.args[0], REALS)
 
 
 @builtin(lambda: _WORDS)
@@ -95,41 +92,31 @@ def lane_numbers(builder: Any, context: Any, signature: Any) -> Any:
     return _COUNTING
 
 
-@builtin(lambda mask, a, b: _vector_among(a, b) or _REALS)
+@builtin(lambda mask, a, b: _vector_among(a, b) or REALS)
 def select(builder: Any, context: Any, signature: Any, mask: Any, *choices: Any) -> Any:
     pairs = zip(choices, signature.args[1:], strict=True)
     return builder.select(mask, *(_spread(builder, context, *pair, signature.return_type) for pair in pairs))
 
 
-@builtin(lambda x: _WORDS if x is _REALS else _REALS)
+@builtin(lambda x: _WORDS if x is REALS else REALS)
 def reinterpret(builder: Any, context: Any, signature: Any, x: Any) -> Any:
     """The same bits, as floats or as integers."""
     return builder.bitcast(x, signature.return_type.machine)
 
 
-@builtin(lambda x: _REALS)
+@builtin(lambda x: REALS)
 def to_floats(builder: Any, context: Any, signature: Any, x: Any) -> Any:
-    return builder.sitofp(x, _REALS.machine)
+    return builder.sitofp(x, REALS.machine)
 
 
-@builtin(lambda x: _REALS)
+@builtin(lambda x: REALS)
 def sqrt(builder: Any, context: Any, signature: Any, x: Any) -> Any:
-    return _llvm(builder, f"sqrt.v{LANES}f32", x.type, x)
+    return intrinsic(builder, f"sqrt.v{LANES}f32", x.type, x)
 
 
-@builtin(lambda x: _REALS)
+@builtin(lambda x: REALS)
 def floor(builder: Any, context: Any, signature: Any, x: Any) -> Any:
-    return _llvm(builder, f"floor.v{LANES}f32", x.type, x)
-
-
-@builtin(lambda x, coefficients: _REALS)
-def polynomial(builder: Any, context: Any, signature: Any, x: Any, coefficients: Any) -> Any:
-    """Horner's rule, for a tuple of coefficients that starts with the highest power's."""
-    terms = [_spread(builder, context, c, types.float64, _REALS) for c in cgutils.unpack_tuple(builder, coefficients)]
-    result = terms[0]
-    for term in terms[1:]:
-        result = _llvm(builder, f"fmuladd.v{LANES}f32", x.type, result, x, term)
-    return result
+    return intrinsic(builder, f"floor.v{LANES}f32", x.type, x)
 
 
 def _fold(builder: Any, x: Any, combine: Any) -> Any:
@@ -162,7 +149,7 @@ def _first_lanes(builder: Any, context: Any, count: Any) -> Any:
     return builder.icmp_signed("<", _COUNTING, _spread(builder, context, count, types.int64, _WORDS))
 
 
-@builtin(lambda pointer, index, count=None: {"int32": _WORDS, "bool": _MASK}.get(pointer.element, _REALS))
+@builtin(lambda pointer, index, count=None: {"int32": _WORDS, "bool": _MASK}.get(pointer.element, REALS))
 def load(builder: Any, context: Any, signature: Any, pointer: Any, index: Any, count: Any = None) -> Any:
     """`load(p, i)` reads from `p[i]` on. `load(p, i, count)` touches at most `count` elements; the rest are 0."""
     address, stored, size = _access(builder, context, signature, pointer, index)
@@ -176,7 +163,7 @@ def load(builder: Any, context: Any, signature: Any, pointer: Any, index: Any, c
         with part:
             name = f"masked.load.v{LANES}{stored.element.intrinsic_name}.p0"
             mask = _first_lanes(builder, context, count)
-            builder.store(_llvm(builder, name, stored, address, I32(size), mask, stored(None)), result)
+            builder.store(intrinsic(builder, name, stored, address, I32(size), mask, stored(None)), result)
     return widen(builder, dtype, builder.load(result))
 
 
@@ -193,7 +180,7 @@ def store(builder: Any, context: Any, signature: Any, pointer: Any, index: Any, 
             builder.store(value, address, align=size)
         with part:
             name = f"masked.store.v{LANES}{stored.element.intrinsic_name}.p0"
-            _llvm(builder, name, ir.VoidType(), value, address, I32(size), _first_lanes(builder, context, count))
+            intrinsic(builder, name, ir.VoidType(), value, address, I32(size), _first_lanes(builder, context, count))
 
 
 @builtin(lambda target, target_stride, source, source_stride: types.none)

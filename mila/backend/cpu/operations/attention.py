@@ -10,7 +10,6 @@ from mila.backend.cpu.codegen.maths import exp, uniform
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, copy_elements
 from mila.backend.cpu.codegen.tiles import ROWS
 from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, load, select, splat, store, total
-from mila.backend.cpu.operations.activations import row_max
 from mila.backend.cpu.operations.gemm import (
     FLOPS_PER_NANOSECOND,
     Matrix,
@@ -22,6 +21,7 @@ from mila.backend.cpu.operations.gemm import (
     pack,
     plain_target,
 )
+from mila.backend.cpu.operations.scores import row_max
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
 

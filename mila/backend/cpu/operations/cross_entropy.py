@@ -9,8 +9,8 @@ from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.maths import exp
 from mila.backend.cpu.codegen.pointers import Floats, Ints, as_element
 from mila.backend.cpu.codegen.vectors import LANES, lane_numbers, load, select, splat, store, total
-from mila.backend.cpu.operations.activations import load_scores, row_max
 from mila.backend.cpu.operations.indexing import check
+from mila.backend.cpu.operations.scores import load_scores, row_max
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
 

@@ -4,9 +4,9 @@ from mila.backend.contracts.fused import ID_ADVICE
 from mila.backend.core import Buffer, Operation, Range, Spec, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, address_of, compare_and_swap, copy_elements
-from mila.backend.cpu.operations.reductions import Sum
 from mila.backend.cpu.runtime.context import CpuContext
 from mila.backend.cpu.runtime.copies import as_bits
+from mila.backend.portable.regions import sum_of_rows
 
 
 @helper
@@ -140,7 +140,7 @@ class Encoder(Operation[CpuContext]):
         batch, self.length, _ = ids.around(-1)
         self.width = tokens.shape[1]
         if self.training:
-            self.sum_batch = Sum(self, 1, batch, self.length * self.width)
+            self.sum_batch = sum_of_rows(self, batch, self.length * self.width, tokens.dtype)
 
     def forward(self, out: Buffer, ids: Buffer) -> None:
         arguments = out, ids, *self.parameters, self.length, self.width, self.known

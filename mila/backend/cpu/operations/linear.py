@@ -3,15 +3,14 @@
 import math
 
 from mila import dtypes
-from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
+from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cpu.codegen.kernel import kernel
-from mila.backend.cpu.codegen.pointers import Floats, Pointer, as_element
-from mila.backend.cpu.codegen.vectors import LANES, load, select, store
-from mila.backend.cpu.operations.activations import enqueue_gelu
+from mila.backend.cpu.codegen.pointers import Pointer, as_element
 from mila.backend.cpu.operations.gemm import Matrix, enqueue_product, matrix
-from mila.backend.cpu.operations.reductions import Sum
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
+from mila.backend.portable.activations import ActivationGradient, gelu_kernels
+from mila.backend.portable.regions import sum_of_rows
 
 
 @kernel
@@ -52,11 +51,9 @@ class Matmul(Operation[CpuContext]):
 class _Affine(Operation[CpuContext]):
     """The products of `x @ weight + bias` and of its gradients."""
 
-    def measure(self, x: Spec, weight: Spec, bias: Spec | None, transposed: bool = False) -> None:
+    def measure(self, x: Spec, weight: Spec, transposed: bool = False) -> None:
         self.rows, self.depth, _ = x.around(-1)
         self.cols, self.transposed = weight.shape[0 if transposed else 1], transposed
-        if self.training and bias:
-            self.sum_rows = Sum(self, 1, self.rows, self.cols)
 
     def project(self, out: Buffer, x: Buffer, relu: bool = False) -> None:
         weight, bias = self.parameters
@@ -64,10 +61,8 @@ class _Affine(Operation[CpuContext]):
         enqueue_product(self.context, out, *operands, (self.rows, self.cols, self.depth), bias=bias, relu=relu)
 
     def pull_back(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
-        (weight, _), (dweight, dbias) = self.parameters, self.gradients
+        (weight, _), (dweight, _) = self.parameters, self.gradients
         rows, cols, depth = self.rows, self.cols, self.depth
-        if dbias:
-            self.sum_rows(dbias, dout)
         if dx:
             operands = matrix(dout, cols), matrix(weight, weight.shape[1], not self.transposed)
             enqueue_product(self.context, dx, *operands, (rows, depth, cols))
@@ -81,12 +76,16 @@ class _Affine(Operation[CpuContext]):
 @widened
 class Linear(_Affine):
     def build(self, x: Spec, weight: Spec, bias: Spec | None, *, transposed: bool = False) -> None:
-        self.measure(x, weight, bias, transposed)
+        self.measure(x, weight, transposed)
+        if self.training and bias:
+            self.sum_rows = sum_of_rows(self, self.rows, self.cols)
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         self.project(out, x)
 
     def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
+        if dbias := self.gradients[1]:
+            self.sum_rows(dbias, dout)
         self.pull_back(dx, dout, x)
 
 
@@ -94,42 +93,31 @@ class Linear(_Affine):
 @widened
 class MatmulBiasGelu(_Affine):
     def build(self, x: Spec, weight: Spec, bias: Spec | None, *, approximate: bool) -> None:
-        self.measure(x, weight, bias)
-        self.approximate = approximate
+        self.measure(x, weight)
         self.argument = self.saved((self.rows, self.cols))
-        self.dargument = self.argument and self.scratch((self.rows, self.cols))
+        self.gelu = gelu_kernels(self, self.rows * self.cols, "float32", approximate)
+        if self.training:
+            self.through_gelu = ActivationGradient(self, self.rows, self.cols, "float32", gelu=approximate)
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         self.project(self.argument or out, x)
-        enqueue_gelu(self.context, self.approximate, out, self.argument or out)
+        self.gelu([out], [self.argument or out])
 
     def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
-        assert self.argument and self.dargument
-        enqueue_gelu(self.context, self.approximate, self.dargument, dout, self.argument)
-        self.pull_back(dx, self.dargument, x)
-
-
-@kernel
-def _relu_backward(dx: Floats, dout: Floats, out: Floats, size: int, first: int, last: int) -> None:
-    for i in range(first * LANES, last * LANES, LANES):
-        store(dx, i, select(load(out, i, size - i) > 0.0, load(dout, i, size - i), 0.0), size - i)
-
-
-def enqueue_relu_backward(context: CpuContext, dx: Buffer, dout: Buffer, out: Buffer) -> None:
-    context.for_ranges(ceil_div(out.size, LANES), _relu_backward, dx, dout, out, out.size, nanoseconds=out.size / 4)
+        assert self.argument
+        self.pull_back(dx, self.through_gelu(self.gradients[1], dout, self.argument), x)
 
 
 @register("matmul_bias_relu", "cpu")
 @widened
 class MatmulBiasRelu(_Affine):
     def build(self, x: Spec, weight: Spec, bias: Spec | None) -> None:
-        self.measure(x, weight, bias)
+        self.measure(x, weight)
         if self.training:
-            self.dargument = self.scratch((self.rows, self.cols))
+            self.through_relu = ActivationGradient(self, self.rows, self.cols, "float32")
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         self.project(out, x, relu=True)
 
     def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer, out: Buffer) -> None:
-        enqueue_relu_backward(self.context, self.dargument, dout, out)
-        self.pull_back(dx, self.dargument, x)
+        self.pull_back(dx, self.through_relu(self.gradients[1], dout, out), x)

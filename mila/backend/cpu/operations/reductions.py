@@ -1,75 +1,16 @@
-"""Reductions, running sums and sorting. Their order of arithmetic never depends on the number of threads."""
+"""Argmax, sums of squares, running sums and sorting. No order of arithmetic depends on the number of threads."""
 
 from typing import Any
 
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, as_element, copy_elements, pointer_to
-from mila.backend.cpu.codegen.vectors import LANES, load, splat, store, total
-from mila.backend.cpu.operations.functions import ON_SCALARS
+from mila.backend.cpu.codegen.vectors import LANES, load, splat, total
 from mila.backend.cpu.runtime.context import CpuContext
+from mila.backend.portable.regions import sum_of_rows
 
-_COMBINE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 _RUN = 1 << 13
 """A longer sum is taken in runs, which spreads it over the threads and bounds its rounding error."""
-_ROWS = 128
-"""Likewise for sums down columns."""
-
-
-@helper
-def vector_sum(x: Floats, count: int) -> float:
-    sums = splat(0.0)
-    for i in range(0, count, LANES):
-        sums += load(x, i, count - i)
-    return total(sums)  # type: ignore[no-any-return]
-
-
-@kernel
-def _sum_runs(out: Floats, x: Floats, addend: Floats, length: int, inner: int, run: int, first: int, last: int) -> None:
-    """out: (outer, runs, inner), x: (outer, length, inner). An item is one run of one outer index."""
-    runs = (length + run - 1) // run
-    for item in range(first, last):
-        outer, part = divmod(item, runs)
-        rows, count = x + (outer * length + part * run) * inner, min(run, length - part * run)
-        if inner == 1:
-            out[item] = vector_sum(rows, count) + (addend[item] if addend else as_element(out, 0))
-            continue
-        for top in range(0, count, 8):
-            for col in range(0, inner, LANES):
-                at, left = item * inner + col, inner - col
-                sums = load(out, at, left) if top else load(addend, at, left) if addend else splat(0.0)
-                for row in range(top, min(top + 8, count)):
-                    sums += load(rows, row * inner + col, left)
-                store(out, at, sums, left)
-
-
-class Sum:
-    """Sums (outer, length, inner) over its middle axis into float32, honouring an addend. `length` is not 0."""
-
-    def __init__(self, operation: Operation[CpuContext], outer: int, length: int, inner: int) -> None:
-        self.context, self.sizes = operation.context, (outer, length, inner)
-        self.run = _RUN if inner == 1 else max(_ROWS, ceil_div(length, 256))
-        self.runs = ceil_div(length, self.run)
-        self.partial = operation.scratch((outer, self.runs, inner)) if self.runs > 1 else None
-
-    def __call__(self, out: Buffer, x: Buffer) -> None:
-        outer, length, inner = self.sizes
-        if self.partial:
-            arguments = self.partial, x, None, length, inner, self.run
-            self.context.for_ranges(outer * self.runs, _sum_runs, *arguments, nanoseconds=x.size / 8)
-            x, length = self.partial, self.runs
-        self.context.for_ranges(outer, _sum_runs, out, x, out.addend, length, inner, length, nanoseconds=x.size / 8)
-
-
-@kernel
-def _fold(combine: Any, out: Pointer, x: Pointer, empty: int, length: int, inner: int, first: int, last: int) -> None:
-    """out: (outer, inner), x: (outer, length, inner)"""
-    for item in range(first, last):
-        line = x + (item // inner * length * inner + item % inner)
-        result = line[0] if length else as_element(x, empty)
-        for i in range(1, length):
-            result = as_element(x, combine(result, line[i * inner]))
-        out[item] = result
 
 
 @kernel
@@ -83,21 +24,13 @@ def _argmax(out: Ints, x: Pointer, length: int, inner: int, first: int, last: in
         out[item] = place
 
 
-@register("reduce", "cpu")
-class Reduce(Operation[CpuContext]):
-    def build(self, x: Spec, *, kind: str, start: int, stop: int) -> None:
-        self.kind, self.sizes = kind, x.around(start, stop)
-        self.sum = Sum(self, *self.sizes) if kind == "sum" and x.dtype == "float32" and x.size else None
+@register("argmax", "cpu")
+class Argmax(Operation[CpuContext]):
+    def build(self, x: Spec, *, axis: int) -> None:
+        self.sizes = x.around(axis)
 
     def forward(self, out: Buffer, x: Buffer) -> None:
-        _, length, inner = self.sizes
-        if self.sum:
-            self.sum(out, x)
-        elif self.kind == "argmax":
-            self.context.for_ranges(out.size, _argmax, out, x, length, inner, nanoseconds=x.size)
-        else:
-            arguments = ON_SCALARS[_COMBINE[self.kind]], out, x, self.kind == "prod", length, inner
-            self.context.for_ranges(out.size, _fold, *arguments, nanoseconds=x.size)
+        self.context.for_ranges(out.size, _argmax, out, x, *self.sizes[1:], nanoseconds=x.size)
 
 
 @kernel
@@ -116,7 +49,7 @@ class SumOfSquares(Operation[CpuContext]):
     def build(self, *tensors: Spec) -> None:
         assert all(x.dtype == "float32" for x in tensors)
         self.partial = self.scratch((sum(ceil_div(x.size or 1, _RUN) for x in tensors),))
-        self.sum = Sum(self, 1, self.partial.size, 1)
+        self.sum = sum_of_rows(self, self.partial.size, 1)
 
     def forward(self, out: Buffer, *tensors: Buffer) -> None:
         runs = [(x.address + 4 * i, min(_RUN, x.size - i)) for x in tensors for i in range(0, x.size or 1, _RUN)]

@@ -5,8 +5,8 @@ from typing import Any, TypeVar, cast
 
 from mila import dtypes
 from mila.backend.core import ALIGNMENT, Buffer, Operation, Spec, round_up
-from mila.backend.cpu.operations.elementwise import convert
 from mila.backend.cpu.runtime.context import CpuContext
+from mila.backend.portable.regions import enqueue_function
 
 Class = TypeVar("Class", bound=type[Operation[CpuContext]])
 
@@ -45,14 +45,14 @@ def widened(cls: Class) -> Class:
                     copy = self._wide_copies.view(Spec(buffer.shape, "float32"), offset)
                     offset += _room(buffer)
                     if source := buffer.addend if index < written else buffer:
-                        convert(self.context, copy, source)
+                        enqueue_function("cast", copy, source)
                     wide[index] = copy.adding(copy) if buffer.addend else copy
             self.parameters = wide[len(buffers) :]
             run(*wide[: len(buffers)])
             self.parameters = bound
             for buffer, copy in zip(buffers[:written], wide, strict=False):
                 if buffer is not copy:
-                    convert(self.context, buffer, copy)
+                    enqueue_function("cast", buffer, copy)
             return None
 
     Widened.__name__ = Widened.__qualname__ = cls.__name__

@@ -14,7 +14,9 @@ from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.vectors import LANES
 from mila.backend.cpu.runtime import copies
 from mila.backend.cpu.runtime.cores import usable_cores
+from mila.backend.cpu.runtime.regions import RegionLaunch
 from mila.backend.cpu.runtime.team import HEADER, Team
+from mila.backend.regions import Region
 
 _SHORTEST_TASK = 2_000
 """In nanoseconds. Handing over less takes longer than doing it."""
@@ -51,6 +53,7 @@ class _Table:
 
 class CpuContext(DeviceContext):
     device = "cpu"
+    launch_cost, instruction_cost = 1 << 13, 0.3
 
     def __init__(self) -> None:
         self.threads = usable_cores()
@@ -63,15 +66,21 @@ class CpuContext(DeviceContext):
 
         `nanoseconds` is a rough guess at the time that one core would take for all of them.
         """
-        if self._table is None:
-            return self.record(lambda: self.for_ranges(items, function, *arguments, nanoseconds=nanoseconds)).replay()
         if items:
-            entry, words = function.prepare(*arguments)
-            tasks = min(items, self.tasks_for(nanoseconds))
-            self._table.words += [HEADER + len(words), entry, items, tasks, *words]
-            self._table.arguments.append(arguments)
-            self._table.parallel |= tasks > 1
-        return None
+            self.enqueue(items, *function.prepare(*arguments), arguments, nanoseconds)
+
+    def enqueue(self, items: int, entry: int, words: list[int], arguments: object, nanoseconds: float) -> None:
+        """`for_ranges`, for an entry point. `arguments` holds the buffers whose addresses are among the words."""
+        if self._table is None:
+            self.record(lambda: self.enqueue(items, entry, words, arguments, nanoseconds)).replay()
+            return
+        tasks = min(items, self.tasks_for(nanoseconds))
+        self._table.words += [HEADER + len(words), entry, items, tasks, *words]
+        self._table.arguments.append(arguments)
+        self._table.parallel |= tasks > 1
+
+    def launch_of(self, region: Region) -> RegionLaunch:
+        return RegionLaunch(self, region)
 
     def call_python(self, function: Callable[[], None]) -> None:
         """Enqueues a call on the leading thread, between two phases. An exception in it ends the replay."""

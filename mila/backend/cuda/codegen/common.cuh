@@ -72,13 +72,18 @@ template <class T, class From, int N> void store(T* p, const Pack<From, N>& x) {
 }
 
 // Two bfloat16 round in one instruction.
+inline u32 bfloat16_pair(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
 template <int N> void store(bfloat16* p, const Pack<float, N>& x) {
     if constexpr (N % 2) {
         *reinterpret_cast<Pack<bfloat16, N>*>(p) = convert<bfloat16>(x);
     } else {
         Pack<u32, N / 2> pairs;
-        UNROLLED for (int i = 0; i < N / 2; i++)
-            asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs[i]) : "f"(x[2 * i + 1]), "f"(x[2 * i]));
+        UNROLLED for (int i = 0; i < N / 2; i++) pairs[i] = bfloat16_pair(x[2 * i], x[2 * i + 1]);
         *reinterpret_cast<Pack<u32, N / 2>*>(p) = pairs;
     }
 }
@@ -143,4 +148,9 @@ inline float quick_exp2(float x) {
     return x;
 }
 
-inline float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+inline float quick_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+inline float sigmoid(float x) { return quick_reciprocal(1.0f + quick_exp2(x * -LOG2_E)); }

@@ -3,9 +3,10 @@
 from mila import dtypes
 from mila.backend.contracts.fused import ID_ADVICE
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
-from mila.backend.cuda.operations.reductions import ColumnSums, Sort
+from mila.backend.cuda.operations.reductions import Sort
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import BLOCK, pack_width, unit_of
+from mila.backend.portable.regions import sum_of_rows
 
 _CHUNK = 32
 _ARRAYS = 4
@@ -91,7 +92,7 @@ class Encoder(Operation[CudaContext]):
         self.kernel = self.context.kernel("indexing.cu", "encode", tokens.dtype, self.width)
         if self.training:
             self.add_rows = _AddRows(self, Spec(tokens.shape, "float32"), tokens.dtype, ids, 0)
-            self.sum_batch = ColumnSums(self, tokens, batch, self.length * self.channels)
+            self.sum_batch = sum_of_rows(self, batch, self.length * self.channels, tokens.dtype)
 
     def forward(self, out: Buffer, ids: Buffer) -> None:
         self.kernel.for_each(out.size // self.width, out, ids, *self.parameters, self.length, self.channels, self.known)

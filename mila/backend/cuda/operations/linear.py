@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 
 from mila import dtypes
 from mila.backend.core import Buffer, Operation, Spec, register
-from mila.backend.cuda.operations.activations import ActivationGradient, activate, gelu_type
 from mila.backend.cuda.operations.indexing import start_from_addend
-from mila.backend.cuda.operations.reductions import ColumnSums
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.cublas import Matrix, enqueue_product
+from mila.backend.portable.activations import ActivationGradient, gelu_kernels
+from mila.backend.portable.regions import sum_of_rows
 
 _FILLS_THE_GPU = 1 << 33
 """Multiplications in a product that gains nothing from running beside another."""
@@ -68,7 +68,7 @@ class Linear(_Affine):
     def build(self, x: Spec, weight: Spec, bias: Spec | None, *, transposed: bool = False) -> None:
         self.measure(x, weight, transposed)
         if self.training and bias:
-            self.sum_rows = ColumnSums(self, x, self.rows, self.cols)
+            self.sum_rows = sum_of_rows(self, self.rows, self.cols, x.dtype)
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         self.project(out, x)
@@ -80,44 +80,38 @@ class Linear(_Affine):
         self.pull_back(dx, dout, x)
 
 
-class _Activated(_Affine):
-    def measure(self, x: Spec, weight: Spec, transposed: bool = False) -> None:
-        super().measure(x, weight, transposed)
-        if self.training:
-            self.dargument = self.scratch((self.rows, self.cols), x.dtype)
-            self.through_activation = ActivationGradient(self, x, self.rows, self.cols)
-
-
 @register("matmul_bias_gelu", "cuda")
-class MatmulBiasGelu(_Activated):
+class MatmulBiasGelu(_Affine):
     def build(self, x: Spec, weight: Spec, bias: Spec | None, *, approximate: bool) -> None:
         self.measure(x, weight)
-        self.activation = gelu_type(approximate)
         self.argument = self.saved((self.rows, self.cols), x.dtype)
         # cuBLASLt's GELU is the tanh form, with a tanh that is good for 16 bits.
-        self.in_epilogue = approximate and x.dtype in dtypes.HALVES and self.cols % 8 == 0
+        in_epilogue = approximate and x.dtype in dtypes.HALVES and self.cols % 8 == 0
+        self.gelu = None if in_epilogue else gelu_kernels(self, self.rows * self.cols, x.dtype, approximate)
+        if self.training:
+            self.through_gelu = ActivationGradient(self, self.rows, self.cols, x.dtype, gelu=approximate)
 
     def forward(self, out: Buffer, x: Buffer) -> None:
-        if self.in_epilogue:
-            self.project(out, x, "GELU", self.argument)
-        else:
+        if self.gelu:
             self.project(self.argument or out, x)
-            activate(self.context, self.activation, out, self.argument or out)
+            self.gelu([out], [self.argument or out])
+        else:
+            self.project(out, x, "GELU", self.argument)
 
     def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
         assert self.argument
-        self.through_activation(self.activation, self.dargument, self.gradients[1], dout, self.argument)
-        self.pull_back(dx, self.dargument, x)
+        self.pull_back(dx, self.through_gelu(self.gradients[1], dout, self.argument), x)
 
 
 @register("matmul_bias_relu", "cuda")
-class MatmulBiasRelu(_Activated):
+class MatmulBiasRelu(_Affine):
     def build(self, x: Spec, weight: Spec, bias: Spec | None) -> None:
         self.measure(x, weight)
+        if self.training:
+            self.through_relu = ActivationGradient(self, self.rows, self.cols, x.dtype)
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         self.project(out, x, "RELU")
 
     def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer, out: Buffer) -> None:
-        self.through_activation("Relu", self.dargument, self.gradients[1], dout, out)
-        self.pull_back(dx, self.dargument, x)
+        self.pull_back(dx, self.through_relu(self.gradients[1], dout, out), x)

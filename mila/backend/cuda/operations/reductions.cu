@@ -1,36 +1,15 @@
-// Reductions, running sums and sorting. No atomics touch a float, so the order of arithmetic is fixed.
-#include "columns.cuh"
+// Argmax, sums of squares, running sums and sorting. No atomics touch a float, so the order of arithmetic is fixed.
+#include "common.cuh"
 
 template <class T> struct Accumulated { using type = Wide<T>; };
 template <> struct Accumulated<bool> { using type = int; };
 
-struct Sum {
-    template <class T> T operator()(T a, T b) const { return a + b; }
-};
-struct Prod {
-    template <class T> T operator()(T a, T b) const { return a * b; }
-};
 struct Max {
     template <class T> T operator()(T a, T b) const { return a > b || a != a ? a : b; }
 };
 struct Min {
     template <class T> T operator()(T a, T b) const { return a < b || a != a ? a : b; }
 };
-
-// out: (outer, runs, inner), x: (outer, length, inner). A group of THREADS folds one run of one line.
-// `neutral` is 0 or 1, or -1 where any element of the line will do.
-template <class Combine, class Out, class T, int THREADS>
-__global__ void fold(Out* out, const T* x, i64 neutral, i64 length, i64 inner, i64 run, i64 runs, i64 items) {
-    using Value = typename Accumulated<T>::type;
-    i64 item = min(thread_number() / THREADS, items - 1), start = item / inner % runs * run;
-    const T* line = x + (item / inner / runs * length + start) * inner + item % inner;
-    Value value = neutral < 0 ? Value(line[0]) : Value(neutral);
-    i64 count = min(run, length - start);
-    _Pragma("unroll 4") for (i64 i = threadIdx.x % THREADS; i < count; i += THREADS)
-        value = Combine{}(value, Value(line[i * inner]));
-    value = across<THREADS>(value, Combine{});
-    if (thread_number() == item * THREADS) out[item] = Out(value);
-}
 
 template <class T, int THREADS> __global__ void argmax(int* out, const T* x, i64 length, i64 inner, i64 items) {
     using Value = typename Accumulated<T>::type;
@@ -45,13 +24,6 @@ template <class T, int THREADS> __global__ void argmax(int* out, const T* x, i64
     Value highest = across<THREADS>(best, Max{});
     place = across<THREADS>(best == highest || best != best ? place : int(length), Min{});
     if (thread_number() == item * THREADS) out[item] = place;
-}
-
-template <class T, int N> __global__ void __launch_bounds__(COLUMN_BLOCK) column_sums(Gradient out, const T* x, Columns shape) {
-    sum_columns<N, 1>(
-        shape, [=](i64 at) { return load<N>(x + at); },
-        [](const Pack<T, N>& values, i64, auto& sums) { UNROLLED for (int i = 0; i < N; i++) sums[0][i] += values[i]; },
-        [=](i64 col, auto& sums) { out.put(col, sums[0]); });
 }
 
 struct Run {

@@ -1,89 +1,29 @@
-"""Reductions, running sums and sorting."""
+"""Argmax, sums of squares, running sums and sorting."""
 
-from typing import Any
-
-from mila import dtypes
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cuda.runtime.context import CudaContext
-from mila.backend.cuda.runtime.kernel import BLOCK, WARP, Kernel, pack_width, power_of_two
+from mila.backend.cuda.runtime.kernel import BLOCK, WARP, power_of_two
 
-_COLUMN_BLOCK = 512
 _SQUARES_RUN = 1 << 14
 _SORTED_RUN, _MERGED_RUNS = 256, 8
 
 
-def gradient(buffer: Buffer | None) -> tuple[Any, Any]:
-    """The `Gradient` of columns.cuh."""
-    return buffer, buffer and buffer.addend
-
-
-class Columns:
-    """The launch of a kernel that calls `sum_columns` on a matrix (rows, cols) of the dtype of `x`."""
-
-    def __init__(self, operation: Operation[CudaContext], x: Spec, rows: int, cols: int, sums: int = 1) -> None:
-        self.context, self.rows, self.cols = operation.context, rows, cols
-        self.width = pack_width(x, cols)
-        packs = cols // self.width
-        across = power_of_two(packs, 1, 8 if self.width > 1 else WARP)
-        down = power_of_two(rows, max(1, WARP // across), _COLUMN_BLOCK // across)
-        across = across if rows > 16 else max(across, power_of_two(packs, 1, BLOCK // down))
-        groups = ceil_div(packs, across)
-        blocks = self.context.multiprocessors * (1 if sums > 1 and groups <= 16 else 2)
-        parts = max(1, min(blocks // groups, rows // (4 * down)))
-        self.grid, self.block = (groups, parts), (across, down)
-        self.partial = operation.scratch((parts, sums, cols)) if parts > 1 else None
-
-    def launch(self, kernel: Kernel, *arguments: Any, sums: bool = True) -> None:
-        counters = self.context.queue.current.counters if sums else None
-        kernel(self.grid, self.block, *arguments, (self.rows, self.cols, self.partial, counters))
-
-
-class ColumnSums(Columns):
-    """Sums a float matrix down its columns into float32, honouring an addend."""
-
-    def __call__(self, out: Buffer, x: Buffer) -> None:
-        self.launch(self.context.kernel("reductions.cu", "column_sums", x.dtype, self.width), gradient(out), x)
-
-
-def threads_for_line(length: int, inner: int, items: int) -> int:
+def _threads_for_line(length: int, inner: int, items: int) -> int:
     """How many threads share a line. Neighbouring threads should read neighbouring elements."""
     if length <= 8 or (inner >= WARP // 2 and (length <= 256 or items >= 1 << 13)):
         return 1
     return WARP if length <= 256 else BLOCK if length <= 1 << 13 or items > 256 else 1024
 
 
-@register("reduce", "cuda")
-class Reduce(Operation[CudaContext]):
-    def build(self, x: Spec, *, kind: str, start: int, stop: int) -> None:
-        self.kind, self.sizes = kind, x.around(start, stop)
-        outer, length, inner = self.sizes
-        is_bias_like = kind == "sum" and x.dtype == "float32" and outer == 1 and inner > 1 and length
-        self.column_sums = ColumnSums(self, x, length, inner) if is_bias_like else None
-        run = 1 << 14 if inner == 1 else 256
-        self.runs = ceil_div(length, run) if length > 2 * run and outer * inner < 1 << 13 else 1
-        if self.runs > 1:
-            self.partial = self.scratch((outer, self.runs, inner), dtypes.accumulator(x.dtype))
+@register("argmax", "cuda")
+class Argmax(Operation[CudaContext]):
+    def build(self, x: Spec, *, axis: int) -> None:
+        outer, self.length, self.inner = x.around(axis)
+        self.threads = _threads_for_line(self.length, self.inner, outer * self.inner)
+        self.kernel = self.context.kernel("reductions.cu", "argmax", x.dtype, self.threads)
 
     def forward(self, out: Buffer, x: Buffer) -> None:
-        _, length, inner = self.sizes
-        if self.column_sums:
-            self.column_sums(out, x)
-        elif self.kind == "argmax":
-            self._launch("argmax", (x.dtype,), length, out.size, out, x, length, inner)
-        elif self.runs > 1:
-            self._fold(self.partial, x, length, self.runs)
-            self._fold(out, self.partial, self.runs, 1)
-        else:
-            self._fold(out, x, length, 1)
-
-    def _fold(self, out: Buffer, x: Buffer, length: int, runs: int) -> None:
-        run, neutral = ceil_div(length, runs), {"sum": 0, "prod": 1}.get(self.kind, -1)
-        arguments = out, x, neutral, length, self.sizes[2], run, runs
-        self._launch("fold", (self.kind.capitalize(), out.dtype, x.dtype), run, out.size, *arguments)
-
-    def _launch(self, function: str, types: tuple[str, ...], length: int, items: int, *arguments: Any) -> None:
-        threads = threads_for_line(length, self.sizes[2], items)
-        self.context.kernel("reductions.cu", function, *types, threads).for_each(items, *arguments, threads=threads)
+        self.kernel.for_each(out.size, out, x, self.length, self.inner, threads=self.threads)
 
 
 @register("sum_of_squares", "cuda")

@@ -1,6 +1,7 @@
 """A GPU's context: what the card can do, the kernels that it has loaded, and its memory and queue."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import cupy
@@ -16,16 +17,20 @@ from mila.backend.cuda.runtime import clock, copies
 from mila.backend.cuda.runtime.kernel import Kernel
 from mila.backend.cuda.runtime.memory import Memory
 from mila.backend.cuda.runtime.queue import Queue
+from mila.backend.cuda.runtime.regions import RegionLaunch
+from mila.backend.regions import Region
 
 _ASIDE = -1
 """A lane that no operation uses."""
 _OLDEST = 75
+_compilers = ThreadPoolExecutor(8, "mila-nvrtc")
 
 
 class CudaContext(DeviceContext):
     device = "cuda"
     is_asynchronous = True
     product_alignment = 64
+    launch_cost, instruction_cost = 1 << 22, 0.05
 
     def __init__(self, index: int) -> None:
         self.index, self._forked = index, False
@@ -37,6 +42,7 @@ class CudaContext(DeviceContext):
         if self.architecture < _OLDEST:
             raise RuntimeError(f"The {self.model} is too old: mila needs compute capability 7.5 or later.")
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._compiling: dict[tuple[str, str], Future[tuple[str, bytes]]] = {}
         self._memory = Memory()
         self.queue = Queue(self)
         super().__init__(f"cuda:{index}")
@@ -62,9 +68,21 @@ class CudaContext(DeviceContext):
         key = source, name, shared_bytes
         if key not in self._kernels:
             self.activate()
-            symbol, cubin = compiler.compile_kernel(source, name, self.architecture, *options)
+            started = self._compiling.pop((source, name), None)
+            symbol, cubin = (
+                started.result() if started else compiler.compile_kernel(source, name, self.architecture, *options)
+            )
             self._kernels[key] = Kernel(self.queue, symbol, cubin, shared_bytes)
         return self._kernels[key]
+
+    def compile_ahead(self, source: str, name: str, *options: str) -> None:
+        """Starts on a kernel beside the caller, so that a program's regions compile in parallel."""
+        if (source, name, 0) not in self._kernels and (source, name) not in self._compiling:
+            started = _compilers.submit(compiler.compile_kernel, source, name, self.architecture, *options)
+            self._compiling[source, name] = started
+
+    def launch_of(self, region: Region) -> RegionLaunch:
+        return RegionLaunch(self, region)
 
     def side_by_side(self, main: Callable[[], None], aside: Callable[[], None]) -> None:
         with self.queue.lane(_ASIDE):

@@ -7,13 +7,13 @@ from mila.backend.contracts.structured import Padding, window_counts
 from mila.backend.core import Buffer, Ints, Operation, Spec, ceil_div, register
 from mila.backend.cpu.codegen.tiles import ROWS
 from mila.backend.cpu.operations.gemm import FLOPS_PER_NANOSECOND
-from mila.backend.cpu.operations.linear import enqueue_relu_backward
 from mila.backend.cpu.operations.structured import correlation
 from mila.backend.cpu.operations.structured.correlation import Correlation, Split, WeightGradient
 from mila.backend.cpu.operations.structured.panels import enqueue_packing, layout_of, packed_shape, panel_count
 from mila.backend.cpu.operations.structured.stencils import BLOCK, Stencil, Window, parts_for, stencil_for
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
+from mila.backend.portable.activations import ActivationGradient
 
 _CACHED_WEIGHTS = 1 << 16
 """So many packed weights stay in the second-level cache while the pixels pass."""
@@ -86,17 +86,18 @@ class Convolution(_Convolver):
     ) -> None:
         self.measure(Window(x.shape[1:-1], kernel.shape[:-2], strides, padding, dilation), x.shape[0], kernel, groups)
         self.relu = relu
-        self.dargument = self.scratch((self.pixels, self.filters)) if relu and self.training else None
+        if relu and self.training:
+            self.through_relu = ActivationGradient(self, self.pixels, self.filters, "float32")
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         self.correlate(out, x, backward=False, bias=self.parameters[1], relu=self.relu)
 
     def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer, out: Buffer) -> None:
-        if self.dargument:
-            enqueue_relu_backward(self.context, self.dargument, dout, out)
-        self.weigh(self.dargument or dout, x, *self.gradients)
+        if self.relu:
+            dout = self.through_relu(None, dout, out)
+        self.weigh(dout, x, *self.gradients)
         if dx:
-            self.correlate(dx, self.dargument or dout, backward=True)
+            self.correlate(dx, dout, backward=True)
 
 
 @register("convolution_transpose", "cpu")

@@ -21,12 +21,12 @@ from mila.backend.cpu.operations.gemm import (
     matrix,
     multiply_packed,
 )
-from mila.backend.cpu.operations.reductions import Sum
 from mila.backend.cpu.operations.structured import cells
 from mila.backend.cpu.operations.structured.cells import Units, flushed
 from mila.backend.cpu.operations.structured.panels import enqueue_packing, layout_of, packed_shape
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
+from mila.backend.portable.regions import sum_of_rows
 
 
 class _Sequences(NamedTuple):
@@ -189,7 +189,7 @@ class Gru(_Recurrence):
     def build(self, projected: Spec, h: Spec, *others: Spec | None) -> None:
         super().build(projected, h, *others)
         if self.training:
-            self.sum_rows = Sum(self, 1, *projected.around(-1)[:2])
+            self.sum_rows = sum_of_rows(self, *projected.around(-1)[:2])
 
     def forward(self, sequence: Buffer, last: Buffer, projected: Buffer, h: Buffer, mask: Buffer | None) -> None:
         self.context.copy(last, h)

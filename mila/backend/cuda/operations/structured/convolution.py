@@ -4,12 +4,12 @@ from typing import Any
 
 from mila.backend.contracts import structured
 from mila.backend.core import Buffer, Operation, Spec, register
-from mila.backend.cuda.operations.activations import ActivationGradient
-from mila.backend.cuda.operations.reductions import ColumnSums
 from mila.backend.cuda.operations.structured import unfolded
 from mila.backend.cuda.operations.structured.through_cudnn import Geometry, ThroughCudnn
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import pack_width
+from mila.backend.portable.activations import ActivationGradient
+from mila.backend.portable.regions import sum_of_rows
 
 
 @register("convolution", "cuda")
@@ -20,6 +20,11 @@ class Convolution(Operation[CudaContext]):
         geometry = Geometry.of(x, kernel, out, settings)
         return unfolded.is_cheap(x, kernel, out, settings["groups"]) or all(geometry.graphs(context, x.dtype).values())
 
+    @classmethod
+    def absorbs(cls, extra: str, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
+        (x, kernel, _), out = inputs, structured.convolution.infer(*inputs, **settings)
+        return extra != "relu" and unfolded.is_cheap(x, kernel, out, settings["groups"])
+
     def build(self, x: Spec, kernel: Spec, bias: Spec | None, **settings: Any) -> None:
         out, self.relu = self.contract.infer(x, kernel, bias, **settings), settings["relu"]
         self.kernels = (
@@ -27,11 +32,11 @@ class Convolution(Operation[CudaContext]):
             if unfolded.is_cheap(x, kernel, out, settings["groups"])
             else ThroughCudnn(self, Geometry.of(x, kernel, out, settings), "result")
         )
+        rows, cols, _ = out.around(-1)
         if self.training and self.relu:
-            self.dargument = self.scratch(out.shape, x.dtype)
-            self.through_relu = ActivationGradient(self, out, *out.around(-1)[:2])
+            self.through_relu = ActivationGradient(self, rows, cols, x.dtype)
         elif self.training and bias:
-            self.sum_rows = ColumnSums(self, out, *out.around(-1)[:2])
+            self.sum_rows = sum_of_rows(self, rows, cols, out.dtype)
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         kernel, bias = self.parameters
@@ -44,8 +49,7 @@ class Convolution(Operation[CudaContext]):
     def backward(self, dx: Buffer | None, dout: Buffer, x: Buffer, out: Buffer) -> None:
         dkernel, dbias = self.gradients
         if self.relu:
-            self.through_relu("Relu", self.dargument, dbias, dout, out)
-            dout = self.dargument
+            dout = self.through_relu(dbias, dout, out)
         elif dbias:
             with self.context.queue.lane(2):
                 self.sum_rows(dbias, dout)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from mila.backend.core import Buffer, Operation, Spec, register, round_up
-from mila.backend.cuda.operations.reductions import ColumnSums
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.cublas import Matrix, enqueue_product
 from mila.backend.cuda.runtime.kernel import WARP, Kernel
+from mila.backend.portable.regions import sum_of_rows
 
 _FILE = "recurrence.cu"
 _RESIDENT_THREADS, _IN_REGISTERS = 512, 80
@@ -35,7 +35,7 @@ class _Recurrence(Operation[CudaContext]):
         if self.training:
             self.dproducts = self.scratch(projected.shape, self.dtype)
             self.previous = self.scratch((self.batch, self.steps, self.units), self.dtype)
-            self.sum_rows = ColumnSums(self, projected, self.batch * self.steps, self.width)
+            self.sum_rows = sum_of_rows(self, self.batch * self.steps, self.width, projected.dtype)
 
     def _kernel(self, function: str) -> Kernel:
         if self.resident:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from mila.backend.contracts.structured import Padding
 from mila.backend.core import Buffer, Ints, Operation, Spec
 from mila.backend.core import strides as walks
-from mila.backend.cuda.operations.elementwise import add
 from mila.backend.cuda.runtime import copies, cudnn
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.tf32 import uses_tf32
+from mila.backend.portable.regions import enqueue_function
 
 _UNKNOWNS = {
     "result": ("conv_fprop", "image", "filters"),
@@ -93,5 +93,5 @@ class ThroughCudnn:
         if dx:
             self.graphs[self.takes].run(self.workspace, dout, self.filters, self.dx if dx.addend else dx)
         if dx and dx.addend:
-            add(self.context, dx, self.dx, dx.addend)
+            enqueue_function("add", dx, self.dx, dx.addend)
         self.context.queue.join(1)

@@ -1,4 +1,4 @@
-// The elementwise primitives, for generated chains to call. They see float where a tensor has 16 bits.
+// The elementwise primitives, for generated regions to call. They see float where a tensor has 16 bits.
 #include "common.cuh"
 
 template <class T> constexpr bool is_real = T(0.5) * 2 == T(1) && T(0.5) != T(1);
@@ -59,6 +59,8 @@ template <class T> T power(T a, T b) {
 FROM_LIBRARY(exp, exp) FROM_LIBRARY(expm1, expm1) FROM_LIBRARY(log, log) FROM_LIBRARY(log1p, log1p)
 FROM_LIBRARY(sqrt, sqrt) FROM_LIBRARY(tanh, tanh) FROM_LIBRARY(erf, erf) FROM_LIBRARY(sin, sin)
 FROM_LIBRARY(cos, cos) FROM_LIBRARY(floor, floor) FROM_LIBRARY(ceil, ceil) FROM_LIBRARY(round, rint)
+inline float sigmoid(float x) { return ::sigmoid(x); }
+inline double sigmoid(double x) { return 1 / (1 + ::exp(-x)); }
 template <class T> T arctan2(T a, T b) { return atan2(a, b); }
 
 inline i64 scramble(i64 counter) {
@@ -69,11 +71,3 @@ inline i64 scramble(i64 counter) {
 }
 using ::uniform;
 }  // namespace step
-
-template <class T, int N> __global__ void residual(T* out, const T* x, const T* y, i64 packs) {
-    if (thread_number() >= packs) return;
-    i64 at = thread_number() * N;
-    Pack<float, N> sum = load_floats<N>(x + at), other = load_floats<N>(y + at);
-    UNROLLED for (int i = 0; i < N; i++) sum[i] += other[i];
-    store(out + at, sum);
-}

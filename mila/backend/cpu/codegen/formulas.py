@@ -1,0 +1,107 @@
+"""The elementwise functions that have vector code. They keep NaN and the infinities."""
+
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from mila import dtypes
+from mila.backend.cpu.codegen.values import Value
+
+
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> tuple[float, ...]:
+    """A polynomial that is close to the best on an interval, highest power first."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
+    return tuple(series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist())
+
+
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_LOG2_E = 1 / math.log(2)
+_ROUNDER = 1.5 * 2**23
+_EXP = (*_fit(lambda r: (math.expm1(r) - r) / r**2, -0.347, 0.348, 4), 1.0, 1.0)
+_TANH = (*_fit(lambda s: (math.tanh(s**0.5) / s**0.5 - 1) / s, 0, 0.6**2, 4), 1.0)
+_ERF = _fit(lambda s: math.erf(s**0.5) / s**0.5, 0, 1, 6)
+_LOG_ERFC = _fit(lambda a: math.log(math.erfc(1 + a)), 0, 3, 8)
+
+
+def exp(x: Value) -> Value:
+    """2ⁿ·eʳ with |r| ≤ ln 2 / 2. Results that would be nearly subnormal are 0."""
+    raised = (x < -87.0).select(-87.0, x)
+    clamped = (raised > 89.0).select(89.0, raised)
+    shifted = clamped.times_plus(_LOG2_E, _ROUNDER)
+    n = shifted - _ROUNDER
+    half_power = ((shifted.reinterpret("int32") + 126) << 23).reinterpret("float32")
+    return n.times_plus(-_LN2_LOW, n.times_plus(-_LN2_HIGH, clamped)).polynomial(_EXP) * 2.0 * half_power
+
+
+def sigmoid(x: Value) -> Value:
+    return 1.0 / (1.0 + exp(-x))
+
+
+def tanh(x: Value) -> Value:
+    return (abs(x) < 0.6).select(x * (x * x).polynomial(_TANH), 1.0 - 2.0 / (exp(x + x) + 1.0))
+
+
+def erf(x: Value) -> Value:
+    size = abs(x)
+    far = 1.0 - exp(((size > 4.0).select(4.0, size) - 1.0).polynomial(_LOG_ERFC))
+    return (size < 1.0).select(x * (x * x).polynomial(_ERF), (x < 0.0).select(-far, far))
+
+
+def _mix(x: Value) -> Value:
+    """Wellons's `lowbias32` permutation."""
+    x = (x ^ (x >> 16)) * 0x7FEB352D
+    x = (x ^ (x >> 15)) * 0x846CA68B
+    return x ^ (x >> 16)
+
+
+def uniform(key: Value, indices: Value) -> Value:
+    low, high = (half.astype("int32").spread(indices.width) for half in (key, key >> 32))
+    return (_mix(_mix(indices + low) ^ high) >> 8).astype("float32") * 2.0**-24
+
+
+def _scramble(counter: Value) -> Value:
+    z = counter * 0x9E3779B97F4A7C15
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
+
+
+_Table = dict[str, Callable[..., Value]]
+_ON_ANYTHING: _Table = {
+    "cast": lambda x: x,
+    "where": Value.select,
+    "maximum": lambda a, b: ((a > b) | a.differs(a)).select(a, b),
+    "minimum": lambda a, b: ((a < b) | a.differs(a)).select(a, b),
+    "equal": Value.equals,
+    "not_equal": Value.differs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_not": lambda x: x.equals(0),
+}
+_ON_NUMBERS: _Table = _ON_ANYTHING | {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "absolute": abs,
+}
+_ON_INTEGERS: _Table = _ON_NUMBERS | {"scramble": _scramble, "uniform": uniform}
+_ON_FLOATS: _Table = _ON_NUMBERS | {
+    "divide": operator.truediv,
+    "sqrt": lambda x: x.call("sqrt"),
+    "floor": lambda x: x.call("floor"),
+    "ceil": lambda x: x.call("ceil"),
+    "round": lambda x: x.call("rint"),
+}
+_ON_FLOAT32: _Table = _ON_FLOATS | {"exp": exp, "sigmoid": sigmoid, "tanh": tanh, "erf": erf}
+
+
+def formula_for(function: str, dtype: str) -> Callable[..., Value] | None:
+    """Given the dtype of the last operand."""
+    tables = {"float32": _ON_FLOAT32, "float64": _ON_FLOATS, "bool": _ON_ANYTHING}
+    return tables.get(dtypes.accumulator(dtype), _ON_INTEGERS).get(function)

@@ -1,0 +1,207 @@
+"""The CUDA source of a region's nest.
+
+Each pass spells out all that it needs from the loaded values, and leaves it to the compiler to keep what two passes
+share and to hoist what no row changes. Loads are placed here, since the compiler cannot know what stores leave alone.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from mila import dtypes
+from mila.backend.cuda.codegen.compiler import C_TYPES
+from mila.backend.regions.region import COMBINED_BY, MOMENTS, bits_of, neutral
+from mila.backend.regions.schedule import Digit, Lanes, Nest, Step
+
+
+class Team(NamedTuple):
+    """What a kernel knows of its launch when it is compiled."""
+
+    packs: int
+    """The vectors that a thread loads before it uses any."""
+    row_threads: int
+    """How many threads share a row, or 0 if the region reduces none."""
+    block: int
+    """The most threads in a block."""
+    resident: int
+    """How many blocks must fit on a multiprocessor, which limits their registers."""
+
+
+@lru_cache(maxsize=1024)
+def source_of(nest: Nest, team: Team) -> str:
+    """A template `region<Index>`, which takes a `Frame`, a pointer for each of `pointers_of`, and the numbers."""
+    return "\n".join(_Writer(nest, team).kernel())
+
+
+def pointers_of(nest: Nest) -> dict[tuple[str, int], str]:
+    """For each buffer that is loaded or stored, its dtype."""
+    moving = (step for step in nest.steps if step.function in ("load", "store"))
+    return {(step.function, step.place.buffer): step.dtype for step in moving if step.place}
+
+
+def _wide(step: Step) -> str:
+    return C_TYPES[dtypes.accumulator(step.dtype)]
+
+
+def _digit(digit: Digit, col: str) -> str:
+    text = col if digit.coordinate == "col" else digit.coordinate
+    for sign, number in zip("/%*", digit[1:], strict=True):
+        text += "" if number is None else f" {sign} Index(n{number})"
+    return text
+
+
+def _index(step: Step, col: str = "col") -> str:
+    assert step.place
+    offset = [] if step.place.offset is None else [f"Index(n{step.place.offset})"]
+    return f"({' + '.join([*offset, *(_digit(digit, col) for digit in step.place.digits)]) or 0})"
+
+
+class _Writer:
+    """Step 7 has its value in `v7`, and in `r7` before rounding. Its vectors are `x7`, and its running result `s7`."""
+
+    def __init__(self, nest: Nest, team: Team) -> None:
+        self.nest, self.steps, self.team = nest, nest.steps, team
+        self.loaded: set[int] = set()
+        self.states: dict[int, int] = {}
+        """For each reduction, the first that keeps the same running result."""
+        firsts: dict[object, int] = {}
+        for number, step in enumerate(self.steps):
+            if step.reduces:
+                self.states[number] = firsts.setdefault(step.operands if step.function in MOMENTS else number, number)
+
+    def kernel(self) -> list[str]:
+        nest, team = self.nest, self.team
+        pointers = [f"{C_TYPES[dtype]}* {role}{buffer}" for (role, buffer), dtype in pointers_of(nest).items()]
+        parameters = ["const __grid_constant__ Frame frame", *pointers, *(f"i64 n{n}" for n in range(nest.numbers))]
+        in_loop = nest.needed_by(root for roots in nest.passes for root in roots)
+        has_one_turn = team.row_threads and not nest.sums
+        sums = self.distinct(nest.sums)
+        return [
+            '#include "regions.cuh"',
+            f"template <class Index> __global__ void __launch_bounds__({team.block}, {team.resident})",
+            f"region({', '.join(parameters)}) {{",
+            f"constexpr int N = {nest.width}, PACKS = {team.packs}, THREADS = {team.row_threads};",
+            f"constexpr int COLUMNS = THREADS ? PACKS : 1, BLOCK = {team.block};",
+            "Points<Index, N, PACKS, (THREADS > 0)> points{frame};",
+            "Index outer = points.outer;",
+            *self.loads(n for n in in_loop if not self.steps[n].by_row and not has_one_turn),
+            *(line for number in sums for line in self.column_start(number)),
+            "for (; points.has_rows(); points.advance()) {",
+            *self.loads(n for n in in_loop if self.steps[n].by_row),
+            *(line for roots in nest.passes[:-1] for line in self.row_pass(roots)),
+            *self.last_pass(nest.passes[-1], "EACH_PACK"),
+            "}",
+            *(f"EACH_COLUMN fold_down<BLOCK>(s{n}[p], {self.combining(n)});" for n in sums if self.has_second_row),
+            "if (threadIdx.y) return;",
+            *self.last_pass(nest.endings, "EACH_COLUMN"),
+            "}",
+        ]
+
+    @property
+    def has_second_row(self) -> bool:
+        return self.team.row_threads != self.team.block
+
+    def distinct(self, numbers: Iterable[int]) -> list[int]:
+        return [number for number in numbers if self.states.get(number) == number]
+
+    def loads(self, numbers: Iterable[int]) -> list[str]:
+        lines = []
+        for number in numbers:
+            step = self.steps[number]
+            if step.function == "load" and step.place and number not in self.loaded:
+                self.loaded.add(number)
+                pointer, lanes = f"load{step.place.buffer}", step.place.lanes
+                fetch = {
+                    Lanes.SAME: f"x{number}[p][0] = {pointer}[{_index(step)}];",
+                    Lanes.ADJACENT: f"x{number}[p] = load<N>({pointer} + {_index(step)});",
+                    Lanes.APART: f"EACH_LANE x{number}[p][i] = {pointer}[{_index(step, '(col + i)')}];",
+                }[lanes]
+                count, each = ("PACKS", "EACH_PACK") if step.by_row else ("COLUMNS", "EACH_COLUMN")
+                vectors = f"Pack<{C_TYPES[step.dtype]}, {1 if lanes is Lanes.SAME else 'N'}> x{number}[{count}] = {{}};"
+                lines += [vectors, f"{each} if (inside) {fetch}"]
+        return lines
+
+    def values(self, roots: Iterable[int]) -> list[str]:
+        """What these steps need, for lane `i` of vector `p`."""
+        lines = []
+        for number in self.nest.needed_by(roots):
+            step, wide = self.steps[number], _wide(self.steps[number])
+            is_exact = step.function in ("load", "constant", "where", "maximum", "minimum", "negative", "absolute")
+            rounded = f"r{number}" if is_exact else f"rounded<{C_TYPES[step.dtype]}>(r{number})"
+            lines.append(f"{wide} r{number} = {wide}({self.expression(number)}), v{number} = {rounded};")
+        return lines
+
+    def expression(self, number: int) -> str:
+        step = self.steps[number]
+        if step.function == "constant":
+            return f"from_bits<{_wide(step)}>(n{step.constant})"
+        if step.function == "index":
+            return _index(step, "(col + i)")
+        if step.place:
+            return f"x{number}[{'p' if step.by_row else 'p % COLUMNS'}][{0 if step.place.lanes is Lanes.SAME else 'i'}]"
+        if step.reduces:
+            state = self.state(number)
+            return {"mean": f"{state}.mean", "variance": f"{state}.squares / {state}.count"}.get(step.function, state)
+        return f"step::{step.function}({', '.join(f'v{operand}' for operand in step.operands)})"
+
+    def state(self, number: int) -> str:
+        return f"s{self.states[number]}{'' if self.steps[number].by_row else '[p % COLUMNS][i]'}"
+
+    def start(self, number: int) -> str:
+        step = self.steps[number]
+        if step.function in MOMENTS:
+            return f"Moments<{_wide(step)}>{{}}"
+        return f"from_bits<{_wide(step)}>({bits_of(neutral(step.function, step.dtype), step.dtype) % 2**64}ull)"
+
+    def column_start(self, number: int) -> list[str]:
+        start = self.start(number)
+        return [f"Pack<decltype({start}), N> s{number}[COLUMNS];", f"EACH_COLUMN EACH_LANE s{number}[p][i] = {start};"]
+
+    def combining(self, number: int) -> str:
+        return f"COMBINING({COMBINED_BY.get(self.steps[number].function, 'merge')})"
+
+    def accumulation(self, number: int) -> str:
+        step, state = self.steps[number], self.state(number)
+        operands = ", ".join(f"{_wide(step)}(v{operand})" for operand in step.operands)
+        return f"{state} = step::{COMBINED_BY.get(step.function, 'include')}({state}, {operands});"
+
+    def row_pass(self, roots: tuple[int, ...]) -> list[str]:
+        def each(function: str) -> list[str]:
+            return [f"{function}<{n}, THREADS>(s{n}, points.turn, {self.combining(n)});" for n in roots]
+
+        return [
+            *self.loads(self.nest.needed_by(roots)),
+            *(f"auto s{number} = {self.start(number)};" for number in roots),
+            "EACH_PACK EACH_LANE {",
+            *self.values(roots),
+            *(f"if (inside) {self.accumulation(number)}" for number in roots),
+            "}",
+            *each("offer"),
+            "wait_for_row<THREADS, BLOCK>();",
+            *each("collect"),
+        ]
+
+    def last_pass(self, roots: tuple[int, ...], each: str) -> list[str]:
+        stores = [number for number in roots if not self.steps[number].reduces]
+        return [
+            *self.loads(self.nest.needed_by(roots)),
+            f"{each} if (inside) {{",
+            *(f"Pack<{_wide(self.steps[number])}, N> x{number};" for number in stores),
+            "EACH_LANE {",
+            *self.values(roots),
+            *map(self.accumulation, self.distinct(roots)),
+            *(f"x{number}[i] = r{self.steps[number].operands[0]};" for number in stores),
+            "}",
+            *map(self.store, stores),
+            "}",
+        ]
+
+    def store(self, number: int) -> str:
+        step = self.steps[number]
+        assert step.place
+        pointer = f"store{step.place.buffer}"
+        if not step.by_col:
+            return f"if (col == 0) {pointer}[{_index(step)}] = x{number}[0];"
+        if step.place.lanes is Lanes.ADJACENT:
+            return f"store({pointer} + {_index(step)}, x{number});"
+        return f"EACH_LANE {pointer}[{_index(step, '(col + i)')}] = x{number}[i];"

@@ -1,0 +1,98 @@
+"""Runs regions on any device: as an operation of their own, and as a part of others."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from mila.backend.core import Buffer, DeviceContext, Operation, Spec
+from mila.backend.core.context import Launch
+from mila.backend.regions import Builder, Region, Span
+from mila.backend.regions.region import Expression
+from mila.backend.regions.stages import in_two_stages
+
+
+class _Launches(NamedTuple):
+    first: Launch
+    parts: int
+    partials: list[Spec]
+    second: Launch | None
+
+
+@lru_cache(maxsize=4096)
+def _launches(context: DeviceContext, region: Region, outputs: int, inputs: int) -> _Launches:
+    whole = context.launch_of(region)
+    if whole.parts == 1 or not region.column:
+        return _Launches(whole, whole.parts, [], None)
+    first, partials, second = in_two_stages(region, whole.parts, outputs, inputs)
+    return _Launches(context.launch_of(first), whole.parts, partials, context.launch_of(second))
+
+
+class Kernels:
+    """Those of a region with so many outputs and inputs. Their scratch space is the operation's."""
+
+    def __init__(self, operation: Operation[Any], region: Region, outputs: int, inputs: int) -> None:
+        self._first, self._parts, partials, self._second = _launches(operation.context, region, outputs, inputs)
+        self._partials = [operation.scratch(spec.shape, spec.dtype) for spec in partials]
+        nbytes = max(launch.scratch_bytes for launch in (self._first, self._second) if launch)
+        self._scratch = operation.scratch((nbytes,), "uint8") if nbytes else None
+
+    def prepare(self) -> None:
+        for launch in filter(None, (self._first, self._second)):
+            launch.prepare()
+
+    def __call__(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer]) -> None:
+        self._first.enqueue([*outputs, *self._partials], inputs, self._parts, self._scratch)
+        if self._second:
+            self._second.enqueue(outputs, [*inputs, *self._partials], 1, self._scratch)
+
+
+class RegionOperation(Operation[DeviceContext]):
+    def build(self, *inputs: Spec, region: Region, outputs: tuple[Spec, ...], continued: object) -> None:
+        self.outputs = len(outputs)
+        if region.size:
+            self.kernels = Kernels(self, region, len(outputs), len(inputs))
+            self.kernels.prepare()
+
+    def forward(self, *buffers: Buffer) -> None:
+        self.kernels(buffers[: self.outputs], buffers[self.outputs :])
+
+
+class WithRowSums:
+    """A region that can also sum one of its values down the columns, into float32 and honouring an addend."""
+
+    def __init__(
+        self, operation: Operation[Any], code: Builder, value: int, cols: int, outputs: int, inputs: int
+    ) -> None:
+        span = Span(cols, code.size // cols)
+        results, regions = span.results(code.size), [code.region()]
+        total = code.reduce("sum", "float32", span, value) if span.length > 1 else value
+        for adds in (False, True):
+            variant = code.copy()
+            more = variant.apply("add", "float32", total, variant.load(inputs, "float32", results)) if adds else total
+            variant.store(outputs, more, results)
+            regions.append(variant.region())
+        self._without_sums = Kernels(operation, regions[0], outputs, inputs) if outputs else None
+        self._with_sums = [Kernels(operation, region, outputs + 1, inputs + 1) for region in regions[1:]]
+
+    def __call__(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer], sums: Buffer | None) -> None:
+        if sums:
+            self._with_sums[sums.addend is not None]([*outputs, sums], [*inputs, sums.addend or sums])
+        elif self._without_sums:
+            self._without_sums(outputs, inputs)
+
+
+def sum_of_rows(
+    operation: Operation[Any], rows: int, cols: int, dtype: str = "float32"
+) -> Callable[[Buffer, Buffer], None]:
+    """A function `(out, x)` that does only that, for a matrix."""
+    code = Builder(rows * cols)
+    kernels = WithRowSums(operation, code, Expression.loaded(code, 0, dtype).number, cols, outputs=0, inputs=1)
+    return lambda out, x: kernels([], [x], out)
+
+
+def enqueue_function(function: str, out: Buffer, *operands: Buffer) -> None:
+    """An elementwise function of buffers of one size."""
+    if out.size:
+        code = Builder(out.size)
+        code.store(0, code.apply(function, out.dtype, *(code.load(n, x.dtype) for n, x in enumerate(operands))))
+        _launches(out.context, code.region(), 1, len(operands)).first.enqueue([out], operands, 1, None)

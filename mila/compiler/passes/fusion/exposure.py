@@ -1,0 +1,74 @@
+"""Takes out of other operations the passes over memory that could join a region."""
+
+import math
+from itertools import accumulate
+from typing import Any
+
+from mila.backend.contracts import fused, structured
+from mila.compiler.passes.fusion.work import place
+from mila.compiler.passes.rewriter import HANDLED, Rewriter
+from mila.graph import Graph, Node, Tensor, as_dtype, primitives
+from mila.graph.backward import backward, forward_of
+from mila.graph.elementwise import Elementwise
+from mila.graph.op import base_of
+
+_MOST_PARTS = 8
+"""More parts are joined or split faster by the one launch that copies them all."""
+
+
+def expose(graph: Graph) -> Graph:
+    new, read_by_regions = Rewriter(graph), set[Tensor]()
+    for node in graph.nodes:
+        if _is_fusible(node):
+            read_by_regions.update(map(base_of, node.reads))
+
+    def visit(node: Node) -> Any:
+        if node.op is primitives.split and not read_by_regions.isdisjoint(node.outputs):
+            return _windows(new(node.inputs[0]), node) if len(node.outputs) <= _MOST_PARTS else None
+        if node.op is primitives.concatenate and any(_is_fusible(base_of(x).node) for x in new.inputs(node)):
+            return _places(new.inputs(node), node) if len(node.inputs) <= _MOST_PARTS else None
+        if _sums_for_a_bias(node) and isinstance(getattr(base_of(node.inputs[0]).node, "op", None), Elementwise):
+            _bias_apart(new, node)
+            return HANDLED
+        return None
+
+    return new.run(visit)
+
+
+def _is_fusible(node: Node | None) -> bool:
+    moves = primitives.reduce, primitives.window, primitives.concatenate
+    return node is not None and (isinstance(node.op, Elementwise) or node.op in moves)
+
+
+def _windows(x: Tensor, split: Node) -> list[Tensor]:
+    axis, sizes = split.settings["axis"], split.settings["sizes"]
+    corners = (tuple(start * (i == axis) for i in range(x.ndim)) for start in accumulate(sizes, initial=0))
+    parts = zip(split.outputs, corners, strict=False)
+    return [primitives.window(x, starts=starts, steps=(1,) * x.ndim, shape=part.shape) for part, starts in parts]
+
+
+def _places(parts: tuple[Tensor, ...], concatenation: Node) -> Tensor | None:
+    shape, axis = concatenation.outputs[0].shape, concatenation.settings["axis"]
+    whole, offset = None, 0
+    for part in parts:
+        if part.size:
+            whole = place(part, whole, shape=shape, offset=offset)
+            offset += math.prod(part.shape[axis:])
+    return whole
+
+
+def _sums_for_a_bias(node: Node) -> bool:
+    """Whether its last output is the sum of the rows of its first input."""
+    forward = forward_of(node)
+    is_affine = forward.op.contract in (fused.linear, structured.convolution) and not forward.settings.get("relu")
+    return node.op is backward and is_affine and node.outputs[-1] is not None and not forward.replaced_class
+
+
+def _bias_apart(new: Rewriter, node: Node) -> None:
+    dout, dbias = new(node.inputs[0]), node.outputs[-1]
+    total = primitives.reduce_axes(as_dtype(dout, dbias.dtype), "sum", tuple(range(dout.ndim - 1)))
+    new.renamed[dbias] = total + new(node.addends[-1]) if node.addends and node.addends[-1] is not None else total
+    rest = node.on(node.inputs)
+    rest.outputs, rest.addends = (*node.outputs[:-1], None), (*node.addends[:-1], None)
+    if rest.results:
+        new.copy(rest)

@@ -1,0 +1,63 @@
+"""The ops that run as generated kernels: a whole region, and the base of those that can be a part of one."""
+
+from abc import abstractmethod
+from functools import lru_cache
+from typing import Any
+
+from mila.backend.contracts import primitives as contracts
+from mila.backend.core import DeviceContext, Ints, Operation
+from mila.backend.policy import create_operation
+from mila.backend.regions import Region
+from mila.graph.op import Op, Single
+from mila.graph.tensor import Node, Tensor
+
+Kinds = tuple[tuple[Ints, str], ...]
+"""The shapes and dtypes of a node's inputs, and then of its output."""
+
+
+class _Fused(Op):
+    def label(self, node: Node) -> str:
+        unsaid = "load", "store", "constant", "cast"
+        return (
+            f"region[{' '.join(each.function for each in node.settings['region'].code if each.function not in unsaid)}]"
+        )
+
+    def updated_slots(self, node: Node) -> list[int | None]:
+        return list(node.settings["continued"])
+
+    def overwritable(self, node: Node, index: int) -> list[Tensor]:
+        if (slot := node.settings["continued"][index]) is not None:
+            return [node.inputs[slot]]
+        return _overwritable(node, node.settings["region"], index)
+
+
+region = _Fused(contracts.region)
+
+
+class Fusible(Single):
+    """A pass joins it with its neighbours. Alone, it runs as a region of one instruction."""
+
+    @abstractmethod
+    def alone(self, kinds: Kinds, **settings: Any) -> Region: ...
+
+    def build(self, node: Node, context: DeviceContext) -> Operation[Any]:
+        operation = create_operation("region", context, owner=node.owner)
+        operation.build(*node.specs, region=self._region(node), outputs=(node.outputs[0].spec,), continued=(None,))
+        return operation
+
+    def overwritable(self, node: Node, index: int) -> list[Tensor]:
+        return _overwritable(node, self._region(node), index)
+
+    def _region(self, node: Node) -> Region:
+        return _alone(self, tuple((x.shape, x.dtype) for x in (*node.inputs, *node.outputs)), **node.settings)
+
+
+@lru_cache(maxsize=4096)
+def _alone(op: Fusible, kinds: Kinds, **settings: Any) -> Region:
+    return op.alone(kinds, **settings)
+
+
+def _overwritable(node: Node, code: Region, index: int) -> list[Tensor]:
+    out = node.outputs[index].spec
+    alike = ((slot, x) for slot, x in enumerate(node.inputs) if (x.size, x.spec.itemsize) == (out.size, out.itemsize))
+    return [x for slot, x in alike if code.may_overwrite(index, slot, out.size)]
