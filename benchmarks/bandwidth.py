@@ -8,7 +8,7 @@ import statistics
 from collections import defaultdict
 
 import numpy as np
-from workloads import WORKLOADS, gpt
+from workloads import WORKLOADS
 
 import mila
 from mila.backend import Spec, get_context
@@ -39,7 +39,7 @@ def least_bytes(parameters: int, ids: np.ndarray) -> dict[str, int]:
 
 def main() -> None:
     mila.mixed_precision.set_global_policy("mixed_bfloat16")
-    model = gpt(mila, **WORK.sizes)
+    model = WORK.model(mila)
     model.compile("adamw", mila.losses.SparseCategoricalCrossentropy(from_logits=True))
     x, y = np.random.default_rng(0).integers(0, WORK.sizes["vocab"], (2, WORK.batch, WORK.sizes["length"]), "int32")
     compiled, batch = model._train_program(x, y, WORK.batch)

@@ -6,8 +6,7 @@ import timeit
 from collections.abc import Callable
 
 import torch
-import torch_workloads
-from workloads import WORKLOADS, mlp
+from workloads import WORKLOADS
 
 import mila
 
@@ -20,7 +19,7 @@ def microseconds(call: Callable[[], object]) -> float:
 if __name__ == "__main__":
     mila.set_device("cpu")
     work = WORKLOADS["mlp"]
-    row, model, peer = work.data()[0][:1], mlp(mila, **work.sizes), torch_workloads.BUILDERS["mlp"](**work.sizes)
+    row, model, peer = work.data()[0][:1], work.model(mila), work.twin()
     print(f"mila  {microseconds(lambda: model.predict(row, verbose=0)):6.1f} µs")
     with torch.no_grad():
         tensor = torch.from_numpy(row)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from workloads import BUILDERS, WORKLOADS, Workload
+from workloads import WORKLOADS, Workload
 
 import mila
 
@@ -20,7 +20,7 @@ STEPS = 20
 def train(framework: Any, work: Workload, weights: list[np.ndarray] | None) -> tuple[list[np.ndarray], np.ndarray]:
     framework.mixed_precision.set_global_policy("mixed_bfloat16" if work.bfloat16 else "float32")
     framework.utils.set_random_seed(0)
-    model, (x, y) = BUILDERS[work.family](framework, **work.sizes), work.data()
+    model, (x, y) = work.model(framework), work.data()
     model(x[:1])
     weights = weights or model.get_weights()
     model.set_weights(weights)
