@@ -28,6 +28,9 @@ TINY = {
     "llama": TRANSFORMER | TEXT | {"groups": 1, "hidden": 24},
     "bert": TRANSFORMER | TEXT,
     "vit": TRANSFORMER | IMAGE | {"patch": 4},
+    "dit": TRANSFORMER | IMAGE,
+    "gmlp": IMAGE | {"depth": 1, "width": 16, "hidden": 24},
+    "meshnet": {"nodes": 20, "depth": 2, "width": 16},
 }
 SECOND_BIASES = {"lstm": 4 * 128}
 """PyTorch's LSTM has two biases, which it adds up."""
