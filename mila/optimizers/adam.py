@@ -109,7 +109,7 @@ class Adam(TwoMoments):
         for gradient, weight in zip(gradients.tensors, map(master_of, weights), strict=True):
             index = self._get_variable_index(weight)
             state = weight, self._momentums[index], self._velocities[index], weight.narrow
-            inputs += [gradient, *(None if variable is None else variable.read() for variable in state)]
+            inputs += [gradient, None, *(None if variable is None else variable.read() for variable in state)]
             updated += state
         values = fused.adamw(
             ops.convert_to_tensor(True if scope.condition is None else scope.condition),

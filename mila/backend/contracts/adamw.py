@@ -5,12 +5,12 @@ from functools import lru_cache
 from mila.backend.core import Spec
 from mila.backend.core.contract import contract, like
 
-ADAMW_SCALARS, ADAMW_SLOTS = 7, 5
+ADAMW_SCALARS, ADAMW_SLOTS = 7, 6
 
 
 @lru_cache(maxsize=8)
 def _adamw_updates(count: int) -> list[int]:
-    return [index for index in range(ADAMW_SCALARS, count) if (index - ADAMW_SCALARS) % ADAMW_SLOTS]
+    return [index for index in range(ADAMW_SCALARS, count) if (index - ADAMW_SCALARS) % ADAMW_SLOTS >= 2]
 
 
 @contract(updates=_adamw_updates, stops_on_fault=True)
@@ -29,7 +29,7 @@ def adamw(
 ) -> tuple[Spec | None, ...]:
     """Updates all parameters in one launch, unless the boolean `enabled` is false.
 
-    `tensors` holds (gradient, weight, m, v, copy) for each parameter, and the outputs are the last four of each:
+    `tensors` holds (gradient, places, weight, m, v, copy) for each parameter. The outputs are the last four of each:
 
         g = gradient_scale · gradient
         m = β1·m + (1 − β1)·g
@@ -37,7 +37,7 @@ def adamw(
         weight -= step_size · m / (velocity_scale · √v + epsilon) + decay · weight    (decay only if `decayed`)
 
     Gradients and moments are float32. `copy` is None or gets the new weight rounded to 16 bits. A 16-bit `weight` is
-    rounded stochastically, from the int64 `key`.
+    rounded stochastically, from the int64 `key`. `places` is None, or it and `gradient` come from `sum_rows`.
     """
     assert len(tensors) == ADAMW_SLOTS * len(decayed)
-    return tuple(spec and like(spec) for index, spec in enumerate(tensors) if index % ADAMW_SLOTS)
+    return tuple(spec and like(spec) for index, spec in enumerate(tensors) if index % ADAMW_SLOTS >= 2)

@@ -4,10 +4,10 @@ from typing import Any
 
 from mila import dtypes
 from mila.backend.contracts.adamw import ADAMW_SCALARS, ADAMW_SLOTS
-from mila.backend.core import Buffer, Operation, Spec
+from mila.backend.core import Operation, Spec
 from mila.backend.core.operation import Context
 
-GRADIENT, WEIGHT, M, V, COPY, START, STOP, DECAYS, NUMBER, IS_BFLOAT16, ROUNDS, COLUMNS = range(12)
+GRADIENT, PLACES, WEIGHT, M, V, COPY, START, STOP, WIDTH, DECAYS, NUMBER, IS_BFLOAT16, ROUNDS, COLUMNS = range(14)
 
 
 class TabledAdamW(Operation[Context]):
@@ -15,19 +15,22 @@ class TabledAdamW(Operation[Context]):
         self.betas = tuple(map(float, (beta_1, 1 - beta_1, beta_2, 1 - beta_2)))
         self.decayed = decayed
         self.dtypes = {x.dtype for x in inputs if x}
-        self.elements = sum(x.size for x in inputs[ADAMW_SCALARS::ADAMW_SLOTS] if x)
+        self.any_places = any(inputs[ADAMW_SCALARS + 1 :: ADAMW_SLOTS])
+        self.elements = sum(weight.size for weight in inputs[ADAMW_SCALARS + 2 :: ADAMW_SLOTS] if weight)
 
     def scalars(self, buffers: tuple[Any, ...]) -> tuple[Any, ...]:
         """From `forward`'s arguments."""
         return *buffers[4 * len(self.decayed) :][:ADAMW_SCALARS], self.context.fault, self.betas
 
     def runs(self, buffers: tuple[Any, ...], length: int) -> list[tuple[int, ...]]:
-        """A row of the columns above for each `length` elements of each parameter."""
-        gradients: tuple[Buffer, ...] = buffers[4 * len(self.decayed) + ADAMW_SCALARS :: ADAMW_SLOTS]
+        """A row of the columns above for each `length` elements of each parameter. `WIDTH` is that of a place."""
+        tensors = buffers[4 * len(self.decayed) + ADAMW_SCALARS :]
         rows: list[tuple[int, ...]] = []
-        for number, (gradient, decays) in enumerate(zip(gradients, self.decayed, strict=True)):
+        for number, decays in enumerate(self.decayed):
+            gradient, places = tensors[ADAMW_SLOTS * number : ADAMW_SLOTS * number + 2]
             weight, _, _, copy = state = buffers[4 * number : 4 * number + 4]
-            addresses = [x.address if x else 0 for x in (gradient, *state)]
-            flags = decays, number, (copy or weight).dtype == "bfloat16", weight.dtype in dtypes.HALVES
-            rows += [(*addresses, i, min(i + length, weight.size), *flags) for i in range(0, weight.size, length)]
+            addresses = [x.address if x else 0 for x in (gradient, places, *state)]
+            width = weight.size // places.size if places else 0
+            facts = width, decays, number, (copy or weight).dtype == "bfloat16", weight.dtype in dtypes.HALVES
+            rows += [(*addresses, i, min(i + length, weight.size), *facts) for i in range(0, weight.size, length)]
         return rows

@@ -5,7 +5,7 @@ from typing import Any
 from mila import dtypes
 from mila.backend.contracts import adamw as contracts
 from mila.backend.contracts.adamw import ADAMW_SLOTS
-from mila.graph import Tensor, as_dtype, elementwise
+from mila.graph import Tensor, as_dtype, elementwise, primitives
 from mila.graph.elementwise import scalar, where
 from mila.graph.op import fused_with_several_outputs
 from mila.ops.operands import widened
@@ -38,8 +38,10 @@ def adamw(
 ) -> Any:
     results = []
     for number, decays in enumerate(decayed):
-        gradient, *old = tensors[number * ADAMW_SLOTS : (number + 1) * ADAMW_SLOTS]
+        gradient, places, *old = tensors[number * ADAMW_SLOTS : (number + 1) * ADAMW_SLOTS]
         weight, m, v, copy = old
+        if places is not None:
+            gradient = primitives.pick(gradient, places, 0)
         g, wide = gradient_scale * gradient, widened(weight)
         m, v = beta_1 * m + (1 - beta_1) * g, beta_2 * v + (1 - beta_2) * g * g
         change = step_size * m / (velocity_scale * elementwise.sqrt(v) + epsilon)

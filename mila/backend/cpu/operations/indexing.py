@@ -109,6 +109,33 @@ class ScatterAdd(Operation[CpuContext]):
 
 
 @kernel
+def _sum_rows(
+    rows: Floats, places: Ints, updates: Pointer, indices: Ints, count: int, inner: int, first: int, last: int
+) -> None:
+    """rows: (1 + count, inner), all zeros. A task owns places, and an index gets the row after its first position."""
+    for index in range(first, last):
+        places[index] = 0
+    for i in range(count):
+        if first <= indices[i] < last:
+            if not places[indices[i]]:
+                places[indices[i]] = 1 + i
+            row, update = rows + places[indices[i]] * inner, updates + i * inner
+            for j in range(inner):
+                row[j] += update[j]
+
+
+@register("sum_rows", "cpu")
+class SumRows(Operation[CpuContext]):
+    def build(self, updates: Spec, indices: Spec, *, length: int) -> None:
+        self.inner = updates.size // indices.size
+
+    def forward(self, rows: Buffer, places: Buffer, updates: Buffer, indices: Buffer) -> None:
+        self.context.clear(rows)
+        arguments = rows, places, updates, indices, indices.size, self.inner
+        self.context.for_ranges(places.size, _sum_rows, *arguments, nanoseconds=(places.size + updates.size) / 6)
+
+
+@kernel
 def _encode(
     out: Floats,
     ids: Ints,

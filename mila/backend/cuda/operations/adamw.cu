@@ -3,10 +3,11 @@
 
 struct Run {
     const float* gradient;
+    const int* places;
     void* weight;
     float *m, *v;
     void* copy;
-    i64 start, stop, decays, number, is_bfloat16, rounds;
+    i64 start, stop, width, decays, number, is_bfloat16, rounds;
 };
 
 struct Scalars {
@@ -27,9 +28,23 @@ template <class Narrow> float round_stochastically(float x, float chance) {
     return (below + (chance < x / spacing - below)) * spacing;
 }
 
-template <int N, class Weight, class Narrow> void update(const Run& run, const Scalars& s, i64 at) {
+// With places, the gradient is a few rows. Most elements then read its row of zeros, which stays in the cache.
+template <int N, bool ANY_PLACES> Pack<float, N> load_gradient(const Run& run, i64 at) {
+    if (!ANY_PLACES || !run.places) return load<N>(run.gradient + at);
+    i64 row = at / run.width, col = at - row * run.width;
+    if (run.width % N == 0) return load<N>(run.gradient + run.places[row] * run.width + col);
+    Pack<float, N> g;
+    UNROLLED for (int i = 0; i < N; i++) {
+        g[i] = run.gradient[run.places[row] * run.width + col];
+        if (++col == run.width) row++, col = 0;
+    }
+    return g;
+}
+
+template <int N, class Weight, class Narrow, bool ANY_PLACES> void update(const Run& run, const Scalars& s, i64 at) {
     Weight* weights = static_cast<Weight*>(run.weight);
-    Pack<float, N> g = load<N>(run.gradient + at), w = load_floats<N>(weights + at), m = load<N>(run.m + at), v = load<N>(run.v + at);
+    Pack<float, N> w = load_floats<N>(weights + at), m = load<N>(run.m + at), v = load<N>(run.v + at);
+    Pack<float, N> g = load_gradient<N, ANY_PLACES>(run, at);
     float decay = run.decays ? *s.decay : 0;
     UNROLLED for (int i = 0; i < N; i++) {
         g[i] *= *s.gradient_scale;
@@ -42,15 +57,17 @@ template <int N, class Weight, class Narrow> void update(const Run& run, const S
     if (run.copy) store(static_cast<Narrow*>(run.copy) + at, w);
 }
 
-template <class Weight, class Narrow> void update(const Run& run, const Scalars& s) {
-    for (i64 at = run.start + 4 * threadIdx.x; at + 4 <= run.stop; at += 4 * blockDim.x) update<4, Weight, Narrow>(run, s, at);
-    if (i64 at = run.stop / 4 * 4 + threadIdx.x; at < run.stop) update<1, Weight, Narrow>(run, s, at);
+template <class Weight, class Narrow, bool ANY_PLACES> void update(const Run& run, const Scalars& s) {
+    for (i64 at = run.start + 4 * threadIdx.x; at + 4 <= run.stop; at += 4 * blockDim.x)
+        update<4, Weight, Narrow, ANY_PLACES>(run, s, at);
+    if (i64 at = run.stop / 4 * 4 + threadIdx.x; at < run.stop) update<1, Weight, Narrow, ANY_PLACES>(run, s, at);
 }
 
-template <bool ANY_BFLOAT16> __global__ void adamw(const Run* runs, Scalars s) {
+template <bool ANY_BFLOAT16, bool ANY_PLACES> __global__ void adamw(const Run* runs, Scalars s) {
     Run run = runs[blockIdx.x];
     if (!*s.enabled || *s.fault) return;
     if constexpr (ANY_BFLOAT16)
-        if (run.is_bfloat16) return run.rounds ? update<bfloat16, bfloat16>(run, s) : update<float, bfloat16>(run, s);
-    run.rounds ? update<float16, float16>(run, s) : update<float, float16>(run, s);
+        if (run.is_bfloat16)
+            return run.rounds ? update<bfloat16, bfloat16, ANY_PLACES>(run, s) : update<float, bfloat16, ANY_PLACES>(run, s);
+    run.rounds ? update<float16, float16, ANY_PLACES>(run, s) : update<float, float16, ANY_PLACES>(run, s);
 }

@@ -12,5 +12,5 @@ from mila.backend.portable.adamw import TabledAdamW
 class AdamW(TabledAdamW[CudaContext]):
     def forward(self, *buffers: Any) -> None:
         runs = self.runs(buffers, power_of_two(self.elements >> 13, 4 * BLOCK, 16 * BLOCK))
-        kernel = self.context.kernel("adamw.cu", "adamw", "bfloat16" in self.dtypes)
+        kernel = self.context.kernel("adamw.cu", "adamw", "bfloat16" in self.dtypes, self.any_places)
         kernel(len(runs), BLOCK, self.context.table_of(runs), self.scalars(buffers))

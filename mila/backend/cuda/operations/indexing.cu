@@ -29,6 +29,8 @@ struct Sorted {
     const int *indices, *order;
     i64 count, length, inner;
 
+    i64 chunks() const { return (count + CHUNK - 1) / CHUNK; }
+
     // Where the run that holds `entry` ends, looking no further than `limit`.
     i64 run_end(i64 entry, i64 limit) const {
         i64 low = entry + 1, high = min(limit, count);
@@ -49,14 +51,35 @@ struct Sorted {
         }
         return sums;
     }
+
+    // Whether the entry is the first of its index, and that index is in range.
+    bool starts_run(i64 entry) const {
+        int index = indices[entry];
+        return index >= 0 && index < length && (entry == 0 || indices[entry - 1] != index);
+    }
+
+    // Fills the pack at `at` of carries: (outer, chunks, inner) from updates: (outer, count, inner), if a run needs it.
+    template <int N, class Sum, class T> void carry(Sum* carries, const T* updates, i64 at) const {
+        i64 entry = at / inner % chunks() * CHUNK;
+        if (entry == 0 || indices[entry - 1] != indices[entry]) return;
+        updates += at / inner / chunks() * count * inner + at % inner;
+        store(carries + at, sum<Sum, N>(updates, entry, run_end(entry, entry + CHUNK)));
+    }
+
+    // The sum of the run that starts at `entry`. Both pointers are at the wanted column.
+    template <int N, class Sum, class T> Pack<Sum, N> total(const Sum* carries, const T* updates, i64 entry) const {
+        i64 end = run_end(entry, count), next = entry / CHUNK + 1;
+        auto sums = sum<Sum, N>(updates, entry, min(end, next * CHUNK));
+        _Pragma("unroll 4") for (i64 chunk = next; chunk * CHUNK < end; chunk++) {
+            auto carried = load<N>(carries + chunk * inner);
+            UNROLLED for (int i = 0; i < N; i++) sums[i] += carried[i];
+        }
+        return sums;
+    }
 };
 
-// carries: (outer, chunks, inner), updates: (outer, count, inner)
 template <class Out, class T, int N> __global__ void sum_carries(Wide<Out>* carries, const T* updates, Sorted s, i64 packs) {
-    i64 at = thread_number() * N, chunks = (s.count + CHUNK - 1) / CHUNK, entry = at / s.inner % chunks * CHUNK;
-    if (thread_number() >= packs || entry == 0 || s.indices[entry - 1] != s.indices[entry]) return;
-    updates += at / s.inner / chunks * s.count * s.inner + at % s.inner;
-    store(carries + at, s.sum<Wide<Out>, N>(updates, entry, s.run_end(entry, entry + CHUNK)));
+    if (thread_number() < packs) s.carry<N>(carries, updates, thread_number() * N);
 }
 
 // out: (outer, length, inner)
@@ -64,18 +87,31 @@ template <class Out, class T, int N>
 __global__ void add_runs(Out* out, const Wide<Out>* carries, const T* updates, Sorted s, i64 packs) {
     if (thread_number() >= packs) return;
     i64 at = thread_number() * N, col = at % s.inner, entry = at / s.inner % s.count, outer = at / s.inner / s.count;
-    int index = s.indices[entry];
-    if (index < 0 || index >= s.length || (entry && s.indices[entry - 1] == index)) return;
-    i64 end = s.run_end(entry, s.count), chunks = (s.count + CHUNK - 1) / CHUNK, next = entry / CHUNK + 1;
-    auto sums = s.sum<Wide<Out>, N>(updates + outer * s.count * s.inner + col, entry, min(end, next * CHUNK));
-    _Pragma("unroll 4") for (i64 chunk = next; chunk * CHUNK < end; chunk++) {
-        auto carry = load<N>(carries + (outer * chunks + chunk) * s.inner + col);
-        UNROLLED for (int i = 0; i < N; i++) sums[i] += carry[i];
-    }
-    out += (outer * s.length + index) * s.inner + col;
+    if (!s.starts_run(entry)) return;
+    auto sums = s.total<N>(carries + outer * s.chunks() * s.inner + col, updates + outer * s.count * s.inner + col, entry);
+    out += (outer * s.length + s.indices[entry]) * s.inner + col;
     auto earlier = load<N>(out);
     UNROLLED for (int i = 0; i < N; i++) sums[i] += earlier[i];
     store(out, sums);
+}
+
+// sum_carries, which also clears places: (length,) and so saves a launch.
+template <class T, int N> __global__ void start_rows(int* places, float* carries, const T* updates, Sorted s, i64 threads) {
+    if (thread_number() < s.length) places[thread_number()] = 0;
+    if (thread_number() * N < s.chunks() * s.inner) s.carry<N>(carries, updates, thread_number() * N);
+}
+
+// rows: (1 + count, inner). A run's sum goes to the row after its first entry.
+template <class T, int N>
+__global__ void sum_rows(float* rows, int* places, const float* carries, const T* updates, Sorted s, i64 packs) {
+    if (thread_number() >= packs) return;
+    i64 at = thread_number() * N, col = at % s.inner, place = at / s.inner;
+    Pack<float, N> sums = {};
+    if (place && s.starts_run(place - 1)) {
+        sums = s.total<N>(carries + col, updates + col, place - 1);
+        if (col == 0) places[s.indices[place - 1]] = place;
+    }
+    store(rows + at, sums);
 }
 
 // out: (B·T, width), ids: (B·T,)

@@ -82,6 +82,23 @@ class ScatterAdd(Operation[CudaContext]):
         self.add_rows(out, updates, indices)
 
 
+@register("sum_rows", "cuda")
+class SumRows(Operation[CudaContext]):
+    def build(self, updates: Spec, indices: Spec, *, length: int) -> None:
+        self.inner = updates.size // indices.size
+        self.sort, self.order = Sort(self, indices, indices.size), self.scratch(indices.shape, "int32")
+        self.carries = self.scratch((ceil_div(indices.size, _CHUNK), self.inner))
+        self.width = 1 if self.inner % 4 else 4
+        self.start, self.sum = (
+            self.context.kernel("indexing.cu", name, updates.dtype, self.width) for name in ("start_rows", "sum_rows")
+        )
+
+    def forward(self, rows: Buffer, places: Buffer, updates: Buffer, indices: Buffer) -> None:
+        entries = self.sort(self.order, indices), self.order, indices.size, places.size, self.inner
+        self.start.for_each(max(places.size, self.carries.size // self.width), places, self.carries, updates, entries)
+        self.sum.for_each(rows.size // self.width, rows, places, self.carries, updates, entries)
+
+
 @register("encoder", "cuda")
 class Encoder(Operation[CudaContext]):
     def build(self, ids: Spec, tokens: Spec, positions: Spec) -> None:
