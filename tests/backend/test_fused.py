@@ -183,7 +183,7 @@ def test_adamw_kernel_matches_body(narrow, enabled, device):
     ):
         gradient, weight, m, v = rng.standard_normal((4, size), "float32")
         copy = weight.astype(dtypes.NUMPY[narrow]) if has_copy else None
-        tensors += [gradient, weight.astype(dtypes.NUMPY[dtype]), m, v * v, copy]
+        tensors += [gradient, None, weight.astype(dtypes.NUMPY[dtype]), m, v * v, copy]
     settings = {"beta_1": 0.9, "beta_2": 0.99, "decayed": (True, False, True, True)}
     with guarded():
         inputs = [x if x is None else ops.convert_to_tensor(x, x.dtype) for x in (*scalars, *tensors)]

@@ -97,7 +97,7 @@ def primitives(dtype):
 
 def training_step():
     inputs = mila.Input((8,), dtype="int32")
-    model = mila.Model(inputs, mila.layers.Dense(5)(mila.layers.Dropout(0.1)(mila.layers.Embedding(9, 8)(inputs))))
+    model = mila.Model(inputs, mila.layers.Dense(5)(mila.layers.Dropout(0.1)(mila.layers.Embedding(900, 8)(inputs))))
     model.compile(
         mila.optimizers.AdamW(global_clipnorm=1.0), mila.losses.SparseCategoricalCrossentropy(from_logits=True)
     )

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from itertools import takewhile
 
 from mila.ambient import setting
-from mila.compiler.passes import addends, early_gradients, guards, lowering, overlap, patterns, simplify
+from mila.compiler.passes import addends, early_gradients, guards, lowering, overlap, patterns, rows, simplify
 from mila.compiler.passes.fusion import form_regions
 from mila.graph import Graph
 
@@ -24,6 +24,7 @@ _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("common_subexpressions", simplify.merge_common),
     ("dead_code", simplify.drop_dead_code),
     ("early_gradients", early_gradients.join),
+    ("rows", rows.keep_sparse),
     ("addends", addends.fold_additions),
     ("overlap", overlap.hoist_reductions),
     (None, guards.check_before_updates),
