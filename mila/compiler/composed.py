@@ -47,9 +47,10 @@ class _Body:
             present = [x for x in sources if x is not None]
             found = iter(autodiff.differentiate(tape.nodes, [self._out], [self._dout], present))
         self._gradients = [None if x is None else next(found) for x in sources]
+        given = set(self._inputs)
         read = (x for node in self._backward for x in node.reads if x.node in self._forward and x is not self._out)
-        self.saved = list(dict.fromkeys(x for x in read if base_of(x) not in self._inputs))
-        self._views = [node for node in self._forward if base_of(node.outputs[0]) in self._inputs]
+        self.saved = list(dict.fromkeys(x for x in read if base_of(x) not in given))
+        self._views = [node for node in self._forward if base_of(node.outputs[0]) in given]
         self._variants: dict[object, _Kernels] = {}
 
     def forward(self, saves: bool) -> _Kernels:

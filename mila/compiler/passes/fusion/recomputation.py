@@ -31,7 +31,7 @@ def recompute(partition: Partition) -> None:
 def _reconsider(partition: Partition, x: Tensor) -> None:
     """If all of its readers do without it, its store is saved too, and perhaps the whole launch."""
     readers, context = list(partition.readers[x]), partition.graph.context
-    needs_a_launch = partition.outputs_of(partition.homes[x]) == [x] and not partition.homes[x].spans
+    needs_a_launch = len(partition.outputs_of(partition.homes[x])) == 1 and not partition.homes[x].spans
     storing = x.spec.nbytes + needs_a_launch * context.launch_cost
     uses = [(group, Value(x, walk)) for group in readers if group.is_region for walk in sorted(group.loads[x])]
     ways = [_Search(partition, group).computing(value, {}, _loading(value) + storing) for group, value in uses]

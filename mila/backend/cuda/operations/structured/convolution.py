@@ -1,15 +1,24 @@
-"""Convolutions: as one product of unfolded windows where that is cheap, and otherwise through cuDNN."""
+"""Convolutions: as one product of unfolded windows where that is cheap, by our depthwise kernels, or through cuDNN."""
 
 from typing import Any
 
 from mila.backend.contracts import structured
 from mila.backend.core import Buffer, Operation, Spec, register
-from mila.backend.cuda.operations.structured import unfolded
+from mila.backend.cuda.operations.structured import depthwise, unfolded
 from mila.backend.cuda.operations.structured.through_cudnn import Geometry, ThroughCudnn
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import pack_width
 from mila.backend.portable.activations import ActivationGradient
 from mila.backend.portable.regions import sum_of_rows
+
+
+def _own_kernels(
+    x: Spec, kernel: Spec, bias: Spec | None, **settings: Any
+) -> type[unfolded.Unfolded | depthwise.Depthwise] | None:
+    out = structured.convolution.infer(x, kernel, bias, **settings)
+    if unfolded.is_cheap(x, kernel, out, settings["groups"]):
+        return unfolded.Unfolded
+    return depthwise.Depthwise if depthwise.takes(x, kernel, out, settings) else None
 
 
 @register("convolution", "cuda")
@@ -18,18 +27,17 @@ class Convolution(Operation[CudaContext]):
     def supports(cls, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
         (x, kernel, _), out = inputs, structured.convolution.infer(*inputs, **settings)
         geometry = Geometry.of(x, kernel, out, settings)
-        return unfolded.is_cheap(x, kernel, out, settings["groups"]) or all(geometry.graphs(context, x.dtype).values())
+        return bool(_own_kernels(*inputs, **settings)) or all(geometry.graphs(context, x.dtype).values())
 
     @classmethod
     def absorbs(cls, extra: str, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
-        (x, kernel, _), out = inputs, structured.convolution.infer(*inputs, **settings)
-        return extra != "relu" and unfolded.is_cheap(x, kernel, out, settings["groups"])
+        return extra != "relu" and bool(_own_kernels(*inputs, **settings))
 
     def build(self, x: Spec, kernel: Spec, bias: Spec | None, **settings: Any) -> None:
         out, self.relu = self.contract.infer(x, kernel, bias, **settings), settings["relu"]
         self.kernels = (
-            unfolded.Unfolded(self, x, kernel, out, settings)
-            if unfolded.is_cheap(x, kernel, out, settings["groups"])
+            own(self, x, kernel, out, settings)
+            if (own := _own_kernels(x, kernel, bias, **settings))
             else ThroughCudnn(self, Geometry.of(x, kernel, out, settings), "result")
         )
         rows, cols, _ = out.around(-1)
