@@ -141,6 +141,12 @@ CASES = [
     conv((3, 7, 6, 21), (3, 3, 1, 21), 2, "same", relu=True, halves=True),
     conv((2, 9, 5), (3, 1, 5), padding="same", dilation=2, twice=True),
     conv((2, 7, 6, 3), (2, 3, 1, 6), padding="same", bias=False),
+    conv((3, 9, 17, 70), (3, 3, 1, 70), padding="same", twice=True, halves=True),
+    conv((2, 12, 18, 6), (5, 5, 1, 6), 2, "same", twice=True, halves=True),
+    conv((2, 5, 9, 4), (7, 7, 1, 4), padding="same", bias=False, halves=True),
+    conv((2, 6, 11, 3), (2, 1, 1, 3), (1, 2), ((5, 4), (3, 6))),
+    conv((5, 45, 10), (31, 1, 10), padding="causal", halves=True),
+    conv((3, 20, 7), (4, 1, 7), 2),
     transposed((3, 4, 5, 7), (3, 3, 18, 7), 2, "same", halves=True),
     transposed((2, 5, 3), (2, 1, 3), 3, "valid"),
     transposed((2, 3, 4, 2), (3, 2, 5, 2), (2, 3), "same", extra=(1, 2)),
@@ -198,7 +204,24 @@ def test_kernel_agrees_with_body(case, dtype, device):
 def test_cudnn_agrees_with_body(case, dtype, device, monkeypatch):
     """Convolutions this small would not reach it."""
     monkeypatch.setattr("mila.backend.cuda.operations.structured.unfolded.is_cheap", lambda *_: False)
+    monkeypatch.setattr("mila.backend.cuda.operations.structured.depthwise.takes", lambda *_: False)
     test_kernel_agrees_with_body(case, dtype, device)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_depthwise_agrees_with_body_however_it_is_tiled(seed, device, monkeypatch):
+    """Images this small would get tiles of one row, and one tile for each thread."""
+    rng = np.random.default_rng(seed)
+    rank, channels = rng.choice([1, 2, 2]), int(rng.choice([2, 5, 36, 74]))
+    size, strides = rng.integers(1, 8, rank).tolist(), tuple(rng.integers(1, 3, rank).tolist())
+    padding = tuple(tuple(rng.integers(0, taps + 2, 2).tolist()) for taps in size)
+    lengths = [taps + int(rng.integers(20)) for taps in size]
+    module = "mila.backend.cuda.operations.structured.depthwise"
+    monkeypatch.setattr(f"{module}._TAIL_THREADS", int(rng.choice([1, 100, 1000])))
+    monkeypatch.setattr(f"{module}._PARTS", 2)
+    case = conv((3, *lengths, channels), (*size, 1, channels), strides, padding, twice=seed % 2)
+    test_kernel_agrees_with_body(case, list(TOLERANCE)[seed % 3], device)
 
 
 @pytest.mark.parametrize("case", {case.name.split()[0]: case for case in CASES if case.halves}.values(), ids=str)
