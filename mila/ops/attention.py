@@ -7,7 +7,6 @@ from mila.ops.activations import softmax
 from mila.ops.creation import tri
 from mila.ops.einstein import einsum
 from mila.ops.functions import tanh
-from mila.ops.joining import repeat
 from mila.ops.logic import where
 from mila.ops.operands import promoted, tensor, widened
 from mila.ops.shapes import reshape
@@ -37,7 +36,6 @@ def dot_product_attention(
             "`dot_product_attention` needs shapes (batch, length, heads, depth), with a whole number of query heads "
             f"for each head of keys and values, but got {q.shape}, {k.shape} and {v.shape}."
         )
-    k, v = (repeat(x, q.shape[2] // x.shape[2], axis=2) if x.shape[2] != q.shape[2] else x for x in (k, v))
     scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
     if mask is not None:
         if dtypes.is_float((mask := tensor(mask)).dtype):
@@ -46,16 +44,19 @@ def dot_product_attention(
         mask = reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
     if bias is None and attn_logits_soft_cap is None:
         return fused.multi_head_attention(q, k, v, mask, None, scale=scale, causal=bool(is_causal), dropout=0.0)
-    scores = widened(einsum("bthd,bshd->bhts", q, k)) * scale
+    (batch, queries, heads, depth), (_, keys, groups, _) = q.shape, k.shape
+    products = einsum("btgnd,bsgd->bgnts", reshape(q, (batch, queries, groups, heads // groups, depth)), k)
+    scores = widened(reshape(products, (batch, heads, queries, keys))) * scale
     if bias is not None:
         scores += tensor(bias, scores.dtype)
     if attn_logits_soft_cap is not None:
         scores = tanh(scores / attn_logits_soft_cap) * attn_logits_soft_cap
     if is_causal:
-        past = tri(q.shape[1], k.shape[1], dtype="bool")
+        past = tri(queries, keys, dtype="bool")
         mask = past if mask is None else mask & past
     if mask is None:
         weights = softmax(scores)
     else:
         weights = softmax(where(mask, scores, _HIDDEN)) * reductions.any(mask, -1, keepdims=True)
-    return einsum("bhts,bshd->bthd", tensor(weights, v.dtype), v)
+    mixed = einsum("bgnts,bsgd->btgnd", reshape(tensor(weights, v.dtype), products.shape), v)
+    return reshape(mixed, (batch, queries, heads, v.shape[3]))

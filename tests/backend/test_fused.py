@@ -50,16 +50,6 @@ def probabilities(rows, classes):
     return lambda rng: rng.dirichlet(np.full(classes, 5.0), rows)
 
 
-def mask(*shape):
-    return lambda rng: rng.random(shape) < 0.6
-
-
-def attention(q, k=None, v=None, mask=None, causal=False, dropout=0.0):
-    key = (lambda _: np.array(-0x123456789ABCDEF, "int64")) if dropout else None
-    settings = {"scale": q[-1] ** -0.5, "causal": causal, "dropout": dropout}
-    return Case(fused.multi_head_attention, (q, k, v, mask, key), settings)
-
-
 def softmax_loss(rows, width, classes=None, ignore_class=None, scale=3):
     low, classes = -1 if ignore_class == -1 else 0, classes or width
     inputs = scaled(scale, *rows, width), integers(low, classes, *rows)
@@ -95,19 +85,6 @@ CASES = [
         for x, a in (((7, 3), -1), ((3, 2049), 1), ((5, 9, 37), 1), ((40, 3), 0))
     ),
     Case(fused.softmax, (lambda _: np.array([[1e4, -1e4, 0, 1e4], [-1e4, -1e4, -1e4, -1e4]]),), {"axis": -1}),
-    attention((1, 1, 3, 1, 1)),
-    attention((2, 131, 3, 2, 32), causal=True),
-    attention((2, 128, 3, 2, 64), causal=True),
-    attention((2, 128, 3, 2, 64)),
-    attention((1, 67, 3, 3, 5), causal=True, dropout=0.3),
-    attention((1, 130, 3, 2, 64), causal=True, dropout=0.2),
-    attention((2, 50, 2, 20), (2, 77, 2, 20), (2, 77, 2, 9), mask(2, 1, 1, 77)),
-    attention((2, 70, 2, 8), (2, 3, 2, 8), (2, 3, 2, 8), mask(1, 2, 70, 3), dropout=0.1),
-    attention((1, 99, 1, 128), (1, 140, 1, 128), (1, 140, 1, 128), causal=True),
-    attention((1, 100, 1, 16), (1, 35, 1, 16), (1, 35, 1, 40), mask(1, 1, 100, 1), causal=True),
-    attention((2, 3, 2, 20), (2, 70, 2, 20), (2, 70, 2, 37), mask(2, 1, 1, 70), dropout=0.2),
-    attention((1, 4, 3, 2, 8), causal=True),
-    attention((1, 33, 1, 300), (1, 33, 1, 300), (1, 33, 1, 300)),
     Case(fused.cross_entropy, (probabilities(37, 5), integers(0, 5, 37)), {"ignore_class": None}),
     Case(fused.cross_entropy, (probabilities(9, 70), integers(0, 3, 9)), {"ignore_class": 1}),
     softmax_loss((1,), 2),

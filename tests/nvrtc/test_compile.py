@@ -15,7 +15,7 @@ from mila.backend import Buffer, policy
 from mila.backend.cuda.codegen import compiler
 from mila.backend.cuda.runtime import context, cublas, cudnn, kernel, memory, queue
 from mila.ops import fused
-from tests.backend import test_fused, test_structured
+from tests.backend import test_attention, test_fused, test_structured
 
 ARCHITECTURES = {75: 64 << 10, 90: 227 << 10}
 compiled = set()
@@ -115,7 +115,7 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
         gpu = mila.backend.get_context()
         narrow = "bfloat16" if gpu.supports("bfloat16") else "float16"
         for dtype in ("float32", narrow):
-            for case in test_fused.CASES:
+            for case in (*test_fused.CASES, *test_attention.CASES):
                 test_fused.value_and_gradients(case, *case.tensors(dtype))
             for case in test_structured.CASES:
                 if case.halves or dtype == "float32":

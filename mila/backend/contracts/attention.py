@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from mila.backend.contracts.primitives import require_floats
-from mila.backend.core import Buffer, Spec
+from mila.backend.core import Buffer, Ints, Spec
 from mila.backend.core.contract import contract, require
 
 
@@ -16,28 +16,37 @@ class Attention(NamedTuple):
     keys: int
     depth: int
     value_depth: int
-    packed: bool
+    groups: int
+    """The heads of keys and values."""
+    operands: int
+    """How many tensors hold the queries, keys and values."""
 
     @classmethod
     def of(cls, q: Spec, k: Spec | None, v: Spec | None) -> "Attention":
-        if k is None or v is None:
-            batch, length, _, heads, depth = q.shape
-            return cls(batch, heads, length, length, depth, depth, True)
-        return cls(q.shape[0], q.shape[2], q.shape[1], k.shape[1], q.shape[3], v.shape[3], False)
+        if k is None:
+            batch, length, parts, groups, depth = q.shape
+            return cls(batch, (parts - 2) * groups, length, length, depth, depth, groups, operands=1)
+        batch, queries, heads, depth = q.shape
+        return cls(batch, heads, queries, k.shape[1], depth, (v or k).shape[-1], k.shape[-2], operands=3 if v else 2)
 
     def unpack(self, q: Buffer | None, k: Buffer | None, v: Buffer | None) -> tuple[Any, Any, Any]:
         """Where the queries, keys and values start, or their gradients."""
-        width = self.heads * self.depth
-        return (q, q.after(width), q.after(2 * width)) if q and self.packed else (q, k, v)
+        if q and self.operands == 1:
+            k = q.after(self.heads * self.depth)
+        if k and self.operands < 3:
+            v = k.after(self.groups * self.depth)
+        return q, k, v
 
     @property
-    def key_stride(self) -> int:
-        """From one position's query or key to the next one's."""
-        return self.heads * self.depth * (3 if self.packed else 1)
+    def sharers(self) -> int:
+        """How many heads of queries share one of keys and values."""
+        return self.heads // self.groups
 
     @property
-    def value_stride(self) -> int:
-        return self.key_stride if self.packed else self.heads * self.value_depth
+    def strides(self) -> tuple[int, int, int]:
+        """From one position's query, key and value to the next one's."""
+        q, k, v = self.heads * self.depth, self.groups * self.depth, self.groups * self.value_depth
+        return {1: (q + k + v, q + k + v, q + k + v), 2: (q, k + v, k + v), 3: (q, k, v)}[self.operands]
 
 
 @contract(differentiates=("q", "k", "v"), backward_reads=("q", "k", "v", "mask", "key", "out"))
@@ -54,22 +63,24 @@ def multi_head_attention(
 ) -> Spec:
     """`dropout(softmax(scale · q kᵀ)) v` for each head, without a (T, S) array. Saves each row's log-sum-exp.
 
-    `q` is (B, T, heads, D), `k` is (B, S, heads, D) and `v` is (B, S, heads, E). In self-attention `k` and `v` may be
-    None and `q` the packed projection (B, T, 3, heads, D). `mask` is boolean, with four axes that broadcast to
-    (B, heads, T, S); a query that may see no key gives zeros. `causal` lets query t see the keys up to t. `key` is the
-    int64 scalar that seeds the dropout.
+    `q` is (B, T, heads, D), `k` is (B, S, groups, D) and `v` is (B, S, groups, E). Each run of `heads / groups` heads
+    shares one head of keys and values. Parts of one projection can stay packed: without `v`, `k` is
+    (B, S, 2, groups, D), and without both, `q` is (B, T, heads / groups + 2, groups, D).
+
+    `mask` is boolean, with four axes that broadcast to (B, heads, T, S); a query that may see no key gives zeros.
+    `causal` lets query t see the keys up to t. `key` is the int64 scalar that seeds the dropout.
     """
     require_floats("attention", q, k, v)
-    if k is None or v is None:
-        require(q.ndim == 5 and q.shape[2] == 3, f"Expected a packed shape (B, T, 3, heads, D), but got {q.shape}.")
-    else:
+    if k is None:
         require(
-            q.ndim == k.ndim == v.ndim == 4
-            and k.shape[:3] == v.shape[:3]
-            and q.shape[:1] + q.shape[2:] == k.shape[:1] + k.shape[2:],
-            "Expected queries (B, T, heads, D), keys (B, S, heads, D) and values (B, S, heads, E), "
-            f"but got {q.shape}, {k.shape} and {v.shape}.",
+            v is None and q.ndim == 5 and q.shape[2] >= 3,
+            f"Expected a packed shape (B, T, heads / groups + 2, groups, D), but got {q.shape}.",
         )
+    elif v is None:
+        require(k.ndim == 5 and k.shape[2] == 2, f"Expected a packed shape (B, S, 2, groups, D), but got {k.shape}.")
+        _require_fitting(q.shape, k.shape[:2] + k.shape[3:], k.shape[:2] + k.shape[3:])
+    else:
+        _require_fitting(q.shape, k.shape, v.shape)
     sizes = Attention.of(q, k, v)
     scores = sizes[:4]
     if mask is not None:
@@ -83,3 +94,14 @@ def multi_head_attention(
         0 <= dropout < 1 and (key is not None or not dropout), f"A dropout of {dropout} needs a key and to be below 1."
     )
     return Spec((sizes.batch, sizes.queries, sizes.heads, sizes.value_depth), q.dtype)
+
+
+def _require_fitting(q: Ints, k: Ints, v: Ints) -> None:
+    require(
+        len(q) == len(k) == len(v) == 4
+        and k[:3] == v[:3]
+        and (q[0], q[3]) == (k[0], k[3])
+        and (q[2] % k[2] if k[2] else q[2]) == 0,
+        "Expected queries (B, T, heads, D), keys (B, S, groups, D) and values (B, S, groups, E), "
+        f"where `groups` divides `heads`, but got {q}, {k} and {v}.",
+    )

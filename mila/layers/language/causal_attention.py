@@ -71,11 +71,11 @@ class CausalSelfAttention(Layer):
         packed = ops.reshape(self.input_dense(inputs), (batch, length, heads + 2 * groups, depth))
         if cache is not None:
             mixed = cache.attend(self, *self._unpacked(packed, cache.positions))
-        elif self.rotary is None and groups == heads:
-            mixed = self._attend(ops.reshape(packed, (batch, length, 3, heads, depth)), None, None, training)
+        elif self.rotary is None:
+            parts = ops.reshape(packed, (batch, length, heads // groups + 2, groups, depth))
+            mixed = self._attend(parts, None, None, training)
         else:
             q, k, v = self._unpacked(packed, None)
-            k, v = (ops.repeat(x, heads // groups, axis=2) for x in (k, v))
             mixed = self._attend(q, k, v, training)
         output: Tensor = self.output_dense(ops.reshape(mixed, (batch, length, heads * depth)))
         return output

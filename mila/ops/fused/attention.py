@@ -18,10 +18,8 @@ def multi_head_attention(
     q: Tensor, k: Any, v: Any, mask: Any, key: Tensor | None, *, scale: float, causal: bool, dropout: float
 ) -> Tensor:
     dtype = q.dtype
-    if k is None:
-        q, k, v = (as_shape(x, x.shape[:2] + x.shape[3:]) for x in primitives.split(q, axis=2, sizes=(1, 1, 1)))
-    q, k, v = (primitives.transpose(widened(x), axes=(0, 2, 1, 3)) for x in (q, k, v))
-    scores = primitives.matmul(q, k, transpose_a=False, transpose_b=True) * scale
+    q, k, v = (primitives.transpose(widened(x), axes=(0, 2, 1, 3)) for x in _unpacked(q, k, v))
+    scores = _product_in_groups(q, k, transposed=True) * scale
     zero = scalar(0, scores.dtype)
     if causal:
         earlier = counting(k.shape[2]) <= as_shape(counting(q.shape[2]), (q.shape[2], 1))
@@ -34,5 +32,23 @@ def multi_head_attention(
     if dropout:
         kept = elementwise.uniform(key, elementwise.index(shape=weights.shape)) >= dropout
         weights = where(kept, weights / (1 - dropout), zero)
-    mixed = primitives.matmul(weights, v, transpose_a=False, transpose_b=False)
+    mixed = _product_in_groups(weights, v, transposed=False)
     return as_dtype(primitives.transpose(mixed, axes=(0, 2, 1, 3)), dtype)
+
+
+def _unpacked(q: Tensor, k: Any, v: Any) -> list[Tensor]:
+    if k is None:
+        batch, length, parts, groups, depth = q.shape
+        q, k = primitives.split(q, axis=2, sizes=(parts - 2, 2))
+        q = as_shape(q, (batch, length, (parts - 2) * groups, depth))
+    if v is None:
+        k, v = (as_shape(x, x.shape[:2] + x.shape[3:]) for x in primitives.split(k, axis=2, sizes=(1, 1)))
+    return [q, k, v]
+
+
+def _product_in_groups(x: Tensor, shared: Tensor, transposed: bool) -> Tensor:
+    """(B, heads, T, ·) times (B, groups, ·, ·). The heads of a group pass as further rows."""
+    (batch, heads, rows, depth), groups = x.shape, shared.shape[1]
+    stacked = x if groups == heads else as_shape(x, (batch, groups, heads // groups * rows, depth))
+    product = primitives.matmul(stacked, shared, transpose_a=False, transpose_b=transposed)
+    return as_shape(product, (batch, heads, rows, product.shape[3]))

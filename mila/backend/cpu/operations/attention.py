@@ -43,6 +43,8 @@ class _Problem(NamedTuple):
     keys: int
     depth: int
     value_depth: int
+    sharers: int
+    query_stride: int
     key_stride: int
     value_stride: int
     scale: float
@@ -65,10 +67,11 @@ class _Workspace(NamedTuple):
 @helper
 def _head(all_heads: _Heads, p: _Problem, item: int) -> tuple[Matrix, Matrix, Matrix]:
     sample, head = divmod(item, p.heads)
+    group = head // p.sharers
     return (
-        Matrix(all_heads.q + (sample * p.queries * p.key_stride + head * p.depth), p.key_stride, 1),
-        Matrix(all_heads.k + (sample * p.keys * p.key_stride + head * p.depth), p.key_stride, 1),
-        Matrix(all_heads.v + (sample * p.keys * p.value_stride + head * p.value_depth), p.value_stride, 1),
+        Matrix(all_heads.q + (sample * p.queries * p.query_stride + head * p.depth), p.query_stride, 1),
+        Matrix(all_heads.k + (sample * p.keys * p.key_stride + group * p.depth), p.key_stride, 1),
+        Matrix(all_heads.v + (sample * p.keys * p.value_stride + group * p.value_depth), p.value_stride, 1),
     )
 
 
@@ -145,8 +148,9 @@ def _attend(
     values = _below(keys_t, narrow, narrow)
     for item in range(first, last):
         (q, k, v), results = _head(inputs, p, item), _results(out, p, item)
-        _pack(keys_t, _transposed(k), p.depth, p.keys)
-        _pack(values, v, p.keys, p.value_depth)
+        if item == first or item % p.sharers == 0:
+            _pack(keys_t, _transposed(k), p.depth, p.keys)
+            _pack(values, v, p.keys, p.value_depth)
         for top in range(0, p.queries, _BLOCK):
             rows = min(_BLOCK, p.queries - top)
             seen = min(p.keys, top + rows) if p.causal else p.keys
@@ -187,6 +191,7 @@ def _attend_backward(
     last: int,
     thread: int,
 ) -> None:
+    """`first` and `last` count groups of heads, so that one task makes all of a key's gradient."""
     wide, narrow = work.wide, work.narrow
     weights = Matrix(work.memory + thread * work.room, wide, 1)
     dscores = _below(weights, _BLOCK, wide)
@@ -195,14 +200,16 @@ def _attend_backward(
     keys = _below(values_t, narrow, narrow)
     queries = _below(keys, wide, narrow)
     dresults = _below(queries, _BLOCK, narrow)
-    for item in range(first, last):
+    for item in range(first * p.sharers, last * p.sharers):
         (q, k, v), (dq, dk, dv) = _head(inputs, p, item), _head(gradients, p, item)
-        _pack(keys_t, _transposed(k), p.depth, p.keys)
-        _pack(values_t, _transposed(v), p.value_depth, p.keys)
-        _pack(keys, k, p.keys, p.depth)
-        # The last block goes first, and covers every key, so that the others can add to `dk` and `dv`.
+        opens_group = item % p.sharers == 0
+        if opens_group:
+            _pack(keys_t, _transposed(k), p.depth, p.keys)
+            _pack(values_t, _transposed(v), p.value_depth, p.keys)
+            _pack(keys, k, p.keys, p.depth)
+        # A group's first head starts with its last block, and covers every key, so that the rest can add to that.
         for top in range((p.queries - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
-            rows, adds = min(_BLOCK, p.queries - top), top + _BLOCK < p.queries
+            rows, adds = min(_BLOCK, p.queries - top), top + _BLOCK < p.queries or not opens_group
             seen = min(p.keys, top + rows) if p.causal and adds else p.keys
             _pack(queries, from_corner(q, top, 0), rows, p.depth)
             _pack(dresults, from_corner(_results(dout, p, item), top, 0), rows, p.value_depth)
@@ -243,7 +250,7 @@ class MultiHeadAttention(Operation[CpuContext]):
         self, q: Spec, k: Spec | None, v: Spec | None, mask: Spec | None, key: Spec | None, **settings: Any
     ) -> None:
         self.sizes, self.settings = Attention.of(q, k, v), settings
-        batch, heads, queries, keys, depth, value_depth, _ = self.sizes
+        batch, heads, queries, keys, depth, value_depth = self.sizes[:6]
         wide, narrow = round_up(keys, LANES) + LANES, round_up(max(depth, value_depth), LANES)
         room = 2 * _BLOCK * (wide + narrow) + 3 * narrow * wide
         self.workspace = _Workspace(self.scratch((self.context.threads, room)), room, wide, narrow)
@@ -253,7 +260,7 @@ class MultiHeadAttention(Operation[CpuContext]):
     def _problem(self, mask: Buffer | None, key: Buffer | None) -> _Problem:
         sizes, settings = self.sizes, self.settings
         mask_strides = strides.broadcast(mask.shape if mask else (), sizes[:4])
-        layout = *sizes[1:6], sizes.key_stride, sizes.value_stride
+        layout = *sizes[1:6], sizes.sharers, *sizes.strides
         masking = settings["causal"], mask or self.context.null("bool"), mask_strides
         return _Problem(
             *layout, float(settings["scale"]), *masking, float(settings["dropout"]), key or self.context.null("int64")
@@ -274,5 +281,5 @@ class MultiHeadAttention(Operation[CpuContext]):
             _Heads(*self.sizes.unpack(q, k, v)),
             self._problem(mask, key),
         )
-        items = self.sizes.batch * self.sizes.heads
+        items = self.sizes.batch * self.sizes.groups
         self.context.for_ranges(items, _attend_backward, *arguments, self.workspace, nanoseconds=2.5 * self.cost)

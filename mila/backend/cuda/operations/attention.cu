@@ -11,7 +11,7 @@ constexpr int TILE = 64, THREADS = 128;
 template <class T> struct Heads { T *q, *k, *v; };
 
 struct Problem {
-    i64 heads, queries, keys, depth, value_depth, key_stride, value_stride, causal;
+    i64 heads, queries, keys, depth, value_depth, sharers, query_stride, key_stride, value_stride, causal;
     const bool* mask;
     i64 mask_strides[4];
     const i64* key;
@@ -107,18 +107,19 @@ template <class T, int N, int CHUNK, bool TENSOR_CORES> struct Tiles {
     }
 };
 
-// One head of one sample: blockIdx.x.
+// One head of one sample. `sharers` heads in a row have the same keys and values.
 struct Head {
     const Problem& p;
-    i64 sample = blockIdx.x / u32(p.heads), head = blockIdx.x % u32(p.heads), key = p.key ? *p.key : 0;
+    u32 number;
+    i64 sample = number / u32(p.heads), head = number % u32(p.heads), group = u32(head) / u32(p.sharers), key = p.key ? *p.key : 0;
 
-    template <class T> Matrix<T> part(T* x, i64 rows, i64 cols, i64 stride) const {
-        return {x + sample * rows * stride + head * cols, int(rows), int(cols), stride};
+    template <class T> Matrix<T> part(T* x, i64 place, i64 rows, i64 cols, i64 stride) const {
+        return {x + sample * rows * stride + place * cols, int(rows), int(cols), stride};
     }
-    template <class T> Matrix<T> queries(T* x) const { return part(x, p.queries, p.depth, p.key_stride); }
-    template <class T> Matrix<T> keys(T* x) const { return part(x, p.keys, p.depth, p.key_stride); }
-    template <class T> Matrix<T> values(T* x) const { return part(x, p.keys, p.value_depth, p.value_stride); }
-    template <class T> Matrix<T> results(T* x) const { return part(x, p.queries, p.value_depth, p.heads * p.value_depth); }
+    template <class T> Matrix<T> queries(T* x) const { return part(x, head, p.queries, p.depth, p.query_stride); }
+    template <class T> Matrix<T> keys(T* x) const { return part(x, group, p.keys, p.depth, p.key_stride); }
+    template <class T> Matrix<T> values(T* x) const { return part(x, group, p.keys, p.value_depth, p.value_stride); }
+    template <class T> Matrix<T> results(T* x) const { return part(x, head, p.queries, p.value_depth, p.heads * p.value_depth); }
 
     bool sees_all(int query_top, int key_top) const {
         return !p.mask && query_top + TILE <= p.queries && key_top + TILE <= p.keys && (!p.causal || key_top < query_top);
@@ -128,7 +129,7 @@ struct Head {
         if (query >= int(p.queries) || other >= int(p.keys) || (p.causal && other > query)) return false;
         return !p.mask || p.mask[sample * by[0] + head * by[1] + query * by[2] + other * by[3]];
     }
-    bool keeps(int query, int other) const { return uniform(key, (blockIdx.x * u32(p.queries) + query) * u32(p.keys) + other) >= p.dropout; }
+    bool keeps(int query, int other) const { return uniform(key, (number * u32(p.queries) + query) * u32(p.keys) + other) >= p.dropout; }
 };
 
 // blockIdx is (head, tile of queries with the longest first, chunk of the result). log_sums are to base 2.
@@ -137,7 +138,7 @@ __global__ void __launch_bounds__(THREADS) attend(T* out, float* log_sums, Heads
     using Tile = Tiles<T, N, CHUNK, TENSOR_CORES>;
     extern __shared__ __align__(16) float shared[];
     float *queries = shared, *keys = shared + Tile::FLOATS, *values = shared + 2 * Tile::FLOATS;
-    Head head{p};
+    Head head{p, blockIdx.x};
     int top = (gridDim.y - 1 - blockIdx.y) * TILE, own = top + row_in_tile(), chunks = (p.depth + CHUNK - 1) / CHUNK;
     Fragments<CHUNK> result = {};
     float highest[2] = {LOWEST, LOWEST}, sum[2] = {};
@@ -190,18 +191,19 @@ template <class T, int N> __global__ void mean_gradients(float* means, const T* 
     if (thread_number() == row * GROUP) means[(row / heads / queries * heads + row % heads) * queries + row / heads % queries] = sum;
 }
 
-// The gradients of one tile of queries, or with OWNS_KEYS of keys and values, for which the scores are transposed.
+// Adds one head's part to the gradients of a tile of queries, or with OWNS_KEYS to those of a tile of keys and values,
+// for which the scores are transposed.
 template <class Tile, int CHUNK, bool DROPS, bool OWNS_KEYS, class T>
-void pull_back(Heads<T> gradients, const T* dout, const float* log_sums, const float* means, Heads<const T> in, const Problem& p, int top) {
+void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, const T* dout, const float* log_sums, const float* means,
+               Heads<const T> in, const Head& head, int top) {
     extern __shared__ __align__(16) float shared[];
     float *mine = shared, *my_values = shared + Tile::FLOATS, *theirs = shared + 2 * Tile::FLOATS, *their_values = shared + 3 * Tile::FLOATS;
     float2* statistics = reinterpret_cast<float2*>(shared + 4 * Tile::FLOATS);
-    Head head{p};
+    const Problem& p = head.p;
     Matrix<const T> sides[2][2] = {{head.queries(in.q), head.results(dout)}, {head.keys(in.k), head.values(in.v)}};
     int first = OWNS_KEYS && p.causal ? top : 0, chunks = gridDim.z;
     int stop = OWNS_KEYS ? p.queries : p.causal ? min(p.keys, i64(top + TILE)) : p.keys;
     float kept_scale = 1 / (1 - p.dropout);
-    Fragments<CHUNK> dmine = {}, dvalues = {};
     for (int left = first; left < stop; left += TILE) {
         int query_top = OWNS_KEYS ? left : top, key_top = OWNS_KEYS ? top : left;
         Fragments<TILE> weights = {}, dscores = {};
@@ -215,7 +217,7 @@ void pull_back(Heads<T> gradients, const T* dout, const float* log_sums, const f
             }
             Tile::fill(theirs, sides[!OWNS_KEYS][0], left, chunk);
             Tile::fill(their_values, sides[!OWNS_KEYS][1], left, chunk);
-            if (i64 at = blockIdx.x * p.queries + min(i64(query_top + threadIdx.x), p.queries - 1); threadIdx.x < TILE)
+            if (i64 at = head.number * p.queries + min(i64(query_top + threadIdx.x), p.queries - 1); threadIdx.x < TILE)
                 statistics[threadIdx.x] = {log_sums[at], means[at]};
             __syncthreads();
             Tile::add_scores(weights, mine, theirs);
@@ -236,16 +238,24 @@ void pull_back(Heads<T> gradients, const T* dout, const float* log_sums, const f
         Tile::add_weighted(dmine, dscores, theirs);
         if constexpr (OWNS_KEYS) Tile::add_weighted(dvalues, weights, their_values);
     }
-    if (!OWNS_KEYS && gradients.q) Tile::write(head.queries(gradients.q), top, blockIdx.z, dmine);
-    if (OWNS_KEYS && gradients.k) Tile::write(head.keys(gradients.k), top, blockIdx.z, dmine);
-    if (OWNS_KEYS && gradients.v) Tile::write(head.values(gradients.v), top, blockIdx.z, dvalues);
 }
 
-// blockIdx.y counts the tiles of keys, and then those of queries from the last.
+// blockIdx.x is the head. blockIdx.y counts the tiles of keys, and then those of queries from the last.
+// The first head of a group owns its keys, and sums over the group in order.
 template <class T, int N, int CHUNK, bool TENSOR_CORES, bool DROPS>
 __global__ void __launch_bounds__(THREADS) attend_backward(
     Heads<T> gradients, const T* dout, const float* log_sums, const float* means, Heads<const T> in, const __grid_constant__ Problem p) {
     using Tile = Tiles<T, N, CHUNK, TENSOR_CORES>;
-    if (blockIdx.y * TILE < p.keys) pull_back<Tile, CHUNK, DROPS, true>(gradients, dout, log_sums, means, in, p, blockIdx.y * TILE);
-    else pull_back<Tile, CHUNK, DROPS, false>(gradients, dout, log_sums, means, in, p, (gridDim.y - 1 - blockIdx.y) * TILE);
+    Head head{p, blockIdx.x};
+    Fragments<CHUNK> dmine = {}, dvalues = {};
+    if (int top = blockIdx.y * TILE; top >= p.keys) {
+        top = (gridDim.y - 1 - blockIdx.y) * TILE;
+        pull_back<Tile, CHUNK, DROPS, false>(dmine, dvalues, dout, log_sums, means, in, head, top);
+        if (gradients.q) Tile::write(head.queries(gradients.q), top, blockIdx.z, dmine);
+    } else if (blockIdx.x % u32(p.sharers) == 0) {
+        for (u32 number = blockIdx.x; number < blockIdx.x + u32(p.sharers); number++)
+            pull_back<Tile, CHUNK, DROPS, true>(dmine, dvalues, dout, log_sums, means, in, Head{p, number}, top);
+        if (gradients.k) Tile::write(head.keys(gradients.k), top, blockIdx.z, dmine);
+        if (gradients.v) Tile::write(head.values(gradients.v), top, blockIdx.z, dvalues);
+    }
 }

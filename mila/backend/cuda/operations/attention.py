@@ -42,15 +42,15 @@ class _Tiled:
     def _problem(self, mask: Buffer | None, key: Buffer | None) -> tuple[Any, ...]:
         sizes = self.sizes
         masking = self.causal, mask, strides.broadcast(mask.shape if mask else (), sizes[:4])
-        return *sizes[1:6], sizes.key_stride, sizes.value_stride, *masking, key, self.scale, self.dropout
+        return *sizes[1:6], sizes.sharers, *sizes.strides, *masking, key, self.scale, self.dropout
 
     def forward(self, out: Buffer, inputs: Heads, mask: Buffer | None, key: Buffer | None) -> None:
-        batch, heads, queries, _, _, value_depth, _ = self.sizes
+        batch, heads, queries, _, _, value_depth = self.sizes[:6]
         grid = batch * heads, ceil_div(queries, _TILE), ceil_div(value_depth, self.chunk)
         self._kernel("attend", 3)(grid, _THREADS, out, self.log_sums, inputs, self._problem(mask, key))
 
     def backward(self, gradients: Heads, dout: Buffer, inputs: Heads, mask: Any, key: Any, out: Buffer) -> None:
-        batch, heads, queries, keys, _, value_depth, _ = self.sizes
+        batch, heads, queries, keys, _, value_depth = self.sizes[:6]
         kernel = self.context.kernel("attention.cu", "mean_gradients", self.dtype, self.width)
         kernel.for_each(batch * heads * queries * _MEAN_GROUP, self.means, dout, out, heads, queries, value_depth)
         grid = batch * heads, ceil_div(keys, _TILE) + ceil_div(queries, _TILE), ceil_div(self.widest, self.chunk)
@@ -60,14 +60,15 @@ class _Tiled:
 
 def _layouts(sizes: Attention) -> list[tuple[strides.Ints, strides.Ints]]:
     """The shapes and strides by which cuDNN sees q, k, v and the result, in place."""
-    batch, heads, queries, keys, depth, value_depth, _ = sizes
-    parts = [
-        (queries, depth, sizes.key_stride),
-        (keys, depth, sizes.key_stride),
-        (keys, value_depth, sizes.value_stride),
+    batch, heads, queries, keys, depth, value_depth, groups, _ = sizes
+    shapes = [
+        (batch, heads, queries, depth),
+        (batch, groups, keys, depth),
+        (batch, groups, keys, value_depth),
+        (batch, heads, queries, value_depth),
     ]
-    parts.append((queries, value_depth, heads * value_depth))
-    return [((batch, heads, rows, cols), (rows * stride, cols, stride, 1)) for rows, cols, stride in parts]
+    steps = *sizes.strides, heads * value_depth
+    return [(shape, (shape[2] * step, shape[3], step, 1)) for shape, step in zip(shapes, steps, strict=True)]
 
 
 def _statistics(sizes: Attention) -> tuple[strides.Ints, strides.Ints, str]:
@@ -97,8 +98,10 @@ class _ThroughCudnn:
     def __init__(self, operation: Operation[CudaContext], sizes: Attention, graphs: list[cudnn.Graph]) -> None:
         self.graphs, self.statistics = graphs, operation.saved(sizes[:3])
         self.workspace = operation.scratch((max(graph.workspace_bytes for graph in graphs),), "uint8")
-        if operation.training and not sizes.packed:
-            self.unwanted = [operation.scratch(shape, operation.dtype) for shape, _ in _layouts(sizes)[:3]]
+        if operation.training and sizes.operands > 1:
+            held = [(sizes.batch * steps[0],) for _, steps in _layouts(sizes)[: sizes.operands]]
+            q, k, v = [operation.scratch(shape, operation.dtype) for shape in held] + [None] * (3 - sizes.operands)
+            self.sizes, self.unwanted = sizes, (q, k, v)
 
     @classmethod
     def where_faster(
@@ -118,7 +121,7 @@ class _ThroughCudnn:
 
     def backward(self, gradients: Heads, dout: Buffer, inputs: Heads, mask: Any, key: Any, out: Buffer) -> None:
         assert self.statistics
-        targets = (gradient or self.unwanted[number] for number, gradient in enumerate(gradients))
+        targets = (gradient or self.sizes.unpack(*self.unwanted)[number] for number, gradient in enumerate(gradients))
         self.graphs[1].run(self.workspace, *inputs, out, dout, self.statistics, *targets)
 
 
