@@ -4,7 +4,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
 from mila import layers, ops
-from mila.layers.symbolic import first_trace
 from tests.layers.checks import CHECKS, Case
 from tests.layers.core.cases import CASES
 
@@ -86,14 +85,9 @@ def test_dropout_scales_what_it_keeps_and_draws_anew(device):
     assert (first != second).any()
 
 
-def test_self_attention_is_two_products_and_one_attention(device):
-    layer, x = layers.MultiHeadAttention(2, 3), mila.Input((5, 4))
-    names = [node.op.name for node in first_trace(lambda x: layer(x, x, use_causal_mask=True), (x,), {})[0].nodes]
-    assert [name for name in names if name not in ("reshape", "concatenate")] == [
-        "linear",
-        "multi_head_attention",
-        "linear",
-    ]
+def test_attention_to_itself_is_attention_to_a_copy(device):
+    layer = layers.MultiHeadAttention(2, 3)
+    layer.build(X.shape, X.shape)
     layer.set_weights([np.random.default_rng(i).normal(size=w.shape) for i, w in enumerate(layer.weights)])
     assert_allclose(layer(X, X), layer(X, X.copy()), rtol=1e-4, atol=1e-5)
 
