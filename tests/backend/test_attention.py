@@ -1,10 +1,15 @@
 """Attention's kernels against its body in float64, forward and backward, between guard bytes."""
 
+import copy
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 import mila
-from mila import ops
+from mila import dtypes, layers, ops
+from mila.backend.contracts.attention import Attention
+from mila.graph.scope import scoped
 from mila.ops import fused
 from tests.backend.guards import guarded
 from tests.backend.test_fused import TOLERANCE, Case, compare_with_body
@@ -12,6 +17,15 @@ from tests.backend.test_fused import TOLERANCE, Case, compare_with_body
 
 def mask(*shape):
     return lambda rng: rng.random(shape) < 0.6
+
+
+def padding(length, *spans):
+    """For each sample, the keys from a start up to a stop."""
+    return lambda _: np.array([[[[start <= key < stop for key in range(length)]]] for start, stop in spans])
+
+
+def with_blind_queries(*shape):
+    return lambda rng: (rng.random(shape) < 0.6) & (rng.random((*shape[:3], 1)) < 0.8)
 
 
 def attention(q, k=None, v=None, mask=None, causal=False, dropout=0.0):
@@ -26,7 +40,7 @@ CASES = [
     attention((2, 128, 3, 2, 64), causal=True),
     attention((2, 128, 3, 2, 64)),
     attention((1, 67, 3, 3, 5), causal=True, dropout=0.3),
-    attention((1, 130, 3, 2, 64), causal=True, dropout=0.2),
+    attention((1, 126, 3, 2, 64), causal=True, dropout=0.2),
     attention((2, 50, 2, 20), (2, 77, 2, 20), (2, 77, 2, 9), mask(2, 1, 1, 77)),
     attention((2, 70, 2, 8), (2, 3, 2, 8), (2, 3, 2, 8), mask(1, 2, 70, 3), dropout=0.1),
     attention((1, 99, 1, 128), (1, 140, 1, 128), (1, 140, 1, 128), causal=True),
@@ -41,6 +55,11 @@ CASES = [
     attention((2, 130, 4, 64), (2, 256, 2, 64), (2, 256, 2, 64), causal=True),
     attention((2, 50, 3, 6), (2, 77, 2, 3, 6)),
     attention((2, 128, 4, 32), (2, 140, 2, 2, 32)),
+    attention((3, 128, 3, 2, 64), mask=padding(128, (0, 70), (0, 0), (0, 128))),
+    attention((3, 384, 4, 1, 64), mask=padding(384, (300, 384), (0, 5), (129, 200))),
+    attention((3, 259, 3, 2, 32), mask=padding(259, (140, 259), (0, 0), (1, 100)), causal=True),
+    attention((2, 130, 4, 40), (2, 197, 2, 40), (2, 197, 2, 40), with_blind_queries(2, 1, 130, 197)),
+    attention((2, 128, 3, 2, 128), mask=with_blind_queries(1, 2, 128, 128), causal=True),
 ]
 
 
@@ -85,6 +104,111 @@ def test_a_gradient_is_the_same_without_the_others(wanted, device):
         np.testing.assert_array_equal(gradients(inputs[wanted])[0], gradients(*inputs[:2])[wanted])
 
 
+def test_no_score_gets_past_a_mask(device):
+    q, k, v, visible, _ = attention(*[(2, 256, 2, 64)] * 3, padding(256, (0, 100), (130, 256))).tensors("bfloat16")
+
+    def attend(k, v):
+        return fused.multi_head_attention(q, k, v, visible, None, scale=0.125, causal=False, dropout=0.0).numpy()
+
+    loud = (ops.where(visible[:, 0, 0, :, None, None], x, x * 1e14) for x in (k, v))
+    np.testing.assert_array_equal(attend(*loud), attend(k, v))
+
+
+@pytest.mark.parametrize("length", [128, 130, 192, 196, 320])
+def test_very_low_scores_have_finite_gradients_under_a_mask(length, device):
+    q, v = ops.ones((1, length, 1, 64), "bfloat16"), ops.cast(np.eye(length, 64)[None, :, None], "bfloat16")
+    with mila.GradientTape() as tape:
+        out = ops.dot_product_attention(q, -16 * q, v, mask=np.arange(length) > 0)
+    assert all(np.isfinite(x.numpy().astype("float32")).all() for x in tape.gradient(out, [q, v]))
+
+
+RATE, SIDE = 0.25, 128
+
+
+class Dropping:
+    """Values that are an identity matrix make the result the weights after dropout, whichever a device drops."""
+
+    def __init__(self, dtype, visible=None, causal=False, groups=4):
+        rng = np.random.default_rng(0)
+        shapes = [(2, SIDE, heads, SIDE) for heads in (4, groups, 4)]
+        self.q, self.k, self.dout = (ops.cast(rng.normal(size=shape) / 2, dtype) for shape in shapes)
+        self.v = ops.cast(np.broadcast_to(np.eye(SIDE)[:, None], self.k.shape), dtype)
+        self.visible, self.causal = visible and ops.convert_to_tensor(visible(rng)), causal
+
+    def attend(self, q, k, v, key, rate=RATE):
+        return fused.multi_head_attention(q, k, v, self.visible, key, scale=0.1, causal=self.causal, dropout=rate)
+
+    def with_gradients(self, attend):
+        with mila.GradientTape() as tape:
+            out = attend(self.q, self.k, self.v)
+        return [out, *tape.gradient(out, [self.q, self.k, self.v], self.dout)]
+
+    def expected(self, kept):
+        """The result and gradients for this pattern, in float64."""
+        with mila.device("cpu"):
+            exact = copy.copy(self)
+            for name in ("q", "k", "v", "dout"):
+                setattr(exact, name, ops.convert_to_tensor(getattr(self, name).numpy(), "float64"))
+            exact.visible = None if self.visible is None else ops.convert_to_tensor(self.visible.numpy())
+
+            def attend(q, k, v):
+                weights = exact.attend(q, k, ops.stop_gradient(v), None, 0.0) * kept / (1 - RATE)
+                return ops.einsum("bths,bshd->bthd", weights, ops.repeat(v, 4 // v.shape[2], axis=2))
+
+            return [x.numpy() for x in exact.with_gradients(attend)]
+
+    def check(self, results):
+        results = [x.numpy().astype("float64") for x in results]
+        for got, want in zip(results, self.expected(results[0] != 0), strict=True):
+            np.testing.assert_allclose(got, want, atol=TOLERANCE[self.q.dtype] * abs(want).max(), rtol=0)
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALVES)
+@pytest.mark.parametrize(
+    "how",
+    [{}, {"visible": padding(SIDE, (0, 90), (0, 0))}, {"causal": True, "groups": 2}],
+    ids=["plain", "masked", "causal groups"],
+)
+def test_dropout_has_its_rate_and_one_pattern_for_both_directions(how, dtype, device):
+    case = Dropping(dtype, **how)
+    step = mila.jit(lambda key: case.with_gradients(lambda *heads: case.attend(*heads, key)))
+    with guarded():
+        first, other, again = (step(ops.convert_to_tensor(key, "int64")) for key in (-(5 << 40), 7, -(5 << 40)))
+    case.check(first)
+    case.check(other)
+    assert all(a.numpy().tobytes() == b.numpy().tobytes() for a, b in zip(first, again, strict=True))
+    seen = case.attend(case.q, case.k, case.v, None, 0.0).numpy() != 0
+    dropped, by_other_key = (results[0].numpy() == 0 for results in (first, other))
+    assert dropped[seen].mean() == pytest.approx(RATE, abs=0.01)
+    assert (dropped & by_other_key)[seen].mean() == pytest.approx(RATE**2, abs=0.01)
+    for axis in range(4):
+        if (pairs := seen & np.roll(seen, 1, axis)).any():
+            assert (dropped & np.roll(dropped, 1, axis))[pairs].mean() == pytest.approx(RATE**2, abs=0.01)
+
+
+def test_a_gradient_that_a_tape_records_has_the_pattern_of_its_result(run):
+    case = Dropping("bfloat16")
+
+    def step(key):
+        with mila.GradientTape():
+            return case.with_gradients(lambda *heads: case.attend(*heads, key))
+
+    case.check(run(step)(ops.convert_to_tensor(3, "int64")))
+
+
+@pytest.mark.parametrize("tapes", [1, 2])
+def test_kernels_choose_the_pattern_only_where_no_body_must_match_it(tapes):
+    case = Dropping("float32")
+
+    def step(key):
+        with mila.GradientTape() if tapes == 2 else nullcontext():
+            return case.with_gradients(lambda *heads: case.attend(*heads, key))
+
+    nodes = mila.jit(step).prepare(np.int64(3))[0].program.graph.nodes
+    (node,) = (node for node in nodes if node.op is fused.multi_head_attention)
+    assert node.settings.get("exact_dropout", True) == (tapes == 2)
+
+
 @pytest.mark.parametrize(
     ("case", "message"),
     [
@@ -97,3 +221,21 @@ def test_a_gradient_is_the_same_without_the_others(wanted, device):
 def test_heads_that_do_not_fit_are_refused(case, message):
     with pytest.raises(ValueError, match=message):
         case.op(*case.tensors("float32"), **case.settings)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: layers.GroupedQueryAttention(4, 6, 2, dropout=0.1)(x, x, training=True),
+        lambda x: layers.CausalSelfAttention(6, 4, 2, layers.RotaryEmbedding(), dropout=0.1)(x, training=True),
+    ],
+    ids=["GroupedQueryAttention", "CausalSelfAttention"],
+)
+def test_layers_hand_over_their_groups_and_their_dropout(call):
+    x = ops.ones((2, 5, 8))
+    nodes = []
+    with scoped(observers=(nodes.append,)):
+        call(x)
+    (node,) = (node for node in nodes if node.op is fused.multi_head_attention)
+    sizes = Attention.of(*node.specs[:3])
+    assert (sizes.heads, sizes.groups, node.settings["dropout"]) == (6, 2, 0.1)

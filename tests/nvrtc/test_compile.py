@@ -18,6 +18,7 @@ from mila.ops import fused
 from tests.backend import test_attention, test_fused, test_structured
 
 ARCHITECTURES = {75: 64 << 10, 90: 227 << 10}
+AROUND_CUDNN_ATTENTION = {"mask_to_bias", "blank_blind_queries"}
 compiled = set()
 
 
@@ -128,4 +129,5 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
     sources = "".join(path.read_text() for path in Path(compiler.__file__).parents[1].rglob("*.cu"))
     declared = set(re.findall(r"__global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(", sources))
     assert len(declared) == sources.count("__global__")
-    assert not {name for name in declared if not any(f"{len(name)}{name}" in symbol for symbol in compiled)}
+    unused = {name for name in declared if not any(f"{len(name)}{name}" in symbol for symbol in compiled)}
+    assert unused == (set() if gpu.architecture >= 80 else AROUND_CUDNN_ATTENTION)

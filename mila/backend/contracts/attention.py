@@ -60,6 +60,7 @@ def multi_head_attention(
     scale: float,
     causal: bool,
     dropout: float,
+    exact_dropout: bool = True,
 ) -> Spec:
     """`dropout(softmax(scale · q kᵀ)) v` for each head, without a (T, S) array. Saves each row's log-sum-exp.
 
@@ -68,7 +69,8 @@ def multi_head_attention(
     (B, S, 2, groups, D), and without both, `q` is (B, T, heads / groups + 2, groups, D).
 
     `mask` is boolean, with four axes that broadcast to (B, heads, T, S); a query that may see no key gives zeros.
-    `causal` lets query t see the keys up to t. `key` is the int64 scalar that seeds the dropout.
+    `causal` lets query t see the keys up to t. `key` is the int64 scalar that seeds the dropout. Without
+    `exact_dropout`, a key may stand for another pattern than it does in the op's body.
     """
     require_floats("attention", q, k, v)
     if k is None:

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from mila.backend.contracts import attention as contracts
+from mila.compiler.passes.patterns import Match, pattern
 from mila.graph import Tensor, as_dtype, as_shape, elementwise, primitives
 from mila.graph.elementwise import scalar, where
 from mila.graph.op import fused
+from mila.graph.tape import request
 from mila.ops.fused.activations import softmax
 from mila.ops.fused.lines import counting
 from mila.ops.operands import widened
@@ -15,7 +17,7 @@ from mila.ops.operands import widened
 
 @fused(contracts.multi_head_attention)
 def multi_head_attention(
-    q: Tensor, k: Any, v: Any, mask: Any, key: Tensor | None, *, scale: float, causal: bool, dropout: float
+    q: Tensor, k: Any, v: Any, mask: Any, key: Tensor | None, *, scale: float, causal: bool, dropout: float, **_: bool
 ) -> Tensor:
     dtype = q.dtype
     q, k, v = (primitives.transpose(widened(x), axes=(0, 2, 1, 3)) for x in _unpacked(q, k, v))
@@ -34,6 +36,16 @@ def multi_head_attention(
         weights = where(kept, weights / (1 - dropout), zero)
     mixed = _product_in_groups(weights, v, transposed=False)
     return as_dtype(primitives.transpose(mixed, axes=(0, 2, 1, 3)), dtype)
+
+
+@pattern(multi_head_attention)
+def _dropout_of_any_pattern(match: Match, *inputs: Any, exact_dropout: bool = True, **settings: Any) -> Any:
+    """A gradient that a tape records comes from the body, which must then drop the weights that the kernel did."""
+    if not (settings["dropout"] and exact_dropout):
+        return None
+    if any(node.op is request and node.tapes for node in match.rewriter.graph.nodes):
+        return None
+    return multi_head_attention(*inputs, **settings, exact_dropout=False)
 
 
 def _unpacked(q: Tensor, k: Any, v: Any) -> list[Tensor]:

@@ -12,7 +12,7 @@ from mila import dtypes
 from mila.backend.core import Buffer
 from mila.backend.cuda.runtime.context import CudaContext
 
-_TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16"}
+_TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16", "int64": "INT64"}
 
 
 @cache
