@@ -245,6 +245,16 @@ def test_what_masked_steps_hold_reaches_neither_results_nor_gradients(kind, fill
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6, equal_nan=False)
 
 
+@pytest.mark.parametrize("filler", [np.nan, np.inf, 3e38, 1e14])
+def test_steps_that_an_attention_mask_hides_reach_no_others_and_are_still_queries(filler):
+    layer, values = layers.MultiHeadAttention(2, 2), np.random.default_rng(0).normal(size=(2, 6, 4)).astype("float32")
+    expected = layer(values, values, attention_mask=KEPT[:, None].repeat(6, 1)).numpy()
+    x = ops.convert_to_tensor(values)
+    np.testing.assert_allclose(layer(x, x, attention_mask=KEPT[:, None]), expected, atol=1e-6)
+    x = ops.where(KEPT[..., None], values, filler)
+    np.testing.assert_allclose(layer(x, x, attention_mask=KEPT[:, None]).numpy()[KEPT], expected[KEPT], atol=1e-6)
+
+
 def test_nan_can_be_the_mask_value():
     x = np.array([[[1.0], [3.0], [np.nan]]])
     assert layers.GlobalAveragePooling1D()(layers.Masking(np.nan)(x)).tolist() == [[2.0]]

@@ -7,6 +7,9 @@ from mila import ops
 from mila.graph import Tensor
 from mila.ops import masking
 
+_HARMLESS = 1e15
+"""With float32's range, products of smaller values stay finite, so a mask alone keeps them out."""
+
 
 def real_keys(who: str, by_hand: bool, *sequences: tuple[Tensor, Tensor | None]) -> Tensor | None:
     """The steps that the masks of values and keys both keep. With a mask given `by_hand`, a lost one is no loss."""
@@ -30,6 +33,9 @@ def blanked(
         kept = seen if kept is None else kept & seen
     if query is value is key and query_mask is kept:
         return (masking.blanked(query, kept),) * 3
+    if query is value is key and query_mask is None and kept is not None and query.dtype != "float16":
+        # Hidden keys are still queries here, so only those values go that no mask could hide.
+        return (masking.unmasked(ops.where(kept[..., None] | (abs(query) < _HARMLESS), query, 0)),) * 3
     values = masking.unmasked(masking.blanked(value, kept))
     return (
         masking.blanked(query, query_mask),
