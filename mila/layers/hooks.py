@@ -14,7 +14,7 @@ _UNCALLED = {
     "Merge": "_merge_function _apply_merge_op_and_or_mask",
     "_SingleHead": "_apply_scores _calculate_score_mask _validate_inputs",
     "MultiHeadAttention": f"{_ATTENTION} _build_attention _get_common_kwargs_for_sublayer _make_output_dense",
-    "GroupedQueryAttention": f"{_ATTENTION} _compute_attention _get_common_kwargs_for_sublayer",
+    "GroupedQueryAttention": f"{_ATTENTION} _get_common_kwargs_for_sublayer",
     "Conv1D": "_compute_causal_padding",
     "BatchNormalization": "_renorm_correction_and_moments",
     "GroupNormalization": "_apply_normalization _reshape_into_groups",

@@ -7,13 +7,14 @@ from contextvars import ContextVar
 from itertools import takewhile
 
 from mila.ambient import setting
-from mila.compiler.passes import addends, early_gradients, guards, lowering, overlap, patterns, rows, simplify
+from mila.compiler.passes import addends, early_gradients, guards, lowering, overlap, packing, patterns, rows, simplify
 from mila.compiler.passes.fusion import form_regions
 from mila.graph import Graph
 
 _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("dead_code", simplify.drop_dead_code),
     ("patterns", patterns.fuse),
+    ("packing", packing.pack),
     (None, lowering.dissolve),
     (None, lowering.differentiate),
     ("dead_code", simplify.drop_dead_code),
