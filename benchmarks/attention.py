@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Time causal attention, forward and backward, in the cases that mila's own CUDA kernel takes, beside PyTorch's."""
+"""Time attention on CUDA, forward and backward, beside PyTorch's."""
 
 import statistics
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,33 +12,62 @@ from mila import ops
 from mila.compiler import profile
 from mila.ops import fused
 
+
+class Case(NamedTuple):
+    dtype: str
+    batch: int
+    length: int
+    heads: int
+    groups: int
+    depth: int
+    hidden: str
+    """The keys that a query does not see: "later", "padding" or "none"."""
+    dropout: float = 0.0
+
+    def operands(self) -> list[np.ndarray]:
+        shapes = [(self.batch, self.length, heads, self.depth) for heads in (self.heads, self.groups, self.groups)]
+        return [np.random.default_rng(seed).standard_normal(shape, "float32") for seed, shape in enumerate(shapes)]
+
+    def mask(self) -> np.ndarray | None:
+        lengths = np.random.default_rng(0).integers(1, self.length, (self.batch, 1, 1, 1))
+        return np.arange(self.length) <= lengths if self.hidden == "padding" else None
+
+
 CASES = [
-    ("float32", (16, 128, 4, 32), 0.0),
-    ("float32", (64, 256, 6, 64), 0.0),
-    ("float32", (16, 1024, 12, 64), 0.0),
-    ("bfloat16", (64, 256, 6, 64), 0.2),
+    Case("float32", 16, 128, 4, 4, 32, "later"),
+    Case("float32", 64, 256, 6, 6, 64, "later"),
+    Case("float32", 16, 1024, 12, 12, 64, "later"),
+    Case("bfloat16", 64, 256, 6, 6, 64, "later", 0.2),
+    Case("bfloat16", 64, 128, 12, 12, 64, "padding", 0.1),
+    Case("bfloat16", 128, 196, 6, 6, 64, "none"),
+    Case("bfloat16", 8, 2048, 16, 4, 64, "later"),
 ]
 
 
-def time_mila(dtype: str, shape: tuple[int, ...], dropout: float) -> float:
+def time_mila(case: Case) -> float:
+    mask = None if case.mask() is None else ops.convert_to_tensor(case.mask())
+    settings = {"scale": case.depth**-0.5, "causal": case.hidden == "later", "dropout": case.dropout}
+
     def step(*heads: mila.Tensor) -> list[mila.Tensor]:
-        key = ops.convert_to_tensor(1, "int64") if dropout else None
+        key = ops.convert_to_tensor(1, "int64") if case.dropout else None
         with mila.GradientTape() as tape:
-            out = fused.multi_head_attention(*heads, None, key, scale=shape[-1] ** -0.5, causal=True, dropout=dropout)
+            out = fused.multi_head_attention(*heads, mask, key, **settings)
         return tape.gradient(out, heads, heads[0])
 
-    heads = [ops.convert_to_tensor(x, dtype) for x in np.random.default_rng(0).standard_normal((3, *shape), "float32")]
+    heads = [ops.convert_to_tensor(x, case.dtype) for x in case.operands()]
     compiled, inputs = mila.jit(step).prepare(*heads)
     return 1e3 * sum(timing.seconds for timing in profile.time_operations(compiled.program, inputs))
 
 
-def time_torch(dtype: str, shape: tuple[int, ...], dropout: float) -> float:
-    heads = [
-        torch.randn(shape, dtype=getattr(torch, dtype), device="cuda").transpose(1, 2).requires_grad_() for _ in "qkv"
-    ]
+def time_torch(case: Case) -> float:
+    dtype = getattr(torch, case.dtype)
+    heads = [torch.tensor(x, dtype=dtype, device="cuda").transpose(1, 2).requires_grad_() for x in case.operands()]
+    mask = None if case.mask() is None else torch.tensor(case.mask(), device="cuda")
 
     def step() -> None:
-        out = torch.nn.functional.scaled_dot_product_attention(*heads, dropout_p=dropout, is_causal=True)
+        out = torch.nn.functional.scaled_dot_product_attention(
+            *heads, mask, case.dropout, is_causal=case.hidden == "later", enable_gqa=case.groups < case.heads
+        )
         torch.autograd.grad(out, heads, heads[0].detach())
 
     stream, graph, times = torch.cuda.Stream(), torch.cuda.CUDAGraph(), []
@@ -61,5 +91,4 @@ if __name__ == "__main__":
     mila.set_device("cuda")
     torch.backends.cuda.matmul.allow_tf32 = True
     for case in CASES:
-        times = f"mila {time_mila(*case):7.3f} ms  torch {time_torch(*case):7.3f} ms"
-        print(f"{case[0]:9}{case[1]!s:20}dropout {case[2]}  {times}")
+        print(f"{case}  mila {time_mila(case):7.3f} ms  torch {time_torch(case):7.3f} ms")
