@@ -241,8 +241,8 @@ void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, const T* dout
 }
 
 // blockIdx.x is the head. blockIdx.y counts the tiles of keys, and then those of queries from the last.
-// The first head of a group owns its keys, and sums over the group in order.
-template <class T, int N, int CHUNK, bool TENSOR_CORES, bool DROPS>
+// The first head of a group owns its keys, and sums over the group in order. Only GROUPED pays registers for that loop.
+template <class T, int N, int CHUNK, bool TENSOR_CORES, bool DROPS, bool GROUPED>
 __global__ void __launch_bounds__(THREADS) attend_backward(
     Heads<T> gradients, const T* dout, const float* log_sums, const float* means, Heads<const T> in, const __grid_constant__ Problem p) {
     using Tile = Tiles<T, N, CHUNK, TENSOR_CORES>;
@@ -252,9 +252,9 @@ __global__ void __launch_bounds__(THREADS) attend_backward(
         top = (gridDim.y - 1 - blockIdx.y) * TILE;
         pull_back<Tile, CHUNK, DROPS, false>(dmine, dvalues, dout, log_sums, means, in, head, top);
         if (gradients.q) Tile::write(head.queries(gradients.q), top, blockIdx.z, dmine);
-    } else if (blockIdx.x % u32(p.sharers) == 0) {
-        for (u32 number = blockIdx.x; number < blockIdx.x + u32(p.sharers); number++)
-            pull_back<Tile, CHUNK, DROPS, true>(dmine, dvalues, dout, log_sums, means, in, Head{p, number}, top);
+    } else if (u32 sharers = GROUPED ? p.sharers : 1; blockIdx.x % sharers == 0) {
+        for (u32 member = 0; member < sharers; member++)
+            pull_back<Tile, CHUNK, DROPS, true>(dmine, dvalues, dout, log_sums, means, in, Head{p, blockIdx.x + member}, top);
         if (gradients.k) Tile::write(head.keys(gradients.k), top, blockIdx.z, dmine);
         if (gradients.v) Tile::write(head.values(gradients.v), top, blockIdx.z, dvalues);
     }

@@ -25,13 +25,13 @@ class _Tiled:
         self.log_sums = operation.saved(sizes[:3])
         self.means = self.log_sums and operation.scratch(sizes[:3])
 
-    def _kernel(self, function: str, tiles: int) -> Kernel:
+    def _kernel(self, function: str, tiles: int, *switches: bool) -> Kernel:
         tiles_of_scores = math.prod(ceil_div(length, _TILE) for length in self.sizes[2:4])
         tf32 = uses_tf32(
             self.context, math.prod(self.sizes[:5]) if tiles_of_scores == 1 else math.inf, self.log_sums is not None
         )
         tensor_cores = tf32 or (self.dtype in dtypes.HALVES and self.context.architecture >= 80)
-        variant = self.dtype, self.width, self.chunk, tensor_cores, self.dropout > 0
+        variant = self.dtype, self.width, self.chunk, tensor_cores, self.dropout > 0, *switches
         return self.context.kernel(
             "attention.cu", function, *variant, shared_bytes=4 * _TILE * (tiles * (self.chunk + 4) + 2)
         )
@@ -54,7 +54,7 @@ class _Tiled:
         grid = batch * heads, ceil_div(keys, _TILE) + ceil_div(queries, _TILE), ceil_div(self.widest, self.chunk)
         gradients, inputs = self.sizes.unpack(*gradients), self.sizes.unpack(*inputs)
         arguments = gradients, dout, self.log_sums, self.means, inputs, self._problem(mask, key)
-        self._kernel("attend_backward", 4)(grid, _THREADS, *arguments)
+        self._kernel("attend_backward", 4, self.sizes.sharers > 1)(grid, _THREADS, *arguments)
 
 
 @register("multi_head_attention", "cuda")
