@@ -11,17 +11,9 @@ import numpy as np
 from workloads import WORKLOADS
 
 import mila
-from mila.backend import Spec, get_context
 from mila.compiler import profile
 
 WORK = WORKLOADS["gpt2"]
-
-
-def copy_rate() -> float:
-    context = get_context()
-    source, target = (context.allocate(Spec((1 << 28,), "float32")) for _ in range(2))
-    (seconds,) = context.time_each([lambda: context.copy(target, source)], rounds=5)
-    return 2 * source.nbytes / seconds
 
 
 def least_bytes(parameters: int, ids: np.ndarray) -> dict[str, int]:
@@ -46,7 +38,7 @@ def main() -> None:
     seconds = defaultdict(list)
     for node, time in profile.time_operations(compiled.program, batch):
         seconds[node.op.label(node)].append(time)
-    copying = copy_rate()
+    copying = profile.bandwidth(compiled.program.context)
     print(f"{'copy':36}{'':11}{copying / 1e9:7.0f} GB/s")
     for name, size in least_bytes(model.count_params(), x).items():
         time = statistics.median(seconds[name])

@@ -1,8 +1,10 @@
 """`jit`: trace a function once for each kind of input, and replay it from then on."""
 
 import functools
+import gc
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,7 +116,7 @@ class Function:
     @interruptible
     def _compile(self, context: DeviceContext, args: Any, kwargs: Any) -> Compiled:
         recorder, plain = Recorder(), [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec)]
-        with device(context.name), scoped(autocast=None, owner=None):
+        with device(context.name), scoped(autocast=None, owner=None), _collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
             is_settled = self._settles(recorder, _fingerprint(graph, template) if recorder.unrepeatable else None)
             reads = recorder.reads(graph.trace)
@@ -142,6 +144,18 @@ class Function:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Function, (self._function,)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Passes make many objects that all stay in use, and looking through them would take a third of the time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _fingerprint(graph: Graph, template: Any) -> bytes:

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from mila.backend.core import DeviceContext, Spec
 from mila.compiler.program import Program
 from mila.graph import Node, Tensor
 from mila.graph.storage import recall
 
 _ROUNDS = 5
+_COPIED_BYTES = 1 << 27
+"""More than a cache holds."""
 
 
 class Timing(NamedTuple):
@@ -33,3 +36,13 @@ def time_operations(program: Program, inputs: Sequence[Any]) -> list[Timing]:
                 context.upload(buffer, value)
         context.raise_fault()
     return list(map(Timing, program.operations, seconds.tolist()))
+
+
+def bandwidth(context: DeviceContext) -> float:
+    """The bytes that a large copy reads and writes in a second."""
+    nbytes = min(_COPIED_BYTES, (context.free_bytes() or 4 * _COPIED_BYTES) // 4)
+    source, target = (context.allocate(Spec((nbytes // 4,), "float32")) for _ in range(2))
+    with context.lock:
+        context.clear(source)
+        (seconds,) = context.time_each([lambda: context.copy(target, source)], _ROUNDS)
+    return float(2 * source.nbytes / seconds)

@@ -11,6 +11,7 @@ from mila.graph import Node
 from mila.graph.backward import backward, forward_of
 
 _LONGEST_LABEL = 56
+_MEASURES = "ms", "Share", "Rate", "Bandwidth"
 
 
 def _label(node: Node) -> str:
@@ -45,14 +46,14 @@ def _multiplications(node: Node) -> float:
     return 0
 
 
-def _rate(timings: Sequence[Timing]) -> str:
+def _rates(timings: Sequence[Timing], bandwidth: float) -> list[str]:
     seconds = sum(timing.seconds for timing in timings)
     if not seconds:
-        return ""
+        return ["", ""]
     if multiplications := sum(_multiplications(node) for node, _ in timings):
-        return f"{2 * multiplications / seconds / 1e9:,.0f} GFLOP/s"
-    moved = sum(_bytes_moved(node) for node, _ in timings)
-    return f"{moved / seconds / 1e9:,.0f} GB/s"
+        return [f"{2 * multiplications / seconds / 1e9:,.0f} GFLOP/s", ""]
+    rate = sum(_bytes_moved(node) for node, _ in timings) / seconds
+    return [f"{rate / 1e9:,.0f} GB/s", f"{rate / bandwidth:.0%}"]
 
 
 def _bytes_moved(node: Node) -> int:
@@ -72,12 +73,12 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> l
     return [line(row) for row in (header, *rows)]
 
 
-def report(program: Program, timings: Sequence[Timing]) -> str:
+def report(program: Program, timings: Sequence[Timing], bandwidth: float) -> str:
     total = sum(timing.seconds for timing in timings) or math.nan
 
     def measured(group: Sequence[Timing]) -> list[str]:
         seconds = sum(timing.seconds for timing in group)
-        return [f"{1e3 * seconds:.3f}", f"{seconds / total:.1%}", _rate(group)]
+        return [f"{1e3 * seconds:.3f}", f"{seconds / total:.1%}", *_rates(group, bandwidth)]
 
     kinds = defaultdict(list)
     for timing in timings:
@@ -88,11 +89,12 @@ def report(program: Program, timings: Sequence[Timing]) -> str:
     variables = sum(variable.spec.nbytes for variable in {*program.graph.trace.stored, *program.graph.writes})
     return "\n".join(
         [
-            *_table(["Operation", "Of", "First result", "ms", "Share", "Rate"], each, left=3),
+            *_table(["Operation", "Of", "First result", *_MEASURES], each, left=3),
             "",
-            *_table(["Kind", "Count", "ms", "Share", "Rate"], by_kind, left=1),
+            *_table(["Kind", "Count", *_MEASURES], by_kind, left=1),
             "",
             f"Step: {len(timings)} operations in {1e3 * total:.3f} ms on {program.context.name}.",
+            f"Bandwidth: 100% is a large copy's {bandwidth / 1e9:,.0f} GB/s. Work within the caches can pass that.",
             f"Memory: {variables / 1e6:,.1f} MB of weights and other state, and {program.plan.nbytes / 1e6:,.1f} MB of "
             f"working memory, which holds {program.plan.unshared_bytes / 1e6:,.1f} MB of tensors in turn.",
         ]

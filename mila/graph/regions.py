@@ -1,6 +1,7 @@
 """The ops that run as generated kernels: a whole region, and the base of those that can be a part of one."""
 
 from abc import abstractmethod
+from collections import Counter
 from functools import lru_cache
 from typing import Any
 
@@ -17,10 +18,10 @@ Kinds = tuple[tuple[Ints, str], ...]
 
 class _Fused(Op):
     def label(self, node: Node) -> str:
-        unsaid = "load", "store", "constant", "cast"
-        return (
-            f"region[{' '.join(each.function for each in node.settings['region'].code if each.function not in unsaid)}]"
-        )
+        """Its reductions first, and then its other functions, each once."""
+        code = sorted(node.settings["region"].code, key=lambda each: each.span is None)
+        counts = Counter(each.function for each in code if each.function not in ("load", "store", "constant", "cast"))
+        return f"region[{' '.join(name + f'×{count}' * (count > 1) for name, count in counts.items()) or 'copy'}]"
 
     def updated_slots(self, node: Node) -> list[int | None]:
         return list(node.settings["continued"])

@@ -189,7 +189,7 @@ class Node:
 
     def on(self, inputs: Iterable[Tensor | None]) -> Node:
         """The same use of its op, on other inputs of the same shapes. It has results of its own."""
-        outputs, saved = blanks(self.outputs), blanks(self.saved)
+        outputs, saved = blanks(self.outputs), self.saved and blanks(self.saved)
         return Node(self.op, tuple(inputs), self.settings, outputs, self.owner, (), self.binding, self.training, saved)
 
     @property
@@ -212,4 +212,4 @@ class Node:
 
 def blanks(tensors: Iterable[Tensor | None]) -> tuple[Any, ...]:
     """New tensors of the same shapes and dtypes, which have no values yet."""
-    return tuple(None if x is None else Tensor(x.spec) for x in tensors)
+    return tuple([None if x is None else Tensor(x.spec) for x in tensors])

@@ -152,10 +152,13 @@ class Model(Trainer):
     ) -> None:
         """Prints the compiled training step for one batch: each operation, its time and rate, and the memory plan.
 
+        A region lists its functions, and work that memory bounds shows its share of the memory's bandwidth.
         It runs the step a few times, and leaves the weights and the optimizer's state as they were.
         """
         compiled, batch = self._train_program(x, y, batch_size)
-        (print_fn or print)(report.report(compiled.program, profile.time_operations(compiled.program, batch)))
+        program = compiled.program
+        timings = profile.time_operations(program, batch)
+        (print_fn or print)(report.report(program, timings, profile.bandwidth(program.context)))
 
     def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         """Saves the model with its optimizer, atomically, as a `.keras` or an `.h5` file."""

@@ -61,9 +61,10 @@ def _is_trusted(status: os.stat_result) -> bool:
 
 def _timed(compile_: Callable[[], bytes]) -> bytes:
     global _seconds_compiling
-    start, before = time.monotonic(), _seconds_compiling
+    start = time.monotonic()
     code = compile_()
-    _seconds_compiling += time.monotonic() - start
-    if before < _PATIENCE <= _seconds_compiling:
+    seconds = time.monotonic() - start
+    _seconds_compiling += seconds
+    if _seconds_compiling - seconds < _PATIENCE <= _seconds_compiling:
         print(f"mila is compiling kernels for this machine. Later runs load them from {folder()}.", file=sys.stderr)
     return code

@@ -32,7 +32,7 @@ class _Shape(NamedTuple):
 
 def _width(schedule: Schedule) -> int:
     """16 bytes of the widest stream."""
-    if schedule.region.size <= _FEW_POINTS and not (schedule.row and schedule.cols > _LARGEST_BLOCK):
+    if schedule.region.size <= _FEW_POINTS and not schedule.row:
         return 1
     widest = max((dtypes.ITEMSIZE[each.dtype] for each in schedule.streamed), default=4)
     return math.gcd(schedule.grain, 8, 16 // widest)
@@ -46,12 +46,13 @@ def _along_rows(schedule: Schedule, width: int) -> _Shape:
     """A team of threads holds a row in registers. Column sums take registers too, and leave room for fewer values."""
     vectors = schedule.cols // width
     held = 8 if schedule.column else 24 if _streams(schedule) == 1 else 16
-    wanted = vectors if schedule.region.size <= _FEW_POINTS else ceil_div(vectors, min(8, max(1, held // width)))
+    wanted = ceil_div(vectors, 1 if schedule.region.size <= _FEW_POINTS else min(8, max(1, held // width)))
     threads = power_of_two(vectors, 1, WARP) if vectors <= WARP else min(round_up(wanted, WARP), _LARGEST_BLOCK)
-    down = 1 if threads > WARP else BLOCK // threads
-    if schedule.column:
-        down = max(1, 2 * BLOCK // threads)
-    resident = 2 if schedule.column and threads <= 2 * BLOCK else 1
+    down, resident = 1 if threads > WARP else BLOCK // threads, 1
+    if schedule.column and threads <= WARP and schedule.region.size <= _FEW_POINTS:
+        down = power_of_two(schedule.rows, WARP // threads, _LARGEST_BLOCK // threads)  # Perhaps one block does it all.
+    elif schedule.column and threads <= 2 * BLOCK:
+        down, resident = 2 * BLOCK // threads, 2
     return _Shape(Team(ceil_div(vectors, threads), threads, threads * down, resident), threads, (threads, down))
 
 
