@@ -9,6 +9,7 @@ from mila.compiler.profile import Timing
 from mila.compiler.program import Program
 from mila.graph import Node
 from mila.graph.backward import backward, forward_of
+from mila.graph.regions import region
 
 _LONGEST_LABEL = 56
 _MEASURES = "ms", "Share", "Rate", "Bandwidth"
@@ -58,6 +59,8 @@ def _rates(timings: Sequence[Timing], bandwidth: float) -> list[str]:
 
 def _bytes_moved(node: Node) -> int:
     """A lookup reads no more of a table than it writes."""
+    if node.op is region:
+        return int(node.settings["region"].traffic)
     written = sum(x.spec.nbytes for x in node.results)
     looks_up = node.op.name in ("gather", "encoder", "window")
     return written + (written if looks_up else sum(x.spec.nbytes for x in node.reads))

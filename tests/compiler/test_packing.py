@@ -108,7 +108,9 @@ ATTENTIONS = {
 @pytest.mark.parametrize("rows", [4, 1])
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("kind", ATTENTIONS)
-def test_self_attention_trains_with_one_product_that_it_reads_in_place(kind, masked, rows, policy, device):
+def test_self_attention_trains_with_one_product_that_it_reads_in_place(
+    kind, masked, rows, policy, device, without_tf32
+):
     mila.config.set_dtype_policy(policy)
     layer, mask = built(ATTENTIONS[kind]()), KEPT[-rows:, None] if masked else None
     step = trained(lambda x: layer(x, x, attention_mask=mask), lambda: layer.weights)

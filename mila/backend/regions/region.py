@@ -90,6 +90,12 @@ class Region(NamedTuple):
                 found.add(number)
         return found
 
+    @property
+    def traffic(self) -> int:
+        """The bytes that its loads and stores meet."""
+        moving = {(each.function, each.dtype, each.access) for each in self.code if each.function in ("load", "store")}
+        return sum(access.walk.elements * dtypes.ITEMSIZE[dtype] for _, dtype, access in moving if access)
+
     def walks(self, function: str, buffer: int) -> set[Walk]:
         """Those of the loads or of the stores of one buffer."""
         accesses = (each.access for each in self.code if each.function == function)

@@ -13,6 +13,7 @@ constexpr u32 ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.4426950409f, LOWEST = -3e38f;
 #define INFINITY __int_as_float(0x7f800000)
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 // The 16-bit floats only store. They convert to and from float, rounding to nearest even.
 struct float16 {
@@ -55,6 +56,32 @@ template <class To, class From, int N> Pack<To, N> convert(const Pack<From, N>& 
 }
 
 template <int N, class T> Pack<float, N> load_floats(const T* p) { return convert<float>(load<N>(p)); }
+
+template <bool FIRST, class A, class B> struct Either { using type = A; };
+template <class A, class B> struct Either<false, A, B> { using type = B; };
+
+template <class T> T part_of(T, u32 word, int i) { return T(word >> 8 * sizeof(T) * i & (1u << 8 * sizeof(T)) - 1); }
+inline float part_of(bfloat16, u32 word, int i) { return __uint_as_float(i ? word & 0xffff0000 : word << 16); }
+inline float part_of(float16 x, u32 word, int i) { return x.bits = word >> 16 * i, x; }
+
+// N elements on their way from memory. Small ones stay in whole words until they are needed: unpacking waits for them,
+// and gives each a register of its own.
+template <class T, int N> struct Packed {
+    static constexpr int EACH = sizeof(T) < 4 && sizeof(T) * N % 4 == 0 ? 4 / sizeof(T) : 1;
+    using Word = typename Either<(EACH > 1), u32, T>::type;
+    Pack<Word, N / EACH> words;
+
+    static Packed at(const T* p) { return {load<N / EACH>(reinterpret_cast<const Word*>(p))}; }
+    Wide<T> operator[](int i) const {
+        if constexpr (EACH > 1) return part_of(T(), words[i / EACH], i % EACH);
+        else return words[i];
+    }
+    Pack<float, N> floats() const {
+        Pack<float, N> values;
+        UNROLLED for (int i = 0; i < N; i++) values[i] = (*this)[i];
+        return values;
+    }
+};
 
 template <class T, int N> Pack<T, N> filled(T value) {
     Pack<T, N> x;

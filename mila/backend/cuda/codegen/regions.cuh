@@ -12,33 +12,45 @@ template <> inline float rounded<bfloat16>(float x) { return __uint_as_float(bfl
 
 // A line is one thread's place along the columns of one matrix. `across` of them lie side by side in a matrix, and a
 // block holds a group of them along threadIdx.x. Each of `parts` blocks of a group takes its turns at the rows.
-struct Frame { i64 rows, cols, lines, across, groups, parts, backwards; };
+struct Frame { i64 rows, cols, lines, across, groups, parts; };
 
 // In each turn a thread has PACKS vectors of N lanes: of one row with ALONG_ROW, and else of one column.
-template <class Index, int N, int PACKS, bool ALONG_ROW> struct Points {
-    struct Vector { Index row, col; bool inside; };
+// A vector that is not `inside` stands on the nearest that is, so that only stores and sums have to ask.
+// The one that `leads` a row stores what is the same for all of it.
+template <class Index, int N, int PACKS, bool ALONG_ROW, bool SUMS> struct Points {
+    struct Vector { Index row, col; bool inside, leads; };
 
     const Frame& frame;
-    Index part = blockIdx.x / u32(frame.groups), line = Index(blockIdx.x - part * u32(frame.groups)) * blockDim.x + threadIdx.x;
-    Index outer = line / Index(frame.across), left = (line - outer * Index(frame.across)) * N;
+    u32 groups = ALONG_ROW && !SUMS ? 1 : frame.groups, part = blockIdx.x / groups, group = blockIdx.x - part * groups;
+    Index line = Index(group) * blockDim.x + threadIdx.x, nearest = min(line, Index(frame.lines) - 1);
+    Index outer = ALONG_ROW ? group : nearest / Index(frame.across);
+    Index left = (ALONG_ROW ? threadIdx.x : nearest - outer * Index(frame.across)) * N;
     Index height = blockDim.y * (ALONG_ROW ? 1 : PACKS), top = part * height;
     int turn = 0;
 
     bool has_rows() const { return top < Index(frame.rows); }
     void advance() { top += Index(frame.parts) * height, turn++; }
+    Points next() const {
+        Points ahead = *this;
+        return ahead.advance(), ahead;
+    }
 
     Vector column(int p) const {
-        Index col = ALONG_ROW ? left + p * N * blockDim.x : left;
-        return {part, col, ALONG_ROW ? col < Index(frame.cols) : line < Index(frame.lines)};
+        if (!ALONG_ROW) return {part, left, line == nearest, left == 0};
+        Index col = left + p * N * blockDim.x;
+        return {part, min(col, Index(frame.cols) - N), col < Index(frame.cols), p == 0 && left == 0};
     }
+    // Sums go up the rows. What came before wrote the last rows last, and what follows reads the first rows first, so
+    // both ends are in the cache.
     Vector pack(int p) const {
-        Index row = top + threadIdx.y + (ALONG_ROW ? 0 : p * blockDim.y);
-        return {frame.backwards ? Index(frame.rows) - 1 - row : row, column(p).col, column(p).inside && row < Index(frame.rows)};
+        Index last = Index(frame.rows) - 1, row = top + threadIdx.y + (ALONG_ROW ? 0 : p * blockDim.y);
+        auto [_, col, inside, leads] = column(p);
+        return {SUMS ? last - min(row, last) : min(row, last), col, inside && row <= last, leads};
     }
 };
 
-#define EACH_PACK UNROLLED for (int p = 0; p < PACKS; p++) if (auto [row, col, inside] = points.pack(p); true)
-#define EACH_COLUMN UNROLLED for (int p = 0; p < COLUMNS; p++) if (auto [row, col, inside] = points.column(p); true)
+#define EACH_PACK UNROLLED for (int p = 0; p < PACKS; p++) if (auto [row, col, inside, leads] = points.pack(p); true)
+#define EACH_COLUMN UNROLLED for (int p = 0; p < COLUMNS; p++) if (auto [row, col, inside, leads] = points.column(p); true)
 #define EACH_LANE UNROLLED for (int i = 0; i < N; i++)
 #define COMBINING(function) [](auto a, auto b) { return step::function(a, b); }
 
@@ -94,15 +106,23 @@ template <class T, int N, int BLOCK> T (&staged())[N][BLOCK] {
     return held;
 }
 
-// Leaves the fold over threadIdx.y with the threads whose threadIdx.y is 0.
+// Folds over threadIdx.y, eight rows at a time. Each lane is a job of its own, so that all threads have work.
 template <int BLOCK, class T, int N, class Combine> void fold_down(Pack<T, N>& values, Combine combine) {
     auto& held = staged<T, N, BLOCK>();
-    _Pragma("unroll 1") for (int rows = blockDim.y, kept; rows > 1; rows = kept) {
+    auto at = [&](int i, int row) -> T& { return held[i][row * blockDim.x + threadIdx.x]; };
+    __syncthreads();
+    EACH_LANE at(i, threadIdx.y) = values[i];
+    __syncthreads();
+    ROLLED for (int rows = blockDim.y, kept; rows > 1; rows = kept) {
         kept = (rows + 7) / 8;
+        ROLLED for (int job = threadIdx.y; job < kept * N; job += blockDim.y) {
+            int i = job % N, first = job / N;
+            T total = at(i, first);
+            UNROLLED for (int k = 1; k < 8; k++)
+                if (first + k * kept < rows) total = combine(total, at(i, first + k * kept));
+            at(i, first) = total;
+        }
         __syncthreads();
-        if (threadIdx.y < rows) EACH_LANE held[i][threadIdx.y * blockDim.x + threadIdx.x] = values[i];
-        __syncthreads();
-        _Pragma("unroll 1") for (int row = threadIdx.y + kept; threadIdx.y < kept && row < rows; row += kept)
-            EACH_LANE values[i] = combine(values[i], held[i][row * blockDim.x + threadIdx.x]);
     }
+    EACH_LANE values[i] = at(i, 0);
 }

@@ -1,7 +1,8 @@
 """The CUDA source of a region's nest.
 
-Each pass spells out all that it needs from the loaded values, and leaves it to the compiler to keep what two passes
-share and to hoist what no row changes. Loads are placed here, since the compiler cannot know what stores leave alone.
+Each pass spells out all that it needs from the loaded values, with no branch around it, and leaves it to the compiler
+to keep what two passes share and to hoist what no row changes. Loads are placed here, since the compiler cannot know
+what stores leave alone.
 """
 
 from collections.abc import Iterable
@@ -25,6 +26,8 @@ class Team(NamedTuple):
     """The most threads in a block."""
     resident: int
     """How many blocks must fit on a multiprocessor, which limits their registers."""
+    looks_ahead: bool
+    """Whether a thread asks for its next turn's vectors before it works on this turn's."""
 
 
 @lru_cache(maxsize=1024)
@@ -57,7 +60,10 @@ def _index(step: Step, col: str = "col") -> str:
 
 
 class _Writer:
-    """Step 7 has its value in `v7`, and in `r7` before rounding. Its vectors are `x7`, and its running result `s7`."""
+    """Step 7 has its value in `v7`, and in `r7` before rounding.
+
+    A load has its vectors in `x7`, a store or a reduction its first operand's in `y7_0`, and a running result is `s7`.
+    """
 
     def __init__(self, nest: Nest, team: Team) -> None:
         self.nest, self.steps, self.team = nest, nest.steps, team
@@ -75,6 +81,7 @@ class _Writer:
         parameters = ["const __grid_constant__ Frame frame", *pointers, *(f"i64 n{n}" for n in range(nest.numbers))]
         in_loop = nest.needed_by(root for roots in nest.passes for root in roots)
         has_one_turn = team.row_threads and not nest.sums
+        of_rows = self.unloaded(n for n in in_loop if self.steps[n].by_row)
         sums = self.distinct(nest.sums)
         return [
             '#include "regions.cuh"',
@@ -82,18 +89,17 @@ class _Writer:
             f"region({', '.join(parameters)}) {{",
             f"constexpr int N = {nest.width}, PACKS = {team.packs}, THREADS = {team.row_threads};",
             f"constexpr int COLUMNS = THREADS ? PACKS : 1, BLOCK = {team.block};",
-            "Points<Index, N, PACKS, (THREADS > 0)> points{frame};",
+            f"Points<Index, N, PACKS, (THREADS > 0), {int(bool(sums))}> points{{frame}};",
             "Index outer = points.outer;",
             *self.loads(n for n in in_loop if not self.steps[n].by_row and not has_one_turn),
             *(line for number in sums for line in self.column_start(number)),
-            "for (; points.has_rows(); points.advance()) {",
-            *self.loads(n for n in in_loop if self.steps[n].by_row),
+            *self.turn(of_rows, "{" if has_one_turn else "for (; points.has_rows(); points.advance()) {"),
             *(line for roots in nest.passes[:-1] for line in self.row_pass(roots)),
-            *self.last_pass(nest.passes[-1], "EACH_PACK"),
+            *self.sweep(nest.passes[-1]),
             "}",
             *(f"EACH_COLUMN fold_down<BLOCK>(s{n}[p], {self.combining(n)});" for n in sums if self.has_second_row),
             "if (threadIdx.y) return;",
-            *self.last_pass(nest.endings, "EACH_COLUMN"),
+            *self.sweep(nest.endings, "EACH_COLUMN"),
             "}",
         ]
 
@@ -104,22 +110,41 @@ class _Writer:
     def distinct(self, numbers: Iterable[int]) -> list[int]:
         return [number for number in numbers if self.states.get(number) == number]
 
+    def unloaded(self, numbers: Iterable[int]) -> list[int]:
+        """The loads among these that are still to be written, which the caller must then do."""
+        fresh = [number for number in numbers if self.steps[number].function == "load" and number not in self.loaded]
+        self.loaded.update(fresh)
+        return fresh
+
     def loads(self, numbers: Iterable[int]) -> list[str]:
-        lines = []
-        for number in numbers:
-            step = self.steps[number]
-            if step.function == "load" and step.place and number not in self.loaded:
-                self.loaded.add(number)
-                pointer, lanes = f"load{step.place.buffer}", step.place.lanes
-                fetch = {
-                    Lanes.SAME: f"x{number}[p][0] = {pointer}[{_index(step)}];",
-                    Lanes.ADJACENT: f"x{number}[p] = load<N>({pointer} + {_index(step)});",
-                    Lanes.APART: f"EACH_LANE x{number}[p][i] = {pointer}[{_index(step, '(col + i)')}];",
-                }[lanes]
-                count, each = ("PACKS", "EACH_PACK") if step.by_row else ("COLUMNS", "EACH_COLUMN")
-                vectors = f"Pack<{C_TYPES[step.dtype]}, {1 if lanes is Lanes.SAME else 'N'}> x{number}[{count}] = {{}};"
-                lines += [vectors, f"{each} if (inside) {fetch}"]
-        return lines
+        return [line for number in self.unloaded(numbers) for line in self.load(number, "x")]
+
+    def load(self, number: int, name: str) -> tuple[str, str]:
+        """The declaration of its vectors, and what fills them."""
+        step = self.steps[number]
+        assert step.place
+        element, pointer, vector = C_TYPES[step.dtype], f"load{step.place.buffer}", f"{name}{number}[p]"
+        if step.place.lanes is Lanes.APART:
+            kind, fetch = f"Pack<{element}, N>", f"EACH_LANE {vector}[i] = {pointer}[{_index(step, '(col + i)')}];"
+        else:
+            kind = f"Packed<{element}, {1 if step.place.lanes is Lanes.SAME else 'N'}>"
+            fetch = f"{vector} = {kind}::at({pointer} + {_index(step)});"
+        count, each = ("PACKS", "EACH_PACK") if step.by_row else ("COLUMNS", "EACH_COLUMN")
+        return f"Pack<{kind}, {count}> {name}{number};", f"{each} {fetch}"
+
+    def turn(self, loads: list[int], opening: str) -> list[str]:
+        """The start of a turn, up to where its vectors are at hand."""
+        if not self.team.looks_ahead:
+            return [opening, *(line for number in loads for line in self.load(number, "x"))]
+        return [
+            *(line for number in loads for line in self.load(number, "next")),
+            opening,
+            *(f"auto x{number} = next{number};" for number in loads),
+            "if (auto ahead = points.next(); ahead.has_rows()) {",
+            "auto& points = ahead;",
+            *(self.load(number, "next")[1] for number in loads),
+            "}",
+        ]
 
     def values(self, roots: Iterable[int]) -> list[str]:
         """What these steps need, for lane `i` of vector `p`."""
@@ -162,36 +187,38 @@ class _Writer:
 
     def accumulation(self, number: int) -> str:
         step, state = self.steps[number], self.state(number)
-        operands = ", ".join(f"{_wide(step)}(v{operand})" for operand in step.operands)
-        return f"{state} = step::{COMBINED_BY.get(step.function, 'include')}({state}, {operands});"
+        operands = ", ".join(f"y{number}_{slot}[i]" for slot in range(len(step.operands)))
+        update = f"{state} = step::{COMBINED_BY.get(step.function, 'include')}({state}, {operands});"
+        if step.function in MOMENTS and not self.steps[step.operands[1]].by_col:
+            # The compiler cannot see that all lanes have one count, and would divide by each.
+            return f"EACH_LANE {state}.count = s{number}[0][0].count; EACH_LANE {update}"
+        return f"EACH_LANE {update}"
 
     def row_pass(self, roots: tuple[int, ...]) -> list[str]:
         def each(function: str) -> list[str]:
             return [f"{function}<{n}, THREADS>(s{n}, points.turn, {self.combining(n)});" for n in roots]
 
-        return [
-            *self.loads(self.nest.needed_by(roots)),
-            *(f"auto s{number} = {self.start(number)};" for number in roots),
-            "EACH_PACK EACH_LANE {",
-            *self.values(roots),
-            *(f"if (inside) {self.accumulation(number)}" for number in roots),
-            "}",
-            *each("offer"),
-            "wait_for_row<THREADS, BLOCK>();",
-            *each("collect"),
-        ]
+        starts = (f"auto s{number} = {self.start(number)};" for number in roots)
+        return [*starts, *self.sweep(roots), *each("offer"), "wait_for_row<THREADS, BLOCK>();", *each("collect")]
 
-    def last_pass(self, roots: tuple[int, ...], each: str) -> list[str]:
-        stores = [number for number in roots if not self.steps[number].reduces]
+    def sweep(self, roots: tuple[int, ...], each: str = "EACH_PACK") -> list[str]:
+        """Reductions and stores, of one vector after another."""
+        stores, reductions = [number for number in roots if not self.steps[number].reduces], self.distinct(roots)
+        taken = {
+            f"y{number}_{slot}": (_wide(self.steps[number]), f"{'r' if number in stores else 'v'}{operand}")
+            for number in (*reductions, *stores)
+            for slot, operand in enumerate(self.steps[number].operands)
+        }
         return [
             *self.loads(self.nest.needed_by(roots)),
-            f"{each} if (inside) {{",
-            *(f"Pack<{_wide(self.steps[number])}, N> x{number};" for number in stores),
+            f"{each} {{",
+            *(f"Pack<{wide}, N> {name};" for name, (wide, _) in taken.items()),
             "EACH_LANE {",
             *self.values(roots),
-            *map(self.accumulation, self.distinct(roots)),
-            *(f"x{number}[i] = r{self.steps[number].operands[0]};" for number in stores),
+            *(f"{name}[i] = {value};" for name, (_, value) in taken.items()),
             "}",
+            "if (!inside) continue;",
+            *map(self.accumulation, reductions),
             *map(self.store, stores),
             "}",
         ]
@@ -201,7 +228,7 @@ class _Writer:
         assert step.place
         pointer = f"store{step.place.buffer}"
         if not step.by_col:
-            return f"if (col == 0) {pointer}[{_index(step)}] = x{number}[0];"
+            return f"if (leads) {pointer}[{_index(step)}] = y{number}_0[0];"
         if step.place.lanes is Lanes.ADJACENT:
-            return f"store({pointer} + {_index(step)}, x{number});"
-        return f"EACH_LANE {pointer}[{_index(step, '(col + i)')}] = x{number}[i];"
+            return f"store({pointer} + {_index(step)}, y{number}_0);"
+        return f"EACH_LANE {pointer}[{_index(step, '(col + i)')}] = y{number}_0[i];"

@@ -11,85 +11,117 @@ from mila.backend.core import Buffer, ceil_div, round_up
 from mila.backend.cuda.codegen.regions import Team, pointers_of, source_of
 from mila.backend.cuda.runtime.kernel import BLOCK, WARP, power_of_two
 from mila.backend.regions import Region
+from mila.backend.regions.region import effort
 from mila.backend.regions.schedule import Schedule
 
 if TYPE_CHECKING:
     from mila.backend.cuda.runtime.context import CudaContext
 
-_FEW_POINTS = 1 << 16
-"""So few take less time than a launch, and are done soonest by a thread each."""
+_FEW_POINTS = 1 << 18
+"""So few take about as long as a launch, and are done soonest by many threads with little each."""
 _LARGEST_BLOCK = 1024
-_TURNS = 2
-"""Of a map's thread. They share the loads of what is the same for all rows."""
+_KEPT_VALUES = 64
+"""The registers that a thread can give to its columns' sums and parameters."""
+_HEAVY = 28
+"""Instructions for each point, from which a map gains more from many threads than from many loads in each."""
+
+
+class _Demands(NamedTuple):
+    """What a region asks of a thread, for each lane."""
+
+    streams: int
+    """The loads that meet new elements in each row."""
+    kept: int
+    """The sums, and the loads that serve all rows."""
+    effort: float
+
+    @classmethod
+    def of(cls, schedule: Schedule) -> _Demands:
+        nest, _ = schedule.nest(1, aligned=False)
+        in_loop = (nest.steps[number] for number in nest.needed_by(root for roots in nest.passes for root in roots))
+        loads = [step.by_row for step in in_loop if step.function == "load" and step.by_col]
+        work = sum(effort(step.function) for step in nest.steps if step.by_row and step.by_col)
+        return cls(loads.count(True), loads.count(False) + len(nest.sums), work)
 
 
 class _Shape(NamedTuple):
+    width: int
     team: Team
-    across: int
-    """The threads along one row."""
     block: tuple[int, int]
+    turns: int = 1
+    """The most that a block takes, where it has no sums."""
 
 
-def _width(schedule: Schedule) -> int:
-    """16 bytes of the widest stream."""
-    if schedule.region.size <= _FEW_POINTS and not schedule.row:
-        return 1
-    widest = max((dtypes.ITEMSIZE[each.dtype] for each in schedule.streamed), default=4)
-    return math.gcd(schedule.grain, 8, 16 // widest)
+def _widest(schedule: Schedule, demands: _Demands) -> int:
+    """16 bytes of the widest stream, if the registers allow."""
+    itemsize = max((dtypes.ITEMSIZE[each.dtype] for each in schedule.streamed), default=4)
+    room = power_of_two(_KEPT_VALUES // max(demands.kept, 1) // 2 + 1, 1, 8)
+    return math.gcd(schedule.grain, 16 // itemsize, room)
 
 
-def _streams(schedule: Schedule) -> int:
-    return sum(each.function == "load" for each in schedule.streamed)
-
-
-def _along_rows(schedule: Schedule, width: int) -> _Shape:
-    """A team of threads holds a row in registers. Column sums take registers too, and leave room for fewer values."""
+def _along_rows(schedule: Schedule, demands: _Demands) -> _Shape:
+    """A team of threads holds a row in registers. Column sums take registers too, and leave room for one vector."""
+    width, is_small = _widest(schedule, demands), schedule.region.size <= _FEW_POINTS
     vectors = schedule.cols // width
-    held = 8 if schedule.column else 24 if _streams(schedule) == 1 else 16
-    wanted = ceil_div(vectors, 1 if schedule.region.size <= _FEW_POINTS else min(8, max(1, held // width)))
-    threads = power_of_two(vectors, 1, WARP) if vectors <= WARP else min(round_up(wanted, WARP), _LARGEST_BLOCK)
-    down, resident = 1 if threads > WARP else BLOCK // threads, 1
-    if schedule.column and threads <= WARP and schedule.region.size <= _FEW_POINTS:
+    wanted = ceil_div(
+        vectors, 1 if is_small or schedule.column else min(8, (32 if demands.streams <= 2 else 16) // width)
+    )
+    threads = power_of_two(wanted, 1, WARP) if wanted <= WARP else min(round_up(wanted, WARP), _LARGEST_BLOCK)
+    down = max(1, (2 * BLOCK if schedule.column else BLOCK // 2) // threads)
+    if schedule.column and is_small and threads <= WARP:
         down = power_of_two(schedule.rows, WARP // threads, _LARGEST_BLOCK // threads)  # Perhaps one block does it all.
-    elif schedule.column and threads <= 2 * BLOCK:
-        down, resident = 2 * BLOCK // threads, 2
-    return _Shape(Team(ceil_div(vectors, threads), threads, threads * down, resident), threads, (threads, down))
+    looks_ahead = schedule.column is not None and threads * down <= 2 * BLOCK
+    return _Shape(width, Team(ceil_div(vectors, threads), threads, threads * down, 1, looks_ahead), (threads, down))
 
 
-def _down_columns(schedule: Schedule, width: int) -> _Shape:
-    """A thread keeps its columns. A block that sums them is narrow and tall, so that it leaves few partial results."""
-    vectors, is_small = schedule.cols // width, schedule.region.size <= _FEW_POINTS
-    if schedule.rows == 1 or (is_small and not schedule.column):
-        packs = 1
-    else:
-        packs = 4 if _streams(schedule) <= 3 and schedule.rows > 2 else 2
-    narrowest = 8 if schedule.column and (width > 1 or is_small) else WARP
+def _summing(schedule: Schedule, demands: _Demands) -> _Shape:
+    """A block is narrow and tall, so that it leaves few partial results."""
+    if schedule.region.size <= _FEW_POINTS:
+        return _down_columns(schedule, 1, Team(4 if demands.streams <= 4 else 1, 0, 2 * BLOCK, 1, True), narrowest=8)
+    width, packs = _widest(schedule, demands), {1: 4, 2: 2}.get(demands.streams, 1)
+    return _down_columns(schedule, width, Team(packs, 0, BLOCK, 2, True), narrowest=16 if width > 1 else WARP)
+
+
+def _mapping(schedule: Schedule, demands: _Demands) -> _Shape:
+    """A thread takes several rows where they share loads."""
+    width = _widest(schedule, demands)
+    if schedule.region.size <= _FEW_POINTS // 4:
+        return _down_columns(schedule, 1, Team(1, 0, BLOCK, 1, False), WARP)
+    if not demands.kept:
+        return _down_columns(schedule, width, Team(1, 0, BLOCK, 1, False), WARP)
+    packs = 2 if demands.effort >= _HEAVY or demands.streams > 2 or schedule.rows <= 2 else 4
+    return _down_columns(schedule, min(width, 4), Team(packs, 0, BLOCK, 1, False), WARP)._replace(turns=8 // packs)
+
+
+def _down_columns(schedule: Schedule, width: int, team: Team, narrowest: int) -> _Shape:
+    """A thread keeps its columns. Where rows are few, a block grows wider, perhaps over several matrices."""
+    vectors = schedule.cols // width
     wide = ceil_div(vectors, max(1, vectors // narrowest))
-    down = BLOCK // wide
-    if schedule.rows < down * packs:
-        down = power_of_two(ceil_div(schedule.rows, packs) // 2 + 1, 1, BLOCK)
-        wide = min(BLOCK // down, schedule.outer * vectors)
-    resident = 1 if not schedule.column else 4 if _streams(schedule) <= 1 and len(schedule.region.code) < 12 else 2
-    return _Shape(Team(packs, 0, BLOCK, resident), vectors, (wide, down))
+    down = team.block // wide
+    if schedule.rows < down * team.packs:
+        down = power_of_two(ceil_div(schedule.rows, team.packs) // 2 + 1, 1, team.block)
+        wide = min(team.block // down, schedule.outer * vectors)
+    return _Shape(width, team, (wide, down))
+
+
+def _shape_for(schedule: Schedule) -> _Shape:
+    choose = _along_rows if schedule.row else _summing if schedule.column else _mapping
+    return choose(schedule, _Demands.of(schedule))
 
 
 class RegionLaunch:
     def __init__(self, context: CudaContext, region: Region) -> None:
         self._context, schedule = context, Schedule(region)
-        width = _width(schedule)
-        team, across, self._block = (_along_rows if schedule.row else _down_columns)(schedule, width)
+        width, team, self._block, most_turns = _shape_for(schedule)
+        across = team.row_threads or schedule.cols // width
         self._groups = ceil_div(schedule.outer * across, self._block[0])
         self._frame = schedule.rows, schedule.cols, schedule.outer * across, across, self._groups
         turns = ceil_div(schedule.rows, self._block[1] * (1 if schedule.row else team.packs))
+        filling = context.multiprocessors * team.resident
         if schedule.column:
-            self.parts = (
-                1 if turns <= 2 else max(1, min(turns, context.multiprocessors * team.resident // self._groups))
-            )
+            self.parts = 1 if turns <= 4 else max(1, min(turns, filling // self._groups))
         else:
-            fills_the_gpu = turns * self._groups >= 16 * _TURNS * context.multiprocessors
-            self.parts = ceil_div(turns, _TURNS if fills_the_gpu and not schedule.row else 1)
-        # What came before wrote the last rows last, and what follows reads the first rows first: both are in the cache.
-        self._backwards = schedule.column is not None
+            self.parts = max(ceil_div(turns, most_turns), min(turns, ceil_div(4 * filling, self._groups)))
         nest, self._numbers = schedule.nest(width, aligned=True)
         self._pointers = list(pointers_of(nest))
         reach = max(region.size, *(each.access.walk.reach for each in region.code if each.access))
@@ -102,5 +134,5 @@ class RegionLaunch:
 
     def enqueue(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer], parts: int, scratch: Buffer | None) -> None:
         pointers = ((outputs if role == "store" else inputs)[buffer] for role, buffer in self._pointers)
-        frame = *self._frame, parts, self._backwards
+        frame = *self._frame, parts
         self._context.compiled(*self._code)(self._groups * parts, self._block, frame, *pointers, *self._numbers)

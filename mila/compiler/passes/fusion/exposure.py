@@ -5,6 +5,8 @@ from itertools import accumulate
 from typing import Any
 
 from mila.backend.contracts import fused, structured
+from mila.backend.core import strides
+from mila.backend.regions import Walk
 from mila.compiler.passes.fusion.work import place
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.graph import Graph, Node, Tensor, as_dtype, primitives
@@ -17,14 +19,17 @@ _MOST_PARTS = 8
 
 
 def expose(graph: Graph) -> Graph:
-    new, read_by_regions = Rewriter(graph), set[Tensor]()
-    for node in graph.nodes:
-        if _is_fusible(node):
+    new, read_by_regions, opened = Rewriter(graph), set[Tensor](), set[Node]()
+    for node in reversed(graph.nodes):
+        is_short_split = node.op is primitives.split and len(node.outputs) <= _MOST_PARTS
+        if is_short_split and not read_by_regions.isdisjoint(node.outputs):
+            opened.add(node)
+        if node in opened or _is_fusible(node):
             read_by_regions.update(map(base_of, node.reads))
 
     def visit(node: Node) -> Any:
-        if node.op is primitives.split and not read_by_regions.isdisjoint(node.outputs):
-            return _windows(new(node.inputs[0]), node) if len(node.outputs) <= _MOST_PARTS else None
+        if node in opened:
+            return _windows(new(node.inputs[0]), node)
         if node.op is primitives.concatenate and any(_is_fusible(base_of(x).node) for x in new.inputs(node)):
             return _places(new.inputs(node), node) if len(node.inputs) <= _MOST_PARTS else None
         if _sums_for_a_bias(node) and isinstance(getattr(base_of(node.inputs[0]).node, "op", None), Elementwise):
@@ -36,7 +41,7 @@ def expose(graph: Graph) -> Graph:
 
 
 def _is_fusible(node: Node | None) -> bool:
-    moves = primitives.reduce, primitives.window, primitives.concatenate
+    moves = primitives.reduce, primitives.window, primitives.concatenate, place
     return node is not None and (isinstance(node.op, Elementwise) or node.op in moves)
 
 
@@ -52,9 +57,22 @@ def _places(parts: tuple[Tensor, ...], concatenation: Node) -> Tensor | None:
     whole, offset = None, 0
     for part in parts:
         if part.size:
-            whole = place(part, whole, shape=shape, offset=offset)
+            for piece, walk in _pieces(part, Walk.strided(part.shape, strides.contiguous(shape), offset)):
+                whole = place(piece, whole, shape=shape, walk=walk)
             offset += math.prod(part.shape[axis:])
     return whole
+
+
+def _pieces(part: Tensor, walk: Walk) -> list[tuple[Tensor, Walk]]:
+    """A part that is a concatenation itself gives its own parts, which so go straight to their final places."""
+    pieces, node = [], base_of(part).node
+    while node and node.op is place:
+        piece, rest = node.inputs
+        if not (joined := node.settings["walk"].then(walk)):
+            return [(part, walk)]
+        pieces.append((piece, joined))
+        node = None if rest is None else rest.node
+    return pieces[::-1] if 0 < len(pieces) <= _MOST_PARTS else [(part, walk)]
 
 
 def _sums_for_a_bias(node: Node) -> bool:

@@ -12,7 +12,7 @@ from mila.graph.elementwise import Elementwise
 from mila.graph.op import base_of
 
 
-def _placed(part: Spec, whole: Spec | None, *, shape: Ints, offset: int) -> Spec:
+def _placed(part: Spec, whole: Spec | None, *, shape: Ints, walk: Walk) -> Spec:
     return Spec(shape, part.dtype)
 
 
@@ -73,7 +73,7 @@ def work_of(node: Node) -> Work | None:
         return Work(node, node.settings["kind"], x.size, Value(out, span.results(x.size)), (operand,), span)
     if node.op is place:
         part = node.inputs[0]
-        result = Value(out, Walk.strided(part.shape, strides.contiguous(out.shape), node.settings["offset"]))
+        result = Value(out, node.settings["walk"])
         return Work(node, "cast", part.size, result, (_source(Value(part, Walk.dense(part.size))),))
     if walk := _walk_of(node):
         return Work(node, "cast", out.size, Value(out, Walk.dense(out.size)), (_source(Value(node.inputs[0], walk)),))

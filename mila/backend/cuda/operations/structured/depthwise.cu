@@ -2,7 +2,6 @@
 // the kernel and the unfinished rows in registers. Neighbouring threads take neighbouring channels, so loads coalesce.
 #include "common.cuh"
 
-#define ROLLED _Pragma("unroll 1")
 constexpr int THREADS = 128, BLOCKS = 3;  // That leaves a thread 168 registers.
 
 // Along one axis, tap t of output a reads input (a * DOWN + t + SKIP) / UP, where that is whole.
@@ -63,28 +62,6 @@ template <class Y, class X, int COLUMNS> struct Tile {
         u32 band = number / u32(t.x.tiles), sample = band / u32(t.y.tiles), channels = t.channels;
         Span rows = t.y.outputs_of(band % u32(t.y.tiles)), columns = t.x.outputs_of(number % u32(t.x.tiles));
         return {{sample, t.y.inputs_of<Y>(rows), t.x.inputs_of<X>(columns), channel, channels}, {sample, rows, columns, channel, channels}};
-    }
-};
-
-// N channels on their way from memory. They stay whole words until they are needed, since unpacking waits for them.
-template <class T, int N> struct Packed {
-    static constexpr int WORDS = sizeof(T) * N / 4;
-    Pack<u32, WORDS ? WORDS : 1> words;
-
-    static Packed at(const T* p) {
-        if constexpr (WORDS) return {load<WORDS>(reinterpret_cast<const u32*>(p))};
-        else return {{p->bits}};
-    }
-    Pack<float, N> floats() const {
-        Pack<float, N> values;
-        UNROLLED for (int c = 0; c < N; c++) values[c] = element(T(), words[c * sizeof(T) / 4], c % 2);
-        return values;
-    }
-    static float element(float, u32 word, bool) { return __uint_as_float(word); }
-    static float element(bfloat16, u32 word, bool high) { return __uint_as_float(high ? word & 0xffff0000 : word << 16); }
-    static float element(float16 x, u32 word, bool high) {
-        x.bits = high ? word >> 16 : word;
-        return x;
     }
 };
 

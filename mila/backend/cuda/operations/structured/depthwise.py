@@ -19,7 +19,7 @@ _TAIL_THREADS = 1 << 15
 """About half of the threads that a GPU runs at once, which is how many idle while a kernel's last tiles end."""
 _LANES = 32
 """The most threads that a block of the kernel's gradient lays along the channels."""
-_PARTS = 1024
+_PARTS = 256
 
 
 class _Axis(NamedTuple):
@@ -81,7 +81,7 @@ def _evenly(count: int, most: int) -> int:
 def _walk(y: _Axis, x: _Axis, image: Spec) -> _Walk | None:
     """The one with the most channels and then columns that a thread's registers hold, if there is one."""
     samples, channels = image.shape[0] if image.ndim == 4 else 1, image.shape[-1]
-    packs = [pack for pack in (4, 2, 1) if channels % pack == 0 and pack * image.itemsize <= _PACK_BYTES]
+    packs = [pack for pack in (2, 1) if channels % pack == 0 and pack * image.itemsize <= _PACK_BYTES]
     widest = round_up(ceil_div(_COLUMNS, x.down), x.up)
     for pack in packs:
         for columns in range(widest, min(widest, _FEWEST_COLUMNS) - 1, -x.up):

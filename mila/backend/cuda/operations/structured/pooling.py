@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
+from mila.backend.contracts import structured
 from mila.backend.core import Buffer, Operation, Spec, register
+from mila.backend.cuda.codegen.compiler import instance
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import pack_width
 
@@ -12,15 +14,17 @@ from mila.backend.cuda.runtime.kernel import pack_width
 class Pool(Operation[CudaContext]):
     @classmethod
     def supports(cls, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
-        return bool(math.prod(settings["size"]) < 0xFFFF and inputs[0].size < 1 << 31)
+        out = structured.pool.infer(*inputs, **settings)
+        return bool(math.prod(settings["size"]) < 0xFFFF and max(inputs[0].size, out.size) < 1 << 31)
 
     def build(self, x: Spec, **settings: Any) -> None:
         out, is_max = self.contract.infer(x, **settings), settings["kind"] == "max"
         befores = [before for before, _ in settings["padding"]]
-        axes = zip(x.shape[1:-1], out.shape[1:-1], settings["size"], settings["strides"], befores, strict=True)
-        self.windows = *[(1, 1, 1, 1, 0)] * (5 - x.ndim), *axes, x.shape[-1]
+        absent, steps = 5 - x.ndim, zip(settings["size"], settings["strides"], strict=True)
+        axes = [instance("Axis", *each) for each in (*[(1, 1)] * absent, *steps)]
+        self.windows = *[(1, 1, 0)] * absent, *zip(x.shape[1:-1], out.shape[1:-1], befores, strict=True), x.shape[-1]
         self.relu, self.width = settings["relu"], pack_width(x, x.shape[-1])
-        self.variant = x.dtype, self.width, is_max
+        self.variant = x.dtype, self.width, is_max, instance("Windows", *axes)
         self.winners = self.saved(out.shape, "uint16") if is_max else None
 
     def forward(self, out: Buffer, x: Buffer) -> None:
