@@ -67,6 +67,9 @@ class ArraySource(Source):
         for run, share in runs:
             yield Batches(self.table.nest(self._feed.specs(run.shape[1])), len(run), self._feed, share)
 
+    def expect(self, seed: int) -> None:
+        self._order(seed)
+
     def on_epoch_begin(self) -> None:
         if self.changes != "never":
             self.table.refresh()

@@ -1,5 +1,6 @@
 """`Loader`: cuts a source's batches into epochs, and knows how far it has come."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import Any, Literal
@@ -21,6 +22,7 @@ from mila.data.tokens import TokenDataset, TokenSource
 from mila.random import seeds
 
 _POSITION = ("epochs", "done", "seed", "taken")
+_SEEDS = 2**53
 
 
 def gives_batches(x: object) -> bool:
@@ -113,9 +115,11 @@ class Loader:
             )
 
     def look_ahead(self) -> None:
-        """Loads the next batch now, while the device is busy."""
+        """Loads the next batch now, or shuffles for the next pass, while the device is busy."""
         if self.source.changes != "between steps":
             self._upcoming.peek()
+        if self.source.needs_seed and self._taken == self.source.length:
+            self.source.expect(int(copy.deepcopy(seeds.host_rng()).integers(_SEEDS)))
 
     def recall(self, step: int) -> tuple[Any, NDArray[Any]] | None:
         """The whole batch of a step of this epoch, counted from zero, and the numbers of its rows. Only arrays can."""
@@ -195,7 +199,7 @@ class Loader:
 
     def _read(self, admit: Callable[[int], int]) -> Reading:
         if self._taken == 0 and self.source.needs_seed:
-            self._seed = self._world.gather("shuffling", int(seeds.host_rng().integers(2**53)))[0]
+            self._seed = self._world.gather("shuffling", int(seeds.host_rng().integers(_SEEDS)))[0]
         self._passes.append((self._seed, self.done - self._taken))
         stop = None if self._steps is None else self._taken + self._steps - self.done
         reading = self.source.read(self._seed, self._taken, stop)

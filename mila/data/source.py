@@ -51,6 +51,10 @@ class Source(ABC):
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         """The batches from `start` up to `stop` or the end, in the order that the seed decides."""
 
+    def expect(self, seed: int) -> None:
+        """Gets ready for a pass that will probably have this seed."""
+        return
+
     def skip(self, count: int) -> int:
         """Goes to that batch of a pass, if batches can only be read in turn. It gives the batch at which it then is."""
         return count

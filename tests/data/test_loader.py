@@ -1,4 +1,5 @@
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -159,3 +160,21 @@ def test_a_step_of_arrays_can_be_recalled(shuffle):
             assert batch.tolist() == expected == (10 * rows).tolist()
     epoch(loader := loader_of(Rows()))
     assert loader.recall(0) is None
+
+
+def test_the_next_pass_is_shuffled_while_the_device_is_busy_and_keeps_its_order():
+    def orders(looks_ahead):
+        mila.utils.set_random_seed(0)
+        loader, found = Loader(open_source(ROWS, batch_size=5, shuffle=True), None), []
+        for epoch in range(3):
+            with mock.patch.object(np.random, "default_rng", wraps=np.random.default_rng) as shuffling:
+                reading = loader.epoch(lambda ready: ready)
+                found.append(next(reading).data)
+                assert shuffling.called == (epoch == 0 or not looks_ahead)
+            for _ in reading:
+                if looks_ahead:
+                    loader.look_ahead()
+            loader.end_epoch()
+        return found
+
+    np.testing.assert_equal(orders(looks_ahead=True), orders(looks_ahead=False))

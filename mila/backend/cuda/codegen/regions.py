@@ -26,7 +26,7 @@ class Team(NamedTuple):
     """The most threads in a block."""
     resident: int
     """How many blocks must fit on a multiprocessor, which limits their registers."""
-    looks_ahead: bool
+    looks_ahead: bool = False
     """Whether a thread asks for its next turn's vectors before it works on this turn's."""
 
 

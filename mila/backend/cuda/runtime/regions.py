@@ -1,4 +1,8 @@
-"""How a region's points are shared out to threads and blocks."""
+"""How a region's points are shared out to threads and blocks.
+
+The numbers here come from timing each choice inside whole training steps on an H100. They follow from the shapes and
+the code alone, so a run repeats to the bit.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,6 @@ from mila.backend.core import Buffer, ceil_div, round_up
 from mila.backend.cuda.codegen.regions import Team, pointers_of, source_of
 from mila.backend.cuda.runtime.kernel import BLOCK, WARP, power_of_two
 from mila.backend.regions import Region
-from mila.backend.regions.region import effort
 from mila.backend.regions.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -22,8 +25,8 @@ _FEW_POINTS = 1 << 18
 _LARGEST_BLOCK = 1024
 _KEPT_VALUES = 64
 """The registers that a thread can give to its columns' sums and parameters."""
-_HEAVY = 28
-"""Instructions for each point, from which a map gains more from many threads than from many loads in each."""
+_TURNS = 4
+"""Of a map's thread. They share the loads that serve all rows."""
 
 
 class _Demands(NamedTuple):
@@ -33,15 +36,13 @@ class _Demands(NamedTuple):
     """The loads that meet new elements in each row."""
     kept: int
     """The sums, and the loads that serve all rows."""
-    effort: float
 
     @classmethod
     def of(cls, schedule: Schedule) -> _Demands:
         nest, _ = schedule.nest(1, aligned=False)
         in_loop = (nest.steps[number] for number in nest.needed_by(root for roots in nest.passes for root in roots))
         loads = [step.by_row for step in in_loop if step.function == "load" and step.by_col]
-        work = sum(effort(step.function) for step in nest.steps if step.by_row and step.by_col)
-        return cls(loads.count(True), loads.count(False) + len(nest.sums), work)
+        return cls(loads.count(True), loads.count(False) + len(nest.sums))
 
 
 class _Shape(NamedTuple):
@@ -52,22 +53,21 @@ class _Shape(NamedTuple):
     """The most that a block takes, where it has no sums."""
 
 
-def _widest(schedule: Schedule, demands: _Demands) -> int:
+def _widest(schedule: Schedule, kept: int = 0) -> int:
     """16 bytes of the widest stream, if the registers allow."""
     itemsize = max((dtypes.ITEMSIZE[each.dtype] for each in schedule.streamed), default=4)
-    room = power_of_two(_KEPT_VALUES // max(demands.kept, 1) // 2 + 1, 1, 8)
+    room = power_of_two(_KEPT_VALUES // max(kept, 1) // 2 + 1, 1, 8)
     return math.gcd(schedule.grain, 16 // itemsize, room)
 
 
 def _along_rows(schedule: Schedule, demands: _Demands) -> _Shape:
     """A team of threads holds a row in registers. Column sums take registers too, and leave room for one vector."""
-    width, is_small = _widest(schedule, demands), schedule.region.size <= _FEW_POINTS
+    width, is_small = _widest(schedule, demands.kept), schedule.region.size <= _FEW_POINTS
     vectors = schedule.cols // width
-    wanted = ceil_div(
-        vectors, 1 if is_small or schedule.column else min(8, (32 if demands.streams <= 2 else 16) // width)
-    )
+    held = width if is_small or schedule.column else 32 if demands.streams <= 2 else 16
+    wanted = ceil_div(vectors, min(8, held // width))
     threads = power_of_two(wanted, 1, WARP) if wanted <= WARP else min(round_up(wanted, WARP), _LARGEST_BLOCK)
-    down = max(1, (2 * BLOCK if schedule.column else BLOCK // 2) // threads)
+    down = max(1, (2 * BLOCK if schedule.column else 2 * WARP) // threads)
     if schedule.column and is_small and threads <= WARP:
         down = power_of_two(schedule.rows, WARP // threads, _LARGEST_BLOCK // threads)  # Perhaps one block does it all.
     looks_ahead = schedule.column is not None and threads * down <= 2 * BLOCK
@@ -78,19 +78,19 @@ def _summing(schedule: Schedule, demands: _Demands) -> _Shape:
     """A block is narrow and tall, so that it leaves few partial results."""
     if schedule.region.size <= _FEW_POINTS:
         return _down_columns(schedule, 1, Team(4 if demands.streams <= 4 else 1, 0, 2 * BLOCK, 1, True), narrowest=8)
-    width, packs = _widest(schedule, demands), {1: 4, 2: 2}.get(demands.streams, 1)
-    return _down_columns(schedule, width, Team(packs, 0, BLOCK, 2, True), narrowest=16 if width > 1 else WARP)
+    width = _widest(schedule, demands.kept)
+    looks_ahead, has_short_vectors = demands.streams <= 2, width < _widest(schedule)
+    packs = 1 if demands.streams > 4 else 4 if demands.streams <= 1 or has_short_vectors else 2
+    return _down_columns(schedule, width, Team(packs, 0, BLOCK, 2, looks_ahead), narrowest=16 if width > 1 else WARP)
 
 
 def _mapping(schedule: Schedule, demands: _Demands) -> _Shape:
-    """A thread takes several rows where they share loads."""
-    width = _widest(schedule, demands)
-    if schedule.region.size <= _FEW_POINTS // 4:
-        return _down_columns(schedule, 1, Team(1, 0, BLOCK, 1, False), WARP)
-    if not demands.kept:
-        return _down_columns(schedule, width, Team(1, 0, BLOCK, 1, False), WARP)
-    packs = 2 if demands.effort >= _HEAVY or demands.streams > 2 or schedule.rows <= 2 else 4
-    return _down_columns(schedule, min(width, 4), Team(packs, 0, BLOCK, 1, False), WARP)._replace(turns=8 // packs)
+    """A thread takes several rows where they share loads, and then fewer columns."""
+    is_tiny = schedule.region.size <= _FEW_POINTS // 4
+    width = 1 if is_tiny else _widest(schedule, demands.kept)
+    if is_tiny or not demands.kept:
+        return _down_columns(schedule, width, Team(1, 0, BLOCK, 1), WARP)
+    return _down_columns(schedule, min(width, 4), Team(2, 0, BLOCK, 1), WARP)._replace(turns=_TURNS)
 
 
 def _down_columns(schedule: Schedule, width: int, team: Team, narrowest: int) -> _Shape:

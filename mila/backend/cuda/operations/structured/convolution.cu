@@ -9,7 +9,11 @@ template <class T, int N> __global__ void add_bias(T* y, const T* bias, i64 relu
     store(y + at, values);
 }
 
-struct Axis { i64 length, count, size, stride, before, dilation; };
+struct Axis {
+    i64 length, count, size, stride, before, dilation;
+    // Where a window starts, given its number and that of its line. Before the image, the result wraps around.
+    u32 origin(u32 window, u32 line) const { return (window - line * u32(count)) * u32(stride) - u32(before); }
+};
 
 // patches: (windows, width), of which the first `depth` columns are a window's taps, channel by channel.
 struct Unfolding {
@@ -17,23 +21,21 @@ struct Unfolding {
     i64 channels, depth, width;
 };
 
-// columns: (width,), each one's channel in .w and its distance from the window's corner. A thread fills N columns,
-// which with WHOLE lie side by side in the image.
+// A thread fills N columns, which with WHOLE lie side by side in the image. columns: (N, width / N), each one's distance
+// from the window's corner along the axes, and in .w in elements. Its loads have no branch, so all are under way at once.
 template <class T, int N, bool WHOLE> __global__ void unfold(T* patches, const T* x, const int4* columns, Unfolding u, i64 packs) {
     if (thread_number() >= packs) return;
-    u32 across = u.width / N, window = u32(thread_number()) / across, first = u32(thread_number()) % across * N;
+    u32 across = u32(u.width) / N, window = u32(thread_number()) / across, pack = u32(thread_number()) % across;
     u32 line = window / u32(u.x.count), plane = line / u32(u.y.count), sample = plane / u32(u.z.count);
-    int left = (window - line * u.x.count) * u.x.stride - u.x.before, top = (line - plane * u.y.count) * u.y.stride - u.y.before;
-    int front = (plane - sample * u.z.count) * u.z.stride - u.z.before;
-    x += sample * u.z.length * u.y.length * u.x.length * u.channels;
-    Pack<T, N> values = {};
+    u32 left = u.x.origin(window, line), top = u.y.origin(line, plane), front = u.z.origin(plane, sample);
+    u32 corner = (((sample * u32(u.z.length) + front) * u32(u.y.length) + top) * u32(u.x.length) + left) * u32(u.channels);
+    Pack<T, N> values;
     UNROLLED for (int c = 0; c < (WHOLE ? 1 : N); c++) {
-        int4 column = columns[first + c];
-        u32 i = left + column.x, j = top + column.y, k = front + column.z;
-        if (first + c >= u32(u.depth) || i >= u32(u.x.length) || j >= u32(u.y.length) || k >= u32(u.z.length)) continue;
-        const T* source = x + (((k * u32(u.y.length) + j) * u32(u.x.length) + i) * u32(u.channels) + column.w);
-        if constexpr (WHOLE) values = load<N>(source);
-        else values[c] = *source;
+        int4 column = columns[c * across + pack];
+        bool inside = (left + column.x < u32(u.x.length)) & (top + column.y < u32(u.y.length)) & (front + column.z < u32(u.z.length));
+        auto found = load<(WHOLE ? N : 1)>(x + (inside ? corner + column.w : 0));
+        if constexpr (WHOLE) values = inside ? found : Pack<T, N>{};
+        else values[c] = inside ? found[0] : T{};
     }
     *reinterpret_cast<Pack<T, N>*>(patches + thread_number() * N) = values;
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mila.backend.core import Buffer, Operation, Spec, round_up
+from mila.backend.core import Buffer, Operation, Spec, round_up, strides
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.cublas import Matrix, enqueue_product
 from mila.backend.cuda.runtime.kernel import pack_width
@@ -17,13 +17,13 @@ _CACHED_BYTES = 20 << 20
 
 
 def is_cheap(x: Spec, kernel: Spec, out: Spec, groups: int) -> bool:
-    """Whether the rows are no larger than the image or the result, or stay in the cache. cuDNN is slower there."""
+    """Whether the rows are no larger than the image or the result, or stay in the cache. cuDNN is slower there.
+
+    It is far slower on the few channels of a first layer, whose rows may therefore be larger.
+    """
     elements = out.size // out.shape[-1] * math.prod(kernel.shape[:-1])
-    return (
-        groups == 1
-        and max(elements, x.size) < 1 << 31
-        and elements <= max(x.size, out.size, _CACHED_BYTES // x.itemsize)
-    )
+    room = max(x.size, out.size * (3 if x.shape[-1] < 4 else 1), _CACHED_BYTES // x.itemsize)
+    return groups == 1 and max(elements, x.size) < 1 << 31 and elements <= room
 
 
 class Unfolded:
@@ -46,9 +46,10 @@ class Unfolded:
         )
         self.unfolding = *[(1, 1, 1, 1, 0, 1)] * (5 - x.ndim), *axes, channels, self.depth, self.width
         *taps, channel = np.indices(kernel.shape[:-1]).reshape(x.ndim - 1, -1)
-        self.columns = np.zeros((self.width, 4), "int32")
-        self.columns[: self.depth, : len(taps)] = (np.transpose(taps) * settings["dilation"])[:, ::-1]
-        self.columns[: self.depth, 3] = channel
+        distances, columns = np.transpose(taps) * settings["dilation"], np.zeros((self.width, 4), "int32")
+        columns[: self.depth, : len(taps)] = distances[:, ::-1]
+        columns[: self.depth, 3] = distances @ strides.contiguous(x.shape)[1:-1] + channel
+        self.columns = np.ascontiguousarray(columns.reshape(-1, self.pack, 4).swapaxes(0, 1))
         shape = self.rows, self.width
         self.patches = operation.saved(shape, x.dtype) or operation.scratch(shape, x.dtype)
         if operation.training:
