@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time the memory-bound operations inside GPT-2's training step, beside a plain copy on the same device.
+"""Time the memory-bound operations inside GPT-2's training step, beside a plain pass over memory on the same device.
 
 An operation's bytes are the fewest that it must move: each input read once, and each output written once.
 """
@@ -39,7 +39,7 @@ def main() -> None:
     for node, time in profile.time_operations(compiled.program, batch):
         seconds[node.op.label(node)].append(time)
     copying = profile.bandwidth(compiled.program.context)
-    print(f"{'copy':36}{'':11}{copying / 1e9:7.0f} GB/s")
+    print(f"{'plain pass':36}{'':11}{copying / 1e9:7.0f} GB/s")
     for name, size in least_bytes(model.count_params(), x).items():
         time = statistics.median(seconds[name])
         print(f"{name:36}{1e3 * time:8.3f} ms{size / time / 1e9:7.0f} GB/s{size / time / copying:6.0%}")

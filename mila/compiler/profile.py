@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mila.backend.core import DeviceContext, Spec
+from mila.backend.portable.regions import enqueue_function
 from mila.compiler.program import Program
 from mila.graph import Node, Tensor
 from mila.graph.storage import recall
 
 _ROUNDS = 5
-_COPIED_BYTES = 1 << 27
+_SWEPT_BYTES = 1 << 28
 """More than a cache holds."""
 
 
@@ -39,10 +40,10 @@ def time_operations(program: Program, inputs: Sequence[Any]) -> list[Timing]:
 
 
 def bandwidth(context: DeviceContext) -> float:
-    """The bytes that a large copy reads and writes in a second."""
-    nbytes = min(_COPIED_BYTES, (context.free_bytes() or 4 * _COPIED_BYTES) // 4)
-    source, target = (context.allocate(Spec((nbytes // 4,), "float32")) for _ in range(2))
+    """The bytes that one pass over a large tensor reads and writes in a second."""
+    nbytes = min(_SWEPT_BYTES, (context.free_bytes() or 2 * _SWEPT_BYTES) // 2)
+    swept = context.allocate(Spec((nbytes // 64 * 16,), "float32"))
     with context.lock:
-        context.clear(source)
-        (seconds,) = context.time_each([lambda: context.copy(target, source)], _ROUNDS)
-    return float(2 * source.nbytes / seconds)
+        context.clear(swept)
+        (seconds,) = context.time_each([lambda: enqueue_function("negative", swept, swept)], _ROUNDS)
+    return float(2 * swept.nbytes / seconds)

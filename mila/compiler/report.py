@@ -97,7 +97,7 @@ def report(program: Program, timings: Sequence[Timing], bandwidth: float) -> str
             *_table(["Kind", "Count", *_MEASURES], by_kind, left=1),
             "",
             f"Step: {len(timings)} operations in {1e3 * total:.3f} ms on {program.context.name}.",
-            f"Bandwidth: 100% is a large copy's {bandwidth / 1e9:,.0f} GB/s. Work within the caches can pass that.",
+            f"Bandwidth: 100% is {bandwidth / 1e9:,.0f} GB/s, from one pass over a large tensor. Caches can beat that.",
             f"Memory: {variables / 1e6:,.1f} MB of weights and other state, and {program.plan.nbytes / 1e6:,.1f} MB of "
             f"working memory, which holds {program.plan.unshared_bytes / 1e6:,.1f} MB of tensors in turn.",
         ]

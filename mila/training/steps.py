@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from mila.backend.core.faults import NotFiniteError
 from mila.backend.policy import device
 from mila.callbacks import metric_names
 from mila.callbacks.callback import LogReader, Logs
+from mila.compiler import passes
 from mila.compiler.function import Compiled, Function
 from mila.compiler.origin import find_origin
 from mila.data.packing import Arrays, Predictions
@@ -222,8 +223,9 @@ class ModelStep:
         """The error again, with what running the step once more shows. One rank cannot do that alone."""
         origin = None
         if data is not None and not self._model.run_eagerly and ranks.world.size == 1:
-            compiled, inputs = self.prepare(*cut(data))
-            origin = find_origin(compiled.program, inputs)
+            with passes.without("regions"), suppress(MemoryError):  # A region may span several layers.
+                compiled, inputs = self.prepare(*cut(data))
+                origin = find_origin(compiled.program, inputs)
         return NotFiniteError(diagnosis.explain(str(error), where, data, rows, origin))
 
     def _run_programs(self, data: Any, share: Share | None, batches: Batches, caller: Caller) -> Any:

@@ -103,7 +103,7 @@ def test_16_bit_logits_go_straight_to_the_fused_loss(device, from_logits):
     loss = losses.SparseCategoricalCrossentropy(from_logits)
     step = mila.jit(lambda labels, logits: loss(labels, logits if from_logits else ops.softmax(logits)))
     nodes = step.prepare(Spec((4, 3), "int32"), Spec((4, 3, 7), "bfloat16"))[0].program.graph.nodes
-    assert [node.op.name for node in nodes] == ["softmax_cross_entropy", "reduce", "elementwise"]
+    assert [node.op.name for node in nodes] == ["softmax_cross_entropy", "region"]
     assert nodes[0].inputs[0].dtype == "bfloat16"
 
 

@@ -133,7 +133,7 @@ def test_accuracy_reads_16_bit_logits_as_they_are(device, activation):
     metric = metrics.SparseCategoricalAccuracy()
     update = mila.jit(lambda labels, logits: metric.update_state(labels, activation(logits)))
     nodes = update.prepare(Spec((4, 3), "int32"), Spec((4, 3, 7), "bfloat16"))[0].program.graph.nodes
-    assert [node.op.name for node in nodes] == ["reduce", "elementwise", "reduce", "elementwise"]
+    assert [node.op.name for node in nodes] == ["argmax", "region", "region"]
     assert nodes[0].inputs[0].dtype == "bfloat16"
 
 

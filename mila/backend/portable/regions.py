@@ -18,7 +18,7 @@ class _Launches(NamedTuple):
     second: Launch | None
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=64)
 def _launches(context: DeviceContext, region: Region, outputs: int, inputs: int) -> _Launches:
     whole = context.launch_of(region)
     if whole.parts == 1 or not region.column:

@@ -53,7 +53,7 @@ class Walk(NamedTuple):
         return Walk.joining(map(Term, strides.contiguous(shape), shape, steps), offset)
 
     @staticmethod
-    @lru_cache(maxsize=1024)
+    @lru_cache(maxsize=256)
     def broadcast(shape: Ints, to: Ints) -> Walk:
         return Walk.strided(to, strides.broadcast(shape, to))
 
@@ -89,7 +89,7 @@ class Walk(NamedTuple):
         return _chained(self, other)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=128)
 def _chained(first: Walk, second: Walk) -> Walk | None:
     """Each term of `first` is cut into pieces that move one digit of `second`, and none may carry into the next."""
     digits = list(_all_digits(second))
