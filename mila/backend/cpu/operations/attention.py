@@ -12,15 +12,12 @@ from mila.backend.cpu.codegen.tiles import ROWS
 from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, load, select, splat, store, total
 from mila.backend.cpu.operations.gemm import (
     FLOPS_PER_NANOSECOND,
-    Matrix,
-    Panels,
     add_scaled_rows,
     dot_rows,
-    from_corner,
     multiply_packed,
-    pack,
     plain_target,
 )
+from mila.backend.cpu.operations.matrices import Matrix, Panels, from_corner, pack
 from mila.backend.cpu.operations.scores import row_max
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext

@@ -1,7 +1,7 @@
 """The float32 matrix product, for kernels to call and for operations to enqueue.
 
-The right operand is packed into panels, `LANES` columns wide, that stay in the cache while the rows of the left operand
-pass. That one is read from where it lies, unless it is transposed.
+A block of the right operand is packed into panels, `LANES` columns wide, which stay in the second-level cache. A few
+rows of the left operand then meet all of them. Those are read from where they lie, unless they are transposed.
 """
 
 from typing import Any, NamedTuple
@@ -10,42 +10,28 @@ from mila.backend.core import Buffer, ceil_div
 from mila.backend.cpu.codegen.kernel import helper, kernel, subroutine
 from mila.backend.cpu.codegen.pointers import Floats, pointer_to, prefetch, stack
 from mila.backend.cpu.codegen.tiles import ROWS, SHORT, SPAN, Tile, filled, multiply_tile, multiply_tiles
-from mila.backend.cpu.codegen.vectors import LANES, SQUARE, Vector, load, select, splat, store, total, transpose_square
+from mila.backend.cpu.codegen.vectors import LANES, Vector, load, select, splat, store, total
+from mila.backend.cpu.operations.matrices import BAND, Matrix, Panels, from_corner, pack, pack_panels
 from mila.backend.cpu.runtime.context import CpuContext
 
 DEPTH = 256
 """Rows of a panel."""
-_PANELS = DEPTH * SPAN
-_BLOCK_ROWS = 32 * ROWS
-"""Rows of the left operand that stay in the second-level cache while the panels pass."""
+_BLOCK = 192 * DEPTH
+"""Elements of the right operand that are packed at once, before they are rounded up to whole panels."""
+_PACKED = _BLOCK + SPAN * DEPTH
+_BLOCK_ROWS = 64 * ROWS
+"""The most rows of a task. They repay its packing."""
 _LINE = 16
-_BLOCK_STEP = DEPTH + _LINE
-"""Rows that are a power of two apart would evict each other."""
-_BLOCK = _BLOCK_ROWS * _BLOCK_STEP
+_STRIP_ROWS, _STRIP_STEP = 8 * ROWS, DEPTH + _LINE
+"""Of a transposed left operand, packed at once. Rows that are a power of two apart would evict each other."""
+_STRIP = _STRIP_ROWS * _STRIP_STEP
 _THIN = 2
 """With up to this many rows, reading the right operand is all the work, so it is not packed."""
-_BAND = 8
-"""Rows of it that are read side by side."""
-_THIN_DEPTH, _RUN, _RUN_COLS = 1 << 14, 1 << 16, 128
+_THIN_COLS = DEPTH * LANES
+_THIN_DEPTH, _RUN, _RUN_COLS = 1 << 14, 1 << 16, 64
 """A sum that grows term by term drifts. So a thin product is no deeper than the first, and others add up whole runs."""
 _PARTIAL = _BLOCK_ROWS * _RUN_COLS
 FLOPS_PER_NANOSECOND = 5 * LANES
-
-
-class Matrix(NamedTuple):
-    """Element (i, j) is `data[i * row_step + j * col_step]`. One of the steps is 1."""
-
-    data: Floats
-    row_step: int
-    col_step: int
-
-
-class Panels(NamedTuple):
-    """Row k of panel p starts at `data[k * row_step + p * panel_step]`, and is readable for all `LANES`."""
-
-    data: Floats
-    row_step: int
-    panel_step: int
 
 
 class Target(NamedTuple):
@@ -62,11 +48,6 @@ class Target(NamedTuple):
 def plain_target(out: Floats, row_step: int, accumulate: bool) -> Target:
     null = pointer_to("float32", 0)
     return Target(out, row_step, out if accumulate else null, null, 0)
-
-
-@helper
-def from_corner(matrix: Matrix, row: int, col: int) -> Matrix:
-    return Matrix(matrix.data + (row * matrix.row_step + col * matrix.col_step), matrix.row_step, matrix.col_step)
 
 
 @helper
@@ -132,51 +113,59 @@ def multiply_packed(target: Target, a: Matrix, b: Panels, rows: int, cols: int, 
             top += height
 
 
+@helper
+def _cut(length: int, unit: int, parts: int, part: int) -> tuple[int, int]:
+    units = (length + unit - 1) // unit
+    start = part * units // parts * unit
+    return start, min((part + 1) * units // parts * unit, length) - start
+
+
 @subroutine
-def pack(packed: Floats, step: int, source: Matrix, rows: int, cols: int) -> None:
-    """Copies a matrix into rows that are `step` apart, and fills each with zeros up to a multiple of `LANES`."""
-    data, row_step, col_step = source
-    if col_step == 1:
-        for row in range(rows):
-            for col in range(0, cols, LANES):
-                store(packed, row * step + col, load(data, row * row_step + col, cols - col))
+def _multiply_rows(target: Target, a: Matrix, b: Panels, rows: int, cols: int, depth: int) -> None:
+    """`multiply_packed`, for panels that outgrow the first-level cache: one tile's rows at a time."""
+    top = 0
+    while top < rows:
+        height = rows - top if rows - top <= 2 * SHORT else ROWS
+        if a.col_step == 1:
+            for row in range(top + height, min(top + height + ROWS, rows)):
+                _prefetch_run(a.data + row * a.row_step, depth)
+        multiply_packed(target_from(target, top, 0), from_corner(a, top, 0), b, height, cols, depth)
+        top += height
+
+
+@subroutine
+def _multiply_block(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
+    panels = Panels(stack("float32", _PACKED), LANES, depth * LANES)
+    pack_panels(panels.data, panels.panel_step, b, depth, cols)
+    if a.col_step == 1 or cols <= SPAN:
+        _multiply_rows(target, a, panels, rows, cols, depth)
         return
-    whole_rows, whole_cols = rows - rows % SQUARE, cols - cols % SQUARE
-    if cols % LANES:
-        for row in range(rows):
-            store(packed, row * step + cols - cols % LANES, splat(0.0))
-    for col in range(0, whole_cols, SQUARE):
-        for row in range(0, whole_rows, SQUARE):
-            transpose_square(packed + (row * step + col), step, data + (col * col_step + row), col_step)
-    for col in range(cols):
-        for row in range(whole_rows if col < whole_cols else 0, rows):
-            packed[row * step + col] = data[col * col_step + row]
+    strip = Matrix(stack("float32", _STRIP), _STRIP_STEP, 1)
+    for top in range(0, rows, _STRIP_ROWS):
+        height = min(_STRIP_ROWS, rows - top)
+        pack(strip.data, _STRIP_STEP, from_corner(a, top, 0), height, depth)
+        _multiply_rows(target_from(target, top, 0), strip, panels, height, cols, depth)
 
 
 @subroutine
 def _multiply(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
-    """(rows, depth) @ (depth, cols), on this thread, for up to `_BLOCK_ROWS` rows."""
-    panels, block = Panels(stack("float32", _PANELS), SPAN, LANES), stack("float32", _BLOCK)
-    null = pointer_to("float32", 0)
-    passes = max(1, (depth + DEPTH - 1) // DEPTH)
-    for number in range(passes):
-        start = number * depth // passes
-        count = (number + 1) * depth // passes - start
-        addend, bias = (target.out, null) if number else (target.addend, target.bias)
-        part = Target(target.out, target.row_step, addend, bias, target.relu if number == passes - 1 else 0)
-        left = from_corner(a, 0, start)
-        if a.col_step != 1 and cols > SPAN:
-            pack(block, _BLOCK_STEP, left, rows, count)
-            left = Matrix(block, _BLOCK_STEP, 1)
-        for col in range(0, cols, SPAN):
-            width = min(SPAN, cols - col)
-            pack(panels.data, SPAN, from_corner(b, start, col), count, width)
-            multiply_packed(target_from(part, 0, col), left, panels, rows, width, count)
+    """(rows, depth) @ (depth, cols), on this thread."""
+    passes, null = max(1, (depth + DEPTH - 1) // DEPTH), pointer_to("float32", 0)
+    deepest, spans = (depth + passes - 1) // passes, (cols + SPAN - 1) // SPAN
+    blocks = max(1, (spans * SPAN * deepest + _BLOCK - 1) // _BLOCK)
+    for block in range(blocks):
+        left, width = _cut(cols, SPAN, blocks, block)
+        out, step, addend, bias, relu = target_from(target, 0, left)
+        for number in range(passes):
+            start, count = _cut(depth, 1, passes, number)
+            part = Target(out, step, addend, bias, relu if number == passes - 1 else 0)
+            _multiply_block(part, from_corner(a, 0, start), from_corner(b, start, left), rows, width, count)
+            addend, bias = out, null
 
 
 @subroutine
 def _multiply_in_runs(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
-    """`_multiply`, for a depth of more than a run."""
+    """`_multiply`, for a depth of more than a run, and up to `_BLOCK_ROWS` rows."""
     partial, null = stack("float32", _PARTIAL), pointer_to("float32", 0)
     for left in range(0, cols, _RUN_COLS):
         width = min(_RUN_COLS, cols - left)
@@ -201,13 +190,6 @@ class _Split(NamedTuple):
     across: int
 
 
-@helper
-def _cut(length: int, unit: int, parts: int, part: int) -> tuple[int, int]:
-    units = (length + unit - 1) // unit
-    start = part * units // parts * unit
-    return start, min((part + 1) * units // parts * unit, length) - start
-
-
 @kernel
 def _multiply_blocks(multiply: Any, target: Target, a: Matrix, b: Matrix, split: _Split, first: int, last: int) -> None:
     """An item is one block of one product in a batch."""
@@ -224,7 +206,7 @@ def _multiply_blocks(multiply: Any, target: Target, a: Matrix, b: Matrix, split:
 @kernel
 def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: int, last: int) -> None:
     """An item is a stretch of columns. The right operand is read in the order in which it lies."""
-    sums, depth = stack("float32", _PANELS), split.depth
+    sums, depth = stack("float32", _THIN_COLS), split.depth
     for item in range(first, last):
         left, cols = _cut(split.cols, LANES, split.across, item)
         right = from_corner(b, 0, left).data
@@ -241,11 +223,11 @@ def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: i
 
 @helper
 def add_scaled_rows(sums: Floats, x: Floats, rows: Floats, step: int, count: int, length: int) -> None:
-    for top in range(0, max(count, 1), _BAND):
+    for top in range(0, max(count, 1), BAND):
         for col in range(0, length, LANES):
             partial = load(sums, col) if top else splat(0.0)
-            for k in range(top, min(top + _BAND, count)):
-                _prefetch_run(rows + ((k + _BAND) * step + col), LANES)
+            for k in range(top, min(top + BAND, count)):
+                _prefetch_run(rows + ((k + BAND) * step + col), LANES)
                 partial += x[k] * load(rows, k * step + col, length - col)
             store(sums, col, partial)
 
@@ -258,11 +240,6 @@ def dot_rows(sums: Floats, x: Floats, rows: Floats, step: int, length: int, coun
             _prefetch_run(rows + ((row + 2) * step + k), LANES)
             partial += load(x, k, length - k) * load(rows, row * step + k, length - k)
         sums[row] = total(partial)
-
-
-def matrix(buffer: Buffer, cols: int, transposed: bool = False) -> Matrix:
-    """A buffer with rows of `cols` elements, or its transpose."""
-    return Matrix(buffer, 1, cols) if transposed else Matrix(buffer, cols, 1)
 
 
 def enqueue_product(
@@ -282,7 +259,7 @@ def enqueue_product(
     tiles, panels = ceil_div(rows, ROWS), ceil_div(cols, LANES)
     if rows <= _THIN and batch == 1 and a.col_step == 1 and depth <= _THIN_DEPTH:
         cost = rows * cols * depth / 8
-        across = min(panels, max(min(context.tasks_for(cost), context.threads), ceil_div(panels, DEPTH)))
+        across = min(panels, max(min(context.tasks_for(cost), context.threads), ceil_div(cols, _THIN_COLS)))
         context.for_ranges(across, _multiply_thin, target, a, b, _Split(*sizes, 1, across), nanoseconds=cost)
         return
     cost = 2 * batch * (tiles + 1) * ROWS * panels * LANES * depth / FLOPS_PER_NANOSECOND

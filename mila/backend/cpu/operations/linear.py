@@ -6,7 +6,8 @@ from mila import dtypes
 from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.pointers import Pointer, as_element
-from mila.backend.cpu.operations.gemm import Matrix, enqueue_product, matrix
+from mila.backend.cpu.operations.gemm import enqueue_product
+from mila.backend.cpu.operations.matrices import Matrix, matrix
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
 from mila.backend.portable.activations import ActivationGradient, gelu_kernels

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from mila.backend.core import Buffer
+from mila.backend.core import Buffer, ceil_div
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats
 from mila.backend.cpu.codegen.vectors import LANES
-from mila.backend.cpu.operations.gemm import Matrix, pack
+from mila.backend.cpu.operations.matrices import Matrix, from_corner, pack_panels
 from mila.backend.cpu.runtime.context import CpuContext
 
 
@@ -40,18 +40,22 @@ def locate(layout: Layout, panel: int) -> tuple[int, int, int]:
 
 
 @kernel
-def _pack_panels(packed: Floats, weights: Floats, layout: Layout, transposed: int, first: int, last: int) -> None:
-    """An item is one tap of one panel."""
+def _pack_weights(packed: Floats, weights: Floats, layout: Layout, transposed: int, first: int, last: int) -> None:
+    """An item is `LANES` of the weights' rows, for one tap."""
     groups, taps, depth, width = layout
-    cols = depth if transposed else width
+    rows, cols = (width, depth) if transposed else (depth, width)
     row_step, col_step = (1, groups * cols) if transposed else (groups * cols, 1)
+    panel_step, panels = taps * depth * LANES, (width + LANES - 1) // LANES
     for item in range(first, last):
-        panel, tap = divmod(item, taps)
-        group, col, count = locate(layout, panel)
-        corner = weights + (tap * groups * depth * width + group * cols + col * col_step)
-        pack(packed + item * depth * LANES, LANES, Matrix(corner, row_step, col_step), depth, count)
+        tap, band = divmod(item, (rows + LANES - 1) // LANES)
+        count = min(LANES, rows - band * LANES)
+        top, left, height, length = (0, band * LANES, depth, count) if transposed else (band * LANES, 0, count, width)
+        for group in range(groups):
+            source = Matrix(weights + (tap * rows * groups + group) * cols, row_step, col_step)
+            corner = packed + ((group * panels + left // LANES) * panel_step + (tap * depth + top) * LANES)
+            pack_panels(corner, panel_step, from_corner(source, top, left), height, length)
 
 
 def enqueue_packing(context: CpuContext, packed: Buffer, weights: Buffer, layout: Layout, transposed: bool) -> None:
-    items = panel_count(layout) * layout.taps
-    context.for_ranges(items, _pack_panels, packed, weights, layout, transposed, nanoseconds=weights.size / 3)
+    items = layout.taps * ceil_div(layout.width if transposed else layout.depth, LANES)
+    context.for_ranges(items, _pack_weights, packed, weights, layout, transposed, nanoseconds=weights.size / 3)

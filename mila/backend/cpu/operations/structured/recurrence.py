@@ -12,15 +12,8 @@ from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats, Pointer, copy_elements, pointer_to, prefetch
 from mila.backend.cpu.codegen.tiles import SHORT
 from mila.backend.cpu.codegen.vectors import LANES, load, store
-from mila.backend.cpu.operations.gemm import (
-    FLOPS_PER_NANOSECOND,
-    Matrix,
-    Panels,
-    Target,
-    enqueue_product,
-    matrix,
-    multiply_packed,
-)
+from mila.backend.cpu.operations.gemm import FLOPS_PER_NANOSECOND, Target, enqueue_product, multiply_packed
+from mila.backend.cpu.operations.matrices import Matrix, Panels, matrix
 from mila.backend.cpu.operations.structured import cells
 from mila.backend.cpu.operations.structured.cells import Units, flushed
 from mila.backend.cpu.operations.structured.panels import enqueue_packing, layout_of, packed_shape
