@@ -1,5 +1,6 @@
 """Values that hold for all code inside a block, in this thread alone."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,3 +14,15 @@ def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
         yield
     finally:
         variable.reset(token)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For compilers. They make many objects that stay in use, and looking through those takes much of their time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

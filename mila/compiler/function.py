@@ -1,16 +1,15 @@
 """`jit`: trace a function once for each kind of input, and replay it from then on."""
 
 import functools
-import gc
 import hashlib
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mila import config, dtypes, tree
+from mila.ambient import collector_paused
 from mila.backend.core import DeviceContext, Spec
 from mila.backend.policy import device, get_context
 from mila.compiler import passes
@@ -116,7 +115,7 @@ class Function:
     @interruptible
     def _compile(self, context: DeviceContext, args: Any, kwargs: Any) -> Compiled:
         recorder, plain = Recorder(), [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec)]
-        with device(context.name), scoped(autocast=None, owner=None), _collector_paused():
+        with device(context.name), scoped(autocast=None, owner=None), collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
             is_settled = self._settles(recorder, _fingerprint(graph, template) if recorder.unrepeatable else None)
             reads = recorder.reads(graph.trace)
@@ -144,18 +143,6 @@ class Function:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Function, (self._function,)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Passes make many objects that all stay in use, and looking through them would take a third of the time."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _fingerprint(graph: Graph, template: Any) -> bytes:

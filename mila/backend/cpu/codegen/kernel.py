@@ -18,6 +18,7 @@ import numpy as np
 from numba.extending import is_jitted
 
 from mila import dtypes
+from mila.ambient import collector_paused
 from mila.backend.core import Buffer
 from mila.backend.core.cache import cached
 from mila.backend.cpu.codegen import native
@@ -39,12 +40,20 @@ _loaded: dict[str, int] = {}
 
 def helper(function: Function) -> Function:
     """A function for kernels to call. It is inlined, so vectors stay in registers."""
-    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+    return _jitted(function, forceinline=True)
 
 
 def subroutine(function: Function) -> Function:
     """A helper too long to inline."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    return _jitted(function)
+
+
+def _jitted(function: Function, **options: bool) -> Function:
+    """Left alone, Numba would compile it anew for each constant that a caller passes."""
+    dispatcher = numba.njit(**options, **_OPTIONS)(function)
+    template_for = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, named: template_for([numba.types.unliteral(x) for x in kinds], named)
+    return cast(Function, dispatcher)
 
 
 class kernel:
@@ -73,7 +82,7 @@ def load_cached(name: str, identity: object, compile_: Callable[[str], bytes]) -
     """The address of an entry point. `compile_` gives an object file that has it under the symbol that it is told."""
     key = native.TARGET, _sources(), identity
     symbol = f"{name}_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
-    with _compiling:
+    with _compiling, collector_paused():
         if symbol not in _loaded:
             _loaded[symbol] = native.load_entry(cached(f"cpu-{name}", key, lambda: compile_(symbol)), symbol)
     return _loaded[symbol]

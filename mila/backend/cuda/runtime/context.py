@@ -1,7 +1,7 @@
 """A GPU's context: what the card can do, the kernels that it has loaded, and its memory and queue."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
@@ -23,7 +23,7 @@ from mila.backend.regions import Region
 _ASIDE = -1
 """A lane that no operation uses."""
 _OLDEST = 75
-_compilers = ThreadPoolExecutor(8, "mila-nvrtc")
+_compilers = ThreadPoolExecutor(thread_name_prefix="mila-nvrtc")
 
 
 class CudaContext(DeviceContext):
@@ -42,7 +42,7 @@ class CudaContext(DeviceContext):
         if self.architecture < _OLDEST:
             raise RuntimeError(f"The {self.model} is too old: mila needs compute capability 7.5 or later.")
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
-        self._compiling: dict[tuple[str, str], Future[tuple[str, bytes]]] = {}
+        self._unloaded: list[Kernel] = []
         self._memory = Memory()
         self.queue = Queue(self)
         super().__init__(f"cuda:{index}")
@@ -65,21 +65,13 @@ class CudaContext(DeviceContext):
         return self.compiled(f'#include "{file}"', compiler.instance(function, *parameters), shared_bytes=shared_bytes)
 
     def compiled(self, source: str, name: str, *options: str, shared_bytes: int = 0) -> Kernel:
+        """It compiles beside the caller, so all kernels of a recording compile in parallel."""
         key = source, name, shared_bytes
         if key not in self._kernels:
-            self.activate()
-            started = self._compiling.pop((source, name), None)
-            symbol, cubin = (
-                started.result() if started else compiler.compile_kernel(source, name, self.architecture, *options)
-            )
-            self._kernels[key] = Kernel(self.queue, symbol, cubin, shared_bytes)
+            code = _compilers.submit(compiler.compile_kernel, source, name, self.architecture, *options)
+            self._kernels[key] = Kernel(self.queue, code, shared_bytes)
+            self._unloaded.append(self._kernels[key])
         return self._kernels[key]
-
-    def compile_ahead(self, source: str, name: str, *options: str) -> None:
-        """Starts on a kernel beside the caller, so that a program's regions compile in parallel."""
-        if (source, name, 0) not in self._kernels and (source, name) not in self._compiling:
-            started = _compilers.submit(compiler.compile_kernel, source, name, self.architecture, *options)
-            self._compiling[source, name] = started
 
     def launch_of(self, region: Region) -> RegionLaunch:
         return RegionLaunch(self, region)
@@ -96,7 +88,11 @@ class CudaContext(DeviceContext):
 
     def record(self, enqueue: Callable[[], None]) -> Recording:
         with self.lock:
-            return self.queue.record(enqueue)
+            recording = self.queue.record(enqueue)
+            self._select()
+            while self._unloaded:  # Ctrl-C can end this wait, but not one in the middle of a run.
+                self._unloaded.pop().loaded()
+            return recording
 
     def allocate(self, spec: Spec) -> Buffer:
         self._select()

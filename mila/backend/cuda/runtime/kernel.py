@@ -1,6 +1,7 @@
 """A compiled kernel, and how Python values become its arguments."""
 
 import struct
+from concurrent.futures import Future
 from typing import Any
 
 import cupy
@@ -18,13 +19,21 @@ Extent = int | tuple[int, ...]
 class Kernel:
     """A buffer or None is passed as a pointer, an integer as `i64`, a float as `float` and a tuple as a struct."""
 
-    def __init__(self, queue: Queue, symbol: str, cubin: bytes, shared_bytes: int) -> None:
-        module = cupy.cuda.Module()
-        module.load(cubin)
-        self._queue, self._function, self._shared_bytes = queue, module.get_function(symbol), shared_bytes
-        if shared_bytes > _DEFAULT_SHARED_BYTES:
-            limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            cupy.cuda.driver.funcSetAttribute(self._function.ptr, limit, shared_bytes)
+    def __init__(self, queue: Queue, code: Future[tuple[str, bytes]], shared_bytes: int) -> None:
+        self._queue, self._code, self._shared_bytes = queue, code, shared_bytes
+        self._function: Any = None
+
+    def loaded(self) -> Any:
+        """CuPy's function, once the compiler has finished. The kernel's GPU must be the current one."""
+        if self._function is None:
+            (symbol, cubin), module = self._code.result(), cupy.cuda.Module()
+            module.load(cubin)
+            function = module.get_function(symbol)
+            if self._shared_bytes > _DEFAULT_SHARED_BYTES:
+                limit = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                cupy.cuda.driver.funcSetAttribute(function.ptr, limit, self._shared_bytes)
+            self._function = function
+        return self._function
 
     def __call__(self, grid: Extent, block: Extent, *arguments: Any) -> None:
         """Enqueues a launch, unless the grid is empty."""
@@ -32,7 +41,7 @@ class Kernel:
         if all(grid):
             values = tuple(map(_argument, arguments))
             self._queue.keep_alive(arguments)
-            self._queue.enqueue(lambda stream: self._function(grid, block, values, self._shared_bytes, stream))
+            self._queue.enqueue(lambda stream: self.loaded()(grid, block, values, self._shared_bytes, stream))
 
     def for_each(self, items: int, *arguments: Any, threads: int = 1) -> None:
         """So many threads for each item: a part of a warp, or a block. The kernel's last argument is `items`."""

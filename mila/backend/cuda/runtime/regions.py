@@ -130,7 +130,7 @@ class RegionLaunch:
         self.scratch_bytes = 0
 
     def prepare(self) -> None:
-        self._context.compile_ahead(*self._code)
+        self._context.compiled(*self._code)
 
     def enqueue(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer], parts: int, scratch: Buffer | None) -> None:
         pointers = ((outputs if role == "store" else inputs)[buffer] for role, buffer in self._pointers)
