@@ -48,7 +48,7 @@ class Reduce(Fusible):
 
     def has_kernel(self, node: Node, context: DeviceContext) -> bool:
         span, is_moment = self.span_of(node), node.settings["kind"] in MOMENTS
-        if not node.inputs[0].size or span.length == 1 or (span.is_row and is_moment):
+        if not node.inputs[0].size or span.length == 1 or (span.unit == 1 and is_moment):
             return False
         if span.unit == 1:
             return span.is_row or not _piece_of(span.length)

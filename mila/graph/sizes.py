@@ -221,11 +221,16 @@ class Size(int):
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)
 
+    @property
+    def _is_shown_as_unknown(self) -> bool:
+        """In the errors of a trace. Ops that run at once spell their sizes into kernels, and need plain digits."""
+        return scope.trace is not None and not self.has_settled
+
     def __repr__(self) -> str:
-        return repr(int(self)) if self.has_settled else "None"
+        return "None" if self._is_shown_as_unknown else repr(int(self))
 
     def __str__(self) -> str:
-        return str(int(self)) + ("" if self.has_settled else " (a stand-in for a size that `Input` leaves as None)")
+        return str(int(self)) + " (a stand-in for a size that `Input` leaves as None)" * self._is_shown_as_unknown
 
 
 def smaller(a: int, b: int) -> int:

@@ -142,7 +142,8 @@ def test_random_bits_are_the_same_on_every_device():
     assert_array_equal(draw(), expected)
 
 
-AROUND_AN_AXIS = [(1, LARGE, 1), (1009, 131, 1), (1, 131, 1009), (3, 20_011, 2), (20_011, 2, 3), (1, 1, 1), (0, 3, 2)]
+LONG_AXES = [(1, LARGE, 1), (37, 20_011, 1), (3, 20_011, 2), (2, 20_011, 12)]
+AROUND_AN_AXIS = [*LONG_AXES, (1009, 131, 1), (1, 131, 1009), (20_011, 2, 3), (1, 1, 1), (0, 3, 2)]
 
 
 def along(x, kind, axis):
@@ -161,6 +162,13 @@ def test_reductions(kind, dtype):
         ulps = 0 if kind not in ("sum", "cumsum") else 2 if dtype in dtypes.HALVES else 16 + shape[1] ** 0.5
         scale = 2 if dtype in dtypes.HALVES else 3 * shape[1] ** 0.5
         check(found, getattr(np, kind)(wide(x), 1), "int32" if kind == "argmax" else dtype, ulps, scale)
+
+
+@pytest.mark.parametrize("shape", AROUND_AN_AXIS[:-1])
+def test_moments(shape):
+    x = sample(shape, "float32") + 100
+    check(along(exact(x), "mean", 1), wide(x).mean(1), "float32", 16)
+    assert_allclose(along(exact(x), "variance", 1), wide(x).var(1), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", dtypes.FLOATS)

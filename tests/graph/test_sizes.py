@@ -3,6 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mila.graph import Trace
+from mila.graph.scope import eagerly
 from mila.graph.sizes import Formulas, Size, Trial, span
 from mila.graph.survey import Survey
 
@@ -19,6 +21,14 @@ def test_a_slice_of_a_stand_in_takes_what_python_does_at_any_length(part, stand_
     columns = [x.formula.at(points) if isinstance(x, Size) else [x] * len(points) for x in span(size, part)]
     for length, start, step, count in zip(lengths, *columns, strict=True):
         assert range(start, start + step * count, step) == range(length)[part]
+
+
+def test_a_stand_in_is_spelt_in_digits_for_ops_that_run_at_once():
+    (size,) = Trial(Formulas(1), (7,)).sizes()
+    with Trace().active():
+        assert f"{(size, 2)}" == "(None, 2)"
+        with eagerly():
+            assert f"{size} {size!r}" == "7 7"
 
 
 def test_formulas_take_their_simplest_form():

@@ -11,39 +11,38 @@ from mila.backend.regions.region import Expression
 from mila.backend.regions.stages import in_two_stages
 
 
-class _Launches(NamedTuple):
-    first: Launch
+class _Stage(NamedTuple):
+    launch: Launch
     parts: int
-    partials: list[Spec]
-    second: Launch | None
 
 
 @lru_cache(maxsize=64)
-def _launches(context: DeviceContext, region: Region, outputs: int, inputs: int) -> _Launches:
+def _stages(context: DeviceContext, region: Region, outputs: int, inputs: int) -> tuple[list[_Stage], list[Spec]]:
+    """One stage, or two with partial results between them. Column sums are final only in a single part."""
     whole = context.launch_of(region)
     if whole.parts == 1 or not region.column:
-        return _Launches(whole, whole.parts, [], None)
+        return [_Stage(whole, whole.parts)], []
     first, partials, second = in_two_stages(region, whole.parts, outputs, inputs)
-    return _Launches(context.launch_of(first), whole.parts, partials, context.launch_of(second))
+    last = context.launch_of(second)
+    return [_Stage(context.launch_of(first), whole.parts), _Stage(last, 1 if second.column else last.parts)], partials
 
 
 class Kernels:
     """Those of a region with so many outputs and inputs. Their scratch space is the operation's."""
 
     def __init__(self, operation: Operation[Any], region: Region, outputs: int, inputs: int) -> None:
-        self._first, self._parts, partials, self._second = _launches(operation.context, region, outputs, inputs)
+        self._stages, partials = _stages(operation.context, region, outputs, inputs)
         self._partials = [operation.scratch(spec.shape, spec.dtype) for spec in partials]
-        nbytes = max(launch.scratch_bytes for launch in (self._first, self._second) if launch)
+        nbytes = max(launch.scratch_bytes for launch, _ in self._stages)
         self._scratch = operation.scratch((nbytes,), "uint8") if nbytes else None
 
     def prepare(self) -> None:
-        for launch in filter(None, (self._first, self._second)):
+        for launch, _ in self._stages:
             launch.prepare()
 
     def __call__(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer]) -> None:
-        self._first.enqueue([*outputs, *self._partials], inputs, self._parts, self._scratch)
-        if self._second:
-            self._second.enqueue(outputs, [*inputs, *self._partials], 1, self._scratch)
+        for launch, parts in self._stages:
+            launch.enqueue([*outputs, *self._partials], [*inputs, *self._partials], parts, self._scratch)
 
 
 class RegionOperation(Operation[DeviceContext]):
@@ -95,4 +94,5 @@ def enqueue_function(function: str, out: Buffer, *operands: Buffer) -> None:
     if out.size:
         code = Builder(out.size)
         code.store(0, code.apply(function, out.dtype, *(code.load(n, x.dtype) for n, x in enumerate(operands))))
-        _launches(out.context, code.region(), 1, len(operands)).first.enqueue([out], operands, 1, None)
+        ((launch, parts),), _ = _stages(out.context, code.region(), 1, len(operands))
+        launch.enqueue([out], operands, parts, None)

@@ -121,7 +121,8 @@ class Schedule:
 
     def _shape_of_map(self) -> tuple[int, int]:
         """Rows end where some walk first jumps. A short one grows while only what all rows share jumps inside it."""
-        cuts = {cut for walk in self._walks for cut in walk.cuts if all(other.fits(cut) for other in self._walks)}
+        jumps = {cut for walk in self._walks for cut in walk.cuts}
+        cuts = {cut for cut in jumps if all(walk.fits(cut) for walk in self._walks)}
         shapes = list(pairwise(sorted(cuts - {1} | {self.region.size})))
         cols, end = shapes[0] if shapes else (self.region.size, self.region.size)
         for wider, wider_end in shapes[1:]:

@@ -10,8 +10,10 @@ from mila.graph import elementwise
 from mila.ops.fused.normalization import standardize
 from tests.backend.guards import guarded
 
-SHAPES = [(5, 7), (3, 4, 6), (2, 9, 4, 8), (6, 300, 16), (700, 24), (3, 2056), (2, 37, 1001), (40, 64, 40), (2, 20_000)]
+SHAPES = [(5, 7), (3, 4, 6), (2, 9, 4, 8), (6, 300, 16), (700, 24), (3, 2056), (2, 37, 1001), (40, 64, 40)]
 """With and without whole vectors, rows for one warp and for several, and columns that are summed in parts."""
+SHAPES += [(2, 20_000), (15, 20_011), (20_011, 1), (1500, 192), (5, 900, 72)]
+"""Rows too long to hold, with and without divisors, and enough points for the launches of large tensors."""
 
 
 class Writer:
@@ -109,7 +111,7 @@ def results_of(seed, moves, dtype, differentiates):
     return first
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(26))
 def test_fusing_maps_changes_no_bit(seed, device):
     given = seed, [*MAPS, Writer.barrier], ("bfloat16", "float32", "float16", "float64")[seed % 4], False
     with passes.without("regions"):
@@ -117,7 +119,7 @@ def test_fusing_maps_changes_no_bit(seed, device):
     np.testing.assert_equal(*([y.astype("float64") for y in each] for each in (results_of(*given), expected)))
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(52))
 def test_fusing_reductions_and_gradients_changes_only_the_order_of_sums(seed, device):
     given = seed, ALL, "float32", True
     with passes.without("regions"):
