@@ -1,10 +1,10 @@
-"""Attention. An item is one head of one sample, taken `_BLOCK` queries at a time, so memory grows only with T."""
+"""Attention. A head of a sample is taken `_BLOCK` queries at a time, so memory grows only with T."""
 
 import math
 from typing import Any, NamedTuple
 
 from mila.backend.contracts.attention import Attention
-from mila.backend.core import Buffer, Operation, Spec, register, round_up, strides
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up, strides
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.maths import exp, uniform
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, copy_elements
@@ -139,22 +139,23 @@ def _results(all_results: Floats, p: _Problem, item: int) -> Matrix:
 def _attend(
     out: Floats, log_sums: Floats, inputs: _Heads, p: _Problem, work: _Workspace, first: int, last: int, thread: int
 ) -> None:
-    wide, narrow = work.wide, work.narrow
+    """`first` and `last` count blocks of queries, so that a few heads still keep all threads busy."""
+    wide, narrow, blocks = work.wide, work.narrow, (p.queries + _BLOCK - 1) // _BLOCK
     scores = Matrix(work.memory + thread * work.room, wide, 1)
     keys_t = _below(scores, _BLOCK, wide)
     values = _below(keys_t, narrow, narrow)
-    for item in range(first, last):
+    for block in range(first, last):
+        item, top = block // blocks, block % blocks * _BLOCK
         (q, k, v), results = _head(inputs, p, item), _results(out, p, item)
-        if item == first or item % p.sharers == 0:
+        if block == first or block % (blocks * p.sharers) == 0:
             _pack(keys_t, _transposed(k), p.depth, p.keys)
             _pack(values, v, p.keys, p.value_depth)
-        for top in range(0, p.queries, _BLOCK):
-            rows = min(_BLOCK, p.queries - top)
-            seen = min(p.keys, top + rows) if p.causal else p.keys
-            _product(scores, False, from_corner(q, top, 0), keys_t, rows, seen, p.depth)
-            for row in range(rows):
-                _softmax(scores.data + row * wide, log_sums, p, item, top + row, seen)
-            _product(from_corner(results, top, 0), False, scores, values, rows, p.value_depth, seen)
+        rows = min(_BLOCK, p.queries - top)
+        seen = min(p.keys, top + rows) if p.causal else p.keys
+        _product(scores, False, from_corner(q, top, 0), keys_t, rows, seen, p.depth)
+        for row in range(rows):
+            _softmax(scores.data + row * wide, log_sums, p, item, top + row, seen)
+        _product(from_corner(results, top, 0), False, scores, values, rows, p.value_depth, seen)
 
 
 @kernel
@@ -266,7 +267,8 @@ class MultiHeadAttention(Operation[CpuContext]):
     def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
         arguments = out, self.log_sums, _Heads(*self.sizes.unpack(q, k, v)), self._problem(mask, key), self.workspace
         function = _attend if self.sizes.queries > _FEW else _attend_singly
-        self.context.for_ranges(self.sizes.batch * self.sizes.heads, function, *arguments, nanoseconds=self.cost)
+        blocks = self.sizes.batch * self.sizes.heads * ceil_div(self.sizes.queries, _BLOCK)
+        self.context.for_ranges(blocks, function, *arguments, nanoseconds=self.cost)
 
     def backward(
         self, dq: Any, dk: Any, dv: Any, dout: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, out: Buffer
