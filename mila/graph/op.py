@@ -212,6 +212,14 @@ def base_of(x: Tensor) -> Tensor:
     return x
 
 
+def origins_of(x: Tensor) -> list[Tensor]:
+    """`x`, and the tensors that it was cast or rearranged from, latest first."""
+    origins = [x]
+    while (node := origins[-1].node) and node.op.moves and len(node.inputs) == 1:
+        origins.append(node.inputs[0])
+    return origins
+
+
 def targets(node: Node, buffers: Buffers) -> list[Buffer | None]:
     """The buffers of a node's outputs, with their addends."""
     outputs = [buffers(output) for output in node.outputs]

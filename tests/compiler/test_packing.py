@@ -1,41 +1,20 @@
 """Products that share an input become one, where that is right and pays."""
 
-from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import mila
-from mila import GradientTape, layers, ops, tree
-from mila.compiler import passes
+from mila import GradientTape, layers, ops
 from mila.layers.bindings import Bindings
+from tests.compiler.comparison import trained, work_after
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(4, 24, 16)).astype("float32")
 A, B = RNG.normal(size=(2, 16, 8)).astype("float32") / 4
 KEPT = np.arange(24) < np.array([[24], [9], [1], [17]])
-
-
-def work(function, *inputs, tolerance=1e-5):
-    """How often the program has each op, once its results have proved those of the program without packing."""
-    compiled = mila.jit(function)
-    with passes.without("packing"):
-        expected = tree.flatten(compiled(*inputs))
-    for got, want in zip(tree.flatten(compiled(*inputs)), expected, strict=True):
-        got, want = (x.numpy().astype("float32") for x in (got, want))
-        assert_allclose(got, want, atol=tolerance * max(abs(want).max(), 1), rtol=0, equal_nan=False)
-    return Counter(node.op.label(node) for node in compiled.prepare(*inputs)[0].program.graph.nodes)
-
-
-def trained(function, weights=list):
-    def step(*inputs):
-        with GradientTape() as tape:
-            y = function(*inputs)
-            loss = ops.mean(ops.sin(y)) * 100
-        return y, tape.gradient(loss, [*inputs, *weights()])
-
-    return step
+work = partial(work_after, "packing")
 
 
 def built(layer):
@@ -65,10 +44,10 @@ def test_weights_that_outweigh_the_input_are_not_copied(rows, products, device):
     assert work(lambda x, a, b: (x @ a) * (x @ b), X[0, :rows], A, B)["linear"] == products
 
 
-@pytest.mark.parametrize("activation", ["gelu", "relu"])
-def test_a_product_keeps_its_activation(activation, device):
+@pytest.mark.parametrize(("activation", "kept"), [("gelu", 0), ("relu", 1)])
+def test_a_product_that_keeps_its_activation_stays_apart(activation, kept, device):
     counts = work(trained(lambda x, a, b: getattr(ops, activation)(x @ a) * (x @ b)), X, A, B)
-    assert (counts[f"matmul_bias_{activation}"], counts["linear"], counts["split"]) == (1, 1, 0)
+    assert (counts[f"matmul_bias_{activation}"], counts["linear"], counts["split"]) == (kept, 1, 1 - kept)
 
 
 def test_a_frozen_weight_gets_no_gradient(device):

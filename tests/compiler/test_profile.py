@@ -10,7 +10,7 @@ from mila.compiler import profile, report
 
 def compiled_model():
     mila.utils.set_random_seed(0)
-    stack = [layers.Embedding(9, 8), layers.Dense(16, activation="gelu"), layers.Dropout(0.5), layers.Dense(9)]
+    stack = [layers.Embedding(9, 8), layers.Dropout(0.5), layers.Dense(16, activation="gelu"), layers.Dense(9)]
     model = mila.Sequential([mila.Input((5,), dtype="int32"), *stack])
     model.compile("adamw", mila.losses.SparseCategoricalCrossentropy(from_logits=True))
     return model

@@ -7,12 +7,24 @@ from contextvars import ContextVar
 from itertools import takewhile
 
 from mila.ambient import setting
-from mila.compiler.passes import addends, early_gradients, guards, lowering, overlap, packing, patterns, rows, simplify
+from mila.compiler.passes import (
+    addends,
+    early_gradients,
+    guards,
+    lowering,
+    overlap,
+    packing,
+    patterns,
+    rows,
+    simplify,
+    splits,
+)
 from mila.compiler.passes.fusion import form_regions
 from mila.graph import Graph
 
 _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("dead_code", simplify.drop_dead_code),
+    ("splits", splits.gather),
     ("patterns", patterns.fuse),
     ("packing", packing.pack),
     (None, lowering.dissolve),

@@ -14,6 +14,7 @@ from mila.compiler.passes.patterns import Match
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.compiler.passes.simplify import drop_dead_code
 from mila.graph import Graph, Node, Tensor, as_shape, elementwise, primitives
+from mila.graph.op import origins_of
 from mila.graph.scope import scoped
 
 
@@ -47,25 +48,17 @@ def _groups(graph: Graph, match: Match) -> dict[Node, list[Node]]:
             continue
         match.root = node
         x, weight, _ = node.inputs
-        weights = _history(weight)
+        weights = origins_of(weight)
         # A frozen weight would get a gradient, and an odd width would keep its neighbours off the tensor cores.
         is_trained = not match.sources.isdisjoint(weights)
         is_odd = graph.context.product_alignment > 1 and weight.shape[1] * weight.spec.itemsize % 16 != 0
         group = found[_identity(match, x), node.tapes, is_trained, is_odd]
         start = places[next(iter(group.values()), node)]
-        origins = [_history(parameter)[-1] for parameter in node.reads[1:]]
-        if all(origin.node is None or places[origin.node] < start for origin in origins):
+        roots = [origins_of(parameter)[-1] for parameter in node.reads[1:]]
+        if all(root.node is None or places[root.node] < start for root in roots):
             group.setdefault(weights[-1], node)
     groups = [list(group.values()) for group in found.values() if len(group) > 1]
     return {group[0]: group for group in groups if _is_worth_packing(match, group)}
-
-
-def _history(x: Tensor) -> list[Tensor]:
-    """`x`, and the tensors that it was cast or rearranged from, latest first."""
-    history = [x]
-    while (node := history[-1].node) and node.op.moves and len(node.inputs) == 1:
-        history.append(node.inputs[0])
-    return history
 
 
 def _identity(match: Match, x: Tensor) -> Hashable:
@@ -91,7 +84,7 @@ def _feeds_attention(match: Match, x: Tensor) -> bool:
 def _multiply_at_once(new: Rewriter, group: list[Node], done: set[Node]) -> None:
     for node in group[1:]:
         for parameter in node.reads[1:]:
-            _copy_early(new, (x.node for x in reversed(_history(parameter)[:-1])), done)
+            _copy_early(new, (x.node for x in reversed(origins_of(parameter)[:-1])), done)
     inputs, weights, biases = zip(*map(new.inputs, group), strict=True)
     widths, bias = tuple(weight.shape[1] for weight in weights), None
     if given := [x for x in biases if x is not None]:

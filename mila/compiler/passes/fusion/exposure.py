@@ -9,19 +9,17 @@ from mila.backend.core import strides
 from mila.backend.regions import Walk
 from mila.compiler.passes.fusion.work import place
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
+from mila.compiler.passes.splits import MOST_PARTS
 from mila.graph import Graph, Node, Tensor, as_dtype, primitives
 from mila.graph.backward import backward, forward_of
 from mila.graph.elementwise import Elementwise
 from mila.graph.op import base_of
 
-_MOST_PARTS = 8
-"""More parts are joined or split faster by the one launch that copies them all."""
-
 
 def expose(graph: Graph) -> Graph:
     new, read_by_regions, opened = Rewriter(graph), set[Tensor](), set[Node]()
     for node in reversed(graph.nodes):
-        is_short_split = node.op is primitives.split and len(node.outputs) <= _MOST_PARTS
+        is_short_split = node.op is primitives.split and len(node.outputs) <= MOST_PARTS
         if is_short_split and not read_by_regions.isdisjoint(node.outputs):
             opened.add(node)
         if node in opened or _is_fusible(node):
@@ -31,7 +29,7 @@ def expose(graph: Graph) -> Graph:
         if node in opened:
             return _windows(new(node.inputs[0]), node)
         if node.op is primitives.concatenate and any(_is_fusible(base_of(x).node) for x in new.inputs(node)):
-            return _places(new.inputs(node), node) if len(node.inputs) <= _MOST_PARTS else None
+            return _places(new.inputs(node), node) if len(node.inputs) <= MOST_PARTS else None
         if _sums_for_a_bias(node) and isinstance(getattr(base_of(node.inputs[0]).node, "op", None), Elementwise):
             _bias_apart(new, node)
             return HANDLED
@@ -72,7 +70,7 @@ def _pieces(part: Tensor, walk: Walk) -> list[tuple[Tensor, Walk]]:
             return [(part, walk)]
         pieces.append((piece, joined))
         node = None if rest is None else rest.node
-    return pieces[::-1] if 0 < len(pieces) <= _MOST_PARTS else [(part, walk)]
+    return pieces[::-1] if 0 < len(pieces) <= MOST_PARTS else [(part, walk)]
 
 
 def _sums_for_a_bias(node: Node) -> bool:

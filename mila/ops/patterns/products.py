@@ -1,11 +1,7 @@
-"""The subgraphs that become fused ops, however a model spells them."""
+"""A product takes in its bias, its activation and the transpose of its weight."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from mila import dtypes
 from mila.backend.core import round_up
 from mila.compiler.passes.patterns import Match, pattern
 from mila.graph import Node, Tensor, elementwise, primitives
@@ -22,8 +18,15 @@ def _plain_linear(match: Match, x: Tensor) -> Node | None:
 
 @pattern(fused.gelu)
 def _linear_then_gelu(match: Match, x: Tensor, *, approximate: bool) -> Any:
+    """Where only regions read the result, they compute it, and it is never stored."""
     node = _plain_linear(match, x)
-    return node and fused.matmul_bias_gelu(*node.inputs, approximate=approximate)
+    if node is None or all(map(_joins_a_region, match.readers[match.root.outputs[0]])):
+        return None
+    return fused.matmul_bias_gelu(*node.inputs, approximate=approximate)
+
+
+def _joins_a_region(node: Node | None) -> bool:
+    return node is not None and (node.op.pointwise or node.op.dissolves or node.op is primitives.split)
 
 
 @pattern(fused.relu)
@@ -64,49 +67,3 @@ def _product_of_odd_width(match: Match, x: Tensor, weight: Tensor, bias: Any, *,
 
 def _corner(op: Any, x: Tensor, shape: tuple[int, ...]) -> Any:
     return op(x, starts=(0,) * x.ndim, steps=(1,) * x.ndim, shape=shape)
-
-
-@pattern(fused.softmax_cross_entropy)
-def _loss_of_leading_columns(match: Match, logits: Tensor, targets: Tensor, **settings: Any) -> Any:
-    node = match.producer(logits, primitives.window, sole=False)
-    if node is None or any(node.settings["starts"]) or set(node.settings["steps"]) != {1}:
-        return None
-    (whole,) = node.inputs
-    return fused.softmax_cross_entropy(whole, targets, **settings) if whole.shape[:-1] == targets.shape else None
-
-
-@pattern(fused.softmax_cross_entropy)
-def _loss_of_widened_logits(match: Match, logits: Tensor, targets: Tensor, **settings: Any) -> Any:
-    node = match.producer(logits, elementwise.cast, sole=False)
-    if node is None or node.inputs[0].dtype not in dtypes.HALVES or logits.dtype != "float32":
-        return None
-    return fused.softmax_cross_entropy(node.inputs[0], targets, **settings)
-
-
-@pattern(elementwise.add)
-def _tokens_plus_positions(match: Match, a: Tensor, b: Tensor) -> Any:
-    for pair in ((a, b), (b, a)):
-        tokens, positions = (match.producer(x, primitives.gather) for x in pair)
-        if tokens and positions and _looks_up_ids(tokens) and _looks_up_ids(positions):
-            (table, ids), (position_table, places) = tokens.inputs, positions.inputs
-            fits = table.shape[1] == position_table.shape[1] and places.size <= position_table.shape[0]
-            if fits and places.ndim <= ids.ndim and _counts_to(places, ids.shape[-1:]):
-                return fused.encoder(ids, table, position_table)
-    return None
-
-
-def _looks_up_ids(node: Node) -> bool:
-    table = node.inputs[0]
-    return (
-        table.ndim == 2
-        and dtypes.is_float(table.dtype)
-        and (node.settings["axis"], node.settings["what"]) == (0, "ids")
-    )
-
-
-def _counts_to(places: Tensor, length: tuple[int, ...]) -> bool:
-    if places.shape[-1:] != length or places.size != math.prod(length) or not length:
-        return False
-    while places.node is not None and places.node.op is primitives.reshape:
-        places = places.node.inputs[0]
-    return places.host is not None and np.array_equal(places.host.ravel(), np.arange(places.size))

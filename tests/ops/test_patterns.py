@@ -1,0 +1,71 @@
+"""A pattern applies where it pays, and changes no result."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import mila
+from mila import layers, ops
+from tests.compiler.comparison import trained, work_after
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(3, 8, 24)).astype("float32")
+W = RNG.normal(size=(24, 24)).astype("float32") / 4
+work = partial(work_after, "patterns")
+
+
+@pytest.mark.parametrize(
+    ("after", "taken_in"),
+    [
+        (lambda y, w: y @ w, 1),
+        (lambda y, w: y @ w + y, 1),
+        (lambda y, w: y * w[0], 0),
+        (lambda y, w: ops.softmax(y) * w[0], 0),
+        (lambda y, w: ops.multiply(*ops.split(y, 2, -1)) @ w[:12], 0),
+    ],
+)
+def test_a_product_leaves_its_gelu_to_the_regions_that_read_it(after, taken_in, device):
+    assert work(trained(lambda x, w: after(ops.gelu(x @ w), w)), X, W)["matmul_bias_gelu"] == taken_in
+
+
+def across(*dense, order=(2, 1)):
+    block = mila.Sequential([mila.Input(X.shape[1:]), layers.Permute(order), *dense, layers.Permute(order)])
+    block.set_weights([RNG.normal(size=weight.shape) / 4 for weight in block.weights])
+    return trained(block, lambda: block.weights)
+
+
+@pytest.mark.parametrize("use_bias", [True, False])
+@pytest.mark.parametrize("activations", [[None], ["relu"], ["gelu", None], ["gelu", "relu", None]])
+def test_dense_layers_across_the_steps_transpose_nothing(activations, use_bias, device):
+    step = across(*(layers.Dense(16, activation, use_bias) for activation in activations))
+    assert work(step, X)["transpose"] == 0
+
+
+def test_they_sum_their_gradients_in_float32(device):
+    """Each sample's share is exact in bfloat16, and the sum of 257 is not."""
+    mila.config.set_dtype_policy("mixed_bfloat16")
+    dense = layers.Dense(2, kernel_initializer="ones")
+
+    def step(x):
+        with mila.GradientTape() as tape:
+            y = ops.swapaxes(dense(ops.swapaxes(x, 1, 2)), 1, 2)
+        return tape.gradient(y, dense.weights)
+
+    x = ops.ones((257, 3, 2), "bfloat16")
+    assert work(step, x)["transpose"] == 0
+    assert [np.unique(gradient).tolist() for gradient in mila.jit(step)(x)] == [[514], [514]]
+
+
+def test_a_tied_weight_may_stand_between_the_transposes(device):
+    step = trained(lambda x, w: ops.swapaxes(ops.swapaxes(x, 1, 2) @ w.T, 1, 2))
+    assert work(step, X, W[:5, :8])["transpose"] == 0
+
+
+def test_a_weight_that_outweighs_a_sample_is_not_repeated(device):
+    assert work(across(layers.Dense(25)), X)["transpose"] == 4
+
+
+def test_other_transposes_around_a_product_stay(device):
+    step = trained(lambda x, w: ops.transpose(ops.transpose(x, (2, 1, 0)) @ w, (2, 1, 0)))
+    assert work(step, X, W[:3, :3])["transpose"] == 4
