@@ -12,6 +12,8 @@ from mila.graph.op import origins_of
 
 MOST_PARTS = 8
 """Regions see through a split or a concatenation of so many. More are moved faster by one launch that copies all."""
+_Groups = dict[Node | None, tuple[int, list[Tensor]]]
+"""For the node of each such slice, the axis and all the parts in their order."""
 
 
 def gather(graph: Graph) -> Graph:
@@ -29,13 +31,12 @@ def gather(graph: Graph) -> Graph:
     return new.run(visit) if groups else graph
 
 
-def _groups(graph: Graph) -> dict[Node | None, tuple[int, list[Tensor]]]:
-    """For each such slice, the axis and all the parts in their order."""
+def _groups(graph: Graph) -> _Groups:
     slices = defaultdict[tuple[Tensor, int, object], dict[int, Tensor]](dict)
     for node in graph.nodes:
         if node.op is primitives.window and (axis := _cut_axis(node)) is not None:
             slices[node.inputs[0], axis, node.tapes].setdefault(node.settings["starts"][axis], node.outputs[0])
-    groups = {}
+    groups: _Groups = {}
     for (whole, axis, _), by_start in slices.items():
         parts, end = [], 0
         while end in by_start:

@@ -7,9 +7,9 @@ from mila.backend.contracts.attention import Attention
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up, strides
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.maths import exp, uniform
-from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, copy_elements
+from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, stack
 from mila.backend.cpu.codegen.tiles import ROWS
-from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, load, select, splat, store, total
+from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, largest, load, select, splat, store, total
 from mila.backend.cpu.operations.gemm import (
     FLOPS_PER_NANOSECOND,
     add_scaled_rows,
@@ -18,7 +18,6 @@ from mila.backend.cpu.operations.gemm import (
     plain_target,
 )
 from mila.backend.cpu.operations.matrices import Matrix, Panels, from_corner, pack
-from mila.backend.cpu.operations.scores import row_max
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
 
@@ -95,16 +94,23 @@ def _product(out: Matrix, add: bool, a: Matrix, packed: Matrix, rows: int, cols:
 
 
 @helper
-def _hide(scores: Floats, p: _Problem, item: int, query: int, seen: int) -> None:
-    """Scales one query's scores, and sets those of the keys that it may not see to −∞, up to a whole vector."""
-    visible = min(query + 1, seen) if p.causal else seen
+def _hide(scores: Floats, p: _Problem, item: int, query: int, seen: int) -> Vector:
+    """Scales one query's scores, and sets those of the keys that it may not see to −∞, up to a whole vector.
+
+    Gives the highest score of each lane.
+    """
+    by_sample, by_head, by_query, by_key = p.mask_strides
+    allowed = p.mask + (item // p.heads * by_sample + item % p.heads * by_head + query * by_query)
+    visible, highest = min(query + 1, seen) if p.causal else seen, splat(-3e38)
+    if p.mask and not by_key and not allowed[0]:
+        visible = 0
     for i in range(0, seen, LANES):
-        store(scores, i, select(lane_numbers() < visible - i, load(scores, i) * p.scale, -math.inf))
-    if p.mask:
-        by_sample, by_head, by_query, by_key = p.mask_strides
-        allowed = p.mask + (item // p.heads * by_sample + item % p.heads * by_head + query * by_query)
-        for i in range(visible):
-            scores[i] = scores[i] if allowed[i * by_key] else -math.inf
+        values = select(lane_numbers() < visible - i, load(scores, i) * p.scale, -math.inf)
+        if by_key:
+            values = select(load(allowed, i, seen - i), values, -math.inf)
+        store(scores, i, values)
+        highest = select(values > highest, values, highest)
+    return highest
 
 
 @helper
@@ -113,20 +119,23 @@ def _dropped(values: Vector, p: _Problem, index: int) -> Vector:
 
 
 @helper
-def _softmax(scores: Floats, log_sums: Floats, p: _Problem, item: int, query: int, seen: int) -> None:
-    """In place: one query's products become its weights after dropout."""
-    _hide(scores, p, item, query, seen)
-    number, highest, sums = item * p.queries + query, max(row_max(scores, seen), -3e38), splat(0.0)
+def _weigh(scores: Floats, log_sums: Floats, p: _Problem, item: int, query: int, seen: int) -> float:
+    """In place: one query's products become its weights after dropout, but for a factor, which it gives."""
+    number, highest, sums = item * p.queries + query, largest(_hide(scores, p, item, query, seen)), splat(0.0)
     for i in range(0, seen, LANES):
         weights = exp(load(scores, i) - highest)
-        store(scores, i, weights)
+        store(scores, i, _dropped(weights, p, number * p.keys + i))
         sums += weights
-    weight = total(sums)
-    share = splat(0.0 if weight == 0 else 1 / weight)
-    for i in range(0, seen, LANES):
-        store(scores, i, _dropped(load(scores, i) * share, p, number * p.keys + i))
+    weight: float = total(sums)
     if log_sums:
         log_sums[number] = math.inf if weight == 0 else highest + math.log(weight)
+    return 0.0 if weight == 0 else 1 / weight
+
+
+@helper
+def _scale(out: Floats, x: Floats, factor: float, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(out, i, load(x, i, count - i) * factor, count - i)
 
 
 @helper
@@ -143,7 +152,7 @@ def _attend(
     wide, narrow, blocks = work.wide, work.narrow, (p.queries + _BLOCK - 1) // _BLOCK
     scores = Matrix(work.memory + thread * work.room, wide, 1)
     keys_t = _below(scores, _BLOCK, wide)
-    values = _below(keys_t, narrow, narrow)
+    values, factors = _below(keys_t, narrow, narrow), stack("float32", _BLOCK)
     for block in range(first, last):
         item, top = block // blocks, block % blocks * _BLOCK
         (q, k, v), results = _head(inputs, p, item), _results(out, p, item)
@@ -154,8 +163,11 @@ def _attend(
         seen = min(p.keys, top + rows) if p.causal else p.keys
         _product(scores, False, from_corner(q, top, 0), keys_t, rows, seen, p.depth)
         for row in range(rows):
-            _softmax(scores.data + row * wide, log_sums, p, item, top + row, seen)
+            factors[row] = _weigh(scores.data + row * wide, log_sums, p, item, top + row, seen)
         _product(from_corner(results, top, 0), False, scores, values, rows, p.value_depth, seen)
+        for row in range(rows):
+            result = from_corner(results, top + row, 0).data
+            _scale(result, result, factors[row], p.value_depth)
 
 
 @kernel
@@ -170,11 +182,11 @@ def _attend_singly(
         for query in range(p.queries):
             seen = min(p.keys, query + 1) if p.causal else p.keys
             dot_rows(scores, from_corner(q, query, 0).data, k.data, k.row_step, p.depth, seen)
-            _softmax(scores, log_sums, p, item, query, seen)
+            factor = _weigh(scores, log_sums, p, item, query, seen)
             while seen > 1 and scores[seen - 1] == 0:
                 seen -= 1
             add_scaled_rows(sums, scores, v.data, v.row_step, seen, p.value_depth)
-            copy_elements(from_corner(results, query, 0).data, sums, p.value_depth)
+            _scale(from_corner(results, query, 0).data, sums, factor, p.value_depth)
 
 
 @kernel

@@ -8,9 +8,8 @@ from mila.backend.core import Buffer, Operation, Range, Spec, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.maths import exp
 from mila.backend.cpu.codegen.pointers import Floats, Ints, as_element
-from mila.backend.cpu.codegen.vectors import LANES, lane_numbers, load, select, splat, store, total
+from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, largest, load, select, splat, store, total
 from mila.backend.cpu.operations.indexing import check
-from mila.backend.cpu.operations.scores import load_scores, row_max
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
 
@@ -28,6 +27,22 @@ class _Rows(NamedTuple):
 
 
 @helper
+def _load_scores(x: Floats, index: int, count: int) -> Vector:
+    """Past `count`, scores that get no weight."""
+    values = load(x, index, count)
+    return values if count >= LANES else select(lane_numbers() < count, values, -math.inf)
+
+
+@helper
+def _row_max(x: Floats, length: int) -> float:
+    highest = splat(-math.inf)
+    for i in range(0, length, LANES):
+        values = _load_scores(x, i, length - i)
+        highest = select(values > highest, values, highest)
+    return largest(highest)  # type: ignore[no-any-return]
+
+
+@helper
 def _counts(rows: _Rows, row: int) -> bool:
     return rows.targets[row] != rows.ignored and check(rows.classes, rows.targets[row])
 
@@ -36,9 +51,9 @@ def _counts(rows: _Rows, row: int) -> bool:
 def _write_loss(losses: Floats, rows: _Rows, row: int) -> tuple[float, float]:
     """Gives the row's highest logit and the logarithm of its sum of weights."""
     logits, classes = rows.scores + row * rows.width, rows.classes.limit
-    highest, sums = row_max(logits, classes), splat(0.0)
+    highest, sums = _row_max(logits, classes), splat(0.0)
     for i in range(0, classes, LANES):
-        sums += exp(load_scores(logits, i, classes - i) - highest)
+        sums += exp(_load_scores(logits, i, classes - i) - highest)
     log_sum = math.log(total(sums))
     losses[row] = log_sum - (logits[rows.targets[row]] - highest) if _counts(rows, row) else 0
     return highest, log_sum
@@ -48,7 +63,7 @@ def _write_loss(losses: Floats, rows: _Rows, row: int) -> tuple[float, float]:
 def _write_gradient(dlogits: Floats, dloss: float, highest: float, log_sum: float, rows: _Rows, row: int) -> None:
     start, target, counts = row * rows.width, rows.targets[row], _counts(rows, row)
     for i in range(0, rows.width, LANES):
-        p = exp(load_scores(rows.scores, start + i, rows.classes.limit - i) - highest - log_sum)
+        p = exp(_load_scores(rows.scores, start + i, rows.classes.limit - i) - highest - log_sum)
         gradient = select(lane_numbers() == target - i, p - 1.0, p) * dloss
         store(dlogits, start + i, gradient if counts else splat(0.0), rows.width - i)
 
