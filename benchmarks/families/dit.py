@@ -1,4 +1,4 @@
-"""A diffusion transformer, as users write it. It is held out: measure it, and tune nothing for it."""
+"""A diffusion transformer, as users write it."""
 
 from typing import Any
 

@@ -12,7 +12,7 @@ def _modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     return F.layer_norm(x, x.shape[-1:], eps=1e-6) * (1 + scale) + shift
 
 
-def _modulation(width: int, parts: int) -> nn.Module:
+def modulation(width: int, parts: int) -> nn.Module:
     linear = nn.Linear(width, parts * width)
     for parameter in linear.parameters():
         nn.init.zeros_(parameter)
@@ -22,7 +22,7 @@ def _modulation(width: int, parts: int) -> nn.Module:
 class Block(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.modulation = heads, _modulation(width, 6)
+        self.heads, self.modulation = heads, modulation(width, 6)
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width))
 
@@ -42,7 +42,7 @@ class Dit(nn.Module):
         self.positions = table(self.layout[0] * self.layout[1], width)
         self.time = nn.Sequential(nn.Linear(2 * len(FREQUENCIES), width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
-        self.modulation, self.head = _modulation(width, 2), nn.Linear(width, patch * patch * 10)
+        self.modulation, self.head = modulation(width, 2), nn.Linear(width, patch * patch * 10)
         self.register_buffer("frequencies", torch.from_numpy(FREQUENCIES))
 
     def forward(self, images: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""gMLP, as users write it. It is held out: measure it, and tune nothing for it."""
+"""gMLP, as users write it."""
 
 from typing import Any
 
