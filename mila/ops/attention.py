@@ -36,7 +36,7 @@ def dot_product_attention(
             "`dot_product_attention` needs shapes (batch, length, heads, depth), with a whole number of query heads "
             f"for each head of keys and values, but got {q.shape}, {k.shape} and {v.shape}."
         )
-    scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
+    scale = max(q.shape[-1], 1) ** -0.5 if scale is None else float(scale)
     if mask is not None:
         if dtypes.is_float((mask := tensor(mask)).dtype):
             faults.require_within(mask, 0, 1, "`mask` says which keys count, but holds <value>. Pass that as `bias`.")

@@ -84,3 +84,8 @@ def test_what_cannot_be_right_raises(function, values, dtype, message, run):
 )
 def test_what_fits_in_the_result_is_not_lost_on_the_way(function, values, dtype, expected, run):
     assert_allclose(run(function)(ops.array(values, dtype)), expected, rtol=1e-3 if dtype == "float16" else 0)
+
+
+def test_attention_without_features_weighs_all_keys_alike(run):
+    empty, values = np.zeros((1, 4, 1, 0), "float32"), np.arange(4, dtype="float32").reshape(1, 4, 1, 1)
+    assert run(ops.dot_product_attention)(empty, empty, values).numpy().ravel().tolist() == [1.5] * 4
