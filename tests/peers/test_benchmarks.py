@@ -30,6 +30,8 @@ TINY = {
     "vit": TRANSFORMER | IMAGE | {"patch": 4},
     "dit": TRANSFORMER | IMAGE,
     "gmlp": IMAGE | {"depth": 1, "width": 16, "hidden": 24},
+    "mmdit": TRANSFORMER | IMAGE,
+    "conformer": TRANSFORMER | {"shape": (16, 3)},
     "meshnet": {"nodes": 20, "depth": 2, "width": 16},
 }
 SECOND_BIASES = {"lstm": 4 * 128}
