@@ -29,17 +29,23 @@ def test_a_product_leaves_its_gelu_to_the_regions_that_read_it(after, taken_in, 
     assert work(trained(lambda x, w: after(ops.gelu(x @ w), w)), X, W)["matmul_bias_gelu"] == taken_in
 
 
-def across(*dense, order=(2, 1)):
-    block = mila.Sequential([mila.Input(X.shape[1:]), layers.Permute(order), *dense, layers.Permute(order)])
+def across(*dense):
+    block = mila.Sequential([mila.Input(X.shape[1:]), layers.Permute((2, 1)), *dense, layers.Permute((2, 1))])
     block.set_weights([RNG.normal(size=weight.shape) / 4 for weight in block.weights])
+    for layer in dense:
+        if layer.use_bias and layer.activation is mila.activations.relu:
+            # At its kink, a ReLU's gradient turns on the last bit of its argument.
+            layer.bias.assign(np.resize([3.0, -3.0], layer.units))
     return trained(block, lambda: block.weights)
 
 
+@pytest.mark.parametrize(("policy", "tolerance"), [("float32", 1e-5), ("mixed_bfloat16", 3e-2)])
 @pytest.mark.parametrize("use_bias", [True, False])
 @pytest.mark.parametrize("activations", [[None], ["relu"], ["gelu", None], ["gelu", "relu", None]])
-def test_dense_layers_across_the_steps_transpose_nothing(activations, use_bias, device):
+def test_dense_layers_across_the_steps_transpose_nothing(activations, use_bias, policy, tolerance, device):
+    mila.config.set_dtype_policy(policy)
     step = across(*(layers.Dense(16, activation, use_bias) for activation in activations))
-    assert work(step, X)["transpose"] == 0
+    assert work(step, X, tolerance=tolerance)["transpose"] == 0
 
 
 def test_they_sum_their_gradients_in_float32(device):

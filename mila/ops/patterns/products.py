@@ -18,7 +18,7 @@ def _plain_linear(match: Match, x: Tensor) -> Node | None:
 
 @pattern(fused.gelu)
 def _linear_then_gelu(match: Match, x: Tensor, *, approximate: bool) -> Any:
-    """Where only regions read the result, they compute it, and it is never stored."""
+    """Where only regions read the result, they compute it on their way, so the product need not write it."""
     node = _plain_linear(match, x)
     if node is None or all(map(_joins_a_region, match.readers[match.root.outputs[0]])):
         return None
