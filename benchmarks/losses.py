@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Compare each workload's first 20 losses with those of Keras on JAX, from the same weights and batches.
 
-AdamW's ε is 1e-12 on both sides, where its place in the formula no longer matters.
+AdamW's ε is 1e-12 on both sides, where its place in the formula no longer matters. Dropout is off, since the two
+draw different numbers.
 """
 
 import argparse
@@ -17,10 +18,18 @@ import mila
 STEPS = 20
 
 
+def without_dropout(layer: Any) -> Any:
+    kind = type(layer)
+    setting = {"Dropout": "rate", "MultiHeadAttention": "dropout"}.get(kind.__name__)
+    return kind.from_config(layer.get_config() | {setting: 0.0}) if setting else layer
+
+
 def train(framework: Any, work: Workload, weights: list[np.ndarray] | None) -> tuple[list[np.ndarray], np.ndarray]:
     framework.mixed_precision.set_global_policy("mixed_bfloat16" if work.bfloat16 else "float32")
     framework.utils.set_random_seed(0)
     model, (x, y) = work.model(framework), work.data()
+    if any(isinstance(layer, framework.layers.Dropout) for layer in model.layers):
+        model = framework.models.clone_model(model, clone_function=without_dropout)
     model(x[:1])
     weights = weights or model.get_weights()
     model.set_weights(weights)
