@@ -66,6 +66,7 @@ def test_with_a_gpu_a_broken_backend_fails_the_tests_and_does_not_skip_them(tmp_
     (tmp_path / "cupy.py").write_text("raise ImportError('broken')")
     modules = os.pathsep.join([str(tmp_path), *sys.path])
     broken = {"PATH": str(tmp_path), "PYTHONPATH": modules, "CUDA_VISIBLE_DEVICES": "0"}
+    broken["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     case = "tests/graph/test_faults.py::test_the_tensor_that_is_not_finite_is_named[cuda]"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", case]
     done = subprocess.run(command, env=os.environ | broken, cwd=Path(__file__).parents[2], capture_output=True)

@@ -23,5 +23,6 @@ def test_kernels_match_their_bodies(machine, request):
     tests = [folder / "test_fused.py", folder / "test_structured.py", folder / "test_rounding.py"]
     chosen = "cpu and (float32 or adamw or conversions)"
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", chosen, *tests]
-    result = subprocess.run(command, env=os.environ | MACHINES[machine], capture_output=True, text=True)
+    environment = os.environ | MACHINES[machine] | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:]
