@@ -32,6 +32,17 @@ def test_float32_functions_are_right_to_a_few_last_places(name, device):
     np.testing.assert_array_equal(extremes, [np.nan, *([np.inf, 0] if name == "exp" else [1, -1]) * 2])
 
 
+@pytest.mark.parametrize(("name", "lowest", "highest"), [("expm1", -100, 88.7), ("log", 0, 3e38), ("log1p", -1, 3e38)])
+def test_so_are_those_that_are_near_zero_or_have_a_domain(name, lowest, highest, device):
+    sizes = np.geomspace(1e-44 if name == "log" else 1e-30, 3e38, 40_001)
+    x = np.concatenate([sizes, -sizes, 1 + sizes, 1 - sizes, sizes - 1, np.linspace(-5, 5, 40_001)]).astype("float32")
+    x = x[(x > lowest) & (x < highest)]
+    np.testing.assert_allclose(getattr(ops, name)(x), getattr(np, name)(x.astype("float64")), rtol=5e-7)
+    extremes = np.float32([np.nan, -np.nan, np.inf, -np.inf, -1e30, -2, 0, lowest])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(getattr(ops, name)(extremes), getattr(np, name)(extremes), rtol=5e-7)
+
+
 @pytest.mark.parametrize("size, allowed", [(64, True), (512, True), (512, False)])
 def test_only_large_products_on_a_gpu_use_tf32(size, allowed, device):
     mila.config.set_tf32(allowed)

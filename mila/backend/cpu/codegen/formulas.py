@@ -21,6 +21,8 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _LOG2_E = 1 / math.log(2)
 _ROUNDER = 1.5 * 2**23
 _EXP = (*_fit(lambda r: (math.expm1(r) - r) / r**2, -0.347, 0.348, 4), 1.0, 1.0)
+_LOG = (*_fit(lambda s: (math.atanh(s**0.5) / s**0.5 - 1) / s * 2, 0, 0.172**2, 3), 2.0)
+_ROOT_OF_A_HALF = int(np.float32(0.5**0.5).view("int32"))
 _TANH = (*_fit(lambda s: (math.tanh(s**0.5) / s**0.5 - 1) / s, 0, 0.6**2, 4), 1.0)
 _ERF = _fit(lambda s: math.erf(s**0.5) / s**0.5, 0, 1, 6)
 _LOG_ERFC = _fit(lambda a: math.log(math.erfc(1 + a)), 0, 3, 8)
@@ -34,6 +36,28 @@ def exp(x: Value) -> Value:
     n = shifted - _ROUNDER
     half_power = ((shifted.reinterpret("int32") + 126) << 23).reinterpret("float32")
     return n.times_plus(-_LN2_LOW, n.times_plus(-_LN2_HIGH, clamped)).polynomial(_EXP) * 2.0 * half_power
+
+
+def expm1(x: Value) -> Value:
+    return (abs(x) < 0.347).select(x * x.polynomial(_EXP[:-1]), exp(x) - 1.0)
+
+
+def log(x: Value) -> Value:
+    """n·ln 2 + 2 atanh((m − 1) / (m + 1)), for x = 2ⁿ·m with m between √½ and √2."""
+    is_subnormal = x < 2.0**-126
+    bits = is_subnormal.select(x * 2.0**24, x).reinterpret("int32") + ((128 << 23) - _ROOT_OF_A_HALF)
+    m = ((bits & 0x7FFFFF) + _ROOT_OF_A_HALF).reinterpret("float32")
+    n = (bits >> 23).astype("float32") - is_subnormal.select(x.like(128.0 + 24), 128.0)
+    ratio = (m - 1.0) / (m + 1.0)
+    ordinary = n.times_plus(_LN2_HIGH, n.times_plus(_LN2_LOW, ratio * (ratio * ratio).polynomial(_LOG)))
+    special = x.equals(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
+    return ((x > 0.0) & (x < math.inf)).select(ordinary, special)
+
+
+def log1p(x: Value) -> Value:
+    """The second term is what rounding `1 + x` took from the logarithm."""
+    total = 1.0 + x
+    return log(total) + ((total > 0.0) & (total < 4.0)).select((x - (total - 1.0)) / total, 0.0)
 
 
 def sigmoid(x: Value) -> Value:
@@ -98,7 +122,7 @@ _ON_FLOATS: _Table = _ON_NUMBERS | {
     "ceil": lambda x: x.call("ceil"),
     "round": lambda x: x.call("rint"),
 }
-_ON_FLOAT32: _Table = _ON_FLOATS | {"exp": exp, "sigmoid": sigmoid, "tanh": tanh, "erf": erf}
+_ON_FLOAT32: _Table = _ON_FLOATS | {f.__name__: f for f in (exp, expm1, log, log1p, sigmoid, tanh, erf)}
 
 
 def formula_for(function: str, dtype: str) -> Callable[..., Value] | None:
