@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mila import dtypes
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, as_element, copy_elements, pointer_to
@@ -60,22 +61,36 @@ class SumOfSquares(Operation[CpuContext]):
 
 
 @kernel
-def _cumsum(out: Pointer, x: Pointer, length: int, inner: int, first: int, last: int) -> None:
-    for item in range(first, last):
-        start, running = item // inner * length * inner + item % inner, as_element(x, 0)
-        for i in range(length):
-            running = as_element(x, running + x[start + i * inner])
-            out[start + i * inner] = running
+def _cumsum(out: Pointer, totals: Pointer, x: Pointer, length: int, inner: int, first: int, last: int) -> None:
+    """Takes the lines `first` to `last` of (outer, length, inner). Neighbours in memory advance together."""
+    while first < last:
+        start, lines = first // inner * length * inner + first % inner, min(inner - first % inner, last - first)
+        if lines == 1:
+            running = as_element(x, 0)
+            for i in range(length):
+                running = as_element(x, running + x[start + i * inner])
+                out[start + i * inner] = running
+        else:
+            sums = totals + first
+            for line in range(lines):
+                sums[line] = 0
+            for i in range(length):
+                results, values = out + start + i * inner, x + start + i * inner
+                for line in range(lines):
+                    sums[line] += values[line]
+                    results[line] = sums[line]
+        first += lines
 
 
 @register("cumsum", "cpu")
 class Cumsum(Operation[CpuContext]):
     def build(self, x: Spec, *, axis: int) -> None:
-        self.sizes = x.around(axis)
+        outer, self.length, self.inner = x.around(axis)
+        self.totals = self.scratch((outer * self.inner,), dtypes.accumulator(x.dtype))
 
     def forward(self, out: Buffer, x: Buffer) -> None:
-        outer, length, inner = self.sizes
-        self.context.for_ranges(outer * inner, _cumsum, out, x, length, inner, nanoseconds=x.size)
+        arguments = out, self.totals, x, self.length, self.inner
+        self.context.for_ranges(self.totals.size, _cumsum, *arguments, nanoseconds=x.size)
 
 
 @helper

@@ -50,18 +50,24 @@ template <class = void> __global__ void sum_of_squares(float* out, float* partia
     if (threadIdx.x == 0) *out = sum;
 }
 
-// A block takes one line of (outer, length, inner), and each of its threads one stretch of that.
-template <class T> __global__ void cumsum(T* out, const T* x, i64 length, i64 inner) {
+// A block takes blockDim.x neighbouring lines of (outer, length, inner), and a thread one stretch of one line.
+template <class T> __global__ void cumsum(T* out, const T* x, i64 length, i64 inner, i64 lines) {
     __shared__ Wide<T> totals[1024];
-    i64 origin = blockIdx.x / inner * length * inner + blockIdx.x % inner, stretch = (length + blockDim.x - 1) / blockDim.x;
-    i64 start = threadIdx.x * stretch, stop = min(start + stretch, length);
+    i64 line = thread_number(), origin = line / inner * length * inner + line % inner;
+    i64 stretch = (length + blockDim.y - 1) / blockDim.y, start = threadIdx.y * stretch;
+    i64 stop = line < lines ? min(start + stretch, length) : 0;
     Wide<T> sum = 0;
-    for (i64 i = start; i < stop; i++) sum += x[origin + i * inner];
-    totals[threadIdx.x] = sum;
+    _Pragma("unroll 8") for (i64 i = start; i < stop; i++) sum += x[origin + i * inner];
+    totals[threadIdx.y * blockDim.x + threadIdx.x] = sum;
     __syncthreads();
     sum = 0;
-    for (int i = 0; i < threadIdx.x; i++) sum += totals[i];
-    for (i64 i = start; i < stop; i++) out[origin + i * inner] = sum += x[origin + i * inner];
+    for (int i = 0; i < threadIdx.y; i++) sum += totals[i * blockDim.x + threadIdx.x];
+    constexpr int AHEAD = 8;
+    for (i64 i = start; i < stop; i += AHEAD) {
+        T stored[AHEAD];
+        UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < stop) stored[p] = x[origin + (i + p) * inner];
+        UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < stop) out[origin + (i + p) * inner] = sum += stored[p];
+    }
 }
 
 constexpr int SORTED_RUN = 256, MERGED_RUNS = 8;

@@ -49,7 +49,9 @@ class Cumsum(Operation[CudaContext]):
 
     def forward(self, out: Buffer, x: Buffer) -> None:
         outer, length, inner = self.sizes
-        self.kernel(outer * inner, power_of_two(length // 16, WARP, 1024), out, x, length, inner)
+        lines = power_of_two(inner, 1, WARP)
+        stretches = power_of_two(length // 16, WARP // lines, 1024 // lines)
+        self.kernel(ceil_div(outer * inner, lines), (lines, stretches), out, x, length, inner, outer * inner)
 
 
 class Sort:

@@ -31,19 +31,29 @@ template <class Unit> __global__ void clear(Unit* target, i64 count) {
 }
 
 // out = xᵀ + addend, for x: (batch, rows, cols). A tile passes through shared memory, so both sides coalesce.
-template <class Out, class T>
+// A block is WARPS warps, and a thread moves N elements at once.
+template <class Out, class T, int N>
 __global__ void transpose(Out* out, const Out* addend, const T* x, i64 rows, i64 cols) {
-    __shared__ Wide<T> tile[WARP][WARP + 1];
-    u32 across = (cols + WARP - 1) / WARP, down = (rows + WARP - 1) / WARP;
-    i64 left = blockIdx.x % across * WARP, top = blockIdx.x / across % down * WARP;
+    constexpr int SIDE = WARP * N, WARPS = 8;
+    __shared__ Wide<T> tile[SIDE][SIDE + 1];
+    u32 across = (cols + SIDE - 1) / SIDE, down = (rows + SIDE - 1) / SIDE, own = threadIdx.x * N;
+    i64 left = blockIdx.x % across * SIDE, top = blockIdx.x / across % down * SIDE;
     i64 start = blockIdx.x / across / down * rows * cols;
-    for (int i = threadIdx.y; i < WARP; i += blockDim.y)
-        if (top + i < rows && left + threadIdx.x < cols) tile[i][threadIdx.x] = x[start + (top + i) * cols + left + threadIdx.x];
+    u32 height = min(i64(SIDE), rows - top), width = min(i64(SIDE), cols - left);
+    x += start + top * cols + left + own;
+    Packed<T, N> stored[SIDE / WARPS] = {};
+    UNROLLED for (int p = 0, i = threadIdx.y; p < SIDE / WARPS; p++, i += WARPS)
+        if (i < height && own < width) stored[p] = Packed<T, N>::at(x + i * cols);
+    UNROLLED for (int p = 0, i = threadIdx.y; p < SIDE / WARPS; p++, i += WARPS)
+        UNROLLED for (int e = 0; e < N; e++) tile[i][own + e] = stored[p][e];
     __syncthreads();
-    for (int i = threadIdx.y; i < WARP; i += blockDim.y) {
-        if (left + i >= cols || top + threadIdx.x >= rows) continue;
-        i64 at = start + (left + i) * rows + top + threadIdx.x;
-        out[at] = addend ? Out(tile[threadIdx.x][i] + addend[at]) : Out(tile[threadIdx.x][i]);
+    UNROLLED for (int p = 0, i = threadIdx.y; p < SIDE / WARPS; p++, i += WARPS) {
+        if (i >= width || own >= height) break;
+        i64 at = start + (left + i) * rows + top + own;
+        Pack<Wide<T>, N> values;
+        UNROLLED for (int e = 0; e < N; e++) values[e] = tile[own + e][i];
+        if (addend) UNROLLED for (int e = 0; e < N; e++) values[e] += addend[at + e];
+        store(out + at, values);
     }
 }
 

@@ -23,8 +23,10 @@ def clear(context: CudaContext, target: Buffer) -> None:
 
 def transpose(context: CudaContext, out: Buffer, x: Buffer, rows: int, cols: int, *types: str) -> None:
     """Swaps the last two axes of (..., rows, cols). It converts between float dtypes, and honours an addend."""
-    tiles = x.size // (rows * cols) * ceil_div(rows, WARP) * ceil_div(cols, WARP)
-    kernel = context.kernel("copies.cu", "transpose", *(types or (out.dtype, x.dtype)))
+    is_even = not any(n % 2 for n in (rows, cols, x.address // x.itemsize, out.address // out.itemsize))
+    width = 2 if is_even and x.itemsize == 2 else 1
+    tiles = x.size // (rows * cols) * ceil_div(rows, width * WARP) * ceil_div(cols, width * WARP)
+    kernel = context.kernel("copies.cu", "transpose", *(types or (out.dtype, x.dtype)), width)
     kernel(tiles, (WARP, BLOCK // WARP), out, out.addend, x, rows, cols)
 
 
@@ -58,7 +60,7 @@ def _simplified(copy: StridedCopy) -> Iterator[StridedCopy]:
 
 def _is_transposition(copy: StridedCopy) -> bool:
     shape, size = copy.shape, math.prod(copy.shape)
-    if len(shape) not in (2, 3) or min(shape[-2:]) < 8 or not size == copy.source.size == copy.target.size:
+    if len(shape) not in (2, 3) or min(shape[-2:]) < 16 or not size == copy.source.size == copy.target.size:
         return False
     swapped = (shape[-1] * shape[-2], 1, shape[-2])[-len(shape) :]
     return copy.target_strides == contiguous(shape) and copy.source_strides == swapped
