@@ -16,6 +16,7 @@ CASES = [
     (701, (300,), (3,), "float16"),
     (2003, (2100,), (2, 6), "bfloat16"),
     (9, (70,), (1031,), "float32"),
+    (40, (70_001,), (3,), "float32"),
 ]
 
 
@@ -39,6 +40,13 @@ def test_rows_hold_the_dense_sum_and_otherwise_zeros(case, device):
     assert_array_equal(rows[places], dense)
     assert_array_equal(places != 0, dense.reshape(len(dense), -1).any(1))
     assert not np.delete(rows, places[places != 0], 0).any()
+
+
+def test_long_runs_of_an_index_count_each_update_once(device):
+    indices = np.random.default_rng(0).geometric(0.5, 70_001).astype("int32") % 9
+    with guarded():
+        counts = ops.segment_sum(np.ones((len(indices), 3), "float32"), indices, 9).numpy()
+    assert_array_equal(counts.T, [np.bincount(indices)] * 3)
 
 
 @pytest.mark.parametrize(("dtype", "copy"), [("float32", None), ("float32", "float16"), ("bfloat16", None)])

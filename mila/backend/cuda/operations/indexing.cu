@@ -22,14 +22,12 @@ __global__ void scatter(Unit* out, const Unit* updates, const int* indices, i64 
 }
 
 // A scatter-add without atomics, over sorted indices. A frequent index makes a long run, so runs are cut at every
-// multiple of CHUNK: sum_carries adds up each later piece, and the run's first entry then collects them.
-constexpr int CHUNK = 32;
-
+// multiple of `piece`: sum_carries adds up each later piece, and the run's first entry then collects them.
 struct Sorted {
     const int *indices, *order;
-    i64 count, length, inner;
+    i64 count, piece, length, inner;
 
-    i64 chunks() const { return (count + CHUNK - 1) / CHUNK; }
+    i64 pieces() const { return (count + piece - 1) / piece; }
 
     // Where the run that holds `entry` ends, looking no further than `limit`.
     i64 run_end(i64 entry, i64 limit) const {
@@ -58,20 +56,20 @@ struct Sorted {
         return index >= 0 && index < length && (entry == 0 || indices[entry - 1] != index);
     }
 
-    // Fills the pack at `at` of carries: (outer, chunks, inner) from updates: (outer, count, inner), if a run needs it.
+    // Fills the pack at `at` of carries: (outer, pieces, inner) from updates: (outer, count, inner), if a run needs it.
     template <int N, class Sum, class T> void carry(Sum* carries, const T* updates, i64 at) const {
-        i64 entry = at / inner % chunks() * CHUNK;
+        i64 entry = at / inner % pieces() * piece;
         if (entry == 0 || indices[entry - 1] != indices[entry]) return;
-        updates += at / inner / chunks() * count * inner + at % inner;
-        store(carries + at, sum<Sum, N>(updates, entry, run_end(entry, entry + CHUNK)));
+        updates += at / inner / pieces() * count * inner + at % inner;
+        store(carries + at, sum<Sum, N>(updates, entry, run_end(entry, entry + piece)));
     }
 
     // The sum of the run that starts at `entry`. Both pointers are at the wanted column.
     template <int N, class Sum, class T> Pack<Sum, N> total(const Sum* carries, const T* updates, i64 entry) const {
-        i64 end = run_end(entry, count), next = entry / CHUNK + 1;
-        auto sums = sum<Sum, N>(updates, entry, min(end, next * CHUNK));
-        _Pragma("unroll 4") for (i64 chunk = next; chunk * CHUNK < end; chunk++) {
-            auto carried = load<N>(carries + chunk * inner);
+        i64 end = run_end(entry, count), next = entry / piece + 1;
+        auto sums = sum<Sum, N>(updates, entry, min(end, next * piece));
+        _Pragma("unroll 8") for (int later = next, stop = (end + piece - 1) / piece; later < stop; later++) {
+            auto carried = load<N>(carries + later * inner);
             UNROLLED for (int i = 0; i < N; i++) sums[i] += carried[i];
         }
         return sums;
@@ -88,7 +86,7 @@ __global__ void add_runs(Out* out, const Wide<Out>* carries, const T* updates, S
     if (thread_number() >= packs) return;
     i64 at = thread_number() * N, col = at % s.inner, entry = at / s.inner % s.count, outer = at / s.inner / s.count;
     if (!s.starts_run(entry)) return;
-    auto sums = s.total<N>(carries + outer * s.chunks() * s.inner + col, updates + outer * s.count * s.inner + col, entry);
+    auto sums = s.total<N>(carries + outer * s.pieces() * s.inner + col, updates + outer * s.count * s.inner + col, entry);
     out += (outer * s.length + s.indices[entry]) * s.inner + col;
     auto earlier = load<N>(out);
     UNROLLED for (int i = 0; i < N; i++) sums[i] += earlier[i];
@@ -98,7 +96,7 @@ __global__ void add_runs(Out* out, const Wide<Out>* carries, const T* updates, S
 // sum_carries, which also clears places: (length,) and so saves a launch.
 template <class T, int N> __global__ void start_rows(int* places, float* carries, const T* updates, Sorted s, i64 threads) {
     if (thread_number() < s.length) places[thread_number()] = 0;
-    if (thread_number() * N < s.chunks() * s.inner) s.carry<N>(carries, updates, thread_number() * N);
+    if (thread_number() * N < s.pieces() * s.inner) s.carry<N>(carries, updates, thread_number() * N);
 }
 
 // rows: (1 + count, inner). A run's sum goes to the row after its first entry.

@@ -1,5 +1,7 @@
 """Operations that follow indices: gathers, scatters, the encoder and a feed's batches."""
 
+import math
+
 from mila import dtypes
 from mila.backend.contracts.fused import ID_ADVICE
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
@@ -8,7 +10,6 @@ from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import BLOCK, pack_width, unit_of
 from mila.backend.portable.regions import sum_of_rows
 
-_CHUNK = 32
 _ARRAYS = 4
 
 
@@ -50,6 +51,11 @@ def start_from_addend(context: CudaContext, out: Buffer, skipped: int = 0) -> No
         context.copy(out.after(skipped), out.addend.after(skipped))
 
 
+def _piece(indices: Spec) -> int:
+    """Where runs of equal indices are cut. One thread adds up a piece, and one all the pieces of a run."""
+    return max(32, math.isqrt(indices.size) // 4)
+
+
 class _AddRows:
     """Adds `updates` (outer, indices, inner) into (outer, length, inner), in the order of the indices' positions."""
 
@@ -57,7 +63,8 @@ class _AddRows:
         self.context, self.sizes = operation.context, out.around(axis)
         outer, _, inner = self.sizes
         self.sort, self.order = Sort(operation, indices, indices.size), operation.scratch(indices.shape, "int32")
-        self.carries = operation.scratch((outer, ceil_div(indices.size, _CHUNK), inner), dtypes.accumulator(out.dtype))
+        pieces = ceil_div(indices.size, _piece(indices))
+        self.carries = operation.scratch((outer, pieces, inner), dtypes.accumulator(out.dtype))
         self.width = 1 if inner % 4 else 4
         self.sum_carries, self.add_runs = (
             self.context.kernel("indexing.cu", name, out.dtype, updates, self.width)
@@ -67,7 +74,7 @@ class _AddRows:
     def __call__(self, out: Buffer, updates: Buffer, indices: Buffer) -> None:
         start_from_addend(self.context, out)
         if updates.size:
-            entries = self.sort(self.order, indices), self.order, indices.size, *self.sizes[1:]
+            entries = self.sort(self.order, indices), self.order, indices.size, _piece(indices), *self.sizes[1:]
             self.sum_carries.for_each(self.carries.size // self.width, self.carries, updates, entries)
             self.add_runs.for_each(updates.size // self.width, out, self.carries, updates, entries)
 
@@ -87,14 +94,14 @@ class SumRows(Operation[CudaContext]):
     def build(self, updates: Spec, indices: Spec, *, length: int) -> None:
         self.inner = updates.size // indices.size
         self.sort, self.order = Sort(self, indices, indices.size), self.scratch(indices.shape, "int32")
-        self.carries = self.scratch((ceil_div(indices.size, _CHUNK), self.inner))
+        self.carries = self.scratch((ceil_div(indices.size, _piece(indices)), self.inner))
         self.width = 1 if self.inner % 4 else 4
         self.start, self.sum = (
             self.context.kernel("indexing.cu", name, updates.dtype, self.width) for name in ("start_rows", "sum_rows")
         )
 
     def forward(self, rows: Buffer, places: Buffer, updates: Buffer, indices: Buffer) -> None:
-        entries = self.sort(self.order, indices), self.order, indices.size, places.size, self.inner
+        entries = self.sort(self.order, indices), self.order, indices.size, _piece(indices), places.size, self.inner
         self.start.for_each(max(places.size, self.carries.size // self.width), places, self.carries, updates, entries)
         self.sum.for_each(rows.size // self.width, rows, places, self.carries, updates, entries)
 
