@@ -88,6 +88,8 @@ CASES = [
     Case(fused.cross_entropy, (probabilities(37, 5), integers(0, 5, 37)), {"ignore_class": None}),
     Case(fused.cross_entropy, (probabilities(9, 70), integers(0, 3, 9)), {"ignore_class": 1}),
     softmax_loss((1,), 2),
+    softmax_loss((301,), 7),
+    softmax_loss((45,), 21, ignore_class=0),
     softmax_loss((3, 33), 10, ignore_class=-1),
     softmax_loss((70,), 128, classes=65, ignore_class=3),
     softmax_loss((5,), 50304, classes=50257),

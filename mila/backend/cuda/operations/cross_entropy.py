@@ -5,7 +5,7 @@ from typing import Any
 from mila.backend.contracts.fused import LABEL_ADVICE, NO_CLASS
 from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cuda.runtime.context import CudaContext
-from mila.backend.cuda.runtime.kernel import BLOCK, WARP, pack_width
+from mila.backend.cuda.runtime.kernel import BLOCK, WARP, pack_width, power_of_two
 
 
 class _SparseLoss(Operation[CudaContext]):
@@ -21,7 +21,7 @@ class _SparseLoss(Operation[CudaContext]):
         self.measure(classes, ignore_class)
         width = pack_width(logits, logits.shape[-1])
         packs = logits.shape[-1] // width
-        self.threads = WARP if packs <= 256 else BLOCK if packs <= 2048 else 512
+        self.threads = power_of_two(packs // 4, 1, WARP) if packs <= 256 else BLOCK if packs <= 2048 else 512
         self.variant = width, self.threads
 
     def for_rows(self, function: str, *buffers: Any, scores: Buffer, targets: Buffer) -> None:
