@@ -8,11 +8,13 @@ from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph import Tensor, TensorLike, primitives, public
 from mila.ops import fused
-from mila.ops.operands import many_axes, promoted, tensor
+from mila.ops.operands import many_axes, promoted, tensor, widened
 from mila.ops.overflow import unwrapped
 from mila.ops.shapes import broadcast_to, ravel, reshape, squeeze, transpose
 
 __all__ = ["dot", "matmul", "outer", "tensordot"]
+
+_Pairs = Sequence[tuple[int, int]]
 
 
 @public
@@ -36,12 +38,16 @@ def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
     return product(left, right) if a.dtype == "int8" else unwrapped("matmul", product, left, right)
 
 
-def contract(a: Tensor, b: Tensor, summed: Sequence[tuple[int, int]], batch: Sequence[tuple[int, int]] = ()) -> Tensor:
+def contract(a: Tensor, b: Tensor, summed: _Pairs, batch: _Pairs = ()) -> Tensor:
     """Sums products over pairs of axes. The result has the `batch` pairs' axes, then the others of `a` and of `b`."""
     if any(a.shape[i] != b.shape[j] for i, j in (*summed, *batch)):
         raise ValueError(f"Cannot contract shapes {a.shape} and {b.shape} over the pairs of axes {list(summed)}.")
     rows = [i for i in range(a.ndim) if all(i != pair[0] for pair in (*summed, *batch))]
     columns = [j for j in range(b.ndim) if all(j != pair[1] for pair in (*summed, *batch))]
+    if summed and batch and dtypes.is_float(a.dtype) and not (rows and columns):
+        if rows:
+            return _weighted_sum(a, b, summed, batch)
+        return _weighted_sum(b, a, [(j, i) for i, j in summed], [(j, i) for i, j in batch])
     lead, depth = [a.shape[i] for i, _ in batch], math.prod(a.shape[i] for i, _ in summed)
     heights, widths = [a.shape[i] for i in rows], [b.shape[j] for j in columns]
     left = transpose(a, [*(i for i, _ in batch), *rows, *(i for i, _ in summed)])
@@ -49,6 +55,16 @@ def contract(a: Tensor, b: Tensor, summed: Sequence[tuple[int, int]], batch: Seq
     left = reshape(left, (*lead, math.prod(heights), depth) if batch else (*heights, depth))
     right = reshape(right, (*lead, depth, math.prod(widths)))
     return reshape(matmul(left, right) if summed else left * right, (*lead, *heights, *widths))
+
+
+def _weighted_sum(x: Tensor, weights: Tensor, summed: _Pairs, batch: _Pairs) -> Tensor:
+    """A batch of matrices times vectors is bound by memory. As a sum it fuses, and `x` need not be transposed."""
+    partners, axes = dict(sorted((*summed, *batch))), tuple(i for i, _ in summed)
+    shape = [length if i in partners else 1 for i, length in enumerate(x.shape)]
+    aligned = reshape(transpose(weights, list(partners.values())), shape)
+    total = tensor(primitives.reduce_axes(widened(x) * widened(aligned), "sum", axes, keepdims=True), x.dtype)
+    kept = [*(i for i, _ in batch), *(i for i in range(x.ndim) if i not in partners)]
+    return reshape(transpose(total, (*kept, *axes)), [x.shape[i] for i in kept])
 
 
 @public
