@@ -7,7 +7,7 @@ import pytest
 
 import mila
 from mila import layers, ops
-from tests.compiler.comparison import trained, work_after
+from tests.compiler.comparison import nodes_of, trained, work_after
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3, 8, 24)).astype("float32")
@@ -75,3 +75,52 @@ def test_a_weight_that_outweighs_a_sample_is_not_repeated(device):
 def test_other_transposes_around_a_product_stay(device):
     step = trained(lambda x, w: ops.transpose(ops.transpose(x, (2, 1, 0)) @ w, (2, 1, 0)))
     assert work(step, X, W[:3, :3])["transpose"] == 4
+
+
+@pytest.mark.parametrize(
+    "subscripts", ["bqhd,bkhd->bhqk", "bkhd,bqhd->bhqk", "bthd,bthe->bhde", "bthd,bthe->bhed", "bkhd,bkhe->behd"]
+)
+def test_a_product_reads_and_writes_its_matrices_either_way_round(subscripts, device):
+    a, b = RNG.normal(size=(2, 3, 5, 2, 4)).astype("float32")
+    assert work(trained(partial(ops.einsum, subscripts)), a, b)["transpose"] == 0
+
+
+def test_transposes_in_a_row_become_one(device):
+    assert work(lambda x: ops.transpose(ops.transpose(x, (1, 2, 0)), (2, 0, 1)) + 1, X)["transpose"] == 0
+    assert work(lambda x: ops.transpose(ops.transpose(x, (1, 2, 0)), (0, 2, 1)) + 1, X)["transpose"] == 0
+    assert work(lambda x: ops.transpose(ops.transpose(x, (1, 2, 0)), (1, 2, 0)), X)["transpose"] == 1
+
+
+@pytest.fixture
+def tensor_cores(device, without_tf32, monkeypatch):
+    monkeypatch.setattr(type(mila.backend.get_context()), "product_alignment", 64)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "depth", "width", "padded"),
+    [
+        (1024, 301, 512, (304, 512)),
+        (1024, 301, 515, (304, 576)),
+        (4096, 301, 128, (301, 128)),
+        (64, 301, 512, (301, 512)),
+    ],
+)
+def test_large_products_get_whole_units_for_tensor_cores(rows, depth, width, padded, tied, tensor_cores):
+    x, w = (RNG.normal(size=shape).astype("float32") / 5 for shape in ((rows, depth), (depth, width)))
+    step, w = trained(lambda x, w: x @ (w.T if tied else w)), np.ascontiguousarray(w.T if tied else w)
+    work(step, x, w)
+    (product,) = (node for node in nodes_of(step, x, w) if node.op is ops.fused.linear)
+    assert product.inputs[1].shape == (padded[::-1] if tied else padded)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "groups", "merged"),
+    [("float32", 2, 6, 3), ("float32", 2, 3, 3), ("float32", 4, 4, 4), ("bfloat16", 4, 4, 2), ("bfloat16", 2, 8, 2)],
+)
+def test_narrow_groups_of_a_convolution_merge(dtype, channels, groups, merged, tensor_cores):
+    shapes = (2, 6, 5, groups * channels), (3, 3, channels, groups * 4)
+    x, kernel = (ops.cast(RNG.normal(size=shape) / 4, dtype) for shape in shapes)
+    step = trained(lambda x, kernel: ops.conv(x, kernel, padding="same"))
+    work(step, x, kernel, tolerance=1e-5 if dtype == "float32" else 3e-2)
+    assert [node.settings["groups"] for node in nodes_of(step, x, kernel) if node.op.name == "convolution"] == [merged]

@@ -9,6 +9,8 @@ from mila.ops import fused
 
 _WORTH_PADDING = 1 << 27
 """Multiplications in a product, from which padding its width gains more than the copies cost."""
+_REPAYS_A_COPY = 256
+"""Multiplications for each element of an operand."""
 
 
 def _plain_linear(match: Match, x: Tensor) -> Node | None:
@@ -55,14 +57,29 @@ def _product_with_transpose(match: Match, x: Tensor, weight: Tensor, bias: Any, 
 @pattern(fused.linear)
 def _product_of_odd_width(match: Match, x: Tensor, weight: Tensor, bias: Any, *, transposed: bool = False) -> Any:
     """Tensor cores need rows of whole 16-byte units: a vocabulary of 50,257 is far slower than one of 50,304."""
-    width, alignment = weight.shape[0 if transposed else 1], match.context.product_alignment
-    aligned = width * x.spec.itemsize % 16 == 0
-    if alignment == 1 or aligned or x.size * width < _WORTH_PADDING or x.dtype == "float64":
+    width = weight.shape[0 if transposed else 1]
+    if not _is_worth_padding(match, x, width, width):
         return None
-    padded = round_up(width, alignment)
+    padded = round_up(width, match.context.product_alignment)
     weight = _corner(primitives.pad, weight, (padded, x.shape[-1]) if transposed else (x.shape[-1], padded))
     bias = None if bias is None else _corner(primitives.pad, bias, (padded,))
     return _corner(primitives.window, fused.linear(x, weight, bias, transposed=transposed), (*x.shape[:-1], width))
+
+
+@pattern(fused.linear)
+def _product_of_odd_depth(match: Match, x: Tensor, weight: Tensor, bias: Any, *, transposed: bool = False) -> Any:
+    """The same for the rows of `x`, such as 300 features in 16 bits. Both copies must be small beside the product."""
+    (rows, depth, _), width = x.spec.around(-1), weight.shape[0 if transposed else 1]
+    if not _is_worth_padding(match, x, depth, width) or min(rows, width) < _REPAYS_A_COPY:
+        return None
+    padded = round_up(depth, 16 // x.spec.itemsize)
+    weight = _corner(primitives.pad, weight, (width, padded) if transposed else (padded, width))
+    return fused.linear(_corner(primitives.pad, x, (*x.shape[:-1], padded)), weight, bias, transposed=transposed)
+
+
+def _is_worth_padding(match: Match, x: Tensor, length: int, width: int) -> bool:
+    is_odd = match.context.product_alignment > 1 and length * x.spec.itemsize % 16 != 0
+    return is_odd and x.size * width >= _WORTH_PADDING and x.dtype != "float64"
 
 
 def _corner(op: Any, x: Tensor, shape: tuple[int, ...]) -> Any:

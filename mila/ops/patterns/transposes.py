@@ -7,8 +7,39 @@ from mila.compiler.passes.patterns import Match, pattern
 from mila.graph import Node, Tensor, as_dtype, elementwise, primitives
 from mila.ops import fused
 from mila.ops.operands import widened
+from mila.ops.shapes import transpose
 
 _PRODUCTS = fused.linear, fused.matmul_bias_gelu, fused.matmul_bias_relu
+
+
+@pattern(primitives.transpose)
+def _two_in_a_row(match: Match, x: Tensor, *, axes: Ints) -> Any:
+    first = match.producer(x, primitives.transpose)
+    return first and transpose(first.inputs[0], [first.settings["axes"][axis] for axis in axes])
+
+
+@pattern(primitives.matmul)
+def _transposed_operand(match: Match, a: Tensor, b: Tensor, **flags: bool) -> Any:
+    """A product reads a matrix either way round, so the last axis can stay last."""
+    operands = [a, b]
+    for side, flag in enumerate(("transpose_a", "transpose_b")):
+        node = match.producer(operands[side], primitives.transpose, sole=False)
+        if node and node.settings["axes"][-2] == a.ndim - 1:
+            *leading, rows, cols = node.settings["axes"]
+            operands[side] = transpose(node.inputs[0], (*leading, cols, rows))
+            return primitives.matmul(*operands, **flags | {flag: not flags[flag]})
+    return None
+
+
+@pattern(primitives.transpose)
+def _transposed_product(match: Match, x: Tensor, *, axes: Ints) -> Any:
+    """`(a b)ᵀ` is `bᵀ aᵀ`."""
+    node, rows, cols = match.producer(x, primitives.matmul), x.ndim - 2, x.ndim - 1
+    if node is None or axes[-1] != rows:
+        return None
+    (a, b), flags = node.inputs, node.settings
+    product = primitives.matmul(b, a, transpose_a=not flags["transpose_b"], transpose_b=not flags["transpose_a"])
+    return transpose(product, [{rows: cols, cols: rows}.get(axis, axis) for axis in axes])
 
 
 @pattern(primitives.transpose)
