@@ -60,6 +60,10 @@ CASES = [
     attention((3, 259, 3, 2, 32), mask=padding(259, (140, 259), (0, 0), (1, 100)), causal=True),
     attention((2, 130, 4, 40), (2, 197, 2, 40), (2, 197, 2, 40), with_blind_queries(2, 1, 130, 197)),
     attention((2, 128, 3, 2, 128), mask=with_blind_queries(1, 2, 128, 128), causal=True),
+    attention((64, 17, 3, 4, 24), causal=True),
+    attention((32, 16, 8, 8), (32, 49, 2, 2, 8)),
+    attention((128, 65, 3, 2, 16), mask=with_blind_queries(128, 1, 1, 65)),
+    attention((64, 70, 4, 8), (64, 96, 2, 8), (64, 96, 2, 8), with_blind_queries(1, 4, 70, 96), causal=True),
 ]
 
 
@@ -114,11 +118,13 @@ def test_no_score_gets_past_a_mask(device):
     np.testing.assert_array_equal(attend(*loud), attend(k, v))
 
 
-@pytest.mark.parametrize("length", [128, 130, 192, 196, 320])
-def test_very_low_scores_have_finite_gradients_under_a_mask(length, device):
-    q, v = ops.ones((1, length, 1, 64), "bfloat16"), ops.cast(np.eye(length, 64)[None, :, None], "bfloat16")
+@pytest.mark.parametrize("masked", [True, False])
+@pytest.mark.parametrize("length", [40, 64, 65, 96, 128, 130, 192, 196, 320])
+def test_very_low_scores_have_finite_gradients(length, masked, device):
+    q = ops.ones((256 if length < 128 else 1, length, 1, 64), "bfloat16")
+    v = q * ops.cast(np.eye(length, 64)[:, None], "bfloat16")
     with mila.GradientTape() as tape:
-        out = ops.dot_product_attention(q, -16 * q, v, mask=np.arange(length) > 0)
+        out = ops.dot_product_attention(q, -16 * q, v, mask=np.arange(length) > 0 if masked else None)
     assert all(np.isfinite(x.numpy().astype("float32")).all() for x in tape.gradient(out, [q, v]))
 
 
@@ -128,11 +134,11 @@ RATE, SIDE = 0.25, 128
 class Dropping:
     """Values that are an identity matrix make the result the weights after dropout, whichever a device drops."""
 
-    def __init__(self, dtype, visible=None, causal=False, groups=4):
+    def __init__(self, dtype, visible=None, causal=False, groups=4, batch=2, side=SIDE):
         rng = np.random.default_rng(0)
-        shapes = [(2, SIDE, heads, SIDE) for heads in (4, groups, 4)]
+        shapes = [(batch, side, heads, side) for heads in (4, groups, 4)]
         self.q, self.k, self.dout = (ops.cast(rng.normal(size=shape) / 2, dtype) for shape in shapes)
-        self.v = ops.cast(np.broadcast_to(np.eye(SIDE)[:, None], self.k.shape), dtype)
+        self.v = ops.cast(np.broadcast_to(np.eye(side)[:, None], self.k.shape), dtype)
         self.visible, self.causal = visible and ops.convert_to_tensor(visible(rng)), causal
 
     def attend(self, q, k, v, key, rate=RATE):
@@ -166,8 +172,8 @@ class Dropping:
 @pytest.mark.parametrize("dtype", dtypes.HALVES)
 @pytest.mark.parametrize(
     "how",
-    [{}, {"visible": padding(SIDE, (0, 90), (0, 0))}, {"causal": True, "groups": 2}],
-    ids=["plain", "masked", "causal groups"],
+    [{}, {"visible": padding(SIDE, (0, 90), (0, 0))}, {"causal": True, "groups": 2}, {"batch": 64, "side": 24}],
+    ids=["plain", "masked", "causal groups", "short"],
 )
 def test_dropout_has_its_rate_and_one_pattern_for_both_directions(how, dtype, device):
     case = Dropping(dtype, **how)

@@ -78,7 +78,11 @@ def _suits(problem: Problem) -> bool:
     # With a bias, cuDNN's backward kernel gives NaN for very low scores if the keys end in half a tile.
     if problem.mask_shape and (problem.mask_shape[3] != sizes.keys or sizes.keys % 128 == 64):
         return False
-    return sizes.depth == sizes.value_depth <= 128 and sizes.depth % 8 == 0 and min(sizes.queries, sizes.keys) >= 128
+    if sizes.depth != sizes.value_depth or sizes.depth > 128 or sizes.depth % 8:
+        return False
+    # cuDNN compiles for each shape, which short rows repay only in numbers. Our kernel masks a single tile faster.
+    shortest = 128 if sizes.batch * sizes.heads < 256 else 65 if problem.mask_shape else 16
+    return min(sizes.queries, sizes.keys) >= shortest
 
 
 class ThroughCudnn:
