@@ -1,11 +1,12 @@
-"""Finds the nodes that give only scalars and can run beside a neighbour.
+"""Finds the nodes that can run beside a neighbour: those that give only scalars, and those that `abreast` paired.
 
-On a GPU each costs a launch's latency, which in a small step is as much as a layer.
+On a GPU a scalar costs a launch's latency, which in a small step is as much as a layer.
 """
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 
+from mila.compiler.passes.abreast import is_a_chain
 from mila.graph import Node, Tensor
 from mila.graph.backward import backward
 from mila.graph.regions import region
@@ -21,7 +22,8 @@ def pair_errands(nodes: Iterable[Node], place: Place) -> dict[Node, Node]:
     paired: set[Node] = set()
     for pair in pairwise(nodes):
         for errand, host in (pair, pair[::-1]):
-            if paired.isdisjoint(pair) and _is_errand(errand) and _is_host(host) and _are_apart(errand, host, place):
+            fits = (_is_errand(errand) and _is_host(host)) or all(map(is_a_chain, pair))
+            if fits and paired.isdisjoint(pair) and _are_apart(errand, host, place):
                 errands[host] = errand
                 paired.update(pair)
     return errands
@@ -44,4 +46,4 @@ def _are_apart(a: Node, b: Node, place: Place) -> bool:
         return {place(x) for x in tensors if x is not None}
 
     a_reads, b_reads = places(a.reads), places(b.reads)
-    return places(a.outputs).isdisjoint(places(b.outputs) | b_reads) and places(b.outputs).isdisjoint(a_reads)
+    return places(a.results).isdisjoint(places(b.results) | b_reads) and places(b.results).isdisjoint(a_reads)

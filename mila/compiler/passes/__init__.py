@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from mila.ambient import setting
 from mila.compiler.passes import (
+    abreast,
     addends,
     early_gradients,
     guards,
@@ -39,6 +40,7 @@ _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("early_gradients", early_gradients.join),
     ("rows", rows.keep_sparse),
     ("addends", addends.fold_additions),
+    ("abreast", abreast.pair_chains),
     ("overlap", overlap.hoist_reductions),
     (None, guards.check_before_updates),
     (None, guards.guard_writes),
