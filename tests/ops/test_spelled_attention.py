@@ -1,0 +1,115 @@
+"""Attention in plain ops reaches the fused op, however it is spelled, and only where that gives the same result."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import mila
+from mila import layers, ops, random
+from mila.ops import fused
+from tests.compiler.comparison import nodes_of, trained, work_after
+
+pytestmark = pytest.mark.usefixtures("without_tf32")
+
+RNG = np.random.default_rng(0)
+Q, K, V = (RNG.normal(size=(3, 2, length, depth)).astype("float32") for length, depth in ((33, 8), (40, 8), (40, 6)))
+PAST = np.tri(33, 40, dtype=bool)
+BAND = PAST & ~np.tri(33, 40, -5, dtype=bool)
+REAL = (np.arange(40) < np.array([[40], [0], [7]]))[:, None, None]
+"""The second sample has no key."""
+
+
+def attention(before=lambda s: s / 3, after=lambda w: w):
+    return lambda q, k, v, *extras: after(ops.softmax(before(q @ ops.swapaxes(k, -1, -2), *extras)), *extras) @ v
+
+
+def fused_nodes(function, *inputs, tolerance=1e-5):
+    def step(*all_inputs):
+        return trained(lambda *heads: function(*heads, *all_inputs[3:]))(*all_inputs[:3])
+
+    work_after("patterns", step, *inputs, tolerance=tolerance)
+    return [node for node in nodes_of(step, *inputs) if node.op is fused.multi_head_attention]
+
+
+@pytest.mark.parametrize(
+    ("before", "causal", "masked"),
+    [
+        (lambda s: s, False, False),
+        (lambda s: 0.5 * s / ops.sqrt(ops.cast(8, "float32")), False, False),
+        (lambda s: ops.where(PAST, s * 0.3, -1e9), True, False),
+        (lambda s: ops.where(ops.tril(ops.ones((50, 50)))[:33, :40] == 0, -np.inf, s) / 3, True, False),
+        (lambda s: ops.where(PAST, s, ops.full_like(s, -1e30)), True, False),
+        (lambda s: s / 3 + (1 - ops.tri(33, 40)) * -1e9, True, False),
+        (lambda s: np.where(BAND, 0, -np.inf).astype("float32") + s, False, True),
+        (lambda s: ops.where(BAND, s, -1e9), False, True),
+        (lambda s: ops.where(np.tri(33, 40, -1, dtype=bool), s, -1e9), False, True),
+    ],
+)
+def test_scales_and_constant_masks(before, causal, masked, device):
+    (node,) = fused_nodes(attention(before), Q, K, V)
+    assert (node.settings["causal"], node.inputs[3] is not None) == (causal, masked)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        attention(lambda s, real: ops.where(real, s, -1e9), lambda w, real: w),
+        attention(lambda s, real: ops.where(~real | ~PAST, -1e9, s), lambda w, real: w),
+        attention(lambda s, real: ops.where(real, s, -1e9), lambda w, real: random.dropout(w, 0.2, seed=1)),
+        lambda q, k, v, real: layers.Softmax()(q @ ops.swapaxes(k, 2, 3), mask=real) @ v,
+        lambda q, k, v, real: layers.Attention()([q[:, 0], v[:, 0], k[:, 0]], mask=[None, real[:, 0, 0]]),
+    ],
+)
+def test_a_query_that_sees_no_key_keeps_its_result(function, device):
+    assert len(fused_nodes(function, Q, K, V, REAL)) == 1
+
+
+def test_it_stays_nan_under_an_infinite_fill(device):
+    function = mila.jit(attention(lambda s, real: ops.where(real, s, -np.inf), lambda w, real: w))
+    assert fused.multi_head_attention in {node.op for node in nodes_of(function, Q, K, V, REAL)}
+    assert np.isnan(function(Q, K, V, REAL).numpy()).mean((1, 2, 3)).tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("scores", "mixed"), [("bqhd,bkhd->bhqk", "bhqk,bkhd->bqhd"), ("bkhd,bqhd->bhqk", "bkhd,bhqk->bqhd")]
+)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 3e-2)])
+def test_einsum_and_a_softmax_in_float32(scores, mixed, dtype, tolerance, device):
+    def function(q, k, v):
+        products = ops.einsum(scores, *((q, k) if scores[1] == "q" else (k, q)))
+        weights = ops.cast(ops.softmax(ops.cast(products, "float32") / 3), dtype)
+        return ops.einsum(mixed, *((weights, v) if mixed[1] == "h" else (v, weights)))
+
+    inputs = [ops.cast(x.swapaxes(1, 2), dtype) for x in (Q, K, V)]
+    assert len(fused_nodes(function, *inputs, tolerance=tolerance)) == 1
+    assert not any(node.op.name == "transpose" for node in nodes_of(function, *inputs))
+
+
+def test_dropout_keeps_its_rate_and_pattern(device):
+    (node,) = fused_nodes(attention(after=partial(random.dropout, rate=0.25, seed=3)), Q, K, V)
+    assert node.settings["dropout"] == 0.25
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        attention(lambda s: -s),
+        attention(lambda s: s * s),
+        attention(lambda s: s * np.float32([1, 2])[:, None, None]),
+        attention(lambda s: s + BAND.astype("float32")),
+        attention(lambda s: s + np.tri(33, 40, dtype="float32")[::-1] * -1e9 + PAST * np.float32(-1e9)),
+        attention(lambda s: s + np.where(np.tri(33, 40, -1), 0, -1e9).astype("float32")),
+        attention(lambda s: ops.where(PAST, s, -3.0)),
+        attention(lambda s: ops.where(PAST, s, -1e9) * 1e-9),
+        attention(after=lambda w: ops.where(PAST, w, 0)),
+        attention(after=lambda w: w + ops.mean(w)),
+        attention(after=partial(random.dropout, rate=0.25, noise_shape=(3, 1, 1, 40), seed=3)),
+        attention(after=lambda w: ops.where(random.uniform(w.shape, seed=1) >= 0.25, w * 2, 0)),
+        lambda q, k, v: ops.softmax(q @ ops.swapaxes(k, 2, 3), axis=2) @ v,
+        lambda q, k, v: ops.softmax(ops.where(REAL, q[:1] @ ops.swapaxes(k[:1], 2, 3), -1e9)) @ v,
+        lambda q, k, v: attention()(q[:, :, :1], k, v),
+    ],
+)
+def test_what_only_looks_like_it_is_left_alone(function, device):
+    assert not fused_nodes(function, Q, K, V)
