@@ -1,4 +1,4 @@
-"""The order in which `einsum` multiplies three or more operands."""
+"""The work that `einsum` makes: the order of three or more operands, and sums in the place of thin products."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import pytest
 import mila
 from mila import ops
 from mila.graph.scope import scoped
+from tests.compiler.comparison import nodes_of
 
 RANDOM = np.random.default_rng(0)
 
@@ -48,3 +49,13 @@ def test_an_unknown_axis_stays_unknown():
     y = ops.einsum("bti,ij,bsj->bts", x, np.eye(4, dtype="float32"), x)
     assert y.shape == (None, None, None)
     assert mila.Model(x, y)(np.ones((2, 9, 4))).shape == (2, 9, 9)
+
+
+@pytest.mark.parametrize("subscripts", ["abcd,abc->abd", "ca,bdca->dab", "abc,cab->b", "abcd,db->cb"])
+def test_a_batch_of_matrices_times_vectors_is_a_sum(subscripts, device):
+    lengths = dict(zip("abcd", (2, 7, 3, 5), strict=True))
+    terms = subscripts.partition("->")[0].split(",")
+    operands = [np.float32(RANDOM.uniform(0.5, 1, [lengths[label] for label in term])) for term in terms]
+    function = mila.jit(lambda *operands: ops.einsum(subscripts, *operands))
+    np.testing.assert_allclose(function(*operands), np.einsum(subscripts, *operands), rtol=1e-5)
+    assert "matmul" not in {node.op.name for node in nodes_of(function, *operands)}
