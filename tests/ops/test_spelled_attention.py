@@ -113,3 +113,18 @@ def test_dropout_keeps_its_rate_and_pattern(device):
 )
 def test_what_only_looks_like_it_is_left_alone(function, device):
     assert not fused_nodes(function, Q, K, V)
+
+
+@pytest.mark.parametrize(
+    ("make", "before"),
+    [
+        (lambda: ops.zeros((33, 40)), lambda s, bias: s + bias),
+        (lambda: ops.zeros((33, 40)) * 2, lambda s, bias: s + bias * 3),
+        (lambda: ops.ones(()), lambda s, temperature: s / temperature),
+    ],
+)
+def test_a_constant_whose_gradient_is_wanted_stays(make, before, device):
+    def step(q, k, v):
+        return trained(lambda watched: attention(lambda s: before(s, watched))(q, k, v))(make())
+
+    assert not work_after("patterns", step, Q, K, V)["multi_head_attention"]

@@ -4,14 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from numpy.typing import NDArray
+
+from mila.backend.policy import device
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.compiler.passes.simplify import drop_dead_code
 from mila.graph import Graph, Node, Op, Tensor
+from mila.graph.scope import scoped
 from mila.graph.tape import request
 
 Pattern = TypeVar("Pattern", bound=Callable[..., Any])
 
 _patterns: defaultdict[Op, list[Callable[..., Any]]] = defaultdict(list)
+_MOST_STEPS, _MOST_ELEMENTS = 12, 1 << 24
+"""Of a constant that is computed for a pattern to look at."""
 
 
 def pattern(root: Op) -> Callable[[Pattern], Pattern]:
@@ -45,6 +51,20 @@ class Match:
         is_needed = tensor in self.sources or (sole and len(self.readers[tensor]) > 1)
         return None if is_needed or node.replaced_class else node
 
+    def constant(self, x: Tensor) -> NDArray[Any] | None:
+        """Its value, if it comes from constants alone and no gradient is wanted for any of them."""
+        if not self._is_constant(x, _MOST_STEPS):
+            return None
+        with scoped(trace=None, tapes=()), device(self.context.name):
+            return _computed(x).numpy()
+
+    def _is_constant(self, x: Tensor, steps: int) -> bool:
+        if x in self.sources or x.size > _MOST_ELEMENTS:
+            return False
+        if x.trace is None:
+            return True
+        return x.node is not None and steps > 0 and all(self._is_constant(read, steps - 1) for read in x.node.reads)
+
     def follow(self, node: Node) -> None:
         """Gives the new results of a node the readers of its old ones."""
         for old in node.results:
@@ -53,6 +73,13 @@ class Match:
                 self.readers[new] += self.readers[old]
                 if old in self.sources:
                     self.sources.add(new)
+
+
+def _computed(x: Tensor) -> Tensor:
+    if x.trace is None or x.node is None:
+        return x
+    node = x.node.op.emit(x.node.on(None if read is None else _computed(read) for read in x.node.inputs))
+    return dict(zip(x.node.results, node.results, strict=True))[x]
 
 
 def _match_once(graph: Graph) -> Graph | None:

@@ -4,16 +4,11 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
-from numpy.typing import NDArray
-
-from mila.backend.core import DeviceContext
 from mila.backend.policy import device
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.graph import Graph, Node, Tensor, elementwise, faults, primitives
 from mila.graph.scope import scoped
 from mila.graph.tensor import SMALL
-
-_MOST_STEPS, _MOST_ELEMENTS = 12, 1 << 24
 
 
 def drop_dead_code(graph: Graph) -> Graph:
@@ -71,28 +66,6 @@ def fold_constants(graph: Graph) -> Graph:
         return HANDLED
 
     return new.run(visit)
-
-
-def constant_value(x: Tensor, context: DeviceContext) -> NDArray[Any] | None:
-    """Its value, if a few steps give it from constants. For passes that come before `fold_constants`."""
-
-    def is_constant(x: Tensor, steps: int) -> bool:
-        if x.trace is None:
-            return True
-        if x.node is None or not steps or x.size > _MOST_ELEMENTS:
-            return False
-        return all(is_constant(read, steps - 1) for read in x.node.reads)
-
-    def computed(x: Tensor) -> Tensor:
-        if x.trace is None or x.node is None:
-            return x
-        node = x.node.op.emit(x.node.on(tuple(None if read is None else computed(read) for read in x.node.inputs)))
-        return dict(zip(x.node.results, node.results, strict=True))[x]
-
-    if not is_constant(x, _MOST_STEPS):
-        return None
-    with scoped(trace=None, tapes=()), device(context.name):
-        return computed(x).numpy()
 
 
 def merge_common(graph: Graph) -> Graph:

@@ -7,7 +7,6 @@ import numpy as np
 
 from mila import dtypes
 from mila.compiler.passes.patterns import Match, pattern
-from mila.compiler.passes.simplify import constant_value
 from mila.graph import Node, Tensor, as_shape, elementwise, primitives
 from mila.graph.elementwise import scalar, where
 from mila.ops import fused, reductions
@@ -55,7 +54,7 @@ def _spelled_out(match: Match, weights: Tensor, v: Tensor, *, transpose_a: bool,
     if mask:
         visible = mask.condition if mask.shows else ~mask.condition
         visible = as_shape(visible, (1,) * (q.ndim - visible.ndim) + visible.shape)
-        known = constant_value(visible, match.context)
+        known = match.constant(visible)
         causal = known is not None and bool(np.all(known == np.tri(q.shape[-2], k.shape[-2])))
         if zeroed_unless is None and (known is None or not known.any(-1).all()):
             q, visible = _with_even_weights_when_blind(q, visible, mask.fill)
@@ -79,7 +78,7 @@ def _number(match: Match, x: Tensor) -> float | None:
     """The one value of a constant that has no other."""
     if node := match.producer(x, elementwise.broadcast, sole=False):
         x = node.inputs[0]
-    values = constant_value(x, match.context) if x.size else None
+    values = match.constant(x) if x.size else None
     return None if values is None or np.any(values != values.flat[0]) else float(values.flat[0])
 
 
@@ -141,7 +140,7 @@ def _lowered(match: Match, x: Tensor, scale: float) -> tuple[Tensor, _Mask] | No
     """Those in `scores + bias`, for a constant bias that leaves some keys of each query alone and hides the others."""
     if node := match.producer(x, elementwise.add):
         for rest, bias in (node.inputs, node.inputs[::-1]):
-            values = constant_value(bias, match.context) if bias.ndim else None
+            values = match.constant(bias) if bias.ndim else None
             if values is not None:
                 visible, hidden = values == 0, values.astype("float64") * scale < _HIDDEN
                 if np.all(visible | hidden) and visible.any(-1).all():
