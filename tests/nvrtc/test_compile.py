@@ -12,6 +12,7 @@ import pytest
 import mila
 from mila import dtypes, ops
 from mila.backend import Buffer, policy
+from mila.backend.core import round_up
 from mila.backend.cuda.codegen import compiler
 from mila.backend.cuda.runtime import context, cublas, cudnn, kernel, memory, queue
 from mila.ops import fused
@@ -29,14 +30,20 @@ def parameter_sizes(cubin):
     return [sizes[number] for number in sorted(sizes)]
 
 
+def registers(cubin):
+    """For each thread, from the EIATTR_REGCOUNT records. They are given out in eights."""
+    counts = re.findall(rb"\x04\x2f\x08\x00.\0{3}(.)\0{3}", cubin, re.DOTALL)
+    return round_up(max(map(ord, counts)), 8)
+
+
 class Module:
     def load(self, cubin):
-        self.sizes = parameter_sizes(cubin)
+        self.sizes, self.registers = parameter_sizes(cubin), registers(cubin)
 
     def get_function(self, symbol):
         def launch(grid, block, arguments, shared_bytes, stream):
             assert [argument.nbytes for argument in arguments] == self.sizes, symbol
-            assert np.prod(block) <= 1024
+            assert np.prod(block) <= min(1024, (1 << 16) // self.registers), symbol
             assert max(grid[1:], default=1) < 1 << 16
 
         compiled.add(symbol)
@@ -123,6 +130,9 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
                     case.run(case.inputs(dtype), dtype)
         for dtype in (narrow, "float32", "float64", "int32"):
             primitives(dtype)
+        for dtype in (narrow, "float32", "float64", "int8", "uint8", "int32", "int64"):
+            longest = ops.cast(np.ones((2, 20_000), "float32"), dtype)
+            mila.graph.primitives.cumsum(longest, axis=1), mila.graph.primitives.argmax(longest, axis=1)
         mila.mixed_precision.set_dtype_policy(f"mixed_{narrow}")
         training_step()
         gpu.time_each([lambda: fused.relu(ops.ones(3))], rounds=1)

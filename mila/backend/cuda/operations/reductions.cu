@@ -51,7 +51,7 @@ template <class = void> __global__ void sum_of_squares(float* out, float* partia
 }
 
 // A block takes blockDim.x neighbouring lines of (outer, length, inner), and a thread one stretch of one line.
-template <class T> __global__ void cumsum(T* out, const T* x, i64 length, i64 inner, i64 lines) {
+template <class T> __global__ void __launch_bounds__(1024) cumsum(T* out, const T* x, i64 length, i64 inner, i64 lines) {
     __shared__ Wide<T> totals[1024];
     i64 line = thread_number(), origin = line / inner * length * inner + line % inner;
     i64 stretch = (length + blockDim.y - 1) / blockDim.y, start = threadIdx.y * stretch;
