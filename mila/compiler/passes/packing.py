@@ -51,8 +51,7 @@ def _groups(graph: Graph, match: Match) -> dict[Node, list[Node]]:
         weights = origins_of(weight)
         # A frozen weight would get a gradient, and an odd width would keep its neighbours off the tensor cores.
         is_trained = not match.sources.isdisjoint(weights)
-        is_odd = graph.context.product_alignment > 1 and weight.shape[1] * weight.spec.itemsize % 16 != 0
-        group = found[_identity(match, x), node.tapes, is_trained, is_odd]
+        group = found[_identity(match, x), node.tapes, is_trained, match.is_odd(weight.shape[1], weight)]
         start = places[next(iter(group.values()), node)]
         roots = [origins_of(parameter)[-1] for parameter in node.reads[1:]]
         if all(root.node is None or places[root.node] < start for root in roots):

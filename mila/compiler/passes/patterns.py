@@ -51,6 +51,10 @@ class Match:
         is_needed = tensor in self.sources or (sole and len(self.readers[tensor]) > 1)
         return None if is_needed or node.replaced_class else node
 
+    def is_odd(self, length: int, like: Tensor) -> bool:
+        """Whether rows of so many such elements would keep a product off the device's tensor cores."""
+        return self.context.product_alignment > 1 and length * like.spec.itemsize % 16 != 0
+
     def constant(self, x: Tensor) -> NDArray[Any] | None:
         """Its value, if it comes from constants alone and no gradient is wanted for any of them."""
         if not self._is_constant(x, _MOST_STEPS):

@@ -78,8 +78,7 @@ def _product_of_odd_depth(match: Match, x: Tensor, weight: Tensor, bias: Any, *,
 
 
 def _is_worth_padding(match: Match, x: Tensor, length: int, width: int) -> bool:
-    is_odd = match.context.product_alignment > 1 and length * x.spec.itemsize % 16 != 0
-    return is_odd and x.size * width >= _WORTH_PADDING and x.dtype != "float64"
+    return match.is_odd(length, x) and x.size * width >= _WORTH_PADDING and x.dtype != "float64"
 
 
 def _corner(op: Any, x: Tensor, shape: tuple[int, ...]) -> Any:
