@@ -13,7 +13,7 @@ from mila.ops import fused, reductions
 from mila.ops.shapes import transpose
 
 _SHORTEST, _DEEPEST = 32, 128
-"""The lengths and depths for which the kernels' tiles beat plain products."""
+"""Shorter rows leave the kernels' tiles mostly empty, and deeper heads cost them further passes."""
 _HIDDEN = -1e7
 """A score below this gets no weight beside an ordinary one."""
 
@@ -52,16 +52,22 @@ def _spelled_out(match: Match, weights: Tensor, v: Tensor, *, transpose_a: bool,
 
     visible, causal = None, False
     if mask:
-        visible = mask.condition if mask.shows else ~mask.condition
-        visible = as_shape(visible, (1,) * (q.ndim - visible.ndim) + visible.shape)
-        known = match.constant(visible)
-        causal = known is not None and bool(np.all(known == np.tri(q.shape[-2], k.shape[-2])))
-        if zeroed_unless is None and (known is None or not known.any(-1).all()):
-            q, visible = _with_even_weights_when_blind(q, visible, mask.fill)
-        visible = None if causal else _with_heads(visible)
+        q, visible, causal = _masking(match, q, k, mask, zeroes_blind=zeroed_unless is not None)
     q, k, v = (transpose(_with_heads(x), (0, 2, 1, 3)) for x in (q, k, v))
     mixed = fused.multi_head_attention(q, k, v, visible, key, scale=scores.scale, causal=causal, dropout=rate)
     return as_shape(transpose(mixed, (0, 2, 1, 3)), match.root.outputs[0].shape)
+
+
+def _masking(match: Match, q: Tensor, k: Tensor, mask: _Mask, zeroes_blind: bool) -> tuple[Tensor, Tensor | None, bool]:
+    """The fused op's `q`, `mask` and `causal`."""
+    visible = mask.condition if mask.shows else ~mask.condition
+    visible = as_shape(visible, (1,) * (q.ndim - visible.ndim) + visible.shape)
+    known = match.constant(visible)
+    if known is not None and np.all(known == np.tri(q.shape[-2], k.shape[-2])):
+        return q, None, True
+    if not zeroes_blind and (known is None or not known.any(-1).all()):
+        q, visible = _with_even_weights_when_blind(q, visible, mask.fill)
+    return q, _with_heads(visible), False
 
 
 def _with_heads(x: Tensor) -> Tensor:
