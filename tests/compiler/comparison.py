@@ -17,7 +17,7 @@ def work_after(name, function, *inputs, tolerance=1e-5):
     for got, want in zip(tree.flatten(compiled(*inputs)), expected, strict=True):
         got, want = (x.numpy().astype("float32") for x in (got, want))
         assert_allclose(got, want, atol=tolerance * max(abs(want).max(), 1), rtol=0, equal_nan=False)
-    return Counter(node.op.label(node) for node in nodes_of(function, *inputs))
+    return Counter(node.op.label(node) for node in compiled.prepare(*inputs)[0].program.graph.nodes)
 
 
 def nodes_of(function, *inputs):
