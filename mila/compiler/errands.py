@@ -1,4 +1,4 @@
-"""Finds the nodes that can run beside a neighbour: those that give only scalars, and those that `abreast` paired.
+"""Finds the nodes that can run beside a neighbour: those that give only scalars, and two chains of small steps.
 
 On a GPU a scalar costs a launch's latency, which in a small step is as much as a layer.
 """
