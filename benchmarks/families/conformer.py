@@ -18,7 +18,7 @@ def conformer(keras: Any, shape: tuple[int, ...], depth: int, width: int, heads:
         return x + layers.Dropout(0.1)(layers.MultiHeadAttention(heads, width // heads)(normed, normed))
 
     def convolution(x: Any) -> Any:
-        gated = layers.Dense(2 * width, activation="glu")(layers.LayerNormalization()(x))
+        gated = keras.ops.glu(layers.Dense(2 * width)(layers.LayerNormalization()(x)))
         mixed = layers.BatchNormalization()(layers.DepthwiseConv1D(KERNEL, padding="same")(gated))
         return x + layers.Dropout(0.1)(layers.Dense(width)(layers.Activation("silu")(mixed)))
 
