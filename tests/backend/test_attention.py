@@ -28,10 +28,26 @@ def with_blind_queries(*shape):
     return lambda rng: (rng.random(shape) < 0.6) & (rng.random((*shape[:3], 1)) < 0.8)
 
 
-def attention(q, k=None, v=None, mask=None, causal=False, dropout=0.0):
+def attention(q, k=None, v=None, mask=None, causal=False, dropout=0.0, **settings):
     key = (lambda _: np.array(-0x123456789ABCDEF, "int64")) if dropout else None
-    settings = {"scale": q[-1] ** -0.5, "causal": causal, "dropout": dropout}
+    settings = {"scale": q[-1] ** -0.5, "causal": causal, "dropout": dropout, **settings}
     return Case(fused.multi_head_attention, (q, k, v, mask, key), settings)
+
+
+class WithBias:
+    """Attention whose mask is a finite bias, with −∞ put in where `visible` is false."""
+
+    name = "with_bias"
+
+    def __call__(self, q, k, v, visible, key, bias, **settings):
+        mask = bias if visible is None else ops.where(visible, bias, -np.inf)
+        mask = mask if settings.get("learns_mask") else ops.stop_gradient(mask)
+        return fused.multi_head_attention(q, k, v, mask, key, **settings)
+
+
+def biased(bias, *operands, **settings):
+    case = attention(*operands, **settings)
+    return Case(WithBias(), (*case.inputs, bias), case.settings)
 
 
 CASES = [
@@ -64,6 +80,22 @@ CASES = [
     attention((32, 16, 8, 8), (32, 49, 2, 2, 8)),
     attention((128, 65, 3, 2, 16), mask=with_blind_queries(128, 1, 1, 65)),
     attention((64, 70, 4, 8), (64, 96, 2, 8), (64, 96, 2, 8), with_blind_queries(1, 4, 70, 96), causal=True),
+    attention((2, 131, 4, 2, 64), causal=True, cap=1.5),
+    attention((2, 3, 2, 20), (2, 70, 2, 20), (2, 70, 2, 37), mask(2, 1, 1, 70), dropout=0.2, cap=0.7),
+    biased((1, 2, 256, 256), (2, 256, 3, 2, 64), causal=True),
+    biased((3, 1, 1, 259), (3, 259, 4, 1, 32), mask=padding(259, (140, 259), (0, 0), (1, 100)), causal=True),
+    biased((2, 1, 3, 70), (2, 3, 2, 20), (2, 70, 2, 20), (2, 70, 2, 37), mask(2, 1, 1, 70)),
+    biased((2, 2, 128, 128), (2, 128, 3, 2, 64), mask=padding(128, (0, 70), (0, 0)), learns_mask=True),
+    biased((2, 4, 384, 384), (2, 384, 4, 2, 32), causal=True, learns_mask=True),
+    biased(
+        (2, 4, 130, 197),
+        (2, 130, 4, 40),
+        (2, 197, 2, 2, 40),
+        None,
+        with_blind_queries(2, 1, 130, 197),
+        learns_mask=True,
+    ),
+    biased((1, 2, 99, 99), (1, 99, 3, 2, 72), causal=True, dropout=0.2, cap=2.0, learns_mask=True),
 ]
 
 
@@ -108,11 +140,27 @@ def test_a_gradient_is_the_same_without_the_others(wanted, device):
         np.testing.assert_array_equal(gradients(inputs[wanted])[0], gradients(*inputs[:2])[wanted])
 
 
-def test_no_score_gets_past_a_mask(device):
+def test_a_learned_mask_may_go_without_its_gradient(device):
+    case = biased((2, 2, 128, 128), (2, 128, 3, 2, 64), learns_mask=True)
+    inputs = case.tensors("bfloat16")
+
+    def gradients(*sources):
+        with mila.GradientTape() as tape:
+            out = case.op(*inputs, **case.settings)
+        return [x.numpy().astype("float32") for x in tape.gradient(out, sources)]
+
+    with guarded():
+        alone, beside = gradients(inputs[0])[0], gradients(inputs[0], inputs[-1])[0]
+    np.testing.assert_allclose(alone, beside, atol=TOLERANCE["bfloat16"] * abs(beside).max(), rtol=0)
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+def test_no_score_gets_past_a_mask(is_added, device):
     q, k, v, visible, _ = attention(*[(2, 256, 2, 64)] * 3, padding(256, (0, 100), (130, 256))).tensors("bfloat16")
+    mask = ops.cast(ops.where(visible, 0.0, -np.inf), "bfloat16") if is_added else visible
 
     def attend(k, v):
-        return fused.multi_head_attention(q, k, v, visible, None, scale=0.125, causal=False, dropout=0.0).numpy()
+        return fused.multi_head_attention(q, k, v, mask, None, scale=0.125, causal=False, dropout=0.0).numpy()
 
     loud = (ops.where(visible[:, 0, 0, :, None, None], x, x * 1e14) for x in (k, v))
     np.testing.assert_array_equal(attend(*loud), attend(k, v))
@@ -192,6 +240,22 @@ def test_dropout_has_its_rate_and_one_pattern_for_both_directions(how, dtype, de
             assert (dropped & np.roll(dropped, 1, axis))[pairs].mean() == pytest.approx(RATE**2, abs=0.01)
 
 
+def test_a_learned_mask_has_the_pattern_of_its_result(device):
+    case = Dropping("bfloat16")
+    bias = ops.cast(np.random.default_rng(1).normal(size=(2, 4, SIDE, SIDE)), "bfloat16")
+    settings = {"scale": 0.1, "causal": False, "learns_mask": True}
+
+    def step(bias, key):
+        with mila.GradientTape() as tape:
+            out = fused.multi_head_attention(case.q, case.k, case.v, bias, key, dropout=RATE, **settings)
+        weights = fused.multi_head_attention(case.q, case.k, case.v, bias, None, dropout=0.0, **settings)
+        return out, weights, case.dout, ops.swapaxes(tape.gradient(out, bias, case.dout), 1, 2)
+
+    out, weights, dout, got = (x.numpy().astype("float64") for x in mila.jit(step)(bias, np.int64(5)))
+    want = out * dout - weights * (out * dout).sum(-1, keepdims=True)
+    np.testing.assert_allclose(got, want, atol=TOLERANCE["bfloat16"] * abs(want).max(), rtol=0)
+
+
 def test_a_gradient_that_a_tape_records_has_the_pattern_of_its_result(run):
     case = Dropping("bfloat16")
 
@@ -221,10 +285,12 @@ def test_kernels_choose_the_pattern_only_where_no_body_must_match_it(tapes):
         (attention((1, 2, 3, 4), (1, 2, 2, 4), (1, 2, 2, 4)), "`groups` divides `heads`"),
         (attention((1, 2, 2, 4), (1, 2, 3, 2, 4)), "packed shape"),
         (attention((1, 2, 2, 2, 4)), "packed shape"),
+        (biased((1, 1, 2, 1), (1, 2, 3, 2, 4)), "for all 2 keys"),
+        (biased((1, 1, 2, 2), (1, 2, 3, 2, 4), learns_mask=True), "learned mask"),
     ],
     ids=str,
 )
-def test_heads_that_do_not_fit_are_refused(case, message):
+def test_operands_that_do_not_fit_are_refused(case, message):
     with pytest.raises(ValueError, match=message):
         case.op(*case.tensors("float32"), **case.settings)
 

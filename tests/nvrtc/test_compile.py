@@ -19,7 +19,7 @@ from mila.ops import fused
 from tests.backend import test_attention, test_fused, test_structured
 
 ARCHITECTURES = {75: 64 << 10, 90: 227 << 10}
-AROUND_CUDNN_ATTENTION = {"mask_to_bias", "blank_blind_queries"}
+AROUND_CUDNN_ATTENTION = {"mask_to_bias", "find_first_keys", "blank_blind_queries"}
 compiled = set()
 
 

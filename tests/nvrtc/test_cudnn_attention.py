@@ -16,15 +16,16 @@ def buffer(shape, dtype="bfloat16"):
 
 
 @pytest.mark.parametrize(
-    ("shapes", "mask_shape", "dropout"),
+    ("shapes", "mask_shape", "learns", "dropout"),
     [
-        ([(2, 128, 3, 4, 64), None, None], (2, 1, 1, 128), 0.1),
-        ([(2, 130, 4, 2, 64), None, None], None, 0.1),
-        ([(2, 130, 4, 64), (2, 200, 2, 2, 64), None], (1, 4, 130, 200), 0.0),
-        ([(2, 130, 4, 64), (2, 200, 1, 64), (2, 200, 1, 64)], None, 0.0),
+        ([(2, 128, 3, 4, 64), None, None], (2, 1, 1, 128), False, 0.1),
+        ([(2, 130, 4, 2, 64), None, None], None, False, 0.1),
+        ([(2, 130, 4, 64), (2, 200, 2, 2, 64), None], (1, 4, 130, 200), False, 0.0),
+        ([(2, 130, 4, 64), (2, 200, 2, 2, 64), None], (2, 4, 130, 200), True, 0.1),
+        ([(2, 130, 4, 64), (2, 200, 1, 64), (2, 200, 1, 64)], None, False, 0.0),
     ],
 )
-def test_buffers_fit_the_graphs(shapes, mask_shape, dropout):
+def test_buffers_fit_the_graphs(shapes, mask_shape, learns, dropout):
     declared, runs = [], []
     types = {cudnn.Graph._type(None, name): name for name in ("bfloat16", "float32", "int64")}
 
@@ -38,7 +39,11 @@ def test_buffers_fit_the_graphs(shapes, mask_shape, dropout):
 
     operation = mock.Mock(dtype="bfloat16", training=True, scratch=buffer, saved=partial(buffer, dtype="float32"))
     operation.context.architecture = 90
-    operands, mask, key = tuple(map(buffer, shapes)), buffer(mask_shape, "bool"), Buffer((), "int64", None)
+    operands, mask, key = (
+        tuple(map(buffer, shapes)),
+        buffer(mask_shape, "bfloat16" if learns else "bool"),
+        Buffer((), "int64", None),
+    )
     sizes, frontend = Attention.of(*operands), cudnn._frontend()
     out = buffer((sizes.batch, sizes.queries, sizes.heads, sizes.value_depth))
     with (
@@ -46,9 +51,12 @@ def test_buffers_fit_the_graphs(shapes, mask_shape, dropout):
         mock.patch.object(frontend, "pygraph", partial(frontend.pygraph, sm_version=90)),
         mock.patch.multiple(cudnn.Graph, build=build, run=lambda graph, workspace, *buffers: runs.extend(buffers)),
     ):
-        kernels = ThroughCudnn.where_faster(operation, Problem(sizes, mask_shape, 0.125, False, dropout))
+        kernels = ThroughCudnn.where_faster(
+            operation, Problem(sizes, mask_shape, learns, learns, False, 0.125, 0.0, dropout)
+        )
         kernels.forward(out, operands, mask, key)
-        kernels.backward((operands[0], None, None), out, operands, mask, key, out)
+        for dmask in (None, mask) if learns else (None,):
+            kernels.backward((operands[0], None, None), dmask, out, operands, mask, key, out)
     for (extent, dtype), given in zip(declared, runs, strict=True):
         assert given.dtype == dtype
         assert given.size >= extent

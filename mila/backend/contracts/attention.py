@@ -49,7 +49,7 @@ class Attention(NamedTuple):
         return {1: (q + k + v, q + k + v, q + k + v), 2: (q, k + v, k + v), 3: (q, k, v)}[self.operands]
 
 
-@contract(differentiates=("q", "k", "v"), backward_reads=("q", "k", "v", "mask", "key", "out"))
+@contract(differentiates=("q", "k", "v", "mask"), backward_reads=("q", "k", "v", "mask", "key", "out"))
 def multi_head_attention(
     q: Spec,
     k: Spec | None,
@@ -61,6 +61,8 @@ def multi_head_attention(
     causal: bool,
     dropout: float,
     exact_dropout: bool = True,
+    cap: float = 0.0,
+    learns_mask: bool = False,
 ) -> Spec:
     """`dropout(softmax(scale · q kᵀ)) v` for each head, without a (T, S) array. Saves each row's log-sum-exp.
 
@@ -68,9 +70,13 @@ def multi_head_attention(
     shares one head of keys and values. Parts of one projection can stay packed: without `v`, `k` is
     (B, S, 2, groups, D), and without both, `q` is (B, T, heads / groups + 2, groups, D).
 
-    `mask` is boolean, with four axes that broadcast to (B, heads, T, S); a query that may see no key gives zeros.
-    `causal` lets query t see the keys up to t. `key` is the int64 scalar that seeds the dropout. Without
-    `exact_dropout`, a key may stand for another pattern than it does in the op's body.
+    With a `cap`, the scores become `cap · tanh(scores / cap)` before they are masked. `mask` has four axes that
+    broadcast to (B, heads, T, S). It is boolean, or has the dtype of `q` and all S keys, and is then added to the
+    scores, with −∞ for a hidden key. Its gradient needs `learns_mask`, and all four axes in full.
+    `causal` lets query t see the keys up to t. A query that may see no key gives zeros.
+
+    `key` is the int64 scalar that seeds the dropout. Without `exact_dropout`, a key may stand for another pattern than
+    it does in the op's body.
     """
     require_floats("attention", q, k, v)
     if k is None:
@@ -87,11 +93,14 @@ def multi_head_attention(
     scores = sizes[:4]
     if mask is not None:
         require(
-            mask.dtype == "bool"
-            and mask.ndim == 4
-            and all(m in (1, s) for m, s in zip(mask.shape, scores, strict=True)),
-            f"Expected a boolean mask that broadcasts to (batch, heads, queries, keys) = {scores}, but got {mask}.",
+            mask.ndim == 4 and all(m in (1, s) for m, s in zip(mask.shape, scores, strict=True)),
+            f"Expected a mask that broadcasts to (batch, heads, queries, keys) = {scores}, but got {mask}.",
         )
+        require(
+            mask.dtype == "bool" or (mask.dtype == q.dtype and mask.shape[3] == sizes.keys),
+            f"Expected a boolean mask, or one in {q.dtype} for all {sizes.keys} keys, but got {mask}.",
+        )
+    require(not learns_mask or (mask and mask.shape == scores), f"A learned mask must be {scores}, but got {mask}.")
     require(
         0 <= dropout < 1 and (key is not None or not dropout), f"A dropout of {dropout} needs a key and to be below 1."
     )

@@ -1,5 +1,6 @@
 """Attention."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,26 @@ from mila.ops.operands import widened
 
 @fused(contracts.multi_head_attention)
 def multi_head_attention(
-    q: Tensor, k: Any, v: Any, mask: Any, key: Tensor | None, *, scale: float, causal: bool, dropout: float, **_: bool
+    q: Tensor,
+    k: Any,
+    v: Any,
+    mask: Any,
+    key: Tensor | None,
+    *,
+    scale: float,
+    causal: bool,
+    dropout: float,
+    cap: float = 0.0,
+    **_: bool,
 ) -> Tensor:
     dtype = q.dtype
     q, k, v = (primitives.transpose(widened(x), axes=(0, 2, 1, 3)) for x in _unpacked(q, k, v))
     scores = _product_in_groups(q, k, transposed=True) * scale
     zero = scalar(0, scores.dtype)
+    if cap:
+        scores = elementwise.tanh(scores / cap) * cap
+    if mask is not None and mask.dtype != "bool":
+        scores, mask = scores + widened(mask), mask != -math.inf
     if causal:
         earlier = counting(k.shape[2]) <= as_shape(counting(q.shape[2]), (q.shape[2], 1))
         mask = earlier if mask is None else mask & earlier

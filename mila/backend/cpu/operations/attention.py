@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from mila.backend.contracts.attention import Attention
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up, strides
 from mila.backend.cpu.codegen.kernel import helper, kernel
-from mila.backend.cpu.codegen.maths import exp, uniform
+from mila.backend.cpu.codegen.maths import exp, tanh, uniform
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, stack
 from mila.backend.cpu.codegen.tiles import ROWS
 from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, largest, load, select, splat, store, total
@@ -44,8 +44,11 @@ class _Problem(NamedTuple):
     key_stride: int
     value_stride: int
     scale: float
+    cap: float
     causal: int
     mask: Pointer
+    bias: Floats
+    """A mask that is added."""
     mask_strides: tuple[int, ...]
     dropout: float
     key: Ints
@@ -94,20 +97,31 @@ def _product(out: Matrix, add: bool, a: Matrix, packed: Matrix, rows: int, cols:
 
 
 @helper
+def _bend(products: Floats, p: _Problem, seen: int) -> None:
+    """One query's products become its scores, as shares of their cap."""
+    for i in range(0, seen, LANES):
+        store(products, i, tanh(load(products, i) * (p.scale / p.cap)))
+
+
+@helper
 def _hide(scores: Floats, p: _Problem, item: int, query: int, seen: int) -> Vector:
-    """Scales one query's scores, and sets those of the keys that it may not see to −∞, up to a whole vector.
+    """Scales and masks one query's scores. Those of the keys that it may not see become −∞, up to a whole vector.
 
     Gives the highest score of each lane.
     """
     by_sample, by_head, by_query, by_key = p.mask_strides
-    allowed = p.mask + (item // p.heads * by_sample + item % p.heads * by_head + query * by_query)
+    row = item // p.heads * by_sample + item % p.heads * by_head + query * by_query
     visible, highest = min(query + 1, seen) if p.causal else seen, splat(-3e38)
-    if p.mask and not by_key and not allowed[0]:
+    if p.mask and not by_key and not p.mask[row]:
         visible = 0
     for i in range(0, seen, LANES):
-        values = select(lane_numbers() < visible - i, load(scores, i) * p.scale, -math.inf)
-        if by_key:
-            values = select(load(allowed, i, seen - i), values, -math.inf)
+        values = load(scores, i) * (p.cap or p.scale)
+        if p.bias:
+            bias = load(p.bias, row + i, seen - i)
+            values = select(bias == -math.inf, bias, values + bias)
+        elif by_key:
+            values = select(load(p.mask, row + i, seen - i), values, -math.inf)
+        values = select(lane_numbers() < visible - i, values, -math.inf)
         store(scores, i, values)
         highest = select(values > highest, values, highest)
     return highest
@@ -121,6 +135,8 @@ def _dropped(values: Vector, p: _Problem, index: int) -> Vector:
 @helper
 def _weigh(scores: Floats, log_sums: Floats, p: _Problem, item: int, query: int, seen: int) -> float:
     """In place: one query's products become its weights after dropout, but for a factor, which it gives."""
+    if p.cap:
+        _bend(scores, p, seen)
     number, highest, sums = item * p.queries + query, largest(_hide(scores, p, item, query, seen)), splat(0.0)
     for i in range(0, seen, LANES):
         weights = exp(load(scores, i) - highest)
@@ -192,6 +208,7 @@ def _attend_singly(
 @kernel
 def _attend_backward(
     gradients: _Heads,
+    dmask: Floats,
     dout: Floats,
     log_sums: Floats,
     inputs: _Heads,
@@ -210,6 +227,7 @@ def _attend_backward(
     keys = _below(values_t, narrow, narrow)
     queries = _below(keys, wide, narrow)
     dresults = _below(queries, _BLOCK, narrow)
+    bent = _below(dresults, _BLOCK, wide).data
     for item in range(first * p.sharers, last * p.sharers):
         (q, k, v), (dq, dk, dv) = _head(inputs, p, item), _head(gradients, p, item)
         opens_group = item % p.sharers == 0
@@ -226,9 +244,12 @@ def _attend_backward(
             _product(weights, False, queries, keys_t, rows, seen, p.depth)
             _product(dscores, False, dresults, values_t, rows, seen, p.value_depth)
             for row in range(rows):
-                line, number = weights.data + row * wide, item * p.queries + top + row
+                line, dline, number = weights.data + row * wide, dscores.data + row * wide, item * p.queries + top + row
+                if p.cap:
+                    _bend(line, p, seen)
+                    _scale(bent, line, 1.0, seen)
                 _hide(line, p, item, top + row, seen)
-                _softmax_backward(line, dscores.data + row * wide, log_sums[number], p, number * p.keys, seen)
+                _softmax_backward(line, dline, dmask, bent, log_sums[number], p, number * p.keys, seen)
             if gradients.q:
                 _product(from_corner(dq, top, 0), False, dscores, keys, rows, p.depth, seen)
             if gradients.k:
@@ -238,7 +259,9 @@ def _attend_backward(
 
 
 @helper
-def _softmax_backward(scores: Floats, dweights: Floats, log_sum: float, p: _Problem, index: int, seen: int) -> None:
+def _softmax_backward(
+    scores: Floats, dweights: Floats, dmask: Floats, bent: Floats, log_sum: float, p: _Problem, index: int, seen: int
+) -> None:
     """In place: scores become weights after dropout, and those weights' gradients become the products' gradients."""
     products = splat(0.0)
     for i in range(0, seen, LANES):
@@ -249,7 +272,12 @@ def _softmax_backward(scores: Floats, dweights: Floats, log_sum: float, p: _Prob
     mean = total(products)
     for i in range(0, seen, LANES):
         weights = load(scores, i)
-        store(dweights, i, weights * (load(dweights, i) - mean) * p.scale)
+        gradient = weights * (load(dweights, i) - mean)
+        if dmask:
+            store(dmask, index + i, gradient, seen - i)
+        if p.cap:
+            gradient *= 1.0 - load(bent, i) * load(bent, i)
+        store(dweights, i, gradient * p.scale)
         store(scores, i, _dropped(weights, p, index + i))
 
 
@@ -262,19 +290,20 @@ class MultiHeadAttention(Operation[CpuContext]):
         self.sizes, self.settings = Attention.of(q, k, v), settings
         batch, heads, queries, keys, depth, value_depth = self.sizes[:6]
         wide, narrow = round_up(keys, LANES) + LANES, round_up(max(depth, value_depth), LANES)
-        room = 2 * _BLOCK * (wide + narrow) + 3 * narrow * wide
+        room = 2 * _BLOCK * (wide + narrow) + (3 * narrow + 1) * wide
         self.workspace = _Workspace(self.scratch((self.context.threads, room)), room, wide, narrow)
         self.log_sums = self.saved((batch, heads, queries))
         self.cost = batch * heads * max(queries, _FEW) * keys * (1 + 4 * narrow / FLOPS_PER_NANOSECOND)
 
     def _problem(self, mask: Buffer | None, key: Buffer | None) -> _Problem:
-        sizes, settings = self.sizes, self.settings
+        sizes, settings, null = self.sizes, self.settings, self.context.null
         mask_strides = strides.broadcast(mask.shape if mask else (), sizes[:4])
         layout = *sizes[1:6], sizes.sharers, *sizes.strides
-        masking = settings["causal"], mask or self.context.null("bool"), mask_strides
-        return _Problem(
-            *layout, float(settings["scale"]), *masking, float(settings["dropout"]), key or self.context.null("int64")
-        )
+        scoring = float(settings["scale"]), float(settings.get("cap", 0))
+        flags: Any = mask if mask and mask.dtype == "bool" else null("bool")
+        bias: Any = mask if mask and mask.dtype != "bool" else null("float32")
+        dropping = float(settings["dropout"]), key or null("int64")
+        return _Problem(*layout, *scoring, settings["causal"], flags, bias, mask_strides, *dropping)
 
     def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
         arguments = out, self.log_sums, _Heads(*self.sizes.unpack(q, k, v)), self._problem(mask, key), self.workspace
@@ -282,11 +311,14 @@ class MultiHeadAttention(Operation[CpuContext]):
         blocks = self.sizes.batch * self.sizes.heads * ceil_div(self.sizes.queries, _BLOCK)
         self.context.for_ranges(blocks, function, *arguments, nanoseconds=self.cost)
 
-    def backward(
-        self, dq: Any, dk: Any, dv: Any, dout: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, out: Buffer
-    ) -> None:
+    def backward(self, dq: Any, dk: Any, dv: Any, dmask: Buffer | None, dout: Buffer, *reads: Any) -> None:
+        q, k, v, mask, key, _ = reads
+        assert dmask is None or self.settings["learns_mask"]
+        if dmask and self.settings["causal"]:
+            self.context.clear(dmask)
         arguments = (
             _Heads(*self.sizes.unpack(dq, dk, dv)),
+            dmask,
             dout,
             self.log_sums,
             _Heads(*self.sizes.unpack(q, k, v)),

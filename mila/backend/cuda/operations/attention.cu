@@ -12,10 +12,10 @@ template <class T> struct Heads { T *q, *k, *v; };
 
 struct Problem {
     i64 heads, queries, keys, depth, value_depth, sharers, query_stride, key_stride, value_stride, causal;
-    const bool* mask;
+    const void* mask;  // Of the kernel's type M: bool, or T for one that is added.
     i64 mask_strides[4];
     const i64* key;
-    float scale, dropout;
+    float scale, cap, dropout;
 };
 
 // Of 8 columns of its warp's 16 rows, a thread holds those at (row(), col()), (.., +1), (+8, ..) and (+8, +1).
@@ -107,6 +107,10 @@ template <class T, int N, int CHUNK, bool TENSOR_CORES> struct Tiles {
     }
 };
 
+// Scores are to base 2.
+inline float masked(float score, bool is_visible) { return is_visible ? score : -INFINITY; }
+inline float masked(float score, float bias) { return bias == -INFINITY ? bias : score + bias * LOG2_E; }
+
 // One head of one sample. `sharers` heads in a row have the same keys and values.
 struct Head {
     const Problem& p;
@@ -124,16 +128,20 @@ struct Head {
     bool sees_all(int query_top, int key_top) const {
         return !p.mask && query_top + TILE <= p.queries && key_top + TILE <= p.keys && (!p.causal || key_top < query_top);
     }
-    bool sees(int query, int other) const {
+    template <class M> float seen(float score, int query, int other) const {
         const i64* by = p.mask_strides;
-        if (query >= int(p.queries) || other >= int(p.keys) || (p.causal && other > query)) return false;
-        return !p.mask || p.mask[sample * by[0] + head * by[1] + query * by[2] + other * by[3]];
+        if (query >= int(p.queries) || other >= int(p.keys) || (p.causal && other > query)) return -INFINITY;
+        if (!p.mask) return score;
+        return masked(score, Wide<M>(static_cast<const M*>(p.mask)[sample * by[0] + head * by[1] + query * by[2] + other * by[3]]));
+    }
+    template <bool CAPS> float score(float product) const {
+        return CAPS ? tanhf(product * (p.scale / p.cap)) * (p.cap * LOG2_E) : product * (p.scale * LOG2_E);
     }
     bool keeps(int query, int other) const { return uniform(key, (number * u32(p.queries) + query) * u32(p.keys) + other) >= p.dropout; }
 };
 
 // blockIdx is (head, tile of queries with the longest first, chunk of the result). log_sums are to base 2.
-template <class T, int N, int CHUNK, bool TENSOR_CORES, bool DROPS>
+template <class T, int N, int CHUNK, bool TENSOR_CORES, class M, bool CAPS, bool DROPS>
 __global__ void __launch_bounds__(THREADS) attend(T* out, float* log_sums, Heads<const T> in, const __grid_constant__ Problem p) {
     using Tile = Tiles<T, N, CHUNK, TENSOR_CORES>;
     extern __shared__ __align__(16) float shared[];
@@ -152,9 +160,9 @@ __global__ void __launch_bounds__(THREADS) attend(T* out, float* log_sums, Heads
             __syncthreads();
             Tile::add_scores(scores, queries, keys);
         }
-        EACH_ELEMENT(TILE) scores[n][e] *= p.scale * LOG2_E;
+        EACH_ELEMENT(TILE) scores[n][e] = head.score<CAPS>(scores[n][e]);
         if (!head.sees_all(top, left))
-            EACH_ELEMENT(TILE) if (!head.sees(own + e / 2 * 8, left + n * 8 + col_in_group() + e % 2)) scores[n][e] = -INFINITY;
+            EACH_ELEMENT(TILE) scores[n][e] = head.seen<M>(scores[n][e], own + e / 2 * 8, left + n * 8 + col_in_group() + e % 2);
         float fading[2] = {highest[0], highest[1]};
         EACH_ELEMENT(TILE) highest[e / 2] = fmaxf(highest[e / 2], scores[n][e]);
         UNROLLED for (int r = 0; r < 2; r++) {
@@ -192,10 +200,10 @@ template <class T, int N> __global__ void mean_gradients(float* means, const T* 
 }
 
 // Adds one head's part to the gradients of a tile of queries, or with OWNS_KEYS to those of a tile of keys and values,
-// for which the scores are transposed.
-template <class Tile, int CHUNK, bool DROPS, bool OWNS_KEYS, class T>
-void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, const T* dout, const float* log_sums, const float* means,
-               Heads<const T> in, const Head& head, int top) {
+// for which the scores are transposed. The owner of the queries also writes their rows of `dmask`, if that is given.
+template <class Tile, int CHUNK, class M, bool CAPS, bool DROPS, bool OWNS_KEYS, class T>
+void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, T* dmask, const T* dout, const float* log_sums,
+               const float* means, Heads<const T> in, const Head& head, int top) {
     extern __shared__ __align__(16) float shared[];
     float *mine = shared, *my_values = shared + Tile::FLOATS, *theirs = shared + 2 * Tile::FLOATS, *their_values = shared + 3 * Tile::FLOATS;
     float2* statistics = reinterpret_cast<float2*>(shared + 4 * Tile::FLOATS);
@@ -206,7 +214,7 @@ void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, const T* dout
     float kept_scale = 1 / (1 - p.dropout);
     for (int left = first; left < stop; left += TILE) {
         int query_top = OWNS_KEYS ? left : top, key_top = OWNS_KEYS ? top : left;
-        Fragments<TILE> weights = {}, dscores = {};
+        Fragments<TILE> weights = {}, dscores = {}, slopes;
         // The block's own chunk comes last, and so is still there for the products below.
         for (int pass = 1; pass <= chunks; pass++) {
             int chunk = (blockIdx.z + pass) % chunks;
@@ -225,16 +233,24 @@ void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, const T* dout
         }
         auto query_of = [](int n, int e) { return OWNS_KEYS ? n * 8 + col_in_group() + e % 2 : row_in_tile() + e / 2 * 8; };
         auto key_of = [](int n, int e) { return OWNS_KEYS ? row_in_tile() + e / 2 * 8 : n * 8 + col_in_group() + e % 2; };
-        EACH_ELEMENT(TILE) weights[n][e] *= p.scale * LOG2_E;
+        EACH_ELEMENT(TILE) {
+            weights[n][e] = head.score<CAPS>(weights[n][e]);
+            float bent = CAPS ? weights[n][e] * (1 / (p.cap * LOG2_E)) : 0;
+            slopes[n][e] = p.scale * (1 - bent * bent);
+        }
         if (!head.sees_all(query_top, key_top))
-            EACH_ELEMENT(TILE) if (!head.sees(query_top + query_of(n, e), key_top + key_of(n, e))) weights[n][e] = -INFINITY;
+            EACH_ELEMENT(TILE) weights[n][e] = head.seen<M>(weights[n][e], query_top + query_of(n, e), key_top + key_of(n, e));
         EACH_ELEMENT(TILE) {
             auto [log_sum, mean] = statistics[query_of(n, e)];
             float weight = quick_exp2(weights[n][e] - log_sum);
             float kept = !DROPS ? 1 : head.keeps(query_top + query_of(n, e), key_top + key_of(n, e)) ? kept_scale : 0;
-            dscores[n][e] = weight * (dscores[n][e] * kept - mean) * p.scale;
+            dscores[n][e] = weight * (dscores[n][e] * kept - mean);
             weights[n][e] = weight * kept;
         }
+        if (!OWNS_KEYS && sizeof(M) > 1 && dmask && blockIdx.z == 0)
+            EACH_ELEMENT(TILE) if (int query = top + query_of(n, e), other = left + key_of(n, e); query < p.queries && other < p.keys)
+                dmask[(head.number * p.queries + query) * p.keys + other] = T(dscores[n][e]);
+        EACH_ELEMENT(TILE) dscores[n][e] *= slopes[n][e];
         Tile::add_weighted(dmine, dscores, theirs);
         if constexpr (OWNS_KEYS) Tile::add_weighted(dvalues, weights, their_values);
     }
@@ -242,19 +258,19 @@ void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, const T* dout
 
 // blockIdx.x is the head. blockIdx.y counts the tiles of keys, and then those of queries from the last.
 // The first head of a group owns its keys, and sums over the group in order. Only GROUPED pays registers for that loop.
-template <class T, int N, int CHUNK, bool TENSOR_CORES, bool DROPS, bool GROUPED>
-__global__ void __launch_bounds__(THREADS) attend_backward(
-    Heads<T> gradients, const T* dout, const float* log_sums, const float* means, Heads<const T> in, const __grid_constant__ Problem p) {
+template <class T, int N, int CHUNK, bool TENSOR_CORES, class M, bool CAPS, bool DROPS, bool GROUPED>
+__global__ void __launch_bounds__(THREADS) attend_backward(Heads<T> gradients, T* dmask, const T* dout, const float* log_sums,
+                                                           const float* means, Heads<const T> in, const __grid_constant__ Problem p) {
     using Tile = Tiles<T, N, CHUNK, TENSOR_CORES>;
     Head head{p, blockIdx.x};
     Fragments<CHUNK> dmine = {}, dvalues = {};
     if (int top = blockIdx.y * TILE; top >= p.keys) {
         top = (gridDim.y - 1 - blockIdx.y) * TILE;
-        pull_back<Tile, CHUNK, DROPS, false>(dmine, dvalues, dout, log_sums, means, in, head, top);
+        pull_back<Tile, CHUNK, M, CAPS, DROPS, false>(dmine, dvalues, dmask, dout, log_sums, means, in, head, top);
         if (gradients.q) Tile::write(head.queries(gradients.q), top, blockIdx.z, dmine);
     } else if (u32 sharers = GROUPED ? p.sharers : 1; blockIdx.x % sharers == 0) {
         for (u32 member = 0; member < sharers; member++)
-            pull_back<Tile, CHUNK, DROPS, true>(dmine, dvalues, dout, log_sums, means, in, Head{p, blockIdx.x + member}, top);
+            pull_back<Tile, CHUNK, M, CAPS, DROPS, true>(dmine, dvalues, dmask, dout, log_sums, means, in, Head{p, blockIdx.x + member}, top);
         if (gradients.k) Tile::write(head.keys(gradients.k), top, blockIdx.z, dmine);
         if (gradients.v) Tile::write(head.values(gradients.v), top, blockIdx.z, dvalues);
     }

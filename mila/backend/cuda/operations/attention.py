@@ -17,8 +17,8 @@ _TILE, _THREADS, _MEAN_GROUP = 64, 128, 8
 class _Tiled:
     def __init__(self, operation: Operation[CudaContext], problem: Problem) -> None:
         self.context, self.dtype = operation.context, operation.dtype
-        sizes, _, self.scale, self.causal, self.dropout = problem
-        self.sizes = sizes
+        self.problem = problem
+        self.sizes = sizes = problem.sizes
         self.width = 1 if sizes.depth % 4 or sizes.value_depth % 4 else 4
         self.widest = max(sizes.depth, sizes.value_depth)
         self.chunk = 64 if self.widest > 32 and self.context.shared_bytes >= 72 << 10 else 32
@@ -31,15 +31,17 @@ class _Tiled:
             self.context, math.prod(self.sizes[:5]) if tiles_of_scores == 1 else math.inf, self.log_sums is not None
         )
         tensor_cores = tf32 or (self.dtype in dtypes.HALVES and self.context.architecture >= 80)
-        variant = self.dtype, self.width, self.chunk, tensor_cores, self.dropout > 0, *switches
+        problem = self.problem
+        scoring = self.dtype if problem.adds_mask else "bool", problem.cap > 0, problem.dropout > 0
+        variant = self.dtype, self.width, self.chunk, tensor_cores, *scoring, *switches
         return self.context.kernel(
             "attention.cu", function, *variant, shared_bytes=4 * _TILE * (tiles * (self.chunk + 4) + 2)
         )
 
     def _problem(self, mask: Buffer | None, key: Buffer | None) -> tuple[Any, ...]:
-        sizes = self.sizes
-        masking = self.causal, mask, strides.broadcast(mask.shape if mask else (), sizes[:4])
-        return *sizes[1:6], sizes.sharers, *sizes.strides, *masking, key, self.scale, self.dropout
+        sizes, problem = self.sizes, self.problem
+        masking = problem.causal, mask, strides.broadcast(mask.shape if mask else (), sizes[:4])
+        return *sizes[1:6], sizes.sharers, *sizes.strides, *masking, key, problem.scale, problem.cap, problem.dropout
 
     def forward(self, out: Buffer, inputs: Operands, mask: Buffer | None, key: Buffer | None) -> None:
         batch, heads, queries, _, _, value_depth = self.sizes[:6]
@@ -47,13 +49,17 @@ class _Tiled:
         arguments = out, self.log_sums, self.sizes.unpack(*inputs), self._problem(mask, key)
         self._kernel("attend", 3)(grid, _THREADS, *arguments)
 
-    def backward(self, gradients: Operands, dout: Buffer, inputs: Operands, mask: Any, key: Any, out: Buffer) -> None:
+    def backward(
+        self, gradients: Operands, dmask: Any, dout: Buffer, inputs: Operands, mask: Any, key: Any, out: Buffer
+    ) -> None:
         batch, heads, queries, keys, _, value_depth = self.sizes[:6]
+        if dmask and self.problem.causal:
+            self.context.clear(dmask)
         kernel = self.context.kernel("attention.cu", "mean_gradients", self.dtype, self.width)
         kernel.for_each(batch * heads * queries * _MEAN_GROUP, self.means, dout, out, heads, queries, value_depth)
         grid = batch * heads, ceil_div(keys, _TILE) + ceil_div(queries, _TILE), ceil_div(self.widest, self.chunk)
         gradients, inputs = self.sizes.unpack(*gradients), self.sizes.unpack(*inputs)
-        arguments = gradients, dout, self.log_sums, self.means, inputs, self._problem(mask, key)
+        arguments = gradients, dmask, dout, self.log_sums, self.means, inputs, self._problem(mask, key)
         self._kernel("attend_backward", 4, self.sizes.sharers > 1)(grid, _THREADS, *arguments)
 
 
@@ -71,15 +77,18 @@ class MultiHeadAttention(Operation[CudaContext]):
         causal: bool,
         dropout: float,
         exact_dropout: bool = True,
+        cap: float = 0.0,
+        learns_mask: bool = False,
     ) -> None:
-        problem = Problem(Attention.of(q, k, v), mask.shape if mask else None, float(scale), causal, float(dropout))
+        masking = mask.shape if mask else None, mask is not None and mask.dtype != "bool", learns_mask
+        problem = Problem(Attention.of(q, k, v), *masking, causal, float(scale), float(cap), float(dropout))
         library = None if dropout and exact_dropout else ThroughCudnn.where_faster(self, problem)
         self.kernels = library or _Tiled(self, problem)
 
     def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
         self.kernels.forward(out, (q, k, v), mask, key)
 
-    def backward(
-        self, dq: Any, dk: Any, dv: Any, dout: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, out: Buffer
-    ) -> None:
-        self.kernels.backward((dq, dk, dv), dout, (q, k, v), mask, key, out)
+    def backward(self, dq: Any, dk: Any, dv: Any, dmask: Buffer | None, dout: Buffer, *reads: Any) -> None:
+        q, k, v, mask, key, out = reads
+        assert dmask is None or self.kernels.problem.learns_mask
+        self.kernels.backward((dq, dk, dv), dmask, dout, (q, k, v), mask, key, out)

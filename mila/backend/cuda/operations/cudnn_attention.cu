@@ -1,22 +1,20 @@
-// What cuDNN's attention needs around it to honour a boolean mask.
+// What cuDNN's attention needs around it to honour a mask.
 #include "common.cuh"
 
-struct Lower {
-    int operator()(int a, int b) const { return min(a, b); }
-};
+template <class T> __global__ void mask_to_bias(T* bias, const bool* mask, i64 count) {
+    if (i64 i = thread_number(); i < count) bias[i] = T(mask[i] ? 0.0f : -INFINITY);
+}
 
-// bias, mask: (rows, keys). firsts: (rows,), each row's first visible key, or `keys`. A warp owns a row.
-template <class T> __global__ void mask_to_bias(T* bias, int* firsts, const bool* mask, i64 keys, i64 rows) {
+// bias: (rows, keys). firsts: (rows,), each row's first visible key, or `keys`. A warp owns a row.
+template <class T> __global__ void find_first_keys(int* firsts, const T* bias, i64 keys, i64 rows) {
     i64 row = thread_number() / WARP;
     if (row >= rows) return;
-    int first = keys;
-    for (int key = threadIdx.x % WARP; key < keys; key += WARP) {
-        bool is_visible = mask[row * keys + key];
-        bias[row * keys + key] = T(is_visible ? 0.0f : -INFINITY);
-        if (is_visible) first = min(first, key);
+    int first = keys, lane = threadIdx.x % WARP;
+    for (int left = 0; left < first; left += WARP) {
+        bool is_visible = left + lane < keys && float(bias[row * keys + left + lane]) != -INFINITY;
+        if (u32 lanes = __ballot_sync(ALL_LANES, is_visible)) first = left + __ffs(lanes) - 1;
     }
-    first = across<WARP>(first, Lower{});
-    if (threadIdx.x % WARP == 0) firsts[row] = first;
+    if (lane == 0) firsts[row] = first;
 }
 
 struct Queries {

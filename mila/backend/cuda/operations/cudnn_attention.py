@@ -17,8 +17,11 @@ Operands = tuple[Any, Any, Any]
 class Problem(NamedTuple):
     sizes: Attention
     mask_shape: Ints | None
-    scale: float
+    adds_mask: bool
+    learns_mask: bool
     causal: bool
+    scale: float
+    cap: float
     dropout: float
 
 
@@ -65,10 +68,13 @@ def _describe_forward(graph: cudnn.Graph, problem: Problem, training: bool) -> N
         graph.output(statistics, *_statistics(problem.sizes))
 
 
-def _describe_backward(graph: cudnn.Graph, problem: Problem) -> None:
+def _describe_backward(graph: cudnn.Graph, problem: Problem, gives_dmask: bool) -> None:
     layouts = _layouts(problem.sizes)
     inputs = [*(graph.input(*layout) for layout in (*layouts, layouts[3])), graph.input(*_statistics(problem.sizes))]
-    gradients = graph.ops.sdpa_backward(*inputs, use_deterministic_algorithm=True, **_options(graph, problem))
+    options = _options(graph, problem)
+    if gives_dmask:
+        options["dBias"] = graph.input(*_bias(problem.sizes, problem.sizes[:4]))
+    gradients = graph.ops.sdpa_backward(*inputs, use_deterministic_algorithm=True, **options)
     for gradient, layout in zip(gradients, layouts, strict=False):
         graph.output(gradient, *layout)
 
@@ -78,7 +84,8 @@ def _suits(problem: Problem) -> bool:
     # With a bias, cuDNN's backward kernel gives NaN for very low scores if the keys end in half a tile.
     if problem.mask_shape and (problem.mask_shape[3] != sizes.keys or sizes.keys % 128 == 64):
         return False
-    if sizes.depth != sizes.value_depth or sizes.depth > 128 or sizes.depth % 8:
+    # It takes a cap only without its causal mask, and so without skipping tiles.
+    if problem.cap or sizes.depth != sizes.value_depth or sizes.depth > 128 or sizes.depth % 8:
         return False
     # cuDNN compiles for each shape, which short rows repay only in numbers. Our kernel masks a single tile faster.
     shortest = 128 if sizes.batch * sizes.heads < 256 else 65 if problem.mask_shape else 16
@@ -92,7 +99,7 @@ class ThroughCudnn:
         self.statistics = operation.saved(sizes[:3])
         self.workspace = operation.scratch((max(graph.workspace_bytes for graph in graphs),), "uint8")
         if problem.mask_shape:
-            self.bias = operation.scratch(problem.mask_shape, self.dtype)
+            self.bias = None if problem.adds_mask else operation.scratch(problem.mask_shape, self.dtype)
             self.firsts = operation.scratch(problem.mask_shape[:3], "int32")
         if problem.dropout:
             self.offset = operation.scratch((1,), "int64")
@@ -109,16 +116,19 @@ class ThroughCudnn:
             return None
         graphs = [cudnn.graph_for(context, dtype, _describe_forward, problem, training)]
         if training:
-            graphs.append(cudnn.graph_for(context, dtype, _describe_backward, problem))
+            graphs.append(cudnn.graph_for(context, dtype, _describe_backward, problem, False))
+        if training and problem.learns_mask:
+            graphs.append(cudnn.graph_for(context, dtype, _describe_backward, problem, True))
         return cls(operation, problem, list(filter(None, graphs))) if all(graphs) else None
 
     def _fill_options(self, mask: Buffer | None, key: Any) -> list[Buffer]:
         """The buffers for what `_options` declares."""
         buffers = []
         if mask:
-            kernel = self.context.kernel("cudnn_attention.cu", "mask_to_bias", self.dtype)
-            kernel.for_each(self.firsts.size, self.bias, self.firsts, mask, self.sizes.keys, threads=WARP)
-            buffers.append(self.bias)
+            if self.bias:
+                kernel = self.context.kernel("cudnn_attention.cu", "mask_to_bias", self.dtype)
+                kernel.for_each(mask.size, self.bias, mask)
+            buffers.append(self.bias or mask)
         if self.problem.dropout:
             self.context.clear(self.offset)
             buffers += [key, self.offset]
@@ -128,12 +138,16 @@ class ThroughCudnn:
         sizes, options = self.sizes, self._fill_options(mask, key)
         self.graphs[0].run(self.workspace, *sizes.unpack(*inputs), *options, out, *filter(None, [self.statistics]))
         if mask:
+            kernel = self.context.kernel("cudnn_attention.cu", "find_first_keys", self.dtype)
+            kernel.for_each(self.firsts.size, self.firsts, self.bias or mask, sizes.keys, threads=WARP)
             queries = *sizes[1:4], sizes.value_depth, self.problem.causal, strides.broadcast(mask.shape[:3], sizes[:3])
             kernel = self.context.kernel("cudnn_attention.cu", "blank_blind_queries", self.dtype)
             kernel.for_each(math.prod(sizes[:3]), out, self.statistics, self.firsts, queries)
 
-    def backward(self, gradients: Operands, dout: Buffer, inputs: Operands, mask: Any, key: Any, out: Buffer) -> None:
+    def backward(
+        self, gradients: Operands, dmask: Any, dout: Buffer, inputs: Operands, mask: Any, key: Any, out: Buffer
+    ) -> None:
         assert self.statistics
         targets = self.sizes.unpack(*(wanted or spare for wanted, spare in zip(gradients, self.spares, strict=True)))
         reads = *self.sizes.unpack(*inputs), out, dout, self.statistics, *self._fill_options(mask, key)
-        self.graphs[1].run(self.workspace, *reads, *targets)
+        self.graphs[2 if dmask else 1].run(self.workspace, *reads, *filter(None, [dmask]), *targets)
