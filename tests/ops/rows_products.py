@@ -96,6 +96,8 @@ CASES = [
         Call(Q, floats(2, 3, 2, 5), floats(2, 3, 2, 6)),
         Call(Q, K, K, bias=floats(4, 7, 3), mask=bools(2, 1, 1, 3), is_causal=True),
         Call(Q, K, K, attn_logits_soft_cap=1.5),
+        Call(Q, floats(2, 3, 2, 5), floats(2, 3, 2, 6), bias=floats(7, 3), attn_logits_soft_cap=1.5),
+        Bad("soft_cap", Q, K, K, attn_logits_soft_cap=0),
         Bad("whole number", Q, floats(2, 3, 3, 5), floats(2, 3, 3, 5)),
         Bad("mask", Q, K, K, mask=bools(7, 7)),
     ),

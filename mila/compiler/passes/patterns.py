@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from mila import dtypes
 from mila.backend.policy import device
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.compiler.passes.simplify import drop_dead_code
@@ -16,7 +17,7 @@ from mila.graph.tape import request
 Pattern = TypeVar("Pattern", bound=Callable[..., Any])
 
 _patterns: defaultdict[Op, list[Callable[..., Any]]] = defaultdict(list)
-_MOST_STEPS, _MOST_ELEMENTS = 12, 1 << 24
+_MOST_STEPS, _MOST_ELEMENTS = 16, 1 << 24
 """Of a constant that is computed for a pattern to look at."""
 
 
@@ -54,6 +55,17 @@ class Match:
     def is_odd(self, length: int, like: Tensor) -> bool:
         """Whether rows of so many such elements would keep a product off the device's tensor cores."""
         return self.context.product_alignment > 1 and length * like.spec.itemsize % 16 != 0
+
+    def is_learned(self, x: Tensor) -> bool:
+        """Whether a gradient may be wanted for it."""
+        pending, met = [x], {x}
+        while pending:
+            if (tensor := pending.pop()) in self.sources:
+                return True
+            reads = {read for read in tensor.node.reads if dtypes.is_float(read.dtype)} if tensor.node else set()
+            pending += reads - met
+            met |= reads
+        return False
 
     def constant(self, x: Tensor) -> NDArray[Any] | None:
         """Its value, if it comes from constants alone and no gradient is wanted for any of them."""
