@@ -7,6 +7,8 @@ import pytest
 
 import mila
 from mila import layers, ops, random
+from mila.graph import elementwise
+from mila.graph.scope import scoped
 from mila.ops import fused
 from tests.compiler.comparison import nodes_of, trained, work_after
 
@@ -78,6 +80,20 @@ def test_scales_and_constant_masks(before, causal, masked, device):
 )
 def test_a_query_that_sees_no_key_keeps_its_result(function, device):
     assert len(fused_nodes(function, Q, K, V, REAL)) == 1
+
+
+def test_each_part_of_a_constant_is_computed_once():
+    def scaled(s):
+        factor = ops.ones(())
+        for _ in range(10):
+            factor = ops.maximum(factor, factor)
+        return s * factor
+
+    made = []
+    with scoped(observers=(made.append,)):
+        nodes = nodes_of(attention(scaled), Q, K, V)
+    assert fused.multi_head_attention in {node.op for node in nodes}
+    assert sum(node.op is elementwise.maximum and node.outputs[0].trace is None for node in made) == 10
 
 
 def lowering(real, by=-1e9):

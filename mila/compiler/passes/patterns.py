@@ -69,17 +69,21 @@ class Match:
 
     def constant(self, x: Tensor) -> NDArray[Any] | None:
         """Its value, if it comes from constants alone and no gradient is wanted for any of them."""
-        if not self._is_constant(x, _MOST_STEPS):
+        if not self._are_constant({x}, _MOST_STEPS):
             return None
         with scoped(trace=None, tapes=()), device(self.context.name):
-            return _computed(x).numpy()
+            return _computed(x, {}).numpy()
 
-    def _is_constant(self, x: Tensor, steps: int) -> bool:
-        if x in self.sources or x.size > _MOST_ELEMENTS:
-            return False
-        if x.trace is None:
-            return True
-        return x.node is not None and steps > 0 and all(self._is_constant(read, steps - 1) for read in x.node.reads)
+    def _are_constant(self, tensors: set[Tensor], steps: int) -> bool:
+        reads: set[Tensor] = set()
+        for x in tensors:
+            if x in self.sources or x.size > _MOST_ELEMENTS:
+                return False
+            if x.trace is not None:
+                if x.node is None or not steps:
+                    return False
+                reads.update(x.node.reads)
+        return not reads or self._are_constant(reads, steps - 1)
 
     def follow(self, node: Node) -> None:
         """Gives the new results of a node the readers of its old ones."""
@@ -91,11 +95,13 @@ class Match:
                     self.sources.add(new)
 
 
-def _computed(x: Tensor) -> Tensor:
+def _computed(x: Tensor, values: dict[Tensor, Tensor]) -> Tensor:
     if x.trace is None or x.node is None:
         return x
-    node = x.node.op.emit(x.node.on(None if read is None else _computed(read) for read in x.node.inputs))
-    return dict(zip(x.node.results, node.results, strict=True))[x]
+    if x not in values:
+        node = x.node.op.emit(x.node.on(None if read is None else _computed(read, values) for read in x.node.inputs))
+        values.update(zip(x.node.results, node.results, strict=True))
+    return values[x]
 
 
 def _match_once(graph: Graph) -> Graph | None:
