@@ -114,13 +114,12 @@ def test_large_products_get_whole_units_for_tensor_cores(rows, depth, width, pad
     assert product.inputs[1].shape == (padded[::-1] if tied else padded)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "channels", "groups", "merged"),
-    [("float32", 2, 6, 3), ("float32", 2, 3, 3), ("float32", 4, 4, 4), ("bfloat16", 4, 4, 2), ("bfloat16", 2, 8, 2)],
-)
-def test_narrow_groups_of_a_convolution_merge(dtype, channels, groups, merged, tensor_cores):
-    shapes = (2, 6, 5, groups * channels), (3, 3, channels, groups * 4)
-    x, kernel = (ops.cast(RNG.normal(size=shape) / 4, dtype) for shape in shapes)
-    step = trained(lambda x, kernel: ops.conv(x, kernel, padding="same"))
-    work(step, x, kernel, tolerance=1e-5 if dtype == "float32" else 3e-2)
-    assert [node.settings["groups"] for node in nodes_of(step, x, kernel) if node.op.name == "convolution"] == [merged]
+@pytest.mark.parametrize(("dtype", "channels"), [("float32", 2), ("bfloat16", 4)])
+def test_an_infinite_input_stays_in_its_group_of_a_convolution(dtype, channels, monkeypatch):
+    """Tensor cores like wider groups, but the zeros between merged filters would make NaN of it."""
+    x, kernel = np.ones((1, 3, 4 * channels)), np.ones((3, channels, 4))
+    x[..., 0] = np.inf
+    with mila.device("cpu"):
+        monkeypatch.setattr(type(mila.backend.get_context()), "product_alignment", 64)
+        y = mila.jit(ops.conv)(ops.cast(x, dtype), ops.cast(kernel, dtype))
+    assert y.numpy().astype("float32").ravel().tolist() == [np.inf, *[3 * channels] * 3]

@@ -1,13 +1,11 @@
-"""Convolution and pooling take in the biases and ReLUs beside them, and get the shapes that their kernels like."""
+"""Moves biases and ReLUs into the convolution or pooling beside them, or out where they would cost it a pass."""
 
 from typing import Any
 
-import numpy as np
-
 from mila.compiler.passes.patterns import Match, pattern
-from mila.graph import Node, Op, Tensor, as_dtype, as_shape, elementwise
+from mila.graph import Node, Op, Tensor, as_dtype, elementwise
 from mila.ops import fused
-from mila.ops.operands import tensor, widened
+from mila.ops.operands import widened
 from mila.ops.structured.windows import convolution, pool
 
 
@@ -54,20 +52,3 @@ def _bias_apart(match: Match, x: Tensor, kernel: Tensor, bias: Tensor | None, **
     if bias is None or settings["relu"] or convolution.absorbs("bias", match.root, match.context):
         return None
     return as_dtype(widened(convolution(x, kernel, None, **settings)) + widened(bias), x.dtype)
-
-
-@pattern(convolution)
-def _narrow_groups(match: Match, x: Tensor, kernel: Tensor, bias: Tensor | None, *, groups: int, **others: Any) -> Any:
-    """Tensor cores need 16 bytes of channels in a group. Narrower groups merge, with zeros between their filters."""
-    *taps, channels, filters = kernel.shape
-    if match.context.product_alignment == 1 or channels == 1 or channels * x.spec.itemsize not in (4, 8):
-        return None
-    merged = 16 // (channels * x.spec.itemsize)
-    if groups % merged or not filters:
-        return None
-    is_own = np.arange(merged)[:, None, None] == np.arange(filters) // (filters // groups) % merged
-    spread = as_shape(kernel, (*taps, 1, channels, filters))
-    blocks = elementwise.where(tensor(is_own), spread, elementwise.scalar(0, kernel.dtype))
-    return convolution(
-        x, as_shape(blocks, (*taps, merged * channels, filters)), bias, groups=groups // merged, **others
-    )
