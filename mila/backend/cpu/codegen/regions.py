@@ -33,7 +33,8 @@ class Frame(NamedTuple):
     """The most columns of an item."""
     scratch: Any
     scratch_row: Any
-    """In bytes. Each thread has `scratch_rows` of them."""
+    scratch_room: Any
+    """In bytes. Each thread's room holds its `scratch_rows`."""
 
 
 def is_called(nest: Nest, step: Step) -> bool:
@@ -105,10 +106,8 @@ class _Kernel:
         self.frame, self.numbers = Frame(*given[:count]), given[count : count + nest.numbers]
         self.addresses = dict(zip(holders, given[count + nest.numbers :], strict=True))
         rows = scratch_rows(nest)
-        own = b.mul(thread, I64(len(rows)))
-        starts = (
-            b.add(self.frame.scratch, b.mul(b.add(own, I64(i)), self.frame.scratch_row)) for i in range(len(rows))
-        )
+        own = b.add(self.frame.scratch, b.mul(thread, self.frame.scratch_room))
+        starts = (b.add(own, b.mul(I64(i), self.frame.scratch_row)) for i in range(len(rows)))
         self.rows = {
             row: Array(b, b.inttoptr(start, POINTER), dtypes.accumulator(self.steps[row[0]].dtype))
             for row, start in zip(rows, starts, strict=True)

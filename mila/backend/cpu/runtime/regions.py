@@ -24,6 +24,8 @@ _STRETCH = 2048
 _ITEM = 1 << 13
 _ROWS_OF_A_SUM, _MOST_PARTS = 128, 256
 """Parts spread a column's sum over the threads, and bound its rounding error."""
+_GAP = 4096
+"""Bytes between two threads' scratch space. A core fetches beyond what it reads, and would take the other's lines."""
 _entries: dict[tuple[Nest, bool], int] = {}
 
 
@@ -55,7 +57,8 @@ class RegionLaunch:
             self.parts = min(rows, ceil_div(rows * self._stretch, _ITEM), _MOST_PARTS)
         kept = [dtypes.accumulator(self._nest.steps[number].dtype) for number, _ in scratch_rows(self._nest)]
         self._scratch_row = self._stretch * max((dtypes.ITEMSIZE[dtype] for dtype in kept), default=0) + 64
-        self.scratch_bytes = context.threads * len(kept) * self._scratch_row
+        self._scratch_room = len(kept) * self._scratch_row + _GAP if kept else 0
+        self.scratch_bytes = context.threads * self._scratch_room
         self._addressed = [self._nest.steps[number] for number in addressed(self._nest)]
         self._nanoseconds = region.size * (0.03 * sum(effort(each.function) for each in region.code) + 2 / cols)
         self._entry = 0
@@ -66,7 +69,9 @@ class RegionLaunch:
     def enqueue(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer], parts: int, scratch: Buffer | None) -> None:
         self.prepare()
         schedule = self._schedule
-        frame = Frame(schedule.rows, schedule.cols, parts, self._stretch, scratch, self._scratch_row)
+        frame = Frame(
+            schedule.rows, schedule.cols, parts, self._stretch, scratch, self._scratch_row, self._scratch_room
+        )
         arguments = *frame, *self._numbers, *(self._address(step, outputs, inputs) for step in self._addressed)
         words = [value.address if isinstance(value, Buffer) else value or 0 for value in arguments]
         items = schedule.outer * parts * ceil_div(schedule.cols, self._stretch)
