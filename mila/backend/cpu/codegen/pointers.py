@@ -172,10 +172,11 @@ def copy_elements(builder: Any, context: Any, signature: Any, target: Any, sourc
 
 @builtin(lambda pointer, index: types.none)
 def prefetch(builder: Any, context: Any, signature: Any, pointer: Any, index: Any) -> None:
+    """Into the second-level cache, so that it evicts nothing from the first. Any address will do."""
     address = builder.bitcast(element_at(builder, context, signature, pointer, index), I8.as_pointer())
     kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [address, I32(0), I32(3), I32(1)])
+    builder.call(function, [address, I32(0), I32(2), I32(1)])
 
 
 @builtin(lambda entry, words, first, last, thread: types.none)

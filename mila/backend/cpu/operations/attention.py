@@ -17,6 +17,7 @@ from mila.backend.cpu.operations.gemm import (
     multiply_packed,
     plain_target,
 )
+from mila.backend.cpu.operations.lookahead import LOOKAHEAD, Lookahead, emptied, expect
 from mila.backend.cpu.operations.matrices import Matrix, Panels, from_corner, pack
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
@@ -75,6 +76,15 @@ def _head(all_heads: _Heads, p: _Problem, item: int) -> tuple[Matrix, Matrix, Ma
 
 
 @helper
+def _expect_head(ahead: Lookahead, all_heads: _Heads, p: _Problem, item: int) -> None:
+    """Takes the first three slots."""
+    q, k, v = _head(all_heads, p, item)
+    expect(ahead, 0, k, p.keys, p.depth)
+    expect(ahead, 1, v, p.keys, p.value_depth)
+    expect(ahead, 2, q, p.queries, p.depth)
+
+
+@helper
 def _below(above: Matrix, rows: int, row_step: int) -> Matrix:
     """The part of the workspace that follows so many rows of another."""
     return Matrix(above.data + rows * above.row_step, row_step, 1)
@@ -91,9 +101,11 @@ def _pack(packed: Matrix, source: Matrix, rows: int, cols: int) -> None:
 
 
 @helper
-def _product(out: Matrix, add: bool, a: Matrix, packed: Matrix, rows: int, cols: int, depth: int) -> None:
+def _product(
+    out: Matrix, add: bool, a: Matrix, packed: Matrix, rows: int, cols: int, depth: int, ahead: Lookahead
+) -> None:
     target = plain_target(out.data, out.row_step, add)
-    multiply_packed(target, a, Panels(packed.data, packed.row_step, LANES), rows, cols, depth)
+    multiply_packed(target, a, Panels(packed.data, packed.row_step, LANES), rows, cols, depth, ahead)
 
 
 @helper
@@ -169,18 +181,21 @@ def _attend(
     scores = Matrix(work.memory + thread * work.room, wide, 1)
     keys_t = _below(scores, _BLOCK, wide)
     values, factors = _below(keys_t, narrow, narrow), stack("float32", _BLOCK)
+    ahead = emptied(stack("int64", LOOKAHEAD))
     for block in range(first, last):
         item, top = block // blocks, block % blocks * _BLOCK
         (q, k, v), results = _head(inputs, p, item), _results(out, p, item)
         if block == first or block % (blocks * p.sharers) == 0:
             _pack(keys_t, _transposed(k), p.depth, p.keys)
             _pack(values, v, p.keys, p.value_depth)
+        if top + _BLOCK >= p.queries:
+            _expect_head(ahead, inputs, p, item + 1)
         rows = min(_BLOCK, p.queries - top)
         seen = min(p.keys, top + rows) if p.causal else p.keys
-        _product(scores, False, from_corner(q, top, 0), keys_t, rows, seen, p.depth)
+        _product(scores, False, from_corner(q, top, 0), keys_t, rows, seen, p.depth, ahead)
         for row in range(rows):
             factors[row] = _weigh(scores.data + row * wide, log_sums, p, item, top + row, seen)
-        _product(from_corner(results, top, 0), False, scores, values, rows, p.value_depth, seen)
+        _product(from_corner(results, top, 0), False, scores, values, rows, p.value_depth, seen, ahead)
         for row in range(rows):
             result = from_corner(results, top + row, 0).data
             _scale(result, result, factors[row], p.value_depth)
@@ -228,6 +243,7 @@ def _attend_backward(
     queries = _below(keys, wide, narrow)
     dresults = _below(queries, _BLOCK, narrow)
     bent = _below(dresults, _BLOCK, wide).data
+    ahead = emptied(stack("int64", LOOKAHEAD))
     for item in range(first * p.sharers, last * p.sharers):
         (q, k, v), (dq, dk, dv) = _head(inputs, p, item), _head(gradients, p, item)
         opens_group = item % p.sharers == 0
@@ -235,14 +251,16 @@ def _attend_backward(
             _pack(keys_t, _transposed(k), p.depth, p.keys)
             _pack(values_t, _transposed(v), p.value_depth, p.keys)
             _pack(keys, k, p.keys, p.depth)
+        _expect_head(ahead, inputs, p, item + 1)
+        expect(ahead, 3, _results(dout, p, item + 1), p.queries, p.value_depth)
         # A group's first head starts with its last block, and covers every key, so that the rest can add to that.
         for top in range((p.queries - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
             rows, adds = min(_BLOCK, p.queries - top), top + _BLOCK < p.queries or not opens_group
             seen = min(p.keys, top + rows) if p.causal and adds else p.keys
             _pack(queries, from_corner(q, top, 0), rows, p.depth)
             _pack(dresults, from_corner(_results(dout, p, item), top, 0), rows, p.value_depth)
-            _product(weights, False, queries, keys_t, rows, seen, p.depth)
-            _product(dscores, False, dresults, values_t, rows, seen, p.value_depth)
+            _product(weights, False, queries, keys_t, rows, seen, p.depth, ahead)
+            _product(dscores, False, dresults, values_t, rows, seen, p.value_depth, ahead)
             for row in range(rows):
                 line, dline, number = weights.data + row * wide, dscores.data + row * wide, item * p.queries + top + row
                 if p.cap:
@@ -251,11 +269,11 @@ def _attend_backward(
                 _hide(line, p, item, top + row, seen)
                 _softmax_backward(line, dline, dmask, bent, log_sums[number], p, number * p.keys, seen)
             if gradients.q:
-                _product(from_corner(dq, top, 0), False, dscores, keys, rows, p.depth, seen)
+                _product(from_corner(dq, top, 0), False, dscores, keys, rows, p.depth, seen, ahead)
             if gradients.k:
-                _product(dk, adds, _transposed(dscores), queries, seen, p.depth, rows)
+                _product(dk, adds, _transposed(dscores), queries, seen, p.depth, rows, ahead)
             if gradients.v:
-                _product(dv, adds, _transposed(weights), dresults, seen, p.value_depth, rows)
+                _product(dv, adds, _transposed(weights), dresults, seen, p.value_depth, rows, ahead)
 
 
 @helper

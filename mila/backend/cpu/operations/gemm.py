@@ -1,16 +1,18 @@
 """The float32 matrix product, for kernels to call and for operations to enqueue.
 
 A block of the right operand is packed into panels, `LANES` columns wide, which stay in the second-level cache. A few
-rows of the left operand then meet all of them. Those are read from where they lie, unless they are transposed.
+rows of the left operand then meet all of them. Those are read from where they lie, unless they are transposed. What
+is packed next is fetched meanwhile.
 """
 
 from typing import Any, NamedTuple
 
 from mila.backend.core import Buffer, ceil_div
 from mila.backend.cpu.codegen.kernel import helper, kernel, subroutine
-from mila.backend.cpu.codegen.pointers import Floats, pointer_to, prefetch, stack
+from mila.backend.cpu.codegen.pointers import Floats, pointer_to, stack
 from mila.backend.cpu.codegen.tiles import ROWS, SHORT, SPAN, Tile, filled, multiply_tile, multiply_tiles
 from mila.backend.cpu.codegen.vectors import LANES, Vector, load, select, splat, store, total
+from mila.backend.cpu.operations.lookahead import LINE, LOOKAHEAD, Lookahead, emptied, expect, fetch_some, prefetch_run
 from mila.backend.cpu.operations.matrices import BAND, Matrix, Panels, from_corner, pack, pack_panels
 from mila.backend.cpu.runtime.context import CpuContext
 
@@ -21,8 +23,7 @@ _BLOCK = 192 * DEPTH
 _PACKED = _BLOCK + SPAN * DEPTH
 _BLOCK_ROWS = 64 * ROWS
 """The most rows of a task. They repay its packing."""
-_LINE = 16
-_STRIP_ROWS, _STRIP_STEP = 8 * ROWS, DEPTH + _LINE
+_STRIP_ROWS, _STRIP_STEP = 8 * ROWS, DEPTH + LINE
 """Of a transposed left operand, packed at once. Rows that are a power of two apart would evict each other."""
 _STRIP = _STRIP_ROWS * _STRIP_STEP
 _THIN = 2
@@ -31,6 +32,9 @@ _THIN_COLS = DEPTH * LANES
 _THIN_DEPTH, _RUN, _RUN_COLS = 1 << 14, 1 << 16, 64
 """A sum that grows term by term drifts. So a thin product is no deeper than the first, and others add up whole runs."""
 _PARTIAL = _BLOCK_ROWS * _RUN_COLS
+_NEXT_STRIP, _NEXT_BLOCK = range(2)
+_FETCH_SHARE = 8
+"""A tile fetches one element ahead for so many that it reads from its panels."""
 FLOPS_PER_NANOSECOND = 5 * LANES
 
 
@@ -58,12 +62,6 @@ def target_from(target: Target, row: int, col: int) -> Target:
 
 
 @helper
-def _prefetch_run(start: Floats, count: int) -> None:
-    for line in range(0, count, _LINE):
-        prefetch(start, line)
-
-
-@helper
 def _finish(target: Target, row: int, sums: Vector, cols: int) -> None:
     if target.addend:
         sums += load(target.addend, row * target.row_step, cols)
@@ -83,7 +81,7 @@ def _biased(target: Target, cols: int) -> Tile:
 
 
 @subroutine
-def multiply_packed(target: Target, a: Matrix, b: Panels, rows: int, cols: int, depth: int) -> None:
+def multiply_packed(target: Target, a: Matrix, b: Panels, rows: int, cols: int, depth: int, ahead: Lookahead) -> None:
     """(rows, depth) @ (depth, cols). Rows that would leave a tile half empty go into short tiles."""
     for col in range(0, cols, SPAN):
         top, panel, count = 0, b.data + col // LANES * b.panel_step, cols - col
@@ -94,7 +92,8 @@ def multiply_packed(target: Target, a: Matrix, b: Panels, rows: int, cols: int, 
             operands = a.data + top * s, offsets, a.col_step, panel, b.row_step, depth
             left, right = target_from(target, top, col), target_from(target, top, col + LANES)
             for row in range(ROWS):
-                _prefetch_run(left.out + row * left.row_step, SPAN)
+                prefetch_run(left.out + row * left.row_step, SPAN)
+            fetch_some(ahead, depth * SPAN // _FETCH_SHARE)
             if SPAN == LANES or count <= LANES:
                 if height <= SHORT:
                     _finish_tile(left, multiply_tile(_biased(left, count), *operands)[:SHORT], height, count)
@@ -121,30 +120,32 @@ def _cut(length: int, unit: int, parts: int, part: int) -> tuple[int, int]:
 
 
 @subroutine
-def _multiply_rows(target: Target, a: Matrix, b: Panels, rows: int, cols: int, depth: int) -> None:
+def _multiply_rows(target: Target, a: Matrix, b: Panels, rows: int, cols: int, depth: int, ahead: Lookahead) -> None:
     """`multiply_packed`, for panels that outgrow the first-level cache: one tile's rows at a time."""
     top = 0
     while top < rows:
         height = rows - top if rows - top <= 2 * SHORT else ROWS
         if a.col_step == 1:
             for row in range(top + height, min(top + height + ROWS, rows)):
-                _prefetch_run(a.data + row * a.row_step, depth)
-        multiply_packed(target_from(target, top, 0), from_corner(a, top, 0), b, height, cols, depth)
+                prefetch_run(a.data + row * a.row_step, depth)
+        multiply_packed(target_from(target, top, 0), from_corner(a, top, 0), b, height, cols, depth, ahead)
         top += height
 
 
 @subroutine
-def _multiply_block(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int) -> None:
+def _multiply_block(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth: int, ahead: Lookahead) -> None:
     panels = Panels(stack("float32", _PACKED), LANES, depth * LANES)
     pack_panels(panels.data, panels.panel_step, b, depth, cols)
     if a.col_step == 1 or cols <= SPAN:
-        _multiply_rows(target, a, panels, rows, cols, depth)
+        _multiply_rows(target, a, panels, rows, cols, depth, ahead)
         return
     strip = Matrix(stack("float32", _STRIP), _STRIP_STEP, 1)
     for top in range(0, rows, _STRIP_ROWS):
         height = min(_STRIP_ROWS, rows - top)
         pack(strip.data, _STRIP_STEP, from_corner(a, top, 0), height, depth)
-        _multiply_rows(target_from(target, top, 0), strip, panels, height, cols, depth)
+        row, col = (top + height, 0) if top + height < rows else (0, depth)
+        expect(ahead, _NEXT_STRIP, from_corner(a, row, col), min(_STRIP_ROWS, rows - row), depth)
+        _multiply_rows(target_from(target, top, 0), strip, panels, height, cols, depth, ahead)
 
 
 @subroutine
@@ -153,13 +154,16 @@ def _multiply(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth:
     passes, null = max(1, (depth + DEPTH - 1) // DEPTH), pointer_to("float32", 0)
     deepest, spans = (depth + passes - 1) // passes, (cols + SPAN - 1) // SPAN
     blocks = max(1, (spans * SPAN * deepest + _BLOCK - 1) // _BLOCK)
+    ahead = emptied(stack("int64", LOOKAHEAD))
     for block in range(blocks):
         left, width = _cut(cols, SPAN, blocks, block)
         out, step, addend, bias, relu = target_from(target, 0, left)
         for number in range(passes):
             start, count = _cut(depth, 1, passes, number)
             part = Target(out, step, addend, bias, relu if number == passes - 1 else 0)
-            _multiply_block(part, from_corner(a, 0, start), from_corner(b, start, left), rows, width, count)
+            row, col = (start + count, left) if number < passes - 1 else (0, left + width)
+            expect(ahead, _NEXT_BLOCK, from_corner(b, row, col), count, min(width, cols - col))
+            _multiply_block(part, from_corner(a, 0, start), from_corner(b, start, left), rows, width, count, ahead)
             addend, bias = out, null
 
 
@@ -227,7 +231,7 @@ def add_scaled_rows(sums: Floats, x: Floats, rows: Floats, step: int, count: int
         for col in range(0, length, LANES):
             partial = load(sums, col) if top else splat(0.0)
             for k in range(top, min(top + BAND, count)):
-                _prefetch_run(rows + ((k + BAND) * step + col), LANES)
+                prefetch_run(rows + ((k + BAND) * step + col), LANES)
                 partial += x[k] * load(rows, k * step + col, length - col)
             store(sums, col, partial)
 
@@ -237,7 +241,7 @@ def dot_rows(sums: Floats, x: Floats, rows: Floats, step: int, length: int, coun
     for row in range(count):
         partial = splat(0.0)
         for k in range(0, length, LANES):
-            _prefetch_run(rows + ((row + 2) * step + k), LANES)
+            prefetch_run(rows + ((row + 2) * step + k), LANES)
             partial += load(x, k, length - k) * load(rows, row * step + k, length - k)
         sums[row] = total(partial)
 

@@ -1,7 +1,8 @@
 """The LSTM and the GRU. A task takes some rows of the batch through all time steps, so threads never wait for a step.
 
 The kernel is packed once. The operands of each step's product lie close together, in buffers of their own, because rows
-of (B, T, ...) are often a large power of two apart and would evict each other from the cache.
+of (B, T, ...) are often a large power of two apart and would evict each other from the cache. Each step's product
+hides the fetching of what the gates touch after it.
 """
 
 import math
@@ -9,10 +10,11 @@ from typing import Any, NamedTuple
 
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
-from mila.backend.cpu.codegen.pointers import Floats, Pointer, copy_elements, pointer_to, prefetch
+from mila.backend.cpu.codegen.pointers import Floats, Pointer, copy_elements, pointer_to, stack
 from mila.backend.cpu.codegen.tiles import SHORT
 from mila.backend.cpu.codegen.vectors import LANES, load, store
 from mila.backend.cpu.operations.gemm import FLOPS_PER_NANOSECOND, Target, enqueue_product, multiply_packed
+from mila.backend.cpu.operations.lookahead import LOOKAHEAD, Lookahead, emptied, expect
 from mila.backend.cpu.operations.matrices import Matrix, Panels, matrix
 from mila.backend.cpu.operations.structured import cells
 from mila.backend.cpu.operations.structured.cells import Units, flushed
@@ -40,10 +42,18 @@ class _Sequences(NamedTuple):
 
 
 @helper
-def _multiply(out: Floats, addend: Floats, bias: Floats, a: Floats, packed: Floats, sizes: Any) -> None:
+def _multiply(
+    out: Floats, addend: Floats, bias: Floats, a: Floats, packed: Floats, sizes: Any, ahead: Lookahead
+) -> None:
     rows, cols, depth = sizes
     target, panels = Target(out, cols, addend, bias, 0), Panels(packed, LANES, depth * LANES)
-    multiply_packed(target, Matrix(a, depth, 1), panels, rows, cols, depth)
+    multiply_packed(target, Matrix(a, depth, 1), panels, rows, cols, depth, ahead)
+
+
+@helper
+def _expect_step(ahead: Lookahead, slot: int, sequences: Floats, place: int, steps: int, rows: int, cols: int) -> None:
+    """One step of some rows of (B, T, cols), which may be absent."""
+    expect(ahead, slot, Matrix(sequences + place * cols, steps * cols, 1), rows if sequences else 0, cols)
 
 
 @helper
@@ -65,10 +75,15 @@ def _run_forward(
     """`outputs` are the sequence, and `h` and `c`, which hold the first states on entry."""
     (sequence, h, c), (batch, steps, units, width) = outputs, run[5:]
     start, stop, null = first * batch // parts, last * batch // parts, pointer_to("float32", 0)
+    rows, ahead = stop - start, emptied(stack("int64", LOOKAHEAD))
     for t in range(steps):
         slot = t * batch if run.previous else 0
         gates, extra = run.gates + slot * width, run.extra + slot * units
-        _multiply(gates + start * width, null, bias, h + start * units, run.kernel, (stop - start, width, units))
+        _expect_step(ahead, 0, projected, start * steps + t, steps, rows, width)
+        _expect_step(ahead, 1, sequence, start * steps + t, steps, rows, units)
+        _expect_step(ahead, 2, run.previous, start * steps + t, steps, rows, units)
+        _expect_step(ahead, 3, extra, start, 1, rows, units)
+        _multiply(gates + start * width, null, bias, h + start * units, run.kernel, (rows, width, units), ahead)
         for row in range(start, stop):
             place, state = row * steps + t, row * units
             if run.previous:
@@ -76,8 +91,6 @@ def _run_forward(
             if _is_kept(run, place):
                 x, own = projected + place * width, gates + row * width
                 for i in range(0, units, LANES):
-                    for gate in range(0, width, units):
-                        prefetch(x, steps * width + gate + i)
                     step = Units(x + i, c + (state + i), own + i, extra + (state + i), units, units - i)
                     store(h, state + i, cell(step, load(h, state + i, units - i)), units - i)
             copy_elements(sequence + place * units, h + state, units)
@@ -96,6 +109,7 @@ def _run_backward(
     """`dh` and `dc` hold the last states' gradients on entry. `dproducts` collects each step's `latest`."""
     (dprojected, dh, dc, dproducts, latest), (batch, steps, units, width) = gradients, run[5:]
     start, stop, null = first * batch // parts, last * batch // parts, pointer_to("float32", 0)
+    rows, ahead = stop - start, emptied(stack("int64", LOOKAHEAD))
     for t in range(steps - 1, -1, -1):
         gates, extra = run.gates + t * batch * width, run.extra + t * batch * units
         for row in range(start, stop):
@@ -114,8 +128,12 @@ def _run_backward(
                 _clear(dproduct, width)
                 _clear(dx, width)
             copy_elements(dproducts + place * width, dproduct, width)
+        _expect_step(ahead, 0, gates, start - batch, 1, rows, width)
+        _expect_step(ahead, 1, extra, start - batch, 1, rows, units)
+        _expect_step(ahead, 2, dprojected, start * steps + t - 1, steps, rows, width)
+        _expect_step(ahead, 3, dsequence, start * steps + t - 1, steps, rows, units)
         own_dh = dh + start * units
-        _multiply(own_dh, own_dh, null, latest + start * width, run.kernel, (stop - start, units, width))
+        _multiply(own_dh, own_dh, null, latest + start * width, run.kernel, (rows, units, width), ahead)
 
 
 class _Recurrence(Operation[CpuContext]):
