@@ -1,15 +1,14 @@
 """Attention. A head of a sample is taken `_BLOCK` queries at a time, so memory grows only with T."""
 
-import math
 from typing import Any, NamedTuple
 
 from mila.backend.contracts.attention import Attention
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up, strides
 from mila.backend.cpu.codegen.kernel import helper, kernel
-from mila.backend.cpu.codegen.maths import exp, tanh, uniform
-from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, stack
+from mila.backend.cpu.codegen.pointers import Floats, stack
 from mila.backend.cpu.codegen.tiles import ROWS
-from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, largest, load, select, splat, store, total
+from mila.backend.cpu.codegen.vectors import LANES, load, store
+from mila.backend.cpu.operations.attention_weights import Problem, weigh, weigh_backward
 from mila.backend.cpu.operations.gemm import (
     FLOPS_PER_NANOSECOND,
     add_scaled_rows,
@@ -34,27 +33,6 @@ class _Heads(NamedTuple):
     v: Floats
 
 
-class _Problem(NamedTuple):
-    heads: int
-    queries: int
-    keys: int
-    depth: int
-    value_depth: int
-    sharers: int
-    query_stride: int
-    key_stride: int
-    value_stride: int
-    scale: float
-    cap: float
-    causal: int
-    mask: Pointer
-    bias: Floats
-    """A mask that is added."""
-    mask_strides: tuple[int, ...]
-    dropout: float
-    key: Ints
-
-
 class _Workspace(NamedTuple):
     """For each thread, `room` floats. Rows of keys are `wide` apart there, and rows of features `narrow` apart."""
 
@@ -65,7 +43,7 @@ class _Workspace(NamedTuple):
 
 
 @helper
-def _head(all_heads: _Heads, p: _Problem, item: int) -> tuple[Matrix, Matrix, Matrix]:
+def _head(all_heads: _Heads, p: Problem, item: int) -> tuple[Matrix, Matrix, Matrix]:
     sample, head = divmod(item, p.heads)
     group = head // p.sharers
     return (
@@ -76,7 +54,7 @@ def _head(all_heads: _Heads, p: _Problem, item: int) -> tuple[Matrix, Matrix, Ma
 
 
 @helper
-def _expect_head(ahead: Lookahead, all_heads: _Heads, p: _Problem, item: int) -> None:
+def _expect_head(ahead: Lookahead, all_heads: _Heads, p: Problem, item: int) -> None:
     """Takes the first three slots."""
     q, k, v = _head(all_heads, p, item)
     expect(ahead, 0, k, p.keys, p.depth)
@@ -109,72 +87,20 @@ def _product(
 
 
 @helper
-def _bend(products: Floats, p: _Problem, seen: int) -> None:
-    """One query's products become its scores, as shares of their cap."""
-    for i in range(0, seen, LANES):
-        store(products, i, tanh(load(products, i) * (p.scale / p.cap)))
-
-
-@helper
-def _hide(scores: Floats, p: _Problem, item: int, query: int, seen: int) -> Vector:
-    """Scales and masks one query's scores. Those of the keys that it may not see become −∞, up to a whole vector.
-
-    Gives the highest score of each lane.
-    """
-    by_sample, by_head, by_query, by_key = p.mask_strides
-    row = item // p.heads * by_sample + item % p.heads * by_head + query * by_query
-    visible, highest = min(query + 1, seen) if p.causal else seen, splat(-3e38)
-    if p.mask and not by_key and not p.mask[row]:
-        visible = 0
-    for i in range(0, seen, LANES):
-        values = load(scores, i) * (p.cap or p.scale)
-        if p.bias:
-            bias = load(p.bias, row + i, seen - i)
-            values = select(bias == -math.inf, bias, values + bias)
-        elif by_key:
-            values = select(load(p.mask, row + i, seen - i), values, -math.inf)
-        values = select(lane_numbers() < visible - i, values, -math.inf)
-        store(scores, i, values)
-        highest = select(values > highest, values, highest)
-    return highest
-
-
-@helper
-def _dropped(values: Vector, p: _Problem, index: int) -> Vector:
-    return select(uniform(p.key[0], index) >= p.dropout, values * (1 / (1 - p.dropout)), 0.0) if p.dropout else values
-
-
-@helper
-def _weigh(scores: Floats, log_sums: Floats, p: _Problem, item: int, query: int, seen: int) -> float:
-    """In place: one query's products become its weights after dropout, but for a factor, which it gives."""
-    if p.cap:
-        _bend(scores, p, seen)
-    number, highest, sums = item * p.queries + query, largest(_hide(scores, p, item, query, seen)), splat(0.0)
-    for i in range(0, seen, LANES):
-        weights = exp(load(scores, i) - highest)
-        store(scores, i, _dropped(weights, p, number * p.keys + i))
-        sums += weights
-    weight: float = total(sums)
-    if log_sums:
-        log_sums[number] = math.inf if weight == 0 else highest + math.log(weight)
-    return 0.0 if weight == 0 else 1 / weight
-
-
-@helper
 def _scale(out: Floats, x: Floats, factor: float, count: int) -> None:
     for i in range(0, count, LANES):
         store(out, i, load(x, i, count - i) * factor, count - i)
 
 
 @helper
-def _results(all_results: Floats, p: _Problem, item: int) -> Matrix:
+def _results(all_results: Floats, p: Problem, item: int) -> Matrix:
     step = p.heads * p.value_depth
     return Matrix(all_results + (item // p.heads * p.queries * step + item % p.heads * p.value_depth), step, 1)
 
 
 @kernel
 def _attend(
-    out: Floats, log_sums: Floats, inputs: _Heads, p: _Problem, work: _Workspace, first: int, last: int, thread: int
+    out: Floats, log_sums: Floats, inputs: _Heads, p: Problem, work: _Workspace, first: int, last: int, thread: int
 ) -> None:
     """`first` and `last` count blocks of queries, so that a few heads still keep all threads busy."""
     wide, narrow, blocks = work.wide, work.narrow, (p.queries + _BLOCK - 1) // _BLOCK
@@ -194,7 +120,7 @@ def _attend(
         seen = min(p.keys, top + rows) if p.causal else p.keys
         _product(scores, False, from_corner(q, top, 0), keys_t, rows, seen, p.depth, ahead)
         for row in range(rows):
-            factors[row] = _weigh(scores.data + row * wide, log_sums, p, item, top + row, seen)
+            factors[row] = weigh(scores.data + row * wide, log_sums, p, item, top + row, seen)
         _product(from_corner(results, top, 0), False, scores, values, rows, p.value_depth, seen, ahead)
         for row in range(rows):
             result = from_corner(results, top + row, 0).data
@@ -203,7 +129,7 @@ def _attend(
 
 @kernel
 def _attend_singly(
-    out: Floats, log_sums: Floats, inputs: _Heads, p: _Problem, work: _Workspace, first: int, last: int, thread: int
+    out: Floats, log_sums: Floats, inputs: _Heads, p: Problem, work: _Workspace, first: int, last: int, thread: int
 ) -> None:
     """For the few queries of a decoding step, which would not repay packing the keys and values."""
     scores = work.memory + thread * work.room
@@ -213,7 +139,7 @@ def _attend_singly(
         for query in range(p.queries):
             seen = min(p.keys, query + 1) if p.causal else p.keys
             dot_rows(scores, from_corner(q, query, 0).data, k.data, k.row_step, p.depth, seen)
-            factor = _weigh(scores, log_sums, p, item, query, seen)
+            factor = weigh(scores, log_sums, p, item, query, seen)
             while seen > 1 and scores[seen - 1] == 0:
                 seen -= 1
             add_scaled_rows(sums, scores, v.data, v.row_step, seen, p.value_depth)
@@ -227,7 +153,7 @@ def _attend_backward(
     dout: Floats,
     log_sums: Floats,
     inputs: _Heads,
-    p: _Problem,
+    p: Problem,
     work: _Workspace,
     first: int,
     last: int,
@@ -262,41 +188,14 @@ def _attend_backward(
             _product(weights, False, queries, keys_t, rows, seen, p.depth, ahead)
             _product(dscores, False, dresults, values_t, rows, seen, p.value_depth, ahead)
             for row in range(rows):
-                line, dline, number = weights.data + row * wide, dscores.data + row * wide, item * p.queries + top + row
-                if p.cap:
-                    _bend(line, p, seen)
-                    _scale(bent, line, 1.0, seen)
-                _hide(line, p, item, top + row, seen)
-                _softmax_backward(line, dline, dmask, bent, log_sums[number], p, number * p.keys, seen)
+                line, dline = weights.data + row * wide, dscores.data + row * wide
+                weigh_backward(line, dline, dmask, bent, log_sums, p, item, top + row, seen)
             if gradients.q:
                 _product(from_corner(dq, top, 0), False, dscores, keys, rows, p.depth, seen, ahead)
             if gradients.k:
                 _product(dk, adds, _transposed(dscores), queries, seen, p.depth, rows, ahead)
             if gradients.v:
                 _product(dv, adds, _transposed(weights), dresults, seen, p.value_depth, rows, ahead)
-
-
-@helper
-def _softmax_backward(
-    scores: Floats, dweights: Floats, dmask: Floats, bent: Floats, log_sum: float, p: _Problem, index: int, seen: int
-) -> None:
-    """In place: scores become weights after dropout, and those weights' gradients become the products' gradients."""
-    products = splat(0.0)
-    for i in range(0, seen, LANES):
-        weights, gradient = exp(load(scores, i) - log_sum), _dropped(load(dweights, i, seen - i), p, index + i)
-        store(scores, i, weights)
-        store(dweights, i, gradient)
-        products += weights * gradient
-    mean = total(products)
-    for i in range(0, seen, LANES):
-        weights = load(scores, i)
-        gradient = weights * (load(dweights, i) - mean)
-        if dmask:
-            store(dmask, index + i, gradient, seen - i)
-        if p.cap:
-            gradient *= 1.0 - load(bent, i) * load(bent, i)
-        store(dweights, i, gradient * p.scale)
-        store(scores, i, _dropped(weights, p, index + i))
 
 
 @register("multi_head_attention", "cpu")
@@ -313,7 +212,7 @@ class MultiHeadAttention(Operation[CpuContext]):
         self.log_sums = self.saved((batch, heads, queries))
         self.cost = batch * heads * max(queries, _FEW) * keys * (1 + 4 * narrow / FLOPS_PER_NANOSECOND)
 
-    def _problem(self, mask: Buffer | None, key: Buffer | None) -> _Problem:
+    def _problem(self, mask: Buffer | None, key: Buffer | None) -> Problem:
         sizes, settings, null = self.sizes, self.settings, self.context.null
         mask_strides = strides.broadcast(mask.shape if mask else (), sizes[:4])
         layout = *sizes[1:6], sizes.sharers, *sizes.strides
@@ -321,7 +220,7 @@ class MultiHeadAttention(Operation[CpuContext]):
         flags: Any = mask if mask and mask.dtype == "bool" else null("bool")
         bias: Any = mask if mask and mask.dtype != "bool" else null("float32")
         dropping = float(settings["dropout"]), key or null("int64")
-        return _Problem(*layout, *scoring, settings["causal"], flags, bias, mask_strides, *dropping)
+        return Problem(*layout, *scoring, settings["causal"], flags, bias, mask_strides, *dropping)
 
     def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
         arguments = out, self.log_sums, _Heads(*self.sizes.unpack(q, k, v)), self._problem(mask, key), self.workspace

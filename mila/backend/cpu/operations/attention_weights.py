@@ -1,0 +1,119 @@
+"""One query's softmax in attention, with its cap, mask and dropout, and the gradient of all that."""
+
+import math
+from typing import NamedTuple
+
+from mila.backend.cpu.codegen.kernel import helper
+from mila.backend.cpu.codegen.maths import exp, tanh, uniform
+from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, copy_elements
+from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, largest, load, select, splat, store, total
+
+
+class Problem(NamedTuple):
+    heads: int
+    queries: int
+    keys: int
+    depth: int
+    value_depth: int
+    sharers: int
+    query_stride: int
+    key_stride: int
+    value_stride: int
+    scale: float
+    cap: float
+    causal: int
+    mask: Pointer
+    bias: Floats
+    """A mask that is added."""
+    mask_strides: tuple[int, ...]
+    dropout: float
+    key: Ints
+
+
+@helper
+def _bend(products: Floats, p: Problem, seen: int) -> None:
+    """One query's products become its scores, as shares of their cap."""
+    for i in range(0, seen, LANES):
+        store(products, i, tanh(load(products, i) * (p.scale / p.cap)))
+
+
+@helper
+def _hide(scores: Floats, p: Problem, item: int, query: int, seen: int) -> Vector:
+    """Scales and masks one query's scores. Those of the keys that it may not see become −∞, up to a whole vector.
+
+    Gives the highest score of each lane.
+    """
+    by_sample, by_head, by_query, by_key = p.mask_strides
+    row = item // p.heads * by_sample + item % p.heads * by_head + query * by_query
+    visible, highest = min(query + 1, seen) if p.causal else seen, splat(-3e38)
+    if p.mask and not by_key and not p.mask[row]:
+        visible = 0
+    for i in range(0, seen, LANES):
+        values = load(scores, i) * (p.cap or p.scale)
+        if p.bias:
+            bias = load(p.bias, row + i, seen - i)
+            values = select(bias == -math.inf, bias, values + bias)
+        elif by_key:
+            values = select(load(p.mask, row + i, seen - i), values, -math.inf)
+        values = select(lane_numbers() < visible - i, values, -math.inf)
+        store(scores, i, values)
+        highest = select(values > highest, values, highest)
+    return highest
+
+
+@helper
+def _dropped(values: Vector, p: Problem, index: int) -> Vector:
+    return select(uniform(p.key[0], index) >= p.dropout, values * (1 / (1 - p.dropout)), 0.0) if p.dropout else values
+
+
+@helper
+def weigh(scores: Floats, log_sums: Floats, p: Problem, item: int, query: int, seen: int) -> float:
+    """In place: one query's products become its weights after dropout, but for a factor, which it gives."""
+    if p.cap:
+        _bend(scores, p, seen)
+    number, highest, sums = item * p.queries + query, largest(_hide(scores, p, item, query, seen)), splat(0.0)
+    for i in range(0, seen, LANES):
+        weights = exp(load(scores, i) - highest)
+        store(scores, i, _dropped(weights, p, number * p.keys + i))
+        sums += weights
+    weight: float = total(sums)
+    if log_sums:
+        log_sums[number] = math.inf if weight == 0 else highest + math.log(weight)
+    return 0.0 if weight == 0 else 1 / weight
+
+
+@helper
+def weigh_backward(
+    scores: Floats,
+    dweights: Floats,
+    dmask: Floats,
+    bent: Floats,
+    log_sums: Floats,
+    p: Problem,
+    item: int,
+    query: int,
+    seen: int,
+) -> None:
+    """In place: products become weights after dropout, and those weights' gradients become the products' gradients."""
+    if p.cap:
+        _bend(scores, p, seen)
+        copy_elements(bent, scores, seen)
+    _hide(scores, p, item, query, seen)
+    number = item * p.queries + query
+    log_sum, index = log_sums[number], number * p.keys
+    products = splat(0.0)
+    for i in range(0, seen, LANES):
+        weights, gradient = exp(load(scores, i) - log_sum), _dropped(load(dweights, i, seen - i), p, index + i)
+        store(scores, i, weights)
+        store(dweights, i, gradient)
+        products += weights * gradient
+    mean = total(products)
+    for i in range(0, seen, LANES):
+        weights = load(scores, i)
+        gradient = weights * (load(dweights, i) - mean)
+        if dmask:
+            store(dmask, index + i, gradient, seen - i)
+        if p.cap:
+            gradient *= 1.0 - load(bent, i) * load(bent, i)
+        store(dweights, i, gradient * p.scale)
+        store(scores, i, _dropped(weights, p, index + i))
