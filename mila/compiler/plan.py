@@ -38,6 +38,9 @@ class Plan:
             variable: self._fixed(graph.trace.initial(variable), variable.buffer_on(graph.context), variable)
             for variable in graph.writes
         }
+        pauses = [time for time, node in enumerate(graph.nodes) if node.op.contract.pauses]
+        for block in self._variables.values() if pauses else ():
+            block.last = max(block.last, pauses[-1] + 1)
         for tensor in graph.trace.inputs:
             self.blocks[tensor] = self._fresh(tensor.spec.nbytes, -1, self._last_read.get(tensor, -1))
         for tensor in self._last_read:

@@ -15,14 +15,19 @@ from mila.graph import elementwise
 from mila.graph.elementwise import scalar
 from mila.graph.op import Op
 from mila.graph.scope import scope, scoped
-from mila.graph.tensor import Tensor
+from mila.graph.tensor import Node, Tensor
 
 LARGEST = float(np.finfo("float32").max)
 _NO_OFFENCE = 2.0**-113
 """Stands in the place of each value for which a condition holds."""
 
-check = Op(contracts.check)
-"""A node that is kept for its effect."""
+
+class _Check(Op):
+    def has_effect(self, node: Node) -> bool:
+        return True
+
+
+check = _Check(contracts.check)
 
 
 def require(holds: Tensor, message: str, value: Tensor | None = None) -> None:

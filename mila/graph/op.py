@@ -96,6 +96,10 @@ class Op:
             rounding.follow(node)
         return node
 
+    def has_effect(self, node: Node) -> bool:
+        """Whether it does more than give results. Then it runs in every step, even if nothing reads those."""
+        return False
+
     def label(self, node: Node) -> str:
         return self.name
 

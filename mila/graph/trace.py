@@ -65,7 +65,7 @@ class Trace:
         while pending:
             x = pending.pop()
             if x.trace is not None and x.node not in needed:
-                if x.node is None or x.variable is not None:
+                if x.node is None or x.variable is not None or x.node.op.has_effect(x.node):
                     return None
                 needed.add(x.node)
                 pending += x.node.reads

@@ -14,16 +14,11 @@ from numpy.typing import NDArray
 from mila import dtypes
 from mila.backend.core.buffer import Buffer, Spec
 from mila.backend.core.faults import Fault
-from mila.backend.core.strides import StridedCopy
+from mila.backend.core.recording import Recording
+from mila.backend.core.strides import SliceCopy, StridedCopy
 
 if TYPE_CHECKING:
     from mila.backend.regions import Region
-
-
-class Recording(Protocol):
-    """Work that can run again with no Python between its kernels."""
-
-    def replay(self, times: int = 1) -> None: ...
 
 
 class Launch(Protocol):
@@ -91,6 +86,14 @@ class DeviceContext(ABC):
     @abstractmethod
     def copy_strided(self, blocks: Sequence[StridedCopy]) -> None:
         """Enqueues strided copies, of one item size, whose targets do not overlap."""
+
+    @abstractmethod
+    def copy_slices(self, slices: Sequence[SliceCopy], turn: Buffer, count: int) -> None:
+        """Enqueues the copies for `count` turns of a loop, from the one that the int64 `turn` holds by then."""
+
+    @abstractmethod
+    def call_python(self, function: Callable[[], None]) -> None:
+        """Enqueues a call, which may read, upload and replay. An exception in it ends the replay."""
 
     @abstractmethod
     def launch_of(self, region: "Region") -> Launch: ...

@@ -39,6 +39,8 @@ class Contract:
     """`forward` can report a fault."""
     stops_on_fault: bool = False
     """`forward` changes nothing after a fault."""
+    pauses: bool = False
+    """`forward` calls Python, which may raise or be interrupted. So a program changes no variable before it has run."""
     inputs: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:

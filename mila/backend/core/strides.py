@@ -21,6 +21,20 @@ class StridedCopy(NamedTuple):
     source_strides: Ints
 
 
+class SliceCopy(NamedTuple):
+    """Moves a slice in each turn of a loop, between a sequence and a row of slots. It counts bytes.
+
+    The slice of turn `t` is at `first + t * step`. The first turn that is copied has the first slot.
+    """
+
+    first: int
+    step: int
+    slots: int
+    slot_step: int
+    nbytes: int
+    to_slots: bool
+
+
 def contiguous(shape: Ints) -> Ints:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

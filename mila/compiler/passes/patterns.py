@@ -80,7 +80,7 @@ class Match:
             if x in self.sources or x.size > _MOST_ELEMENTS:
                 return False
             if x.trace is not None:
-                if x.node is None or not steps:
+                if x.node is None or x.node.op.contract.pauses or not steps:
                     return False
                 reads.update(x.node.reads)
         return not reads or self._are_constant(reads, steps - 1)

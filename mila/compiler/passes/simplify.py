@@ -6,16 +6,16 @@ from typing import Any
 
 from mila.backend.policy import device
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
-from mila.graph import Graph, Node, Tensor, elementwise, faults, primitives
+from mila.graph import Graph, Node, Tensor, elementwise, primitives
 from mila.graph.scope import scoped
 from mila.graph.tensor import SMALL
 
 
 def drop_dead_code(graph: Graph) -> Graph:
-    """Checks stay. So does a forward node that checks its ids, since its backward node relies on that."""
+    """Effects stay. So does a forward node that checks its ids, since its backward node relies on that."""
     live, kept = set(graph.results), []
     for node in reversed(graph.nodes):
-        if node.op is faults.check or (node.training and node.op.contract.checks) or not live.isdisjoint(node.results):
+        if node.op.has_effect(node) or (node.training and node.op.contract.checks) or not live.isdisjoint(node.results):
             live.update(node.reads)
             kept.append(node)
     return replace(graph, nodes=tuple(reversed(kept)))
@@ -59,7 +59,7 @@ def fold_constants(graph: Graph) -> Graph:
 
     def visit(node: Node) -> Any:
         constant = all(new(x).trace is None for x in node.reads) and all(x.size <= SMALL for x in node.results)
-        if not constant:
+        if not constant or node.op.contract.pauses:
             return None
         with scoped(trace=None, tapes=()), device(graph.context.name):
             new.copy(node)
@@ -78,7 +78,7 @@ def merge_common(graph: Graph) -> Graph:
     def visit(node: Node) -> Any:
         inputs = tuple(map(identity, new.inputs(node)))
         key = node.op, node.replaced_class, node.training, inputs, tuple(node.settings.items())
-        if key in seen:
+        if key in seen and not (node.op.contract.pauses and node.op.has_effect(node)):
             new.renamed.update(zip(node.results, seen[key].results, strict=True))
         else:
             seen[key] = new.copy(node)

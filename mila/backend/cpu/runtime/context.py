@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes
-from mila.backend.core import ALIGNMENT, Buffer, DeviceContext, Recording, Spec, StridedCopy
+from mila.backend.core import ALIGNMENT, Buffer, DeviceContext, Recording, SliceCopy, Spec, StridedCopy
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.vectors import LANES
 from mila.backend.cpu.runtime import copies
@@ -30,25 +30,18 @@ class _Memory(NamedTuple):
 
 
 class _Table:
-    def __init__(self) -> None:
+    """The phases since the recording's last call of Python."""
+
+    def __init__(self, team: Team) -> None:
+        self._team, self.recording = team, Recording()
         self.words: list[int] = []
-        self.arguments: list[Any] = []
         self.parallel = False
-        self._pieces: list[Callable[[int], None]] = []
 
-    def seal(self, team: Team, then: Callable[[], None] | None = None) -> None:
-        """Makes the phases so far one native call, which a call of Python may follow."""
-        self._pieces.append(team.runner(np.array(self.words, "int64"), self.parallel))
+    def seal(self) -> None:
+        """Makes them one native call."""
+        if self.words:
+            self.recording.add_kernels(self._team.runner(np.array(self.words, "int64"), self.parallel))
         self.words, self.parallel = [], False
-        if then is not None:
-            self._pieces.append(lambda _: then())
-
-    def replay(self, times: int = 1) -> None:
-        if len(self._pieces) == 1:
-            self._pieces[0](times)
-        else:
-            for piece in self._pieces * times:
-                piece(1)
 
 
 class CpuContext(DeviceContext):
@@ -76,18 +69,18 @@ class CpuContext(DeviceContext):
             return
         tasks = min(items, self.tasks_for(nanoseconds))
         self._table.words += [HEADER + len(words), entry, items, tasks, *words]
-        self._table.arguments.append(arguments)
+        self._table.recording.kept.append(arguments)
         self._table.parallel |= tasks > 1
 
     def launch_of(self, region: Region) -> RegionLaunch:
         return RegionLaunch(self, region)
 
     def call_python(self, function: Callable[[], None]) -> None:
-        """Enqueues a call on the leading thread, between two phases. An exception in it ends the replay."""
         if self._table is None:
             function()
         else:
-            self._table.seal(self._team, then=function)
+            self._table.seal()
+            self._table.recording.add_call(function)
 
     def tasks_for(self, nanoseconds: float) -> int:
         """Into how many tasks so much work is best divided."""
@@ -98,7 +91,7 @@ class CpuContext(DeviceContext):
     def keep_alive(self, *buffers: Any) -> None:
         """For buffers that a recorded kernel reaches through a table rather than as arguments."""
         if self._table is not None:
-            self._table.arguments.append(buffers)
+            self._table.recording.kept.append(buffers)
 
     def table_of(self, numbers: Sequence[Any]) -> Buffer:
         """Constant int64 numbers for a kernel to read."""
@@ -106,14 +99,14 @@ class CpuContext(DeviceContext):
 
     def record(self, enqueue: Callable[[], None]) -> Recording:
         with self.lock:
-            outer, table = self._table, _Table()
+            outer, table = self._table, _Table(self._team)
             self._table = table
             try:
                 enqueue()
             finally:
                 self._table = outer
-        table.seal(self._team)
-        return table
+        table.seal()
+        return table.recording
 
     def allocate(self, spec: Spec) -> Buffer:
         array = np.empty(spec.nbytes + ALIGNMENT, "uint8")
@@ -154,6 +147,11 @@ class CpuContext(DeviceContext):
                 source = copies.as_bits(block.source).after(block.source_offset)
                 cost = size * (0.2 if walk[2:4] == [1, 1] else 1) + 10 * size / walk[1]
                 self.for_ranges(size, copies.copy_strided, target, source, self.table_of(walk), nanoseconds=cost)
+
+    def copy_slices(self, slices: Sequence[SliceCopy], turn: Buffer, count: int) -> None:
+        nbytes = count * sum(each.nbytes for each in slices)
+        arguments = self.table_of(slices), len(slices), turn, count
+        self.for_ranges(copies.SHARES, copies.copy_slices, *arguments, nanoseconds=nbytes / 20)
 
     def synchronize(self) -> None:
         """Work has ended by the time it is enqueued or replayed."""

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from mila.backend.core import Buffer, Spec
+from mila.backend.core import Buffer, SliceCopy, Spec
 from mila.backend.core.strides import collapse
 from mila.backend.cpu.codegen.kernel import kernel
-from mila.backend.cpu.codegen.pointers import Ints, Pointer, copy_elements
+from mila.backend.cpu.codegen.pointers import Ints, Pointer, copy_elements, pointer_to
 
+SHARES = 16
+"""Tasks take the same shares of every slice, so that its rows stay on the core that works on them."""
+_FIELDS = len(SliceCopy._fields)
 _UNSIGNED = {1: "uint8", 2: "uint16", 4: "uint32", 8: "int64"}
 
 
@@ -48,6 +51,21 @@ def copy_strided(target: Pointer, source: Pointer, walk: Ints, first: int, last:
 @kernel
 def copy_run(target: Pointer, source: Pointer, first: int, last: int) -> None:
     copy_elements(target + first, source + first, last - first)
+
+
+@kernel
+def copy_slices(table: Ints, copies: int, turn: Ints, count: int, first: int, last: int) -> None:
+    """table: (copies, the fields of a `SliceCopy`)."""
+    for number in range(copies):
+        row = table + number * _FIELDS
+        start, stop = row[4] * first // SHARES, row[4] * last // SHARES
+        for i in range(count):
+            part = pointer_to("uint8", row[0] + (turn[0] + i) * row[1] + start)
+            slot = pointer_to("uint8", row[2] + i * row[3] + start)
+            if row[5]:
+                copy_elements(slot, part, stop - start)
+            else:
+                copy_elements(part, slot, stop - start)
 
 
 @kernel

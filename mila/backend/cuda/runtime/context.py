@@ -11,7 +11,7 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from mila import config, dtypes
-from mila.backend.core import Buffer, DeviceContext, Recording, Spec, StridedCopy
+from mila.backend.core import Buffer, DeviceContext, Recording, SliceCopy, Spec, StridedCopy
 from mila.backend.cuda.codegen import compiler
 from mila.backend.cuda.runtime import clock, copies
 from mila.backend.cuda.runtime.kernel import Kernel
@@ -125,6 +125,12 @@ class CudaContext(DeviceContext):
 
     def copy_strided(self, blocks: Sequence[StridedCopy]) -> None:
         copies.copy_strided(self, blocks)
+
+    def copy_slices(self, slices: Sequence[SliceCopy], turn: Buffer, count: int) -> None:
+        copies.copy_slices(self, slices, turn, count)
+
+    def call_python(self, function: Callable[[], None]) -> None:
+        self.queue.call_python(function)
 
     def synchronize(self) -> None:
         with self.lock:

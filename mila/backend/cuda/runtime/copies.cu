@@ -26,6 +26,19 @@ template <class Unit, class Index> __global__ void copy_strided(const __grid_con
     copy.target[to] = copy.source[from];
 }
 
+struct SliceCopy { i64 first, step, slots, slot_step, nbytes, to_slots; };
+
+// blockIdx.y counts the turns from `turn` on, and blockIdx.z picks the copy.
+template <class Unit> __global__ void copy_slices(const SliceCopy* copies, const i64* turn) {
+    SliceCopy copy = copies[blockIdx.z];
+    i64 at = thread_number() * sizeof(Unit);
+    if (at >= copy.nbytes) return;
+    Unit* part = (Unit*)(copy.first + (*turn + blockIdx.y) * copy.step + at);
+    Unit* slot = (Unit*)(copy.slots + blockIdx.y * copy.slot_step + at);
+    if (copy.to_slots) *slot = *part;
+    else *part = *slot;
+}
+
 template <class Unit> __global__ void clear(Unit* target, i64 count) {
     if (thread_number() < count) target[thread_number()] = Unit{};
 }

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from mila.backend.core import Buffer, StridedCopy, ceil_div
+from mila.backend.core import Buffer, SliceCopy, StridedCopy, ceil_div
 from mila.backend.core.strides import collapse, contiguous
 from mila.backend.cuda.runtime.kernel import BLOCK, WARP, unit_of
 
@@ -44,6 +45,17 @@ def copy_strided(context: CudaContext, copies: Sequence[StridedCopy]) -> None:
         largest = max(fields[2] for fields in described)
         kernel = context.kernel("copies.cu", "copy_strided", unit, "u32" if largest < 1 << 31 else "i64")
         kernel((ceil_div(largest, BLOCK), len(group)), BLOCK, (*described, *[described[0]] * (_COPIES - len(group))))
+
+
+def copy_slices(context: CudaContext, slices: Sequence[SliceCopy], turn: Buffer, count: int) -> None:
+    """Slices that can be moved in equally wide units share a launch."""
+    by_unit = defaultdict(list)
+    for each in slices:
+        by_unit[unit_of(each.first, each.nbytes)].append(each)
+    for (unit, size), group in by_unit.items():
+        blocks = ceil_div(max(each.nbytes for each in group), size * BLOCK)
+        kernel = context.kernel("copies.cu", "copy_slices", unit)
+        kernel((blocks, count, len(group)), BLOCK, context.table_of(group), turn)
 
 
 def _simplified(copy: StridedCopy) -> Iterator[StridedCopy]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import cupy
 from cupy.cuda import runtime
 
-from mila.backend.core import Buffer, Spec
+from mila.backend.core import Buffer, Recording, Spec
 from mila.interrupts import uninterrupted
 
 if TYPE_CHECKING:
@@ -40,21 +40,23 @@ class Lane:
         return self._context.allocate(Spec((_WORKSPACE_BYTES,), "uint8"))
 
 
-class _Graph:
-    """Its first run is launch by launch, since libraries load and compile then, which a capture does not allow."""
+class _Stretch:
+    """The launches between two calls of Python.
+
+    Its first run is launch by launch, since libraries load and compile then, which a capture does not allow.
+    """
 
     def __init__(self, context: CudaContext) -> None:
         self._context = context
         self.launches: list[Callable[[], object]] = []
-        self.arguments: list[Any] = []
         self.capturable = True
         self._has_run = False
         self._graph: Any = None
 
-    def replay(self, times: int = 1) -> None:
+    def run(self, times: int) -> None:
         stream = self._context.activate()
         for _ in range(times):
-            if self._graph is None and self._has_run and self.capturable and self.launches:
+            if self._graph is None and self._has_run and self.capturable:
                 self._graph = self._capture(stream)
             if self._graph is None:
                 self._launch_each()
@@ -85,17 +87,25 @@ class Queue:
         self.main = self.current = Lane(context)
         self._lanes = {0: self.main}
         self._forks: set[int] = set()
-        self._graph: _Graph | None = None
+        self._recording: Recording | None = None
+        self._stretch = _Stretch(context)
 
     def enqueue(self, launch: Launch, *, capturable: bool = True) -> None:
         """Runs `launch` on the current lane, now or in each replay. One that waits for the host is not capturable."""
         stream = self.current.stream
-        if self._graph is None:
+        if self._recording is None:
             self._context.activate()
             launch(stream)
         else:
-            self._graph.launches.append(lambda: launch(stream))
-            self._graph.capturable &= capturable
+            self._stretch.launches.append(lambda: launch(stream))
+            self._stretch.capturable &= capturable
+
+    def call_python(self, function: Callable[[], None]) -> None:
+        if self._recording is None:
+            function()
+        else:
+            self._seal(self._recording)
+            self._recording.add_call(function)
 
     @contextmanager
     def lane(self, number: int) -> Iterator[None]:
@@ -122,19 +132,25 @@ class Queue:
 
     def keep_alive(self, *buffers: Any) -> None:
         """A CUDA graph holds only addresses. Programs own their tensors' memory, but not the kernels' tables."""
-        if self._graph is not None:
-            self._graph.arguments.append(buffers)
+        if self._recording is not None:
+            self._recording.kept.append(buffers)
 
-    def record(self, enqueue: Callable[[], None]) -> _Graph:
+    def record(self, enqueue: Callable[[], None]) -> Recording:
         """A recording joins only its own lanes: a capture cannot wait for one that an error left forked."""
-        outer, graph = (self._graph, self._forks, self.current), _Graph(self._context)
+        outer, recording = (self._recording, self._stretch, self._forks, self.current), Recording()
         try:
-            self._graph, self._forks = graph, set()
+            self._recording, self._stretch, self._forks = recording, _Stretch(self._context), set()
             enqueue()
-            self.join(*self._forks)
+            self._seal(recording)
         finally:
-            self._graph, self._forks, self.current = outer
-        return graph
+            self._recording, self._stretch, self._forks, self.current = outer
+        return recording
+
+    def _seal(self, recording: Recording) -> None:
+        self.join(*self._forks)
+        if self._stretch.launches:
+            recording.add_kernels(self._stretch.run)
+        self._stretch = _Stretch(self._context)
 
 
 def new_event() -> Any:

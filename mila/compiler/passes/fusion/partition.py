@@ -31,7 +31,9 @@ class Partition:
         """A view that all of its readers see through is not needed."""
         groups = []
         for position, node in reversed(list(enumerate(self.graph.nodes))):
-            is_needed = node.op.contract.checks or any(self.readers[x] for x in node.results)
+            is_needed = (
+                node.op.contract.checks or node.op.has_effect(node) or any(self.readers[x] for x in node.results)
+            )
             if is_needed and not isinstance(node.op, View):
                 work = work_of(node)
                 groups.append(Group(node, position, work, work.size if work else 0))
