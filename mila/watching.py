@@ -11,7 +11,7 @@ T = TypeVar("T")
 Listener: TypeAlias = Callable[[Any, str, FrameType], None]
 """Is told the object, the attribute's name, and the frame that uses it."""
 
-_listeners: ContextVar[tuple[Listener, Listener] | None] = ContextVar("for reads and writes", default=None)
+_listeners: ContextVar[tuple[tuple[Listener, Listener], ...]] = ContextVar("for reads and writes", default=())
 _listening: set[object] = set()
 _switching = threading.RLock()
 _names: set[str] = set()
@@ -25,8 +25,8 @@ class Watched:
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         note_assignment(name)
-        if listeners := _listeners.get():
-            listeners[1](self, name, _user_of("__setattr__"))
+        for _, on_write in _listeners.get():
+            on_write(self, name, _user_of("__setattr__"))
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
@@ -46,7 +46,7 @@ def watch(name: str) -> None:
 
 def listening(on_read: Listener, on_write: Listener, function: Callable[[], T]) -> T:
     """Calls the function, and reports its reads before they happen, and its writes after."""
-    call, token = object(), _listeners.set((on_read, on_write))
+    call, token = object(), _listeners.set((*_listeners.get(), (on_read, on_write)))
     try:
         with _switching:
             _listening.add(call)
@@ -61,8 +61,9 @@ def listening(on_read: Listener, on_write: Listener, function: Callable[[], T]) 
 
 
 def _reporting(self: Watched, name: str) -> Any:
-    if name[:2] != "__" and (listeners := _listeners.get()):
-        listeners[0](self, name, sys._getframe(1))
+    if name[:2] != "__":
+        for on_read, _ in _listeners.get():
+            on_read(self, name, sys._getframe(1))
     return object.__getattribute__(self, name)
 
 

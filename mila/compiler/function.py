@@ -1,7 +1,6 @@
 """`jit`: trace a function once for each kind of input, and replay it from then on."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +13,10 @@ from mila.backend.core import DeviceContext, Spec
 from mila.backend.policy import device, get_context
 from mila.compiler import passes
 from mila.compiler.program import Program
-from mila.compiler.reads import Reads, Recorder
+from mila.compiler.reads import Reads, Recorder, fingerprint
 from mila.graph import Graph, Tensor, Trace, Variable, host_array
 from mila.graph.scope import interruptible, scope, scoped
+from mila.graph.trace import traced
 from mila.graph.variable import context_for
 
 CACHED_PROGRAMS = 16
@@ -47,10 +47,12 @@ class Compiled:
 
 def trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Graph, Any]:
     """Calls the function with a stand-in for each `Spec` argument. Gives the graph and how its result nests."""
-    recorded = Trace()
-    with recorded.active():
-        args, kwargs = tree.map_structure(lambda x: recorded.input(x) if isinstance(x, Spec) else x, (args, kwargs))
-        result = tree.map_structure(lambda x: x.value if isinstance(x, Variable) else x, function(*args, **kwargs))
+
+    def call(recorded: Trace) -> Any:
+        given, named = tree.map_structure(lambda x: recorded.input(x) if isinstance(x, Spec) else x, (args, kwargs))
+        return tree.map_structure(lambda x: x.value if isinstance(x, Variable) else x, function(*given, **named))
+
+    recorded, result = traced(call)
     outputs = tuple(leaf for leaf in tree.flatten(result) if isinstance(leaf, Tensor))
     context = context_for([*recorded.stored, *recorded.writes])
     template = tree.map_structure(lambda leaf: _OUTPUT if isinstance(leaf, Tensor) else leaf, result)
@@ -68,7 +70,7 @@ class Function:
         self._function, self._context = function, context
         self._cache: dict[Hashable, list[Compiled]] = {}
         """In the order of their last use. Ctrl-C while a key is hashed would corrupt an `OrderedDict`."""
-        self._unsettled: list[bytes | None] = []
+        self._unsettled: list[Hashable] = []
         """For each of the latest traces that did not settle, the fingerprint of its graph if it may hold a time."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -117,21 +119,22 @@ class Function:
         recorder, plain = Recorder(), [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec)]
         with device(context.name), scoped(autocast=None, owner=None), collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
-            is_settled = self._settles(recorder, _fingerprint(graph, template) if recorder.unrepeatable else None)
+            form = (fingerprint(graph.nodes, graph.results), str(template)) if recorder.unrepeatable else None
+            is_settled = self._settles(recorder, form)
             reads = recorder.reads(graph.trace)
             return Compiled(Program(passes.optimize(graph)), template, reads, is_settled)
 
-    def _settles(self, recorder: Recorder, fingerprint: bytes | None) -> bool:
+    def _settles(self, recorder: Recorder, form: Hashable) -> bool:
         """Whether another trace would give the same graph. Code that could read a clock must show that it does."""
         by_chance = recorder.drawn_from()
-        if fingerprint is not None and fingerprint not in self._unsettled:
+        if form is not None and form not in self._unsettled:
             by_chance += recorder.unrepeatable
         changed = recorder.changed()
         if not by_chance and not changed:
             self._unsettled = []
             return True
         if len(self._unsettled) < _MOST_UNSETTLED:
-            self._unsettled.append(fingerprint)
+            self._unsettled.append(form)
             return False
         raise ValueError(
             f"{by_chance[0]} gives the host's random numbers or time, which a traced function would repeat in every "
@@ -143,14 +146,6 @@ class Function:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Function, (self._function,)
-
-
-def _fingerprint(graph: Graph, template: Any) -> bytes:
-    digest = hashlib.sha256(f"{graph} {template}".encode())
-    for x in (*(x for node in graph.nodes for x in node.reads), *graph.results):
-        if x.trace is None:
-            digest.update(x.numpy().tobytes())
-    return digest.digest()
 
 
 def _spec(leaf: Any) -> Spec | None:

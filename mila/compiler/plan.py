@@ -2,13 +2,22 @@
 
 import bisect
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mila.backend.core import ALIGNMENT, Buffer, Operation, round_up
 from mila.compiler.errands import pair_errands
-from mila.graph import Graph, Node, Tensor, Variable
+from mila.graph import Graph, Node, Tensor
 from mila.graph.op import View
+
+
+class Home(NamedTuple):
+    """Memory outside the arena: a variable's, or a body's input or output. Without an `after`, it is only read."""
+
+    memory: Buffer
+    before: Tensor | None
+    after: Tensor | None
 
 
 @dataclass(eq=False)
@@ -19,12 +28,13 @@ class Block:
     first: int
     last: int
     fixed: Buffer | None = None
-    variable: Variable | None = None
+    is_written: bool = False
+    """It is fixed, and must hold a result in the end."""
     offset: int = 0
 
 
 class Plan:
-    def __init__(self, graph: Graph, operations: dict[Node, Operation[Any]]) -> None:
+    def __init__(self, graph: Graph, operations: dict[Node, Operation[Any]], homes: Sequence[Home]) -> None:
         self._graph, self._end = graph, len(graph.nodes)
         self.blocks: dict[Tensor, Block] = {}
         self.scratch: dict[Node, list[tuple[Buffer, Block]]] = {}
@@ -32,24 +42,27 @@ class Plan:
         self._roots: dict[Tensor, Tensor] = {}
         self._last_read: dict[Tensor, int] = {}
         self._find_lifetimes()
-        whole = {variable: value for variable, value in graph.writes.items() if self._root(value).size == value.size}
-        self._destinations = {self._root(value): variable for variable, value in whole.items()}
-        self._variables = {
-            variable: self._fixed(graph.trace.initial(variable), variable.buffer_on(graph.context), variable)
-            for variable in graph.writes
-        }
-        pauses = [time for time, node in enumerate(graph.nodes) if node.op.contract.pauses]
-        for block in self._variables.values() if pauses else ():
-            block.last = max(block.last, pauses[-1] + 1)
+
+        blocks = [self._fixed(home.before, home.memory, home.after is not None) for home in homes]
+        written = [
+            (home, home.after, block) for home, block in zip(homes, blocks, strict=True) if home.after is not None
+        ]
+        self._destinations = {self._root(y): block for _, y, block in written if self._root(y).size == y.size}
+        if graph.writes and (pauses := [time for time, node in enumerate(graph.nodes) if node.op.contract.pauses]):
+            for block in blocks:
+                block.last = max(block.last, pauses[-1] + 1)
         for tensor in graph.trace.inputs:
-            self.blocks[tensor] = self._fresh(tensor.spec.nbytes, -1, self._last_read.get(tensor, -1))
+            if tensor not in self.blocks:
+                self.blocks[tensor] = self._fresh(tensor.spec.nbytes, -1, self._last_read.get(tensor, -1))
         for tensor in self._last_read:
             if tensor.node is None and tensor not in self.blocks:
                 holder = tensor if tensor.trace is None or tensor.variable is None else tensor.variable
-                self._fixed(tensor, holder.buffer_on(graph.context), None)
+                self._fixed(tensor, holder.buffer_on(graph.context), False)
         for time, node in enumerate(graph.nodes):
             if node in operations:
                 self._place_node(node, time, operations[node])
+        self.late_writes = [home for home, y, block in written if self.block(y) is not block]
+        """Those that could not be made in place, and are copied after the last node."""
         self.errands = pair_errands(operations, self.block) if graph.context.is_asynchronous else {}
         self._keep_errands_apart()
         self.nbytes = _assign_offsets(self._arena)
@@ -57,11 +70,6 @@ class Plan:
 
     def block(self, tensor: Tensor) -> Block:
         return self.blocks[self._root(tensor)]
-
-    @property
-    def late_writes(self) -> dict[Variable, Tensor]:
-        """The writes that could not be made in place, and are copied after the last node."""
-        return {v: value for v, value in self._graph.writes.items() if self.block(value) is not self._variables[v]}
 
     def _keep_errands_apart(self) -> None:
         """Of two nodes that run at once, the later must not get memory that the earlier has just given up."""
@@ -81,9 +89,11 @@ class Plan:
             self._last_read.update((self._root(x), time) for x in node.reads)
         self._last_read.update((self._root(x), self._end) for x in self._graph.results)
 
-    def _fixed(self, tensor: Tensor, buffer: Buffer, variable: Variable | None) -> Block:
-        self.blocks[tensor] = Block(buffer.nbytes, -1, self._last_read.get(tensor, -1), buffer, variable)
-        return self.blocks[tensor]
+    def _fixed(self, tensor: Tensor | None, buffer: Buffer, is_written: bool) -> Block:
+        block = Block(buffer.nbytes, -1, self._last_read.get(tensor, -1), buffer, is_written)  # type: ignore[arg-type]
+        if tensor is not None:
+            self.blocks[tensor] = block
+        return block
 
     def _fresh(self, nbytes: int, first: int, last: int) -> Block:
         self._arena.append(Block(round_up(nbytes, ALIGNMENT), first, last))
@@ -104,12 +114,12 @@ class Plan:
 
     def _choose(self, out: Tensor, time: int, reusable: list[Block], taken: set[Block]) -> Block:
         last = self._last_read.get(out, time)
-        home = self._variables.get(self._destinations.get(out))  # type: ignore[arg-type]
+        home = self._destinations.get(out)
         if home is not None and home not in taken and (home.last < time or home in reusable):
             block = home
         else:
-            # A variable's memory may hold an intermediate value only if it is free again for the final one.
-            free = (b for b in reusable if b.fixed is None or (b.variable is not None and last < self._end))
+            # A home may hold an intermediate value only if it is free again for the final one.
+            free = (b for b in reusable if b.fixed is None or (b.is_written and last < self._end))
             block = next(free, None) or self._fresh(out.spec.nbytes, time, last)
         block.last = last
         return block

@@ -1,34 +1,29 @@
-"""`Program`: a graph with built operations and a memory plan, recorded once and replayed."""
+"""`Program`: a routine on variables and in the arena, recorded once and replayed."""
 
 import weakref
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
-from mila.backend.core import Buffer, Recording, Spec
+from mila.backend.core import Buffer, Recording
 from mila.compiler.arena import Arena
 from mila.compiler.feed import Feed
-from mila.compiler.plan import Block, Plan
+from mila.compiler.plan import Home
+from mila.compiler.routine import Routine
 from mila.graph import Graph, Node, Tensor
-from mila.graph.op import View
 from mila.graph.storage import recall
 
 
-class Program:
+class Program(Routine):
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.context = graph, graph.context
-        self.operations = {
-            node: node.op.build(node, self.context) for node in graph.nodes if not isinstance(node.op, View)
-        }
         recall()
-        self.plan = Plan(graph, self.operations)
+        homes = (Home(v.buffer_on(graph.context), graph.trace.initial(v), value) for v, value in graph.writes.items())
+        super().__init__(graph, list(homes))
         self.can_fault = any(node.op.contract.checks for node in graph.nodes)
         self.has_run = False
         self._arena = Arena.of(self.context)
         self._is_placed = False
-        self._memory: Buffer | None = None
         self._inputs: list[Buffer] = []
         self._outputs: list[Buffer] = []
         self._recordings: weakref.WeakKeyDictionary[object, Recording] = weakref.WeakKeyDictionary()
@@ -66,26 +61,15 @@ class Program:
             else:
                 self.context.upload(target, value)
 
-    def enqueue_node(self, node: Node) -> None:
-        for buffer, block in self.plan.scratch[node]:
-            buffer.place(self._memory_of(block))
-        node.op.enqueue(node, self.operations[node], self.buffer)
-
-    def buffer(self, tensor: Tensor | None) -> Any:
-        return None if tensor is None else self._memory_of(self.plan.block(tensor)).view(tensor.spec)
-
     def writes_variable(self, node: Node) -> bool:
         """Whether the plan puts one of the node's results into a variable's memory."""
-        return node in self.operations and any(
-            self.plan.block(x).variable is not None for x in node.outputs if x is not None
-        )
+        return node in self.operations and any(self.plan.block(x).is_written for x in node.outputs if x is not None)
 
     def evict(self) -> None:
         """Lets go of the arena's memory."""
         self._recordings.clear()
-        self._is_placed, self._memory, self._inputs, self._outputs = False, None, [], []
-        for operation in self.operations.values():
-            operation.release()
+        self._is_placed, self._inputs, self._outputs = False, [], []
+        self.release()
 
     def _launch(self, inputs: Sequence[NDArray[Any] | Tensor], caller: object) -> None:
         recording = self._recording(self)
@@ -96,7 +80,7 @@ class Program:
 
     def _settle(self) -> None:
         if not self._is_placed:
-            self._memory = self._arena.admit(self, self.plan.nbytes)
+            self.memory = self._arena.admit(self, self.plan.nbytes)
             self._inputs = [self.buffer(x) for x in self.graph.trace.inputs]
             self._outputs = [self.buffer(x) for x in self.graph.outputs]
             self._is_placed = True
@@ -112,19 +96,7 @@ class Program:
     def _enqueue(self, source: "Feed | Program") -> None:
         if isinstance(source, Feed):
             source.enqueue(self._inputs)
-        errands = self.plan.errands
-        taken_along = set(errands.values())
-        for node in self.operations:
-            if node in errands:
-                self.context.side_by_side(partial(self.enqueue_node, node), partial(self.enqueue_node, errands[node]))
-            elif node not in taken_along:
-                self.enqueue_node(node)
-        for variable, value in self.plan.late_writes.items():
-            self.context.copy(variable.buffer_on(self.context), self.buffer(value))
-
-    def _memory_of(self, block: Block) -> Buffer:
-        assert self._memory is not None
-        return block.fixed or self._memory.view(Spec((block.nbytes,), "uint8"), block.offset)
+        self.enqueue()
 
     def _copy_outputs(self) -> list[Tensor]:
         copies = [self.context.allocate(output) for output in self._outputs]

@@ -1,6 +1,6 @@
 """The differentiator: one backward walk over recorded nodes, whose rules call ops, eagerly or into a trace."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mila import dtypes
@@ -8,7 +8,7 @@ from mila.backend.core import DeviceContext
 from mila.graph import primitives
 from mila.graph.backward import backward
 from mila.graph.op import Gradients
-from mila.graph.scope import Tape, scope, scoped
+from mila.graph.scope import Tape, is_recorded, scope, scoped
 from mila.graph.slices import SliceGradients
 from mila.graph.tensor import Node, Tensor
 
@@ -19,6 +19,15 @@ def dependents(nodes: Sequence[Node], sources: Sequence[Tensor]) -> set[Tensor]:
     for node in nodes:
         if node.op.differentiable and not reached.isdisjoint(node.inputs):
             reached.update(x for x in node.outputs if x is not None and dtypes.is_float(x.dtype))
+    return reached
+
+
+def feeding(nodes: Sequence[Node], targets: Iterable[Tensor]) -> dict[Tensor, None]:
+    """The tensors that the targets' gradients can reach."""
+    reached = dict.fromkeys(targets)
+    for node in reversed(nodes):
+        if node.op.differentiable and any(x in reached and dtypes.is_float(x.dtype) for x in node.outputs):
+            reached.update(dict.fromkeys(node.reads))
     return reached
 
 
@@ -69,6 +78,8 @@ def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], context: Dev
         arriving = [
             dy if dy is None else primitives.as_dtype(dy, y.dtype) for dy, y in zip(arriving, node.outputs, strict=True)
         ]
+    if op.pull_back is not None:
+        return op.pull_back(node, arriving, wanted, context)
     if op.rule is not None:
         if len(arriving) == 1:
             return op.rule(arriving[0], node.outputs[0], *node.inputs, **node.settings)
@@ -77,11 +88,12 @@ def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], context: Dev
             for dy, y in zip(arriving, node.outputs, strict=True)
         ]
         return op.rule(tuple(filled), node.outputs, *node.inputs, **node.settings)
-    if not scope.tapes and _saves_for_backward(node, context):
+    if not is_recorded() and _saves_for_backward(node, context):
         if op.peel and context and not node.replaced_class:
             arriving[0], node = op.peel(arriving[0], node)
         return backward.of(node, arriving, wanted)
-    return _through_body(node, arriving, wanted, context)
+    # In a program, the two runs of the body are merged as common subexpressions.
+    return through(lambda *inputs: op.expand(inputs, node.settings), node.inputs, arriving, wanted, context)
 
 
 def _saves_for_backward(node: Node, context: DeviceContext | None) -> bool:
@@ -94,16 +106,22 @@ def _saves_for_backward(node: Node, context: DeviceContext | None) -> bool:
     ):
         node.op.build_for_training(node, context)
         for x in node.saved:
-            x.trace, x.node = scope.trace, node
+            x.trace, x.node = node.results[0].trace, node
     return node.training
 
 
-def _through_body(node: Node, arriving: list[Any], wanted: list[bool], context: DeviceContext | None) -> Gradients:
-    """Runs the body again and differentiates that. In a program, the two runs are merged as common subexpressions."""
-    inputs = [primitives.reshape(x, shape=x.shape) if want else x for x, want in zip(node.inputs, wanted, strict=True)]
+def through(
+    function: Callable[..., Sequence[Tensor]],
+    given: Sequence[Any],
+    arriving: Gradients,
+    wanted: Sequence[bool],
+    context: DeviceContext | None,
+) -> Gradients:
+    """Runs a function of ops, and pulls the gradients of its outputs back to the inputs for which they are wanted."""
+    inputs = [primitives.reshape(x, shape=x.shape) if want else x for x, want in zip(given, wanted, strict=True)]
     tape = Tape()
     with scoped(tapes=(*scope.tapes, tape)):
-        outputs = node.op.expand(inputs, node.settings)
+        outputs = function(*inputs)
     sources = [x for x, want in zip(inputs, wanted, strict=True) if want]
     found = iter(differentiate(tape.nodes, outputs, arriving, sources, context))
     return [next(found) if want else None for want in wanted]

@@ -40,13 +40,13 @@ def require(holds: Tensor, message: str, value: Tensor | None = None) -> None:
 
 def require_within(x: Tensor, low: float, high: float, message: str) -> None:
     """All values must lie from `low` to `high`, which NaN does not."""
-    _emit([(x, Bounds(low, high, Fault(message, is_float=True)))])
+    require_bounds([(x, Bounds(low, high, Fault(message, is_float=True)))])
 
 
 def require_finite(named: Iterable[tuple[str, Tensor]], limit: float = LARGEST) -> None:
     """No value may be NaN or exceed `limit` in size. A program checks all of these at once, before it writes."""
     faults = [(x, Fault(f"{name} is <value>.", is_float=True, kind=NotFiniteError)) for name, x in named]
-    _emit([(x, Bounds(-limit, limit, fault)) for x, fault in faults])
+    require_bounds([(x, Bounds(-limit, limit, fault)) for x, fault in faults])
 
 
 def flag_on(context: DeviceContext) -> Tensor:
@@ -59,7 +59,7 @@ def is_flag(x: Tensor) -> bool:
     return x.buffer is not None and x.buffer.address == x.buffer.context.fault.address
 
 
-def _emit(checked: list[tuple[Tensor, Bounds]]) -> None:
+def require_bounds(checked: list[tuple[Tensor, Bounds]]) -> None:
     def counted(x: Tensor, bounds: Bounds) -> Tensor:
         if scope.condition is None:
             return _as_float32(x)

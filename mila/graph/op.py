@@ -32,8 +32,11 @@ class Op:
 
     pointwise = False
     """Each element of its output depends on the same element of its inputs, which broadcast."""
+    is_view = False
     dissolves = False
     """In a program its body stands in for it, although it has an operation, so that it can join its neighbours."""
+    pull_back: Callable[[Node, list[Any], list[bool], Any], Gradients] | None = None
+    """In the place of a rule, takes the node, its outputs' gradients, which inputs' are wanted, and the context."""
     peel: Callable[[Tensor, Node], tuple[Tensor, Node]] | None = None
     """For an op that ends in an activation. Gives the gradient ahead of that, and a node without it to go on with."""
 
@@ -57,7 +60,7 @@ class Op:
 
     @property
     def differentiable(self) -> bool:
-        return self.rule is not None or self.body is not None
+        return self.rule is not None or self.body is not None or self.pull_back is not None
 
     def __call__(self, *inputs: Tensor | None, **settings: Any) -> Any:
         return self.apply(inputs, settings)
@@ -76,15 +79,13 @@ class Op:
         """Adds a new node to the trace and the tapes. Without a trace, it runs now."""
         inputs = node.inputs
         node.owner, node.tapes = scope.owner, tuple(tape.label for tape in scope.tapes)
-        if any(x is not None and x.trace is not None and x.trace is not scope.trace for x in inputs):
-            raise ValueError(
-                f"{scope.owner or self.name} got a tensor from a traced function that has ended. Return such a tensor "
-                "from that function, or keep its value in a `Variable`, rather than in an attribute or a list."
-            )
-        if scope.trace is None:
-            self.run(node)
-        else:
+        if scope.trace is not None:
+            scope.trace.require_visible(inputs)
             scope.trace.add(node)
+        elif ended := next((x.trace for x in inputs if x is not None and x.trace is not None), None):
+            raise ended.ended()
+        else:
+            self.run(node)
         for tape in scope.tapes:
             tape.nodes.append(node)
         for observe in scope.observers:
@@ -99,6 +100,10 @@ class Op:
     def has_effect(self, node: Node) -> bool:
         """Whether it does more than give results. Then it runs in every step, even if nothing reads those."""
         return False
+
+    def is_indispensable(self, node: Node) -> bool:
+        """A backward node relies on its forward node to check their ids."""
+        return self.has_effect(node) or (node.training and self.contract.checks)
 
     def label(self, node: Node) -> str:
         return self.name
@@ -204,6 +209,8 @@ class Single(Op):
 
 class View(Single):
     """An op whose output is its input's memory."""
+
+    is_view = True
 
     def run(self, node: Node) -> None:
         node.outputs[0].share(node.inputs[0])

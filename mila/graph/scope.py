@@ -70,6 +70,17 @@ def eagerly() -> scoped:
     return scoped(trace=None, tapes=(), autocast=None, condition=None, share=None, trains=False)
 
 
+def is_recorded() -> bool:
+    """Whether a tape records the ops that are called now, or the loop or branch that they are in."""
+    return bool(scope.tapes) or (scope.trace is not None and scope.trace.is_taped)
+
+
+def require_unrolled(doing: str) -> None:
+    """For what the body of a loop or a branch cannot do. Its function is then traced again, written out."""
+    if scope.trace is not None and scope.trace.lineage:
+        raise ValueError(f"{scope.owner or 'The function'} {doing}, which needs the loop around it to be unrolled.")
+
+
 def interruptible(function: Callable[P, R]) -> Callable[P, R]:
     """Ctrl-C can land between a `with` block and its exit. This still leaves scope and context as they were."""
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from mila.backend.contracts import collectives as contracts
 from mila.graph.op import Gradients, Op, composite, only_read_once, same_as_input
-from mila.graph.scope import scope
+from mila.graph.scope import require_unrolled, scope
 from mila.graph.tensor import Node, Tensor
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ def note_change(variable: Variable) -> None:
 
 def summed(tensors: Sequence[Tensor], enabled: Tensor | None = None) -> list[Tensor]:
     """The sums over the ranks, unless `enabled` is false. They are sent in this order, in buckets."""
+    require_unrolled("sums over the ranks")
     # To test `enabled`, a GPU waits for the host, so it does so once.
     buckets = list(_buckets(tensors, BUCKET_BYTES if enabled is None else float("inf")))
     started = [all_reduce(enabled, *(tensors[index] for index in bucket)) for bucket in buckets]
@@ -96,7 +97,10 @@ def _(dy: Tensor, y: Tensor, x: Tensor, *, weight: float) -> Gradients:
 
 def mean(x: Tensor) -> Tensor:
     """From a mean over this rank's rows to the mean over the batch."""
-    return x if scope.share is None else _mean_over_ranks(x, weight=scope.share.weight)
+    if scope.share is None:
+        return x
+    require_unrolled("sums over the ranks")
+    return _mean_over_ranks(x, weight=scope.share.weight)
 
 
 def moments(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:

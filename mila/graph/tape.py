@@ -111,12 +111,8 @@ class GradientTape:
 
     def _versions(self, tape: Tape, targets: list[Tensor], sources: list[Variable | Tensor]) -> list[list[Tensor]]:
         """For each source, the tensors that stand for it and that the targets depend on."""
-        feeding = dict.fromkeys(targets)
-        for node in reversed(tape.nodes):
-            if node.op.differentiable and any(x in feeding and dtypes.is_float(x.dtype) for x in node.outputs):
-                feeding.update(dict.fromkeys(node.reads))
         versions: defaultdict[Any, list[Tensor]] = defaultdict(list)
-        for tensor in feeding:
+        for tensor in autodiff.feeding(tape.nodes, targets):
             if dtypes.is_float(tensor.dtype):
                 versions[tensor].append(tensor)
                 if tensor.variable in self._watched or (

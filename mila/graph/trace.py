@@ -3,26 +3,38 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from mila import tree
 from mila.backend.core import DeviceContext, Spec
 from mila.graph import primitives
-from mila.graph.scope import eagerly, scoped
+from mila.graph.scope import eagerly, scope, scoped
 from mila.graph.tensor import Node, Tensor
 
 if TYPE_CHECKING:
     from mila.graph.variable import Variable
 
+T = TypeVar("T")
+
+
+class UnrollingNeeded(ValueError):
+    """The function of a loop or a branch did what its body cannot, and that showed too late to unroll it alone."""
+
 
 class Trace:
     """Inside `with trace.active()`, ops add nodes here and variables keep their stored values."""
 
-    def __init__(self, for_shapes: bool = False) -> None:
-        self.for_shapes = for_shapes
-        """It will never run, so a loop may leave out the turns that are like the others."""
+    is_taped = False
+    """It is the inside of a loop or a branch that a tape records."""
+
+    def __init__(self, outer: Trace | None = None, *, unrolls: bool = False) -> None:
+        self.lineage: tuple[Trace, ...] = () if outer is None else (*outer.lineage, outer)
+        """The traces around it, whose tensors it may read."""
+        self.unrolls = unrolls
+        """Its loops and branches are written out, and become no nodes."""
         self.nodes: list[Node] = []
         self.inputs: list[Tensor] = []
         self.stored: dict[Variable, Tensor] = {}
@@ -45,6 +57,18 @@ class Trace:
             tensor.trace, tensor.node = self, node
         self.nodes.append(node)
 
+    def require_visible(self, tensors: Iterable[Tensor | None]) -> None:
+        for x in tensors:
+            if x is not None and x.trace is not None and x.trace is not self and x.trace not in self.lineage:
+                raise x.trace.ended()
+
+    def ended(self) -> ValueError:
+        """The error for a use of one of its tensors elsewhere."""
+        return (UnrollingNeeded if self.lineage else ValueError)(
+            f"{scope.owner or 'An op'} got a tensor from a traced function that has ended. Return such a tensor "
+            "from that function, or keep its value in a `Variable`, rather than in an attribute or a list."
+        )
+
     def initial(self, variable: Variable) -> Tensor:
         """The variable as it is when the program starts."""
         if variable not in self.stored:
@@ -61,17 +85,17 @@ class Trace:
 
     def evaluate(self, tensor: Tensor) -> Tensor | None:
         """Computes it now if it is made of constants alone, as a shape that was put together with ops is."""
-        needed, pending = set(), [tensor]
+        wanted, pending = set(), [tensor]
         while pending:
             x = pending.pop()
-            if x.trace is not None and x.node not in needed:
+            if x.trace is not None and x.node not in wanted:
                 if x.node is None or x.variable is not None or x.node.op.has_effect(x.node):
                     return None
-                needed.add(x.node)
+                wanted.add(x.node)
                 pending += x.node.reads
         values: dict[Tensor | None, Tensor] = {}
         with eagerly():
-            for node in filter(needed.__contains__, self.nodes):
+            for node in (node for trace in (*self.lineage, self) for node in trace.nodes if node in wanted):
                 again = node.op.emit(node.on(values.get(x, x) for x in node.inputs))
                 values.update(zip(node.outputs, again.outputs, strict=True))
         return values.get(tensor)
@@ -87,6 +111,31 @@ class Trace:
             self.nodes = outer
 
 
+def traced(function: Callable[[Trace], T]) -> tuple[Trace, T]:
+    """Calls the function in a new trace. If its loops turn out to need it, it does so again with all unrolled."""
+
+    def attempt(trace: Trace) -> tuple[Trace, T]:
+        with trace.active():
+            result = function(trace)
+        trace.require_visible(x for x in tree.flatten(result) if isinstance(x, Tensor))
+        return trace, result
+
+    try:
+        return attempt(Trace())
+    except UnrollingNeeded:
+        return attempt(Trace(unrolls=True))
+
+
+def needed(nodes: Sequence[Node], results: Iterable[Tensor | None]) -> tuple[list[Node], set[Any]]:
+    """The nodes that must run to give these results, and all the tensors that those and the results are."""
+    live, kept = set(results), []
+    for node in reversed(nodes):
+        if not live.isdisjoint(node.results) or node.op.is_indispensable(node):
+            live.update(node.reads)
+            kept.append(node)
+    return kept[::-1], live
+
+
 @dataclass(frozen=True)
 class Graph:
     """Nodes in an order that can run, what they give, and the last version of each variable that they change."""
@@ -96,6 +145,8 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: tuple[Tensor, ...]
     writes: dict[Variable, Tensor]
+    learned: frozenset[Tensor] = frozenset()
+    """In a body, the inputs whose gradients may be wanted outside."""
 
     @property
     def results(self) -> list[Tensor]:

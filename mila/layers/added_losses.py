@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from mila import dtypes, naming, tree
 from mila.graph import Tensor
-from mila.graph.scope import scope
+from mila.graph.scope import require_unrolled, scope
 from mila.layers.conversion import to_tensor
 from mila.layers.parts import Part
 from mila.layers.symbolic import KerasTensor
@@ -27,12 +27,14 @@ class AddedLosses(Part):
         if any(isinstance(term, KerasTensor) or callable(term) for term in terms):
             owner = naming.owner(self.layer)
             raise ValueError(f"{owner} can add only tensors to the loss. Call `add_loss` in a layer's `call`.")
+        require_unrolled("adds a loss")
         self.terms += tuple(to_tensor(term, None) for term in terms)
 
 
 def of_last_call(model: Layer) -> list[Tensor]:
     terms = (term for layer in layers_from(model) for term in AddedLosses.of(layer).terms)
-    return [term for term in terms if term.trace in (None, scope.trace)]
+    visible = () if scope.trace is None else (scope.trace, *scope.trace.lineage)
+    return [term for term in terms if term.trace is None or term.trace in visible]
 
 
 def clear(model: Layer) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from mila import dtypes, naming, tree
@@ -11,6 +12,7 @@ from mila.graph import PUBLIC_OPS, Size, Tensor, Trace
 from mila.graph.operators import Symbolic
 from mila.graph.survey import Survey
 from mila.graph.tensor import NoValueError
+from mila.graph.trace import traced
 from mila.layers import parts
 
 Shape: TypeAlias = tuple[Any, ...]
@@ -165,17 +167,16 @@ def _surveyed(function: Callable[..., Any], args: Any, kwargs: Any, samples: int
     """With so many traces, if it can get them. If none works, raises the error of the one that got farthest."""
     failures: list[tuple[int, Exception]] = []
 
-    def traced(sizes: list[Size]) -> tuple[Trace, Any]:
-        trace = Trace(for_shapes=True)
+    def attempt(sizes: list[Size], trace: Trace) -> Any:
         try:
-            return trace, _trace_at(trace, function, (args, kwargs), sizes)
+            return _trace_at(trace, function, (args, kwargs), sizes)
         except Exception as error:
             failures.append((len(trace.nodes), error))
             raise
 
     symbols = symbols_in((args, kwargs))
     axes = 2 if any(None in symbol.shape for symbol in symbols) else 0
-    survey = Survey(traced, axes, _MOST_TRACES)
+    survey = Survey(lambda sizes: traced(partial(attempt, sizes)), axes, _MOST_TRACES)
     for point in _starting_points(symbols):
         if survey.near(point[:axes]) and len(survey.samples) == samples:
             break
@@ -207,12 +208,11 @@ def _trace_at(trace: Trace, function: Callable[..., Any], arguments: Any, sizes:
             stand_ins[x]._keras_mask = stand_in(x.mask_like)
         return stand_ins[x]
 
-    with trace.active():
-        args, kwargs = tree.map_structure(stand_in, arguments)
-        try:
-            return function(*args, **kwargs)
-        except NoValueError as error:
-            raise TypeError(_NEEDS_VALUES) from error
+    args, kwargs = tree.map_structure(stand_in, arguments)
+    try:
+        return function(*args, **kwargs)
+    except NoValueError as error:
+        raise TypeError(_NEEDS_VALUES) from error
 
 
 def _form(result: Any) -> Any:

@@ -69,12 +69,19 @@ def test_vectorized_map(run):
     assert_array_equal(run(lambda x: ops.vectorized_map(lambda pair: pair[0] * pair[1], (x, x)))(X), X * X)
 
 
+def slope_of_an_unbounded_loop(x):
+    with GradientTape() as tape:
+        y = ops.while_loop(lambda x: x[0] < 9, lambda x: x * 2, x)
+    return tape.gradient(y, x)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (lambda x: ops.cond(x > 0, lambda: x, lambda: x), "ops.where"),
         (lambda x: ops.cond(x[0] > 0, lambda: x, lambda: x[:1]), "one shape"),
-        (lambda x: ops.while_loop(lambda x: x[0] < 9, lambda x: x + 1, x), "maximum_iterations"),
+        (lambda x: ops.while_loop(lambda x: x[0] < 9, lambda x: ops.tile(x, 2), x), "keep the shapes"),
+        (slope_of_an_unbounded_loop, "maximum_iterations"),
         (lambda x: ops.scan(lambda carry, x: (carry, x), 0, x, length=2), "one length"),
     ],
 )

@@ -49,6 +49,8 @@ class DeviceContext(ABC):
     """Whether the host goes on while work runs, so that a look at `fault` makes it wait."""
     product_alignment: ClassVar[int] = 1
     """16-bit products run fastest when their width is a multiple of this."""
+    launches_in_a_block: ClassVar[int] = 1
+    """A loop records as many turns as make about so many, since a replay has a cost of its own."""
     launch_cost: ClassVar[int]
     instruction_cost: ClassVar[float]
     """What one more kernel costs, and one more instruction on one element, in bytes of memory traffic."""
@@ -90,6 +92,10 @@ class DeviceContext(ABC):
     @abstractmethod
     def copy_slices(self, slices: Sequence[SliceCopy], turn: Buffer, count: int) -> None:
         """Enqueues the copies for `count` turns of a loop, from the one that the int64 `turn` holds by then."""
+
+    @abstractmethod
+    def table_of(self, numbers: Sequence[Any]) -> Buffer:
+        """Constant int64 numbers for a kernel to read."""
 
     @abstractmethod
     def call_python(self, function: Callable[[], None]) -> None:

@@ -158,8 +158,11 @@ def _checked_build(build: Callable[..., None]) -> Callable[..., None]:
     @wraps(build)
     def checked(self: Operation[Any], *inputs: Spec | None, **settings: Any) -> None:
         result = self.contract.infer(*inputs, **settings)
-        present = [spec for spec in (*inputs, result[0] if isinstance(result, tuple) else result) if spec is not None]
-        self.dtype = next((spec.dtype for spec in present if dtypes.is_float(spec.dtype)), present[-1].dtype)
+        present = [
+            spec for spec in (*inputs, *(result[:1] if isinstance(result, tuple) else [result])) if spec is not None
+        ]
+        floats = next((spec.dtype for spec in present if dtypes.is_float(spec.dtype)), None)
+        self.dtype = floats or (present[-1].dtype if present else self.dtype)
         self._parameter_specs = [spec and Spec(spec.shape, spec.dtype) for spec in inputs][
             len(inputs) - len(self.contract.parameters) :
         ]

@@ -4,12 +4,15 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from functools import partial
 from itertools import takewhile
+from typing import TypeAlias
 
 from mila.ambient import setting
 from mila.compiler.passes import (
     abreast,
     addends,
+    control,
     early_gradients,
     guards,
     lowering,
@@ -23,20 +26,30 @@ from mila.compiler.passes import (
 from mila.compiler.passes.fusion import form_regions
 from mila.graph import Graph
 
-_PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
+_Stage: TypeAlias = tuple[tuple[str | None, Callable[[Graph], Graph]], ...]
+"""Passes, with the names by which they can be switched off. Bodies go through each stage within their graph's."""
+
+_FORWARD: _Stage = (
     ("dead_code", simplify.drop_dead_code),
+    (None, lambda graph: control.rebuild(graph, partial(_run, _FORWARD))),
     ("splits", splits.gather),
     ("patterns", patterns.fuse),
     ("packing", packing.pack),
     (None, lowering.dissolve),
     (None, lowering.differentiate),
+)
+_SIMPLIFYING: _Stage = (
     ("dead_code", simplify.drop_dead_code),
     (None, lowering.expand_composites),
+    (None, lambda graph: control.rebuild(graph, partial(_run, _SIMPLIFYING), prunes=True)),
     ("identities", simplify.drop_identities),
     ("dead_code", simplify.drop_dead_code),
     ("common_subexpressions", simplify.merge_common),
     ("constants", simplify.fold_constants),
     ("dead_code", simplify.drop_dead_code),
+)
+_ARRANGING: _Stage = (
+    (None, lambda graph: control.finish(graph, partial(_run, _ARRANGING), partial(_run, _FUSING))),
     ("early_gradients", early_gradients.join),
     ("rows", rows.keep_sparse),
     ("addends", addends.fold_additions),
@@ -44,9 +57,9 @@ _PIPELINE: tuple[tuple[str | None, Callable[[Graph], Graph]], ...] = (
     ("overlap", overlap.hoist_reductions),
     (None, guards.check_before_updates),
     (None, guards.guard_writes),
-    ("regions", form_regions),
-    (None, lowering.detach_results),
 )
+_FUSING: _Stage = (("regions", form_regions), (None, lowering.detach_results))
+_PIPELINE = _FORWARD + _SIMPLIFYING + _ARRANGING + _FUSING
 SWITCHES = frozenset({"kernels", *(name for name, _ in _PIPELINE if name)})
 """What can be switched off. Without `kernels`, fused ops run their composite bodies."""
 
@@ -63,10 +76,15 @@ def without(*names: str) -> AbstractContextManager[None]:
 
 def optimize(graph: Graph, until: str = "") -> Graph:
     """Runs all passes, or those before the one named."""
+    return _run(tuple(takewhile(lambda each: each[0] != until, _PIPELINE)), graph)
+
+
+def _run(stage: _Stage, graph: Graph) -> Graph:
     off = switched_off.get()
     if "kernels" in off:
-        graph, off = lowering.expand_fused(graph), off | {"patterns"}
-    for name, run in takewhile(lambda each: each[0] != until, _PIPELINE):
+        off |= {"patterns"}
+        graph = lowering.expand_fused(graph) if stage[0] is _FORWARD[0] else graph
+    for name, run in stage:
         if name not in off:
             graph = run(graph)
     return graph

@@ -31,6 +31,11 @@ def pattern(root: Op) -> Callable[[Pattern], Pattern]:
     return declare
 
 
+def sources_in(graph: Graph) -> set[Tensor]:
+    """The tensors whose gradients may be asked for, and the targets of those."""
+    return {x for node in graph.nodes if node.op is request for x in node.inputs} | graph.learned
+
+
 class Match:
     """What a pattern may know about the graph around its root."""
 
@@ -40,7 +45,7 @@ class Match:
         self.context = graph.context
         self.rewriter = Rewriter(graph)
         self.readers = graph.readers()
-        self.sources = {x for node in graph.nodes if node.op is request for x in node.inputs}
+        self.sources = sources_in(graph)
 
     def producer(self, tensor: Tensor | None, op: Op, *, sole: bool = True) -> Node | None:
         """The node that gives `tensor`, if it is an `op` that may be absorbed.

@@ -9,16 +9,11 @@ from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.graph import Graph, Node, Tensor, elementwise, primitives
 from mila.graph.scope import scoped
 from mila.graph.tensor import SMALL
+from mila.graph.trace import needed
 
 
 def drop_dead_code(graph: Graph) -> Graph:
-    """Effects stay. So does a forward node that checks its ids, since its backward node relies on that."""
-    live, kept = set(graph.results), []
-    for node in reversed(graph.nodes):
-        if node.op.has_effect(node) or (node.training and node.op.contract.checks) or not live.isdisjoint(node.results):
-            live.update(node.reads)
-            kept.append(node)
-    return replace(graph, nodes=tuple(reversed(kept)))
+    return replace(graph, nodes=tuple(needed(graph.nodes, graph.results)[0]))
 
 
 def drop_identities(graph: Graph) -> Graph:

@@ -11,7 +11,7 @@ from mila.graph import Tensor, Variable
 from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.layer import ConstraintLike, Layer, RegularizerLike, Shape
-from mila.layers.recurrent.unrolling import Run, as_list, unroll
+from mila.layers.recurrent.stepping import Run, as_list, in_steps
 from mila.ops.fused import linear
 from mila.ops.structured import recurrence
 from mila.tree import Nested
@@ -85,7 +85,7 @@ class Cell(Layer):
             new = self._step(x, kept, *states)
             return new[0], new
 
-        return unroll(step, projected, states, mask)
+        return in_steps(step, projected, states, mask)
 
     def _project(self, x: Tensor, training: bool) -> Tensor:
         """Dropout drops the same features at every step."""

@@ -11,7 +11,7 @@ from mila.layers import hooks
 from mila.layers.layer import InputSpec, Layer, Shape
 from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
-from mila.layers.recurrent.unrolling import as_list, run, zero_states
+from mila.layers.recurrent.stepping import as_list, run, zero_states
 from mila.layers.weights import Weights
 from mila.ops import masking
 from mila.tree import Nested

@@ -7,7 +7,7 @@ from mila import naming
 from mila.graph import Tensor
 from mila.layers import hooks
 from mila.layers.layer import Layer, Shape
-from mila.layers.recurrent.unrolling import Run, as_list, run, zero_states
+from mila.layers.recurrent.stepping import Run, as_list, run, zero_states
 from mila.tree import Nested
 
 __all__ = ["StackedRNNCells"]

@@ -4,30 +4,30 @@ from collections.abc import Callable
 from typing import Any
 
 from mila.backend.contracts import structured as contracts
-from mila.graph import Tensor, as_dtype, as_shape, primitives
+from mila.graph import Tensor, as_dtype, primitives
 from mila.graph.elementwise import tanh, where
 from mila.graph.op import fused_with_several_outputs
 from mila.ops.activations import sigmoid
+from mila.ops.control import scan
 from mila.ops.fused import linear
 from mila.ops.operands import widened
+from mila.ops.shapes import swapaxes
 
 
 def _columns(x: Tensor, count: int) -> Any:
-    """Cuts everything after the batch axis into equal runs."""
-    width = x.spec.around(0)[2]
-    return primitives.split(as_shape(x, (x.shape[0], width)), axis=1, sizes=(width // count,) * count)
+    return primitives.split(x, axis=1, sizes=(x.shape[1] // count,) * count)
 
 
 def _scan(step: Callable[..., list[Tensor]], projected: Tensor, mask: Tensor | None, *first: Tensor) -> Any:
-    batch, steps, _ = projected.shape
-    states, sequence = [widened(state) for state in first], []
-    masks = [None] * steps if mask is None else _columns(mask, steps)
-    for x, kept in zip(_columns(widened(projected), steps), masks, strict=True):
+    def turn(states: list[Tensor], slices: tuple[Tensor, Tensor | None]) -> tuple[list[Tensor], Tensor]:
+        x, kept = slices
         new = step(x, *states)
-        states = new if kept is None else [where(kept, a, b) for a, b in zip(new, states, strict=True)]
-        sequence.append(states[0])
-    joined = as_shape(primitives.concatenate(*sequence, axis=1), (batch, steps, first[0].shape[1]))
-    return tuple(as_dtype(y, projected.dtype) for y in (joined, *states))
+        new = new if kept is None else [where(kept[:, None], a, b) for a, b in zip(new, states, strict=True)]
+        return new, new[0]
+
+    by_time = swapaxes(widened(projected), 0, 1), None if mask is None else swapaxes(mask, 0, 1)
+    states, sequence = scan(turn, [widened(state) for state in first], by_time)
+    return tuple(as_dtype(y, projected.dtype) for y in (swapaxes(sequence, 0, 1), *states))
 
 
 @fused_with_several_outputs(contracts.lstm)

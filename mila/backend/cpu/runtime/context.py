@@ -94,7 +94,6 @@ class CpuContext(DeviceContext):
             self._table.recording.kept.append(buffers)
 
     def table_of(self, numbers: Sequence[Any]) -> Buffer:
-        """Constant int64 numbers for a kernel to read."""
         return self.adopt(np.array(numbers, "int64"))
 
     def record(self, enqueue: Callable[[], None]) -> Recording:
@@ -151,7 +150,7 @@ class CpuContext(DeviceContext):
     def copy_slices(self, slices: Sequence[SliceCopy], turn: Buffer, count: int) -> None:
         nbytes = count * sum(each.nbytes for each in slices)
         arguments = self.table_of(slices), len(slices), turn, count
-        self.for_ranges(copies.SHARES, copies.copy_slices, *arguments, nanoseconds=nbytes / 20)
+        self.for_ranges(copies.SHARES if nbytes else 0, copies.copy_slices, *arguments, nanoseconds=nbytes / 20)
 
     def synchronize(self) -> None:
         """Work has ended by the time it is enqueued or replayed."""

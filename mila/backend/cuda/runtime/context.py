@@ -29,7 +29,7 @@ _compilers = ThreadPoolExecutor(thread_name_prefix="mila-nvrtc")
 class CudaContext(DeviceContext):
     device = "cuda"
     is_asynchronous = True
-    product_alignment = 64
+    product_alignment, launches_in_a_block = 64, 128
     launch_cost, instruction_cost = 1 << 22, 0.05
 
     def __init__(self, index: int) -> None:
@@ -83,7 +83,6 @@ class CudaContext(DeviceContext):
         self.queue.join(_ASIDE)
 
     def table_of(self, numbers: Sequence[Any]) -> Buffer:
-        """Constant int64 numbers for a kernel to read."""
         return self.from_numpy(np.array(numbers, "int64"))
 
     def record(self, enqueue: Callable[[], None]) -> Recording:

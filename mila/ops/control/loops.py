@@ -1,0 +1,129 @@
+"""`scan`, `while_loop`, and the loops that are made of those."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from mila.graph import Tensor, TensorLike, elementwise, public
+from mila.ops.control import branches
+from mila.ops.control.attempts import Functions, NoBody, makes_nodes, one_value
+from mila.ops.control.turns import as_repeat, as_scan, each, leaves, nested
+from mila.ops.joining import concatenate, stack, unstack
+from mila.ops.operands import integers, tensor
+
+T = TypeVar("T")
+X = TypeVar("X")
+Y = TypeVar("Y")
+"""Each stands for a tensor or a nest of them."""
+
+
+@public
+def scan(
+    f: Callable[[T, X], tuple[T, Y]],
+    init: T,
+    xs: X | None = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[T, Y]:
+    """Applies `carry, y = f(carry, x)` along the first axis of `xs`. Gives the last carry and the stacked `y`s."""
+    return _scan(f, [f], init, xs, length, reverse)
+
+
+def _scan(
+    f: Callable[..., Any], users: Functions, init: Any, xs: Any, length: Any, reverse: bool, vectorized: bool = False
+) -> tuple[Any, Any]:
+    xs = each(tensor, xs)
+    counts = [x.shape[0] if x.ndim else 0 for x in leaves(xs)] + ([] if length is None else [*integers(length)])
+    if not counts or counts[0] < 1 or any(count != counts[0] for count in counts):
+        raise ValueError(f"`scan` needs `xs` or `length` to give one length of at least 1, but got {counts}.")
+    length = counts[0]
+    if result := as_scan(f, users, init, xs, length, reverse, vectorized):
+        return result
+    if not makes_nodes() or length == 1:
+        return _unrolled(f, init, xs, length, reverse)
+
+    # A carry that starts as a number, or without a mask, has its final kind after one turn.
+    head, tail = (slice(-1, None), slice(-1)) if reverse else (slice(1), slice(1, None))
+    carry, first = _unrolled(f, init, each(lambda x: x[head], xs), 1, reverse)
+    rest = carry, each(lambda x: x[tail], xs), length - 1, reverse
+    carry, others = as_scan(f, users, *rest, vectorized) or _unrolled(f, *rest)
+    return carry, each(lambda a, b: concatenate([b, a] if reverse else [a, b]), first, others)
+
+
+def _unrolled(f: Callable[..., Any], carry: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
+    columns, ys = [unstack(x) for x in leaves(xs)], {}
+    for step in reversed(range(length)) if reverse else range(length):
+        carry, ys[step] = f(carry, nested(xs, [column[step] for column in columns]))
+    return carry, each(lambda *parts: stack(parts), *(ys[step] for step in range(length)))
+
+
+@public
+def map(f: Callable[[X], Y], xs: X) -> Y:
+    """Applies `f` to each slice along the first axis of `xs`, and stacks the results."""
+    result: Y = _scan(lambda _, x: (None, f(x)), [f], None, xs, None, reverse=False)[1]
+    return result
+
+
+@public
+def vectorized_map(function: Callable[[X], Y], elements: X) -> Y:
+    """`map`, for which a traced function does as much as it can for all slices at once, whatever memory that takes."""
+    result: Y = _scan(
+        lambda _, x: (None, function(x)), [function], None, elements, None, reverse=False, vectorized=True
+    )[1]
+    return result
+
+
+@public
+def fori_loop(lower: int | Tensor, upper: int | Tensor, body_fun: Callable[[Any, T], T], init_val: T) -> T:
+    """Applies `body_fun(i, value)` for each `i` from `lower` up to `upper`."""
+    if any(not isinstance(bound, int) and one_value(bound).trace is not None for bound in (lower, upper)):
+        first = one_value(lower), init_val
+        _, init_val = while_loop(lambda i, _: i < upper, lambda i, value: (i + 1, body_fun(i, value)), first)
+        return init_val
+    start, stop = integers((lower, upper))
+    for done in range(stop - start):
+        if done < 2 and makes_nodes():
+            count = stop - start - done
+            indices = elementwise.index(shape=(count,)) + (start + done)
+            if result := as_scan(lambda x, i: (body_fun(i, x), None), [body_fun], init_val, indices, count):
+                return cast(T, result[0])
+        init_val = body_fun(start + done, init_val)
+    return init_val
+
+
+@public
+def while_loop(
+    cond: Callable[..., TensorLike],
+    body: Callable[..., object],
+    loop_vars: object,
+    maximum_iterations: int | Tensor | None = None,
+) -> Any:
+    """Applies `body` to `loop_vars` while `cond` holds. A traced gradient needs `maximum_iterations`."""
+    several = isinstance(loop_vars, list | tuple)
+    state = tuple(loop_vars) if isinstance(loop_vars, list | tuple) else (loop_vars,)
+
+    def advance(*state: Any) -> tuple[Any, ...]:
+        result = body(*state)
+        return tuple(result) if several and isinstance(result, list | tuple) else (result,)
+
+    most = None if maximum_iterations is None else one_value(maximum_iterations)
+    going, refusal = one_value(cond(*state)), None
+    try:
+        if makes_nodes() and (going.trace is not None or going):
+            state = as_repeat(cond, advance, [cond, body], state, going, most)
+            return state if several else state[0]
+    except NoBody as error:
+        refusal = error.__cause__
+    for turn in itertools.count() if most is None else range(int(most)):
+        going = one_value(cond(*state)) if turn else going
+        if going.trace is None and not going:
+            break
+        if going.trace is not None and most is None:
+            raise ValueError(
+                f"`while_loop` must be unrolled here, and then needs `maximum_iterations`. {refusal or ''}".strip()
+            ) from refusal
+        state = branches.cond(going, partial(advance, *state), partial(tuple, state))
+    state = each(tensor, state)
+    return state if several else state[0]
