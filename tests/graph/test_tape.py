@@ -156,3 +156,56 @@ def test_a_persistent_tape_records_gradients_taken_in_its_block(run):
         return tape.gradient(slope, x)
 
     np.testing.assert_allclose(run(curvature)(ops.array([1.0, 2.0])), [6, 12], rtol=1e-5)
+
+
+def test_jacobians_of_a_model_are_its_gradients_row_by_row(run):
+    model = mila.Sequential([mila.Input((6, 3)), mila.layers.SimpleRNN(4), mila.layers.Dense(2, activation="gelu")])
+    x, unused = ops.array(np.random.default_rng(0).normal(size=(3, 6, 3))), Variable(np.ones(5))
+
+    def jacobians(x):
+        with GradientTape(persistent=True) as tape:
+            y = model(x)
+        assert tape.jacobian(y, unused) is None
+        return tape.jacobian(y, [x, model.weights[0], unused], "zero"), tape.batch_jacobian(y, x)
+
+    (by_x, by_kernel, by_unused), by_rows = run(jacobians)(x)
+    assert by_unused.shape == (3, 2, 5)
+    for row, column in np.ndindex(3, 2):
+        with GradientTape() as tape:
+            y = model(x)[row, column]
+        dx, dkernel = tape.gradient(y, [x, model.weights[0]])
+        np.testing.assert_allclose(by_x[row, column], dx, atol=1e-5)
+        np.testing.assert_allclose(by_kernel[row, column], dkernel, atol=1e-5)
+        np.testing.assert_allclose(by_rows[row, column], dx[row], atol=1e-5)
+
+
+def test_a_hessian_is_the_jacobian_of_a_gradient_and_has_a_gradient_itself(run):
+    def derivatives(x):
+        with GradientTape() as third:
+            with GradientTape() as second:
+                with GradientTape() as first:
+                    y = ops.sum(x**3) + x[0] * x[1]
+                slope = first.gradient(y, x)
+            hessian = second.jacobian(slope, x)
+        return hessian, third.gradient(hessian, x)
+
+    hessian, change = run(derivatives)(ops.array([1.0, 2.0]))
+    np.testing.assert_allclose(hessian, [[6, 1], [1, 12]], rtol=1e-5)
+    np.testing.assert_allclose(change, [6, 6], rtol=1e-5)
+
+
+def test_a_tape_can_be_asked_from_within_a_loop(run):
+    def rows(x):
+        with GradientTape(persistent=True) as tape:
+            y = x * x
+        return ops.map(lambda seed: tape.gradient(y, x, seed), ops.eye(2))
+
+    np.testing.assert_array_equal(run(rows)(ops.array([1.0, 2.0])), [[2, 0], [0, 4]])
+
+
+def test_jacobians_refuse_what_has_none():
+    x = ops.ones((2, 3))
+    with pytest.raises(ValueError, match="equally many rows"):
+        GradientTape().batch_jacobian(x.T, x)
+    with pytest.raises(TypeError, match="one tensor"):
+        GradientTape().jacobian([x, x], x)

@@ -73,7 +73,7 @@ def test_one_operation_scales_updates_and_narrows_all_weights_in_place(device):
     program = program_of(lambda gradients: optimizer.apply(gradients, weights), [w.spec for w in weights])
     on_arrays = [node.op.name for node in program.graph.nodes if any(x.ndim for x in node.reads)]
     assert on_arrays == ["sum_of_squares", "adamw"]
-    assert not any(variable.ndim for variable in program.plan.late_writes)
+    assert not any(home.memory.ndim for home in program.plan.late_writes)
 
     before = weights[0].numpy()
     program.run([value for value in arrays(1) if value.ndim])

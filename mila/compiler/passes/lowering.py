@@ -16,7 +16,8 @@ def differentiate(graph: Graph) -> Graph:
     def visit(node: Node) -> Any:
         if node.op is not tape.request:
             return None
-        return tape.answer(new.tape(node.settings["tape"]), new.inputs(node), node.settings["targets"], graph.context)
+        recorded = list(new.tape(node.settings["tape"]).nodes)
+        return tape.answer(recorded, new.inputs(node), node.settings["targets"], node.settings["rows"], graph.context)
 
     result = new.run(visit)
     for node in result.nodes:

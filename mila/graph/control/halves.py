@@ -54,7 +54,8 @@ class Halves:
         for node in self._forward:
             reads = {x for x in node.reads if x.trace is not None}
             is_lasting = reads <= lasting and not node.op.contract.pauses
-            if not node.op.has_effect(node) and (is_lasting or (is_light(node) and reads <= free)):
+            is_cheap = is_light(node) and node.op is not primitives.reduce and reads <= free
+            if (is_lasting or is_cheap) and not node.op.has_effect(node):
                 again.append(node)
                 free.update(node.results)
                 lasting.update(node.results if is_lasting else ())

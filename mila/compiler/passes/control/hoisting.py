@@ -21,7 +21,7 @@ class Hoisting:
 
     def __init__(self, loop: Node | None, body: Body, arguments: Sequence[Tensor]) -> None:
         self._settings = {} if loop is None else loop.settings
-        self._is_scan = loop is not None and loop.op is scan
+        self._trace, self._is_scan = body.trace, loop is not None and loop.op is scan
         pairs, carries = list(zip(body.inputs, arguments, strict=True)), self._settings.get("carries", 0)
         first_constant = carries + self._settings.get("sequences", 0)
         self.lasting: Values = dict(pairs[first_constant:])
@@ -40,11 +40,24 @@ class Hoisting:
         reads = [x for x in node.reads if x.trace is not None]
         if all(x in self.lasting for x in reads) and self._may_run_once(node):
             replay([node], self.lasting)
-        elif node in self._worthwhile and self._can_batch(node):
+        elif node not in self._worthwhile or not self._is_ready(node):
+            self.remaining.append(node)
+        elif can_batch(node, [x in self.stacked for x in node.inputs]):
             inputs = looked_up(self.stacked, looked_up(self.lasting, node.inputs))
             self.stacked.update(zip(node.outputs, batched(node, inputs, self._settings["length"]), strict=True))
+        elif node.op.contract in _PRODUCTS and self._settings["vectorized"] and not node.training:
+            self._place_parts(node)
         else:
             self.remaining.append(node)
+
+    def _place_parts(self, node: Node) -> None:
+        """A product whose weight differs from turn to turn can be batched as the primitives that it is made of."""
+        with self._trace.capture() as parts, scoped(owner=node.owner):
+            (y,) = node.op.expand(node.inputs, node.settings)
+            self._trace.add(Node(primitives.reshape, (y,), {"shape": y.shape}, node.outputs, node.owner))
+        self._worthwhile.update(parts)
+        for part in parts:
+            self._place(part)
 
     def _may_run_once(self, node: Node) -> bool:
         """Only a scan is sure to run its body. A broadcast costs nothing where it is read."""
@@ -52,13 +65,15 @@ class Hoisting:
             return node.op in (elementwise.cast, primitives.reshape)
         return not node.op.has_effect(node) and (node.op is not elementwise.broadcast or self._settings["vectorized"])
 
-    def _can_batch(self, node: Node) -> bool:
-        varying = [x in self.stacked for x in node.inputs]
-        is_ready = all(x.trace is None or x in self.lasting or x in self.stacked for x in node.reads)
-        fits = self._settings["vectorized"] or all(
-            self._settings["length"] * y.size <= self._largest for y in node.results
+    def _is_ready(self, node: Node) -> bool:
+        """Whether its inputs are known outside for all turns, and there is room for its results."""
+        reads, length = [x for x in node.reads if x.trace is not None], self._settings["length"]
+        fits = self._settings["vectorized"] or all(length * y.size <= self._largest for y in node.results)
+        return (
+            fits
+            and any(x in self.stacked for x in reads)
+            and all(x in self.lasting or x in self.stacked for x in reads)
         )
-        return is_ready and fits and any(varying) and can_batch(node, varying)
 
     def _worth_batching(self, nodes: list[Node]) -> set[Node]:
         """Beside carries, only products and lookups gain, with what leads to them. Other work joins a region there."""
