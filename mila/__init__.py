@@ -34,6 +34,7 @@ from mila.layers import Input, InputSpec, KerasTensor, Layer
 from mila.losses import Loss
 from mila.metrics import Metric
 from mila.models import Model, Sequential
+from mila.ops.kernels import custom_op
 from mila.optimizers import Optimizer
 from mila.regularizers import Regularizer
 from mila.version import __version__
@@ -61,6 +62,7 @@ __all__ = [
     "callbacks",
     "config",
     "constraints",
+    "custom_op",
     "datasets",
     "device",
     "distribution",
