@@ -34,8 +34,10 @@ class Path(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def paths_in(code: CodeType) -> tuple[Path, ...]:
+def paths_in(code: CodeType, skipped: frozenset[CodeType] = frozenset()) -> tuple[Path, ...]:
     """Those that start at a global or a variable, also in the lambdas and comprehensions within."""
+    if code in skipped:
+        return ()
     instructions = _instructions(code)
     found = [
         Path(name, *_continuation(instructions, after), is_global=load.opname == "LOAD_GLOBAL")
@@ -44,7 +46,7 @@ def paths_in(code: CodeType) -> tuple[Path, ...]:
     ]
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            found += [path for path in paths_in(inner) if path.is_global or path.root in inner.co_freevars]
+            found += [path for path in paths_in(inner, skipped) if path.is_global or path.root in inner.co_freevars]
     return tuple(dict.fromkeys(found))
 
 

@@ -9,13 +9,15 @@ import inspect
 from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
 from functools import partial
-from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mila import watching
+from mila.ambient import setting
 from mila.authorship import is_plumbing, is_users
 from mila.backend.core import Operation
 from mila.compiler.reads import bytecode, chance, values
@@ -33,6 +35,13 @@ _ONLY_WRITING = ("append", "appendleft", "extend", "insert", "add", "update", "c
 _OF_THE_SHAPE = ("shape", "ndim", "size", "dtype")
 _DEEPEST = 8
 """How many objects deep a value is followed, once code has passed it on as a whole."""
+_host_functions: ContextVar[list[Any] | None] = ContextVar("those of the open trace", default=None)
+
+
+def runs_in_each_step(*functions: Any) -> None:
+    """The program will call these, and the trace does not. So what only they read is free to change."""
+    if (noted := _host_functions.get()) is not None:
+        noted += functions
 
 
 class Recorder:
@@ -49,12 +58,31 @@ class Recorder:
         self._seen: dict[Hashable, Any] = {}
         self.unrepeatable: list[str] = []
         """The clocks and unseeded generators that the code may have used."""
+        self._explored: list[tuple[Any, str, Path, bool]] = []
+        self._skipped_objects: set[int] = set()
+        self._skipped_code: frozenset[CodeType] = frozenset()
 
     def record(self, trace: Callable[[], T], *roots: Any) -> T:
         """Calls `trace`. `roots` are the function that it traces, and that function's plain arguments."""
         for root in roots:
             self._follow(root, "an argument")
-        return watching.listening(self._on_read, self._on_write, trace)
+        host_functions: list[Any] = []
+        with setting(_host_functions, host_functions):
+            result = watching.listening(self._on_read, self._on_write, trace)
+        if host_functions:
+            self._leave_out(host_functions, roots)
+        return result
+
+    def _leave_out(self, functions: list[Any], roots: tuple[Any, ...]) -> None:
+        """Follows all paths again, but not into these functions."""
+        again = Recorder()
+        again._skipped_objects = set(map(id, functions))
+        again._skipped_code = frozenset(f.__code__ for f in functions if isinstance(f, FunctionType | MethodType))
+        for root in roots:
+            again._follow(root, "an argument")
+        for attribute in self._explored:
+            again._explore(*attribute)
+        self._polled, self.unrepeatable = again._polled, again.unrepeatable
 
     def changed(self) -> list[str]:
         """What the user's code has read and the trace has since changed."""
@@ -81,10 +109,14 @@ class Recorder:
         if scope.trace is None:
             return
         self._seen[key] = owner
-        cls, where = type(owner), f"`{name}` of {type(owner).__name__}"
         path = bytecode.path_at(frame.f_code, frame.f_lasti, name) if by_user else Path(name)
         if by_user:
-            self._users.setdefault(key, (where, read))
+            self._users.setdefault(key, (f"`{name}` of {type(owner).__name__}", read))
+        self._explored.append((owner, name, path, by_user))
+        self._explore(owner, name, path, by_user)
+
+    def _explore(self, owner: Any, name: str, path: Path, by_user: bool) -> None:
+        cls, where = type(owner), f"`{name}` of {type(owner).__name__}"
         if not is_own(cls):
             self._enter_methods(owner, "__call__")
         if (value := values.own_attribute(owner, name)) is MISSING:
@@ -122,7 +154,7 @@ class Recorder:
             return
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        for path in bytecode.paths_in(code):
+        for path in bytecode.paths_in(code, self._skipped_code):
             where = f"`{path.root}{''.join(map(str, path.keys))}` in `{function.__qualname__}`"
             if path.is_global and path.root in function.__globals__:
                 self._walk(self._poll(values.item, function.__globals__, path.root, where), path, where)
@@ -178,6 +210,8 @@ class Recorder:
     def _follow(self, value: Any, where: str, depth: int = 0) -> None:
         """Takes all of a value as read, since the code has passed it on."""
         if value is None or isinstance(value, int | float | str | ModuleType) or depth > _DEEPEST:
+            return
+        if id(value) in self._skipped_objects:
             return
         within: tuple[Any, ...] = ()
         if isinstance(value, Watched):
