@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mila import marks, registry
+from mila import dtypes, marks, registry, tree
 from mila.graph import PUBLIC_OPS
 from mila.layers.symbolic import Call, RecordedOp, symbols_in
 
@@ -63,8 +63,10 @@ def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
     for name, value in bound.arguments.items():
         parameter = bound.signature.parameters[name]
         is_operand = name in _OPERANDS.split() or (op, name) in _ALSO_OPERANDS
-        if not (is_operand or symbols_in(value)):
-            config[name] = value
+        if op == "numpy_function" and registry.is_nameless(value):
+            config[name] = {"class_name": "function", "config": registry.NAMELESS, "reason": "it is NumPy's code"}
+        elif not (is_operand or symbols_in(value)):
+            config[name] = tree.map_structure(_dtype_as_name, value)
         elif parameter.kind is parameter.VAR_POSITIONAL:
             args += value
         elif parameter.default is parameter.empty:
@@ -74,6 +76,10 @@ def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
     module = next((module for module, names in _MODULES.items() if op in names.split()), "numpy")
     entry = {"module": f"keras.src.ops.{module}", "class_name": _class_name(op), "config": registry.serialize(config)}
     return entry | {"registered_name": entry["class_name"]} | marks.listed(call.operation), tuple(args), kwargs
+
+
+def _dtype_as_name(value: Any) -> Any:
+    return dtypes.standardize(value) if isinstance(value, type | np.dtype) else value
 
 
 def op_of(entry: dict[str, Any]) -> str | None:
