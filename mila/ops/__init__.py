@@ -14,6 +14,7 @@ from mila.ops.crossentropy import *
 from mila.ops.custom import custom_gradient
 from mila.ops.einstein import einsum
 from mila.ops.functions import *
+from mila.ops.host import *
 from mila.ops.indexing import *
 from mila.ops.joining import *
 from mila.ops.linalg import diag, diagonal, norm, normalize, trace

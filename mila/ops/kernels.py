@@ -10,7 +10,7 @@ import numpy as np
 from mila import dtypes, registry, tree
 from mila.backend.contracts import custom as contracts
 from mila.backend.contracts.custom import KERNELS, CustomCall
-from mila.backend.core import Operation
+from mila.backend.core import DeviceContext, Operation
 from mila.graph import Node, Op, Tensor, Trace, public
 from mila.graph.op import Buffers, Gradients, context_of
 from mila.graph.operators import Symbolic
@@ -23,6 +23,9 @@ _TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 1e-5}
 
 
 class _Custom(Op):
+    def has_kernel(self, node: Node, context: DeviceContext) -> bool:
+        return all(y.size for y in node.outputs) and super().has_kernel(node, context)
+
     def label(self, node: Node) -> str:
         return str(node.settings["call"].name)
 

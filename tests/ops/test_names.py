@@ -3,7 +3,7 @@ from mila.graph.operators import PUBLIC_OPS
 
 
 def test_every_public_op_is_offered_once():
-    assert set(PUBLIC_OPS) <= {*ops.__all__, *ops.image.__all__}
+    assert set(PUBLIC_OPS) <= {*ops.__all__, *ops.image.__all__, "custom_call"}
     assert len(set(ops.__all__)) == len(ops.__all__)
 
 

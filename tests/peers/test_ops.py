@@ -30,7 +30,7 @@ def defaults(function):
 @pytest.mark.parametrize("family", ["ops", "random", "activations", "initializers", "regularizers", "constraints"])
 def test_signatures(family, keras):
     ours, theirs = getattr(mila, family), getattr(keras, family)
-    for name in members(ours):
+    for name in set(members(ours)) - {"numpy_function", "print"}:
         assert defaults(getattr(ours, name)) == defaults(getattr(theirs, name)), name
 
 

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from numpy.typing import NDArray
-
 from mila.backend.core import Ints, Spec
 from mila.backend.core.contract import contract
 
@@ -19,7 +17,7 @@ Results: TypeAlias = tuple[tuple[Ints, str], ...]
 
 @dataclass(frozen=True, eq=False)
 class CpuKernel:
-    """`function(*outputs, *inputs, *settings, first, last)` does a part of `items`, by default the rows of an output."""
+    """`function(*outputs, *inputs, *settings, first, last)` does some `items`, by default rows of an output."""
 
     function: Callable[..., None]
     items: Computed[int] | None = None
@@ -68,15 +66,26 @@ class CustomCall(NamedTuple):
             raise
 
 
+@dataclass(frozen=True, eq=False)
+class HostCall:
+    """One use of a user's function of NumPy arrays."""
+
+    name: str
+    function: Callable[..., Any]
+    results: Results
+    gradient: Callable[..., Any] | None = None
+
+
 @contract(checks=True)
 def custom_op(*inputs: Spec, call: CustomCall) -> tuple[Spec, ...]:
     """An exception in a kernel is a fault."""
     return call.outputs
 
 
-@contract()
-def numpy_function(
-    enabled: Spec | None, *inputs: Spec, function: Callable[..., list[NDArray[Any]]], results: Results, **_: Any
-) -> tuple[Spec, ...]:
-    """Gives zeros, and makes no call, if `enabled` is false or there is a fault. The last output means nothing."""
-    return (*(Spec(*result) for result in results), Spec((), "bool"))
+@contract(pauses=True, checks=True)
+def numpy_function(previous: Spec | None, enabled: Spec | None, *inputs: Spec, call: HostCall) -> tuple[Spec, ...]:
+    """Gives zeros, and makes no call, if `enabled` is false or the caller's work has met a fault.
+
+    Its last output has no value. The next host call takes it as `previous`, so that no pass can swap the two.
+    """
+    return *(Spec(*result) for result in call.results), Spec((), "bool")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mila.backend.core import register
+from mila.backend.portable.host import NumpyFunction
 from mila.backend.portable.movement import Concatenate, Copy, Pad, Split, Transpose, Window
 from mila.backend.portable.regions import RegionOperation
 
@@ -10,6 +11,7 @@ from mila.backend.portable.regions import RegionOperation
 def register_portable(device: str) -> None:
     """The operations whose one class serves every device."""
     movement = Copy, Transpose, Window, Pad, Concatenate, Split
-    bases: dict[str, Any] = {base.__name__.lower(): base for base in movement} | {"region": RegionOperation}
+    bases: dict[str, Any] = {base.__name__.lower(): base for base in movement}
+    bases |= {"region": RegionOperation, "numpy_function": NumpyFunction}
     for name, base in bases.items():
         register(name, device)(type(base.__name__, (base,), {}))

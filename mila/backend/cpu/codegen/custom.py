@@ -1,6 +1,6 @@
 """The entry point of a user's kernel, which sees NumPy arrays, may allocate and may raise.
 
-Its first word is the address of a Python function, which is told of an exception. The arguments follow in Numba's layout.
+Its first word is the address of a Python function that takes an exception. The arguments follow, in Numba's layout.
 """
 
 import struct
@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, is_jitted
@@ -86,6 +87,8 @@ def _report_exception(context: Any, builder: Any, status: Any, report: Any) -> N
     context.call_conv.raise_error(builder, python, status)
     places = [cgutils.alloca_once(builder, python.pyobj) for _ in ("type", "value", "traceback")]
     python.err_fetch(*places)
+    prototype = ir.FunctionType(ir.VoidType(), [place.type for place in places])
+    builder.call(cgutils.get_or_insert_function(builder.module, prototype, "PyErr_NormalizeException"), places)
     kind, value, traceback = map(builder.load, places)
     for reference in (python.call_function_objargs(report, [value]), kind, value, traceback):
         python.decref(reference)

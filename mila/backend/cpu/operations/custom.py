@@ -24,7 +24,7 @@ def _entry(kernel: CpuKernel, kinds: tuple[Any, ...]) -> Any:
 @register("custom_op", "cpu")
 class Custom(Operation[CpuContext]):
     @classmethod
-    def supports(cls, context: CpuContext, *inputs: Spec, call: CustomCall) -> bool:  # type: ignore[override]
+    def supports(cls, context: CpuContext, *inputs: Spec, call: CustomCall) -> bool:
         kernel = call.kernel_on("cpu")
         return kernel is not None and custom.takes(kernel.function, (*call.outputs, *inputs))
 
@@ -50,7 +50,7 @@ class Custom(Operation[CpuContext]):
             if not (fault := context.as_array(context.fault))[0]:
                 fault[0] = context.fault_code(Fault(f"{who} raised {error!r}."))
 
-        arguments = *map(context.as_array, buffers), *self.numbers
+        arguments: list[Any] = [*map(context.as_array, buffers), *self.numbers]
         words = [id(report), *(word for argument in arguments for word in custom.words_of(argument))]
         nanoseconds = _NANOSECONDS_PER_ELEMENT * sum(buffer.size for buffer in buffers)
         context.enqueue(int(self.items), self.entry.address, words, (buffers, report, self.entry), nanoseconds)

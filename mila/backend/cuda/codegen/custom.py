@@ -10,16 +10,10 @@ from cuda.pathfinder import find_nvidia_header_directory
 from mila.backend.cuda.codegen.compiler import compile_kernel
 
 _LONG = f"int{8 * ctypes.sizeof(ctypes.c_long)}"
-_DTYPES = {
-    "void": None,
-    "bool": "bool",
-    "char": "int8",
-    "signed char": "int8",
-    **{"short": "int16", "int": "int32", "long": _LONG, "long long": "int64"},
-    **{"unsigned char": "uint8", "unsigned short": "uint16", "unsigned": "uint32"},
-    **{"unsigned long": f"u{_LONG}", "unsigned long long": "uint64"},
-    **{"__half": "float16", "__nv_bfloat16": "bfloat16", "float": "float32", "double": "float64"},
-}
+_SIGNED = {"char": "int8", "short": "int16", "int": "int32", "long": _LONG, "long long": "int64"}
+_UNSIGNED = {f"unsigned {name}": f"u{dtype}" for name, dtype in _SIGNED.items()}
+_FLOATS = {"__half": "float16", "__nv_bfloat16": "bfloat16", "float": "float32", "double": "float64"}
+_DTYPES = {"void": None, "bool": "bool", "signed char": "int8", **_SIGNED, **_UNSIGNED, **_FLOATS}
 _POINTER = 100
 _CODES = "\n".join(f"template <> constexpr int code<{name}> = {code};" for code, name in enumerate(_DTYPES))
 _PROBE = f"""

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ _LARGEST_GRID, _LARGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 @register("custom_op", "cuda")
 class Custom(Operation[CudaContext]):
     @classmethod
-    def supports(cls, context: CudaContext, *inputs: Spec, call: CustomCall) -> bool:  # type: ignore[override]
+    def supports(cls, context: CudaContext, *inputs: Spec, call: CustomCall) -> bool:
         if call.kernel_on("cuda") is None:
             return False
         arrays = zip(_parameters(context, call, inputs), (*call.outputs, *inputs), strict=False)
@@ -90,7 +89,7 @@ def _converted(call: CustomCall, number: float, parameter: Parameter) -> Any:
 
 def _extent(call: CustomCall, what: str, value: Any, limits: Ints) -> Ints:
     extent = _as_tuple(value)
-    fits = (isinstance(size, Integral) and 1 <= size <= limit for size, limit in zip(extent, limits, strict=False))
+    fits = (isinstance(n, int | np.integer) and 1 <= n <= limit for n, limit in zip(extent, limits, strict=False))
     if not (1 <= len(extent) <= 3 and all(fits)):
         raise _refusal(call, f"needs `{what}` to be one to three integers from 1 to {limits}, but got {value!r}.")
     return tuple(map(int, extent))
