@@ -51,5 +51,5 @@ def replay(nodes: Iterable[Node], values: Values) -> None:
 def is_light(node: Node) -> bool:
     """Whether it can join a region, and so costs little more than the memory that it reads."""
     op = node.op
-    is_composite = op.dissolves or (op.body is not None and op.rule is not None)
+    is_composite = op.dissolves or (op.body is not None and op.rule is not None and not op.contract.checks)
     return op.pointwise or op.moves or op.is_view or is_composite or op in (primitives.split, primitives.reduce)
