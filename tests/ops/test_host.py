@@ -173,6 +173,25 @@ def test_nothing_is_called_in_an_untaken_branch_or_after_a_fault(device):
     assert len(seen) == 2
 
 
+def test_each_turn_of_a_loop_makes_its_calls_once(run, capsys):
+    seen = []
+
+    def turn(total, row):
+        ops.print("turn")
+        wave = ops.numpy_function(lambda x: seen.append(x) or sine(x), row, gradient=sine_gradient)
+        return total + ops.sum(wave), None
+
+    def loss(x):
+        ops.print("start")
+        total, _ = ops.scan(turn, ops.zeros(()), x)
+        ops.print("end")
+        return total
+
+    close(run(partial(gradient_of, loss))(ops.array(X))[0], np.cos(X))
+    close(seen, X)
+    assert capsys.readouterr().out.split() == ["start", *["turn"] * 4, "end"]
+
+
 class Counter:
     calls = 0
 
@@ -196,7 +215,7 @@ def noisy(x):
     return x * STATE["factor"] + count() + np.random.rand() + np.random.default_rng().random() + 0 * time.time()
 
 
-@pytest.mark.parametrize("kind", ["function", "lambda", "object", "method", "layer"])
+@pytest.mark.parametrize("kind", ["function", "lambda", "object", "method", "layer", "loop"])
 def test_its_own_state_is_neither_frozen_nor_a_reason_to_trace_again(kind, device):
     counter, traces = Counter(), []
     other = Counter()
@@ -212,6 +231,7 @@ def test_its_own_state_is_neither_frozen_nor_a_reason_to_trace_again(kind, devic
         "object": lambda x: ops.numpy_function(counter, x),
         "method": lambda x: ops.numpy_function(other.method, x),
         "layer": layer,
+        "loop": lambda x: ops.fori_loop(0, 9, lambda _, x: ops.numpy_function(noisy, x), x),
     }[kind]
     layer(X)
 

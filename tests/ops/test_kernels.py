@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from functools import partial
 
 import numba
 import numpy as np
@@ -164,6 +165,15 @@ def test_a_wrong_rule_is_named(rule, run):
         run(lambda x: derivatives(scale, x))(ops.array(X))
 
 
+def test_in_a_loop(run):
+    def last(op, x):
+        return ops.scan(lambda carry, row: (op(carry + row), None), x[0], x)[0]
+
+    x = ops.array(X)
+    close(run(lambda x: last(marked, x))(x), last(lambda x: 2 * x + 8, x))
+    close(run(lambda x: derivatives(partial(last, swish), x))(x), derivatives(partial(last, ops.silu), x))
+
+
 def test_programs_follow_what_a_rule_reads(device):
     scale, slope = new_scale(0), 1.0
     scale.gradient(lambda dy, y, x, factor: dy * slope)
@@ -293,6 +303,14 @@ def test_an_exception_on_any_thread_arrives():
         for _ in range(20):
             with pytest.raises(ValueError, match="3999"):
                 scale(x)
+
+
+def test_an_untaken_branch_raises_nothing():
+    with mila.device("cpu"):
+        scale = new_scale()
+        scale.kernel("cpu", raises)
+        scale.gradient(lambda dy, y, x, factor: dy)
+        close(mila.jit(lambda x: ops.cond(ops.max(x) < 1, lambda: scale(x), lambda: -x))(X), -X)
 
 
 BAD_LAUNCHES = [

@@ -71,6 +71,7 @@ class Recorder:
             result = watching.listening(self._on_read, self._on_write, trace)
         if host_functions:
             self._leave_out(host_functions, roots)
+            runs_in_each_step(*host_functions)  # A loop's recorder tells that of the function around it.
         return result
 
     def _leave_out(self, functions: list[Any], roots: tuple[Any, ...]) -> None:
