@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias
 
 from mila import dtypes, naming, tree
+from mila.ambient import setting
 from mila.backend.core import Spec
 from mila.graph import PUBLIC_OPS, Size, Tensor, Trace
 from mila.graph.operators import Symbolic
@@ -29,6 +32,10 @@ _NEEDS_VALUES = (
     "a `build` method that builds any layers within it, and compile with `run_eagerly=True`."
 )
 
+RECORDERS: dict[str, Callable[..., Any]] = {}
+"""For the ops that take functions. Recording those takes models, so `mila.models` fills this in."""
+_noted: ContextVar[list[Call] | None] = ContextVar("the calls of a function that runs on symbols", default=None)
+
 
 class KerasTensor(Symbolic):
     """Stands for a tensor while a functional model is put together. It has a shape and a dtype, but no value."""
@@ -46,7 +53,7 @@ class KerasTensor(Symbolic):
         return None if self.mask_like is None else RecordedOp("mask_of").record((self,), {})
 
     def record_op(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return RecordedOp(name).record(args, kwargs)
+        return RECORDERS[name](*args, **kwargs) if name in RECORDERS else RecordedOp(name).record(args, kwargs)
 
     def __bool__(self) -> bool:
         raise self._has_no_value()
@@ -91,6 +98,8 @@ class Call:
         self.args, self.kwargs, self.outputs = tree.map_structure(lambda leaf: leaf, (args, kwargs, outputs))
         self.inputs = symbols_in((args, kwargs))
         self._link()
+        if (noted := _noted.get()) is not None:
+            noted.append(self)
 
     def _link(self) -> None:
         Uses.of(self.operation).calls += (self,)
@@ -100,6 +109,14 @@ class Call:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._link()
+
+
+@contextmanager
+def noting_calls() -> Iterator[list[Call]]:
+    """Those that are made in the block, but not in another such block within it."""
+    calls: list[Call] = []
+    with setting(_noted, calls):
+        yield calls
 
 
 class Uses(parts.Part):
@@ -130,6 +147,8 @@ class RecordedOp:
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outputs = infer(self, args, kwargs)
+        if outputs is None and self.op == "mask_of":  # In a copy of an inner model, whose `Input`s have no masks.
+            outputs = KerasTensor(args[0].shape[:-1], "bool")
         Call(self, args, kwargs, outputs)
         return outputs
 

@@ -12,6 +12,7 @@ from mila.layers.symbolic import RecordedOp
 from mila.layers.tracking import layers_from
 from mila.layers.weights import Weights
 from mila.models import op_configs
+from mila.models.control.layer import ControlFlow
 from mila.models.model import Model
 from mila.models.sequential import Sequential
 from mila.models.wiring import Wiring
@@ -38,6 +39,9 @@ def clone_model(
         with marks.applying(marks.of(layer)):
             if _has_structure(layer) and (recursive or clone_function is None):
                 return clone(layer, None)
+            if isinstance(layer, ControlFlow):
+                functions = tree.map_structure(lambda function: clone(function, None), layer.functions)
+                return ControlFlow(layer.op, functions, name=layer.name, dtype=layer.dtype_policy)
             copy = (clone_function or fresh_copy)(layer)
         if type(copy) is type(layer):
             marks.put(copy, marks.of(layer))

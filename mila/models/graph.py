@@ -9,6 +9,19 @@ from mila.layers import InputLayer, KerasTensor, Layer
 from mila.layers.symbolic import Call, Uses, symbols_in
 
 
+class Enclosure(Layer):
+    """A step that runs inner models. As with an op, a model lists not the step but the layers that it calls."""
+
+    functions: dict[str, Any]
+
+
+def layers_of(operation: Any) -> list[Layer]:
+    if not isinstance(operation, Enclosure):
+        return [operation] if isinstance(operation, Layer) else []
+    inner = (layer for model in tree.flatten(operation.functions) for layer in model.layers)
+    return [layer for layer in inner if not isinstance(layer, InputLayer)]
+
+
 class LayerGraph:
     """`calls`, and `operations` (the layers and recorded ops), are in Keras's order: the farthest from an output first.
 
@@ -26,13 +39,15 @@ class LayerGraph:
         self.calls = list(dict.fromkeys([*map(self.origin, self.sources), *deepest_first]))
         operations = dict.fromkeys(call.operation for call in self.calls)
         self.operations = sorted(operations, key=lambda op: (-of_operation[op], first_seen.get(op, -1)))
-        for name, count in Counter(operation.name for operation in self.operations).items():
+        for name, count in Counter(
+            operation.name for operation in dict.fromkeys([*self.operations, *self.layers])
+        ).items():
             if count > 1:
                 raise ValueError(f"{count} layers of this model have the name '{name}'. Give each its own `name`.")
 
     @property
     def layers(self) -> list[Layer]:
-        return [operation for operation in self.operations if isinstance(operation, Layer)]
+        return list(dict.fromkeys(layer for operation in self.operations for layer in layers_of(operation)))
 
     @property
     def defined_inputs(self) -> list[KerasTensor]:

@@ -14,6 +14,7 @@ from mila.layers import Layer
 from mila.layers.building import Builder
 from mila.layers.shapes import shapes_of, symbols_for
 from mila.layers.symbolic import Call
+from mila.models.graph import Enclosure
 from mila.models.wiring import Wiring
 
 if TYPE_CHECKING:
@@ -92,6 +93,9 @@ def _rows(model: Any, expand: bool, layer_range: Sequence[str] | None, indent: s
         yield row | {"Layer (type)": f"{indent}{operation.name} ({kind})", "Output Shape": _shapes(operation, own)}
         if expand and hasattr(operation, "get_layer"):
             yield from _rows(operation, expand, None, indent + "  ")
+        elif expand and isinstance(operation, Enclosure):
+            for function in tree.flatten(operation.functions):
+                yield from _rows(function, expand, None, indent + "  ")
 
 
 def _between(operations: list[Any], layer_range: Sequence[str] | None) -> list[Any]:

@@ -16,6 +16,7 @@ import numpy as np
 from mila import recording
 from mila.graph.operators import Symbolic
 from mila.layers import symbolic
+from mila.layers.unrolled import UNROLLED
 from mila.losses import Loss
 from mila.saving.functions import steps
 from mila.saving.functions.steps import StoredStep, Value
@@ -94,7 +95,7 @@ class Proxy(Symbolic):
         self._shape: tuple[Proxy, ...] | None = None
 
     def record_op(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.recording.add(f"ops.{name}", args, kwargs)
+        return UNROLLED[name](*args, **kwargs) if name in UNROLLED else self.recording.add(f"ops.{name}", args, kwargs)
 
     @property
     def shape(self) -> tuple[Proxy, ...]:  # type: ignore[override]
