@@ -38,7 +38,7 @@ def write(model: Layer, filepath: PathLike, format: str | None, input_signature:
         with eagerly(), scoped(sizes_stand_in=True):
             graph, template = trace(lambda inputs: model(inputs, training=False), (signature.specs(shapes),), {})
         draft = Draft(graph.trace, signature.input_names)
-        translate(draft, needed_nodes(graph))
+        translate(draft, graph.trace, needed_nodes(graph.nodes, graph.results))
         if graph.writes:
             raise NotImplementedError(
                 f"Cannot export {naming.owner(model)}: it changes '{next(iter(graph.writes)).path}' when it predicts, "

@@ -1,6 +1,6 @@
 """An ONNX graph as plain Python values, which can be compared with another and edited."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from mila import dtypes, tree
 from mila.graph import Size, Tensor, Trace, Variable
+
+BEGIN, END = "Begin", "End"
+"""The types of the steps around a subgraph. The first gives its inputs, and the last reads its outputs."""
 
 
 class OnnxStep(NamedTuple):
@@ -28,6 +31,12 @@ class Port(NamedTuple):
     shape: tuple[Any, ...]
 
 
+class Subgraph(NamedTuple):
+    name: str
+    checks: bool
+    """Whether it requires anything."""
+
+
 def exported(dtype: str) -> np.dtype[Any]:
     """16-bit floats become float32, which every runtime has kernels for."""
     return dtypes.NUMPY[dtypes.accumulator(dtype)]
@@ -42,7 +51,6 @@ class Draft:
     """Values are numbered as they are made, so the drafts of one model at two sizes use the same names."""
 
     def __init__(self, trace: Trace, input_names: Sequence[str]) -> None:
-        self.trace = trace
         self.names: dict[Tensor, str] = dict(zip(trace.inputs, input_names, strict=True))
         self.inputs = {name: Port(x.dtype, x.shape) for x, name in self.names.items()}
         self.outputs: dict[str, Port] = {}
@@ -99,6 +107,29 @@ class Draft:
         self._conditions.append(self._new_name(f"requires {what}"))
         self.steps.append(OnnxStep("Gather", (self.name_of([0]), failures), (self._conditions[-1],), {}, self.owner))
 
+    def subgraph(
+        self, role: str, takes: Sequence[Port], gives: Sequence[Port], compute: Callable[..., Any]
+    ) -> Subgraph:
+        """The attribute `role` of a later step: what `compute(*inputs)` adds. It may read all that came before.
+
+        It has one more output, a zero that waits for its conditions.
+        """
+        outer, self._conditions = self._conditions, []
+        begin, *inputs = self.add_several(1 + len(takes), BEGIN, ports=takes)
+        outputs = [self.add("Identity", x) for x in (*compute(*inputs), self._zero())]
+        checks, self._conditions = bool(self._conditions), outer
+        return Subgraph(self.add(END, begin, *outputs, role=role, ports=[*gives, Port("int64", ())]), checks)
+
+    def add_with_subgraphs(self, outputs: int, type: str, *inputs: Any, subgraphs: Sequence[Subgraph]) -> list[str]:
+        """Adds a `Loop` or an `If`. What its subgraphs require, a run requires."""
+        *results, zeros = self.add_several(outputs + 1, type, *inputs, *(graph.name for graph in subgraphs))
+        if any(graph.checks for graph in subgraphs):
+            self._conditions.append(self.add("ReduceSum", zeros, keepdims=0))
+        return results
+
+    def _zero(self) -> str:
+        return reduce(partial(self.add, "Add"), self._conditions or [self.name_of(0)])
+
     def give(self, names: Sequence[str], outputs: Sequence[Tensor]) -> None:
         self._results = [self.add("Identity", x) for x in outputs]
         self.outputs = {name: Port(x.dtype, x.shape) for name, x in zip(names, outputs, strict=True)}
@@ -106,7 +137,7 @@ class Draft:
 
     def finish(self) -> None:
         """Names the outputs, and makes them wait for the conditions, which a runtime would drop otherwise."""
-        zero = reduce(partial(self.add, "Add"), self._conditions) if self._conditions else None
+        zero = self._zero() if self._conditions else None
         for name, x in zip(self.outputs, self._results, strict=True):
             if zero is not None:
                 x = self.add("Reshape", x, self.add("Add", self.add("Shape", x), zero), allowzero=1)

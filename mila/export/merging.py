@@ -117,7 +117,8 @@ class Merger:
             for name in step.inputs:
                 if name in self.kept[-1].result.constants and name not in general:
                     general[name] = self._constant(name)
-            draft.steps.append(step._replace(inputs=tuple(general.get(name, name) for name in step.inputs)))
+        # After all the arithmetic on sizes, which every subgraph can then read.
+        draft.steps += [step._replace(inputs=tuple(general.get(name, name) for name in step.inputs)) for step in steps]
         names = {axis: group[0].name for group in self.groups for axis in group}
         draft.inputs = {
             name: Port(port.dtype, tuple(names.get(Axis(i, j), size) for j, size in enumerate(port.shape)))

@@ -90,7 +90,7 @@ MODELS = {
     "convnet": (convnet, lambda n, t: floats(n, 13, 12, 3)),
     "any_image_size": (fully_convolutional, lambda n, t: floats(n, t, t + 3, 2)),
     "lstm": (lambda: stack((None, 3), layers.LSTM(6), layers.Dense(2)), lambda n, t: floats(n, t, 3)),
-    "unrolled": (lambda: stack((4, 3), layers.SimpleRNN(6)), lambda n, t: floats(n, 4, 3)),
+    "fixed_length": (lambda: stack((4, 3), layers.SimpleRNN(6)), lambda n, t: floats(n, 4, 3)),
     "masked_recurrence": (masked_recurrence, ids),
     "plain_gpt": (plain_gpt, ids),
     "gpt2": (lambda: GPT2(3, 16, 8, 2, 2), ids),
@@ -179,7 +179,7 @@ def stateful():
     [
         (noisy, {}, "Lambda 'noise'.*op `(scramble|uniform)`"),
         (stateful, {}, "has no state"),
-        (lambda: stack((None, 2), layers.SimpleRNN(2, name="loop")), {}, "depends on the size.*input_signature"),
+        (lambda: stack((None, 2), layers.Lambda(lambda x: sum(x[0]))), {}, "depends on the size.*input_signature"),
         (lambda: mila.Sequential([layers.Dense(2)]), {}, "no weights to export"),
         (noisy, {"format": "tf_saved_model"}, "only ONNX"),
         (noisy, {"opset_version": 11}, "opset_version"),
