@@ -8,8 +8,9 @@ from mila import dtypes
 from mila.export import control, elementwise, fused, primitives
 from mila.export.draft import Draft
 from mila.graph import Node, Op, Tensor, Trace, faults
-from mila.graph.control.body import Body, needed
+from mila.graph.control import Body
 from mila.graph.elementwise import Elementwise
+from mila.graph.trace import needed
 
 TRANSLATIONS: dict[Op, Callable[..., Any]] = elementwise.TRANSLATIONS | primitives.TRANSLATIONS | fused.TRANSLATIONS
 """Each takes `(draft, first output, *inputs, **settings)`, and gives the name of the output or a tuple of names.

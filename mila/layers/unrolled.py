@@ -3,7 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mila import ops, tree
+import numpy as np
+
+from mila import ops
+from mila.ops.control.turns import each, leaves, nested
 
 
 def _switch(index: int, branches: Sequence[Callable[..., Any]], *operands: object) -> Any:
@@ -15,7 +18,7 @@ def _while_loop(
 ) -> Any:
     several, turns = isinstance(loop_vars, list | tuple), 0
     state = tuple(loop_vars) if several else (loop_vars,)
-    while turns != maximum_iterations and cond(*state):
+    while turns != maximum_iterations and np.asarray(cond(*state)):  # Unlike `bool`, no stand-in guesses at this.
         result, turns = body(*state), turns + 1
         state = tuple(result) if several and isinstance(result, list | tuple) else (result,)
     return state if several else state[0]
@@ -30,14 +33,12 @@ def _fori_loop(lower: int, upper: int, body_fun: Callable[..., Any], init_val: A
 def _scan(
     f: Callable[..., Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False, unroll: int = 1
 ) -> Any:
-    rows = zip(*(ops.unstack(x, length) for x in tree.flatten(xs)), strict=True) if xs is not None else None
-    slices = [None] * (length or 0) if rows is None else [tree.pack_sequence_as(xs, row) for row in rows]
-    carry, ys = init, []
-    for x in reversed(slices) if reverse else slices:
-        carry, y = f(carry, x)
-        ys.append(y)
-    in_order = reversed(ys) if reverse else ys
-    return carry, tree.map_structure(lambda *parts: None if parts[0] is None else ops.stack(parts), *in_order)
+    columns = [ops.unstack(x, length) for x in leaves(xs)]
+    (count,) = set(map(len, columns)) or {length or 0}
+    carry, ys = init, {}
+    for turn in reversed(range(count)) if reverse else range(count):
+        carry, ys[turn] = f(carry, nested(xs, [column[turn] for column in columns]))
+    return carry, each(lambda *parts: ops.stack(parts), *(ys[turn] for turn in range(count)))
 
 
 def _map(f: Callable[..., Any], xs: Any) -> Any:

@@ -165,3 +165,11 @@ def test_a_lambda_with_a_loop_of_known_length_is_stored(tmp_path):
         return ops.fori_loop(0, 2, lambda i, v: ops.transpose(ops.map(ops.sin, ops.transpose(v))) + i, x)
 
     assert_computes(saved(model_of(layers.Lambda(lambda x: function(x))), tmp_path / "model.keras"), function)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: ops.map(ops.sin, x), lambda x: ops.while_loop(lambda v: ops.max(v) > 1, ops.tanh, x)]
+)
+def test_a_lambda_with_a_loop_of_unknown_length_is_not(function, tmp_path):
+    with pytest.raises(ValueError, match="cannot be stored, since Python or NumPy needs the value"):
+        model_of(layers.Lambda(function)).save(tmp_path / "model.keras")

@@ -12,6 +12,11 @@ from tests.peers.test_onnx import assert_agrees, exported, floats, ids, stack  #
 SIZES = (1, 1), (3, 16), (40, 2), (2, 300)
 
 
+def operators(graph):
+    within = (operators(attribute.g) for node in graph.node for attribute in node.attribute)
+    return {node.op_type for node in graph.node}.union(*within)
+
+
 def in_a_layer(function):
     return stack((None, 3), layers.Lambda(function))
 
@@ -29,9 +34,11 @@ FOLLOWING_THE_SIZES = {
     "one_less": lambda x: ops.fori_loop(1, x.shape[1], lambda i, total: total / 2 + x[:, i], x[:, 0]),
     "length": lambda x: ops.scan(lambda c, _: (ops.sin(c), c), x[:, 0], length=x.shape[1] // 2 + 1, reverse=True)[1],
     "maximum": lambda x: ops.while_loop(lambda v: ops.max(v) < 30, lambda v: v + 1, x, maximum_iterations=x.shape[1]),
-    "branches": lambda x: ops.cond(x[0, 0, 0] > 0, lambda: x / x.shape[1], lambda: ops.ones(x.shape) * x.shape[0]),
+    "branches": lambda x: ops.cond(
+        x[0, 0, 0] > 0, lambda: ops.sort(x) / x.shape[1], lambda: ops.ones(x.shape) * x.shape[0]
+    ),
     "within_and_after": lambda x: ops.reshape(ops.map(ops.ravel, x), x.shape) + ops.map(ops.ones_like, x),
-    "many_branches": lambda x: ops.switch(ops.argmax(ops.ravel(x)), [lambda k=k: x * k for k in range(50)]),
+    "many_branches": lambda x: ops.switch(ops.argmax(ops.ravel(x)), [lambda k=k: ops.sort(x * k) for k in range(50)]),
     "booleans": lambda x: ops.scan(lambda c, v: (c | (v > 1), c), x[:, 0] > 0, by_time(x)),
 }
 
@@ -72,16 +79,17 @@ def test_any_cell_takes_any_length(name, masked, exported, tmp_path):
     model = mila.Model(x, RECURRENT[name]()(layers.Embedding(3, 4, "ones", mask_zero=masked)(x)))
     model.set_weights([w + floats(*w.shape) / 5 for w in model.get_weights()])
     session = exported(model)
-    assert "Loop" in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
+    assert "Loop" in operators(onnx.load(tmp_path / "model.onnx").graph)
     for size in SIZES[:3]:
         assert_agrees(session, model, ids(*size))
 
 
 @pytest.mark.parametrize(("dtype", "bad"), [("int32", -1), ("int32", 5), ("int64", 2**32 + 1), ("float32", 1.5)])
-def test_a_bad_id_fails_only_where_it_is_looked_up(dtype, bad, exported):
+def test_a_bad_id_fails_only_where_it_is_looked_up(dtype, bad, exported, tmp_path):
     x, table = mila.Input((2,), dtype=dtype), layers.Embedding(5, 3)
     model = mila.Model(x, ops.map(lambda row: ops.cond(row[0] > 0, lambda: table(row[1]), lambda: ops.zeros(3)), x))
     session = exported(model)
+    assert {"Loop", "If"} <= operators(onnx.load(tmp_path / "model.onnx").graph)
     assert_agrees(session, model, np.array([[1, 4], [0, bad]], dtype))
     with pytest.raises(Exception, match="out of data bounds"):
         session.run(None, {session.get_inputs()[0].name: np.array([[1, 4], [1, bad]], dtype)})

@@ -10,17 +10,7 @@ from mila.layers.tracking import Tracker
 from mila.models.control.layer import ControlFlow
 from mila.models.graph import layers_of
 from mila.models.model import Model
-
-
-def leaves(structure: Any) -> list[Any]:
-    """The layer sees flat lists without None, since a file could not hold every kind of nest."""
-    return [leaf for leaf in tree.flatten(structure) if leaf is not None]
-
-
-def refilled(structure: Any, values: Any) -> Any:
-    """The inverse of `leaves`."""
-    remaining = iter(leaves(values))
-    return tree.map_structure(lambda leaf: None if leaf is None else next(remaining), structure)
+from mila.ops.control.turns import each, leaves, nested
 
 
 def symbols_like(structure: Any, without_axes: int = 0) -> Any:
@@ -31,7 +21,7 @@ def symbols_like(structure: Any, without_axes: int = 0) -> Any:
             symbol.mask_like = x.mask_like
         return symbol
 
-    return refilled(structure, list(map(like, leaves(structure))))
+    return each(like, structure)
 
 
 class Ends(NamedTuple):
@@ -60,7 +50,7 @@ class Functions:
             result = function(*arguments)
         outputs = [x if isinstance(x, KerasTensor) else self._constant(x) for x in leaves(result)]
         self._close_over(outputs, set(calls), symbols_in(arguments))
-        return refilled(result, outputs)
+        return nested(result, outputs)
 
     def _constant(self, value: Any) -> KerasTensor:
         symbol: KerasTensor = symbols_like(value)

@@ -6,8 +6,9 @@ from typing import Any
 from mila import checks, ops, tree
 from mila.graph import PUBLIC_OPS
 from mila.models.graph import Enclosure
-from mila.models.model import Model
+from mila.models.model import Functional, Model
 from mila.models.wiring import Wiring
+from mila.ops.control.turns import leaves
 
 _OPS = ("cond", "switch", "while_loop", "fori_loop", "scan", "map", "vectorized_map")
 
@@ -23,6 +24,8 @@ class ControlFlow(Enclosure):
     def __init__(self, op: str, functions: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         checks.one_of(self, "op", op, _OPS)
+        if not all(isinstance(model, Functional) for model in tree.flatten(functions)):
+            raise ValueError(f"{self._owner} needs a functional model for each function, but got {functions!r:.200}.")
         self.op = op
         self.functions = dict(sorted(functions.items()))  # The order of the layers, and so of the weights.
         self.built, self._made_in_call = True, False
@@ -36,4 +39,4 @@ def _run(model: Model, closure: list[Any], *arguments: Any) -> Any:
     """Unlike a model's call, a function's does not convert what it gets to the dtypes and ranks of its `Input`s."""
     graph = Wiring.of(model).graph
     assert graph is not None
-    return graph.run([ops.convert_to_tensor(x) for x in tree.flatten(arguments) if x is not None] + closure)
+    return graph.run([*map(ops.convert_to_tensor, leaves(arguments)), *closure])

@@ -1,4 +1,7 @@
-"""What each of the ops does when it is given symbolic tensors. They keep the ops' signatures."""
+"""What each of the ops does when it is given symbolic tensors. They keep the ops' signatures.
+
+The layer takes and gives flat lists without None, since a file could not hold every kind of nest.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,13 +11,14 @@ from mila import tree
 from mila.layers import KerasTensor
 from mila.layers.shapes import shapes_of
 from mila.layers.unrolled import UNROLLED
-from mila.models.control.functions import Ends, Functions, leaves, refilled, symbols_like
+from mila.models.control.functions import Ends, Functions, symbols_like
+from mila.ops.control.turns import leaves, nested
 
 
 def _cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     functions = Functions("cond")
     result, (if_true, if_false) = _branches(functions, [true_fn, false_fn])
-    return refilled(result, functions.record({"true_fn": if_true, "false_fn": if_false}, pred=pred))
+    return nested(result, functions.record({"true_fn": if_true, "false_fn": if_false}, pred=pred))
 
 
 def _switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: object) -> Any:
@@ -22,7 +26,7 @@ def _switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: objec
         return UNROLLED["switch"](index, branches, *operands)
     functions = Functions("switch")
     result, ends = _branches(functions, [partial(branch, *operands) for branch in branches])
-    return refilled(result, functions.record({"branches": ends}, index=index))
+    return nested(result, functions.record({"branches": ends}, index=index))
 
 
 def _branches(functions: Functions, branches: Sequence[Callable[[], Any]]) -> tuple[Any, list[Ends]]:
@@ -41,7 +45,7 @@ def _while_loop(
     going, result = functions.run(cond, *state), functions.run(body, *state)
     new = _carried(functions, state, result if several and isinstance(result, list | tuple) else (result,))
     ends = {"cond": Ends(state, going), "body": Ends(state, new)}
-    last = refilled(state, functions.record(ends, loop_vars=leaves(loop_vars), maximum_iterations=maximum_iterations))
+    last = nested(state, functions.record(ends, loop_vars=leaves(loop_vars), maximum_iterations=maximum_iterations))
     return last if several else last[0]
 
 
@@ -50,7 +54,7 @@ def _fori_loop(lower: Any, upper: Any, body_fun: Callable[..., Any], init_val: A
     index, value = symbols_like(0), symbols_like(init_val)
     result = functions.run(body_fun, index, value)
     ends = Ends((index, value), _carried(functions, value, result))
-    return refilled(result, functions.record({"body_fun": ends}, lower=lower, upper=upper, init_val=leaves(init_val)))
+    return nested(result, functions.record({"body_fun": ends}, lower=lower, upper=upper, init_val=leaves(init_val)))
 
 
 def _scan(
@@ -61,19 +65,20 @@ def _scan(
     new, y = functions.run(f, carry, x)
     ends = Ends((carry, x), [_carried(functions, carry, new), leaves(y)])
     settings = {"length": length, "reverse": reverse, "unroll": unroll}
-    return refilled((new, y), functions.record({"f": ends}, init=leaves(init), xs=leaves(xs) or None, **settings))
+    results = functions.record({"f": ends}, init=leaves(init), xs=leaves(xs), **settings)
+    return nested((new, y), leaves(results))
 
 
 def _map(f: Callable[..., Any], xs: Any) -> Any:
     functions, x = Functions("map"), symbols_like(xs, without_axes=1)
     y = functions.run(f, x)
-    return refilled(y, functions.record({"f": Ends(x, leaves(y))}, xs=leaves(xs)))
+    return nested(y, functions.record({"f": Ends(x, leaves(y))}, xs=leaves(xs)))
 
 
 def _vectorized_map(function: Callable[..., Any], elements: Any) -> Any:
     functions, x = Functions("vectorized_map"), symbols_like(elements, without_axes=1)
     y = functions.run(function, x)
-    return refilled(y, functions.record({"function": Ends(x, leaves(y))}, elements=leaves(elements)))
+    return nested(y, functions.record({"function": Ends(x, leaves(y))}, elements=leaves(elements)))
 
 
 def _carried(functions: Functions, before: Any, after: Any) -> list[KerasTensor]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mila import naming, recording, registry, tree
-from mila.graph.scope import Tape, eagerly, scoped
+from mila.graph.scope import Tape, eagerly, scope, scoped
 from mila.layers import Identity, frame, symbolic
 from mila.registry import Config
 from mila.saving.functions import steps
@@ -127,7 +127,13 @@ def _verify(call: Callable[..., Any], stored: StoredFunction, arguments: list[An
 
 def _ops_of(function: Callable[..., Any], arguments: list[Any]) -> list[Any]:
     """What it does that depends on its arguments."""
-    trace, _ = symbolic.first_trace(function, arguments, {})
+
+    def unrolled(*arguments: Any) -> Any:
+        assert scope.trace is not None
+        scope.trace.unrolls = True  # As the stored steps are.
+        return function(*arguments)
+
+    trace, _ = symbolic.first_trace(unrolled, arguments, {})
     dependent, found = set(trace.inputs), []
     for node in trace.nodes:
         if not dependent.isdisjoint(node.reads):
