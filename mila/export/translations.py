@@ -30,6 +30,7 @@ def needed_nodes(nodes: Sequence[Node], results: Sequence[Tensor]) -> list[Node]
 
 
 def translate(draft: Draft, trace: Trace, nodes: Iterable[Node], owner: str = "the model") -> None:
+    results: str | Sequence[Any]
     for node in nodes:
         draft.owner = node.owner or owner
         is_wide = any(x.dtype == "float64" for x in node.reads)

@@ -1,5 +1,6 @@
 """Loops and branches in exported models, as ONNX Runtime runs them."""
 
+# ruff: noqa: F811
 import numpy as np
 import onnx
 import pytest

@@ -48,7 +48,7 @@ class Functions:
         """What it gives for these new symbols. Constants among that become symbols too."""
         with noting_calls() as calls:
             result = function(*arguments)
-        outputs = [x if isinstance(x, KerasTensor) else self._constant(x) for x in leaves(result)]
+        outputs: list[Any] = [x if isinstance(x, KerasTensor) else self._constant(x) for x in leaves(result)]
         self._close_over(outputs, set(calls), symbols_in(arguments))
         return nested(result, outputs)
 
