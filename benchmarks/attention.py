@@ -60,7 +60,7 @@ def time_mila(case: Case) -> float:
     def step(*heads: mila.Tensor) -> list[mila.Tensor]:
         key = ops.convert_to_tensor(1, "int64") if case.dropout else None
         with mila.GradientTape() as tape:
-            out = fused.multi_head_attention(*heads, mask, key, **settings, learns_mask=learns)
+            out = fused.multi_head_attention(*heads, mask, key, None, **settings, learns_mask=learns)
         return tape.gradient(out, [*heads, mask] if learns else heads, heads[0])
 
     heads = [ops.convert_to_tensor(x, case.dtype) for x in case.operands()]

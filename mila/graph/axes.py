@@ -36,10 +36,15 @@ def fate(node: Node, slot: int, axis: int) -> Fate | None:
 
 
 def slots(node: Node) -> range:
-    """The inputs whose padding can reach the output. Attention that was given a mask is trusted to hide padded keys."""
-    if node.op.name == "gate" or (node.op.name == "multi_head_attention" and node.inputs[3] is not None):
+    """The inputs whose padding can reach the output. Attention's mask or segments are trusted to hide padded keys."""
+    if node.op.name == "gate" or (node.op.name == "multi_head_attention" and _hides_keys(node)):
         return range(1)
     return range(node.settings["results"] if node.op.name == "custom_gradient" else len(node.inputs))
+
+
+def _hides_keys(attention: Node) -> bool:
+    *_, mask, _, segments = attention.inputs
+    return mask is not None or segments is not None
 
 
 def _apart_if(condition: bool, axis: int) -> Fate:
@@ -101,8 +106,8 @@ def _row_by_row(node: Node, slot: int, axis: int) -> Fate | None:
 
 
 def _attended(node: Node, slot: int, axis: int) -> Fate | None:
-    _, keys, _, mask, _ = node.inputs
-    if axis == 0 or (axis == 1 and (mask is not None or (slot == 0 and keys is not None))):
+    keys = node.inputs[1]
+    if axis == 0 or (axis == 1 and (_hides_keys(node) or (slot == 0 and keys is not None))):
         return Fate(axis)
     if axis == 1 and node.settings["causal"]:
         return Fate(axis, Sees.EARLIER)

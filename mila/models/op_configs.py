@@ -27,7 +27,7 @@ _ALIASES = {"Abs": "Absolute", "Amax": "Max", "Amin": "Min", "TrueDivide": "Divi
 
 _OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values start_indices variable target output
     images transform kernel depthwise_kernel pointwise_kernel query value bias mask scale constant_values weights mean
-    variance gamma beta data segment_ids targets predictions start stop step rtol atol"""
+    variance gamma beta data segment_ids segments targets predictions start stop step rtol atol"""
 """The parameters that Keras passes in each call. It keeps the others in the op's config."""
 _ALSO_OPERANDS = {("full", "fill_value"), ("full_like", "fill_value"), ("batch_normalization", "offset")}
 

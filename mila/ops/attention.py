@@ -1,12 +1,13 @@
 """Scaled dot-product attention."""
 
 from mila import checks, dtypes
-from mila.graph import Tensor, TensorLike, faults, public
+from mila.graph import Tensor, TensorLike, faults, primitives, public
 from mila.ops import fused
 from mila.ops.activations import softmax
 from mila.ops.creation import tri
 from mila.ops.einstein import einsum
 from mila.ops.functions import tanh
+from mila.ops.fused.attention import same_segment
 from mila.ops.joining import repeat
 from mila.ops.logic import where
 from mila.ops.operands import promoted, tensor, widened
@@ -26,10 +27,13 @@ def dot_product_attention(
     is_causal: bool = False,
     flash_attention: bool | None = None,
     attn_logits_soft_cap: float | None = None,
+    *,
+    segments: TensorLike | None = None,
 ) -> Tensor:
     """Attends with queries (B, T, heads, D) to keys and values (B, S, groups, D), where `groups` divides `heads`.
 
     `bias` and the boolean `mask` broadcast to (B, heads, T, S). Only a `bias` may need that array in memory.
+    With `segments`, an id for each step (B, T), a query sees only the keys that have its own id.
     """
     q, k, v = promoted(query, key, value, floating=True)
     if not q.ndim == k.ndim == v.ndim == 4 or k.shape[2] != v.shape[2] or q.shape[2] % k.shape[2]:
@@ -46,9 +50,10 @@ def dot_product_attention(
             faults.require_within(mask, 0, 1, "`mask` says which keys count, but holds <value>. Pass that as `bias`.")
         mask = tensor(mask, "bool")
         mask = reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
+    ids = segment_ids("`dot_product_attention`", segments, q.shape[:2], k.shape[:2])
     if bias is None:
         return fused.multi_head_attention(
-            q, k, v, mask, None, scale=scale, causal=bool(is_causal), dropout=0.0, cap=cap
+            q, k, v, mask, None, ids, scale=scale, causal=bool(is_causal), dropout=0.0, cap=cap
         )
     # Only a program knows whether the bias is learned. Its pattern for attention in plain ops takes it from here.
     k, v = (x if x.shape[2] == q.shape[2] else repeat(x, q.shape[2] // x.shape[2], axis=2) for x in (k, v))
@@ -59,5 +64,22 @@ def dot_product_attention(
     if is_causal:
         past = tri(q.shape[1], k.shape[1], dtype="bool")
         mask = past if mask is None else mask & past
+    if ids is not None:
+        mask = same_segment(ids) if mask is None else mask & same_segment(ids)
     weights = softmax(scores) if mask is None else where(mask, softmax(where(mask, scores, _HIDDEN)), 0)
     return einsum("bhts,bshd->bthd", tensor(weights, v.dtype), v)
+
+
+def segment_ids(
+    who: str, segments: TensorLike | None, queries: tuple[int, ...], keys: tuple[int, ...]
+) -> Tensor | None:
+    """As int32. `queries` and `keys` are the shapes of their steps."""
+    if segments is None:
+        return None
+    ids = tensor(segments)
+    if not ids.shape == queries == keys:
+        raise ValueError(
+            f"{who} needs `segments` with an id for each step, which is both a query and a key, but got {ids.shape} "
+            f"for queries {queries} and keys {keys}. Between two different sequences, use a mask."
+        )
+    return primitives.as_ids(ids)

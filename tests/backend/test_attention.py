@@ -28,10 +28,19 @@ def with_blind_queries(*shape):
     return lambda rng: (rng.random(shape) < 0.6) & (rng.random((*shape[:3], 1)) < 0.8)
 
 
-def attention(q, k=None, v=None, mask=None, causal=False, dropout=0.0, **settings):
+def runs(*rows):
+    """For each sample, the lengths of segments 1, 2, ..., and last that of the padding."""
+    return lambda _: np.array([np.repeat([*range(1, len(row)), 0], row) for row in rows], "int32")
+
+
+def scattered(ids, *shape):
+    return lambda rng: rng.choice(np.array(ids, "int32"), shape)
+
+
+def attention(q, k=None, v=None, mask=None, causal=False, dropout=0.0, segments=None, **settings):
     key = (lambda _: np.array(-0x123456789ABCDEF, "int64")) if dropout else None
     settings = {"scale": q[-1] ** -0.5, "causal": causal, "dropout": dropout, **settings}
-    return Case(fused.multi_head_attention, (q, k, v, mask, key), settings)
+    return Case(fused.multi_head_attention, (q, k, v, mask, key, segments), settings)
 
 
 class WithBias:
@@ -39,10 +48,10 @@ class WithBias:
 
     name = "with_bias"
 
-    def __call__(self, q, k, v, visible, key, bias, **settings):
+    def __call__(self, q, k, v, visible, key, segments, bias, **settings):
         mask = bias if visible is None else ops.where(visible, bias, -np.inf)
         mask = mask if settings.get("learns_mask") else ops.stop_gradient(mask)
-        return fused.multi_head_attention(q, k, v, mask, key, **settings)
+        return fused.multi_head_attention(q, k, v, mask, key, segments, **settings)
 
 
 def biased(bias, *operands, **settings):
@@ -96,6 +105,15 @@ CASES = [
         learns_mask=True,
     ),
     biased((1, 2, 99, 99), (1, 99, 3, 2, 72), causal=True, dropout=0.2, cap=2.0, learns_mask=True),
+    attention((2, 4, 3, 2, 8), segments=runs((1, 2, 1), (4, 0))),
+    attention((3, 419, 3, 2, 64), segments=runs((70, 1, 290, 51, 7), (419, 0), (64, 128, 3, 224))),
+    attention((3, 419, 4, 1, 32), segments=runs((70, 1, 290, 51, 7), (419,), (64, 128, 3, 224)), causal=True),
+    attention((1, 300, 4, 72), (1, 300, 2, 72), (1, 300, 2, 9), segments=runs((101, 150, 49)), dropout=0.2, cap=1.5),
+    attention((2, 200, 5, 1, 5), mask=mask(2, 1, 1, 200), segments=runs((99, 99, 2), (9, 191)), causal=True),
+    attention((2, 131, 3, 2, 16), segments=scattered([-(2**31), -1, 0, 131, 2**31 - 1], 2, 131), causal=True),
+    attention((2, 259, 3, 2, 16), segments=scattered(range(-300, 300), 2, 259)),
+    attention((1, 320, 3, 2, 16), segments=lambda _: np.repeat(np.int32([[7, 3, 7, 9, 323]]), 64, axis=1)),
+    biased((1, 2, 259, 259), (1, 259, 3, 2, 32), segments=runs((130, 70, 59)), learns_mask=True),
 ]
 
 
@@ -118,7 +136,7 @@ def test_neighbouring_heads_share_keys_however_they_are_packed(device):
 
     def attend(*operands):
         tensors = [x if x is None else ops.convert_to_tensor(x) for x in operands]
-        return fused.multi_head_attention(*tensors, None, None, scale=0.5, causal=False, dropout=0.0).numpy()
+        return fused.multi_head_attention(*tensors, None, None, None, scale=0.5, causal=False, dropout=0.0).numpy()
 
     expected = attend(q, k.repeat(3, 2), v.repeat(3, 2))
     packed = np.concatenate([q, k, v], 2).reshape(2, 9, 5, 2, 4)
@@ -156,11 +174,11 @@ def test_a_learned_mask_may_go_without_its_gradient(device):
 
 @pytest.mark.parametrize("is_added", [False, True])
 def test_no_score_gets_past_a_mask(is_added, device):
-    q, k, v, visible, _ = attention(*[(2, 256, 2, 64)] * 3, padding(256, (0, 100), (130, 256))).tensors("bfloat16")
+    q, k, v, visible, *_ = attention(*[(2, 256, 2, 64)] * 3, padding(256, (0, 100), (130, 256))).tensors("bfloat16")
     mask = ops.cast(ops.where(visible, 0.0, -np.inf), "bfloat16") if is_added else visible
 
     def attend(k, v):
-        return fused.multi_head_attention(q, k, v, mask, None, scale=0.125, causal=False, dropout=0.0).numpy()
+        return fused.multi_head_attention(q, k, v, mask, None, None, scale=0.125, causal=False, dropout=0.0).numpy()
 
     loud = (ops.where(visible[:, 0, 0, :, None, None], x, x * 1e14) for x in (k, v))
     np.testing.assert_array_equal(attend(*loud), attend(k, v))
@@ -174,6 +192,23 @@ def test_very_low_scores_have_finite_gradients(length, masked, device):
     with mila.GradientTape() as tape:
         out = ops.dot_product_attention(q, -16 * q, v, mask=np.arange(length) > 0 if masked else None)
     assert all(np.isfinite(x.numpy().astype("float32")).all() for x in tape.gradient(out, [q, v]))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_steps_far_from_a_segment_are_never_read(causal, device):
+    """A weight of zero would pass their NaN on."""
+    case = attention((1, 700, 4, 1, 16), segments=runs([20] * 15 + [100] + [20] * 15), causal=causal)
+    clean, *others = case.tensors("float32")
+    is_near = abs(np.arange(700) - 350) < 250
+
+    def attend(x):
+        with mila.GradientTape() as tape:
+            out = case.op(x, *others, **case.settings)
+        return [result.numpy()[:, 300:400] for result in (out, tape.gradient(out, x))]
+
+    spoilt = ops.where(is_near[:, None, None, None], clean, np.nan)
+    for got, want in zip(attend(spoilt), attend(clean), strict=True):
+        np.testing.assert_array_equal(got, want)
 
 
 RATE, SIDE = 0.25, 128
@@ -190,7 +225,7 @@ class Dropping:
         self.visible, self.causal = visible and ops.convert_to_tensor(visible(rng)), causal
 
     def attend(self, q, k, v, key, rate=RATE):
-        return fused.multi_head_attention(q, k, v, self.visible, key, scale=0.1, causal=self.causal, dropout=rate)
+        return fused.multi_head_attention(q, k, v, self.visible, key, None, scale=0.1, causal=self.causal, dropout=rate)
 
     def with_gradients(self, attend):
         with mila.GradientTape() as tape:
@@ -247,8 +282,8 @@ def test_a_learned_mask_has_the_pattern_of_its_result(device):
 
     def step(bias, key):
         with mila.GradientTape() as tape:
-            out = fused.multi_head_attention(case.q, case.k, case.v, bias, key, dropout=RATE, **settings)
-        weights = fused.multi_head_attention(case.q, case.k, case.v, bias, None, dropout=0.0, **settings)
+            out = fused.multi_head_attention(case.q, case.k, case.v, bias, key, None, dropout=RATE, **settings)
+        weights = fused.multi_head_attention(case.q, case.k, case.v, bias, None, None, dropout=0.0, **settings)
         return out, weights, case.dout, ops.swapaxes(tape.gradient(out, bias, case.dout), 1, 2)
 
     out, weights, dout, got = (x.numpy().astype("float64") for x in mila.jit(step)(bias, np.int64(5)))
@@ -285,6 +320,7 @@ def test_kernels_choose_the_pattern_only_where_no_body_must_match_it(tapes):
         (attention((1, 2, 3, 4), (1, 2, 2, 4), (1, 2, 2, 4)), "`groups` divides `heads`"),
         (attention((1, 2, 2, 4), (1, 2, 3, 2, 4)), "packed shape"),
         (attention((1, 2, 2, 2, 4)), "packed shape"),
+        (attention((1, 2, 2, 4), (1, 3, 2, 2, 4), segments=runs((2,))), "as many queries as keys"),
         (biased((1, 1, 2, 1), (1, 2, 3, 2, 4)), "for all 2 keys"),
         (biased((1, 1, 2, 2), (1, 2, 3, 2, 4), learns_mask=True), "learned mask"),
     ],

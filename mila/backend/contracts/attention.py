@@ -49,13 +49,14 @@ class Attention(NamedTuple):
         return {1: (q + k + v, q + k + v, q + k + v), 2: (q, k + v, k + v), 3: (q, k, v)}[self.operands]
 
 
-@contract(differentiates=("q", "k", "v", "mask"), backward_reads=("q", "k", "v", "mask", "key", "out"))
+@contract(differentiates=("q", "k", "v", "mask"), backward_reads=("q", "k", "v", "mask", "key", "segments", "out"))
 def multi_head_attention(
     q: Spec,
     k: Spec | None,
     v: Spec | None,
     mask: Spec | None,
     key: Spec | None,
+    segments: Spec | None,
     *,
     scale: float,
     causal: bool,
@@ -75,6 +76,9 @@ def multi_head_attention(
     scores, with −∞ for a hidden key. Its gradient needs `learns_mask`, and all four axes in full.
     `causal` lets query t see the keys up to t. A query that may see no key gives zeros.
 
+    `segments` holds an int32 id for each step of a self-attention, (B, T), in any order. A query sees only the keys
+    with its own id, and kernels skip what lies before the first of those and after the last.
+
     `key` is the int64 scalar that seeds the dropout. Without `exact_dropout`, a key may stand for another pattern than
     it does in the op's body.
     """
@@ -90,7 +94,7 @@ def multi_head_attention(
     else:
         _require_fitting(q.shape, k.shape, v.shape)
     sizes = Attention.of(q, k, v)
-    scores = sizes[:4]
+    scores, steps = sizes[:4], (sizes.batch, sizes.queries)
     if mask is not None:
         require(
             mask.ndim == 4 and all(m in (1, s) for m, s in zip(mask.shape, scores, strict=True)),
@@ -100,6 +104,10 @@ def multi_head_attention(
             mask.dtype == "bool" or (mask.dtype == q.dtype and mask.shape[3] == sizes.keys),
             f"Expected a boolean mask, or one in {q.dtype} for all {sizes.keys} keys, but got {mask}.",
         )
+    require(
+        segments is None or (segments.dtype == "int32" and segments.shape == steps and sizes.keys == sizes.queries),
+        f"Expected int32 segments (batch, steps) for as many queries as keys, but got {segments} for {scores}.",
+    )
     require(not learns_mask or (mask and mask.shape == scores), f"A learned mask must be {scores}, but got {mask}.")
     require(
         0 <= dropout < 1 and (key is not None or not dropout), f"A dropout of {dropout} needs a key and to be below 1."

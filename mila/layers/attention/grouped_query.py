@@ -17,6 +17,7 @@ class GroupedQueryAttention(AttentionInHeads):
     """Multi-head attention in which groups of query heads share a head of keys and values: (B, T, C) -> (B, T, C).
 
     `sliding_window` hides keys that many steps away or more, and `use_gate` adds a sigmoid gate on the heads' output.
+    It is called as `MultiHeadAttention` is.
     """
 
     _shared_settings = (*OF_WEIGHTS, "dtype_policy")

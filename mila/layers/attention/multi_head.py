@@ -18,6 +18,7 @@ class MultiHeadAttention(AttentionInHeads):
     """Attends from `query` (B, T, C) to `value` (B, S, C') with `num_heads` heads, giving (B, T, C) by default.
 
     `attention_mask` (B, T, S) is true where a query may see a key. A query that may see none attends to nothing.
+    In self-attention, `segments` (B, T) lets each step see only those with its own id.
     """
 
     _shared_settings = (*OF_WEIGHTS, "activity_regularizer", "dtype_policy")

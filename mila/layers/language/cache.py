@@ -36,7 +36,7 @@ class Cache:
         visible = ops.arange(self.capacity) <= positions[:, None, :, None]
         settings: dict[str, Any] = {"scale": depth**-0.5, "causal": False, "dropout": 0.0}
         mixed = fused.multi_head_attention(
-            ops.reshape(queries, (batch, -1, groups, depth)), k, v, visible, None, **settings
+            ops.reshape(queries, (batch, -1, groups, depth)), k, v, visible, None, None, **settings
         )
         return ops.reshape(ops.swapaxes(ops.reshape(mixed, queries.shape), 2, 3), q.shape)
 

@@ -10,6 +10,7 @@ from mila.layers.language.cache import Cache
 from mila.layers.language.rotary import RotaryEmbedding
 from mila.layers.layer import InitializerLike, InputSpec, Layer, Shape
 from mila.ops import fused
+from mila.ops.attention import segment_ids
 from mila.random.seeds import next_key
 
 __all__ = ["CausalSelfAttention"]
@@ -18,7 +19,8 @@ __all__ = ["CausalSelfAttention"]
 class CausalSelfAttention(Layer):
     """Each step of (B, T, C) attends to itself and those before. One kernel gives queries, keys and values, in turn.
 
-    Groups of heads may share one of `num_key_value_heads`, and `rotary` turns queries and keys by their positions.
+    Groups of heads may share one of `num_key_value_heads`, and `rotary` turns queries and keys by their `positions`.
+    With `segments` (B, T), a step sees only those with its own id.
     """
 
     _shared_settings = ("dtype_policy",)
@@ -65,18 +67,27 @@ class CausalSelfAttention(Layer):
         layer.build((None, None, features))
         return layer
 
-    def call(self, inputs: Tensor, cache: Cache | None = None, training: bool = False) -> Tensor:
+    def call(
+        self,
+        inputs: Tensor,
+        cache: Cache | None = None,
+        training: bool = False,
+        positions: Tensor | None = None,
+        segments: Tensor | None = None,
+    ) -> Tensor:
         batch, length, _ = inputs.shape
         heads, groups, depth = self.num_heads, self.num_key_value_heads, self.head_dim
         packed = ops.reshape(self.input_dense(inputs), (batch, length, heads + 2 * groups, depth))
+        ids = segment_ids(self._owner, segments, (batch, length), (batch, length))
         if cache is not None:
+            checks.unsupported(self, segments=segments)
             mixed = cache.attend(self, *self._unpacked(packed, cache.positions))
         elif self.rotary is None:
             parts = ops.reshape(packed, (batch, length, heads // groups + 2, groups, depth))
-            mixed = self._attend(parts, None, None, training)
+            mixed = self._attend(parts, None, None, ids, training)
         else:
-            q, k, v = self._unpacked(packed, None)
-            mixed = self._attend(q, k, v, training)
+            q, k, v = self._unpacked(packed, positions)
+            mixed = self._attend(q, k, v, ids, training)
         output: Tensor = self.output_dense(ops.reshape(mixed, (batch, length, heads * depth)))
         return output
 
@@ -87,7 +98,7 @@ class CausalSelfAttention(Layer):
         queries_and_keys, values = ops.split(packed, [values_start], axis=2)
         return [*ops.split(self.rotary(queries_and_keys, positions), [keys_start], axis=2), values]
 
-    def _attend(self, q: Tensor, k: Tensor | None, v: Tensor | None, training: bool) -> Tensor:
+    def _attend(self, q: Tensor, k: Tensor | None, v: Tensor | None, ids: Tensor | None, training: bool) -> Tensor:
         rate = self.dropout if training else 0.0
         noise = next_key(self.seed_generator) if rate else None
-        return self._attention(q, k, v, None, noise, scale=self.head_dim**-0.5, causal=True, dropout=rate)
+        return self._attention(q, k, v, None, noise, ids, scale=self.head_dim**-0.5, causal=True, dropout=rate)

@@ -23,6 +23,7 @@ def multi_head_attention(
     v: Any,
     mask: Any,
     key: Tensor | None,
+    segments: Tensor | None,
     *,
     scale: float,
     causal: bool,
@@ -41,6 +42,8 @@ def multi_head_attention(
     if causal:
         earlier = counting(k.shape[2]) <= as_shape(counting(q.shape[2]), (q.shape[2], 1))
         mask = earlier if mask is None else mask & earlier
+    if segments is not None:
+        mask = same_segment(segments) if mask is None else mask & same_segment(segments)
     if mask is None:
         weights = softmax(scores, axis=-1)
     else:
@@ -61,6 +64,12 @@ def _dropout_of_any_pattern(match: Match, *inputs: Any, exact_dropout: bool = Tr
     if any(node.op is request and node.tapes for node in match.rewriter.graph.nodes):
         return None
     return multi_head_attention(*inputs, **settings, exact_dropout=False)
+
+
+def same_segment(segments: Tensor) -> Tensor:
+    """The mask (B, 1, T, T) that ids (B, T) stand for."""
+    batch, steps = segments.shape
+    return elementwise.equal(as_shape(segments, (batch, 1, steps, 1)), as_shape(segments, (batch, 1, 1, steps)))
 
 
 def _unpacked(q: Tensor, k: Any, v: Any) -> list[Tensor]:

@@ -77,7 +77,7 @@ def _spelled_out(match: Match, weights: Tensor, v: Tensor, *, transpose_a: bool,
         mask = _with_heads(elementwise.broadcast(mask, shape=shape) if learns else mask)
     q, k, v = (transpose(_with_heads(x), (0, 2, 1, 3)) for x in (q, k, v))
     settings = {"scale": scores.scale, "causal": causal, "dropout": rate, "cap": scores.cap, "learns_mask": learns}
-    mixed = fused.multi_head_attention(q, k, v, mask, key, **settings)
+    mixed = fused.multi_head_attention(q, k, v, mask, key, None, **settings)
     return as_shape(transpose(mixed, (0, 2, 1, 3)), match.root.outputs[0].shape)
 
 

@@ -95,7 +95,7 @@ def test_evaluation_saves_nothing(device):
 def test_attention_needs_no_square_array(device):
     def state_bytes(length):
         operation = create_operation("multi_head_attention", training=True)
-        operation.build(Spec((1, length, 3, 2, 16), "float32"), *[None] * 4, scale=1.0, causal=False, dropout=0.0)
+        operation.build(Spec((1, length, 3, 2, 16), "float32"), *[None] * 5, scale=1.0, causal=False, dropout=0.0)
         return operation.state_bytes
 
     assert state_bytes(8192) <= 8.1 * state_bytes(1024)

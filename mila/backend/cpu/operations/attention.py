@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from mila.backend.contracts.attention import Attention
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up, strides
 from mila.backend.cpu.codegen.kernel import helper, kernel
-from mila.backend.cpu.codegen.pointers import Floats, stack
+from mila.backend.cpu.codegen.pointers import Floats, Ints, stack
 from mila.backend.cpu.codegen.tiles import ROWS
-from mila.backend.cpu.codegen.vectors import LANES, load, store
-from mila.backend.cpu.operations.attention_weights import Problem, weigh, weigh_backward
+from mila.backend.cpu.codegen.vectors import LANES, load, splat, store
+from mila.backend.cpu.operations.attention_weights import Problem, Span, weigh, weigh_backward
 from mila.backend.cpu.operations.gemm import (
     FLOPS_PER_NANOSECOND,
     add_scaled_rows,
@@ -40,6 +40,8 @@ class _Workspace(NamedTuple):
     room: int
     wide: int
     narrow: int
+    spans: Ints
+    """(B, T, 2), if there are segments: see `_find_spans`."""
 
 
 @helper
@@ -93,9 +95,39 @@ def _scale(out: Floats, x: Floats, factor: float, count: int) -> None:
 
 
 @helper
+def _clear(out: Matrix, rows: int, cols: int) -> None:
+    for row in range(rows):
+        for col in range(0, cols, LANES):
+            store(out.data, row * out.row_step + col, splat(0.0), cols - col)
+
+
+@helper
 def _results(all_results: Floats, p: Problem, item: int) -> Matrix:
     step = p.heads * p.value_depth
     return Matrix(all_results + (item // p.heads * p.queries * step + item % p.heads * p.value_depth), step, 1)
+
+
+@kernel
+def _find_spans(spans: Ints, segments: Ints, steps: int, first: int, last: int) -> None:
+    """Where each segment starts and stops, in the slot `id % steps`. Ids that share a slot only widen its span."""
+    for sample in range(first, last):
+        ids, slots = segments + sample * steps, spans + 2 * sample * steps
+        for step in range(steps):
+            slots[2 * (ids[step] % steps) + 1] = step + 1
+        for step in range(steps - 1, -1, -1):
+            slots[2 * (ids[step] % steps)] = step
+
+
+@helper
+def _span(p: Problem, spans: Ints, item: int, top: int, rows: int) -> Span:
+    """The keys that so many queries from `top` on may see."""
+    start, stop = 0, p.keys
+    if p.segments:
+        start, stop, sample = top, top, item // p.heads * p.keys
+        for query in range(top, top + rows):
+            slot = 2 * (sample + p.segments[sample + query] % p.keys)
+            start, stop = min(start, spans[slot]), max(stop, spans[slot + 1])
+    return start - start % LANES, min(stop, top + rows) if p.causal else stop
 
 
 @kernel
@@ -117,11 +149,13 @@ def _attend(
         if top + _BLOCK >= p.queries:
             _expect_head(ahead, inputs, p, item + 1)
         rows = min(_BLOCK, p.queries - top)
-        seen = min(p.keys, top + rows) if p.causal else p.keys
-        _product(scores, False, from_corner(q, top, 0), keys_t, rows, seen, p.depth, ahead)
+        start, stop = _span(p, work.spans, item, top, rows)
+        band, seen = from_corner(scores, 0, start), stop - start
+        _product(band, False, from_corner(q, top, 0), from_corner(keys_t, 0, start), rows, seen, p.depth, ahead)
         for row in range(rows):
-            factors[row] = weigh(scores.data + row * wide, log_sums, p, item, top + row, seen)
-        _product(from_corner(results, top, 0), False, scores, values, rows, p.value_depth, seen, ahead)
+            factors[row] = weigh(scores.data + row * wide, log_sums, p, item, top + row, (start, stop))
+        mixed = from_corner(results, top, 0)
+        _product(mixed, False, band, from_corner(values, start, 0), rows, p.value_depth, seen, ahead)
         for row in range(rows):
             result = from_corner(results, top + row, 0).data
             _scale(result, result, factors[row], p.value_depth)
@@ -139,7 +173,7 @@ def _attend_singly(
         for query in range(p.queries):
             seen = min(p.keys, query + 1) if p.causal else p.keys
             dot_rows(scores, from_corner(q, query, 0).data, k.data, k.row_step, p.depth, seen)
-            factor = weigh(scores, log_sums, p, item, query, seen)
+            factor = weigh(scores, log_sums, p, item, query, (0, seen))
             while seen > 1 and scores[seen - 1] == 0:
                 seen -= 1
             add_scaled_rows(sums, scores, v.data, v.row_step, seen, p.value_depth)
@@ -177,42 +211,48 @@ def _attend_backward(
             _pack(keys_t, _transposed(k), p.depth, p.keys)
             _pack(values_t, _transposed(v), p.value_depth, p.keys)
             _pack(keys, k, p.keys, p.depth)
+        if opens_group and p.segments and gradients.k:
+            _clear(dk, p.keys, p.depth)
+        if opens_group and p.segments and gradients.v:
+            _clear(dv, p.keys, p.value_depth)
         _expect_head(ahead, inputs, p, item + 1)
         expect(ahead, 3, _results(dout, p, item + 1), p.queries, p.value_depth)
-        # A group's first head starts with its last block, and covers every key, so that the rest can add to that.
+        # Without segments, a group's first head starts with its last block and covers every key. The rest add to that.
         for top in range((p.queries - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
-            rows, adds = min(_BLOCK, p.queries - top), top + _BLOCK < p.queries or not opens_group
-            seen = min(p.keys, top + rows) if p.causal and adds else p.keys
+            rows, adds = min(_BLOCK, p.queries - top), top + _BLOCK < p.queries or not opens_group or bool(p.segments)
+            start, stop = _span(p, work.spans, item, top, rows) if adds else (0, p.keys)
+            band, dband, seen = from_corner(weights, 0, start), from_corner(dscores, 0, start), stop - start
             _pack(queries, from_corner(q, top, 0), rows, p.depth)
             _pack(dresults, from_corner(_results(dout, p, item), top, 0), rows, p.value_depth)
-            _product(weights, False, queries, keys_t, rows, seen, p.depth, ahead)
-            _product(dscores, False, dresults, values_t, rows, seen, p.value_depth, ahead)
+            _product(band, False, queries, from_corner(keys_t, 0, start), rows, seen, p.depth, ahead)
+            _product(dband, False, dresults, from_corner(values_t, 0, start), rows, seen, p.value_depth, ahead)
             for row in range(rows):
                 line, dline = weights.data + row * wide, dscores.data + row * wide
-                weigh_backward(line, dline, dmask, bent, log_sums, p, item, top + row, seen)
+                weigh_backward(line, dline, dmask, bent, log_sums, p, item, top + row, (start, stop))
             if gradients.q:
-                _product(from_corner(dq, top, 0), False, dscores, keys, rows, p.depth, seen, ahead)
+                _product(from_corner(dq, top, 0), False, dband, from_corner(keys, start, 0), rows, p.depth, seen, ahead)
             if gradients.k:
-                _product(dk, adds, _transposed(dscores), queries, seen, p.depth, rows, ahead)
+                _product(from_corner(dk, start, 0), adds, _transposed(dband), queries, seen, p.depth, rows, ahead)
             if gradients.v:
-                _product(dv, adds, _transposed(weights), dresults, seen, p.value_depth, rows, ahead)
+                _product(from_corner(dv, start, 0), adds, _transposed(band), dresults, seen, p.value_depth, rows, ahead)
 
 
 @register("multi_head_attention", "cpu")
 @widened
 class MultiHeadAttention(Operation[CpuContext]):
     def build(
-        self, q: Spec, k: Spec | None, v: Spec | None, mask: Spec | None, key: Spec | None, **settings: Any
+        self, q: Spec, k: Spec | None, v: Spec | None, mask: Any, key: Any, segments: Spec | None, **settings: Any
     ) -> None:
         self.sizes, self.settings = Attention.of(q, k, v), settings
         batch, heads, queries, keys, depth, value_depth = self.sizes[:6]
         wide, narrow = round_up(keys, LANES) + LANES, round_up(max(depth, value_depth), LANES)
         room = 2 * _BLOCK * (wide + narrow) + (3 * narrow + 1) * wide
-        self.workspace = _Workspace(self.scratch((self.context.threads, room)), room, wide, narrow)
+        spans = self.scratch((batch, keys, 2), "int32") if segments else self.context.null("int32")
+        self.workspace = _Workspace(self.scratch((self.context.threads, room)), room, wide, narrow, spans)
         self.log_sums = self.saved((batch, heads, queries))
         self.cost = batch * heads * max(queries, _FEW) * keys * (1 + 4 * narrow / FLOPS_PER_NANOSECOND)
 
-    def _problem(self, mask: Buffer | None, key: Buffer | None) -> Problem:
+    def _problem(self, mask: Buffer | None, key: Buffer | None, segments: Buffer | None) -> Problem:
         sizes, settings, null = self.sizes, self.settings, self.context.null
         mask_strides = strides.broadcast(mask.shape if mask else (), sizes[:4])
         layout = *sizes[1:6], sizes.sharers, *sizes.strides
@@ -220,26 +260,35 @@ class MultiHeadAttention(Operation[CpuContext]):
         flags: Any = mask if mask and mask.dtype == "bool" else null("bool")
         bias: Any = mask if mask and mask.dtype != "bool" else null("float32")
         dropping = float(settings["dropout"]), key or null("int64")
-        return Problem(*layout, *scoring, settings["causal"], flags, bias, mask_strides, *dropping)
+        ids = segments or null("int32")
+        return Problem(*layout, *scoring, settings["causal"], flags, bias, mask_strides, *dropping, ids)
 
-    def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
-        arguments = out, self.log_sums, _Heads(*self.sizes.unpack(q, k, v)), self._problem(mask, key), self.workspace
+    def _locate(self, segments: Buffer | None) -> None:
+        if segments:
+            arguments = self.workspace.spans, segments, self.sizes.keys
+            self.context.for_ranges(self.sizes.batch, _find_spans, *arguments, nanoseconds=5 * segments.size)
+
+    def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, segments: Any) -> None:
+        self._locate(segments)
+        problem = self._problem(mask, key, segments)
+        arguments = out, self.log_sums, _Heads(*self.sizes.unpack(q, k, v)), problem, self.workspace
         function = _attend if self.sizes.queries > _FEW else _attend_singly
         blocks = self.sizes.batch * self.sizes.heads * ceil_div(self.sizes.queries, _BLOCK)
         self.context.for_ranges(blocks, function, *arguments, nanoseconds=self.cost)
 
     def backward(self, dq: Any, dk: Any, dv: Any, dmask: Buffer | None, dout: Buffer, *reads: Any) -> None:
-        q, k, v, mask, key, _ = reads
+        q, k, v, mask, key, segments, _ = reads
         assert dmask is None or self.settings["learns_mask"]
-        if dmask and self.settings["causal"]:
+        if dmask and (self.settings["causal"] or segments):
             self.context.clear(dmask)
+        self._locate(segments)
         arguments = (
             _Heads(*self.sizes.unpack(dq, dk, dv)),
             dmask,
             dout,
             self.log_sums,
             _Heads(*self.sizes.unpack(q, k, v)),
-            self._problem(mask, key),
+            self._problem(mask, key, segments),
         )
         items = self.sizes.batch * self.sizes.groups
         self.context.for_ranges(items, _attend_backward, *arguments, self.workspace, nanoseconds=2.5 * self.cost)

@@ -1,12 +1,15 @@
 """One query's softmax in attention, with its cap, mask and dropout, and the gradient of all that."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from mila.backend.cpu.codegen.kernel import helper
 from mila.backend.cpu.codegen.maths import exp, tanh, uniform
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, copy_elements
 from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, largest, load, select, splat, store, total
+
+Span: TypeAlias = tuple[int, int]
+"""The keys that have scores: from a multiple of `LANES` up to a stop."""
 
 
 class Problem(NamedTuple):
@@ -28,33 +31,37 @@ class Problem(NamedTuple):
     mask_strides: tuple[int, ...]
     dropout: float
     key: Ints
+    segments: Ints
 
 
 @helper
-def _bend(products: Floats, p: Problem, seen: int) -> None:
+def _bend(products: Floats, p: Problem, span: Span) -> None:
     """One query's products become its scores, as shares of their cap."""
-    for i in range(0, seen, LANES):
+    for i in range(*span, LANES):
         store(products, i, tanh(load(products, i) * (p.scale / p.cap)))
 
 
 @helper
-def _hide(scores: Floats, p: Problem, item: int, query: int, seen: int) -> Vector:
+def _hide(scores: Floats, p: Problem, item: int, query: int, span: Span) -> Vector:
     """Scales and masks one query's scores. Those of the keys that it may not see become −∞, up to a whole vector.
 
     Gives the highest score of each lane.
     """
-    by_sample, by_head, by_query, by_key = p.mask_strides
+    (by_sample, by_head, by_query, by_key), (start, stop) = p.mask_strides, span
     row = item // p.heads * by_sample + item % p.heads * by_head + query * by_query
-    visible, highest = min(query + 1, seen) if p.causal else seen, splat(-3e38)
+    ids = p.segments + item // p.heads * p.keys
+    visible, highest = min(query + 1, stop) if p.causal else stop, splat(-3e38)
     if p.mask and not by_key and not p.mask[row]:
         visible = 0
-    for i in range(0, seen, LANES):
+    for i in range(start, stop, LANES):
         values = load(scores, i) * (p.cap or p.scale)
         if p.bias:
-            bias = load(p.bias, row + i, seen - i)
+            bias = load(p.bias, row + i, stop - i)
             values = select(bias == -math.inf, bias, values + bias)
         elif by_key:
-            values = select(load(p.mask, row + i, seen - i), values, -math.inf)
+            values = select(load(p.mask, row + i, stop - i), values, -math.inf)
+        if p.segments:
+            values = select(load(ids, i, stop - i) == ids[query], values, -math.inf)
         values = select(lane_numbers() < visible - i, values, -math.inf)
         store(scores, i, values)
         highest = select(values > highest, values, highest)
@@ -67,12 +74,12 @@ def _dropped(values: Vector, p: Problem, index: int) -> Vector:
 
 
 @helper
-def weigh(scores: Floats, log_sums: Floats, p: Problem, item: int, query: int, seen: int) -> float:
+def weigh(scores: Floats, log_sums: Floats, p: Problem, item: int, query: int, span: Span) -> float:
     """In place: one query's products become its weights after dropout, but for a factor, which it gives."""
     if p.cap:
-        _bend(scores, p, seen)
-    number, highest, sums = item * p.queries + query, largest(_hide(scores, p, item, query, seen)), splat(0.0)
-    for i in range(0, seen, LANES):
+        _bend(scores, p, span)
+    number, highest, sums = item * p.queries + query, largest(_hide(scores, p, item, query, span)), splat(0.0)
+    for i in range(*span, LANES):
         weights = exp(load(scores, i) - highest)
         store(scores, i, _dropped(weights, p, number * p.keys + i))
         sums += weights
@@ -92,27 +99,28 @@ def weigh_backward(
     p: Problem,
     item: int,
     query: int,
-    seen: int,
+    span: Span,
 ) -> None:
     """In place: products become weights after dropout, and those weights' gradients become the products' gradients."""
+    start, stop = span
     if p.cap:
-        _bend(scores, p, seen)
-        copy_elements(bent, scores, seen)
-    _hide(scores, p, item, query, seen)
+        _bend(scores, p, span)
+        copy_elements(bent + start, scores + start, stop - start)
+    _hide(scores, p, item, query, span)
     number = item * p.queries + query
     log_sum, index = log_sums[number], number * p.keys
     products = splat(0.0)
-    for i in range(0, seen, LANES):
-        weights, gradient = exp(load(scores, i) - log_sum), _dropped(load(dweights, i, seen - i), p, index + i)
+    for i in range(start, stop, LANES):
+        weights, gradient = exp(load(scores, i) - log_sum), _dropped(load(dweights, i, stop - i), p, index + i)
         store(scores, i, weights)
         store(dweights, i, gradient)
         products += weights * gradient
     mean = total(products)
-    for i in range(0, seen, LANES):
+    for i in range(start, stop, LANES):
         weights = load(scores, i)
         gradient = weights * (load(dweights, i) - mean)
         if dmask:
-            store(dmask, index + i, gradient, seen - i)
+            store(dmask, index + i, gradient, stop - i)
         if p.cap:
             gradient *= 1.0 - load(bent, i) * load(bent, i)
         store(dweights, i, gradient * p.scale)

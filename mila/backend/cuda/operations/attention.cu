@@ -15,8 +15,22 @@ struct Problem {
     const void* mask;  // Of the kernel's type M: bool, or T for one that is added.
     i64 mask_strides[4];
     const i64* key;
+    const int* segments;
+    const int2* spans;  // From `find_spans`.
     float scale, cap, dropout;
 };
+
+// Where a row's table of `steps` slots keeps a segment. Ids that share a slot only widen its span.
+inline u32 slot_of(int id, i64 steps) { return u32(id) % u32(steps); }
+
+// spans: (batch, steps), zeroed. For each segment, how far it reaches from the row's end and from its start.
+template <class Id> __global__ void find_spans(int2* spans, const Id* segments, i64 steps, i64 count) {
+    if (i64 i = thread_number(); i < count) {
+        int step = i % steps;
+        int2& span = spans[i - step + slot_of(segments[i], steps)];
+        atomicMax(&span.x, int(steps) - step), atomicMax(&span.y, step + 1);
+    }
+}
 
 // Of 8 columns of its warp's 16 rows, a thread holds those at (row(), col()), (.., +1), (+8, ..) and (+8, +1).
 template <int COLS> using Fragments = float[COLS / 8][4];
@@ -125,12 +139,33 @@ struct Head {
     template <class T> Matrix<T> values(T* x) const { return part(x, group, p.keys, p.value_depth, p.value_stride); }
     template <class T> Matrix<T> results(T* x) const { return part(x, head, p.queries, p.value_depth, p.heads * p.value_depth); }
 
-    bool sees_all(int query_top, int key_top) const {
-        return !p.mask && query_top + TILE <= p.queries && key_top + TILE <= p.keys && (!p.causal || key_top < query_top);
+    int segment(int step) const { return p.segments[sample * p.keys + step]; }
+
+    // The start and stop of the steps that share a segment with any of a tile's. Each warp finds them for itself.
+    template <bool SEGMENTED> int2 span(int top, int steps) const {
+        if constexpr (!SEGMENTED) return {0, steps};
+        int2 reach = {};
+        UNROLLED for (int part = 0; part < TILE; part += WARP) {
+            int step = min(top + part + int(threadIdx.x % WARP), steps - 1);
+            int2 own = p.spans[sample * steps + slot_of(segment(step), steps)];
+            reach = {max(reach.x, own.x), max(reach.y, own.y)};
+        }
+        auto further = [](int a, int b) { return max(a, b); };
+        return {steps - across<WARP>(reach.x, further), across<WARP>(reach.y, further)};
     }
-    template <class M> float seen(float score, int query, int other) const {
+    bool is_all_of(int id, int top) const {
+        int step = top + threadIdx.x % WARP;
+        return __all_sync(ALL_LANES, segment(step) == id && segment(step + WARP) == id);
+    }
+
+    template <bool SEGMENTED> bool sees_all(int query_top, int key_top) const {
+        bool is_clear = !p.mask && query_top + TILE <= p.queries && key_top + TILE <= p.keys && (!p.causal || key_top <= query_top - TILE);
+        return is_clear && (!SEGMENTED || (is_all_of(segment(key_top), key_top) && is_all_of(segment(key_top), query_top)));
+    }
+    template <class M, bool SEGMENTED> float seen(float score, int query, int other) const {
         const i64* by = p.mask_strides;
         if (query >= int(p.queries) || other >= int(p.keys) || (p.causal && other > query)) return -INFINITY;
+        if (SEGMENTED && segment(query) != segment(other)) return -INFINITY;
         if (!p.mask) return score;
         return masked(score, Wide<M>(static_cast<const M*>(p.mask)[sample * by[0] + head * by[1] + query * by[2] + other * by[3]]));
     }
@@ -141,7 +176,7 @@ struct Head {
 };
 
 // blockIdx is (head, tile of queries with the longest first, chunk of the result). log_sums are to base 2.
-template <class T, int N, int CHUNK, bool TENSOR_CORES, class M, bool CAPS, bool DROPS>
+template <class T, int N, int CHUNK, bool TENSOR_CORES, class M, bool CAPS, bool DROPS, bool SEGMENTED>
 __global__ void __launch_bounds__(THREADS) attend(T* out, float* log_sums, Heads<const T> in, const __grid_constant__ Problem p) {
     using Tile = Tiles<T, N, CHUNK, TENSOR_CORES>;
     extern __shared__ __align__(16) float shared[];
@@ -150,19 +185,21 @@ __global__ void __launch_bounds__(THREADS) attend(T* out, float* log_sums, Heads
     int top = (gridDim.y - 1 - blockIdx.y) * TILE, own = top + row_in_tile(), chunks = (p.depth + CHUNK - 1) / CHUNK;
     Fragments<CHUNK> result = {};
     float highest[2] = {LOWEST, LOWEST}, sum[2] = {};
-    for (int left = 0; left < (p.causal ? min(p.keys, i64(top + TILE)) : p.keys); left += TILE) {
+    auto [first, stop] = head.span<SEGMENTED>(top, p.keys);
+    if (p.causal) stop = min(stop, top + TILE);
+    for (int left = first; left < stop; left += TILE) {
         Fragments<TILE> scores = {};
         for (int chunk = 0; chunk < chunks; chunk++) {
             __syncthreads();
-            if (chunks > 1 || left == 0) Tile::fill(queries, head.queries(in.q), top, chunk);
+            if (chunks > 1 || left == first) Tile::fill(queries, head.queries(in.q), top, chunk);
             Tile::fill(keys, head.keys(in.k), left, chunk);
             if (chunk == 0) Tile::fill(values, head.values(in.v), left, blockIdx.z);
             __syncthreads();
             Tile::add_scores(scores, queries, keys);
         }
         EACH_ELEMENT(TILE) scores[n][e] = head.score<CAPS>(scores[n][e]);
-        if (!head.sees_all(top, left))
-            EACH_ELEMENT(TILE) scores[n][e] = head.seen<M>(scores[n][e], own + e / 2 * 8, left + n * 8 + col_in_group() + e % 2);
+        if (!head.sees_all<SEGMENTED>(top, left))
+            EACH_ELEMENT(TILE) scores[n][e] = head.seen<M, SEGMENTED>(scores[n][e], own + e / 2 * 8, left + n * 8 + col_in_group() + e % 2);
         float fading[2] = {highest[0], highest[1]};
         EACH_ELEMENT(TILE) highest[e / 2] = fmaxf(highest[e / 2], scores[n][e]);
         UNROLLED for (int r = 0; r < 2; r++) {
@@ -201,7 +238,7 @@ template <class T, int N> __global__ void mean_gradients(float* means, const T* 
 
 // Adds one head's part to the gradients of a tile of queries, or with OWNS_KEYS to those of a tile of keys and values,
 // for which the scores are transposed. The owner of the queries also writes their rows of `dmask`, if that is given.
-template <class Tile, int CHUNK, class M, bool CAPS, bool DROPS, bool OWNS_KEYS, class T>
+template <class Tile, int CHUNK, class M, bool CAPS, bool DROPS, bool SEGMENTED, bool OWNS_KEYS, class T>
 void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, T* dmask, const T* dout, const float* log_sums,
                const float* means, Heads<const T> in, const Head& head, int top) {
     extern __shared__ __align__(16) float shared[];
@@ -209,8 +246,10 @@ void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, T* dmask, con
     float2* statistics = reinterpret_cast<float2*>(shared + 4 * Tile::FLOATS);
     const Problem& p = head.p;
     Matrix<const T> sides[2][2] = {{head.queries(in.q), head.results(dout)}, {head.keys(in.k), head.values(in.v)}};
-    int first = OWNS_KEYS && p.causal ? top : 0, chunks = gridDim.z;
-    int stop = OWNS_KEYS ? p.queries : p.causal ? min(p.keys, i64(top + TILE)) : p.keys;
+    auto [first, stop] = head.span<SEGMENTED>(top, OWNS_KEYS ? p.queries : p.keys);
+    if (p.causal && OWNS_KEYS) first = top;
+    if (p.causal && !OWNS_KEYS) stop = min(stop, top + TILE);
+    int chunks = gridDim.z;
     float kept_scale = 1 / (1 - p.dropout);
     for (int left = first; left < stop; left += TILE) {
         int query_top = OWNS_KEYS ? left : top, key_top = OWNS_KEYS ? top : left;
@@ -238,8 +277,8 @@ void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, T* dmask, con
             float bent = CAPS ? weights[n][e] * (1 / (p.cap * LOG2_E)) : 0;
             slopes[n][e] = p.scale * (1 - bent * bent);
         }
-        if (!head.sees_all(query_top, key_top))
-            EACH_ELEMENT(TILE) weights[n][e] = head.seen<M>(weights[n][e], query_top + query_of(n, e), key_top + key_of(n, e));
+        if (!head.sees_all<SEGMENTED>(query_top, key_top))
+            EACH_ELEMENT(TILE) weights[n][e] = head.seen<M, SEGMENTED>(weights[n][e], query_top + query_of(n, e), key_top + key_of(n, e));
         EACH_ELEMENT(TILE) {
             auto [log_sum, mean] = statistics[query_of(n, e)];
             float weight = quick_exp2(weights[n][e] - log_sum);
@@ -258,7 +297,7 @@ void pull_back(Fragments<CHUNK>& dmine, Fragments<CHUNK>& dvalues, T* dmask, con
 
 // blockIdx.x is the head. blockIdx.y counts the tiles of keys, and then those of queries from the last.
 // The first head of a group owns its keys, and sums over the group in order. Only GROUPED pays registers for that loop.
-template <class T, int N, int CHUNK, bool TENSOR_CORES, class M, bool CAPS, bool DROPS, bool GROUPED>
+template <class T, int N, int CHUNK, bool TENSOR_CORES, class M, bool CAPS, bool DROPS, bool SEGMENTED, bool GROUPED>
 __global__ void __launch_bounds__(THREADS) attend_backward(Heads<T> gradients, T* dmask, const T* dout, const float* log_sums,
                                                            const float* means, Heads<const T> in, const __grid_constant__ Problem p) {
     using Tile = Tiles<T, N, CHUNK, TENSOR_CORES>;
@@ -266,11 +305,11 @@ __global__ void __launch_bounds__(THREADS) attend_backward(Heads<T> gradients, T
     Fragments<CHUNK> dmine = {}, dvalues = {};
     if (int top = blockIdx.y * TILE; top >= p.keys) {
         top = (gridDim.y - 1 - blockIdx.y) * TILE;
-        pull_back<Tile, CHUNK, M, CAPS, DROPS, false>(dmine, dvalues, dmask, dout, log_sums, means, in, head, top);
+        pull_back<Tile, CHUNK, M, CAPS, DROPS, SEGMENTED, false>(dmine, dvalues, dmask, dout, log_sums, means, in, head, top);
         if (gradients.q) Tile::write(head.queries(gradients.q), top, blockIdx.z, dmine);
     } else if (u32 sharers = GROUPED ? p.sharers : 1; blockIdx.x % sharers == 0) {
         for (u32 member = 0; member < sharers; member++)
-            pull_back<Tile, CHUNK, M, CAPS, DROPS, true>(dmine, dvalues, dmask, dout, log_sums, means, in, Head{p, blockIdx.x + member}, top);
+            pull_back<Tile, CHUNK, M, CAPS, DROPS, SEGMENTED, true>(dmine, dvalues, dmask, dout, log_sums, means, in, Head{p, blockIdx.x + member}, top);
         if (gradients.k) Tile::write(head.keys(gradients.k), top, blockIdx.z, dmine);
         if (gradients.v) Tile::write(head.values(gradients.v), top, blockIdx.z, dvalues);
     }

@@ -15,7 +15,7 @@ _TILE, _THREADS, _MEAN_GROUP = 64, 128, 8
 
 
 class _Tiled:
-    def __init__(self, operation: Operation[CudaContext], problem: Problem) -> None:
+    def __init__(self, operation: Operation[CudaContext], problem: Problem, segments: Spec | None) -> None:
         self.context, self.dtype = operation.context, operation.dtype
         self.problem = problem
         self.sizes = sizes = problem.sizes
@@ -24,6 +24,7 @@ class _Tiled:
         self.chunk = 64 if self.widest > 32 and self.context.shared_bytes >= 72 << 10 else 32
         self.log_sums = operation.saved(sizes[:3])
         self.means = self.log_sums and operation.scratch(sizes[:3])
+        self.spans = operation.scratch((*segments.shape, 2), "int32") if segments else None
 
     def _kernel(self, function: str, tiles: int, *switches: bool) -> Kernel:
         tiles_of_scores = math.prod(ceil_div(length, _TILE) for length in self.sizes[2:4])
@@ -33,33 +34,50 @@ class _Tiled:
         tensor_cores = tf32 or (self.dtype in dtypes.HALVES and self.context.architecture >= 80)
         problem = self.problem
         scoring = self.dtype if problem.adds_mask else "bool", problem.cap > 0, problem.dropout > 0
-        variant = self.dtype, self.width, self.chunk, tensor_cores, *scoring, *switches
+        variant = self.dtype, self.width, self.chunk, tensor_cores, *scoring, self.spans is not None, *switches
         return self.context.kernel(
             "attention.cu", function, *variant, shared_bytes=4 * _TILE * (tiles * (self.chunk + 4) + 2)
         )
 
-    def _problem(self, mask: Buffer | None, key: Buffer | None) -> tuple[Any, ...]:
+    def _problem(self, mask: Buffer | None, key: Buffer | None, segments: Buffer | None) -> tuple[Any, ...]:
         sizes, problem = self.sizes, self.problem
         masking = problem.causal, mask, strides.broadcast(mask.shape if mask else (), sizes[:4])
-        return *sizes[1:6], sizes.sharers, *sizes.strides, *masking, key, problem.scale, problem.cap, problem.dropout
+        scoring = problem.scale, problem.cap, problem.dropout
+        return *sizes[1:6], sizes.sharers, *sizes.strides, *masking, key, segments, self.spans, *scoring
 
-    def forward(self, out: Buffer, inputs: Operands, mask: Buffer | None, key: Buffer | None) -> None:
+    def _locate(self, segments: Buffer | None) -> None:
+        if segments and self.spans:
+            self.context.clear(self.spans)
+            kernel = self.context.kernel("attention.cu", "find_spans", segments.dtype)
+            kernel.for_each(segments.size, self.spans, segments, self.sizes.keys)
+
+    def forward(self, out: Buffer, inputs: Operands, mask: Any, key: Any, segments: Buffer | None = None) -> None:
         batch, heads, queries, _, _, value_depth = self.sizes[:6]
+        self._locate(segments)
         grid = batch * heads, ceil_div(queries, _TILE), ceil_div(value_depth, self.chunk)
-        arguments = out, self.log_sums, self.sizes.unpack(*inputs), self._problem(mask, key)
+        arguments = out, self.log_sums, self.sizes.unpack(*inputs), self._problem(mask, key, segments)
         self._kernel("attend", 3)(grid, _THREADS, *arguments)
 
     def backward(
-        self, gradients: Operands, dmask: Any, dout: Buffer, inputs: Operands, mask: Any, key: Any, out: Buffer
+        self,
+        gradients: Operands,
+        dmask: Any,
+        dout: Buffer,
+        inputs: Operands,
+        mask: Any,
+        key: Any,
+        out: Buffer,
+        segments: Buffer | None = None,
     ) -> None:
         batch, heads, queries, keys, _, value_depth = self.sizes[:6]
-        if dmask and self.problem.causal:
+        if dmask and (self.problem.causal or segments):
             self.context.clear(dmask)
+        self._locate(segments)
         kernel = self.context.kernel("attention.cu", "mean_gradients", self.dtype, self.width)
         kernel.for_each(batch * heads * queries * _MEAN_GROUP, self.means, dout, out, heads, queries, value_depth)
         grid = batch * heads, ceil_div(keys, _TILE) + ceil_div(queries, _TILE), ceil_div(self.widest, self.chunk)
         gradients, inputs = self.sizes.unpack(*gradients), self.sizes.unpack(*inputs)
-        arguments = gradients, dmask, dout, self.log_sums, self.means, inputs, self._problem(mask, key)
+        arguments = gradients, dmask, dout, self.log_sums, self.means, inputs, self._problem(mask, key, segments)
         self._kernel("attend_backward", 4, self.sizes.sharers > 1)(grid, _THREADS, *arguments)
 
 
@@ -72,6 +90,7 @@ class MultiHeadAttention(Operation[CudaContext]):
         v: Spec | None,
         mask: Spec | None,
         key: Spec | None,
+        segments: Spec | None,
         *,
         scale: float,
         causal: bool,
@@ -82,13 +101,13 @@ class MultiHeadAttention(Operation[CudaContext]):
     ) -> None:
         masking = mask.shape if mask else None, mask is not None and mask.dtype != "bool", learns_mask
         problem = Problem(Attention.of(q, k, v), *masking, causal, float(scale), float(cap), float(dropout))
-        library = None if dropout and exact_dropout else ThroughCudnn.where_faster(self, problem)
-        self.kernels = library or _Tiled(self, problem)
+        library = None if segments or (dropout and exact_dropout) else ThroughCudnn.where_faster(self, problem)
+        self.kernels = library or _Tiled(self, problem, segments)
 
-    def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any) -> None:
-        self.kernels.forward(out, (q, k, v), mask, key)
+    def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, segments: Any) -> None:
+        self.kernels.forward(out, (q, k, v), mask, key, *filter(None, [segments]))
 
     def backward(self, dq: Any, dk: Any, dv: Any, dmask: Buffer | None, dout: Buffer, *reads: Any) -> None:
-        q, k, v, mask, key, out = reads
+        q, k, v, mask, key, segments, out = reads
         assert dmask is None or self.kernels.problem.learns_mask
-        self.kernels.backward((dq, dk, dv), dmask, dout, (q, k, v), mask, key, out)
+        self.kernels.backward((dq, dk, dv), dmask, dout, (q, k, v), mask, key, out, *filter(None, [segments]))
