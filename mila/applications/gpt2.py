@@ -62,10 +62,10 @@ class GPT2(LanguageModel):
     def _norm(self, name: str) -> layers.Layer:
         return layers.LayerNormalization(epsilon=self.epsilon, center=self.use_bias, dtype=self.dtype_policy, name=name)
 
-    def _features(self, ids: Tensor, positions: Tensor, cache: Cache | None) -> Any:
+    def _features(self, ids: Tensor, positions: Tensor, cache: Cache | None, segments: Tensor | None = None) -> Any:
         x = self.drop(self.token_embedding(ids) + self.position_embedding(positions))
         for block in self.blocks:
-            x = block(x, cache)
+            x = block(x, cache, segments)
         return x
 
 
@@ -91,6 +91,6 @@ class GPT2Block(layers.Layer):
         self.down = layers.Dense(model.width, kernel_initializer=last, name="down", **shared)
         self.drop = model._dropout()
 
-    def call(self, x: Tensor, cache: Cache | None = None) -> Any:
-        x = x + self.drop(self.attention(self.attention_norm(x), cache))
+    def call(self, x: Tensor, cache: Cache | None = None, segments: Tensor | None = None) -> Any:
+        x = x + self.drop(self.attention(self.attention_norm(x), cache, segments=segments))
         return x + self.drop(self.down(self.gelu(self.up(self.mlp_norm(x)))))

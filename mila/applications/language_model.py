@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from mila import checks, initializers, ops
+from mila import checks, initializers, ops, tree
 from mila.applications import checkpoints, tokenizing
 from mila.applications.checkpoints import Checkpoint, Format
 from mila.applications.decoding import Decoder, Sampling, bucket
@@ -15,6 +15,7 @@ from mila.applications.prompts import Prompts
 from mila.graph import Tensor
 from mila.graph.scope import scoped
 from mila.layers import Dense, Embedding, InputSpec, Layer
+from mila.layers.input_spec import check_inputs
 from mila.layers.language.cache import Cache
 from mila.models import Model
 from mila.random.seeds import Seed
@@ -59,7 +60,6 @@ class LanguageModel(Model, ABC):
         self.initializer_range = checks.number(self, "initializer_range", initializer_range)
         self.start_token = None if start_token is None else checks.integer(self, "start_token", start_token, least=0)
         self.stop_tokens = tuple(checks.integer(self, "stop_tokens", token, least=0) for token in stop_tokens)
-        self.input_spec = InputSpec(ndim=2)
         self._tokenizer_settings: dict[str, bytes] = {}
         vars(self)["_decoders"] = OrderedDict()
 
@@ -82,7 +82,7 @@ class LanguageModel(Model, ABC):
         return self._built(head)
 
     @abstractmethod
-    def _features(self, ids: Tensor, positions: Tensor, cache: Cache | None) -> Any:
+    def _features(self, ids: Tensor, positions: Tensor, cache: Cache | None, segments: Tensor | None = None) -> Any:
         """The output of the last block."""
 
     def _logits(self, features: Tensor) -> Any:
@@ -92,15 +92,23 @@ class LanguageModel(Model, ABC):
         with scoped(autocast=self.compute_dtype):
             return ops.matmul(x, ops.transpose(self.token_embedding.embeddings))
 
-    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Any:
-        """The logits. Pad short rows on the right, where no earlier token sees it."""
-        checks.unsupported(self, mask=mask)
-        if inputs.shape[1] > self.context_length:
+    def call(self, inputs: Tensor | Sequence[Tensor], training: bool | None = None, mask: Any = None) -> Any:
+        """The logits of ids, or of the `(tokens, positions, segments)` that `utils.pack_sequences` gives.
+
+        Pad short rows on the right, where no earlier token sees it.
+        """
+        for each in tree.flatten(mask):
+            checks.unsupported(self, mask=each)
+        is_packed = isinstance(inputs, Sequence) and len(inputs) == 3
+        check_inputs(self._owner, [InputSpec(ndim=2)] * (3 if is_packed else 1), inputs)
+        ids, *packing = tree.flatten(inputs)
+        if ids.shape[1] > self.context_length:
             raise ValueError(
-                f"{self._owner} has a context of {self.context_length} tokens, but got shape {inputs.shape}. "
+                f"{self._owner} has a context of {self.context_length} tokens, but got shape {ids.shape}. "
                 "Cut the rows into shorter windows."
             )
-        return self._logits(self._features(inputs, ops.arange(inputs.shape[1]), None))
+        positions, segments = packing or (ops.arange(ids.shape[1]), None)
+        return self._logits(self._features(ids, positions, None, segments))
 
     def _input_signature(self) -> Any:
         return InputSpec("int32", (None, None), name="ids")

@@ -72,10 +72,10 @@ class Llama(LanguageModel):
             factor = 1 / np.interp(turns, [low, high], [1 / factor, 1])
         return RotaryEmbedding(self.rope_theta, factor, dtype=self.dtype_policy, name="rotary")
 
-    def _features(self, ids: Tensor, positions: Tensor, cache: Cache | None) -> Any:
+    def _features(self, ids: Tensor, positions: Tensor, cache: Cache | None, segments: Tensor | None = None) -> Any:
         x = self.token_embedding(ids)
         for block in self.blocks:
-            x = block(x, cache)
+            x = block(x, cache, positions, segments)
         return x
 
 
@@ -99,8 +99,10 @@ class LlamaBlock(layers.Layer):
         self.up = layers.Dense(model.mlp_width, name="up", **shared)
         self.down = layers.Dense(model.width, name="down", **shared)
 
-    def call(self, x: Tensor, cache: Cache | None = None) -> Any:
-        x = x + self.attention(self.attention_norm(x), cache)
+    def call(
+        self, x: Tensor, cache: Cache | None = None, positions: Tensor | None = None, segments: Tensor | None = None
+    ) -> Any:
+        x = x + self.attention(self.attention_norm(x), cache, positions=positions, segments=segments)
         y = self.mlp_norm(x)
         return x + self.down(self.gate(y) * self.up(y))
 

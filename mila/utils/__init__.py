@@ -27,6 +27,7 @@ from mila.utils.images import load_img as load_img
 from mila.utils.images import save_img as save_img
 from mila.utils.plots import plot_model as plot_model
 from mila.utils.progbar import Progbar as Progbar
+from mila.utils.sequences import pack_sequences as pack_sequences
 from mila.utils.timeseries import timeseries_dataset_from_array as timeseries_dataset_from_array
 
 Sequence = PyDataset

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,21 @@ def test_logits_depend_only_on_earlier_tokens(kind, device):
     assert whole.shape == (*IDS.shape, VOCABULARY)
     assert_allclose(logits(model, IDS[:, :9]), whole[:, :9], atol=1e-4)
     assert not np.allclose(logits(model, IDS[:, 1:]), whole[:, 1:], atol=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["gpt2 variant", "llama"])
+@pytest.mark.usefixtures("without_tf32")
+def test_packed_rows_train_as_padded_ones_do(kind, device):
+    texts = [np.random.default_rng(length).integers(VOCABULARY, size=length) for length in (9, 24, 2, 13, 31, 7)]
+    inputs, targets = [text[:-1] for text in texts], [text[1:] for text in texts]
+    packed, padded = tiny(kind), tiny(kind)
+    for model in (packed, padded):
+        model.compile("sgd", mila.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1))
+    pack, pad = partial(mila.utils.pack_sequences, length=CONTEXT), partial(mila.utils.pad_sequences, padding="post")
+    loss = packed.train_on_batch(pack(inputs), pack(targets, value=-1).tokens)
+    assert loss == pytest.approx(padded.train_on_batch(pad(inputs), pad(targets, value=-1)), rel=1e-5)
+    for got, want in zip(packed.get_weights(), padded.get_weights(), strict=True):
+        assert_allclose(got, want, atol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "mixed_bfloat16"])

@@ -80,6 +80,11 @@ def plain_gpt():
     return mila.Model(ids, layers.Dense(3)(x + layers.Dense(8)(layers.Dense(32, "gelu")(x))))
 
 
+def packed_attention():
+    x, segments = mila.Input((None, 4)), mila.Input((None,), dtype="int32")
+    return mila.Model([x, segments], layers.MultiHeadAttention(2, 2)(x, x, use_causal_mask=True, segments=segments))
+
+
 def two_inputs(merge):
     a, b = mila.Input((None, 4)), mila.Input((None, 4))
     return mila.Model([a, b], merge(a, b))
@@ -96,6 +101,7 @@ MODELS = {
     "gpt2": (lambda: GPT2(3, 16, 8, 2, 2), ids),
     "llama": (lambda: Llama(3, 512, 8, 2, 2, num_key_value_heads=1), ids),
     "equal_lengths": (lambda: two_inputs(lambda a, b: a * b), lambda n, t: [floats(n, t, 4), floats(n, t, 4)]),
+    "segments": (packed_attention, lambda n, t: [floats(n, t, 4), ids(n, t)]),
     "two_lengths": (
         lambda: two_inputs(layers.MultiHeadAttention(2, 2)),
         lambda n, t: [floats(n, t, 4), floats(n, t + 2, 4)],
