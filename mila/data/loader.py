@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from mila import tree
 from mila.backend.core import DeviceContext, ranks
 from mila.data.arrays import ArraySource
+from mila.data.buckets import BucketDataset, BucketSource
 from mila.data.columns import is_array
 from mila.data.iterables import IterableSource, Lookahead
 from mila.data.journal import Journal
@@ -51,6 +52,8 @@ def open_source(
             raise ValueError(f"A {type(x).__name__} gives `(x, y, sample_weight)` itself. Leave `sample_weight` out.")
         if type(x) is TokenDataset:
             return TokenSource(x, bool(shuffle), class_weight)
+        if isinstance(x, BucketDataset):
+            return BucketSource(x, bool(shuffle), class_weight, schema)
         if not isinstance(x, PyDataset):
             return IterableSource(x, class_weight, schema)
         if steps is None and x.num_batches is None:

@@ -1,7 +1,7 @@
 """The form in which a step gets its batch: `x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)`."""
 
-from collections.abc import Iterable
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -17,6 +17,25 @@ Data: TypeAlias = Arrays | Iterable[Arrays]
 """Arrays with a row for each sample, or a dataset of batches."""
 
 PARTS = ("x", "y", "sample_weight")
+
+
+class MaskedWeights(NamedTuple):
+    """The sample weights of targets that mila has padded. A step gets them as one tensor that declares the mask.
+
+    A weight of zero would not do alone, since such an entry still counts in the divisor of a loss, and in metrics.
+    """
+
+    weights: Any
+    mask: Any
+
+
+def map_masked(function: Callable[[Any, Any], Any], batch: Any) -> Any:
+    """The batch with `function(weights, mask)` in the place of each `MaskedWeights`."""
+
+    def is_masked(node: object) -> bool:
+        return isinstance(node, MaskedWeights)
+
+    return tree.map_structure(lambda x: function(*x) if is_masked(x) else x, batch, is_leaf=is_masked)
 
 
 def pack_x_y_sample_weight(x: T, y: T | None = None, sample_weight: T | None = None) -> T | tuple[T | None, ...]:

@@ -73,6 +73,10 @@ class Source(ABC):
         """That batch of a pass once more, with the numbers of its rows in the user's arrays, if there are such."""
         return None
 
+    def in_given_order(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        """The joined outputs of an unshuffled pass, with their rows in the order of the user's samples."""
+        return outputs
+
     def flaws(self) -> Iterator[str]:
         """The first NaN or infinity of each array, if the data can be searched without using it up."""
         return iter(())

@@ -1,5 +1,6 @@
 """Brings targets, predictions, sample weights and masks to shapes and dtypes that fit together."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,12 @@ from mila.ops.probabilities import culprit
 
 def mask_of(x: object) -> Any:
     return getattr(x, "_keras_mask", None)
+
+
+def common_mask(*masks: Any) -> Any:
+    """What all of them keep. None keeps everything."""
+    given = [mask for mask in masks if mask is not None]
+    return reduce(ops.logical_and, given) if given else None
 
 
 def rows_of(batch: object) -> int:

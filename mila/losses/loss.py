@@ -62,10 +62,9 @@ class Loss(Configurable):
         return ops.convert_to_tensor(values, self.dtype)
 
     def _reduce(self, losses: TensorLike, y_pred: Batch, sample_weight: TensorLike | None) -> Tensor:
-        mask, own_mask = masking.of_scores(losses, y_pred), masking.declared_mask(losses)
+        declared = map(masking.declared_mask, (losses, sample_weight))
+        mask = inputs.common_mask(masking.of_scores(losses, y_pred), *declared)
         losses = ops.convert_to_tensor(losses, self.dtype)
-        if own_mask is not None:
-            mask = own_mask if mask is None else ops.logical_and(mask, own_mask)
         dtype = dtypes.accumulator(self.dtype)
         weights = inputs.weights_for(losses.shape, dtype, sample_weight, mask)
         losses = inputs.weighted(losses, weights)

@@ -11,6 +11,7 @@ from mila.graph.scope import eagerly
 from mila.losses import Loss, inputs, judging, labels, pairing
 from mila.metrics import Metric, decisions
 from mila.naming import distinct
+from mila.ops.masking import declared_mask
 from mila.training import meaning
 from mila.training.compiled_loss import CompiledLoss
 from mila.training.outputs import Outputs, name_of
@@ -30,7 +31,7 @@ class Entry(NamedTuple):
 
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any, loss: Loss | None) -> None:
         """Updates the metric in the light of the output's loss."""
-        metric, weights = self.metric, sample_weight if self.is_weighted else None
+        metric, weights = self.metric, sample_weight if self.is_weighted else declared_mask(sample_weight)
         with decisions.linking(y_pred, meaning.link_of(loss)):
             if not judging.is_builtin(metric.update_state):
                 with judging.judged_by(metric, is_final=False):
@@ -40,7 +41,7 @@ class Entry(NamedTuple):
             function = getattr(metric, "fn", None)
             if isinstance(y_true, Tensor) and (function is None or judging.is_builtin(function)):
                 if sample_weight is not None and not self.is_weighted:
-                    weights = meaning.real_targets(loss, y_true, y_pred, sample_weight)
+                    weights = inputs.common_mask(weights, meaning.real_targets(loss, y_true, y_pred, sample_weight))
                 if function in _SPARSE and (ignored := getattr(loss, "ignore_class", None)) is not None:
                     kept = labels.one_for_each(y_true, y_pred, getattr(metric, "axis", -1)) != ignored
                     weights = inputs.weights_for(kept.shape, "float32", weights, kept)

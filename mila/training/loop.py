@@ -157,7 +157,9 @@ def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Prediction
     hooks.after_last()
     loader.end_epoch()
     callbacks.on_predict_end()
-    return results[0] if len(results) == 1 else tree.map_structure(_join, *results)
+    joined = results[0] if len(results) == 1 else tree.map_structure(_join, *results)
+    outputs: Predictions = tree.map_structure(lambda x: x if x is None else loader.source.in_given_order(x), joined)
+    return outputs
 
 
 def _join(*batches: Any) -> Any:

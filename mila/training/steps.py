@@ -18,13 +18,14 @@ from mila.callbacks.callback import LogReader, Logs
 from mila.compiler import passes
 from mila.compiler.function import Compiled, Function
 from mila.compiler.origin import find_origin
-from mila.data.packing import Arrays, Predictions
+from mila.data.packing import Arrays, Predictions, map_masked
 from mila.data.shares import cut
 from mila.data.source import Batches
 from mila.graph import Readable, Variable, faults, sharing
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
 from mila.graph.variable import context_for
+from mila.layers.masks import with_mask
 from mila.layers.weights import require_all_held
 from mila.losses.inputs import rows_of
 from mila.registry import is_own
@@ -241,12 +242,13 @@ class ModelStep:
         """The step may not be traceable. Evaluating a batch builds the same things, and leaves the weights alone."""
         assert self._steps.objective is not None
         kept = [(variable, variable.numpy()) for variable in self._model.non_trainable_variables]
-        self._steps.objective.test(self._model, data)
+        self._steps.objective.test(self._model, map_masked(with_mask, data))
         for variable, value in kept:
             variable.assign(value)
 
     def _call(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
         model, trains = self._model, self._method == "train_step"
+        data = map_masked(with_mask, data)
         with replicas.sharing_a_batch(share), scoped(trains=trains):
             result, averaged = (getattr(model, self._method)(data), []) if self.is_builtin else self._own_step(data)
             if trains and isinstance(loss := result.get("loss"), Readable):

@@ -1,6 +1,7 @@
 """Helpers for seeds, arrays, images, folders, downloads and plots."""
 
 from mila.config import clear_session as clear_session
+from mila.data.buckets import bucket_by_length as bucket_by_length
 from mila.data.packing import pack_x_y_sample_weight as pack_x_y_sample_weight
 from mila.data.packing import unpack_x_y_sample_weight as unpack_x_y_sample_weight
 from mila.data.py_dataset import PyDataset as PyDataset
