@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from mila import dtypes, naming, tree
+from mila import dtypes, naming, ops, tree
 from mila.graph import Tensor
 from mila.graph.scope import require_unrolled, scope
 from mila.layers.conversion import to_tensor
@@ -28,7 +28,8 @@ class AddedLosses(Part):
             owner = naming.owner(self.layer)
             raise ValueError(f"{owner} can add only tensors to the loss. Call `add_loss` in a layer's `call`.")
         require_unrolled("adds a loss")
-        self.terms += tuple(to_tensor(term, None) for term in terms)
+        tensors = (to_tensor(term, None) for term in terms)
+        self.terms += tuple(x if scope.condition is None else ops.where(scope.condition, x, 0) for x in tensors)
 
 
 def of_last_call(model: Layer) -> list[Tensor]:

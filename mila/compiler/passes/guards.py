@@ -17,9 +17,12 @@ def check_before_updates(graph: Graph) -> Graph:
     written = set(graph.writes.values())
     turns: dict[Node, int] = {}
     """Odd for updates. Other nodes take the first even turn that their inputs allow."""
+    last_call = 0
     for node in graph.nodes:
         is_update = node.op.contract.stops_on_fault and not written.isdisjoint(node.results)
         ready = max((turns[x.node] + turns[x.node] % 2 for x in node.reads if x.node in turns), default=0)
+        if node.op.contract.pauses and node.op.has_effect(node):  # Calls of Python keep their order.
+            ready = last_call = max(ready, last_call)
         turns[node] = ready + is_update
     nodes: list[Node] = []
     for _, turn in groupby(sorted(graph.nodes, key=turns.__getitem__), turns.__getitem__):

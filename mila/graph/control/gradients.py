@@ -9,14 +9,14 @@ from functools import partial
 from typing import Any
 
 from mila import dtypes
-from mila.backend.contracts import fused
+from mila.backend.contracts import custom, fused
 from mila.backend.core import DeviceContext, Spec
 from mila.graph import autodiff, elementwise, primitives
 from mila.graph.batching import batched, can_batch
 from mila.graph.control.body import Body, Values, looked_up
 from mila.graph.control.building import Branches, Inside, Loop
 from mila.graph.control.halves import Halves
-from mila.graph.control.nodes import branch, repeat, scan
+from mila.graph.control.nodes import all_nodes, branch, repeat, scan
 from mila.graph.control.selection import choose
 from mila.graph.op import Gradients
 from mila.graph.primitives import as_dtype
@@ -183,6 +183,12 @@ def _through_repeat(node: Node, arriving: list[Any], wanted: list[bool], context
             f"{node.owner or 'A function'} takes a gradient through a loop whose number of turns depends on tensors, "
             "so it must keep the values of each turn. Use `while_loop` with a number for `maximum_iterations`, or put "
             "`ops.stop_gradient` around its results."
+        )
+    again = all_nodes(_without_effects(node.settings["body"]).nodes)
+    if call := next((inner for inner in again if inner.op.contract is custom.numpy_function), None):
+        raise ValueError(
+            f"A gradient runs the turns of a `while_loop` again, so it would call `{call.settings['call'].name}` twice. "
+            "Use `scan`, or `fori_loop` with numbers for bounds, which keep what it gave."
         )
     return autodiff.through(partial(_as_scan, node, counted), node.inputs, arriving, wanted, context)
 

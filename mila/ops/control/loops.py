@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from mila.graph import Tensor, TensorLike, elementwise, public
+from mila.graph.operators import Symbolic
 from mila.ops.control import branches
 from mila.ops.control.attempts import Functions, NoBody, makes_nodes, one_value
 from mila.ops.control.turns import as_repeat, as_scan, each, leaves, nested
@@ -109,7 +110,9 @@ def while_loop(
         return tuple(result) if several and isinstance(result, list | tuple) else (result,)
 
     most = None if maximum_iterations is None else one_value(maximum_iterations)
-    going, refusal = one_value(cond(*state)), None
+    if isinstance(holds := cond(*state), Symbolic):
+        return holds.record_op("while_loop", (cond, body, loop_vars, maximum_iterations), {})
+    going, refusal = one_value(holds), None
     try:
         if makes_nodes() and (going.trace is not None or going):
             state = as_repeat(cond, advance, [cond, body], state, going, most)
@@ -125,5 +128,7 @@ def while_loop(
                 f"`while_loop` must be unrolled here, and then needs `maximum_iterations`. {refusal or ''}".strip()
             ) from refusal
         state = branches.cond(going, partial(advance, *state), partial(tuple, state))
+        if any(isinstance(x, Symbolic) for x in leaves(state)):
+            return while_loop(cond, body, state if several else state[0], None if most is None else int(most) - turn - 1)
     state = each(tensor, state)
     return state if several else state[0]
