@@ -23,8 +23,13 @@ def flatten(structure: object, *, is_leaf: IsLeaf = None) -> list[Any]:
     """The leaves, `None` among them. A list, tuple or dict for which `is_leaf` holds is a leaf too."""
     if not isinstance(structure, _NODES) or (is_leaf and is_leaf(structure)):
         return [structure]
-    items = [structure[key] for key in sorted(structure)] if isinstance(structure, dict) else structure
-    return [leaf for item in items for leaf in flatten(item, is_leaf=is_leaf)]
+    leaves = []
+    for item in map(structure.__getitem__, sorted(structure)) if isinstance(structure, dict) else structure:
+        if isinstance(item, _NODES):
+            leaves += flatten(item, is_leaf=is_leaf)
+        else:
+            leaves.append(item)
+    return leaves
 
 
 def leaves_as_given(structure: object, *, is_leaf: IsLeaf = None) -> list[Any]:

@@ -49,6 +49,15 @@ class _Control(Operation[DeviceContext]):
         self.memory = self.scratch((max(call.routine.plan.nbytes for call in self.calls),), "uint8")
 
 
+class Subroutine(_Control):
+    def build(self, *inputs: Spec, body: Body) -> None:
+        self._build_calls([body])
+        self.outputs = len(body.outputs)
+
+    def forward(self, *buffers: Buffer) -> None:
+        self.calls[0].enqueue(self.memory, buffers[: self.outputs], buffers[self.outputs :])
+
+
 class Branch(_Control):
     def build(self, index: Spec, *operands: Spec, bodies: tuple[Body, ...]) -> None:
         self._build_calls(bodies)
@@ -133,6 +142,6 @@ class Scan(_Control):
         return SliceCopy(first, step, slots.address, slots.shape[1], nbytes, to_slots=number < self.sequences)
 
 
-for _base in (Branch, Repeat, Scan):
+for _base in (Subroutine, Branch, Repeat, Scan):
     for _device in ("cpu", "cuda"):
         register(_base.__name__.lower(), _device)(type(_base.__name__, (_base,), {}))

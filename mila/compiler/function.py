@@ -38,21 +38,25 @@ class Compiled:
         return (self.is_settled or not self.program.has_run) and self.reads.hold()
 
     def pack(self, outputs: list[Any]) -> Any:
-        """The function's result, with these values in the places of its tensors."""
-        if self.template is _OUTPUT:
-            return outputs[0]
-        values = iter(outputs)
-        return tree.map_structure(lambda leaf: next(values) if leaf is _OUTPUT else leaf, self.template)
+        return packed(self.template, outputs)
 
 
-def trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Graph, Any]:
+def packed(template: Any, outputs: list[Any]) -> Any:
+    """A traced function's result, with these values in the places of its tensors."""
+    if template is _OUTPUT:
+        return outputs[0]
+    values = iter(outputs)
+    return tree.map_structure(lambda leaf: next(values) if leaf is _OUTPUT else leaf, template)
+
+
+def trace(function: Callable[..., Any], args: Any, kwargs: Any, unrolls: bool = False) -> tuple[Graph, Any]:
     """Calls the function with a stand-in for each `Spec` argument. Gives the graph and how its result nests."""
 
     def call(recorded: Trace) -> Any:
         given, named = tree.map_structure(lambda x: recorded.input(x) if isinstance(x, Spec) else x, (args, kwargs))
         return tree.map_structure(lambda x: x.value if isinstance(x, Variable) else x, function(*given, **named))
 
-    recorded, result = traced(call)
+    recorded, result = traced(call, unrolls)
     outputs = tuple(leaf for leaf in tree.flatten(result) if isinstance(leaf, Tensor))
     context = context_for([*recorded.stored, *recorded.writes])
     template = tree.map_structure(lambda leaf: _OUTPUT if isinstance(leaf, Tensor) else leaf, result)

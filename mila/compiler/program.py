@@ -34,6 +34,14 @@ class Program(Routine):
             self._launch(inputs, caller)
             return self._copy_outputs()
 
+    def run_checked(self, inputs: Sequence[NDArray[Any] | Tensor]) -> list[Tensor]:
+        """`run`, which waits for a fault if there can be one."""
+        with self.context.lock:
+            self._launch(inputs, caller=self if self.can_fault else None)
+            if self.can_fault:
+                self.context.raise_fault(self)
+            return self._copy_outputs()
+
     def run_to_host(self, inputs: Sequence[NDArray[Any] | Tensor]) -> list[NDArray[Any]]:
         """`run`, for a caller that wants arrays at once."""
         with self.context.lock:

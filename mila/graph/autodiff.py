@@ -51,22 +51,22 @@ def differentiate(
             gradient = _sum_to(gradient, tensor.shape)
             gradients[tensor] = gradients[tensor] + gradient if tensor in gradients else gradient
 
-    with scoped(autocast=None):
+    with scoped(autocast=None, owner=scope.owner):
         for target, seed in zip(targets, seeds, strict=True):
             accumulate(target, seed)
         for node in reversed(nodes):
-            for x in node.outputs:
+            for x in node.outputs if slices.are_waiting else ():
                 accumulate(x, slices.release(x))
             arriving = [gradients.get(x) if x in kept else gradients.pop(x, None) for x in node.outputs]
             wanted = [x in varying for x in node.inputs]
             if any(wanted) and node.op.differentiable and any(dy is not None for dy in arriving):
-                with scoped(owner=node.owner):
-                    if node.op is primitives.window and (dy := arriving[0]) is not None:
-                        found: Gradients = [slices.hold(node, dy)]
-                    else:
-                        found = _pull_back(node, arriving, wanted, context)
-                    for x, gradient in zip(node.inputs, found, strict=True):
-                        accumulate(x, gradient)
+                scope.owner = node.owner
+                if node.op is primitives.window and (dy := arriving[0]) is not None:
+                    found: Gradients = [slices.hold(node, dy)]
+                else:
+                    found = _pull_back(node, arriving, wanted, context)
+                for x, gradient in zip(node.inputs, found, strict=True):
+                    accumulate(x, gradient)
         for source in sources:
             accumulate(source, slices.release(source))
     return [gradients.get(source) for source in sources]

@@ -1,6 +1,6 @@
 """The node that runs the `backward` kernels of an earlier node's operation."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from mila import dtypes
@@ -29,12 +29,20 @@ class Backward(Op):
             return Tensor(like(x.spec, dtypes.accumulator(x.dtype) if slot >= first_parameter else x.dtype))
 
         gradients = {slot: gradient(slot) if wanted[slot] else None for slot in contract.gradient_slots}
-        inputs, settings = (*output_gradients, *reads, *forward.saved), {"forward": forward.on(blanks(forward.inputs))}
+        copy = forward.on(blanks(forward.inputs))
+        if not forward.replaced_class:
+            copy.binding = None  # Or a cached operation would keep the layer alive.
+        inputs, settings = (*output_gradients, *reads, *forward.saved), {"forward": copy}
         self.emit(Node(self, inputs, settings, tuple(gradients.values())))
         return [gradients.get(slot) for slot in range(len(forward.inputs))]
 
     def label(self, node: Node) -> str:
         return f"{forward_of(node).op.name}.backward"
+
+    def signature(self, node: Node) -> Hashable:
+        forward = forward_of(node)
+        kinds = [None if x is None else x.dtype for x in (*node.inputs, *node.outputs)]
+        return None if (own := forward.op.signature(forward)) is None else (self, own, *kinds)
 
     def build(self, node: Node, context: DeviceContext) -> Operation[Any]:
         return forward_of(node).op.build(forward_of(node), context)

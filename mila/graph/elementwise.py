@@ -9,10 +9,12 @@ import numpy as np
 from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.backend.core import Spec
-from mila.backend.core.contract import Contract, require
+from mila.backend.core.contract import Contract
 from mila.backend.regions import Builder, Region, Walk
 from mila.graph.regions import Fusible, Kinds
-from mila.graph.tensor import Tensor
+from mila.graph.tensor import Node, Tensor
+
+_SCALARS = {dtype: Spec((), dtype) for dtype in dtypes.NUMPY}
 
 
 class Elementwise(Fusible):
@@ -20,8 +22,9 @@ class Elementwise(Fusible):
 
     def __init__(self, name: str, gives: str | None = None, *, function: str = "", moves: bool = False) -> None:
         def infer(*inputs: Spec, dtype: str | None = None, shape: tuple[int, ...] | None = None) -> Spec:
-            whole = broadcast_shapes(*(x.shape for x in inputs), *([] if shape is None else [shape]))
-            require(shape is None or whole == shape, f"Cannot broadcast shape {whole} to {shape}.")
+            whole = broadcast_shapes(*[x.shape for x in inputs], shape or ())
+            if shape is not None and whole != shape:
+                raise ValueError(f"Cannot broadcast shape {whole} to {shape}.")
             return Spec(whole, dtype or gives or inputs[-1].dtype)
 
         super().__init__(Contract(infer), moves=moves, name=name)
@@ -36,12 +39,21 @@ class Elementwise(Fusible):
 
     def derivative(self, *partials: Callable[..., Tensor] | None) -> "Elementwise":
         """Sets the rule from one function `(dy, y, *inputs)` for each input."""
-        self.rule = lambda *values, **_: [partial and partial(*values) for partial in partials]
+
+        def pull_back(node: Node, arriving: list[Tensor], wanted: list[bool], _: object) -> list[Tensor | None]:
+            values = *arriving, *node.outputs, *node.inputs
+            return [
+                partial(*values) if partial and want else None for partial, want in zip(partials, wanted, strict=True)
+            ]
+
+        self.pull_back = pull_back
         return self
 
 
 def scalar(value: float, dtype: str) -> Tensor:
-    return Tensor.of(np.array(value, dtypes.NUMPY[dtype]))
+    x = Tensor(_SCALARS[dtype])
+    x.host = np.array(value, dtypes.NUMPY[dtype])
+    return x
 
 
 def _share(wins: Tensor, ties: Tensor, dy: Tensor) -> Tensor:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from mila.backend.core import Buffer, DeviceContext, Operation, Spec
-from mila.backend.core.contract import Contract, ShapeRule, like
+from mila.backend.core.contract import CONTRACTS, Contract, ShapeRule, like
 from mila.backend.core.operation import operations_of
-from mila.backend.policy import get_context
 from mila.dtypes import is_float
-from mila.graph import padding, rounding
+from mila.graph import eager, padding, rounding
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Node, Tensor
 
@@ -47,6 +46,7 @@ class Op:
         self.name = name or contract.type
         self.body = body
         self.rule: Callable[..., Gradients] | None = None
+        self._is_never_shared = contract.pauses or (body is not None and contract.type not in CONTRACTS)
         self.moves = moves
         """It only moves or converts values, so a float32 gradient passes through its 16-bit output unrounded."""
 
@@ -67,7 +67,7 @@ class Op:
 
     def apply(self, inputs: tuple[Any, ...], settings: dict[str, Any], binding: Binding[Any] | None = None) -> Any:
         try:
-            specs = self.contract.infer(*(None if x is None else x.spec for x in inputs), **settings)
+            specs = self.contract.infer(*[None if x is None else x.spec for x in inputs], **settings)
         except ValueError as error:
             raise ValueError(f"{scope.owner or self.name}: {error}") from None
         if isinstance(specs, tuple):
@@ -78,21 +78,25 @@ class Op:
     def emit(self, node: Node) -> Node:
         """Adds a new node to the trace and the tapes. Without a trace, it runs now."""
         inputs = node.inputs
-        node.owner, node.tapes = scope.owner, tuple(tape.label for tape in scope.tapes)
-        if scope.trace is not None:
-            scope.trace.require_visible(inputs)
-            scope.trace.add(node)
-        elif ended := next((x.trace for x in inputs if x is not None and x.trace is not None), None):
-            raise ended.ended()
-        else:
+        trace, tapes = scope.trace, scope.tapes
+        node.owner, node.tapes = scope.owner, tapes and tuple([tape.label for tape in tapes])
+        is_followed = False
+        for x in inputs:
+            if x is not None:
+                is_followed = is_followed or x.padding is not None or x.unrounded is not None
+                if x.trace is not trace and x.trace is not None and not (trace and x.trace in trace.lineage):
+                    raise x.trace.ended()
+        if trace is None:
             self.run(node)
-        for tape in scope.tapes:
+        else:
+            trace.add(node)
+        for tape in tapes:
             tape.nodes.append(node)
         for observe in scope.observers:
             observe(node)
         if self.moves and len(inputs) == 1 and (activation := inputs[0].activation) and is_float(node.outputs[0].dtype):
             node.outputs[0].activation = activation.after(self.name)
-        if any(x is not None and (x.padding or x.unrounded) for x in inputs):
+        if is_followed:
             padding.follow(node)
             rounding.follow(node)
         return node
@@ -169,26 +173,20 @@ class Op:
 
     def run(self, node: Node) -> None:
         """Gives the outputs of an eager node their values."""
-        context = context_of(node.reads)
-        if not self.has_kernel(node, context):
-            with scoped(tapes=()):
-                for output, value in zip(node.outputs, self.expand(node.inputs, node.settings), strict=True):
-                    if output is not None:
-                        output.share(value)
+        if prepared := eager.prepared(node, trains=self.contract.has_backward and bool(scope.tapes)):
+            prepared.run(node)
             return
-        trains = scope.tapes and self.contract.has_backward
-        operation = self.build_for_training(node, context) if trains else self.build(node, context)
-        for result in node.results:
-            result.buffer = context.allocate(result.spec)
-        meets_faults = self.contract.checks or self.contract.stops_on_fault
-        with context.lock:
-            if meets_faults:
-                context.work_for(operation)
-            held = {x: x.buffer_on(context) for x in (*node.reads, *node.results)}
-            self.enqueue(node, operation, held.get)
-            operation.release()
-            if meets_faults:
-                context.raise_fault(operation)
+        with scoped(tapes=()):
+            for output, value in zip(node.outputs, self.expand(node.inputs, node.settings), strict=True):
+                if output is not None:
+                    output.share(value)
+
+    def signature(self, node: Node) -> Hashable:
+        """Equal for nodes that one operation can serve in turn. None if this one needs its own, or has none."""
+        if self._is_never_shared or (node.binding and node.replaced_class):
+            return None
+        kinds = [None if x is None else (x.shape, x.dtype) for x in node.inputs]
+        return self, self.contract.checks and node.owner, *kinds, *node.settings.items()
 
     def expand(self, inputs: Sequence[Tensor | None], settings: dict[str, Any]) -> tuple[Any, ...]:
         assert self.body is not None
@@ -245,12 +243,6 @@ def only_read_once(node: Node, candidates: Sequence[Tensor | None]) -> list[Tens
     if node.read_counts is None:
         node.read_counts = Counter(map(id, node.reads))
     return [x for x in candidates if x is not None and node.read_counts[id(x)] == 1]
-
-
-def context_of(tensors: Sequence[Tensor]) -> DeviceContext:
-    """Where an eager op runs: with its variables, else with its other inputs, else where the policy says."""
-    variables_first = sorted(tensors, key=lambda x: (x if x.base is None else x.base).variable is None)
-    return next((x.context for x in variables_first if x.context is not None), None) or get_context()
 
 
 def fused(contract: Contract) -> Callable[[Callable[..., Tensor]], Single]:

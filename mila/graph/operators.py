@@ -27,10 +27,11 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def op(*args: P.args, **kwargs: P.kwargs) -> R:
         for argument in (*args, *kwargs.values()):
-            for leaf in tree.flatten(argument) if tree.is_nested(argument) else (argument,):
-                if isinstance(leaf, Symbolic):
-                    recorded: R = leaf.record_op(function.__name__, args, kwargs)
-                    return recorded
+            if isinstance(argument, _MAY_BE_SYMBOLIC):
+                for leaf in tree.flatten(argument):
+                    if isinstance(leaf, Symbolic):
+                        recorded: R = leaf.record_op(function.__name__, args, kwargs)
+                        return recorded
         return function(*args, **kwargs)
 
     assert function.__name__ not in PUBLIC_OPS
@@ -128,6 +129,9 @@ class Symbolic(Operators):
 
     def record_op(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+
+_MAY_BE_SYMBOLIC = Symbolic, list, tuple, dict
 
 
 class Readable(Operators):

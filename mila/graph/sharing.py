@@ -43,6 +43,9 @@ class Share(NamedTuple):
 
 
 class _InPlace(Op):
+    def signature(self, node: Node) -> None:
+        """Its operation is tied to the ranks that it was built among."""
+
     def overwritable(self, node: Node, index: int) -> list[Tensor]:
         return only_read_once(node, [node.inputs[index - len(node.outputs)]])
 

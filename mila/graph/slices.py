@@ -36,6 +36,10 @@ class SliceGradients:
         self._waiting: dict[Tensor, list[_Slice]] = {}
         self._sizes: dict[Tensor, int] = {}
 
+    @property
+    def are_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def hold(self, window: Node, gradient: Tensor) -> Tensor | None:
         """Once the slices of a tensor take as much memory as it does, gives their sum."""
         x, settings = self._twins.get(window.inputs[0], window.inputs[0]), window.settings

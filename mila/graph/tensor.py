@@ -199,11 +199,11 @@ class Node:
 
     @property
     def reads(self) -> list[Tensor]:
-        return [tensor for tensor in (*self.inputs, *self.addends) if tensor is not None]
+        return [tensor for tensor in self.inputs + self.addends if tensor is not None]
 
     @property
     def results(self) -> list[Tensor]:
-        return [tensor for tensor in (*self.outputs, *self.saved) if tensor is not None]
+        return [tensor for tensor in self.outputs + self.saved if tensor is not None]
 
     @property
     def specs(self) -> list[Any]:

@@ -111,7 +111,7 @@ class Trace:
             self.nodes = outer
 
 
-def traced(function: Callable[[Trace], T]) -> tuple[Trace, T]:
+def traced(function: Callable[[Trace], T], unrolls: bool = False) -> tuple[Trace, T]:
     """Calls the function in a new trace. If its loops turn out to need it, it does so again with all unrolled."""
 
     def attempt(trace: Trace) -> tuple[Trace, T]:
@@ -121,7 +121,7 @@ def traced(function: Callable[[Trace], T]) -> tuple[Trace, T]:
         return trace, result
 
     try:
-        return attempt(Trace())
+        return attempt(Trace(unrolls=unrolls))
     except UnrollingNeeded:
         return attempt(Trace(unrolls=True))
 

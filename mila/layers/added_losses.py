@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from mila import dtypes, naming, ops, tree
 from mila.graph import Tensor
@@ -30,6 +32,11 @@ class AddedLosses(Part):
         require_unrolled("adds a loss")
         tensors = (to_tensor(term, None) for term in terms)
         self.terms += tuple(x if scope.condition is None else ops.where(scope.condition, x, 0) for x in tensors)
+        _with_terms.add(self)
+
+
+_with_terms: WeakSet[AddedLosses] = WeakSet()
+"""Most programs add no losses, and their calls need not look through their layers."""
 
 
 def of_last_call(model: Layer) -> list[Tensor]:
@@ -39,8 +46,18 @@ def of_last_call(model: Layer) -> list[Tensor]:
 
 
 def clear(model: Layer) -> None:
-    for layer in layers_from(model):
-        AddedLosses.of(layer).terms = ()
+    for layer in layers_from(model) if _with_terms else ():
+        if AddedLosses.of(layer).terms:
+            AddedLosses.of(layer).terms = ()
+            _with_terms.discard(AddedLosses.of(layer))
+
+
+def take_traced(layers: Iterable[Layer]) -> bool:
+    """Removes the terms that the open trace has added, and tells whether there were any."""
+    parts = [part for part in map(AddedLosses.of, layers) if any(x.trace is scope.trace for x in part.terms)]
+    for part in parts:
+        part.terms = tuple(x for x in part.terms if x.trace is not scope.trace)
+    return bool(parts)
 
 
 def penalize_activity(layer: Layer, outputs: Any) -> None:

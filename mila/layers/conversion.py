@@ -14,8 +14,16 @@ def converted(
     args: tuple[Any, ...], kwargs: dict[str, Any], float_dtype: str | None, autocast: bool
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments of a call. The first may also be nested lists of numbers."""
+    if all(_is_ready(x, float_dtype) for x in (*args, *kwargs.values())):
+        return args, kwargs
     args, kwargs = to_tensors(((*map(stacked, args[:1]), *args[1:]), kwargs), float_dtype, autocast)
     return args, kwargs
+
+
+def _is_ready(x: object, float_dtype: str | None) -> bool:
+    if isinstance(x, Tensor):
+        return x.dtype == float_dtype or not dtypes.is_float(x.dtype)
+    return x is None or isinstance(x, bool)
 
 
 def stacked(value: Any) -> Any:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, config, constraints, dtypes, initializers, marks, naming, registry, regularizers, tree
 from mila.backend.core import Operation
+from mila.compiler.habits import is_plainly_eager
 from mila.configurable import Configurable
 from mila.constraints import ConstraintLike
 from mila.dtype_policies import DTypePolicy, PolicyLike
@@ -34,6 +35,7 @@ from mila.layers.arguments import Arguments, parameters_of
 from mila.layers.bindings import Bindings
 from mila.layers.building import Builder
 from mila.layers.input_spec import InputSpec, check_inputs
+from mila.layers.replays import Replays
 from mila.layers.symbolic import Call, KerasTensor, Shape, Uses
 from mila.layers.tracking import Tracked, Tracker, layers_from, layers_in, members_of
 from mila.layers.weights import Weights, place
@@ -207,7 +209,8 @@ class Layer(Configurable, Tracked):
         if not symbolic.symbols_in((args, kwargs)):
             if frame.current().layer is None:
                 added_losses.clear(self)
-            return self._run(*args, **kwargs)
+            outputs = Replays.of(self).call(args, kwargs) if is_plainly_eager() else None
+            return self._run(*args, **kwargs) if outputs is None else outputs
         self._prepare(Arguments(type(self).call, args, kwargs))
         specs = self.compute_output_spec(*args, **kwargs)
         outputs = tree.map_structure(symbolic.renewed, specs)
@@ -223,7 +226,7 @@ class Layer(Configurable, Tracked):
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call on values, traced or eager."""
         floats = self.compute_dtype if dtypes.is_float(self.compute_dtype) else None
-        marked = nullcontext() if marks.of(self) <= marks.in_force() else marks.applying(marks.of(self))
+        marked = marks.applying(marks.of(self)) if marks.KEY in vars(self) else nullcontext()
         with scoped(owner=self._owner, autocast=floats), marked:
             if self._convert_input_args:
                 args, kwargs = conversion.converted(args, kwargs, floats, self.autocast)
@@ -241,12 +244,14 @@ class Layer(Configurable, Tracked):
 
     def _call_in_frame(self, given: Arguments) -> Any:
         training = given.settle_training(frame.current().training)
-        mask = masks.hand_over(self, given)
+        has_masks = masks.are_given(given)
+        mask = masks.hand_over(self, given) if has_masks or masks.are_made_by(self) else None
         with frame.inside(self, training=training):
             outputs = self.call(*given.args, **given.kwargs)
             if self.activity_regularizer is not None:
                 self._penalize_activity(outputs)
-            return masks.handed_on(self, given, mask, outputs)
+            is_bare = not has_masks and isinstance(outputs, Tensor) and outputs.padding is None
+            return outputs if is_bare and not masks.are_made_by(self) else masks.handed_on(self, given, mask, outputs)
 
     _penalize_activity = added_losses.penalize_activity
 

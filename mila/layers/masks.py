@@ -26,6 +26,17 @@ if TYPE_CHECKING:
     from mila.layers.layer import Layer
 
 
+def are_given(given: Arguments) -> bool:
+    """Whether a call may have a mask: on a tensor, within a nest, or as an argument."""
+    is_bare = (isinstance(x, Tensor) and x.padding is None for x in given.args)
+    return len(given.args) != 1 or not all(is_bare) or not given.kwargs.keys() <= {"training"}
+
+
+def are_made_by(layer: Layer) -> bool:
+    """Whether its outputs may get a mask although its inputs have none."""
+    return layer.supports_masking and hooks.overrides(layer, "compute_mask")
+
+
 def hand_over(layer: Layer, given: Arguments) -> Any:
     """Passes each argument's mask as `<name>_mask`, and the first one's as `mask`. Returns that for `compute_mask`.
 

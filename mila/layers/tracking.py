@@ -119,8 +119,9 @@ class Tracker(Watched):
         self._holds, self._found = holds, None
 
     def of_type(self, kind: type[T]) -> list[T]:
-        self._aliases[:] = [alias for alias in self._aliases if alias.copy() is not None]
         for alias in list(self._aliases):
+            if alias.copy() is None:
+                self._aliases.remove(alias)
             alias.catch_up()
         if self._found is None:
             self._found = tuple(self._holds)

@@ -46,8 +46,10 @@ def _apply(op: Single, *values: TensorLike) -> Tensor:
 def _scaled(op: Single, x1: TensorLike, x2: TensorLike, floating: bool = False) -> Tensor:
     """A number outside float16's range meets such a tensor in float32: `0 * -1e9` must not become `0 * -inf`."""
     operands = promoted(x1, x2, floating=floating)
+    if operands[0].dtype not in ("float16", "bool"):
+        return op(*operands)
     numbers = [x for x in (x1, x2) if isinstance(x, int | float)]
-    if operands[0].dtype != "float16" or all(x == 0 or 2**-14 <= builtins.abs(x) <= 65504 for x in numbers):
+    if operands[0].dtype == "bool" or all(x == 0 or 2**-14 <= builtins.abs(x) <= 65504 for x in numbers):
         return _apply(op, *operands)
     wide = (x if isinstance(x, int | float) else widened(half) for x, half in zip((x1, x2), operands, strict=True))
     return tensor(_apply(op, *wide), "float16")

@@ -12,7 +12,8 @@ from mila.backend.contracts import custom as contracts
 from mila.backend.contracts.custom import KERNELS, CustomCall
 from mila.backend.core import DeviceContext, Operation
 from mila.graph import Node, Op, Tensor, Trace, public
-from mila.graph.op import Buffers, Gradients, context_of
+from mila.graph.eager import context_of
+from mila.graph.op import Buffers, Gradients
 from mila.graph.operators import Symbolic
 from mila.graph.scope import eagerly, scoped
 from mila.ops.operands import tensor
@@ -25,6 +26,9 @@ _TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 1e-5}
 class _Custom(Op):
     def has_kernel(self, node: Node, context: DeviceContext) -> bool:
         return all(y.size for y in node.outputs) and super().has_kernel(node, context)
+
+    def signature(self, node: Node) -> None:
+        """A kernel on the CPU gets arrays, which cannot be pointed at other memory."""
 
     def label(self, node: Node) -> str:
         return str(node.settings["call"].name)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mila import config, dtypes, tree
 from mila.backend.core import Ints
-from mila.graph import Tensor, TensorLike, Variable, host_array, primitives, rounding
+from mila.graph import Tensor, TensorLike, Variable, elementwise, host_array, primitives, rounding
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 """An integer, or a sequence or array of them."""
@@ -32,6 +32,9 @@ def tensor(x: TensorLike, dtype: dtypes.DTypeLike = None) -> Tensor:
 
 def promoted(*values: TensorLike, floating: bool = False) -> list[Tensor]:
     """Tensors of one dtype, which is a float if `floating`. A Python number takes the others' dtype if it can."""
+    kinds = {x.dtype if isinstance(x, Tensor) else "" for x in values if not _is_ordinary_number(x)}
+    if len(kinds) == 1 and dtypes.is_float(kind := kinds.pop()):  # By far the most common, and needs no checks.
+        return [x if isinstance(x, Tensor) else elementwise.scalar(x, kind) for x in values]  # type: ignore[arg-type]
     operands = [x if isinstance(x, int | float) else tensor(x) for x in values]
     dtype = dtypes.promote("bool", *(x.dtype for x in operands if isinstance(x, Tensor)))
     if not dtypes.is_float(dtype):
@@ -41,6 +44,11 @@ def promoted(*values: TensorLike, floating: bool = False) -> list[Tensor]:
             dtype = _holding(dtype, [x for x in operands if type(x) is int])
     is_wide = dtype == "float64"  # Then arrays must not pass through `floatx` on their way.
     return [tensor(x, dtype) for x in (values if is_wide else operands)]
+
+
+def _is_ordinary_number(x: object) -> bool:
+    """Whether it is a Python number that no float overflows on."""
+    return (type(x) is float or type(x) is int) and -65504 <= x <= 65504
 
 
 def _holding(dtype: str, integers: list[int]) -> str:

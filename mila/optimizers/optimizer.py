@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from mila import checks, dtypes, naming, ops, registry
 from mila.ambient import setting
 from mila.backend.policy import device
+from mila.compiler.habits import Habits
 from mila.configurable import Configurable, own_arguments
 from mila.graph import Readable, Tensor, TensorLike, Variable
 from mila.graph.scope import scope, scoped
@@ -59,7 +60,7 @@ class Optimizer(Configurable):
             raise ValueError(f"{cls.__name__} has no argument `{next(iter(unknown))}`. It takes {known}.")
         self.name = name or naming.unique(type(self).__name__)
         self.built = False
-        self._mila_slots = Slots(self.name)
+        self._mila_slots, self._mila_habits = Slots(self.name), Habits()
         self._iterations = self._mila_slots.unlisted("iteration", dtype="int32")
         self._learning_rate = self._mila_slots.unlisted("learning_rate")
         self._trainable_variables: list[Variable] = []
@@ -250,7 +251,8 @@ class Optimizer(Configurable):
             if weights:
                 with device(context_for(weights).name):
                     stepping.cover(self, weights)
-                    self._step(gradients, share)
+                    if share is not None or not stepping.replayed(self, self._mila_habits, gradients):
+                        self._step(gradients, share)
 
     def _step(self, gradients: Gradients, share: Share | None) -> None:
         if self.loss_scale_factor is not None:

@@ -1,15 +1,17 @@
 """All that happens between the gradients and the update of the weights, and after it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from mila import ops
+from mila.compiler.habits import Habits, are_all_ours, is_plainly_eager
 from mila.graph import Tensor, Variable, faults
 from mila.graph.scope import eagerly, scope, scoped
 from mila.graph.sharing import Share
 from mila.optimizers import ranks
 from mila.optimizers.gradients import LARGEST_FACTOR, Gradients
 from mila.optimizers.state import master_of
+from mila.registry import is_own
 
 if TYPE_CHECKING:
     from mila.optimizers.optimizer import Optimizer
@@ -28,6 +30,22 @@ def cover(optimizer: "Optimizer", weights: Sequence[Variable]) -> None:
     except BaseException:
         optimizer.built = False  # `Optimizer.build` has said otherwise before a subclass made its slots.
         raise
+
+
+def replayed(optimizer: "Optimizer", habits: Habits, gradients: Gradients) -> bool:
+    """Makes an eager step by a program, if it has become a habit. Accumulation takes a weight from the caller."""
+    weights = gradients.weights
+
+    def stand_in() -> Callable[..., None] | None:
+        parts = getattr(optimizer, "inner_optimizer", None), *(weight.constraint for weight in weights)
+        is_ours = are_all_ours([optimizer, *filter(None, parts)]) and all(map(is_own, filter(None, parts)))
+        return (lambda *tensors: optimizer._step(Gradients(weights, list(tensors)), None)) if is_ours else None
+
+    if not is_plainly_eager() or optimizer.mila_state.accumulator:
+        return False
+    if habit := habits.find(tuple(map(id, weights)), gradients.tensors, stand_in):
+        habit.run(gradients.tensors)
+    return habit is not None
 
 
 def step(

@@ -6,6 +6,12 @@ from mila.backend.core import Spec
 from mila.backend.core.contract import contract, like
 
 
+@contract(checks=True)
+def subroutine(*inputs: Spec, body: Any) -> tuple[Spec, ...]:
+    """Runs the body once."""
+    return tuple(like(y.spec) for y in body.outputs)
+
+
 @contract(checks=True, pauses=True)
 def scan(
     *inputs: Spec, body: Any, carries: int, sequences: int, length: int, reverse: bool, vectorized: bool

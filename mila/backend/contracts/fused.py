@@ -33,11 +33,12 @@ def encoder(ids: Spec, tokens: Spec, positions: Spec) -> Spec:
 
 def _affine(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
     require_floats("linear", x, weight, bias)
-    require(
-        weight.ndim == 2 and x.shape[-1:] == weight.shape[:1],
-        f"Expected {weight.shape[0]} input features, but got shape {x.shape}. Reshape the input to match.",
-    )
-    require(bias is None or bias.shape == weight.shape[1:], f"Expected one bias for each column of {weight}: {bias}.")
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[:1]:
+        raise ValueError(
+            f"Expected {weight.shape[0]} input features, but got shape {x.shape}. Reshape the input to match."
+        )
+    if bias is not None and bias.shape != weight.shape[1:]:
+        raise ValueError(f"Expected one bias for each column of {weight}: {bias}.")
     return Spec((*x.shape[:-1], weight.shape[1]), x.dtype)
 
 

@@ -12,11 +12,13 @@ def broadcast_shapes(*shapes: Ints) -> Ints:
     longest: Ints = max(shapes, key=len, default=())
     whole = list(longest)
     for shape in shapes:
+        if shape is longest:
+            continue
         for axis, length in enumerate(shape, len(whole) - len(shape)):
             if length != 1 and whole[axis] == 1:
                 whole[axis] = length
             elif length not in (1, whole[axis]):
-                raise ValueError(f"Cannot broadcast shapes {' and '.join(map(str, shapes))} together.")
+                raise ValueError(f"Cannot broadcast shapes {' and '.join(map(str, filter(None, shapes)))} together.")
     return tuple(whole)
 
 
@@ -148,7 +150,6 @@ def next_batch(cursor: Spec, order: Spec, *arrays: Spec, rows: int) -> tuple[Spe
 
 def require_floats(operation: str, first: Spec, *others: Spec | None) -> None:
     found = [spec.dtype for spec in (first, *others) if spec is not None]
-    require(
-        dtypes.is_float(first.dtype) and len(set(found)) == 1,
-        f"{operation} needs inputs of one float dtype, but got {' and '.join(found)}. Cast them with `ops.cast`.",
-    )
+    if not dtypes.is_float(first.dtype) or len(set(found)) > 1:
+        listed = " and ".join(found)
+        raise ValueError(f"{operation} needs inputs of one float dtype, but got {listed}. Cast them with `ops.cast`.")

@@ -34,7 +34,7 @@ class Spec:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.itemsize
+        return math.prod(self.shape) * dtypes.ITEMSIZE[self.dtype]
 
     def around(self, axis: int, stop: int | None = None) -> tuple[int, int, int]:
         """The numbers of elements before, along and after an axis, or the axes from `axis` up to `stop`."""
@@ -55,8 +55,7 @@ class Buffer(Spec):
     def __init__(
         self, shape: tuple[int, ...], dtype: str, context: DeviceContext, address: int = 0, owner: object = None
     ) -> None:
-        super().__init__(shape, dtype)
-        self.context, self.address = context, address
+        self.shape, self.dtype, self.context, self.address = shape, dtype, context, address
         self.owner: Any = owner
         self.addend: Buffer | None = None
 

@@ -6,7 +6,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from mila.backend.core.strides import SliceCopy, StridedCopy
 
 if TYPE_CHECKING:
     from mila.backend.regions import Region
+
+
+Work: TypeAlias = Callable[[Sequence[Buffer]], None]
 
 
 class Launch(Protocol):
@@ -115,6 +118,10 @@ class DeviceContext(ABC):
     @abstractmethod
     def free_bytes(self) -> int | None:
         """How much device memory is free, or None where the device works in the host's memory."""
+
+    def for_any_buffers(self, enqueue: Work, specs: Sequence[Spec]) -> Work:
+        """A function that does the same for buffers of these kinds, and that may cost less each time."""
+        return enqueue
 
     def side_by_side(self, main: Callable[[], None], aside: Callable[[], None]) -> None:
         """Enqueues two pieces of work that may run in any order, or at once."""

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from mila.backend.core.buffer import Spec
@@ -51,11 +52,11 @@ class Contract:
     def type(self) -> str:
         return self.infer.__name__
 
-    @property
+    @cached_property
     def has_backward(self) -> bool:
         return bool(self.differentiates or self.parameters)
 
-    @property
+    @cached_property
     def gradient_slots(self) -> list[int]:
         """The positions of the inputs that get a gradient."""
         return [self.inputs.index(name) for name in (*self.differentiates, *self.parameters)]

@@ -79,6 +79,12 @@ def optimize(graph: Graph, until: str = "") -> Graph:
     return _run(tuple(takewhile(lambda each: each[0] != until, _PIPELINE)), graph)
 
 
+def lower(graph: Graph) -> Graph:
+    """Only what a forward graph without loops needs in order to run. Its kernels are those of the eager ops."""
+    graph = simplify.drop_dead_code(lowering.expand_composites(graph))
+    return lowering.detach_results(guards.guard_writes(guards.check_before_updates(graph)))
+
+
 def _run(stage: _Stage, graph: Graph) -> Graph:
     off = switched_off.get()
     if "kernels" in off:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from mila.graph import primitives
@@ -28,6 +29,10 @@ class Body:
         replay(self.nodes, values)
         return looked_up(values, self.outputs)
 
+    @cached_property
+    def can_fault(self) -> bool:
+        return any(node.op.contract.checks for node in self.nodes)
+
     def needed_for(self, outputs: Iterable[int]) -> tuple[list[Node], set[int]]:
         """The nodes that its effects and these outputs need, and the positions of the inputs that they do."""
         nodes, read = needed(self.nodes, (self.outputs[index] for index in outputs))
@@ -45,7 +50,7 @@ def replay(nodes: Iterable[Node], values: Values) -> None:
         for node in nodes:
             scope.owner, scope.tapes = node.owner, (*tapes, *map(Tape, node.tapes))
             again = node.op.emit(node.on(looked_up(values, node.inputs)))
-            values.update(zip(node.results, again.results, strict=True))
+            values.update(zip(node.results, again.results, strict=False))  # An eager node may save more.
 
 
 def is_light(node: Node) -> bool:

@@ -187,8 +187,8 @@ def _through_repeat(node: Node, arriving: list[Any], wanted: list[bool], context
     again = all_nodes(_without_effects(node.settings["body"]).nodes)
     if call := next((inner for inner in again if inner.op.contract is custom.numpy_function), None):
         raise ValueError(
-            f"A gradient runs the turns of a `while_loop` again, so it would call `{call.settings['call'].name}` twice. "
-            "Use `scan`, or `fori_loop` with numbers for bounds, which keep what it gave."
+            f"A gradient runs the turns of a `while_loop` again, so it would call `{call.settings['call'].name}` "
+            "twice. Use `scan`, or `fori_loop` with numbers for bounds, which keep what it gave."
         )
     return autodiff.through(partial(_as_scan, node, counted), node.inputs, arriving, wanted, context)
 

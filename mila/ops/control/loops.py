@@ -129,6 +129,7 @@ def while_loop(
             ) from refusal
         state = branches.cond(going, partial(advance, *state), partial(tuple, state))
         if any(isinstance(x, Symbolic) for x in leaves(state)):
-            return while_loop(cond, body, state if several else state[0], None if most is None else int(most) - turn - 1)
+            left = None if most is None else int(most) - turn - 1
+            return while_loop(cond, body, state if several else state[0], left)
     state = each(tensor, state)
     return state if several else state[0]

@@ -1,20 +1,24 @@
 """The CPU's context: host memory, and work that is run at once or recorded into a task table."""
 
+import ctypes
 import math
 import platform
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes
 from mila.backend.core import ALIGNMENT, Buffer, DeviceContext, Recording, SliceCopy, Spec, StridedCopy
+from mila.backend.core.context import Work
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.vectors import LANES
 from mila.backend.cpu.runtime import copies
 from mila.backend.cpu.runtime.cores import usable_cores
 from mila.backend.cpu.runtime.regions import RegionLaunch
+from mila.backend.cpu.runtime.relocation import Address, Relocation
 from mila.backend.cpu.runtime.team import HEADER, Team
 from mila.backend.regions import Region
 
@@ -24,23 +28,24 @@ _BALANCED_TASK = 25_000
 _TASKS_PER_THREAD = 8
 
 
-class _Memory(NamedTuple):
-    array: NDArray[Any]
-    address: int
-
-
 class _Table:
     """The phases since the recording's last call of Python."""
 
-    def __init__(self, team: Team) -> None:
-        self._team, self.recording = team, Recording()
+    def __init__(self, team: Team, relocation: Relocation | None) -> None:
+        self._team, self._relocation, self.recording = team, relocation, Recording()
         self.words: list[int] = []
         self.parallel = False
+
+    def array_of(self, numbers: Sequence[Any]) -> NDArray[np.int64]:
+        array = np.array(numbers, "int64")
+        if self._relocation:
+            self._relocation.note(array, numbers)
+        return array
 
     def seal(self) -> None:
         """Makes them one native call."""
         if self.words:
-            self.recording.add_kernels(self._team.runner(np.array(self.words, "int64"), self.parallel))
+            self.recording.add_kernels(self._team.runner(self.array_of(self.words), self.parallel))
         self.words, self.parallel = [], False
 
 
@@ -94,11 +99,16 @@ class CpuContext(DeviceContext):
             self._table.recording.kept.append(buffers)
 
     def table_of(self, numbers: Sequence[Any]) -> Buffer:
-        return self.adopt(np.array(numbers, "int64"))
+        return self.adopt(np.array(numbers, "int64") if self._table is None else self._table.array_of(numbers))
 
-    def record(self, enqueue: Callable[[], None]) -> Recording:
+    def for_any_buffers(self, enqueue: Work, specs: Sequence[Spec]) -> Work:
+        relocation = Relocation()
+        stand_ins = [Buffer(x.shape, x.dtype, self, Address.start_of(n), relocation) for n, x in enumerate(specs)]
+        return partial(relocation.run, self.record(partial(enqueue, stand_ins), relocation))
+
+    def record(self, enqueue: Callable[[], None], relocation: Relocation | None = None) -> Recording:
         with self.lock:
-            outer, table = self._table, _Table(self._team)
+            outer, table = self._table, _Table(self._team, relocation)
             self._table = table
             try:
                 enqueue()
@@ -108,15 +118,16 @@ class CpuContext(DeviceContext):
         return table.recording
 
     def allocate(self, spec: Spec) -> Buffer:
+        """A buffer's owner is an array of bytes, and the address of that."""
         array = np.empty(spec.nbytes + ALIGNMENT, "uint8")
-        start = array.__array_interface__["data"][0]
-        return Buffer(spec.shape, spec.dtype, self, start + -start % ALIGNMENT, _Memory(array, start))
+        start = ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+        return Buffer(spec.shape, spec.dtype, self, start + -start % ALIGNMENT, (array, start))
 
     def adopt(self, array: NDArray[Any]) -> Buffer:
         if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
             return self.from_numpy(array)
-        memory = _Memory(array.reshape(-1).view("uint8"), array.__array_interface__["data"][0])
-        return Buffer(array.shape, dtypes.standardize(array.dtype), self, memory.address, memory)
+        memory = array.reshape(-1).view("uint8"), array.__array_interface__["data"][0]
+        return Buffer(array.shape, dtypes.standardize(array.dtype), self, memory[1], memory)
 
     def as_array(self, buffer: Buffer) -> NDArray[Any]:
         array, start = buffer.owner
@@ -133,8 +144,9 @@ class CpuContext(DeviceContext):
 
     def copy(self, target: Buffer, source: Buffer) -> None:
         size = target.nbytes
+        assert size <= source.nbytes
         if self._table is None:
-            self.as_array(target)[...] = self.as_array(source.view(target))
+            ctypes.memmove(target.address, source.address, size)
         else:
             self.for_ranges(size, copies.copy_run, _as_bytes(target), _as_bytes(source), nanoseconds=size / 20)
 

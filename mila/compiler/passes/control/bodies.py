@@ -66,10 +66,10 @@ def _treated(outer: Graph, body: Body, known: dict[int, Tensor], kept: Sequence[
         replay(body.needed_for(kept)[0], values)
     outputs = looked_up(values, [body.outputs[index] for index in kept])
     learned = frozenset(x for x in inputs if tapes and dtypes.is_float(x.dtype))
-    return _through(passes, outer, Body(trace, inputs, tuple(trace.nodes), tuple(outputs)), learned)
+    return through(passes, outer, Body(trace, inputs, tuple(trace.nodes), tuple(outputs)), learned)
 
 
-def _through(passes: Passes, outer: Graph, body: Body, learned: frozenset[Tensor] = frozenset()) -> Body:
+def through(passes: Passes, outer: Graph, body: Body, learned: frozenset[Tensor] = frozenset()) -> Body:
     present = tuple(y for y in body.outputs if y is not None)
     graph = passes(Graph(body.trace, outer.context, body.nodes, present, {}, learned))
     outputs = iter(graph.outputs)
@@ -119,13 +119,13 @@ def finish(graph: Graph, passes: Passes, last: Passes) -> Graph:
             return None
         carries, bodies = node.settings.get("carries", 0), []
         for body in node.op.bodies(node):
-            bodies.append(_through(last, graph, _with_own_outputs(_through(passes, graph, body), carries)))
+            bodies.append(through(last, graph, with_own_outputs(through(passes, graph, body), carries)))
         return node.op(*new.inputs(node), **node.op.with_bodies(node, bodies))
 
     return new.run(visit)
 
 
-def _with_own_outputs(body: Body, carries: int) -> Body:
+def with_own_outputs(body: Body, carries: int) -> Body:
     """Adds a copy of each output that is an input, a constant, a part of a tensor or another output.
 
     It follows the original at once, and so joins a region that has that at hand.
