@@ -91,10 +91,9 @@ class Taped:
             values = dict(zip(inputs, [trace.input(x.spec) for x in inputs], strict=True))
             replay(needed(nodes, outputs)[0], values)
         body = Body(trace, tuple(trace.inputs), tuple(trace.nodes), tuple(looked_up(values, outputs)))
-        body = with_own_outputs(through(passes.lower, self._graph, body), carries=0)
         for node in body.nodes:
             node.binding = None  # Or the operation that is kept for this body would keep the layers alive.
-        return body
+        return with_own_outputs(through(passes.lower, self._graph, body), carries=0)
 
 
 def _run(body: Body, inputs: tuple[Tensor, ...], taped: Taped | None) -> tuple[Tensor, ...]:

@@ -46,7 +46,8 @@ def of_last_call(model: Layer) -> list[Tensor]:
 
 
 def clear(model: Layer) -> None:
-    for layer in layers_from(model) if _with_terms else ():
+    """A trace always looks through the layers, and so comes to depend on which there are."""
+    for layer in layers_from(model) if _with_terms or scope.trace else ():
         if AddedLosses.of(layer).terms:
             AddedLosses.of(layer).terms = ()
             _with_terms.discard(AddedLosses.of(layer))

@@ -63,7 +63,7 @@ class Replays(Part):
             leaves = tree.flatten(outputs)
             is_small = sum(x.spec.nbytes for node in scope.trace.nodes for x in node.results) <= _MOST_BYTES
             are_bare = all(isinstance(y, Tensor) and not (y.padding or y.unrounded) for y in leaves)
-            if added_losses.take_traced(layers) or not is_small or not are_bare:
+            if added_losses.take_traced(layers_from(self.layer)) or not is_small or not are_bare:
                 raise ValueError("A program would not do all that this call does.")
             activations = [y.activation for y in leaves]
             return _Activated(outputs, activations) if any(activations) else outputs
