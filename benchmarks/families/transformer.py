@@ -86,12 +86,13 @@ def _positions(keras: Any, x: Any) -> Any:
     return Positions()(x)
 
 
-def bert(keras: Any, depth: int, width: int, heads: int, length: int, vocab: int) -> Any:
-    """An encoder with a padding mask, dropout everywhere and the norms after the branches."""
+def bert(keras: Any, depth: int, width: int, heads: int, length: int | None, vocab: int) -> Any:
+    """An encoder with a padding mask, dropout everywhere and the norms after the branches. Any length has no table."""
     layers, ops = keras.layers, keras.ops
     ids = keras.Input((length,), dtype="int32")
     mask = ops.expand_dims(ops.not_equal(ids, 0), 1)
-    x = layers.Dropout(0.1)(layers.LayerNormalization()(_positions(keras, layers.Embedding(vocab, width)(ids))))
+    x = layers.Embedding(vocab, width)(ids)
+    x = layers.Dropout(0.1)(layers.LayerNormalization()(_positions(keras, x) if length else x))
     for _ in range(depth):
         attended = layers.MultiHeadAttention(heads, width // heads, dropout=0.1)(x, x, attention_mask=mask)
         x = layers.LayerNormalization()(x + layers.Dropout(0.1)(attended))

@@ -27,11 +27,12 @@ class Arena:
         """Memory of at least this size. Growing it evicts the other programs, which record again when next run."""
         if self._memory is None or self._memory.nbytes < nbytes:
             self.context.synchronize()
+            is_creeping = self._memory is not None and nbytes < 2 * self._memory.nbytes
             self._memory = None
             while self._tenants:
                 self._tenants.pop().evict()
             try:
-                self._memory = self.context.allocate(Spec((nbytes,), "uint8"))
+                self._memory = self.context.allocate(Spec((nbytes + is_creeping * self._spare(nbytes),), "uint8"))
             except MemoryError:
                 raise MemoryError(
                     f"This step needs {nbytes / 2**30:.2f} GiB of working memory on {self.context.name}, beside the "
@@ -40,3 +41,8 @@ class Arena:
                 ) from None
         self._tenants.add(program)
         return self._memory
+
+    def _spare(self, nbytes: int) -> int:
+        """Room for lengths that go on growing, if the device has much more than that."""
+        free = self.context.free_bytes()
+        return nbytes // 4 if free is None or free > 2 * nbytes else 0

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 from mila.backend.core import Buffer, DeviceContext, Ints, Operation, Spec, register
 from mila.compiler import passes
 from mila.compiler.passes.fusion import form_regions
-from mila.compiler.passes.rewriter import Rewriter
-from mila.graph import Graph, Op, Tensor, Trace, autodiff, elementwise
+from mila.graph import Graph, Node, Op, Tensor, Trace, autodiff, elementwise
+from mila.graph.control.body import Values, looked_up, replay
 from mila.graph.op import Single, View, base_of
 from mila.graph.scope import Tape, scoped
 
@@ -46,6 +46,8 @@ class _Body:
         with self._trace.capture() as self._backward:
             present = [x for x in sources if x is not None]
             found = iter(autodiff.differentiate(tape.nodes, [self._out], [self._dout], present))
+        for node in self._forward:
+            node.tapes = ()
         self._gradients = [None if x is None else next(found) for x in sources]
         given = set(self._inputs)
         read = (x for node in self._backward for x in node.reads if x.node in self._forward and x is not self._out)
@@ -55,7 +57,7 @@ class _Body:
 
     def forward(self, saves: bool) -> _Kernels:
         if saves not in self._variants:
-            graph = Graph(self._trace, self._context, tuple(self._forward), (self._out, *self.saved * saves), {})
+            graph = self._copied(self._forward, (self._out, *self.saved * saves), {})
             self._variants[saves] = _Kernels(self._compiled(graph, [None] * len(graph.outputs)), self._inputs)
         return self._variants[saves]
 
@@ -67,15 +69,19 @@ class _Body:
                 (x, has) for x, has in zip(self._gradients, adds, strict=True) if x is not None and has is not None
             ]
             addends = [self._trace.stand_in(x.spec) if has else None for x, has in wanted]
-            cut = Rewriter(
-                Graph(self._trace, self._context, (*self._views, *self._backward), tuple(x for x, _ in wanted), {})
-            )
-            cut.renamed = {x: self._trace.stand_in(x.spec) for x in (self._out, *self.saved)}
+            cut = {x: self._trace.stand_in(x.spec) for x in (self._out, *self.saved)}
             named = dict(zip(contract.inputs, self._inputs, strict=True)) | {"out": self._out}
             reads = [named[name] for name in (*contract.backward_reads, *contract.parameters)]
-            sources = [self._dout, *map(cut, (*reads, *self.saved)), *addends]
-            self._variants[adds] = _Kernels(self._compiled(cut.run(lambda _: None), addends), sources)
+            sources = [self._dout, *looked_up(cut, (*reads, *self.saved)), *addends]
+            graph = self._copied((*self._views, *self._backward), [x for x, _ in wanted], cut)
+            self._variants[adds] = _Kernels(self._compiled(graph, addends), sources)
         return self._variants[adds]
+
+    def _copied(self, nodes: Sequence[Node], outputs: Sequence[Tensor], values: Values) -> Graph:
+        """Passes use their graph up."""
+        with self._trace.capture() as copies:
+            replay((node for node in nodes if node.outputs[0] not in values), values)
+        return Graph(self._trace, self._context, tuple(copies), tuple(looked_up(values, outputs)), {})
 
     def _compiled(self, graph: Graph, addends: Sequence[Tensor | None]) -> Graph:
         """Each output comes from a node of its own, and so can go to any buffer."""

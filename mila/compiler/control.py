@@ -14,7 +14,6 @@ from mila.graph.control import Body
 
 _REPLAYS_AT_ONCE = 64
 """Ctrl-C, and in a `repeat` a fault, are noticed after so many."""
-_MOST_STAGED_BYTES = 16 << 20
 
 
 class _Call:
@@ -100,8 +99,8 @@ class Scan(_Control):
         self.sequences, self.length, self.reverse = sequences, length, reverse
         self.slices = [x.spec for x in (*body.inputs[carries : carries + sequences], *body.outputs[carries:])]
         strides = [round_up(x.nbytes, ALIGNMENT) for x in self.slices]
-        by_launches = self.context.launches_in_a_block // max(len(self.calls[0].routine.operations), 1)
-        self.block = max(1, min(length, by_launches, _MOST_STAGED_BYTES // max(sum(strides), 1)))
+        by_launches = self.context.block_launches // max(len(self.calls[0].routine.operations), 1)
+        self.block = max(1, min(length, by_launches, self.context.block_bytes // max(sum(strides), 1)))
         self.slots = [self.scratch((self.block, stride), "uint8") for stride in strides]
         self.turn = self.scratch((), "int64")
 

@@ -19,7 +19,8 @@ from mila.graph.scope import interruptible, scope, scoped
 from mila.graph.trace import traced
 from mila.graph.variable import context_for
 
-CACHED_PROGRAMS = 16
+MOST_PROGRAMS, MOST_BYTES = 512, 1 << 30
+"""Of one function. Beyond either, it drops the programs that it has not run for longest."""
 _MOST_UNSETTLED = 2
 _OUTPUT = object()
 
@@ -74,6 +75,7 @@ class Function:
         self._function, self._context = function, context
         self._cache: dict[Hashable, list[Compiled]] = {}
         """In the order of their last use. Ctrl-C while a key is hashed would corrupt an `OrderedDict`."""
+        self._shared_reads: Reads | None = None
         self._unsettled: list[Hashable] = []
         """For each of the latest traces that did not settle, the fingerprint of its graph if it may hold a time."""
 
@@ -111,21 +113,30 @@ class Function:
             if compiled is None:
                 stand_ins = [spec or leaf for leaf, spec in zip(leaves, specs, strict=True)]
                 compiled = self._compile(context, *tree.pack_sequence_as((args, kwargs), stand_ins))
-                variants = [compiled, *variants[:3]]
-            self._cache.pop(key, None)
-            self._cache[key] = variants
-            if len(self._cache) > CACHED_PROGRAMS:
-                del self._cache[next(iter(self._cache))]
+                self._keep(key, [compiled, *variants[:3]])
+            else:
+                self._cache[key] = self._cache.pop(key)
         return compiled, inputs
+
+    def _keep(self, key: Hashable, variants: list[Compiled]) -> None:
+        self._cache.pop(key, None)
+        self._cache[key] = variants
+        count = nbytes = 0
+        for age, (kind, kept) in enumerate(reversed(list(self._cache.items()))):
+            count, nbytes = count + len(kept), nbytes + sum(each.program.footprint for each in kept)
+            if age and (count > MOST_PROGRAMS or nbytes > MOST_BYTES):
+                del self._cache[kind]
 
     @interruptible
     def _compile(self, context: DeviceContext, args: Any, kwargs: Any) -> Compiled:
-        recorder, plain = Recorder(), [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec)]
+        shared = self._shared_reads if self._shared_reads and self._shared_reads.hold() else None
+        recorder, plain = Recorder(shared), [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec)]
         with device(context.name), scoped(autocast=None, owner=None), collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
             form = (fingerprint(graph.nodes, graph.results), str(template)) if recorder.unrepeatable else None
             is_settled = self._settles(recorder, form)
             reads = recorder.reads(graph.trace)
+            self._shared_reads = shared or (reads if is_settled else None)
             return Compiled(Program(passes.optimize(graph)), template, reads, is_settled)
 
     def _settles(self, recorder: Recorder, form: Hashable) -> bool:

@@ -12,7 +12,12 @@ from mila.compiler.feed import Feed
 from mila.compiler.plan import Home
 from mila.compiler.routine import Routine
 from mila.graph import Graph, Node, Tensor
+from mila.graph.control.nodes import all_nodes
 from mila.graph.storage import recall
+
+_FEW = 256
+_BYTES_OF_A_NODE = 6 << 10
+"""With its tensors, operation and recorded launches, roughly."""
 
 
 class Program(Routine):
@@ -20,7 +25,10 @@ class Program(Routine):
         recall()
         homes = (Home(v.buffer_on(graph.context), graph.trace.initial(v), value) for v, value in graph.writes.items())
         super().__init__(graph, list(homes))
+        graph.trace.nodes, graph.trace.writes = [], {}  # They would keep all that the passes have dropped.
         self.can_fault = any(node.op.contract.checks for node in graph.nodes)
+        self.footprint = _footprint(graph)
+        self._pauses = any(node.op.contract.pauses for node in graph.nodes)
         self.has_run = False
         self._arena = Arena.of(self.context)
         self._is_placed = False
@@ -46,8 +54,7 @@ class Program(Routine):
         """`run`, for a caller that wants arrays at once."""
         with self.context.lock:
             self._launch(inputs, caller=self)
-            self.context.raise_fault(self)
-            return [self.context.read(output) for output in self._outputs]
+            return self.context.download_all(self._outputs, caller=self)
 
     def run_fed(self, feed: Feed, times: int, caller: object = None) -> list[Tensor]:
         """Enqueues runs on the feed's next batches, with no Python between them, and gives the last one's outputs."""
@@ -102,12 +109,23 @@ class Program(Routine):
         return recording
 
     def _enqueue(self, source: "Feed | Program") -> None:
+        """A small program runs with its feed as one. Any other is not recorded again for each `fit`."""
         if isinstance(source, Feed):
             source.enqueue(self._inputs)
-        self.enqueue()
+        if source is self or (len(self.operations) <= _FEW and not self._pauses):
+            self.enqueue()
+        else:
+            self.context.call_python(self._recording(self).replay)
 
     def _copy_outputs(self) -> list[Tensor]:
         copies = [self.context.allocate(output) for output in self._outputs]
         for copy, output in zip(copies, self._outputs, strict=True):
             self.context.copy(copy, output)
         return [Tensor(x.spec, copy) for x, copy in zip(self.graph.outputs, copies, strict=True)]
+
+
+def _footprint(graph: Graph) -> int:
+    """The memory that a program holds for itself. Variables and the arena are shared."""
+    nodes = list(all_nodes(graph.nodes))
+    constants = {x for node in nodes for x in node.inputs if x is not None and x.trace is None}
+    return len(nodes) * _BYTES_OF_A_NODE + sum(x.spec.nbytes for x in constants)

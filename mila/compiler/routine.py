@@ -30,17 +30,18 @@ class Routine:
 
     def enqueue_node(self, node: Node) -> None:
         for buffer, block in self.plan.scratch[node]:
-            buffer.place(self._memory_of(block))
+            buffer.place(self._place(buffer, block))
         node.op.enqueue(node, self.operations[node], self.buffer)
 
     def buffer(self, tensor: Tensor | None) -> Any:
-        return None if tensor is None else self._memory_of(self.plan.block(tensor)).view(tensor.spec)
+        return None if tensor is None else self._place(tensor.spec, self.plan.block(tensor))
 
     def release(self) -> None:
         self.memory = None
         for operation in self.operations.values():
             operation.release()
 
-    def _memory_of(self, block: Block) -> Buffer:
-        assert self.memory is not None
-        return block.fixed or self.memory.view(Spec((block.nbytes,), "uint8"), block.offset)
+    def _place(self, spec: Spec, block: Block) -> Buffer:
+        memory = block.fixed or self.memory
+        assert memory is not None
+        return Buffer(spec.shape, spec.dtype, self.context, memory.address + block.offset, memory.owner)

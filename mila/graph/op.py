@@ -32,6 +32,8 @@ class Op:
     pointwise = False
     """Each element of its output depends on the same element of its inputs, which broadcast."""
     is_view = False
+    makes_versions = False
+    """Each output is only ever the next version of one variable, and no tape sees it."""
     dissolves = False
     """In a program its body stands in for it, although it has an operation, so that it can join its neighbours."""
     pull_back: Callable[[Node, list[Any], list[bool], Any], Gradients] | None = None
@@ -239,7 +241,6 @@ def targets(node: Node, buffers: Buffers) -> list[Buffer | None]:
 
 
 def only_read_once(node: Node, candidates: Sequence[Tensor | None]) -> list[Tensor]:
-    """For the planner, which asks about each output of a finished node. An optimizer's has thousands."""
     if node.read_counts is None:
         node.read_counts = Counter(map(id, node.reads))
     return [x for x in candidates if x is not None and node.read_counts[id(x)] == 1]

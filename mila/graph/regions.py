@@ -59,6 +59,7 @@ def _alone(op: Fusible, kinds: Kinds, **settings: Any) -> Region:
 
 
 def _overwritable(node: Node, code: Region, index: int) -> list[Tensor]:
-    out = node.outputs[index].spec
-    alike = ((slot, x) for slot, x in enumerate(node.inputs) if (x.size, x.spec.itemsize) == (out.size, out.itemsize))
-    return [x for slot, x in alike if code.may_overwrite(index, slot, out.size)]
+    if node.overwritable is None:
+        node.overwritable = code.overwritable([y.size for y in node.outputs])
+    out, candidates = node.outputs[index].spec, (node.inputs[slot] for slot in node.overwritable[index])
+    return [x for x in candidates if x.size == out.size and x.spec.itemsize == out.itemsize]

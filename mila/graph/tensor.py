@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -91,7 +92,7 @@ class Tensor(Readable):
 
     @property
     def size(self) -> int:
-        return self.spec.size
+        return math.prod(self.shape)
 
     @property
     def context(self) -> DeviceContext | None:
@@ -133,11 +134,10 @@ class Tensor(Readable):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """Where the values are in the host's memory, they come read-only and without a copy."""
-        if not copy and self.trace is None:
+        if not copy and self.trace is None and (self.context is None or not self.context.is_asynchronous):
             memory = self._memory() if self.host is None else self.host.view()
-            if isinstance(memory, np.ndarray):
-                memory.flags.writeable = False
-                return np.asarray(memory, dtype, copy=copy)
+            memory.flags.writeable = False
+            return np.asarray(memory, dtype, copy=copy)
         return super().__array__(dtype, copy)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -186,6 +186,8 @@ class Node:
     addends: tuple[Tensor | None, ...] = ()
     """For each output, a tensor that the operation adds to it."""
     read_counts: Counter[int] | None = None
+    overwritable: list[list[int]] | None = None
+    """These two are for the planner, which asks about each output of a finished node."""
 
     def on(self, inputs: Iterable[Tensor | None]) -> Node:
         """The same use of its op, on other inputs of the same shapes. It has results of its own."""

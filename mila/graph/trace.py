@@ -80,7 +80,8 @@ class Trace:
         return self.writes[variable] if variable in self.writes else self.initial(variable)
 
     def write(self, variable: Variable, value: Tensor) -> None:
-        self.writes[variable] = primitives.stop_gradient(value)
+        is_its_own = value.node is not None and value.node.op.makes_versions
+        self.writes[variable] = value if is_its_own else primitives.stop_gradient(value)
         self.writes[variable].variable = variable
 
     def evaluate(self, tensor: Tensor) -> Tensor | None:

@@ -31,9 +31,27 @@ def test_python_runs_once_for_each_shape_dtype_and_setting():
 def test_the_cache_forgets_the_least_recently_used():
     traced = []
     record = mila.jit(lambda n: traced.append(n))
-    for n in [*range(function.CACHED_PROGRAMS), 0, -1, 0, 1]:
+    for n in [*range(function.MOST_PROGRAMS), 0, -1, 0, 1]:
         record(n)
-    assert traced == [*range(function.CACHED_PROGRAMS), -1, 1]
+    assert traced == [*range(function.MOST_PROGRAMS), -1, 1]
+
+
+def test_the_cache_is_bounded_by_the_memory_of_its_programs(monkeypatch):
+    monkeypatch.setattr(function, "MOST_BYTES", 2_500_000)
+    traced = []
+    shifted = mila.jit(lambda x, n: traced.append(n) or x + np.full(250_000, n, "float32"))
+    for n in (0, 1, 0, 2, 0, 1):
+        shifted(X[0], n)
+    assert traced == [0, 1, 2, 1]
+
+
+def test_programs_that_share_their_reads_all_follow_a_change():
+    dense = mila.layers.Dense(2, kernel_initializer="ones")
+    dense.build((None, 1))
+    compiled = mila.jit(dense)
+    for sign, activation in ((-1, None), (0, ops.relu)):
+        dense.activation = activation
+        assert [float(compiled(-np.ones((rows, 1), "float32"))[0, 0]) for rows in (1, 2, 3)] == [sign] * 3
 
 
 def test_a_changed_setting_traces_again():

@@ -58,8 +58,8 @@ class DryContext(context.CudaContext):
     def upload(self, target, array):
         pass
 
-    def read(self, source):
-        return np.zeros(source.shape, dtypes.NUMPY[source.dtype])
+    def read_all(self, sources):
+        return [np.zeros(x.shape, dtypes.NUMPY[x.dtype]) for x in sources]
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +135,7 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
             mila.graph.primitives.cumsum(longest, axis=1), mila.graph.primitives.argmax(longest, axis=1)
         mila.mixed_precision.set_dtype_policy(f"mixed_{narrow}")
         training_step()
+        mila.jit(lambda x: ops.scan(lambda total, row: (total + row, total), x[0], x))(np.ones((300, 3), "float32"))
         gpu.time_each([lambda: fused.relu(ops.ones(3))], rounds=1)
     sources = "".join(path.read_text() for path in Path(compiler.__file__).parents[1].rglob("*.cu"))
     declared = set(re.findall(r"__global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(", sources))

@@ -192,6 +192,16 @@ def test_each_turn_of_a_loop_makes_its_calls_once(run, capsys):
     assert capsys.readouterr().out.split() == ["start", *["turn"] * 4, "end"]
 
 
+def test_a_while_loops_gradient_does_not_call_it_again(device):
+    def slope(x):
+        with mila.GradientTape() as tape:
+            y = ops.while_loop(lambda x: x > 0.1, lambda x: ops.numpy_function(sine, x, gradient=sine_gradient), x, 3)
+        return tape.gradient(y, x)
+
+    with pytest.raises(ValueError, match="would call `sine` twice"):
+        mila.jit(slope)(ops.array(1.0))
+
+
 class Counter:
     calls = 0
 

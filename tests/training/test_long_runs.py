@@ -32,7 +32,8 @@ def retained_bytes(work, warm_up, repeats):
 
 
 @pytest.mark.parametrize("kind, warm_up, repeats", [("calls", 5, 500), ("shapes", 80, 60), ("models", 3, 12)])
-def test_memory_stays_flat(kind, warm_up, repeats, classifier, data):
+def test_memory_stays_flat(kind, warm_up, repeats, classifier, data, monkeypatch):
+    monkeypatch.setattr("mila.compiler.function.MOST_PROGRAMS", 16)
     model = classifier()
     work = {
         "calls": lambda _: (model.train_on_batch(*data), model.predict(data[0][:1])),

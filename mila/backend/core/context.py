@@ -52,8 +52,9 @@ class DeviceContext(ABC):
     """Whether the host goes on while work runs, so that a look at `fault` makes it wait."""
     product_alignment: ClassVar[int] = 1
     """16-bit products run fastest when their width is a multiple of this."""
-    launches_in_a_block: ClassVar[int] = 1
-    """A loop records as many turns as make about so many, since a replay has a cost of its own."""
+    block_launches: ClassVar[int]
+    block_bytes: ClassVar[int]
+    """A loop records a block of turns, to share the cost of a replay: up to so many kernels and bytes of slices."""
     launch_cost: ClassVar[int]
     instruction_cost: ClassVar[float]
     """What one more kernel costs, and one more instruction on one element, in bytes of memory traffic."""
@@ -166,11 +167,22 @@ class DeviceContext(ABC):
         """A buffer for reading an array that will not change, without a copy where the device can do so."""
         return self.from_numpy(array)
 
+    def read_all(self, sources: Sequence[Buffer]) -> list[NDArray[Any]]:
+        """`read`, with one wait for all."""
+        return list(map(self.read, sources))
+
     def download(self, source: Buffer) -> NDArray[Any]:
         """`read`, unless a kernel has reported a fault."""
+        return self.download_all([source])[0]
+
+    def download_all(self, sources: Sequence[Buffer], caller: object = None) -> list[NDArray[Any]]:
         with self.lock:
-            self.raise_fault()
-            return self.read(source)
+            self.work_for(caller)
+            fault, *arrays = self.read_all([self.fault, *sources])
+            error, self._caller = self._take_fault(fault), None
+        if error:
+            raise error
+        return arrays
 
     def fault_code(self, fault: Fault) -> int:
         """The code by which a kernel asks for this error."""
@@ -180,7 +192,7 @@ class DeviceContext(ABC):
         """Precedes a caller's work. Sets aside the fault of the caller before, and raises one set aside for this."""
         caller = caller or threading.current_thread()
         if self._caller is not caller:
-            if self._caller is not None and (error := self._take_fault()):
+            if self._caller is not None and (error := self._take_fault(self.read(self.fault))):
                 self._undelivered[self._caller] = error
             self._caller = None
             if self._undelivered and caller in self._undelivered:
@@ -189,14 +201,10 @@ class DeviceContext(ABC):
 
     def raise_fault(self, caller: object = None) -> None:
         """Waits for the work so far, and raises the caller's fault if it has one."""
-        with self.lock:
-            self.work_for(caller)
-            error, self._caller = self._take_fault(), None
-        if error:
-            raise error
+        self.download_all([], caller)
 
-    def _take_fault(self) -> ValueError | None:
-        code, value = self.read(self.fault).tolist()
+    def _take_fault(self, words: NDArray[Any]) -> ValueError | None:
+        code, value = words.tolist()
         if not code:
             return None
         self.upload(self.fault, np.zeros(2, "int64"))

@@ -1,6 +1,8 @@
 """`Region`: what one generated kernel computes, for any device."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,17 +98,34 @@ class Region(NamedTuple):
         moving = {(each.function, each.dtype, each.access) for each in self.code if each.function in ("load", "store")}
         return sum(access.walk.elements * dtypes.ITEMSIZE[dtype] for _, dtype, access in moving if access)
 
-    def walks(self, function: str, buffer: int) -> set[Walk]:
-        """Those of the loads or of the stores of one buffer."""
-        accesses = (each.access for each in self.code if each.function == function)
-        return {access.walk for access in accesses if access and access.buffer == buffer}
+    def overwritable(self, sizes: Sequence[int]) -> list[list[int]]:
+        """For outputs of these sizes, the inputs whose elements are each last read by the thread that writes it."""
+        walks: defaultdict[tuple[str, int], set[Walk]] = defaultdict(set)
+        for each in self.code:
+            if each.access:
+                walks[each.function, each.access.buffer].add(each.access.walk)
+        read_once: defaultdict[Walk, list[int]] = defaultdict(list)
+        for (function, buffer), (walk, *others) in sorted(walks.items()):
+            read_once[walk] += [buffer] if function == "load" and not others else []
+        has_rows, found = self.row is not None, []
+        for output, size in enumerate(sizes):
+            stored, *others = walks["store", output]
+            inputs = [] if others or stored.elements != size else read_once[stored]
+            is_shared_by_threads = has_rows and size < self.size
+            found.append([x for x in inputs if self._is_read_late(x)] if is_shared_by_threads else inputs)
+        return found
 
-    def may_overwrite(self, output: int, input_: int, size: int) -> bool:
-        """Whether each of the `size` elements of an input is last read by the thread that then writes it."""
-        stored, *others = self.walks("store", output)
-        is_for_a_whole_row = self.row is not None and size < self.size
-        is_alike = self.walks("load", input_) == {stored} and stored.elements == size
-        return is_alike and not others and not is_for_a_whole_row
+    def _is_read_late(self, buffer: int) -> bool:
+        """Whether an input only meets the results of columns, as a running sum of those does."""
+        loads = {
+            n
+            for n, each in enumerate(self.code)
+            if each.function == "load" and each.access and each.access.buffer == buffer
+        }
+        late = self.late
+        return all(
+            n in late and not each.span for n, each in enumerate(self.code) if not loads.isdisjoint(each.operands)
+        )
 
 
 class Builder:

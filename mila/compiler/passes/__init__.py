@@ -1,4 +1,4 @@
-"""From a traced graph to one that a device can run. Each pass is a pure function from graph to graph."""
+"""From a traced graph to one that a device can run. Each pass makes a new graph of the nodes of the last."""
 
 import os
 from collections.abc import Callable
@@ -30,6 +30,7 @@ _Stage: TypeAlias = tuple[tuple[str | None, Callable[[Graph], Graph]], ...]
 """Passes, with the names by which they can be switched off. Bodies go through each stage within their graph's."""
 
 _FORWARD: _Stage = (
+    (None, lowering.strip),
     ("dead_code", simplify.drop_dead_code),
     (None, lambda graph: control.rebuild(graph, partial(_run, _FORWARD))),
     ("splits", splits.gather),
@@ -81,7 +82,7 @@ def optimize(graph: Graph, until: str = "") -> Graph:
 
 def lower(graph: Graph) -> Graph:
     """Only what a forward graph without loops needs in order to run. Its kernels are those of the eager ops."""
-    graph = simplify.drop_dead_code(lowering.expand_composites(graph))
+    graph = simplify.drop_dead_code(lowering.expand_composites(lowering.strip(graph)))
     return lowering.detach_results(guards.guard_writes(guards.check_before_updates(graph)))
 
 

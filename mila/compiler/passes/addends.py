@@ -13,21 +13,21 @@ def fold_additions(graph: Graph) -> Graph:
     def addition(node: Node, index: int) -> tuple[Node, Tensor] | None:
         """The sum that alone reads this output, and its other operand, if that is ready by now."""
         out = node.outputs[index]
-        if out is None or len(readers[out]) != 1 or not node.op.accumulates(node, index, graph.context):
+        if out is None or len(readers[out]) != 1:
             return None
         (reader,) = readers[out]
-        if reader is None or reader.op is not elementwise.add or reader in folded:
+        is_sum = reader is not None and reader.op is elementwise.add and reader not in folded
+        if reader is None or not is_sum or not node.op.accumulates(node, index, graph.context):
             return None
         other = reader.inputs[reader.inputs[0] is out]
-        return (reader, other) if other.shape == out.shape and (other.node is None or other in new.renamed) else None
+        return (reader, other) if other.shape == out.shape and new.has(other) else None
 
     def visit(node: Node) -> Any:
         if node not in folded:
             sums = [addition(node, index) for index in range(len(node.outputs))]
-            copy = new.copy(node)
             if any(sums):
-                copy.addends = tuple(found and new(found[1]) for found in sums)
-            for found, out in zip(sums, copy.outputs, strict=True):
+                node.addends = tuple(found and found[1] for found in sums)
+            for found, out in zip(sums, new.keep(node).outputs, strict=True):
                 if found:
                     folded.add(found[0])
                     new.substitute(found[0], out)

@@ -47,22 +47,25 @@ def guard_writes(graph: Graph) -> Graph:
     """In a program that checks values, makes every change of a variable depend on there being no fault."""
     if not graph.writes or not any(node.op.contract.checks for node in graph.nodes):
         return graph
+    safe = _safe_updates(graph)
     with graph.trace.capture() as guards:
         healthy = faults.flag_on(graph.context) == 0
         writes = {
-            variable: value
-            if _stops_on_fault(value)
-            else elementwise.where(healthy, value, graph.trace.initial(variable))
+            variable: value if value in safe else elementwise.where(healthy, value, graph.trace.initial(variable))
             for variable, value in graph.writes.items()
         }
     return replace(graph, nodes=(*graph.nodes, *guards), writes=writes)
 
 
-def _stops_on_fault(value: Tensor) -> bool:
-    node = value.node
-    if node is None or not node.op.contract.stops_on_fault:
-        return False
-    slot = next(slot for slot, x in zip(node.op.updated_slots(node), node.outputs, strict=True) if x is value)
-    assert slot is not None
-    previous = node.inputs[slot]
-    return (previous.node is None and previous.variable is not None) or _stops_on_fault(previous)
+def _safe_updates(graph: Graph) -> set[Tensor]:
+    """The values that come from a variable by updates which stop on a fault."""
+    stored, safe = set(graph.trace.stored.values()), set[Tensor]()
+    for node in graph.nodes:
+        if node.op.contract.stops_on_fault:
+            pairs = zip(node.op.updated_slots(node), node.outputs, strict=True)
+            safe.update(
+                y
+                for slot, y in pairs
+                if slot is not None and (node.inputs[slot] in stored or node.inputs[slot] in safe)
+            )
+    return safe

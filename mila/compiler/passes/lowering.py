@@ -9,6 +9,14 @@ from mila.graph import Graph, Node, Tensor, primitives, tape
 from mila.graph.op import base_of
 
 
+def strip(graph: Graph) -> Graph:
+    """Drops what only users' code needed to know about tensors."""
+    for x in (*graph.trace.inputs, *(x for node in graph.nodes for x in node.results)):
+        if x.padding or x.unrounded or x.activation:
+            x.padding = x.unrounded = x.activation = None
+    return graph
+
+
 def differentiate(graph: Graph) -> Graph:
     """Answers each request for gradients. After this, tapes mean nothing."""
     new = Rewriter(graph)
@@ -26,10 +34,23 @@ def differentiate(graph: Graph) -> Graph:
 
 
 def _expand(graph: Graph, chosen: Callable[[Node], bool]) -> Graph:
-    while any(map(chosen, graph.nodes)):
-        new = Rewriter(graph)
-        graph = new.run(lambda node, new=new: node.op.expand(new.inputs(node), node.settings) if chosen(node) else None)  # type: ignore[misc]
-    return graph
+    """Also the chosen nodes of the bodies that it puts in."""
+    new = Rewriter(graph)
+
+    def visit(node: Node) -> Any:
+        if not chosen(node):
+            return None
+        with graph.trace.capture() as parts:
+            outputs = node.op.expand(new.inputs(node), node.settings)
+        for part in parts:
+            part.tapes = node.tapes
+            if (found := visit(part)) is None:
+                new.keep(part)
+            else:
+                new.substitute(part, found)
+        return [y if y is None else new(y) for y in outputs]
+
+    return new.run(visit)
 
 
 def dissolve(graph: Graph) -> Graph:

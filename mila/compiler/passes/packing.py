@@ -15,7 +15,6 @@ from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.compiler.passes.simplify import drop_dead_code
 from mila.graph import Graph, Node, Tensor, as_shape, elementwise, primitives
 from mila.graph.op import origins_of
-from mila.graph.scope import scoped
 
 
 def pack(graph: Graph) -> Graph:
@@ -32,7 +31,7 @@ def pack(graph: Graph) -> Graph:
             operands, others = new.inputs(node)[:3], new.inputs(node)[3:]
             return node.op.apply((*_packed(match, *operands), *others), node.settings, node.binding)
         elif node not in done:
-            new.copy(node)
+            new.keep(node)
         match.follow(node)
         return HANDLED
 
@@ -83,7 +82,7 @@ def _feeds_attention(match: Match, x: Tensor) -> bool:
 def _multiply_at_once(new: Rewriter, group: list[Node], done: set[Node]) -> None:
     for node in group[1:]:
         for parameter in node.reads[1:]:
-            _copy_early(new, (x.node for x in reversed(origins_of(parameter)[:-1])), done)
+            _keep_early(new, (x.node for x in reversed(origins_of(parameter)[:-1])), done)
     inputs, weights, biases = zip(*map(new.inputs, group), strict=True)
     widths, bias = tuple(weight.shape[1] for weight in weights), None
     if given := [x for x in biases if x is not None]:
@@ -97,12 +96,10 @@ def _multiply_at_once(new: Rewriter, group: list[Node], done: set[Node]) -> None
     done.update(group)
 
 
-def _copy_early(new: Rewriter, nodes: Iterable[Node | None], done: set[Node]) -> None:
+def _keep_early(new: Rewriter, nodes: Iterable[Node | None], done: set[Node]) -> None:
     for node in filter(None, nodes):
-        if node.outputs[0] not in new.renamed:
-            with scoped(owner=node.owner, tapes=tuple(map(new.tape, node.tapes))):
-                new.copy(node)
-            done.add(node)
+        if not new.has(node.outputs[0]):
+            done.add(new.keep(node))
 
 
 def _has_separate_operands(node: Node) -> bool:

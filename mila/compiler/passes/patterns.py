@@ -116,16 +116,15 @@ def _match_once(graph: Graph) -> Graph | None:
     def visit(node: Node) -> Any:
         nonlocal changed
         match.root = node
-        functions = () if node.replaced_class else _patterns.get(node.op, ())
-        candidates = (function(match, *new.inputs(node), **node.settings) for function in functions)
-        outputs = next((found for found in candidates if found is not None), None)
-        if outputs is None:
-            new.copy(node)
-        elif outputs is not HANDLED:
-            new.substitute(node, outputs)
-        changed |= outputs is not None
-        match.follow(node)
-        return HANDLED
+        for function in _patterns.get(node.op, ()):
+            outputs = None if node.replaced_class else function(match, *new.inputs(node), **node.settings)
+            if outputs is not None:
+                if outputs is not HANDLED:
+                    new.substitute(node, outputs)
+                match.follow(node)
+                changed = True
+                return HANDLED
+        return None
 
     result = new.run(visit)
     return drop_dead_code(result) if changed else None

@@ -1,4 +1,7 @@
-"""Copies a graph node by node, letting a pass put something else in a node's place."""
+"""Goes through a graph node by node, letting a pass put something else in a node's place.
+
+The nodes that stay are moved and not copied, so the old graph is used up.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,6 +16,7 @@ class Rewriter:
         self.graph = graph
         self.renamed: dict[Any, Any] = {}
         self._tapes: dict[object, Tape] = {}
+        self._kept: set[Node] = set()
 
     def __call__(self, tensor: Any) -> Tensor:
         """The new graph's tensor for one of the old graph's."""
@@ -26,16 +30,21 @@ class Rewriter:
         """The new nodes that carry this label."""
         return self._tapes.get(label) or self._tapes.setdefault(label, Tape(label))
 
-    def copy(self, node: Node) -> Node:
-        new = node.on(self.inputs(node))
+    def keep(self, node: Node) -> Node:
+        """Moves the node into the new graph."""
+        if not self.renamed.keys().isdisjoint(node.inputs):
+            node.inputs = self.inputs(node)
         if node.addends:
-            new.addends = tuple(map(self, node.addends))
-        if scope.trace is None or scope.tapes:
-            node.op.emit(new)
-        else:
-            scope.trace.add(new)
-        self.renamed.update(zip((*node.outputs, *node.saved), (*new.outputs, *new.saved), strict=True))
-        return new
+            node.addends = tuple(map(self, node.addends))
+        self.graph.trace.nodes.append(node)
+        for label in node.tapes:
+            self.tape(label).nodes.append(node)
+        self._kept.add(node)
+        return node
+
+    def has(self, tensor: Tensor) -> bool:
+        """Whether the new graph has a tensor for this one yet."""
+        return tensor.node is None or tensor.node in self._kept or tensor in self.renamed
 
     def substitute(self, node: Node, outputs: Tensor | Sequence[Tensor | None]) -> None:
         for old, new in zip(node.outputs, (outputs,) if isinstance(outputs, Tensor) else outputs, strict=True):
@@ -45,18 +54,21 @@ class Rewriter:
                 self.renamed[old] = new
 
     def run(self, visit: Callable[[Node], Any], finish: Callable[[], None] = lambda: None) -> Graph:
-        """`visit` returns a node's new outputs, or None to have it copied, or `HANDLED`."""
+        """`visit` returns a node's new outputs, or None to have it kept, or `HANDLED`."""
         with self.graph.trace.capture() as nodes, scoped(autocast=None, owner=None):
+            labels: tuple[object, ...] = ()
             for node in self.graph.nodes:
-                scope.owner, scope.tapes = node.owner, tuple(map(self.tape, node.tapes))
+                scope.owner = node.owner
+                if node.tapes != labels:
+                    labels, scope.tapes = node.tapes, tuple(map(self.tape, node.tapes))
                 outputs = visit(node)
                 if outputs is None:
-                    self.copy(node)
+                    self.keep(node)
                 elif outputs is not HANDLED:
                     self.substitute(node, outputs)
             scope.owner, scope.tapes = None, ()
             finish()
-        writes = {variable: self(tensor) for variable, tensor in self.graph.writes.items()}
+        writes = {variable: self.renamed.get(x, x) for variable, x in self.graph.writes.items()}
         return replace(self.graph, nodes=tuple(nodes), outputs=tuple(map(self, self.graph.outputs)), writes=writes)
 
 

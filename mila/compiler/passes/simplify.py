@@ -11,6 +11,11 @@ from mila.graph.scope import scoped
 from mila.graph.tensor import SMALL
 from mila.graph.trace import needed
 
+_MAY_CHANGE_NOTHING = {
+    *(primitives.stop_gradient, primitives.gate, primitives.reshape, primitives.window),
+    *(elementwise.multiply, elementwise.cast),
+}
+
 
 def drop_dead_code(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(needed(graph.nodes, graph.results)[0]))
@@ -21,12 +26,15 @@ def drop_identities(graph: Graph) -> Graph:
     new = Rewriter(graph)
 
     def visit(node: Node) -> Any:
+        if node.op not in _MAY_CHANGE_NOTHING:
+            return None
         inputs, out = new.inputs(node), node.outputs[0]
         if node.op in (primitives.stop_gradient, primitives.gate):
             return inputs[0]
         if node.op is primitives.reshape:
             (x,) = inputs
-            return primitives.as_shape(x.node.inputs[0] if x.node and x.node.op is node.op else x, out.shape)
+            first = x.node.inputs[0] if x.node and x.node.op is node.op else x
+            return None if first is x and x.shape != out.shape else primitives.as_shape(first, out.shape)
         if node.op is primitives.window and not any(node.settings["starts"]) and set(node.settings["steps"]) == {1}:
             return primitives.leading(inputs[0], shape=out.shape) if out.shape[1:] == inputs[0].shape[1:] else None
         if node.op is elementwise.multiply:
@@ -53,11 +61,13 @@ def fold_constants(graph: Graph) -> Graph:
     new = Rewriter(graph)
 
     def visit(node: Node) -> Any:
-        constant = all(new(x).trace is None for x in node.reads) and all(x.size <= SMALL for x in node.results)
-        if not constant or node.op.contract.pauses:
+        for x in node.inputs:
+            if x is not None and new(x).trace is not None:
+                return None
+        if node.op.contract.pauses or any(x.size > SMALL for x in node.results):
             return None
         with scoped(trace=None, tapes=()), device(graph.context.name):
-            new.copy(node)
+            new.renamed.update(zip(node.results, node.op.emit(node.on(new.inputs(node))).results, strict=True))
         return HANDLED
 
     return new.run(visit)
@@ -67,16 +77,17 @@ def merge_common(graph: Graph) -> Graph:
     new = Rewriter(graph)
     seen: dict[tuple[object, ...], Node] = {}
 
-    def identity(x: Tensor | None) -> Hashable:
-        return (x.shape, x.dtype, x.host.tobytes()) if x is not None and x.host is not None else id(x)
-
     def visit(node: Node) -> Any:
-        inputs = tuple(map(identity, new.inputs(node)))
-        key = node.op, node.replaced_class, node.training, inputs, tuple(node.settings.items())
-        if key in seen and not (node.op.contract.pauses and node.op.has_effect(node)):
-            new.renamed.update(zip(node.results, seen[key].results, strict=True))
-        else:
-            seen[key] = new.copy(node)
+        inputs = [id(x) if x is None or x.host is None else _contents(x) for x in new.inputs(node)]
+        key = node.op, node.binding and node.replaced_class, node.training, *inputs, *node.settings.items()
+        twin = seen.setdefault(key, node)
+        if twin is node or (node.op.contract.pauses and node.op.has_effect(node)):
+            return None
+        new.renamed.update(zip(node.results, twin.results, strict=True))
         return HANDLED
 
     return new.run(visit)
+
+
+def _contents(constant: Tensor) -> Hashable:
+    return constant.shape, constant.dtype, constant.numpy().tobytes()

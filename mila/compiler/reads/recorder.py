@@ -47,7 +47,10 @@ def runs_in_each_step(*functions: Any) -> None:
 class Recorder:
     """Serves one trace. What mila's own code changes in it, such as by building a layer, is done once and for all."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: Reads | None = None) -> None:
+        """`earlier` are another trace's reads, which still hold. It shares those, and so need not note them again."""
+        self._earlier, self._noted = earlier, frozenset() if earlier is None else earlier.plain
+        self._plain: set[Hashable] = set()
         self._assigned: dict[Hashable, Read] = {}
         self._polled: dict[Hashable, Read] = {}
         self._users: dict[Hashable, tuple[str, Read]] = {}
@@ -96,15 +99,18 @@ class Recorder:
         """With the values as they are now."""
         for variable in trace.stored:
             for name in variable.FOLLOWED:
-                self._note_assigned(variable, name)
-        return Reads(map(Read.renew, self._assigned.values()), map(Read.renew, self._polled.values()))
+                if (id(variable), name) not in self._noted:
+                    self._note_assigned(variable, name)
+                    self._plain.add((id(variable), name))
+        assigned, polled = map(Read.renew, self._assigned.values()), map(Read.renew, self._polled.values())
+        return Reads(assigned, polled, self._plain, self._earlier)
 
     # Watched objects
 
     def _on_read(self, owner: Any, name: str, frame: FrameType) -> None:
         key = id(owner), name
-        by_user = scope.trace is not None and not is_plumbing(frame.f_globals.get("__name__"))
-        if key in self._written or not (by_user or key not in self._seen):
+        by_user = not is_plumbing(frame.f_globals.get("__name__")) and scope.trace is not None
+        if (not by_user and (key in self._noted or key in self._seen)) or key in self._written:
             return
         read = self._note_assigned(owner, name)
         if scope.trace is None:
@@ -113,6 +119,8 @@ class Recorder:
         path = bytecode.path_at(frame.f_code, frame.f_lasti, name) if by_user else Path(name)
         if by_user:
             self._users.setdefault(key, (f"`{name}` of {type(owner).__name__}", read))
+        elif is_own(type(owner)) and (is_own(read.value) or not callable(read.value)):
+            self._plain.add(key)
         self._explored.append((owner, name, path, by_user))
         self._explore(owner, name, path, by_user)
 

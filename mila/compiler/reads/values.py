@@ -1,6 +1,6 @@
 """Remembered values, and whether they still hold."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from itertools import chain, islice
 from operator import is_
@@ -38,13 +38,19 @@ class Read:
 class Reads:
     """What a program depends on."""
 
-    def __init__(self, assigned: Iterable[Read], polled: Iterable[Read]) -> None:
+    def __init__(
+        self, assigned: Iterable[Read], polled: Iterable[Read], plain: Iterable[Hashable], shared: "Reads | None"
+    ) -> None:
+        self.plain, self.shared = frozenset(plain), shared
+        """The attributes that lead to no code of the user's, and the reads of an earlier trace that count too."""
         self._assigned = list(assigned)
         """Attributes of watched objects, which need comparing only after an assignment."""
         self._polled = list(polled)
         self._checked_at = watching.assignments
 
     def hold(self) -> bool:
+        if self.shared is not None and not self.shared.hold():
+            return False
         if (now := watching.assignments) != self._checked_at:
             if not all(map(Read.holds, self._assigned)):
                 return False

@@ -50,3 +50,6 @@ def adamw(
         new = weight, m, v, None if copy is None else as_dtype(wide, copy.dtype)
         results += [None if a is None else where(enabled, a, b) for a, b in zip(new, old, strict=True)]
     return tuple(results)
+
+
+adamw.makes_versions = True

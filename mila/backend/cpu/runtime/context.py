@@ -51,6 +51,7 @@ class _Table:
 
 class CpuContext(DeviceContext):
     device = "cpu"
+    block_launches, block_bytes = 48, 1 << 20
     launch_cost, instruction_cost = 1 << 13, 0.3
 
     def __init__(self) -> None:
@@ -162,7 +163,7 @@ class CpuContext(DeviceContext):
     def copy_slices(self, slices: Sequence[SliceCopy], turn: Buffer, count: int) -> None:
         nbytes = count * sum(each.nbytes for each in slices)
         arguments = self.table_of(slices), len(slices), turn, count
-        self.for_ranges(copies.SHARES if nbytes else 0, copies.copy_slices, *arguments, nanoseconds=nbytes / 20)
+        self.for_ranges(copies.SHARES if nbytes else 0, copies.copy_slices, *arguments, nanoseconds=nbytes / 4)
 
     def synchronize(self) -> None:
         """Work has ended by the time it is enqueued or replayed."""

@@ -99,8 +99,16 @@ class MultiHeadAttention(Operation[CudaContext]):
         cap: float = 0.0,
         learns_mask: bool = False,
     ) -> None:
-        masking = mask.shape if mask else None, mask is not None and mask.dtype != "bool", learns_mask
-        problem = Problem(Attention.of(q, k, v), *masking, causal, float(scale), float(cap), float(dropout))
+        problem = Problem(
+            sizes=Attention.of(q, k, v),
+            mask_shape=mask.shape if mask else None,
+            adds_mask=mask is not None and mask.dtype != "bool",
+            learns_mask=learns_mask,
+            causal=causal,
+            scale=float(scale),
+            cap=float(cap),
+            dropout=float(dropout),
+        )
         library = None if segments or (dropout and exact_dropout) else ThroughCudnn.where_faster(self, problem)
         self.kernels = library or _Tiled(self, problem, segments)
 

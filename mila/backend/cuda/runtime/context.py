@@ -29,7 +29,8 @@ _compilers = ThreadPoolExecutor(thread_name_prefix="mila-nvrtc")
 class CudaContext(DeviceContext):
     device = "cuda"
     is_asynchronous = True
-    product_alignment, launches_in_a_block = 64, 128
+    product_alignment = 64
+    block_launches, block_bytes = 128, 16 << 20
     launch_cost, instruction_cost = 1 << 22, 0.05
 
     def __init__(self, index: int) -> None:
@@ -105,14 +106,11 @@ class CudaContext(DeviceContext):
             self._memory.send(data, target.address, self.activate())
 
     def read(self, source: Buffer) -> NDArray[Any]:
-        array = np.empty(source.shape, dtypes.NUMPY[source.dtype])
+        return self.read_all([source])[0]
+
+    def read_all(self, sources: Sequence[Buffer]) -> list[NDArray[Any]]:
         with self.lock:
-            stream = self.activate()
-            runtime.memcpyAsync(
-                array.ctypes.data, source.address, source.nbytes, runtime.memcpyDeviceToHost, stream.ptr
-            )
-            stream.synchronize()
-        return array
+            return self._memory.fetch(sources, self.activate())
 
     def as_array(self, buffer: Buffer) -> Any:
         self.synchronize()
@@ -121,6 +119,14 @@ class CudaContext(DeviceContext):
 
     def clear(self, target: Buffer) -> None:
         copies.clear(self, target)
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """The driver's copy costs the host less, and our kernel costs a graph less."""
+        if self.queue.is_recording:
+            super().copy(target, source)
+        elif nbytes := target.nbytes:
+            to, origin, kind = target.address, source.address, runtime.memcpyDeviceToDevice
+            self.queue.enqueue(lambda stream: runtime.memcpyAsync(to, origin, nbytes, kind, stream.ptr))
 
     def copy_strided(self, blocks: Sequence[StridedCopy]) -> None:
         copies.copy_strided(self, blocks)

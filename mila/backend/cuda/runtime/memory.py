@@ -2,6 +2,8 @@
 
 import gc
 import itertools
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import cupy
@@ -9,12 +11,14 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from mila.backend.core import Spec
+from mila import dtypes
+from mila.backend.core import Buffer, Spec, round_up
 from mila.backend.cuda.runtime.queue import new_event
 
 _POOLED_BYTES = 32 << 20
 """Larger buffers go back to the driver when they are freed."""
 _STAGING_BYTES, _STAGES = 4 << 20, 4
+_LANDING_BYTES = 1 << 16
 _OUT_OF_MEMORY = 2
 """`cudaErrorMemoryAllocation`, which CuPy does not export."""
 
@@ -23,6 +27,11 @@ class Memory:
     def __init__(self) -> None:
         self._pool = cupy.cuda.MemoryPool()
         self._stages = itertools.cycle(_Stage() for _ in range(_STAGES))
+        self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_LANDING_BYTES), 0)
+
+    @cached_property
+    def _landing(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self._pinned, "uint8", _LANDING_BYTES)
 
     def allocate(self, spec: Spec) -> Any:
         """CuPy's owner of enough memory."""
@@ -52,6 +61,20 @@ class Memory:
         """Through a ring of pinned buffers, so that the host waits only when it is a whole ring ahead."""
         for start in range(0, data.size, _STAGING_BYTES):
             next(self._stages).send(data[start : start + _STAGING_BYTES], address + start, stream)
+
+    def fetch(self, sources: Sequence[Buffer], stream: Any) -> list[NDArray[Any]]:
+        """Small ones land in pinned memory, since a copy to any other makes the host wait."""
+        arrays, start = [], 0
+        for x in sources:
+            if start + x.nbytes <= _LANDING_BYTES:
+                arrays.append(np.ndarray(x.shape, dtypes.NUMPY[x.dtype], self._landing, start))
+                address, start = self._pinned.ptr + start, start + round_up(x.nbytes, 16)
+            else:
+                arrays.append(np.empty(x.shape, dtypes.NUMPY[x.dtype]))
+                address = arrays[-1].ctypes.data
+            runtime.memcpyAsync(address, x.address, x.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
+        stream.synchronize()
+        return [array if array.base is None else array.copy() for array in arrays]
 
 
 class _Stage:

@@ -90,6 +90,10 @@ class Queue:
         self._recording: Recording | None = None
         self._stretch = _Stretch(context)
 
+    @property
+    def is_recording(self) -> bool:
+        return self._recording is not None
+
     def enqueue(self, launch: Launch, *, capturable: bool = True) -> None:
         """Runs `launch` on the current lane, now or in each replay. One that waits for the host is not capturable."""
         stream = self.current.stream

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from mila.backend.regions import Builder
+from mila.backend.regions import Builder, Region
 from mila.compiler.passes.fusion.group import Group
 from mila.compiler.passes.fusion.partition import Partition
 from mila.compiler.passes.fusion.work import Value, place
@@ -17,6 +17,9 @@ def emit(partition: Partition) -> Graph:
     ordered = {group.node: group for group in sorted(partition.groups, key=lambda group: group.position) if group.node}
     new = Rewriter(replace(partition.graph, nodes=tuple(ordered)))
 
+    twins: dict[Region, Region] = {}
+    """Alike layers share one, which a program that is kept then holds only once."""
+
     def restore_views(tensors: list[Tensor]) -> None:
         for x in tensors:
             if x not in new.renamed and x is not base_of(x):
@@ -29,7 +32,11 @@ def emit(partition: Partition) -> Graph:
         outputs = partition.outputs_of(ordered[node])
         writer = _Writer(ordered[node])
         continued = tuple(writer.store(number, x) for number, x in enumerate(outputs))
-        settings = {"region": writer.code.region(), "outputs": tuple(x.spec for x in outputs), "continued": continued}
+        settings = {
+            "region": twins.setdefault(code := writer.code.region(), code),
+            "outputs": tuple(x.spec for x in outputs),
+            "continued": continued,
+        }
         new.renamed.update(zip(outputs, region(*map(new, writer.inputs), **settings), strict=True))
         return HANDLED
 

@@ -84,7 +84,6 @@ def _bias_apart(new: Rewriter, node: Node) -> None:
     dout, dbias = new(node.inputs[0]), node.outputs[-1]
     total = primitives.reduce_axes(as_dtype(dout, dbias.dtype), "sum", tuple(range(dout.ndim - 1)))
     new.renamed[dbias] = total + new(node.addends[-1]) if node.addends and node.addends[-1] is not None else total
-    rest = node.on(node.inputs)
-    rest.outputs, rest.addends = (*node.outputs[:-1], None), (*node.addends[:-1], None)
-    if rest.results:
-        new.copy(rest)
+    node.outputs, node.addends = (*node.outputs[:-1], None), (*node.addends[:-1], None)
+    if node.results:
+        new.keep(node)
