@@ -88,5 +88,5 @@ def _formed(function: Callable[..., Any] | None, inputs: Sequence[Any]) -> Habit
             if any(_context_of(x) not in (None, graph.context) for x in inputs):
                 return None
             return Habit(Taped(graph) if scope.tapes else Program(passes.lower(graph)).run_checked, template, reads)
-    except (TypeError, ValueError, MemoryError):
+    except Exception:  # Op by op, it works or raises as it always has.
         return None

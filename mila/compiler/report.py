@@ -9,6 +9,7 @@ from mila.compiler.profile import Timing
 from mila.compiler.program import Program
 from mila.graph import Node
 from mila.graph.backward import backward, forward_of
+from mila.graph.control import scan
 from mila.graph.regions import region
 
 _LONGEST_LABEL = 56
@@ -29,12 +30,20 @@ def _label(node: Node) -> str:
     return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 4] + "...]"
 
 
+def _first_result(node: Node) -> str:
+    return str(node.results[0].spec) if node.results else ""
+
+
 def _multiplications(node: Node) -> float:
     """Of the operations that are bound by arithmetic rather than by memory. For the others, 0."""
     if node.op is backward:
         forward = forward_of(node)
         wanted = sum(x is not None and x.ndim > 1 for x in node.outputs)
         return _multiplications(forward) * (2.5 if forward.op.name == "multi_head_attention" else min(wanted, 2))
+    if node.op is scan:
+        return float(node.settings["length"] * sum(map(_multiplications, node.settings["body"].nodes)))
+    if node.op.contract.pauses:
+        return 0
     name, inputs, out = node.op.name, node.inputs, node.outputs[0]
     if name == "multi_head_attention":
         sizes = Attention.of(*node.specs[:3])
@@ -55,6 +64,8 @@ def _rates(timings: Sequence[Timing], bandwidth: float) -> list[str]:
         return ["", ""]
     if multiplications := sum(_multiplications(node) for node, _ in timings):
         return [f"{2 * multiplications / seconds / 1e9:,.0f} GFLOP/s", ""]
+    if any(node.op.contract.pauses for node, _ in timings):
+        return ["", ""]
     rate = sum(_bytes_moved(node) for node, _ in timings) / seconds
     return [f"{rate / 1e9:,.0f} GB/s", f"{rate / bandwidth:.0%}"]
 
@@ -89,7 +100,7 @@ def report(program: Program, timings: Sequence[Timing], bandwidth: float) -> str
     for timing in timings:
         kinds[_label(timing.node).partition("[")[0]].append(timing)
     slowest_first = sorted(kinds.items(), key=lambda kind: -sum(timing.seconds for timing in kind[1]))
-    each = [[_label(t.node), t.node.owner or "", str(t.node.results[0].spec), *measured([t])] for t in timings]
+    each = [[_label(t.node), t.node.owner or "", _first_result(t.node), *measured([t])] for t in timings]
     by_kind = [[kind, str(len(group)), *measured(group)] for kind, group in slowest_first]
     variables = sum(variable.spec.nbytes for variable in {*program.graph.trace.stored, *program.graph.writes})
     return "\n".join(

@@ -159,6 +159,25 @@ def test_a_loss_counts_in_each_turn_and_only_in_the_branch_that_is_taken(run):
     assert float(total(ops.array([[1.0], [2.0], [4.0]]))) == 6
 
 
+def test_loops_and_branches_that_only_print_run_in_order(capsys):
+    table = layers.Embedding(1000, 2)
+
+    class Printing(layers.Layer):
+        def call(self, x):
+            ops.map(lambda row: ops.cond(row[0] > 0, lambda: [ops.print("row", row[0]), None][1], lambda: None), x)
+            ops.print("done")
+            return table(x)
+
+    layer = Printing()
+    layer.table = table
+    model = mila.Sequential([mila.Input((1,), dtype="int32"), layer])
+    model.compile("adamw", "mse")
+    model.train_on_batch(np.array([[2], [0], [1]]), np.zeros((3, 1, 2)))
+    assert capsys.readouterr().out.splitlines() == ["row 2", "row 1", "done"]
+    model.explain(np.array([[0]]), np.zeros((1, 1, 2)))
+    assert "scan[1 × " in capsys.readouterr().out
+
+
 def test_a_carry_keeps_its_mask(run):
     table, dense, pool = layers.Embedding(4, 3, mask_zero=True), layers.Dense(3), layers.GlobalAveragePooling1D()
     pooled = run(lambda ids: pool(ops.fori_loop(0, 5, lambda _, x: dense(x), table(ids))))

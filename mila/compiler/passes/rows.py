@@ -38,15 +38,17 @@ def _with_rows(graph: Graph, scatters: set[Node]) -> Graph:
     """For each of the old graph's tensors that has become rows."""
 
     def visit(node: Node) -> Any:
+        sparse = next((x for x in node.inputs if x in places), None)
+        if sparse is None and node not in scatters:
+            return None
         inputs, out = list(new.inputs(node)), node.outputs[0]
         if node in scatters:
             new.renamed[out], places[out] = sum_rows(*inputs, length=out.shape[0])
             return HANDLED
-        sparse = next((x for x in node.inputs if x in places), None)
         if sparse is not None and _scales(node, sparse):
             new.renamed[out], places[out] = node.op(*inputs, **node.settings), places[sparse]
             return HANDLED
-        if sparse is not None and node.op.contract is adamw:
+        if node.op.contract is adamw:
             for slot in _gradient_slots(node):
                 inputs[slot + 1] = places.get(node.inputs[slot])
             return node.op(*inputs, **node.settings)

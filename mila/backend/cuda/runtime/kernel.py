@@ -7,6 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from mila import tree
 from mila.backend.core import Buffer, Spec, ceil_div
 from mila.backend.cuda.runtime.queue import Queue
 
@@ -51,16 +52,12 @@ class Kernel:
 
 def _argument(value: Any) -> Any:
     if isinstance(value, tuple):
-        fields = [_argument(field) for field in _flatten(value)]
-        packed = struct.pack("".join("f" if isinstance(x, np.float32) else "q" for x in fields) + "0q", *fields)
+        fields = [x.address if isinstance(x, Buffer) else 0 if x is None else x for x in tree.flatten(value)]
+        packed = struct.pack("".join(["f" if isinstance(x, float) else "q" for x in fields]) + "0q", *fields)
         return np.frombuffer(packed, f"V{len(packed)}")
     if isinstance(value, float):
         return np.float32(value)
     return np.int64(value.address if isinstance(value, Buffer) else value or 0)
-
-
-def _flatten(fields: tuple[Any, ...]) -> list[Any]:
-    return [leaf for field in fields for leaf in (_flatten(field) if isinstance(field, tuple) else [field])]
 
 
 def pack_width(x: Spec, *lengths: int) -> int:

@@ -61,7 +61,7 @@ class Work(NamedTuple):
 
 def work_of(node: Node) -> Work | None:
     """None for a node that keeps an operation of its own."""
-    if not all(x.size for x in (*node.reads, *node.results)):
+    if not node.outputs or not all(x.size for x in node.reads + node.results):
         return None
     out = node.outputs[0]
     if isinstance(node.op, Elementwise):
