@@ -87,8 +87,10 @@ def _suits(problem: Problem) -> bool:
     # It takes a cap only without its causal mask, and so without skipping tiles.
     if problem.cap or sizes.depth != sizes.value_depth or sizes.depth > 128 or sizes.depth % 8:
         return False
-    # cuDNN compiles for each shape, which short rows repay only in numbers. Our kernel masks a single tile faster.
-    shortest = 128 if sizes.batch * sizes.heads < 256 else 65 if problem.mask_shape else 16
+    # cuDNN compiles for a second for each shape. Short rows repay that only in numbers, and if their length comes
+    # again, as a round one does and that of a batch's longest row seldom. Our kernel masks a single tile faster.
+    is_rare = problem.mask_shape and sizes.keys % 4
+    shortest = 128 if sizes.batch * sizes.heads < 256 or is_rare else 65 if problem.mask_shape else 16
     return min(sizes.queries, sizes.keys) >= shortest
 
 
