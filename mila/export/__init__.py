@@ -5,12 +5,14 @@ follow the free axes, and those become arithmetic on the inputs' shapes.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from mila import checks, naming, tree
 from mila.atomic import replacing
 from mila.backend.core import ranks
 from mila.compiler.function import trace
+from mila.compiler.reads import Recorder
 from mila.export import free_axes, onnx_file
 from mila.export.draft import Draft
 from mila.export.signature import Signature
@@ -36,7 +38,8 @@ def write(model: Layer, filepath: PathLike, format: str | None, input_signature:
 
     def draft_at(shapes: free_axes.Shapes) -> Draft:
         with eagerly(), scoped(sizes_stand_in=True):
-            graph, template = trace(lambda inputs: model(inputs, training=False), (signature.specs(shapes),), {})
+            tracing = partial(trace, lambda inputs: model(inputs, training=False), (signature.specs(shapes),), {})
+            graph, template = Recorder().record(tracing, model)  # Loops ask it what outlives the trace.
         draft = Draft(graph.trace, signature.input_names)
         translate(draft, graph.trace, needed_nodes(graph.nodes, graph.results))
         if graph.writes:

@@ -134,6 +134,16 @@ class Symbolic(Operators):
 _MAY_BE_SYMBOLIC = Symbolic, list, tuple, dict
 
 
+class Number(Operators):
+    """A Python number whose value only the program will know. Like any, it takes the dtype of the tensors it meets."""
+
+    shape = ()
+    exact: Tensor
+    example: int | float
+    """One that promotes in the same way."""
+    dtype: str
+
+
 class Readable(Operators):
     """Conversions to Python and NumPy values, which wait for the device."""
 

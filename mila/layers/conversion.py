@@ -7,6 +7,7 @@ import numpy as np
 
 from mila import dtypes, tree
 from mila.graph import Tensor, Variable, host_array, primitives, rounding
+from mila.graph.operators import Number
 from mila.layers.symbolic import KerasTensor
 
 
@@ -36,7 +37,7 @@ def to_tensors(structure: Any, float_dtype: str | None, autocast: bool = True) -
     """Converts arrays and variables, and casts floats. Masks stay on, and a value passed twice is still one value."""
     tensors = {id(leaf): leaf for leaf in tree.flatten(structure)}
     for key, leaf in tensors.items():
-        if hasattr(leaf, "__array__") and not isinstance(leaf, KerasTensor):
+        if hasattr(leaf, "__array__") and not isinstance(leaf, KerasTensor | Number):
             x = leaf if isinstance(leaf, Tensor | Variable) else np.asarray(leaf)
             casts = dtypes.is_float(_dtype_name(x)) and (autocast or _dtype_name(x) == float_dtype)
             tensors[key] = to_tensor(x, float_dtype if casts else None)

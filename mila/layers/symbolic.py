@@ -12,7 +12,7 @@ from mila import dtypes, naming, tree
 from mila.ambient import setting
 from mila.backend.core import Spec
 from mila.graph import PUBLIC_OPS, Size, Tensor, Trace
-from mila.graph.operators import Symbolic
+from mila.graph.operators import Number, Symbolic
 from mila.graph.survey import Survey
 from mila.graph.tensor import NoValueError
 from mila.graph.trace import traced
@@ -94,6 +94,8 @@ class Call:
     """One use of a layer or an op on symbolic tensors: a node of the functional graph."""
 
     def __init__(self, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: Any) -> None:
+        if any(isinstance(leaf, Number) for leaf in tree.flatten((args, kwargs))):
+            raise TypeError("A layer may need the value of a loop's index.")
         self.operation = operation
         self.args, self.kwargs, self.outputs = tree.map_structure(lambda leaf: leaf, (args, kwargs, outputs))
         self.inputs = symbols_in((args, kwargs))
@@ -146,6 +148,7 @@ class RecordedOp:
         return args[0]._keras_mask if self.op == "mask_of" else PUBLIC_OPS[self.op](*args, **kwargs)
 
     def record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = tree.map_structure(lambda x: _symbol_of(x) if isinstance(x, Number) else x, (args, kwargs))
         outputs = infer(self, args, kwargs)
         if outputs is None and self.op == "mask_of":  # In a copy of an inner model, whose `Input`s have no masks.
             outputs = KerasTensor(args[0].shape[:-1], "bool")
@@ -154,6 +157,12 @@ class RecordedOp:
 
     def __getstate__(self) -> dict[str, Any]:
         return parts.copied(vars(self))
+
+
+def _symbol_of(number: Number) -> Any:
+    if dtypes.is_float(number.dtype):
+        raise TypeError("A symbol cannot take the dtype of the tensors that it meets, as a Python float does.")
+    return number.exact if number.exact.dtype == number.dtype else number.exact.astype(number.dtype)
 
 
 def known_shape(x: Any) -> Shape:

@@ -13,8 +13,9 @@ from mila.backend.contracts import custom as contracts
 from mila.backend.contracts.custom import HostCall, Results
 from mila.backend.core import Ints, Spec
 from mila.compiler.reads import runs_in_each_step
-from mila.graph import Node, Op, Tensor, TensorLike, Variable, host_array, public
+from mila.graph import Node, Op, Tensor, TensorLike, host_array, public
 from mila.graph.op import Gradients
+from mila.graph.operators import Operators
 from mila.graph.scope import eagerly, scope
 from mila.ops.operands import lengths, tensor
 
@@ -153,11 +154,11 @@ def print(*values: Any, sep: str = " ", file: TextIO | None = None) -> Any:
     It returns the tensor among `values`, or a tuple of several. A functional model prints only if it uses that result.
     """
     leaves = tree.flatten(values)
-    shown = [x for x in leaves if isinstance(x, Tensor | Variable)]
+    shown = [x for x in leaves if isinstance(x, Operators)]
 
     def show(*arrays: NDArray[Any]) -> list[Any]:
         remaining = iter(arrays)
-        filled = [next(remaining) if isinstance(x, Tensor | Variable) else x for x in leaves]
+        filled = [next(remaining) if isinstance(x, Operators) else x for x in leaves]
         builtins.print(*tree.pack_sequence_as(values, filled), sep=sep, file=file, flush=True)
         return []
 

@@ -9,6 +9,7 @@ import numpy as np
 from mila import config, dtypes, tree
 from mila.backend.core import Ints
 from mila.graph import Tensor, TensorLike, Variable, elementwise, host_array, primitives, rounding
+from mila.graph.operators import Number
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 """An integer, or a sequence or array of them."""
@@ -23,7 +24,9 @@ def tensor(x: TensorLike, dtype: dtypes.DTypeLike = None) -> Tensor:
         return primitives.as_dtype(x, dtype)
     if isinstance(x, Variable):
         return x.value if dtype is None else tensor(x.read(), dtype)
-    if isinstance(x, list | tuple) and any(isinstance(leaf, Tensor | Variable) for leaf in tree.flatten(x)):
+    if isinstance(x, Number):
+        return tensor(x.exact, x.dtype if dtype is None else dtype)
+    if isinstance(x, list | tuple) and any(isinstance(leaf, Tensor | Variable | Number) for leaf in tree.flatten(x)):
         items = promoted(*x) if dtype is None else [tensor(item, dtype) for item in x]
         return primitives.concatenate(*(primitives.as_shape(item, (1, *item.shape)) for item in items), axis=0)
     with np.errstate(over="ignore"):
@@ -35,6 +38,9 @@ def promoted(*values: TensorLike, floating: bool = False) -> list[Tensor]:
     kinds = {x.dtype if isinstance(x, Tensor) else "" for x in values if not _is_ordinary_number(x)}
     if len(kinds) == 1 and dtypes.is_float(kind := kinds.pop()):  # By far the most common, and needs no checks.
         return [x if isinstance(x, Tensor) else elementwise.scalar(x, kind) for x in values]  # type: ignore[arg-type]
+    if any(isinstance(x, Number) for x in values):
+        examples = promoted(*(x.example if isinstance(x, Number) else x for x in values), floating=floating)
+        return [tensor(x, y.dtype) if isinstance(x, Number) else y for x, y in zip(values, examples, strict=True)]
     operands = [x if isinstance(x, int | float) else tensor(x) for x in values]
     dtype = dtypes.promote("bool", *(x.dtype for x in operands if isinstance(x, Tensor)))
     if not dtypes.is_float(dtype):

@@ -8,9 +8,10 @@ import dataclasses
 import inspect
 from argparse import Namespace
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import partial
+from io import IOBase
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
@@ -36,6 +37,7 @@ _OF_THE_SHAPE = ("shape", "ndim", "size", "dtype")
 _DEEPEST = 8
 """How many objects deep a value is followed, once code has passed it on as a whole."""
 _host_functions: ContextVar[list[Any] | None] = ContextVar("those of the open trace", default=None)
+_outermost: ContextVar["Recorder | None"] = ContextVar("the recorder of the whole trace", default=None)
 
 
 def runs_in_each_step(*functions: Any) -> None:
@@ -61,6 +63,8 @@ class Recorder:
         self._seen: dict[Hashable, Any] = {}
         self.unrepeatable: list[str] = []
         """The clocks and unseeded generators that the code may have used."""
+        self.iterators: list[str] = []
+        """Those that it may have advanced, which cannot be seen."""
         self._explored: list[tuple[Any, str, Path, bool]] = []
         self._skipped_objects: set[int] = set()
         self._skipped_code: frozenset[CodeType] = frozenset()
@@ -70,7 +74,7 @@ class Recorder:
         for root in roots:
             self._follow(root, "an argument")
         host_functions: list[Any] = []
-        with setting(_host_functions, host_functions):
+        with setting(_host_functions, host_functions), setting(_outermost, _outermost.get() or self):
             result = watching.listening(self._on_read, self._on_write, trace)
         if host_functions:
             self._leave_out(host_functions, roots)
@@ -86,7 +90,7 @@ class Recorder:
             again._follow(root, "an argument")
         for attribute in self._explored:
             again._explore(*attribute)
-        self._polled, self.unrepeatable = again._polled, again.unrepeatable
+        self._polled, self.unrepeatable, self.iterators = again._polled, again.unrepeatable, again.iterators
 
     def changed(self) -> list[str]:
         """What the user's code has read and the trace has since changed."""
@@ -94,6 +98,19 @@ class Recorder:
 
     def drawn_from(self) -> list[str]:
         return [name for name, read in self._generators.values() if not read.holds()]
+
+    def moved(self) -> list[str]:
+        """For a part of a trace: the changes that the rest of it can see, or that no second call may show."""
+        whole = _outermost.get()
+        lasting = (self if whole is None else whole)._users
+        local = [name for key, (name, read) in self._users.items() if key not in lasting and not read.holds()]
+        return local + self.drawn_from() + self.iterators
+
+    def undo(self) -> None:
+        """Takes back what `changed` names."""
+        for _, read in self._users.values():
+            if not read.holds():
+                read.restore()
 
     def reads(self, trace: Trace) -> Reads:
         """With the values as they are now."""
@@ -227,6 +244,8 @@ class Recorder:
             self._enter_methods(value, "__call__")
         elif (generator := chance.generator_behind(value)) is not None:
             self._generators.setdefault(id(generator), (where, Read(chance.state, generator, None).renew()))
+        elif isinstance(value, Iterator) and not isinstance(value, IOBase) and not _has_settings(value):
+            self.iterators.append(where)
         elif callable(value):
             self._follow_callable(value, where)
         elif isinstance(value, np.ndarray):

@@ -34,6 +34,22 @@ class Read:
         now = self.look(self.owner, self.key)
         return now is self.value or _same(now, self.value)
 
+    def restore(self) -> None:
+        """Puts the value back, where it was there and was seen whole."""
+        look, owner, value = self.look, self.owner, self.value
+        if value is MISSING:
+            return
+        if look is item:
+            owner[self.key] = value
+        elif look is cell_contents:
+            owner.cell_contents = value
+        elif look in (attribute, own_attribute):
+            setattr(owner, self.key, value)
+        elif look is contents and len(value) <= LONGEST_CONTAINER:
+            items = zip(value[1::2], value[2::2], strict=True) if isinstance(owner, dict) else value[1:]
+            owner.clear()
+            (owner.update if isinstance(owner, dict | set) else owner.extend)(items)
+
 
 class Reads:
     """What a program depends on."""

@@ -8,10 +8,12 @@ from functools import partial
 from typing import Any
 
 from mila import tree
+from mila.compiler.reads import Recorder
 from mila.layers import KerasTensor
 from mila.layers.shapes import shapes_of
 from mila.layers.unrolled import UNROLLED
 from mila.models.control.functions import Ends, Functions, symbols_like
+from mila.ops.control.counter import Counter
 from mila.ops.control.turns import leaves, nested
 
 
@@ -52,7 +54,8 @@ def _while_loop(
 def _fori_loop(lower: Any, upper: Any, body_fun: Callable[..., Any], init_val: Any) -> Any:
     functions = Functions("fori_loop")
     index, value = symbols_like(0), symbols_like(init_val)
-    result = functions.run(body_fun, index, value)
+    is_known = isinstance(lower, int) and isinstance(upper, int)
+    result = functions.run(body_fun, Counter(index, max(abs(lower), abs(upper))) if is_known else index, value)
     ends = Ends((index, value), _carried(functions, value, result))
     return nested(result, functions.record({"body_fun": ends}, lower=lower, upper=upper, init_val=leaves(init_val)))
 
@@ -98,10 +101,16 @@ def _form(structure: Any) -> object:
 
 
 def _or_unrolled(op: str, record: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A function may not run on symbols, as when it picks a layer by `fori_loop`'s index."""
+    """One run on symbols may not do for all turns, as when a function picks a layer by the index or from a queue."""
+    recorder = Recorder()
+    recorder.record(lambda: None, *filter(callable, (*args, *kwargs.values())))
     try:
-        return record(*args, **kwargs)
+        result = None if recorder.iterators else record(*args, **kwargs)
+        if names := recorder.changed() + recorder.moved():
+            raise ValueError(f"{names[0]} changes from turn to turn of `{op}`. Make it one of the carries.")
+        return result
     except Exception as error:
+        recorder.undo()
         try:
             return UNROLLED[op](*args, **kwargs)
         except Exception:

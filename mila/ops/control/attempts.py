@@ -35,21 +35,32 @@ def one_value(x: TensorLike) -> Tensor:
 def attempted(functions: Functions, trace_it: Callable[[], tuple[Trace, T]]) -> T:
     """The result of `trace_it`, which calls the user's functions in a new trace.
 
-    A function that counts its calls in Python, and does something else in the next, cannot be traced once. By then it
-    has moved its count, so only tracing all again can unroll it.
+    A function that changes what it reads in Python may do something else in any turn, so it cannot be traced once. By
+    then it has made its change, and only tracing all again can unroll it. That would repeat a change to what outlives
+    the trace, such as a count of calls. There it is enough that a second call does the same.
     """
     recorder = Recorder()
+
+    def unless_iterating() -> tuple[Trace, T]:
+        if recorder.iterators:  # Leave them whole for the unrolled turns.
+            raise NoBody from ValueError(f"It takes from the iterator {recorder.iterators[0]}.")
+        return trace_it()
+
     try:
-        trace, result = recorder.record(trace_it, *functions)
-        if not recorder.changed() or _fingerprint(trace, result) == _fingerprint(*trace_it()):
+        trace, result = recorder.record(unless_iterating, *functions)
+        is_steady = not recorder.moved()
+        if is_steady and recorder.changed():
+            is_steady = _fingerprint(trace, result) == _fingerprint(*trace_it())
+        if is_steady:
             _require_fixed_weights(trace)
             return result
-    except UnrollingNeeded:
+    except (NoBody, UnrollingNeeded):
         raise
     except Exception as error:
-        if not recorder.changed():
+        if not recorder.moved() and not recorder.changed():
             raise NoBody from error
-    raise UnrollingNeeded(f"{recorder.changed()[0]} changes from turn to turn of a loop. Make it one of the carries.")
+    name, *_ = recorder.moved() + recorder.changed()
+    raise UnrollingNeeded(f"{name} changes from turn to turn of a loop. Make it one of the carries.")
 
 
 def _fingerprint(trace: Trace, result: object) -> object:

@@ -9,6 +9,7 @@ from mila.graph import Tensor, TensorLike, elementwise, public
 from mila.graph.operators import Symbolic
 from mila.ops.control import branches
 from mila.ops.control.attempts import Functions, NoBody, makes_nodes, one_value
+from mila.ops.control.counter import Counter
 from mila.ops.control.turns import as_repeat, as_scan, each, leaves, nested
 from mila.ops.joining import concatenate, stack, unstack
 from mila.ops.operands import integers, tensor
@@ -84,11 +85,15 @@ def fori_loop(lower: int | Tensor, upper: int | Tensor, body_fun: Callable[[Any,
         _, init_val = while_loop(lambda i, _: i < upper, lambda i, value: (i + 1, body_fun(i, value)), first)
         return init_val
     start, stop = integers((lower, upper))
+
+    def turn(value: T, index: Tensor) -> tuple[T, None]:
+        return body_fun(Counter(index, max(abs(int(start)), abs(int(stop)))), value), None
+
     for done in range(stop - start):
         if done < 2 and makes_nodes():
             count = stop - start - done
             indices = elementwise.index(shape=(count,)) + (start + done)
-            if result := as_scan(lambda x, i: (body_fun(i, x), None), [body_fun], init_val, indices, count):
+            if result := as_scan(turn, [body_fun], init_val, indices, count):
                 return cast(T, result[0])
         init_val = body_fun(start + done, init_val)
     return init_val

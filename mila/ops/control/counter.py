@@ -1,0 +1,80 @@
+"""The index of a `fori_loop` that is traced once. It acts as a Python number would, or raises to be unrolled."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from mila import config
+from mila.graph.operators import Number
+from mila.ops.core import cast
+
+_Method = Callable[[Any, Any], Any]
+
+
+def _both_ways(function: _Method, bound: Callable[[int, int], int] | None) -> tuple[_Method, _Method]:
+    """`bound` says how large the result of two integers can be, if it is an integer."""
+
+    def method(flips: bool) -> _Method:
+        def apply(self: Counter, other: Any) -> Any:
+            if not isinstance(other, Counter | int | float):
+                return getattr(Number, f"__{'r' * flips}{function.__name__}__")(self, other)
+            operands = [other, self] if flips else [self, other]
+            a, b = map(_bound_of, operands)
+            if a is None or b is None or function is operator.truediv:
+                return Counter(function(*(_widened(x, "float64") for x in operands)), None)
+            if function is operator.pow and (isinstance(operands[1], Counter) or other < 0):
+                raise TypeError("An integer to such a power may be a fraction, or too large.")
+            return Counter(function(*(_widened(x, "int64") for x in operands)), bound(a, b) if bound else 1)
+
+        return apply
+
+    return method(flips=False), method(flips=True)
+
+
+class Counter(Number):
+    """The index, or what was computed from it and Python numbers."""
+
+    def __init__(self, exact: Any, bound: int | None) -> None:
+        """`exact` is a tensor or a symbol. `bound` is at least the magnitude of an integer, and None for a float."""
+        if bound is not None and bound >= 2**63:
+            raise OverflowError("An integer that is computed from a loop's index may need more than 64 bits.")
+        self.exact, self.bound = exact, bound
+        if bound is None:
+            self.example, self.dtype = 0.0, config.floatx()
+        elif exact.dtype == "bool":
+            self.example, self.dtype = False, "bool"
+        else:
+            self.example, self.dtype = (0, "int32") if bound < 2**31 else (bound, "int64")
+
+    __add__, __radd__ = _both_ways(operator.add, operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub, operator.add)
+    __mul__, __rmul__ = _both_ways(operator.mul, operator.mul)
+    __pow__, __rpow__ = _both_ways(operator.pow, operator.pow)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv, lambda a, _: a)
+    __mod__, __rmod__ = _both_ways(operator.mod, lambda _, b: b)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv, None)
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
+        _both_ways(function, None)[0]
+        for function in (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+    )
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __abs__(self) -> Any:
+        return Counter(abs(self.exact), self.bound)
+
+    def _needs_its_value(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("Python needs the value of a loop's index.")
+
+    __bool__ = __hash__ = __repr__ = __format__ = __array__ = _needs_its_value
+
+
+def _bound_of(x: Counter | float) -> int | None:
+    return x.bound if isinstance(x, Counter) else None if isinstance(x, float) else abs(int(x))
+
+
+def _widened(x: Counter | float, dtype: str) -> Any:
+    return cast(x.exact, dtype) if isinstance(x, Counter) else x
