@@ -57,7 +57,7 @@ def check_form(samples: Samples, groups: Groups) -> list[Sample[Draft]]:
 
 def _took_shortcut(trial: Trial, general: Trial) -> bool:
     turned = {x for x, value in trial.values.items() if x.is_comparison and value != general.values.get(x, value)}
-    return turned.isdisjoint(trial.branches) and any(x.is_equality for x in turned)
+    return turned.isdisjoint(trial.branches) and any(x.is_equality or 1 in trial.point for x in turned)
 
 
 class _Recipe(NamedTuple):

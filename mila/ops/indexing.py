@@ -66,7 +66,7 @@ def cut(x: Tensor, axis: int, part: slice) -> Tensor:
 def _window(x: Tensor, parts: Sequence[slice]) -> Tensor:
     spans = [span(length, part) for part, length in zip(parts, x.shape, strict=True)]
     starts, steps, shape = (tuple(each[field] for each in spans) for field in range(3))
-    if all(map(are_same, shape, x.shape)) and all(step > 0 or count == 1 for _, step, count in spans):
+    if all(map(are_same, shape, x.shape)) and all(step > 0 or count < 2 for _, step, count in spans):
         return x
     return primitives.window(x, starts=starts, steps=steps, shape=shape)
 

@@ -204,6 +204,7 @@ FOLLOWING_THE_LENGTH = {
     "tail": lambda x: ops.mean(x[:, -256:], 1),
     "middle": lambda x: x[:, 300:310],
     "backwards": lambda x: x[:, 400:5:-2],
+    "reversed": lambda x: x[:, ::-1] * 2,
     "half": lambda x: x[:, : x.shape[1] // 2],
     "plain_bound": lambda x: x[:, : min(int(x.shape[1]), 512)],
     "rolled": lambda x: ops.roll(x, 300, 1),
