@@ -1,5 +1,6 @@
 """A function that relies on Python gives in a traced loop what it gives in a Python one."""
 
+import itertools
 import math
 
 import numpy as np
@@ -76,6 +77,16 @@ def from_list():
     return lambda: values.pop(0)
 
 
+def from_methods():
+    pop, count = [1.0, 1.0, 1.0, 44.0].pop, itertools.count().__next__
+    return lambda: pop(0) + count()
+
+
+def from_bound_list():
+    pop = [1.0, 1.0, 1.0, 50.0].pop
+    return lambda: pop(0)
+
+
 def from_count():
     count = 0
 
@@ -87,11 +98,14 @@ def from_count():
     return value
 
 
+SOURCES = from_iterator, from_list, from_methods, from_bound_list, from_count
+
+
 def from_generator():
     return np.random.default_rng(0).random
 
 
-@pytest.mark.parametrize("source", [from_iterator, from_list, from_count, from_generator])
+@pytest.mark.parametrize("source", [*SOURCES, from_generator])
 def test_each_turn_sees_what_the_last_one_changed(source):
     def sums(x):
         value = source()
@@ -100,11 +114,36 @@ def test_each_turn_sees_what_the_last_one_changed(source):
     assert_allclose(mila.jit(sums)(ops.zeros(())), sums(ops.zeros(())), rtol=1e-6)
 
 
-@pytest.mark.parametrize("source", [from_iterator, from_list, from_count])
+@pytest.mark.parametrize("source", SOURCES)
 def test_so_does_each_turn_in_a_functional_model(source):
     value, inputs = source(), mila.Input((2,))
     model = mila.Model(inputs, ops.fori_loop(0, 4, lambda _, x: x + value(), inputs))
     assert_allclose(model.predict(ROWS), ROWS + 53)
+
+
+def differences(rows):
+    last = {"row": rows[0] * 0}
+
+    def turn(row):
+        difference, last["row"] = row - last["row"], row
+        return difference
+
+    return ops.map(turn, rows)
+
+
+def history(rows):
+    sums = [rows[0] * 0]
+    return ops.map(lambda row: sums.append(sums[-1] + row) or sums[-1], rows)
+
+
+def counted(rows):
+    seen = []
+    return ops.map(lambda row: seen.append(row) or row, rows) / len(seen)
+
+
+@pytest.mark.parametrize("function", [differences, history, counted])
+def test_a_turn_may_keep_tensors_in_python(function):
+    assert_allclose(mila.jit(function)(ROWS), function(ops.array(ROWS)))
 
 
 def test_an_iterator_from_outside_loses_nothing():

@@ -12,7 +12,17 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import partial
 from io import IOBase
-from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +42,7 @@ from mila.watching import Watched
 T = TypeVar("T")
 
 _CONTAINERS = (list, dict, set, deque)
+_MOVING = (*_CONTAINERS, Iterator)
 _ONLY_WRITING = ("append", "appendleft", "extend", "insert", "add", "update", "clear")
 _OF_THE_SHAPE = ("shape", "ndim", "size", "dtype")
 _DEEPEST = 8
@@ -57,6 +68,8 @@ class Recorder:
         self._polled: dict[Hashable, Read] = {}
         self._users: dict[Hashable, tuple[str, Read]] = {}
         """The reads of the user's code, and how errors name them."""
+        self._filled: dict[Hashable, tuple[str, Read]] = {}
+        """The containers that it only adds to."""
         self._generators: dict[int, tuple[str, Read]] = {}
         self._written: set[Hashable] = set()
         """A value that the trace sets before it reads it does not come from outside."""
@@ -101,10 +114,12 @@ class Recorder:
 
     def moved(self) -> list[str]:
         """For a part of a trace: the changes that the rest of it can see, or that no second call may show."""
-        whole = _outermost.get()
-        lasting = (self if whole is None else whole)._users
-        local = [name for key, (name, read) in self._users.items() if key not in lasting and not read.holds()]
-        return local + self.drawn_from() + self.iterators
+        whole = _outermost.get() or self
+        lasting = whole._users.keys() | whole._filled.keys()
+        reads = self._users | self._filled
+        local = [name for key, (name, read) in reads.items() if key not in lasting and not read.holds()]
+        tensors = [name for name, read in self._users.values() if read.has_other_tensors()]
+        return local + tensors + self.drawn_from() + self.iterators
 
     def undo(self) -> None:
         """Takes back what `changed` names."""
@@ -206,6 +221,7 @@ class Recorder:
             if isinstance(value, Watched):
                 return
             if isinstance(value, _CONTAINERS) and not key.is_item and key.name in _ONLY_WRITING:
+                self._filled.setdefault(id(value), (where, Read(values.length, value, None).renew()))
                 return
             if isinstance(value, np.ndarray) and not key.is_item and key.name in _OF_THE_SHAPE:
                 return
@@ -270,6 +286,8 @@ class Recorder:
         elif isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
             self._enter(value.__func__, value.__self__)
             self._enter_methods(value.__self__, value.__name__)
+        elif isinstance(value, BuiltinMethodType | MethodWrapperType) and isinstance(value.__self__, _MOVING):
+            self._walk(value.__self__, Path(where, (Key(value.__name__),)), where)
         elif isinstance(value, partial):
             self._follow((value.func, value.args, value.keywords), where)
         elif isinstance(value, type):

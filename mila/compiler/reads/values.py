@@ -34,6 +34,10 @@ class Read:
         now = self.look(self.owner, self.key)
         return now is self.value or _same(now, self.value)
 
+    def has_other_tensors(self) -> bool:
+        """Which `holds` overlooks if they are traced."""
+        return _has_other_tensors(self.look(self.owner, self.key), self.value)
+
     def restore(self) -> None:
         """Puts the value back, where it was there and was seen whole."""
         look, owner, value = self.look, self.owner, self.value
@@ -85,6 +89,12 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (isinstance(a, _PLAIN) and bool(a == b))
 
 
+def _has_other_tensors(a: Any, b: Any) -> bool:
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return any(map(_has_other_tensors, a, b))
+    return isinstance(a, Tensor) and a is not b
+
+
 # Ways to look
 
 
@@ -109,6 +119,10 @@ def cell_contents(cell: Any, _: None) -> Any:
         return cell.cell_contents
     except ValueError:
         return MISSING
+
+
+def length(container: Any, _: None) -> int:
+    return len(container)
 
 
 def contents(container: Any, _: None) -> tuple[Any, ...]:
