@@ -9,7 +9,9 @@ from numpy.testing import assert_array_equal
 
 import mila
 from mila import GradientTape, layers, ops, tree
-from mila.compiler import habits
+from mila.backend import Spec
+from mila.compiler import habits, passes
+from mila.compiler.function import trace
 from mila.graph.op import Op
 from tests.models import zoo
 
@@ -158,3 +160,14 @@ def test_a_model_with_habits_is_freed():
     del model, tape, y
     gc.collect()
     assert kernel() is None
+
+
+@pytest.mark.parametrize("length", [2, 3, 4, 5, 8])
+def test_a_short_sum_keeps_its_eager_kernel(length):
+    """A compiled step adds so few terms one by one, which on a GPU is another order."""
+    inputs = mila.Input((length, 30))
+    model, x = mila.Model(inputs, ops.sum(inputs, 1)), zoo.floats(2, length, 30)
+    first, *_, last = [model(x) for _ in range(CALLS)]
+    assert_array_equal(last, first)
+    graph, _ = trace(model, [Spec(x.shape, "float32")], {})
+    assert "add" not in [node.op.name for node in passes.lower(graph).nodes]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import mila
 from mila.graph.operators import PUBLIC_OPS
-from mila.layers.symbolic import Call, RecordedOp
+from mila.layers.symbolic import RECORDERS, Call, RecordedOp
 from mila.models import op_configs
 from tests.layers.core.cases import ROWS, case
 from tests.models.zoo import ZOO, randomized
@@ -63,7 +63,7 @@ def test_layer(row, keras):
 
 
 def test_ops_are_saved_as_keras_has_them(keras):
-    never_recorded = {"size", "zeros", "ones", "eye", "identity", "tri"}
+    never_recorded = {"size", "zeros", "ones", "eye", "identity", "tri", *RECORDERS}
     for op in PUBLIC_OPS.keys() - never_recorded - {"custom_call", "numpy_function", "print"}:
         parameters = inspect.signature(PUBLIC_OPS[op]).parameters
         args = [() for parameter in parameters.values() if parameter.default is parameter.empty]

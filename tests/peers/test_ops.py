@@ -31,7 +31,8 @@ def defaults(function):
 def test_signatures(family, keras):
     ours, theirs = getattr(mila, family), getattr(keras, family)
     for name in set(members(ours)) - {"numpy_function", "print"}:
-        assert defaults(getattr(ours, name)) == defaults(getattr(theirs, name)), name
+        added = [("segments", None)] * (name == "dot_product_attention")
+        assert defaults(getattr(ours, name)) == defaults(getattr(theirs, name)) + added, name
 
 
 @pytest.mark.parametrize("case", [case for case in all_cases() if hasattr(ops, str(case))], ids=str)

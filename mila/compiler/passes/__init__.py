@@ -82,7 +82,7 @@ def optimize(graph: Graph, until: str = "") -> Graph:
 
 def lower(graph: Graph) -> Graph:
     """Only what a forward graph without loops needs in order to run. Its kernels are those of the eager ops."""
-    graph = simplify.drop_dead_code(lowering.expand_composites(lowering.strip(graph)))
+    graph = simplify.drop_dead_code(lowering.expand_as_eager_ops_do(lowering.strip(graph)))
     return lowering.detach_results(guards.guard_writes(guards.check_before_updates(graph)))
 
 

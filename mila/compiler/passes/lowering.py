@@ -7,6 +7,7 @@ from typing import Any
 from mila.compiler.passes.rewriter import Rewriter
 from mila.graph import Graph, Node, Tensor, primitives, tape
 from mila.graph.op import base_of
+from mila.graph.tensor import blanks
 
 
 def strip(graph: Graph) -> Graph:
@@ -60,6 +61,11 @@ def dissolve(graph: Graph) -> Graph:
 def expand_composites(graph: Graph) -> Graph:
     """Puts its body in the place of each node that the device has no kernel for."""
     return _expand(graph, lambda node: not node.op.has_kernel(node, graph.context))
+
+
+def expand_as_eager_ops_do(graph: Graph) -> Graph:
+    """Some ops prefer their bodies only in a trace, where those fuse."""
+    return _expand(graph, lambda node: not node.op.has_kernel(node.on(blanks(node.inputs)), graph.context))
 
 
 def expand_fused(graph: Graph) -> Graph:
