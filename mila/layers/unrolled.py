@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mila import ops
-from mila.ops.control.turns import each, leaves, nested
+from mila.ops.control.loops import unrolled_scan
 
 
 def _switch(index: int, branches: Sequence[Callable[..., Any]], *operands: object) -> Any:
@@ -33,12 +32,7 @@ def _fori_loop(lower: int, upper: int, body_fun: Callable[..., Any], init_val: A
 def _scan(
     f: Callable[..., Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False, unroll: int = 1
 ) -> Any:
-    columns = [ops.unstack(x, length) for x in leaves(xs)]
-    (count,) = set(map(len, columns)) or {length or 0}
-    carry, ys = init, {}
-    for turn in reversed(range(count)) if reverse else range(count):
-        carry, ys[turn] = f(carry, nested(xs, [column[turn] for column in columns]))
-    return carry, each(lambda *parts: ops.stack(parts), *(ys[turn] for turn in range(count)))
+    return unrolled_scan(f, init, xs, length, reverse)
 
 
 def _map(f: Callable[..., Any], xs: Any) -> Any:

@@ -44,21 +44,25 @@ def _scan(
     if result := as_scan(f, users, init, xs, length, reverse, vectorized):
         return result
     if not makes_nodes() or length == 1:
-        return _unrolled(f, init, xs, length, reverse)
+        return unrolled_scan(f, init, xs, length, reverse)
 
     # A carry that starts as a number, or without a mask, has its final kind after one turn.
     head, tail = (slice(-1, None), slice(-1)) if reverse else (slice(1), slice(1, None))
-    carry, first = _unrolled(f, init, each(lambda x: x[head], xs), 1, reverse)
+    carry, first = unrolled_scan(f, init, each(lambda x: x[head], xs), 1, reverse)
     rest = carry, each(lambda x: x[tail], xs), length - 1, reverse
-    carry, others = as_scan(f, users, *rest, vectorized) or _unrolled(f, *rest)
+    carry, others = as_scan(f, users, *rest, vectorized) or unrolled_scan(f, *rest)
     return carry, each(lambda a, b: concatenate([b, a] if reverse else [a, b]), first, others)
 
 
-def _unrolled(f: Callable[..., Any], carry: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
-    columns, ys = [unstack(x) for x in leaves(xs)], {}
-    for step in reversed(range(length)) if reverse else range(length):
-        carry, ys[step] = f(carry, nested(xs, [column[step] for column in columns]))
-    return carry, each(lambda *parts: stack(parts), *(ys[step] for step in range(length)))
+def unrolled_scan(
+    f: Callable[..., Any], carry: Any, xs: Any, length: int | None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Calls `f` for each turn, on tensors or on symbols."""
+    columns, ys = [unstack(x, length) for x in leaves(xs)], {}
+    (count,) = {len(column) for column in columns} or {length or 0}
+    for turn in reversed(range(count)) if reverse else range(count):
+        carry, ys[turn] = f(carry, nested(xs, [column[turn] for column in columns]))
+    return carry, each(lambda *parts: stack(parts), *(ys[turn] for turn in range(count)))
 
 
 @public
