@@ -45,6 +45,7 @@ class Walk(NamedTuple):
         return Walk(offset, tuple(joined))
 
     @staticmethod
+    @lru_cache(maxsize=256)
     def dense(size: int) -> Walk:
         return Walk(0, (Term(1, size, 1),) if size > 1 else ())
 
@@ -71,6 +72,7 @@ class Walk(NamedTuple):
     def cuts(self) -> set[int]:
         return {cut for term in self.terms for cut in (term.unit, term.end)}
 
+    @lru_cache(maxsize=1024)  # noqa: B019
     def fits(self, cut: int) -> bool:
         """Whether the points can be seen as rows of this length, with every term within a row or across rows."""
         return all(max(cut, own) % min(cut, own) == 0 for own in self.cuts)

@@ -37,13 +37,15 @@ def _reconsider(partition: Partition, x: Tensor) -> None:
     ways = [_Search(partition, group).computing(value, {}, _loading(value) + storing) for group, value in uses]
     gains = [_loading(value) - way.cost for (_, value), way in zip(uses, ways, strict=True) if way]
     spares_store = all(group.is_region for group in readers) and all(ways) and sum(gains) + storing > 0
+    changed: dict[Group, None] = {}
     for (group, value), way in zip(uses, ways, strict=True):
         if way and (spares_store or way.cost < _loading(value)) and group.length + len(way.values) <= LONGEST:
+            changed[group] = None
             group.computed |= {value: work for value, work in way.values.items() if work}
             for loaded in (value for value, work in way.values.items() if not work):
                 partition.readers[loaded.tensor][group] = None  # Keeps it stored while other groups are tidied.
                 group.loads.setdefault(loaded.tensor, set())
-    for group in dict.fromkeys(group for group, _ in uses):
+    for group in changed:
         partition.tidy(group)
 
 
