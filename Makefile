@@ -48,8 +48,8 @@ clean:
 	rm -rf .venv .venv-* dist
 
 $(DEMO)/ready: INSTALL = --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
-$(TEST)/ready: INSTALL = --editable ".[datasets,images,plots,text$(if $(EXTRAS),$(comma)$(EXTRAS))]" --group test
-.venv-dev/ready: INSTALL = --editable ".[datasets,images,mpi,onnx,plots,tensorboard,text]" --group dev
+$(TEST)/ready: INSTALL = --editable ".[audio,datasets,hashing,images,plots,text$(if $(EXTRAS),$(comma)$(EXTRAS))]" --group test
+.venv-dev/ready: INSTALL = --editable ".[audio,datasets,hashing,images,mpi,onnx,plots,tensorboard,text]" --group dev
 .venv-nvrtc/ready: INSTALL = --editable ".[cuda12]" --group test
 
 %/ready: pyproject.toml
