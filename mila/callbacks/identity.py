@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mila import registry
 from mila.data.arrays import ArraySource
@@ -107,10 +108,16 @@ def _data_settings(loader: Loader) -> Settings:
 
 def _sums(table: Table) -> dict[str, list[float]]:
     def of(column: Column) -> list[float]:
-        blocks = (block[np.isfinite(block)].astype("float64") for _, block in column.blocks(table.rows))
+        blocks = (_finite_numbers(block) for _, block in column.blocks(table.rows))
         return [float(total) for total in np.sum([(block.sum(), abs(block).sum()) for block in blocks], axis=0)]
 
     return {column.name: of(column) for column in table.columns if not column.is_lazy}
+
+
+def _finite_numbers(block: NDArray[Any]) -> NDArray[np.float64]:
+    if block.dtype == object:
+        return np.array([zlib.crc32(ascii(text).encode()) for text in block.flat], "float64")
+    return np.asarray(block[np.isfinite(block)], "float64")
 
 
 def _config(get: Callable[[], Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`jit`: trace a function once for each kind of input, and replay it from then on."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder, fingerprint
 from mila.graph import Graph, Tensor, Trace, Variable, host_array
 from mila.graph.scope import interruptible, scope, scoped
+from mila.graph.text import Lookup, Lookups, Spelled, Text, is_text
 from mila.graph.trace import traced
 from mila.graph.variable import context_for
 
@@ -38,6 +40,10 @@ class Compiled:
     def is_current(self) -> bool:
         return (self.is_settled or not self.program.has_run) and self.reads.hold()
 
+    @property
+    def lookups(self) -> tuple[Lookup, ...]:
+        return tuple(self.program.graph.trace.lookups)
+
     def pack(self, outputs: list[Any]) -> Any:
         return packed(self.template, outputs)
 
@@ -47,21 +53,41 @@ def packed(template: Any, outputs: list[Any]) -> Any:
     if template is _OUTPUT:
         return outputs[0]
     values = iter(outputs)
-    return tree.map_structure(lambda leaf: next(values) if leaf is _OUTPUT else leaf, template)
+
+    def filled(leaf: Any) -> Any:
+        if isinstance(leaf, Spelled):
+            return leaf.spell(np.asarray(next(values)))
+        return next(values) if leaf is _OUTPUT else leaf
+
+    return tree.map_structure(filled, template)
 
 
 def trace(function: Callable[..., Any], args: Any, kwargs: Any, unrolls: bool = False) -> tuple[Graph, Any]:
-    """Calls the function with a stand-in for each `Spec` argument. Gives the graph and how its result nests."""
+    """Calls the function with a stand-in for each `Spec` and text array. Gives the graph and how its result nests."""
 
     def call(recorded: Trace) -> Any:
-        given, named = tree.map_structure(lambda x: recorded.input(x) if isinstance(x, Spec) else x, (args, kwargs))
-        return tree.map_structure(lambda x: x.value if isinstance(x, Variable) else x, function(*given, **named))
+        lookups, numbers = Lookups(list(filter(_is_text_array, tree.flatten((args, kwargs))))), itertools.count()
+
+        def stand_in(x: Any) -> Any:
+            if _is_text_array(x):
+                return Text(x.shape, recorded, next(numbers), lookups)
+            return recorded.input(x) if isinstance(x, Spec) else x
+
+        given, named = tree.map_structure(stand_in, (args, kwargs))
+        return tree.map_structure(_result, function(*given, **named))
 
     recorded, result = traced(call, unrolls)
-    outputs = tuple(leaf for leaf in tree.flatten(result) if isinstance(leaf, Tensor))
+    leaves = (leaf.ids if isinstance(leaf, Spelled) else leaf for leaf in tree.flatten(result))
+    outputs = tuple(leaf for leaf in leaves if isinstance(leaf, Tensor))
     context = context_for([*recorded.stored, *recorded.writes])
     template = tree.map_structure(lambda leaf: _OUTPUT if isinstance(leaf, Tensor) else leaf, result)
     return Graph(recorded, context, tuple(recorded.nodes), outputs, recorded.writes), template
+
+
+def _result(x: Any) -> Any:
+    if isinstance(x, Text):
+        raise ValueError("A traced function cannot return the strings that it was given. Keep them beside its result.")
+    return x.value if isinstance(x, Variable) else x
 
 
 class Function:
@@ -98,7 +124,7 @@ class Function:
 
     def prepare(self, *args: Any, **kwargs: Any) -> tuple[Compiled, list[Any]]:
         """The program for these arguments, and its inputs. A `Spec` may stand for an array."""
-        leaves = [host_array(x) if isinstance(x, np.ndarray | np.generic) else x for x in tree.flatten((args, kwargs))]
+        leaves = [_as_argument(leaf) for leaf in tree.flatten((args, kwargs))]
         specs = [_spec(leaf) for leaf in leaves]
         context = self._context or get_context()
         kinds = tuple(
@@ -107,20 +133,32 @@ class Function:
         settings = context.settings(), config.floatx(), passes.switched_off.get()
         key = tree.outline((args, kwargs)), kinds, context, settings
         inputs = [leaf for leaf, spec in zip(leaves, specs, strict=True) if spec]
+        made = Lookups([leaf for leaf in leaves if _is_text_array(leaf)])
+
+        def key_with_ids(lookups: tuple[Lookup, ...]) -> Hashable:
+            """Texts of one shape may give ids of many. Any program for those texts tells how to find out."""
+            return key, *((lookup, made[lookup].shape) for lookup in lookups)
+
         with context.lock:
-            variants = self._cache.get(key, [])
-            compiled = next((variant for variant in variants if variant.is_current()), None)
+            compiled = self._find(key)
+            if compiled is not None and compiled.lookups:
+                compiled = self._find(key_with_ids(compiled.lookups))
             if compiled is None:
                 stand_ins = [spec or leaf for leaf, spec in zip(leaves, specs, strict=True)]
                 compiled = self._compile(context, *tree.pack_sequence_as((args, kwargs), stand_ins))
-                self._keep(key, [compiled, *variants[:3]])
-            else:
-                self._cache[key] = self._cache.pop(key)
-        return compiled, inputs
+                self._keep(key, compiled)
+                if compiled.lookups:
+                    self._keep(key_with_ids(compiled.lookups), compiled)
+        return compiled, [*inputs, *(made[lookup] for lookup in compiled.lookups)]
 
-    def _keep(self, key: Hashable, variants: list[Compiled]) -> None:
-        self._cache.pop(key, None)
-        self._cache[key] = variants
+    def _find(self, key: Hashable) -> Compiled | None:
+        compiled = next((variant for variant in self._cache.get(key, ()) if variant.is_current()), None)
+        if compiled is not None:
+            self._cache[key] = self._cache.pop(key)
+        return compiled
+
+    def _keep(self, key: Hashable, compiled: Compiled) -> None:
+        self._cache[key] = [compiled, *self._cache.pop(key, [])[:3]]
         count = nbytes = 0
         for age, (kind, kept) in enumerate(reversed(list(self._cache.items()))):
             count, nbytes = count + len(kept), nbytes + sum(each.program.footprint for each in kept)
@@ -130,7 +168,10 @@ class Function:
     @interruptible
     def _compile(self, context: DeviceContext, args: Any, kwargs: Any) -> Compiled:
         shared = self._shared_reads if self._shared_reads and self._shared_reads.hold() else None
-        recorder, plain = Recorder(shared), [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec)]
+        recorder, plain = (
+            Recorder(shared),
+            [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec | np.ndarray)],
+        )
         with device(context.name), scoped(autocast=None, owner=None), collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
             form = (fingerprint(graph.nodes, graph.results), str(template)) if recorder.unrepeatable else None
@@ -163,8 +204,17 @@ class Function:
         return Function, (self._function,)
 
 
+def _is_text_array(x: object) -> bool:
+    """A single string is a setting."""
+    return isinstance(x, np.ndarray) and is_text(x)
+
+
+def _as_argument(x: Any) -> Any:
+    return host_array(x) if isinstance(x, np.ndarray | np.generic) and not is_text(x) else x
+
+
 def _spec(leaf: Any) -> Spec | None:
-    if isinstance(leaf, np.ndarray):
+    if isinstance(leaf, np.ndarray) and not is_text(leaf):
         return Spec(leaf.shape, dtypes.standardize(leaf.dtype))
     if isinstance(leaf, Tensor):
         return leaf.spec
@@ -172,7 +222,9 @@ def _spec(leaf: Any) -> Spec | None:
 
 
 def _baked(value: object) -> object:
-    """A cache key for any other argument: numbers and strings by value, objects by identity."""
+    """A cache key for any other argument: numbers and strings by value, texts by shape, objects by identity."""
+    if isinstance(value, np.ndarray):
+        return value.shape, Text.dtype
     return (type(value), value) if isinstance(value, int | float | str | None) else _Identity(value)
 
 

@@ -116,7 +116,7 @@ class ArraySource(Source):
     @cached_property
     def _feed(self) -> Feed | None:
         columns, rows = self.table.columns, self.table.rows
-        if self._context is None or self.changes == "between steps" or any(column.is_lazy for column in columns):
+        if self._context is None or self.changes == "between steps" or any(x.is_lazy or x.is_text for x in columns):
             return None
         copied = len(rows) * sum(column.row_bytes for column in columns if column.needs_copy)
         free = self._context.free_bytes()

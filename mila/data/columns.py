@@ -1,4 +1,4 @@
-"""One array of the user's, of any kind, as rows of numbers."""
+"""One array of the user's, of any kind, as rows of numbers or of strings."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from mila import config, dtypes
 from mila.data.schema import UNKNOWN, Schema
+from mila.graph.text import is_text
 
 _SCANNED_BYTES = 1 << 20
 _EXACT = 1 << 24
 """float32 holds every whole number up to this."""
 _FEWEST_MERGED = 8
 _ENCODE = (
-    "Encode text and categories first, with `pandas.get_dummies`, or by calling `layers.StringLookup` or "
-    "`layers.TextVectorization` on the data. A model that holds those layers can be called, but not fitted or "
-    "predicted with."
+    "Encode text and categories with `layers.TextVectorization`, `StringLookup` or `Hashing`, which may be part of the "
+    "model if they read its inputs, or with `pandas.get_dummies`."
 )
 
 
@@ -28,9 +28,14 @@ class Column:
     def __init__(self, values: Any, name: str, schema: Schema = UNKNOWN) -> None:
         self.name, self.given = name, values
         self.is_lazy = _is_lazy(values)
-        self.values = _lazy(values, name) if self.is_lazy else _in_memory(schema.ordered(values, name), name)
+        values = schema.ordered(values, name)
+        self.is_text = name[0] == "x" and _holds_text(values) and schema.takes_text
+        if self.is_lazy:
+            self.values = values if self.is_text else _lazy(values, name)
+        else:
+            self.values = _strings(values) if self.is_text else _in_memory(values, name)
         self.shape: tuple[int, ...] = self.values.shape
-        self.dtype = dtypes.NUMPY[self._program_dtype(schema)]
+        self.dtype = np.dtype(object) if self.is_text else dtypes.NUMPY[self._program_dtype(schema)]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -63,7 +68,7 @@ class Column:
 
     def flaw(self, rows: range) -> str | None:
         """Names the first NaN or infinity in these rows."""
-        if self.dtype.kind in "biu":
+        if self.dtype.kind in "biuO":
             return None
         flaws = (flaw_in(block, self.name, range(start, rows.stop)) for start, block in self.blocks(rows))
         return next(filter(None, flaws), None)
@@ -130,7 +135,7 @@ def to_columns(value: Any, name: str, schema: Schema) -> Any:
     """`value` with a `Column` in the place of each array."""
     if value is None:
         return value
-    if isinstance(value, Mapping):
+    if isinstance(value := schema.by_name(value, name), Mapping):
         return {key: to_columns(item, f"{name}[{key!r}]", schema) for key, item in value.items()}
     if isinstance(value, list | tuple) and not is_array(value):
         items = [to_columns(item, f"{name}[{index}]", schema) for index, item in enumerate(value)]
@@ -140,6 +145,20 @@ def to_columns(value: Any, name: str, schema: Schema) -> Any:
 
 def _is_large(values: NDArray[Any]) -> bool:
     return bool(max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0)) > _EXACT)
+
+
+def _holds_text(values: Any) -> bool:
+    if _is_lazy(values):
+        return bool(values.dtype.kind in "OSUT")
+    if hasattr(values, "iloc"):
+        kinds = [values.dtype] if values.ndim == 1 else values.dtypes
+        return all(kind.kind in "OU" for kind in kinds) and is_text(np.asarray(values))
+    return is_text(list(values) if isinstance(values, tuple) else values)
+
+
+def _strings(values: Any) -> NDArray[Any]:
+    """An array of fixed width would pad every text to the longest."""
+    return values if isinstance(values, np.ndarray) else np.asarray(values, object)
 
 
 def _is_sparse(values: Any) -> bool:
@@ -172,7 +191,7 @@ def _in_memory(values: Any, name: str) -> NDArray[Any]:
         array = _rectangular(text or array.tolist(), name)
     if callable(values):
         raise ValueError(f"`{name}` is a function. To train on a generator, call it: `fit(generate())`.")
-    if array.dtype.kind in "OSUMmc":
+    if array.dtype.kind in "OSUTMmc":
         if array.dtype.kind == "O" and any(item is None for item in array.flat):
             raise ValueError(f"`{name}` holds None. Drop or fill in the missing values.")
         example = array.ravel()[:1].tolist()[0] if array.size else array.dtype

@@ -78,4 +78,5 @@ class Journal:
 
 def _checksums(batches: Batches) -> list[int]:
     """One for each array. A large array is sampled."""
-    return [zlib.crc32(array.ravel()[:: array.size // _SAMPLED | 1].tobytes()) for array in present(batches.data)]
+    samples = (array.ravel()[:: array.size // _SAMPLED | 1] for array in present(batches.data))
+    return [zlib.crc32(ascii(x.tolist()).encode() if x.dtype == object else x.tobytes()) for x in samples]

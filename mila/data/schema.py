@@ -18,13 +18,39 @@ class Schema:
     """Targets of this rank hold class numbers, also if all are 0 or 1."""
     learns: bool = False
     """Whether new labels are added to `columns`."""
+    takes_text: bool = False
+    takes_features: bool = False
+    """Whether a DataFrame of inputs means a dict of all its columns."""
+    names: dict[str, dict[str, bool]] = field(default_factory=dict)
+    """For `"x"` and `"y"`, the inputs or outputs that each take one column, and whether they are required."""
+
+    def by_name(self, values: Any, place: str) -> Any:
+        """A DataFrame as a dict of the columns that the model names, and anything else as it is."""
+        if not _is_frame(values) or place not in ("x", "y"):
+            return values
+        labels = list(map(str, values.columns))
+        wanted = self._wanted(labels, place)
+        if repeated := [label for label, count in Counter(labels).items() if count > 1 and label in wanted]:
+            raise ValueError(f"`{place}` has several columns named {repeated[0]!r}. Drop or rename all but one.")
+        return {name: values.iloc[:, labels.index(name)] for name in wanted} or values
+
+    def _wanted(self, labels: list[str], place: str) -> list[str]:
+        if not (named := self.names.get(place)):
+            return labels if place == "x" and self.takes_features else []
+        missing = [name for name, is_required in named.items() if is_required and name not in labels]
+        if missing and len(named) > 1 and place == "x":
+            raise ValueError(
+                f"The model takes the inputs {list(named)[:12]}, but the DataFrame has no column for {missing[:12]}. "
+                "Name the columns like the inputs, or pass a list or dict with an array for each."
+            )
+        return [] if missing or len(labels) == len(named) == 1 else [name for name in named if name in labels]
 
     def ordered(self, values: Any, name: str) -> Any:
         """A DataFrame with its columns in the order of training, and anything else as it is.
 
         Columns that share no label with those of training, or are only numbered, go by position, as an array's do.
         """
-        if not hasattr(values, "iloc") or values.ndim != 2:
+        if not _is_frame(values):
             return values
         labels = list(map(str, values.columns))
         alike = (known for place, known in self.columns.items() if place[0] == name[0] and set(known) == set(labels))
@@ -47,6 +73,10 @@ class Schema:
 
 
 UNKNOWN = Schema()
+
+
+def _is_frame(values: Any) -> bool:
+    return hasattr(values, "iloc") and values.ndim == 2
 
 
 def _is_numbered(labels: list[str]) -> bool:

@@ -15,6 +15,7 @@ from mila.graph.scope import eagerly, scope, scoped
 from mila.graph.tensor import Node, Tensor
 
 if TYPE_CHECKING:
+    from mila.graph.text import Lookup
     from mila.graph.variable import Variable
 
 T = TypeVar("T")
@@ -37,6 +38,8 @@ class Trace:
         """Its loops and branches are written out, and become no nodes."""
         self.nodes: list[Node] = []
         self.inputs: list[Tensor] = []
+        self.lookups: list[Lookup] = []
+        """How the host makes the last of those inputs from text."""
         self.stored: dict[Variable, Tensor] = {}
         self.writes: dict[Variable, Tensor] = {}
 

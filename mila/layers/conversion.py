@@ -8,6 +8,7 @@ import numpy as np
 from mila import dtypes, tree
 from mila.graph import Tensor, Variable, host_array, primitives, rounding
 from mila.graph.operators import Number
+from mila.graph.text import Text, is_text
 from mila.layers.symbolic import KerasTensor
 
 
@@ -28,19 +29,21 @@ def _is_ready(x: object, float_dtype: str | None) -> bool:
 
 
 def stacked(value: Any) -> Any:
-    """Nested lists of Python numbers as one array, and anything else as it is."""
+    """Nested lists of Python numbers or strings as one array, and anything else as it is."""
     leaves = tree.flatten(value) if isinstance(value, list | tuple) else []
+    if leaves and is_text(value) and all(isinstance(leaf, str | bytes) for leaf in leaves):
+        return np.asarray(value, object)
     return np.asarray(value) if leaves and all(isinstance(leaf, int | float) for leaf in leaves) else value
 
 
 def to_tensors(structure: Any, float_dtype: str | None, autocast: bool = True) -> Any:
-    """Converts arrays and variables, and casts floats. Masks stay on, and a value passed twice is still one value."""
+    """Converts arrays and variables, and casts floats. Masks and text stay, and a value passed twice stays one."""
     tensors = {id(leaf): leaf for leaf in tree.flatten(structure)}
     for key, leaf in tensors.items():
-        if hasattr(leaf, "__array__") and not isinstance(leaf, KerasTensor | Number):
+        if hasattr(leaf, "__array__") and not isinstance(leaf, KerasTensor | Number | Text):
             x = leaf if isinstance(leaf, Tensor | Variable) else np.asarray(leaf)
             casts = dtypes.is_float(_dtype_name(x)) and (autocast or _dtype_name(x) == float_dtype)
-            tensors[key] = to_tensor(x, float_dtype if casts else None)
+            tensors[key] = x if is_text(x) else to_tensor(x, float_dtype if casts else None)
     return tree.map_structure(lambda leaf: tensors[id(leaf)], structure)
 
 

@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, config, constraints, dtypes, initializers, marks, naming, registry, regularizers, tree
 from mila.backend.core import Operation
+from mila.backend.policy import get_context
 from mila.compiler.habits import is_plainly_eager
 from mila.configurable import Configurable
 from mila.constraints import ConstraintLike
 from mila.dtype_policies import DTypePolicy, PolicyLike
 from mila.graph import Tensor, TensorLike, Variable
 from mila.graph.scope import eagerly, interruptible, scoped
+from mila.graph.text import ENCODE_IT, is_text
 from mila.initializers import InitializerLike
 from mila.layers import (
     added_losses,
@@ -63,6 +65,10 @@ class Layer(Configurable, Tracked):
 
     Without it, a mask passes through if each step of the outputs depends on the same step of the inputs alone.
     """
+    reads_text = False
+    """Whether it takes strings. `fit` and its kin give them only to a model that holds such a layer."""
+    reads_columns = False
+    """Whether it takes a dict of features. A model that holds such a layer gets a DataFrame as one."""
     path: str | None = None
     """Once it is built, the names of the layers that it was built within, and its own."""
     _mila_arguments: ClassVar[tuple[str, ...]] = ()
@@ -218,10 +224,14 @@ class Layer(Configurable, Tracked):
         return outputs
 
     def _prepare(self, given: Arguments) -> None:
+        if is_text(given.first) and not (self.reads_text or layers_in(self)) and registry.is_own(type(self)):
+            raise ValueError(f"{self._owner} expected numbers, but got text. {ENCODE_IT}")
         if self.input_spec is not None:
             check_inputs(self._owner, self.input_spec, given.first)
         if not self.built:
-            self._build_for(given)
+            with get_context().lock:  # Several workers of a dataset may call it first.
+                if not self.built:
+                    self._build_for(given)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call on values, traced or eager."""

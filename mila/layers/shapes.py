@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from mila import tree
 from mila.graph import Tensor
+from mila.graph.text import Text
 from mila.layers.arguments import Arguments, is_required, parameters_of
 from mila.layers.symbolic import KerasTensor, known_shape
 
@@ -33,7 +34,7 @@ def from_config(config: dict[str, Any] | None) -> Shapes:
 
 
 def _holds_tensors(structure: Any) -> bool:
-    return any(isinstance(leaf, Tensor | KerasTensor) for leaf in tree.flatten(structure))
+    return any(isinstance(leaf, Tensor | KerasTensor | Text) for leaf in tree.flatten(structure))
 
 
 def shapes_of(structure: Any) -> Any:

@@ -15,6 +15,7 @@ from mila.graph import PUBLIC_OPS, Size, Tensor, Trace
 from mila.graph.operators import Number, Symbolic
 from mila.graph.survey import Survey
 from mila.graph.tensor import NoValueError
+from mila.graph.text import Text
 from mila.graph.trace import traced
 from mila.layers import parts
 
@@ -203,7 +204,7 @@ def _surveyed(function: Callable[..., Any], args: Any, kwargs: Any, samples: int
             raise
 
     symbols = symbols_in((args, kwargs))
-    axes = 2 if any(None in symbol.shape for symbol in symbols) else 0
+    axes = 2 if any(None in symbol.shape or symbol.dtype == "string" for symbol in symbols) else 0
     survey = Survey(lambda sizes: traced(partial(attempt, sizes)), axes, _MOST_TRACES)
     for point in _starting_points(symbols):
         if survey.near(point[:axes]) and len(survey.samples) == samples:
@@ -223,17 +224,18 @@ def _starting_points(symbols: list[KerasTensor]) -> Iterator[tuple[int, int]]:
 
 def _trace_at(trace: Trace, function: Callable[..., Any], arguments: Any, sizes: list[Size]) -> Any:
     """Traces `function` with a stand-in for each symbol. `sizes` are for batch axes and for other unknown ones."""
-    stand_ins: dict[KerasTensor, Tensor] = {}
+    stand_ins: dict[KerasTensor, Any] = {}
 
     def stand_in(x: Any) -> Any:
         if not isinstance(x, KerasTensor):
             return x
         if x not in stand_ins:
+            shape = tuple(sizes[min(axis, 1)] if size is None else size for axis, size in enumerate(x.shape))
             if x.dtype == "string":
-                raise ValueError(f"Expected numbers, but got the text input {x}. Start with `TextVectorization`.")
-            shape = (sizes[min(axis, 1)] if size is None else size for axis, size in enumerate(x.shape))
-            stand_ins[x] = trace.input(Spec(tuple(shape), x.dtype))
-            stand_ins[x]._keras_mask = stand_in(x.mask_like)
+                stand_ins[x] = Text(shape, trace, unknown_length=sizes[1])
+            else:
+                stand_ins[x] = trace.input(Spec(shape, x.dtype))
+                stand_ins[x]._keras_mask = stand_in(x.mask_like)
         return stand_ins[x]
 
     args, kwargs = tree.map_structure(stand_in, arguments)

@@ -7,6 +7,7 @@ import numpy as np
 from mila import dtypes, tree
 from mila.graph import Tensor, Variable, as_dtype, as_shape, faults, rounding
 from mila.graph.arrays import numbers
+from mila.graph.text import Text, is_text
 from mila.layers import InputLayer
 from mila.layers.conversion import keeping_mask, stacked, to_tensor
 from mila.layers.input_spec import fits
@@ -20,7 +21,7 @@ def matched(owner: str, graph: LayerGraph, given: Any) -> list[Any]:
     if isinstance(given, dict):
         values = _by_name(owner, graph, given)
     elif len(sources) == 1:
-        values = [given] if sources[0].dtype == "string" else tree.flatten(stacked(given))
+        values = tree.flatten(stacked(given))
     else:
         values = tree.flatten([stacked(item) for item in given] if tree.is_nested(given) else given)
     if len(values) != len(sources):
@@ -36,7 +37,7 @@ def only_input(owner: str, source: InputLayer, given: Any) -> Any:
     """`matched` for a stack, which leaves it to its first layer to check the sizes."""
     if isinstance(given, dict) and source.name in given:
         given = given[source.name]
-    elif source.dtype != "string":
+    else:
         given, *others = tree.flatten(stacked(given)) or [None]
         if others:
             raise _miscount(owner, [source], 1 + len(others))
@@ -51,9 +52,20 @@ def _miscount(owner: str, sources: list[InputLayer], count: int) -> ValueError:
     )
 
 
+def one_column_each(graph: LayerGraph) -> dict[str, bool]:
+    """If each input takes one value a sample, their names, and whether they are required."""
+    named = _named(graph)
+    if any(tree.is_nested(x) or x.shape[1:] not in ((), (1,)) for x in named.values()):
+        return {}
+    return {name: not graph.sources[x].optional for name, x in named.items()}
+
+
+def _named(graph: LayerGraph) -> dict[str, Any]:
+    return graph.inputs if isinstance(graph.inputs, dict) else {source.name: x for x, source in graph.sources.items()}
+
+
 def _by_name(owner: str, graph: LayerGraph, given: dict[str, Any]) -> list[Any]:
-    by_key = isinstance(graph.inputs, dict)
-    wanted = graph.inputs if by_key else {source.name: x for x, source in graph.sources.items()}
+    by_key, wanted = isinstance(graph.inputs, dict), _named(graph)
     for key, x in wanted.items():
         if key not in given and not all(graph.sources[leaf].optional for leaf in tree.flatten(x)):
             raise ValueError(f"{owner} expected the inputs {list(wanted)}, but got {list(given)}. '{key}' is missing.")
@@ -62,27 +74,46 @@ def _by_name(owner: str, graph: LayerGraph, given: dict[str, Any]) -> list[Any]:
 
 
 def _one(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, list | tuple) else value
+    return np.asarray(value, object if is_text(value) else None) if isinstance(value, list | tuple) else value
 
 
 def _conformed(owner: str, source: InputLayer, value: Any) -> Any:
     """`value` in the input's dtype and rank. A last axis of size 1 may be missing or extra, as in Keras."""
     if value is None and not source.optional:
         raise ValueError(f"{owner} got None for its input '{source.name}', which is not optional.")
-    if value is None or source.dtype == "string":
+    if value is None:
         return value
-    x, wanted = _converted(owner, source, value), source.batch_shape
+    x = _strings(owner, source, value) if source.dtype == "string" else _converted(owner, source, value)
+    wanted = source.batch_shape
     if x.ndim == len(wanted) + 1 and x.shape[-1] == 1:
-        return keeping_mask(x, as_shape(x, x.shape[:-1]))
+        return _reshaped(x, x.shape[:-1])
     if x.ndim == len(wanted) - 1 and wanted[-1] == 1:
-        return keeping_mask(x, as_shape(x, (*x.shape, 1)))
+        return _reshaped(x, (*x.shape, 1))
     if x.ndim != len(wanted):
         raise _misfit(owner, source, x)
     return x
 
 
+def _reshaped(x: Any, shape: tuple[int, ...]) -> Any:
+    return keeping_mask(x, as_shape(x, shape)) if isinstance(x, Tensor) else x.reshape(shape)
+
+
+def _strings(owner: str, source: InputLayer, value: Any) -> Any:
+    if isinstance(value, Tensor | Variable):
+        raise ValueError(
+            f"{owner} expected strings for its input '{source.name}', but got {value.dtype}. "
+            "Convert the data with `astype(str)`, or give the `Input` another `dtype`."
+        )
+    return value if isinstance(value, Text) else np.array(value, object, ndmin=1)
+
+
 def _converted(owner: str, source: InputLayer, value: Any) -> Tensor:
     """Integers must hold the values. A 16-bit tensor is not widened, since the next layer would narrow it again."""
+    if is_text(value):
+        raise ValueError(
+            f"{owner} expected numbers for its input '{source.name}', but got text. Give the `Input` "
+            "dtype='string', and pass it to `TextVectorization`, `StringLookup` or `Hashing`."
+        )
     if not dtypes.is_integer(source.dtype):
         narrow = isinstance(value, Tensor) and value.dtype in dtypes.HALVES and source.dtype == "float32"
         return to_tensor(value, None if narrow else source.dtype)

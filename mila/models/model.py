@@ -21,7 +21,7 @@ from mila.layers.tracking import Tracker, layers_in
 from mila.layers.weights import Weights
 from mila.models import graph_configs, summary
 from mila.models.graph import LayerGraph
-from mila.models.inputs import matched
+from mila.models.inputs import matched, one_column_each
 from mila.models.wiring import Wiring
 from mila.saving.writing import PathLike
 from mila.training.trainer import Trainer
@@ -69,6 +69,13 @@ class Model(Trainer):
     def _declared_inputs(self) -> list[KerasTensor]:
         wiring = Wiring.of(self)
         return wiring.graph.defined_inputs if wiring.graph and wiring.is_declared else []
+
+    def _column_names(self) -> dict[str, dict[str, bool]]:
+        wiring = Wiring.of(self)
+        if wiring.graph is None or not wiring.is_declared:
+            return {}
+        outputs = self.output if isinstance(self.output, dict) else self.output_names
+        return {"x": one_column_each(wiring.graph), "y": dict.fromkeys(outputs if len(outputs) > 1 else (), True)}
 
     @property
     def layers(self) -> list[Layer]:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from mila import config, dtypes, marks, registry, shared_layers, tree
+from mila.graph.text import is_text
 from mila.layers import InputLayer, KerasTensor, Layer, frame
 from mila.layers.arguments import Arguments
 from mila.layers.building import Builder
@@ -167,7 +168,6 @@ class Sequential(Model):
         return model
 
 
-_TEXT = ("string", "object", "<U", "|S")
 _FIRST_BATCH = "first_batch"
 """Marks a source that the user did not give, so that a copy of the model takes other inputs as the original does."""
 
@@ -175,7 +175,7 @@ _FIRST_BATCH = "first_batch"
 def _dtype_of(batch: Any) -> str:
     """Ids keep their dtype, since floats would round them."""
     name = str(getattr(batch, "dtype", ""))
-    return "string" if name.startswith(_TEXT) else name if name in dtypes.INTEGERS else config.floatx()
+    return "string" if is_text(batch) else name if name in dtypes.INTEGERS else config.floatx()
 
 
 def _implied_source(layer: Layer) -> InputLayer | None:

@@ -11,6 +11,7 @@ from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph import Tensor, TensorLike, primitives, public, rounding
 from mila.graph.sizes import are_same, span
+from mila.graph.text import is_text
 from mila.ops.arithmetic import clip
 from mila.ops.logic import where
 from mila.ops.operands import along, integers, tensor
@@ -130,6 +131,8 @@ def _spelt_out(entries: list[Any], shape: tuple[int, ...]) -> list[Any]:
 @public
 def get_item(x: TensorLike, key: Index | tuple[Index, ...]) -> Tensor:
     """`x[key]`, by NumPy's rules. Slice bounds and boolean masks must be known when a function is traced."""
+    if is_text(x):
+        return x[key]  # type: ignore[index, return-value]
     x = tensor(x)
     entries = _spelt_out(_entries(key), x.shape)
     parts = []

@@ -1,9 +1,13 @@
 """Ops that rearrange the elements of one tensor."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
 
 from mila.graph import Tensor, TensorLike, elementwise, primitives, public
+from mila.graph.text import Text, is_text, shape_after
 from mila.ops.operands import Axes, ShapeLike, integers, lengths, many_axes, one_axis, tensor
 
 __all__ = [
@@ -20,9 +24,17 @@ __all__ = [
 ]
 
 
+def _on_text(op: Callable[[Tensor, Any], Tensor], x: Any, setting: Any) -> Tensor:
+    """Strings take the shape that the op would give a tensor."""
+    strings = x if isinstance(x, Text) else np.asarray(x, object)
+    return cast(Tensor, strings.reshape(shape_after(lambda like: op(like, setting), strings.shape)))
+
+
 @public
 def reshape(x: TensorLike, newshape: ShapeLike) -> Tensor:
     """The same elements in another shape, in which one length may be -1 for whatever is left."""
+    if is_text(x):
+        return _on_text(reshape, x, newshape)
     x, shape = tensor(x), integers(newshape)
     if shape and x.shape and type(shape[0]) is int and shape[0] == len(x):
         shape = (x.shape[0], *shape[1:])  # What `len(x)` has stripped from a stand-in size.
@@ -43,6 +55,8 @@ def ravel(x: TensorLike) -> Tensor:
 @public
 def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
     """Inserts axes of length 1 at these positions of the result."""
+    if is_text(x):
+        return _on_text(expand_dims, x, axis)
     x = tensor(x)
     ndim = x.ndim + len(integers(axis))
     new, old = many_axes(axis, ndim), iter(x.shape)
@@ -52,6 +66,8 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
 @public
 def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
     """Drops these axes of length 1, or all such."""
+    if is_text(x):
+        return _on_text(squeeze, x, axis)
     x = tensor(x)
     axes = many_axes(axis, x.ndim)
     if axis is not None and any(x.shape[i] != 1 for i in axes):

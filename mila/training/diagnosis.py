@@ -10,6 +10,7 @@ import numpy as np
 from mila.compiler.origin import Origin
 from mila.data.columns import flaw_in
 from mila.data.packing import PARTS, present, unpack_x_y_sample_weight
+from mila.graph.text import is_text
 
 _CAUSES = (
     "Make sure that the data is scaled, and that nothing takes a logarithm or root of zero or divides by it. "
@@ -20,9 +21,10 @@ _CAUSES = (
 def explain(finding: str, where: str, batch: Any, rows: Sequence[int] | None, origin: Origin | None) -> str:
     """The message for a step that was refused. `rows` are the batch's numbers in the user's arrays."""
     parts = zip(PARTS, unpack_x_y_sample_weight(batch), strict=True)
-    flaws = [flaw_in(np.atleast_1d(array), name, rows) for name, part in parts for array in present(part)]
+    arrays = [(name, array) for name, part in parts for array in present(part) if not is_text(array)]
+    flaws = [flaw_in(np.atleast_1d(array), name, rows) for name, array in arrays]
     if origin is not None:
-        flaws = [flaws[origin.input]] if origin.input is not None else []
+        flaws = [] if origin.input is None else flaws[origin.input : origin.input + 1]
     sentences = [f"{where} met a number that is not finite or about to overflow, and so changed no weight.", finding]
     if origin is not None and origin.owner:
         sentences.append(f"{origin.owner} is the first to go wrong.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -71,7 +72,7 @@ class _ModelSchema(Schema):
         self._model, self._inputs, self.columns, self.learns = model, inputs, columns, learns
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.takes_float64, self.takes_ids, self.label_rank)
+        return Schema, tuple(getattr(self, field.name) for field in dataclasses.fields(Schema))
 
     @cached_property
     def takes_float64(self) -> bool:  # type: ignore[override]
@@ -84,6 +85,19 @@ class _ModelSchema(Schema):
             return any(dtypes.is_integer(x.dtype) for x in self._inputs)
         leaves = (layer for layer in layers_from(self._model) if not layers_in(layer))
         return not all(layer.autocast and layer._convert_input_args for layer in leaves)
+
+    @cached_property
+    def takes_text(self) -> bool:  # type: ignore[override]
+        has_text_input = any(x.dtype == "string" for x in self._inputs)
+        return has_text_input or any(layer.reads_text for layer in layers_from(self._model))
+
+    @cached_property
+    def takes_features(self) -> bool:  # type: ignore[override]
+        return not self._inputs and any(layer.reads_columns for layer in layers_from(self._model))
+
+    @cached_property
+    def names(self) -> dict[str, dict[str, bool]]:  # type: ignore[override]
+        return self._model._column_names()
 
     @cached_property
     def label_rank(self) -> int | None:  # type: ignore[override]

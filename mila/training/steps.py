@@ -24,6 +24,7 @@ from mila.data.source import Batches
 from mila.graph import Readable, Variable, faults, sharing
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
+from mila.graph.text import is_text
 from mila.graph.variable import context_for
 from mila.layers.masks import with_mask
 from mila.layers.weights import require_all_held
@@ -117,7 +118,9 @@ class Steps:
 
     def run_eagerly(self, step: Callable[[Any], Any], data: Any) -> Any:
         with self.context.lock, device(self.context.name):
-            return step(tree.map_structure(lambda x: None if x is None else ops.convert_to_tensor(x, x.dtype), data))
+            return step(
+                tree.map_structure(lambda x: x if x is None or is_text(x) else ops.convert_to_tensor(x, x.dtype), data)
+            )
 
     def _run_on_metrics(self, function: Function) -> Any:
         if self.model.run_eagerly:
@@ -277,12 +280,15 @@ class ModelStep:
 
 def _prepare(function: Function, data: Any, *settings: Any) -> tuple[Compiled, list[Any]]:
     """The program for a batch, and its inputs. Their dtypes are settled: given as arrays, int64 would be narrowed."""
-    compiled, _ = function.prepare(tree.map_structure(_spec, data), *settings)
-    return compiled, [leaf for leaf in tree.flatten(data) if leaf is not None]
+    compiled, inputs = function.prepare(tree.map_structure(_spec, data), *settings)
+    arrays = [leaf for leaf in tree.flatten(data) if leaf is not None and not is_text(leaf)]
+    return compiled, [*arrays, *inputs[len(arrays) :]]
 
 
 def _spec(leaf: Any) -> Any:
-    return Spec(leaf.shape, dtypes.standardize(leaf.dtype)) if isinstance(leaf, np.ndarray) else leaf
+    return (
+        Spec(leaf.shape, dtypes.standardize(leaf.dtype)) if isinstance(leaf, np.ndarray) and not is_text(leaf) else leaf
+    )
 
 
 def _to_host(nested: Any) -> Any:

@@ -60,6 +60,10 @@ class Trainer(Layer):
     _skipped_compile = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if args and hasattr(args[0], "iloc"):
+            schema = self._intake().schema()
+            if isinstance(named := schema.by_name(args[0], "x"), dict):
+                args = (batch_of(named, schema=schema, is_all=False), *args[1:])
         if args and (columns := Builder.of(self).columns):
             args = (tree.map_structure(partial(Schema(columns).ordered, name="x"), args[0]), *args[1:])
         return super().__call__(*args, **kwargs)
@@ -339,6 +343,10 @@ class Trainer(Layer):
     def _declared_inputs(self) -> list[KerasTensor]:
         """The symbolic inputs that the user gave it."""
         return []
+
+    def _column_names(self) -> dict[str, dict[str, bool]]:
+        """See `Schema.names`."""
+        return {}
 
     def _intake(self) -> Intake:
         return Intake(self._steps, self._declared_inputs(), Builder.of(self).columns or {})

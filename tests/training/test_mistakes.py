@@ -116,15 +116,6 @@ def test_noisy_and_masked_labels_are_no_mistake(recwarn):
     assert not recwarn
 
 
-@pytest.mark.parametrize("method", ["fit", "evaluate", "predict"])
-def test_text_must_be_encoded_before_the_loops(method):
-    model = mila.Sequential([layers.StringLookup(vocabulary=["a"]), layers.Embedding(2, 1)])
-    model.compile("sgd", "mse")
-    assert model(np.array(["a", "b"])).shape == (2, 1)
-    with pytest.raises(ValueError, match=r"calling `layers\.StringLookup`"):
-        getattr(model, method)(np.array(["a", "b"]))
-
-
 @pytest.mark.parametrize("x, message", [([[1.0, None]], "holds None"), (lambda: (yield), "call it")])
 def test_what_is_no_data_is_named(x, message, classifier):
     with pytest.raises(ValueError, match=message):

@@ -10,6 +10,7 @@ from mila import checks, dtypes, marks, ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
 from mila.graph.operators import Operators
+from mila.graph.text import Spelled, Strings, numbers_from
 from mila.layers import tf_data
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.discretization import last_not_above
@@ -35,10 +36,7 @@ class _Lookup(VocabularyLayer):
 
 
 class StringLookup(_Lookup, StringLayer):
-    """Maps strings to ids, or to `one_hot`, `multi_hot`, `count` or `tf_idf` vectors.
-
-    It runs on the host, so call it on the data before a model sees it.
-    """
+    """Maps strings to ids, or to `one_hot`, `multi_hot`, `count` or `tf_idf` vectors. With `invert`, the other way."""
 
     _token_dtype = object
 
@@ -68,13 +66,19 @@ class StringLookup(_Lookup, StringLayer):
             max_tokens, output_mode, pad_to_max_tokens, vocabulary, idf_weights, sparse, name=name, **kwargs
         )
 
-    def call(self, inputs: ArrayLike) -> Tensor | NDArray[np.str_]:
-        if self.invert:
-            ids = exactly(self._owner, inputs, "int64")
-            return np.array([self._token_at(index) for index in ids.flat], str).reshape(ids.shape)[()]
-        strings = np.asarray(inputs, object)
-        ids = np.array(self._ids_of(self._tokens_of(strings.ravel())), "int32").reshape(strings.shape)
-        return self._encoded(ops.convert_to_tensor(ids))
+    def call(self, inputs: Any) -> Tensor | NDArray[np.str_] | Spelled:
+        if not self.invert:
+            return self._encoded(numbers_from(inputs, self._looked_up, inputs.shape, "int32"))
+        is_traced = isinstance(inputs, Tensor) and inputs.trace is not None
+        return Spelled(inputs, self._spelled) if is_traced else self._spelled(inputs)
+
+    def _looked_up(self, strings: Strings) -> NDArray[np.int32]:
+        return np.array(self._ids_of(self._tokens_of(strings.ravel())), "int32").reshape(strings.shape)
+
+    def _spelled(self, given: ArrayLike) -> NDArray[np.str_]:
+        self._require_vocabulary()
+        ids = exactly(self._owner, given, "int64")
+        return np.array([self._token_at(index) for index in ids.flat], str).reshape(ids.shape)[()]
 
     def _token_at(self, index: int) -> str:
         special, tokens = self._special_tokens(), self._table.tokens

@@ -4,37 +4,24 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mila.graph import Tensor
+from mila.graph.operators import Operators
+from mila.graph.text import Text
 from mila.layers import tf_data
 from mila.layers.preprocessing.vocabulary import VocabularyLayer
-from mila.layers.symbolic import KerasTensor, Shape, infer
 
 
 class StringLayer(VocabularyLayer):
     encoding: str
+    reads_text = True
     _convert_input_args = False
 
-    def __call__(self, inputs: ArrayLike | KerasTensor, **kwargs: Any) -> Any:
-        if isinstance(inputs, KerasTensor) or tf_data.is_stand_in(inputs):
-            return super().__call__(inputs, **kwargs)
-        if isinstance(inputs, Tensor) and inputs.trace is not None:
-            raise TypeError(
-                f"{self._owner} works on strings, so it cannot run in a traced function. "
-                "Apply it to the data first, as in `model.fit(layer(texts), labels)`."
-            )
-        self._require_vocabulary()
-        return super().__call__(np.asarray(inputs, object), **kwargs)
-
-    def _id_shape(self, shape: Shape) -> Shape:
-        return shape
-
-    def compute_output_spec(self, inputs: KerasTensor, **kwargs: Any) -> KerasTensor:
-        if self.invert:
-            return KerasTensor(inputs.shape, "string")
-        encoded: KerasTensor = infer(self._encoded, (KerasTensor(self._id_shape(inputs.shape), "int32"),), {})
-        return encoded
+    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
+        if isinstance(inputs, Tensor) and not self.invert:
+            raise TypeError(f"{self._owner} takes strings, but got {inputs.dtype}. Convert numbers with `astype(str)`.")
+        is_given = isinstance(inputs, Operators | Text) or tf_data.is_stand_in(inputs)
+        return super().__call__(inputs if is_given else np.asarray(inputs, object), **kwargs)
 
     def _tokens_of(self, values: Iterable[Any]) -> list[str]:
         strings = [value.decode(self.encoding) if isinstance(value, bytes) else value for value in values]
@@ -47,6 +34,7 @@ class StringLayer(VocabularyLayer):
         return [str(string) for string in strings]
 
     def _ids_of(self, tokens: list[str]) -> list[int]:
+        self._require_vocabulary()
         ids, unknown = self._table.ids, self._first_oov_id
         if not self.num_oov_indices and (missing := [token for token in tokens if token not in ids]):
             raise ValueError(

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mila import checks, marks, ops
+from mila import checks, config, marks
 from mila.graph import Tensor
+from mila.graph.text import Strings, numbers_from
 from mila.layers.layer import Shape
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
 from mila.layers.preprocessing.strings import StringLayer
@@ -29,8 +30,8 @@ _Sample = TypeVar("_Sample", bound=Sized)
 class TextVectorization(StringLayer):
     """Cleans and splits texts, and gives their tokens' ids, or a `multi_hot`, `count` or `tf_idf` vector for each.
 
-    It runs on the host, so call it on the data before a model sees it. Your own `standardize` maps a NumPy array
-    of texts to as many texts, and your own `split` maps one to a list of tokens for each.
+    Your own `standardize` maps a NumPy array of texts to as many texts, and your own `split` maps one to a list of
+    tokens for each.
     Every alphabet is lowercased, unless the vocabulary has capitals beyond ASCII, as one that Keras made may.
     """
 
@@ -103,17 +104,24 @@ class TextVectorization(StringLayer):
             return shape
         return (*shape[:1], self.output_sequence_length)
 
-    def call(self, inputs: ArrayLike) -> Tensor:
-        texts = np.asarray(inputs, object)
+    def call(self, inputs: Any) -> Tensor:
+        if self.output_mode in ("int", "one_hot"):
+            return self._encoded(numbers_from(inputs, self._ids, self._id_shape(inputs.shape), "int32"))
+        dtype = config.floatx() if self.output_mode == "tf_idf" else "int32"
+        return numbers_from(inputs, self._vectors, (*inputs.shape[:1], self._depth), dtype)
+
+    def _ids(self, texts: Strings) -> NDArray[np.int32]:
+        ids = self._padded(self._tokenize(texts, self._table.has_other_capitals))
+        return ids.reshape([ids.shape[1] if size is None else size for size in self._id_shape(texts.shape)])
+
+    def _vectors(self, texts: Strings) -> NDArray[Any]:
+        """The host makes them whole, so that their shape does not depend on the longest text."""
         samples = self._tokenize(texts, self._table.has_other_capitals)
-        if self.output_mode in ("multi_hot", "count", "tf_idf") and len(set(map(_class_of, samples))) > 1:
-            vectors = _by_length(lambda group: np.asarray(self._encoded(Tensor.of(self._padded(group)))), samples)
-            return Tensor.of(np.stack(vectors))
-        ids = self._padded(samples)
-        shape = [ids.shape[1] if size is None else size for size in self._id_shape(texts.shape)]
-        return self._encoded(ops.convert_to_tensor(ids.reshape(shape)))
+        vectors = _by_length(lambda group: np.asarray(self._encoded(Tensor.of(self._padded(group)))), samples)
+        return np.reshape(vectors, (*texts.shape[:1], self._depth))
 
     def _padded(self, samples: list[list[str]]) -> NDArray[np.int32]:
+        self._require_vocabulary()
         length = self.output_sequence_length or max(map(len, samples), default=0)
         ids = np.full((len(samples), length), self._table.ids[self.mask_token], "int32")
         for row, tokens in zip(ids, samples, strict=True):

@@ -166,14 +166,19 @@ class VocabularyLayer(Layer):
         if not self._table.tokens:
             raise ValueError(f"{self._owner} has no vocabulary yet. Call `adapt` or `set_vocabulary` first.")
 
-    def _encoded(self, ids: Tensor) -> Tensor:
-        if self.output_mode == "int":
-            return ids
+    @property
+    def _depth(self) -> int:
+        """The length of its vectors."""
         if not (self.pad_to_max_tokens or self._saved_size):
             self._require_vocabulary()
         size = self.vocabulary_size() if self._table.tokens else self._saved_size
         depth = self.max_tokens if self.pad_to_max_tokens else size
-        depth = checks.integer(self, "max_tokens", depth, most=LONGEST_VECTOR)
+        return checks.integer(self, "max_tokens", depth, most=LONGEST_VECTOR)
+
+    def _encoded(self, ids: Tensor) -> Tensor:
+        if self.output_mode == "int":
+            return ids
+        depth = self._depth
         if self.output_mode != "tf_idf":
             return encode(ids, self.output_mode, depth, "int32")
         idf, floatx = self.idf_weights or [], config.floatx()
