@@ -136,6 +136,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("window", "pad"), _windowed),
     **dict.fromkeys(("linear", "cross_entropy", "softmax_cross_entropy"), _row_by_row),
     **dict.fromkeys(("convolution", "convolution_transpose", "pool"), _slid_over),
+    "fourier": _along(Sees.OTHERS),
     "cumsum": _along(Sees.EARLIER),
     "transpose": _transposed,
     **dict.fromkeys(("reduce", "argmax"), _reduced),

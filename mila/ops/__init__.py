@@ -22,6 +22,9 @@ from mila.ops.logic import *
 from mila.ops.products import *
 from mila.ops.reductions import *
 from mila.ops.shapes import *
+from mila.ops.signal.frames import *
+from mila.ops.signal.transforms import *
+from mila.ops.signal.windows import *
 from mila.ops.sorting import *
 from mila.ops.structured.public import *
 from mila.ops.updates import *
