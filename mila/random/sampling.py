@@ -9,12 +9,15 @@ import numpy as np
 from mila import checks, dtypes, ops
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor, TensorLike, elementwise
+from mila.graph.faults import require
 from mila.ops.operands import ShapeLike, along, dtype_or_floatx, floats, lengths, tensor, widened
 from mila.random.seeds import Seed, next_key
 from mila.recording import recordable
 
 _LEVELS = 1 << 24
 """How many values one uniform draw can take."""
+_GAMMA_TRIES = 6
+"""Each is accepted with a probability above 0.95, so all fail less often than once in `_LEVELS`."""
 
 
 def _unit(shape: ShapeLike, key: Tensor) -> Tensor:
@@ -30,6 +33,11 @@ def _bits(shape: ShapeLike, seed: Seed) -> Tensor:
     """Integers of 48 random bits."""
     high, low = (tensor(unit * _LEVELS, "int64") for unit in _two_units(shape, seed))
     return high * _LEVELS + low
+
+
+def _gaussian(radial: Tensor, angular: Tensor) -> Tensor:
+    """A normal number from two uniform ones, of which the first is not 0."""
+    return ops.sqrt(-2 * ops.log(radial)) * ops.cos(2 * math.pi * angular)
 
 
 def _float_dtype(name: str, dtype: DTypeLike) -> str:
@@ -59,7 +67,7 @@ def normal(
     """Normally distributed floats."""
     dtype = _float_dtype("normal", dtype)
     radial, angular = _two_units(shape, seed)
-    return _scaled(ops.sqrt(-2 * ops.log(1 - radial)) * ops.cos(2 * math.pi * angular), stddev, mean, dtype)
+    return _scaled(_gaussian(1 - radial, angular), stddev, mean, dtype)
 
 
 @recordable
@@ -74,6 +82,54 @@ def truncated_normal(
     for _ in range(5):  # Newton's method for erf(root) = target, which reaches float32's precision
         root -= (ops.erf(root) - target) * inverse_slope * ops.exp(root * root)
     return _scaled(ops.clip(root * math.sqrt(2), -2, 2), stddev, mean, dtype)
+
+
+def _log_gamma_draws(alpha: Tensor, key: Tensor) -> Tensor:
+    """The logarithms of gamma draws, which for a small `alpha` lie far below what a float holds.
+
+    Marsaglia and Tsang's method draws for `alpha + 1`, and a uniform number to the power `1 / alpha` scales that down.
+    """
+
+    def unit() -> Tensor:
+        nonlocal key
+        key = elementwise.scramble(key)
+        return 1 - _unit(alpha.shape, key)
+
+    mode = alpha + 2 / 3
+    spread, log_ratio = ops.rsqrt(9 * mode), ops.zeros_like(alpha)
+    for _ in range(_GAMMA_TRIES):
+        x = _gaussian(unit(), unit())
+        step = ops.maximum(x * spread, 1 / _LEVELS - 1)
+        log_cube = 3 * ops.log1p(step)
+        is_accepted = ops.log(unit()) < x * x / 2 + mode * (log_cube - step * (3 + step * (3 + step)))
+        log_ratio = ops.where(is_accepted, log_cube, log_ratio)
+    return ops.log(mode) + log_ratio + ops.log(unit()) / alpha
+
+
+def _concentration(owner: str, name: str, value: TensorLike, shape: ShapeLike, dtype: str) -> Tensor:
+    values = tensor(value, dtypes.accumulator(dtype))
+    if isinstance(value, int | float):
+        checks.number(owner, name, value, "(0, inf)")
+    else:
+        require(values > 0, f"{owner} needs `{name}` to be positive, but got <value>.", values)
+    return ops.broadcast_to(values, lengths(shape))
+
+
+@recordable
+def gamma(shape: ShapeLike, alpha: TensorLike, dtype: DTypeLike = None, seed: Seed = None) -> Tensor:
+    """Floats from the gamma distribution of scale 1. `alpha` broadcasts to `shape`."""
+    dtype = _float_dtype("gamma", dtype)
+    alphas = _concentration("random.gamma", "alpha", alpha, shape, dtype)
+    return tensor(ops.exp(_log_gamma_draws(alphas, next_key(seed))), dtype)
+
+
+@recordable
+def beta(shape: ShapeLike, alpha: TensorLike, beta: TensorLike, dtype: DTypeLike = None, seed: Seed = None) -> Tensor:
+    """Floats from the beta distribution. `alpha` and `beta` broadcast to `shape`."""
+    dtype = _float_dtype("beta", dtype)
+    both = [_concentration("random.beta", *named, shape, dtype) for named in (("alpha", alpha), ("beta", beta))]
+    first, second = ops.unstack(_log_gamma_draws(ops.stack(both), next_key(seed)))
+    return tensor(ops.sigmoid(first - second), dtype)
 
 
 @recordable

@@ -14,6 +14,8 @@ DRAWS = {
     "uniform": lambda seed: random.uniform((50,), seed=seed),
     "normal": lambda seed: random.normal((50,), seed=seed),
     "truncated_normal": lambda seed: random.truncated_normal((50,), seed=seed),
+    "gamma": lambda seed: random.gamma((50,), 0.2, seed=seed),
+    "beta": lambda seed: random.beta((50,), 0.2, 0.2, seed=seed),
     "randint": lambda seed: random.randint((50,), 0, 9, seed=seed),
     "categorical": lambda seed: random.categorical(ops.zeros((1, 9)), 50, seed=seed),
     "shuffle": lambda seed: random.shuffle(ops.arange(50), seed=seed),
@@ -33,8 +35,13 @@ normal_cdf = np.vectorize(lambda x: (1 + math.erf(x / math.sqrt(2))) / 2)
             lambda x: (normal_cdf((x - 1) / 2) - normal_cdf(-2)) / math.erf(math.sqrt(2)),
         ),
         (lambda: random.randint((N,), -(2**40), 0, "int64", seed=0), lambda x: x / 2**40 + 1),
+        (lambda: random.gamma((N,), 0.5, seed=0), lambda x: 2 * normal_cdf(np.sqrt(2 * x)) - 1),
+        (lambda: random.gamma((N,), 3, seed=0), lambda x: 1 - np.exp(-x) * (1 + x + x * x / 2)),
+        (lambda: random.gamma((N,), 1e7, seed=0), lambda x: normal_cdf((x - 1e7) / math.sqrt(1e7))),
+        (lambda: random.beta((N,), 0.2, 1, seed=0), lambda x: x**0.2),
+        (lambda: random.beta((N,), 2, 2, seed=0), lambda x: x * x * (3 - 2 * x)),
     ],
-    ids=["uniform", "normal", "truncated_normal", "randint"],
+    ids=["uniform", "normal", "truncated_normal", "randint", "gamma .5", "gamma 3", "gamma 1e7", "beta .2", "beta 2"],
 )
 def test_distributions(draw, cdf, device):
     """Kolmogorov and Smirnov's test, at a level of 0.1%, and no correlation between neighbours."""
@@ -42,6 +49,21 @@ def test_distributions(draw, cdf, device):
     assert 0 <= levels.min() <= levels.max() <= 1
     assert np.abs(np.sort(levels) - np.arange(N) / N).max() < 1.95 / math.sqrt(N)
     assert abs(np.corrcoef(levels[1:], levels[:-1])[0, 1]) < 4 / math.sqrt(N)
+
+
+def test_beta_takes_traced_concentrations_however_small(device):
+    alpha = np.float32([1e-6, 0.01, 0.2, 1])
+    values = mila.jit(lambda alpha: random.beta((N, 4), alpha, alpha, seed=0))(alpha).numpy()
+    assert_allclose(values.mean(0), 0.5, atol=0.01)
+    assert_allclose(values.var(0), 1 / (8 * alpha + 4), atol=0.002)
+
+
+@pytest.mark.parametrize("alpha", [0, -1.0, math.nan, np.float32([1, 0])], ids=str)
+def test_a_concentration_must_be_positive(alpha, device):
+    with pytest.raises(ValueError, match=r"random\.gamma needs `alpha`"):
+        random.gamma((2,), alpha)
+    with pytest.raises(ValueError, match=r"random\.beta needs `beta`"):
+        random.beta((2,), 1, alpha)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
