@@ -18,16 +18,19 @@ _MODULES = {
     "core": "scatter scatter_update slice slice_update stop_gradient unstack cast convert_to_tensor",
     "math": "segment_sum top_k in_top_k logsumexp rsqrt erf",
     "linalg": "norm",
-    "image": "resize extract_patches affine_transform",
+    "image": """resize extract_patches affine_transform crop_images pad_images elastic_transform gaussian_blur
+        hsv_to_rgb rgb_to_hsv rgb_to_grayscale map_coordinates perspective_transform""",
 }
 """Where Keras keeps an op's class, if not in `numpy`."""
 
 _CLASS_NAMES = {"batch_normalization": "BatchNorm", "layer_normalization": "LayerNorm", "rms_normalization": "RMSNorm"}
+_CLASS_NAMES |= {"hsv_to_rgb": "HSVToRGB", "rgb_to_hsv": "RGBToHSV", "rgb_to_grayscale": "RGBToGrayscale"}
 _ALIASES = {"Abs": "Absolute", "Amax": "Max", "Amin": "Min", "TrueDivide": "Divide"}
 
 _OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values start_indices variable target output
     images transform kernel depthwise_kernel pointwise_kernel query value bias mask scale constant_values weights mean
-    variance gamma beta data segment_ids segments targets predictions start stop step rtol atol"""
+    variance gamma beta data segment_ids segments targets predictions start stop step rtol atol coordinates
+    start_points end_points"""
 """The parameters that Keras passes in each call. It keeps the others in the op's config."""
 _ALSO_OPERANDS = {("full", "fill_value"), ("full_like", "fill_value"), ("batch_normalization", "offset")}
 

@@ -1,12 +1,16 @@
+import colorsys
 import itertools
 
 import numpy as np
 
+from mila import random
 from mila.ops import image
 from tests.ops.table import Bad, Call, Case, floats, ints
 
 NUMPY_MODES = {"constant": "constant", "nearest": "edge", "wrap": "wrap", "reflect": "symmetric", "mirror": "reflect"}
 SKEW = np.array([[0.9, -0.3, 1.7, 0.2, 1.1, -2.4, 0, 0], [1.2, 0.1, -3.3, -0.4, 0.8, 0.6, 0.02, -0.01]], "float32")
+CORNERS = np.float32([[0, 0], [6, 0], [0, 4], [6, 4]])
+PLACES = np.random.default_rng(0).uniform(-6, 11, (3, 4, 5)).astype("float32")
 
 
 def resize(images, size, interpolation="bilinear"):
@@ -36,7 +40,112 @@ def extract_patches(images, size, strides=None):
     return np.stack(patches, -4).reshape(*images.shape[:-3], *map(len, starts), -1)
 
 
+def map_coordinates(inputs, coordinates, order, fill_mode="constant"):
+    margin = 20
+    padded = np.pad(inputs, margin, NUMPY_MODES[fill_mode])
+    if order == 0:
+        return padded[tuple(np.round(coordinates).astype(int) + margin)]
+    total = 0
+    for corner in itertools.product((0, 1), repeat=inputs.ndim):
+        indices = [np.floor(along) + step for along, step in zip(coordinates, corner, strict=True)]
+        total += padded[tuple(np.int64(indices) + margin)] * np.prod(1 - np.abs(coordinates - indices), axis=0)
+    return total
+
+
+def perspective_transform(images, start_points, end_points):
+    equations = [
+        row
+        for (u, v), (x, y) in zip(start_points, end_points, strict=True)
+        for row in ([x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y])
+    ]
+    return affine_transform(images, [np.linalg.solve(equations, start_points.ravel())] * len(images))
+
+
+def gaussian_blur(images, kernel_size=(3, 3), sigma=(1.0, 1.0)):
+    for axis, size, deviation in zip((-3, -2), kernel_size, sigma, strict=True):
+        kernel = np.exp(-0.5 * ((np.arange(size) - (size - 1) / 2) / deviation) ** 2)
+        whole = np.apply_along_axis(np.convolve, axis, images, kernel / kernel.sum())
+        images = np.take(whole, size // 2 + np.arange(images.shape[axis]), axis)
+    return images
+
+
+def elastic_transform(images, alpha, sigma, seed):
+    noise = random.normal((1, *images.shape[:2], 2), seed=seed).numpy()[0]
+    shifts = alpha * sigma * gaussian_blur(noise, [int(6 * sigma) | 1] * 2, [sigma] * 2)
+    coordinates = np.indices(images.shape[:2]) + shifts.transpose(2, 0, 1)[::-1]
+    return np.stack([map_coordinates(plane, coordinates, 1, "reflect") for plane in images.transpose(2, 0, 1)], -1)
+
+
+def each_pixel(function):
+    return lambda images: np.apply_along_axis(lambda pixel: np.array(function(*pixel)), -1, images)
+
+
 CASES = [
+    Case(
+        image.map_coordinates,
+        map_coordinates,
+        *(Call(floats(5, 7), PLACES[:2], 1, mode) for mode in NUMPY_MODES),
+        Call(floats(3, 4, 2), PLACES, 1, "nearest"),
+        Call(floats(4), floats(1, 6, low=0, high=3), 1),
+        Call(ints(5, 7, low=2**30, high=2**31 - 1), PLACES[:2], 0, "wrap"),
+        Bad("coordinates of shape", floats(5, 7), PLACES, 1),
+        Bad("order", floats(5, 7), PLACES[:2], 3),
+    ),
+    Case(
+        image.perspective_transform,
+        perspective_transform,
+        Call(floats(2, 5, 7, 3), CORNERS, CORNERS + np.float32([[0.5, 1], [-1, 0.25], [1, 0], [0.5, -1]])),
+        Bad("points of one shape", floats(2, 5, 7, 3), CORNERS, CORNERS[:3]),
+        tolerance=1e-5,
+    ),
+    Case(
+        image.elastic_transform,
+        elastic_transform,
+        Call(floats(5, 7, 2), 4.0, 0.7, seed=1),
+        Bad("sigma", floats(5, 7, 2), 4.0, -1.0),
+        tolerance=1e-5,
+    ),
+    Case(
+        image.gaussian_blur,
+        gaussian_blur,
+        Call(floats(2, 5, 7, 3)),
+        Call(floats(5, 3, 1), (2, 5), (0.5, 2.0)),
+        Bad("kernel_size", floats(5, 7, 1), (0, 3)),
+    ),
+    Case(
+        image.rgb_to_grayscale,
+        each_pixel(lambda r, g, b: [0.2989 * r + 0.587 * g + 0.114 * b]),
+        Call(floats(2, 5, 7, 3)),
+        Bad("3 channels", floats(5, 7, 4)),
+    ),
+    Case(
+        image.rgb_to_hsv,
+        each_pixel(colorsys.rgb_to_hsv),
+        Call(floats(2, 5, 7, 3, low=0, high=1)),
+        Call(np.float32(list(itertools.product((0, 0.5, 1), repeat=3)))[None]),
+        Bad("floats", ints(5, 7, 3)),
+    ),
+    Case(
+        image.hsv_to_rgb,
+        each_pixel(colorsys.hsv_to_rgb),
+        Call(floats(2, 5, 7, 3, low=0, high=1)),
+        Bad("3 channels", floats(5, 7, 1)),
+    ),
+    Case(
+        image.crop_images,
+        lambda images, *_, **__: images[..., 1:3, 2:, :],
+        Call(floats(2, 5, 7, 3), 1, 2, 2, 0),
+        Call(ints(5, 7, 1), bottom_cropping=2, target_height=2, left_cropping=2, target_width=5),
+        Bad("exactly two", floats(5, 7, 1), 1, 2),
+        Bad("negative", floats(5, 7, 1), 1, 2, target_height=5, target_width=1),
+    ),
+    Case(
+        image.pad_images,
+        lambda images, *_, **__: np.pad(images, [(1, 2), (3, 0), (0, 0)]),
+        Call(floats(5, 7, 3), 1, 3, 2, 0),
+        Call(ints(5, 7, 1), top_padding=1, target_height=8, right_padding=0, target_width=10),
+        Bad("negative", floats(5, 7, 1), 1, 2, target_height=5, target_width=9),
+    ),
     Case(
         image.resize,
         resize,

@@ -1,0 +1,9 @@
+"""Ops on one image, (H, W, C), or on a batch of them."""
+
+# ruff: noqa: F403
+from mila.ops.image.blurring import *
+from mila.ops.image.color import *
+from mila.ops.image.sizing import *
+from mila.ops.image.warping import *
+
+__all__ = [name for name in dir() if callable(globals()[name])]  # What the stars gave.
