@@ -18,8 +18,13 @@ from mila.layers.core.input_layer import *
 from mila.layers.core.lambda_layer import *
 from mila.layers.core.masking import *
 from mila.layers.images.color import *
+from mila.layers.images.composite import *
 from mila.layers.images.geometry import *
+from mila.layers.images.histograms import *
+from mila.layers.images.mixing import *
+from mila.layers.images.pipeline import *
 from mila.layers.images.sizing import *
+from mila.layers.images.texture import *
 from mila.layers.input_spec import InputSpec
 from mila.layers.language.causal_attention import *
 from mila.layers.language.rotary import *

@@ -8,6 +8,8 @@ from mila.registry import is_own
 
 _ATTENTION = "_compute_attention_mask _compute_causal_mask _compute_sliding_window_mask _masked_softmax"
 _ADAPTING = "finalize_state reset_state update_state"
+_TRANSFORMS = """transform_images transform_labels transform_bounding_boxes transform_segmentation_masks
+    transform_single_image transform_single_label transform_single_bounding_box transform_single_segmentation_mask"""
 _UNCALLED = {
     "Layer": "symbolic_call _assert_input_compatibility _maybe_build _post_build _set_mask_metadata _setattr_hook",
     "Model": "make_train_function make_test_function make_predict_function stateless_compute_loss",
@@ -24,7 +26,7 @@ _UNCALLED = {
     "LSTMCell": "_compute_carry_and_output _compute_carry_and_output_fused",
     "UpSampling2D": "_resize_images",
     "UpSampling3D": "_resize_volumes",
-    "ImageLayer": "get_random_transformation transform_images transform_single_image _transform_images",
+    "ImageLayer": f"get_random_transformation _transform_images {_TRANSFORMS}",
     "CategoryEncoding": "_encode",
     "TextVectorization": f"{_ADAPTING} _preprocess",
     **dict.fromkeys(("Discretization", "IntegerLookup", "StringLookup", "Normalization"), _ADAPTING),

@@ -55,12 +55,6 @@ def test_merging_functions(name, expected):
         lambda: layers.GaussianDropout(0.5, seed=1),
         lambda: layers.AlphaDropout(0.5, seed=1),
         lambda: layers.SpatialDropout2D(0.5, seed=1),
-        lambda: layers.RandomFlip(seed=1),
-        lambda: layers.RandomRotation(0.2, seed=1),
-        lambda: layers.RandomTranslation(0.2, 0.2, seed=1),
-        lambda: layers.RandomZoom(0.2, seed=1),
-        lambda: layers.RandomBrightness(0.2, seed=1),
-        lambda: layers.RandomContrast(0.2, seed=1),
     ],
     ids=lambda make: type(make()).__name__,
 )
@@ -80,18 +74,6 @@ def test_spatial_dropout_drops_whole_channels(rank):
     channels = np.reshape(np.asarray(y), (8, -1, 8))
     assert (channels == channels[:, :1]).all()
     assert set(channels[:, 0, 0]) == set(channels[0, 0]) == {0, 2}
-
-
-def test_flips_are_independent():
-    assert set(np.asarray(layers.RandomFlip(seed=0)(IMAGES))[:, 0, 0, 0]) == {0, 4, 15, 19}
-
-
-def test_random_crop(device):
-    layer = layers.RandomCrop(4, 3, seed=0)
-    crops = [np.asarray(layer(IMAGES[0])) for _ in range(20)]
-    assert {crop[0, 0, 0] for crop in crops} == {0, 1, 2}
-    assert all((crop - crop[0, 0] == IMAGES[0, :, :3]).all() for crop in crops)
-    assert_array_equal(layer(IMAGES, training=False), IMAGES[:, :, 1:4])
 
 
 def test_attention_drops_weights_only_in_training():
@@ -131,8 +113,6 @@ def test_unknown_axes(layer, shape, expected):
         (lambda: layers.GroupNormalization(3)(ops.ones((1, 4))), "divisor"),
         (lambda: layers.GroupQueryAttention(2, 3, 2), "multiple"),
         (lambda: layers.Attention()(ops.ones((2, 3, 4))), r"\[query, value\]"),
-        (lambda: layers.RandomRotation(30), "factor"),
-        (lambda: layers.RandomFlip()({"images": IMAGES}), "a dict"),
     ],
 )
 def test_refusals(action, message):

@@ -72,6 +72,13 @@ def test_augmentation_draws_anew_for_each_image(slices):
     assert {tuple(image.ravel()) for image in images.as_numpy_iterator()} == {(0, 1), (1, 0)}
 
 
+def test_a_dict_of_images_and_labels_is_mixed(slices):
+    data = {"images": np.float32(np.arange(8)).reshape(8, 1, 1, 1), "labels": np.eye(8, dtype="float32")}
+    mixed = next(slices(data).batch(8).map(layers.MixUp(alpha=4, seed=1)).as_numpy_iterator())
+    assert mixed["labels"].max(1).min() < 0.9
+    np.testing.assert_allclose(mixed["labels"] @ np.arange(8), mixed["images"].ravel(), atol=1e-5)
+
+
 def test_integers_are_looked_up_inside_map(slices):
     dataset = slices(np.arange(4)).batch(4).map(layers.IntegerLookup(vocabulary=[2, 1]))
     assert next(dataset.as_numpy_iterator()).tolist() == [0, 2, 1, 0]

@@ -1,1 +1,1 @@
-"""Layers that resize and augment images."""
+"""Layers that resize and augment images, and with them their masks, boxes and labels."""

@@ -2,9 +2,13 @@
 
 from typing import Any
 
-from mila import checks, ops, random
+from mila import checks, random
 from mila.graph import Tensor
-from mila.layers.images.image_layer import Augmentation, ImageLayer
+from mila.layers.images.entries import BOXES, MASKS
+from mila.layers.images.geometry import Movement
+from mila.layers.images.image_layer import ImageLayer
+from mila.layers.images.maps import Crop, Map, Reading, Resize
+from mila.layers.images.scene import Scene
 from mila.ops import resampling
 
 __all__ = ["CenterCrop", "RandomCrop", "Resizing"]
@@ -18,7 +22,9 @@ def _side(layer: ImageLayer, name: str, length: int) -> int:
 
 
 class Resizing(ImageLayer):
-    """Resizes images with `ops.image.resize`."""
+    """Resizes images with `ops.image.resize`, and masks to the nearest pixel."""
+
+    _changes = MASKS, BOXES
 
     def __init__(
         self,
@@ -40,31 +46,37 @@ class Resizing(ImageLayer):
         self.crop_to_aspect_ratio, self.pad_to_aspect_ratio = crop_to_aspect_ratio, pad_to_aspect_ratio
         self.fill_mode, self.fill_value = checks.one_of(self, "fill_mode", fill_mode, ["constant"]), fill_value
 
-    def _transform(self, images: Tensor, training: bool) -> Tensor:
-        size, crop, pad = (self.height, self.width), self.crop_to_aspect_ratio, self.pad_to_aspect_ratio
-        return ops.image.resize(images, size, self.interpolation, self.antialias, crop, pad, fill_value=self.fill_value)
+    def _transform(self, scene: Scene, training: bool) -> Scene:
+        resize = Resize((self.height, self.width), self.crop_to_aspect_ratio, self.pad_to_aspect_ratio, self.antialias)
+        return scene.moved(resize, Reading(self.interpolation, self.fill_mode, self.fill_value))
+
+    def _output_dtype(self, images: Tensor) -> str:
+        return images.dtype
 
 
 class CenterCrop(ImageLayer):
     """Cuts out the middle of each image. One that is too small is cropped to the aspect ratio and enlarged."""
 
+    _changes = MASKS, BOXES
+
     def __init__(self, height: int, width: int, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(data_format, **kwargs)
         self.height, self.width = _side(self, "height", height), _side(self, "width", width)
 
-    def _transform(self, images: Tensor, training: bool) -> Tensor:
-        images = ops.cast(images, self.compute_dtype)
-        top, left = (images.shape[1] - self.height) // 2, (images.shape[2] - self.width) // 2
+    def _transform(self, scene: Scene, training: bool) -> Scene:
+        top, left = (scene.images.shape[1] - self.height) // 2, (scene.images.shape[2] - self.width) // 2
         if top < 0 or left < 0:
-            return ops.image.resize(images, (self.height, self.width), crop_to_aspect_ratio=True)
-        return images[:, top : top + self.height, left : left + self.width]
+            return scene.moved(Resize((self.height, self.width), crops=True), Reading())
+        return scene.moved(Crop(top, left, self.height, self.width), Reading())
 
 
-class RandomCrop(Augmentation):
+class RandomCrop(Movement):
     """In training, cuts the same random box out of each image of a batch.
 
     Otherwise, and where the box does not fit, images are cropped to its aspect ratio and resized.
     """
+
+    _is_for_training = False
 
     def __init__(
         self, height: int, width: int, seed: int | None = None, data_format: str | None = None, **kwargs: Any
@@ -72,11 +84,12 @@ class RandomCrop(Augmentation):
         super().__init__(seed, data_format=data_format, **kwargs)
         self.height, self.width = _side(self, "height", height), _side(self, "width", width)
 
-    def _transform(self, images: Tensor, training: bool) -> Tensor:
-        images = ops.cast(images, self.compute_dtype)
-        if not training or images.shape[1] < self.height or images.shape[2] < self.width:
-            return ops.image.resize(images, (self.height, self.width), crop_to_aspect_ratio=True)
-        for axis, length in ((1, self.height), (2, self.width)):
-            start = random.randint((), 0, images.shape[axis] - length + 1, seed=self.generator)
-            images = ops.take(images, start + ops.arange(length), axis=axis)
-        return images
+    def _transform(self, scene: Scene, training: bool) -> Scene:
+        if not training or scene.images.shape[1] < self.height or scene.images.shape[2] < self.width:
+            return scene.moved(Resize((self.height, self.width), crops=True), self._reading)
+        return super()._transform(scene, training)
+
+    def draw(self, images: Tensor) -> Map:
+        top = random.randint((), 0, images.shape[1] - self.height + 1, seed=self.generator)
+        left = random.randint((), 0, images.shape[2] - self.width + 1, seed=self.generator)
+        return Crop(top, left, self.height, self.width)
