@@ -12,6 +12,7 @@ from mila.configurable import Configurable
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor
 from mila.ops.operands import Axes, dtype_or_floatx, lengths, many_axes
+from mila.ops.signal import fourier, windows
 from mila.random.seeds import Seed, host_rng
 from mila.registry.family import Family, Identifier, subclasses_in
 
@@ -217,6 +218,44 @@ class Orthogonal(Initializer):
         return (q.T if rows < columns else q).reshape(shape)
 
 
+class STFT(Initializer):
+    """The `"real"` or `"imag"` side of the Fourier basis under a window, as a kernel (frame_length, 1, bins).
+
+    `window` is the name of one of SciPy's, its values, or None. `"density"` scales it to a length of 1, and
+    `"spectrum"` to a sum of 1.
+    """
+
+    SCALINGS = ("density", "spectrum", None)
+
+    def __init__(
+        self,
+        side: str = "real",
+        window: str | ArrayLike | None = "hann",
+        scaling: str | None = "density",
+        periodic: bool = False,
+    ) -> None:
+        self.side = checks.one_of(self, "side", side, ("real", "imag"))
+        self.window, self.periodic = windows.setting(self, window, windows.NAMED), periodic
+        self.scaling = checks.one_of(self, "scaling", scaling, self.SCALINGS)
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        if len(shape) != 3 or shape[2] < 2:
+            raise ValueError(f"STFT fills a kernel (frame_length, 1, bins) of two or more bins, but got shape {shape}.")
+        length, _, bins = shape
+        basis = fourier.roots(np.outer(range(length), range(bins)), 2 * (bins - 1))
+        kernel = (basis.real if self.side == "real" else basis.imag) * self._taper(length)[:, None]
+        return np.broadcast_to(kernel[:, None], shape).copy()
+
+    def _taper(self, length: int) -> Array:
+        if self.window is None:
+            return np.ones(length)
+        taper = windows.named(self.window, length, self.periodic) if isinstance(self.window, str) else self.window
+        if len(taper) != length or not np.any(taper):
+            raise ValueError(f"STFT needs a `window` of {length} values that are not all zero, but got {taper!r:.80}.")
+        scales = {"density": np.linalg.norm(taper), "spectrum": np.abs(taper).sum(), None: 1}
+        return np.asarray(np.divide(taper, scales[self.scaling]))
+
+
 zeros, ones, constant = Zeros, Ones, Constant
 random_normal, random_uniform, truncated_normal = RandomNormal, RandomUniform, TruncatedNormal
 glorot_normal, he_normal, lecun_normal = GlorotNormal, HeNormal, LecunNormal
@@ -224,6 +263,7 @@ glorot_uniform, he_uniform, lecun_uniform = GlorotUniform, HeUniform, LecunUnifo
 variance_scaling = VarianceScaling
 identity = IdentityInitializer = Identity
 orthogonal = OrthogonalInitializer = Orthogonal
+stft = STFTInitializer = STFT
 
 _CLASSES = subclasses_in(globals(), Initializer)
 _FAMILY = Family[Filler | None](

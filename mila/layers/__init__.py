@@ -6,6 +6,8 @@ from mila.layers.activations.softmax import *
 from mila.layers.attention.grouped_query import *
 from mila.layers.attention.multi_head import *
 from mila.layers.attention.single_head import *
+from mila.layers.audio.mel import *
+from mila.layers.audio.stft import *
 from mila.layers.convolution.conv import *
 from mila.layers.convolution.depthwise import *
 from mila.layers.convolution.pooling import *

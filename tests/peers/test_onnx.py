@@ -119,6 +119,23 @@ def test_models_agree_at_any_size(name, exported, device):
         assert_agrees(session, model, batch(size, length))
 
 
+@pytest.mark.parametrize(
+    ("make", "channels", "shortest"),
+    [
+        (lambda: layers.MelSpectrogram(512, 160, 400, num_mel_bins=20, top_db=30), (), 30),
+        (lambda: layers.STFTSpectrogram("psd"), (2,), 256),
+        (lambda: layers.STFTSpectrogram("stft", 20, 7, padding="same"), (1,), 1),
+        (lambda: layers.Lambda(lambda x: ops.istft(ops.stft(x, 34, 8, 34), 34, 8, 34)), (), 8),
+    ],
+    ids=["mel", "valid", "same", "there and back"],
+)
+def test_clips_of_any_length(make, channels, shortest, exported):
+    model = stack((None, *channels), make())
+    session = exported(model)
+    for size, samples in (1, shortest), (3, 1001), (2, 4096):
+        assert_agrees(session, model, floats(size, samples, *channels))
+
+
 @pytest.mark.parametrize("make", ZOO, ids=lambda make: make.__name__)
 def test_every_kind_of_graph(make, exported):
     model, x = make(mila)

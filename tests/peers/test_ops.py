@@ -121,7 +121,8 @@ def test_activations_and_their_gradients_at_the_kinks(name, keras):
 def test_initializers(name, keras):
     ours, theirs = initializers.get(name), keras.initializers.get(name)
     assert initializers.serialize(ours) == keras.initializers.serialize(theirs)
-    found, expected = (np.quantile(np.asarray(f((200, 300))), np.linspace(0.05, 0.95, 7)) for f in (ours, theirs))
+    shape = (200, 1, 300) if name == "STFT" else (200, 300)
+    found, expected = (np.quantile(np.asarray(f(shape)), np.linspace(0.05, 0.95, 7)) for f in (ours, theirs))
     assert_allclose(found, expected, atol=0.04 * np.abs(expected).max())
 
 

@@ -11,7 +11,7 @@ from mila.saving import configs
 from mila.saving.configs import Config
 
 _MODELS = ("Functional", "Model", "Sequential")
-_PREPROCESSING = ("Discretization", "IntegerLookup", "Normalization", "TextVectorization")
+_PREPROCESSING = ("Discretization", "IntegerLookup", "MelSpectrogram", "Normalization", "TextVectorization")
 
 
 def upgrade(config: Config) -> None:
@@ -29,7 +29,9 @@ def _sort_input_keys(config: Config) -> None:
 
 
 def _mark_preprocessing(config: Config) -> None:
-    """Only ASCII was lowercased, a given variance of zero stayed zero, and float32 could merge boundaries or ids."""
+    """Only ASCII was lowercased, a given variance of zero stayed zero, float32 could merge boundaries or ids, and
+    `top_db` counted from the loudest clip of a batch.
+    """
     for entry in entries(config):
         if entry["class_name"] in _PREPROCESSING or _is_users(entry):
             marks.add(entry, AS_IN_KERAS)

@@ -1,0 +1,1 @@
+"""Layers that turn waveforms into spectrograms."""
