@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 
 import mila
 from mila.backend.policy import sees_nvidia_gpu
+
+# A shell makes its background jobs ignore Ctrl-C, and the tests of that would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -7,6 +7,7 @@ import re
 import shutil
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -21,6 +22,8 @@ _default: str | None = None
 _override: ContextVar[str | None] = ContextVar("device", default=None)
 _opening = threading.RLock()
 _own_gpu = 0
+_thread = threading.local()
+_unleased: list[DeviceContext] = []
 
 
 def set_device(name: str) -> None:
@@ -48,6 +51,24 @@ def get_context(name: str | None = None) -> DeviceContext:
     """The context of a device, by default the policy's."""
     name = name or _override.get() or _default or os.environ.get("MILA_DEVICE") or "auto"
     return _context(name)
+
+
+def private_context() -> DeviceContext:
+    """A CPU context that is this thread's alone, so that its work waits for no step. It outlives the thread."""
+    if not hasattr(_thread, "lease"):
+        _thread.lease = _Lease()
+    context: DeviceContext = _thread.lease.context
+    return context
+
+
+class _Lease:
+    def __init__(self) -> None:
+        from mila.backend.cpu.runtime.context import CpuContext
+
+        with _opening:
+            register_operations("cpu")
+            self.context = _unleased.pop() if _unleased else CpuContext(is_private=True)
+        weakref.finalize(self, _unleased.append, self.context)
 
 
 def create_operation(

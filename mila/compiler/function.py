@@ -106,7 +106,7 @@ class Function:
         """For each of the latest traces that did not settle, the fingerprint of its graph if it may hold a time."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if scope.trace is not None or scope.tapes:
+        if scope.trace is not None or scope.tapes or scope.draws is not None:
             return self._function(*args, **kwargs)
         compiled, inputs = self.prepare(*args, **kwargs)
         outputs = compiled.program.run(inputs)
@@ -172,7 +172,7 @@ class Function:
             Recorder(shared),
             [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec | np.ndarray)],
         )
-        with device(context.name), scoped(autocast=None, owner=None), collector_paused():
+        with device(context.name), scoped(autocast=None, owner=None, is_aside=False), collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
             form = (fingerprint(graph.nodes, graph.results), str(template)) if recorder.unrepeatable else None
             is_settled = self._settles(recorder, form)

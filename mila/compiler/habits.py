@@ -64,7 +64,8 @@ class Habits:
 
 def is_plainly_eager() -> bool:
     """Whether ops run at once, and nothing but tapes looks at them."""
-    return scope.trace is None and not scope.observers and scope.share is None and scope.condition is None
+    is_watched = scope.observers or scope.share is not None or scope.condition is not None
+    return scope.trace is None and not is_watched and scope.draws is None
 
 
 def are_all_ours(objects: Iterable[object]) -> bool:

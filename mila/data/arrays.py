@@ -1,7 +1,6 @@
 """Batches of the rows of arrays."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +9,10 @@ from numpy.typing import NDArray
 
 from mila.backend.core import DeviceContext, ceil_div
 from mila.compiler.feed import Feed
-from mila.data.shares import share_of
-from mila.data.source import Batches, Reading, Source, prefetched
+from mila.data.pipeline.loading import loaded
+from mila.data.pipeline.pending import Rows
+from mila.data.source import Batches, Reading, Source
+from mila.data.streams import own_rows
 from mila.data.table import Table
 
 LARGEST_COPY = 1 << 30
@@ -20,14 +21,10 @@ DEVICE_SHARE = 0.25
 """How much of a device's free memory the data may take."""
 DEFAULT_BATCH_SIZE = 32
 _WORTH_A_THREAD = 1 << 16
-_AHEAD = 2
 
 
 class ArraySource(Source):
-    """Given a context, arrays that fit go there once and programs gather their own batches. Others are streamed.
-
-    With a context, too, each rank reads only its own rows of a batch.
-    """
+    """Given a context, arrays that fit go there once and programs gather their own batches. Others are streamed."""
 
     def __init__(
         self,
@@ -61,7 +58,11 @@ class ArraySource(Source):
             return
         numbers = np.arange(order.start, order.stop) if isinstance(order, range) else order
         full, last = np.split(numbers, [len(numbers) - len(numbers) % size])
-        runs = [(run, share_of(run.shape[1])) for run in (full.reshape(-1, size), last[None]) if run.size]
+        runs = [
+            (run, self.seat and self.seat.share_of(run.shape[1]))
+            for run in (full.reshape(-1, size), last[None])
+            if run.size
+        ]
         runs = [(run if share is None else run[:, share.rows], share) for run, share in runs]
         self._feed.start(np.concatenate([run.ravel() for run, _ in runs]))
         for run, share in runs:
@@ -100,18 +101,12 @@ class ArraySource(Source):
         return self.table.take(places)
 
     def _stream(self, order: range | NDArray[Any]) -> Reading:
-        def load(start: int) -> Batches:
-            rows = order[start : start + self.batch_size]
-            share = None if self._context is None else share_of(len(rows))
-            return Batches(self._take(rows if share is None else rows[share.rows]), share=share)
-
-        starts = range(0, len(order), self.batch_size)
+        size = self.batch_size
         is_work = self.shuffle or any(column.needs_copy for column in self.table.columns)
-        may_run_ahead = len(starts) > 1 and self.changes != "between steps"
-        if is_work and may_run_ahead and self.batch_size * self._row_bytes >= _WORTH_A_THREAD:
-            yield from prefetched(ThreadPoolExecutor(1, "mila-data"), load, starts, _AHEAD)
-        else:
-            yield from map(load, starts)
+        may_run_ahead = len(order) > size and self.changes != "between steps"
+        workers = int(bool(is_work) and may_run_ahead and size * self._row_bytes >= _WORTH_A_THREAD)
+        batches = (Rows(self._take, order[start : start + size], workers) for start in range(0, len(order), size))
+        return loaded(own_rows(batches, lambda batch: batch, self.seat))
 
     @cached_property
     def _feed(self) -> Feed | None:

@@ -1,7 +1,7 @@
 """`BucketDataset`: batches of sequences of about one length, in few shapes."""
 
 from collections.abc import Sized
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from mila import checks, tree
 from mila.backend.core import ceil_div, round_up
-from mila.data.iterables import host_batch
 from mila.data.packing import (
     Arrays,
     MaskedWeights,
@@ -18,11 +17,12 @@ from mila.data.packing import (
     present,
     unpack_x_y_sample_weight,
 )
+from mila.data.pipeline.loading import loaded
+from mila.data.pipeline.pending import Call
 from mila.data.py_dataset import PyDataset
 from mila.data.ragged import NESTING, Ragged, require_at_most
-from mila.data.schema import UNKNOWN, Schema
-from mila.data.source import Batches, Reading, Source
-from mila.data.table import ClassWeight
+from mila.data.source import Reading, Source
+from mila.data.streams import Conversion, own_rows
 
 _FINEST = 8
 
@@ -101,15 +101,17 @@ class BucketDataset(PyDataset):
         return ceil_div(len(self._buckets), self.batch_size)
 
     def __getitem__(self, index: int) -> Arrays:
-        batch: Arrays = map_masked(lambda weights, _: weights, self._batch(self.samples[index]))
+        batch: Arrays = map_masked(lambda weights, _: weights, self.batch(self.samples[index], Conversion()))
         return batch
 
     @cached_property
     def samples(self) -> list[NDArray[Any]]:
         """For each batch, the numbers of its samples."""
-        return self._plan(self.seed)
+        return self.plan(self.seed)
 
-    def _plan(self, seed: int | None) -> list[NDArray[Any]]:
+    def plan(self, seed: int | None) -> list[NDArray[Any]]:
+        """`samples`, for the pass that has this seed."""
+
         def order(count: int) -> NDArray[Any]:
             return np.arange(count) if seed is None else rng.permutation(count)
 
@@ -117,7 +119,8 @@ class BucketDataset(PyDataset):
         by_bucket = np.lexsort((order(count), self._buckets))
         return [by_bucket[start : start + self.batch_size] for start in order(len(self)) * self.batch_size]
 
-    def _batch(self, samples: NDArray[Any], class_weight: ClassWeight | None = None, schema: Schema = UNKNOWN) -> Any:
+    def batch(self, samples: NDArray[Any], convert: Conversion) -> Any:
+        """These samples as a step takes them."""
         length = self._buckets[samples].max()
 
         def take(column: Any) -> Any:
@@ -132,7 +135,7 @@ class BucketDataset(PyDataset):
             weights = np.ones(len(samples), "float32") if weights is None else weights
             return MaskedWeights((mask.T * weights.T).T, mask)
 
-        batch, targets = host_batch(tree.map_structure(take, self._columns), class_weight, schema), self._columns[1]
+        batch, targets = convert(tree.map_structure(take, self._columns)), self._columns[1]
         if not any(isinstance(target, Ragged) for target in tree.flatten(targets)):
             return batch
         x, y, weights = unpack_x_y_sample_weight(batch)
@@ -155,8 +158,8 @@ def _require_fitting_weights(targets: Any, weights: Any) -> None:
 class BucketSource(Source):
     """The loader's seed and count of batches settle every batch, so a checkpoint holds the dataset's position."""
 
-    def __init__(self, dataset: BucketDataset, shuffle: bool, class_weight: ClassWeight | None, schema: Schema) -> None:
-        self._dataset, self._class_weight, self._schema = dataset, class_weight, schema
+    def __init__(self, dataset: BucketDataset, shuffle: bool, convert: Conversion) -> None:
+        self._dataset, self._load = dataset, partial(dataset.batch, convert=convert)
         self.needs_seed = shuffle and dataset.seed is not None
 
     @property
@@ -167,8 +170,9 @@ class BucketSource(Source):
         return self._load(self._dataset.samples[0])
 
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
-        plan = self._dataset._plan(seed + (self._dataset.seed or 0)) if self.needs_seed else self._dataset.samples
-        return (Batches(self._load(samples)) for samples in plan[start:stop])
+        plan = self._dataset.plan(seed + (self._dataset.seed or 0)) if self.needs_seed else self._dataset.samples
+        batches = (Call(partial(self._load, samples), workers=1) for samples in plan[start:stop])
+        return loaded(own_rows(batches, lambda batch: batch, self.seat))
 
     def in_given_order(self, outputs: NDArray[Any]) -> NDArray[Any]:
         order = np.concatenate(self._dataset.samples)
@@ -178,6 +182,3 @@ class BucketSource(Source):
                 f"got shape {outputs.shape}. Leave `steps` out, or call `predict_on_batch` on each batch."
             )
         return outputs[np.argsort(order)]
-
-    def _load(self, samples: NDArray[Any]) -> Any:
-        return self._dataset._batch(samples, self._class_weight, self._schema)

@@ -1,15 +1,14 @@
 """Batches from a generator or any other iterable."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from mila import tree
-from mila.data.packing import present, unpack_x_y_sample_weight
-from mila.data.schema import UNKNOWN, Schema
-from mila.data.source import Batches, Reading, Source, no_batches
-from mila.data.table import ClassWeight, batch_of
+from mila.data.packing import present
+from mila.data.source import Batches, Reading, Source, ignore, no_batches, passed_over
+from mila.data.streams import Conversion
 
 T = TypeVar("T")
 
@@ -37,19 +36,15 @@ class Lookahead(Generic[T]):
             yield self._fetched.pop()
 
 
-def host_batch(batch: Any, class_weight: ClassWeight | None, schema: Schema = UNKNOWN) -> Any:
-    """What a dataset gave, as arrays that a step can take."""
-    return batch_of(*unpack_x_y_sample_weight(batch), class_weight, schema, is_all=False)
-
-
 class IterableSource(Source):
     """It is read on the caller's thread. On a GPU, that happens while the step before is running."""
 
     length: int | None = None
     _upcoming: Lookahead[Any]
+    _position: int
 
-    def __init__(self, iterable: Iterable[Any], class_weight: ClassWeight | None, schema: Schema) -> None:
-        self.dataset, self._class_weight, self._schema = iterable, class_weight, schema
+    def __init__(self, iterable: Iterable[Any], convert: Conversion) -> None:
+        self.dataset, self._convert = iterable, convert
         self.is_repeatable = _can_start_over(iterable)
         with suppress(TypeError):
             self.length = len(iterable)  # type: ignore[arg-type]
@@ -73,10 +68,10 @@ class IterableSource(Source):
         if self.is_repeatable:
             self.length = self._position
 
-    def skip(self, count: int) -> int:
+    def skip(self, seed: int, count: int, before: Callable[[int], None] = ignore) -> int:
         if self.is_repeatable:
             self._rewind()
-        self._position += sum(1 for _ in itertools.islice(self._upcoming, max(0, count - self._position)))
+        self._position = passed_over(iter(self._upcoming), range(self._position, count), before)
         return self._position
 
     def keep(self, steps: int | None) -> None:
@@ -109,16 +104,14 @@ class IterableSource(Source):
             self.dataset, self.is_repeatable = kept, True
 
     def _rewind(self) -> None:
-        self._upcoming = Lookahead(_converted(self.dataset, self._class_weight, self._schema, self._first))
+        self._upcoming = Lookahead(_converted(self.dataset, self._convert, self._first))
         self._position = 0
 
 
-def _converted(
-    iterable: Iterable[Any], class_weight: ClassWeight | None, schema: Schema, first: list[Any]
-) -> Iterator[Any]:
+def _converted(iterable: Iterable[Any], convert: Conversion, first: list[Any]) -> Iterator[Any]:
     """The batches for a step. The first one ever is also put in `first`."""
     for given in iterable:
-        batch = host_batch(given, class_weight, schema)
+        batch = convert(given)
         if not first:
             first.append(batch)
         yield batch

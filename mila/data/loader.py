@@ -12,18 +12,21 @@ from mila.backend.core import DeviceContext, ranks
 from mila.data.arrays import ArraySource
 from mila.data.buckets import BucketDataset, BucketSource
 from mila.data.columns import is_array
+from mila.data.dataset import Dataset
 from mila.data.iterables import IterableSource, Lookahead
 from mila.data.journal import Journal
-from mila.data.packing import Arrays
+from mila.data.packing import Arrays, present
+from mila.data.pipeline.counts import INFINITE_CARDINALITY
 from mila.data.py_dataset import PyDataset, PyDatasetSource
 from mila.data.schema import UNKNOWN, Schema
-from mila.data.source import Batches, Reading, Source, no_batches
+from mila.data.shares import Seat, cut
+from mila.data.source import SEEDS, Batches, Reading, Source, no_batches
+from mila.data.streams import Conversion, DatasetSource
 from mila.data.table import ClassWeight, Table
 from mila.data.tokens import TokenDataset, TokenSource
 from mila.random import seeds
 
 _POSITION = ("epochs", "done", "seed", "taken")
-_SEEDS = 2**53
 
 
 def gives_batches(x: object) -> bool:
@@ -50,15 +53,20 @@ def open_source(
     if y is None and gives_batches(x):
         if sample_weight is not None:
             raise ValueError(f"A {type(x).__name__} gives `(x, y, sample_weight)` itself. Leave `sample_weight` out.")
+        convert = Conversion(class_weight, schema)
+        if isinstance(x, Dataset):
+            if steps is None and x.cardinality() == INFINITE_CARDINALITY:
+                raise ValueError("The dataset repeats without end, so say how many steps to take from it.")
+            return DatasetSource(x.stage, convert)
         if type(x) is TokenDataset:
-            return TokenSource(x, bool(shuffle), class_weight)
+            return TokenSource(x, bool(shuffle), convert)
         if isinstance(x, BucketDataset):
-            return BucketSource(x, bool(shuffle), class_weight, schema)
+            return BucketSource(x, bool(shuffle), convert)
         if not isinstance(x, PyDataset):
-            return IterableSource(x, class_weight, schema)
+            return IterableSource(x, convert)
         if steps is None and x.num_batches is None:
             raise ValueError(f"{type(x).__name__} has no `__len__`, so say how many steps to take from it.")
-        return PyDatasetSource(x, bool(shuffle), class_weight, schema)
+        return PyDatasetSource(x, bool(shuffle), convert)
     if gives_batches(x) and not isinstance(x, list):
         raise ValueError(f"A {type(x).__name__} gives `(x, y)` batches itself. Leave `y` out.")
     return ArraySource(Table(x, y, sample_weight, class_weight, schema), batch_size, steps, shuffle, context)
@@ -80,6 +88,7 @@ class Loader:
             steps = steps if wraps else None
         self.source, self._steps, self._wraps = source, steps, wraps and steps is not None
         self._world = ranks.world if is_shared else ranks.Ranks()
+        source.seat = Seat.own() if is_shared else None
         self.done = 0
         """The batches handed out in this epoch."""
         self.shortage: str | None = None
@@ -117,12 +126,12 @@ class Loader:
                 "once: make it loop for ever and give the number of steps, or use a `PyDataset`."
             )
 
-    def look_ahead(self) -> None:
-        """Loads the next batch now, or shuffles for the next pass, while the device is busy."""
-        if self.source.changes != "between steps":
-            self._upcoming.peek()
+    def look_ahead(self) -> list[NDArray[Any]]:
+        """While the device is busy, loads the next batch and gives its arrays, or shuffles for the next pass."""
+        upcoming = [] if self.source.changes == "between steps" else self._upcoming.peek()
         if self.source.needs_seed and self._taken == self.source.length:
-            self.source.expect(int(copy.deepcopy(seeds.host_rng()).integers(_SEEDS)))
+            self.source.expect(int(copy.deepcopy(seeds.host_rng()).integers(SEEDS)))
+        return [array for batches in upcoming if batches.feed is None for array in present(batches.data)]
 
     def recall(self, step: int) -> tuple[Any, NDArray[Any]] | None:
         """The whole batch of a step of this epoch, counted from zero, and the numbers of its rows. Only arrays can."""
@@ -155,6 +164,7 @@ class Loader:
 
     def position(self) -> dict[str, Any]:
         position: dict[str, Any] = dict(zip(_POSITION, (self._epochs, self.done, self._seed, self._taken), strict=True))
+        position["source"] = self.source.state()
         return position if self._journal is None else {**position, "journal": self._journal.entries()}
 
     def seek(self, position: dict[str, Any]) -> bool:
@@ -170,13 +180,13 @@ class Loader:
                 journal.return_to("end")
             source.on_epoch_end()
         self._epochs, self.done, self._seed, self._taken = (position[key] for key in _POSITION)
+        source.restore(position.get("source"))
         if self.done:
             journal.return_to("begin")
             source.on_epoch_begin()
             is_same = journal.retrace(self._seed, self._taken - self.done, self._taken) or self.done == self.steps
         else:
-            journal.return_to("pass")
-            self._skip_to_epoch()
+            self._skip_to_epoch(journal)
             is_same = True
         self.resume_drawing()
         return is_same
@@ -188,12 +198,12 @@ class Loader:
             if self.done:
                 self._journal.return_to(self._taken)
 
-    def _skip_to_epoch(self) -> None:
+    def _skip_to_epoch(self, journal: Journal) -> None:
         if self.source.is_repeatable and not self._wraps:
             self._taken = 0
-        if self.source.skip(self._taken) > self._taken and self._steps:
+        if journal.skip(self._seed, self._taken) > self._taken and self._steps:
             # A generator cannot go back to the start of an epoch that is redone, so it goes on to that of the next.
-            self._taken = self.source.skip(self._taken + self._steps)
+            self._taken = self.source.skip(self._seed, self._taken + self._steps)
 
     def _hook(self, moment: Literal["begin", "end"]) -> None:
         if self._journal is not None:
@@ -202,7 +212,8 @@ class Loader:
 
     def _read(self, admit: Callable[[int], int]) -> Reading:
         if self._taken == 0 and self.source.needs_seed:
-            self._seed = self._world.gather("shuffling", int(seeds.host_rng().integers(_SEEDS)))[0]
+            self._seed, state = self._world.gather("shuffling", (self.source.next_seed(), self.source.state()))[0]
+            self.source.restore(state)
         self._passes.append((self._seed, self.done - self._taken))
         stop = None if self._steps is None else self._taken + self._steps - self.done
         reading = self.source.read(self._seed, self._taken, stop)
@@ -211,9 +222,15 @@ class Loader:
                 self._journal.begin_pass()
             reading = self._journal.following(reading, self._taken)
         with closing(reading):
-            self._upcoming = Lookahead(reading)
+            self._upcoming = Lookahead(self._own_rows(batches) for batches in reading)
             for data, left, feed, share in self._upcoming:
                 while left:
                     length = admit(left)
                     left, self.done, self._taken = left - length, self.done + length, self._taken + length
                     yield Batches(data, length, feed, share)
+
+    def _own_rows(self, batches: Batches) -> Batches:
+        if batches.share is not None or self.source.seat is None:
+            return batches
+        rows, share = cut(batches.data, self.source.seat)
+        return Batches(rows, share=share)

@@ -1,25 +1,23 @@
-"""`PyDataset`, and the workers that load its batches."""
+"""`PyDataset`: batches by number."""
 
 import itertools
-import os
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from mila import checks
-from mila.data.iterables import host_batch
+from mila.data import processes
 from mila.data.packing import Arrays
+from mila.data.pipeline.loading import loaded
+from mila.data.pipeline.pending import Call
+from mila.data.pipeline.pool import Pool
 from mila.data.randomness import Generators
-from mila.data.schema import Schema
-from mila.data.source import Batches, Reading, Source, no_batches, prefetched
-from mila.data.table import ClassWeight
-
-_SECONDS_PER_LOOK = 0.2
+from mila.data.source import Batches, Reading, Source, no_batches
+from mila.data.streams import Conversion
+from mila.graph.scope import scoped
+from mila.random.seeds import Draws
 
 
 class PyDataset:
@@ -31,6 +29,7 @@ class PyDataset:
     workers = 1
     use_multiprocessing = False
     max_queue_size = 10
+    _passes = 0
 
     def __init__(self, workers: int = 1, use_multiprocessing: bool = False, max_queue_size: int = 10) -> None:
         self.workers = checks.integer(self, "workers", workers, least=0)
@@ -67,16 +66,29 @@ def _batch(dataset: PyDataset, index: int) -> Arrays:
 
 
 class PyDatasetSource(Source):
-    dataset: PyDataset
+    """mila's random ops draw by a batch's index, so they repeat whichever worker loads it."""
 
-    def __init__(self, dataset: PyDataset, shuffle: bool, class_weight: ClassWeight | None, schema: Schema) -> None:
-        self.dataset, self.shuffle, self._class_weight, self._schema = dataset, shuffle, class_weight, schema
+    dataset: PyDataset
+    needs_seed = True
+
+    def __init__(self, dataset: PyDataset, shuffle: bool, convert: Conversion) -> None:
+        self.dataset, self.shuffle, self._convert = dataset, shuffle, convert
         self._in_processes = dataset.use_multiprocessing and dataset.workers > 0
-        self.needs_seed = shuffle or self._in_processes
+        self._workers = dataset.workers if self._in_processes or dataset.workers > 1 else 0
 
     @property
     def length(self) -> int | None:
         return self.dataset.num_batches
+
+    def next_seed(self) -> int:
+        self.dataset._passes += 1
+        return super().next_seed()
+
+    def state(self) -> int:
+        return self.dataset._passes
+
+    def restore(self, state: int | None) -> None:
+        self.dataset._passes = state or 0
 
     def sample(self) -> Any:
         if self.length == 0:
@@ -85,21 +97,15 @@ class PyDatasetSource(Source):
 
     @cached_property
     def _first(self) -> Batches:
-        return self.load(0)
+        return self.load(0, 0)
 
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
-        dataset, indices = self.dataset, itertools.islice(self._order(seed), start, stop)
-        ahead = max(dataset.max_queue_size, dataset.workers)
+        load, pool = self.load, Pool()
         if self._in_processes:
-            from concurrent.futures import ProcessPoolExecutor
-
             # Each epoch gets new processes, which see what `on_epoch_end` has changed.
-            pool = ProcessPoolExecutor(dataset.workers, initializer=_serve, initargs=(self,))
-            yield from prefetched(pool, partial(_load_in_worker, seed), indices, ahead)
-        elif dataset.workers > 1:
-            yield from prefetched(ThreadPoolExecutor(dataset.workers, "mila-data"), self.load, indices, ahead)
-        else:
-            yield from map(self.load, indices)
+            load, pool = _load_in_worker, Pool(partial(processes.start, partial(_serve, self)))
+        batches = (Call(partial(load, seed, index), workers=self._workers) for index in self._order(seed, start, stop))
+        return loaded(batches, self._workers and max(self.dataset.max_queue_size, self._workers), pool)
 
     def on_epoch_begin(self) -> None:
         self.dataset.on_epoch_begin()
@@ -107,13 +113,15 @@ class PyDatasetSource(Source):
     def on_epoch_end(self) -> None:
         self.dataset.on_epoch_end()
 
-    def _order(self, seed: int) -> Iterable[int]:
+    def _order(self, seed: int, start: int, stop: int | None) -> Iterable[int]:
         if self.length is None:
-            return itertools.count()
-        return map(int, np.random.default_rng(seed).permutation(self.length)) if self.shuffle else range(self.length)
+            return itertools.count(start) if stop is None else range(start, stop)
+        order = np.random.default_rng(seed).permutation(self.length).tolist() if self.shuffle else range(self.length)
+        return order[start:stop]
 
-    def load(self, index: int) -> Batches:
-        return Batches(host_batch(_batch(self.dataset, index), self._class_weight, self._schema))
+    def load(self, seed: int, index: int) -> Batches:
+        with scoped(draws=Draws(seed, (self.dataset._passes, index), {}), is_aside=self._workers > 0):
+            return Batches(self._convert(_batch(self.dataset, index)))
 
 
 _served: PyDatasetSource
@@ -122,24 +130,10 @@ _reseed: Callable[[int, int], None]
 
 def _serve(source: PyDatasetSource) -> None:
     global _served, _reseed
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     _served, _reseed = source, Generators(source.dataset).reseeder()
-
-
-def _end_with_parent() -> None:
-    """A trainer that is killed cannot end its workers.
-
-    Its other children may keep the pipe open by which `is_alive` tells, so a new parent counts as a sign too.
-    """
-    from multiprocessing import parent_process
-
-    trainer, parent = parent_process(), os.getppid()
-    while trainer is not None and trainer.is_alive() and os.getppid() == parent:
-        time.sleep(_SECONDS_PER_LOOK)
-    os._exit(1)
 
 
 def _load_in_worker(seed: int, index: int) -> Batches:
     """Workers start as copies and would all draw the same random numbers, so each batch gets seeds of its own."""
     _reseed(seed, index)
-    return _served.load(index)
+    return _served.load(seed, index)

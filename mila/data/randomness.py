@@ -4,7 +4,6 @@ import random
 import sys
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +19,8 @@ class Handle(NamedTuple):
     kind: str
     read: Callable[[], Any]
     write: Callable[[Any], object]
-    seed: Callable[[int], object]
+    seed: Callable[[int], object] | None = None
+    """mila's own need none, since in a dataset they draw by the element."""
 
 
 class Generators:
@@ -31,7 +31,7 @@ class Generators:
         if torch := sys.modules.get("torch"):
             shared.append(torch.default_generator)
         held = (item for item in reachable(owner) if all(item is not other for other in shared))
-        own = Handle("mila", seeds.get_state, seeds.set_state, seeds.set_seed)
+        own = Handle("mila", seeds.get_state, seeds.set_state)
         self._global = [own, *filter(None, map(handle_of, shared))]
         self._held = list(filter(None, map(handle_of, held)))
         self._by_key = {handle.kind: handle for handle in self._global}
@@ -49,16 +49,15 @@ class Generators:
         """A function that starts every generator on numbers of its own for a seed and a batch's index.
 
         Generators that are alike now stay alike, since that is how an image and its mask are moved together.
-        A forked process can neither touch nor draw from a counter on a GPU, so those are passed over.
         """
-        salted = list(enumerate(self._global))
-        for handle in self._held:
-            with suppress(RuntimeError):
-                salted.append((zlib.crc32(repr(_listed(handle.read())).encode()), handle))
+        salted = [
+            *enumerate(self._global),
+            *((zlib.crc32(repr(_listed(x.read())).encode()), x) for x in self._held if x.seed),
+        ]
 
         def reseed(seed: int, index: int) -> None:
             for salt, handle in salted:
-                with suppress(RuntimeError):
+                if handle.seed:
                     handle.seed(int(np.random.SeedSequence([seed, index, salt]).generate_state(1, np.uint64)[0]))
 
         return reseed
@@ -77,7 +76,7 @@ def handle_of(item: Any) -> Handle | None:
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         return Handle("random", item.getstate, item.setstate, item.seed)
     if issubclass(kind, seeds.SeedGenerator):
-        return Handle("counter", lambda: int(item.state), item.state.assign, lambda n: item.state.assign(n >> 2))
+        return Handle("counter", lambda: int(item.state), item.state.assign)
     if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Generator):
         get, put = item.get_state, item.set_state
         return Handle("torch", lambda: get().numpy(), lambda state: put(torch.tensor(state)), item.manual_seed)

@@ -1,15 +1,17 @@
 """`Source`: where batches come from."""
 
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
 from mila.compiler.feed import Feed
+from mila.data.shares import Seat
 from mila.graph.sharing import Share
+from mila.random import seeds
+
+SEEDS = 2**53
 
 
 class Batches(NamedTuple):
@@ -25,6 +27,19 @@ class Batches(NamedTuple):
 Reading: TypeAlias = Generator[Batches, None, None]
 
 
+def ignore(_: int) -> None:
+    return
+
+
+def passed_over(batches: Iterator[Any], indices: range, before: Callable[[int], None]) -> int:
+    """Takes a batch for each index, and gives the index of the next."""
+    for index in indices:
+        before(index)
+        if next(batches, None) is None:
+            return index
+    return max(indices.start, indices.stop)
+
+
 class Source(ABC):
     """The batches of one pass over some data, numbered from zero."""
 
@@ -37,6 +52,8 @@ class Source(ABC):
     """When a callback may write to the arrays. They are then converted and sent to the device again."""
     dataset: Any = None
     """The user's object, if its code makes the batches, so that the seed alone does not settle them."""
+    seat: Seat | None = None
+    """Among ranks that share the batches, this one. A source that can load only its rows does so."""
 
     @property
     @abstractmethod
@@ -51,12 +68,30 @@ class Source(ABC):
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         """The batches from `start` up to `stop` or the end, in the order that the seed decides."""
 
+    def next_seed(self) -> int:
+        """Begins a pass."""
+        return int(seeds.host_rng().integers(SEEDS))
+
+    def state(self) -> Any:
+        """What its batches follow from beside the seed, as plain data."""
+        return None
+
+    def restore(self, state: Any) -> None:
+        return
+
+    def close(self) -> None:
+        """Ends the workers of a pass that was left open."""
+        return
+
     def expect(self, seed: int) -> None:
         """Gets ready for a pass that will probably have this seed."""
         return
 
-    def skip(self, count: int) -> int:
-        """Goes to that batch of a pass, if batches can only be read in turn. It gives the batch at which it then is."""
+    def skip(self, seed: int, count: int, before: Callable[[int], None] = ignore) -> int:
+        """Goes to that batch of a pass, if batches can only be read in turn. It gives the batch at which it then is.
+
+        `before` is told the index of each batch that is to be passed over.
+        """
         return count
 
     def keep(self, steps: int | None) -> None:
@@ -84,17 +119,3 @@ class Source(ABC):
 
 def no_batches() -> ValueError:
     return ValueError("The data is empty: it gave no batches. A generator can be read only once, so make a new one.")
-
-
-def prefetched(pool: Executor, load: Callable[[int], Batches], keys: Iterable[int], ahead: int) -> Reading:
-    """`load` of each key in order, with the pool working that many keys ahead. The pool ends with the generator."""
-    pending: deque[Future[Batches]] = deque()
-    try:
-        for key in keys:
-            pending.append(pool.submit(load, key))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mila import checks
 from mila.backend.core import ceil_div
-from mila.data.iterables import host_batch
+from mila.data.pipeline.loading import loaded
+from mila.data.pipeline.pending import Rows
 from mila.data.py_dataset import PyDataset
-from mila.data.source import Batches, Reading, Source
-from mila.data.table import ClassWeight
+from mila.data.source import Reading, Source
+from mila.data.streams import Conversion, own_rows
 from mila.data.token_files import mapped
 
 _ROUNDS = 6
@@ -52,28 +54,30 @@ class TokenDataset(PyDataset):
             )
 
     def __len__(self) -> int:
-        windows = _count_windows(self)
-        return max(1, windows // self.batch_size) if self.shuffle else ceil_div(windows, self.batch_size)
+        return max(1, self._count // self.batch_size) if self.shuffle else ceil_div(self._count, self.batch_size)
 
     def __getitem__(self, index: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        return _batch(self, range(len(self))[index], self.seed)
+        return self.windows(self.seed, self.numbers(range(len(self))[index]))
 
+    def numbers(self, index: int) -> NDArray[Any]:
+        """The places of a batch's windows in a pass."""
+        return np.arange(index * self.batch_size, min((index + 1) * self.batch_size, self._count))
 
-def _count_windows(dataset: TokenDataset) -> int:
-    """Shuffling leaves room for the first window to start at any phase."""
-    spare = dataset.context_length if dataset.shuffle else 1
-    return max(1, (len(dataset.tokens) - spare) // dataset.context_length)
+    def windows(self, seed: int, numbers: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Those at these places of the pass that has this seed."""
+        length, first = self.context_length, 0
+        if self.shuffle:
+            phase, *keys = np.random.SeedSequence(seed).generate_state(1 + _ROUNDS, np.uint64)
+            first = int(phase) % (len(self.tokens) - self._count * length)
+            numbers = _permuted(numbers, self._count, keys)
+        rows = self.tokens[first + numbers[:, None] * length + np.arange(length + 1)]
+        return rows[:, :-1], rows[:, 1:]
 
-
-def _batch(dataset: TokenDataset, index: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    windows, length, first = _count_windows(dataset), dataset.context_length, 0
-    numbers = np.arange(index * dataset.batch_size, min((index + 1) * dataset.batch_size, windows))
-    if dataset.shuffle:
-        phase, *keys = np.random.SeedSequence(seed).generate_state(1 + _ROUNDS, np.uint64)
-        first = int(phase) % (len(dataset.tokens) - windows * length)
-        numbers = _permuted(numbers, windows, keys)
-    rows = dataset.tokens[first + numbers[:, None] * length + np.arange(length + 1)]
-    return rows[:, :-1], rows[:, 1:]
+    @property
+    def _count(self) -> int:
+        """Of windows. Shuffling leaves room for the first to start at any phase."""
+        spare = self.context_length if self.shuffle else 1
+        return max(1, (len(self.tokens) - spare) // self.context_length)
 
 
 class TokenSource(Source):
@@ -81,8 +85,8 @@ class TokenSource(Source):
 
     is_cyclic = True
 
-    def __init__(self, dataset: TokenDataset, shuffle: bool, class_weight: ClassWeight | None) -> None:
-        self._dataset, self._class_weight = dataset, class_weight
+    def __init__(self, dataset: TokenDataset, shuffle: bool, convert: Conversion) -> None:
+        self._dataset, self._convert = dataset, convert
         self.needs_seed = shuffle and dataset.shuffle
 
     @property
@@ -90,12 +94,13 @@ class TokenSource(Source):
         return len(self._dataset)
 
     def sample(self) -> Any:
-        return host_batch(self._dataset[0], self._class_weight)
+        return self._convert(self._dataset[0])
 
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
-        seed = self._dataset.seed + (seed if self.needs_seed else 0)
-        for index in range(self.length)[start:stop]:
-            yield Batches(host_batch(_batch(self._dataset, index, seed), self._class_weight))
+        dataset = self._dataset
+        take = partial(dataset.windows, dataset.seed + (seed if self.needs_seed else 0))
+        batches = (Rows(take, dataset.numbers(index), workers=1) for index in range(self.length)[start:stop])
+        return loaded(own_rows(batches, self._convert, self.seat))
 
 
 def _permuted(numbers: NDArray[Any], count: int, keys: list[np.uint64]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from mila import dtypes
 from mila.backend.core import Buffer, DeviceContext
 from mila.backend.core.context import Work
-from mila.backend.policy import get_context
+from mila.graph.scope import eager_context
 from mila.graph.tensor import Node, Tensor, blanks
 
 _MOST_KEPT = 1024
@@ -84,7 +84,7 @@ def context_of(tensors: Sequence[Tensor | None]) -> DeviceContext:
             if (x if x.base is None else x.base).variable is not None:
                 return context
             first = first or context
-    return first or get_context()
+    return first or eager_context()
 
 
 def _buffer(x: Tensor, context: DeviceContext) -> Buffer:

@@ -8,11 +8,15 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from mila.backend.core import DeviceContext
+from mila.backend.policy import get_context, private_context
+
 if TYPE_CHECKING:
     from mila.graph.sharing import Share
     from mila.graph.tensor import Node, Tensor
     from mila.graph.trace import Trace
     from mila.graph.variable import Variable
+    from mila.random.seeds import Draws
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,6 +50,10 @@ class _Scope(threading.local):
     """In a training step, `assign` refuses a value that is not finite."""
     observers: tuple[Callable[[Node], None], ...] = ()
     """They are shown each new node, after it has run or joined the trace."""
+    draws: Draws | None = None
+    """While an element of a dataset is made, where its random numbers come from."""
+    is_aside = False
+    """Eager ops that meet no variable run on this thread's own CPU context."""
 
 
 scope = _Scope()
@@ -67,7 +75,14 @@ class scoped:
 
 def eagerly() -> scoped:
     """Steps out of any trace, tape or branch, for work that happens once, such as making weights."""
-    return scoped(trace=None, tapes=(), autocast=None, condition=None, share=None, trains=False)
+    return scoped(
+        trace=None, tapes=(), autocast=None, condition=None, share=None, trains=False, draws=None, is_aside=False
+    )
+
+
+def eager_context() -> DeviceContext:
+    """Where a new tensor goes, if nothing ties it to a device."""
+    return private_context() if scope.is_aside else get_context()
 
 
 def is_recorded() -> bool:

@@ -44,7 +44,7 @@ class Storage:
         return self._place.context.download(self._place) if isinstance(self._place, Buffer) else self._place.copy()
 
     def store(self, value: NDArray[Any] | Tensor) -> None:
-        if isinstance(value, Tensor) and value.context is None:
+        if isinstance(value, Tensor) and (value.context is None or value.context.is_private):
             self.store(value.numpy())
         elif isinstance(value, Tensor):
             context = self.context or value.context

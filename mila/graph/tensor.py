@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from mila import dtypes
 from mila.backend.core import Buffer, DeviceContext, Operation, Spec
-from mila.backend.policy import get_context
 from mila.graph.operators import Readable
 from mila.graph.padding import Padding
+from mila.graph.scope import eager_context
 
 if TYPE_CHECKING:
     from mila.graph.binding import Binding
@@ -75,7 +75,7 @@ class Tensor(Readable):
         if array.size <= SMALL:
             tensor.host = np.array(array, dtypes.NUMPY[tensor.dtype], order="C")
         else:
-            tensor.buffer = get_context().from_numpy(array)
+            tensor.buffer = eager_context().from_numpy(array)
         return tensor
 
     @property
@@ -150,7 +150,7 @@ class Tensor(Readable):
         """Its values as an array of its device's library, in memory that no variable will change."""
         if self.trace is not None:
             return self.numpy()
-        context, root = self.context or get_context(), self if self.base is None else self.base
+        context, root = self.context or eager_context(), self if self.base is None else self.base
         with context.lock:
             if root.variable is not None:
                 root.variable.recall()

@@ -1,6 +1,8 @@
 """Where randomness comes from: counters that live in variables, and one NumPy generator for the host."""
 
+import hashlib
 import random
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -24,13 +26,34 @@ class SeedGenerator(Configurable):
     def __init__(self, seed: int | None = None, name: str | None = None) -> None:
         self.seed = seed
         self.name = name or naming.unique("seed_generator")
-        self.state = _counter(int(_host.integers(_COUNTERS)) if seed is None else _start(seed))
+        self.state = _counter(int(host_rng().integers(_COUNTERS)) if seed is None else _start(seed))
 
     def get_config(self) -> dict[str, Any]:
         return {"seed": None if self.seed is None else int(self.seed)}
 
 
 Seed: TypeAlias = int | SeedGenerator | None
+
+
+class Draws:
+    """The random numbers for one element of a dataset. They follow from its key, so any worker draws the same.
+
+    A generator with a seed draws by that, so two with one seed move an image and its mask alike. `uses` tells the
+    stages apart that share a generator.
+    """
+
+    def __init__(self, seed: int, key: tuple[int, ...], uses: Mapping[SeedGenerator, int]) -> None:
+        self._seed, self._key, self._uses = seed, key, uses
+        self._counts: dict[SeedGenerator | None, int] = {}
+
+    def next(self, generator: SeedGenerator | None) -> int:
+        """What stands in for a counter's value."""
+        seeded = None if generator is None or generator.seed is None else generator
+        count = self._counts[seeded] = self._counts.get(seeded, 0) + 1
+        origin = self._seed if seeded is None else (_entropy(seeded.seed), self._uses.get(seeded, 0))
+        digest = hashlib.blake2b(repr((origin, self._key, count)).encode(), digest_size=8).digest()
+        return int.from_bytes(digest) % _COUNTERS
+
 
 _host = np.random.default_rng()
 _global_start = int(_host.integers(_COUNTERS))
@@ -58,6 +81,8 @@ def next_key(seed: Seed) -> Tensor:
 
     Ranks that share a batch count alike, and draw different keys.
     """
+    if scope.draws is not None and isinstance(seed, SeedGenerator | None):
+        return elementwise.scalar(scope.draws.next(seed), "int64")
     if seed is None:
         if get_device() not in _global_counters:
             _global_counters[get_device()] = _counter(_global_start)
@@ -76,6 +101,8 @@ def next_key(seed: Seed) -> Tensor:
 
 def host_rng(seed: Seed = None) -> np.random.Generator:
     """The NumPy generator for one draw on the host: the shared one, or a new one that follows from `seed`."""
+    if scope.draws is not None and isinstance(seed, SeedGenerator | None):
+        return np.random.default_rng(scope.draws.next(seed))
     if isinstance(seed, SeedGenerator):
         with eagerly():
             count = int(seed.state)

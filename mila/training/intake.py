@@ -37,6 +37,7 @@ class Intake:
 
     def __init__(self, steps: Steps, inputs: list[KerasTensor], columns: dict[str, list[str]]) -> None:
         self._steps, self._inputs, self.columns = steps, inputs, dict(columns)
+        self._sources: list[Source] = []
 
     def loader(
         self,
@@ -52,7 +53,13 @@ class Intake:
             source: Source = ArraySource(data, batch_size, steps, shuffle, context)
         else:
             source = open_source(*data, batch_size, steps, shuffle, context, self.schema(trains))
+        self._sources.append(source)
         return Loader(source, steps, wraps=trains, is_shared=True)
+
+    def close(self) -> None:
+        """Ends the workers of its loaders."""
+        for source in self._sources:
+            source.close()
 
     def split(self, data: Arguments, fraction: float) -> tuple[Table, Table]:
         """The rows for training, and the last ones for validation, which class weights leave alone."""

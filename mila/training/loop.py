@@ -85,6 +85,7 @@ class Loop:
             raise self._explained(error, epoch) from None
         finally:
             self._steps.end(self._caller)
+            self._steps.context.expect(None)
         if logs is not None and not self._has_warned:
             self._has_warned = diagnosis.warn_of_loss(logs.get("loss"), loader.source.flaws())
         loader.end_epoch()
@@ -111,7 +112,7 @@ class Loop:
                 if batches.feed is None:
                     self._unchecked[loader.done - 1] = batches.data
                 self.logs = self._step.run(batches, self._caller)
-                loader.look_ahead()
+                context.expect(loader.look_ahead())
                 if hooks.until_due() == batches.length or len(self._unchecked) == _MOST_KEPT:
                     self._check()
                 if ranks.world.any("ending a step", hooks.until_period() == batches.length):

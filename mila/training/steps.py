@@ -19,7 +19,7 @@ from mila.compiler import passes
 from mila.compiler.function import Compiled, Function
 from mila.compiler.origin import find_origin
 from mila.data.packing import Arrays, Predictions, map_masked
-from mila.data.shares import cut
+from mila.data.shares import Seat, cut
 from mila.data.source import Batches
 from mila.graph import Readable, Variable, faults, sharing
 from mila.graph.scope import scoped
@@ -175,7 +175,7 @@ class ModelStep:
     def build(self, data: Any) -> None:
         """Makes the weights, the optimizer's state and the metrics, and computes no step."""
         if not self._model.run_eagerly:
-            self.prepare(*cut(data))
+            self.prepare(*cut(data, Seat.own()))
             return
         if self.is_builtin:
             with self._steps.serving(building := Caller()):
@@ -188,7 +188,7 @@ class ModelStep:
 
     def run(self, batches: Batches, caller: Caller) -> LogReader:
         """Enqueues the step on each batch. What it returns reads the logs of the last, until the next run."""
-        data, share = cut(batches.data) if batches.share is None else (batches.data, batches.share)
+        data, share = batches.data, batches.share
         if share is not None:
             ranks.world.least(f"running `{self._method}` on {share.batch} rows")
         with self._steps.serving(caller):
@@ -207,7 +207,8 @@ class ModelStep:
                 replicas.align(self._model, steps.context)
             try:
                 steps.begin(caller)
-                read = self.run(Batches(data), caller)
+                rows, share = cut(data, Seat.own())
+                read = self.run(Batches(rows, share=share), caller)
                 steps.context.raise_fault(caller)
                 values = read()
             except NotFiniteError as error:
@@ -228,7 +229,7 @@ class ModelStep:
         origin = None
         if data is not None and not self._model.run_eagerly and ranks.world.size == 1:
             with passes.without("regions"), suppress(MemoryError):  # A region may span several layers.
-                compiled, inputs = self.prepare(*cut(data))
+                compiled, inputs = self.prepare(*cut(data, Seat.own()))
                 origin = find_origin(compiled.program, inputs)
         return NotFiniteError(diagnosis.explain(str(error), where, data, rows, origin))
 

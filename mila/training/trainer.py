@@ -1,6 +1,7 @@
 """`Trainer`: the methods by which a model is compiled, fitted, evaluated and asked for predictions."""
 
 from collections.abc import Container
+from contextlib import closing
 from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias
 
@@ -145,8 +146,8 @@ class Trainer(Layer):
     ) -> History:
         """Trains until epoch number `epochs`, and gives the `History` of the logs.
 
-        `x` and `y` are arrays, or lists or dicts of them. Or `x` is a `PyDataset` or any iterable of `(x, y)` batches.
-        By default the data is shuffled, unless a layer is `stateful`.
+        `x` and `y` are arrays, or lists or dicts of them. Or `x` is a `Dataset`, a `PyDataset` or any
+        iterable of `(x, y)` batches. By default the data is shuffled, unless a layer is `stateful`.
         """
         objective = self._objective_for("fit")
         if self.optimizer is None and registry.is_own(self.train_step):
@@ -174,7 +175,11 @@ class Trainer(Layer):
         if initial_epoch:
             checkpoints.resume_random_state(self)
         params = {"epochs": epochs, "steps": training.steps, "do_validation": held_out is not None}
-        with ranks.world.together(), self._hooks("fit", callbacks, verbose, add_history=True, **params) as hooks:
+        with (
+            closing(intake),
+            ranks.world.together(),
+            self._hooks("fit", callbacks, verbose, add_history=True, **params) as hooks,
+        ):
             run = Fit(self._steps, training, held_out, hooks, range(initial_epoch, epochs), validates_after)
             run.build()
             if shuffle == "auto" and any(Weights.of(layer).carried for layer in self._flatten_layers()):
@@ -198,7 +203,11 @@ class Trainer(Layer):
         self._objective_for("evaluate")
         sizes = checked_count("evaluate", "batch_size", batch_size), checked_count("evaluate", "steps", steps)
         loader = self._intake().loader((x, y, sample_weight, None), *sizes)
-        with ranks.world.together(), self._hooks("evaluate", callbacks, verbose, epochs=1, steps=loader.steps) as hooks:
+        with (
+            closing(loader.source),
+            ranks.world.together(),
+            self._hooks("evaluate", callbacks, verbose, epochs=1, steps=loader.steps) as hooks,
+        ):
             testing = loop.Loop(self._steps, "test", loader, hooks)
             testing.build()
             replicas.align(self, self._steps.context)
@@ -219,7 +228,7 @@ class Trainer(Layer):
             return Trainer.predict_on_batch(self, x)  # An override of that may call this.
         loader = Loader(open_source(x, batch_size=batch_size, steps=steps, schema=self._intake().schema()), steps)
         verbose = 0 if verbose == "auto" and loader.steps == 1 else verbose
-        with self._hooks("predict", callbacks, verbose, epochs=1, steps=loader.steps) as hooks:
+        with closing(loader.source), self._hooks("predict", callbacks, verbose, epochs=1, steps=loader.steps) as hooks:
             return loop.predict(self._steps, loader, hooks)
 
     def train_on_batch(
@@ -359,7 +368,8 @@ class Trainer(Layer):
         """The compiled training step for the first batch of this data, and that batch as the program's inputs."""
         self._objective_for("explain")
         source = open_source(x, y, batch_size=batch_size, schema=self._intake().schema())
-        return self._steps.train.prepare(source.sample())
+        with closing(source):
+            return self._steps.train.prepare(source.sample())
 
     def _hooks(self, caller: str, callbacks: Callbacks, verbose: Verbosity, **params: Any) -> CallbackList:
         verbose = 1 if checks.one_of(caller, "verbose", verbose, ("auto", 0, 1, 2, None)) == "auto" else verbose

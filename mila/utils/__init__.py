@@ -18,7 +18,7 @@ from mila.saving import serialize_keras_object as serialize_keras_object
 from mila.utils.arrays import normalize as normalize
 from mila.utils.arrays import pad_sequences as pad_sequences
 from mila.utils.arrays import to_categorical as to_categorical
-from mila.utils.dataset import split_dataset as split_dataset
+from mila.utils.directories import audio_dataset_from_directory as audio_dataset_from_directory
 from mila.utils.directories import image_dataset_from_directory as image_dataset_from_directory
 from mila.utils.directories import text_dataset_from_directory as text_dataset_from_directory
 from mila.utils.downloads import get_file as get_file
@@ -29,6 +29,7 @@ from mila.utils.images import save_img as save_img
 from mila.utils.plots import plot_model as plot_model
 from mila.utils.progbar import Progbar as Progbar
 from mila.utils.sequences import pack_sequences as pack_sequences
+from mila.utils.splits import split_dataset as split_dataset
 from mila.utils.timeseries import timeseries_dataset_from_array as timeseries_dataset_from_array
 
 Sequence = PyDataset

@@ -1,7 +1,8 @@
-"""Datasets of the images or texts in a folder."""
+"""Datasets of the images, sounds or texts in a folder."""
 
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mila import checks
+from mila.data import Dataset, TensorSpec
 from mila.layers.preprocessing.vocabulary_files import read_text
 from mila.ops import resampling
 from mila.ops.structured.geometry import channels_last, per_axis
-from mila.utils import images
-from mila.utils.dataset import Dataset
+from mila.utils import audio, images
 from mila.utils.folders import FileKind, LabelledFiles
 
 
@@ -53,18 +54,74 @@ def image_dataset_from_directory(
 
     kind = FileKind("images", images.extensions())
     files = LabelledFiles(directory, kind, labels, label_mode, class_names, follow_links)
-    dtype = "uint8" if interpolation == "nearest" else "float32"
-    return files.datasets(read, dtype, batch_size, shuffle, seed, validation_split, subset, verbose)
+    spec = TensorSpec(
+        (*size, len(images.COLOR_MODES[color_mode])), "uint8" if interpolation == "nearest" else "float32"
+    )
+    return files.datasets(read, spec, batch_size, shuffle, seed, validation_split, subset, verbose)
 
 
-def _resized(pixels: NDArray[Any], size: Sequence[int], interpolation: str) -> NDArray[Any]:
-    """What `ops.image.resize` gives, without a trip to the device for each file."""
-    for target in size:
-        if len(pixels) != target:
-            indices, weights = resampling.taps(len(pixels), target, interpolation)
-            pixels = (pixels[indices] * weights.astype("float32")[..., None, None]).sum(axis=0)
-        pixels = pixels.swapaxes(0, 1)
-    return pixels
+def _resized(pixels: NDArray[np.uint8], size: tuple[int, ...], interpolation: str) -> NDArray[Any]:
+    """What `ops.image.resize` gives, without a trip to the device, or a compiled program for each size of photo."""
+    from mila.backend.pixels import resampled
+
+    height, width, channels = pixels.shape
+    down, across = _taps(height, size[0], 1, interpolation), _taps(width, size[1], channels, interpolation)
+    resized = resampled(pixels.reshape(height, -1), down, across).reshape(*size, channels)
+    return resized.astype("uint8") if interpolation == "nearest" else resized
+
+
+@lru_cache(maxsize=256)
+def _taps(length: int, target: int, channels: int, interpolation: str) -> Any:
+    from mila.backend.pixels import Taps
+
+    return Taps(*resampling.taps(length, target, "nearest" if length == target else interpolation)).for_channels(
+        channels
+    )
+
+
+def audio_dataset_from_directory(
+    directory: str | os.PathLike[str],
+    labels: ArrayLike | None = "inferred",
+    label_mode: str | None = "int",
+    class_names: Sequence[str] | None = None,
+    batch_size: int | None = 32,
+    sampling_rate: int | None = None,
+    output_sequence_length: int | None = None,
+    ragged: bool = False,
+    shuffle: bool = True,
+    seed: int | None = None,
+    validation_split: float | None = None,
+    subset: str | None = None,
+    follow_links: bool = False,
+    verbose: bool = True,
+) -> Dataset | list[Dataset]:
+    """Batches of float32 sounds, (B, samples, channels), labelled by subfolder. If channels differ, all become mono.
+
+    Sounds are cut or padded to `output_sequence_length`, or else padded to the longest of their batch.
+    """
+    who = "audio_dataset_from_directory"
+    checks.unsupported(who, ragged=ragged)
+    rate = None if sampling_rate is None else checks.integer(who, "sampling_rate", sampling_rate)
+    length = (
+        None
+        if output_sequence_length is None
+        else checks.integer(who, "output_sequence_length", output_sequence_length)
+    )
+    files = LabelledFiles(
+        directory, FileKind("sounds", audio.extensions()), labels, label_mode, class_names, follow_links
+    )
+    kinds = {audio.describe(path): path for path in files.paths}
+    if rate is None and len(rates := {kind.sampling_rate: path for kind, path in kinds.items()}) > 1:
+        found = " and ".join(f"{path} has {rate} Hz" for rate, path in list(rates.items())[:2])
+        raise ValueError(f"The sounds differ in their rates: {found}. Pass a `sampling_rate` for all.")
+    channels, *others = {kind.channels for kind in kinds}
+
+    def read(path: str) -> NDArray[Any]:
+        samples = audio.decode(path, rate, length)
+        return samples.mean(axis=1, keepdims=True) if others else samples
+
+    spec = TensorSpec((length, 1 if others else channels))
+    return files.datasets(read, spec, batch_size, shuffle, seed, validation_split, subset, verbose)
 
 
 def text_dataset_from_directory(
@@ -88,4 +145,4 @@ def text_dataset_from_directory(
 
     kind = FileKind(".txt files", (".txt",))
     files = LabelledFiles(directory, kind, labels, label_mode, class_names, follow_links)
-    return files.datasets(read, "object", batch_size, shuffle, seed, validation_split, subset, verbose)
+    return files.datasets(read, TensorSpec((), "string"), batch_size, shuffle, seed, validation_split, subset, verbose)

@@ -1,8 +1,8 @@
 """Finding and labelling the files in a folder that has a subfolder for each class."""
 
 import os
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +11,16 @@ from numpy.typing import NDArray
 
 from mila import checks
 from mila.backend.core import ranks
+from mila.backend.core.cores import usable_cores
+from mila.data import Dataset, TensorSpec
+from mila.data.files import composed, files_in, is_hidden
+from mila.data.pipeline.chance import Pass
+from mila.data.pipeline.elements import rows_at
+from mila.data.pipeline.pending import Call, Pending
+from mila.data.pipeline.specs import spec_of
+from mila.data.pipeline.stage import Stage
 from mila.layers.preprocessing.precision import exactly
 from mila.utils.arrays import to_categorical
-from mila.utils.dataset import Dataset, indexed
 from mila.utils.splits import Split, require_apart
 
 
@@ -22,31 +29,10 @@ class FileKind(NamedTuple):
     extensions: tuple[str, ...]
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
-
-
-def _composed(name: str) -> str:
-    """macOS spells accents in file names differently from keyboards."""
-    return unicodedata.normalize("NFC", name)
-
-
-def _fail(error: OSError) -> None:
-    raise error
-
-
-def _files_in(folder: Path, extensions: tuple[str, ...], follow_links: bool) -> list[str]:
-    found = []
-    for parent, subfolders, names in os.walk(folder, onerror=_fail, followlinks=follow_links):
-        subfolders[:] = [name for name in subfolders if not _is_hidden(name)]
-        found += [(parent, name) for name in names if name.lower().endswith(extensions) and not _is_hidden(name)]
-    return [os.path.join(*parts) for parts in sorted(found, key=lambda parts: tuple(map(_composed, parts)))]
-
-
 def _files_of_class(folder: Path, kind: FileKind, follow_links: bool) -> list[str]:
     """A folder may be empty, to keep the classes' numbers, but not full of files that would all be passed over."""
-    found = _files_in(folder, kind.extensions, follow_links)
-    if not found and (others := _files_in(folder, ("",), follow_links=True)):
+    found = files_in(folder, kind.extensions, follow_links)
+    if not found and (others := files_in(folder, ("",), follow_links=True)):
         raise ValueError(
             f"The class folder {folder} has no {kind.name} that can be read, only files such as {others[0]}. Convert "
             "them, pass `follow_links=True` if they lie behind a link, or leave the folder out of `class_names`."
@@ -55,11 +41,11 @@ def _files_of_class(folder: Path, kind: FileKind, follow_links: bool) -> list[st
 
 
 def _class_folders(root: Path, class_names: Sequence[str] | None) -> dict[str, Path]:
-    folders = {_composed(path.name): path for path in root.iterdir() if path.is_dir() and not _is_hidden(path.name)}
+    folders = {composed(path.name): path for path in root.iterdir() if path.is_dir() and not is_hidden(path.name)}
     names = sorted(folders) if class_names is None else class_names
-    if missing := [name for name in names if _composed(name) not in folders]:
+    if missing := [name for name in names if composed(name) not in folders]:
         raise ValueError(f"`class_names` has {missing}, but the subfolders of {root} are {sorted(folders)}.")
-    return {name: folders[_composed(name)] for name in names}
+    return {name: folders[composed(name)] for name in names}
 
 
 class LabelledFiles:
@@ -87,7 +73,7 @@ class LabelledFiles:
         elif class_names:
             raise ValueError("`class_names` orders the subfolders, so it needs labels='inferred' and a `label_mode`.")
         else:
-            paths = _files_in(root, kind.extensions, follow_links)
+            paths = files_in(root, kind.extensions, follow_links)
             names = [] if labels is None else [str(label) for label in np.unique(labels)]
         if not paths:
             raise ValueError(f"Found no {kind.name} in {root}.{advice}")
@@ -100,7 +86,7 @@ class LabelledFiles:
     def datasets(
         self,
         read: Callable[[str], Any],
-        dtype: str,
+        spec: TensorSpec,
         batch_size: int | None,
         shuffle: bool,
         seed: int | None,
@@ -108,18 +94,21 @@ class LabelledFiles:
         subset: str | None,
         verbose: bool,
     ) -> Dataset | list[Dataset]:
-        """A dataset, or for `subset="both"` a list of two. The seed alone picks the files for validation."""
+        """A dataset, or for `subset="both"` a list of two. The seed alone picks the files for validation.
+
+        `read` gives a sample of this `spec`, on any thread. Lengths that vary are padded to a batch's longest.
+        """
         labels = None if self.labels is None else _encoded(self.labels, self.label_mode, self.class_names)
 
         def dataset_of(split: Split, part: str) -> Dataset:
             chosen = split.indices(part) if shuffle else np.sort(split.indices(part))
-
-            def load(indices: NDArray[Any]) -> Any:
-                inputs = np.array([read(path) for path in self.paths[chosen[indices]]], dtype)
-                return inputs if labels is None else (inputs, labels[chosen[indices]])
-
-            dataset = indexed(load, len(chosen), batch_size, shuffle and part == "training", seed)
-            dataset.class_names, dataset.file_paths = self.class_names or None, self.paths[chosen].tolist()
+            paths = self.paths[chosen]
+            dataset = _samples(read, spec, paths, None if labels is None else labels[chosen])
+            if shuffle and part == "training":
+                dataset = dataset.shuffle(len(paths), seed)
+            if batch_size is not None:
+                dataset = dataset.padded_batch(batch_size) if None in (spec.shape or ()) else dataset.batch(batch_size)
+            dataset.class_names, dataset.file_paths = self.class_names or None, paths.tolist()
             return dataset
 
         count = len(self.paths)
@@ -145,6 +134,18 @@ class LabelledFiles:
             return [dataset_of(split, "training"), dataset_of(split, "validation")]
         require_apart(str(self.root.resolve()), split, part)
         return dataset_of(split, part)
+
+
+def _samples(read: Callable[[str], Any], spec: TensorSpec, paths: NDArray[Any], labels: NDArray[Any] | None) -> Dataset:
+    def load(index: int) -> Any:
+        return read(paths[index]) if labels is None else (read(paths[index]), rows_at(labels, index))
+
+    def pendings(_: Pass) -> Iterator[Pending]:
+        workers = usable_cores()
+        return (Call(partial(load, index), workers=workers) for index in range(len(paths)))
+
+    specs = spec if labels is None else (spec, spec_of(rows_at(labels, 0)))
+    return Dataset(Stage(pendings, len(paths), lambda: specs))
 
 
 def _encoded(labels: NDArray[Any], label_mode: str | None, class_names: list[str]) -> NDArray[Any]:

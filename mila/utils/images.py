@@ -47,7 +47,8 @@ def decode(path: File, color_mode: str, keep_depth: bool = False) -> Image:
             if keep_depth:
                 return image
             image = pillow.fromarray(_eight_bits(image))
-        return (image.convert("RGBA") if image.mode == "P" else image).convert(COLOR_MODES[color_mode])
+        image = image.convert("RGBA") if image.mode == "P" else image
+        return image if image.mode == COLOR_MODES[color_mode] else image.convert(COLOR_MODES[color_mode])
     except FileNotFoundError:
         raise
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:

@@ -1,11 +1,19 @@
-"""Parting a folder's files into a subset for training and one for validation."""
+"""Parting a dataset, or a folder's files, into a subset for training and one for validation."""
 
+import random
+from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mila import tree
+from mila.data import INFINITE_CARDINALITY
+from mila.data.dataset import Dataset, listed
 from mila.data.held_out import lost_classes
+from mila.data.pipeline.elements import as_element, rows_in
+from mila.random import seeds
 
 
 @dataclass(frozen=True)
@@ -50,3 +58,34 @@ def require_apart(folder: str, split: Split, subset: str) -> None:
     taken.setdefault(split, set()).add(subset)
     for earlier in waiting:
         taken[earlier].add(subset)
+
+
+def split_dataset(
+    dataset: Iterable[object],
+    left_size: float | None = None,
+    right_size: float | None = None,
+    shuffle: bool = False,
+    seed: int | None = None,
+) -> tuple[Dataset, Dataset]:
+    """Splits an array, a tuple of arrays or a dataset in two, in memory. A size is a count or a fraction of samples."""
+    batch_size = dataset.stage.batch_size if isinstance(dataset, Dataset) else None
+    if tree.is_nested(dataset) or hasattr(dataset, "__array__"):
+        columns = tuple(dataset) if isinstance(dataset, list | tuple) else dataset
+        samples = list(rows_in(tree.map_structure(np.asarray, columns, is_leaf=lambda x: isinstance(x, list))))
+    elif isinstance(dataset, Dataset) and dataset.cardinality() == INFINITE_CARDINALITY:
+        raise ValueError("split_dataset cannot split an endless dataset. Call it before `repeat`.")
+    else:
+        samples = [row for batch in dataset for row in rows_in(batch)] if batch_size else list(dataset)
+    total = len(samples)
+    left, right = (
+        None if size is None else int(size) if isinstance(size, Integral) else round(size * total)
+        for size in (left_size, right_size)
+    )
+    left = total - (right or total) if left is None else left
+    right = total - left if right is None else right
+    if min(left, right) < 1 or left + right > total:
+        raise ValueError(f"split_dataset cannot take two parts of {left_size=} and {right_size=} from {total} samples.")
+    if shuffle:
+        random.Random(int(seeds.host_rng().integers(1 << 62)) if seed is None else seed).shuffle(samples)
+    first, second = (listed(list(map(as_element, part))) for part in (samples[:left], samples[-right:]))
+    return (first.batch(batch_size), second.batch(batch_size)) if batch_size else (first, second)

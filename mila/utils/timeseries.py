@@ -1,10 +1,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from mila import checks
-from mila.utils.dataset import Dataset, indexed
+from mila.data.dataset import Dataset, indexed
+from mila.data.pipeline.specs import spec_of
 
 
 def timeseries_dataset_from_array(
@@ -37,8 +38,10 @@ def timeseries_dataset_from_array(
             f"{who} cannot fit windows of {offsets[-1] + 1} steps into [{start}:{end}] of {len(data)} steps."
         )
 
-    def load(indices: NDArray[Any]) -> Any:
+    def load(indices: Any) -> Any:
         windows = data[starts[indices, None] + offsets]
-        return windows if targets is None else (windows, targets[starts[indices]])
+        return windows if targets is None else (windows, targets.take(starts[indices], axis=0))
 
-    return indexed(load, len(starts), batch_size, shuffle, seed)
+    dataset = indexed(load, len(starts), lambda: spec_of(load(0)))
+    dataset = dataset.shuffle(len(starts), seed) if shuffle else dataset
+    return dataset if batch_size is None else dataset.batch(batch_size)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
 from mila import callbacks, layers
-from mila.utils.dataset import indexed
+from mila.data import Dataset
 
 EYE, ONE = np.eye(12, dtype="float32"), np.ones((1, 1), "float32")
 
@@ -47,7 +47,7 @@ def sampler(seed):
 
 
 def ours(seed):
-    return indexed(lambda rows: batch(rows[0]), 12, 1, True, None).shuffle(4).map(lambda x, y: (x * random.random(), y))
+    return Dataset.range(12).shuffle(12).map(batch).shuffle(4).map(lambda x, y: (x * random.random(), y))
 
 
 class Unruly(mila.utils.PyDataset):

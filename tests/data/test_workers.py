@@ -59,6 +59,25 @@ def test_each_batch_draws_its_own_numbers_whichever_worker_loads_it(draw):
     assert len(set(values)) == 8 and drawn(Drawn(DRAWS[draw], workers=1)) == values
 
 
+@pytest.mark.parametrize("draw", ["mila", "initializer", "layer", "seed generator"])
+def test_milas_own_numbers_are_the_same_in_threads_and_without_workers(draw):
+    datasets = [Drawn(DRAWS[draw], workers) for workers in (0, 3, 2)]
+    datasets[1].use_multiprocessing = False
+    assert drawn(datasets[0]) == drawn(datasets[1]) == drawn(datasets[2])
+
+
+def test_a_new_process_takes_a_class_that_no_module_holds():
+    code = """if True:
+        import multiprocessing, numpy as np, mila
+        multiprocessing.set_start_method("spawn")
+        class Local(mila.utils.PyDataset):
+            def __getitem__(self, index):
+                return np.full((1, 1), index, "float32")
+        print(mila.Sequential([mila.layers.Identity()]).predict(Local(1, True), steps=3, verbose=0).sum())
+    """
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "3.0\n"
+
+
 def test_layers_with_one_seed_stay_in_step():
     assert not any(drawn(Drawn(lambda self: self.noise(ONES, training=True) - self.twin(ONES, training=True))))
 

@@ -23,6 +23,7 @@ LIKE_ONE_PROCESS = [
     "eager",
     "streamed",
     "batches",
+    "pipeline",
     "dataset_that_shuffles_itself",
     "one_batch_at_a_time",
     "summed_loss",
@@ -116,7 +117,10 @@ def test_a_killed_job_resumes_exactly(device, tmp_path):
     assert_close(result_of(2, device, tmp_path, 0.5), expected, 0)
 
 
-def test_a_backup_resumes_on_another_number_of_ranks(device, tmp_path):
+@pytest.mark.parametrize("as_dataset", ["", "yes"])
+def test_a_backup_resumes_on_another_number_of_ranks(as_dataset, device, tmp_path, monkeypatch):
+    monkeypatch.setenv("AS_DATASET", as_dataset)
+    monkeypatch.setenv("PYTHONWARNINGS", "error:The data comes")
     expected = result_of(0, device, tmp_path / "whole", 0)
     assert "ZeroDivisionError: The cause." in assert_ends(device, tmp_path, "caught")
     assert (tmp_path / "backup/latest.weights.h5").exists()

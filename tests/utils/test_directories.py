@@ -3,9 +3,11 @@ import unicodedata
 
 import numpy as np
 import pytest
+import soundfile
 from numpy.testing import assert_allclose
 from PIL import Image
 
+import mila
 from mila import Sequential, layers, ops, optimizers, utils
 
 GREY = np.full((6, 8), 100, "uint8")
@@ -191,3 +193,31 @@ def test_values_of_no_known_range_are_kept_or_refused(tmp_path, pixels):
     assert_allclose(utils.load_img(path, "grayscale"), pixels)
     with pytest.raises(ValueError, match=r"a\.tif.*no known scale"):
         utils.load_img(path)
+
+
+def write_sounds(folder, *kinds):
+    for number, (rate, channels, length) in enumerate(kinds):
+        (folder / f"class {number}").mkdir()
+        soundfile.write(folder / f"class {number}" / "0.WAV", np.full((length, channels), 0.25), rate)
+
+
+def test_sounds_are_padded_and_mixed_down_and_train_a_model(tmp_path):
+    write_sounds(tmp_path, (8000, 1, 300), (8000, 2, 500))
+    dataset = mila.utils.audio_dataset_from_directory(tmp_path, shuffle=False)
+    ((sounds, labels),) = dataset
+    np.testing.assert_array_equal(sounds[..., 0], 0.25 * (np.arange(500) < [[300], [500]]))
+    assert labels.tolist() == [0, 1] and dataset.element_spec[0].shape == (None, None, 1)
+    front = [mila.layers.Reshape((-1,)), mila.layers.MelSpectrogram(64, 32, num_mel_bins=8, sampling_rate=8000)]
+    model = mila.Sequential([*front, mila.layers.Flatten(), mila.layers.Dense(2, "softmax")])
+    model.compile(mila.optimizers.Adam(0.003), "sparse_categorical_crossentropy")
+    model.fit(dataset, epochs=40, verbose=0)
+    assert model.predict(dataset).argmax(axis=1).tolist() == [0, 1]
+
+
+def test_sounds_of_several_rates_need_one_for_all(tmp_path):
+    write_sounds(tmp_path, (8000, 2, 800), (16000, 2, 1600))
+    with pytest.raises(ValueError, match=r"8000 Hz and .*16000 Hz\. Pass a `sampling_rate`"):
+        mila.utils.audio_dataset_from_directory(tmp_path)
+    ((sounds, _),) = mila.utils.audio_dataset_from_directory(tmp_path, sampling_rate=8000, output_sequence_length=900)
+    assert sounds.shape == (2, 900, 2) and not sounds[:, 800:].any()
+    np.testing.assert_allclose(sounds[:, 200:600], 0.25, atol=1e-3)

@@ -58,6 +58,8 @@ class DeviceContext(ABC):
     launch_cost: ClassVar[int]
     instruction_cost: ClassVar[float]
     """What one more kernel costs, and one more instruction on one element, in bytes of memory traffic."""
+    is_private = False
+    """It serves one thread's work aside from the model's, and holds no variable."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -123,6 +125,10 @@ class DeviceContext(ABC):
     def for_any_buffers(self, enqueue: Work, specs: Sequence[Spec]) -> Work:
         """A function that does the same for buffers of these kinds, and that may cost less each time."""
         return enqueue
+
+    def expect(self, arrays: Sequence[NDArray[Any]] | None) -> None:
+        """These are uploaded next, so a device may fetch them beside its work. None says that no more will come."""
+        return
 
     def side_by_side(self, main: Callable[[], None], aside: Callable[[], None]) -> None:
         """Enqueues two pieces of work that may run in any order, or at once."""

@@ -47,6 +47,8 @@ callbacks = [
 ]
 with suppress(ZeroDivisionError):
     shuffle = sys.argv[2] != "fault"
-    logs = model.fit(ids, targets, 4, epochs=2, shuffle=shuffle, verbose=0, callbacks=callbacks).history
+    rows = mila.data.Dataset.from_tensor_slices((ids, targets))
+    data = (rows.shuffle(40).batch(4),) if os.environ.get("AS_DATASET") else (ids, targets, 4)
+    logs = model.fit(*data, epochs=2, shuffle=shuffle, verbose=0, callbacks=callbacks).history
     if mila.distribution.rank() == 0:
         np.savez(folder / "result.npz", *model.get_weights(), loss=logs["loss"])

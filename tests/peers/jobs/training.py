@@ -72,6 +72,14 @@ def batches():
 
 
 @case
+def pipeline():
+    mila.utils.set_random_seed(RANK)
+    rows = mila.data.Dataset.from_tensor_slices((X, Y)).shuffle(20)
+    noisy = rows.map(lambda x, y: (x + mila.random.normal((5,)), y), 2).batch(8).prefetch(2)
+    return fit(mlp(), noisy.take(4), None, validation_data=noisy.skip(4))
+
+
+@case
 def dataset_that_shuffles_itself():
     class Shuffling(mila.utils.PyDataset):
         order = np.arange(33)

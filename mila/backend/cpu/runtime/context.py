@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from mila import dtypes
 from mila.backend.core import ALIGNMENT, Buffer, DeviceContext, Recording, SliceCopy, Spec, StridedCopy
 from mila.backend.core.context import Work
+from mila.backend.core.cores import usable_cores
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.vectors import LANES
 from mila.backend.cpu.runtime import copies
-from mila.backend.cpu.runtime.cores import usable_cores
 from mila.backend.cpu.runtime.regions import RegionLaunch
 from mila.backend.cpu.runtime.relocation import Address, Relocation
 from mila.backend.cpu.runtime.team import HEADER, Team
@@ -54,8 +54,8 @@ class CpuContext(DeviceContext):
     block_launches, block_bytes = 48, 1 << 20
     launch_cost, instruction_cost = 1 << 13, 0.3
 
-    def __init__(self) -> None:
-        self.threads = usable_cores()
+    def __init__(self, is_private: bool = False) -> None:
+        self.threads, self.is_private = 1 if is_private else usable_cores(), is_private
         self._team = Team(self.threads)
         self._table: _Table | None = None
         super().__init__("cpu")

@@ -15,7 +15,7 @@ from mila.backend.core import Buffer, DeviceContext, Recording, SliceCopy, Spec,
 from mila.backend.cuda.codegen import compiler
 from mila.backend.cuda.runtime import clock, copies
 from mila.backend.cuda.runtime.kernel import Kernel
-from mila.backend.cuda.runtime.memory import Memory
+from mila.backend.cuda.runtime.memory import Memory, as_bytes
 from mila.backend.cuda.runtime.queue import Queue
 from mila.backend.cuda.runtime.regions import RegionLaunch
 from mila.backend.regions import Region
@@ -100,10 +100,18 @@ class CudaContext(DeviceContext):
         return Buffer(spec.shape, spec.dtype, self, memory.ptr, memory)
 
     def upload(self, target: Buffer, array: NDArray[Any]) -> None:
-        data = np.ascontiguousarray(array, dtypes.NUMPY[target.dtype]).reshape(-1).view("uint8")
-        assert data.size == target.nbytes
+        assert array.size == target.size
         with self.lock:
-            self._memory.send(data, target.address, self.activate())
+            stream = self.activate()
+            if not self._memory.forecourt.deliver(array, target, stream):
+                self._memory.send(as_bytes(array, dtypes.NUMPY[target.dtype]), target.address, stream)
+
+    def expect(self, arrays: Sequence[NDArray[Any]] | None) -> None:
+        with self.lock:
+            if arrays is None:
+                self._memory.forecourt.release()
+            elif arrays:
+                self._memory.forecourt.receive(arrays, self.activate())
 
     def read(self, source: Buffer) -> NDArray[Any]:
         return self.read_all([source])[0]

@@ -12,13 +12,14 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from mila import dtypes
-from mila.backend.core import Buffer, Spec, round_up
+from mila.backend.core import ALIGNMENT, Buffer, Spec, round_up
 from mila.backend.cuda.runtime.queue import new_event
 
 _POOLED_BYTES = 32 << 20
 """Larger buffers go back to the driver when they are freed."""
 _STAGING_BYTES, _STAGES = 4 << 20, 4
 _LANDING_BYTES = 1 << 16
+_WORTH_A_STREAM = 1 << 20
 _OUT_OF_MEMORY = 2
 """`cudaErrorMemoryAllocation`, which CuPy does not export."""
 
@@ -27,6 +28,7 @@ class Memory:
     def __init__(self) -> None:
         self._pool = cupy.cuda.MemoryPool()
         self._stages = itertools.cycle(_Stage() for _ in range(_STAGES))
+        self.forecourt = Forecourt(self)
         self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_LANDING_BYTES), 0)
 
     @cached_property
@@ -75,6 +77,56 @@ class Memory:
             runtime.memcpyAsync(address, x.address, x.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
         stream.synchronize()
         return [array if array.base is None else array.copy() for array in arrays]
+
+
+class Forecourt:
+    """Where the next step's arrays go, on a stream of their own, while the step before is running."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._stream = memory, cupy.cuda.Stream(non_blocking=True)
+        self._space: Any = None
+        self._nbytes = 0
+        self._waiting: list[tuple[NDArray[Any], int]] = []
+        """Arrays, and their addresses."""
+        self._emptied = new_event()
+
+    def receive(self, arrays: Sequence[NDArray[Any]], main: Any) -> None:
+        large = [array for array in arrays if array.nbytes >= _WORTH_A_STREAM and array.dtype.kind != "O"]
+        *starts, nbytes = itertools.accumulate((round_up(array.nbytes, ALIGNMENT) for array in large), initial=0)
+        self._waiting = []
+        if not large:
+            return
+        if nbytes > self._nbytes:
+            self.release()
+            try:
+                self._space, self._nbytes = self._memory.allocate(Spec((nbytes,), "uint8")), nbytes
+            except MemoryError:
+                return  # They will go straight to their places.
+            main.record(self._emptied)  # Earlier work may still be using this memory.
+        self._stream.wait_event(self._emptied)
+        try:
+            for array, start in zip(large, starts, strict=True):
+                self._memory.send(as_bytes(array), self._space.ptr + start, self._stream)
+                self._waiting.append((array, self._space.ptr + start))
+        finally:
+            main.wait_event(self._stream.record(new_event()))
+
+    def deliver(self, array: NDArray[Any], target: Buffer, main: Any) -> bool:
+        """Enqueues the last part of its way, if it is waiting here."""
+        for number, (waiting, address) in enumerate(self._waiting):
+            if waiting is array and array.dtype == dtypes.NUMPY[target.dtype]:
+                del self._waiting[number]
+                runtime.memcpyAsync(target.address, address, target.nbytes, runtime.memcpyDeviceToDevice, main.ptr)
+                main.record(self._emptied)
+                return True
+        return False
+
+    def release(self) -> None:
+        self._space, self._nbytes, self._waiting = None, 0, []
+
+
+def as_bytes(array: NDArray[Any], dtype: Any = None) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(array, dtype).reshape(-1).view("uint8")
 
 
 class _Stage:

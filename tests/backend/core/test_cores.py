@@ -1,12 +1,11 @@
 import pytest
 
-from mila.backend.core import ranks
-from mila.backend.cpu.runtime import cores
+from mila.backend.core import cores, ranks
 
 
 @pytest.mark.parametrize("sharing, setting, expected", [(1, "", 8), (3, "", 2), (9, "", 1), (3, "5", 5)])
 def test_ranks_divide_the_cores_unless_a_number_is_set(sharing, setting, expected, monkeypatch):
-    monkeypatch.setattr(cores.joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
     monkeypatch.setattr(ranks, "on_same_cores", sharing)
     monkeypatch.setenv("MILA_THREADS", setting)
     assert cores.usable_cores() == expected

@@ -1,0 +1,432 @@
+"""`Dataset`: the methods of `tf.data.Dataset`. They check their arguments, and add a stage."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mila import checks, tree
+from mila.backend.core import ceil_div
+from mila.backend.core.cores import usable_cores
+from mila.data import files
+from mila.data.pipeline import counts, specs, stages
+from mila.data.pipeline.caching import Cache
+from mila.data.pipeline.chance import FIRST, Chance, Pass, begin_pass, pair_files
+from mila.data.pipeline.counts import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from mila.data.pipeline.elements import as_element, copied, count_rows, leaves_up_to, rows_at
+from mila.data.pipeline.functions import Function
+from mila.data.pipeline.pending import Batch, Call, Ready, Row, stacked
+from mila.data.pipeline.specs import DatasetSpec, TensorSpec, spec_of
+from mila.data.pipeline.stacking import PaddedStack
+from mila.data.pipeline.stage import USUAL_AHEAD, Stage
+
+AUTOTUNE = -1
+"""For `num_parallel_calls`, a thread for each core. For `prefetch`, two elements."""
+_CYCLE = 8
+"""It does not follow the number of cores, since it decides the order."""
+_MOST_AHEAD = 1024
+
+PathLike = str | os.PathLike[str]
+
+
+class Dataset:
+    """Elements that are made anew on each pass: NumPy arrays and strings, in tuples and dicts.
+
+    Each method gives a new dataset, and `fit` takes one of batches.
+    The order never depends on the workers, whatever `deterministic` is.
+    """
+
+    class_names: list[str] | None
+    file_paths: list[str]
+    """These two are set by the folder helpers."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self._joined = [stage]
+
+    # Sources
+
+    @staticmethod
+    def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset:
+        """The rows of an array, or of arrays in tuples and dicts. They are not copied beforehand."""
+        arrays = as_element(tensors, stacks_lists=True)
+        count = count_rows("from_tensor_slices", arrays)
+        return indexed(
+            partial(rows_at, arrays), count, lambda: specs.reshaped(spec_of(arrays), lambda shape: shape[1:])
+        )
+
+    @staticmethod
+    def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
+        """One element."""
+        return listed([as_element(tensors, stacks_lists=True)])
+
+    @staticmethod
+    def from_generator(
+        generator: Callable[..., Iterable[Any]],
+        output_types: Any = None,
+        output_shapes: Any = None,
+        args: Sequence[Any] | None = None,
+        output_signature: Any = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """What `generator(*args)` yields, on each pass. An optional signature of `TensorSpec`s casts and checks."""
+        function, signature = (
+            Function("from_generator", generator),
+            _signature(output_signature, output_types, output_shapes),
+        )
+        read = partial(stages.generated, function, () if args is None else args, signature)
+        stage = Stage(read, UNKNOWN_CARDINALITY, lambda: signature).calling(function)
+        if signature is None:
+            return Dataset(
+                replace(stage, spec=lambda: specs.common(list(map(spec_of, stage.samples()))), is_spec_sampled=True)
+            )
+        return Dataset(stage)
+
+    @staticmethod
+    def range(*args: int, output_type: Any = "int64", name: str | None = None) -> Dataset:
+        """The numbers of Python's `range`."""
+        numbers, spec = builtins.range(*args), TensorSpec((), output_type)
+        return indexed(
+            lambda i: np.asarray(numbers.start + numbers.step * i).astype(spec.dtype)[()], len(numbers), lambda: spec
+        )
+
+    @staticmethod
+    def list_files(
+        file_pattern: PathLike | Sequence[PathLike],
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """The paths that match a glob, or several, without hidden files. By default they are shuffled on each pass."""
+        paths = files.matching([file_pattern] if isinstance(file_pattern, str | os.PathLike) else file_pattern)
+        if not paths:
+            raise FileNotFoundError(f"No file matches {file_pattern!r:.200}.")
+        dataset = Dataset.from_tensor_slices(paths)
+        if shuffle is not None and not shuffle:
+            return dataset
+        dataset = dataset.shuffle(len(paths), seed)
+        dataset.stage.chances[-1].files = paths if seed is None else None
+        return dataset
+
+    @staticmethod
+    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
+        """An element of each dataset, nested as those are, until one ends."""
+        nested = datasets if datasets is not None else args[0] if len(args) == 1 else args
+        nested = tuple(nested) if isinstance(nested, list) else nested
+        parents = [_stage_of("zip", dataset) for dataset in tree.flatten(nested) or [None]]
+        count = counts.zipped([parent.count for parent in parents])
+
+        def spec() -> Any:
+            return tree.pack_sequence_as(nested, (parent.spec() for parent in parents))
+
+        stage = Stage.of_several(parents, partial(stages.zipped, nested), count, spec)
+        pair_files(stage.chances)
+        return Dataset(stage)
+
+    # Functions
+
+    def map(
+        self,
+        map_func: Callable[..., Any],
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Applies a function to each element. It gets the parts of a tuple as separate arguments."""
+        parent, function = self.stage, Function("map", map_func)
+
+        def spec() -> Any:
+            pairs = zip(stage.samples(), parent.samples(), strict=False)
+            return specs.common([specs.following(output, given, self.element_spec) for output, given in pairs])
+
+        stage = parent.then(
+            stages.mapped, function, _workers("map", num_parallel_calls), spec=spec, is_spec_sampled=True
+        )
+        return Dataset(stage.calling(function))
+
+    def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
+        """The elements for which a function holds."""
+        function = Function("filter", predicate)
+        return Dataset(self.stage.then(stages.filtered, function, count=UNKNOWN_CARDINALITY).calling(function))
+
+    def flat_map(self, map_func: Callable[..., Dataset], name: str | None = None) -> Dataset:
+        """The elements of the datasets that a function gives, one dataset after the other."""
+        return self.interleave(map_func, cycle_length=1)
+
+    def interleave(
+        self,
+        map_func: Callable[..., Dataset],
+        cycle_length: int | None = None,
+        block_length: int | None = None,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Like `flat_map`, but `cycle_length` datasets, by default 8, take turns to give `block_length` elements."""
+        parent, function = self.stage, Function("interleave", map_func)
+        cycle = (
+            _CYCLE if cycle_length in (None, AUTOTUNE) else checks.integer("interleave", "cycle_length", cycle_length)
+        )
+        block = 1 if block_length is None else checks.integer("interleave", "block_length", block_length)
+
+        def spec() -> Any:
+            with closing(stages.inner_stages(parent, function, FIRST)) as inner:
+                return specs.common([stage.spec() for stage in islice(inner, _CYCLE)] or [None])
+
+        settings = function, cycle, block, _workers("interleave", num_parallel_calls) > 0
+        known = {"count": UNKNOWN_CARDINALITY, "spec": spec, "is_spec_sampled": True, "batch_size": None}
+        return Dataset(parent.then(stages.interleaved, *settings, **known).calling(function, *function.held_chances))
+
+    def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
+        """`transformation_func(self)`, for a chain of calls."""
+        return transformation_func(self)
+
+    # Grouping
+
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Stacks runs of elements. The last batch may be smaller."""
+        return self._batched(batch_size, drop_remainder, stacked, self.stage.spec)
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """`batch`, with each axis padded at its end to its length in `padded_shapes`, or to the batch's longest."""
+        gather = partial(PaddedStack, padded_shapes, padding_values)
+
+        def spec() -> Any:
+            return self.element_spec if padded_shapes is None else specs.padded(self.element_spec, padded_shapes)
+
+        # No rank can tell the longest row from its own, so the batch must not be divisible.
+        return self._batched(
+            batch_size, drop_remainder, lambda run: Call(lambda whole: whole, Batch(run, gather)), spec
+        )
+
+    def _batched(self, batch_size: int, drops: bool, join: Any, row_spec: Callable[[], Any]) -> Dataset:
+        size = checks.integer("batch", "batch_size", batch_size)
+        count = counts.changed(self.stage.count, lambda n: n // size if drops else ceil_div(n, size))
+
+        def spec() -> Any:
+            return specs.reshaped(row_spec(), lambda shape: (size if drops else None, *shape))
+
+        return Dataset(
+            self.stage.then(
+                stages.batched, size, drops, join, count=count, spec=spec, batch_size=size, is_whole=bool(drops)
+            )
+        )
+
+    def unbatch(self, name: str | None = None) -> Dataset:
+        """The rows of each element."""
+        parent = self.stage
+        rows = (
+            parent.batch_size if parent.is_whole else None if parent.is_spec_sampled else specs.rows_of(parent.spec())
+        )
+        count = parent.count and counts.changed(
+            parent.count, lambda n: UNKNOWN_CARDINALITY if rows is None else n * rows
+        )
+
+        def spec() -> Any:
+            return specs.reshaped(parent.spec(), lambda shape: shape[1:])
+
+        return Dataset(parent.then(stages.unbatched, count=count, spec=spec, batch_size=None))
+
+    def window(
+        self,
+        size: int,
+        shift: int | None = None,
+        stride: int = 1,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Windows of `size` elements, `stride` apart, that start every `shift`. Each part of a window is a dataset."""
+        size, stride = checks.integer("window", "size", size), checks.integer("window", "stride", stride)
+        step = size if shift is None else checks.integer("window", "shift", shift)
+        spare = (size - 1) * stride if drop_remainder else 0
+        count = counts.changed(self.stage.count, lambda n: ceil_div(max(n - spare, 0), step))
+
+        def spec() -> Any:
+            return tree.map_structure(DatasetSpec, self.element_spec)
+
+        return Dataset(
+            self.stage.then(stages.windowed, size, step, stride, drop_remainder, listed, count=count, spec=spec)
+        )
+
+    # Order
+
+    def shuffle(
+        self,
+        buffer_size: int,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool | None = True,
+        name: str | None = None,
+    ) -> Dataset:
+        """Draws each element at random from the next `buffer_size`. Those that are not yet loaded take no memory."""
+        is_whole = buffer_size == UNKNOWN_CARDINALITY and self.stage.count != INFINITE_CARDINALITY
+        size, chance = None if is_whole else checks.integer("shuffle", "buffer_size", buffer_size), Chance(seed)
+        reshuffles = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        return Dataset(
+            self.stage.then(stages.shuffled, size, chance, reshuffles, chances=(*self.stage.chances, chance))
+        )
+
+    def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
+        """So many passes, by default without end."""
+        times = -1 if count is None else checks.integer("repeat", "count", count, least=-1)
+        return Dataset(self.stage.then(stages.repeated, times, count=counts.repeated(self.stage.count, times)))
+
+    def take(self, count: int, name: str | None = None) -> Dataset:
+        """The first `count` elements, or with -1 all."""
+        most = checks.integer("take", "count", count, least=-1)
+        return self._part(0, None if most < 0 else most, 1, counts.taken(self.stage.count, most))
+
+    def skip(self, count: int, name: str | None = None) -> Dataset:
+        """All but the first `count` elements. It and `take` then keep one order, so that they share no sample."""
+        if (first := checks.integer("skip", "count", count, least=-1)) < 0:
+            return self.take(0)
+        self._keep_order()
+        return self._part(first, None, 1, counts.changed(self.stage.count, lambda n: max(n - first, 0)))
+
+    def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
+        """Every `num_shards`-th element, from `index` on. The shards keep one order, so that they share no sample."""
+        step = checks.integer("shard", "num_shards", num_shards)
+        first = checks.integer("shard", "index", index, least=0, most=step - 1)
+        if step > 1:
+            self._keep_order()
+        return self._part(
+            first, None, step, counts.changed(self.stage.count, lambda n: ceil_div(max(n - first, 0), step))
+        )
+
+    def _part(self, start: int, stop: int | None, step: int, count: int) -> Dataset:
+        return Dataset(self.stage.then(stages.sliced, start, stop, step, count=count))
+
+    def _keep_order(self) -> None:
+        for chance in self.stage.chances:
+            chance.is_split = True
+
+    def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:
+        """Its elements, and then those of another."""
+        other = _stage_of("concatenate", dataset)
+        if not (self.stage.is_spec_sampled or other.is_spec_sampled):
+            specs.common([self._joined[-1].spec(), dataset._joined[0].spec()])
+        parents = self._joined + dataset._joined  # A long chain of calls makes no deep chain of generators.
+        count = counts.joined([self.stage.count, other.count])
+        joined = Dataset(
+            Stage.of_several(parents, stages.joined, count, lambda: specs.common([x.spec() for x in parents]))
+        )
+        joined._joined = parents
+        return joined
+
+    def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
+        """Pairs of a number and an element."""
+        return Dataset(
+            self.stage.then(stages.numbered, start, spec=lambda: (TensorSpec((), "int64"), self.element_spec))
+        )
+
+    # Speed
+
+    def cache(self, filename: PathLike = "", name: str | None = None) -> Dataset:
+        """Keeps the elements of the first pass: in memory, or for this run on the disk that has `filename`."""
+        if self.stage.count == INFINITE_CARDINALITY:
+            raise ValueError("`cache` would keep an endless dataset. Call it before `repeat`.")
+        path = Path(filename).expanduser()
+        return Dataset(self.stage.then(Cache((path if path.is_dir() else path.parent) if filename else None).read))
+
+    def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
+        """Has another thread make up to so many elements while the reader is busy."""
+        is_tuned = buffer_size in (None, AUTOTUNE)
+        ahead = USUAL_AHEAD if is_tuned else checks.integer("prefetch", "buffer_size", buffer_size, least=0)
+        return Dataset(replace(self.stage, ahead=min(ahead, _MOST_AHEAD)))
+
+    # Reading
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.stage.elements(Pass((begin_pass(self.stage.chances),)))
+
+    def as_numpy_iterator(self) -> Iterator[Any]:
+        """The same as `iter(dataset)`."""
+        return iter(self)
+
+    def cardinality(self) -> np.int64:
+        """The number of elements, or `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
+        return np.int64(self.stage.count)
+
+    def __len__(self) -> int:
+        if self.stage.count < 0:
+            is_endless = self.stage.count == INFINITE_CARDINALITY
+            raise TypeError(
+                "This dataset is endless." if is_endless else "This dataset's length is unknown until it is read."
+            )
+        return self.stage.count
+
+    def __bool__(self) -> bool:
+        return True
+
+    @cached_property
+    def element_spec(self) -> Any:
+        """A `TensorSpec` for each part of an element. After a function, it is what the first few elements show."""
+        return self.stage.spec()
+
+    def __repr__(self) -> str:
+        known = "" if self.stage.is_spec_sampled else f" element_spec={self.element_spec}"
+        return f"<Dataset cardinality={self.stage.count}{known}>"
+
+
+def indexed(take: Callable[[Any], Any], count: int, spec: Callable[[], Any]) -> Dataset:
+    """`take` gives the element at an index, or the batch of those at an array of indices."""
+    return Dataset(Stage(lambda _: (Row(take, index) for index in range(count)), count, spec))
+
+
+def listed(elements: Sequence[Any]) -> Dataset:
+    """Elements that are at hand."""
+
+    def spec() -> Any:
+        return specs.common(list(map(spec_of, elements)))
+
+    return Dataset(Stage(lambda _: (Call(copied, Ready(element)) for element in elements), len(elements), spec))
+
+
+def _stage_of(who: str, dataset: object) -> Stage:
+    if not isinstance(dataset, Dataset):
+        raise TypeError(
+            f"`{who}` takes datasets, but got {dataset!r:.80}. Wrap arrays in `Dataset.from_tensor_slices`."
+        )
+    return dataset.stage
+
+
+def _workers(who: str, num_parallel_calls: int | None) -> int:
+    if num_parallel_calls is None:
+        return 0
+    return (
+        usable_cores()
+        if num_parallel_calls == AUTOTUNE
+        else checks.integer(who, "num_parallel_calls", num_parallel_calls)
+    )
+
+
+def _signature(signature: Any, types: Any, shapes: Any) -> Any:
+    if signature is not None:
+        return tree.map_structure(lambda x: None if x is None else TensorSpec(x.shape, x.dtype), signature)
+    if types is None:
+        return None
+    kinds = tree.flatten(types)
+    each = [None] * len(kinds) if shapes is None else leaves_up_to(types, shapes, "`output_shapes`")
+    return tree.pack_sequence_as(types, map(TensorSpec, each, kinds))

@@ -1,0 +1,72 @@
+"""`Stage`: how a dataset's elements are read, and what is known of them beforehand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from mila.data.pipeline.chance import FIRST, Chance, Pass
+from mila.data.pipeline.functions import Function
+from mila.data.pipeline.loading import Stream, beside, loaded
+from mila.data.pipeline.pending import Pending
+
+USUAL_AHEAD = 2
+_SAMPLED = 4
+
+
+@dataclass(frozen=True)
+class Stage:
+    read: Callable[[Pass], Iterator[Pending]]
+    count: int
+    spec: Callable[[], Any]
+    is_spec_sampled: bool = False
+    """Finding the spec runs a function of the user's."""
+    chances: tuple[Chance, ...] = ()
+    """Its own, and those of all stages before it."""
+    is_stateful: bool = False
+    """A function in it or before it is, so it must not be read ahead, on another thread, or in part."""
+    ahead: int = 0
+    """How many elements `prefetch` has asked for."""
+    batch_size: int | None = None
+    is_whole: bool = False
+    """Each element has exactly `batch_size` rows."""
+
+    def then(self, read: Callable[..., Iterator[Pending]], *settings: Any, **changes: Any) -> Stage:
+        """The stage that reads by `read(self, *settings, pass_)`."""
+        changes.setdefault("is_whole", self.is_whole and "spec" not in changes)
+        return replace(self, read=partial(read, self, *settings), ahead=min(self.ahead, USUAL_AHEAD), **changes)
+
+    def calling(self, function: Function, *more: Chance) -> Stage:
+        chances = tuple(dict.fromkeys((*self.chances, function.chance, *more)))
+        return replace(self, chances=chances, is_stateful=self.is_stateful or function.is_stateful)
+
+    @staticmethod
+    def of_several(parents: Sequence[Stage], read: Callable[..., Iterator[Pending]], count: int, spec: Any) -> Stage:
+        return Stage(
+            partial(read, parents),
+            count,
+            spec,
+            any(parent.is_spec_sampled for parent in parents),
+            tuple(dict.fromkeys(chance for parent in parents for chance in parent.chances)),
+            any(parent.is_stateful for parent in parents),
+            min(max(parent.ahead for parent in parents), USUAL_AHEAD),
+            parents[0].batch_size,
+        )
+
+    def load(self, pendings: Iterable[Pending]) -> Stream[Any]:
+        """Its pending elements, or what is made of them, as far ahead as it allows."""
+        if self.is_stateful:
+            return loaded(pendings, ahead=0)
+        return beside(loaded(pendings), self.ahead) if self.ahead else loaded(pendings)
+
+    def elements(self, pass_: Pass) -> Stream[Any]:
+        return self.load(self.read(pass_))
+
+    def samples(self) -> list[Any]:
+        """Its first few elements, which tell what a function makes of them."""
+        if not (elements := list(loaded(islice(self.read(FIRST), _SAMPLED)))):
+            raise ValueError("This dataset is empty, so nothing shows what its function gives.")
+        return elements
