@@ -8,7 +8,7 @@ import pytest
 import mila
 from mila.backend.core import ranks
 from mila.compiler import passes
-from mila.data.shares import cut
+from mila.data.shares import Seat, cut
 from mila.graph import sharing
 from mila.graph.sharing import Share
 
@@ -40,7 +40,7 @@ def mlp(**options):
 
 
 def graph_of(model):
-    return model._steps.train.prepare(*cut((X, Y)))[0].program.graph
+    return model._steps.train.prepare(*cut((X, Y), Seat.own()))[0].program.graph
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 8])
@@ -75,7 +75,7 @@ def test_buckets_leave_during_the_backward_pass(twins, monkeypatch, off, expecte
 
 
 def test_gradients_are_summed_in_place(twins):
-    program = mlp()._steps.train.prepare(*cut((X, Y)))[0].program
+    program = mlp()._steps.train.prepare(*cut((X, Y), Seat.own()))[0].program
     block = program.plan.block
     nodes = [node for node in program.graph.nodes if node.op in (sharing.all_reduce, sharing.await_reduce)]
     pairs = [pair for node in nodes for pair in zip(node.outputs[::-1], node.inputs[::-1], strict=False)]
