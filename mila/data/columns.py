@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import filterfalse
 from types import EllipsisType
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from mila import config, dtypes
 from mila.data.schema import UNKNOWN, Schema
-from mila.graph.text import is_text
+from mila.graph.text import is_missing, is_text
 
 _SCANNED_BYTES = 1 << 20
 _EXACT = 1 << 24
@@ -123,11 +124,12 @@ def flaw_in(array: NDArray[Any], name: str, rows: Sequence[int] | None) -> str |
 
 
 def is_array(value: object) -> bool:
-    """Whether this is one array: an array-like object, or numbers in lists of any depth."""
+    """Whether this is one array: an array-like object, or numbers or strings in lists of any depth."""
     if not isinstance(value, list | tuple | range):
         return hasattr(value, "__array__") or _is_sparse(value)
     while isinstance(value, list | tuple | range) and value:
-        value = value[0]
+        present = next(filterfalse(is_missing, value), None)
+        value = present if isinstance(present, str | bytes) else value[0]
     return isinstance(value, list | tuple | range) or bool(np.isscalar(value))
 
 

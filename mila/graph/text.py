@@ -5,8 +5,10 @@ No device holds them. The host turns them into numbers before each run, and thos
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,12 +28,41 @@ ENCODE_IT = "Give it to `TextVectorization`, `StringLookup` or `Hashing` first."
 
 
 def is_text(x: object) -> bool:
-    """Whether this is a string, an array or list of them, or a stand-in for such."""
+    """Whether this is a string, an array or list of them, or a stand-in for such. Some or all may be missing."""
     while isinstance(x, list) and x:
-        x = x[0]
-    if isinstance(x, np.ndarray):
-        return x.dtype.kind in "SUT" or (x.dtype.kind == "O" and any(isinstance(item, str | bytes) for item in x.flat))
-    return isinstance(x, str | bytes | Text)
+        x = next(filterfalse(is_missing, x), None)
+    if not isinstance(x, np.ndarray):
+        return isinstance(x, str | bytes | Text)
+    if x.dtype != object or not x.size:
+        return x.dtype.kind in "SUT"
+    return any(isinstance(item, str | bytes) for item in x.flat) or all(map(is_missing, x.flat))
+
+
+def is_missing(item: object) -> bool:
+    """Whether it is None, NaN or the `NA` of pandas."""
+    return item is None or (isinstance(item, float) and math.isnan(item)) or type(item).__name__ == "NAType"
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """`numpy.asarray`, which for text would spell out a missing value and pad every string to the longest."""
+    return np.asarray(values, object if is_text(list(values) if isinstance(values, tuple) else values) else None)
+
+
+def only_strings(owner: str, text: Any) -> Any:
+    """The text, as an array or a stand-in. Anything else in it raises, once its values are read."""
+    if isinstance(text, Text):
+        return text.derived(text.shape, _checked, owner)
+    return _checked(np.asarray(text, object), owner)
+
+
+def _checked(strings: Strings, owner: str) -> Strings:
+    for index, item in enumerate(strings.flat):
+        if not isinstance(item, str | bytes):
+            raise TypeError(
+                f"{owner} takes strings, but item {index} is {item!r:.60}. "
+                "Fill missing values, and convert numbers with `str`."
+            )
+    return strings
 
 
 class Lookup(NamedTuple):
@@ -78,16 +109,16 @@ class Text:
         return self.shape[0]
 
     def reshape(self, shape: tuple[int, ...]) -> Text:
-        return self._derived(shape, np.reshape, shape)
+        return self.derived(shape, np.reshape, shape)
 
     def __getitem__(self, index: Any) -> Text:
         parts = index if isinstance(index, tuple) else (index,)
         if not all(isinstance(part, int | slice | EllipsisType | None) for part in parts):
             raise ValueError(f"In a traced function, strings take only integers and slices as an index, not {index!r}.")
         shape = shape_after(lambda like: like[index], self.shape)
-        return self._derived(shape, _indexed, *(_hashable(part) for part in parts))
+        return self.derived(shape, _indexed, *(_hashable(part) for part in parts))
 
-    def _derived(self, shape: tuple[int, ...], function: Callable[..., Strings], *settings: Any) -> Text:
+    def derived(self, shape: tuple[int, ...], function: Callable[..., Strings], *settings: Any) -> Text:
         return Text(shape, self.trace, Lookup(function, self.source, settings), self.lookups, self.unknown_length)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

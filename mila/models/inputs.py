@@ -7,7 +7,7 @@ import numpy as np
 from mila import dtypes, tree
 from mila.graph import Tensor, Variable, as_dtype, as_shape, faults, rounding
 from mila.graph.arrays import numbers
-from mila.graph.text import Text, is_text
+from mila.graph.text import as_array, is_text, only_strings
 from mila.layers import InputLayer
 from mila.layers.conversion import keeping_mask, stacked, to_tensor
 from mila.layers.input_spec import fits
@@ -74,7 +74,7 @@ def _by_name(owner: str, graph: LayerGraph, given: dict[str, Any]) -> list[Any]:
 
 
 def _one(value: Any) -> Any:
-    return np.asarray(value, object if is_text(value) else None) if isinstance(value, list | tuple) else value
+    return as_array(value) if isinstance(value, list | tuple) else value
 
 
 def _conformed(owner: str, source: InputLayer, value: Any) -> Any:
@@ -104,7 +104,8 @@ def _strings(owner: str, source: InputLayer, value: Any) -> Any:
             f"{owner} expected strings for its input '{source.name}', but got {value.dtype}. "
             "Convert the data with `astype(str)`, or give the `Input` another `dtype`."
         )
-    return value if isinstance(value, Text) else np.array(value, object, ndmin=1)
+    strings = only_strings(f"The input '{source.name}' of {owner}", value)
+    return strings if strings.ndim else strings.reshape((1,))
 
 
 def _converted(owner: str, source: InputLayer, value: Any) -> Tensor:

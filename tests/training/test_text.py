@@ -193,6 +193,18 @@ def test_refusals(use, message):
         use(compiled(functional(layers.TextVectorization(vocabulary=WORDS)), TEXTS))
 
 
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
+@pytest.mark.parametrize("hold", [list, tuple, pd.Series])
+def test_a_missing_string_names_its_input_unless_nothing_reads_it(hold, missing):
+    word = mila.Input((), dtype="string", name="word")
+    model = mila.Model(word, layers.StringLookup(vocabulary=WORDS)(word))
+    gappy = hold([missing, "good"])
+    for use in (model, lambda x: model.predict(x, batch_size=1, verbose=0)):
+        with pytest.raises(TypeError, match=r"input 'word'.* item 0 is"):
+            use({"word": gappy})
+        assert np.asarray(use({"word": hold(["bad", "good"]), "note": gappy})).tolist() == [3, 1]
+
+
 FRAME = pd.DataFrame(
     {
         "note": ["unused", None, "too"],

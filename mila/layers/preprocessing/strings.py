@@ -7,7 +7,7 @@ import numpy as np
 
 from mila.graph import Tensor
 from mila.graph.operators import Operators
-from mila.graph.text import Text
+from mila.graph.text import Text, only_strings
 from mila.layers import tf_data
 from mila.layers.preprocessing.vocabulary import VocabularyLayer
 
@@ -24,14 +24,8 @@ class StringLayer(VocabularyLayer):
         return super().__call__(inputs if is_given else np.asarray(inputs, object), **kwargs)
 
     def _tokens_of(self, values: Iterable[Any]) -> list[str]:
-        strings = [value.decode(self.encoding) if isinstance(value, bytes) else value for value in values]
-        for index, value in enumerate(strings):
-            if not isinstance(value, str):
-                raise TypeError(
-                    f"{self._owner} takes strings, but item {index} is {value!r}. "
-                    "Fill missing values, and convert numbers with `str`."
-                )
-        return [str(string) for string in strings]
+        strings = only_strings(self._owner, np.fromiter(values, object))
+        return [string.decode(self.encoding) if isinstance(string, bytes) else str(string) for string in strings]
 
     def _ids_of(self, tokens: list[str]) -> list[int]:
         self._require_vocabulary()
