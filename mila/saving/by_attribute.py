@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from mila.layers import Layer
+from mila.layers import Layer, TextVectorization
 from mila.layers.tracking import layers_from
 from mila.layers.weights import Weights
 from mila.saving import paths
 from mila.saving.hdf5 import Array, Group, Reader, Writer
-from mila.saving.paths import Owners
+from mila.saving.paths import Owner, Owners
 from mila.saving.restoration import Restoration, overrides_loading
 
 
@@ -18,10 +18,16 @@ def write(writer: Writer, root: Group, owners: Owners) -> None:
     for path, owner in owners.items():
         store: dict[str, Any] = {}
         owner.save_own_variables(store)
-        group = root.require_group(paths.join(path, "vars"))
-        group.attrs["name"] = owner.name
-        for name, value in store.items():
-            writer.put(group, name, value)
+        for place in _places(path, owner) if store else [path]:
+            group = root.require_group(paths.join(place, "vars"))
+            group.attrs["name"] = owner.name
+            for name, value in store.items():
+                writer.put(group, name, value)
+
+
+def _places(path: str, owner: Owner) -> list[str]:
+    """Keras's `TextVectorization` has a lookup within it, which stores the same weights again."""
+    return [path, paths.join(path, "_lookup_layer")] if isinstance(owner, TextVectorization) else [path]
 
 
 def _loosely(path: str) -> str:
@@ -65,7 +71,7 @@ class Stores:
 def read_layers(stores: Stores, model: Layer, owners: Owners, restoration: Restoration) -> None:
     located = {owner: path for path, owner in owners.items() if isinstance(owner, Layer)}
     for layer in dict.fromkeys([*layers_from(model), *located]):
-        store = stores.take(located[layer]) if layer in located else {}
+        store, *_ = map(stores.take, _places(located[layer], layer)) if layer in located else [{}]
         if overrides_loading(layer):
             restoration.call(layer, partial(layer.load_own_variables, store))
         else:
