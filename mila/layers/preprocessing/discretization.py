@@ -13,6 +13,10 @@ from mila.layers.preprocessing.moments import Moments
 
 __all__ = ["Discretization"]
 
+SUMMARIZED_AS_IN_KERAS = 32
+"""So many batches. Each thinning blurs the quantiles, so after these it is rarer, and `_FINER` times finer."""
+_FINER = 64
+
 
 class Discretization(Layer):
     """Sorts numbers into bins, each of which includes its lower boundary.
@@ -59,12 +63,15 @@ class Discretization(Layer):
             parts = [np.concatenate(list(parts))]
         moments = Moments(self._owner, self._wide)
         points, weights = np.empty(0), np.empty(0)
-        for batch in parts:
+        for count, batch in enumerate(parts):
             moments.add(batch.ravel())
             stride = max(batch.size * epsilon, 1)
             sample = np.sort(batch.astype(self._wide), axis=None)[int(stride - 1) :: int(stride)]
             points, weights = np.append(sample, points), np.append(np.full(len(sample), stride), weights)
-            points, weights = _thinned(points, weights, epsilon)
+            if count < SUMMARIZED_AS_IN_KERAS:
+                points, weights = _thinned(points, weights, epsilon)
+            elif len(points) * epsilon > 4 * _FINER:
+                points, weights = _thinned(points, weights, epsilon / _FINER)
         moments.require_precision()
         quantiles, _ = _thinned(points, weights, 1 / self.num_bins)
         self.bin_boundaries = quantiles[: self.num_bins - 1].astype(self._wide).tolist()
