@@ -40,6 +40,7 @@ from mila.layers.normalization.layer import *
 from mila.layers.normalization.length import *
 from mila.layers.preprocessing.discretization import *
 from mila.layers.preprocessing.encoding import *
+from mila.layers.preprocessing.hashing import *
 from mila.layers.preprocessing.lookups import *
 from mila.layers.preprocessing.scaling import *
 from mila.layers.preprocessing.text import *

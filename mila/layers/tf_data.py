@@ -10,9 +10,9 @@ from mila.layers.symbolic import KerasTensor
 
 
 def is_stand_in(x: Any) -> bool:
-    """Whether this is a tensor without a value, from a function that TensorFlow is tracing, or a dict with one."""
-    if isinstance(x, dict):
-        return any(map(is_stand_in, x.values()))
+    """Whether this is a tensor without a value, from a function that TensorFlow is tracing, or a nest with one."""
+    if tree.is_nested(x):
+        return "tensorflow" in sys.modules and any(map(is_stand_in, tree.leaves_as_given(x)))
     return type(x).__name__ == "SymbolicTensor" and type(x).__module__.startswith("tensorflow.")
 
 

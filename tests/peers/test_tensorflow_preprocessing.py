@@ -32,6 +32,15 @@ CASES = [
     ("StringLookup", {"output_mode": "one_hot", "max_tokens": 4}, WORDS[0], WORDS[2]),
     ("StringLookup", {"num_oov_indices": 0}, WORDS, WORDS),
     *(("IntegerLookup", {"mask_token": 0, "num_oov_indices": 3} | options, NUMBERS[:2], NUMBERS) for options in MODES),
+    *(
+        (name, {"num_oov_indices": 5, "salt": salt} | options, tokens[:1], tokens)
+        for salt in (None, 3, [1, 2])
+        for name, tokens, options in [
+            ("StringLookup", WORDS, {"mask_token": ""}),
+            ("StringLookup", WORDS, {"output_mode": "count"}),
+            ("IntegerLookup", NUMBERS, {"oov_method": "farmhash", "mask_token": 0}),
+        ]
+    ),
     ("IntegerLookup", {"output_mode": "one_hot"}, NUMBERS[0], NUMBERS[2]),
     ("IntegerLookup", {"output_mode": "tf_idf"}, NUMBERS[0], NUMBERS),
 ]

@@ -1,12 +1,12 @@
 """Layers that map single tokens to ids, or with `invert` back again."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mila import checks, dtypes, marks, ops
+from mila import checks, marks, ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
 from mila.graph.operators import Operators
@@ -14,14 +14,18 @@ from mila.graph.text import Spelled, Strings, numbers_from
 from mila.layers import tf_data
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.discretization import last_not_above
-from mila.layers.preprocessing.precision import exactly, rounded, whole
+from mila.layers.preprocessing.fingerprints import Salt, bins, salt_of
+from mila.layers.preprocessing.precision import exactly, integers, whole
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import Vocabulary, VocabularyLayer
 
 __all__ = ["IntegerLookup", "StringLookup"]
 
+_MOST_OOV_INDICES = 1 << 20
+
 
 class _Lookup(VocabularyLayer):
+    salt: list[int] | None
     _token_dtype: type | None = None
 
     def adapt(self, data: Samples, steps: int | None = None) -> None:
@@ -34,9 +38,15 @@ class _Lookup(VocabularyLayer):
             tokens = self._tokens_of(batch.ravel())
             yield from (tokens[start : start + length] for start in range(0, len(tokens), length))
 
+    def _oov_slots(self, tokens: NDArray[Any]) -> NDArray[np.int64]:
+        return bins(tokens, self.num_oov_indices, self.salt)
+
 
 class StringLookup(_Lookup, StringLayer):
-    """Maps strings to ids, or to `one_hot`, `multi_hot`, `count` or `tf_idf` vectors. With `invert`, the other way."""
+    """Maps strings to ids, or to `one_hot`, `multi_hot`, `count` or `tf_idf` vectors. With `invert`, the other way.
+
+    Unknown strings are spread over `num_oov_indices` ids as by `Hashing`. More than one needs the `hashing` extra.
+    """
 
     _token_dtype = object
 
@@ -54,14 +64,13 @@ class StringLookup(_Lookup, StringLayer):
         sparse: bool = False,
         encoding: str = "utf-8",
         name: str | None = None,
-        salt: int | Sequence[int] | None = None,
+        salt: Salt = None,
         **kwargs: Any,
     ) -> None:
-        checks.unsupported(self, salt=salt)
         kwargs.pop("oov_method", None)  # Keras saves it, but applies it to integers only.
-        self.num_oov_indices = checks.one_of(self, "num_oov_indices", num_oov_indices, (0, 1))
+        self.num_oov_indices = checks.integer(self, "num_oov_indices", num_oov_indices, least=0, most=_MOST_OOV_INDICES)
         self.mask_token, self.oov_token, self.invert = mask_token, oov_token, invert
-        self.encoding, self.salt = encoding, salt
+        self.encoding, self.salt = encoding, salt_of(self, salt)
         super().__init__(
             max_tokens, output_mode, pad_to_max_tokens, vocabulary, idf_weights, sparse, name=name, **kwargs
         )
@@ -73,7 +82,11 @@ class StringLookup(_Lookup, StringLayer):
         return Spelled(inputs, self._spelled) if is_traced else self._spelled(inputs)
 
     def _looked_up(self, strings: Strings) -> NDArray[np.int32]:
-        return np.array(self._ids_of(self._tokens_of(strings.ravel())), "int32").reshape(strings.shape)
+        ids = np.array(self._ids_of(self._tokens_of(strings.ravel())), "int32").reshape(strings.shape)
+        if self.num_oov_indices > 1:
+            is_unknown = ids == self._first_oov_id
+            ids[is_unknown] += self._oov_slots(strings[is_unknown])
+        return ids
 
     def _spelled(self, given: ArrayLike) -> NDArray[np.str_]:
         self._require_vocabulary()
@@ -88,7 +101,11 @@ class StringLookup(_Lookup, StringLayer):
 
 
 class IntegerLookup(_Lookup):
-    """Maps any integers to consecutive ids, or to `one_hot`, `multi_hot`, `count` or `tf_idf` vectors."""
+    """Maps any integers to consecutive ids, or to `one_hot`, `multi_hot`, `count` or `tf_idf` vectors.
+
+    Unknown integers are spread over `num_oov_indices` ids by their remainder, or with `oov_method="farmhash"` as by
+    `Hashing`, which needs the `hashing` extra.
+    """
 
     def __init__(
         self,
@@ -104,30 +121,23 @@ class IntegerLookup(_Lookup):
         sparse: bool = False,
         pad_to_max_tokens: bool = False,
         oov_method: str = "floormod",
-        salt: int | Sequence[int] | None = None,
+        salt: Salt = None,
         **kwargs: Any,
     ) -> None:
-        checks.unsupported(self, salt=salt)
+        if salt is not None:
+            checks.one_of("With a `salt`, IntegerLookup", "oov_method", oov_method, ["farmhash"])
         self.vocabulary_dtype = checks.one_of(self, "vocabulary_dtype", vocabulary_dtype, ["int64"])
-        self.oov_method = checks.one_of(self, "oov_method", oov_method, ["floormod"])
-        self.num_oov_indices = checks.integer(self, "num_oov_indices", num_oov_indices, least=0, most=1 << 20)
-        self.mask_token, self.oov_token, self.invert, self.salt = mask_token, oov_token, invert, salt
+        self.oov_method = checks.one_of(self, "oov_method", oov_method, ["floormod", "farmhash"])
+        self.num_oov_indices = checks.integer(self, "num_oov_indices", num_oov_indices, least=0, most=_MOST_OOV_INDICES)
+        self.mask_token, self.oov_token, self.invert, self.salt = mask_token, oov_token, invert, salt_of(self, salt)
         super().__init__(max_tokens, output_mode, pad_to_max_tokens, vocabulary, idf_weights, sparse, **kwargs)
 
     def _tokens_of(self, values: Iterable[Any]) -> list[int]:
-        return list(self._integers(values if hasattr(values, "__array__") else list(values)).tolist())
-
-    def _integers(self, values: Any) -> NDArray[np.int64]:
-        given = np.asarray(values)
-        integers = exactly(self._owner, given, "int64")
-        dtype = given.dtype.name
-        if dtypes.is_float(dtype) and (large := integers[abs(integers) >= dtypes.first_ambiguous(dtype)]).size:
-            raise ValueError(rounded(self._owner, large[0], dtype))
-        return integers
+        return list(integers(self._owner, values if hasattr(values, "__array__") else list(values)).tolist())
 
     def __call__(self, inputs: TensorLike, **kwargs: Any) -> Any:
         if not (isinstance(inputs, Operators) or tf_data.is_stand_in(inputs)):
-            inputs = Tensor.of(self._integers(inputs))
+            inputs = Tensor.of(integers(self._owner, inputs))
         return super().__call__(inputs, **kwargs)
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -146,8 +156,9 @@ class IntegerLookup(_Lookup):
             advice = "Add it, or set `num_oov_indices=1`."
             require(known, f"{self._owner} got <value>, which is not in the vocabulary. {advice}", x)
             return self._encoded(found)
-        unknown = ops.cast(x % self.num_oov_indices, "int32") + self._first_oov_id
-        return self._encoded(ops.where(known, found, unknown))
+        hashes = self.oov_method == "farmhash" and self.num_oov_indices > 1
+        slots = ops.numpy_function(self._oov_slots, x) if hashes else x % self.num_oov_indices
+        return self._encoded(ops.where(known, found, ops.cast(slots, "int32") + self._first_oov_id))
 
     def _tokens_at(self, ids: Tensor) -> Tensor:
         tokens, places = self._table.integers, ids - len(self._special_tokens())

@@ -167,12 +167,16 @@ class VocabularyLayer(Layer):
             raise ValueError(f"{self._owner} has no vocabulary yet. Call `adapt` or `set_vocabulary` first.")
 
     @property
+    def _known_size(self) -> int | None:
+        """`vocabulary_size`, if there is a vocabulary or a file that is being read says how large it will be."""
+        return self.vocabulary_size() if self._table.tokens else self._saved_size
+
+    @property
     def _depth(self) -> int:
         """The length of its vectors."""
         if not (self.pad_to_max_tokens or self._saved_size):
             self._require_vocabulary()
-        size = self.vocabulary_size() if self._table.tokens else self._saved_size
-        depth = self.max_tokens if self.pad_to_max_tokens else size
+        depth = self.max_tokens if self.pad_to_max_tokens else self._known_size
         return checks.integer(self, "max_tokens", depth, most=LONGEST_VECTOR)
 
     def _encoded(self, ids: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from mila.saving import configs
 from mila.saving.configs import Config
 
 _MODELS = ("Functional", "Model", "Sequential")
-_PREPROCESSING = ("Discretization", "IntegerLookup", "MelSpectrogram", "Normalization", "TextVectorization")
+_PREPROCESSING = ("Discretization", "Hashing", "IntegerLookup", "MelSpectrogram", "Normalization", "TextVectorization")
 
 
 def upgrade(config: Config) -> None:
@@ -29,8 +29,8 @@ def _sort_input_keys(config: Config) -> None:
 
 
 def _mark_preprocessing(config: Config) -> None:
-    """Only ASCII was lowercased, a given variance of zero stayed zero, float32 could merge boundaries or ids, and
-    `top_db` counted from the loudest clip of a batch.
+    """Only ASCII was lowercased, a given variance of zero stayed zero, float32 could merge boundaries or ids,
+    fractions were cut before hashing, and `top_db` counted from the loudest clip of a batch.
     """
     for entry in entries(config):
         if entry["class_name"] in _PREPROCESSING or _is_users(entry):
