@@ -1,8 +1,14 @@
 """What a model expects of its data, beyond what its layers can check."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, ClassVar
+
+import numpy as np
+
+from mila.graph.text import is_text
 
 
 @dataclass
@@ -20,37 +26,43 @@ class Schema:
     """Whether new labels are added to `columns`."""
     takes_text: bool = False
     takes_features: bool = False
-    """Whether a DataFrame of inputs means a dict of all its columns."""
+    """Whether a DataFrame of inputs means a dict: of the columns in `names`, or else of all numbers and strings."""
     names: dict[str, dict[str, bool]] = field(default_factory=dict)
     """For `"x"` and `"y"`, the inputs or outputs that each take one column, and whether they are required."""
 
     def by_name(self, values: Any, place: str) -> Any:
         """A DataFrame as a dict of the columns that the model names, and anything else as it is."""
-        if not _is_frame(values) or place not in ("x", "y"):
+        if isinstance(values, Mapping) and place == "x" and self.takes_features and self.names.get("x"):
+            return {name: values[name] for name in self._wanted(list(values), place)}
+        if not is_frame(values) or place not in ("x", "y"):
             return values
         labels = list(map(str, values.columns))
-        wanted = self._wanted(labels, place)
+        if place == "x" and self.takes_features and not self.names.get("x"):
+            wanted = [str(label) for label, column in values.items() if _is_feature(column)]
+        else:
+            wanted = self._wanted(labels, place)
         if repeated := [label for label, count in Counter(labels).items() if count > 1 and label in wanted]:
             raise ValueError(f"`{place}` has several columns named {repeated[0]!r}. Drop or rename all but one.")
         return {name: values.iloc[:, labels.index(name)] for name in wanted} or values
 
     def _wanted(self, labels: list[str], place: str) -> list[str]:
-        if not (named := self.names.get(place)):
-            return labels if place == "x" and self.takes_features else []
+        named = self.names.get(place, {})
+        may_be_array = place == "y" or (len(named) == 1 and not self.takes_features)
         missing = [name for name, is_required in named.items() if is_required and name not in labels]
-        if missing and len(named) > 1 and place == "x":
+        if missing and not may_be_array:
             raise ValueError(
-                f"The model takes the inputs {list(named)[:12]}, but the DataFrame has no column for {missing[:12]}. "
+                f"The model takes the inputs {list(named)[:12]}, but the data has no column for {missing[:12]}. "
                 "Name the columns like the inputs, or pass a list or dict with an array for each."
             )
-        return [] if missing or len(labels) == len(named) == 1 else [name for name in named if name in labels]
+        is_array = missing or (may_be_array and len(labels) == 1)
+        return [] if is_array else [name for name in named if name in labels]
 
     def ordered(self, values: Any, name: str) -> Any:
         """A DataFrame with its columns in the order of training, and anything else as it is.
 
         Columns that share no label with those of training, or are only numbered, go by position, as an array's do.
         """
-        if not _is_frame(values):
+        if not is_frame(values):
             return values
         labels = list(map(str, values.columns))
         alike = (known for place, known in self.columns.items() if place[0] == name[0] and set(known) == set(labels))
@@ -75,8 +87,16 @@ class Schema:
 UNKNOWN = Schema()
 
 
-def _is_frame(values: Any) -> bool:
+def is_frame(values: Any) -> bool:
     return hasattr(values, "iloc") and values.ndim == 2
+
+
+def _is_feature(column: Any) -> bool:
+    """Whether a program could take it, as it could not take dates or lists."""
+    if column.dtype.kind != "O":
+        return column.dtype.kind in "biufSU"
+    values = np.asarray(column)
+    return is_text(values) or all(isinstance(item, Real) for item in values)
 
 
 def _is_numbered(labels: list[str]) -> bool:

@@ -12,6 +12,7 @@ from mila.layers.arguments import Arguments
 from mila.layers.building import Builder
 from mila.layers.masks import with_mask
 from mila.layers.shapes import shapes_in
+from mila.layers.symbolic import infer
 from mila.layers.tracking import Tracker
 from mila.layers.weights import Weights
 from mila.models.graph_configs import connected, load_layer
@@ -113,7 +114,9 @@ class Sequential(Model):
         if self._stack.source is None:
             if input_shape is None:
                 raise ValueError(f"{self._owner} has no `Input`, so `build` needs a shape, such as (None, 32).")
-            if not self._start_like(input_shape, config.floatx()):
+            if columns := self._columns_read():
+                infer(self.call, (columns,), {})
+            elif not self._start_like(input_shape, config.floatx()):
                 Builder.of(self).build_within(self._run, {"input_shape": input_shape})
 
     def _build_for(self, given: Arguments) -> None:
@@ -130,6 +133,17 @@ class Sequential(Model):
             marks.put(source, [_FIRST_BATCH])
             self._start(source, declared=False)
         return self._stack.source is not None
+
+    def _columns_read(self) -> dict[str, KerasTensor]:
+        """The inputs of a `FeatureSpace` that comes first. Shapes alone would not say which of them are strings."""
+        first: Any = self._stack.layers[0] if self._stack.layers else None
+        if isinstance(first, Sequential):
+            return first._columns_read()
+        return first.get_inputs() if hasattr(first, "get_inputs") and first.reads_columns else {}
+
+    def _column_names(self) -> dict[str, dict[str, bool]]:
+        columns = self._columns_read()
+        return {"x": dict.fromkeys(columns, True)} if columns else super()._column_names()
 
     def _require_layers(self) -> None:
         if not self._stack.layers:

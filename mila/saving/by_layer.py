@@ -10,6 +10,7 @@ from mila import naming
 from mila.graph import Variable
 from mila.layers import Layer
 from mila.layers.building import Builder
+from mila.layers.tracking import layers_in
 from mila.layers.weights import Weights
 from mila.saving.hdf5 import Group, Named, Reader, Writer, text
 from mila.saving.legacy.models import layer_name
@@ -24,6 +25,11 @@ def _keys(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     split = (name.replace("\0", "_").split("/") for name in names)
     literal = ("/".join(part if part.strip(".") else f"_{part}" for part in parts) for parts in split)
     return naming.distinct(literal, taken)
+
+
+def _layers_of(model: Layer) -> list[Layer]:
+    """A layer that is no model can be saved too."""
+    return getattr(model, "layers", layers_in(model))
 
 
 def _in_file_order(layer: Layer) -> list[Variable]:
@@ -43,9 +49,9 @@ def write_variables(writer: Writer, group: Group, variables: Sequence[Variable])
 
 def write(writer: Writer, root: Group, model: Any) -> dict[str, list[int]]:
     """Returns, for each group that freezing has reordered, the places of its arrays in the layer's `weights`."""
-    keys, orders = _keys((layer.name for layer in model.layers), [_OWN_WEIGHTS]), {}
+    keys, orders = _keys((layer.name for layer in _layers_of(model)), [_OWN_WEIGHTS]), {}
     _set_names(root, "layer_names", keys)
-    for key, layer in zip(keys, model.layers, strict=True):
+    for key, layer in zip(keys, _layers_of(model), strict=True):
         write_variables(writer, root.create_group(key), weights := _in_file_order(layer))
         places = {weight: place for place, weight in enumerate(layer.weights)}
         orders[key] = [places[weight] for weight in weights]
@@ -103,7 +109,7 @@ def read_layers(
 def _match_layers(
     keys: list[str], model: Any, restoration: Restoration, by_name: bool, same_names: bool
 ) -> list[tuple[str, Layer]]:
-    weighted = [layer for layer in model.layers if layer.weights]
+    weighted = [layer for layer in _layers_of(model) if layer.weights]
     layers = {layer.name: layer for layer in weighted}
     if by_name or (same_names and layers.keys() == set(keys) and Builder.of(model).is_composed):
         restoration.complete &= not by_name

@@ -78,7 +78,7 @@ def describe(model: Any, compiled: bool) -> Config:
     with shared_layers.numbering(), annotating(parts.annotation):
         config: Config = as_written(model)
         _require_functions(model, config)
-        if compiled and model.compiled:
+        if compiled and getattr(model, "compiled", False):
             config["compile_config"] = as_written(model.get_compile_config())
     return config
 

@@ -22,6 +22,7 @@ from mila.utils.directories import audio_dataset_from_directory as audio_dataset
 from mila.utils.directories import image_dataset_from_directory as image_dataset_from_directory
 from mila.utils.directories import text_dataset_from_directory as text_dataset_from_directory
 from mila.utils.downloads import get_file as get_file
+from mila.utils.features.space import FeatureSpace as FeatureSpace
 from mila.utils.images import array_to_img as array_to_img
 from mila.utils.images import img_to_array as img_to_array
 from mila.utils.images import load_img as load_img
