@@ -1,73 +1,61 @@
 """Resizing one decoded image, on the thread that has decoded it."""
 
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mila.backend.core import Spec
+from mila.backend.core import Buffer, Spec
 from mila.backend.cpu.codegen.kernel import kernel
-from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer
+from mila.backend.cpu.codegen.pointers import Floats, Pointer, copy_elements
 from mila.backend.cpu.runtime.context import CpuContext
 from mila.backend.policy import private_context
 
+_CHANNELS = 4
 
-class Taps:
-    """For each pixel of a resized axis, which pixels it sums and their weights: two arrays of shape (taps, length)."""
 
-    def __init__(self, indices: NDArray[Any], weights: NDArray[Any]) -> None:
-        self.count, self.length = indices.shape
-        self.indices, self.weights = np.ascontiguousarray(indices, "int32"), np.ascontiguousarray(weights, "float32")
+class Taps(NamedTuple):
+    """For each pixel of a resized axis, which pixels it sums and their weights: both (length, taps)."""
 
-    def for_channels(self, channels: int) -> "Taps":
-        """The same for a row's values, in which each pixel has so many."""
-        indices = self.indices[..., None] * channels + np.arange(channels)
-        return Taps(indices.reshape(self.count, -1), self.weights.repeat(channels, axis=1))
+    indices: Buffer
+    weights: Buffer
+    taps: int
+    length: int
+
+    @staticmethod
+    def of(indices: NDArray[Any], weights: NDArray[Any]) -> "Taps":
+        adopt = private_context().adopt
+        return Taps(adopt(indices.T.astype("int32")), adopt(weights.T.astype("float32")), *indices.shape)
 
 
 def resampled(image: NDArray[np.uint8], down: Taps, across: Taps) -> NDArray[np.float32]:
-    """image: (H, W × C). It holds no GIL while it computes."""
-    context = cast(CpuContext, private_context())
-    out = context.allocate(Spec((down.length, across.length), "float32"))
-    line = context.allocate(Spec(image.shape[1:], "float32"))
-    vertical, horizontal = (
-        (context.adopt(x.indices), context.adopt(x.weights), x.count, x.length) for x in (down, across)
-    )
-    context.for_ranges(
-        down.length, _resample, out, line, context.adopt(image), line.size, *vertical, *horizontal, nanoseconds=0
-    )
+    """image: (H, W, C), with at most four channels. It holds no GIL while it computes."""
+    context, (_, width, channels) = cast(CpuContext, private_context()), image.shape
+    out = context.allocate(Spec((down.length, across.length, channels), "float32"))
+    lines = context.allocate(Spec(((width + across.length) * channels + 2 * _CHANNELS,), "float32"))
+    arguments = out, lines, context.adopt(image), width * channels, channels, down, across
+    context.for_ranges(down.length, _resample, *arguments, nanoseconds=0)
     return context.as_array(out)
 
 
 @kernel
 def _resample(
-    out: Floats,
-    line: Floats,
-    image: Pointer,
-    width: int,
-    rows: Ints,
-    row_weights: Floats,
-    row_taps: int,
-    height: int,
-    columns: Ints,
-    column_weights: Floats,
-    column_taps: int,
-    length: int,
-    first: int,
-    last: int,
+    out: Floats, lines: Floats, image: Pointer, width: int, channels: int, down: Any, across: Any, first: int, last: int
 ) -> None:
-    """out: (height, length), image: (any, width). Each row is first summed into `line`, which stays in the cache."""
+    """A row is summed down into one line, and across into another. A pixel of fewer channels overlaps the next."""
+    summed, resized, length = lines, lines + width + _CHANNELS, across.length * channels
     for row in range(first, last):
-        target = out + row * length
-        for i in range(width):
-            line[i] = 0
-        for tap in range(row_taps):
-            source, weight = image + rows[tap * height + row] * width, row_weights[tap * height + row]
+        for i in range(width + _CHANNELS):
+            summed[i] = 0
+        for tap in range(row * down.taps, (row + 1) * down.taps):
+            source, weight = image + down.indices[tap] * width, down.weights[tap]
             for i in range(width):
-                line[i] += weight * np.float32(source[i])
-        for i in range(length):
-            target[i] = 0
-        for tap in range(column_taps):
-            places, weights = columns + tap * length, column_weights + tap * length
-            for i in range(length):
-                target[i] += weights[i] * line[places[i]]
+                summed[i] += weight * np.float32(source[i])
+        for column in range(across.length):
+            a = b = c = d = np.float32(0)
+            for tap in range(column * across.taps, (column + 1) * across.taps):
+                pixel, weight = summed + across.indices[tap] * channels, across.weights[tap]
+                a, b, c, d = a + weight * pixel[0], b + weight * pixel[1], c + weight * pixel[2], d + weight * pixel[3]
+            pixel = resized + column * channels
+            pixel[0], pixel[1], pixel[2], pixel[3] = a, b, c, d
+        copy_elements(out + row * length, resized, length)

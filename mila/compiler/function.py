@@ -16,7 +16,7 @@ from mila.compiler import passes
 from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder, fingerprint
 from mila.graph import Graph, Tensor, Trace, Variable, host_array
-from mila.graph.scope import interruptible, scope, scoped
+from mila.graph.scope import eager_context, interruptible, scope, scoped
 from mila.graph.text import Lookup, Lookups, Spelled, Text, is_text
 from mila.graph.trace import traced
 from mila.graph.variable import context_for
@@ -79,7 +79,7 @@ def trace(function: Callable[..., Any], args: Any, kwargs: Any, unrolls: bool = 
     recorded, result = traced(call, unrolls)
     leaves = (leaf.ids if isinstance(leaf, Spelled) else leaf for leaf in tree.flatten(result))
     outputs = tuple(leaf for leaf in leaves if isinstance(leaf, Tensor))
-    context = context_for([*recorded.stored, *recorded.writes])
+    context = context_for([*recorded.stored, *recorded.writes], eager_context)
     template = tree.map_structure(lambda leaf: _OUTPUT if isinstance(leaf, Tensor) else leaf, result)
     return Graph(recorded, context, tuple(recorded.nodes), outputs, recorded.writes), template
 
@@ -172,7 +172,7 @@ class Function:
             Recorder(shared),
             [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec | np.ndarray)],
         )
-        with device(context.name), scoped(autocast=None, owner=None, is_aside=False), collector_paused():
+        with device(context.name), scoped(autocast=None, owner=None, draws=None, is_aside=False), collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
             form = (fingerprint(graph.nodes, graph.results), str(template)) if recorder.unrepeatable else None
             is_settled = self._settles(recorder, form)

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 from mila import config, dtypes
 from mila.backend.core import Spec
-from mila.backend.policy import get_context
 from mila.compiler import passes
 from mila.compiler.function import packed, trace
 from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder
 from mila.compiler.taped import Taped
 from mila.graph import Tensor
-from mila.graph.scope import scope, scoped
+from mila.graph.scope import eager_context, scope, scoped
 from mila.registry import is_own
 
 _EAGER_RUNS = 4
@@ -43,8 +42,8 @@ class Habits:
         self, kind: Hashable, inputs: Sequence[Any], stand_in: Callable[[], Callable[..., Any] | None]
     ) -> Habit | None:
         """`stand_in` gives a function of the inputs that does the same, or None. Where that raises, there is none."""
-        context = get_context()
-        settings = context, context.settings(), config.floatx(), bool(scope.tapes), scope.trains
+        context, counters = eager_context(), scope.draws and scope.draws.set_counters()
+        settings = context, context.settings(), config.floatx(), bool(scope.tapes), scope.trains, counters
         key = kind, settings, *[(x.shape, x.dtype, _context_of(x)) for x in inputs]
         found = self._kinds.get(key, 0)
         if isinstance(found, Habit):
@@ -64,8 +63,7 @@ class Habits:
 
 def is_plainly_eager() -> bool:
     """Whether ops run at once, and nothing but tapes looks at them."""
-    is_watched = scope.observers or scope.share is not None or scope.condition is not None
-    return scope.trace is None and not is_watched and scope.draws is None
+    return scope.trace is None and not scope.observers and scope.share is None and scope.condition is None
 
 
 def are_all_ours(objects: Iterable[object]) -> bool:

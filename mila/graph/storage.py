@@ -81,11 +81,14 @@ class Storage:
 
 
 def recall(variables: Container[object] | None = None) -> None:
-    """Recalls what these variables, or all, have lent, before a program changes them."""
+    """Recalls what these variables, or all but a dataset's counters, have lent, before a program changes them."""
     if _lent:
-        for storage, tensor in list(_lent.items()):
-            if variables is None or tensor.variable in variables:
-                storage.recall()
+        for reference in _lent.valuerefs():  # A dataset's workers may be adding to it.
+            if (tensor := reference()) is not None:
+                is_a_workers = tensor.context is not None and tensor.context.is_private
+                is_meant = not is_a_workers if variables is None else tensor.variable in variables
+                if is_meant:
+                    reference.key.recall()
 
 
 def _free_dropped_models(nbytes: int) -> None:

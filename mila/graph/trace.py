@@ -44,7 +44,7 @@ class Trace:
         self.writes: dict[Variable, Tensor] = {}
 
     def active(self) -> scoped:
-        return scoped(trace=self, tapes=(), condition=None, draws=None, is_aside=False)
+        return scoped(trace=self, tapes=(), condition=None)
 
     def stand_in(self, spec: Spec) -> Tensor:
         tensor = Tensor(spec)

@@ -3,13 +3,15 @@
 import hashlib
 import random
 from collections.abc import Mapping
+from functools import cache
 from numbers import Integral
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from mila import checks, naming
-from mila.backend.policy import get_device
+from mila.backend.policy import get_device, private_context
 from mila.configurable import Configurable
 from mila.graph import Tensor, Variable, elementwise
 from mila.graph.scope import eagerly, scope
@@ -39,22 +41,47 @@ class Draws:
     """The random numbers for one element of a dataset. They follow from its key, so any worker draws the same.
 
     A generator with a seed draws by that, so two with one seed move an image and its mask alike. `uses` tells the
-    stages apart that share a generator.
+    stages apart that share a generator. The thread has counters of its own, which stand in for the generators'.
     """
 
     def __init__(self, seed: int, key: tuple[int, ...], uses: Mapping[SeedGenerator, int]) -> None:
         self._seed, self._key, self._uses = seed, key, uses
-        self._counts: dict[SeedGenerator | None, int] = {}
+        self._starts = 0
+        """How often it has set the counters. Another element may come between, if its function reads a dataset."""
 
-    def next(self, generator: SeedGenerator | None) -> int:
-        """What stands in for a counter's value."""
-        seeded = None if generator is None or generator.seed is None else generator
-        count = self._counts[seeded] = self._counts.get(seeded, 0) + 1
-        origin = self._seed if seeded is None else (_entropy(seeded.seed), self._uses.get(seeded, 0))
-        digest = hashlib.blake2b(repr((origin, self._key, count)).encode(), digest_size=8).digest()
+    def counter(self, generator: SeedGenerator | None) -> Variable:
+        stand_ins = self.set_counters()
+        seeded = stand_ins if generator is None or generator.seed is None else generator
+        if seeded not in stand_ins.counters:
+            stand_ins.counters[seeded] = _counter(self._start_of(seeded))
+            stand_ins.counters[seeded].buffer_on(private_context())
+        return stand_ins.counters[seeded]
+
+    def set_counters(self) -> "_StandIns":
+        """Before a draw, or a program that may draw."""
+        stand_ins = _stand_ins(private_context())
+        if stand_ins.holder is not self:
+            stand_ins.holder, self._starts = self, self._starts + 1
+            with eagerly():
+                for seeded, counter in list(stand_ins.counters.items()):
+                    counter.assign(self._start_of(seeded))
+        return stand_ins
+
+    def _start_of(self, seeded: object) -> int:
+        origin = (_entropy(seeded.seed), self._uses.get(seeded, 0)) if isinstance(seeded, SeedGenerator) else self._seed
+        digest = hashlib.blake2b(repr((origin, self._key, self._starts)).encode(), digest_size=8).digest()
         return int.from_bytes(digest) % _COUNTERS
 
 
+class _StandIns:
+    """A counter for each generator with a seed, and under its own key one for all others."""
+
+    def __init__(self) -> None:
+        self.counters: WeakKeyDictionary[object, Variable] = WeakKeyDictionary()
+        self.holder: Draws | None = None
+
+
+_stand_ins = cache(lambda context: _StandIns())
 _host = np.random.default_rng()
 _global_start = int(_host.integers(_COUNTERS))
 _global_counters: dict[str, Variable] = {}
@@ -81,16 +108,9 @@ def next_key(seed: Seed) -> Tensor:
 
     Ranks that share a batch count alike, and draw different keys.
     """
-    if scope.draws is not None and isinstance(seed, SeedGenerator | None):
-        return elementwise.scalar(scope.draws.next(seed), "int64")
-    if seed is None:
-        if get_device() not in _global_counters:
-            _global_counters[get_device()] = _counter(_global_start)
-        counter = _global_counters[get_device()]
-    elif isinstance(seed, SeedGenerator):
-        counter = seed.state
-    else:
+    if not isinstance(seed, SeedGenerator | None):
         return elementwise.scramble(elementwise.scalar(_start(seed), "int64"))
+    counter = _counter_of(seed)
     count = counter.read()
     key = elementwise.scramble(count)
     if scope.share is not None and scope.share.rank:
@@ -99,16 +119,25 @@ def next_key(seed: Seed) -> Tensor:
     return key
 
 
+def _counter_of(generator: SeedGenerator | None) -> Variable:
+    if scope.draws is not None:
+        return scope.draws.counter(generator)
+    if generator is None and get_device() not in _global_counters:
+        _global_counters[get_device()] = _counter(_global_start)
+    return _global_counters[get_device()] if generator is None else generator.state
+
+
 def host_rng(seed: Seed = None) -> np.random.Generator:
     """The NumPy generator for one draw on the host: the shared one, or a new one that follows from `seed`."""
-    if scope.draws is not None and isinstance(seed, SeedGenerator | None):
-        return np.random.default_rng(scope.draws.next(seed))
-    if isinstance(seed, SeedGenerator):
-        with eagerly():
-            count = int(seed.state)
-            seed.state.assign(count + 1)
-        return np.random.default_rng(count)
-    return _host if seed is None else np.random.default_rng(_entropy(seed))
+    if not isinstance(seed, SeedGenerator | None):
+        return np.random.default_rng(_entropy(seed))
+    if seed is None and scope.draws is None:
+        return _host
+    counter = _counter_of(seed)
+    with eagerly():
+        count = int(counter)
+        counter.assign(count + 1)
+    return np.random.default_rng(count)
 
 
 def set_seed(seed: int) -> None:

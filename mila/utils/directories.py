@@ -64,19 +64,16 @@ def _resized(pixels: NDArray[np.uint8], size: tuple[int, ...], interpolation: st
     """What `ops.image.resize` gives, without a trip to the device, or a compiled program for each size of photo."""
     from mila.backend.pixels import resampled
 
-    height, width, channels = pixels.shape
-    down, across = _taps(height, size[0], 1, interpolation), _taps(width, size[1], channels, interpolation)
-    resized = resampled(pixels.reshape(height, -1), down, across).reshape(*size, channels)
+    down, across = (_taps(length, target, interpolation) for length, target in zip(pixels.shape, size, strict=False))
+    resized = resampled(pixels, down, across)
     return resized.astype("uint8") if interpolation == "nearest" else resized
 
 
 @lru_cache(maxsize=256)
-def _taps(length: int, target: int, channels: int, interpolation: str) -> Any:
+def _taps(length: int, target: int, interpolation: str) -> Any:
     from mila.backend.pixels import Taps
 
-    return Taps(*resampling.taps(length, target, "nearest" if length == target else interpolation)).for_channels(
-        channels
-    )
+    return Taps.of(*resampling.taps(length, target, "nearest" if length == target else interpolation))
 
 
 def audio_dataset_from_directory(

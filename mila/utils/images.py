@@ -39,7 +39,7 @@ def decode(path: File, color_mode: str, keep_depth: bool = False) -> Image:
     try:
         # Given a path, Pillow maps a TIFF's pixels into memory, and scrambles them if it lies on its side.
         source = open(path, "rb") if isinstance(path, str | bytes | os.PathLike) else nullcontext(path)  # noqa: SIM115
-        with source as stream, pillow.open(stream) as opened:
+        with source as stream, pillow.open(stream, formats=_formats(pillow)) as opened:
             image: Image = opened
             require("PIL.ImageOps", "images").exif_transpose(image, in_place=True)
             image.load()
@@ -53,6 +53,12 @@ def decode(path: File, color_mode: str, keep_depth: bool = False) -> Image:
         raise
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
         raise ValueError(f"Cannot read the image {path}: {error}. Replace or remove the file.") from error
+
+
+def _formats(pillow: Any) -> list[str]:
+    """All, with the commonest first. Pillow would try those of its plug-ins that have no signature on each file."""
+    pillow.init()
+    return ["JPEG", "PNG", *pillow.ID]
 
 
 def _eight_bits(image: Image) -> NDArray[np.uint8]:

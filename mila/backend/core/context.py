@@ -59,7 +59,7 @@ class DeviceContext(ABC):
     instruction_cost: ClassVar[float]
     """What one more kernel costs, and one more instruction on one element, in bytes of memory traffic."""
     is_private = False
-    """It serves one thread's work aside from the model's, and holds no variable."""
+    """It serves one thread's work aside from the model's, and holds no weights."""
 
     def __init__(self, name: str) -> None:
         self.name = name

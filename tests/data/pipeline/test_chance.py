@@ -100,6 +100,16 @@ def test_noise_is_new_for_each_element_and_pass_and_repeats_whatever_the_workers
     assert len(set(first)) == 48 and drawn(1) == drawn(5) == first
 
 
+def test_augmentation_is_the_same_before_and_after_it_has_become_a_habit(device):
+    images = np.random.default_rng(0).uniform(0, 255, (24, 8, 8, 3)).astype("float32")
+
+    def augmented(workers):
+        augment = layers.Pipeline([layers.RandAugment(seed=1), layers.RandomFlip(seed=2)])
+        return list(Dataset.from_tensor_slices(images).map(augment, workers))
+
+    np.testing.assert_array_equal(augmented(None), augmented(8))
+
+
 def test_layers_with_one_seed_draw_alike_and_one_layer_does_not_repeat_itself():
     def noisy(layer):
         return Dataset.from_tensors(ONE).repeat(5).map(lambda x: layer(x, training=True), 2)
