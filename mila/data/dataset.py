@@ -24,7 +24,7 @@ from mila.data.pipeline.chance import FIRST, Chance, Pass, begin_pass, pair_file
 from mila.data.pipeline.counts import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from mila.data.pipeline.elements import as_element, copied, count_rows, leaves_up_to, rows_at
 from mila.data.pipeline.functions import Function
-from mila.data.pipeline.pending import Batch, Call, Ready, Row, stacked
+from mila.data.pipeline.pending import Batch, Call, Indexed, Ready, Row, stacked
 from mila.data.pipeline.specs import DatasetSpec, TensorSpec, spec_of
 from mila.data.pipeline.stacking import PaddedStack
 from mila.data.pipeline.stage import USUAL_AHEAD, Stage
@@ -61,7 +61,7 @@ class Dataset:
         arrays = as_element(tensors, stacks_lists=True)
         count = count_rows("from_tensor_slices", arrays)
         return indexed(
-            partial(rows_at, arrays), count, lambda: specs.reshaped(spec_of(arrays), lambda shape: shape[1:])
+            Indexed(partial(rows_at, arrays)), count, lambda: specs.reshaped(spec_of(arrays), lambda shape: shape[1:])
         )
 
     @staticmethod
@@ -96,7 +96,9 @@ class Dataset:
         """The numbers of Python's `range`."""
         numbers, spec = builtins.range(*args), TensorSpec((), output_type)
         return indexed(
-            lambda i: np.asarray(numbers.start + numbers.step * i).astype(spec.dtype)[()], len(numbers), lambda: spec
+            Indexed(lambda i: np.asarray(numbers.start + numbers.step * i).astype(spec.dtype)[()]),
+            len(numbers),
+            lambda: spec,
         )
 
     @staticmethod
@@ -390,9 +392,8 @@ class Dataset:
         return f"<Dataset cardinality={self.stage.count}{known}>"
 
 
-def indexed(take: Callable[[Any], Any], count: int, spec: Callable[[], Any]) -> Dataset:
-    """`take` gives the element at an index, or the batch of those at an array of indices."""
-    return Dataset(Stage(lambda _: (Row(take, index) for index in range(count)), count, spec))
+def indexed(source: Indexed, count: int, spec: Callable[[], Any]) -> Dataset:
+    return Dataset(Stage(lambda _: (Row(source, index) for index in range(count)), count, spec))
 
 
 def listed(elements: Sequence[Any]) -> Dataset:

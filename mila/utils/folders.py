@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks
-from mila.backend.core import ranks
+from mila.backend.core import Ints, Spec, ranks
 from mila.backend.core.cores import usable_cores
 from mila.data import Dataset, TensorSpec
+from mila.data.dataset import indexed
 from mila.data.files import composed, files_in, is_hidden
 from mila.data.pipeline.chance import Pass
 from mila.data.pipeline.elements import rows_at
-from mila.data.pipeline.pending import Call, Pending
+from mila.data.pipeline.pending import Call, Pending, Ready
+from mila.data.pipeline.samples import Samples
 from mila.data.pipeline.specs import spec_of
 from mila.data.pipeline.stage import Stage
 from mila.layers.preprocessing.precision import exactly
@@ -137,15 +138,21 @@ class LabelledFiles:
 
 
 def _samples(read: Callable[[str], Any], spec: TensorSpec, paths: NDArray[Any], labels: NDArray[Any] | None) -> Dataset:
-    def load(index: int) -> Any:
-        return read(paths[index]) if labels is None else (read(paths[index]), rows_at(labels, index))
+    def sample(index: int) -> Any:
+        return read(paths[index])
 
-    def pendings(_: Pass) -> Iterator[Pending]:
-        workers = usable_cores()
-        return (Call(partial(load, index), workers=workers) for index in range(len(paths)))
+    def labelled(inputs: Any, indices: Any) -> Any:
+        return inputs if labels is None else (inputs, rows_at(labels, indices))
 
     specs = spec if labels is None else (spec, spec_of(rows_at(labels, 0)))
-    return Dataset(Stage(pendings, len(paths), lambda: specs))
+    count, workers, shape = len(paths), usable_cores(), cast(Ints, spec.shape)
+    if spec.dtype != "string" and None not in shape:
+        return indexed(Samples(sample, Spec(shape, spec.dtype), count, labelled, workers), count, lambda: specs)
+
+    def pendings(_: Pass) -> Iterator[Pending]:
+        return (Call(lambda i: labelled(sample(i), i), Ready(index), workers=workers) for index in range(count))
+
+    return Dataset(Stage(pendings, count, lambda: specs))
 
 
 def _encoded(labels: NDArray[Any], label_mode: str | None, class_names: list[str]) -> NDArray[Any]:

@@ -17,7 +17,7 @@ _END: Any = object()
 
 
 def loaded(pendings: Iterable[Pending], ahead: int | None = None, pool: Pool | None = None) -> Stream[Any]:
-    """Up to `ahead` tasks are begun early, by default one for each worker."""
+    """Up to `ahead` tasks are begun early, by default one for each worker and those of one more element."""
     begun: deque[tuple[Load, int]] = deque()
     tasks = 0
     with closing(pool or Pool()) as pool, closing(_started(iter(pendings), pool)) as starting:
@@ -25,7 +25,8 @@ def loaded(pendings: Iterable[Pending], ahead: int | None = None, pool: Pool | N
         for load, pending in starting:
             begun.append((load, pending.tasks))
             tasks += pending.tasks
-            while tasks > (pending.workers if ahead is None else ahead):
+            usual = pending.workers and pending.workers + pending.tasks
+            while tasks > (usual if ahead is None else ahead):
                 tasks -= begun[0][1]
                 yield begun.popleft()[0]()
         while begun:

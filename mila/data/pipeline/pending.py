@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mila.data.pipeline.pool import Load, Pool, end_if_unwanted
 from mila.data.pipeline.stacking import Stack
@@ -26,7 +27,7 @@ class Pending:
 
     def start(self, pool: Pool) -> Load:
         """Gives the pool what it may do, and returns the rest of the work."""
-        return self
+        return pool.submit(self.workers, self) if self.workers else self
 
 
 class Ready(Pending):
@@ -39,16 +40,25 @@ class Ready(Pending):
         return self._element
 
 
+class Indexed:
+    """Elements that are found by their numbers. `take` gives one for an index, and a batch for an array of them."""
+
+    def __init__(self, take: Callable[[Any], Any], workers: int = 0) -> None:
+        self.take, self.workers = take, workers
+
+    def batch(self, indices: NDArray[Any]) -> Pending:
+        return Rows(self.take, indices, self.workers)
+
+
 class Row(Pending):
-    """`take(index)`, where `take` gives a whole batch for an array of indices."""
+    __slots__ = ("index", "source", "workers")
 
-    __slots__ = ("index", "take")
-
-    def __init__(self, take: Callable[[Any], Any], index: int) -> None:
-        self.take, self.index = take, index
+    def __init__(self, source: Indexed, index: int) -> None:
+        self.source, self.index, self.workers = source, index, source.workers
 
     def __call__(self) -> Any:
-        return self.take(self.index)
+        end_if_unwanted()
+        return self.source.take(self.index)
 
 
 class Call(Pending):
@@ -105,9 +115,6 @@ class Rows(Divisible):
     def __call__(self) -> Any:
         return self._take(self.rows)
 
-    def start(self, pool: Pool) -> Load:
-        return pool.submit(self.workers, self) if self.workers else self
-
     def part(self, rows: slice) -> Self:
         return type(self)(self._take, self.rows[rows], self.workers)
 
@@ -148,5 +155,5 @@ class Batch(Divisible):
 
 
 def stacked(run: Sequence[Pending]) -> Pending:
-    rows = [row for row in run if isinstance(row, Row) and row.take is getattr(run[0], "take", None)]
-    return Rows(rows[0].take, np.array([row.index for row in rows])) if len(rows) == len(run) else Batch(run)
+    rows = [row for row in run if isinstance(row, Row) and row.source is getattr(run[0], "source", None)]
+    return rows[0].source.batch(np.array([row.index for row in rows])) if len(rows) == len(run) else Batch(run)

@@ -23,6 +23,7 @@ class Pool:
     def __init__(self, open_executor: Callable[[int], Executor] | None = None) -> None:
         self._open_executor = open_executor
         self._executors: dict[int, Executor] = {}
+        self.after_closing: list[Callable[[], None]] = []
         self.is_closed = False
 
     def submit(self, workers: int, load: Load) -> Load:
@@ -35,6 +36,8 @@ class Pool:
         self.is_closed = True
         for executor in self._executors.values():
             executor.shutdown(cancel_futures=True)
+        while self.after_closing:
+            self.after_closing.pop()()
 
     def _threads(self, workers: int) -> Executor:
         return ThreadPoolExecutor(workers, "mila-data", self._join, (contextvars.copy_context(),))
@@ -43,6 +46,10 @@ class Pool:
         _worker.pool = self
         for variable, value in context.items():
             variable.set(value)
+
+
+def current_pool() -> Pool | None:
+    return _worker.pool
 
 
 def end_if_unwanted() -> None:

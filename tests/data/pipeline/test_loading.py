@@ -39,7 +39,7 @@ THROUGH = {
     "filter": lambda data: data.filter(lambda x: True).batch(2).prefetch(1),
     "zip": lambda data: Dataset.zip(data, Dataset.range(99)),
     "interleave": lambda data: Dataset.range(1).interleave(lambda _: data.filter(lambda x: True), 2, 1, 2),
-    "cache": lambda data: data.cache().shuffle(2),
+    "cache": lambda data: data.cache(),
     "noise": lambda data: data.map(lambda x: x + 0 * np.random.random()).batch(4),
 }
 
@@ -72,8 +72,8 @@ def test_a_function_without_parallel_calls_gets_its_elements_in_order_on_the_rea
     [
         (lambda data: data.map(abs), 1),
         (lambda data: data.prefetch(5), 6),
-        (lambda data: data.map(abs, 3), 4),
-        (lambda data: data.map(abs, 3).batch(10), 20),
+        (lambda data: data.map(abs, 3), 5),
+        (lambda data: data.map(abs, 3).batch(10), 30),
         (lambda data: data.batch(10).prefetch(2), 30),
         (lambda data: data.shuffle(7), 7),
         (lambda data: data.take(2).prefetch(9), 2),

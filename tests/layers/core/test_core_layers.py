@@ -36,7 +36,7 @@ def test_every_core_layer_has_a_case():
         (lambda: layers.Dense(2, unit=4), "no argument named 'unit'"),
         (lambda: layers.Dense(2)(np.ones(3)), r"Dense 'dense'.*at least 2 axes.*\(3,\)"),
         (lambda: layers.Dense(2)(mila.Input((None,))), "size is unknown"),
-        (lambda: layers.Dense(2)(np.array([["a"]])), "Expected numbers"),
+        (lambda: layers.Dense(2)(np.array([["a"]])), "expected numbers, but got text"),
         (lambda: layers.Dropout(1), "rate=1"),
         (lambda: layers.Embedding(4, 2)(np.array([[1, 4]])), r"Embedding 'embedding'.*\[0, 4\), but got 4"),
         (lambda: layers.TokenAndPositionEmbedding(4, 2, 2)(np.array([[1, -1]])), "but got -1"),
