@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from mila import config, dtypes, tree
 from mila.ambient import collector_paused
 from mila.backend.core import DeviceContext, Spec
-from mila.backend.policy import device, get_context
+from mila.backend.policy import device
 from mila.compiler import passes
 from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder, fingerprint
@@ -79,7 +80,8 @@ def trace(function: Callable[..., Any], args: Any, kwargs: Any, unrolls: bool = 
     recorded, result = traced(call, unrolls)
     leaves = (leaf.ids if isinstance(leaf, Spelled) else leaf for leaf in tree.flatten(result))
     outputs = tuple(leaf for leaf in leaves if isinstance(leaf, Tensor))
-    context = context_for([*recorded.stored, *recorded.writes], eager_context)
+    variables = [*recorded.stored, *recorded.writes]
+    context = context_for(variables) if variables else eager_context()
     template = tree.map_structure(lambda leaf: _OUTPUT if isinstance(leaf, Tensor) else leaf, result)
     return Graph(recorded, context, tuple(recorded.nodes), outputs, recorded.writes), template
 
@@ -106,9 +108,11 @@ class Function:
         """For each of the latest traces that did not settle, the fingerprint of its graph if it may hold a time."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if scope.trace is not None or scope.tapes or scope.draws is not None:
+        if scope.trace is not None or scope.tapes:
             return self._function(*args, **kwargs)
         compiled, inputs = self.prepare(*args, **kwargs)
+        if scope.draws is not None and compiled.program.graph.writes:  # It may draw, and must do so by the element.
+            return self._function(*args, **kwargs)
         outputs = compiled.program.run(inputs)
         if compiled.program.can_fault and not compiled.program.context.is_asynchronous:
             compiled.program.context.raise_fault()
@@ -126,7 +130,7 @@ class Function:
         """The program for these arguments, and its inputs. A `Spec` may stand for an array."""
         leaves = [_as_argument(leaf) for leaf in tree.flatten((args, kwargs))]
         specs = [_spec(leaf) for leaf in leaves]
-        context = self._context or get_context()
+        context = self._context or eager_context()
         kinds = tuple(
             (spec.shape, spec.dtype) if spec else _baked(leaf) for leaf, spec in zip(leaves, specs, strict=True)
         )
@@ -163,7 +167,7 @@ class Function:
         for age, (kind, kept) in enumerate(reversed(list(self._cache.items()))):
             count, nbytes = count + len(kept), nbytes + sum(each.program.footprint for each in kept)
             if age and (count > MOST_PROGRAMS or nbytes > MOST_BYTES):
-                del self._cache[kind]
+                self._cache.pop(kind, None)
 
     @interruptible
     def _compile(self, context: DeviceContext, args: Any, kwargs: Any) -> Compiled:
@@ -172,7 +176,8 @@ class Function:
             Recorder(shared),
             [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec | np.ndarray)],
         )
-        with device(context.name), scoped(autocast=None, owner=None, draws=None, is_aside=False), collector_paused():
+        policy = nullcontext() if context.is_private else device(context.name)
+        with policy, scoped(autocast=None, owner=None, draws=None, is_aside=context.is_private), collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
             form = (fingerprint(graph.nodes, graph.results), str(template)) if recorder.unrepeatable else None
             is_settled = self._settles(recorder, form)

@@ -28,6 +28,7 @@ from mila.data.pipeline.pending import Batch, Call, Indexed, Ready, Row, stacked
 from mila.data.pipeline.specs import DatasetSpec, TensorSpec, spec_of
 from mila.data.pipeline.stacking import PaddedStack
 from mila.data.pipeline.stage import USUAL_AHEAD, Stage
+from mila.graph import host_array
 
 AUTOTUNE = -1
 """For `num_parallel_calls`, a thread for each core. For `prefetch`, two elements."""
@@ -95,6 +96,7 @@ class Dataset:
     def range(*args: int, output_type: Any = "int64", name: str | None = None) -> Dataset:
         """The numbers of Python's `range`."""
         numbers, spec = builtins.range(*args), TensorSpec((), output_type)
+        host_array([*numbers[:1], *numbers[-1:]], spec.dtype)  # It raises if they do not fit.
         return indexed(
             Indexed(lambda i: np.asarray(numbers.start + numbers.step * i).astype(spec.dtype)[()]),
             len(numbers),
@@ -297,12 +299,12 @@ class Dataset:
 
     def take(self, count: int, name: str | None = None) -> Dataset:
         """The first `count` elements, or with -1 all."""
-        most = checks.integer("take", "count", count, least=-1)
+        most = max(int(count), -1)
         return self._part(0, None if most < 0 else most, 1, counts.taken(self.stage.count, most))
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
         """All but the first `count` elements. It and `take` then keep one order, so that they share no sample."""
-        if (first := checks.integer("skip", "count", count, least=-1)) < 0:
+        if (first := int(count)) < 0:
             return self.take(0)
         self._keep_order()
         return self._part(first, None, 1, counts.changed(self.stage.count, lambda n: max(n - first, 0)))

@@ -188,6 +188,6 @@ def value_of(x: Variable | Tensor | None) -> Tensor | None:
     return x.value if isinstance(x, Variable) else x
 
 
-def context_for(variables: list[Variable], default: Callable[[], DeviceContext] = get_context) -> DeviceContext:
+def context_for(variables: list[Variable]) -> DeviceContext:
     """The device of the first of these that has one, else the policy's."""
-    return next((variable.context for variable in variables if variable.context is not None), None) or default()
+    return next((variable.context for variable in variables if variable.context is not None), None) or get_context()

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mila import config, tree
-from mila.graph.text import is_text
+from mila.graph.text import is_missing, is_text
 
 _OBJECTS = np.dtype(object)
 _EXACT = 1 << 24
@@ -21,8 +23,12 @@ def as_element(value: Any, stacks_lists: bool = False) -> Any:
     if isinstance(value, tuple):
         items = [as_element(item, stacks_lists) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if isinstance(value, list) and not stacks_lists and any(map(_is_part, value)):
-        return [as_element(item) for item in value]
+    if isinstance(value, list) and not stacks_lists:
+        if any(map(_is_part, value)):
+            return [as_element(item) for item in value]
+        with suppress(ValueError):  # A later function may make an array of it.
+            return as_leaf(value)
+        return value
     return as_leaf(value)
 
 
@@ -55,10 +61,18 @@ def _as_array(value: Any) -> NDArray[Any]:
             "The rows of a list differ in length. Pad them with `utils.pad_sequences`, or give them one by one to "
             "`Dataset.from_generator` and use `padded_batch`."
         ) from None
+    if isinstance(value, list) and array.dtype.kind in "OSU" and _mixes_kinds(np.asarray(value, object)):
+        raise ValueError(
+            "A list holds both strings and numbers. Put each kind in a list of its own, as in `(paths, labels)`."
+        )
     if array.dtype.kind in "SUT":
         return array.astype(object)
     is_pythons = isinstance(value, int | float | list | range) and not hasattr(_first_in(value), "dtype")
     return _narrowed(array) if is_pythons else array
+
+
+def _mixes_kinds(items: NDArray[Any]) -> bool:
+    return is_text(items) and any(isinstance(item, Real) and not is_missing(item) for item in items.flat)
 
 
 def _first_in(value: Any) -> Any:

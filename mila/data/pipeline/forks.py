@@ -26,7 +26,7 @@ Fill: TypeAlias = Callable[[NDArray[Any], NDArray[Any]], None]
 
 FEWEST_WORKERS, FEWEST_ELEMENTS = 4, 256
 SECONDS_KEPT = 2
-"""After a pass, processes wait so long for the next, since forking them costs a large trainer about a second."""
+"""After a pass, processes wait so long for the next, since forking sixteen costs a third of a second."""
 
 
 def forked(fill: Fill, largest: Spec, count: int, workers: int) -> Fill:

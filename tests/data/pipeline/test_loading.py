@@ -117,7 +117,8 @@ def test_leaving_early_does_not_wait_for_an_endless_search():
 
 
 def test_a_workers_ops_do_not_wait_for_the_models_device(device):
-    dataset = Dataset.range(4).map(lambda x: ops.sum(ops.ones((300, 300)) * x), 2)
+    total = mila.jit(ops.sum)
+    dataset = Dataset.range(4).map(lambda x: total(ops.ones((300, 300)) * x), 2)
     mila.backend.policy.get_context().lock.acquire()
     try:
         reader = threading.Thread(target=lambda: results.extend(dataset), daemon=True)
