@@ -22,6 +22,7 @@ FOR_USERS = {
     "Callback": "__init__ on_* plot",
     "Spec": "__init__",
     "Buffer": "",
+    "Dataset": "[a-z]*",
     "DeviceContext": "allocate from_numpy upload read synchronize",
 }
 """Of these classes and their subclasses, only these members are listed. The others serve mila itself."""

@@ -9,6 +9,7 @@ from mila.data.pipeline.chance import Chance
 from mila.data.reach import reachable
 from mila.graph.scope import scope, scoped
 from mila.random.seeds import Draws, SeedGenerator
+from mila.watching import Watched
 
 _uses: WeakKeyDictionary[SeedGenerator, int] = WeakKeyDictionary()
 """How many stages have been given each."""
@@ -21,11 +22,12 @@ class Function:
         if not callable(function):
             raise TypeError(f"`{who}` takes a function, but got {function!r:.80}. Pass it without calling it.")
         self.function, self.chance = function, Chance()
+        held: list[Any] = list(reachable(function)) if scope.draws is None else [function]
         explorer = Explorer()
-        explorer.follow((function, getattr(function, "call", None)), who)
+        for code in (function, *(getattr(item, "call", None) for item in held if issubclass(type(item), Watched))):
+            explorer.follow(code, who)
         self.is_stateful = bool(explorer.generators or explorer.iterators)
         """It draws from a host's generator or an iterator, which only a call for each element in turn repeats."""
-        held: list[Any] = list(reachable(function)) if scope.draws is None else []
         self.held_chances = tuple(item for item in held if type(item) is Chance)
         self._uses = {item: _uses.get(item, 0) + 1 for item in held if issubclass(type(item), SeedGenerator)}
         _uses.update(self._uses)

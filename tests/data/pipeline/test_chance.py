@@ -71,7 +71,15 @@ def test_what_is_zipped_stays_in_pairs(tmp_path):
 
 
 ONE = np.ones((1, 1), "float32")
+
+
+class HostNoise(mila.Layer):
+    def call(self, x):
+        return x + np.random.normal()
+
+
 NOISES = {
+    "own layer": lambda: functools.partial(HostNoise(), ONE),
     "op": lambda: lambda: mila.random.normal(()),
     "layer": lambda: functools.partial(layers.GaussianNoise(1.0), ONE, training=True),
     "seeded layer": lambda: functools.partial(layers.GaussianNoise(1.0, seed=3), ONE, training=True),
