@@ -16,7 +16,6 @@ import numpy as np
 
 from mila import checks, tree
 from mila.backend.core import ceil_div
-from mila.backend.core.cores import usable_cores
 from mila.data import files
 from mila.data.pipeline import counts, specs, stages
 from mila.data.pipeline.caching import Cache
@@ -24,7 +23,8 @@ from mila.data.pipeline.chance import FIRST, Chance, Pass, begin_pass, pair_file
 from mila.data.pipeline.counts import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from mila.data.pipeline.elements import as_element, copied, count_rows, leaves_up_to, rows_at
 from mila.data.pipeline.functions import Function
-from mila.data.pipeline.pending import Batch, Call, Indexed, Ready, Row, stacked
+from mila.data.pipeline.pending import Batch, Call, Indexed, Pending, Ready, Row, stacked
+from mila.data.pipeline.pool import workers_for_all_cores
 from mila.data.pipeline.specs import DatasetSpec, TensorSpec, spec_of
 from mila.data.pipeline.stacking import PaddedStack
 from mila.data.pipeline.stage import USUAL_AHEAD, Stage
@@ -54,16 +54,17 @@ class Dataset:
         self.stage = stage
         self._joined = [stage]
 
+    def _then(self, read: Callable[..., Iterator[Pending]], *settings: Any, **changes: Any) -> Dataset:
+        return Dataset(self.stage.then(read, *settings, **changes))
+
     # Sources
 
     @staticmethod
     def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset:
         """The rows of an array, or of arrays in tuples and dicts. They are not copied beforehand."""
         arrays = as_element(tensors, stacks_lists=True)
-        count = count_rows("from_tensor_slices", arrays)
-        return indexed(
-            Indexed(partial(rows_at, arrays)), count, lambda: specs.reshaped(spec_of(arrays), lambda shape: shape[1:])
-        )
+        rows, count = Indexed(partial(rows_at, arrays)), count_rows("from_tensor_slices", arrays)
+        return indexed(rows, count, lambda: specs.of_rows(spec_of(arrays)))
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
@@ -80,16 +81,14 @@ class Dataset:
         name: str | None = None,
     ) -> Dataset:
         """What `generator(*args)` yields, on each pass. An optional signature of `TensorSpec`s casts and checks."""
-        function, signature = (
-            Function("from_generator", generator),
-            _signature(output_signature, output_types, output_shapes),
-        )
+        function = Function("from_generator", generator)
+        signature = _signature(output_signature, output_types, output_shapes)
+
+        def spec() -> Any:
+            return specs.common(list(map(spec_of, stage.samples()))) if signature is None else signature
+
         read = partial(stages.generated, function, () if args is None else args, signature)
-        stage = Stage(read, UNKNOWN_CARDINALITY, lambda: signature).calling(function)
-        if signature is None:
-            return Dataset(
-                replace(stage, spec=lambda: specs.common(list(map(spec_of, stage.samples()))), is_spec_sampled=True)
-            )
+        stage = Stage(read, UNKNOWN_CARDINALITY, spec, is_spec_sampled=signature is None).calling(function)
         return Dataset(stage)
 
     @staticmethod
@@ -97,11 +96,8 @@ class Dataset:
         """The numbers of Python's `range`."""
         numbers, spec = builtins.range(*args), TensorSpec((), output_type)
         host_array([*numbers[:1], *numbers[-1:]], spec.dtype)  # It raises if they do not fit.
-        return indexed(
-            Indexed(lambda i: np.asarray(numbers.start + numbers.step * i).astype(spec.dtype)[()]),
-            len(numbers),
-            lambda: spec,
-        )
+        values = Indexed(lambda i: np.asarray(numbers.start + numbers.step * i).astype(spec.dtype)[()])
+        return indexed(values, len(numbers), lambda: spec)
 
     @staticmethod
     def list_files(
@@ -152,9 +148,8 @@ class Dataset:
             pairs = zip(stage.samples(), parent.samples(), strict=False)
             return specs.common([specs.following(output, given, self.element_spec) for output, given in pairs])
 
-        stage = parent.then(
-            stages.mapped, function, _workers("map", num_parallel_calls), spec=spec, is_spec_sampled=True
-        )
+        workers = _workers("map", num_parallel_calls)
+        stage = parent.then(stages.mapped, function, workers, spec=spec, is_spec_sampled=True)
         return Dataset(stage.calling(function))
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
@@ -177,9 +172,8 @@ class Dataset:
     ) -> Dataset:
         """Like `flat_map`, but `cycle_length` datasets, by default 8, take turns to give `block_length` elements."""
         parent, function = self.stage, Function("interleave", map_func)
-        cycle = (
-            _CYCLE if cycle_length in (None, AUTOTUNE) else checks.integer("interleave", "cycle_length", cycle_length)
-        )
+        is_default = cycle_length in (None, AUTOTUNE)
+        cycle = _CYCLE if is_default else checks.integer("interleave", "cycle_length", cycle_length)
         block = 1 if block_length is None else checks.integer("interleave", "block_length", block_length)
 
         def spec() -> Any:
@@ -205,7 +199,7 @@ class Dataset:
         name: str | None = None,
     ) -> Dataset:
         """Stacks runs of elements. The last batch may be smaller."""
-        return self._batched(batch_size, drop_remainder, stacked, self.stage.spec)
+        return self._batched(batch_size, bool(drop_remainder), stacked, self.stage.spec)
 
     def padded_batch(
         self,
@@ -218,41 +212,30 @@ class Dataset:
         """`batch`, with each axis padded at its end to its length in `padded_shapes`, or to the batch's longest."""
         gather = partial(PaddedStack, padded_shapes, padding_values)
 
+        def padded(run: list[Pending]) -> Pending:
+            """It is not divisible, since no rank could tell the longest row from its own."""
+            return Call(lambda whole: whole, Batch(run, gather))
+
         def spec() -> Any:
             return self.element_spec if padded_shapes is None else specs.padded(self.element_spec, padded_shapes)
 
-        # No rank can tell the longest row from its own, so the batch must not be divisible.
-        return self._batched(
-            batch_size, drop_remainder, lambda run: Call(lambda whole: whole, Batch(run, gather)), spec
-        )
+        return self._batched(batch_size, bool(drop_remainder), padded, spec)
 
-    def _batched(self, batch_size: int, drops: bool, join: Any, row_spec: Callable[[], Any]) -> Dataset:
+    def _batched(
+        self, batch_size: int, drops: bool, join: Callable[[list[Pending]], Pending], row_spec: Callable[[], Any]
+    ) -> Dataset:
         size = checks.integer("batch", "batch_size", batch_size)
         count = counts.changed(self.stage.count, lambda n: n // size if drops else ceil_div(n, size))
 
         def spec() -> Any:
             return specs.reshaped(row_spec(), lambda shape: (size if drops else None, *shape))
 
-        return Dataset(
-            self.stage.then(
-                stages.batched, size, drops, join, count=count, spec=spec, batch_size=size, is_whole=bool(drops)
-            )
-        )
+        return self._then(stages.batched, size, drops, join, count=count, spec=spec, batch_size=size, is_whole=drops)
 
     def unbatch(self, name: str | None = None) -> Dataset:
         """The rows of each element."""
-        parent = self.stage
-        rows = (
-            parent.batch_size if parent.is_whole else None if parent.is_spec_sampled else specs.rows_of(parent.spec())
-        )
-        count = parent.count and counts.changed(
-            parent.count, lambda n: UNKNOWN_CARDINALITY if rows is None else n * rows
-        )
-
-        def spec() -> Any:
-            return specs.reshaped(parent.spec(), lambda shape: shape[1:])
-
-        return Dataset(parent.then(stages.unbatched, count=count, spec=spec, batch_size=None))
+        count = counts.unbatched(self.stage.count, self.stage.rows)
+        return self._then(stages.unbatched, count=count, spec=lambda: specs.of_rows(self.element_spec), batch_size=None)
 
     def window(
         self,
@@ -271,9 +254,7 @@ class Dataset:
         def spec() -> Any:
             return tree.map_structure(DatasetSpec, self.element_spec)
 
-        return Dataset(
-            self.stage.then(stages.windowed, size, step, stride, drop_remainder, listed, count=count, spec=spec)
-        )
+        return self._then(stages.windowed, size, step, stride, drop_remainder, listed, count=count, spec=spec)
 
     # Order
 
@@ -286,28 +267,26 @@ class Dataset:
     ) -> Dataset:
         """Draws each element at random from the next `buffer_size`. Those that are not yet loaded take no memory."""
         is_whole = buffer_size == UNKNOWN_CARDINALITY and self.stage.count != INFINITE_CARDINALITY
-        size, chance = None if is_whole else checks.integer("shuffle", "buffer_size", buffer_size), Chance(seed)
-        reshuffles = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
-        return Dataset(
-            self.stage.then(stages.shuffled, size, chance, reshuffles, chances=(*self.stage.chances, chance))
-        )
+        size = None if is_whole else checks.integer("shuffle", "buffer_size", buffer_size)
+        chance, reshuffles = Chance(seed), reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        return self._then(stages.shuffled, size, chance, reshuffles, chances=(*self.stage.chances, chance))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """So many passes, by default without end."""
         times = -1 if count is None else checks.integer("repeat", "count", count, least=-1)
-        return Dataset(self.stage.then(stages.repeated, times, count=counts.repeated(self.stage.count, times)))
+        return self._then(stages.repeated, times, count=counts.repeated(self.stage.count, times))
 
     def take(self, count: int, name: str | None = None) -> Dataset:
         """The first `count` elements, or with -1 all."""
         most = max(int(count), -1)
-        return self._part(0, None if most < 0 else most, 1, counts.taken(self.stage.count, most))
+        return self._then(stages.sliced, 0, None if most < 0 else most, 1, count=counts.taken(self.stage.count, most))
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
         """All but the first `count` elements. It and `take` then keep one order, so that they share no sample."""
         if (first := int(count)) < 0:
             return self.take(0)
         self._keep_order()
-        return self._part(first, None, 1, counts.changed(self.stage.count, lambda n: max(n - first, 0)))
+        return self._part(first, 1)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
         """Every `num_shards`-th element, from `index` on. The shards keep one order, so that they share no sample."""
@@ -315,12 +294,11 @@ class Dataset:
         first = checks.integer("shard", "index", index, least=0, most=step - 1)
         if step > 1:
             self._keep_order()
-        return self._part(
-            first, None, step, counts.changed(self.stage.count, lambda n: ceil_div(max(n - first, 0), step))
-        )
+        return self._part(first, step)
 
-    def _part(self, start: int, stop: int | None, step: int, count: int) -> Dataset:
-        return Dataset(self.stage.then(stages.sliced, start, stop, step, count=count))
+    def _part(self, first: int, step: int) -> Dataset:
+        count = counts.changed(self.stage.count, lambda n: ceil_div(max(n - first, 0), step))
+        return self._then(stages.sliced, first, None, step, count=count)
 
     def _keep_order(self) -> None:
         for chance in self.stage.chances:
@@ -341,9 +319,7 @@ class Dataset:
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
         """Pairs of a number and an element."""
-        return Dataset(
-            self.stage.then(stages.numbered, start, spec=lambda: (TensorSpec((), "int64"), self.element_spec))
-        )
+        return self._then(stages.numbered, start, spec=lambda: (TensorSpec((), "int64"), self.element_spec))
 
     # Speed
 
@@ -352,7 +328,7 @@ class Dataset:
         if self.stage.count == INFINITE_CARDINALITY:
             raise ValueError("`cache` would keep an endless dataset. Call it before `repeat`.")
         path = Path(filename).expanduser()
-        return Dataset(self.stage.then(Cache((path if path.is_dir() else path.parent) if filename else None).read))
+        return self._then(Cache((path if path.is_dir() else path.parent) if filename else None).read)
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
         """Has another thread make up to so many elements while the reader is busy."""
@@ -374,11 +350,10 @@ class Dataset:
         return np.int64(self.stage.count)
 
     def __len__(self) -> int:
-        if self.stage.count < 0:
-            is_endless = self.stage.count == INFINITE_CARDINALITY
-            raise TypeError(
-                "This dataset is endless." if is_endless else "This dataset's length is unknown until it is read."
-            )
+        if self.stage.count == INFINITE_CARDINALITY:
+            raise TypeError("This dataset is endless.")
+        if self.stage.count == UNKNOWN_CARDINALITY:
+            raise TypeError("This dataset's length is unknown until it is read.")
         return self.stage.count
 
     def __bool__(self) -> bool:
@@ -416,13 +391,9 @@ def _stage_of(who: str, dataset: object) -> Stage:
 
 
 def _workers(who: str, num_parallel_calls: int | None) -> int:
-    if num_parallel_calls is None:
-        return 0
-    return (
-        usable_cores()
-        if num_parallel_calls == AUTOTUNE
-        else checks.integer(who, "num_parallel_calls", num_parallel_calls)
-    )
+    if num_parallel_calls == AUTOTUNE:
+        return workers_for_all_cores()
+    return 0 if num_parallel_calls is None else checks.integer(who, "num_parallel_calls", num_parallel_calls)
 
 
 def _signature(signature: Any, types: Any, shapes: Any) -> Any:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from mila import checks
 from mila.backend.core import Ints, Spec, ranks
-from mila.backend.core.cores import usable_cores
 from mila.data import Dataset, TensorSpec
 from mila.data.dataset import indexed
 from mila.data.files import composed, files_in, is_hidden
 from mila.data.pipeline.chance import Pass
 from mila.data.pipeline.elements import rows_at
 from mila.data.pipeline.pending import Call, Pending, Ready
+from mila.data.pipeline.pool import workers_for_all_cores
 from mila.data.pipeline.samples import Samples
 from mila.data.pipeline.specs import spec_of
 from mila.data.pipeline.stage import Stage
@@ -145,7 +145,7 @@ def _samples(read: Callable[[str], Any], spec: TensorSpec, paths: NDArray[Any], 
         return inputs if labels is None else (inputs, rows_at(labels, indices))
 
     specs = spec if labels is None else (spec, spec_of(rows_at(labels, 0)))
-    count, workers, shape = len(paths), usable_cores(), cast(Ints, spec.shape)
+    count, workers, shape = len(paths), workers_for_all_cores(), cast(Ints, spec.shape)
     if spec.dtype != "string" and None not in shape:
         return indexed(Samples(sample, Spec(shape, spec.dtype), count, labelled, workers), count, lambda: specs)
 

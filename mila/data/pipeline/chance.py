@@ -16,12 +16,14 @@ class Pass(NamedTuple):
     key: tuple[int, ...]
     within_part: tuple[int, ...] | None = None
     """The same, counted from the nearest `take`, `skip` or `shard`."""
+    is_split: bool = False
+    """It is that of an inner dataset, in a stage that is split."""
 
     def inner(self, number: int) -> "Pass":
-        return Pass((*self.key, number), self.within_part and (*self.within_part, number))
+        return Pass((*self.key, number), self.within_part and (*self.within_part, number), self.is_split)
 
     def of_part(self) -> "Pass":
-        return Pass(self.key, FIRST.key)
+        return Pass(self.key, FIRST.key, self.is_split)
 
 
 FIRST = Pass((0,))
@@ -38,9 +40,12 @@ class Chance:
         self.files: list[str] | None = None
         """What it shuffles, if it is that of a `list_files` without a seed."""
 
+    def key_of_order(self, pass_: Pass) -> tuple[int, ...]:
+        """For the draws that decide which element comes where."""
+        return pass_.within_part if (self.is_split or pass_.is_split) and pass_.within_part else pass_.key
+
     def generator(self, pass_: Pass) -> np.random.Generator:
-        key = pass_.within_part if self.is_split and pass_.within_part else pass_.key
-        return np.random.default_rng([self.seed, *key])
+        return np.random.default_rng([self.seed, *self.key_of_order(pass_)])
 
 
 def upcoming_pass(chances: Sequence[Chance]) -> int:

@@ -21,6 +21,10 @@ def repeated(count: int, times: int) -> int:
     return INFINITE_CARDINALITY if times < 0 else changed(count, lambda known: known * times)
 
 
+def unbatched(count: int, rows: int | None) -> int:
+    return changed(count, lambda known: UNKNOWN_CARDINALITY if rows is None and known else known * (rows or 0))
+
+
 def zipped(counts: Sequence[int]) -> int:
     return min((count for count in counts if count != INFINITE_CARDINALITY), default=INFINITE_CARDINALITY)
 

@@ -6,8 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
+from mila.backend.core.cores import usable_cores
+
 Load: TypeAlias = Callable[[], Any]
 """Gives an element, and may wait for it."""
+_MOST_WORKERS = 32
+"""More would only hold more memory, since one thread hands on all that they load."""
 
 
 class _Worker(threading.local):
@@ -46,6 +50,10 @@ class Pool:
         _worker.pool = self
         for variable, value in context.items():
             variable.set(value)
+
+
+def workers_for_all_cores() -> int:
+    return min(usable_cores(), _MOST_WORKERS)
 
 
 def current_pool() -> Pool | None:

@@ -52,7 +52,11 @@ def reshaped(specs: Any, change: Callable[[tuple[int | None, ...]], Sequence[int
     return tree.map_structure(of_leaf, specs)
 
 
-def rows_of(specs: Any) -> int | None:
+def of_rows(specs: Any) -> Any:
+    return reshaped(specs, lambda shape: shape[1:])
+
+
+def first_length(specs: Any) -> int | None:
     lengths = (spec.shape[0] for spec in tree.flatten(specs) if getattr(spec, "shape", None))
     return next((length for length in lengths if length is not None), None)
 

@@ -12,6 +12,7 @@ from mila.data.pipeline.chance import FIRST, Chance, Pass
 from mila.data.pipeline.functions import Function
 from mila.data.pipeline.loading import Stream, beside, loaded
 from mila.data.pipeline.pending import Pending
+from mila.data.pipeline.specs import first_length
 
 USUAL_AHEAD = 2
 _SAMPLED = 4
@@ -33,6 +34,13 @@ class Stage:
     batch_size: int | None = None
     is_whole: bool = False
     """Each element has exactly `batch_size` rows."""
+
+    @property
+    def rows(self) -> int | None:
+        """How many each element has, if that is known without running a function."""
+        if self.is_whole:
+            return self.batch_size
+        return None if self.is_spec_sampled else first_length(self.spec())
 
     def then(self, read: Callable[..., Iterator[Pending]], *settings: Any, **changes: Any) -> Stage:
         """The stage that reads by `read(self, *settings, pass_)`."""

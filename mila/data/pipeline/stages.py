@@ -55,7 +55,7 @@ def mapped(parent: Stage, function: Function, workers: int, pass_: Pass) -> Pend
 
 def filtered(parent: Stage, predicate: Function, pass_: Pass) -> Pendings:
     for place, element in enumerate(parent.elements(pass_)):
-        verdict = np.asarray(predicate((*pass_.key, place), element))
+        verdict = np.asarray(predicate((*predicate.chance.key_of_order(pass_), place), element))
         if verdict.size != 1 or verdict.dtype != bool:
             raise ValueError(
                 f"`filter` needs one boolean for each element, but got {verdict.dtype}{list(verdict.shape)}."
@@ -66,7 +66,7 @@ def filtered(parent: Stage, predicate: Function, pass_: Pass) -> Pendings:
 
 def inner_stages(parent: Stage, function: Function, pass_: Pass) -> Stream[Stage]:
     for place, element in enumerate(parent.elements(pass_)):
-        dataset = function((*pass_.key, place), element)
+        dataset = function((*function.chance.key_of_order(pass_), place), element)
         if not isinstance(stage := getattr(dataset, "stage", None), Stage):
             raise TypeError(
                 f"The function of `flat_map` or `interleave` must return a `Dataset`, but gave {dataset!r:.80}. "
@@ -79,7 +79,8 @@ def interleaved(parent: Stage, function: Function, cycle: int, block: int, is_pa
     """A dataset that has ended gives up its turn, and the next one takes its place in the following round."""
 
     def opened(number: int, stage: Stage) -> Pendings:
-        pendings = (pending for pending in stage.read(pass_.inner(number)))
+        own = pass_.inner(number)._replace(is_split=pass_.is_split or function.chance.is_split)
+        pendings = (pending for pending in stage.read(own))
         return beside(pendings, block * USUAL_AHEAD) if is_parallel and not stage.is_stateful else pendings
 
     inner = inner_stages(parent, function, pass_)

@@ -37,6 +37,18 @@ def test_shards_and_parts_of_other_stages_share_nothing_either():
     assert first.tolist() != second.tolist()
 
 
+@pytest.mark.parametrize(
+    "whole",
+    [
+        Dataset.range(4).flat_map(lambda x: Dataset.range(10 * x, 10 * x + 10).shuffle(10)),
+        Dataset.range(80).filter(lambda _: mila.random.uniform(()) < 0.5),
+    ],
+)
+def test_parts_share_nothing_where_a_function_decides_the_order(whole):
+    head, tail = whole.take(15), whole.skip(15)
+    assert not any(set(head) & set(tail) for _ in range(5))
+
+
 def test_each_pass_has_a_new_order_that_its_seed_repeats():
     def orders(seed, **options):
         dataset = Dataset.range(30).shuffle(30, seed, **options)
