@@ -16,7 +16,7 @@ _MODULES = {
         one_hot multi_hot binary_crossentropy categorical_crossentropy sparse_categorical_crossentropy moments normalize
         dot_product_attention batch_normalization layer_normalization rms_normalization""",
     "core": "scatter scatter_update slice slice_update stop_gradient unstack cast convert_to_tensor",
-    "math": "segment_sum top_k in_top_k logsumexp rsqrt erf",
+    "math": "segment_sum top_k in_top_k logsumexp rsqrt erf extract_sequences fft fft2 ifft2 rfft irfft stft istft",
     "linalg": "norm",
     "image": """resize extract_patches affine_transform crop_images pad_images elastic_transform gaussian_blur
         hsv_to_rgb rgb_to_hsv rgb_to_grayscale map_coordinates perspective_transform""",
@@ -25,6 +25,7 @@ _MODULES = {
 
 _CLASS_NAMES = {"batch_normalization": "BatchNorm", "layer_normalization": "LayerNorm", "rms_normalization": "RMSNorm"}
 _CLASS_NAMES |= {"hsv_to_rgb": "HSVToRGB", "rgb_to_hsv": "RGBToHSV", "rgb_to_grayscale": "RGBToGrayscale"}
+_CLASS_NAMES |= {name: name.upper() for name in ("fft", "fft2", "ifft2", "rfft", "irfft", "stft", "istft")}
 _ALIASES = {"Abs": "Absolute", "Amax": "Max", "Amin": "Min", "TrueDivide": "Divide"}
 
 _OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values start_indices variable target output

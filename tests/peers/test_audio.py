@@ -117,3 +117,15 @@ def test_wav_files(length, tmp_path):
     soundfile.write(path := tmp_path / "a.wav", noise(100, 2), 8000)
     expected, _ = tf.audio.decode_wav(path.read_bytes(), desired_samples=length or -1)
     assert_array_equal(audio.decode(path, None, length), expected.numpy(), strict=True)
+
+
+def test_transforms_in_a_graph_are_saved_as_keras_saves_them(keras, tmp_path):
+    def build(k):
+        x = k.Input((64,))
+        frames = k.ops.stft(x, 16, 8, 16)
+        return k.Model(x, k.ops.istft(frames, 16, 8, 16, length=64) + k.ops.irfft(k.ops.rfft(x)))
+
+    x = np.random.default_rng(0).normal(size=(2, 64)).astype("float32")
+    for writer, reader in ((mila, keras), (keras, mila)):
+        build(writer).save(tmp_path / "model.keras")
+        np.testing.assert_allclose(reader.saving.load_model(tmp_path / "model.keras")(x), 2 * x, atol=1e-4)

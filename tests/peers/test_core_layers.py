@@ -63,7 +63,8 @@ def test_layer(row, keras):
 
 
 def test_ops_are_saved_as_keras_has_them(keras):
-    never_recorded = {"size", "zeros", "ones", "eye", "identity", "tri", *RECORDERS}
+    windows = "bartlett", "blackman", "hamming", "hanning", "kaiser"
+    never_recorded = {"size", "zeros", "ones", "eye", "identity", "tri", *windows, *RECORDERS}
     for op in PUBLIC_OPS.keys() - never_recorded - {"custom_call", "numpy_function", "print"}:
         parameters = inspect.signature(PUBLIC_OPS[op]).parameters
         args = [() for parameter in parameters.values() if parameter.default is parameter.empty]

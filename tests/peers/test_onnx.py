@@ -151,7 +151,16 @@ class Applying(mila.Model):
         return self.function(inputs)
 
 
-@pytest.mark.parametrize("case", [case for case in all_cases() if any(c.varied for c in case.calls)], ids=str)
+def test_a_random_op_is_refused(exported):
+    model = Applying(lambda x: ops.image.elastic_transform(x, seed=1))
+    with pytest.raises(NotImplementedError, match="Random numbers"):
+        exported(model, input_signature=[InputSpec("float32", (5, 7, 2))])
+
+
+EXPORTABLE = [case for case in all_cases() if case.op is not ops.image.elastic_transform]
+
+
+@pytest.mark.parametrize("case", [case for case in EXPORTABLE if any(c.varied for c in case.calls)], ids=str)
 def test_every_op(case, exported):
     for call in (call for call in case.calls if call.varied and all(x.size for x in call.inputs)):
         model = Applying(lambda inputs, call=call: call.apply(case.op, inputs))
