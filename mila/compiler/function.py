@@ -158,7 +158,7 @@ class Function:
     def _find(self, key: Hashable) -> Compiled | None:
         compiled = next((variant for variant in self._cache.get(key, ()) if variant.is_current()), None)
         if compiled is not None:
-            self._cache[key] = self._cache.pop(key)
+            self._cache[key] = self._cache.pop(key, [compiled])  # A worker may have dropped it meanwhile.
         return compiled
 
     def _keep(self, key: Hashable, compiled: Compiled) -> None:
@@ -172,10 +172,8 @@ class Function:
     @interruptible
     def _compile(self, context: DeviceContext, args: Any, kwargs: Any) -> Compiled:
         shared = self._shared_reads if self._shared_reads and self._shared_reads.hold() else None
-        recorder, plain = (
-            Recorder(shared),
-            [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec | np.ndarray)],
-        )
+        recorder = Recorder(shared)
+        plain = [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec | np.ndarray)]
         policy = nullcontext() if context.is_private else device(context.name)
         with policy, scoped(autocast=None, owner=None, draws=None, is_aside=context.is_private), collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
