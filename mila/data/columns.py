@@ -14,7 +14,7 @@ from mila.data.schema import UNKNOWN, Schema
 from mila.graph.text import is_missing, is_text
 
 _SCANNED_BYTES = 1 << 20
-_EXACT = 1 << 24
+_EXACT = dtypes.first_ambiguous("float32")
 """float32 holds every whole number up to this."""
 _FEWEST_MERGED = 8
 _ENCODE = (

@@ -16,11 +16,12 @@ from mila.data.dataset import Dataset
 from mila.data.iterables import IterableSource, Lookahead
 from mila.data.journal import Journal
 from mila.data.packing import Arrays, present
+from mila.data.pipeline.chance import draw_seed
 from mila.data.pipeline.counts import INFINITE_CARDINALITY
 from mila.data.py_dataset import PyDataset, PyDatasetSource
 from mila.data.schema import UNKNOWN, Schema
-from mila.data.shares import Seat, cut
-from mila.data.source import SEEDS, Batches, Reading, Source, no_batches
+from mila.data.shares import Seat
+from mila.data.source import Batches, Reading, Source, no_batches
 from mila.data.streams import Conversion, DatasetSource
 from mila.data.table import ClassWeight, Table
 from mila.data.tokens import TokenDataset, TokenSource
@@ -130,7 +131,7 @@ class Loader:
         """While the device is busy, loads the next batch and gives its arrays, or shuffles for the next pass."""
         upcoming = [] if self.source.changes == "between steps" else self._upcoming.peek()
         if self.source.needs_seed and self._taken == self.source.length:
-            self.source.expect(int(copy.deepcopy(seeds.host_rng()).integers(SEEDS)))
+            self.source.expect(draw_seed(copy.deepcopy(seeds.host_rng())))
         return [array for batches in upcoming if batches.feed is None for array in present(batches.data)]
 
     def recall(self, step: int) -> tuple[Any, NDArray[Any]] | None:
@@ -232,5 +233,4 @@ class Loader:
     def _own_rows(self, batches: Batches) -> Batches:
         if batches.share is not None or self.source.seat is None:
             return batches
-        rows, share = cut(batches.data, self.source.seat)
-        return Batches(rows, share=share)
+        return Batches.cut_from(batches.data, self.source.seat)

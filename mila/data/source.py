@@ -7,11 +7,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from mila.compiler.feed import Feed
-from mila.data.shares import Seat
+from mila.data.pipeline.chance import draw_seed
+from mila.data.shares import Seat, cut
 from mila.graph.sharing import Share
 from mila.random import seeds
-
-SEEDS = 2**53
 
 
 class Batches(NamedTuple):
@@ -22,6 +21,12 @@ class Batches(NamedTuple):
     feed: Feed | None = None
     share: Share | None = None
     """Set if these are only this rank's rows."""
+
+    @staticmethod
+    def cut_from(whole: Any, seat: Seat | None) -> "Batches":
+        """A rank's rows of one batch."""
+        rows, share = cut(whole, seat)
+        return Batches(rows, share=share)
 
 
 Reading: TypeAlias = Generator[Batches, None, None]
@@ -70,7 +75,7 @@ class Source(ABC):
 
     def next_seed(self) -> int:
         """Begins a pass."""
-        return int(seeds.host_rng().integers(SEEDS))
+        return draw_seed(seeds.host_rng())
 
     def state(self) -> Any:
         """What its batches follow from beside the seed, as plain data."""

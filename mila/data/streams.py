@@ -12,7 +12,7 @@ from mila.data.pipeline.loading import Stream, loaded
 from mila.data.pipeline.pending import Call, Divisible, Pending, Ready
 from mila.data.pipeline.stage import Stage
 from mila.data.schema import Schema
-from mila.data.shares import Seat, cut
+from mila.data.shares import Seat
 from mila.data.source import Batches, Reading, Source, ignore, no_batches, passed_over
 from mila.data.table import ClassWeight, batch_of
 
@@ -35,12 +35,7 @@ def own_rows(pendings: Iterable[Pending], convert: Callable[[Any], Any], seat: S
             share = seat.share_of(len(pending.rows))
             yield Call(lambda rows, share: Batches(convert(rows), share=share), pending.part(share.rows), Ready(share))
         else:
-            yield Call(lambda whole: _shared(convert(whole), seat), pending)
-
-
-def _shared(batch: Any, seat: Seat | None) -> Batches:
-    rows, share = cut(batch, seat)
-    return Batches(rows, share=share)
+            yield Call(lambda whole: Batches.cut_from(convert(whole), seat), pending)
 
 
 class DatasetSource(Source):

@@ -207,8 +207,7 @@ class ModelStep:
                 replicas.align(self._model, steps.context)
             try:
                 steps.begin(caller)
-                rows, share = cut(data, Seat.own())
-                read = self.run(Batches(rows, share=share), caller)
+                read = self.run(Batches.cut_from(data, Seat.own()), caller)
                 steps.context.raise_fault(caller)
                 values = read()
             except NotFiniteError as error:

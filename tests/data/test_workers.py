@@ -1,7 +1,4 @@
-import os
 import random
-import select
-import signal
 import subprocess
 import sys
 
@@ -106,7 +103,7 @@ def test_stop_iteration_is_no_end_of_a_map():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The workers must inherit the pipe")
 @pytest.mark.parametrize("way", ["SIGTERM", "SIGKILL"])
-def test_workers_end_with_the_trainer(way):
+def test_workers_end_with_the_trainer(assert_leaves_no_worker, way):
     code = """if True:
         import os, time, mila
         from mila.data.loader import open_source
@@ -116,10 +113,4 @@ def test_workers_end_with_the_trainer(way):
                 time.sleep(600)
         list(open_source(Stuck(2, True), batch_size=None, steps=4).read(0, 0, 4))
     """
-    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, start_new_session=True) as trainer:
-        assert trainer.stdout.read(2) == b"xx"
-        trainer.send_signal(getattr(signal, way))
-        have_ended, _, _ = select.select([trainer.stdout], [], [], 60)  # The pipe closes with the last of them.
-        if not have_ended:
-            os.killpg(trainer.pid, signal.SIGKILL)
-        assert have_ended and trainer.stdout.read() == b""
+    assert_leaves_no_worker(code, b"xx", way)

@@ -7,7 +7,9 @@ import numpy as np
 
 from mila.random import seeds
 
-_SEEDS = 1 << 53
+
+def draw_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(1 << 53))
 
 
 class Pass(NamedTuple):
@@ -33,7 +35,7 @@ class Chance:
     """Belongs to a stage that is random, or that may be. All datasets that are made from that stage share it."""
 
     def __init__(self, seed: int | None = None) -> None:
-        self.seed = int(seeds.host_rng(seed).integers(_SEEDS))
+        self.seed = draw_seed(seeds.host_rng(seed))
         self.passes = 0
         self.is_split = False
         """Its elements have been parted by their places. For those parts it keeps one order, or they would overlap."""

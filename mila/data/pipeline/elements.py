@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import config, tree
+from mila import config, dtypes, tree
 from mila.graph.text import is_missing, is_text
 
 _OBJECTS = np.dtype(object)
-_EXACT = 1 << 24
 
 
 def as_element(value: Any, stacks_lists: bool = False) -> Any:
@@ -83,7 +82,7 @@ def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
     """As in TensorFlow, Python's numbers get 32 bits, unless their whole parts need more."""
     if array.dtype.kind == "i":
         return array.astype("int32") if abs(array).max(initial=0) < 2**31 else array
-    if array.dtype.kind == "f" and not (abs(array[np.isfinite(array)]) > _EXACT).any():
+    if array.dtype.kind == "f" and not (abs(array[np.isfinite(array)]) > dtypes.first_ambiguous("float32")).any():
         return array.astype(config.floatx())
     return array
 

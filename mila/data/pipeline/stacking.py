@@ -81,9 +81,8 @@ class _Column:
 
     def padded(self, wanted: Any, fill: Any) -> NDArray[Any]:
         shape = self._shape(wanted)
-        dtypes = [
-            dtype for own, dtype in zip(self._shapes, self._dtypes, strict=True) if 0 not in own
-        ]  # `[]` has none.
+        # An empty row, such as `[]`, has no dtype of its own.
+        dtypes = [dtype for own, dtype in zip(self._shapes, self._dtypes, strict=True) if 0 not in own]
         dtype = np.result_type(*set(dtypes or self._dtypes))
         batch = np.full((len(self._leaves), *shape), _filling(fill, dtype), dtype)
         for place, (leaf, own) in enumerate(zip(self._leaves, self._shapes, strict=True)):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes, ops
+from mila.data import INFINITE_CARDINALITY
 from mila.data.schema import is_frame
 from mila.graph import Tensor
 from mila.graph.operators import Operators
@@ -21,9 +22,6 @@ from mila.utils.features.kinds import Feature
 
 Features: TypeAlias = Mapping[str, Feature]
 Batch: TypeAlias = dict[str, NDArray[Any]]
-
-_ENDLESS = -1
-"""The `cardinality` of a dataset that repeats for ever."""
 
 
 def columns_of(owner: str, features: Features, data: Any) -> dict[str, Any]:
@@ -96,7 +94,7 @@ def batches_of(owner: str, features: Features, data: Any) -> Iterator[Batch]:
         return _cut(_as_batch(columns_of(owner, features, data)), sizes)
     if not isinstance(data, Iterable) or isinstance(data, str):
         raise TypeError(f"{owner} adapts to a DataFrame, a dict or an iterable of them, but got {data!r:.80}.")
-    if hasattr(data, "cardinality") and data.cardinality() == _ENDLESS:
+    if hasattr(data, "cardinality") and data.cardinality() == INFINITE_CARDINALITY:
         raise ValueError(f"{owner} cannot adapt to an endless dataset. Leave out `repeat`, or add `take`.")
     return _gathered((columns_of(owner, features, _inputs_in(item)) for item in data), sizes)
 

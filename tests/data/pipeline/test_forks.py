@@ -1,7 +1,5 @@
 import os
-import select
 import signal
-import subprocess
 import sys
 import time
 
@@ -66,7 +64,7 @@ def test_photos_come_as_they_do_from_threads_and_a_damaged_one_is_named(tmp_path
 
 
 @pytest.mark.parametrize("way", ["SIGINT", "SIGTERM", "SIGKILL"])
-def test_they_end_with_the_trainer(way):
+def test_they_end_with_the_trainer(assert_leaves_no_worker, way):
     code = """if True:
         import os, mila
         from mila.data.pipeline.samples import Samples
@@ -75,11 +73,4 @@ def test_they_end_with_the_trainer(way):
             if index == 99:
                 os.write(1, b"x")
     """
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-c", code], start_new_session=True, **pipes) as trainer:
-        assert trainer.stdout.read(1) == b"x"
-        trainer.send_signal(getattr(signal, way))
-        have_ended, _, _ = select.select([trainer.stdout], [], [], 60)  # The pipe closes with the last of them.
-        if not have_ended:
-            os.killpg(trainer.pid, signal.SIGKILL)
-        assert have_ended and trainer.stdout.read() == b""
+    assert_leaves_no_worker(code, b"x", way)
