@@ -5,7 +5,9 @@ from typing import Any
 from mila import checks, dtypes, initializers, ops
 from mila.backend.contracts.fused import ID_ADVICE
 from mila.graph import Tensor, faults, primitives, rounding
+from mila.graph.scope import scoped
 from mila.layers.bindings import bound
+from mila.layers.conversion import to_tensor
 from mila.layers.layer import ConstraintLike, InitializerLike, Layer, RegularizerLike, Shape
 from mila.ops import fused
 
@@ -61,6 +63,11 @@ class Embedding(Layer):
     def call(self, inputs: Tensor) -> Tensor:
         ids = _ids(self._owner, inputs, self.input_dim)
         return self._gather(self.embeddings.value, ids, axis=0, what="ids", advice=ID_ADVICE)
+
+    def project(self, x: Tensor) -> Tensor:
+        """The product with the transposed table, for a tied head: (..., output_dim) -> (..., input_dim)."""
+        with scoped(autocast=self.compute_dtype):
+            return ops.matmul(to_tensor(x, self.compute_dtype), ops.transpose(self.embeddings))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         return ops.not_equal(inputs, 0) if self.mask_zero else None
