@@ -1,0 +1,121 @@
+"""From pictures of any size and kind to a batch of normalized pixels."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable, Mapping, Set
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila.applications.preprocessors.files import PROCESSOR_FILES, Files
+from mila.applications.preprocessors.recipes import Recipe, read_recipe
+from mila.extras import require
+from mila.utils.images import _eight_bits, decode
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+FILES = PROCESSOR_FILES
+_MOST_PIXELS = 2**26
+"""Of a resized image. Only one that is about a thousand times as long as wide has more."""
+
+
+def prepare(files: Files, images: object) -> NDArray[np.float32]:
+    """(B, H, W, C), from one or many paths, Pillow images or arrays of values from 0 to 255."""
+    recipe, items = read_recipe(files), _items(images)
+    mode = "L" if len(recipe.mean) == 1 else "RGB"
+    for index, item in enumerate(items):
+        try:
+            image = _fitted(_opaque(_picture(item)).convert(mode), recipe)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"preprocess cannot take image {index}. {error}") from error
+        pixels = np.atleast_3d(np.asarray(image))
+        if index == 0:
+            batch = np.empty((len(items), *pixels.shape), "float32")
+        if pixels.shape != batch.shape[1:]:
+            raise ValueError(
+                f"The checkpoint's settings leave image {index} with shape {pixels.shape}, but image 0 with "
+                f"{batch.shape[1:]}. Give them one size, or pass them one at a time."
+            )
+        batch[index] = ((pixels * float(recipe.scale)).astype("float32") - recipe.mean) / recipe.std
+    return batch
+
+
+def _items(images: object) -> list[object]:
+    if hasattr(images, "__array__"):
+        array = np.asarray(images)
+        images = array if array.ndim == 4 or (array.ndim == 1 and array.dtype.kind in "OSU") else [array[()]]
+    if not isinstance(images, Iterable) or isinstance(images, str | bytes | io.IOBase | Mapping | Set):
+        return [images]
+    if not (items := list(images)):
+        raise ValueError("preprocess got no images.")
+    return items
+
+
+def _picture(item: Any) -> Image:
+    """Upright, with eight bits a channel."""
+    pillow = require("PIL.Image", "images")
+    if isinstance(item, str | os.PathLike):
+        return decode(item, "rgba")
+    if isinstance(item, bytes | io.BufferedIOBase):
+        return decode(io.BytesIO(item if isinstance(item, bytes) else item.read()), "rgba")
+    image: Image
+    if isinstance(item, pillow.Image):
+        image = require("PIL.ImageOps", "images").exif_transpose(item)
+        image.format = item.format
+        if image.mode.startswith("I"):
+            image = pillow.fromarray(_eight_bits(image))
+        if image.mode == "F":
+            image = pillow.fromarray(_bytes(np.asarray(image)))
+    elif hasattr(item, "__array__"):
+        image = pillow.fromarray(_bytes(np.asarray(item)))
+    else:
+        raise ValueError(f"It should be a path, a Pillow image or an array, but is {item!r:.80}.")
+    return image
+
+
+def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > 4:
+        raise ValueError(
+            f"It has shape {array.shape}, but should have (H, W), or (H, W, C) with up to 4 channels. A batch needs "
+            "four axes, with the channels last."
+        )
+    array = array[..., 0] if array.shape[2:] == (1,) else array
+    if array.dtype == bool:
+        return array * np.uint8(255)
+    low, high = array.min(), array.max()
+    if not -0.5 < low <= high < 255.5:
+        raise ValueError(f"Its values go from {low} to {high}. Pass the pixels as they are, from 0 to 255.")
+    if array.dtype.kind in "iu":
+        return array.astype("uint8", copy=False)
+    if 0 < high < 2:  # Not 1, since interpolation overshoots.
+        raise ValueError(
+            f"Its floats reach only {high:.3g}, but white is 255. If they go from 0 to 1, multiply them by 255. If the "
+            "image is that dark, pass it as uint8."
+        )
+    return np.asarray(np.rint(array), "uint8")
+
+
+def _opaque(image: Image) -> Image:
+    """As it looks on white."""
+    if not image.has_transparency_data:
+        return image
+    pillow = require("PIL.Image", "images")
+    shown: Image = pillow.alpha_composite(pillow.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return shown
+
+
+def _fitted(image: Image, recipe: Recipe) -> Image:
+    size = recipe.resize or image.size
+    if isinstance(size, int):
+        size = size * image.width // min(image.size), size * image.height // min(image.size)
+        if size[0] * size[1] > _MOST_PIXELS:
+            raise ValueError(f"It is too narrow to resize, with {image.width} × {image.height} pixels. Crop it.")
+    image = image.resize(size, recipe.resample)
+    for width, height in recipe.crops:
+        left, top = recipe.margin(image.width - width), recipe.margin(image.height - height)
+        image = image.crop((left, top, left + width, top + height))
+    return image

@@ -1,0 +1,109 @@
+"""From texts to rows of ids."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import checks
+from mila.applications.preprocessors.files import Files
+from mila.applications.preprocessors.tokenizer import Tokenizer, describe
+from mila.applications.preprocessors.tokenizer import read_tokenizer as read_tokenizer
+
+Encoding: TypeAlias = Any
+"""A `tokenizers.Encoding`."""
+
+_DESCRIBING = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+FILES = (*_DESCRIBING, "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "chat_template.jinja")
+_UNLIMITED = 2**31
+"""transformers writes 1e30 for a length without a limit."""
+
+
+class _Layout(NamedTuple):
+    model_max_length: float | None
+    truncation_side: str
+    padding_side: str
+    pad_token: str | None
+    eos_token: str | None
+
+
+def _layout(files: Files) -> _Layout:
+    return _read_layout(tuple((name, files[name]) for name in (*_DESCRIBING, "config.json") if name in files))
+
+
+@lru_cache(maxsize=4)
+def _read_layout(files: tuple[tuple[str, bytes], ...]) -> _Layout:
+    """Cached, since these files may have tens of megabytes."""
+    options = describe(dict(files)).options
+    if options["model_max_length"] is not None:
+        checks.number("tokenizer_config.json", "model_max_length", options["model_max_length"], "[1, inf]")
+    return _Layout._make(map(options.get, _Layout._fields))
+
+
+def encode(
+    tokenizer: Tokenizer, files: Files, texts: object, limit: int | None, max_length: int | None = None
+) -> list[Encoding]:
+    """One encoding for each text or pair, cut to `max_length`. `limit` is the number of the model's positions."""
+    rows, layout = _rows(texts), _layout(files)
+    if max_length is None:
+        max_length = int(min(limit or _UNLIMITED, layout.model_max_length or _UNLIMITED, _UNLIMITED))
+    special = tokenizer.num_special_tokens_to_add(any(isinstance(row, tuple) for row in rows))
+    max_length = checks.integer("preprocess", "max_length", max_length, least=special + 1, most=limit or _UNLIMITED)
+    cutter = _sharing_vocabulary(tokenizer)
+    cutter.enable_truncation(max_length, direction=layout.truncation_side)
+    return list(cutter.encode_batch(rows))
+
+
+def _sharing_vocabulary(tokenizer: Tokenizer) -> Tokenizer:
+    """One with the same steps, whose truncation can be set while other threads use the first."""
+    twin = type(tokenizer)(tokenizer.model)
+    for part in ("normalizer", "pre_tokenizer", "post_processor", "encode_special_tokens"):
+        setattr(twin, part, getattr(tokenizer, part))
+    twin.add_tokens([token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())])
+    return twin
+
+
+def _rows(texts: object) -> list[str | tuple[str, ...]]:
+    if hasattr(texts, "__array__"):
+        texts = np.asarray(texts, object).tolist()
+    if isinstance(texts, str | bytes):
+        texts = [texts]
+    if not isinstance(texts, Iterable) or isinstance(texts, Mapping | Set):
+        raise ValueError(f"preprocess takes a text, or a sequence of texts or of pairs, but got {texts!r:.80}.")
+    return [_row(row, index) for index, row in enumerate(texts)]
+
+
+def _row(row: object, index: int) -> str | tuple[str, ...]:
+    if isinstance(row, list | tuple | np.ndarray) and len(row) in (1, 2):
+        parts = tuple(_text(part, index) for part in row)
+        return parts if len(parts) == 2 else parts[0]
+    return _text(row, index)
+
+
+def _text(text: object, index: int) -> str:
+    if not isinstance(text, str | bytes):
+        raise ValueError(
+            f"preprocess takes texts or pairs of texts, but row {index} holds {text!r:.80}. Drop or replace that row."
+        )
+    try:
+        return (text if isinstance(text, bytes) else text.encode()).decode()
+    except UnicodeError as error:
+        raise ValueError(f"Row {index} is not valid UTF-8: {error}. Decode it as it was written.") from None
+
+
+def padded(
+    tokenizer: Tokenizer, files: Files, encodings: Sequence[Encoding], length: int | None = None
+) -> dict[str, NDArray[np.int32]]:
+    """Arrays of shape (rows, length), by default as long as the longest row."""
+    layout, longest = _layout(files), max(map(len, encodings), default=0)
+    length = longest if length is None else checks.integer("preprocess", "length", length, least=longest)
+    fillers = (tokenizer.token_to_id(token) for token in (layout.pad_token, layout.eos_token) if token)
+    ids = np.full((len(encodings), length), next((found for found in fillers if found is not None), 0), "int32")
+    mask, types = np.zeros_like(ids), np.zeros_like(ids)
+    for row, encoding in enumerate(encodings):
+        start = length - len(encoding) if layout.padding_side == "left" else 0
+        place = row, slice(start, start + len(encoding))
+        ids[place], mask[place], types[place] = encoding.ids, encoding.attention_mask, encoding.type_ids
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
