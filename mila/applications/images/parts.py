@@ -1,8 +1,10 @@
 """What several architectures are made of."""
 
-from typing import cast
+from typing import Any, cast
 
+from mila import layers
 from mila.layers import KerasTensor, Layer
+from mila.layers.symbolic import Call
 
 
 def chain(x: KerasTensor | list[KerasTensor], first: Layer, *others: Layer) -> KerasTensor:
@@ -10,3 +12,32 @@ def chain(x: KerasTensor | list[KerasTensor], first: Layer, *others: Layer) -> K
     for layer in (first, *others):
         x = layer(x)
     return cast(KerasTensor, x)
+
+
+def history(x: KerasTensor) -> list[Call]:
+    """The calls that `x` comes from, depth first."""
+    calls: dict[Call, None] = {}
+    pending = [x]
+    while pending:
+        if (call := pending.pop().made_by) is not None and call not in calls:
+            calls[call] = None
+            pending += reversed(call.inputs)
+    return list(calls)
+
+
+def rounded(width: float, most_lost: float = 0.1) -> int:
+    """The nearest multiple of 8, or the next if that would lose too large a share of the channels."""
+    nearest = max(8, int(width + 4) // 8 * 8)
+    return nearest + 8 if nearest < (1 - most_lost) * width else nearest
+
+
+def halving_pad(x: KerasTensor, size: int, name: str) -> KerasTensor:
+    """Pads as "same" does for a stride of 2. Unknown lengths count as even."""
+    lengths = (0, 0) if None in x.shape[1:3] else x.shape[1:3]
+    return chain(x, layers.ZeroPadding2D([(size // 2 - 1 + n % 2, size // 2) for n in lengths], name=name))
+
+
+def depthwise(x: KerasTensor, size: int, stride: int, pad_name: str, **options: Any) -> KerasTensor:
+    """Without a bias. With a stride, a layer of its own pads."""
+    x, padding = (x, "same") if stride == 1 else (halving_pad(x, size, pad_name), "valid")
+    return chain(x, layers.DepthwiseConv2D(size, stride, padding, use_bias=False, **options))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mila import layers
+from mila.applications.images.network import Network
 from mila.applications.images.parts import chain
 from mila.dtype_policies import PolicyLike
 from mila.layers import KerasTensor
@@ -41,6 +42,16 @@ def features(x: KerasTensor, design: Design) -> KerasTensor:
         for index, stride in enumerate(strides):
             x = _BLOCKS[design.block](parts, x, width, stride, f"conv{stage + 2}_block{index + 1}")
     return parts.activated(x, "post") if design.block == "preactivated" else x
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResNet(Network):
+    """A residual network. It takes what `preprocess_input` of `resnet`, or for V2 of `resnet_v2`, gives."""
+
+    design: Design
+
+    def features(self, x: KerasTensor) -> KerasTensor:
+        return features(x, self.design)
 
 
 @dataclass(frozen=True)
