@@ -36,6 +36,7 @@ from mila.layers import (
 from mila.layers.arguments import Arguments, parameters_of
 from mila.layers.bindings import Bindings
 from mila.layers.building import Builder
+from mila.layers.freezing import Freezer
 from mila.layers.input_spec import InputSpec, check_inputs
 from mila.layers.replays import Replays
 from mila.layers.symbolic import Call, KerasTensor, Shape, Uses
@@ -353,13 +354,13 @@ class Layer(Configurable, Tracked):
 
     @property
     def trainable(self) -> bool:
-        """Whether training changes its weights. Setting it sets that of every layer within."""
+        """Whether training changes its weights. Setting it sets that of every layer within, but no adapted kernel's."""
         return Weights.of(self).trainable
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
         for layer in layers_from(self):
-            Weights.of(layer).set_trainable(bool(value))
+            Freezer.of(layer).set_trainable(bool(value))
 
     @property
     def weights(self) -> list[Variable]:

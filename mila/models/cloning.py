@@ -16,6 +16,7 @@ from mila.models.control.layer import ControlFlow
 from mila.models.model import Model
 from mila.models.sequential import Sequential
 from mila.models.wiring import Wiring
+from mila.saving import adapters, paths
 
 
 def clone_model(
@@ -76,7 +77,11 @@ def clone_model(
         raise ValueError(f"{naming.owner(model)} has no graph of layers for `input_tensors` or `clone_function`.")
     numbering = nullcontext() if clone_function else shared_layers.numbering(layers_from(model))
     with numbering, shared_layers.rejoining({}), marks.applying(marks.of(model)):
-        return clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
+        cloned = clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
+    if clone_function is None and call_function is None and (layout := adapters.layout_of(paths.walk(model))):
+        cloned.build_from_config(model.get_build_config())
+        adapters.conform(cloned, layout)
+    return cloned
 
 
 def _like(source: InputLayer) -> InputLayer:

@@ -14,15 +14,19 @@ from mila.layers import InputSpec, KerasTensor, Layer, frame
 from mila.layers.arguments import parameters_of
 from mila.layers.building import Builder
 from mila.layers.conversion import stacked
+from mila.layers.lora import adapter, adapting
 from mila.layers.masks import with_mask
 from mila.layers.shapes import shapes_of
 from mila.layers.symbolic import Shape, symbols_in
-from mila.layers.tracking import Tracker, layers_in
+from mila.layers.tracking import Tracker, layers_from, layers_in
 from mila.layers.weights import Weights
-from mila.models import graph_configs, summary
+from mila.models import graph_configs, lora_targets, summary
 from mila.models.graph import LayerGraph
 from mila.models.inputs import matched, one_column_each
+from mila.models.lora_targets import Targets
 from mila.models.wiring import Wiring
+from mila.saving import lora_files
+from mila.saving.optimizers import drop_idle_slots
 from mila.saving.writing import PathLike
 from mila.training.trainer import Trainer
 from mila.tree import Nested
@@ -179,6 +183,34 @@ class Model(Trainer):
         """Loads the weights from any kind of saved file: all of them, or none."""
         saving.load_weights(self, filepath, skip_mismatch=skip_mismatch, **kwargs)
 
+    def enable_lora(self, rank: int, targets: Targets = None, lora_alpha: float | None = None) -> None:
+        """Gives each `Dense` and `EinsumDense`, or else the `targets`, an adapter, and freezes the rest.
+
+        A target is a layer, its name or the end of its path, with shell wildcards. It includes the layers within it.
+        A pretrained model's task head stays trainable.
+        """
+        settings, whole = adapter.checked("enable_lora", rank, lora_alpha), _layers_trained_whole(self)
+        adapting.adapt(self, dict.fromkeys(lora_targets.find(self, targets, whole), settings), whole)
+        drop_idle_slots(self)
+
+    def merge_lora(self) -> None:
+        """Adds each adapter to its kernel or table and removes it. What was trainable before is so again."""
+        adapting.merge(self)
+        drop_idle_slots(self)
+
+    def save_lora_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
+        """Saves only the adapters and the layers that train with them, atomically, as a `.lora.h5` file."""
+        lora_files.write(self, filepath, _layers_trained_whole(self), overwrite)
+
+    def load_lora_weights(self, filepath: PathLike) -> None:
+        """Loads all of a `.lora.h5` file, or nothing. A model without adapters gets those of the file."""
+        lora_files.read(self, filepath, _layers_trained_whole(self))
+        drop_idle_slots(self)
+
+    def _trained_whole(self) -> list[Layer]:
+        """The layers that `enable_lora` leaves to train as they are, such as a new task head."""
+        return []
+
     def export(
         self,
         filepath: PathLike,
@@ -231,6 +263,11 @@ class Model(Trainer):
 
 class Functional(Model):
     """What `Model(inputs, outputs)` gives."""
+
+
+def _layers_trained_whole(model: Model) -> set[Layer]:
+    heads = (head for inner in layers_from(model) if isinstance(inner, Model) for head in inner._trained_whole())
+    return {layer for head in heads for layer in layers_from(head)}
 
 
 def _in_sorted_order(graph: LayerGraph, given: Any) -> Any:

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from mila.layers import Layer, TextVectorization
+from mila.layers.lora.adapting import base_weights
 from mila.layers.tracking import layers_from
-from mila.layers.weights import Weights
 from mila.saving import paths
 from mila.saving.hdf5 import Array, Group, Reader, Writer
 from mila.saving.paths import Owner, Owners
@@ -75,4 +75,4 @@ def read_layers(stores: Stores, model: Layer, owners: Owners, restoration: Resto
         if overrides_loading(layer):
             restoration.call(layer, partial(layer.load_own_variables, store))
         else:
-            restoration.set_weights(layer, Weights.of(layer).own, numbered(store))
+            restoration.set_weights(layer, base_weights(layer), numbered(store))

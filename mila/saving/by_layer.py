@@ -10,8 +10,10 @@ from mila import naming
 from mila.graph import Variable
 from mila.layers import Layer
 from mila.layers.building import Builder
+from mila.layers.freezing import as_before
+from mila.layers.lora.adapter import Adapter
+from mila.layers.lora.adapting import adapted_in, base_weights, factors_in
 from mila.layers.tracking import layers_in
-from mila.layers.weights import Weights
 from mila.saving.hdf5 import Group, Named, Reader, Writer, text
 from mila.saving.legacy.models import layer_name
 from mila.saving.legacy.weights import upgrade_weights
@@ -36,26 +38,41 @@ def _in_file_order(layer: Layer) -> list[Variable]:
     return layer.trainable_weights + layer.non_trainable_weights
 
 
+def _without_factors(layer: Layer, weights: Iterable[Variable]) -> list[Variable]:
+    factors = factors_in(layer)
+    return [weight for weight in weights if weight not in factors]
+
+
+def _merged_in_file_order(layer: Layer) -> list[Variable]:
+    """The weights that it would have after `merge_lora`."""
+    with as_before(layer):
+        return _without_factors(layer, _in_file_order(layer))
+
+
 def _set_names(group: Group, attribute: str, names: list[str]) -> None:
     group.attrs[attribute] = np.array([name.encode() for name in names], dtype=bytes)
 
 
-def write_variables(writer: Writer, group: Group, variables: Sequence[Variable]) -> None:
+def write_variables(
+    writer: Writer, group: Group, variables: Sequence[Variable], adapters: Iterable[Adapter] = ()
+) -> None:
+    merging = {adapter.base: adapter.merged for adapter in adapters}
     names = _keys(variable.path for variable in variables)
     _set_names(group, "weight_names", names)
     for name, variable in zip(names, variables, strict=True):
-        writer.put(group, name, variable.numpy())
+        writer.put(group, name, merging.get(variable, variable.numpy)())
 
 
 def write(writer: Writer, root: Group, model: Any) -> dict[str, list[int]]:
     """Returns, for each group that freezing has reordered, the places of its arrays in the layer's `weights`."""
     keys, orders = _keys((layer.name for layer in _layers_of(model)), [_OWN_WEIGHTS]), {}
     _set_names(root, "layer_names", keys)
+    adapters = list(map(Adapter, adapted_in(model)))
     for key, layer in zip(keys, _layers_of(model), strict=True):
-        write_variables(writer, root.create_group(key), weights := _in_file_order(layer))
-        places = {weight: place for place, weight in enumerate(layer.weights)}
+        write_variables(writer, root.create_group(key), weights := _merged_in_file_order(layer), adapters)
+        places = {weight: place for place, weight in enumerate(_without_factors(layer, layer.weights))}
         orders[key] = [places[weight] for weight in weights]
-    write_variables(writer, root.create_group(_OWN_WEIGHTS), Weights.of(model).own)
+    write_variables(writer, root.create_group(_OWN_WEIGHTS), base_weights(model), adapters)
     return {key: order for key, order in orders.items() if order != sorted(order)}
 
 
@@ -93,12 +110,14 @@ def read_layers(
     groups = dict(groups)
     own = groups.pop(_OWN_WEIGHTS, [])
     if own or not by_name:
-        restoration.set_weights(model, Weights.of(model).own, [array for _, array in own])
+        restoration.set_weights(model, base_weights(model), [array for _, array in own])
     for key, layer in _match_layers(list(groups), model, restoration, by_name, same_names):
         stored = groups[key]
         if orders is not None:
-            weights = layer.weights
+            weights = _without_factors(layer, layer.weights)
             stored = [stored[index] for index in np.argsort(orders.get(key, range(len(stored))))]
+        elif len(stored) < len(layer.weights):
+            weights = _merged_in_file_order(layer)
         else:
             weights = (same_names and _match_weights(stored, layer)) or _in_file_order(layer)
         restoration.set_weights(layer, weights, [array for _, array in stored])

@@ -16,7 +16,7 @@ from mila.layers.weights import Weights
 from mila.metrics import Metric
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator
-from mila.saving import assets, attributes, by_attribute, by_layer, optimizers, own_group, paths, scores
+from mila.saving import adapters, assets, attributes, by_attribute, by_layer, optimizers, own_group, paths, scores
 from mila.saving.configs import Config
 from mila.saving.hdf5 import Array, Named
 from mila.saving.legacy.compiling import optimizer_state
@@ -47,8 +47,11 @@ class Loader:
         root = own_group.section(self.reader, "objects") if self.is_by_layer else self.reader.root
         self.stores = by_attribute.Stores(self.reader, root)
         self.stored_names: dict[Variable, str] = {}
+        self.has_same_adapters = True
 
     def load(self, by_name: bool = False) -> None:
+        if self.manifest.base_shapes:
+            raise ValueError("It holds only adapters. Build their base model, and call its `load_lora_weights`.")
         weights = self.model.weights
         with tracking.as_assigned() if self.source.origin.is_older else nullcontext():
             self._load(by_name)
@@ -62,6 +65,9 @@ class Loader:
             for place, weight in enumerate(self.model.weights):
                 weight.trainable = place not in frozen
         owners = self._read_by_layer(by_name) if self.is_by_layer else self._read_by_attribute()
+        adapters.read(self.reader, self.manifest.lora, owners, self.restoration)
+        adapters.neutralize_others(self.model, self.restoration)
+        self.has_same_adapters = self.source.manifest is None or adapters.are_alike(self.manifest.lora, owners)
         assets.read(self.source.assets, owners, self.restoration)
         if self.restoration.complete:
             for path, owner in owners.items():
@@ -127,6 +133,9 @@ class Loader:
             record["exclude_from_weight_decay"] = inner["exclude_from_weight_decay"]  # Older files have it only there.
         was_built = record["weights"] is not None if record else arrays[0].any() or any(array.ndim for array in arrays)
         if self.purpose is Purpose.WEIGHTS and not was_built:
+            return
+        if not self.has_same_adapters:
+            self.restoration.warn("The weights were loaded without the optimizer's state, which is for other adapters.")
             return
         is_fresh = self.purpose is Purpose.WEIGHTS and not optimizer.built
         if is_fresh and not optimizers.is_like(optimizer, record):

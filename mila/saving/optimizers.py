@@ -6,7 +6,9 @@ from typing import Any
 
 from mila.graph import Variable
 from mila.layers import Layer
-from mila.optimizers import Optimizer
+from mila.layers.lora.adapting import idle_among
+from mila.optimizers import LossScaleOptimizer, Optimizer
+from mila.saving import paths
 from mila.saving.configs import Config, as_written
 from mila.saving.hdf5 import Array
 
@@ -27,6 +29,26 @@ def describe(optimizer: Optimizer, model: Layer) -> Config:
             "names": list(state.decay.spared_names),
         },
     }
+
+
+def drop_idle_slots(model: Layer) -> None:
+    """Builds its optimizers anew without the weights that LoRA has frozen or removed. Other slots keep their values."""
+    for optimizer in paths.walk(model).values():
+        if isinstance(optimizer, Optimizer) and (idle := idle_among(optimizer.mila_state.weights, model)):
+            kept = [weight for weight in optimizer.mila_state.weights if weight not in idle]
+            if isinstance(optimizer, LossScaleOptimizer):
+                _rebuild(optimizer.inner_optimizer, kept)
+            _rebuild(optimizer, kept)
+            for weight in idle:
+                if weight.master is not None:
+                    weight.assign(weight.numpy())  # No file has its master from now on.
+
+
+def _rebuild(optimizer: Optimizer, weights: list[Variable]) -> None:
+    optimizer.built = False
+    optimizer.build(weights)
+    slots = optimizer._mila_slots  # They would keep their memory, and come back stale after a merge.
+    slots._made = {purpose: slot for purpose, slot in slots._made.items() if slot in slots.listed}
 
 
 def _settings(optimizer: Optimizer) -> Any:

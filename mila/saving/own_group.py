@@ -25,6 +25,8 @@ class Manifest:
     attributes: dict[str, Config] = field(default_factory=dict)
     columns: dict[str, Config] = field(default_factory=dict)
     frozen: list[int] = field(default_factory=list)
+    lora: dict[str, Config] = field(default_factory=dict)
+    base_shapes: dict[str, list[list[int]]] = field(default_factory=dict)
     orders: dict[str, list[int]] = field(default_factory=dict)
     optimizers: dict[str, Config] = field(default_factory=dict)
     seeds: dict[str, list[int]] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from mila import registry, shared_layers
 from mila.layers import Layer
 from mila.registry.custom import CustomObjects
-from mila.saving import configs, legacy, limits, own_group, parts
+from mila.saving import adapters, configs, legacy, limits, own_group, parts
 from mila.saving.configs import Config
 from mila.saving.legacy.compiling import upgrade_compile_config
 from mila.saving.loader import Loader, Purpose
@@ -37,6 +37,8 @@ def load_model(
         ):
             model = _make(config, source.origin)
             assembly.finish()
+            if source.manifest is not None:
+                adapters.conform(model, source.manifest.lora)
             if compile and compiling:
                 _compile(model, compiling, source.version)
         Loader(source, model, Purpose.MODEL).load()

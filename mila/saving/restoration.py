@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from mila import naming
 from mila.graph import Variable, host_array
 from mila.interrupts import uninterrupted
-from mila.layers import Layer, hooks
+from mila.layers import Layer
+from mila.layers.lora.adaptable import Adaptable
 from mila.saving.hdf5 import Array
 
 
 def overrides_loading(layer: Layer) -> bool:
-    return hooks.overrides(layer, "load_own_variables")
+    return type(layer).load_own_variables not in (Layer.load_own_variables, Adaptable.load_own_variables)
 
 
 class Restoration:
@@ -60,6 +61,10 @@ class Restoration:
     def call(self, layer: Layer, hook: Callable[[], object]) -> None:
         """For a layer that loads itself. Only running its method shows whether the file fits."""
         self._hooks.append((layer, hook))
+
+    def has(self, layer: Layer, weight: Variable) -> bool:
+        """Whether this weight of the layer is to be loaded."""
+        return weight in self.values or any(layer is hooked for hooked, _ in self._hooks)
 
     def commit(self) -> None:
         with uninterrupted():

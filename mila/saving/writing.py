@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,10 +14,23 @@ from mila import atomic, checks, naming
 from mila.backend.core import ranks
 from mila.layers import Layer
 from mila.layers.building import Builder
+from mila.layers.freezing import as_before
 from mila.layers.tracking import Tracker
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator, seeds
-from mila.saving import archive, assets, attributes, by_attribute, by_layer, configs, hdf5, optimizers, own_group, paths
+from mila.saving import (
+    adapters,
+    archive,
+    assets,
+    attributes,
+    by_attribute,
+    by_layer,
+    configs,
+    hdf5,
+    optimizers,
+    own_group,
+    paths,
+)
 from mila.saving.hdf5 import Writer
 from mila.saving.legacy import CURRENT
 from mila.saving.own_group import Manifest
@@ -37,17 +51,21 @@ def save_model(
     The file is replaced in one step, so a failed save leaves the previous one.
     """
     checks.one_of("save_model", "zipped", zipped, (None, True))
-    path = _destination(filepath, (".keras", ".h5", ".hdf5"), overwrite)
-    config = configs.describe(model, compiled=include_optimizer)
+    path = destination(filepath, (".keras", ".h5", ".hdf5"), overwrite)
+    is_archive = path.name.lower().endswith(".keras")
+    with nullcontext() if is_archive else as_before(model):  # In `.h5`, the order of weights follows from the config.
+        config = configs.describe(model, compiled=include_optimizer)
+    optimizers.drop_idle_slots(model)
     owners = {p: owner for p, owner in paths.walk(model).items() if include_optimizer or isinstance(owner, Layer)}
     manifest, files = Manifest(arguments=configs.take_own_arguments(config)), assets.collect(owners)
     with atomic.replacing(path) as stream:
-        if path.name.lower().endswith(".keras"):
+        if is_archive:
             with archive.writing(stream, config, files) as member, hdf5.writing(member) as writer:
                 by_attribute.write(writer, writer.root, owners)
                 _write_own_group(writer, model, owners, manifest, {})
         else:
             with hdf5.writing(stream) as writer:
+                manifest.arguments += adapters.take_arguments(config, model)
                 manifest.orders = _write_by_layer(writer, model, config, owners)
                 _write_own_group(writer, model, owners, manifest, files)
 
@@ -56,7 +74,7 @@ def save_model(
 def save_weights(model: Layer, filepath: PathLike, overwrite: bool = True, max_shard_size: None = None) -> None:
     """Saves a model's weights and optimizer state to a `.weights.h5` file, which is replaced in one step."""
     checks.unsupported("save_weights", max_shard_size=max_shard_size)
-    path = _destination(filepath, (".weights.h5",), overwrite)
+    path = destination(filepath, (".weights.h5",), overwrite)
     require_built(model, "save")
     with atomic.replacing(path) as stream, hdf5.writing(stream) as writer:
         write_weights(writer, model, Manifest())
@@ -78,12 +96,13 @@ def model_to_json(model: Layer, **options: Any) -> str:
 
 
 def write_weights(writer: Writer, model: Layer, manifest: Manifest) -> None:
+    optimizers.drop_idle_slots(model)
     owners = paths.walk(model)
     by_attribute.write(writer, writer.root, owners)
     _write_own_group(writer, model, owners, manifest, assets.collect(owners))
 
 
-def _destination(filepath: PathLike, suffixes: tuple[str, ...], overwrite: bool) -> Path:
+def destination(filepath: PathLike, suffixes: tuple[str, ...], overwrite: bool) -> Path:
     path = Path(filepath)
     if not path.name.lower().endswith(suffixes):
         raise ValueError(f"Cannot save to '{path}': the name must end in {' or '.join(suffixes)}.")
@@ -122,6 +141,8 @@ def _write_own_group(
 ) -> None:
     manifest.frozen = [place for place, weight in enumerate(model.weights) if not weight.trainable]
     manifest.attributes = attributes.write(writer, owners)
+    manifest.lora = adapters.layout_of(owners)
+    adapters.write(writer, owners)
     manifest.random_state = seeds.get_state()
     if score := being_saved.get():
         manifest.score, ancestry[model] = asdict(score), score

@@ -22,6 +22,7 @@ from mila.data.loader import Loader
 from mila.data.reach import reachable
 from mila.layers import Layer
 from mila.registry import is_own
+from mila.saving.optimizers import drop_idle_slots
 from mila.training import replicas
 from mila.training.logs import flatten
 from mila.training.loop import Loop
@@ -66,6 +67,7 @@ class Fit:
             for loader in self._loaders.values():
                 loader.keep_journal()
         self._follow_arrays()
+        drop_idle_slots(self._model)
         self._training.build()
         if self._testing is not None:
             self._build_validation(self._testing)

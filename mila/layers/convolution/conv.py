@@ -5,10 +5,11 @@ from typing import Any
 from mila import checks, ops
 from mila.activations import ActivationLike
 from mila.constraints import ConstraintLike
-from mila.graph import Tensor, TensorLike
+from mila.graph import Tensor, TensorLike, value_of
 from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
+from mila.layers.lora.adaptable import Adaptable, Matrix
 from mila.ops.structured import windows
 from mila.ops.structured.geometry import IntOrInts
 from mila.regularizers import RegularizerLike
@@ -16,7 +17,8 @@ from mila.regularizers import RegularizerLike
 __all__ = ["Conv1D", "Conv2D", "Conv3D", "Convolution1D", "Convolution2D", "Convolution3D"]
 
 
-class Conv(BaseConv):
+class Conv(BaseConv, Adaptable):
+    kernel = Matrix()
     _convolution = bound(windows.convolution, "kernel", "bias")
 
     def __init__(
@@ -65,9 +67,10 @@ class Conv(BaseConv):
         return self._convolution.apply(x, kernel, None, **self._window(x, kernel, self.groups))
 
     def _convolve(self, x: Tensor) -> Tensor:
+        kernel = value_of(self.kernel)
         if getattr(self.convolution_op, "__func__", None) is Conv.convolution_op:
-            return self._convolution(x, **self._window(x, self.kernel, self.groups))
-        y = self.convolution_op(x, self.kernel.value)
+            return self._convolution.apply(x, kernel, value_of(self.bias), **self._window(x, kernel, self.groups))
+        y = self.convolution_op(x, kernel)
         return y if self.bias is None else y + self.bias.value
 
 

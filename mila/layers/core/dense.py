@@ -4,10 +4,12 @@ from typing import Any, Self
 
 from mila import activations, checks, marks, registry
 from mila.activations import ActivationLike
-from mila.graph import Tensor, as_dtype
+from mila.graph import Tensor
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated
-from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer, RegularizerLike, Shape
+from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, RegularizerLike, Shape
+from mila.layers.lora.adaptable import Adaptable, Matrix
+from mila.layers.lora.adapter import Adapter
 from mila.ops import fused
 
 __all__ = ["Dense"]
@@ -16,10 +18,11 @@ _AS_CONFIGURED = "dense_as_configured"
 """A stored layer predicts what it did, even if it could not be written anew."""
 
 
-class Dense(Layer):
+class Dense(Adaptable):
     """`activation(x @ kernel + bias)` on the last axis: (..., C) -> (..., units)."""
 
     supports_masking = True
+    kernel = Matrix()
     _linear = bound(fused.linear, "kernel", "bias")
 
     def __init__(
@@ -34,9 +37,13 @@ class Dense(Layer):
         activity_regularizer: RegularizerLike = None,
         kernel_constraint: ConstraintLike = None,
         bias_constraint: ConstraintLike = None,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(activity_regularizer=activity_regularizer, **kwargs)
+        super().__init__(
+            activity_regularizer=activity_regularizer, lora_rank=lora_rank, lora_alpha=lora_alpha, **kwargs
+        )
         self.units = checks.integer(self, "units", units)
         self.activation = activations.get(activation)
         self.use_bias = use_bias
@@ -60,4 +67,5 @@ class Dense(Layer):
         self.input_spec = InputSpec(min_ndim=2, axes={-1: input_shape[-1]})
 
     def call(self, inputs: Tensor) -> Tensor:
-        return activated(self.activation, self._linear(as_dtype(inputs, self.kernel.dtype)))
+        form = Adapter(self).form(linear=self._linear.apply)
+        return activated(self.activation, form.product(inputs, self.bias))

@@ -2,16 +2,18 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mila import activations, initializers, ops
 from mila.activations import ActivationLike
-from mila.graph import Tensor, as_dtype, as_shape, value_of
+from mila.graph import Tensor, as_dtype, value_of
 from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated
-from mila.layers.layer import ConstraintLike, InputSpec, Layer, RegularizerLike, Shape
+from mila.layers.layer import ConstraintLike, InputSpec, RegularizerLike, Shape
+from mila.layers.lora.adaptable import Adaptable, Matrix
+from mila.layers.lora.adapter import Adapter
 from mila.ops import fused
 
 __all__ = ["EinsumDense"]
@@ -19,13 +21,14 @@ __all__ = ["EinsumDense"]
 _EQUATION = re.compile(r"(\.\.\.)?([a-zA-Z]+)(\.\.\.)?,([a-zA-Z]+)->(?(1)\.\.\.)([a-zA-Z]+)(?(3)\.\.\.)")
 
 
-class EinsumDense(Layer):
+class EinsumDense(Adaptable):
     """`activation(einsum(equation, x, kernel) + bias)`, with a bias along the output's letters in `bias_axes`.
 
     `output_shape` leaves out the batch axis and any axes under `...`, and may have None for one that the input has.
     """
 
     kernel_initializer: Filler
+    kernel = Matrix()
     _linear = bound(fused.linear, "kernel", "bias")
 
     def __init__(
@@ -40,9 +43,11 @@ class EinsumDense(Layer):
         bias_regularizer: RegularizerLike = None,
         kernel_constraint: ConstraintLike = None,
         bias_constraint: ConstraintLike = None,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(lora_rank=lora_rank, lora_alpha=lora_alpha, **kwargs)
         self.equation = equation
         self.output_shape = tuple(output_shape) if isinstance(output_shape, Sequence) else (output_shape,)
         self.activation = activations.get(activation)
@@ -104,12 +109,13 @@ class EinsumDense(Layer):
         return self.kernel_initializer((math.prod(shape) // (summed * new), summed, new), dtype=dtype).reshape(shape)
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, kernel, bias = as_dtype(inputs, self.kernel.dtype), self.kernel.value, value_of(self.bias)
-        summed = self._trailing_sum()
-        if not summed:
-            y = ops.einsum(self.equation, x, kernel)
-            return activated(self.activation, y if bias is None else y + bias)
-        return activated(self.activation, project(self._linear.apply, x, kernel, bias, summed))
+        if summed := self._trailing_sum():
+            form = Adapter(self).form(linear=self._linear.apply)
+            return activated(self.activation, form.product(inputs, self.bias, summed))
+        kernel = self.kernel
+        x, kernel, bias = as_dtype(inputs, kernel.dtype), value_of(kernel), value_of(self.bias)
+        y = ops.einsum(self.equation, x, kernel)
+        return activated(self.activation, y if bias is None else y + bias)
 
     def _trailing_sum(self) -> int:
         """How many axes are summed over, if the equation is a plain product on the last axes, and else 0."""
@@ -117,12 +123,5 @@ class EinsumDense(Layer):
         count = sum(c in inputs for c in kernel)
         summed, new = kernel[:count], kernel[count:]
         plain = not self._open_end and inputs.endswith(summed) and outputs == inputs.removesuffix(summed) + new
-        return count if plain and set(self.bias_axes or new) == set(new) else 0
-
-
-def project(linear: Callable[..., Tensor], x: Tensor, kernel: Tensor, bias: Tensor | None, summed: int) -> Tensor:
-    """One matrix product of the last `summed` axes of `x` with the first ones of `kernel`."""
-    kept, new = x.shape[:-summed], kernel.shape[summed:]
-    rows, columns = math.prod(kernel.shape[:summed]), math.prod(new)
-    bias = None if bias is None else as_shape(bias, (columns,))
-    return as_shape(linear(as_shape(x, (*kept, rows)), as_shape(kernel, (rows, columns)), bias), kept + new)
+        is_factored = bool(new) or not self.lora_enabled  # An adapter needs the kernel's last axis to be a new one.
+        return count if plain and is_factored and set(self.bias_axes or new) == set(new) else 0

@@ -9,6 +9,9 @@ from mila.graph.scope import scoped
 from mila.layers.bindings import bound
 from mila.layers.conversion import to_tensor
 from mila.layers.layer import ConstraintLike, InitializerLike, Layer, RegularizerLike, Shape
+from mila.layers.lora.adaptable import Adaptable, Matrix
+from mila.layers.lora.adapter import Adapter
+from mila.layers.weights import Weights
 from mila.ops import fused
 
 __all__ = ["Embedding", "TokenAndPositionEmbedding"]
@@ -29,12 +32,13 @@ def _ids(owner: str, x: Tensor, count: int) -> Tensor:
     return primitives.as_ids(x)
 
 
-class Embedding(Layer):
+class Embedding(Adaptable):
     """Looks up a vector for each id in `[0, input_dim)`: (...) -> (..., output_dim). Any other id raises.
 
     With `mask_zero`, id 0 is padding, which later layers skip. `weights` is a table to start from.
     """
 
+    embeddings = Matrix()
     _gather = bound(primitives.gather)
 
     def __init__(
@@ -45,29 +49,33 @@ class Embedding(Layer):
         embeddings_regularizer: RegularizerLike = None,
         embeddings_constraint: ConstraintLike = None,
         mask_zero: bool = False,
+        *,
+        lora_rank: int | None = None,
+        lora_alpha: float | None = None,
         **kwargs: Any,
     ) -> None:
         weights, _ = kwargs.pop("weights", None), kwargs.pop("input_length", None)
-        super().__init__(autocast=kwargs.pop("autocast", False), **kwargs)
+        super().__init__(autocast=kwargs.pop("autocast", False), lora_rank=lora_rank, lora_alpha=lora_alpha, **kwargs)
         self.input_dim = checks.integer(self, "input_dim", input_dim)
         self.output_dim = checks.integer(self, "output_dim", output_dim)
         self._configure("embeddings", embeddings_initializer, embeddings_regularizer, embeddings_constraint)
         self.mask_zero = self.supports_masking = mask_zero
         if weights is not None:
             self.build((None,))
-            self.set_weights(weights if isinstance(weights, list | tuple) and len(weights) == 1 else [weights])
+            arrays = weights if isinstance(weights, list | tuple) and len(weights) == 1 else [weights]
+            Weights.of(self).assign(Adapter(self).others, arrays)
 
     def build(self, input_shape: Shape = (None,)) -> None:
         self.embeddings = self._add_configured("embeddings", (self.input_dim, self.output_dim))
 
     def call(self, inputs: Tensor) -> Tensor:
         ids = _ids(self._owner, inputs, self.input_dim)
-        return self._gather(self.embeddings.value, ids, axis=0, what="ids", advice=ID_ADVICE)
+        return Adapter(self).form(gather=self._gather).rows(ids, what="ids", advice=ID_ADVICE)
 
     def project(self, x: Tensor) -> Tensor:
         """The product with the transposed table, for a tied head: (..., output_dim) -> (..., input_dim)."""
         with scoped(autocast=self.compute_dtype):
-            return ops.matmul(to_tensor(x, self.compute_dtype), ops.transpose(self.embeddings))
+            return Adapter(self).form().transposed_product(to_tensor(x, self.compute_dtype))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         return ops.not_equal(inputs, 0) if self.mask_zero else None

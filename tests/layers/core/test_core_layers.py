@@ -32,7 +32,7 @@ def test_every_core_layer_has_a_case():
     "action, message",
     [
         (lambda: layers.Dense(0), "units=0"),
-        (lambda: layers.Dense(2, lora_rank=4), "lora_rank"),
+        (lambda: layers.Dense(2, lora_rank=-4), "lora_rank"),
         (lambda: layers.Dense(2, unit=4), "no argument named 'unit'"),
         (lambda: layers.Dense(2)(np.ones(3)), r"Dense 'dense'.*at least 2 axes.*\(3,\)"),
         (lambda: layers.Dense(2)(mila.Input((None,))), "size is unknown"),

@@ -1,0 +1,1 @@
+"""Low-rank adapters: of one layer, and of a whole model."""

@@ -1,0 +1,132 @@
+"""`Adaptable`: Keras's members for LoRA, which `Dense`, `EinsumDense`, `Embedding` and the convolutions share."""
+
+from collections.abc import Callable, Mapping, MutableMapping
+from functools import wraps
+from typing import Any, ClassVar, NoReturn
+
+from mila.graph import Tensor, Variable, as_dtype
+from mila.initializers import InitializerLike
+from mila.layers.layer import Layer
+from mila.layers.lora.adapter import Adapter, checked
+from mila.layers.weights import Weights
+
+_NOT_ASSIGNABLE = (
+    "With LoRA, a layer's `kernel` or `embeddings` is computed from its weight and its adapter, and cannot be "
+    "assigned. Call `merge_lora` first, or assign the variables in `layer.weights`."
+)
+
+
+class Merged(Tensor):
+    """A weight plus what its adapter adds. It is read as the variable would be."""
+
+    value = property(lambda self: self)
+
+    def assign(self, value: object) -> NoReturn:
+        raise ValueError(_NOT_ASSIGNABLE)
+
+    assign_add = assign_sub = assign
+
+
+class Matrix:
+    """The attribute of the weight that LoRA adapts. It gives the variable, or with LoRA the `Merged` value."""
+
+    def __set_name__(self, cls: type["Adaptable"], name: str) -> None:
+        self.name = cls.mila_matrix = name
+
+    def __get__(self, layer: "Adaptable | None", cls: type) -> Any:
+        if layer is None:
+            return self
+        if self.name not in vars(layer):
+            raise AttributeError(f"You must build the {cls.__name__} before it has `{self.name}`.")
+        if not layer.lora_enabled:
+            return vars(layer)[self.name]
+        adapter = Adapter(layer)
+        value = as_dtype(adapter.form().dense(), adapter.base.dtype)
+        value.__class__ = Merged  # Traces and tapes know a tensor by its identity.
+        return value
+
+    def __set__(self, layer: "Adaptable", value: Variable | Tensor) -> None:
+        vars(layer)[self.name] = value
+
+    def __delete__(self, layer: "Adaptable") -> None:
+        del vars(layer)[self.name]
+
+
+class Adaptable(Layer):
+    """A layer with one `Matrix`, which it computes with through `Adapter(self).form()`."""
+
+    mila_matrix: ClassVar[str]
+    lora_enabled = False
+    lora_rank: int | None = None
+    lora_alpha: float | None = None
+
+    def __init__(self, *, lora_rank: int | None = None, lora_alpha: float | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if lora_rank:
+            self.lora_rank, self.lora_alpha = checked(self, lora_rank, lora_alpha, "lora_rank")
+        elif lora_alpha is not None:
+            self.lora_alpha = lora_alpha
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.build, "adapts"):
+            cls.build = _then_adapted(cls.build)  # type: ignore[method-assign]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        adapter = Adapter(self)
+        if name == adapter.role and self.lora_enabled:
+            raise ValueError(_NOT_ASSIGNABLE)
+        super().__setattr__(name, adapter.assigned(name, value))
+
+    def enable_lora(
+        self,
+        rank: int,
+        lora_alpha: float | None = None,
+        a_initializer: InitializerLike = "he_uniform",
+        b_initializer: InitializerLike = "zeros",
+    ) -> None:
+        """Freezes the kernel or table, and adds `lora_alpha / rank * a @ b` to it. `lora_alpha` defaults to `rank`."""
+        Adapter(self).enable(rank, lora_alpha, a_initializer, b_initializer)
+
+    def merge_lora(self) -> None:
+        """Adds the adapter to the kernel or table and removes it. What was trainable before is so again."""
+        if not self.lora_enabled:
+            raise ValueError(f"{self._owner} has no adapter to merge. Call `enable_lora` first.")
+        Adapter(self).merge()
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        """Puts its own weights in `store`, with an adapter merged."""
+        adapter = Adapter(self)
+        for index, weight in enumerate(adapter.others):
+            store[str(index)] = adapter.merged() if self.lora_enabled and weight is adapter.base else weight.numpy()
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        """Takes its own weights from what `save_own_variables` stored. An adapter then adds nothing."""
+        adapter = Adapter(self)
+        Weights.of(self).assign(adapter.others, [store[str(index)] for index in range(len(store))])
+        if self.lora_enabled:
+            for factor, value in adapter.neutral().items():
+                factor.assign(value)
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, in a form that JSON can hold."""
+        config, settings = super().get_config(), {"lora_rank": self.lora_rank, "lora_alpha": self.lora_alpha}
+        if not self.lora_rank and "_constructed_with" not in vars(self):
+            return {name: value for name, value in config.items() if name not in settings}
+        takes_any = "trainable" in config  # A subclass's constructor passes on its `**kwargs`.
+        return config | {name: x for name, x in settings.items() if name in config or (takes_any and self.lora_rank)}
+
+
+def _then_adapted(build: Callable[..., None]) -> Callable[..., None]:
+    """Acts on `lora_rank=` when the outermost `build` is done, so that the factors are always the last weights."""
+
+    @wraps(build)
+    def run(layer: Adaptable, *args: Any, **kwargs: Any) -> None:
+        if layer.lora_rank:
+            Adapter(layer).require_unconstrained(getattr(layer, f"{layer.mila_matrix}_constraint"))
+        build(layer, *args, **kwargs)
+        if layer.lora_rank and layer.built and not layer.lora_enabled:
+            layer.enable_lora(layer.lora_rank, layer.lora_alpha)
+
+    vars(run)["adapts"] = True
+    return run

@@ -1,0 +1,1 @@
+"""The forms that a layer's matrix can take."""

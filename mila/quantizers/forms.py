@@ -1,0 +1,81 @@
+"""A form says how a matrix is held, and computes with it. A layer says only which axes of its weight are the rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from mila import ops
+from mila.graph import Tensor, Variable, as_dtype, as_shape, primitives, value_of
+from mila.ops import fused
+
+
+class Form(Protocol):
+    def product(self, x: Tensor, bias: Variable | None, summed: int = 1) -> Tensor:
+        """Sums over the last `summed` axes of `x` and the first ones of the weight."""
+
+    def transposed_product(self, x: Tensor) -> Tensor:
+        """(..., columns) -> (..., rows)."""
+
+    def rows(self, ids: Tensor, **wording: str) -> Tensor:
+        """`wording` is for the error about an id that has no row."""
+
+    def dense(self) -> Tensor:
+        """The whole weight as floats, not yet rounded to a compute dtype."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plain:
+    """An array of floats. A layer passes its binding in the place of the op."""
+
+    weight: Variable | Tensor
+    linear: Callable[..., Tensor] = fused.linear
+    gather: Callable[..., Tensor] = primitives.gather
+
+    def product(self, x: Tensor, bias: Variable | None, summed: int = 1) -> Tensor:
+        x, weight, offset = as_dtype(x, self.weight.dtype), value_of(self.weight), value_of(bias)
+        if weight.ndim == 2 and summed == 1:
+            return self.linear(x, weight, offset)
+        kept, new = x.shape[:-summed], weight.shape[summed:]
+        rows, columns = math.prod(weight.shape[:summed]), math.prod(new)
+        offset = None if offset is None else as_shape(offset, (columns,))
+        return as_shape(self.linear(as_shape(x, (*kept, rows)), as_shape(weight, (rows, columns)), offset), kept + new)
+
+    def transposed_product(self, x: Tensor) -> Tensor:
+        return ops.matmul(x, ops.transpose(self.weight))
+
+    def rows(self, ids: Tensor, **wording: Any) -> Tensor:
+        return self.gather(value_of(self.weight), ids, axis=0, **wording)
+
+    def dense(self) -> Tensor:
+        return self.weight.read() if isinstance(self.weight, Variable) else self.weight
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank:
+    """`base + scale * a @ b`, where `a` has all axes of the weight but the last, and `b` has that.
+
+    Only `dense` computes the sum, whose gradient is as large as the weight.
+    """
+
+    base: Form
+    a: Variable
+    b: Variable
+    scale: float
+
+    def product(self, x: Tensor, bias: Variable | None, summed: int = 1) -> Tensor:
+        return self.base.product(x, bias, summed) + self._widened(Plain(self.a).product(x, None, summed))
+
+    def transposed_product(self, x: Tensor) -> Tensor:
+        narrow = Plain(self.b).transposed_product(x) * self.scale
+        return self.base.transposed_product(x) + Plain(self.a).transposed_product(narrow)
+
+    def rows(self, ids: Tensor, **wording: str) -> Tensor:
+        return self.base.rows(ids, **wording) + self._widened(Plain(self.a).rows(ids, **wording))
+
+    def dense(self) -> Tensor:
+        change = ops.matmul(self.a.read(), self.b.read()) * self.scale
+        return as_dtype(self.base.dense(), change.dtype) + change
+
+    def _widened(self, narrow: Tensor) -> Tensor:
+        return Plain(self.b).product(narrow * self.scale, None)

@@ -1,0 +1,122 @@
+"""`.lora.h5`: a model's adapters and whatever else trains with them, without the weights that it began with."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from mila import atomic, naming
+from mila.backend.core import ranks
+from mila.graph import Variable
+from mila.interrupts import uninterrupted
+from mila.layers import Layer
+from mila.layers.lora import adapting
+from mila.layers.lora.adaptable import Adaptable
+from mila.layers.lora.adapter import Adapter, checked
+from mila.layers.weights import Weights
+from mila.saving import adapters, hdf5, own_group, source, writing
+from mila.saving.adapters import Layout
+from mila.saving.hdf5 import Array
+from mila.saving.own_group import Manifest
+from mila.saving.writing import PathLike
+
+
+@ranks.on_first
+def write(model: Layer, filepath: PathLike, whole: Collection[Layer], overwrite: bool) -> None:
+    path = writing.destination(filepath, (".lora.h5",), overwrite)
+    if not (factors := adapting.factors_in(model)):
+        raise ValueError(f"{naming.owner(model)} has no adapters to save. Call `enable_lora`, or use `save_weights`.")
+    layers = adapters.layers_by_path(model)
+    manifest = Manifest(lora=adapters.layout_of(dict(layers)), base_shapes=_base_shapes(layers))
+    with atomic.replacing(path) as stream, hdf5.writing(stream) as writer:
+        for place, layer in layers.items():
+            is_whole = layer in whole or (layer.trainable and not adapting.adapted_in(layer))
+            for name, weight in _by_name(layer).items():
+                if is_whole or weight.trainable or weight in factors:
+                    writer.put(own_group.section(writer, f"lora/{place}/weights"), name, weight.numpy())
+        own_group.write(writer, manifest, {})
+
+
+def read(model: Layer, filepath: PathLike, whole: Collection[Layer]) -> None:
+    writing.require_built(model, "load")
+    layers = adapters.layers_by_path(model)
+    with source.opened(Path(filepath)) as file:
+        if file.manifest is None or not file.manifest.base_shapes:
+            raise ValueError("It is not from mila's `save_lora_weights`. If it holds all weights, use `load_weights`.")
+        layout = file.manifest.lora
+        _require_same_base(model, _base_shapes(layers), file.manifest.base_shapes)
+        settings = _settings(layers, layout)
+        new = {layer: each for layer, each in settings.items() if not layer.lora_enabled}
+        adapting.require_possible(model, new)
+        values = {}
+        for place, layer in layers.items():
+            group = own_group.section(file.reader, f"lora/{place}/weights")
+            values[layer] = {} if group is None else file.reader.arrays(group)
+            _require_fit(layer, values[layer], settings)
+        switches = {layers[place]: list(layout[place]["trainable"]) for place in layers.keys() & layout.keys()}
+    with uninterrupted():
+        if new:
+            adapting.adapt(model, new, whole)
+        for layer, (_, alpha) in settings.items():
+            layer.lora_alpha = alpha
+        for layer, listed in switches.items():
+            _let_train(layer, listed)
+        for layer, arrays in values.items():
+            for name, array in arrays.items():
+                _by_name(layer)[name].assign(array)
+
+
+def _by_name(layer: Layer) -> dict[str, Variable]:
+    factors = Adapter(layer).factors if isinstance(layer, Adaptable) else []
+    numbered = {str(index): weight for index, weight in enumerate(adapting.base_weights(layer))}
+    return numbered | dict(zip("ab", factors, strict=False))
+
+
+def _base_shapes(layers: dict[str, Layer]) -> dict[str, list[list[int]]]:
+    shapes = {path: [list(weight.shape) for weight in adapting.base_weights(layer)] for path, layer in layers.items()}
+    return {path: each for path, each in shapes.items() if each}
+
+
+def _require_same_base(model: Layer, here: dict[str, list[list[int]]], there: dict[str, list[list[int]]]) -> None:
+    for path in here | there:
+        if here.get(path) != there.get(path):
+            raise ValueError(
+                f"It adapts another model: the layer at '{path}' had weights of shapes {there.get(path, [])}, but in "
+                f"{naming.owner(model)} it has {here.get(path, [])}. Build the base as it was."
+            )
+
+
+def _settings(layers: dict[str, Layer], layout: Layout) -> dict[Adaptable, tuple[int, float]]:
+    """The rank and alpha of each adapter in the file. The model may have these already, but no others."""
+    settings = {}
+    for path, layer in layers.items():
+        stored = layout.get(path, {}).get("adapter")
+        if stored and not isinstance(layer, Adaptable):
+            raise ValueError(
+                f"It has an adapter for {naming.owner(layer)}, which takes none. Build the base as it was."
+            )
+        if isinstance(layer, Adaptable) and stored:
+            settings[layer] = checked(layer, *stored)
+        if isinstance(layer, Adaptable) and layer.lora_enabled and layer.lora_rank != (stored and stored[0]):
+            theirs = f"one of rank {stored[0]}" if stored else "none"
+            raise ValueError(
+                f"{naming.owner(layer)} has an adapter of rank {layer.lora_rank}, and the file has {theirs} for it. "
+                "Load it into a model without LoRA."
+            )
+    return settings
+
+
+def _require_fit(layer: Layer, stored: dict[str, Array], settings: Mapping[Any, tuple[int, float]]) -> None:
+    """Of the arrays for the weights that the layer is about to have."""
+    shapes = {name: weight.shape for name, weight in _by_name(layer).items() if name in stored}
+    if isinstance(layer, Adaptable) and layer in settings:
+        shapes |= dict(zip("ab", Adapter(layer).shapes(settings[layer][0]), strict=True))
+    if shapes != {name: array.shape for name, array in stored.items() if array.dtype.kind not in "OSU"}:
+        raise ValueError(f"It is damaged: its arrays for {naming.owner(layer)} should have the shapes {shapes}.")
+
+
+def _let_train(layer: Layer, listed: list[bool]) -> None:
+    """What trained when the file was saved goes on training, and so is in the next file too."""
+    stored = adapters.switches_of(layer, listed)
+    Weights.of(layer).trainable |= stored.layer
+    for weight, trainable in stored.weights.items():
+        weight.trainable |= trainable
