@@ -69,7 +69,8 @@ class Speech:
             piece = slice(start, start + _FRAMES_AT_ONCE)
             power = np.abs(np.fft.rfft(frames[piece] * self._taper)) ** 2
             levels[:, piece] = np.log10(np.maximum(self._filters @ power.T, 1e-10)) / 4 + 1
-        return np.maximum(levels, levels.max() - 2, out=levels)  # 80 dB below the loudest.
+        np.maximum(levels, levels.max() - 2, out=levels)  # 80 dB below the loudest.
+        return levels
 
     def batch(self, audio: object, sample_rate: int | None = None) -> NDArray[np.float32]:
         """(B, mels, frames), of one clip or of many, each no longer than a window."""

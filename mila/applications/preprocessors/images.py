@@ -28,8 +28,11 @@ def prepare(files: Files, images: object) -> NDArray[np.float32]:
     recipe, items = read_recipe(files), _items(images)
     mode = "L" if len(recipe.mean) == 1 else "RGB"
     for index, item in enumerate(items):
+        scale = float(recipe.scale)
+        if scale == 1 and _is_rescaled(item):  # This checkpoint leaves that to its users. Pillow resizes bytes.
+            item, scale = (np.asarray(item) * 255).astype("float32").astype("uint8"), 1 / 255
         try:
-            image = _fitted(_opaque(_picture(item)).convert(mode), recipe)
+            image = _fitted(_opaque(_picture(item), recipe.on_white).convert(mode), recipe)
         except (ValueError, TypeError) as error:
             raise ValueError(f"preprocess cannot take image {index}. {error}") from error
         pixels = np.atleast_3d(np.asarray(image))
@@ -40,7 +43,7 @@ def prepare(files: Files, images: object) -> NDArray[np.float32]:
                 f"The checkpoint's settings leave image {index} with shape {pixels.shape}, but image 0 with "
                 f"{batch.shape[1:]}. Give them one size, or pass them one at a time."
             )
-        batch[index] = ((pixels * float(recipe.scale)).astype("float32") - recipe.mean) / recipe.std
+        batch[index] = ((pixels * scale).astype("float32") - recipe.mean) / recipe.std
     return batch
 
 
@@ -55,56 +58,55 @@ def _items(images: object) -> list[object]:
     return items
 
 
+def _is_rescaled(item: object) -> bool:
+    if not hasattr(item, "__array__"):
+        return False
+    array = np.asarray(item)
+    return array.dtype.kind == "f" and bool(((array >= 0) & (array <= 1)).all())
+
+
 def _picture(item: Any) -> Image:
     """Upright, with eight bits a channel."""
-    pillow = require("PIL.Image", "images")
     if isinstance(item, str | os.PathLike):
         return decode(item, "rgba")
     if isinstance(item, bytes | io.BufferedIOBase):
         return decode(io.BytesIO(item if isinstance(item, bytes) else item.read()), "rgba")
-    image: Image
-    if isinstance(item, pillow.Image):
-        image = require("PIL.ImageOps", "images").exif_transpose(item)
-        image.format = item.format
-        if image.mode.startswith("I"):
-            image = pillow.fromarray(_eight_bits(image))
-        if image.mode == "F":
-            image = pillow.fromarray(_bytes(np.asarray(image)))
-    elif hasattr(item, "__array__"):
-        image = pillow.fromarray(_bytes(np.asarray(item)))
-    else:
+    if hasattr(item, "__array__"):
+        return _from_array(np.asarray(item))
+    if not isinstance(item, require("PIL.Image", "images").Image):
         raise ValueError(f"It should be a path, a Pillow image or an array, but is {item!r:.80}.")
-    return image
+    image: Image = require("PIL.ImageOps", "images").exif_transpose(item)
+    image.format = item.format
+    if image.mode.startswith("I"):
+        return _from_array(_eight_bits(image))
+    return _from_array(np.asarray(image)) if image.mode == "F" else image
 
 
-def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+def _from_array(array: NDArray[Any]) -> Image:
     if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > 4:
         raise ValueError(
             f"It has shape {array.shape}, but should have (H, W), or (H, W, C) with up to 4 channels. A batch needs "
             "four axes, with the channels last."
         )
     array = array[..., 0] if array.shape[2:] == (1,) else array
-    if array.dtype == bool:
-        return array * np.uint8(255)
+    array = array * np.uint8(255) if array.dtype == bool else array
     low, high = array.min(), array.max()
     if not -0.5 < low <= high < 255.5:
         raise ValueError(f"Its values go from {low} to {high}. Pass the pixels as they are, from 0 to 255.")
-    if array.dtype.kind in "iu":
-        return array.astype("uint8", copy=False)
-    if 0 < high < 2:  # Not 1, since interpolation overshoots.
+    if array.dtype.kind == "f" and 0 < high < 2:  # Not 1, since interpolation overshoots.
         raise ValueError(
             f"Its floats reach only {high:.3g}, but white is 255. If they go from 0 to 1, multiply them by 255. If the "
             "image is that dark, pass it as uint8."
         )
-    return np.asarray(np.rint(array), "uint8")
+    image: Image = require("PIL.Image", "images").fromarray(array.round().astype("uint8", copy=False))
+    return image
 
 
-def _opaque(image: Image) -> Image:
-    """As it looks on white."""
-    if not image.has_transparency_data:
+def _opaque(image: Image, on_white: bool) -> Image:
+    if image.mode in ("RGB", "L") and "transparency" not in image.info:
         return image
-    pillow = require("PIL.Image", "images")
-    shown: Image = pillow.alpha_composite(pillow.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    pillow, image = require("PIL.Image", "images"), image.convert("RGBA")
+    shown: Image = pillow.alpha_composite(pillow.new("RGBA", image.size, "white"), image) if on_white else image
     return shown
 
 

@@ -209,5 +209,5 @@ def class_name(options: Json, config: Json, file: Json) -> str:
     kind = config.get("model_type", "")
     named = _ALWAYS.get(kind) or options.get("tokenizer_class") or config.get("tokenizer_class") or _USUAL.get(kind)
     name = str(named).removesuffix("Fast")
-    reads_bytes = "ByteLevel" in str([file.get("pre_tokenizer"), file.get("decoder")])
+    reads_bytes = "ByteLevel" in str([file.get(step) for step in ("pre_tokenizer", "post_processor", "decoder")])
     return "TokenizersBackend" if not named or (name == "LlamaTokenizer" and reads_bytes) else name

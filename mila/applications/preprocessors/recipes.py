@@ -28,6 +28,7 @@ _PROCESSORS: dict[str, dict[str, Any]] = {
     "Bit": {
         "size": 224,
         "default_to_square": False,
+        "do_convert_rgb": True,
         "do_center_crop": True,
         "crop_size": 224,
         "image_mean": [0.48145466, 0.4578275, 0.40821073],
@@ -58,6 +59,8 @@ class Recipe(NamedTuple):
     mean: NDArray[np.float32]
     """This and `std` have a number for each channel."""
     std: NDArray[np.float32]
+    on_white: bool = False
+    """Whether white shows through what is transparent. Otherwise the alpha channel is dropped."""
 
 
 def read_recipe(files: Files) -> Recipe:
@@ -77,7 +80,7 @@ def _of_transformers(options: dict[str, Any], config: dict[str, Any]) -> Recipe:
     kind = re.sub(
         "(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", str(named or _USUAL.get(config.get("model_type", "")))
     )
-    options = _COMMON | _PROCESSORS[checks.one_of(owner, "image_processor_type", kind, _PROCESSORS)] | _stated(options)
+    options = _COMMON | _PROCESSORS[checks.one_of(owner, "image_processor_type", kind, _PROCESSORS)] | options
     checks.unsupported(owner, do_pad=options.get("do_pad"))
     resize = (
         _size(owner, "size", options["size"], options.get("default_to_square", True)) if options["do_resize"] else None
@@ -101,7 +104,9 @@ def _of_transformers(options: dict[str, Any], config: dict[str, Any]) -> Recipe:
         checks.number(owner, "rescale_factor", options["rescale_factor"], "(0, inf)") if options["do_rescale"] else 1
     )
     mean, std = _moments(owner, config.get("num_channels", 3), options, "image_mean", "image_std")
-    return Recipe(resize, resample, crops, lambda excess: excess // 2, scale, mean, std)
+    return Recipe(
+        resize, resample, crops, lambda excess: excess // 2, scale, mean, std, bool(options.get("do_convert_rgb"))
+    )
 
 
 def _of_timm(options: dict[str, Any]) -> Recipe:

@@ -49,23 +49,33 @@ def encode(
     rows, layout = _rows(texts), _layout(files)
     if max_length is None:
         max_length = int(min(limit or _UNLIMITED, layout.model_max_length or _UNLIMITED, _UNLIMITED))
-    special = tokenizer.num_special_tokens_to_add(any(isinstance(row, tuple) for row in rows))
+    special = tokenizer.num_special_tokens_to_add(any(len(row) == 2 for row in rows))
     max_length = checks.integer("preprocess", "max_length", max_length, least=special + 1, most=limit or _UNLIMITED)
-    cutter = _sharing_vocabulary(tokenizer)
-    cutter.enable_truncation(max_length, direction=layout.truncation_side)
-    return list(cutter.encode_batch(rows))
+    twin = _without_frame(tokenizer)
+    encoded = iter(twin.encode_batch([text for row in rows for text in row]))
+    twin.post_processor = tokenizer.post_processor
+    twin.enable_truncation(max_length, direction=layout.truncation_side)
+    encodings = []
+    for row in rows:
+        parts = [next(encoded) for _ in row]
+        # The library would keep every combination of the pieces that it cuts off a pair. The longer part stays so.
+        shortest = min(map(len, parts))
+        for part in parts:
+            part.truncate(max_length + (len(part) > shortest), direction=layout.truncation_side)
+        encodings.append(twin.post_process(*parts))
+    return encodings
 
 
-def _sharing_vocabulary(tokenizer: Tokenizer) -> Tokenizer:
-    """One with the same steps, whose truncation can be set while other threads use the first."""
+def _without_frame(tokenizer: Tokenizer) -> Tokenizer:
+    """One that shares its vocabulary and adds no special tokens. It can be changed while threads use the first."""
     twin = type(tokenizer)(tokenizer.model)
-    for part in ("normalizer", "pre_tokenizer", "post_processor", "encode_special_tokens"):
+    for part in ("normalizer", "pre_tokenizer", "encode_special_tokens"):
         setattr(twin, part, getattr(tokenizer, part))
     twin.add_tokens([token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())])
     return twin
 
 
-def _rows(texts: object) -> list[str | tuple[str, ...]]:
+def _rows(texts: object) -> list[list[str]]:
     if hasattr(texts, "__array__"):
         texts = np.asarray(texts, object).tolist()
     if isinstance(texts, str | bytes):
@@ -75,11 +85,9 @@ def _rows(texts: object) -> list[str | tuple[str, ...]]:
     return [_row(row, index) for index, row in enumerate(texts)]
 
 
-def _row(row: object, index: int) -> str | tuple[str, ...]:
-    if isinstance(row, list | tuple | np.ndarray) and len(row) in (1, 2):
-        parts = tuple(_text(part, index) for part in row)
-        return parts if len(parts) == 2 else parts[0]
-    return _text(row, index)
+def _row(row: object, index: int) -> list[str]:
+    parts = row if isinstance(row, list | tuple | np.ndarray) and len(row) in (1, 2) else [row]
+    return [_text(part, index) for part in parts]
 
 
 def _text(text: object, index: int) -> str:

@@ -1,5 +1,6 @@
 """From a checkpoint's files to a tokenizer that gives the ids of transformers' `AutoTokenizer`."""
 
+import codecs
 import json
 import re
 from typing import Any, NamedTuple, TypeAlias
@@ -58,12 +59,14 @@ def _token(token: str | Json) -> Json:
 
 def read_tokenizer(files: Files) -> Tokenizer | None:
     """It neither pads nor truncates. There is none without tokenizer.json, vocab.txt or vocab.json."""
-    names = [name for name in ("tokenizer.json", "vocab.txt", "vocab.json") if name in files]
+    names = [name for name in ("tokenizer.json", "vocab.txt", "vocab.json", "merges.txt") if name in files]
     if not names:
         return None
     require("tokenizers", "text")
     try:
         description = describe(files)
+        if "tokenizer.json" in files and "model" not in description.file:
+            raise damaged("tokenizer.json", "it has no vocabulary")
         if _FINISHED.match(files.get("tokenizer.json", b"")):
             tokenizer = _parsed(description.file)
         else:
@@ -71,7 +74,8 @@ def read_tokenizer(files: Files) -> Tokenizer | None:
     except ValueError:
         raise
     except Exception as error:  # The library raises no narrower type.
-        raise damaged(f"{names[0]} or tokenizer_config.json", repr(error)) from None
+        suspects = "tokenizer.json" if "tokenizer.json" in files else " or ".join(names)
+        raise damaged(f"{suspects} or tokenizer_config.json", repr(error)) from None
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = bool(description.options.get("split_special_tokens"))
@@ -128,7 +132,7 @@ def _vocabulary(files: Files, description: Description, pipeline: Pipeline | Non
             raise damaged("vocab.txt", f"it lacks {description.options['unk_token']}")
         return {"type": kind, "vocab": vocabulary}
     if kind == "BPE" and "vocab.json" in files and "merges.txt" in files:
-        merges = [line.strip(" \r") for line in _lines(files, "merges.txt") if not line.startswith("#version")]
+        merges = [line.strip(" ") for line in _lines(files, "merges.txt") if not line.startswith("#version")]
         return {"type": kind, "vocab": settings(files, "vocab.json"), "merges": list(filter(None, merges))}
     raise ValueError(
         f"mila cannot make the checkpoint's `tokenizer_class`, {description.name}, from its vocabulary files. Add a "
@@ -137,9 +141,11 @@ def _vocabulary(files: Files, description: Description, pipeline: Pipeline | Non
 
 
 def _lines(files: Files, name: str) -> list[str]:
-    """Not `splitlines`, since the other characters at which that splits may be tokens."""
+    """Split as bytes, since text would also be split at characters that may be tokens."""
+    if not files[name].strip():
+        raise damaged(name, "it is empty")
     try:
-        return files[name].decode("utf-8-sig").rstrip("\r\n").split("\n")
+        return [line.decode() for line in files[name].removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n").splitlines()]
     except UnicodeDecodeError as error:
         raise damaged(name, f"it is not UTF-8 ({error})") from None
 
