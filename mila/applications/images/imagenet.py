@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from mila import checks, config, dtypes, ops
 from mila.applications.images import published
 from mila.graph import Tensor
+from mila.graph.operators import Symbolic
 from mila.layers import KerasTensor, tf_data
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -41,7 +42,7 @@ def _scaled(x: Any, mode: str, is_last: bool) -> Any:
     later_axes = 0 if is_last else len(x.shape) - axis - 1
 
     def per_channel(values: tuple[float, ...]) -> NDArray[Any]:
-        return np.array(values, dtypes.NUMPY[dtypes.standardize(x.dtype)]).reshape(3, *[1] * later_axes)
+        return np.array(values, dtypes.NUMPY[str(x.dtype)]).reshape(3, *[1] * later_axes)
 
     if mode == "torch":
         return (x / 255.0 - per_channel(MEAN)) / per_channel(DEVIATION)
@@ -50,10 +51,11 @@ def _scaled(x: Any, mode: str, is_last: bool) -> Any:
 
 
 def _floats(x: Any) -> Any:
-    if isinstance(x, Tensor | KerasTensor):
-        return x if dtypes.is_float(x.dtype) else ops.cast(x, config.floatx())
-    x = np.asarray(x)
-    return x if x.dtype.kind == "f" else x.astype(dtypes.NUMPY[config.floatx()])
+    is_tensor = isinstance(x, Tensor | Symbolic)
+    x = x if is_tensor else np.asarray(x)
+    if "float" in str(x.dtype):
+        return x
+    return ops.cast(x, config.floatx()) if is_tensor else x.astype(dtypes.NUMPY[config.floatx()])
 
 
 def decode_predictions(preds: ArrayLike | Tensor, top: int = 5) -> list[list[tuple[str, str, float]]]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from mila import layers
+from mila import checks, layers
 from mila.applications.images.network import Network
 from mila.applications.images.parts import chain, depthwise, rounded
 from mila.layers import KerasTensor, Layer
@@ -23,6 +23,9 @@ class _Mobile(Network):
     family: ClassVar[str]
 
     alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.number(self, "alpha", self.alpha, "(0, inf)")
 
     @property
     def model_name(self) -> str:

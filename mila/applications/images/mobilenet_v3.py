@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mila import layers
+from mila import checks, layers
 from mila.applications.images.network import Network
 from mila.applications.images.parts import chain, depthwise, rounded
 from mila.layers import KerasTensor, Layer
@@ -60,6 +60,9 @@ class MobileNetV3(Network):
     size: None = None
     blocks: tuple[Block, ...]
     top_width: int
+
+    def __post_init__(self) -> None:
+        checks.number(self, "alpha", self.alpha, "(0, inf)")
 
     def features(self, x: KerasTensor) -> KerasTensor:
         x = layers.Rescaling(1 / 127.5, -1.0)(x) if self.include_preprocessing else x
