@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mila import dtypes
-from mila.backend.core import Buffer, DeviceContext, Spec
+from mila.backend.core import Buffer, DeviceContext, Spec, strides
 from mila.graph.tensor import Tensor
 
 COLLECTING_EVERY = 1 << 29
@@ -22,23 +22,42 @@ _lent: weakref.WeakValueDictionary[Storage, Tensor] = weakref.WeakValueDictionar
 class Storage:
     """On the host until it is first used, and from then on at a fixed address on that device."""
 
-    def __init__(self, array: NDArray[Any]) -> None:
-        self.spec = Spec(array.shape, dtypes.standardize(array.dtype))
-        self._place: NDArray[Any] | Buffer = np.array(array, order="C")
+    _held: NDArray[Any] | Buffer | Callable[[], NDArray[Any]]
+
+    def __init__(self, first: NDArray[Any] | Callable[[], NDArray[Any]], spec: Spec | None = None) -> None:
+        """A function in place of the first value needs a `spec`. It is called only if that value is ever read."""
+        self._held = first if callable(first) else np.array(first, order="C")
+        self.spec = spec or Spec(self._place.shape, dtypes.standardize(self._place.dtype))
+
+    @property
+    def _place(self) -> NDArray[Any] | Buffer:
+        if callable(self._held):
+            self._held = np.array(self._held(), order="C")
+        return self._held
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether its first value is still to be made."""
+        return callable(self._held)
 
     @property
     def context(self) -> DeviceContext | None:
-        return self._place.context if isinstance(self._place, Buffer) else None
+        return self._held.context if isinstance(self._held, Buffer) else None
 
     def buffer(self, preferred: DeviceContext) -> Buffer:
         """Its memory, which goes to the preferred device if it is on none yet."""
         with preferred.lock:
-            if not isinstance(self._place, Buffer):
-                if not preferred.supports(self.spec.dtype):
-                    raise ValueError(f"{preferred.name} cannot compute in {self.spec.dtype}. Use float16 or float32.")
-                _free_dropped_models(self.spec.nbytes)
-                self._place = preferred.from_numpy(self._place)
-            return self._place
+            if not isinstance(place := self._place, Buffer):
+                buffer = self._allocated(preferred)
+                preferred.upload(buffer, place)
+                self._held = place = buffer
+            return place
+
+    def _allocated(self, context: DeviceContext) -> Buffer:
+        if not context.supports(self.spec.dtype):
+            raise ValueError(f"{context.name} cannot compute in {self.spec.dtype}. Use float16 or float32.")
+        _free_dropped_models(self.spec.nbytes)
+        return context.allocate(self.spec)
 
     def numpy(self) -> NDArray[Any]:
         return self._place.context.download(self._place) if isinstance(self._place, Buffer) else self._place.copy()
@@ -52,13 +71,27 @@ class Storage:
             with context.lock:
                 self.recall()
                 context.copy(self.buffer(context), value.buffer_on(context))
-        elif isinstance(self._place, Buffer):
-            with self._place.context.lock:
+        elif isinstance(self._held, Buffer):
+            with self._held.context.lock:
                 self.recall()
-                self._place.context.upload(self._place, value.astype(dtypes.NUMPY[self.spec.dtype], copy=False))
+                self._held.context.upload(self._held, value.astype(dtypes.NUMPY[self.spec.dtype], copy=False))
         else:
             self.recall()
-            self._place = np.array(value, dtypes.NUMPY[self.spec.dtype], order="C")
+            self._held = np.array(value, dtypes.NUMPY[self.spec.dtype], order="C")
+
+    def store_block(self, preferred: DeviceContext, corner: tuple[int, ...], block: NDArray[Any]) -> None:
+        """The block may be a transposed view, which the device then transposes."""
+        order = np.argsort(block.strides)[::-1]
+        dense = np.ascontiguousarray(block.transpose(order), dtypes.NUMPY[self.spec.dtype])
+        walk = tuple(strides.contiguous(dense.shape)[axis] for axis in np.argsort(order))
+        offset, target_walk = strides.window(self.spec.shape, corner, (1,) * block.ndim)
+        context = self.context or preferred
+        with context.lock:
+            self.recall()
+            if self.is_blank:
+                self._held = self._allocated(context)
+            target, source = self.buffer(context), context.adopt(dense)
+            context.copy_strided([strides.StridedCopy(block.shape, target, offset, target_walk, source, 0, walk)])
 
     def lend(self) -> Tensor:
         """A tensor in this memory. It gets a copy of its own only if it outlives the next change."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property, partial
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mila import allowance, dtypes, naming, watching
+from mila.ambient import setting
 from mila.backend.core import Buffer, DeviceContext, Spec
 from mila.backend.policy import get_context
 from mila.graph import elementwise, faults, primitives, sharing
@@ -18,8 +21,10 @@ from mila.graph.operators import PUBLIC_OPS, Readable, TensorLike
 from mila.graph.scope import eagerly, scope
 from mila.graph.storage import Storage
 from mila.graph.tensor import Tensor
+from mila.registry import is_own
 
 _LARGEST_HALVES = {"float16": 65504.0, "bfloat16": 3.389e38}
+_waiting: ContextVar[list[tuple[Variable, DeviceContext]] | None] = ContextVar("blank variables", default=None)
 
 
 class Variable(Readable):
@@ -54,13 +59,14 @@ class Variable(Readable):
         if shape is not None:
             wanted = Spec(tuple(map(int, shape)), dtypes.standardize(dtype or "float32"))
             allowance.reserve(wanted.nbytes, scope.owner or f"variable '{self.name}'")
-        if callable(initializer):
-            if shape is None:
-                raise ValueError(f"Variable '{self.name}' needs a `shape` to call its initializer with.")
-            with eagerly():
-                initializer = initializer(tuple(shape), dtype=dtype)
-        value = host_array(initializer, dtype)
-        self._storage = Storage(value if shape is None else np.broadcast_to(value, shape))
+        if callable(initializer) and shape is None:
+            raise ValueError(f"Variable '{self.name}' needs a `shape` to call its initializer with.")
+        first = partial(_first_value, initializer, shape, dtype)
+        if (waiting := _waiting.get()) is not None and callable(initializer) and is_own(initializer) and dtype:
+            self._storage = Storage(first, wanted)
+            waiting.append((self, get_context()))
+        else:
+            self._storage = Storage(first())
         self.spec = self._storage.spec
         self.shape: tuple[int, ...] = self.spec.shape
         self.trainable = trainable
@@ -93,8 +99,13 @@ class Variable(Readable):
         """The current value, which later changes leave alone."""
         return primitives.as_dtype(self.read(), self.dtype)
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether its initializer waits, as within `initializers_waiting`."""
+        return self._storage.is_blank
+
     def keep_narrow_copy(self, dtype: str) -> None:
-        self.narrow = Variable(self.numpy(), dtype=dtype, trainable=False, autocast=False, name=self.name)
+        self.narrow = Variable(lambda *_, **__: self.numpy(), self.shape, dtype, False, False, name=self.name)
 
     def buffer_on(self, context: DeviceContext) -> Buffer:
         """Its memory. The first call puts it on a device."""
@@ -144,6 +155,12 @@ class Variable(Readable):
             self.narrow.commit(new)
         return self
 
+    def assign_block(self, corner: tuple[int, ...], block: NDArray[Any], context: DeviceContext) -> None:
+        """Sets the part that starts at `corner`. A blank variable goes to `context`, and must be set all over."""
+        self._storage.store_block(context, corner, block)
+        if self.narrow is not None:
+            self.narrow.assign_block(corner, block, context)
+
     def _require_finite(self, value: Tensor) -> None:
         narrowest = self if self.narrow is None else self.narrow
         limit = _LARGEST_HALVES.get(narrowest.spec.dtype, faults.LARGEST)
@@ -178,6 +195,27 @@ class Variable(Readable):
 
     def __repr__(self) -> str:
         return f"<Variable path={self.path}, shape={self.shape}, dtype={self.spec.dtype}>"
+
+
+def _first_value(initializer: Any, shape: tuple[int, ...] | None, dtype: dtypes.DTypeLike) -> NDArray[Any]:
+    if callable(initializer):
+        with eagerly():
+            initializer = initializer(tuple(shape or ()), dtype=dtype)
+    value = host_array(initializer, dtype)
+    return value if shape is None else np.broadcast_to(value, shape)
+
+
+@contextmanager
+def initializers_waiting() -> Iterator[None]:
+    """For a model that is about to be loaded. Only a variable that is read, or is still blank at the end, is drawn.
+
+    A user's initializer runs at once, since what it reads may change.
+    """
+    made: list[tuple[Variable, DeviceContext]] = []
+    with setting(_waiting, made):
+        yield
+    for variable, context in made:
+        variable.buffer_on(variable.context or context)
 
 
 @overload

@@ -28,7 +28,7 @@ from mila.layers.images.pipeline import *
 from mila.layers.images.sizing import *
 from mila.layers.images.texture import *
 from mila.layers.input_spec import InputSpec
-from mila.layers.language.causal_attention import *
+from mila.layers.language.attention import *
 from mila.layers.language.rotary import *
 from mila.layers.layer import Layer
 from mila.layers.merging.concatenate import *

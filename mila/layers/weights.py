@@ -112,5 +112,5 @@ def require_all_held(model: Layer) -> None:
 def place(variable: Variable) -> None:
     context = variable.context or get_context()
     for stored in (variable, variable.narrow):
-        if stored is not None:
+        if stored is not None and not stored.is_blank:
             stored.buffer_on(context)

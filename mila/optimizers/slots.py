@@ -23,6 +23,10 @@ class Slots:
         self._unbuilt = self._unbuilt or (self.listed, self._requests)
         self.listed, self._requests = dict(self._unbuilt[0]), Counter(self._unbuilt[1])
 
+    def forget_unlisted(self) -> None:
+        """Frees the slots that the last `build` did not ask for, so that they cannot come back stale."""
+        self._made = {key: slot for key, slot in self._made.items() if slot in self.listed}
+
     def add(self, variable: Variable) -> None:
         self.listed[variable] = None
 

@@ -30,9 +30,13 @@ def _places(path: str, owner: Owner) -> list[str]:
     return [path, paths.join(path, "_lookup_layer")] if isinstance(owner, TextVectorization) else [path]
 
 
-def _loosely(path: str) -> str:
-    """Some releases of Keras wrote backslashes on Windows, or named private attributes where later ones have public."""
+def loosely(path: str) -> str:
+    """Some releases of Keras wrote backslashes on Windows, or named private attributes where later ones have public.
+
+    In format version 1, the blocks of `GPT2` and `Llama` were of two classes.
+    """
     path = path.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers")
+    path = re.sub(r"\bblocks/(gpt2|llama)_block(?=(_\d+)?\b)", "blocks/block", path)
     return re.sub(r"(^|/)_", r"\1", path)
 
 
@@ -49,14 +53,14 @@ class Stores:
         if root is not None:
             root.visit(names.append)
         self._unread = {name[:-5]: name for name in names if re.search(r"(^|[/\\])vars$", name)}
-        self._loose = {_loosely(path): path for path in self._unread}
+        self._loose = {loosely(path): path for path in self._unread}
         self._prefixes = {path[:end] for path in self._loose for end in range(len(path)) if path[end] == "/"}
 
     def exists(self, path: str) -> bool:
-        return not path or _loosely(path) in self._loose or _loosely(path) in self._prefixes
+        return not path or loosely(path) in self._loose or loosely(path) in self._prefixes
 
     def take(self, path: str) -> dict[str, Array]:
-        name = self._unread.pop(path if path in self._unread else self._loose.get(_loosely(path), path), None)
+        name = self._unread.pop(path if path in self._unread else self._loose.get(loosely(path), path), None)
         return {} if name is None else self._reader.arrays(self._root[name])
 
     def unread(self) -> list[str]:

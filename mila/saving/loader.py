@@ -48,6 +48,7 @@ class Loader:
         self.stores = by_attribute.Stores(self.reader, root)
         self.stored_names: dict[Variable, str] = {}
         self.has_same_adapters = True
+        self._loose_seeds = {by_attribute.loosely(path): counts for path, counts in self.manifest.seeds.items()}
 
     def load(self, by_name: bool = False) -> None:
         if self.manifest.base_shapes:
@@ -118,7 +119,8 @@ class Loader:
             labels = {place: list(map(str, names)) for place, names in columns.items()}
             self.restoration.set_attributes(Builder.of(layer), {"columns": labels})
         generators = Tracker.of(layer).of_type(SeedGenerator)
-        for generator, count in zip(generators, self.manifest.seeds.get(path, ()), strict=False):
+        counts = self.manifest.seeds.get(path) or self._loose_seeds.get(by_attribute.loosely(path), [])
+        for generator, count in zip(generators, counts, strict=False):
             self.restoration.set([generator.state], [np.asarray(count, "int64")])
         if self.purpose is Purpose.CHECKPOINT and Weights.of(layer).carried:
             states = self.reader.arrays(own_group.section(self.reader, f"states/{path}"))

@@ -47,8 +47,7 @@ def drop_idle_slots(model: Layer) -> None:
 def _rebuild(optimizer: Optimizer, weights: list[Variable]) -> None:
     optimizer.built = False
     optimizer.build(weights)
-    slots = optimizer._mila_slots  # They would keep their memory, and come back stale after a merge.
-    slots._made = {purpose: slot for purpose, slot in slots._made.items() if slot in slots.listed}
+    optimizer._mila_slots.forget_unlisted()
 
 
 def _settings(optimizer: Optimizer) -> Any:

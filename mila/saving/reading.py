@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mila import registry, shared_layers
+from mila.graph.variable import initializers_waiting
 from mila.layers import Layer
 from mila.registry.custom import CustomObjects
 from mila.saving import adapters, configs, legacy, limits, own_group, parts
@@ -26,7 +27,7 @@ def load_model(
 
     It can name only built-in or registered classes and `custom_objects`. Whatever `safe_mode` is, it runs no code.
     """
-    with opened(Path(filepath)) as source, registry.custom_object_scope(custom_objects):
+    with opened(Path(filepath)) as source, registry.custom_object_scope(custom_objects), initializers_waiting():
         config = source.config()
         compiling = config.pop("compile_config", None)
         assembly, array_bytes = parts.Assembly(), source.reader.array_bytes

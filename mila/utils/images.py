@@ -46,7 +46,7 @@ def decode(path: File, color_mode: str, keep_depth: bool = False) -> Image:
         if image.mode.startswith(("I", "F")):
             if keep_depth:
                 return image
-            image = pillow.fromarray(_eight_bits(image))
+            image = pillow.fromarray(eight_bits(image))
         image = image.convert("RGBA") if image.mode == "P" else image
         return image if image.mode == COLOR_MODES[color_mode] else image.convert(COLOR_MODES[color_mode])
     except FileNotFoundError:
@@ -61,7 +61,7 @@ def _formats(pillow: Any) -> list[str]:
     return ["JPEG", "PNG", *pillow.ID]
 
 
-def _eight_bits(image: Image) -> NDArray[np.uint8]:
+def eight_bits(image: Image) -> NDArray[np.uint8]:
     """Pillow itself would clip. It gives 16-bit PGM and PNG files 32 bits, and others of 32 have no fixed range."""
     pixels = np.asarray(image)
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):

@@ -1,10 +1,14 @@
-"""Tiny language models, whose weights are large enough for every one of them to matter."""
+"""Tiny models of text, whose weights are large enough for every one of them to matter."""
+
+import json
+import string
 
 import numpy as np
 import tokenizers
+from safetensors.numpy import load_file, save_file
 
 import mila
-from mila.applications import GPT2, Llama
+from mila.applications import GPT2, Llama, PretrainedEncoder
 
 VOCABULARY, CONTEXT = 61, 40
 LLAMA3 = {
@@ -49,3 +53,27 @@ def with_tokenizer(kind="gpt2", **overrides):
 
 def logits(model, ids=IDS):
     return np.asarray(model.predict_on_batch(np.asarray(ids)), "float32")
+
+
+def encoder(family="bert", **overrides):
+    """Its tokens are "[PAD]", "[UNK]", "[CLS]", "[SEP]" and the letters."""
+    mila.utils.set_random_seed(0)
+    sizes = {"vocabulary_size": 30, "context_length": 16, "width": 12, "num_layers": 2, "num_heads": 3, "pad_token": 0}
+    types = {} if family == "distilbert" else {"token_types": 2}
+    model = PretrainedEncoder(family=family, mlp_width=8, initializer_range=0.3, **sizes | types | overrides)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *string.ascii_lowercase]
+    model.tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: id for id, word in enumerate(words)}, "[UNK]")
+    )
+    model.tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    model.tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    return model
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_tensors(folder, change):
+    save_file(change(load_file(folder / "model.safetensors")), folder / "model.safetensors")

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 import mila
 from mila import Variable, ops
 from mila.graph.scope import scoped
+from mila.graph.variable import initializers_waiting
 
 
 @pytest.fixture(params=["on the host", "on the device"])
@@ -98,3 +99,32 @@ def test_refusals(arguments, message):
 def test_overwriting_with_the_gradient_is_refused(w):
     with pytest.raises(ValueError, match="`overwrite_with_gradient` is not supported"):
         w.overwrite_with_gradient = True
+
+
+def test_waiting_initializers_run_only_for_what_is_read_or_left_blank(device):
+    generator = mila.random.SeedGenerator(0)
+    start = int(generator.state)
+    with initializers_waiting():
+        assigned, read, left = (
+            Variable(mila.initializers.RandomNormal(seed=generator), (2, 3), "float32") for _ in range(3)
+        )
+        assert not Variable(lambda shape, dtype: np.ones(shape), (2,), "float32").is_blank
+        assigned.assign(np.ones((2, 3)))
+        assert int(generator.state) == start
+        first = read.numpy()
+        assert left.is_blank
+    assert int(generator.state) == start + 2
+    np.testing.assert_array_equal(read.numpy(), first)
+    assert assigned.context.device == left.context.device == device
+
+
+def test_blocks_may_be_transposed_and_of_another_dtype(device):
+    values = np.arange(2 * 3 * 40, dtype="float64").reshape(40, 2, 3).transpose(1, 2, 0)
+    w = Variable(np.zeros(values.shape), dtype="float32")
+    w.keep_narrow_copy("float16")
+    before = w.value
+    for start in (0, 17, 34):
+        w.assign_block((0, 0, start), values[..., start : start + 17], mila.backend.policy.get_context())
+    np.testing.assert_array_equal(w.numpy(), values)
+    np.testing.assert_array_equal(w.narrow.numpy(), values)
+    assert not before.numpy().any()

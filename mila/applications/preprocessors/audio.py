@@ -1,7 +1,7 @@
 """From sound to Whisper's log-mel spectrogram."""
 
 import os
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from numbers import Real
 from typing import Any
@@ -74,7 +74,8 @@ class Speech:
 
     def batch(self, audio: object, sample_rate: int | None = None) -> NDArray[np.float32]:
         """(B, mels, frames), of one clip or of many, each no longer than a window."""
-        clips = _clips(audio)
+        clips = many_clips(audio)
+        clips = [audio] if clips is None else clips
         batch = np.empty((len(clips), len(self._filters), self.frames), "float32")
         for index, clip in enumerate(clips):
             try:
@@ -98,16 +99,16 @@ def _slaney_filters(bands: int, hertz: NDArray[np.float64]) -> NDArray[np.float6
     return np.array([np.interp(hertz, three, [0, 2 / np.ptp(three), 0]) for three in sliding_window_view(edges, 3)])
 
 
-def _clips(audio: object) -> list[object]:
-    """A matrix is one clip if its rows are short enough to be channels."""
+def many_clips(audio: object) -> list[object] | None:
+    """None for one clip. A matrix is one if its rows are short enough to be channels."""
     if hasattr(audio, "__array__"):
         array = np.asarray(audio)
         is_many = array.ndim == 3 or (array.ndim == 2 and array.shape[1] > _MOST_CHANNELS)
-        return list(array) if is_many or (array.ndim == 1 and array.dtype.kind in "OU") else [array[()]]
-    if not isinstance(audio, Iterable) or isinstance(audio, str | bytes | Mapping | Set):
-        return [audio]
+        return list(array) if is_many or (array.ndim == 1 and array.dtype.kind in "OU") else None
+    if not isinstance(audio, Sequence | Iterator) or isinstance(audio, str | bytes):
+        return None
     clips = list(audio)
-    return [clips] if clips and all(isinstance(clip, Real) for clip in clips) else clips
+    return None if clips and isinstance(audio, Sequence) and all(isinstance(clip, Real) for clip in clips) else clips
 
 
 def _scaled(audio: Any) -> NDArray[np.float32]:
@@ -116,14 +117,14 @@ def _scaled(audio: Any) -> NDArray[np.float32]:
     if array.dtype.kind not in "fiu" or not array.ndim:
         raise ValueError(f"Audio should be a path or an array of samples, but is {audio!r:.80}.")
     sound = array.reshape(-1, 1) if array.shape[:-1] in ((), (1,)) else array
-    if sound.ndim != 2 or not sound.size or sound.shape[1] > _MOST_CHANNELS:
+    if sound.ndim != 2 or not sound.shape[1] or sound.shape[1] > _MOST_CHANNELS:
         raise ValueError(f"Audio should have shape (samples,) or (samples, channels), but has {array.shape}.")
     if sound.dtype.kind != "f":
         if sound.itemsize > 4:
             raise ValueError(f"Samples of {sound.dtype} have no known scale. Pass int16, or floats from -1 to 1.")
         scaled = np.divide(sound, 2 ** (8 * sound.itemsize - 1), dtype="float32")
         return np.asarray(scaled - 1 if sound.dtype.kind == "u" else scaled)
-    low, high = sound.min(), sound.max()
+    low, high = sound.min(initial=0), sound.max(initial=0)
     if not -_LOUDEST <= low <= high <= _LOUDEST:
         raise ValueError(
             f"Float samples should be finite and go from -1 to 1, but go from {low} to {high}. Scale them, or pass "

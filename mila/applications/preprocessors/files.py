@@ -14,12 +14,16 @@ def damaged(name: str, reason: object) -> ValueError:
     return ValueError(f"The checkpoint's {name} is damaged: {str(reason).rstrip('.')}. Repair it, or fetch it again.")
 
 
-def settings(files: Files, name: str) -> dict[str, Any]:
-    """The JSON object in a file, which is empty if there is no such file."""
+def parsed(files: Files, name: str) -> Any:
     try:
-        found = json.loads(files.get(name, b"{}"))
+        return json.loads(files[name])
     except (ValueError, RecursionError) as error:
         raise damaged(name, error) from None
+
+
+def settings(files: Files, name: str) -> dict[str, Any]:
+    """The JSON object in a file, which is empty if there is no such file."""
+    found = parsed(files, name) if name in files else {}
     if not isinstance(found, dict):
         raise damaged(name, "it holds no JSON object")
     return found

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mila.applications.preprocessors.files import PROCESSOR_FILES, Files
 from mila.applications.preprocessors.recipes import Recipe, read_recipe
 from mila.extras import require
-from mila.utils.images import _eight_bits, decode
+from mila.utils.images import decode, eight_bits
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -78,7 +78,7 @@ def _picture(item: Any) -> Image:
     image: Image = require("PIL.ImageOps", "images").exif_transpose(item)
     image.format = item.format
     if image.mode.startswith("I"):
-        return _from_array(_eight_bits(image))
+        return _from_array(eight_bits(image))
     return _from_array(np.asarray(image)) if image.mode == "F" else image
 
 

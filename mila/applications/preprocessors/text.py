@@ -46,7 +46,7 @@ def encode(
     tokenizer: Tokenizer, files: Files, texts: object, limit: int | None, max_length: int | None = None
 ) -> list[Encoding]:
     """One encoding for each text or pair, cut to `max_length`. `limit` is the number of the model's positions."""
-    rows, layout = _rows(texts), _layout(files)
+    rows, layout = rows_of(texts), _layout(files)
     if max_length is None:
         max_length = int(min(limit or _UNLIMITED, layout.model_max_length or _UNLIMITED, _UNLIMITED))
     special = tokenizer.num_special_tokens_to_add(any(len(row) == 2 for row in rows))
@@ -75,7 +75,7 @@ def _without_frame(tokenizer: Tokenizer) -> Tokenizer:
     return twin
 
 
-def _rows(texts: object) -> list[list[str]]:
+def rows_of(texts: object) -> list[list[str]]:
     if hasattr(texts, "__array__"):
         texts = np.asarray(texts, object).tolist()
     if isinstance(texts, str | bytes):

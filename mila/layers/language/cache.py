@@ -1,6 +1,6 @@
 """The keys and values of earlier tokens, so that decoding computes each of them once."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,27 +25,55 @@ class Cache:
     is_first: bool
     """Whether to forget what the store holds."""
 
-    def attend(self, layer: Hashable, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """Stores keys and values (B, T, groups, D), and attends to all so far with the queries (B, T, heads, D)."""
+    def attend(self, layer: Hashable, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **settings: Any) -> Tensor:
+        """Stores keys and values (B, T, groups, D), and attends to all so far with the queries (B, T, heads, D).
+
+        `mask` broadcasts to (B, groups, T, capacity).
+        """
         k, v = self._extended((layer, "keys"), k), self._extended((layer, "values"), v)
         batch, length, heads, depth = q.shape
         groups = k.shape[2]
         # Heads that share keys pass as further queries of one head, which spares repeating the whole cache.
         queries = ops.swapaxes(ops.reshape(q, (batch, length, groups, -1, depth)), 2, 3)
-        positions = self.positions if length == 1 else ops.repeat(self.positions, heads // groups, axis=1)
-        visible = ops.arange(self.capacity) <= positions[:, None, :, None]
-        settings: dict[str, Any] = {"scale": depth**-0.5, "causal": False, "dropout": 0.0}
+        mask = narrowed(mask, ops.arange(self.capacity) <= self.positions[:, None, :, None])
+        mask = mask if length == 1 else ops.repeat(mask, heads // groups, axis=2)
         mixed = fused.multi_head_attention(
-            ops.reshape(queries, (batch, -1, groups, depth)), k, v, visible, None, None, **settings
+            ops.reshape(queries, (batch, -1, groups, depth)),
+            k,
+            v,
+            mask,
+            None,
+            None,
+            causal=False,
+            dropout=0.0,
+            **settings,
         )
         return ops.reshape(ops.swapaxes(ops.reshape(mixed, queries.shape), 2, 3), q.shape)
+
+    def kept(self, name: Hashable, compute: Callable[[], Tensor]) -> Tensor:
+        """What the first pass computes, and the later ones only read."""
+        if self.is_first:
+            value = compute()
+            self._variable(name, value.shape, value.dtype).commit(value)
+        return self.store[name].read()
 
     def _extended(self, name: Hashable, new: Tensor) -> Tensor:
         batch, _, *heads = new.shape
         shape = (batch * self.capacity, *heads)
-        if name not in self.store:
-            self.store[name] = Variable(0, shape, new.dtype, trainable=False, autocast=False, name="cache")
-        held = primitives.zeros(shape, new.dtype) if self.is_first else self.store[name].read()
+        variable = self._variable(name, shape, new.dtype)
+        held = primitives.zeros(shape, new.dtype) if self.is_first else variable.read()
         slots = self.positions + np.arange(batch, dtype="int32")[:, None] * self.capacity
-        self.store[name].commit(primitives.scatter(held, new, slots, axis=0))
-        return ops.reshape(self.store[name].read(), (batch, self.capacity, *heads))
+        variable.commit(primitives.scatter(held, new, slots, axis=0))
+        return ops.reshape(variable.read(), (batch, self.capacity, *heads))
+
+    def _variable(self, name: Hashable, shape: tuple[int, ...], dtype: str) -> Variable:
+        if name not in self.store:
+            self.store[name] = Variable(0, shape, dtype, trainable=False, autocast=False, name="cache")
+        return self.store[name]
+
+
+def narrowed(mask: Tensor | None, visible: Tensor) -> Tensor:
+    """A boolean or additive mask of attention that also hides what is not `visible`."""
+    if mask is None:
+        return visible
+    return mask & visible if mask.dtype == "bool" else ops.where(visible, mask, -np.inf)

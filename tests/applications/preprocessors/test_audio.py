@@ -60,7 +60,7 @@ def test_one_clip_or_many(tmp_path):
         (tone() * np.nan, "finite"),
         (tone() * 2**15, "Scale them"),
         (np.arange(9), "int64"),
-        (np.zeros(0), "shape"),
+        (np.zeros((5, 0)), "shape"),
         (np.zeros((2, 500)), "shape"),
         (None, "path or an array"),
         ({"array": tone()}, "path or an array"),

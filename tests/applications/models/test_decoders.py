@@ -90,3 +90,20 @@ def test_serves_as_a_layer():
 def test_mistakes(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_padding_on_either_side_changes_no_result(kind, device):
+    model, real = tiny(kind), np.arange(23) < np.array([[23], [9]])
+    alone = logits(model, IDS[1:, :9])[0]
+    assert_allclose(model.predict_on_batch({"input_ids": IDS, "attention_mask": real})[1, :9], alone, atol=1e-4)
+    left = {"input_ids": np.roll(IDS, 14, 1), "attention_mask": real[:, ::-1]}
+    assert_allclose(model.predict_on_batch(left)[1, 14:], alone, atol=1e-4)
+
+
+def test_examples_count_each_real_token_once(device):
+    model, texts = with_tokenizer("llama"), ["a long line", "hi"]
+    model.compile(loss=LOSS)
+    rows = [np.array([model.tokenizer.encode(text).ids]) for text in texts]
+    total = sum(model.evaluate(row[:, :-1], row[:, 1:], verbose=0) * (row.size - 1) for row in rows)
+    assert model.evaluate(*model.examples(texts), verbose=0) == pytest.approx(total / 11, rel=1e-5)

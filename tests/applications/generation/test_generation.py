@@ -4,8 +4,9 @@ import tokenizers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
-from mila.applications.decoding import Decoder, Sampler, Sampling, bucket
-from mila.applications.prompts import Prompts
+from mila.applications.generation.decoding import Decoding, bucket
+from mila.applications.generation.prompts import Prompts
+from mila.applications.generation.sampling import Sampler, Sampling
 from tests.applications.tiny import CONTEXT, IDS, KINDS, VOCABULARY, logits, tiny, with_tokenizer
 
 PROMPTS = [IDS[0, :13].tolist(), [5], IDS[1, :4].tolist()]
@@ -31,7 +32,7 @@ def test_nothing_is_left_over_from_the_call_before(device):
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_a_step_writes_its_cache_in_place_and_copies_no_weight(kind, device):
     model = tiny(kind)
-    program = Decoder(model, 1, 32)._step.prepare(top_k=1, nucleus=False)[0].program
+    program = Decoding(model, 1, 32)._step.prepare(top_k=1, nucleus=False)[0].program
     assert not program.plan.late_writes
     matrices = {weight for weight in model.weights if len(weight.shape) == 2}
     readers = {node.op.name for node in program.graph.nodes if matrices & {x.variable for x in node.reads}}

@@ -8,18 +8,9 @@ from safetensors.numpy import load_file, save_file
 
 from mila import layers
 from mila.applications import GPT2, Llama
-from tests.applications.tiny import KINDS, logits, tiny, with_tokenizer
+from tests.applications.tiny import KINDS, edit_config, edit_tensors, logits, tiny, with_tokenizer
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-
-
-def edit_config(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-def edit_tensors(folder, change):
-    save_file(change(load_file(folder / WEIGHTS)), folder / WEIGHTS)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -95,7 +86,7 @@ def test_a_chat_template_survives(tmp_path):
     ("kind", "changes", "message"),
     [
         ("gpt2", {"model_type": "llama"}, "model_type='llama'"),
-        ("gpt2", {"activation_function": "relu"}, "activation_function='relu'"),
+        ("gpt2", {"activation_function": "mish"}, "activation_function='mish'"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("gpt2", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("gpt2", {"n_layer": 3}, "no tensor 'h.2"),
@@ -106,10 +97,16 @@ def test_a_chat_template_survives(tmp_path):
         ("gpt2", {"use_bias": False}, "is not zero"),
         ("gpt2 variant", {"tie_word_embeddings": True}, "tie_embeddings=False"),
         ("llama", {"tie_word_embeddings": False}, "no tensor 'lm_head.weight'"),
-        ("llama", {"attention_bias": True}, "attention_bias=True"),
-        ("llama", {"hidden_act": "gelu"}, "hidden_act"),
+        ("llama", {"attention_bias": True}, "no tensor 'layers.0.self_attn.q_proj.bias'"),
+        ("llama", {"hidden_act": "relu2"}, "hidden_act"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_type='dynamic'"),
-        ("llama", {"rope_parameters": {"rope_type": "yarn", "rope_theta": 9}}, "rope_type='yarn'"),
+        ("llama", {"rope_parameters": {"rope_type": "longrope", "rope_theta": 9}}, "rope_type='longrope'"),
+        ("llama", {"rope_scaling": "linear"}, "wrong kind"),
+        ("llama", {"sliding_window": 7}, r"sliding_window=7, which mila does not know.*ignore=\['sliding_window'\]"),
+        ("llama", {"auto_map": {"AutoModel": "mine.Model"}}, "never runs such code"),
+        ("llama", {"is_decoder": "yes"}, "is_decoder='yes'"),
+        ("llama", {"model_type": "mamba"}, "model_type='mamba', but mila knows only bert"),
+        ("llama", {"num_hidden_layers": 10**9, "hidden_size": 6}, "more steps than the limit"),
     ],
 )
 def test_a_config_that_cannot_be_followed_raises(kind, changes, message, tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 from mila import naming
 
 if TYPE_CHECKING:
-    from mila.applications.language_model import LanguageModel
+    from mila.applications.models.decoder import PretrainedDecoder
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 
@@ -17,7 +17,7 @@ _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 class Prompts:
     """A text, a row of ids, or a batch of either, with the ids that end a row."""
 
-    def __init__(self, model: "LanguageModel", prompt: Any, stop_tokens: Any) -> None:
+    def __init__(self, model: "PretrainedDecoder", prompt: Any, stop_tokens: Any) -> None:
         self._model, self._owner = model, naming.owner(model)
         self._is_array = hasattr(prompt, "__array__")
         prompt = np.asarray(prompt).tolist() if self._is_array else prompt
@@ -26,6 +26,8 @@ class Prompts:
         self._given = list(prompt) if self.is_batch else [prompt]
         self.is_text = all(isinstance(item, str) for item in self._given)
         self.rows = [self._row(item) for item in self._given]
+        self.starts = [self._start()] * len(self.rows) if model.encoder else self.rows
+        """What the decoder continues. An encoder's prompts are no part of that, nor of the answer."""
         stops = model.stop_tokens if stop_tokens is None else stop_tokens
         self.stops = set(map(self._stop, [stops] if isinstance(stops, str | Integral) else stops))
         if stop_tokens is not None:
@@ -39,12 +41,15 @@ class Prompts:
     def _row(self, prompt: Any) -> list[int]:
         ids = np.asarray(self._encoded(prompt) if self.is_text else prompt)
         if ids.shape == (0,):
-            if self._model.start_token is None:
-                raise ValueError(f"A prompt is empty, and {self._owner} has no `start_token` to begin with.")
-            return self._checked([self._model.start_token])
+            return self._start()
         if ids.ndim != 1 or ids.dtype.kind not in "iu":
             raise ValueError(f"A prompt must be a text or a row of integer ids, all alike, but got {prompt!r:.60}.")
         return self._checked(ids.tolist())
+
+    def _start(self) -> list[int]:
+        if self._model.start_token is None:
+            raise ValueError(f"A prompt is empty, and {self._owner} has no `start_token` to begin with.")
+        return self._checked([self._model.start_token])
 
     def _stop(self, token: Any) -> int:
         ids = self._encoded(token, add_special_tokens=False) if isinstance(token, str) else [token]
@@ -53,7 +58,7 @@ class Prompts:
         return int(ids[0])
 
     def _checked(self, ids: list[int], holder: str = "a prompt") -> list[int]:
-        size = self._model.vocabulary_size
+        size = self._model.style.vocabulary_size or 0
         if outside := [token for token in ids if not 0 <= token < size]:
             raise ValueError(f"{self._owner} has ids in [0, {size}), but {holder} holds {outside[0]}.")
         return ids
@@ -61,8 +66,9 @@ class Prompts:
     def answer(self, continuations: Sequence[list[int]], strip_prompt: bool) -> Any:
         """In an array, a row that stopped early goes on with its stop token."""
         rows: Any
+        strip_prompt = strip_prompt or self._model.encoder is not None
         if self.is_text:
-            texts = (self._text_after(row, new) for row, new in zip(self.rows, continuations, strict=True))
+            texts = (self._text_after(row, new) for row, new in zip(self.starts, continuations, strict=True))
             rows = [text if strip_prompt else given + text for given, text in zip(self._given, texts, strict=True)]
         else:
             rows = [new if strip_prompt else row + new for row, new in zip(self.rows, continuations, strict=True)]
@@ -77,7 +83,7 @@ class Prompts:
         text, shown = "", 0
         for token in continuation:
             new.append(token)
-            text = self._text_after(self.rows[0], new)
+            text = self._text_after(self.starts[0], new)
             if len(text) > shown and not text.endswith(_INCOMPLETE):
                 yield text[shown:]
                 shown = len(text)

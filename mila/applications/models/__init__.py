@@ -1,0 +1,1 @@
+"""The models that `from_pretrained` gives: a few classes, each for several families."""

@@ -1,0 +1,215 @@
+"""Models that write text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from numpy.typing import NDArray
+
+from mila import checks, ops, tree
+from mila.applications.generation.decoding import Decodings, Source
+from mila.applications.generation.prompts import Prompts
+from mila.applications.generation.sampling import Sampling
+from mila.applications.hub.family import Settings
+from mila.applications.models.text import TextModel, real_steps
+from mila.applications.transformer.block import Block, Sight
+from mila.applications.transformer.encoder import Encoder
+from mila.applications.transformer.positions import DistanceBias
+from mila.graph import Tensor
+from mila.layers import InputSpec
+from mila.layers.input_spec import check_inputs
+from mila.layers.language.cache import Cache, narrowed
+from mila.random.seeds import Seed
+
+
+class PretrainedDecoder(TextModel):
+    """Gives the logits of each next token: (B, T) -> (B, T, vocabulary_size).
+
+    For the task "classification" it gives logits (B, labels) from each row's last token, and for "features" its states.
+    """
+
+    start_token: int | None
+    stop_tokens: Sequence[int]
+    encoder: Encoder | None = None
+    _decodings: Decodings
+
+    def build(self, input_shape: Any) -> None:
+        parts, style = self._parts, self.style
+        self.token_embedding = parts.table("token_embedding", style.vocabulary_size)
+        is_learned, is_relative = style.positions == "learned", style.positions == "relative"
+        self.position_embedding = parts.table("position_embedding", style.context_length) if is_learned else None
+        self.distance_bias = DistanceBias(parts, is_causal=True) if is_relative else None
+        self.drop = parts.dropout(style.embedding_dropout)
+        has_memory = self.encoder is not None
+        self.blocks = [
+            Block(parts, number, is_causal=True, has_memory=has_memory) for number in range(style.num_layers)
+        ]
+        self.final_norm = parts.norm("final_norm")
+        self.final_drop = parts.dropout(style.final_dropout, "final_dropout")
+        has_head = self.labels or (self.task == "generation" and not style.tie_embeddings)
+        units = len(self.labels) if self.labels else style.vocabulary_size
+        self.head = parts.dense("head", units, use_bias=False) if has_head else None
+        vars(self)["_decodings"] = Decodings()
+
+    def _settings(self) -> Settings:
+        return super()._settings() | ({"tie_embeddings": self.head is None} if self.task == "generation" else {})
+
+    # Calling
+
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        """Takes ids, what `preprocess` gives, or the `(tokens, positions, segments)` of `utils.pack_sequences`.
+
+        Ids alone may be padded on the right, where no earlier token sees it.
+        """
+        if isinstance(inputs, Sequence) and len(inputs) == 3:
+            check_inputs(self._owner, [InputSpec(ndim=2)] * 3, inputs)
+            ids, positions, segments = tree.flatten(inputs)
+            self._named(ids, ["input_ids"], mask)
+            if self.labels:
+                raise ValueError(f"{self._owner} classifies whole rows, so it cannot take packed ones. Pad them.")
+            return self._outputs(ids, None, Sight(positions, segments))
+        ids = self._named(inputs, ("input_ids", "attention_mask", "token_type_ids"), mask)["input_ids"]
+        return self._outputs(ids, real := real_steps(inputs), padded_sight(ids, real))
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
+        """Where each token has an output, losses and later layers leave out the padding."""
+        return None if self.labels else real_steps(inputs)
+
+    def _outputs(self, ids: Tensor, real: Tensor | None, sight: Sight) -> Any:
+        self._require_in_context(ids)
+        features = self._features(ids, sight)
+        if self.labels:
+            counts = ops.not_equal(ids, -1 if self.style.pad_token is None else self.style.pad_token)
+            last = ops.argmax(ops.arange(ids.shape[1]) * (counts if real is None else counts & real), axis=1)
+            features = ops.take_along_axis(features, last[:, None, None], axis=1)[:, 0]
+        return self._states(features) if self.task == "features" else self._logits(features)
+
+    def _features(self, ids: Tensor, sight: Sight) -> Any:
+        """The output of the last block."""
+        x = self.token_embedding(ids)
+        if self.style.scales_embeddings:
+            x = x * self.style.width**0.5
+        if self.position_embedding is not None:
+            x = x + self.position_embedding(sight.positions)
+        if self.distance_bias is not None:
+            length, cache = ids.shape[1], sight.cache
+            bias = self.distance_bias(
+                *(cache.positions, cache.capacity) if cache else (ops.arange(length)[None], length)
+            )
+            sight = replace(sight, mask=bias if sight.mask is None else narrowed(bias, sight.mask))
+        x = self.drop(x)
+        for block in self.blocks:
+            x = block(x, sight)
+        return x
+
+    def _states(self, features: Tensor) -> Any:
+        return self.final_drop(self.final_norm(features))
+
+    def _logits(self, features: Tensor) -> Any:
+        x, cap = self._states(features), self.style.logit_cap
+        if self.style.scales_features:
+            x = x * self.style.width**-0.5
+        logits = self.token_embedding.project(x) if self.head is None else self.head(x)
+        return ops.tanh(logits / cap) * cap if cap and self.task == "generation" else logits
+
+    def _packed_states(self, ids: Tensor, positions: Tensor, segments: Tensor) -> Any:
+        return self._states(self._features(ids, Sight(positions, segments)))
+
+    def _input_signature(self) -> Any:
+        return InputSpec("int32", (None, None), name="ids")
+
+    def examples(self, texts: Any, max_length: int | None = None) -> tuple[dict[str, NDArray[Any]], NDArray[Any]]:
+        """The `x` and `y` with which `fit` teaches it these texts: each token's target is the next one."""
+        inputs = self.preprocess(texts, max_length)
+        ids, real = inputs["input_ids"], inputs["attention_mask"]
+        return {"input_ids": ids[:, :-1], "attention_mask": real[:, :-1] & real[:, 1:]}, ids[:, 1:]
+
+    # Generating
+
+    def generate(
+        self,
+        prompt: Any,
+        max_new_tokens: int = 50,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: Seed = None,
+        *,
+        stop_tokens: Any = None,
+        strip_prompt: bool = False,
+    ) -> Any:
+        """Continues a text, a row of ids or a batch of either, and answers in the same form. `temperature=0` is greedy.
+
+        A row ends at one of `stop_tokens`, by default the model's. Ids include that token, and text leaves it out.
+        """
+        prompts = self._prompts(prompt, stop_tokens)
+        continuations: list[list[int]] = [[] for _ in prompts.rows]
+        for row, token in self._continued(prompts, max_new_tokens, Sampling(temperature, top_k, top_p, seed)):
+            continuations[row].append(token)
+        return prompts.answer(continuations, strip_prompt)
+
+    def stream(
+        self,
+        prompt: Any,
+        max_new_tokens: int = 50,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: Seed = None,
+        *,
+        stop_tokens: Any = None,
+    ) -> Iterator[Any]:
+        """Yields what `generate` would add to one prompt, as it comes: pieces of text, or ids."""
+        prompts = self._prompts(prompt, stop_tokens)
+        if prompts.is_batch:
+            raise ValueError("`stream` takes one prompt, but got a batch. Open a stream for each, or use `generate`.")
+        sampling = Sampling(temperature, top_k, top_p, seed)
+        ids = (token for _, token in self._continued(prompts, max_new_tokens, sampling))
+        return prompts.pieces(ids) if prompts.is_text else ids
+
+    def _prompts(self, prompt: Any, stop_tokens: Any) -> Prompts:
+        self._require_generation()
+        return Prompts(self, prompt, stop_tokens)
+
+    def _require_generation(self) -> None:
+        if self.task != "generation":
+            raise ValueError(
+                f"{self._owner} has the task {self.task!r}, and cannot write. Load it with task='generation'."
+            )
+
+    def _source_of(self, prompts: Prompts) -> Source:
+        return {}
+
+    def _sight_of(self, cache: Cache, source: Mapping[str, Tensor]) -> Sight:
+        """That of one pass of decoding. Only the first gets the source."""
+        return Sight(cache.positions, cache=cache)
+
+    def _continued(self, prompts: Prompts, count: int, sampling: Sampling) -> Iterator[tuple[int, int]]:
+        """Checks the request at once. Then gives each new id, with the number of its row, as it is asked for."""
+        count, longest = checks.integer("generate", "max_new_tokens", count, least=0), max(map(len, prompts.starts))
+        if longest + count > (self.style.context_length or longest + count):
+            raise ValueError(
+                f"{self._owner} has a context of {self.style.context_length} tokens, but a prompt of {longest} and "
+                f"max_new_tokens={count} need {longest + count}. Shorten the prompt, or ask for fewer tokens."
+            )
+        source = self._source_of(prompts)
+
+        def decode() -> Iterator[tuple[int, int]]:
+            open_rows = list(range(len(prompts.rows)))
+            with self._decodings.lent(self, len(open_rows), longest + count, source) as decoding:
+                for ids in islice(decoding.run(prompts.starts, source, sampling), count):
+                    yield from ((row, int(ids[row])) for row in open_rows)
+                    if not (open_rows := [row for row in open_rows if ids[row] not in prompts.stops]):
+                        break
+
+        return decode()
+
+
+def padded_sight(ids: Tensor, real: Tensor | None) -> Sight:
+    """Padding on the left takes no positions, so a row gives what it would alone."""
+    positions = ops.arange(ids.shape[1])
+    if real is None:
+        return Sight(positions)
+    leading = ops.argmax(ops.cast(real, "int32"), axis=1, keepdims=True)
+    return Sight(ops.maximum(positions - leading, 0), mask=real[:, None, None])

@@ -1,0 +1,101 @@
+"""What every model from a checkpoint has: a family, its settings, and the checkpoint's small files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from mila import checks, registry
+from mila.applications.hub import checkpoint, configs, layout, loading, tensors, weights
+from mila.applications.hub.families import FAMILIES
+from mila.applications.hub.family import Config, Settings
+from mila.applications.preprocessors.files import Files
+from mila.applications.preprocessors.files import settings as json_of
+from mila.extras import require
+from mila.layers import Layer
+from mila.models import Model
+from mila.saving.writing import PathLike
+
+S = TypeVar("S")
+
+
+class Pretrained(Model, Generic[S]):
+    """It is built when it is made. The settings that its family's configs have are keywords, and then attributes."""
+
+    family: str
+    head: Layer | None
+    _kind_of_style: ClassVar[type[Any]]
+
+    def __init__(
+        self, *, family: str | None = None, task: str | None = None, labels: Sequence[str] | None = None, **kwargs: Any
+    ) -> None:
+        family = checks.one_of(self, "family", family or getattr(self, "family", ""), FAMILIES)
+        row = FAMILIES[family]
+        names = row.read(Config({})).keys()
+        given = {name: _frozen(kwargs.pop(name)) for name in names if name in kwargs}
+        super().__init__(**kwargs)
+        self.family, self.task = family, checks.one_of(self, "task", task or next(iter(row.tasks)), row.tasks)
+        if self.task.endswith("classification") != bool(labels):
+            raise ValueError(f"{self._owner} needs `labels` exactly if it classifies, but has {task=} and {labels=}.")
+        self.labels = None if labels is None else tuple(labels)
+        self.style: S = self._kind_of_style(**row.fixed | given)
+        self._kind_of_style.check(self.style, self)
+        for name in names:
+            setattr(self, name, getattr(self.style, name))
+        self._files: dict[str, bytes] = {}
+        self.build(None)
+
+    def _settings(self) -> Settings:
+        return {name: getattr(self, name) for name in FAMILIES[self.family].read(Config({}))}
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, in a form that JSON can hold."""
+        config = super().get_config()
+        return config if "_constructed_with" in vars(self) else config | registry.serialize(self._settings())
+
+    def get_build_config(self) -> None:
+        """None, since it needs no shapes to be built."""
+
+    def _trained_whole(self) -> list[Layer]:
+        return [] if self.head is None or self.task == "generation" else [self.head]
+
+    @classmethod
+    def from_pretrained(cls, name_or_folder: PathLike, **keywords: Any) -> Self:
+        """As `applications.from_pretrained`, for a checkpoint of this class."""
+        model: Self = loading.load(cls, name_or_folder, **keywords)
+        return model
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Writes a folder that `from_pretrained` and `transformers` both load. Adapters are stored merged."""
+        family, settings = FAMILIES[self.family], self._settings()
+        prefix = "" if self.task == "features" else family.prefix
+        promised = weights.promised(self, layout.places(self, family, self.task, settings), family, prefix)
+        files = dict(self._current_files())
+        if spare := files.pop(checkpoint.SPARE, None):
+            for name, array in require("safetensors.numpy", "text").load(spare).items():
+                promised[prefix + name] = tensors.Promised(array.shape, array.dtype.name, array.copy)
+        config = configs.written(json_of(files, checkpoint.CONFIG), family, self.task, settings, self.labels)
+        files[checkpoint.CONFIG] = configs.encoded(config | {"dtype": self.variable_dtype})
+        if self.task == "generation":
+            tokens = family.rules["tokens"].write(settings)
+            files[checkpoint.GENERATION] = configs.encoded(json_of(files, checkpoint.GENERATION) | tokens)
+        tensors.write(Path(folder, checkpoint.WEIGHTS), promised)
+        checkpoint.write_files(Path(folder), files)
+
+    def save_assets(self, dir_path: PathLike) -> None:
+        """Writes the checkpoint's small files, such as its tokenizer."""
+        checkpoint.write_files(Path(dir_path), self._current_files())
+
+    def load_assets(self, dir_path: PathLike) -> None:
+        """Takes the small files from a folder, if it has any."""
+        if files := checkpoint.read_files(Path(dir_path), [*checkpoint.SMALL_FILES, checkpoint.SPARE]):
+            self._take_files(files)
+
+    def _take_files(self, files: Files) -> None:
+        self._files = dict(files)
+
+    def _current_files(self) -> Files:
+        return self._files
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value

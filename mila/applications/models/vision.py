@@ -1,0 +1,104 @@
+"""Models of images."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila import checks, dtypes, layers, ops
+from mila.applications.images import resnet
+from mila.applications.models.pretrained import Pretrained
+from mila.applications.preprocessors import images as preprocessor
+from mila.applications.transformer.encoder import Encoder
+from mila.applications.transformer.heads import Head
+from mila.applications.transformer.inputs import Patches
+from mila.applications.transformer.parts import Parts
+from mila.applications.transformer.style import Style
+from mila.graph import Tensor
+from mila.layers import InputSpec, Layer
+from mila.models import Model
+
+S = TypeVar("S")
+
+
+class ImageModel(Pretrained[S]):
+    """A `backbone`, and a `head` unless the task is "features"."""
+
+    backbone: Layer
+    channels: int
+
+    def preprocess(self, images: Any) -> NDArray[Any]:
+        """A batch (B, H, W, C), from one or many paths, Pillow images or arrays of values from 0 to 255."""
+        return preprocessor.prepare(self._files, images)
+
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        if (
+            not isinstance(inputs, Tensor)
+            or inputs.ndim != 4
+            or inputs.shape[-1] != self.channels
+            or not dtypes.is_float(inputs.dtype)
+        ):
+            got = (
+                f"{inputs.dtype} of shape {inputs.shape}"
+                if isinstance(inputs, Tensor)
+                else f"a {type(inputs).__name__}"
+            )
+            raise ValueError(
+                f"{self._owner} takes floats of shape (batch, height, width, {self.channels}), but got {got}. "
+                "`model.preprocess` makes them from images."
+            )
+        features = self.backbone(inputs)
+        return features if self.head is None else self.head(self._pooled(features))
+
+    def _pooled(self, features: Tensor) -> Tensor:
+        return features
+
+    def _input_signature(self) -> Any:
+        """The size that `preprocess` gives."""
+        size = self.preprocess(np.zeros((256, 256, self.channels), "uint8")).shape[1:]
+        return InputSpec("float32", (None, *size), name="images")
+
+
+class PretrainedViT(ImageModel[Style]):
+    """ViT and DINOv2, for images of any size. Without a head it gives the states of a first token and of each patch."""
+
+    _kind_of_style = Style
+
+    def build(self, input_shape: Any) -> None:
+        parts = Parts(self.style, self.dtype_policy)
+        self.backbone = Encoder(parts, Patches, "backbone")
+        self.head = Head(parts, len(self.labels), pools=True) if self.labels else None
+
+
+@dataclass(frozen=True)
+class _Residual(resnet.Design):
+    channels: int = 3
+    architecture: str | None = None
+    """timm's name for it."""
+
+    def check(self, owner: object) -> None:
+        checks.one_of(owner, "block", self.block, ("basic", "bottleneck"))
+        for name in ("depths", "widths", "stem"):
+            sizes = getattr(self, name)
+            for size in sizes if isinstance(sizes, tuple) and sizes else [None]:
+                checks.integer(owner, name, size)
+        if len(self.depths) != len(self.widths):
+            raise ValueError(f"A ResNet needs a width for each depth, but got {self.widths} for {self.depths}.")
+
+
+class PretrainedResNet(ImageModel[_Residual]):
+    """The ResNets of `transformers` and timm, for images of any size. Without a head it gives its last feature map."""
+
+    _kind_of_style = _Residual
+
+    def build(self, input_shape: Any) -> None:
+        images = layers.Input((None, None, self.channels), dtype=self.compute_dtype, name="images")
+        features = resnet.features(images, replace(self.style, dtype=self.dtype_policy))
+        self.backbone = Model(images, features, name="backbone")
+        self.head = layers.Dense(len(self.labels), dtype=self.dtype_policy, name="head") if self.labels else None
+        if self.head is not None:
+            self.head.build((None, features.shape[-1]))
+
+    def _pooled(self, features: Tensor) -> Tensor:
+        return ops.mean(features, axis=(1, 2))

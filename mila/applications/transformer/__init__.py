@@ -1,0 +1,1 @@
+"""One block, and the few models that are made of it. A `Style` says how they differ."""

@@ -1,0 +1,41 @@
+"""A stack of blocks in which every step sees all."""
+
+from typing import Any
+
+from mila import ops
+from mila.applications.transformer.block import Block, Sight
+from mila.applications.transformer.parts import Parts
+from mila.applications.transformer.positions import DistanceBias
+from mila.graph import Tensor
+from mila.layers import Layer
+from mila.layers.language.cache import narrowed
+
+
+class Encoder(Layer):
+    """Gives the last hidden states (B, T, width). `embeddings` makes its first ones, unless it is given those."""
+
+    def __init__(self, parts: Parts, embeddings: type[Any] | None, name: str) -> None:
+        super().__init__(dtype=parts.dtype, autocast=False, name=name)
+        self._parts, self._makes_embeddings = parts, embeddings
+        self.build(None)
+
+    def build(self, input_shape: Any) -> None:
+        parts, style = self._parts, self._parts.style
+        self.embeddings = self._makes_embeddings and self._makes_embeddings(parts)
+        self.distance_bias = DistanceBias(parts, is_causal=False) if style.positions == "relative" else None
+        self.drop = parts.dropout(style.embedding_dropout)
+        self.blocks = [Block(parts, number) for number in range(style.num_layers)]
+        self.final_norm = None if style.norm_place == "after" else parts.norm("final_norm")
+        self.final_drop = parts.dropout(style.final_dropout, "final_dropout")
+
+    def call(
+        self, inputs: Tensor, real: Tensor | None = None, segments: Tensor | None = None, **embedded_with: Any
+    ) -> Any:
+        """`real` (B, T) says which steps are no padding."""
+        x = self.drop(inputs if self.embeddings is None else self.embeddings(inputs, **embedded_with))
+        length = x.shape[1]
+        mask = None if self.distance_bias is None else self.distance_bias(ops.arange(length)[None], length)
+        sight = Sight(segments=segments, mask=mask if real is None else narrowed(mask, real[:, None, None]))
+        for block in self.blocks:
+            x = block(x, sight)
+        return self.final_drop(x if self.final_norm is None else self.final_norm(x))

@@ -1,0 +1,127 @@
+"""All the ways in which transformers differ."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from mila import checks
+
+_MAY_BE_ZERO = ("token_types", "start_token", "pad_token")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Style:
+    """A family fixes some of these, and its checkpoints give the rest. The defaults are GPT-2's."""
+
+    width: int
+    num_layers: int
+    num_heads: int
+    num_key_value_heads: int | None = None
+    head_dim: int | None = None
+    mlp_width: int | None = None
+
+    # A block
+    norm: Literal["layer", "rms", "offset_rms"] = "layer"
+    norm_place: Literal["before", "after", "around"] = "before"
+    """A branch's input, its sum with the stream, or its input and its output."""
+    epsilon: float = 1e-5
+    mlp: Literal["plain", "gated", "packed"] = "plain"
+    """The gate has a kernel of its own, or is the first half of the other."""
+    activation: Literal["gelu", "relu", "silu"] = "gelu"
+    approximate_gelu: bool = False
+    use_bias: bool = True
+    attention_bias: bool | None = None
+    """Of queries, keys and values, if not as `use_bias`."""
+    output_bias: bool | None = None
+    """Of the attention's output, if not as `attention_bias`."""
+    layer_scale: bool = False
+    """Whether each branch ends in a learned gain for each feature."""
+
+    # Attention
+    attention_divisor: float | None = None
+    """Scores are divided by its square root. The default is `head_dim`."""
+    attention_cap: float | None = None
+    head_norm: bool = False
+    """Whether each head's queries and keys are normalized."""
+    window: int | None = None
+    windowed: Sequence[bool] | None = None
+    """For each block, whether it has the window. By default all do."""
+
+    # Positions
+    positions: Literal["learned", "rotary", "relative"] = "learned"
+    context_length: int | None = None
+    follows_padding: bool = False
+    """Whether positions are counted from one past `pad_token`, which is that of all padding."""
+    rope_theta: float = 10000.0
+    rope_scaling: Mapping[str, Any] | None = None
+    window_rope_theta: float | None = None
+    """For blocks with a window, which then have no scaling."""
+    distance_buckets: int = 32
+    largest_distance: int = 128
+
+    # Tokens
+    vocabulary_size: int | None = None
+    token_types: int = 0
+    tie_embeddings: bool = True
+    scales_embeddings: bool = False
+    """Whether they are multiplied by √width."""
+    scales_features: bool = False
+    """Whether they are divided by √width on their way to the logits."""
+    logit_cap: float | None = None
+    start_token: int | None = None
+    stop_tokens: Sequence[int] = ()
+    pad_token: int | None = None
+
+    # Images and sound
+    image_size: int | Sequence[int] = 224
+    patch_size: int | Sequence[int] = 16
+    channels: int = 3
+
+    # The encoder, if the sizes above are those of a decoder
+    encoder_layers: int | None = None
+    encoder_heads: int | None = None
+    encoder_mlp_width: int | None = None
+    encoder_length: int | None = None
+
+    # A classifier
+    pooling: Literal["first", "first_and_mean"] = "first"
+    head_activation: Literal["tanh", "relu"] | None = None
+    """That of a hidden layer, if it has one."""
+
+    # Training. A rate that is None follows `dropout`.
+    dropout: float = 0.0
+    residual_dropout: float | None = None
+    attention_dropout: float | None = None
+    embedding_dropout: float | None = None
+    head_dropout: float | None = None
+    mlp_dropout: float | None = 0.0
+    final_dropout: float | None = 0.0
+    branch_dropout: float | None = 0.0
+    initializer_range: float = 0.02
+    shrinks_branches: bool = False
+    """Whether the kernels that end the branches start smaller, since all of these add to one stream."""
+
+    def check(self, owner: object) -> None:
+        """Settings come from files, so each is held to its annotation."""
+        for field in fields(self):
+            name, value = field.name, getattr(self, field.name)
+            kinds = get_args(field.type) if get_origin(field.type) in (Union, UnionType) else (field.type,)
+            if value is None and NoneType in kinds:
+                continue
+            if kinds[0] is int:
+                for item in value if Sequence[int] in kinds and isinstance(value, Sequence) else [value]:
+                    checks.integer(owner, name, item, least=0 if name in _MAY_BE_ZERO else 1)
+            elif kinds[0] is float:
+                checks.number(owner, name, value, "[0, 1)" if name.endswith("dropout") else "[0, inf)")
+            elif kinds[0] is bool or get_origin(kinds[0]) is Literal:
+                checks.one_of(owner, name, value, get_args(kinds[0]) or (True, False))
+        for token in self.stop_tokens:
+            checks.integer(owner, "stop_tokens", token, least=0)
+        if self.windowed is not None and len(self.windowed) != self.num_layers:
+            raise ValueError(f"`windowed` has {len(self.windowed)} entries, for num_layers={self.num_layers}.")
+        if self.head_dim is None and self.positions != "rotary" and self.width % self.num_heads:
+            raise ValueError(f"width={self.width} must be a multiple of num_heads={self.num_heads}.")
+
+    def rate(self, own: float | None) -> float:
+        return self.dropout if own is None else own
