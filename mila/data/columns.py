@@ -19,7 +19,7 @@ _EXACT = dtypes.first_ambiguous("float32")
 _FEWEST_MERGED = 8
 _ENCODE = (
     "Encode text and categories with `layers.TextVectorization`, `StringLookup` or `Hashing`, which may be part of the "
-    "model if they read its inputs, or with `pandas.get_dummies`."
+    "model if they read its inputs, or with `pandas.get_dummies`. A pretrained model has `preprocess` for that."
 )
 
 

@@ -31,6 +31,7 @@ def with_modules(folder, files, kinds=("Pooling",)):
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "decoder"])
+@pytest.mark.usefixtures("without_tf32")
 def test_packed_texts_give_the_means_of_single_ones(family, tmp_path, monkeypatch, device):
     monkeypatch.setattr(embedding, "_TEXTS_AT_ONCE", 50)
     monkeypatch.setattr(embedding, "_TOKENS_A_BATCH", 256)

@@ -79,8 +79,8 @@ CASES = [
     Case("LlamaForCausalLM", LLAMA | {"attention_bias": True, "mlp_bias": True}),
     Case("LlamaModel", LLAMA),
     Case("MistralForCausalLM", LLAMA | {"sliding_window": 4}),
-    Case("Qwen2ForCausalLM", LLAMA | {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1}),
     Case("Qwen2ForSequenceClassification", LLAMA | {"num_labels": 3}),
+    Case("Qwen2ForCausalLM", LLAMA | {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1}),
     Case("Qwen3ForCausalLM", LLAMA | {"tie_word_embeddings": True}),
     Case("Qwen3ForCausalLM", LLAMA | {"rope_parameters": YARN}, variant="yarn"),
     Case("GemmaForCausalLM", LLAMA),
@@ -158,7 +158,8 @@ def opened(case, folder):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_outputs_and_a_step_there_and_back(case, tmp_path, device):
     peer, x = written(case, tmp_path / "theirs"), ours(case.inputs)
-    model = from_pretrained(tmp_path / "theirs")
+    rates = {} if "ResNet" in case.architecture else {"dropout": 0}
+    model = from_pretrained(tmp_path / "theirs", **rates)
     before = theirs(peer, case.inputs)
     assert_close(model.predict(x, verbose=0), before, case.inputs)
 
@@ -227,12 +228,14 @@ def test_is_saved_and_exported(case, tmp_path):
     written(case, tmp_path)
     model, x = from_pretrained(tmp_path), ours(case.inputs)
     expected = model.predict(x, verbose=0)
+    model.summary(print_fn=(lines := []).append)
+    assert f"Total params: {model.count_params():,}" in "".join(lines)
     for name in ("model.keras", "model.h5"):
         model.save(tmp_path / name)
         assert_array_equal(mila.models.load_model(tmp_path / name).predict(x, verbose=0), expected)
 
     is_decoder = isinstance(model, mila.applications.PretrainedDecoder) and model.encoder is None
-    model.export(tmp_path / "model.onnx", input_signature=None if isinstance(x, dict) else [x])
+    model.export(tmp_path / "model.onnx", input_signature=[x] if "Dino" in case.architecture else None)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     feeds = {"ids": x["input_ids"]} if is_decoder else x if isinstance(x, dict) else {session.get_inputs()[0].name: x}
     (got,) = session.run(None, {name: a.astype("int32") if a.dtype.kind == "i" else a for name, a in feeds.items()})

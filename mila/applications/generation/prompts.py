@@ -1,6 +1,6 @@
 """From prompts as people give them to rows of ids, and from the continued rows back to the same form."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +15,15 @@ _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 
 
 class Prompts:
-    """A text, a row of ids, or a batch of either, with the ids that end a row."""
+    """A text, a row of ids, a batch of either, or what `preprocess` gives, with the ids that end a row."""
 
     def __init__(self, model: "PretrainedDecoder", prompt: Any, stop_tokens: Any) -> None:
         self._model, self._owner = model, naming.owner(model)
-        self._is_array = hasattr(prompt, "__array__")
-        prompt = np.asarray(prompt).tolist() if self._is_array else prompt
+        self._is_array = hasattr(prompt, "__array__") or isinstance(prompt, Mapping)
+        if isinstance(prompt, Mapping):
+            prompt = _unpadded(prompt)
+        elif self._is_array:
+            prompt = np.asarray(prompt).tolist()
         is_sequence = isinstance(prompt, list | tuple) and len(prompt) > 0
         self.is_batch = is_sequence and (isinstance(prompt[0], str) or np.ndim(prompt[0]) > 0)
         self._given = list(prompt) if self.is_batch else [prompt]
@@ -95,3 +98,11 @@ class Prompts:
         decode = self._model.tokenizer.decode
         anchor = [] if decode(row[-1:]).endswith(_INCOMPLETE) else row[-1:]
         return str(decode(anchor + [token for token in new if token not in self.stops])[len(decode(anchor)) :])
+
+
+def _unpadded(inputs: Mapping[str, Any]) -> list[list[int]]:
+    ids = np.asarray(inputs.get("input_ids"))
+    real = np.asarray(inputs.get("attention_mask", np.ones(ids.shape))) != 0
+    if ids.ndim != 2 or real.shape != ids.shape:
+        raise ValueError(f"A dict of prompts needs `input_ids` (B, T), and a mask like them, but has {list(inputs)}.")
+    return [row[kept].tolist() for row, kept in zip(ids, real, strict=True)]

@@ -18,7 +18,7 @@ WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 SPARE = "spare.safetensors"
 """Among a model's files, the tensors that it has no use for but `transformers` expects back."""
 _OF_SENTENCES = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
-_OF_MODULES = (f"[0-9]_*/{CONFIG}", f"[1-9]_*/{WEIGHTS}")
+_OF_MODULES = (f"?_Pooling/{CONFIG}", f"?_Dense/{CONFIG}", f"?_Dense/{WEIGHTS}")
 SMALL_FILES = frozenset({CONFIG, GENERATION, *text.FILES, *images.FILES, *audio.FILES, *_OF_SENTENCES, *_OF_MODULES})
 """Patterns for all that a model keeps beside its weights."""
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

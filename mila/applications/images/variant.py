@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from inspect import Parameter, Signature
 from typing import Any
@@ -10,6 +11,7 @@ from mila import activations, checks
 from mila.applications.images import published
 from mila.applications.images.network import Network
 from mila.applications.images.parts import history
+from mila.graph.variable import initializers_waiting
 from mila.layers import Input, InputLayer, KerasTensor
 from mila.layers.symbolic import Shape, one_or_list
 from mila.models import Model
@@ -38,12 +40,13 @@ def _model(title: str, network: Network) -> Model:
     _check(title, network)
     images = _input(title, network)
     weights = published.fetch(title, network) if network.weights == "imagenet" else network.weights
-    features = network.features(images)
-    outputs = network.top(features) if network.include_top else network.pooled(features)
-    sources = [call.outputs for call in history(images) if isinstance(call.operation, InputLayer)]
-    model = Model(one_or_list(sources), outputs, name=network.model_name)
-    if weights is not None:
-        model.load_weights(weights)
+    with nullcontext() if weights is None else initializers_waiting():
+        features = network.features(images)
+        outputs = network.top(features) if network.include_top else network.pooled(features)
+        sources = [call.outputs for call in history(images) if isinstance(call.operation, InputLayer)]
+        model = Model(one_or_list(sources), outputs, name=network.model_name)
+        if weights is not None:
+            model.load_weights(weights)
     return model
 
 

@@ -21,6 +21,7 @@ class PretrainedEncoder(TextModel):
 
     def build(self, input_shape: Any) -> None:
         self.backbone = Encoder(self._parts, Tokens, "backbone")
+        self.backbone.build(input_shape)
         count = len(self.labels) if self.labels else 2
         self.head = None if self.task == "features" else Head(self._parts, count, pools=self.task == "classification")
 

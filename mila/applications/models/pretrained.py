@@ -12,6 +12,7 @@ from mila.applications.preprocessors.files import Files
 from mila.applications.preprocessors.files import settings as json_of
 from mila.extras import require
 from mila.layers import Layer
+from mila.layers.symbolic import Shape
 from mila.models import Model
 from mila.saving.writing import PathLike
 
@@ -31,18 +32,21 @@ class Pretrained(Model, Generic[S]):
         family = checks.one_of(self, "family", family or getattr(self, "family", ""), FAMILIES)
         row = FAMILIES[family]
         names = row.read(Config({})).keys()
-        given = {name: _frozen(kwargs.pop(name)) for name in names if name in kwargs}
+        given = {name: kwargs.pop(name) for name in names if name in kwargs}
         super().__init__(**kwargs)
         self.family, self.task = family, checks.one_of(self, "task", task or next(iter(row.tasks)), row.tasks)
         if self.task.endswith("classification") != bool(labels):
             raise ValueError(f"{self._owner} needs `labels` exactly if it classifies, but has {task=} and {labels=}.")
         self.labels = None if labels is None else tuple(labels)
-        self.style: S = self._kind_of_style(**row.fixed | given)
-        self._kind_of_style.check(self.style, self)
+        self.style: S = self._kind_of_style(**row.fixed | given).checked(self)
         for name in names:
             setattr(self, name, getattr(self.style, name))
         self._files: dict[str, bytes] = {}
-        self.build(None)
+        self.build(self._input_shape())
+
+    def _input_shape(self) -> Shape:
+        """That of its main input."""
+        return None, None
 
     def _settings(self) -> Settings:
         return {name: getattr(self, name) for name in FAMILIES[self.family].read(Config({}))}
@@ -51,9 +55,6 @@ class Pretrained(Model, Generic[S]):
         """The constructor's arguments, in a form that JSON can hold."""
         config = super().get_config()
         return config if "_constructed_with" in vars(self) else config | registry.serialize(self._settings())
-
-    def get_build_config(self) -> None:
-        """None, since it needs no shapes to be built."""
 
     def _trained_whole(self) -> list[Layer]:
         return [] if self.head is None or self.task == "generation" else [self.head]
@@ -95,7 +96,3 @@ class Pretrained(Model, Generic[S]):
 
     def _current_files(self) -> Files:
         return self._files
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value

@@ -39,6 +39,7 @@ class Seq2Seq(PretrainedDecoder):
             "context_length": style.encoder_length,
         }
         self.encoder = Encoder(Parts(replace(style, **sizes), self.dtype_policy), self._embeddings, "encoder")
+        self.encoder.build(input_shape if self._embeddings else (*input_shape, style.width))
         super().build(input_shape)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:

@@ -101,7 +101,9 @@ class TextModel(Pretrained[Style]):
         first, *_ = names
         if isinstance(inputs, list | tuple) and len(inputs) == 1:
             (inputs,) = inputs
-        named = dict(inputs) if isinstance(inputs, Mapping) else {first: inputs}
+        named = {first: inputs}
+        if isinstance(inputs, Mapping):  # A tokenizer of `transformers` gives one that is no dict.
+            named = {name: ops.convert_to_tensor(x) for name, x in inputs.items()}
         if not isinstance(named.get(first), Tensor) or not named.keys() <= set(names):
             got = sorted(named) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise ValueError(

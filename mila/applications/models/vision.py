@@ -1,7 +1,7 @@
 """Models of images."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from mila.applications.transformer.parts import Parts
 from mila.applications.transformer.style import Style
 from mila.graph import Tensor
 from mila.layers import InputSpec, Layer
+from mila.layers.symbolic import Shape
 from mila.models import Model
 
 S = TypeVar("S")
@@ -27,6 +28,9 @@ class ImageModel(Pretrained[S]):
 
     backbone: Layer
     channels: int
+
+    def _input_shape(self) -> Shape:
+        return None, None, None, self.channels
 
     def preprocess(self, images: Any) -> NDArray[Any]:
         """A batch (B, H, W, C), from one or many paths, Pillow images or arrays of values from 0 to 255."""
@@ -54,11 +58,6 @@ class ImageModel(Pretrained[S]):
     def _pooled(self, features: Tensor) -> Tensor:
         return features
 
-    def _input_signature(self) -> Any:
-        """The size that `preprocess` gives."""
-        size = self.preprocess(np.zeros((256, 256, self.channels), "uint8")).shape[1:]
-        return InputSpec("float32", (None, *size), name="images")
-
 
 class PretrainedViT(ImageModel[Style]):
     """ViT and DINOv2, for images of any size. Without a head it gives the states of a first token and of each patch."""
@@ -68,7 +67,14 @@ class PretrainedViT(ImageModel[Style]):
     def build(self, input_shape: Any) -> None:
         parts = Parts(self.style, self.dtype_policy)
         self.backbone = Encoder(parts, Patches, "backbone")
+        self.backbone.build(input_shape)
         self.head = Head(parts, len(self.labels), pools=True) if self.labels else None
+
+    def _input_signature(self) -> Any:
+        """The size that `preprocess` gives, or else the one that it was trained on."""
+        blank = np.zeros((*np.broadcast_to(self.style.image_size, 2), self.channels), "uint8")
+        shape = blank.shape if self._files.keys().isdisjoint(preprocessor.FILES) else self.preprocess(blank).shape[1:]
+        return InputSpec("float32", (None, *shape), name="images")
 
 
 @dataclass(frozen=True)
@@ -77,14 +83,15 @@ class _Residual(resnet.Design):
     architecture: str | None = None
     """timm's name for it."""
 
-    def check(self, owner: object) -> None:
+    def checked(self, owner: object) -> Self:
         checks.one_of(owner, "block", self.block, ("basic", "bottleneck"))
-        for name in ("depths", "widths", "stem"):
-            sizes = getattr(self, name)
-            for size in sizes if isinstance(sizes, tuple) and sizes else [None]:
-                checks.integer(owner, name, size)
-        if len(self.depths) != len(self.widths):
-            raise ValueError(f"A ResNet needs a width for each depth, but got {self.widths} for {self.depths}.")
+        depths, widths, stem = (
+            tuple(checks.integer(owner, name, size) for size in np.ravel(getattr(self, name)).tolist() or [None])
+            for name in ("depths", "widths", "stem")
+        )
+        if len(depths) != len(widths):
+            raise ValueError(f"A ResNet needs a width for each depth, but got {widths} for {depths}.")
+        return replace(self, depths=depths, widths=widths, stem=stem)
 
 
 class PretrainedResNet(ImageModel[_Residual]):
@@ -93,7 +100,7 @@ class PretrainedResNet(ImageModel[_Residual]):
     _kind_of_style = _Residual
 
     def build(self, input_shape: Any) -> None:
-        images = layers.Input((None, None, self.channels), dtype=self.compute_dtype, name="images")
+        images = layers.Input(input_shape[1:], dtype=self.compute_dtype, name="images")
         features = resnet.features(images, replace(self.style, dtype=self.dtype_policy))
         self.backbone = Model(images, features, name="backbone")
         self.head = layers.Dense(len(self.labels), dtype=self.dtype_policy, name="head") if self.labels else None
@@ -102,3 +109,6 @@ class PretrainedResNet(ImageModel[_Residual]):
 
     def _pooled(self, features: Tensor) -> Tensor:
         return ops.mean(features, axis=(1, 2))
+
+    def _input_signature(self) -> Any:
+        return InputSpec("float32", self._input_shape(), name="images")

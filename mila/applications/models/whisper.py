@@ -14,6 +14,7 @@ from mila.applications.transformer.inputs import Frames
 from mila.graph import Tensor
 from mila.layers import InputSpec
 from mila.layers.language.cache import Cache
+from mila.layers.symbolic import Shape
 
 
 class Whisper(Seq2Seq):
@@ -21,6 +22,9 @@ class Whisper(Seq2Seq):
 
     _source_names = ("input_features",)
     _embeddings = Frames
+
+    def _input_shape(self) -> Shape:
+        return None, self.style.channels, 2 * (self.style.encoder_length or 0)
 
     def _memory(self, source: Mapping[str, Tensor]) -> tuple[Tensor, None]:
         return self.encoder(source["input_features"]), None
@@ -79,8 +83,7 @@ class Whisper(Seq2Seq):
         raise ValueError(f"{self._owner} hears audio, and reads no text. Call `transcribe`.")
 
     def _input_signature(self) -> Any:
-        shape = None, self.style.channels, 2 * (self.style.encoder_length or 0)
         return {
-            "input_features": InputSpec("float32", shape, name="input_features"),
+            "input_features": InputSpec("float32", self._input_shape(), name="input_features"),
             "decoder_input_ids": InputSpec("int32", (None, None), name="decoder_input_ids"),
         }

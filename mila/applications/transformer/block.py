@@ -40,7 +40,8 @@ class Block(Layer):
         width, is_wrapped = style.mlp_width or 4 * style.width, style.norm_place == "around"
         last = (2 * style.num_layers) ** -0.5 if style.shrinks_branches else 1.0
         self.attention_norm = parts.norm("attention_norm")
-        self.attention = parts.built(self._self_attention(last))
+        self.attention, self.drop = self._self_attention(last), parts.dropout(style.residual_dropout)
+        parts.built(self.attention)
         self.attention_output_norm = parts.norm("attention_output_norm") if is_wrapped else None
         self.cross_norm = parts.norm("cross_norm") if self._has_memory else None
         self.cross_attention = parts.built(self._cross_attention(last)) if self._has_memory else None
@@ -50,7 +51,6 @@ class Block(Layer):
         self.down = parts.dense("down", style.width, width=width, scale=last)
         self.mlp_output_norm = parts.norm("mlp_output_norm") if is_wrapped else None
         self.attention_gain, self.mlp_gain = self._gain("attention_gain"), self._gain("mlp_gain")
-        self.drop = parts.dropout(style.residual_dropout)
         self.mlp_drop = parts.dropout(style.mlp_dropout, "mlp_dropout")
         self.branch_drop = parts.dropout(style.branch_dropout, "branch_dropout", noise_shape=(None, 1, 1))
 
@@ -90,7 +90,8 @@ class Block(Layer):
     def _cross_attention(self, last: float) -> CrossAttention:
         return CrossAttention(name="cross_attention", **self._attention_settings(last))
 
-    def call(self, x: Tensor, sight: Sight) -> Any:
+    def call(self, x: Tensor, sight: Sight | None = None) -> Any:
+        sight = sight or Sight()
         among = {"positions": sight.positions, "segments": sight.segments, "attention_mask": sight.mask}
         attend = partial(self.attention, cache=sight.cache, **among)
         x = self._added(x, attend, self.attention_norm, self.attention_output_norm, self.attention_gain)

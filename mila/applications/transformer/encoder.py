@@ -17,11 +17,12 @@ class Encoder(Layer):
     def __init__(self, parts: Parts, embeddings: type[Any] | None, name: str) -> None:
         super().__init__(dtype=parts.dtype, autocast=False, name=name)
         self._parts, self._makes_embeddings = parts, embeddings
-        self.build(None)
 
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self._parts.style
         self.embeddings = self._makes_embeddings and self._makes_embeddings(parts)
+        if self.embeddings is not None:
+            self.embeddings.build(input_shape)
         self.distance_bias = DistanceBias(parts, is_causal=False) if style.positions == "relative" else None
         self.drop = parts.dropout(style.embedding_dropout)
         self.blocks = [Block(parts, number) for number in range(style.num_layers)]

@@ -17,7 +17,6 @@ class Tokens(Layer):
     def __init__(self, parts: Parts) -> None:
         super().__init__(dtype=parts.dtype, autocast=False, name="embeddings")
         self._parts = parts
-        self.build((None, None))
 
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self._parts.style
@@ -53,7 +52,6 @@ class Patches(Layer):
     def __init__(self, parts: Parts) -> None:
         super().__init__(dtype=parts.dtype, name="embeddings")
         self._parts = parts
-        self.build((None, None, None, parts.style.channels))
 
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self._parts.style
@@ -98,7 +96,6 @@ class Frames(Layer):
     def __init__(self, parts: Parts) -> None:
         super().__init__(dtype=parts.dtype, name="embeddings")
         self._parts = parts
-        self.build((None, parts.style.channels, None))
 
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self._parts.style

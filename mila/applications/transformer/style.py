@@ -1,13 +1,13 @@
 """All the ways in which transformers differ."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, Self, Union, get_args, get_origin
+
+import numpy as np
 
 from mila import checks
-
-_MAY_BE_ZERO = ("token_types", "start_token", "pad_token")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Style:
     """Whether each branch ends in a learned gain for each feature."""
 
     # Attention
-    attention_divisor: float | None = None
+    attention_divisor: int | None = None
     """Scores are divided by its square root. The default is `head_dim`."""
     attention_cap: float | None = None
     head_norm: bool = False
@@ -102,26 +102,30 @@ class Style:
     shrinks_branches: bool = False
     """Whether the kernels that end the branches start smaller, since all of these add to one stream."""
 
-    def check(self, owner: object) -> None:
-        """Settings come from files, so each is held to its annotation."""
-        for field in fields(self):
-            name, value = field.name, getattr(self, field.name)
-            kinds = get_args(field.type) if get_origin(field.type) in (Union, UnionType) else (field.type,)
-            if value is None and NoneType in kinds:
-                continue
-            if kinds[0] is int:
-                for item in value if Sequence[int] in kinds and isinstance(value, Sequence) else [value]:
-                    checks.integer(owner, name, item, least=0 if name in _MAY_BE_ZERO else 1)
-            elif kinds[0] is float:
-                checks.number(owner, name, value, "[0, 1)" if name.endswith("dropout") else "[0, inf)")
-            elif kinds[0] is bool or get_origin(kinds[0]) is Literal:
-                checks.one_of(owner, name, value, get_args(kinds[0]) or (True, False))
-        for token in self.stop_tokens:
-            checks.integer(owner, "stop_tokens", token, least=0)
-        if self.windowed is not None and len(self.windowed) != self.num_layers:
-            raise ValueError(f"`windowed` has {len(self.windowed)} entries, for num_layers={self.num_layers}.")
-        if self.head_dim is None and self.positions != "rotary" and self.width % self.num_heads:
-            raise ValueError(f"width={self.width} must be a multiple of num_heads={self.num_heads}.")
+    def checked(self, owner: object) -> Self:
+        """Settings come from files, so each is held to its annotation, and is given that very type."""
+        style = replace(self, **{f.name: _checked(owner, f.name, getattr(self, f.name), f.type) for f in fields(self)})
+        if style.windowed is not None and len(style.windowed) != style.num_layers:
+            raise ValueError(f"`windowed` has {len(style.windowed)} entries, for num_layers={style.num_layers}.")
+        if style.head_dim is None and style.positions != "rotary" and style.width % style.num_heads:
+            raise ValueError(f"width={style.width} must be a multiple of num_heads={style.num_heads}.")
+        return style
 
     def rate(self, own: float | None) -> float:
         return self.dropout if own is None else own
+
+
+def _checked(owner: object, name: str, value: Any, annotation: Any) -> Any:
+    kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    if value is None and NoneType in kinds:
+        return None
+    for kind in kinds:
+        if get_origin(kind) is Sequence and (np.ndim(value) or kind is kinds[0]):
+            return tuple(_checked(owner, name, item, *get_args(kind)) for item in np.ravel(value).tolist())
+    if kinds[0] is int:
+        return checks.integer(owner, name, value, least=0 if "token" in name else 1)
+    if kinds[0] is float:
+        return checks.number(owner, name, value, "[0, 1)" if name.endswith("dropout") else "[0, inf)")
+    if kinds[0] is bool:
+        return bool(checks.one_of(owner, name, value, (True, False)))
+    return checks.one_of(owner, name, value, get_args(kinds[0])) if get_origin(kinds[0]) is Literal else dict(value)

@@ -158,3 +158,10 @@ def test_buckets():
 def test_mistakes_raise_at_the_call(method, prompt, options, message):
     with pytest.raises(ValueError, match=message):
         getattr(tiny(), method)(prompt, **{"max_new_tokens": 3} | options)
+
+
+def test_what_preprocess_gives_is_a_batch_of_prompts():
+    model, texts = with_tokenizer("llama"), ["a long line", "hi"]
+    rows = [model.tokenizer.encode(text).ids for text in texts]
+    expected = model.generate(rows, 5, temperature=0, strip_prompt=True)
+    assert_array_equal(model.generate(model.preprocess(texts), 5, temperature=0, strip_prompt=True), expected)

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from collections import UserDict
 
 import numpy as np
 import pytest
@@ -21,6 +22,13 @@ def test_padding_changes_no_result(family, device):
     wide = model.preprocess(TEXTS, 15, padding="max_length")
     assert wide["input_ids"].shape == (3, 15)
     assert_allclose(model.predict_on_batch(wide), alone, atol=1e-5)
+
+
+def test_any_mapping_of_inputs_serves():
+    model = encoder()
+    x = model.preprocess(TEXTS)
+    assert_array_equal(model.predict(UserDict(x), verbose=0), model.predict(x, verbose=0))
+    assert_array_equal(model(UserDict(x)), model(x))
 
 
 def test_long_texts_are_cut_to_the_context():

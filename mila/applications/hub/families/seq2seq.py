@@ -66,7 +66,7 @@ T5 = Family(
         "norm": "rms",
         "positions": "relative",
         "use_bias": False,
-        "attention_divisor": 1.0,
+        "attention_divisor": 1,
         "mlp_dropout": None,
         "final_dropout": None,
     },

@@ -187,6 +187,7 @@ _TIMM_DEPTHS = {
     152: [3, 8, 36, 3],
     200: [3, 24, 36, 3],
 }
+_TIMM_INERT = ("num_classes", "zero_init_last", "drop_rate", "drop_path_rate")
 _TIMM_STEMS = {None: [64], "c": [32, 32, 64], "d": [32, 32, 64], "s": [64, 64, 128], "t": [24, 32, 64]}
 
 
@@ -209,7 +210,8 @@ def _timm_design(architecture: str) -> Settings:
 
 
 def _read_timm(config: Config) -> Settings:
-    arguments = dict(config.get("model_args") or {})
+    arguments = {name: x for name, x in (config.get("model_args") or {}).items() if name not in _TIMM_INERT}
+    checks.one_of("The checkpoint", "model_args.global_pool", arguments.pop("global_pool", "avg"), ["avg"])
     channels = arguments.pop("in_chans", (config.entries.get("pretrained_cfg") or {}).get("input_size", [3])[0])
     checks.unsupported("The checkpoint", **{f"model_args.{name}": value for name, value in arguments.items()})
     config.asked |= {"num_classes", "label_names", "label_descriptions"}
