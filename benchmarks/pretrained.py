@@ -3,7 +3,7 @@
 
 finetune  an epoch of AdamW on MiniLM with a new head: 256 texts of mixed length, shuffled, in batches of 32
 embed     1,000 such texts to MiniLM's vectors. `transformers` sorts them by length, as sentence-transformers does
-load      a Llama of 1.2 billion bfloat16 weights from a local folder, until they are on the device
+load      a Llama of 1.2 billion bfloat16 weights from a local folder, on a CPU as float32. Then its first token
 """
 
 import argparse
@@ -12,6 +12,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -95,28 +96,26 @@ def peak_mb() -> float:
 
 
 def load_in_mila(folder: Path) -> Rows:
-    """The first load also opens the device."""
+    """The time includes opening the device."""
     import mila
 
-    def load(dtype: str) -> None:
-        mila.applications.from_pretrained(folder, dtype=dtype).weights[0].context.synchronize()
-
-    before = peak_mb()
-    first = seconds(lambda: load("bfloat16"))
-    size = (folder / "model.safetensors").stat().st_size / 2**20
-    grown = peak_mb() - before
-    yield {"first_s": first, "host_peak_of_size": grown / size, "to_float32_s": seconds(lambda: load("float32"))}
+    before, start = peak_mb(), time.perf_counter()
+    model = mila.applications.from_pretrained(folder, dtype="bfloat16" if GPU else "float32")
+    model.weights[0].context.synchronize()
+    loaded, size = time.perf_counter() - start, sum(weight.spec.nbytes for weight in model.weights) / 2**20
+    row = {"load_s": loaded, "host_peak_of_size": (peak_mb() - before) / size}
+    yield row | {"first_token_s": seconds(lambda: model.generate([1, 2, 3], 1, temperature=0))}
 
 
 def load_in_transformers(folder: Path) -> Rows:
-    """On the CPU its weights are a map of the file, which this reads once."""
-    from transformers import AutoModelForCausalLM
+    import torch
+    from transformers import LlamaForCausalLM
 
-    def load(dtype: str) -> None:
-        model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(DEVICE)
-        sum(weight.detach().max() for weight in model.parameters()).item()
-
-    yield {"first_s": seconds(lambda: load("bfloat16")), "to_float32_s": seconds(lambda: load("float32"))}
+    start = time.perf_counter()
+    model = LlamaForCausalLM.from_pretrained(folder, dtype="bfloat16" if GPU else "float32").to(DEVICE)
+    ids = torch.tensor([[1, 2, 3]], device=DEVICE)
+    loaded = time.perf_counter() - start
+    yield {"load_s": loaded, "first_token_s": seconds(lambda: model.generate(ids, max_new_tokens=1).tolist())}
 
 
 JOBS = {

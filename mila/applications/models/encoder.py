@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mila.applications.models.text import TextModel, real_steps
+from mila.applications.models.text import TextModel
 from mila.applications.transformer.encoder import Encoder
 from mila.applications.transformer.heads import Head
 from mila.applications.transformer.inputs import Tokens
@@ -28,12 +28,13 @@ class PretrainedEncoder(TextModel):
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         named = self._named(inputs, _INPUTS, mask)
         self._require_in_context(named["input_ids"])
-        states = self.backbone(named["input_ids"], real_steps(named), types=named.get("token_type_ids"))
+        states = self.backbone(named["input_ids"], self._real_tokens(named), types=named.get("token_type_ids"))
         return states if self.head is None else self.head(states)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
         """Where each token has an output, losses and later layers leave out the padding."""
-        return real_steps(inputs) if self.task in ("features", "token_classification") else None
+        is_by_token = self.task in ("features", "token_classification")
+        return self._real_tokens(self._named(inputs, _INPUTS, None)) if is_by_token else None
 
     def _packed_states(self, ids: Tensor, positions: Tensor, segments: Tensor) -> Any:
         return self.backbone(ids, segments=segments, positions=positions)

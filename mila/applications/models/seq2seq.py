@@ -81,7 +81,7 @@ class T5(Seq2Seq):
     _source_names = ("input_ids", "attention_mask")
 
     def _memory(self, source: Mapping[str, Tensor]) -> tuple[Tensor, Tensor | None]:
-        real = real_steps(source)
+        real = self._real_tokens(source)
         return self.encoder(self.token_embedding(source["input_ids"]), real), real
 
     def _packed_states(self, ids: Tensor, positions: Tensor, segments: Tensor) -> Any:

@@ -66,18 +66,18 @@ class TextModel(Pretrained[Style]):
             )
         return text.encode(self.tokenizer, self._files, texts, self.style.context_length, max_length)
 
-    def preprocess(
-        self, texts: Any, max_length: int | None = None, padding: str = "longest"
-    ) -> dict[str, NDArray[Any]]:
+    def preprocess(self, texts: Any, max_length: int | None = None, padding: str | bool = "longest") -> dict[str, Any]:
         """The inputs for a text, or for many texts or pairs. Each is cut to `max_length`, or to the model's limit.
 
         Rows are as long as the longest, or with `padding="max_length"` as that, so that all calls share one program.
+        `padding=False` gives lists of rows, for `utils.bucket_by_length`.
         """
-        if checks.one_of("preprocess", "padding", padding, ("longest", "max_length")) == "max_length":
+        if checks.one_of("preprocess", "padding", padding, ("longest", "max_length", True, False)) == "max_length":
             checks.integer("preprocess", "max_length", max_length)
         encodings = self._encoded(texts, max_length)
-        inputs = text.padded(self.tokenizer, self._files, encodings, max_length if padding == "max_length" else None)
-        return {name: array for name, array in inputs.items() if name != "token_type_ids" or self.style.token_types > 1}
+        length = max_length if padding == "max_length" else None
+        inputs = text.padded(self.tokenizer, self._files, encodings, length) if padding else text.unpadded(encodings)
+        return {name: rows for name, rows in inputs.items() if name != "token_type_ids" or self.style.token_types > 1}
 
     def embed(self, texts: Any, prompt: str | None = None) -> NDArray[Any]:
         """A float32 vector for a text, or a row for each of many, pooled as the sentence-transformers checkpoint says.
@@ -114,6 +114,13 @@ class TextModel(Pretrained[Style]):
             if name != "input_features" and (x.ndim != 2 or x.shape != like.shape):
                 raise ValueError(f"{self._owner} needs `{name}` of the ids' shape (batch, length), but got {x.shape}.")
         return named
+
+    def _real_tokens(self, named: Mapping[str, Tensor]) -> Tensor | None:
+        """For an encoder, which would attend to padding. Without a mask, that is the `pad_token`s that end a row."""
+        if "attention_mask" in named or self.style.pad_token is None:
+            return real_steps(named)
+        places = ops.arange(named["input_ids"].shape[1])
+        return places <= ops.max(places * ops.not_equal(named["input_ids"], self.style.pad_token), 1, keepdims=True)
 
     def _require_in_context(self, ids: Tensor) -> None:
         if ids.shape[1] > (self.style.context_length or ids.shape[1]):

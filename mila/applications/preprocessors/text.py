@@ -115,3 +115,8 @@ def padded(
         place = row, slice(start, start + len(encoding))
         ids[place], mask[place], types[place] = encoding.ids, encoding.attention_mask, encoding.type_ids
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+
+
+def unpadded(encodings: Sequence[Encoding]) -> dict[str, list[NDArray[np.int32]]]:
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    return {name: [np.array(getattr(row, field), "int32") for row in encodings] for name, field in fields.items()}

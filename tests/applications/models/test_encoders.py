@@ -15,6 +15,7 @@ LOSS = mila.losses.SparseCategoricalCrossentropy(from_logits=True)
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
+@pytest.mark.usefixtures("without_tf32")
 def test_padding_changes_no_result(family, device):
     model = encoder(family, task="classification", labels=["a", "b", "c"])
     alone = [model.predict_on_batch(model.preprocess(text))[0] for text in TEXTS]
@@ -22,6 +23,9 @@ def test_padding_changes_no_result(family, device):
     wide = model.preprocess(TEXTS, 15, padding="max_length")
     assert wide["input_ids"].shape == (3, 15)
     assert_allclose(model.predict_on_batch(wide), alone, atol=1e-5)
+    assert_allclose(model.predict_on_batch(wide["input_ids"]), alone, atol=1e-5)
+    buckets = mila.utils.bucket_by_length(model.preprocess(TEXTS, padding=False), batch_size=2)
+    assert_allclose(model.predict(buckets, verbose=0), alone, atol=1e-5)
 
 
 def test_any_mapping_of_inputs_serves():
