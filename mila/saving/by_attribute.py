@@ -66,6 +66,10 @@ class Stores:
     def unread(self) -> list[str]:
         return [path for path, name in self._unread.items() if len(self._root[name])]
 
+    def has_further_rescaling(self, owners: Owners) -> bool:
+        """Whether some model had more `Rescaling` layers when it was saved than the one or more that it has now."""
+        return any(re.search(r"rescaling_\d+$", path) and path.rpartition("_")[0] in owners for path in self._unread)
+
     def starts_with_count(self, path: str) -> bool:
         """As an optimizer's variables do, with its steps."""
         first = self._root[self._unread[path]].get("0")

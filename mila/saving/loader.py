@@ -89,6 +89,12 @@ class Loader:
             # Version 1 did not describe a layer that was attached to a finished model, and opened without it.
             self.restoration.skip_mismatch |= self.purpose is Purpose.MODEL and self.source.origin.format_version == 1
             self.restoration.mismatch(f"The model has no layer for the weights at {', '.join(unread)}.", skipped="")
+        if self.stores.has_further_rescaling(owners):
+            self.restoration.mismatch(
+                "The weights were trained behind one more `Rescaling` than the model has. An EfficientNet has that "
+                'layer only if it is made with `weights="imagenet"`, or with such a file as `weights`.',
+                skipped="",
+            )
         return owners
 
     def _is_layer(self, path: str, owners: Owners) -> bool:

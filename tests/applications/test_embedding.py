@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
+import mila
 from mila.applications import embedding, from_pretrained
 from tests.applications.tiny import encoder, with_tokenizer
 
@@ -72,7 +73,8 @@ def test_all_steps_of_a_checkpoint_survive_saving(tmp_path):
         "config_sentence_transformers.json": {"prompts": {"query": "q "}, "default_prompt_name": "query"},
     }
     with_modules(tmp_path, files, ("Pooling", "Dense", "Normalize")).save_pretrained(tmp_path / "again")
-    model = from_pretrained(tmp_path / "again")
+    from_pretrained(tmp_path / "again").save(tmp_path / "model.h5")
+    model = mila.models.load_model(tmp_path / "model.h5")
     for prompt, seen in [(None, "q a b"), ("", "a b c")]:
         vector = np.tanh(kernel @ states_of(model, seen).mean(0) + bias)
         assert_allclose(model.embed("A B C D", prompt), vector / np.linalg.norm(vector), atol=1e-5)

@@ -43,10 +43,13 @@ class TextModel(Pretrained[Style]):
         vars(self)["_tokenizer"] = tokenizer
 
     def _take_files(self, files: Files) -> None:
-        super()._take_files(files)
-        self._checksum_as_read = None
-        if not files.keys().isdisjoint(text.FILES):
+        """It keeps its tokenizer unless the files have one."""
+        if files.keys().isdisjoint(text.FILES):
+            files = {name: content for name, content in self._files.items() if name in text.FILES} | dict(files)
+        else:
             vars(self).pop("_tokenizer", None)
+            self._checksum_as_read = None
+        super()._take_files(files)
 
     def _current_files(self) -> Files:
         """The tokenizer's are written as they came, unless it was changed or replaced."""

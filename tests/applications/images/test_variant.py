@@ -83,6 +83,8 @@ def test_efficientnet_rescales_twice_for_the_published_weights_and_those_that_co
     for model, name in ((fresh, "a.weights.h5"), (trained, "b.weights.h5"), (trained, "c.h5")):
         (model.save_weights if "weights" in name else model.save)(tmp_path / name)
         assert rescalings(made(tmp_path / name)) == rescalings(model)
+    with pytest.raises(ValueError, match="one more `Rescaling`"):
+        fresh.load_weights(tmp_path / "b.weights.h5")
 
 
 @pytest.mark.parametrize(
@@ -147,3 +149,15 @@ def test_it_learns_and_is_saved(device, tmp_path, suffix):
     loaded = mila.saving.load_model(tmp_path / f"model{suffix}")
     assert_same_weights(loaded, model)
     assert_array_equal(loaded.predict_on_batch(IMAGES), model.predict_on_batch(IMAGES))
+
+
+def test_a_model_from_a_file_draws_nothing_and_learns(tmp_path, monkeypatch, device):
+    options = {"input_shape": (32, 32, 3), "classes": 2, "alpha": 0.25}
+    applications.MobileNet(weights=None, **options).save_weights(tmp_path / "a.weights.h5")
+    with monkeypatch.context() as patch:
+        patch.setattr(mila.initializers.Initializer, "__call__", lambda *_, **__: pytest.fail("A weight was drawn."))
+        model = applications.MobileNet(weights=tmp_path / "a.weights.h5", **options)
+    model.compile("adam", "sparse_categorical_crossentropy")
+    x = np.random.default_rng(0).normal(size=(16, 32, 32, 3))
+    losses = model.fit(x, np.arange(16) % 2, epochs=20, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] / 2
