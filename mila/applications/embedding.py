@@ -1,5 +1,6 @@
 """A vector for each text, as sentence-transformers makes it. Texts are packed into rows, so none is padded."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -33,6 +34,7 @@ _POOLINGS: dict[str, Callable[[Array], Array]] = {
     "lasttoken": lambda states: states[-1],
 }
 """In the order in which several are joined."""
+_AROUND_A_MODE = re.compile("^pooling_mode_|_tokens?$")
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"Identity": np.asarray, "Tanh": np.tanh}
 
 
@@ -94,21 +96,13 @@ class Recipe:
         config = settings(files, name)
         if self._prompt and not config.get("include_prompt", True):
             raise ValueError(f"The checkpoint's {name} has include_prompt=False, which mila does not support.")
-        switches = [
-            key.removeprefix("pooling_mode_")
-            for key, is_on in config.items()
-            if key.startswith("pooling_mode_") and is_on
-        ]
-        named = np.atleast_1d(config.get("pooling_mode") or switches).tolist()
-        modes = [
-            checks.one_of(name, "pooling_mode", mode.removesuffix("_tokens").removesuffix("_token"), _POOLINGS)
-            for mode in named
-        ]
+        named = config.get("pooling_mode")
+        switches = [key for key, is_on in config.items() if key.startswith("pooling_mode_") and is_on]
+        spelled = np.atleast_1d(named or switches).tolist()
+        modes = [checks.one_of(name, "pooling_mode", _AROUND_A_MODE.sub("", str(mode)), _POOLINGS) for mode in spelled]
         if not modes:
             raise damaged(name, "it is missing, or names no pooling")
-        return [
-            _POOLINGS[mode] for mode in (modes if config.get("pooling_mode") else filter(modes.__contains__, _POOLINGS))
-        ]
+        return [_POOLINGS[mode] for mode in (modes if named else sorted(modes, key=list(_POOLINGS).index))]
 
     def prepared(self, row: list[str]) -> list[str]:
         texts = [(self._prompt + row[0]).strip(), *map(str.strip, row[1:])]

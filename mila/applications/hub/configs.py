@@ -1,22 +1,13 @@
-"""config.json: from its keys to a family, a task and settings, and back."""
+"""config.json: from its keys to a family and settings, and back."""
 
 import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from mila import checks, registry
+from mila import registry
 from mila.applications.hub.families import FAMILIES
 from mila.applications.hub.family import Config, Family, Json, Settings
 
-MOST_LABELS = 1 << 22
-_TASKS = {
-    "generation": "ForCausalLM|LMHeadModel|ForConditionalGeneration",
-    "classification": "For(Sequence|Image)Classification",
-    "token_classification": "ForTokenClassification",
-    "question_answering": "ForQuestionAnswering",
-    "features": "Model|ForMaskedLM|ForPreTraining",
-}
-"""By how an architecture's name ends."""
 _OF_THE_FILE = (
     "_.*",
     "(torch_)?dtype",
@@ -81,40 +72,10 @@ def family_of(config: Config) -> str:
     if not fitting:
         known = ", ".join(sorted({family.model_type for family in FAMILIES.values()}))
         raise ValueError(f"The checkpoint has model_type={stated!r}, but mila knows only {known}.")
-    architecture = _architecture(config)
-    exact = (
-        name for name in fitting if any(task.architecture == architecture for task in FAMILIES[name].tasks.values())
-    )
-    return next(exact, fitting[0])
-
-
-def _architecture(config: Config) -> str | None:
-    listed = config.entries.get("architectures")
-    return str(listed[0]) if isinstance(listed, list) and listed else None
-
-
-def task_of(config: Config, family: Family) -> str | None:
-    """None for a head that mila does not have."""
-    if config.entries.get("num_classes") == 0:
-        return "features"
-    if (architecture := _architecture(config)) is None:
-        return next(iter(family.tasks))
-    task = next((task for task, ending in _TASKS.items() if re.search(f"({ending})$", architecture)), None)
-    return task if task in family.tasks else None
-
-
-def labels_of(config: Config) -> list[str]:
-    names = config.entries.get("id2label") or dict(enumerate(config.get("label_names") or ()))
-    if not names:
-        return numbered_labels(config.get("num_classes") or config.get("num_labels", 2))
-    by_number = {str(number): str(name) for number, name in names.items()} if isinstance(names, dict) else {}
-    if not by_number or by_number.keys() != set(map(str, range(len(names)))):
-        raise ValueError(f"The config's `id2label` must name the labels from 0 on, but is {names!r:.80}.")
-    return [by_number[str(number)] for number in range(len(names))]
-
-
-def numbered_labels(count: int) -> list[str]:
-    return [f"LABEL_{n}" for n in range(checks.integer("from_pretrained", "num_labels", count, most=MOST_LABELS))]
+    for name in fitting:
+        if any(task.architecture == config.architecture for task in FAMILIES[name].tasks.values()):
+            return name
+    return fitting[0]
 
 
 def settings_of(config: Config, family: Family, ignore: Collection[str]) -> Settings:

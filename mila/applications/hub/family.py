@@ -26,6 +26,12 @@ class Config:
         self.asked.add(key)
         return self.entries.get(key, default)
 
+    @property
+    def architecture(self) -> str | None:
+        """The class of `transformers` that wrote it."""
+        listed = self.entries.get("architectures")
+        return str(listed[0]) if isinstance(listed, list) and listed else None
+
 
 class Rule(NamedTuple):
     """Settings that take more than a change of name. Reading an empty config gives all of them."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mila import allowance, checks, registry
-from mila.applications.hub import configs, layout, weights
+from mila import allowance, registry
+from mila.applications.hub import configs, layout, tasks, weights
 from mila.applications.hub.checkpoint import CONFIG, GENERATION, SPARE, Checkpoint, tensors_in
 from mila.applications.hub.families import FAMILIES
 from mila.applications.hub.family import Config, Family, Settings
@@ -20,7 +20,6 @@ from mila.saving.writing import PathLike
 if TYPE_CHECKING:
     from mila.applications.models.pretrained import Pretrained
 
-_LABELLED = ("classification", "token_classification")
 _STEPS_A_TENSOR = 500
 
 
@@ -56,7 +55,8 @@ def load(
     settings = _overridden(
         configs.settings_of(config, family, [ignore] if isinstance(ignore, str) else ignore), keywords
     )
-    task, labels, is_new_head = _head(config, family, task, _labels(num_labels, labels))
+    if_headless = cls._task_if_headless if cls else "features"
+    task, labels, is_new_head = tasks.head_for(config, family, task, num_labels, labels, if_headless)
 
     paths = checkpoint.weight_files()
     tensors = weights.by_plain_names(tensors_in(paths), family)
@@ -83,42 +83,10 @@ def load(
 
 
 def _overridden(settings: Settings, keywords: Settings) -> Settings:
-    """A new `dropout` also replaces the rates that the checkpoint has of its own, but turns none on."""
+    """A new `dropout` also replaces the rates that the checkpoint has of its own, unless they are zero."""
     if "dropout" in keywords:
         settings |= {name: None for name, rate in settings.items() if name.endswith("_dropout") and rate}
     return settings | keywords
-
-
-def _labels(count: int | None, names: Sequence[str] | None) -> list[str] | int | None:
-    if names is None:
-        return None if count is None else checks.integer("from_pretrained", "num_labels", count)
-    if isinstance(names, str) or count not in (None, len(names)):
-        raise ValueError(f"`labels` must be a list of {count or 'the'} classes' names, but is {names!r:.80}.")
-    return list(map(str, names))
-
-
-def _head(config: Config, family: Family, task: str | None, wanted: list[str] | int | None) -> tuple[str, Any, bool]:
-    """The task, its labels, and whether the head is another than the checkpoint's. One that fits is kept."""
-    stated = configs.task_of(config, family)
-    if task is None:
-        task = stated if wanted is None or stated in _LABELLED else "classification"
-    if task is None:
-        raise ValueError(
-            f"mila does not have the head of {config.entries['architectures']}. "
-            f"Load the rest with a `task`: {' or '.join(map(repr, family.tasks))}."
-        )
-    checks.one_of(family.model_type, "task", task, family.tasks)
-    if task not in _LABELLED:
-        if wanted is not None:
-            raise ValueError(f"The task {task!r} has no labels. Leave out `num_labels` and `labels`.")
-        return task, None, task != stated
-    present = configs.labels_of(config) if task == stated else []
-    if wanted is None and not present:
-        raise ValueError(f"The checkpoint has no head for {task!r}. Say how many classes a new one has: `num_labels`.")
-    if wanted in (None, len(present)):
-        return task, present, False
-    names = wanted if isinstance(wanted, list) else configs.numbered_labels(wanted or 0)
-    return task, names, len(names) != len(present)
 
 
 def _settle_tie(tensors: dict[str, Stored], family: Family, settings: Settings, is_chosen: bool) -> None:
@@ -137,9 +105,11 @@ def _settle_tie(tensors: dict[str, Stored], family: Family, settings: Settings, 
 
 def _new_layers(model: "Pretrained[Any]", places: Sequence[layout.Place], tensors: Collection[str]) -> set[Layer]:
     """The head's last layer, and those before it that the checkpoint lacks."""
-    *earlier, last = [None] if model.head is None else model.head._flatten_layers()
+    if model.head is None:
+        return set()
+    *earlier, last = model.head._flatten_layers()
     lacking = {place.holder for place in places if place.name not in tensors}
-    return {layer for layer in [*lacking.intersection(earlier), last] if layer is not None}
+    return {last} | {layer for layer in earlier if layer in lacking}
 
 
 def _require_known(unused: Collection[str], family: Family, is_new_head: bool) -> None:

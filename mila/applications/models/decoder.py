@@ -33,6 +33,7 @@ class PretrainedDecoder(TextModel):
     stop_tokens: Sequence[int]
     encoder: Encoder | None = None
     _decodings: Decodings
+    _task_if_headless = "generation"
 
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self.style

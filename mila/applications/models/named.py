@@ -1,22 +1,13 @@
 """The decoders that can also be made afresh, from their sizes."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from mila import checks
 from mila.applications.models.decoder import PretrainedDecoder
-from mila.saving.writing import PathLike
 
 
-class _Named(PretrainedDecoder):
-    @classmethod
-    def from_pretrained(cls, name_or_folder: PathLike, **keywords: Any) -> Self:
-        """As `applications.from_pretrained`, but it gives a model that writes unless the keywords ask for another."""
-        task = {} if keywords.keys() & {"num_labels", "labels"} else {"task": "generation"}
-        return super().from_pretrained(name_or_folder, **task | keywords)
-
-
-class GPT2(_Named):
+class GPT2(PretrainedDecoder):
     """A transformer with learned positions, LayerNorm and GELU. The defaults are those of the 124M model.
 
     `attention_dropout` and `embedding_dropout` follow `dropout` unless they are given.
@@ -50,7 +41,7 @@ class GPT2(_Named):
         )
 
 
-class Llama(_Named):
+class Llama(PretrainedDecoder):
     """A transformer with rotary positions, RMSNorm, grouped-query attention and SwiGLU. `dropout` acts on attention.
 
     `rope_scaling` is written as in a Hugging Face config, with the `rope_type` "linear", "llama3" or "yarn".

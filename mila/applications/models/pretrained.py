@@ -25,6 +25,8 @@ class Pretrained(Model, Generic[S]):
     family: str
     head: Layer | None
     _kind_of_style: ClassVar[type[Any]]
+    _task_if_headless: ClassVar[str] = "features"
+    """For `from_pretrained` of this class."""
 
     def __init__(
         self, *, family: str | None = None, task: str | None = None, labels: Sequence[str] | None = None, **kwargs: Any

@@ -41,6 +41,9 @@ class TextModel(Pretrained[Style]):
     @tokenizer.setter
     def tokenizer(self, tokenizer: Any) -> None:
         vars(self)["_tokenizer"] = tokenizer
+        if tokenizer is None:
+            self._files = {name: content for name, content in self._files.items() if name not in text.FILES}
+            self._checksum_as_read = None
 
     def _take_files(self, files: Files) -> None:
         """It keeps its tokenizer unless the files have one."""
@@ -53,10 +56,8 @@ class TextModel(Pretrained[Style]):
 
     def _current_files(self) -> Files:
         """The tokenizer's are written as they came, unless it was changed or replaced."""
-        if "_tokenizer" not in vars(self):
+        if vars(self).get("_tokenizer") is None:
             return self._files
-        if self.tokenizer is None:
-            return {name: content for name, content in self._files.items() if name not in text.FILES}
         content = self.tokenizer.to_str().encode()
         if zlib.crc32(content) == self._checksum_as_read:
             return self._files

@@ -16,7 +16,8 @@ Encoding: TypeAlias = Any
 """A `tokenizers.Encoding`."""
 
 _DESCRIBING = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
-FILES = (*_DESCRIBING, "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "chat_template.jinja")
+_PASSED_ON = ("chat_template.jinja", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+FILES = (*_DESCRIBING, "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", *_PASSED_ON)
 _UNLIMITED = 2**31
 """transformers writes 1e30 for a length without a limit."""
 

@@ -11,6 +11,7 @@ from mila.applications import GPT2, Llama, PretrainedResNet, from_pretrained
 from mila.applications.hub import tensors
 from mila.applications.hub.families import FAMILIES
 from mila.applications.hub.family import Config
+from mila.applications.preprocessors import text
 from tests.applications.tiny import IDS, edit_config, edit_tensors, encoder, logits, tiny
 
 POOLER = {
@@ -85,6 +86,8 @@ def test_a_decoder_changes_its_head(tmp_path):
     assert logits(classifier).shape == (2, 4)
     with pytest.raises(ValueError, match="task='generation'"):
         classifier.generate([1])
+    classifier.save_pretrained(tmp_path / "classifier")
+    assert_array_equal(logits(Llama.from_pretrained(tmp_path / "classifier")), logits(classifier))
     from_pretrained(tmp_path, task="features").save_pretrained(tmp_path / "bare")
     with pytest.raises(ValueError, match=r"no tensor 'lm_head\.weight'"):
         Llama.from_pretrained(tmp_path / "bare")
@@ -93,6 +96,19 @@ def test_a_decoder_changes_its_head(tmp_path):
     edit_config(tmp_path, architectures=["GPT2Model"])
     assert logits(from_pretrained(tmp_path)).shape[-1] == 24
     assert_array_equal(logits(GPT2.from_pretrained(tmp_path)), logits(tiny()))
+
+
+def test_a_tokenizer_that_mila_cannot_read_is_passed_on(base, tmp_path):
+    for name in text.FILES:
+        (base / name).unlink(missing_ok=True)
+    (base / "spiece.model").write_bytes(b"pieces")
+    model = from_pretrained(base)
+    assert model.tokenizer is None
+    model.save_pretrained(tmp_path / "again")
+    assert (tmp_path / "again/spiece.model").read_bytes() == b"pieces"
+    model.tokenizer = None
+    model.save_pretrained(tmp_path / "without")
+    assert not (tmp_path / "without/spiece.model").exists()
 
 
 def test_a_tied_table_may_be_stored_as_the_head(tmp_path):
@@ -118,6 +134,7 @@ def test_a_tied_table_may_be_stored_as_the_head(tmp_path):
         ({}, {"task": "classification"}, "`num_labels`"),
         ({}, {"task": "features", "num_labels": 2}, "has no labels"),
         ({}, {"num_labels": 0}, "num_labels=0"),
+        ({}, {"labels": []}, "classes' names"),
         ({}, {"num_labels": 3, "labels": ["a"]}, "list of 3"),
         ({}, {"patch_size": 4}, "no argument named 'patch_size'"),
     ],
