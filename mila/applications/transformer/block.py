@@ -90,7 +90,8 @@ class Block(Layer):
     def _cross_attention(self, last: float) -> CrossAttention:
         return CrossAttention(name="cross_attention", **self._attention_settings(last))
 
-    def call(self, x: Tensor, sight: Sight | None = None) -> Any:
+    def call(self, x: Tensor, sight: Sight | None = None, only_first: bool = False) -> Any:
+        """With `only_first` it gives (B, 1, width), which spares the other steps' MLP."""
         sight = sight or Sight()
         among = {"positions": sight.positions, "segments": sight.segments, "attention_mask": sight.mask}
         attend = partial(self.attention, cache=sight.cache, **among)
@@ -100,7 +101,7 @@ class Block(Layer):
                 self.cross_attention, memory=sight.memory, cache=sight.cache, attention_mask=sight.memory_mask
             )
             x = self._added(x, recall, self.cross_norm)
-        return self._added(x, self._mlp, self.mlp_norm, self.mlp_output_norm, self.mlp_gain)
+        return self._added(x[:, :1] if only_first else x, self._mlp, self.mlp_norm, self.mlp_output_norm, self.mlp_gain)
 
     def _added(
         self,

@@ -30,13 +30,18 @@ class Encoder(Layer):
         self.final_drop = parts.dropout(style.final_dropout, "final_dropout")
 
     def call(
-        self, inputs: Tensor, real: Tensor | None = None, segments: Tensor | None = None, **embedded_with: Any
+        self,
+        inputs: Tensor,
+        real: Tensor | None = None,
+        segments: Tensor | None = None,
+        only_first: bool = False,
+        **embedded_with: Any,
     ) -> Any:
-        """`real` (B, T) says which steps are no padding."""
+        """`real` (B, T) says which steps are no padding. With `only_first`, it gives the first step alone."""
         x = self.drop(inputs if self.embeddings is None else self.embeddings(inputs, **embedded_with))
         length = x.shape[1]
         mask = None if self.distance_bias is None else self.distance_bias(ops.arange(length)[None], length)
         sight = Sight(segments=segments, mask=mask if real is None else narrowed(mask, real[:, None, None]))
         for block in self.blocks:
-            x = block(x, sight)
+            x = block(x, sight, only_first and block is self.blocks[-1])
         return self.final_drop(x if self.final_norm is None else self.final_norm(x))

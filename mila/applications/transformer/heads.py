@@ -24,9 +24,13 @@ class Head(Layer):
         width = 2 * style.width if self._pools and style.pooling == "first_and_mean" else style.width
         self.logits = parts.dense("logits", self._count, width=width)
 
+    @property
+    def reads_only_first(self) -> bool:
+        return self._pools and self._parts.style.pooling != "first_and_mean"
+
     def call(self, x: Tensor) -> Any:
-        if self._pools and self._parts.style.pooling == "first_and_mean":
-            x = ops.concatenate([x[:, 0], ops.mean(x[:, 1:], axis=1)], axis=-1)
-        elif self._pools:
+        if self.reads_only_first:
             x = x[:, 0]
+        elif self._pools:
+            x = ops.concatenate([x[:, 0], ops.mean(x[:, 1:], axis=1)], axis=-1)
         return self.logits(self.drop(x if self.hidden is None else self.hidden(x)))

@@ -28,6 +28,15 @@ def test_padding_changes_no_result(family, device):
     assert_allclose(model.predict(buckets, verbose=0), alone, atol=1e-5)
 
 
+@pytest.mark.usefixtures("without_tf32")
+def test_a_classifier_is_its_head_on_its_backbone(device):
+    model = encoder(task="classification", labels=["a", "b", "c"])
+    ids = model.preprocess(TEXTS[0])["input_ids"]
+    assert_allclose(model.predict_on_batch(ids), model.head(model.backbone(ids)), atol=1e-5)
+    model.head = mila.layers.GlobalAveragePooling1D()
+    assert_allclose(model.predict_on_batch(ids), model.backbone(ids).numpy().mean(1), atol=1e-5)
+
+
 def test_any_mapping_of_inputs_serves():
     model = encoder()
     x = model.preprocess(TEXTS)
