@@ -249,9 +249,11 @@ def test_adapters_learn_in_16_bits(case, dtype, tmp_path, device):
     model = from_pretrained(tmp_path, dtype=dtype)
     start = model.predict(x, verbose=0)
     assert_close(start, theirs(peer, case.inputs), case.inputs, 0.05)
+    mila.utils.set_random_seed(0)
     model.enable_lora(2, targets="*_conv" if "ResNet" in case.architecture else None)
     model.compile(mila.optimizers.Adam(3e-3), "mse")
-    losses = model.fit(x, np.zeros(start.shape, "float32"), epochs=8, verbose=0).history["loss"]
+    # A target nearer to zero would shrink the outputs' range, by which errors are measured, and not the rounding.
+    losses = model.fit(x, 2 * np.asarray(start, "float32"), epochs=8, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     model.save_pretrained(tmp_path / "merged")
     assert_close(
