@@ -128,13 +128,13 @@ def _slid_over(node: Node, slot: int, axis: int) -> Fate | None:
 
 
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys(("copy", "stop_gradient", "gate", "custom_gradient", "encoder"), _in_place),
+    **dict.fromkeys(("copy", "stop_gradient", "gate", "custom_gradient", "encoder", "scaled_columns"), _in_place),
     **dict.fromkeys(("relu", "gelu", "gated", "silu", "softplus"), _in_place),
     **dict.fromkeys(
         ("concatenate", "split", "softmax", "normalized_exponentials", "layer_norm", "argsort"), _along(Sees.OTHERS)
     ),
     **dict.fromkeys(("window", "pad"), _windowed),
-    **dict.fromkeys(("linear", "cross_entropy", "softmax_cross_entropy"), _row_by_row),
+    **dict.fromkeys(("linear", "scaled_linear", "cross_entropy", "softmax_cross_entropy"), _row_by_row),
     **dict.fromkeys(("convolution", "convolution_transpose", "pool"), _slid_over),
     "fourier": _along(Sees.OTHERS),
     "cumsum": _along(Sees.EARLIER),

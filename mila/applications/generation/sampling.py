@@ -16,6 +16,8 @@ class Sampling:
     top_k: int | None
     top_p: float | None
     seed: seeds.Seed
+    min_p: float | None = None
+    repetition_penalty: float = 1.0
 
     def __post_init__(self) -> None:
         checks.number("generate", "temperature", self.temperature)

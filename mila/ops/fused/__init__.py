@@ -5,6 +5,7 @@ from mila.ops.fused.attention import multi_head_attention
 from mila.ops.fused.losses import cross_entropy, softmax_cross_entropy
 from mila.ops.fused.normalization import layer_norm
 from mila.ops.fused.products import encoder, linear, matmul_bias_gelu, matmul_bias_relu
+from mila.ops.fused.quantized import scaled_columns, scaled_linear
 from mila.ops.fused.updates import adamw
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "multi_head_attention",
     "relu",
     "residual",
+    "scaled_columns",
+    "scaled_linear",
     "softmax",
     "softmax_cross_entropy",
 ]
