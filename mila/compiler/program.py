@@ -11,7 +11,7 @@ from mila.compiler.arena import Arena
 from mila.compiler.feed import Feed
 from mila.compiler.plan import Home
 from mila.compiler.routine import Routine
-from mila.graph import Graph, Node, Tensor
+from mila.graph import Graph, Node, Tensor, changes
 from mila.graph.control.nodes import all_nodes
 from mila.graph.storage import recall
 
@@ -103,6 +103,7 @@ class Program(Routine):
     def _recording(self, source: "Feed | Program") -> Recording:
         self._settle()
         recall(self.graph.writes)
+        changes.announce(self.graph.writes)
         recording = self._recordings.get(source)
         if recording is None:
             recording = self._recordings[source] = self.context.record(lambda: self._enqueue(source))

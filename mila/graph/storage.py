@@ -24,9 +24,9 @@ class Storage:
 
     _held: NDArray[Any] | Buffer | Callable[[], NDArray[Any]]
 
-    def __init__(self, first: NDArray[Any] | Callable[[], NDArray[Any]], spec: Spec | None = None) -> None:
+    def __init__(self, first: NDArray[Any] | Buffer | Callable[[], NDArray[Any]], spec: Spec | None = None) -> None:
         """A function in place of the first value needs a `spec`. It is called only if that value is ever read."""
-        self._held = first if callable(first) else np.array(first, order="C")
+        self._held = first if callable(first) or isinstance(first, Buffer) else np.array(first, order="C")
         self.spec = spec or Spec(self._place.shape, dtypes.standardize(self._place.dtype))
 
     @property

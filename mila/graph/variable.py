@@ -15,7 +15,7 @@ from mila import allowance, dtypes, naming, watching
 from mila.ambient import setting
 from mila.backend.core import Buffer, DeviceContext, Spec
 from mila.backend.policy import get_context
-from mila.graph import elementwise, faults, primitives, sharing
+from mila.graph import changes, elementwise, faults, primitives, sharing
 from mila.graph.arrays import host_array
 from mila.graph.operators import PUBLIC_OPS, Readable, TensorLike
 from mila.graph.scope import eagerly, scope
@@ -30,8 +30,8 @@ _waiting: ContextVar[list[tuple[Variable, DeviceContext]] | None] = ContextVar("
 class Variable(Readable):
     """A mutable tensor. It stays on the host until it is first used, and from then on stays on that device.
 
-    `initializer` is the first value, or a function of `shape` and `dtype` that gives it. With `autocast`, a layer's
-    `call` sees a float variable in the layer's compute dtype.
+    `initializer` is the first value, or a function of `shape` and `dtype` that gives it, or memory to take as
+    it is. With `autocast`, a layer's `call` sees a float variable in the layer's compute dtype.
     """
 
     FOLLOWED = ("trainable", "regularizer", "constraint")
@@ -43,7 +43,7 @@ class Variable(Readable):
 
     def __init__(
         self,
-        initializer: Callable[..., TensorLike] | TensorLike,
+        initializer: Callable[..., TensorLike] | TensorLike | Buffer,
         shape: tuple[int, ...] | None = None,
         dtype: dtypes.DTypeLike = None,
         trainable: bool = True,
@@ -66,7 +66,7 @@ class Variable(Readable):
             self._storage = Storage(first, wanted)
             waiting.append((self, get_context()))
         else:
-            self._storage = Storage(first())
+            self._storage = Storage(initializer if isinstance(initializer, Buffer) else first())
         self.spec = self._storage.spec
         self.shape: tuple[int, ...] = self.spec.shape
         self.trainable = trainable
@@ -128,12 +128,13 @@ class Variable(Readable):
     def commit(self, value: Tensor | NDArray[Any]) -> None:
         """Makes `value` the current version, whatever branch this is, and leaves the narrow copy to the caller."""
         assert value.shape == self.shape
-        if not isinstance(value, Tensor):
-            self._storage.store(value)
-        elif scope.trace is not None:
-            scope.trace.write(self, primitives.as_dtype(value, self.spec.dtype))
-        else:
-            self._storage.store(primitives.as_dtype(value, self.spec.dtype))
+        if isinstance(value, Tensor):
+            value = primitives.as_dtype(value, self.spec.dtype)
+            if scope.trace is not None:
+                scope.trace.write(self, value)
+                return
+        changes.announce([self])
+        self._storage.store(value)
 
     def assign(self, value: TensorLike) -> Variable:
         """Sets the value. In a traced function, later reads see it, and it is stored when the function ends."""
@@ -157,6 +158,7 @@ class Variable(Readable):
 
     def assign_block(self, corner: tuple[int, ...], block: NDArray[Any], context: DeviceContext) -> None:
         """Sets the part that starts at `corner`. A blank variable goes to `context`, and must be set all over."""
+        changes.announce([self])
         self._storage.store_block(context, corner, block)
         if self.narrow is not None:
             self.narrow.assign_block(corner, block, context)

@@ -16,7 +16,7 @@ from mila.backend.core import round_up
 from mila.backend.cuda.codegen import compiler
 from mila.backend.cuda.runtime import context, cublas, cudnn, kernel, memory, queue
 from mila.ops import fused
-from tests.backend import test_attention, test_fused, test_structured
+from tests.backend import test_attention, test_decoding, test_fused, test_quantized, test_structured
 
 ARCHITECTURES = {75: 64 << 10, 90: 227 << 10}
 AROUND_CUDNN_ATTENTION = {"mask_to_bias", "find_first_keys", "blank_blind_queries"}
@@ -125,6 +125,12 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
         for dtype in ("float32", narrow):
             for case in (*test_fused.CASES, *test_attention.CASES):
                 test_fused.value_and_gradients(case, *case.tensors(dtype))
+            for case in test_decoding.CASES[:12]:
+                case.run(*case.tensors(dtype))
+            for coding in test_quantized.CODINGS[2:5]:
+                test_quantized.look_up(coding, [0], dtype)
+                for rows in test_quantized.ROWS[2:]:
+                    test_quantized.run_product(coding, rows, dtype)
             for case in test_structured.CASES:
                 if case.halves or dtype == "float32":
                     case.run(case.inputs(dtype), dtype)
@@ -133,6 +139,7 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
         for dtype in (narrow, "float32", "float64", "int8", "uint8", "int32", "int64"):
             longest = ops.cast(np.ones((2, 20_000), "float32"), dtype)
             mila.graph.primitives.cumsum(longest, axis=1), mila.graph.primitives.argmax(longest, axis=1)
+        fused.cutoff(*test_decoding.cutoff_inputs(7, True, 3))
         mila.mixed_precision.set_dtype_policy(f"mixed_{narrow}")
         training_step()
         mila.jit(lambda x: ops.scan(lambda total, row: (total + row, total), x[0], x))(np.ones((300, 3), "float32"))

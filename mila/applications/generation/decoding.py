@@ -1,17 +1,22 @@
-"""The two programs of generation: one reads the prompts, and the other adds a token to each row."""
+"""The two programs of generation: one reads a chunk of the prompts, and the other adds a token to each row.
+
+Neither depends on a prompt's length, so a new length waits for no compiler.
+"""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import ops
+from mila import dtypes, ops
 from mila.applications.generation.sampling import Sampler, Sampling
-from mila.compiler.function import Function
+from mila.compiler.function import Compiled, Function
 from mila.graph import Tensor, Variable
+from mila.graph.changes import Watch
 from mila.graph.variable import context_for
 from mila.layers.language.cache import Cache
 
@@ -20,65 +25,89 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = Mapping[str, NDArray[Any]]
 """The inputs of the model's encoder, if it has one."""
+Rows: TypeAlias = Sequence[Sequence[int]]
 
 _KEPT = 3
-_LEAST_CAPACITY = 64
+_LEAST_CAPACITY, _LEAST_CHUNK = 64, 16
+_ROOMY_BYTES = 1 << 30
 
 
 class Decoding:
     """Continues `batch` prompts up to `capacity` positions. All that passes between its steps stays on the device."""
 
     def __init__(self, model: "PretrainedDecoder", batch: int, capacity: int) -> None:
-        self._model, self._capacity = model, capacity
+        self._model, self.capacity = model, capacity
         self._store: dict[Hashable, Variable] = {}
         self._latest, self._positions = (Variable(0, (batch, 1), "int32", trainable=False) for _ in range(2))
-        self._sampler = Sampler()
+        self._sampler = Sampler(batch, model.style.vocabulary_size or 0)
         context = context_for(model.weights)
-        self._read_prompts, self._step = Function(self._prompt_pass, context), Function(self._token_pass, context)
+        self._read_chunk, self._step = Function(self._chunk_pass, context), Function(self._token_pass, context)
+        self._chunk = min(max(context.product_rows // batch, _LEAST_CHUNK), capacity)
+        self._held: Rows = []
+        """The tokens whose keys and values are in the store, while `_reader` and its weights stay as they were."""
+        self._reader: tuple[Compiled, Watch] | None = None
 
-    def run(self, prompts: Sequence[Sequence[int]], source: Source, sampling: Sampling) -> Iterator[NDArray[Any]]:
+    def run(self, prompts: Rows, source: Source, sampling: Sampling) -> Iterator[NDArray[Any]]:
         """The next id of every row, again and again. The caller must stop before the longest row passes `capacity`."""
-        choice = self._sampler.start(sampling)
-        yield self._read_prompts(*self._padded(prompts), dict(source), **choice).numpy()[:, 0]
-        step = self._step.prepare(**choice)[0].program
+        self._start(prompts)
+        choice = self._sampler.start(sampling, prompts)
+        if source:
+            yield self._step(None, dict(source), **choice).numpy()[:, 0]
+        step = self._step.prepare(None, {}, **choice)[0].program
         while True:
             yield step.run_to_host([])[0][:, 0]
 
-    def logits_after(self, prompts: Sequence[Sequence[int]], source: Source) -> NDArray[Any]:
+    def logits_after(self, prompts: Rows, source: Source) -> NDArray[Any]:
         """For a caller that chooses tokens by rules of its own, and passes them to `logits_with`."""
-        logits: NDArray[Any] = self._read_prompts(*self._padded(prompts), dict(source)).numpy()
+        self._start(prompts)
+        logits: NDArray[Any] = self._step(None, dict(source)).numpy()
         return logits
 
     def logits_with(self, ids: Sequence[int]) -> NDArray[Any]:
-        logits: NDArray[Any] = self._step(np.array(ids, "int32")[:, None]).numpy()
+        logits: NDArray[Any] = self._step(np.array(ids, "int32")[:, None], {}).numpy()
         return logits
 
-    def _padded(self, prompts: Sequence[Sequence[int]]) -> tuple[NDArray[Any], NDArray[Any]]:
-        lengths = np.array([[len(prompt)] for prompt in prompts], "int32")
-        ids = np.zeros((len(prompts), min(bucket(int(lengths.max())), self._capacity)), "int32")
-        ids[np.arange(ids.shape[1]) < lengths] = np.concatenate(prompts)
-        return ids, lengths
+    def _start(self, prompts: Rows) -> None:
+        """The step takes each prompt's last token. Behind an encoder, that is the only one."""
+        if self._model.encoder is None:
+            self._read([list(prompt[:-1]) for prompt in prompts])
+        self._latest.assign([prompt[-1:] for prompt in prompts])
+        self._positions.assign([[len(prompt) - 1] for prompt in prompts])
 
-    def _prompt_pass(self, ids: Tensor, lengths: Tensor, source: dict[str, Tensor], **choice: Any) -> Tensor:
-        batch, length = ids.shape
-        cache = Cache(self._store, self._capacity, ops.broadcast_to(ops.arange(length), ids.shape), is_first=True)
-        features = self._model._features(ids, self._model._sight_of(cache, source))
-        self._positions.assign(lengths)
-        return self._choose(features[np.arange(batch), lengths[:, 0] - 1], **choice)
+    def _read(self, rows: Rows) -> None:
+        """Skips what the last prompts began with too.
 
-    def _token_pass(self, ids: Tensor | None = None, **choice: Any) -> Tensor:
-        cache = Cache(self._store, self._capacity, self._positions.value, is_first=False)
-        features = self._model._features(self._latest.value if ids is None else ids, self._model._sight_of(cache, {}))
+        Tokens that the step added are read again. It rounds otherwise, and no answer may depend on an earlier call.
+        """
+        ids, starts = np.zeros((len(rows), self._chunk), "int32"), np.zeros((len(rows), 1), "int32")
+        reader, _ = self._read_chunk.prepare(ids, starts)
+        if self._reader is None or self._reader[0] is not reader or self._reader[1].saw_change:
+            weights = reader.program.graph.trace.stored.keys() - self._store.values()
+            self._held, self._reader = [[]] * len(rows), (reader, Watch(weights))
+        self._held = list(map(_common_start, self._held, rows))
+        starts[:, 0] = [len(known) for known in self._held]
+        for _ in range(0, max([len(row) for row in rows] - starts[:, 0]), self._chunk):
+            for line, row, (start,) in zip(ids, rows, starts, strict=True):
+                part = row[start : start + self._chunk]
+                line[: len(part)] = part
+            reader.program.run_checked([ids, starts])
+            starts += self._chunk
+        self._held = rows
+
+    def _chunk_pass(self, ids: Tensor, starts: Tensor) -> None:
+        self._model._features(ids, self._model._sight_of(Cache(self._store, self.capacity, starts, ids.shape[1]), {}))
+
+    def _token_pass(self, ids: Tensor | None, source: dict[str, Tensor], **choice: bool) -> Tensor:
+        cache = Cache(self._store, self.capacity, self._positions.value, 1, is_first=bool(source))
+        sight = self._model._sight_of(cache, source)
+        features = self._model._features(self._latest.value if ids is None else ids, sight)
         self._positions.assign_add(1)
-        return self._choose(features[:, 0], **choice)
-
-    def _choose(self, features: Tensor, **choice: Any) -> Tensor:
-        logits = self._model._logits(features)
+        logits = self._model._logits(features[:, 0])
         return self._latest.assign(self._sampler(logits, **choice)).value if choice else ops.cast(logits, "float32")
 
 
 class Decodings:
-    """Those of a model's latest sizes of request. A copy of the model starts without any."""
+    """Those of a model's latest sizes of batch. A copy of the model starts without any."""
 
     def __init__(self) -> None:
         self._idle: OrderedDict[Hashable, Decoding] = OrderedDict()
@@ -86,10 +115,10 @@ class Decodings:
     @contextmanager
     def lent(self, model: "PretrainedDecoder", batch: int, length: int, source: Source) -> Iterator[Decoding]:
         """It is out of the table while it works, so that other streams and threads get their own."""
-        capacity = max(bucket(length), _LEAST_CAPACITY)
-        capacity = min(capacity, model.style.context_length or capacity)
-        size = batch, capacity, *(array.shape for array in source.values())
-        decoding = self._idle.pop(size, None) or Decoding(model, batch, capacity)
+        size = batch, *(array.shape for array in source.values())
+        decoding = self._idle.pop(size, None)
+        if decoding is None or decoding.capacity < length:
+            decoding = Decoding(model, batch, _capacity_for(model, batch, length))
         try:
             yield decoding
         finally:
@@ -99,6 +128,21 @@ class Decodings:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decodings, ()
+
+
+def _common_start(a: Sequence[int], b: Sequence[int]) -> list[int]:
+    return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False))]
+
+
+def _capacity_for(model: "PretrainedDecoder", batch: int, length: int) -> int:
+    """With room for longer requests, which would need new programs. A bias for each slot would make that room slow."""
+    style, free = model.style, context_for(model.weights).free_bytes()
+    features = (style.num_key_value_heads or style.num_heads) * (style.head_dim or style.width // style.num_heads)
+    slot_bytes = 2 * batch * style.num_layers * features * dtypes.ITEMSIZE[model.compute_dtype]
+    budget = _ROOMY_BYTES if free is None else min(_ROOMY_BYTES, free // 8)
+    roomy = 0 if style.positions == "relative" else budget // slot_bytes
+    capacity = max(bucket(length), roomy, _LEAST_CAPACITY)
+    return min(capacity, style.context_length or capacity)
 
 
 def bucket(length: int) -> int:

@@ -19,7 +19,8 @@ from mila.applications.transformer.positions import DistanceBias
 from mila.graph import Tensor
 from mila.layers import InputSpec
 from mila.layers.input_spec import check_inputs
-from mila.layers.language.cache import Cache, narrowed
+from mila.layers.language.cache import Cache
+from mila.ops.fused.attention import narrowed
 from mila.random.seeds import Seed
 
 

@@ -8,7 +8,7 @@ from mila.applications.transformer.parts import Parts
 from mila.applications.transformer.positions import DistanceBias
 from mila.graph import Tensor
 from mila.layers import Layer
-from mila.layers.language.cache import narrowed
+from mila.ops.fused.attention import narrowed
 
 
 class Encoder(Layer):

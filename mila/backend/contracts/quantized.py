@@ -61,7 +61,7 @@ class Coding(NamedTuple):
 
 
 def _require_coded(coding: Coding, *given: Spec | None) -> None:
-    require(coding.bits in (4, 8) and coding.depth > 0, f"Expected codes of 4 or 8 bits, but got {coding}.")
+    require(coding.bits == 4 or coding[2:] == (8, 0), f"Expected 4 bits, or 8 without groups, but got {coding}.")
     require(str(given) == str(coding.specs), f"Expected {coding.specs} for {coding}, but got {given}.")
 
 

@@ -52,6 +52,8 @@ class DeviceContext(ABC):
     """Whether the host goes on while work runs, so that a look at `fault` makes it wait."""
     product_alignment: ClassVar[int] = 1
     """16-bit products run fastest when their width is a multiple of this."""
+    product_rows: ClassVar[int]
+    """From about so many rows on, a product no longer waits for its weights."""
     block_launches: ClassVar[int]
     block_bytes: ClassVar[int]
     """A loop records a block of turns, to share the cost of a replay: up to so many kernels and bytes of slices."""

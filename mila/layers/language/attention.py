@@ -8,11 +8,12 @@ from mila.graph import Tensor
 from mila.graph.sizes import Size
 from mila.layers.bindings import bound
 from mila.layers.core.dense import Dense
-from mila.layers.language.cache import Cache, narrowed
+from mila.layers.language.cache import Cache
 from mila.layers.language.rotary import RotaryEmbedding
 from mila.layers.layer import InitializerLike, InputSpec, Layer, Shape
 from mila.ops import fused
 from mila.ops.attention import segment_ids
+from mila.ops.fused.attention import narrowed
 from mila.random.seeds import next_key
 
 __all__ = ["CausalSelfAttention"]
@@ -138,10 +139,9 @@ class SelfAttention(_Attention):
         if cache is not None:
             checks.unsupported(self, segments=segments)
             q, k, v = self._unpacked(packed, cache.positions)
-            mask = self._in_window(attention_mask, cache.positions, cache.capacity)
-            mixed = cache.attend(self, q, k, v, mask, **self._settings())
+            mixed = cache.attend(self, q, k, v, attention_mask, window=self.window or 0, **self._settings())
         else:
-            mask = self._in_window(attention_mask, ops.arange(length)[None], length)
+            mask = self._in_window(attention_mask, length)
             mixed = self._attend(self._parts(packed, positions), mask, ids, self.is_causal, training)
         output: Tensor = self.output_dense(ops.reshape(mixed, (batch, length, self.num_heads * self.head_dim)))
         return output
@@ -162,11 +162,12 @@ class SelfAttention(_Attention):
         q, k = (norm(x) if norm else x for x, norm in [(q, self.query_norm), (k, self.key_norm)])
         return [self.rotary(q, positions), self.rotary(k, positions), v] if self.rotary else [q, k, v]
 
-    def _in_window(self, mask: Tensor | None, queries: Tensor, keys: int) -> Tensor | None:
-        """`queries` are their places among the keys: (B, T). A free length may turn out longer than the window."""
-        if self.window is None or (keys <= self.window and not isinstance(keys, Size)):
+    def _in_window(self, mask: Tensor | None, length: int) -> Tensor | None:
+        """A free length may turn out longer than the window."""
+        if self.window is None or (length <= self.window and not isinstance(length, Size)):
             return mask
-        return narrowed(mask, abs(queries[:, None, :, None] - ops.arange(keys)) < self.window)
+        places = ops.arange(length)
+        return narrowed(mask, abs(places[None, None, :, None] - places) < self.window)
 
 
 class CausalSelfAttention(SelfAttention):

@@ -2,6 +2,7 @@
 
 from mila.ops.fused.activations import gelu, relu, residual, softmax
 from mila.ops.fused.attention import multi_head_attention
+from mila.ops.fused.decoding import cached_attention, cutoff
 from mila.ops.fused.losses import cross_entropy, softmax_cross_entropy
 from mila.ops.fused.normalization import layer_norm
 from mila.ops.fused.products import encoder, linear, matmul_bias_gelu, matmul_bias_relu
@@ -10,7 +11,9 @@ from mila.ops.fused.updates import adamw
 
 __all__ = [
     "adamw",
+    "cached_attention",
     "cross_entropy",
+    "cutoff",
     "encoder",
     "gelu",
     "layer_norm",

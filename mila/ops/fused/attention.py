@@ -40,10 +40,9 @@ def multi_head_attention(
     if mask is not None and mask.dtype != "bool":
         scores, mask = scores + widened(mask), mask != -math.inf
     if causal:
-        earlier = counting(k.shape[2]) <= as_shape(counting(q.shape[2]), (q.shape[2], 1))
-        mask = earlier if mask is None else mask & earlier
+        mask = narrowed(mask, counting(k.shape[2]) <= as_shape(counting(q.shape[2]), (q.shape[2], 1)))
     if segments is not None:
-        mask = same_segment(segments) if mask is None else mask & same_segment(segments)
+        mask = narrowed(mask, same_segment(segments))
     if mask is None:
         weights = softmax(scores, axis=-1)
     else:
@@ -64,6 +63,13 @@ def _dropout_of_any_pattern(match: Match, *inputs: Any, exact_dropout: bool = Tr
     if any(node.op is request and node.tapes for node in match.rewriter.graph.nodes):
         return None
     return multi_head_attention(*inputs, **settings, exact_dropout=False)
+
+
+def narrowed(mask: Tensor | None, visible: Tensor) -> Tensor:
+    """A boolean or additive mask of attention that also hides what is not `visible`."""
+    if mask is None:
+        return visible
+    return mask & visible if mask.dtype == "bool" else where(visible, mask, scalar(-math.inf, mask.dtype))
 
 
 def same_segment(segments: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def test_nothing_is_left_over_from_the_call_before(device):
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_a_step_writes_its_cache_in_place_and_copies_no_weight(kind, device):
     model = tiny(kind)
-    program = Decoding(model, 1, 32)._step.prepare(top_k=1, nucleus=False)[0].program
+    program = Decoding(model, 1, 32)._step.prepare(None, {}, penalizes=False, draws=False)[0].program
     assert not program.plan.late_writes
     matrices = {weight for weight in model.weights if len(weight.shape) == 2}
     readers = {node.op.name for node in program.graph.nodes if matrices & {x.variable for x in node.reads}}
@@ -57,8 +57,8 @@ SHARES = np.array([0.1, 0.4, 0.05, 0.3, 0.15])
     ],
 )
 def test_sampling_draws_from_the_right_distribution(temperature, top_k, top_p, expected, device):
-    sampler = Sampler()
-    choice = sampler.start(Sampling(temperature, top_k, top_p, seed=0))
+    sampler = Sampler(10000, 5)
+    choice = sampler.start(Sampling(temperature, top_k, top_p, seed=0), [])
     drawn = mila.jit(sampler)(np.tile(np.log(SHARES, dtype="float32") + 9, (10000, 1)), **choice)
     found = np.bincount(drawn.numpy()[:, 0], minlength=5) / 10000
     assert_allclose(found, expected / expected.sum(), atol=0.02)

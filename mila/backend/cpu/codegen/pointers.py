@@ -13,12 +13,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from mila import dtypes
+from mila.backend.cpu.codegen.native import FEATURES
 
 Pointer: TypeAlias = Any
 Floats: TypeAlias = Any
 Ints: TypeAlias = Any
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
+_CONVERTS_HALVES = "+f16c" in FEATURES or "+neon" in FEATURES
+"""Without an instruction that widens float16, LLVM would call a function for each lane."""
 
 
 class PointerType(types.Type):  # type: ignore[misc]
@@ -68,6 +71,8 @@ def widen(builder: Any, dtype: str, stored: Any) -> Any:
     bits = builder.zext(stored, word)
     if dtype == "bfloat16":
         return builder.bitcast(builder.shl(bits, word(16)), real)
+    if _CONVERTS_HALVES:
+        return builder.fpext(builder.bitcast(stored, _like(stored, ir.HalfType())), real)
     magnitude = builder.and_(bits, word(0x7FFF))
     normal = builder.add(builder.shl(magnitude, word(13)), word(112 << 23))
     special = builder.or_(normal, word(0x7F800000))
@@ -157,6 +162,11 @@ def stack(_: Any, dtype: Any, count: Any) -> Any:
 @builtin(lambda pointer: types.int64)
 def address_of(builder: Any, context: Any, signature: Any, pointer: Any) -> Any:
     return builder.ptrtoint(pointer, I64)
+
+
+@builtin(lambda pointer: types.int64)
+def element_bytes(builder: Any, context: Any, signature: Any, pointer: Any) -> Any:
+    return I64(dtypes.ITEMSIZE[signature.args[0].element])
 
 
 @builtin(lambda pointer, value: pointer.value)

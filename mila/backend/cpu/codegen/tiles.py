@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from mila.backend.cpu.codegen.kernel import helper
 from mila.backend.cpu.codegen.native import REGISTERS
+from mila.backend.cpu.codegen.pairs import add_product
 from mila.backend.cpu.codegen.pointers import Floats
 from mila.backend.cpu.codegen.vectors import LANES, Vector, load
 
@@ -43,11 +44,11 @@ def multiply_tiles(
     r0, r1, r2, r3, r4, r5 = rows
     while depth:
         left, right = load(b, 0), load(b, gap)
-        c0, d0 = c0 + a[r0] * left, d0 + a[r0] * right
-        c1, d1 = c1 + a[r1] * left, d1 + a[r1] * right
-        c2, d2 = c2 + a[r2] * left, d2 + a[r2] * right
-        c3, d3 = c3 + a[r3] * left, d3 + a[r3] * right
-        c4, d4 = c4 + a[r4] * left, d4 + a[r4] * right
-        c5, d5 = c5 + a[r5] * left, d5 + a[r5] * right
+        c0, d0 = add_product(c0, a[r0], left), add_product(d0, a[r0], right)
+        c1, d1 = add_product(c1, a[r1], left), add_product(d1, a[r1], right)
+        c2, d2 = add_product(c2, a[r2], left), add_product(d2, a[r2], right)
+        c3, d3 = add_product(c3, a[r3], left), add_product(d3, a[r3], right)
+        c4, d4 = add_product(c4, a[r4], left), add_product(d4, a[r4], right)
+        c5, d5 = add_product(c5, a[r5], left), add_product(d5, a[r5], right)
         a, b, depth = a + a_step, b + b_step, depth - 1
     return (c0, c1, c2, c3, c4, c5), (d0, d1, d2, d3, d4, d5)

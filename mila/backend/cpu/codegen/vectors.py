@@ -22,9 +22,9 @@ SQUARE = 8
 
 
 class VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, element: Any, machine: Any) -> None:
-        super().__init__(f"{element}x{LANES}")
-        self.element, self.machine = element, ir.VectorType(machine, LANES)
+    def __init__(self, element: Any, machine: Any, lanes: int = LANES) -> None:
+        super().__init__(f"{element}x{lanes}")
+        self.element, self.machine = element, ir.VectorType(machine, lanes)
 
 
 @register_model(VectorType)
@@ -33,9 +33,9 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, kind.machine)
 
 
-REALS, _WORDS = VectorType(types.float32, F32), VectorType(types.int32, I32)
+REALS, WORDS = VectorType(types.float32, F32), VectorType(types.int32, I32)
 _MASK = VectorType(types.boolean, ir.IntType(1))
-_COUNTING = _WORDS.machine(list(range(LANES)))
+_COUNTING = WORDS.machine(list(range(LANES)))
 
 
 def _vector_among(*kinds: Any) -> VectorType | None:
@@ -82,12 +82,12 @@ lower_builtin(abs, VectorType)(
 )
 
 
-@builtin(lambda value: REALS)
+@builtin(lambda value: WORDS if isinstance(value, types.Integer) else REALS)
 def splat(builder: Any, context: Any, signature: Any, value: Any) -> Any:
-    return _spread(builder, context, value, signature.args[0], REALS)
+    return _spread(builder, context, value, signature.args[0], signature.return_type)
 
 
-@builtin(lambda: _WORDS)
+@builtin(lambda: WORDS)
 def lane_numbers(builder: Any, context: Any, signature: Any) -> Any:
     return _COUNTING
 
@@ -98,7 +98,7 @@ def select(builder: Any, context: Any, signature: Any, mask: Any, *choices: Any)
     return builder.select(mask, *(_spread(builder, context, *pair, signature.return_type) for pair in pairs))
 
 
-@builtin(lambda x: _WORDS if x is REALS else REALS)
+@builtin(lambda x: WORDS if x is REALS else REALS)
 def reinterpret(builder: Any, context: Any, signature: Any, x: Any) -> Any:
     """The same bits, as floats or as integers."""
     return builder.bitcast(x, signature.return_type.machine)
@@ -146,16 +146,20 @@ def _access(builder: Any, context: Any, signature: Any, pointer: Any, index: Any
 
 
 def _first_lanes(builder: Any, context: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", _COUNTING, _spread(builder, context, count, types.int64, _WORDS))
+    return builder.icmp_signed("<", _COUNTING, _spread(builder, context, count, types.int64, WORDS))
 
 
-@builtin(lambda pointer, index, count=None: {"int32": _WORDS, "bool": _MASK}.get(pointer.element, REALS))
+def _values_of(builder: Any, dtype: str, stored: Any) -> Any:
+    return builder.zext(stored, WORDS.machine) if dtype == "uint8" else widen(builder, dtype, stored)
+
+
+@builtin(lambda pointer, index, count=None: {"int32": WORDS, "uint8": WORDS, "bool": _MASK}.get(pointer.element, REALS))
 def load(builder: Any, context: Any, signature: Any, pointer: Any, index: Any, count: Any = None) -> Any:
     """`load(p, i)` reads from `p[i]` on. `load(p, i, count)` touches at most `count` elements; the rest are 0."""
     address, stored, size = _access(builder, context, signature, pointer, index)
     dtype = signature.args[0].element
     if count is None:
-        return widen(builder, dtype, builder.load(address, align=size))
+        return _values_of(builder, dtype, builder.load(address, align=size))
     result = cgutils.alloca_once(builder, stored)
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, part):
         with whole:
@@ -164,7 +168,7 @@ def load(builder: Any, context: Any, signature: Any, pointer: Any, index: Any, c
             name = f"masked.load.v{LANES}{stored.element.intrinsic_name}.p0"
             mask = _first_lanes(builder, context, count)
             builder.store(intrinsic(builder, name, stored, address, I32(size), mask, stored(None)), result)
-    return widen(builder, dtype, builder.load(result))
+    return _values_of(builder, dtype, builder.load(result))
 
 
 @builtin(lambda pointer, index, value, count=None: types.none)
@@ -187,12 +191,14 @@ def store(builder: Any, context: Any, signature: Any, pointer: Any, index: Any, 
 def transpose_square(builder: Any, context: Any, signature: Any, *arguments: Any) -> None:
     """Transposes floats in registers, by swapping the off-diagonal blocks of side 1, 2 and 4."""
     target, target_stride, source, source_stride = arguments
+    kind = signature.args[2]
 
-    def row(pointer: Any, stride: Any, number: int) -> Any:
+    def row(pointer: Any, stride: Any, number: int, stored: Any = F32) -> Any:
         start = builder.gep(pointer, [builder.mul(stride, I64(number))])
-        return builder.bitcast(start, ir.VectorType(F32, SQUARE).as_pointer())
+        return builder.bitcast(start, ir.VectorType(stored, SQUARE).as_pointer())
 
-    rows = [builder.load(row(source, source_stride, number), align=4) for number in range(SQUARE)]
+    places = (row(source, source_stride, number, kind.stored) for number in range(SQUARE))
+    rows = [widen(builder, kind.element, builder.load(place, align=2)) for place in places]
     for side in (1, 2, 4):
         upper = [lane - side + SQUARE if lane & side else lane for lane in range(SQUARE)]
         picks = [ir.VectorType(I32, SQUARE)([lane + shift for lane in upper]) for shift in (0, side)]

@@ -1,14 +1,14 @@
-"""Attention. A head of a sample is taken `_BLOCK` queries at a time, so memory grows only with T."""
+"""Attention. A head of a sample is taken `BLOCK` queries at a time, so memory grows only with T."""
 
 from typing import Any, NamedTuple
 
 from mila.backend.contracts.attention import Attention
-from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up, strides
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats, Ints, stack
 from mila.backend.cpu.codegen.tiles import ROWS
 from mila.backend.cpu.codegen.vectors import LANES, load, splat, store
-from mila.backend.cpu.operations.attention_weights import Problem, Span, weigh, weigh_backward
+from mila.backend.cpu.operations.attention_weights import Problem, Span, keys_seen, problem_of, weigh, weigh_backward
 from mila.backend.cpu.operations.gemm import (
     FLOPS_PER_NANOSECOND,
     add_scaled_rows,
@@ -21,11 +21,11 @@ from mila.backend.cpu.operations.matrices import Matrix, Panels, from_corner, pa
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
 
-_BLOCK = 8 * ROWS
+BLOCK = 8 * ROWS
 _FEW = 4
 
 
-class _Heads(NamedTuple):
+class Heads(NamedTuple):
     """Queries, keys and values, or their gradients."""
 
     q: Floats
@@ -33,7 +33,7 @@ class _Heads(NamedTuple):
     v: Floats
 
 
-class _Workspace(NamedTuple):
+class Workspace(NamedTuple):
     """For each thread, `room` floats. Rows of keys are `wide` apart there, and rows of features `narrow` apart."""
 
     memory: Floats
@@ -45,7 +45,7 @@ class _Workspace(NamedTuple):
 
 
 @helper
-def _head(all_heads: _Heads, p: Problem, item: int) -> tuple[Matrix, Matrix, Matrix]:
+def _head(all_heads: Heads, p: Problem, item: int) -> tuple[Matrix, Matrix, Matrix]:
     sample, head = divmod(item, p.heads)
     group = head // p.sharers
     return (
@@ -56,11 +56,11 @@ def _head(all_heads: _Heads, p: Problem, item: int) -> tuple[Matrix, Matrix, Mat
 
 
 @helper
-def _expect_head(ahead: Lookahead, all_heads: _Heads, p: Problem, item: int) -> None:
+def _expect_head(ahead: Lookahead, all_heads: Heads, p: Problem, item: int, keys: int) -> None:
     """Takes the first three slots."""
     q, k, v = _head(all_heads, p, item)
-    expect(ahead, 0, k, p.keys, p.depth)
-    expect(ahead, 1, v, p.keys, p.value_depth)
+    expect(ahead, 0, k, keys, p.depth)
+    expect(ahead, 1, v, keys, p.value_depth)
     expect(ahead, 2, q, p.queries, p.depth)
 
 
@@ -121,34 +121,37 @@ def _find_spans(spans: Ints, segments: Ints, steps: int, first: int, last: int) 
 @helper
 def _span(p: Problem, spans: Ints, item: int, top: int, rows: int) -> Span:
     """The keys that so many queries from `top` on may see."""
-    start, stop = 0, p.keys
+    start, stop = keys_seen(p, item // p.heads, top, rows)
     if p.segments:
-        start, stop, sample = top, top, item // p.heads * p.keys
+        start, end, sample = top, top, item // p.heads * p.keys
         for query in range(top, top + rows):
             slot = 2 * (sample + p.segments[sample + query] % p.keys)
-            start, stop = min(start, spans[slot]), max(stop, spans[slot + 1])
-    return start - start % LANES, min(stop, top + rows) if p.causal else stop
+            start, end = min(start, spans[slot]), max(end, spans[slot + 1])
+        stop = min(stop, end)
+    return start - start % LANES, stop
 
 
 @kernel
-def _attend(
-    out: Floats, log_sums: Floats, inputs: _Heads, p: Problem, work: _Workspace, first: int, last: int, thread: int
+def attend(
+    out: Floats, log_sums: Floats, inputs: Heads, p: Problem, work: Workspace, first: int, last: int, thread: int
 ) -> None:
     """`first` and `last` count blocks of queries, so that a few heads still keep all threads busy."""
-    wide, narrow, blocks = work.wide, work.narrow, (p.queries + _BLOCK - 1) // _BLOCK
-    scores = Matrix(work.memory + thread * work.room, wide, 1)
-    keys_t = _below(scores, _BLOCK, wide)
-    values, factors = _below(keys_t, narrow, narrow), stack("float32", _BLOCK)
-    ahead = emptied(stack("int64", LOOKAHEAD))
+    narrow, blocks = work.narrow, (p.queries + BLOCK - 1) // BLOCK
+    factors, ahead = stack("float32", BLOCK), emptied(stack("int64", LOOKAHEAD))
     for block in range(first, last):
-        item, top = block // blocks, block % blocks * _BLOCK
+        item, top = block // blocks, block % blocks * BLOCK
         (q, k, v), results = _head(inputs, p, item), _results(out, p, item)
+        _, keys = keys_seen(p, item // p.heads, 0, p.queries)
+        wide = (keys + 2 * LANES - 1) // LANES * LANES
+        scores = Matrix(work.memory + thread * work.room, wide, 1)
+        keys_t = _below(scores, BLOCK, wide)
+        values = _below(keys_t, narrow, narrow)
         if block == first or block % (blocks * p.sharers) == 0:
-            _pack(keys_t, _transposed(k), p.depth, p.keys)
-            _pack(values, v, p.keys, p.value_depth)
-        if top + _BLOCK >= p.queries:
-            _expect_head(ahead, inputs, p, item + 1)
-        rows = min(_BLOCK, p.queries - top)
+            _pack(keys_t, _transposed(k), p.depth, keys)
+            _pack(values, v, keys, p.value_depth)
+        if top + BLOCK >= p.queries:
+            _expect_head(ahead, inputs, p, item + 1, keys)
+        rows = min(BLOCK, p.queries - top)
         start, stop = _span(p, work.spans, item, top, rows)
         band, seen = from_corner(scores, 0, start), stop - start
         _product(band, False, from_corner(q, top, 0), from_corner(keys_t, 0, start), rows, seen, p.depth, ahead)
@@ -163,9 +166,9 @@ def _attend(
 
 @kernel
 def _attend_singly(
-    out: Floats, log_sums: Floats, inputs: _Heads, p: Problem, work: _Workspace, first: int, last: int, thread: int
+    out: Floats, log_sums: Floats, inputs: Heads, p: Problem, work: Workspace, first: int, last: int, thread: int
 ) -> None:
-    """For the few queries of a decoding step, which would not repay packing the keys and values."""
+    """For a few queries, such as a decoder's to its encoder, which would not repay packing the keys and values."""
     scores = work.memory + thread * work.room
     sums = scores + work.wide
     for item in range(first, last):
@@ -182,13 +185,13 @@ def _attend_singly(
 
 @kernel
 def _attend_backward(
-    gradients: _Heads,
+    gradients: Heads,
     dmask: Floats,
     dout: Floats,
     log_sums: Floats,
-    inputs: _Heads,
+    inputs: Heads,
     p: Problem,
-    work: _Workspace,
+    work: Workspace,
     first: int,
     last: int,
     thread: int,
@@ -196,13 +199,13 @@ def _attend_backward(
     """`first` and `last` count groups of heads, so that one task makes all of a key's gradient."""
     wide, narrow = work.wide, work.narrow
     weights = Matrix(work.memory + thread * work.room, wide, 1)
-    dscores = _below(weights, _BLOCK, wide)
-    keys_t = _below(dscores, _BLOCK, wide)
+    dscores = _below(weights, BLOCK, wide)
+    keys_t = _below(dscores, BLOCK, wide)
     values_t = _below(keys_t, narrow, wide)
     keys = _below(values_t, narrow, narrow)
     queries = _below(keys, wide, narrow)
-    dresults = _below(queries, _BLOCK, narrow)
-    bent = _below(dresults, _BLOCK, wide).data
+    dresults = _below(queries, BLOCK, narrow)
+    bent = _below(dresults, BLOCK, wide).data
     ahead = emptied(stack("int64", LOOKAHEAD))
     for item in range(first * p.sharers, last * p.sharers):
         (q, k, v), (dq, dk, dv) = _head(inputs, p, item), _head(gradients, p, item)
@@ -215,11 +218,11 @@ def _attend_backward(
             _clear(dk, p.keys, p.depth)
         if opens_group and p.segments and gradients.v:
             _clear(dv, p.keys, p.value_depth)
-        _expect_head(ahead, inputs, p, item + 1)
+        _expect_head(ahead, inputs, p, item + 1, p.keys)
         expect(ahead, 3, _results(dout, p, item + 1), p.queries, p.value_depth)
         # Without segments, a group's first head starts with its last block and covers every key. The rest add to that.
-        for top in range((p.queries - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
-            rows, adds = min(_BLOCK, p.queries - top), top + _BLOCK < p.queries or not opens_group or bool(p.segments)
+        for top in range((p.queries - 1) // BLOCK * BLOCK, -1, -BLOCK):
+            rows, adds = min(BLOCK, p.queries - top), top + BLOCK < p.queries or not opens_group or bool(p.segments)
             start, stop = _span(p, work.spans, item, top, rows) if adds else (0, p.keys)
             band, dband, seen = from_corner(weights, 0, start), from_corner(dscores, 0, start), stop - start
             _pack(queries, from_corner(q, top, 0), rows, p.depth)
@@ -237,6 +240,13 @@ def _attend_backward(
                 _product(from_corner(dv, start, 0), adds, _transposed(band), dresults, seen, p.value_depth, rows, ahead)
 
 
+def workspace_for(operation: Operation[CpuContext], sizes: Attention, segments: Spec | None = None) -> Workspace:
+    wide, narrow = round_up(sizes.keys, LANES) + LANES, round_up(max(sizes.depth, sizes.value_depth), LANES)
+    room, context = 2 * BLOCK * (wide + narrow) + (3 * narrow + 1) * wide, operation.context
+    spans = operation.scratch((*segments.shape, 2), "int32") if segments else context.null("int32")
+    return Workspace(operation.scratch((context.threads, room)), room, wide, narrow, spans)
+
+
 @register("multi_head_attention", "cpu")
 @widened
 class MultiHeadAttention(Operation[CpuContext]):
@@ -244,24 +254,10 @@ class MultiHeadAttention(Operation[CpuContext]):
         self, q: Spec, k: Spec | None, v: Spec | None, mask: Any, key: Any, segments: Spec | None, **settings: Any
     ) -> None:
         self.sizes, self.settings = Attention.of(q, k, v), settings
-        batch, heads, queries, keys, depth, value_depth = self.sizes[:6]
-        wide, narrow = round_up(keys, LANES) + LANES, round_up(max(depth, value_depth), LANES)
-        room = 2 * _BLOCK * (wide + narrow) + (3 * narrow + 1) * wide
-        spans = self.scratch((batch, keys, 2), "int32") if segments else self.context.null("int32")
-        self.workspace = _Workspace(self.scratch((self.context.threads, room)), room, wide, narrow, spans)
+        batch, heads, queries, keys = self.sizes[:4]
+        self.workspace = workspace_for(self, self.sizes, segments)
         self.log_sums = self.saved((batch, heads, queries))
-        self.cost = batch * heads * max(queries, _FEW) * keys * (1 + 4 * narrow / FLOPS_PER_NANOSECOND)
-
-    def _problem(self, mask: Buffer | None, key: Buffer | None, segments: Buffer | None) -> Problem:
-        sizes, settings, null = self.sizes, self.settings, self.context.null
-        mask_strides = strides.broadcast(mask.shape if mask else (), sizes[:4])
-        layout = *sizes[1:6], sizes.sharers, *sizes.strides
-        scoring = float(settings["scale"]), float(settings.get("cap", 0))
-        flags: Any = mask if mask and mask.dtype == "bool" else null("bool")
-        bias: Any = mask if mask and mask.dtype != "bool" else null("float32")
-        dropping = float(settings["dropout"]), key or null("int64")
-        ids = segments or null("int32")
-        return Problem(*layout, *scoring, settings["causal"], flags, bias, mask_strides, *dropping, ids)
+        self.cost = batch * heads * max(queries, _FEW) * keys * (1 + 4 * self.workspace.narrow / FLOPS_PER_NANOSECOND)
 
     def _locate(self, segments: Buffer | None) -> None:
         if segments:
@@ -270,10 +266,10 @@ class MultiHeadAttention(Operation[CpuContext]):
 
     def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, segments: Any) -> None:
         self._locate(segments)
-        problem = self._problem(mask, key, segments)
-        arguments = out, self.log_sums, _Heads(*self.sizes.unpack(q, k, v)), problem, self.workspace
-        function = _attend if self.sizes.queries > _FEW else _attend_singly
-        blocks = self.sizes.batch * self.sizes.heads * ceil_div(self.sizes.queries, _BLOCK)
+        problem = problem_of(self.context, self.sizes, self.settings, mask, key, segments)
+        arguments = out, self.log_sums, Heads(*self.sizes.unpack(q, k, v)), problem, self.workspace
+        function = attend if self.sizes.queries > _FEW else _attend_singly
+        blocks = self.sizes.batch * self.sizes.heads * ceil_div(self.sizes.queries, BLOCK)
         self.context.for_ranges(blocks, function, *arguments, nanoseconds=self.cost)
 
     def backward(self, dq: Any, dk: Any, dv: Any, dmask: Buffer | None, dout: Buffer, *reads: Any) -> None:
@@ -283,12 +279,12 @@ class MultiHeadAttention(Operation[CpuContext]):
             self.context.clear(dmask)
         self._locate(segments)
         arguments = (
-            _Heads(*self.sizes.unpack(dq, dk, dv)),
+            Heads(*self.sizes.unpack(dq, dk, dv)),
             dmask,
             dout,
             self.log_sums,
-            _Heads(*self.sizes.unpack(q, k, v)),
-            self._problem(mask, key, segments),
+            Heads(*self.sizes.unpack(q, k, v)),
+            problem_of(self.context, self.sizes, self.settings, mask, key, segments),
         )
         items = self.sizes.batch * self.sizes.groups
         self.context.for_ranges(items, _attend_backward, *arguments, self.workspace, nanoseconds=2.5 * self.cost)

@@ -1,12 +1,16 @@
 """One query's softmax in attention, with its cap, mask and dropout, and the gradient of all that."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
 
+from mila.backend.contracts.attention import Attention
+from mila.backend.core import Buffer, strides
 from mila.backend.cpu.codegen.kernel import helper
 from mila.backend.cpu.codegen.maths import exp, tanh, uniform
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, copy_elements
 from mila.backend.cpu.codegen.vectors import LANES, Vector, lane_numbers, largest, load, select, splat, store, total
+from mila.backend.cpu.runtime.context import CpuContext
 
 Span: TypeAlias = tuple[int, int]
 """The keys that have scores: from a multiple of `LANES` up to a stop."""
@@ -32,6 +36,36 @@ class Problem(NamedTuple):
     dropout: float
     key: Ints
     segments: Ints
+    starts: Ints
+    """In a cache, the slot of each sample's first query."""
+    window: int
+
+
+def problem_of(
+    context: CpuContext,
+    sizes: Attention,
+    settings: Mapping[str, Any],
+    mask: Buffer | None,
+    key: Buffer | None = None,
+    segments: Buffer | None = None,
+    starts: Buffer | None = None,
+) -> Problem:
+    null, mask_strides = context.null, strides.broadcast(mask.shape if mask else (), sizes[:4])
+    layout = *sizes[1:6], sizes.sharers, *sizes.strides
+    scoring = float(settings["scale"]), float(settings.get("cap", 0))
+    flags: Any = mask if mask and mask.dtype == "bool" else null("bool")
+    bias: Any = mask if mask and mask.dtype != "bool" else null("float32")
+    dropping: Any = float(settings["dropout"]), key or null("int64")
+    places: Any = segments or null("int32"), starts or null("int32"), settings.get("window", 0)
+    return Problem(*layout, *scoring, settings["causal"], flags, bias, mask_strides, *dropping, *places)
+
+
+@helper
+def keys_seen(p: Problem, sample: int, query: int, count: int) -> tuple[int, int]:
+    """The start and stop of those that their places let so many queries see."""
+    slot = query + p.starts[sample] if p.starts else query
+    stop = min(slot + count, p.keys) if p.causal else p.keys
+    return max(min(slot + 1, stop) - p.window, 0) if p.window else 0, stop
 
 
 @helper
@@ -50,7 +84,8 @@ def _hide(scores: Floats, p: Problem, item: int, query: int, span: Span) -> Vect
     (by_sample, by_head, by_query, by_key), (start, stop) = p.mask_strides, span
     row = item // p.heads * by_sample + item % p.heads * by_head + query * by_query
     ids = p.segments + item // p.heads * p.keys
-    visible, highest = min(query + 1, stop) if p.causal else stop, splat(-3e38)
+    oldest, visible = keys_seen(p, item // p.heads, query, 1)
+    visible, highest = min(visible, stop), splat(-3e38)
     if p.mask and not by_key and not p.mask[row]:
         visible = 0
     for i in range(start, stop, LANES):
@@ -62,6 +97,8 @@ def _hide(scores: Floats, p: Problem, item: int, query: int, span: Span) -> Vect
             values = select(load(p.mask, row + i, stop - i), values, -math.inf)
         if p.segments:
             values = select(load(ids, i, stop - i) == ids[query], values, -math.inf)
+        if i < oldest:
+            values = select(lane_numbers() < oldest - i, -math.inf, values)
         values = select(lane_numbers() < visible - i, values, -math.inf)
         store(scores, i, values)
         highest = select(values > highest, values, highest)

@@ -62,7 +62,7 @@ def target_from(target: Target, row: int, col: int) -> Target:
 
 
 @helper
-def _finish(target: Target, row: int, sums: Vector, cols: int) -> None:
+def finish(target: Target, row: int, sums: Vector, cols: int) -> None:
     if target.addend:
         sums += load(target.addend, row * target.row_step, cols)
     store(target.out, row * target.row_step, select(sums < 0.0, 0.0, sums) if target.relu else sums, cols)
@@ -72,7 +72,7 @@ def _finish(target: Target, row: int, sums: Vector, cols: int) -> None:
 def _finish_tile(target: Target, tile: Tile, rows: int, cols: int) -> None:
     for row in range(len(tile)):
         if row < rows:
-            _finish(target, row, tile[row], cols)
+            finish(target, row, tile[row], cols)
 
 
 @helper
@@ -181,7 +181,7 @@ def _multiply_in_runs(target: Target, a: Matrix, b: Matrix, rows: int, cols: int
             whole = Target(target.out, target.row_step, target.out if start else target.addend, null, relu)
             for col in range(0, width, LANES):
                 for row in range(rows):
-                    _finish(target_from(whole, 0, left + col), row, load(partial, row * _RUN_COLS + col), width - col)
+                    finish(target_from(whole, 0, left + col), row, load(partial, row * _RUN_COLS + col), width - col)
 
 
 class _Split(NamedTuple):
@@ -222,7 +222,7 @@ def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: i
                 dot_rows(sums, x, right, b.col_step, depth, cols)
             for col in range(0, cols, LANES):
                 bias = load(target.bias, left + col, cols - col) if target.bias else splat(0.0)
-                _finish(target_from(target, 0, left + col), row, load(sums, col) + bias, cols - col)
+                finish(target_from(target, 0, left + col), row, load(sums, col) + bias, cols - col)
 
 
 @helper

@@ -52,6 +52,8 @@ class Matmul(Operation[CpuContext]):
 class _Affine(Operation[CpuContext]):
     """The products of `x @ weight + bias` and of its gradients."""
 
+    reads_halves = ("weight",)
+
     def measure(self, x: Spec, weight: Spec, transposed: bool = False) -> None:
         self.rows, self.depth, _ = x.around(-1)
         self.cols, self.transposed = weight.shape[0 if transposed else 1], transposed

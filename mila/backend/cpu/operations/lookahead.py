@@ -6,7 +6,7 @@ A core has few misses in flight, so prefetching all of it at once would wait for
 from typing import TypeAlias
 
 from mila.backend.cpu.codegen.kernel import helper
-from mila.backend.cpu.codegen.pointers import Floats, Ints, address_of, pointer_to, prefetch
+from mila.backend.cpu.codegen.pointers import Floats, Ints, address_of, element_bytes, pointer_to, prefetch
 from mila.backend.cpu.operations.matrices import Matrix
 
 LINE = 16
@@ -16,7 +16,7 @@ _ADDRESS, _STEP, _RUNS, _LENGTH, _FIELDS = range(5)
 LOOKAHEAD = _SLOTS * _FIELDS
 
 Lookahead: TypeAlias = Ints
-"""`LOOKAHEAD` words. Each slot holds what is left of one matrix, as runs of elements. Lower slots are served first."""
+"""`LOOKAHEAD` words. Each slot holds what is left of one matrix, as runs of floats. Lower slots are served first."""
 
 
 @helper
@@ -31,15 +31,17 @@ def expect(ahead: Lookahead, slot: int, matrix: Matrix, rows: int, cols: int) ->
     """Replaces what the slot held. The matrix may reach past its buffer, since a prefetch cannot fault."""
     step, runs, length = (matrix.row_step, rows, cols) if matrix.col_step == 1 else (matrix.col_step, cols, rows)
     entry = ahead + slot * _FIELDS
-    entry[_ADDRESS], entry[_STEP] = address_of(matrix.data), step
-    entry[_RUNS], entry[_LENGTH] = runs if length else 0, length
+    size = element_bytes(matrix.data)
+    entry[_ADDRESS], entry[_STEP] = address_of(matrix.data), step * size // 4
+    entry[_RUNS], entry[_LENGTH] = runs if length else 0, (length * size + 3) // 4
 
 
 @helper
 def prefetch_run(start: Floats, count: int) -> None:
+    line = 4 * LINE // element_bytes(start)
     while count > 0:
         prefetch(start, 0)
-        start, count = start + LINE, count - LINE
+        start, count = start + line, count - line
 
 
 @helper

@@ -16,8 +16,9 @@ def _room(spec: Spec) -> int:
 
 
 def widened(cls: Class) -> Class:
-    """A class decorator, to go below `@register`."""
+    """A class decorator, to go below `@register`. Inputs that the class names in `reads_halves` stay as they are."""
     base: Any = cls
+    spared = getattr(cls, "reads_halves", ())
 
     class Widened(base):  # type: ignore[misc]
         parameters: Sequence[Any]
@@ -27,21 +28,28 @@ def widened(cls: Class) -> Class:
             result = self.contract.infer(*inputs, **settings)
             outputs = result if isinstance(result, tuple) else (result,)
             self._outputs = len(outputs)
-            room = sum(_room(x) for x in (*inputs, *outputs) if x and x.dtype in dtypes.HALVES)
+            named = zip(self.contract.inputs, inputs, strict=False)
+            converted = [x for name, x in named if name not in spared]
+            room = sum(_room(x) for x in (*converted, *outputs) if x and x.dtype in dtypes.HALVES)
             self._wide_copies = self.scratch((1 + self.training, room), "uint8") if room else None
 
         def forward(self, *buffers: Buffer | None) -> None:
-            self._in_float32(super().forward, buffers, self._outputs)
+            self._in_float32(super().forward, buffers, self._outputs, self.contract.inputs)
 
         def backward(self, *buffers: Buffer | None) -> None:
-            self._in_float32(super().backward, buffers, len(self.contract.differentiates))
+            read = (*self.contract.backward_reads, *self.contract.parameters)
+            self._in_float32(super().backward, buffers, len(self.contract.differentiates), read)
 
-        def _in_float32(self, run: Callable[..., None], buffers: Sequence[Any], written: int) -> None:
+        def _in_float32(
+            self, run: Callable[..., None], buffers: Sequence[Any], written: int, names: Sequence[str]
+        ) -> None:
+            """`names` are those of the last buffers, and of the parameters."""
             if self._wide_copies is None:
                 return run(*buffers)
             bound, wide, offset = self.parameters, [*buffers, *self.parameters], 0
+            kept = [index for index, name in enumerate(names, len(wide) - len(names)) if name in spared]
             for index, buffer in enumerate(wide):
-                if buffer and buffer.dtype in dtypes.HALVES:
+                if buffer and buffer.dtype in dtypes.HALVES and index not in kept:
                     copy = self._wide_copies.view(Spec(buffer.shape, "float32"), offset)
                     offset += _room(buffer)
                     if source := buffer.addend if index < written else buffer:

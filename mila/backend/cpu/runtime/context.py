@@ -51,6 +51,7 @@ class _Table:
 
 class CpuContext(DeviceContext):
     device = "cpu"
+    product_rows = 96
     block_launches, block_bytes = 48, 1 << 20
     launch_cost, instruction_cost = 1 << 13, 0.3
 

@@ -4,24 +4,7 @@
 // tiles. Tiles hold floats in shared memory, CHUNK features at a time; a wider head takes several passes. Products
 // run on tensor cores in TF32, which holds 16-bit inputs exactly, or with TENSOR_CORES off as plain float32.
 // Every gradient has one owner, so there are no atomics.
-#include "common.cuh"
-
-constexpr int TILE = 64, THREADS = 128;
-
-template <class T> struct Heads { T *q, *k, *v; };
-
-struct Problem {
-    i64 heads, queries, keys, depth, value_depth, sharers, query_stride, key_stride, value_stride, causal;
-    const void* mask;  // Of the kernel's type M: bool, or T for one that is added.
-    i64 mask_strides[4];
-    const i64* key;
-    const int* segments;
-    const int2* spans;  // From `find_spans`.
-    float scale, cap, dropout;
-};
-
-// Where a row's table of `steps` slots keeps a segment. Ids that share a slot only widen its span.
-inline u32 slot_of(int id, i64 steps) { return u32(id) % u32(steps); }
+#include "heads.cuh"
 
 // spans: (batch, steps), zeroed. For each segment, how far it reaches from the row's end and from its start.
 template <class Id> __global__ void find_spans(int2* spans, const Id* segments, i64 steps, i64 count) {
@@ -37,13 +20,6 @@ template <int COLS> using Fragments = float[COLS / 8][4];
 inline int row_in_tile() { return threadIdx.x / WARP * 16 + threadIdx.x % WARP / 4; }
 inline int col_in_group() { return threadIdx.x % 4 * 2; }
 #define EACH_ELEMENT(COLS) UNROLLED for (int n = 0; n < COLS / 8; n++) UNROLLED for (int e = 0; e < 4; e++)
-
-// A strided matrix in global memory.
-template <class T> struct Matrix {
-    T* data;
-    int rows, cols;
-    i64 stride;
-};
 
 template <class T, int N, int CHUNK, bool TENSOR_CORES> struct Tiles {
     static constexpr int STRIDE = CHUNK + 4, FLOATS = TILE * STRIDE;  // The padding spreads fragments over the banks.
@@ -121,72 +97,20 @@ template <class T, int N, int CHUNK, bool TENSOR_CORES> struct Tiles {
     }
 };
 
-// Scores are to base 2.
-inline float masked(float score, bool is_visible) { return is_visible ? score : -INFINITY; }
-inline float masked(float score, float bias) { return bias == -INFINITY ? bias : score + bias * LOG2_E; }
-
-// One head of one sample. `sharers` heads in a row have the same keys and values.
-struct Head {
-    const Problem& p;
-    u32 number;
-    i64 sample = number / u32(p.heads), head = number % u32(p.heads), group = u32(head) / u32(p.sharers), key = p.key ? *p.key : 0;
-
-    template <class T> Matrix<T> part(T* x, i64 place, i64 rows, i64 cols, i64 stride) const {
-        return {x + sample * rows * stride + place * cols, int(rows), int(cols), stride};
-    }
-    template <class T> Matrix<T> queries(T* x) const { return part(x, head, p.queries, p.depth, p.query_stride); }
-    template <class T> Matrix<T> keys(T* x) const { return part(x, group, p.keys, p.depth, p.key_stride); }
-    template <class T> Matrix<T> values(T* x) const { return part(x, group, p.keys, p.value_depth, p.value_stride); }
-    template <class T> Matrix<T> results(T* x) const { return part(x, head, p.queries, p.value_depth, p.heads * p.value_depth); }
-
-    int segment(int step) const { return p.segments[sample * p.keys + step]; }
-
-    // The start and stop of the steps that share a segment with any of a tile's. Each warp finds them for itself.
-    template <bool SEGMENTED> int2 span(int top, int steps) const {
-        if constexpr (!SEGMENTED) return {0, steps};
-        int2 reach = {};
-        UNROLLED for (int part = 0; part < TILE; part += WARP) {
-            int step = min(top + part + int(threadIdx.x % WARP), steps - 1);
-            int2 own = p.spans[sample * steps + slot_of(segment(step), steps)];
-            reach = {max(reach.x, own.x), max(reach.y, own.y)};
-        }
-        auto further = [](int a, int b) { return max(a, b); };
-        return {steps - across<WARP>(reach.x, further), across<WARP>(reach.y, further)};
-    }
-    bool is_all_of(int id, int top) const {
-        int step = top + threadIdx.x % WARP;
-        return __all_sync(ALL_LANES, segment(step) == id && segment(step + WARP) == id);
-    }
-
-    template <bool SEGMENTED> bool sees_all(int query_top, int key_top) const {
-        bool is_clear = !p.mask && query_top + TILE <= p.queries && key_top + TILE <= p.keys && (!p.causal || key_top <= query_top - TILE);
-        return is_clear && (!SEGMENTED || (is_all_of(segment(key_top), key_top) && is_all_of(segment(key_top), query_top)));
-    }
-    template <class M, bool SEGMENTED> float seen(float score, int query, int other) const {
-        const i64* by = p.mask_strides;
-        if (query >= int(p.queries) || other >= int(p.keys) || (p.causal && other > query)) return -INFINITY;
-        if (SEGMENTED && segment(query) != segment(other)) return -INFINITY;
-        if (!p.mask) return score;
-        return masked(score, Wide<M>(static_cast<const M*>(p.mask)[sample * by[0] + head * by[1] + query * by[2] + other * by[3]]));
-    }
-    template <bool CAPS> float score(float product) const {
-        return CAPS ? tanhf(product * (p.scale / p.cap)) * (p.cap * LOG2_E) : product * (p.scale * LOG2_E);
-    }
-    bool keeps(int query, int other) const { return uniform(key, (number * u32(p.queries) + query) * u32(p.keys) + other) >= p.dropout; }
-};
-
 // blockIdx is (head, tile of queries with the longest first, chunk of the result). log_sums are to base 2.
-template <class T, int N, int CHUNK, bool TENSOR_CORES, class M, bool CAPS, bool DROPS, bool SEGMENTED>
+template <class T, int N, int CHUNK, bool TENSOR_CORES, class M, bool CAPS, bool DROPS, bool SEGMENTED, bool CACHED>
 __global__ void __launch_bounds__(THREADS) attend(T* out, float* log_sums, Heads<const T> in, const __grid_constant__ Problem p) {
     using Tile = Tiles<T, N, CHUNK, TENSOR_CORES>;
     extern __shared__ __align__(16) float shared[];
     float *queries = shared, *keys = shared + Tile::FLOATS, *values = shared + 2 * Tile::FLOATS;
     Head head{p, blockIdx.x};
+    if (CACHED) head.enter_cache();
     int top = (gridDim.y - 1 - blockIdx.y) * TILE, own = top + row_in_tile(), chunks = (p.depth + CHUNK - 1) / CHUNK;
     Fragments<CHUNK> result = {};
     float highest[2] = {LOWEST, LOWEST}, sum[2] = {};
-    auto [first, stop] = head.span<SEGMENTED>(top, p.keys);
-    if (p.causal) stop = min(stop, top + TILE);
+    auto [first, stop] = head.span<SEGMENTED>(top, head.written);
+    if (CACHED) first = head.oldest(top) / TILE * TILE;
+    if (p.causal) stop = min(stop, head.start + top + TILE);
     for (int left = first; left < stop; left += TILE) {
         Fragments<TILE> scores = {};
         for (int chunk = 0; chunk < chunks; chunk++) {

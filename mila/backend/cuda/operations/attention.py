@@ -11,10 +11,10 @@ from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import Kernel
 from mila.backend.cuda.runtime.tf32 import uses_tf32
 
-_TILE, _THREADS, _MEAN_GROUP = 64, 128, 8
+_TILE, THREADS, _MEAN_GROUP = 64, 128, 8
 
 
-class _Tiled:
+class Tiled:
     def __init__(self, operation: Operation[CudaContext], problem: Problem, segments: Spec | None) -> None:
         self.context, self.dtype = operation.context, operation.dtype
         self.problem = problem
@@ -39,11 +39,13 @@ class _Tiled:
             "attention.cu", function, *variant, shared_bytes=4 * _TILE * (tiles * (self.chunk + 4) + 2)
         )
 
-    def _problem(self, mask: Buffer | None, key: Buffer | None, segments: Buffer | None) -> tuple[Any, ...]:
+    def describe(
+        self, mask: Any, key: Any, segments: Any, starts: Buffer | None = None, window: int = 0
+    ) -> tuple[Any, ...]:
         sizes, problem = self.sizes, self.problem
         masking = problem.causal, mask, strides.broadcast(mask.shape if mask else (), sizes[:4])
         scoring = problem.scale, problem.cap, problem.dropout
-        return *sizes[1:6], sizes.sharers, *sizes.strides, *masking, key, segments, self.spans, *scoring
+        return *sizes[1:6], sizes.sharers, *sizes.strides, *masking, key, segments, self.spans, starts, window, *scoring
 
     def _locate(self, segments: Buffer | None) -> None:
         if segments and self.spans:
@@ -52,11 +54,13 @@ class _Tiled:
             kernel.for_each(segments.size, self.spans, segments, self.sizes.keys)
 
     def forward(self, out: Buffer, inputs: Operands, mask: Any, key: Any, segments: Buffer | None = None) -> None:
-        batch, heads, queries, _, _, value_depth = self.sizes[:6]
         self._locate(segments)
+        self.attend(out, self.sizes.unpack(*inputs), self.describe(mask, key, segments))
+
+    def attend(self, out: Buffer, inputs: Operands, problem: tuple[Any, ...], is_cached: bool = False) -> None:
+        batch, heads, queries, _, _, value_depth = self.sizes[:6]
         grid = batch * heads, ceil_div(queries, _TILE), ceil_div(value_depth, self.chunk)
-        arguments = out, self.log_sums, self.sizes.unpack(*inputs), self._problem(mask, key, segments)
-        self._kernel("attend", 3)(grid, _THREADS, *arguments)
+        self._kernel("attend", 3, is_cached)(grid, THREADS, out, self.log_sums, inputs, problem)
 
     def backward(
         self,
@@ -77,8 +81,8 @@ class _Tiled:
         kernel.for_each(batch * heads * queries * _MEAN_GROUP, self.means, dout, out, heads, queries, value_depth)
         grid = batch * heads, ceil_div(keys, _TILE) + ceil_div(queries, _TILE), ceil_div(self.widest, self.chunk)
         gradients, inputs = self.sizes.unpack(*gradients), self.sizes.unpack(*inputs)
-        arguments = gradients, dmask, dout, self.log_sums, self.means, inputs, self._problem(mask, key, segments)
-        self._kernel("attend_backward", 4, self.sizes.sharers > 1)(grid, _THREADS, *arguments)
+        arguments = gradients, dmask, dout, self.log_sums, self.means, inputs, self.describe(mask, key, segments)
+        self._kernel("attend_backward", 4, self.sizes.sharers > 1)(grid, THREADS, *arguments)
 
 
 @register("multi_head_attention", "cuda")
@@ -110,7 +114,7 @@ class MultiHeadAttention(Operation[CudaContext]):
             dropout=float(dropout),
         )
         library = None if segments or (dropout and exact_dropout) else ThroughCudnn.where_faster(self, problem)
-        self.kernels = library or _Tiled(self, problem, segments)
+        self.kernels = library or Tiled(self, problem, segments)
 
     def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, segments: Any) -> None:
         self.kernels.forward(out, (q, k, v), mask, key, *filter(None, [segments]))

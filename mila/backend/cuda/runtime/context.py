@@ -29,7 +29,7 @@ _compilers = ThreadPoolExecutor(thread_name_prefix="mila-nvrtc")
 class CudaContext(DeviceContext):
     device = "cuda"
     is_asynchronous = True
-    product_alignment = 64
+    product_alignment, product_rows = 64, 256
     block_launches, block_bytes = 128, 16 << 20
     launch_cost, instruction_cost = 1 << 22, 0.05
 
