@@ -3,7 +3,7 @@
 import gc
 from dataclasses import dataclass
 
-from mila import dtypes, naming
+from mila import dtype_policies, dtypes, naming
 from mila.dtype_policies import DTypePolicy
 
 __all__ = [
@@ -63,7 +63,10 @@ def dtype_policy() -> DTypePolicy:
 
 def set_dtype_policy(policy: DTypePolicy | str | None) -> None:
     """Sets the policy of layers made from now on, such as `"mixed_bfloat16"`."""
-    settings.policy = None if policy is None else DTypePolicy.of(policy)
+    chosen = None if policy is None else dtype_policies.get(policy)
+    if chosen is not None and chosen.quantization_mode:
+        raise ValueError(f"The global policy cannot be {chosen.name!r}. Train in floats, and call `model.quantize`.")
+    settings.policy = chosen
 
 
 def tf32() -> bool:

@@ -1,5 +1,6 @@
 """Which dtypes a layer computes in and keeps its weights in."""
 
+import re
 from typing import TypeAlias
 
 from mila import dtypes
@@ -7,29 +8,23 @@ from mila.configurable import Configurable
 from mila.registry import register_builtins
 from mila.registry.configs import Config
 
-__all__ = ["DTypePolicy"]
+__all__ = ["DTypePolicy", "Int4DTypePolicy", "QuantizedDTypePolicy", "get"]
 
 _MIXED = {"mixed_float16": "float16", "mixed_bfloat16": "bfloat16"}
+_MODE = re.compile(r"int8|int4(/(-1|[1-9]\d{0,8}))?")
 
 
 class DTypePolicy(Configurable):
     """A dtype's name, or `mixed_float16` or `mixed_bfloat16`: 16-bit arithmetic on float32 weights."""
 
+    quantization_mode: str | None = None
+
     def __init__(self, name: str) -> None:
         if name not in _MIXED and name not in dtypes.NUMPY:
             raise ValueError(f"Unknown dtype policy {name!r}. Use one of {', '.join([*dtypes.FLOATS, *_MIXED])}.")
-        self.name = name
+        self.name = self.source_name = name
         self.compute_dtype = _MIXED.get(name, name)
         self.variable_dtype = "float32" if name in _MIXED else name
-
-    @classmethod
-    def of(cls, policy: "PolicyLike") -> "DTypePolicy":
-        """The policy named by a policy, its config, its name or a dtype."""
-        if isinstance(policy, DTypePolicy):
-            return policy
-        if isinstance(policy, dict):
-            return cls(policy["config"]["name"])
-        return cls(policy if isinstance(policy, str) else dtypes.standardize(policy))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DTypePolicy) and other.name == self.name
@@ -38,8 +33,53 @@ class DTypePolicy(Configurable):
         return hash(self.name)
 
     def __repr__(self) -> str:
-        return f'<DTypePolicy "{self.name}">'
+        return f'<{type(self).__name__} "{self.name}">'
+
+
+class QuantizedDTypePolicy(DTypePolicy):
+    """Such as `int8_from_float32`: the kernel or table is integer codes, and all else is as in the source policy."""
+
+    def __init__(self, mode: str, source_name: str) -> None:
+        if not _MODE.fullmatch(mode):
+            raise ValueError(f'mila quantizes to "int8", "int4" or "int4/<block_size>", but got the mode {mode!r}.')
+        super().__init__(source_name)
+        self.mode, self.name = mode, f"{mode}_from_{source_name}"
+        self.quantization_mode, _, block_size = mode.partition("/")
+        self.block_size = int(block_size or -1)
+
+    def get_config(self) -> Config:
+        """The constructor's arguments."""
+        return {"mode": self.mode, "source_name": self.source_name}
+
+
+class Int4DTypePolicy(QuantizedDTypePolicy):
+    """Its mode states the block size, as in `int4/32`, or is `int4/-1` for one scale in each column."""
 
 
 PolicyLike: TypeAlias = DTypePolicy | Config | dtypes.DTypeLike
+
+
+def get(identifier: PolicyLike) -> DTypePolicy:
+    """The policy named by a policy, its config, its name or a dtype."""
+    if isinstance(identifier, DTypePolicy):
+        return identifier
+    if isinstance(identifier, dict):
+        config = identifier["config"]
+        return get(f"{config['mode']}_from_{config['source_name']}" if "mode" in config else config["name"])
+    name = identifier if isinstance(identifier, str) else dtypes.standardize(identifier)
+    mode, is_quantized, source = name.partition("_from_")
+    if not is_quantized:
+        return DTypePolicy(name)
+    return (Int4DTypePolicy if "/" in mode else QuantizedDTypePolicy)(mode, source)
+
+
 register_builtins("", {"DTypePolicy": DTypePolicy, "FloatDTypePolicy": DTypePolicy})
+register_builtins(
+    "dtype_policies",
+    {
+        "QuantizedDTypePolicy": QuantizedDTypePolicy,
+        "Int4DTypePolicy": Int4DTypePolicy,
+        # Keras's other modes, so that the error names the mode.
+        **dict.fromkeys(("QuantizedFloat8DTypePolicy", "GPTQDTypePolicy", "AWQDTypePolicy"), QuantizedDTypePolicy),
+    },
+)

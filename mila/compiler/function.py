@@ -13,7 +13,7 @@ from mila import config, dtypes, tree
 from mila.ambient import collector_paused
 from mila.backend.core import DeviceContext, Spec
 from mila.backend.policy import device
-from mila.compiler import passes
+from mila.compiler import outdated, passes
 from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder, fingerprint
 from mila.graph import Graph, Tensor, Trace, Variable, host_array
@@ -106,6 +106,7 @@ class Function:
         self._shared_reads: Reads | None = None
         self._unsettled: list[Hashable] = []
         """For each of the latest traces that did not settle, the fingerprint of its graph if it may hold a time."""
+        outdated.note(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if scope.trace is not None or scope.tapes:
@@ -160,6 +161,12 @@ class Function:
         if compiled is not None:
             self._cache[key] = self._cache.pop(key, [compiled])  # A worker may have dropped it meanwhile.
         return compiled
+
+    def drop_outdated(self) -> None:
+        for key, variants in list(self._cache.items()):
+            self._cache[key] = [variant for variant in variants if variant.reads.hold()]
+        if self._shared_reads and not self._shared_reads.hold():
+            self._shared_reads = None
 
     def _keep(self, key: Hashable, compiled: Compiled) -> None:
         self._cache[key] = [compiled, *self._cache.pop(key, [])[:3]]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mila import config, dtypes
 from mila.backend.core import Spec
-from mila.compiler import passes
+from mila.compiler import outdated, passes
 from mila.compiler.function import packed, trace
 from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder
@@ -37,6 +37,7 @@ class Habits:
     def __init__(self) -> None:
         self._kinds: dict[Hashable, Habit | int | None] = {}
         """For each kind of call, its habit, or how often it has come, or None if it cannot become one."""
+        outdated.note(self)
 
     def find(
         self, kind: Hashable, inputs: Sequence[Any], stand_in: Callable[[], Callable[..., Any] | None]
@@ -56,6 +57,11 @@ class Habits:
             self._kinds.pop(next(iter(self._kinds)), None)
         self._kinds[key] = made = found + 1 if found < _EAGER_RUNS else _formed(stand_in(), inputs)
         return made if isinstance(made, Habit) else None
+
+    def drop_outdated(self) -> None:
+        for key, habit in list(self._kinds.items()):
+            if isinstance(habit, Habit) and not habit.reads.hold():
+                self._kinds.pop(key, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Habits, ()

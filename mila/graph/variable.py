@@ -24,7 +24,7 @@ from mila.graph.tensor import Tensor
 from mila.registry import is_own
 
 _LARGEST_HALVES = {"float16": 65504.0, "bfloat16": 3.389e38}
-_waiting: ContextVar[list[tuple[Variable, DeviceContext]] | None] = ContextVar("blank variables", default=None)
+_waiting: ContextVar[dict[Variable, DeviceContext] | None] = ContextVar("blank variables", default=None)
 
 
 class Variable(Readable):
@@ -40,6 +40,10 @@ class Variable(Readable):
     constraint: Any = None
     master: Variable | None = None
     """For a 16-bit weight, the float32 value that an optimizer updates, and whose narrow copy this is."""
+    is_retired = False
+    """Whether its layer has put another weight in its place."""
+    caller: object = None
+    """The mark of the layer whose call built the layer that it belongs to."""
 
     def __init__(
         self,
@@ -64,7 +68,7 @@ class Variable(Readable):
         first = partial(_first_value, initializer, shape, dtype)
         if (waiting := _waiting.get()) is not None and callable(initializer) and is_own(initializer) and dtype:
             self._storage = Storage(first, wanted)
-            waiting.append((self, get_context()))
+            waiting[self] = get_context()
         else:
             self._storage = Storage(initializer if isinstance(initializer, Buffer) else first())
         self.spec = self._storage.spec
@@ -91,6 +95,11 @@ class Variable(Readable):
         return self.spec.size
 
     @property
+    def parameter_count(self) -> int:
+        """How many of a model's parameters it stands for. Only for a quantized weight is that not its size."""
+        return self.size
+
+    @property
     def context(self) -> DeviceContext | None:
         return self._storage.context
 
@@ -106,6 +115,13 @@ class Variable(Readable):
 
     def keep_narrow_copy(self, dtype: str) -> None:
         self.narrow = Variable(lambda *_, **__: self.numpy(), self.shape, dtype, False, False, name=self.name)
+
+    def retire(self) -> None:
+        """If its initializer waits, it goes on waiting."""
+        self.is_retired = True
+        for variable in (self, self.narrow):
+            if variable is not None:
+                (_waiting.get() or {}).pop(variable, None)
 
     def buffer_on(self, context: DeviceContext) -> Buffer:
         """Its memory. The first call puts it on a device."""
@@ -135,6 +151,10 @@ class Variable(Readable):
                 return
         changes.announce([self])
         self._storage.store(value)
+
+    def accepted(self, value: Any) -> NDArray[Any]:
+        """A value from the host that has its shape, as an array that `assign` will not refuse."""
+        return host_array(value, self.spec.dtype)
 
     def assign(self, value: TensorLike) -> Variable:
         """Sets the value. In a traced function, later reads see it, and it is stored when the function ends."""
@@ -213,10 +233,10 @@ def initializers_waiting() -> Iterator[None]:
 
     A user's initializer runs at once, since what it reads may change.
     """
-    made: list[tuple[Variable, DeviceContext]] = []
+    made: dict[Variable, DeviceContext] = {}
     with setting(_waiting, made):
         yield
-    for variable, context in made:
+    for variable, context in made.items():
         variable.buffer_on(variable.context or context)
 
 

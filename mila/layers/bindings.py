@@ -47,6 +47,11 @@ class Bindings(Part):
         }
         self._is_rehearsed = False
 
+    @classmethod
+    def renew(cls, layer: Layer) -> None:
+        """Drops the operations that are bound to its earlier weights."""
+        vars(layer)[f"mila.{cls.__name__}"] = cls(layer)
+
     @property
     def has_replacement(self) -> bool:
         return any(binding.replaced_class for binding in self.made.values())

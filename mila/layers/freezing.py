@@ -53,6 +53,12 @@ class Freezer(Part):
         self.remember()
         self.pinned, weight.trainable = weight, False
 
+    def forget(self, weight: Variable) -> None:
+        if self.before is not None:
+            self.before.weights.pop(weight, None)
+        if self.pinned is weight:
+            self.pinned = None
+
     def release(self) -> None:
         if self.before is not None:
             self.switches = self.before

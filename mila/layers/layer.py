@@ -9,7 +9,19 @@ from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike, NDArray
 
-from mila import checks, config, constraints, dtypes, initializers, marks, naming, registry, regularizers, tree
+from mila import (
+    checks,
+    config,
+    constraints,
+    dtype_policies,
+    dtypes,
+    initializers,
+    marks,
+    naming,
+    registry,
+    regularizers,
+    tree,
+)
 from mila.backend.core import Operation
 from mila.backend.policy import get_context
 from mila.compiler.habits import is_plainly_eager
@@ -43,6 +55,7 @@ from mila.layers.symbolic import Call, KerasTensor, Shape, Uses
 from mila.layers.tracking import Tracked, Tracker, layers_from, layers_in, members_of
 from mila.layers.weights import Weights, place
 from mila.metrics import Metric
+from mila.quantizers.configs import ConfigLike
 from mila.regularizers import RegularizerLike
 
 __all__ = ["ConstraintLike", "InitializerLike", "InputSpec", "Layer", "RegularizerLike", "Shape"]
@@ -160,7 +173,7 @@ class Layer(Configurable, Tracked):
 
     @dtype_policy.setter
     def dtype_policy(self, policy: PolicyLike) -> None:
-        self._dtype_policy = DTypePolicy.of(policy)
+        self._dtype_policy = dtype_policies.get(policy)
 
     @property
     def compute_dtype(self) -> str:
@@ -173,6 +186,15 @@ class Layer(Configurable, Tracked):
         return self.dtype_policy.variable_dtype
 
     dtype, input_dtype = variable_dtype, compute_dtype
+
+    @property
+    def quantization_mode(self) -> str | None:
+        """That of its policy: "int8", "int4" or None."""
+        return self.dtype_policy.quantization_mode
+
+    def quantize(self, mode: ConfigLike = None, *args: Any, **kwargs: Any) -> None:
+        """Only `Dense`, `EinsumDense`, `Embedding` and models have it."""
+        raise NotImplementedError(f"{self._owner} has no kernel to quantize. `model.quantize` finds those that have.")
 
     # Building
 
@@ -391,10 +413,10 @@ class Layer(Configurable, Tracked):
         return [variable for variable in self.variables if not (variable.trainable and self.trainable)]
 
     def count_params(self) -> int:
-        """The number of scalars in its weights."""
+        """The number of scalars in its weights. A quantized weight counts as the floats that it stands for."""
         if not self.built:
             raise ValueError(f"{self._owner} is not built, so it has no weights yet. Call it, or its `build`, first.")
-        return sum(weight.size for weight in self.weights)
+        return sum(weight.parameter_count for weight in self.weights)
 
     def get_weights(self) -> list[NDArray[Any]]:
         """Copies of the weights, as NumPy arrays."""

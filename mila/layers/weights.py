@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from mila import dtypes, naming
 from mila.backend.policy import get_context
-from mila.graph import Variable, host_array
+from mila.graph import Variable
 from mila.graph.scope import eagerly, scope
 from mila.layers import frame
 from mila.layers.parts import Part
@@ -30,8 +30,8 @@ class Weights(Part, Watched):
 
     def __init__(self, layer: Layer) -> None:
         super().__init__(layer)
-        self._made_within: set[Variable] = set()
-        """The weights of other layers that were built while this one called them."""
+        self.mark = object()
+        """On the weights of other layers that were built while this one called them. It keeps none of them alive."""
 
     @property
     def own(self) -> list[Variable]:
@@ -69,11 +69,8 @@ class Weights(Part, Watched):
         place(variable)
         Tracker.of(layer).hold(variable)
         if (caller := frame.current().caller) is not None:
-            Weights.of(caller).note_made_within(variable)
+            variable.caller = Weights.of(caller).mark
         variable.trainable = variable.trainable and layer.trainable
-
-    def note_made_within(self, variable: Variable) -> None:
-        self._made_within.add(variable)
 
     def set_trainable(self, trainable: bool) -> None:
         self.trainable, tracker = trainable, Tracker.of(self.layer)
@@ -89,12 +86,12 @@ class Weights(Part, Watched):
         for weight, value in zip(weights, values, strict=True):
             if (shape := np.shape(value)) != weight.shape:
                 raise ValueError(f"{owner} expected shape {weight.shape} for '{weight.path}', but got shape {shape}.")
-        arrays = [host_array(value, weight.spec.dtype) for weight, value in zip(weights, values, strict=True)]
+        arrays = [weight.accepted(value) for weight, value in zip(weights, values, strict=True)]
         for weight, array in zip(weights, arrays, strict=True):
             weight.assign(array)
 
     def refuse_strays(self, unheld: set[Variable]) -> None:
-        if strays := sorted(variable.path for variable in self._made_within & unheld):
+        if strays := sorted(variable.path for variable in unheld if variable.caller is self.mark):
             raise ValueError(
                 f"{naming.owner(self.layer)} uses the weights {strays}, but their layer is not among its attributes, "
                 "so they would be neither trained nor saved. Keep it in an attribute, or in a list or dict there."

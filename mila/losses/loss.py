@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
-from mila import checks, config, dtypes, naming, ops, registry, tree
+from mila import checks, config, dtype_policies, dtypes, naming, ops, registry, tree
 from mila.configurable import Configurable
-from mila.dtype_policies import DTypePolicy, PolicyLike
+from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike, sharing
 from mila.losses import counts, inputs, judging, pairing
 from mila.losses.crossentropy import sparse_categorical_crossentropy
@@ -34,7 +34,7 @@ class Loss(Configurable):
         self.name = name or naming.unique(type(self).__name__)
         self.reduction = checks.one_of(self, "reduction", reduction, _REDUCTIONS)
         self._has_dtype = dtype is not None
-        self.dtype = DTypePolicy.of(dtype or config.floatx()).compute_dtype
+        self.dtype = dtype_policies.get(dtype or config.floatx()).compute_dtype
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """The loss of each sample."""

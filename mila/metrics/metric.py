@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mila import config, dtypes, initializers, naming, tree
+from mila import config, dtype_policies, dtypes, initializers, naming, tree
 from mila.configurable import Configurable
-from mila.dtype_policies import DTypePolicy, PolicyLike
+from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, Variable
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class Metric(Configurable):
 
     def __init__(self, dtype: PolicyLike = None, name: str | None = None) -> None:
         self.name = name or naming.unique(type(self).__name__)
-        self.dtype = DTypePolicy.of(dtype or dtypes.accumulator(config.floatx())).compute_dtype
+        self.dtype = dtype_policies.get(dtype or dtypes.accumulator(config.floatx())).compute_dtype
         self._variables: tuple[Variable, ...] = ()
 
     def add_variable(

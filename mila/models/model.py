@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from mila import export, marks, registry, saving, shared_layers, tree
 from mila.backend.core import ranks
-from mila.compiler import profile, report
+from mila.compiler import outdated, profile, report
 from mila.data.packing import Arrays, Data
 from mila.layers import InputSpec, KerasTensor, Layer, frame
 from mila.layers.arguments import parameters_of
@@ -16,6 +16,9 @@ from mila.layers.building import Builder
 from mila.layers.conversion import stacked
 from mila.layers.lora import adapter, adapting
 from mila.layers.masks import with_mask
+from mila.layers.quantization import quantizing
+from mila.layers.quantization.quantizable import Quantizable
+from mila.layers.quantization.quantizing import Filters
 from mila.layers.shapes import shapes_of
 from mila.layers.symbolic import Shape, symbols_in
 from mila.layers.tracking import Tracker, layers_from, layers_in
@@ -25,6 +28,7 @@ from mila.models.graph import LayerGraph
 from mila.models.inputs import matched, one_column_each
 from mila.models.lora_targets import Targets
 from mila.models.wiring import Wiring
+from mila.quantizers.configs import ConfigLike, QuantizationConfig, resolved
 from mila.saving import lora_files
 from mila.saving.optimizers import drop_idle_slots
 from mila.saving.writing import PathLike
@@ -211,6 +215,31 @@ class Model(Trainer):
         """The layers that `enable_lora` leaves to train as they are, such as a new task head."""
         return []
 
+    def quantize(
+        self,
+        mode: ConfigLike = None,
+        config: ConfigLike = None,
+        filters: Filters = None,
+        verbose: bool = False,
+        *,
+        type_check: bool = True,
+    ) -> None:
+        """Turns the kernel of each `Dense` and `EinsumDense`, and the table of each `Embedding`, into "int8" or "int4".
+
+        `filters` keeps the layers whose names match one or more regular expressions, or that a function accepts.
+        Subclasses are left as they are, unless `type_check=False`. A pretrained model's task head stays trainable.
+        """
+        configs = quantized_layers(self, resolved(mode, config), filters, type_check)
+        quantizing.quantize(configs)
+        drop_idle_slots(self)
+        outdated.drop_all()
+        if verbose:
+            ranks.say(f"Quantized {len(configs)} layers of {self._owner}.")
+
+    def _least_bits(self) -> dict[Layer, int]:
+        """The layers that `quantize` gives more bits than it is asked for. With more than 8, they stay floats."""
+        return {}
+
     def export(
         self,
         filepath: PathLike,
@@ -268,6 +297,15 @@ class Functional(Model):
 def _layers_trained_whole(model: Model) -> set[Layer]:
     heads = (head for inner in layers_from(model) if isinstance(inner, Model) for head in inner._trained_whole())
     return {layer for head in heads for layer in layers_from(head)}
+
+
+def quantized_layers(
+    model: Model, config: QuantizationConfig, filters: Filters = None, type_check: bool = True
+) -> dict[Quantizable, QuantizationConfig]:
+    """The layers that `model.quantize` changes, and how."""
+    models = (inner for inner in layers_from(model) if isinstance(inner, Model))
+    least_bits = {layer: bits for inner in models for layer, bits in inner._least_bits().items()}
+    return quantizing.choose(model, config, filters, type_check, least_bits)
 
 
 def _in_sorted_order(graph: LayerGraph, given: Any) -> Any:

@@ -85,7 +85,7 @@ def _rows(model: Any, expand: bool, layer_range: Sequence[str] | None, indent: s
         sources = [histories[x] for call in own for x in call.inputs]
         row = {"Connected to": "\n".join(f"{source.name}[{number}][{index}]" for source, number, index in sources)}
         if isinstance(operation, Layer):
-            kind, count = type(operation).__name__, sum(weight.size for weight in operation.weights)
+            kind, count = type(operation).__name__, sum(weight.parameter_count for weight in operation.weights)
             row["Param #"] = f"{count:,}" if operation.built else f"{count:,} (unbuilt)"
             row["Trainable"] = "-" if not count else "Y" if operation.trainable else "N"
         else:
@@ -124,4 +124,5 @@ def _shapes(layer: Any, calls: list[Call]) -> str:
 def _amount(weights: list[Variable]) -> str:
     size = sum(weight.spec.nbytes for weight in weights)
     power = min(max(size.bit_length() - 1, 0) // 10, 3)
-    return f"{sum(weight.size for weight in weights):,} ({size / 1024**power:.2f} {('B', 'KB', 'MB', 'GB')[power]})"
+    count = sum(weight.parameter_count for weight in weights)
+    return f"{count:,} ({size / 1024**power:.2f} {('B', 'KB', 'MB', 'GB')[power]})"

@@ -1,6 +1,6 @@
 """What a file notes about an optimizer, beside its variables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -32,9 +32,9 @@ def describe(optimizer: Optimizer, model: Layer) -> Config:
 
 
 def drop_idle_slots(model: Layer) -> None:
-    """Builds its optimizers anew without the weights that LoRA has frozen or removed. Other slots keep their values."""
+    """Builds its optimizers anew without the weights that are gone, or frozen by LoRA. Other slots keep their values."""
     for optimizer in paths.walk(model).values():
-        if isinstance(optimizer, Optimizer) and (idle := idle_among(optimizer.mila_state.weights, model)):
+        if isinstance(optimizer, Optimizer) and (idle := _idle(optimizer.mila_state.weights, model)):
             kept = [weight for weight in optimizer.mila_state.weights if weight not in idle]
             if isinstance(optimizer, LossScaleOptimizer):
                 _rebuild(optimizer.inner_optimizer, kept)
@@ -42,6 +42,11 @@ def drop_idle_slots(model: Layer) -> None:
             for weight in idle:
                 if weight.master is not None:
                     weight.assign(weight.numpy())  # No file has its master from now on.
+
+
+def _idle(weights: Sequence[Variable], model: Layer) -> set[Variable]:
+    retired = {weight for weight in weights if weight.is_retired}
+    return idle_among(weights, model) | (retired and retired - set(model.weights))
 
 
 def _rebuild(optimizer: Optimizer, weights: list[Variable]) -> None:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 from mila import naming
-from mila.graph import Variable, host_array
+from mila.graph import Variable
 from mila.interrupts import uninterrupted
 from mila.layers import Layer
 from mila.layers.lora.adaptable import Adaptable
@@ -42,7 +42,7 @@ class Restoration:
         for variable, array in zip(variables, arrays, strict=True):
             if array.shape != variable.shape or array.dtype.kind in "OSU":
                 raise ValueError(f"The value of '{variable.path}' should be numbers of shape {variable.shape}.")
-            self.values[variable] = host_array(array, variable.spec.dtype)
+            self.values[variable] = variable.accepted(array)
 
     def set_weights(self, layer: Layer, weights: Sequence[Variable], arrays: Sequence[Array]) -> None:
         who = naming.owner(layer)

@@ -8,9 +8,12 @@ from mila.graph import Tensor
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated
 from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, RegularizerLike, Shape
-from mila.layers.lora.adaptable import Adaptable, Matrix
+from mila.layers.lora.adaptable import Matrix
 from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.quantizable import Quantizable
 from mila.ops import fused
+from mila.quantizers import QuantizationConfig
+from mila.quantizers.integers import Axes
 
 __all__ = ["Dense"]
 
@@ -18,7 +21,7 @@ _AS_CONFIGURED = "dense_as_configured"
 """A stored layer predicts what it did, even if it could not be written anew."""
 
 
-class Dense(Adaptable):
+class Dense(Quantizable):
     """`activation(x @ kernel + bias)` on the last axis: (..., C) -> (..., units)."""
 
     supports_masking = True
@@ -69,3 +72,7 @@ class Dense(Adaptable):
     def call(self, inputs: Tensor) -> Tensor:
         form = Adapter(self).form(linear=self._linear.apply)
         return activated(self.activation, form.product(inputs, self.bias))
+
+    def _matrix_axes(self, config: QuantizationConfig) -> Axes:
+        shape = Adapter(self).shape
+        return Axes(shape, (0, 1), shape[0], shape[1:])

@@ -12,16 +12,19 @@ from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.core.activation import activated
 from mila.layers.layer import ConstraintLike, InputSpec, RegularizerLike, Shape
-from mila.layers.lora.adaptable import Adaptable, Matrix
+from mila.layers.lora.adaptable import Matrix
 from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.quantizable import Quantizable
 from mila.ops import fused
+from mila.quantizers import QuantizationConfig
+from mila.quantizers.integers import Axes
 
 __all__ = ["EinsumDense"]
 
 _EQUATION = re.compile(r"(\.\.\.)?([a-zA-Z]+)(\.\.\.)?,([a-zA-Z]+)->(?(1)\.\.\.)([a-zA-Z]+)(?(3)\.\.\.)")
 
 
-class EinsumDense(Adaptable):
+class EinsumDense(Quantizable):
     """`activation(einsum(equation, x, kernel) + bias)`, with a bias along the output's letters in `bias_axes`.
 
     `output_shape` leaves out the batch axis and any axes under `...`, and may have None for one that the input has.
@@ -30,6 +33,8 @@ class EinsumDense(Adaptable):
     kernel_initializer: Filler
     kernel = Matrix()
     _linear = bound(fused.linear, "kernel", "bias")
+    _elided = 0
+    """How many axes were under `...` when it was built."""
 
     def __init__(
         self,
@@ -72,6 +77,7 @@ class EinsumDense(Adaptable):
             start = min(map(outputs.index, self.bias_axes))
             shape = [sizes[c] if c in self.bias_axes else 1 for c in outputs[start:]]
             self.bias = self._add_configured("bias", shape + [1] * elided * self._open_end)
+        self._elided = elided
         first = -len(inputs) if self._open_start else 0
         self.input_spec = InputSpec(
             ndim=None if self._open_start else len(input_shape),
@@ -114,6 +120,8 @@ class EinsumDense(Adaptable):
             return activated(self.activation, form.product(inputs, self.bias, summed))
         kernel = self.kernel
         x, kernel, bias = as_dtype(inputs, kernel.dtype), value_of(kernel), value_of(self.bias)
+        if (integers := Adapter(self).integers) is not None:
+            x = integers.rounded(x, self._summed_axes())
         y = ops.einsum(self.equation, x, kernel)
         return activated(self.activation, y if bias is None else y + bias)
 
@@ -125,3 +133,20 @@ class EinsumDense(Adaptable):
         plain = not self._open_end and inputs.endswith(summed) and outputs == inputs.removesuffix(summed) + new
         is_factored = bool(new) or not self.lora_enabled  # An adapter needs the kernel's last axis to be a new one.
         return count if plain and is_factored and set(self.bias_axes or new) == set(new) else 0
+
+    def _summed_axes(self) -> list[int]:
+        """Of the input."""
+        inputs, _, outputs = self._letters
+        first = -len(inputs) if self._open_start else 0
+        return [first + axis for axis, c in enumerate(inputs) if c not in outputs]
+
+    def _matrix_axes(self, config: QuantizationConfig) -> Axes:
+        """As in Keras, int8 has a scale for each output, and int4 reshapes the kernel in any order of its axes."""
+        (_, kernel, outputs), shape = self._letters, Adapter(self).shape
+        summed = [axis for axis, c in enumerate(kernel) if c not in outputs]
+        depth, sizes = math.prod(shape[axis] for axis in summed), dict(zip(kernel, shape, strict=True))
+        if config.bits == 4:
+            return Axes(shape, tuple(range(len(shape))), depth, (math.prod(shape) // depth,))
+        order = *summed, *(kernel.index(c) for c in outputs if c in kernel)
+        stated, elided = tuple(sizes.get(c, 1) for c in outputs), (1,) * self._elided
+        return Axes(shape, order, depth, elided + stated if self._open_start else stated + elided)

@@ -9,10 +9,13 @@ from mila.graph.scope import scoped
 from mila.layers.bindings import bound
 from mila.layers.conversion import to_tensor
 from mila.layers.layer import ConstraintLike, InitializerLike, Layer, RegularizerLike, Shape
-from mila.layers.lora.adaptable import Adaptable, Matrix
+from mila.layers.lora.adaptable import Matrix
 from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.quantizable import Quantizable
 from mila.layers.weights import Weights
 from mila.ops import fused
+from mila.quantizers import QuantizationConfig
+from mila.quantizers.integers import Axes
 
 __all__ = ["Embedding", "TokenAndPositionEmbedding"]
 
@@ -32,7 +35,7 @@ def _ids(owner: str, x: Tensor, count: int) -> Tensor:
     return primitives.as_ids(x)
 
 
-class Embedding(Adaptable):
+class Embedding(Quantizable):
     """Looks up a vector for each id in `[0, input_dim)`: (...) -> (..., output_dim). Any other id raises.
 
     With `mask_zero`, id 0 is padding, which later layers skip. `weights` is a table to start from.
@@ -76,6 +79,10 @@ class Embedding(Adaptable):
         """The product with the transposed table, for a tied head: (..., output_dim) -> (..., input_dim)."""
         with scoped(autocast=self.compute_dtype):
             return Adapter(self).form().transposed_product(to_tensor(x, self.compute_dtype))
+
+    def _matrix_axes(self, config: QuantizationConfig) -> Axes:
+        shape = Adapter(self).shape
+        return Axes(shape, (1, 0), shape[1], shape[:1], is_table=True)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         return ops.not_equal(inputs, 0) if self.mask_zero else None

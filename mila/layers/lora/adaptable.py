@@ -5,10 +5,13 @@ from functools import wraps
 from typing import Any, ClassVar, NoReturn
 
 from mila.graph import Tensor, Variable, as_dtype
+from mila.graph.scope import scope
 from mila.initializers import InitializerLike
 from mila.layers.layer import Layer
 from mila.layers.lora.adapter import Adapter, checked
 from mila.layers.weights import Weights
+from mila.quantizers.forms import Form
+from mila.quantizers.views import Codes, Unpacked, is_computing
 
 _NOT_ASSIGNABLE = (
     "With LoRA, a layer's `kernel` or `embeddings` is computed from its weight and its adapter, and cannot be "
@@ -28,7 +31,10 @@ class Merged(Tensor):
 
 
 class Matrix:
-    """The attribute of the weight that LoRA adapts. It gives the variable, or with LoRA the `Merged` value."""
+    """The attribute of the weight that LoRA adapts. It gives the variable, or with LoRA the `Merged` value.
+
+    A quantized one gives its codes, as in Keras, but `Merged` floats to whatever would compute with it.
+    """
 
     def __set_name__(self, cls: type["Adaptable"], name: str) -> None:
         self.name = cls.mila_matrix = name
@@ -38,10 +44,14 @@ class Matrix:
             return self
         if self.name not in vars(layer):
             raise AttributeError(f"You must build the {cls.__name__} before it has `{self.name}`.")
-        if not layer.lora_enabled:
-            return vars(layer)[self.name]
+        base = vars(layer)[self.name]
+        if not layer.lora_enabled and not isinstance(base, Codes):
+            return base
+        if not layer.lora_enabled and not is_computing():
+            return base if base.integers.config.bits == 8 else Unpacked(base.integers, base.path)
         adapter = Adapter(layer)
-        value = as_dtype(adapter.form().dense(), adapter.base.dtype)
+        dtype = (scope.autocast or adapter.dtype) if isinstance(base, Codes) else base.dtype
+        value = as_dtype(adapter.form().dense(), dtype)
         value.__class__ = Merged  # Traces and tapes know a tensor by its identity.
         return value
 
@@ -77,6 +87,9 @@ class Adaptable(Layer):
         if name == adapter.role and self.lora_enabled:
             raise ValueError(_NOT_ASSIGNABLE)
         super().__setattr__(name, adapter.assigned(name, value))
+
+    def _quantized_form(self) -> Form:
+        raise NotImplementedError
 
     def enable_lora(
         self,

@@ -19,6 +19,8 @@ from mila.layers.freezing import Freezer
 from mila.layers.tracking import Tracker
 from mila.layers.weights import Weights
 from mila.quantizers.forms import Form, LowRank, Plain
+from mila.quantizers.integers import Integers
+from mila.quantizers.views import Codes
 from mila.registry import is_own
 
 if TYPE_CHECKING:
@@ -48,26 +50,55 @@ class Adapter:
         return weight
 
     @property
+    def has_own_base(self) -> bool:
+        """A subclass may compute it, or make it a property."""
+        is_stored = isinstance(vars(self.layer).get(self.role), Variable)
+        return is_stored and is_own(type(getattr(type(self.layer), self.role)))
+
+    @property
+    def integers(self) -> Integers | None:
+        """What the base shows, if it is quantized."""
+        base = vars(self.layer).get(self.role)
+        return base.integers if isinstance(base, Codes) else None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the base as floats."""
+        return self.base.shape if self.integers is None else self.integers.axes.shape
+
+    @property
+    def dtype(self) -> str:
+        """That of the base as floats."""
+        return self.base.spec.dtype if self.integers is None else self.integers.dtype
+
+    @property
     def factors(self) -> list[Variable]:
         """Both, or none."""
         return [getattr(self.layer, name) for name in FACTOR_NAMES[self.role] if name in vars(self.layer)]
 
     @property
     def others(self) -> list[Variable]:
-        """The weights that the layer would have without LoRA."""
+        """The weights that the layer would have without LoRA, in the order of files, where codes come first."""
         factors = set(self.factors)
-        return [weight for weight in Weights.of(self.layer).own if weight not in factors]
+        others = (weight for weight in Weights.of(self.layer).own if weight not in factors)
+        return sorted(others, key=lambda weight: not isinstance(weight, Codes))
+
+    def base_form(self, **bindings: Any) -> Form:
+        if self.integers is not None:
+            return self.layer._quantized_form()
+        return Plain(self.base if self.layer.lora_enabled else getattr(self.layer, self.role), **bindings)
 
     def form(self, **bindings: Any) -> Form:
+        """`bindings` are those for floats."""
         if not self.layer.lora_enabled:
-            return Plain(getattr(self.layer, self.role), **bindings)
+            return self.base_form(**bindings)
         a, b = self.factors
         assert self.layer.lora_alpha is not None
-        return LowRank(Plain(self.base, **bindings), a, b, self.layer.lora_alpha / b.shape[0])
+        return LowRank(self.base_form(**bindings), a, b, self.layer.lora_alpha / b.shape[0])
 
     def shapes(self, rank: int) -> list[tuple[int, ...]]:
         """Those of the factors."""
-        return [(*self.base.shape[:-1], rank), (rank, self.base.shape[-1])]
+        return [(*self.shape[:-1], rank), (rank, self.shape[-1])]
 
     def assigned(self, name: str, value: Any) -> Any:
         """Brings the factors in line with a new value of one of the layer's attributes. Gives the value to store."""
@@ -101,19 +132,17 @@ class Adapter:
             raise ValueError(f"{owner} has an adapter: lora is already enabled. Call `merge_lora` before another.")
         if not layer.built and not layer.weights:
             raise ValueError(f"{owner} isn't yet built, so LoRA has nothing to adapt. Call it, or its `build`, first.")
-        is_stored = isinstance(vars(layer).get(self.role), Variable)
-        is_redefined = not is_own(type(getattr(type(layer), self.role)))
-        if not is_stored or is_redefined:
+        if not self.has_own_base:
             raise ValueError(f"{owner} has a `{self.role}` that is no weight of its own, so LoRA cannot adapt it.")
 
     def enable(self, rank: int, alpha: float | None, a: InitializerLike, b: InitializerLike) -> None:
         rank, alpha = checked(self.layer, rank, alpha)
         self.require_possible()
         layer, names, tracker = self.layer, FACTOR_NAMES[self.role], Tracker.of(self.layer)
-        dtype, holds = dtypes.accumulator(self.base.spec.dtype), dict(tracker.holds)
+        dtype, holds = dtypes.accumulator(self.dtype), dict(tracker.holds)
         regularizer = getattr(layer, f"{self.role}_regularizer")
         try:
-            with self._beside_base():
+            with self.beside_base():
                 factors = [
                     layer.add_weight(shape, initializer, dtype, regularizer=regularizer, name=name)
                     for name, shape, initializer in zip(names, self.shapes(rank), (a, b), strict=True)
@@ -131,7 +160,7 @@ class Adapter:
 
     def merged(self) -> NDArray[Any]:
         """The weight with what the factors add, in at least float32."""
-        with self._beside_base():
+        with self.beside_base():
             return self.form().dense().numpy()
 
     def merge(self) -> None:
@@ -154,7 +183,7 @@ class Adapter:
         return {b: np.zeros(b.shape, b.spec.dtype)} if a.numpy().any() else {}
 
     @contextmanager
-    def _beside_base(self) -> Iterator[None]:
+    def beside_base(self) -> Iterator[None]:
         context = self.base.context
         with eagerly(), nullcontext() if context is None else device(context.name):
             yield

@@ -1,0 +1,92 @@
+"""Puts integer codes in the place of a layer's kernel or table."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mila import dtype_policies, naming
+from mila.graph import Tensor
+from mila.interrupts import uninterrupted
+from mila.layers.bindings import Bindings
+from mila.layers.freezing import Freezer
+from mila.layers.layer import Layer
+from mila.layers.lora.adapter import Adapter
+from mila.layers.tracking import Tracker
+from mila.layers.weights import place
+from mila.quantizers import views
+from mila.quantizers.configs import QuantizationConfig
+from mila.quantizers.integers import Integers
+from mila.quantizers.rounding import Rounding
+
+if TYPE_CHECKING:
+    from mila.layers.quantization.quantizable import Quantizable
+
+_BESIDE_CODES: dict[str, list[tuple[str, str, type[views.View]]]] = {
+    role: [
+        (f"{role}_scale", f"{role}_scale", views.Scales),
+        (f"{role}_zero", zero, views.Zeros),
+        ("g_idx", "g_idx", views.Groups),
+    ]
+    for role, zero in [("kernel", "zero_point"), ("embeddings", "embeddings_zero")]
+}
+"""Keras's attributes, the names of their weights, and what shows those. Only groups have the last two."""
+
+
+class Coder:
+    """Like an `Adapter`, it keeps nothing itself."""
+
+    def __init__(self, layer: Quantizable) -> None:
+        self.layer, self.role, self._adapter = layer, layer.mila_matrix, Adapter(layer)
+
+    def require_possible(self) -> None:
+        layer, owner = self.layer, naming.owner(self.layer)
+        if not layer.built and not layer.weights:
+            raise ValueError(f"{owner} isn't yet built, so it has nothing to quantize. Call it, or its `build`, first.")
+        if self._adapter.integers is not None:
+            raise ValueError(
+                f"{owner} is already quantized, as '{layer.dtype_policy.name}'. Another mode needs its floats."
+            )
+        if not self._adapter.has_own_base:
+            raise ValueError(f"{owner} has a `{self.role}` that is no weight of its own, so it cannot be quantized.")
+
+    def blank(self, config: QuantizationConfig) -> Integers:
+        axes, quantizer = self.layer._matrix_axes(config), config.weight_quantizer
+        stated = quantizer and quantizer.axis and [axis % len(axes.shape) for axis in quantizer.axis]
+        if stated and sorted(stated) != sorted(axes.order[: len(stated)]):
+            raise ValueError(
+                f"{naming.owner(self.layer)} has a scale for each of its outputs, so its `weight_quantizer` cannot "
+                f"have the axes {stated}. Leave `axis` out."
+            )
+        return Integers.blank(axes, config, self._adapter.dtype, self._adapter.base.path)
+
+    def encoded(
+        self, config: QuantizationConfig, floats: Tensor | None = None, rounding: Rounding = np.rint
+    ) -> Integers:
+        """Of these floats, or the layer's own. One that is about to be loaded is not drawn for that."""
+        adapter = self._adapter
+        with adapter.beside_base():
+            integers = self.blank(config)
+            if floats is not None or not adapter.base.is_blank:
+                integers.encode(adapter.base_form().dense() if floats is None else floats, rounding)
+                for part in integers.parts:
+                    place(part)
+        return integers
+
+    def install(self, integers: Integers) -> None:
+        layer, config, old = self.layer, integers.config, self._adapter.base
+        folder = old.path.removesuffix(old.name)
+        weights: dict[str, views.View | None] = {self.role: views.Codes(integers, old.path)}
+        for attribute, name, view in _BESIDE_CODES[self.role]:
+            weights[attribute] = view(integers, folder + name) if config.group or view is views.Scales else None
+        tracker = Tracker.of(layer)
+        with uninterrupted(), self._adapter.beside_base():
+            for attribute, weight in weights.items():
+                tracker.forget(vars(layer).get(attribute))
+                Layer.__setattr__(layer, attribute, weight)  # Its own class refuses that.
+            Freezer.of(layer).forget(old)
+            old.retire()
+            Bindings.renew(layer)
+            layer.quantization_config = config
+            layer.dtype_policy = dtype_policies.get(f"{config.policy_mode}_from_{layer.dtype_policy.source_name}")

@@ -1,0 +1,101 @@
+"""`Quantizable`: Keras's members for quantization, which `Dense`, `EinsumDense` and `Embedding` share."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from mila import dtype_policies, registry
+from mila.compiler import outdated
+from mila.dtype_policies import DTypePolicy, QuantizedDTypePolicy
+from mila.graph.scope import is_recorded, scope
+from mila.layers.lora.adaptable import Adaptable
+from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.coder import Coder
+from mila.quantizers import configs
+from mila.quantizers.configs import ConfigLike, QuantizationConfig
+from mila.quantizers.integers import Axes, Integers
+
+
+class Quantizable(Adaptable):
+    """A layer whose `Matrix` can be integer codes. Its dtype policy says whether it is, and its config how."""
+
+    def __init__(self, *, quantization_config: QuantizationConfig | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.quantization_config = None if quantization_config is None else configs.resolved(quantization_config)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.build, "quantizes"):
+            cls.build = _then_quantized(cls.build)  # type: ignore[method-assign]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        integers = Adapter(self).integers
+        if name == "dtype_policy":
+            value = self._conformed(dtype_policies.get(value), integers)
+        elif integers and (
+            name == self.mila_matrix or (name == "quantization_config" and value is not integers.config)
+        ):
+            raise ValueError(f"{self._owner} is quantized, so its `{name}` cannot be replaced. Start from its floats.")
+        super().__setattr__(name, value)
+
+    def _conformed(self, policy: DTypePolicy, integers: Integers | None) -> DTypePolicy:
+        """As in Keras, a quantized policy quantizes a layer that is built. No policy brings its floats back."""
+        if integers is None and self.built and isinstance(policy, QuantizedDTypePolicy):
+            self.quantize(config=configs.implied_by(policy), type_check=False)
+            integers = Adapter(self).integers
+        if integers is None:
+            return policy
+        mode = integers.config.policy_mode
+        if isinstance(policy, QuantizedDTypePolicy) and configs.implied_by(policy).policy_mode != mode:
+            Coder(self).require_possible()
+        return dtype_policies.get(f"{mode}_from_{policy.source_name}")
+
+    def quantize(self, mode: ConfigLike = None, type_check: bool = True, config: ConfigLike = None) -> None:
+        """Turns the kernel or table into "int8" or "int4" codes. A subclass needs `type_check=False`."""
+        config, coder = configs.resolved(mode, config), Coder(self)
+        if type_check and not registry.is_own(type(self)):
+            raise NotImplementedError(f"{self._owner} is a subclass. To quantize it anyway, pass `type_check=False`.")
+        coder.require_possible()
+        coder.install(coder.encoded(config))
+        outdated.drop_all()
+
+    def _matrix_axes(self, config: QuantizationConfig) -> Axes:
+        raise NotImplementedError
+
+    def _quantized_form(self) -> Integers:
+        if self.trainable and not self.lora_enabled and scope.trains and is_recorded():
+            raise ValueError(
+                f"{self._owner} is quantized, so training cannot change its `{self.mila_matrix}`. Call "
+                "`model.enable_lora(rank)` to train adapters, or set `trainable = False` on the quantized layers to "
+                "train only the others."
+            )
+        integers = Adapter(self).integers
+        assert integers is not None
+        return integers
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, in a form that JSON can hold."""
+        config = super().get_config()
+        if self.quantization_config is None:
+            config.pop("quantization_config", None)
+        elif "trainable" in config:  # A subclass's constructor passes on its `**kwargs`.
+            config["quantization_config"] = registry.serialize(self.quantization_config)
+        return config
+
+
+def _then_quantized(build: Callable[..., None]) -> Callable[..., None]:
+    """Acts on a quantized policy when the outermost `build` is done."""
+
+    @wraps(build)
+    def run(layer: Quantizable, *args: Any, **kwargs: Any) -> None:
+        policy, config = layer.dtype_policy, layer.quantization_config
+        if isinstance(policy, QuantizedDTypePolicy):
+            config = configs.resolved(policy.quantization_mode, config or configs.implied_by(policy))
+        build(layer, *args, **kwargs)
+        if config and policy.quantization_mode and layer.built and Adapter(layer).integers is None:
+            coder = Coder(layer)
+            coder.require_possible()
+            coder.install(coder.encoded(config))
+
+    vars(run)["quantizes"] = True
+    return run

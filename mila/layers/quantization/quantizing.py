@@ -1,0 +1,82 @@
+"""The codes of all layers within a model."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from mila import naming
+from mila.interrupts import uninterrupted
+from mila.layers.layer import Layer
+from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.coder import Coder
+from mila.layers.quantization.quantizable import Quantizable
+from mila.layers.tracking import layers_from
+from mila.layers.weights import Weights
+from mila.quantizers.configs import QuantizationConfig, resolved
+from mila.registry import is_own
+
+Filters: TypeAlias = str | Sequence[str] | Callable[[Layer], bool] | None
+
+_MOST_LISTED = 8
+
+
+def choose(
+    model: Layer, config: QuantizationConfig, filters: Filters, type_check: bool, least_bits: Mapping[Layer, int]
+) -> dict[Quantizable, QuantizationConfig]:
+    """The layers to quantize, each with its config."""
+    owner, is_wanted = naming.owner(model), _as_function(filters)
+    if not model.built and not model.weights:
+        raise ValueError(f"{owner} isn't yet built, so it has nothing to quantize. Call it on a batch first.")
+    found = [x for x in layers_from(model) if isinstance(x, Quantizable) and least_bits.get(x, 0) <= 8]
+    wanted = list(filter(is_wanted, found))
+    floats = [layer for layer in wanted if Adapter(layer).integers is None]
+    holders = Counter(weight for layer in layers_from(model) for weight in Weights.of(layer).own)
+    reasons = {layer: reason for layer in floats if (reason := _why_not(layer, holders, type_check))}
+    left = "".join(f" {naming.owner(x)} stays in floats: {reasons[x]}." for x in list(reasons)[:_MOST_LISTED])
+    chosen = {
+        layer: config if least_bits.get(layer, 0) <= config.bits else resolved("int8")
+        for layer in floats
+        if layer not in reasons
+    }
+    if wanted and not floats:
+        narrowest = min(wanted, key=lambda layer: layer.quantization_mode != "int4")
+        if narrowest.quantization_mode != config.mode:
+            Coder(narrowest).require_possible()
+    elif not chosen:
+        among = "" if filters is None else f" that `filters` keeps, among {[x.name for x in found[:_MOST_LISTED]]}"
+        raise ValueError(f"{owner} has no Dense, EinsumDense or Embedding to quantize{among}.{left}")
+    for layer in chosen:
+        Coder(layer).require_possible()
+    if reasons:
+        warnings.warn(f"`quantize` leaves out {len(reasons)} layers.{left}", stacklevel=4)
+    return chosen
+
+
+def quantize(configs: Mapping[Quantizable, QuantizationConfig]) -> None:
+    """All of them, or none."""
+    encoded = {layer: Coder(layer).encoded(config) for layer, config in configs.items()}
+    with uninterrupted():
+        for layer, integers in encoded.items():
+            Coder(layer).install(integers)
+
+
+def _why_not(layer: Quantizable, holders: Mapping[Any, int], type_check: bool) -> str | None:
+    if type_check and not is_own(type(layer)):
+        return "it is a subclass, which needs `type_check=False`"
+    if holders[vars(layer).get(layer.mila_matrix)] > 1:
+        return f"it shares its `{layer.mila_matrix}` with a layer that should hold it, and not its weight"
+    return None
+
+
+def _as_function(filters: Filters) -> Callable[[Layer], object]:
+    if filters is None or callable(filters):
+        return filters or (lambda layer: True)
+    try:
+        patterns = [re.compile(pattern) for pattern in ([filters] if isinstance(filters, str) else filters)]
+    except (TypeError, re.error) as error:
+        raise ValueError(
+            f"`quantize` needs `filters` to be regular expressions or a function, but got {filters!r}: {error}."
+        ) from None
+    return lambda layer: any(pattern.search(layer.name) for pattern in patterns)

@@ -1,0 +1,149 @@
+"""The form of a quantized matrix."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from mila import dtypes, ops
+from mila.backend.contracts.fused import ID_ADVICE
+from mila.backend.contracts.quantized import PANEL, Coding
+from mila.backend.core import Spec
+from mila.graph import Tensor, Variable, as_dtype, as_shape, primitives, value_of
+from mila.graph.scope import scope
+from mila.ops import fused
+from mila.quantizers import panels
+from mila.quantizers.configs import QuantizationConfig
+from mila.quantizers.rounding import Array, Rounding, encoded
+
+_WEIGHTS_AT_ONCE = 1 << 18
+
+
+@dataclass(frozen=True)
+class Axes:
+    """How a weight is a matrix: its axes in this `order`, of which the first make up the `depth`."""
+
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+    depth: int
+    scale_shape: tuple[int, ...]
+    """The one that Keras gives a scale for each column."""
+    is_table: bool = False
+
+    @property
+    def columns(self) -> int:
+        return math.prod(self.shape) // self.depth
+
+    def as_weight(self, matrix: Any) -> Any:
+        """From an array or tensor (depth, columns)."""
+        return matrix.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order).tolist())
+
+    def as_matrix(self, weight: Any) -> Any:
+        return weight.transpose(self.order).reshape((self.depth, self.columns))
+
+    def runs(self, weight: Tensor) -> Iterator[tuple[int, Array]]:
+        """The matrix as float32 arrays of a few whole panels, each with the number of its first."""
+        length = max(_WEIGHTS_AT_ONCE // (self.depth * PANEL), 1) * PANEL
+        is_as_stored = self.is_table or self.order == tuple(range(len(self.order)))
+        matrix = as_shape(weight, (self.depth, self.columns)) if is_as_stored else self.as_matrix(weight)
+        for start in range(0, self.columns, length):
+            wanted = slice(start, start + length)
+            run = weight[wanted].numpy().T if self.is_table else matrix[:, wanted].numpy()
+            yield start // PANEL, np.ascontiguousarray(run, "float32")
+
+
+@dataclass(frozen=True, eq=False)
+class Integers:
+    """Codes, scales and zeros in the panels that kernels read. A layer passes its bindings in the place of the ops."""
+
+    axes: Axes
+    config: QuantizationConfig
+    dtype: str
+    """That of the floats that it stands for."""
+    codes: Variable
+    scales: Variable
+    zeros: Variable | None
+    linear: Callable[..., Tensor] = fused.scaled_linear
+    columns: Callable[..., Tensor] = fused.scaled_columns
+
+    @classmethod
+    def blank(cls, axes: Axes, config: QuantizationConfig, dtype: str, path: str) -> Self:
+        """One that is about to be given its values."""
+        codes, scales, zeros = _coding(axes, config).specs
+        held = _blank(codes, f"{path}/codes"), _blank(scales, f"{path}/scales")
+        return cls(axes, config, dtype, *held, None if zeros is None else _blank(zeros, f"{path}/zeros"))
+
+    @property
+    def coding(self) -> Coding:
+        return _coding(self.axes, self.config)
+
+    @property
+    def parts(self) -> list[Variable]:
+        return [part for part in (self.codes, self.scales, self.zeros) if part is not None]
+
+    def encode(self, weight: Tensor, rounding: Rounding = np.rint) -> None:
+        """Takes the values of these floats."""
+        coding, arrays = self.coding, [np.empty(part.shape, part.spec.dtype) for part in self.parts]
+        for first, run in self.axes.runs(weight):
+            codes, scales, zeros = encoded(run, coding, self.config.weight_quantizer, rounding)
+            if not np.isfinite(scales).all():
+                raise ValueError(
+                    f"Cannot quantize '{self.codes.path.rpartition('/')[0]}', which has values that are not finite. "
+                    "Load sound weights first."
+                )
+            parts = [panels.packed(codes.T, coding), panels.in_panels(scales.T, fill=1)]
+            for array, part in zip(
+                arrays, parts if zeros is None else [*parts, panels.in_panels(zeros.T)], strict=True
+            ):
+                array[first : first + len(part)] = part
+        for variable, array in zip(self.parts, arrays, strict=True):
+            variable.assign(array)
+
+    def product(self, x: Tensor, bias: Variable | None, summed: int = 1) -> Tensor:
+        offset, kept = value_of(bias), x.shape[:-summed]
+        x = as_shape(x, (*kept, self.axes.depth)) if summed > 1 else x
+        y = self._product(x, None if offset is None else as_shape(offset, (self.axes.columns,)))
+        return as_shape(y, kept + self.axes.shape[summed:])
+
+    def transposed_product(self, x: Tensor) -> Tensor:
+        return self._product(x, None)
+
+    def rows(self, ids: Tensor, **wording: str) -> Tensor:
+        return self._columns(ids, scope.autocast or self.dtype, **wording)
+
+    def dense(self) -> Tensor:
+        columns = self._columns(
+            ops.arange(self.axes.columns), dtypes.accumulator(self.dtype), what="ids", advice=ID_ADVICE
+        )
+        weight: Tensor = columns if self.axes.is_table else self.axes.as_weight(columns.T)
+        return weight
+
+    def rounded(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        """The inputs of a product that sums over these axes, as the config wants them. Gradients pass as they are."""
+        if self.config.activation_quantizer is None:
+            return x
+        wide = as_dtype(x, dtypes.accumulator(x.dtype))
+        codes, scales = self.config.activation_quantizer(primitives.stop_gradient(wide), axes)
+        return as_dtype(as_dtype(codes, wide.dtype) / scales + (wide - primitives.stop_gradient(wide)), x.dtype)
+
+    def _product(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        x = self.rounded(as_dtype(x, scope.autocast or self.dtype), [-1])
+        return self.linear(x, *self._values(), bias, coding=self.coding)
+
+    def _columns(self, ids: Tensor, dtype: str, **wording: str) -> Tensor:
+        return self.columns(ids, *self._values(), coding=self.coding, dtype=dtype, **wording)
+
+    def _values(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        return self.codes.value, self.scales.value, value_of(self.zeros)
+
+
+def _coding(axes: Axes, config: QuantizationConfig) -> Coding:
+    return Coding(axes.depth, axes.columns, config.bits, config.group)
+
+
+def _blank(spec: Spec, path: str) -> Variable:
+    variable = Variable(lambda shape, dtype: np.ones((), dtype), spec.shape, spec.dtype, False, False, name="part")
+    variable.path = path
+    return variable

@@ -1,0 +1,48 @@
+"""From floats to codes, by Keras's formulas. Codes and zero points are unsigned: Keras's plus `coding.middle`."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mila.backend.contracts.quantized import Coding
+from mila.quantizers.configs import AbsMaxQuantizer
+
+Array: TypeAlias = NDArray[Any]
+Rounding: TypeAlias = Callable[[Array], Array]
+
+_EPSILON = 1e-7
+_BY_BITS = {8: AbsMaxQuantizer(), 4: AbsMaxQuantizer(value_range=(-8, 7))}
+
+
+def unbiased() -> Rounding:
+    """Rounds up as often as the fraction says, so that a change of far less than a step survives in a sum."""
+    chance = np.random.default_rng(0)
+    return lambda x: np.floor(x + chance.random(x.shape, "float32"))
+
+
+def encoded(
+    weights: Array, coding: Coding, quantizer: AbsMaxQuantizer | None, rounding: Rounding
+) -> tuple[Array, Array, Array | None]:
+    """Float32 (depth, n) -> codes (depth, n), and scales and zeros (groups, n). Bad weights give scales of NaN."""
+    with np.errstate(all="ignore"):
+        if coding.group:
+            return _in_groups(weights, coding, rounding)
+        quantizer = quantizer or _BY_BITS[coding.bits]
+        largest = np.abs(weights).max(0, keepdims=True)
+        scales = np.where(np.isfinite(largest), quantizer.value_range[1] / (largest + quantizer.epsilon), np.nan)
+        codes = rounding(weights * scales).clip(*quantizer.value_range) + coding.middle
+        return codes.astype("uint8"), scales, None
+
+
+def _in_groups(weights: Array, coding: Coding, rounding: Rounding) -> tuple[Array, Array, Array]:
+    top, width = 2 * coding.middle - 1, weights.shape[1]
+    if missing := -coding.depth % coding.group_length:
+        weights = np.pad(weights, [(0, missing), (0, 0)])
+    groups = weights.reshape(coding.groups, coding.group_length, width)
+    low, high = groups.min(1, keepdims=True, initial=0), groups.max(1, keepdims=True, initial=0)
+    scales = (high - low + _EPSILON) / top
+    zeros = np.rint(-low / scales).clip(0, top)
+    codes = (rounding(groups / scales) + zeros).clip(0, top).astype("uint8")
+    return codes.reshape(-1, width)[: coding.depth], scales[:, 0], zeros[:, 0].astype("uint8")
