@@ -157,7 +157,7 @@ class Tracker(Watched):
                 self._holds.pop(member, None)
             self._found = None
 
-    def forget(self, variable: Variable | None) -> None:
+    def forget(self, variable: Variable) -> None:
         """However often it is held."""
         self.holds = {member: count for member, count in self._holds.items() if member is not variable}
         self._trainable_at_first.discard(variable)

@@ -16,7 +16,7 @@ from mila.models.control.layer import ControlFlow
 from mila.models.model import Model
 from mila.models.sequential import Sequential
 from mila.models.wiring import Wiring
-from mila.saving import adapters, paths
+from mila.saving import adapters, paths, quantized
 
 
 def clone_model(
@@ -78,10 +78,20 @@ def clone_model(
     numbering = nullcontext() if clone_function else shared_layers.numbering(layers_from(model))
     with numbering, shared_layers.rejoining({}), marks.applying(marks.of(model)):
         cloned = clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
-    if clone_function is None and call_function is None and (layout := adapters.layout_of(paths.walk(model))):
-        cloned.build_from_config(model.get_build_config())
-        adapters.conform(cloned, layout)
+    if clone_function is None and call_function is None:
+        _conform(cloned, model)
     return cloned
+
+
+def _conform(clone: Layer, model: Layer) -> None:
+    """No config lists the codes and adapters of the layers within others."""
+    owners = paths.walk(model)
+    codes, lora = quantized.layout_of(owners), adapters.layout_of(owners)
+    if codes or lora:
+        clone.build_from_config(model.get_build_config())
+        quantized.conform(clone, codes)
+    if lora:
+        adapters.conform(clone, lora)
 
 
 def _like(source: InputLayer) -> InputLayer:

@@ -201,6 +201,7 @@ class Model(Trainer):
         """Adds each adapter to its kernel or table and removes it. What was trainable before is so again."""
         adapting.merge(self)
         drop_idle_slots(self)
+        outdated.drop_all()
 
     def save_lora_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
         """Saves only the adapters and the layers that train with them, atomically, as a `.lora.h5` file."""

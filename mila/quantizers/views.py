@@ -52,6 +52,9 @@ class View(Variable):
     def trainable(self, value: bool) -> None:
         """Codes have no gradient."""
 
+    def retire(self) -> None:
+        self._part.retire()
+
     def read(self) -> Tensor:
         if is_computing():
             raise ValueError(
@@ -189,6 +192,11 @@ class Groups(View):
 
     def _fault_of(self, array: Array) -> str | None:
         return None if np.array_equal(array, self._shown()) else "the groups of that block size"
+
+
+def as_floats(weight: Variable) -> Spec:
+    """What a weight is, or was before it was quantized."""
+    return Spec(weight.integers.axes.shape, weight.integers.dtype) if isinstance(weight, Codes) else weight.spec
 
 
 def _out_of_range(array: Array, middle: int) -> str | None:

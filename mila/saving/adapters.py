@@ -9,7 +9,7 @@ from mila.layers import Layer
 from mila.layers.freezing import Freezer, Switches
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import Adapter, checked
-from mila.layers.lora.adapting import adapted_in
+from mila.layers.lora.adapting import adapted_in, as_if_floats
 from mila.layers.weights import Weights
 from mila.saving import configs, own_group, paths
 from mila.saving.configs import Config, Route
@@ -35,11 +35,16 @@ def layout_of(owners: Owners) -> Layout:
 
 def _record(layer: Layer) -> Config:
     def listed(switches: Switches) -> list[bool]:
-        return [switches.layer, *(bool(switches.weights.get(w, w.trainable)) for w in Weights.of(layer).own)]
+        return [switches.layer, *(bool(switches.weights.get(w, w.trainable)) for w in _own(layer))]
 
     freezer = Freezer.of(layer)
     before = freezer.before and listed(freezer.before)
     return {"adapter": _settings_of(layer), "trainable": listed(freezer.switches), "before": before}
+
+
+def _own(layer: Layer) -> list[Variable]:
+    """Alike for floats and codes, so that one's adapters fit the other."""
+    return as_if_floats(Weights.of(layer).own)
 
 
 def _settings_of(layer: Layer) -> list[float | None] | None:
@@ -47,7 +52,7 @@ def _settings_of(layer: Layer) -> list[float | None] | None:
 
 
 def switches_of(layer: Layer, listed: list[bool]) -> Switches:
-    return Switches(bool(listed[0]), dict(zip(Weights.of(layer).own, map(bool, listed[1:]), strict=False)))
+    return Switches(bool(listed[0]), dict(zip(_own(layer), map(bool, listed[1:]), strict=False)))
 
 
 def conform(model: Layer, layout: Layout) -> None:
@@ -118,4 +123,5 @@ def _adapters(owners: Owners) -> Iterator[tuple[str, Adapter]]:
 
 
 def _parts(adapter: Adapter) -> dict[str, Variable]:
-    return dict(zip(("base", "a", "b"), (adapter.base, *adapter.factors), strict=True))
+    base, *others = adapter.base_parts
+    return dict(zip(("base", "a", "b"), (base, *adapter.factors), strict=True)) | {part.name: part for part in others}

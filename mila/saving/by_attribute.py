@@ -8,7 +8,7 @@ from typing import Any
 from mila.layers import Layer, TextVectorization
 from mila.layers.lora.adapting import base_weights
 from mila.layers.tracking import layers_from
-from mila.saving import paths
+from mila.saving import paths, quantized
 from mila.saving.hdf5 import Array, Group, Reader, Writer
 from mila.saving.paths import Owner, Owners
 from mila.saving.restoration import Restoration, overrides_loading
@@ -76,10 +76,13 @@ class Stores:
         return first is not None and first.shape == () and first.dtype.kind in "iu"
 
 
-def read_layers(stores: Stores, model: Layer, owners: Owners, restoration: Restoration) -> None:
+def read_layers(stores: Stores, model: Layer, owners: Owners, restoration: Restoration, follows_codes: bool) -> None:
+    """With `follows_codes`, a layer becomes quantized if its arrays are. Keras's configs omit some such layers."""
     located = {owner: path for path, owner in owners.items() if isinstance(owner, Layer)}
     for layer in dict.fromkeys([*layers_from(model), *located]):
         store, *_ = map(stores.take, _places(located[layer], layer)) if layer in located else [{}]
+        if follows_codes:
+            quantized.follow(layer, numbered(store))
         if overrides_loading(layer):
             restoration.call(layer, partial(layer.load_own_variables, store))
         else:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,11 +57,14 @@ def _set_names(group: Group, attribute: str, names: list[str]) -> None:
 def write_variables(
     writer: Writer, group: Group, variables: Sequence[Variable], adapters: Iterable[Adapter] = ()
 ) -> None:
-    merging = {adapter.base: adapter.merged for adapter in adapters}
+    merging, stored = (
+        {part: adapter for adapter in adapters for part in adapter.base_parts},
+        lru_cache(1)(Adapter.stored),
+    )
     names = _keys(variable.path for variable in variables)
     _set_names(group, "weight_names", names)
     for name, variable in zip(names, variables, strict=True):
-        writer.put(group, name, merging.get(variable, variable.numpy)())
+        writer.put(group, name, stored(merging[variable])[variable] if variable in merging else variable.numpy())
 
 
 def write(writer: Writer, root: Group, model: Any) -> dict[str, list[int]]:

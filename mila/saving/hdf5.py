@@ -85,6 +85,8 @@ class Reader:
         self.root = root
         self.checksums: dict[str, int] = {}
         self._size, self._bytes_read = size, 0
+        self.code_bytes = 0
+        """Those of its int8 arrays."""
         links: dict[bytes, int] = {}
         # In any other order, HDF5 sorts each group's links first, and crashes if they turn out to be damaged.
         root.id.links.visit(lambda name, info: links.update({name: info.type}), info=True, order=_h5py().h5.ITER_NATIVE)
@@ -103,6 +105,8 @@ class Reader:
         properties = entry.id.get_create_plist()
         if any(properties.get_filter(i)[0] not in _BUILT_IN_FILTERS for i in range(properties.get_nfilters())):
             raise ValueError(f"'{name}' needs an HDF5 plug-in. Rewrite the file with `h5repack -f NONE`.")
+        if entry.id.get_type() == _h5py().h5t.NATIVE_INT8:
+            self.code_bytes += math.prod(entry.shape or ())
         return int(max(math.prod(entry.shape or ()), math.prod(entry.chunks or ())) * entry.id.get_type().get_size())
 
     def array(self, dataset: Any) -> Array:

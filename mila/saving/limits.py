@@ -29,9 +29,12 @@ def check_expansion(declared: int, stored: int) -> None:
         )
 
 
-def variable_allowance(array_bytes: int) -> int:
-    """The bytes that a model's variables and tables may take, if its file has this many in arrays."""
-    return _SLACK + 4 * array_bytes
+def variable_allowance(array_bytes: int, code_bytes: int = 0) -> int:
+    """The bytes that a model's variables and tables may take, if its file has this many in arrays.
+
+    Some of those may be codes. Their floats are never made, but are asked for.
+    """
+    return _SLACK + 4 * array_bytes + 16 * code_bytes
 
 
 def check_sizes(settings: dict[str, Any]) -> None:

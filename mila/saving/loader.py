@@ -57,7 +57,7 @@ class Loader:
         with tracking.as_assigned() if self.source.origin.is_older else nullcontext():
             self._load(by_name)
             stored = {*self.model.weights, *self.restoration.values}
-        if absent := [weight.path for weight in weights if weight not in stored]:
+        if absent := [weight.path for weight in weights if weight not in stored and not weight.is_retired]:
             self.restoration.warn(f"What wrote it did not save {absent}, so they keep their values.")
 
     def _load(self, by_name: bool) -> None:
@@ -84,7 +84,8 @@ class Loader:
 
     def _read_by_attribute(self) -> Owners:
         owners = paths.walk(self.model, self.stores.exists)
-        by_attribute.read_layers(self.stores, self.model, owners, self.restoration)
+        is_from_keras = self.purpose is Purpose.MODEL and self.source.manifest is None
+        by_attribute.read_layers(self.stores, self.model, owners, self.restoration, follows_codes=is_from_keras)
         if unread := [path for path in self.stores.unread() if self._is_layer(path, owners)]:
             # Version 1 did not describe a layer that was attached to a finished model, and opened without it.
             self.restoration.skip_mismatch |= self.purpose is Purpose.MODEL and self.source.origin.format_version == 1

@@ -6,13 +6,14 @@ from typing import Any
 
 from mila import atomic, naming
 from mila.backend.core import ranks
-from mila.graph import Variable
+from mila.graph import Tensor, Variable, host_array
 from mila.interrupts import uninterrupted
 from mila.layers import Layer
 from mila.layers.lora import adapting
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import Adapter, checked
 from mila.layers.weights import Weights
+from mila.quantizers.views import Codes, as_floats
 from mila.saving import adapters, hdf5, own_group, source, writing
 from mila.saving.adapters import Layout
 from mila.saving.hdf5 import Array
@@ -31,7 +32,7 @@ def write(model: Layer, filepath: PathLike, whole: Collection[Layer], overwrite:
         for place, layer in layers.items():
             is_whole = layer in whole or (layer.trainable and not adapting.adapted_in(layer))
             for name, weight in _by_name(layer).items():
-                if is_whole or weight.trainable or weight in factors:
+                if (is_whole and not isinstance(weight, Codes)) or weight.trainable or weight in factors:
                     writer.put(own_group.section(writer, f"lora/{place}/weights"), name, weight.numpy())
         own_group.write(writer, manifest, {})
 
@@ -47,11 +48,13 @@ def read(model: Layer, filepath: PathLike, whole: Collection[Layer]) -> None:
         settings = _settings(layers, layout)
         new = {layer: each for layer, each in settings.items() if not layer.lora_enabled}
         adapting.require_possible(model, new)
-        values = {}
+        values, codes = {}, dict[Variable, Array]()
         for place, layer in layers.items():
             group = own_group.section(file.reader, f"lora/{place}/weights")
             values[layer] = {} if group is None else file.reader.arrays(group)
             _require_fit(layer, values[layer], settings)
+            if isinstance(layer, Adaptable) and Adapter(layer).integers and "0" in values[layer]:
+                codes |= Adapter(layer).values_for(Tensor.of(host_array(values[layer].pop("0"), "float32")))
         switches = {layers[place]: list(layout[place]["trainable"]) for place in layers.keys() & layout.keys()}
     with uninterrupted():
         if new:
@@ -63,16 +66,25 @@ def read(model: Layer, filepath: PathLike, whole: Collection[Layer]) -> None:
         for layer, arrays in values.items():
             for name, array in arrays.items():
                 _by_name(layer)[name].assign(array)
+        for part, array in codes.items():
+            part.assign(array)
+
+
+def _base_weights(layer: Layer) -> list[Variable]:
+    """As in floats, so that a file fits its base whether that is quantized or not."""
+    return adapting.as_if_floats(adapting.base_weights(layer))
 
 
 def _by_name(layer: Layer) -> dict[str, Variable]:
     factors = Adapter(layer).factors if isinstance(layer, Adaptable) else []
-    numbered = {str(index): weight for index, weight in enumerate(adapting.base_weights(layer))}
+    numbered = {str(index): weight for index, weight in enumerate(_base_weights(layer))}
     return numbered | dict(zip("ab", factors, strict=False))
 
 
 def _base_shapes(layers: dict[str, Layer]) -> dict[str, list[list[int]]]:
-    shapes = {path: [list(weight.shape) for weight in adapting.base_weights(layer)] for path, layer in layers.items()}
+    shapes = {
+        path: [list(as_floats(weight).shape) for weight in _base_weights(layer)] for path, layer in layers.items()
+    }
     return {path: each for path, each in shapes.items() if each}
 
 
@@ -107,7 +119,7 @@ def _settings(layers: dict[str, Layer], layout: Layout) -> dict[Adaptable, tuple
 
 def _require_fit(layer: Layer, stored: dict[str, Array], settings: Mapping[Any, tuple[int, float]]) -> None:
     """Of the arrays for the weights that the layer is about to have."""
-    shapes = {name: weight.shape for name, weight in _by_name(layer).items() if name in stored}
+    shapes = {name: as_floats(weight).shape for name, weight in _by_name(layer).items() if name in stored}
     if isinstance(layer, Adaptable) and layer in settings:
         shapes |= dict(zip("ab", Adapter(layer).shapes(settings[layer][0]), strict=True))
     if shapes != {name: array.shape for name, array in stored.items() if array.dtype.kind not in "OSU"}:

@@ -32,7 +32,7 @@ def describe(optimizer: Optimizer, model: Layer) -> Config:
 
 
 def drop_idle_slots(model: Layer) -> None:
-    """Builds its optimizers anew without the weights that are gone, or frozen by LoRA. Other slots keep their values."""
+    """Builds its optimizers anew without the weights that are gone, or frozen by LoRA. Other slots are kept."""
     for optimizer in paths.walk(model).values():
         if isinstance(optimizer, Optimizer) and (idle := _idle(optimizer.mila_state.weights, model)):
             kept = [weight for weight in optimizer.mila_state.weights if weight not in idle]

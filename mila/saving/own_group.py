@@ -26,6 +26,7 @@ class Manifest:
     columns: dict[str, Config] = field(default_factory=dict)
     frozen: list[int] = field(default_factory=list)
     lora: dict[str, Config] = field(default_factory=dict)
+    quantized: dict[str, Config] = field(default_factory=dict)
     base_shapes: dict[str, list[list[int]]] = field(default_factory=dict)
     orders: dict[str, list[int]] = field(default_factory=dict)
     optimizers: dict[str, Config] = field(default_factory=dict)

@@ -26,7 +26,16 @@ Route: TypeAlias = tuple[Any, ...]
 """An attribute, and the indices or keys within it. A part that is held in any other way has "" and a number."""
 
 KEY = "mila_record"
-_NOT_SETTINGS = ("name", "trainable", "dtype", "initializer", "vocabulary", "lora_rank", "lora_alpha")
+_NOT_SETTINGS = (
+    "name",
+    "trainable",
+    "dtype",
+    "initializer",
+    "vocabulary",
+    "lora_rank",
+    "lora_alpha",
+    "quantization_config",
+)
 
 
 # Writing

@@ -8,7 +8,7 @@ from mila import registry, shared_layers
 from mila.graph.variable import initializers_waiting
 from mila.layers import Layer
 from mila.registry.custom import CustomObjects
-from mila.saving import adapters, configs, legacy, limits, own_group, parts
+from mila.saving import adapters, configs, legacy, limits, own_group, parts, quantized
 from mila.saving.configs import Config
 from mila.saving.legacy.compiling import upgrade_compile_config
 from mila.saving.loader import Loader, Purpose
@@ -33,12 +33,13 @@ def load_model(
         assembly, array_bytes = parts.Assembly(), source.reader.array_bytes
         with (
             limits.limiting_steps(len(repr(config)), array_bytes),
-            registry.reading_file(limits.variable_allowance(array_bytes), assembly.make),
+            registry.reading_file(limits.variable_allowance(array_bytes, source.reader.code_bytes), assembly.make),
             shared_layers.rejoining({}),
         ):
             model = _make(config, source.origin)
             assembly.finish()
             if source.manifest is not None:
+                quantized.conform(model, source.manifest.quantized)
                 adapters.conform(model, source.manifest.lora)
             if compile and compiling:
                 _compile(model, compiling, source.version)

@@ -8,6 +8,7 @@ from mila.graph import Variable
 from mila.interrupts import uninterrupted
 from mila.layers import Layer
 from mila.layers.lora.adaptable import Adaptable
+from mila.saving import quantized
 from mila.saving.hdf5 import Array
 
 
@@ -46,6 +47,10 @@ class Restoration:
 
     def set_weights(self, layer: Layer, weights: Sequence[Variable], arrays: Sequence[Array]) -> None:
         who = naming.owner(layer)
+        if difference := quantized.difference(weights, arrays):
+            if not self.skip_mismatch:
+                raise ValueError(f"{who} {difference}")
+            return self.mismatch(f"{who} {difference}")
         if len(weights) != len(arrays):
             state = "" if layer.built else ", since it is not built"
             fix = "" if layer.built else " Give the layer around it a `build` method that builds it."

@@ -30,6 +30,7 @@ from mila.saving import (
     optimizers,
     own_group,
     paths,
+    quantized,
 )
 from mila.saving.hdf5 import Writer
 from mila.saving.legacy import CURRENT
@@ -58,6 +59,7 @@ def save_model(
     optimizers.drop_idle_slots(model)
     owners = {p: owner for p, owner in paths.walk(model).items() if include_optimizer or isinstance(owner, Layer)}
     manifest, files = Manifest(arguments=configs.take_own_arguments(config)), assets.collect(owners)
+    manifest.arguments += quantized.tell_keras(config, model)
     with atomic.replacing(path) as stream:
         if is_archive:
             with archive.writing(stream, config, files) as member, hdf5.writing(member) as writer:
@@ -141,7 +143,7 @@ def _write_own_group(
 ) -> None:
     manifest.frozen = [place for place, weight in enumerate(model.weights) if not weight.trainable]
     manifest.attributes = attributes.write(writer, owners)
-    manifest.lora = adapters.layout_of(owners)
+    manifest.lora, manifest.quantized = adapters.layout_of(owners), quantized.layout_of(owners)
     adapters.write(writer, owners)
     manifest.random_state = seeds.get_state()
     if score := being_saved.get():

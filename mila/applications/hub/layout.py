@@ -12,7 +12,10 @@ from mila import layers
 from mila.applications.hub.family import Family, Settings
 from mila.graph import Variable
 from mila.layers import Layer
+from mila.layers.lora.adaptable import Adaptable
+from mila.layers.lora.adapter import Adapter
 from mila.layers.tracking import layers_in
+from mila.quantizers.views import Codes, as_floats
 
 _SUFFIXES: dict[type[Layer], dict[str, str]] = {
     layers.Dense: {"kernel": "weight", "bias": "bias"},
@@ -50,12 +53,15 @@ class Place:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        own = (*(() if self.variable is None else self.variable.shape[:-1]), len(self.columns))
+        own = (*(() if self.variable is None else as_floats(self.variable).shape[:-1]), len(self.columns))
         return tuple(own[axis] for axis in self.axes)
 
     def value(self) -> NDArray[Any]:
         assert self.attribute is not None
-        whole: NDArray[Any] = getattr(self.holder, self.attribute).numpy()
+        if isinstance(self.holder, Adaptable) and isinstance(self.variable, Codes):
+            whole = Adapter(self.holder).merged()
+        else:
+            whole = getattr(self.holder, self.attribute).numpy()
         return whole[..., self.columns.start : self.columns.stop].transpose(self.axes)
 
     def corner(self, row: int) -> tuple[int, ...]:
@@ -105,7 +111,8 @@ def _places_of(holder: Layer, step: str, name: str, family: Family, is_head: boo
             if family.always_biased:
                 yield Place(f"{stem}.{suffix}", found, None, range(width), (0,), is_head)
             continue
-        axes, width = tuple(range(len(variable.shape))), variable.shape[-1]
+        shape = as_floats(variable).shape
+        axes, width = tuple(range(len(shape))), shape[-1]
         if attribute == "kernel" and (family.is_transposed or is_head):
             axes = (axes[-1], axes[-2], *axes[:-2])
         for part, columns in _side_by_side(stem, width, holder):

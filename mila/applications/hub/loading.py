@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mila import allowance, registry
+from mila import allowance, dtype_policies, registry
 from mila.applications.hub import configs, layout, tasks, weights
 from mila.applications.hub.checkpoint import CONFIG, GENERATION, SPARE, Checkpoint, tensors_in
 from mila.applications.hub.families import FAMILIES
@@ -14,6 +14,8 @@ from mila.applications.preprocessors.files import settings as json_of
 from mila.extras import require
 from mila.graph.variable import initializers_waiting
 from mila.layers import Layer
+from mila.models.model import quantized_layers
+from mila.quantizers.configs import ConfigLike, resolved
 from mila.saving import limits
 from mila.saving.writing import PathLike
 
@@ -28,6 +30,8 @@ def from_pretrained(name_or_folder: PathLike, **keywords: Any) -> Any:
 
     `num_labels`, `labels` or another `task` gives it a new head. `ignore` lists keys of the config to pass over. Other
     keywords replace the checkpoint's settings: `dtype="mixed_bfloat16"`, `dropout=0`.
+
+    `quantize` takes the mode or config of `model.quantize`, and holds only one matrix at a time in floats.
     """
     return load(None, name_or_folder, **keywords)
 
@@ -41,8 +45,12 @@ def load(
     num_labels: int | None = None,
     labels: Sequence[str] | None = None,
     ignore: Collection[str] = (),
+    quantize: ConfigLike = None,
     **keywords: Any,
 ) -> Any:
+    quantization = None if quantize is None else resolved(quantize)
+    if keywords.get("dtype") and (mode := dtype_policies.get(keywords["dtype"]).quantization_mode):
+        raise ValueError(f"`from_pretrained` needs a `dtype` of floats. Pass quantize={mode!r} beside it.")
     checkpoint = Checkpoint(name_or_folder, revision)
     config = Config(*(json_of(checkpoint.files, name) for name in (CONFIG, GENERATION)))
     family = FAMILIES[name := configs.family_of(config)]
@@ -68,7 +76,8 @@ def load(
             model = (cls or made_by)(family=name, task=task, labels=labels, **settings)
         places = layout.places(model, family, task, model._settings())
         new = _new_layers(model, places, tensors) if is_new_head and task != "generation" else set()
-        unused = tensors.keys() - weights.assign(places, tensors, family, new)
+        quantized = {} if quantization is None else quantized_layers(model, quantization)
+        unused = tensors.keys() - weights.assign(places, tensors, family, new, quantized)
         spare = {
             name: tensors[name] for name in unused if configs.matches(family.spare + family.tasks[task].spare, name)
         }

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -19,7 +20,11 @@ from mila.backend.core import DeviceContext
 from mila.backend.core.cores import usable_cores
 from mila.backend.policy import get_context
 from mila.layers import Layer
+from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.coder import Coder
 from mila.layers.weights import Weights
+from mila.quantizers import QuantizationConfig
+from mila.quantizers.views import as_floats
 
 _ELEMENTS_A_READER = 1 << 26
 _MOST_READERS = 8
@@ -42,9 +47,19 @@ def by_plain_names(tensors: Mapping[str, Stored], family: Family) -> dict[str, S
     return renamed
 
 
-def assign(places: Sequence[Place], tensors: Mapping[str, Stored], family: Family, new: Collection[Layer]) -> set[str]:
-    """Sets all weights but those of the `new` layers, and returns the names of the tensors that it used."""
-    context, pieces, used = get_context(), [], set()
+def assign(
+    places: Sequence[Place],
+    tensors: Mapping[str, Stored],
+    family: Family,
+    new: Collection[Layer],
+    quantized: Mapping[Any, QuantizationConfig],
+) -> set[str]:
+    """Sets all weights but those of the `new` layers, and returns the names of the tensors that it used.
+
+    Each of the `quantized` layers gives up its floats before the next has any.
+    """
+    context, used = get_context(), set()
+    pieces: defaultdict[Layer | None, list[Callable[[], None]]] = defaultdict(list)
     for place in places:
         if place.holder in new:
             continue
@@ -54,7 +69,8 @@ def assign(places: Sequence[Place], tensors: Mapping[str, Stored], family: Famil
         stored = _checked(place, tensors.get(place.name))
         used.add(place.name)
         if place.variable is not None:
-            pieces += [partial(_copy, stored, rows, place, context) for rows in stored.pieces()]
+            turn = place.holder if place.holder in quantized else None
+            pieces[turn] += [partial(_copy, stored, rows, place, context) for rows in stored.pieces()]
         elif stored.read().any():
             raise ValueError(
                 f"The model has no biases, but the checkpoint's '{place.name}' is not zero: use `use_bias=True`."
@@ -63,7 +79,12 @@ def assign(places: Sequence[Place], tensors: Mapping[str, Stored], family: Famil
     size = sum(math.prod(place.shape) for place in places)
     pool = ThreadPoolExecutor(min(usable_cores(), _MOST_READERS, 1 + size // _ELEMENTS_A_READER))
     try:
-        list(pool.map(lambda copy: copy(), pieces))
+        for layer in sorted(
+            quantized, key=lambda layer: -Adapter(layer).base.size
+        ):  # Least is held beside the largest.
+            list(pool.map(lambda copy: copy(), pieces[layer]))
+            Coder(layer).conform(quantized[layer])
+        list(pool.map(lambda copy: copy(), pieces[None]))
     finally:
         pool.shutdown(cancel_futures=True)
     return used
@@ -86,11 +107,11 @@ def _copy(stored: Stored, rows: range, place: Place, context: DeviceContext) -> 
 
 
 def promised(model: Layer, places: Sequence[Place], family: Family, prefix: str) -> dict[str, Promised]:
-    """The tensors of a model, with its adapters merged."""
+    """The tensors of a model, as floats and with its adapters merged."""
     held = {place.variable for place in places}
     adapted = {place.holder for place in places if getattr(place.holder, "lora_enabled", False)}
     held |= {weight for layer in adapted for weight in Weights.of(layer).own if weight.name.startswith("lora_")}
-    if others := [weight.path for weight in model.weights if weight not in held]:
+    if others := [weight.path for weight in model.weights if weight not in held and weight.parameter_count]:
         raise ValueError(
             f"A checkpoint of {family.model_type} has no place for the weights {others[:5]}. "
             "`model.save` and `model.save_weights` keep them."
@@ -98,7 +119,7 @@ def promised(model: Layer, places: Sequence[Place], family: Family, prefix: str)
     tensors = {}
     for place in places:
         if not matches(family.absent, place.name):
-            dtype = model.variable_dtype if place.variable is None else place.variable.spec.dtype
+            dtype = model.variable_dtype if place.variable is None else as_floats(place.variable).dtype
             tensors[place.name if place.is_head else prefix + place.name] = Promised(
                 place.shape, dtype, partial(_value, place, dtype)
             )

@@ -105,13 +105,17 @@ class Adaptable(Layer):
         """Adds the adapter to the kernel or table and removes it. What was trainable before is so again."""
         if not self.lora_enabled:
             raise ValueError(f"{self._owner} has no adapter to merge. Call `enable_lora` first.")
+        self._merge()
+
+    def _merge(self) -> None:
         Adapter(self).merge()
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         """Puts its own weights in `store`, with an adapter merged."""
         adapter = Adapter(self)
+        merged = adapter.stored() if self.lora_enabled else {}
         for index, weight in enumerate(adapter.others):
-            store[str(index)] = adapter.merged() if self.lora_enabled and weight is adapter.base else weight.numpy()
+            store[str(index)] = merged[weight] if weight in merged else weight.numpy()
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         """Takes its own weights from what `save_own_variables` stored. An adapter then adds nothing."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mila import checks, dtypes, naming, regularizers
 from mila.backend.policy import device
-from mila.graph import Variable, host_array
+from mila.graph import Tensor, Variable, host_array
 from mila.graph.scope import eagerly
 from mila.initializers import InitializerLike
 from mila.interrupts import uninterrupted
@@ -20,7 +20,8 @@ from mila.layers.tracking import Tracker
 from mila.layers.weights import Weights
 from mila.quantizers.forms import Form, LowRank, Plain
 from mila.quantizers.integers import Integers
-from mila.quantizers.views import Codes
+from mila.quantizers.rounding import Rounding, unbiased
+from mila.quantizers.views import Codes, View, as_floats
 from mila.registry import is_own
 
 if TYPE_CHECKING:
@@ -64,12 +65,12 @@ class Adapter:
     @property
     def shape(self) -> tuple[int, ...]:
         """That of the base as floats."""
-        return self.base.shape if self.integers is None else self.integers.axes.shape
+        return as_floats(self.base).shape
 
     @property
     def dtype(self) -> str:
         """That of the base as floats."""
-        return self.base.spec.dtype if self.integers is None else self.integers.dtype
+        return as_floats(self.base).dtype
 
     @property
     def factors(self) -> list[Variable]:
@@ -82,6 +83,15 @@ class Adapter:
         factors = set(self.factors)
         others = (weight for weight in Weights.of(self.layer).own if weight not in factors)
         return sorted(others, key=lambda weight: not isinstance(weight, Codes))
+
+    @property
+    def base_parts(self) -> list[Variable]:
+        """The base, and if it is quantized its scales and the like."""
+        return [self.base, *(x for x in self.others if isinstance(x, View) and x is not self.base)]
+
+    @property
+    def is_neutral(self) -> bool:
+        return not (self.layer.lora_alpha and all(factor.numpy().any() for factor in self.factors))
 
     def base_form(self, **bindings: Any) -> Form:
         if self.integers is not None:
@@ -162,6 +172,23 @@ class Adapter:
         """The weight with what the factors add, in at least float32."""
         with self.beside_base():
             return self.form().dense().numpy()
+
+    def stored(self) -> dict[Variable, NDArray[Any]]:
+        """The values of the `base_parts` with what the factors add, for a reader that knows no adapters."""
+        if self.integers is None:
+            return {self.base: self.merged()}
+        if self.is_neutral:
+            return {part: part.numpy() for part in self.base_parts}
+        with self.beside_base():
+            return self.values_for(self.form().dense(), unbiased())
+
+    def values_for(self, floats: Tensor, rounding: Rounding = np.rint) -> dict[Variable, NDArray[Any]]:
+        """Those with which the `base_parts` of a quantized base would stand for these floats."""
+        old = self.integers
+        assert old is not None
+        new = Integers.blank(old.axes, old.config, old.dtype, self.base.path)
+        new.encode(floats, rounding)
+        return {part: type(part)(new, part.path).numpy() for part in self.base_parts if isinstance(part, View)}
 
     def merge(self) -> None:
         merged = host_array(self.merged(), self.base.spec.dtype)

@@ -11,6 +11,7 @@ from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import FACTOR_NAMES, Adapter
 from mila.layers.tracking import layers_from
 from mila.layers.weights import Weights
+from mila.quantizers.views import Codes, View
 
 
 def adapted_in(model: Layer) -> list[Adaptable]:
@@ -24,6 +25,12 @@ def factors_in(model: Layer) -> set[Variable]:
 def base_weights(layer: Layer) -> list[Variable]:
     """Its own weights, less the factors."""
     return Adapter(layer).others if isinstance(layer, Adaptable) else Weights.of(layer).own
+
+
+def as_if_floats(weights: Iterable[Variable]) -> list[Variable]:
+    """A layer's own weights in the order that they have in floats. Codes stand for their kernel or table."""
+    kept = (weight for weight in weights if isinstance(weight, Codes) or not isinstance(weight, View))
+    return sorted(kept, key=lambda weight: not isinstance(weight, Codes))
 
 
 def idle_among(weights: Iterable[Variable], model: Layer) -> set[Variable]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mila import dtype_policies, naming
+from mila import naming
 from mila.graph import Tensor
 from mila.interrupts import uninterrupted
 from mila.layers.bindings import Bindings
@@ -16,9 +16,9 @@ from mila.layers.lora.adapter import Adapter
 from mila.layers.tracking import Tracker
 from mila.layers.weights import place
 from mila.quantizers import views
-from mila.quantizers.configs import QuantizationConfig
+from mila.quantizers.configs import Int8QuantizationConfig, QuantizationConfig
 from mila.quantizers.integers import Integers
-from mila.quantizers.rounding import Rounding
+from mila.quantizers.rounding import Rounding, unbiased
 
 if TYPE_CHECKING:
     from mila.layers.quantization.quantizable import Quantizable
@@ -74,19 +74,39 @@ class Coder:
                     place(part)
         return integers
 
+    def conform(self, config: QuantizationConfig) -> None:
+        """Whatever it is now. One that is not built will be so when it is."""
+        if self.role in vars(self.layer):
+            self.install(self.encoded(config))
+        else:
+            self._state(config)
+
+    def merge(self) -> None:
+        """Takes in what the factors add, at 8 bits. Rounding to 4 would lose it, or add as much error as there is."""
+        if (integers := self._adapter.integers) is not None and not self._adapter.is_neutral:
+            with self._adapter.beside_base():
+                floats = self._adapter.form().dense()
+            config = integers.config
+            if config.bits == 4:
+                config = Int8QuantizationConfig(activation_quantizer=config.activation_quantizer)
+            self.install(self.encoded(config, floats, unbiased()))
+
     def install(self, integers: Integers) -> None:
         layer, config, old = self.layer, integers.config, self._adapter.base
         folder = old.path.removesuffix(old.name)
         weights: dict[str, views.View | None] = {self.role: views.Codes(integers, old.path)}
         for attribute, name, view in _BESIDE_CODES[self.role]:
             weights[attribute] = view(integers, folder + name) if config.group or view is views.Scales else None
-        tracker = Tracker.of(layer)
         with uninterrupted(), self._adapter.beside_base():
             for attribute, weight in weights.items():
-                tracker.forget(vars(layer).get(attribute))
+                if (earlier := vars(layer).get(attribute)) is not None:
+                    for holder in (Tracker.of(layer), Freezer.of(layer)):
+                        holder.forget(earlier)
+                    earlier.retire()
                 Layer.__setattr__(layer, attribute, weight)  # Its own class refuses that.
-            Freezer.of(layer).forget(old)
-            old.retire()
             Bindings.renew(layer)
-            layer.quantization_config = config
-            layer.dtype_policy = dtype_policies.get(f"{config.policy_mode}_from_{layer.dtype_policy.source_name}")
+            self._state(config)
+
+    def _state(self, config: QuantizationConfig) -> None:
+        self.layer.quantization_config = config
+        self.layer.dtype_policy = f"{config.policy_mode}_from_{self.layer.dtype_policy.source_name}"

@@ -8,6 +8,7 @@ from mila import dtype_policies, registry
 from mila.compiler import outdated
 from mila.dtype_policies import DTypePolicy, QuantizedDTypePolicy
 from mila.graph.scope import is_recorded, scope
+from mila.interrupts import uninterrupted
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import Adapter
 from mila.layers.quantization.coder import Coder
@@ -58,6 +59,13 @@ class Quantizable(Adaptable):
         coder.require_possible()
         coder.install(coder.encoded(config))
         outdated.drop_all()
+
+    def _merge(self) -> None:
+        if Adapter(self).integers is None:
+            return super()._merge()
+        with uninterrupted():
+            Coder(self).merge()
+            return Adapter(self).remove()
 
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
         raise NotImplementedError

@@ -1,0 +1,97 @@
+"""What a config leaves out about quantized layers: those within others, which it does not list."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from mila import naming, registry
+from mila.graph import Variable
+from mila.layers import Layer
+from mila.layers.attention.heads import AttentionInHeads
+from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.coder import Coder
+from mila.layers.quantization.quantizable import Quantizable
+from mila.layers.tracking import layers_from, layers_in
+from mila.quantizers import Int4QuantizationConfig, Int8QuantizationConfig, QuantizationConfig
+from mila.quantizers.configs import resolved
+from mila.quantizers.views import Codes
+from mila.saving import configs, paths
+from mila.saving.configs import Config, Route
+from mila.saving.hdf5 import Array
+from mila.saving.paths import Owners
+
+Layout: TypeAlias = dict[str, Config]
+"""The config of each quantized layer, by its path."""
+
+
+def layout_of(owners: Owners) -> Layout:
+    return {
+        path: configs.as_written(integers.config)
+        for path, layer in owners.items()
+        if isinstance(layer, Quantizable) and (integers := Adapter(layer).integers)
+    }
+
+
+def conform(model: Layer, layout: Layout) -> None:
+    """Quantizes a new model as its original was, whatever its config says."""
+    owners = paths.walk(model) if layout else {}
+    present = layout_of(owners)
+    for path, stored in layout.items():
+        if not isinstance(layer := owners.get(path), Quantizable):
+            raise ValueError(f"{naming.owner(model)} has no layer for the quantized weights at '{path}'.")
+        if present.get(path) != stored:
+            Coder(layer).conform(resolved(registry.deserialize(stored, "quantizers")))
+
+
+def follow(layer: Layer, arrays: Sequence[Array]) -> None:
+    """Quantizes a new layer if Keras has stored codes for it."""
+    has_codes = len(arrays) > 1 and arrays[0].dtype == np.int8
+    if has_codes and isinstance(layer, Quantizable) and layer.built and not layer.quantization_mode:
+        Coder(layer).conform(_config_for(Adapter(layer).shape, arrays))
+
+
+def _config_for(shape: tuple[int, ...], arrays: Sequence[Array]) -> QuantizationConfig:
+    """The arrays do not say whether inputs were rounded, so that is as by Keras's default."""
+    codes = arrays[0]
+    if len(arrays) > 3 and arrays[-2].dtype == np.int8:
+        length = int(np.sum(arrays[-1] == 0))
+        return Int4QuantizationConfig(block_size=length if arrays[-1].any() else max(length, 128))
+    is_one_nibble = shape[-1] == 1 and codes.view("uint8").max() < 16
+    return (
+        Int8QuantizationConfig()
+        if codes.shape == shape and not is_one_nibble
+        else Int4QuantizationConfig(block_size=None)
+    )
+
+
+def difference(weights: Sequence[Variable], arrays: Sequence[Array]) -> str | None:
+    """What to do, if the weights of a layer cannot take the file's since they are not quantized alike."""
+    codes = next((weight for weight in weights if isinstance(weight, Codes)), None)
+    here, there = (sum(x.dtype == "int8" for x in each) for each in (weights, arrays))
+    if codes is not None and arrays and not there:
+        return "is quantized, but the file has floats. Load the weights first, and call `quantize` then."
+    if codes is None and there > here and any(array.ndim > 1 and array.dtype == "int8" for array in arrays):
+        return "has floats, but the file is quantized. Call `quantize` first, with the mode and block size of the file."
+    if codes is not None and sorted(x.shape for x in weights) != sorted(x.shape for x in arrays):
+        mode = codes.integers.config.policy_mode
+        return f"is quantized as {mode}, but the file has another mode, block size or shape. Keras's block size is 128."
+    return None
+
+
+def tell_keras(config: Config, model: Layer) -> list[tuple[Route, Config]]:
+    """Keras builds quantized projections only in an attention layer whose policy lists them. Gives what it replaces."""
+    maps: dict[str, Config] = {}
+    for layer in layers_from(model):
+        inner = [x for x in layers_in(layer) if x.quantization_mode] if isinstance(layer, AttentionInHeads) else []
+        if inner:
+            policies = {f".*/{re.escape(x.name)}": configs.as_written(x.dtype_policy) for x in inner}
+            settings = {"default_policy": layer.dtype_policy.source_name, "policy_map": policies}
+            maps[layer.name] = {"module": "keras.dtype_policies", "class_name": "DTypePolicyMap", "config": settings}
+    taken: list[tuple[Route, Config]] = []
+    for route, entry in configs.dicts(config) if maps else ():
+        if "dtype" in entry and {"num_heads", "num_query_heads"} & entry.keys() and entry.get("name") in maps:
+            taken.append((route, {"dtype": entry["dtype"]}))
+            entry["dtype"] = maps[entry["name"]]
+    return taken

@@ -1,0 +1,91 @@
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mila
+from mila.applications import from_pretrained
+from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.coder import Coder
+from mila.quantizers import Int4QuantizationConfig
+from tests.applications.tiny import IDS, encoder, logits, tiny
+from tests.models.quantized import matrices
+
+
+def modes(model):
+    return {layer.name: layer.quantization_mode for layer in matrices(model)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "dtype"),
+    [
+        ("gpt2", "int4", "float32"),
+        ("llama", "int8", "bfloat16"),
+        ("llama 3", Int4QuantizationConfig(block_size=8), "mixed_bfloat16"),
+    ],
+)
+def test_loading_quantized_is_loading_and_then_quantizing(kind, config, dtype, device, tmp_path):
+    tiny(kind).save_pretrained(tmp_path)
+    model, later = from_pretrained(tmp_path, quantize=config, dtype=dtype), from_pretrained(tmp_path, dtype=dtype)
+    later.quantize(config=config)
+    for ours, theirs in zip(model.get_weights(), later.get_weights(), strict=True):
+        assert_array_equal(ours, theirs)
+    for suffix in (".keras", ".h5"):
+        model.save(tmp_path / f"model{suffix}")
+        assert_array_equal(logits(mila.saving.load_model(tmp_path / f"model{suffix}")), logits(model))
+
+
+def test_one_matrix_at_a_time_is_in_floats(tmp_path, monkeypatch):
+    tiny("llama 3").save_pretrained(tmp_path)
+    install, buffers, counts = Coder.install, [], []
+
+    def counting(coder, integers):
+        base = Adapter(coder.layer).base
+        buffers.append(weakref.ref(base.buffer_on(base.context)))
+        counts.append(sum(buffer() is not None for buffer in buffers))
+        install(coder, integers)
+
+    monkeypatch.setattr(Coder, "install", counting)
+    model = from_pretrained(tmp_path, quantize="int4", dtype="mixed_bfloat16")
+    assert counts == [1] * len(matrices(model))
+
+
+def test_logits_get_8_bits_and_small_tables_and_new_heads_none(tmp_path):
+    tied, untied = tiny("gpt2"), tiny("llama 3")
+    for model in (tied, untied):
+        model.quantize("int4")
+    assert modes(tied).items() >= {"token_embedding": "int8", "position_embedding": None, "up": "int4"}.items()
+    assert modes(untied).items() >= {"token_embedding": "int4", "head": "int8"}.items()
+    encoder().save_pretrained(tmp_path)
+    model = from_pretrained(tmp_path, num_labels=2, quantize="int4")
+    assert modes(model).items() >= {"token_embedding": "int4", "type_embedding": None, "logits": None}.items()
+    model.enable_lora(2)
+    model.compile("adam", mila.losses.SparseCategoricalCrossentropy(from_logits=True))
+    before = model.head.logits.kernel.numpy()
+    model.fit(IDS[:, :9] % 30, np.array([0, 1]), verbose=0)
+    assert not np.array_equal(model.head.logits.kernel.numpy(), before)
+
+
+def test_it_generates_from_the_codes_and_is_published_as_floats(device, without_tf32, tmp_path):
+    model, prompt = tiny("llama"), IDS[0, :5].tolist()
+    model.generate(prompt, 2)
+    floats = weakref.ref(model.blocks[0].up.kernel.buffer_on(model.weights[0].context))
+    model.quantize("int4")
+    assert floats() is None
+    model.enable_lora(2)
+    for weight in model.trainable_weights:
+        weight.assign(np.full(weight.shape, 0.1))
+    model.save_pretrained(tmp_path)
+    published = from_pretrained(tmp_path)
+    assert_allclose(logits(published), logits(model), atol=2e-3)
+    assert published.generate(prompt, 8, temperature=0) == model.generate(prompt, 8, temperature=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"quantize": "nf4"}, "'int8' or 'int4'"), ({"dtype": "int8_from_float32"}, "quantize='int8'")],
+)
+def test_bad_arguments_are_refused_before_anything_is_read(options, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        from_pretrained(tmp_path / "missing", **options)
