@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mila import naming
+from mila.applications.generation.writing import Writing, checked_stop_strings
 
 if TYPE_CHECKING:
     from mila.applications.models.decoder import PretrainedDecoder
 
-_INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
-
 
 class Prompts:
-    """A text, a row of ids, a batch of either, or what `preprocess` gives, with the ids that end a row."""
+    """A text, a row of ids, a batch of either, or what `preprocess` gives, with the ids and texts that end a row."""
 
-    def __init__(self, model: "PretrainedDecoder", prompt: Any, stop_tokens: Any) -> None:
+    def __init__(self, model: "PretrainedDecoder", prompt: Any, stop_tokens: Any, stop_strings: Any = None) -> None:
         self._model, self._owner = model, naming.owner(model)
         self._is_array = hasattr(prompt, "__array__") or isinstance(prompt, Mapping)
         if isinstance(prompt, Mapping):
@@ -35,6 +34,12 @@ class Prompts:
         self.stops = set(map(self._stop, [stops] if isinstance(stops, str | Integral) else stops))
         if stop_tokens is not None:
             self._checked(sorted(self.stops), "`stop_tokens`")
+        self._stop_strings = checked_stop_strings(stop_strings)
+        if self._stop_strings and model.tokenizer is None:
+            raise ValueError(
+                f"{self._owner} has no tokenizer for `stop_strings`. Set `tokenizer`, or use `stop_tokens`."
+            )
+        self._watched = [self._writing(start) for start in self.starts] if self._stop_strings else []
 
     def _encoded(self, text: str, **options: Any) -> list[int]:
         if self._model.tokenizer is None:
@@ -66,12 +71,21 @@ class Prompts:
             raise ValueError(f"{self._owner} has ids in [0, {size}), but {holder} holds {outside[0]}.")
         return ids
 
+    def _writing(self, start: list[int]) -> Writing:
+        return Writing(self._model.tokenizer, self.stops, self._stop_strings, start)
+
+    def ends(self, row: int, token: int) -> bool:
+        """Whether a row ends with its next token. Each must be told once, in order."""
+        if self._watched:
+            self._watched[row].add(token)
+        return token in self.stops or bool(self._watched and self._watched[row].has_ended)
+
     def answer(self, continuations: Sequence[list[int]], strip_prompt: bool) -> Any:
-        """In an array, a row that stopped early goes on with its stop token."""
+        """In an array, a row that stopped early goes on with its last token."""
         rows: Any
         strip_prompt = strip_prompt or self._model.encoder is not None
         if self.is_text:
-            texts = (self._text_after(row, new) for row, new in zip(self.starts, continuations, strict=True))
+            texts = ("".join(self.pieces(new, row)) for row, new in enumerate(continuations))
             rows = [text if strip_prompt else given + text for given, text in zip(self._given, texts, strict=True)]
         else:
             rows = [new if strip_prompt else row + new for row, new in zip(self.rows, continuations, strict=True)]
@@ -80,24 +94,9 @@ class Prompts:
                 rows = np.array([row + row[-1:] * (longest - len(row)) for row in rows], "int32")
         return rows if self.is_batch else rows[0]
 
-    def pieces(self, continuation: Iterable[int]) -> Iterator[str]:
-        """The text of the only row as its ids come. A character that spans tokens waits for the last of them."""
-        new: list[int] = []
-        text, shown = "", 0
-        for token in continuation:
-            new.append(token)
-            text = self._text_after(self.starts[0], new)
-            if len(text) > shown and not text.endswith(_INCOMPLETE):
-                yield text[shown:]
-                shown = len(text)
-        if len(text) > shown:
-            yield text[shown:]
-
-    def _text_after(self, row: list[int], new: list[int]) -> str:
-        """Some tokenizers drop the space that begins a text, so new ids are decoded behind the prompt's last one."""
-        decode = self._model.tokenizer.decode
-        anchor = [] if decode(row[-1:]).endswith(_INCOMPLETE) else row[-1:]
-        return str(decode(anchor + [token for token in new if token not in self.stops])[len(decode(anchor)) :])
+    def pieces(self, continuation: Iterable[int], row: int = 0) -> Iterator[str]:
+        """The text of a row as its ids come."""
+        return self._writing(self.starts[row]).pieces(continuation)
 
 
 def _unpadded(inputs: Mapping[str, Any]) -> list[list[int]]:

@@ -8,11 +8,15 @@ from typing import Any
 from numpy.typing import NDArray
 
 from mila import checks, ops, tree
+from mila.applications.generation import replies
 from mila.applications.generation.decoding import Decodings, Source
 from mila.applications.generation.prompts import Prompts
 from mila.applications.generation.sampling import Sampling
+from mila.applications.generation.writing import Writing, checked_stop_strings
 from mila.applications.hub.family import Settings
 from mila.applications.models.text import TextModel, real_steps
+from mila.applications.preprocessors import templates
+from mila.applications.preprocessors.chat import Conversation
 from mila.applications.transformer.block import Block, Sight
 from mila.applications.transformer.encoder import Encoder
 from mila.applications.transformer.positions import DistanceBias
@@ -138,16 +142,21 @@ class PretrainedDecoder(TextModel):
         top_p: float | None = None,
         seed: Seed = None,
         *,
+        min_p: float | None = None,
+        repetition_penalty: float = 1.0,
         stop_tokens: Any = None,
+        stop_strings: str | Sequence[str] | None = None,
         strip_prompt: bool = False,
     ) -> Any:
         """Continues a text, a row of ids or a batch of either, and answers in the same form. `temperature=0` is greedy.
 
         A row ends at one of `stop_tokens`, by default the model's. Ids include that token, and text leaves it out.
+        Text also ends before the first of `stop_strings`, and ids with the token that completes it.
         """
-        prompts = self._prompts(prompt, stop_tokens)
+        prompts = self._prompts(prompt, stop_tokens, stop_strings)
+        sampling = Sampling(temperature, top_k, top_p, seed, min_p, repetition_penalty)
         continuations: list[list[int]] = [[] for _ in prompts.rows]
-        for row, token in self._continued(prompts, max_new_tokens, Sampling(temperature, top_k, top_p, seed)):
+        for row, token in self._continued(prompts, max_new_tokens, sampling):
             continuations[row].append(token)
         return prompts.answer(continuations, strip_prompt)
 
@@ -160,19 +169,22 @@ class PretrainedDecoder(TextModel):
         top_p: float | None = None,
         seed: Seed = None,
         *,
+        min_p: float | None = None,
+        repetition_penalty: float = 1.0,
         stop_tokens: Any = None,
+        stop_strings: str | Sequence[str] | None = None,
     ) -> Iterator[Any]:
         """Yields what `generate` would add to one prompt, as it comes: pieces of text, or ids."""
-        prompts = self._prompts(prompt, stop_tokens)
+        prompts = self._prompts(prompt, stop_tokens, stop_strings)
         if prompts.is_batch:
             raise ValueError("`stream` takes one prompt, but got a batch. Open a stream for each, or use `generate`.")
-        sampling = Sampling(temperature, top_k, top_p, seed)
+        sampling = Sampling(temperature, top_k, top_p, seed, min_p, repetition_penalty)
         ids = (token for _, token in self._continued(prompts, max_new_tokens, sampling))
         return prompts.pieces(ids) if prompts.is_text else ids
 
-    def _prompts(self, prompt: Any, stop_tokens: Any) -> Prompts:
+    def _prompts(self, prompt: Any, stop_tokens: Any, stop_strings: Any = None) -> Prompts:
         self._require_generation()
-        return Prompts(self, prompt, stop_tokens)
+        return Prompts(self, prompt, stop_tokens, stop_strings)
 
     def _require_generation(self) -> None:
         if self.task != "generation":
@@ -202,10 +214,57 @@ class PretrainedDecoder(TextModel):
             with self._decodings.lent(self, len(open_rows), longest + count, source) as decoding:
                 for ids in islice(decoding.run(prompts.starts, source, sampling), count):
                     yield from ((row, int(ids[row])) for row in open_rows)
-                    if not (open_rows := [row for row in open_rows if ids[row] not in prompts.stops]):
+                    if not (open_rows := [row for row in open_rows if not prompts.ends(row, int(ids[row]))]):
                         break
 
         return decode()
+
+    # Chatting
+
+    @property
+    def chat_template(self) -> str | None:
+        """The Jinja template that turns messages into a prompt, or None. Every kind of saved file holds it."""
+        return templates.stored(self._files).get("default")
+
+    @chat_template.setter
+    def chat_template(self, source: str | None) -> None:
+        self._files = templates.replaced(self._files, source)
+
+    def chat(
+        self,
+        messages: Any,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: Seed = None,
+        *,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        stop_strings: str | Sequence[str] | None = None,
+        stream: bool = False,
+        **variables: Any,
+    ) -> Any:
+        """The reply to dicts of a `role` and a `content`, or to one text. With `stream`, its pieces as they come.
+
+        Settings of sampling that are None follow the checkpoint, and `temperature=0` is greedy. Other keywords, such as
+        `tools`, go to the template. No text of the caller's can become a special token.
+        """
+        conversation = self._conversation(messages, variables)
+        ids, count = replies.prompt_and_length(self, conversation, max_new_tokens)
+        prompts = self._prompts(ids, replies.stop_tokens(self, conversation))
+        given = {"top_k": top_k, "top_p": top_p, "min_p": min_p, "repetition_penalty": repetition_penalty}
+        sampling = replies.sampling(self._files, seed, temperature=temperature, **given)
+        writing = Writing(self.tokenizer, prompts.stops, checked_stop_strings(stop_strings))
+        pieces = writing.pieces(token for _, token in self._continued(prompts, count, sampling))
+        return pieces if stream else "".join(pieces)
+
+    def chat_ids(self, messages: Any, *, add_generation_prompt: bool = True, **variables: Any) -> list[int]:
+        """The ids that `chat` continues. Without the generation prompt, those of a finished conversation."""
+        return self._conversation(messages, variables).ids(add_generation_prompt)
+
+    def _conversation(self, messages: Any, variables: Mapping[str, Any]) -> Conversation:
+        return Conversation(self._owner, self.tokenizer, self._files, messages, variables)
 
 
 def padded_sight(ids: Tensor, real: Tensor | None) -> Sight:

@@ -76,7 +76,7 @@ class Whisper(Seq2Seq):
             rows.append([*opening, *words, vocabulary.end])
         return self._teaching(self.preprocess(audio, sample_rate), rows)
 
-    def _prompts(self, prompt: Any, stop_tokens: Any) -> NoReturn:
+    def _prompts(self, prompt: Any, stop_tokens: Any, stop_strings: Any = None) -> NoReturn:
         self._encoded(prompt)
 
     def _encoded(self, texts: object, max_length: int | None = None) -> NoReturn:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks
+from mila.applications.preprocessors import templates
 from mila.applications.preprocessors.files import Files
 from mila.applications.preprocessors.tokenizer import Tokenizer, describe
 from mila.applications.preprocessors.tokenizer import read_tokenizer as read_tokenizer
@@ -16,8 +17,8 @@ Encoding: TypeAlias = Any
 """A `tokenizers.Encoding`."""
 
 _DESCRIBING = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
-_PASSED_ON = ("chat_template.jinja", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
-FILES = (*_DESCRIBING, "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", *_PASSED_ON)
+_PASSED_ON = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model")
+FILES = (*_DESCRIBING, "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", *_PASSED_ON, *templates.FILES)
 _UNLIMITED = 2**31
 """transformers writes 1e30 for a length without a limit."""
 
@@ -26,8 +27,7 @@ class _Layout(NamedTuple):
     model_max_length: float | None
     truncation_side: str
     padding_side: str
-    pad_token: str | None
-    eos_token: str | None
+    tokens: Mapping[str, str]
 
 
 def _layout(files: Files) -> _Layout:
@@ -40,7 +40,13 @@ def _read_layout(files: tuple[tuple[str, bytes], ...]) -> _Layout:
     options = describe(dict(files)).options
     if options["model_max_length"] is not None:
         checks.number("tokenizer_config.json", "model_max_length", options["model_max_length"], "[1, inf]")
-    return _Layout._make(map(options.get, _Layout._fields))
+    tokens = {role: token for role, token in options.items() if role.endswith("_token") and isinstance(token, str)}
+    return _Layout(options["model_max_length"], options["truncation_side"], options["padding_side"], tokens)
+
+
+def special_tokens(files: Files) -> Mapping[str, str]:
+    """By their roles, such as "eos_token"."""
+    return _layout(files).tokens
 
 
 def encode(
@@ -52,7 +58,8 @@ def encode(
         max_length = int(min(limit or _UNLIMITED, layout.model_max_length or _UNLIMITED, _UNLIMITED))
     special = tokenizer.num_special_tokens_to_add(any(len(row) == 2 for row in rows))
     max_length = checks.integer("preprocess", "max_length", max_length, least=special + 1, most=limit or _UNLIMITED)
-    twin = _without_frame(tokenizer)
+    twin = with_added_tokens(tokenizer, [token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())])
+    twin.encode_special_tokens = tokenizer.encode_special_tokens
     encoded = iter(twin.encode_batch([text for row in rows for text in row]))
     twin.post_processor = tokenizer.post_processor
     twin.enable_truncation(max_length, direction=layout.truncation_side)
@@ -67,12 +74,11 @@ def encode(
     return encodings
 
 
-def _without_frame(tokenizer: Tokenizer) -> Tokenizer:
-    """One that shares its vocabulary and adds no special tokens. It can be changed while threads use the first."""
+def with_added_tokens(tokenizer: Tokenizer, tokens: Iterable[Any]) -> Tokenizer:
+    """A twin that shares its vocabulary and puts nothing around a text. It can change while threads use the first."""
     twin = type(tokenizer)(tokenizer.model)
-    for part in ("normalizer", "pre_tokenizer", "encode_special_tokens"):
-        setattr(twin, part, getattr(tokenizer, part))
-    twin.add_tokens([token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())])
+    twin.normalizer, twin.pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
+    twin.add_tokens(list(tokens))
     return twin
 
 
@@ -108,7 +114,7 @@ def padded(
     """Arrays of shape (rows, length), by default as long as the longest row."""
     layout, longest = _layout(files), max(map(len, encodings), default=0)
     length = longest if length is None else checks.integer("preprocess", "length", length, least=longest)
-    fillers = (tokenizer.token_to_id(token) for token in (layout.pad_token, layout.eos_token) if token)
+    fillers = (tokenizer.token_to_id(token) for token in map(layout.tokens.get, ("pad_token", "eos_token")) if token)
     ids = np.full((len(encodings), length), next((found for found in fillers if found is not None), 0), "int32")
     mask, types = np.zeros_like(ids), np.zeros_like(ids)
     for row, encoding in enumerate(encodings):
