@@ -1,7 +1,7 @@
 """Which dtypes a layer computes in and keeps its weights in."""
 
 import re
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from mila import dtypes
 from mila.configurable import Configurable
@@ -51,6 +51,11 @@ class QuantizedDTypePolicy(DTypePolicy):
         """The constructor's arguments."""
         return {"mode": self.mode, "source_name": self.source_name}
 
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        """Keras's other modes have more settings. The error is to name the mode, and not those."""
+        return cls(config["mode"], config["source_name"])
+
 
 class Int4DTypePolicy(QuantizedDTypePolicy):
     """Its mode states the block size, as in `int4/32`, or is `int4/-1` for one scale in each column."""
@@ -79,7 +84,6 @@ register_builtins(
     {
         "QuantizedDTypePolicy": QuantizedDTypePolicy,
         "Int4DTypePolicy": Int4DTypePolicy,
-        # Keras's other modes, so that the error names the mode.
         **dict.fromkeys(("QuantizedFloat8DTypePolicy", "GPTQDTypePolicy", "AWQDTypePolicy"), QuantizedDTypePolicy),
     },
 )

@@ -1,13 +1,16 @@
 """A form says how a matrix is held, and computes with it. A layer says only which axes of its weight are the rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mila import ops
+from mila import dtypes, ops
+from mila.backend.contracts.fused import ID_ADVICE
 from mila.graph import Tensor, Variable, as_dtype, as_shape, primitives, value_of
+from mila.graph.scope import scope
 from mila.ops import fused
+from mila.quantizers.integers import Integers
 
 
 class Form(Protocol):
@@ -49,6 +52,50 @@ class Plain:
 
     def dense(self) -> Tensor:
         return self.weight.read() if isinstance(self.weight, Variable) else self.weight
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """Integer codes and their scales. A table has each of its rows in a column of the matrix."""
+
+    integers: Integers
+    linear: Callable[..., Tensor] = fused.scaled_linear
+    columns: Callable[..., Tensor] = fused.scaled_columns
+
+    def product(self, x: Tensor, bias: Variable | None, summed: int = 1) -> Tensor:
+        axes, offset, kept = self.integers.axes, value_of(bias), x.shape[:-summed]
+        offset = None if offset is None else as_shape(offset, (axes.columns,))
+        return as_shape(self._product(as_shape(x, (*kept, axes.depth)), offset), kept + axes.shape[summed:])
+
+    def transposed_product(self, x: Tensor) -> Tensor:
+        return self._product(x, None)
+
+    def rows(self, ids: Tensor, **wording: str) -> Tensor:
+        return self._columns(ids, scope.autocast or self.integers.dtype, **wording)
+
+    def dense(self) -> Tensor:
+        axes, wide = self.integers.axes, dtypes.accumulator(self.integers.dtype)
+        columns = self._columns(ops.arange(axes.columns), wide, what="ids", advice=ID_ADVICE)
+        weight: Tensor = columns if axes.is_table else axes.as_weight(columns.T)
+        return weight
+
+    def rounded(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        """The inputs of a product that sums over these axes, as the config wants them. Gradients pass as they are."""
+        if (quantizer := self.integers.config.activation_quantizer) is None:
+            return x
+        wide = as_dtype(x, dtypes.accumulator(x.dtype))
+        codes, scales = quantizer(fixed := primitives.stop_gradient(wide), axes)
+        return as_dtype(as_dtype(codes, wide.dtype) / scales + (wide - fixed), x.dtype)
+
+    def _product(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        x = self.rounded(as_dtype(x, scope.autocast or self.integers.dtype), [-1])
+        return self.linear(x, *self._values(), bias, coding=self.integers.coding)
+
+    def _columns(self, ids: Tensor, dtype: str, **wording: str) -> Tensor:
+        return self.columns(ids, *self._values(), coding=self.integers.coding, dtype=dtype, **wording)
+
+    def _values(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        return self.integers.codes.value, self.integers.scales.value, value_of(self.integers.zeros)
 
 
 @dataclass(frozen=True, eq=False)

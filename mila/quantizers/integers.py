@@ -1,19 +1,15 @@
-"""The form of a quantized matrix."""
+"""A quantized matrix as a device holds it, and how it is made from floats."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from mila import dtypes, ops
-from mila.backend.contracts.fused import ID_ADVICE
 from mila.backend.contracts.quantized import PANEL, Coding
 from mila.backend.core import Spec
-from mila.graph import Tensor, Variable, as_dtype, as_shape, primitives, value_of
-from mila.graph.scope import scope
-from mila.ops import fused
+from mila.graph import Tensor, Variable, as_shape
 from mila.quantizers import panels
 from mila.quantizers.configs import QuantizationConfig
 from mila.quantizers.rounding import Array, Rounding, encoded
@@ -56,7 +52,7 @@ class Axes:
 
 @dataclass(frozen=True, eq=False)
 class Integers:
-    """Codes, scales and zeros in the panels that kernels read. A layer passes its bindings in the place of the ops."""
+    """Codes, scales and zeros in the panels that kernels read."""
 
     axes: Axes
     config: QuantizationConfig
@@ -65,8 +61,6 @@ class Integers:
     codes: Variable
     scales: Variable
     zeros: Variable | None
-    linear: Callable[..., Tensor] = fused.scaled_linear
-    columns: Callable[..., Tensor] = fused.scaled_columns
 
     @classmethod
     def blank(cls, axes: Axes, config: QuantizationConfig, dtype: str, path: str) -> Self:
@@ -100,43 +94,6 @@ class Integers:
                 array[first : first + len(part)] = part
         for variable, array in zip(self.parts, arrays, strict=True):
             variable.assign(array)
-
-    def product(self, x: Tensor, bias: Variable | None, summed: int = 1) -> Tensor:
-        offset, kept = value_of(bias), x.shape[:-summed]
-        x = as_shape(x, (*kept, self.axes.depth)) if summed > 1 else x
-        y = self._product(x, None if offset is None else as_shape(offset, (self.axes.columns,)))
-        return as_shape(y, kept + self.axes.shape[summed:])
-
-    def transposed_product(self, x: Tensor) -> Tensor:
-        return self._product(x, None)
-
-    def rows(self, ids: Tensor, **wording: str) -> Tensor:
-        return self._columns(ids, scope.autocast or self.dtype, **wording)
-
-    def dense(self) -> Tensor:
-        columns = self._columns(
-            ops.arange(self.axes.columns), dtypes.accumulator(self.dtype), what="ids", advice=ID_ADVICE
-        )
-        weight: Tensor = columns if self.axes.is_table else self.axes.as_weight(columns.T)
-        return weight
-
-    def rounded(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        """The inputs of a product that sums over these axes, as the config wants them. Gradients pass as they are."""
-        if self.config.activation_quantizer is None:
-            return x
-        wide = as_dtype(x, dtypes.accumulator(x.dtype))
-        codes, scales = self.config.activation_quantizer(primitives.stop_gradient(wide), axes)
-        return as_dtype(as_dtype(codes, wide.dtype) / scales + (wide - primitives.stop_gradient(wide)), x.dtype)
-
-    def _product(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        x = self.rounded(as_dtype(x, scope.autocast or self.dtype), [-1])
-        return self.linear(x, *self._values(), bias, coding=self.coding)
-
-    def _columns(self, ids: Tensor, dtype: str, **wording: str) -> Tensor:
-        return self.columns(ids, *self._values(), coding=self.coding, dtype=dtype, **wording)
-
-    def _values(self) -> tuple[Tensor, Tensor, Tensor | None]:
-        return self.codes.value, self.scales.value, value_of(self.zeros)
 
 
 def _coding(axes: Axes, config: QuantizationConfig) -> Coding:

@@ -7,6 +7,7 @@ import pytest
 
 import mila
 from mila.applications import GPT2, Llama
+from tests.applications.tiny import logits, with_tokenizer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 VERSE = "A heron waits beside the weir,\nand then the weir is bare. Voilà!\n"
@@ -66,3 +67,17 @@ def test_pretraining_then_fine_tuning(run):
     before, after = (float(re.search(rf"{label}: ([\d.]+)", printed)[1]) for label in ("training", "val_loss"))
     assert after < before
     assert not np.array_equal(GPT2.from_pretrained(Path("finetuned")).get_weights()[0], model.get_weights()[0])
+
+
+def test_fine_tuning_in_4_bits(run):
+    mila.utils.set_random_seed(0)
+    start = Llama(256, 128, 32, 1, 2)
+    start.tokenizer = with_tokenizer().tokenizer
+    start.save_pretrained("base")
+    printed = run("finetune_4bit.py", (VERSE * 100).encode(), "text.txt", "--model", "./base", "--steps", "20")
+    before, after = (float(re.search(rf"{label}: ([\d.]+)", printed)[1]) for label in ("training", "val_loss"))
+    assert after < before
+    model = mila.applications.from_pretrained(Path("base"), quantize="int4")
+    base = logits(model)
+    model.load_lora_weights("finetuned.lora.h5")
+    assert not np.array_equal(logits(model), base)

@@ -120,8 +120,8 @@ class EinsumDense(Quantizable):
             return activated(self.activation, form.product(inputs, self.bias, summed))
         kernel = self.kernel
         x, kernel, bias = as_dtype(inputs, kernel.dtype), value_of(kernel), value_of(self.bias)
-        if (integers := Adapter(self).integers) is not None:
-            x = integers.rounded(x, self._summed_axes())
+        if Adapter(self).integers is not None:
+            x = self._quantized_form().rounded(x, self._summed_axes())
         y = ops.einsum(self.equation, x, kernel)
         return activated(self.activation, y if bias is None else y + bias)
 

@@ -14,6 +14,7 @@ from mila.layers.lora.adapter import Adapter
 from mila.layers.quantization.coder import Coder
 from mila.quantizers import configs
 from mila.quantizers.configs import ConfigLike, QuantizationConfig
+from mila.quantizers.forms import Scaled
 from mila.quantizers.integers import Axes, Integers
 
 
@@ -70,7 +71,7 @@ class Quantizable(Adaptable):
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
         raise NotImplementedError
 
-    def _quantized_form(self) -> Integers:
+    def _quantized_form(self) -> Scaled:
         if self.trainable and not self.lora_enabled and scope.trains and is_recorded():
             raise ValueError(
                 f"{self._owner} is quantized, so training cannot change its `{self.mila_matrix}`. Call "
@@ -79,7 +80,7 @@ class Quantizable(Adaptable):
             )
         integers = Adapter(self).integers
         assert integers is not None
-        return integers
+        return Scaled(integers)
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
