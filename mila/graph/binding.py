@@ -1,5 +1,6 @@
 """`Binding`: how a layer's weights meet the operations of its device."""
 
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from mila.backend.core import Buffer, DeviceContext, Operation, Spec
@@ -62,7 +63,7 @@ class Binding(Watched, Generic[R]):
         return self._operation
 
     def _parameters(self) -> list[Variable | Tensor | None]:
-        return [None if name is None else getattr(self._holder, name) for name in self.names]
+        return [None if name is None else attrgetter(name)(self._holder) for name in self.names]
 
     def _memory_of(self, parameter: Variable | Tensor | None, spec: Spec | None) -> Buffer | None:
         """A weight's own, or that of its 16-bit copy. What is only computed from weights has memory of its own."""

@@ -145,6 +145,20 @@ def test_a_listed_operation_computes_with_the_weights_as_training_left_them(devi
     assert not np.allclose(linear.context.download(out), expected)
 
 
+def test_a_quantized_layer_has_the_operation_of_its_codes(device):
+    layer, ran = layers.Dense(3), []
+    layer(X)
+    assert [operation.type for operation in layer.operations] == ["linear"]
+    layer.quantize("int4")
+    spy_on(layer._scaled_linear, ran)
+    expected = layer(X).numpy()
+    assert ran == [("scaled_linear", "forward")]
+    (linear,) = layer.operations
+    out = linear.context.from_numpy(0 * expected)
+    linear.forward(out, linear.context.from_numpy(X))
+    assert_array_equal(linear.context.download(out), expected)
+
+
 def test_a_replaced_weight_is_followed(device):
     model = stack()
     model.predict(X, verbose=0)

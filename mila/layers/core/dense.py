@@ -10,10 +10,11 @@ from mila.layers.core.activation import activated
 from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, RegularizerLike, Shape
 from mila.layers.lora.adaptable import Matrix
 from mila.layers.lora.adapter import Adapter
-from mila.layers.quantization.quantizable import Quantizable
+from mila.layers.quantization.quantizable import INTEGERS, Quantizable
 from mila.ops import fused
 from mila.quantizers import QuantizationConfig
-from mila.quantizers.integers import Axes
+from mila.quantizers.forms import Scaled
+from mila.quantizers.integers import Axes, Integers
 
 __all__ = ["Dense"]
 
@@ -27,6 +28,7 @@ class Dense(Quantizable):
     supports_masking = True
     kernel = Matrix()
     _linear = bound(fused.linear, "kernel", "bias")
+    _scaled_linear = bound(fused.scaled_linear, *INTEGERS, "bias")
 
     def __init__(
         self,
@@ -72,6 +74,9 @@ class Dense(Quantizable):
     def call(self, inputs: Tensor) -> Tensor:
         form = Adapter(self).form(linear=self._linear.apply)
         return activated(self.activation, form.product(inputs, self.bias))
+
+    def _scaled(self, integers: Integers) -> Scaled:
+        return Scaled(integers, linear=self._scaled_linear.apply)
 
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
         shape = Adapter(self).shape

@@ -14,10 +14,11 @@ from mila.layers.core.activation import activated
 from mila.layers.layer import ConstraintLike, InputSpec, RegularizerLike, Shape
 from mila.layers.lora.adaptable import Matrix
 from mila.layers.lora.adapter import Adapter
-from mila.layers.quantization.quantizable import Quantizable
+from mila.layers.quantization.quantizable import INTEGERS, Quantizable
 from mila.ops import fused
 from mila.quantizers import QuantizationConfig
-from mila.quantizers.integers import Axes
+from mila.quantizers.forms import Scaled
+from mila.quantizers.integers import Axes, Integers
 
 __all__ = ["EinsumDense"]
 
@@ -33,6 +34,7 @@ class EinsumDense(Quantizable):
     kernel_initializer: Filler
     kernel = Matrix()
     _linear = bound(fused.linear, "kernel", "bias")
+    _scaled_linear = bound(fused.scaled_linear, *INTEGERS, "bias")
     _elided = 0
     """How many axes were under `...` when it was built."""
 
@@ -139,6 +141,9 @@ class EinsumDense(Quantizable):
         inputs, _, outputs = self._letters
         first = -len(inputs) if self._open_start else 0
         return [first + axis for axis, c in enumerate(inputs) if c not in outputs]
+
+    def _scaled(self, integers: Integers) -> Scaled:
+        return Scaled(integers, linear=self._scaled_linear.apply)
 
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
         """As in Keras, int8 has a scale for each output, and int4 reshapes the kernel in any order of its axes."""

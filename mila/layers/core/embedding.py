@@ -15,7 +15,8 @@ from mila.layers.quantization.quantizable import Quantizable
 from mila.layers.weights import Weights
 from mila.ops import fused
 from mila.quantizers import QuantizationConfig
-from mila.quantizers.integers import Axes
+from mila.quantizers.forms import Scaled
+from mila.quantizers.integers import Axes, Integers
 
 __all__ = ["Embedding", "TokenAndPositionEmbedding"]
 
@@ -43,6 +44,7 @@ class Embedding(Quantizable):
 
     embeddings = Matrix()
     _gather = bound(primitives.gather)
+    _scaled_columns = bound(fused.scaled_columns)
 
     def __init__(
         self,
@@ -79,6 +81,9 @@ class Embedding(Quantizable):
         """The product with the transposed table, for a tied head: (..., output_dim) -> (..., input_dim)."""
         with scoped(autocast=self.compute_dtype):
             return Adapter(self).form().transposed_product(to_tensor(x, self.compute_dtype))
+
+    def _scaled(self, integers: Integers) -> Scaled:
+        return Scaled(integers, columns=self._scaled_columns)
 
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
         shape = Adapter(self).shape

@@ -17,6 +17,9 @@ from mila.quantizers.configs import ConfigLike, QuantizationConfig
 from mila.quantizers.forms import Scaled
 from mila.quantizers.integers import Axes, Integers
 
+INTEGERS = ("mila_integers.codes", "mila_integers.scales", "mila_integers.zeros")
+"""The first parameters of `scaled_linear`."""
+
 
 class Quantizable(Adaptable):
     """A layer whose `Matrix` can be integer codes. Its dtype policy says whether it is, and its config how."""
@@ -71,6 +74,15 @@ class Quantizable(Adaptable):
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
         raise NotImplementedError
 
+    @property
+    def mila_integers(self) -> Integers | None:
+        """For its bindings to find their parameters in."""
+        return Adapter(self).integers
+
+    def _scaled(self, integers: Integers) -> Scaled:
+        """The form, with its bindings."""
+        raise NotImplementedError
+
     def _quantized_form(self) -> Scaled:
         if self.trainable and not self.lora_enabled and scope.trains and is_recorded():
             raise ValueError(
@@ -80,7 +92,7 @@ class Quantizable(Adaptable):
             )
         integers = Adapter(self).integers
         assert integers is not None
-        return Scaled(integers)
+        return self._scaled(integers)
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
