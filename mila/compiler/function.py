@@ -162,11 +162,13 @@ class Function:
             self._cache[key] = self._cache.pop(key, [compiled])  # A worker may have dropped it meanwhile.
         return compiled
 
-    def drop_outdated(self) -> None:
-        for key, variants in list(self._cache.items()):
-            self._cache[key] = [variant for variant in variants if variant.reads.hold()]
+    def drop_outdated(self) -> bool:
         if self._shared_reads and not self._shared_reads.hold():
             self._shared_reads = None
+        stale = [(kept, each) for kept in list(self._cache.values()) for each in kept if not each.reads.hold()]
+        for kept, each in stale:
+            kept.remove(each)
+        return bool(stale)
 
     def _keep(self, key: Hashable, compiled: Compiled) -> None:
         self._cache[key] = [compiled, *self._cache.pop(key, [])[:3]]

@@ -58,10 +58,11 @@ class Habits:
         self._kinds[key] = made = found + 1 if found < _EAGER_RUNS else _formed(stand_in(), inputs)
         return made if isinstance(made, Habit) else None
 
-    def drop_outdated(self) -> None:
-        for key, habit in list(self._kinds.items()):
-            if isinstance(habit, Habit) and not habit.reads.hold():
-                self._kinds.pop(key, None)
+    def drop_outdated(self) -> bool:
+        stale = [key for key, kept in list(self._kinds.items()) if isinstance(kept, Habit) and not kept.reads.hold()]
+        for key in stale:
+            self._kinds.pop(key, None)
+        return bool(stale)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Habits, ()

@@ -1,12 +1,15 @@
 """Frees the programs that no longer hold, with their weights. They are otherwise kept, as a value may change back."""
 
+import ctypes
 import gc
+import sys
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 
 class Keeper(Protocol):
-    def drop_outdated(self) -> None: ...
+    def drop_outdated(self) -> bool:
+        """Whether it had any."""
 
 
 _keepers: WeakValueDictionary[int, Keeper] = WeakValueDictionary()
@@ -17,7 +20,14 @@ def note(keeper: Keeper) -> None:
 
 
 def drop_all() -> None:
-    for reference in _keepers.valuerefs():  # Other threads may be adding to it.
-        if (keeper := reference()) is not None:
-            keeper.drop_outdated()
+    keepers = (reference() for reference in _keepers.valuerefs())  # Other threads may be adding to it.
+    if sum(keeper.drop_outdated() for keeper in keepers if keeper is not None):
+        gc.collect()  # A program is a cycle of objects.
+
+
+def free_memory() -> None:
+    """`drop_all`, after which the process also gives back what is no longer used."""
+    drop_all()
     gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc keeps freed blocks of up to 32 MiB.

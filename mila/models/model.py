@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from mila import export, marks, registry, saving, shared_layers, tree
+from mila import dtype_policies, export, marks, registry, saving, shared_layers, tree
 from mila.backend.core import ranks
 from mila.compiler import outdated, profile, report
 from mila.data.packing import Arrays, Data
@@ -60,6 +60,11 @@ class Model(Trainer):
             self._convert_input_args, self.built = False, True
             if "trainable" in kwargs:
                 self.trainable = kwargs["trainable"]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "dtype_policy" and self.built and dtype_policies.get(value).quantization_mode:
+            raise ValueError(f"{self._owner} is built, so a policy would not reach its layers. Call its `quantize`.")
+        super().__setattr__(name, value)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         """The outputs for a batch. A model made from `inputs` and `outputs` runs its graph."""
@@ -198,7 +203,10 @@ class Model(Trainer):
         drop_idle_slots(self)
 
     def merge_lora(self) -> None:
-        """Adds each adapter to its kernel or table and removes it. What was trainable before is so again."""
+        """Adds each adapter to its kernel or table and removes it. What was trainable before is so again.
+
+        A layer in int4 becomes int8, since 4 bits cannot hold what its adapter adds.
+        """
         adapting.merge(self)
         drop_idle_slots(self)
         outdated.drop_all()
@@ -233,7 +241,7 @@ class Model(Trainer):
         configs = quantized_layers(self, resolved(mode, config), filters, type_check)
         quantizing.quantize(configs)
         drop_idle_slots(self)
-        outdated.drop_all()
+        outdated.free_memory()
         if verbose:
             ranks.say(f"Quantized {len(configs)} layers of {self._owner}.")
 

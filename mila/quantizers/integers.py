@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from mila.backend.contracts.quantized import PANEL, Coding
-from mila.backend.core import Spec
-from mila.graph import Tensor, Variable, as_shape
+from mila.backend.core import Spec, ceil_div
+from mila.graph import Tensor, Variable
 from mila.quantizers import panels
 from mila.quantizers.configs import QuantizationConfig
-from mila.quantizers.rounding import Array, Rounding, encoded
+from mila.quantizers.rounding import Rounding, encoded
 
 _WEIGHTS_AT_ONCE = 1 << 18
 
@@ -37,17 +37,14 @@ class Axes:
         return matrix.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order).tolist())
 
     def as_matrix(self, weight: Any) -> Any:
-        return weight.transpose(self.order).reshape((self.depth, self.columns))
+        is_in_order = self.order == tuple(sorted(self.order))
+        return (weight if is_in_order else weight.transpose(self.order)).reshape((self.depth, self.columns))
 
-    def runs(self, weight: Tensor) -> Iterator[tuple[int, Array]]:
-        """The matrix as float32 arrays of a few whole panels, each with the number of its first."""
-        length = max(_WEIGHTS_AT_ONCE // (self.depth * PANEL), 1) * PANEL
-        is_as_stored = self.is_table or self.order == tuple(range(len(self.order)))
-        matrix = as_shape(weight, (self.depth, self.columns)) if is_as_stored else self.as_matrix(weight)
-        for start in range(0, self.columns, length):
-            wanted = slice(start, start + length)
-            run = weight[wanted].numpy().T if self.is_table else matrix[:, wanted].numpy()
-            yield start // PANEL, np.ascontiguousarray(run, "float32")
+    def runs(self) -> Iterator[tuple[slice, slice]]:
+        """A few whole panels at a time: their columns, and their own numbers."""
+        count = max(_WEIGHTS_AT_ONCE // (self.depth * PANEL), 1)
+        for first in range(0, ceil_div(self.columns, PANEL), count):
+            yield slice(first * PANEL, (first + count) * PANEL), slice(first, first + count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +76,12 @@ class Integers:
 
     def encode(self, weight: Tensor, rounding: Rounding = np.rint) -> None:
         """Takes the values of these floats."""
-        coding, arrays = self.coding, [np.empty(part.shape, part.spec.dtype) for part in self.parts]
-        for first, run in self.axes.runs(weight):
-            codes, scales, zeros = encoded(run, coding, self.config.weight_quantizer, rounding)
+        axes, coding, arrays = self.axes, self.coding, [np.empty(part.shape, part.spec.dtype) for part in self.parts]
+        matrix = weight if axes.is_table else axes.as_matrix(weight)
+        for columns, place in axes.runs():
+            run = matrix[columns].numpy().T if axes.is_table else matrix[:, columns].numpy()
+            floats = np.ascontiguousarray(run, "float32")
+            codes, scales, zeros = encoded(floats, coding, self.config.weight_quantizer, rounding)
             if not np.isfinite(scales).all():
                 raise ValueError(
                     f"Cannot quantize '{self.codes.path.rpartition('/')[0]}', which has values that are not finite. "
@@ -91,7 +91,7 @@ class Integers:
             for array, part in zip(
                 arrays, parts if zeros is None else [*parts, panels.in_panels(zeros.T)], strict=True
             ):
-                array[first : first + len(part)] = part
+                array[place] = part
         for variable, array in zip(self.parts, arrays, strict=True):
             variable.assign(array)
 

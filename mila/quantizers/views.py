@@ -91,14 +91,19 @@ class Unpacked(View):
         return Spec(self.integers.axes.shape, "int8")
 
     def _shown(self) -> Array:
-        coding = self.integers.coding
-        codes = (panels.unpacked(self._part.numpy(), coding) - coding.middle).view("int8")
-        shown: Array = self.integers.axes.as_weight(codes.T)
+        axes, coding, held = self.integers.axes, self.integers.coding, self._part.numpy()
+        codes = np.empty((axes.columns, axes.depth), "uint8")
+        for columns, place in axes.runs():
+            codes[columns] = panels.unpacked(held[place], coding)[: len(codes[columns])] - coding.middle
+        shown: Array = axes.as_weight(codes.view("int8").T)
         return shown
 
     def _take(self, array: Array) -> None:
-        coding = self.integers.coding
-        self._part.assign(panels.packed(self.integers.axes.as_matrix(array).T.view("uint8") + coding.middle, coding))
+        axes, coding = self.integers.axes, self.integers.coding
+        codes, held = axes.as_matrix(array).T.view("uint8"), np.empty(self._part.shape, "uint8")
+        for columns, place in axes.runs():
+            held[place] = panels.packed(codes[columns] + coding.middle, coding)
+        self._part.assign(held)
 
     def _fault_of(self, array: Array) -> str | None:
         return _out_of_range(array, self.integers.coding.middle)

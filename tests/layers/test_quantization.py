@@ -1,3 +1,6 @@
+import copy
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -40,7 +43,7 @@ def test_it_computes_with_the_nearest_codes(cls, arguments, shape, config, step,
     twin, (floats, *others) = cls(*arguments), layer.get_weights()
     layer.quantize(config=config)
     decoded = Adapter(layer).merged()
-    assert np.abs(decoded - floats).max() + (floats.size == 1) > 0 and decoded.shape == floats.shape
+    assert Adapter(layer).base.dtype == "int8" and decoded.shape == floats.shape
     assert np.abs(decoded - floats).max() <= 1.001 * step * np.abs(floats).max()
     twin(x)
     twin.set_weights([decoded, *others])
@@ -52,6 +55,32 @@ def test_it_computes_with_the_nearest_codes(cls, arguments, shape, config, step,
     again(x)
     again.set_weights(weights)
     assert_array_equal(again(x), before)
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+@pytest.mark.parametrize(("cls", "arguments"), [(layers.Dense, (101,)), (layers.Embedding, (101, 70))])
+def test_runs_of_columns_give_what_the_whole_does(cls, arguments, mode, monkeypatch):
+    whole, x = built(cls, arguments)
+    in_runs = copy.deepcopy(whole)
+    whole.quantize(mode)
+    wanted = whole.get_weights()
+    monkeypatch.setattr("mila.quantizers.integers._WEIGHTS_AT_ONCE", 1)
+    in_runs.quantize(mode)
+    for ours, theirs in zip(in_runs.get_weights(), wanted, strict=True):
+        assert_array_equal(ours, theirs)
+    in_runs.set_weights(wanted)
+    assert_array_equal(in_runs(x), whole(x))
+
+
+def test_its_programs_give_up_the_floats(device):
+    layer, x = built()
+    function = mila.jit(layer)
+    for _ in range(6):
+        layer(x), function(x)
+    floats = weakref.ref(layer.kernel.buffer_on(layer.kernel.context))
+    layer.quantize("int8")
+    assert floats() is None
+    assert_allclose(function(x), layer(x), atol=1e-5)
 
 
 @pytest.mark.parametrize("config", ["int8", "int4", Int8QuantizationConfig()])
@@ -157,6 +186,7 @@ def test_a_subclass_needs_to_be_asked_for():
         (lambda layer: layer.quantize(config=Int8QuantizationConfig(AbsMaxQuantizer(axis=1))), "Leave `axis` out"),
         (lambda layer: layer.quantize(config=Int8QuantizationConfig(abs)), "AbsMaxQuantizer"),
         (lambda layer: setattr(layer, "dtype_policy", "gptq/4/128_from_float32"), "gptq"),
+        (lambda layer: layers.Embedding(1, 1, weights=[[[0]]], dtype="int8_from_float32"), "then call `quantize`"),
         (lambda layer: layers.Dense(3).quantize("int8"), "isn't yet built"),
     ],
 )

@@ -82,6 +82,8 @@ def test_it_is_all_or_nothing():
     for options, message in [({}, "not finite"), ({"filters": "("}, "regular"), ({"filters": "no"}, "'table'")]:
         with pytest.raises(ValueError, match=message):
             model.quantize("int8", **options)
+    with pytest.raises(ValueError, match="Call its `quantize`"):
+        model.dtype_policy = "int8_from_float32"
     assert set(modes(model)) == {"float32"}
     with pytest.raises(ValueError, match="isn't yet built"):
         mila.Sequential([layers.Dense(2)]).quantize("int8")

@@ -65,6 +65,8 @@ class Embedding(Quantizable):
         self.output_dim = checks.integer(self, "output_dim", output_dim)
         self._configure("embeddings", embeddings_initializer, embeddings_regularizer, embeddings_constraint)
         self.mask_zero = self.supports_masking = mask_zero
+        if weights is not None and self.quantization_mode:
+            raise ValueError(f"{self._owner} takes `weights` only in floats. Make it so, and then call `quantize`.")
         if weights is not None:
             self.build((None,))
             arrays = weights if isinstance(weights, list | tuple) and len(weights) == 1 else [weights]

@@ -89,6 +89,7 @@ class Adaptable(Layer):
         super().__setattr__(name, adapter.assigned(name, value))
 
     def _quantized_form(self) -> Form:
+        """Only a `Quantizable` is ever asked."""
         raise NotImplementedError
 
     def enable_lora(
