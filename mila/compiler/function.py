@@ -1,6 +1,7 @@
 """`jit`: trace a function once for each kind of input, and replay it from then on."""
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
@@ -99,7 +100,8 @@ class Function:
     """
 
     def __init__(self, function: Callable[..., Any], context: DeviceContext | None = None) -> None:
-        functools.update_wrapper(self, function)
+        copied = ("__dict__",) if inspect.isroutine(function) else ()  # A layer's would keep weights that it drops.
+        functools.update_wrapper(self, function, updated=copied)
         self._function, self._context = function, context
         self._cache: dict[Hashable, list[Compiled]] = {}
         """In the order of their last use. Ctrl-C while a key is hashed would corrupt an `OrderedDict`."""
