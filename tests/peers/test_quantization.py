@@ -1,11 +1,14 @@
 """Quantized layers against Keras, and in ONNX Runtime."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
+from mila.compiler import passes
 from tests.models.quantized import X, functional, modes, predicted, quantized, subclassed, with_adapters
 
 pytestmark = pytest.mark.filterwarnings("ignore:`model.quantize")
@@ -24,6 +27,14 @@ CONFIGS = {
     "int4": lambda q: q.Int4QuantizationConfig(block_size=32),
     "int4 by column": lambda q: q.Int4QuantizationConfig(block_size=None),
 }
+
+
+@pytest.fixture
+def exactly(config):
+    """A kernel's 16-bit inputs can tip a code in a later layer that rounds its own, so such models run the bodies."""
+    made = config(mila.quantizers) if callable(config) else config
+    with passes.without("kernels") if getattr(made, "activation_quantizer", None) else nullcontext():
+        yield
 
 
 def assert_close(ours, theirs):
@@ -53,7 +64,7 @@ def test_a_layer_has_the_weights_config_and_outputs_of_keras(keras, name, argume
 
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
 @pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
-def test_each_opens_the_files_of_the_other(keras, config, suffix, tmp_path):
+def test_each_opens_the_files_of_the_other(keras, config, exactly, suffix, tmp_path):
     path = tmp_path / f"model{suffix}"
     for writer, reader in [(mila, keras), (keras, mila)]:
         model = functional(writer, attends=False)
@@ -63,7 +74,7 @@ def test_each_opens_the_files_of_the_other(keras, config, suffix, tmp_path):
 
 
 @pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
-def test_each_takes_the_weights_of_the_other(keras, config, tmp_path):
+def test_each_takes_the_weights_of_the_other(keras, config, exactly, tmp_path):
     ours, theirs, path = functional(), functional(keras), tmp_path / "model.weights.h5"
     ours.quantize(config=config(mila.quantizers))
     theirs.quantize(config=config(keras.quantizers), verbose=False)
@@ -77,7 +88,7 @@ def test_each_takes_the_weights_of_the_other(keras, config, tmp_path):
 
 
 @pytest.mark.parametrize("config", list(CONFIGS.values())[1:], ids=list(CONFIGS)[1:])
-def test_attention_layers_open_though_no_config_lists_their_projections(keras, config, tmp_path):
+def test_attention_layers_open_though_no_config_lists_their_projections(keras, config, exactly, tmp_path):
     for writer, reader, suffix in [(mila, keras, ".keras"), (mila, keras, ".h5"), (keras, mila, ".keras")]:
         model = functional(writer)
         model.quantize(config=config(writer.quantizers))
@@ -106,7 +117,7 @@ def test_a_mode_that_mila_lacks_is_named(keras, tmp_path):
 
 @pytest.mark.parametrize("config", ["int8", "int4", mila.quantizers.Int8QuantizationConfig()])
 @pytest.mark.parametrize("make", [functional, subclassed])
-def test_onnx(make, config, tmp_path):
+def test_onnx(make, config, exactly, tmp_path):
     model = with_adapters(quantized(make, config))
     model.export(tmp_path / "model.onnx", input_signature=[mila.InputSpec("int32", (None, 5))])
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

@@ -83,6 +83,7 @@ def assign(
             quantized, key=lambda layer: -Adapter(layer).base.size
         ):  # Least is held beside the largest.
             list(pool.map(lambda copy: copy(), pieces[layer]))
+            Adapter(layer).base.buffer_on(context)  # One that a subclass has added is drawn now.
             Coder(layer).conform(quantized[layer])
         list(pool.map(lambda copy: copy(), pieces[None]))
     finally:

@@ -82,7 +82,7 @@ class Coder:
             self._state(config)
 
     def merge(self) -> None:
-        """Takes in what the factors add, at 8 bits. Rounding to 4 would lose it, or add as much error as there is."""
+        """Takes in what the factors add, at 8 bits. At 4, keeping that would add much noise."""
         if (integers := self._adapter.integers) is not None and not self._adapter.is_neutral:
             with self._adapter.beside_base():
                 floats = self._adapter.form().dense()

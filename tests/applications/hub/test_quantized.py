@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
-from mila.applications import from_pretrained
+from mila.applications import Llama, from_pretrained
 from mila.layers.lora.adapter import Adapter
 from mila.layers.quantization.coder import Coder
 from mila.quantizers import Int4QuantizationConfig
@@ -49,6 +49,17 @@ def test_one_matrix_at_a_time_is_in_floats(tmp_path, monkeypatch):
     monkeypatch.setattr(Coder, "install", counting)
     model = from_pretrained(tmp_path, quantize="int4", dtype="mixed_bfloat16")
     assert counts == [1] * len(matrices(model))
+
+
+def test_a_layer_that_a_subclass_adds_is_drawn_before_it_is_quantized(tmp_path):
+    class Wider(Llama):
+        def build(self, input_shape):
+            super().build(input_shape)
+            self.extra = self._parts.dense("extra", 64)
+
+    tiny("llama").save_pretrained(tmp_path)
+    extra = Wider.from_pretrained(tmp_path, quantize="int8").extra
+    assert Adapter(extra).merged().std() == pytest.approx(0.02, rel=0.2)
 
 
 def test_logits_get_8_bits_and_small_tables_and_new_heads_none(tmp_path):
