@@ -79,9 +79,8 @@ def assign(
     size = sum(math.prod(place.shape) for place in places)
     pool = ThreadPoolExecutor(min(usable_cores(), _MOST_READERS, 1 + size // _ELEMENTS_A_READER))
     try:
-        for layer in sorted(
-            quantized, key=lambda layer: -Adapter(layer).base.size
-        ):  # Least is held beside the largest.
+        largest_first = sorted(quantized, key=lambda layer: -Adapter(layer).base.size)  # Then it is held alone.
+        for layer in largest_first:
             list(pool.map(lambda copy: copy(), pieces[layer]))
             Adapter(layer).base.buffer_on(context)  # One that a subclass has added is drawn now.
             Coder(layer).conform(quantized[layer])
