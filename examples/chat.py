@@ -58,7 +58,7 @@ def main():
     args = parser.parse_args()
     system = [{"role": "system", "content": args.system}] if args.system else []
     try:
-        model = keras.applications.from_pretrained(args.model, **{"quantize": args.quantize} if args.quantize else {})
+        model = keras.applications.from_pretrained(args.model, quantize=args.quantize)
         if getattr(model, "chat_template", None) is None:
             raise ValueError("it has no chat template. Choose a model that was tuned for chat.")
         print("Ctrl-C cuts a reply short, /clear forgets the conversation, and Ctrl-D leaves.")

@@ -6,13 +6,13 @@ A rule takes the node and its inputs, of which some have gained a first axis, an
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from mila.backend.contracts import fused, structured
+from mila.backend.contracts import fused, quantized, structured
 from mila.graph import elementwise, faults, primitives
 from mila.graph.primitives import as_shape
 from mila.graph.scope import scoped
 from mila.graph.tensor import Node, Tensor
 
-_BY_ROW = fused.linear, fused.matmul_bias_gelu, fused.matmul_bias_relu
+_BY_ROW = fused.linear, fused.matmul_bias_gelu, fused.matmul_bias_relu, quantized.scaled_linear
 _BY_IMAGE = structured.convolution, structured.convolution_transpose, structured.pool
 
 

@@ -1,7 +1,9 @@
 """A quantized matrix as a device holds it, and how it is made from floats."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,12 +11,14 @@ import numpy as np
 
 from mila.backend.contracts.quantized import PANEL, Coding
 from mila.backend.core import Spec, ceil_div
+from mila.backend.core.cores import usable_cores
 from mila.graph import Tensor, Variable
 from mila.quantizers import panels
 from mila.quantizers.configs import QuantizationConfig
-from mila.quantizers.rounding import Rounding, encoded
+from mila.quantizers.rounding import Array, Rounding, encoded
 
-_WEIGHTS_AT_ONCE = 1 << 18
+_WEIGHTS_AT_ONCE = 1 << 19
+_MOST_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -78,8 +82,8 @@ class Integers:
         """Takes the values of these floats."""
         axes, coding, arrays = self.axes, self.coding, [np.empty(part.shape, part.spec.dtype) for part in self.parts]
         matrix = weight if axes.is_table else axes.as_matrix(weight)
-        for columns, place in axes.runs():
-            run = matrix[columns].numpy().T if axes.is_table else matrix[:, columns].numpy()
+
+        def fill(place: slice, run: Array) -> None:
             floats = np.ascontiguousarray(run, "float32")
             codes, scales, zeros = encoded(floats, coding, self.config.weight_quantizer, rounding)
             if not np.isfinite(scales).all():
@@ -87,11 +91,19 @@ class Integers:
                     f"Cannot quantize '{self.codes.path.rpartition('/')[0]}', which has values that are not finite. "
                     "Load sound weights first."
                 )
-            parts = [panels.packed(codes.T, coding), panels.in_panels(scales.T, fill=1)]
-            for array, part in zip(
-                arrays, parts if zeros is None else [*parts, panels.in_panels(zeros.T)], strict=True
-            ):
-                array[place] = part
+            arrays[0][place], arrays[1][place] = panels.packed(codes.T, coding), panels.in_panels(scales.T, fill=1)
+            if zeros is not None:
+                arrays[2][place] = panels.in_panels(zeros.T)
+
+        workers, pending = min(usable_cores(), _MOST_WORKERS), deque[Future[None]]()
+        with ThreadPoolExecutor(workers) as pool:
+            for columns, place in axes.runs():
+                run = matrix[columns].numpy().T if axes.is_table else matrix[:, columns].numpy()
+                pending.append(pool.submit(fill, place, run))
+                if len(pending) > workers:
+                    pending.popleft().result()
+        for future in pending:
+            future.result()
         for variable, array in zip(self.parts, arrays, strict=True):
             variable.assign(array)
 

@@ -1,5 +1,6 @@
 """From floats to codes, by Keras's formulas. Codes and zero points are unsigned: Keras's plus `coding.middle`."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -16,10 +17,11 @@ _EPSILON = 1e-7
 _BY_BITS = {8: AbsMaxQuantizer(), 4: AbsMaxQuantizer(value_range=(-8, 7))}
 
 
-def unbiased() -> Rounding:
+def unbiased(x: Array) -> Array:
     """Rounds up as often as the fraction says, so that a change of far less than a step survives in a sum."""
-    chance = np.random.default_rng(0)
-    return lambda x: np.floor(x + chance.random(x.shape, "float32"))
+    chance = np.random.default_rng(zlib.crc32(x.tobytes()))
+    rounded: Array = np.floor(x + chance.random(x.shape, "float32"))
+    return rounded
 
 
 def encoded(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from mila import dtypes, ops
 from mila.applications.generation.sampling import Sampler, Sampling
+from mila.compiler import outdated
 from mila.compiler.function import Compiled, Function
 from mila.graph import Tensor, Variable
 from mila.graph.changes import Watch
@@ -28,7 +29,9 @@ Source: TypeAlias = Mapping[str, NDArray[Any]]
 Rows: TypeAlias = Sequence[Sequence[int]]
 
 _KEPT = 3
-_LEAST_CAPACITY, _LEAST_CHUNK = 64, 16
+_LEAST_CAPACITY = 64
+_MOST_SHARERS = 4
+"""So many rows of a batch share one product's rows. More would leave attention too few queries for each key."""
 _ROOMY_BYTES = 1 << 30
 
 
@@ -42,10 +45,16 @@ class Decoding:
         self._sampler = Sampler(batch, model.style.vocabulary_size or 0)
         context = context_for(model.weights)
         self._read_chunk, self._step = Function(self._chunk_pass, context), Function(self._token_pass, context)
-        self._chunk = min(max(context.product_rows // batch, _LEAST_CHUNK), capacity)
+        self._chunk = min(context.product_rows // min(batch, _MOST_SHARERS), capacity)
         self._held: Rows = []
         """The tokens whose keys and values are in the store, while `_reader` and its weights stay as they were."""
         self._reader: tuple[Compiled, Watch] | None = None
+        outdated.note(self)
+
+    def drop_outdated(self) -> bool:
+        if is_stale := self._reader is not None and not self._reader[0].reads.hold():
+            self._reader = None
+        return is_stale
 
     def run(self, prompts: Rows, source: Source, sampling: Sampling) -> Iterator[NDArray[Any]]:
         """The next id of every row, again and again. The caller must stop before the longest row passes `capacity`."""

@@ -180,7 +180,7 @@ class Adapter:
         if self.is_neutral:
             return {part: part.numpy() for part in self.base_parts}
         with self.beside_base():
-            return self.values_for(self.form().dense(), unbiased())
+            return self.values_for(self.form().dense(), unbiased)
 
     def values_for(self, floats: Tensor, rounding: Rounding = np.rint) -> dict[Variable, NDArray[Any]]:
         """Those with which the `base_parts` of a quantized base would stand for these floats."""

@@ -89,7 +89,7 @@ class Coder:
             config = integers.config
             if config.bits == 4:
                 config = Int8QuantizationConfig(activation_quantizer=config.activation_quantizer)
-            self.install(self.encoded(config, floats, unbiased()))
+            self.install(self.encoded(config, floats, unbiased))
 
     def install(self, integers: Integers) -> None:
         layer, config, old = self.layer, integers.config, self._adapter.base

@@ -43,26 +43,44 @@ SHARES = np.array([0.1, 0.4, 0.05, 0.3, 0.15])
 
 
 @pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p", "expected"),
+    ("temperature", "top_k", "top_p", "min_p", "expected"),
     [
-        (1, None, None, SHARES),
-        (0.5, None, 1, SHARES**2),
-        (1, 2, None, SHARES * [0, 1, 0, 1, 0]),
-        (1, 99, None, SHARES),
-        (1, None, 0.8, SHARES * [0, 1, 0, 1, 1]),
-        (1, 3, 0.8, SHARES * [0, 1, 0, 1, 0]),
-        (1, None, 1e-9, SHARES == 0.4),
-        (1e-60, None, None, SHARES == 0.4),
-        (0, 3, 0.8, SHARES == 0.4),
+        (1, None, None, None, SHARES),
+        (0.5, None, 1, 0, SHARES**2),
+        (1, 2, None, None, SHARES * [0, 1, 0, 1, 0]),
+        (1e9, 2, None, None, np.array([0, 1, 0, 1, 0])),
+        (1, 99, None, None, SHARES),
+        (1, None, 0.8, None, SHARES * [0, 1, 0, 1, 1]),
+        (1, None, 1 - 1e-12, None, SHARES),
+        (1, 3, 0.8, None, SHARES * [0, 1, 0, 1, 0]),
+        (1, None, 1e-9, None, SHARES == 0.4),
+        (1, None, None, 0.3, SHARES * [0, 1, 0, 1, 1]),
+        (0.5, None, None, 0.3, SHARES**2 * [0, 1, 0, 1, 0]),
+        (1, None, None, 1, SHARES == 0.4),
+        (1e-60, None, None, None, SHARES == 0.4),
+        (0, 3, 0.8, None, SHARES == 0.4),
     ],
 )
-def test_sampling_draws_from_the_right_distribution(temperature, top_k, top_p, expected, device):
+def test_sampling_draws_from_the_right_distribution(temperature, top_k, top_p, min_p, expected, device):
     sampler = Sampler(10000, 5)
-    choice = sampler.start(Sampling(temperature, top_k, top_p, seed=0), [])
+    choice = sampler.start(Sampling(temperature, top_k, top_p, 0, min_p), [])
     drawn = mila.jit(sampler)(np.tile(np.log(SHARES, dtype="float32") + 9, (10000, 1)), **choice)
     found = np.bincount(drawn.numpy()[:, 0], minlength=5) / 10000
     assert_allclose(found, expected / expected.sum(), atol=0.02)
     assert_array_equal(found > 0, expected > 0)
+
+
+@pytest.mark.parametrize("penalty", [0.5, 1.3, 50])
+def test_the_repetition_penalty_holds_for_the_prompt_and_for_what_was_written(penalty, device):
+    model = tiny("llama")
+    rows = model.generate(PROMPTS, 20, temperature=0, repetition_penalty=penalty)
+    assert rows != model.generate(PROMPTS, 20, temperature=0)
+    for prompt, row in zip(PROMPTS, rows, strict=True):
+        scores = logits(model, [row + [0] * (CONTEXT - len(row))])[0]
+        for place in range(len(prompt), len(row)):
+            own, seen = scores[place - 1].copy(), row[:place]
+            own[seen] = np.where(own[seen] < 0, own[seen] * penalty, own[seen] / penalty)
+            assert row[place] == own.argmax()
 
 
 def test_seeds(device):
@@ -150,6 +168,8 @@ def test_buckets():
         ([1], {"temperature": -1}, "temperature=-1"),
         ([1], {"top_k": 0}, "top_k=0"),
         ([1], {"top_p": 1.5}, "top_p=1.5"),
+        ([1], {"min_p": -0.1}, "min_p=-0.1"),
+        ([1], {"repetition_penalty": 0}, "repetition_penalty=0"),
         ([1], {"max_new_tokens": -1}, "max_new_tokens=-1"),
         ([1], {"stop_tokens": [[1, 2]]}, "one token"),
         ([1], {"stop_tokens": [50256]}, "`stop_tokens` holds 50256"),

@@ -82,9 +82,14 @@ lower_builtin(abs, VectorType)(
 )
 
 
-@builtin(lambda value: WORDS if isinstance(value, types.Integer) else REALS)
+@builtin(lambda value: REALS)
 def splat(builder: Any, context: Any, signature: Any, value: Any) -> Any:
-    return _spread(builder, context, value, signature.args[0], signature.return_type)
+    return _spread(builder, context, value, signature.args[0], REALS)
+
+
+@builtin(lambda value: WORDS)
+def splat_word(builder: Any, context: Any, signature: Any, value: Any) -> Any:
+    return _spread(builder, context, value, signature.args[0], WORDS)
 
 
 @builtin(lambda: WORDS)

@@ -18,7 +18,8 @@ from mila.backend.cpu.runtime.context import CpuContext
 _SHARES = 32
 """Into how many parts the keys of a single row are cut. It does not follow the threads, so neither does the result."""
 _TYPICAL_KEYS = 512
-_AHEAD = 2
+_AHEAD = 4
+"""So many slots before their use, keys are fetched."""
 _DIGIT, _DIGITS = 10, 1 << 11
 _INFINITY = 0x7F800000
 
@@ -37,21 +38,20 @@ class _Parts(NamedTuple):
 
 @helper
 def _part_of(p: Problem, sample: int, part: int, count: int) -> Span:
+    """Whole vectors of keys, or none."""
     start, stop = keys_seen(p, sample, 0, 1)
-    start -= start % LANES
-    length = (stop - start + count * LANES - 1) // (count * LANES) * LANES
-    return start + part * length, min(start + (part + 1) * length, stop)
+    first, vectors = start // LANES, (stop + LANES - 1) // LANES - start // LANES
+    return (first + part * vectors // count) * LANES, min((first + (part + 1) * vectors // count) * LANES, stop)
 
 
 @kernel
 def _attend_to_parts(parts: _Parts, inputs: Heads, p: Problem, first: int, last: int, thread: int) -> None:
     """An item is one part of a row's keys, for all heads. So the cache is read once, in the order in which it lies."""
     depth, wide, groups = p.depth, parts.wide, p.heads // p.sharers
+    ahead = _AHEAD * p.key_stride // p.heads
     for item in range(first, last):
         sample, part = divmod(item, parts.each)
         start, stop = _part_of(p, sample, part, parts.each)
-        if start >= stop:
-            continue
         queries, scores = inputs.q + sample * p.query_stride, parts.scores + (thread * p.heads * wide - start)
         keys, values = inputs.k + sample * p.keys * p.key_stride, inputs.v + sample * p.keys * p.key_stride
         for slot in range(start, stop):
@@ -66,6 +66,7 @@ def _attend_to_parts(parts: _Parts, inputs: Heads, p: Problem, first: int, last:
                     scores[head * wide + slot] = total(products)
         log_sums = parts.log_sums + (item - sample) * p.heads
         for head in range(p.heads):
+            prefetch_run(keys + (stop * p.key_stride + head * ahead), ahead if start < stop else 0)
             weights, result = scores + head * wide, parts.results + (item * p.heads + head) * depth
             factor = weigh(weights, log_sums, p, sample * p.heads + head, 0, (start, stop))
             _mix(result, weights, factor, values + head // p.sharers * depth, p.value_stride, (start, stop), depth)
@@ -90,19 +91,16 @@ def _join_parts(out: Floats, parts: _Parts, p: Problem, first: int, last: int) -
     """An item is one head of one row. A part in which it saw no key has a log-sum of +∞."""
     weights = stack("float32", _SHARES)
     for item in range(first, last):
-        sample, head = divmod(item, p.heads)
-        place, used, highest, whole = sample * parts.each * p.heads + head, 0, -math.inf, 0.0
+        place, highest, whole = item // p.heads * parts.each * p.heads + item % p.heads, -3e38, 0.0
         for part in range(parts.each):
-            start, stop = _part_of(p, sample, part, parts.each)
-            if start < stop:
-                log_sum, used = parts.log_sums[place + part * p.heads], part + 1
-                weights[part] = -math.inf if log_sum == math.inf else log_sum
-                highest = max(highest, weights[part])
-        for part in range(used):
-            weights[part] = 0 if weights[part] == -math.inf else math.exp(weights[part] - highest)
+            log_sum = parts.log_sums[place + part * p.heads]
+            weights[part] = -math.inf if log_sum == math.inf else log_sum
+            highest = max(highest, weights[part])
+        for part in range(parts.each):
+            weights[part] = math.exp(weights[part] - highest)
             whole += weights[part]
         results, factor = parts.results + place * p.depth, 1 / whole if whole else 0
-        _mix(out + item * p.depth, weights, factor, results, p.heads * p.depth, (0, used), p.depth)
+        _mix(out + item * p.depth, weights, factor, results, p.heads * p.depth, (0, parts.each), p.depth)
 
 
 @register("cached_attention", "cpu")

@@ -14,7 +14,18 @@ from mila.backend.cpu.codegen.kernel import helper, kernel, subroutine
 from mila.backend.cpu.codegen.pairs import LARGEST, SPAN, add_product, no_sums, store_as_pairs, subtract_pairs, summed
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, stack
 from mila.backend.cpu.codegen.tiles import ROWS, Tile, filled, multiply_tiles
-from mila.backend.cpu.codegen.vectors import LANES, Vector, largest, load, select, splat, store, to_floats, total
+from mila.backend.cpu.codegen.vectors import (
+    LANES,
+    Vector,
+    largest,
+    load,
+    select,
+    splat,
+    splat_word,
+    store,
+    to_floats,
+    total,
+)
 from mila.backend.cpu.operations.gemm import FLOPS_PER_NANOSECOND, Target, enqueue_product, finish, target_from
 from mila.backend.cpu.operations.indexing import check
 from mila.backend.cpu.operations.lookahead import prefetch_run
@@ -86,7 +97,7 @@ def _scales(w: _Coded, place: int) -> Vector:
 
 @helper
 def _zeros(w: _Coded, place: int) -> Vector:
-    return load(w.zeros, place) * _BOTH if w.zeros else splat((1 << w.bits() - 1) * _BOTH)
+    return (load(w.zeros, place) if w.zeros else splat_word(1 << w.bits() - 1)) * _BOTH
 
 
 @helper

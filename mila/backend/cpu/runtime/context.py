@@ -51,7 +51,7 @@ class _Table:
 
 class CpuContext(DeviceContext):
     device = "cpu"
-    product_rows = 96
+    product_rows = 64
     block_launches, block_bytes = 48, 1 << 20
     launch_cost, instruction_cost = 1 << 13, 0.3
 

@@ -49,13 +49,6 @@ template <class T, int N> struct alignas(alignment_of(sizeof(T) * N)) Pack {
 
 template <int N, class T> Pack<T, N> load(const T* p) { return *reinterpret_cast<const Pack<T, N>*>(p); }
 
-// 16 bytes that no block will read again, and that should push nothing out of the caches.
-template <int N, class T> Pack<T, N> load_once(const T* p) {
-    static_assert(sizeof(T) * N == 16);
-    uint4 words = __ldcs(reinterpret_cast<const uint4*>(p));
-    return reinterpret_cast<Pack<T, N>&>(words);
-}
-
 template <class To, class From, int N> Pack<To, N> convert(const Pack<From, N>& x) {
     Pack<To, N> y;
     UNROLLED for (int i = 0; i < N; i++) y[i] = To(Wide<From>(x[i]));

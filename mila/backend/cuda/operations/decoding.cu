@@ -1,23 +1,38 @@
 // One query's attention to a cache, and the cutoff of the likeliest tokens.
 #include "heads.cuh"
 
+constexpr int BLOCK = 256;
+
 // A softmax so far: its highest score, to base 2, the sum of its weights, and one feature of the weighted values.
 struct alignas(16) Partial {
     float highest = LOWEST, sum = 0, value = 0;
 
-    void join(const Partial& other) {
-        float top = fmaxf(highest, other.highest), own = quick_exp2(highest - top), their = quick_exp2(other.highest - top);
-        *this = {top, sum * own + other.sum * their, value * own + other.value * their};
-    }
     float result() const { return sum == 0 ? 0 : value / sum; }
 };
+
+// Joins `part(i)` for each i up to `count`, so many at a time that their loads and exponentials overlap.
+template <class Read> Partial joined(int count, Read part) {
+    constexpr int AHEAD = 16;
+    Partial whole;
+    for (int first = 0; first < count; first += AHEAD) {
+        Partial parts[AHEAD + 1];
+        UNROLLED for (int i = 0; i < AHEAD; i++) if (first + i < count) parts[i] = part(first + i);
+        parts[AHEAD] = whole, whole = {};
+        UNROLLED for (const Partial& each : parts) whole.highest = fmaxf(whole.highest, each.highest);
+        UNROLLED for (const Partial& each : parts) {
+            float weight = quick_exp2(each.highest - whole.highest);
+            whole.sum += weight * each.sum, whole.value += weight * each.value;
+        }
+    }
+    return whole;
+}
 
 // blockIdx is (up to HEADS heads that share their keys, part of those keys). The grid is fixed, and a part's length
 // follows the number of keys, so short rows leave most blocks with nothing to do. The block that ends last joins the parts.
 // LANES threads share a key, each with EACH packs of N features. parts: (gridDim.x, gridDim.y, HEADS, depth).
 template <class T, int N, int LANES, int EACH, int HEADS, class M, bool CAPS>
-__global__ void __launch_bounds__(THREADS) attend_in_parts(T* out, Partial* parts, u32* counters, Heads<const T> in, const __grid_constant__ Problem p) {
-    constexpr int TEAMS = THREADS / LANES, AHEAD = 4, BATCH = TEAMS * AHEAD, WIDTH = LANES * N * EACH;
+__global__ void __launch_bounds__(BLOCK, 2) attend_in_parts(T* out, Partial* parts, u32* counters, Heads<const T> in, const __grid_constant__ Problem p) {
+    constexpr int TEAMS = BLOCK / LANES, AHEAD = 4, BATCH = TEAMS * AHEAD, WIDTH = LANES * N * EACH;
     int lane = threadIdx.x % LANES, team = threadIdx.x / LANES, depth = p.depth, sharers = p.sharers;
     int blocks = (sharers + HEADS - 1) / HEADS, skipped = blockIdx.x % blocks * HEADS, heads = min(HEADS, sharers - skipped);
     Head head{p, blockIdx.x / blocks * sharers + skipped};
@@ -65,40 +80,38 @@ __global__ void __launch_bounds__(THREADS) attend_in_parts(T* out, Partial* part
     }
     __syncthreads();
     out = head.results(out).data, parts += i64(blockIdx.x) * gridDim.y * HEADS * depth;
-    for (int at = threadIdx.x; at < heads * depth; at += THREADS) {
-        Partial whole;
-        _Pragma("unroll 16") for (int i = 0, h = at / depth; i < TEAMS; i++) whole.join({softmaxes[i][h].x, softmaxes[i][h].y, features[i][h][at - h * depth]});
+    for (int at = threadIdx.x; at < heads * depth; at += BLOCK) {
+        int h = at / depth;
+        Partial whole = joined(TEAMS, [&](int i) { return Partial{softmaxes[i][h].x, softmaxes[i][h].y, features[i][h][at - h * depth]}; });
         if (used == 1) out[at] = whole.result();
         else parts[blockIdx.y * HEADS * depth + at] = whole;
     }
     if (used == 1 || !is_last_block(counters + blockIdx.x, used)) return;
-    for (int at = threadIdx.x; at < heads * depth; at += THREADS) {
-        Partial whole;
-        for (int first = 0; first < used; first += 16) {
-            float4 found[16];
-            UNROLLED for (int i = 0; i < 16; i++) if (first + i < used) found[i] = __ldcg(reinterpret_cast<float4*>(parts + (first + i) * HEADS * depth + at));
-            UNROLLED for (int i = 0; i < 16; i++) if (first + i < used) whole.join({found[i].x, found[i].y, found[i].z});
-        }
-        out[at] = whole.result();
-    }
+    for (int at = threadIdx.x; at < heads * depth; at += BLOCK)
+        out[at] = joined(used, [&](int i) {
+            float4 part = __ldcg(reinterpret_cast<float4*>(parts + i * HEADS * depth + at));
+            return Partial{part.x, part.y, part.z};
+        }).result();
 }
 
+constexpr int CUTTERS = 1024;
+
 // A block has a row. Floats that are not negative have the order of their bits, which it gets and gives.
-template <class = void> __global__ void __launch_bounds__(1024) cut_off(u32* out, const u32* distances, const u32* weights, const int* goal, i64 length) {
-    constexpr int BLOCK = 1024, DIGIT = 10, AHEAD = 8;
-    __shared__ u32 sums[2 * BLOCK], of_warps[BLOCK / WARP], found, missing;
+template <class = void> __global__ void __launch_bounds__(CUTTERS) cut_off(u32* out, const u32* distances, const u32* weights, const int* goal, i64 length) {
+    constexpr int DIGIT = 10, AHEAD = 8;
+    __shared__ u32 sums[2 * CUTTERS], of_warps[CUTTERS / WARP], found, missing;
     if (threadIdx.x == 0) found = 0, missing = max(*goal, 1);
     i64 row = blockIdx.x * length;
     for (int shift = 2 * DIGIT; shift >= 0; shift -= DIGIT) {
-        sums[threadIdx.x] = sums[BLOCK + threadIdx.x] = 0;
+        sums[threadIdx.x] = sums[CUTTERS + threadIdx.x] = 0;
         __syncthreads();
         u32 prefix = found, wanted = missing, known = shift < 2 * DIGIT ? ~0u << shift + DIGIT : 0;
-        for (int first = threadIdx.x; first < length; first += AHEAD * BLOCK) {
+        for (int first = threadIdx.x; first < length; first += AHEAD * CUTTERS) {
             u32 bits[AHEAD], weight[AHEAD] = {};
             UNROLLED for (int a = 0; a < AHEAD; a++)
-                if (int i = first + a * BLOCK; i < length) bits[a] = distances[row + i], weight[a] = weights ? weights[row + i] : 1;
+                if (int i = first + a * CUTTERS; i < length) bits[a] = distances[row + i], weight[a] = weights ? weights[row + i] : 1;
             UNROLLED for (int a = 0; a < AHEAD; a++)
-                if (weight[a] && !((bits[a] ^ prefix) & known)) atomicAdd(sums + ((bits[a] & ~known) >> shift) % (2 * BLOCK), weight[a]);
+                if (weight[a] && !((bits[a] ^ prefix) & known)) atomicAdd(sums + ((bits[a] & ~known) >> shift) % (2 * CUTTERS), weight[a]);
         }
         __syncthreads();
         u32 even = sums[2 * threadIdx.x], own = even + sums[2 * threadIdx.x + 1], reached = own;
@@ -107,7 +120,7 @@ template <class = void> __global__ void __launch_bounds__(1024) cut_off(u32* out
         if (threadIdx.x % WARP == WARP - 1) of_warps[threadIdx.x / WARP] = reached;
         __syncthreads();
         reached += across<WARP>(threadIdx.x % WARP < threadIdx.x / WARP ? of_warps[threadIdx.x % WARP] : 0);
-        if (u32 before = reached - own; before < wanted && (reached >= wanted || threadIdx.x == BLOCK - 1)) {
+        if (u32 before = reached - own; before < wanted && (reached >= wanted || threadIdx.x == CUTTERS - 1)) {
             bool is_odd = before + even < wanted;
             found = prefix | 2 * threadIdx.x + is_odd << shift, missing = wanted - before - is_odd * even;
         }

@@ -2,12 +2,12 @@
 
 from mila.backend.contracts.attention import Attention
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
-from mila.backend.cuda.operations.attention import THREADS, Tiled
+from mila.backend.cuda.operations.attention import Tiled
 from mila.backend.cuda.operations.cudnn_attention import Problem
 from mila.backend.cuda.runtime.context import CudaContext
-from mila.backend.cuda.runtime.kernel import WARP, pack_width, power_of_two
+from mila.backend.cuda.runtime.kernel import BLOCK, WARP, pack_width, power_of_two
 
-_MOST_HEADS, _DEEPEST = 4, 512
+_MOST_HEADS, _DEEPEST = 2, 256
 _BLOCKS_A_MULTIPROCESSOR = 2
 
 
@@ -24,7 +24,7 @@ class CachedAttention(Operation[CudaContext]):
             width, turns = pack_width(q, sizes.depth), ceil_div(sizes.sharers, _MOST_HEADS)
             lanes, heads = power_of_two(sizes.depth // width, 1, WARP), ceil_div(sizes.sharers, turns)
             blocks = sizes.batch * sizes.groups * turns
-            self.grid = blocks, ceil_div(_BLOCKS_A_MULTIPROCESSOR * self.context.multiprocessors, blocks)
+            self.grid = blocks, max(_BLOCKS_A_MULTIPROCESSOR * self.context.multiprocessors // blocks, 1)
             self.parts = self.scratch((*self.grid, heads, sizes.depth, 4))
             shares = width, lanes, ceil_div(sizes.depth, lanes * width), heads
             scoring = q.dtype if adds_mask else "bool", cap > 0
@@ -33,7 +33,7 @@ class CachedAttention(Operation[CudaContext]):
     def forward(self, out: Buffer, q: Buffer, cache: Buffer, starts: Buffer, mask: Buffer | None) -> None:
         inputs, problem = self.sizes.unpack(q, cache, None), self.tiled.describe(mask, None, None, starts, self.window)
         if self.is_split:
-            self.kernel(self.grid, THREADS, out, self.parts, self.context.queue.current.counters, inputs, problem)
+            self.kernel(self.grid, BLOCK, out, self.parts, self.context.queue.current.counters, inputs, problem)
         else:
             self.tiled.attend(out, inputs, problem, is_cached=True)
 

@@ -14,10 +14,11 @@ template <class = void> __global__ void check_indices(const int* indices, Range 
     if (thread_number() < count) rows.check(indices[thread_number()]);
 }
 
-// out: (outer, rows, inner), updates: (outer, count, inner). It runs after check_indices.
+// out: (outer, rows, inner), updates: (outer, count, inner). Each thread checks the first `few` indices, or check_indices has run.
 template <class Unit>
-__global__ void scatter(Unit* out, const Unit* updates, const int* indices, i64 count, i64 inner, Range rows, i64 units) {
+__global__ void scatter(Unit* out, const Unit* updates, const int* indices, i64 count, i64 inner, Range rows, i64 few, i64 units) {
     i64 at = thread_number(), slice = at / inner;
+    for (int i = 0; i < few; i++) if (!rows.check(indices[i])) return;
     if (at < units && !*rows.fault) out[(slice / count * rows.limit + indices[slice % count]) * inner + at % inner] = updates[at];
 }
 

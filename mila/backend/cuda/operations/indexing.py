@@ -11,6 +11,8 @@ from mila.backend.cuda.runtime.kernel import BLOCK, pack_width, unit_of
 from mila.backend.portable.regions import sum_of_rows
 
 _ARRAYS = 4
+_FEW = 16
+"""So many indices cost less to check in every thread than in a launch of their own."""
 
 
 @register("gather", "cuda")
@@ -37,10 +39,11 @@ class Scatter(Operation[CudaContext]):
         self.kernel = self.context.kernel("indexing.cu", "scatter", unit)
 
     def forward(self, out: Buffer, x: Buffer, updates: Buffer, indices: Buffer) -> None:
-        self.check.for_each(indices.size, indices, self.rows)
-        self.kernel.for_each(
-            updates.nbytes // self.unit_bytes, out, updates, indices, indices.size, self.inner, self.rows
-        )
+        few = indices.size if indices.size <= _FEW and updates.size else 0
+        if not few:
+            self.check.for_each(indices.size, indices, self.rows)
+        arguments = out, updates, indices, indices.size, self.inner, self.rows, few
+        self.kernel.for_each(updates.nbytes // self.unit_bytes, *arguments)
 
 
 def start_from_addend(context: CudaContext, out: Buffer, skipped: int = 0) -> None:

@@ -16,17 +16,23 @@ template <int BITS> struct Coded {
     i64 group_at(i64 column, int step) const { return (column / PANEL * groups + u32(step) / u32(steps_a_group)) * PANEL + column % PANEL; }
 };
 
-// Pairs of codes less their zero, as 16-bit floats, exactly. A code in the low bits of 1024 or 128 is added to that.
-template <int BITS> u32 centred(float16, u32 codes, u32 zeros) {
-    u32 pair = codes & Coded<BITS>::MASK * BOTH | 0x6400 * BOTH;
-    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(0x3c00 * BOTH), "r"(zeros | 0xe400 * BOTH));
+// (a & mask) ^ flipped. The compiler would spend an instruction on each constant.
+inline u32 masked_and_flipped(u32 a, u32 mask, u32 flipped) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(a) : "r"(mask), "r"(flipped));
+    return a;
+}
+
+// A pair of codes less the zero in byte `place`, as 16-bit floats, exactly. A number in the low bits of 1024 adds to it.
+template <int BITS> u32 centred(float16, u32 codes, u32 zeros, int place) {
+    u32 pair = masked_and_flipped(codes, Coded<BITS>::MASK * BOTH, 0x6400 * BOTH), less = __byte_perm(zeros, 0xe4, 0x4040 + 0x101 * place);
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(0x3c00 * BOTH), "r"(less));
     return pair;
 }
 
-// A bfloat16 has room for only seven bits. The eighth chooses between subtracting 256 and 128.
-template <int BITS> u32 centred(bfloat16, u32 codes, u32 zeros) {
-    u32 pair = codes & (Coded<BITS>::MASK & 0x7f) * BOTH | 0x4300 * BOTH;
-    u32 less = BITS == 8 ? codes & 0x80 * BOTH ^ 0xc380 * BOTH : zeros | 0xc300 * BOTH;
+// In a bfloat16 that is 128, with room for only seven bits. The eighth chooses between subtracting 256 and 128.
+template <int BITS> u32 centred(bfloat16, u32 codes, u32 zeros, int place) {
+    u32 pair = masked_and_flipped(codes, (Coded<BITS>::MASK & 0x7f) * BOTH, 0x4300 * BOTH);
+    u32 less = BITS == 8 ? masked_and_flipped(codes, 0x80 * BOTH, 0xc380 * BOTH) : __byte_perm(zeros, 0xc3, 0x4040 + 0x101 * place);
     asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(0x3f80 * BOTH), "r"(less));
     return pair;
 }
@@ -63,75 +69,85 @@ template <class T> struct Inputs {
     }
 };
 
-// out: (rows, columns), x: (rows, depth). A block has one panel and 8 * TILES rows, and its warps share out the steps.
-// The weights are the left operand of the tensor cores. Of a step, a thread has eight codes each of four columns,
-// which it loads in one or two instructions. It reads the same eight inputs, so their order needs no shuffle.
-template <class T, int BITS, bool GROUPED, bool ALIGNED, int TILES, int WARPS>
-__global__ void __launch_bounds__(WARPS * WARP) multiply_coded(T* out, const T* addend, const T* bias, const T* x, i64 rows, Coded<BITS> w) {
+// out: (rows, columns), x: (rows, depth). A block has 8 * COLS columns and 8 * TILES rows, and its warps share out the
+// steps. The weights are the left operand of the tensor cores. Of a step, a thread has eight codes each of COLS columns.
+// It reads the same eight inputs, so their order needs no shuffle. A group has GROUP steps, or with 0 there is one.
+template <class T, int BITS, int GROUP, bool ALIGNED, int TILES, int COLS, int WARPS>
+__global__ void __launch_bounds__(WARPS * WARP, 1) multiply_coded(T* out, const T* addend, const T* bias, const T* x, i64 rows, Coded<BITS> w) {
     using Half = typename Inputs<T>::Half;
-    constexpr int LOADS = BITS / 4, AHEAD = sizeof(T) * TILES > 4 ? 2 : 4;
+    constexpr int LOADS = BITS / 4, WIDTH = 8 * COLS, AHEAD = sizeof(T) * TILES > 2 ? 2 : 4;
     int warp = threadIdx.x / WARP, quad = threadIdx.x % WARP / 4, part = threadIdx.x % 4, top = blockIdx.y * 8 * TILES;
-    int column = blockIdx.x * PANEL + 4 * quad, steps = w.steps;
-    float totals[TILES][2][4] = {};
+    int left = blockIdx.x * WIDTH, steps = w.steps, depth = w.depth;
+    const u32* own_words = w.words_at(left + COLS * quad, 0) + part * LOADS * PANEL;
+    const float* own_scales = w.scales + w.group_at(left + COLS * quad, 0);
+    const u8* own_zeros = w.zeros + w.group_at(left + COLS * quad, 0);
+    x += (top + quad) * w.depth + 8 * part;
+    float totals[TILES][COLS / 2][4] = {};
     for (int first = warp * AHEAD; first < steps; first += WARPS * AHEAD) {
-        Pack<u32, 4> words[AHEAD][LOADS];
-        Pack<float, 4> scales[AHEAD];
+        Pack<u32, COLS> words[AHEAD][LOADS];
+        Pack<float, COLS> scales[AHEAD];
         u32 zeros[AHEAD];
         Inputs<T> inputs[AHEAD][TILES];
         UNROLLED for (int a = 0; a < AHEAD; a++) {
-            int step = min(first + a, steps - 1), k = (first + a) * STEP + 8 * part;
-            UNROLLED for (int i = 0; i < LOADS; i++) words[a][i] = load_once<4>(w.words_at(column, step) + (part * LOADS + i) * PANEL);
-            zeros[a] = GROUPED ? load<1>(reinterpret_cast<const u32*>(w.zeros + w.group_at(column, step)))[0] : w.MIDDLE * 0x01010101;
-            if (GROUPED) scales[a] = load<4>(w.scales + w.group_at(column, step));
-            UNROLLED for (int tile = 0; tile < TILES; tile++) {
-                int row = top + 8 * tile + quad;
-                inputs[a][tile].template read<ALIGNED>(x + row * w.depth + k, row < rows ? int(w.depth) - k : 0);
+            u32 step = min(first + a, steps - 1), k = (first + a) * STEP;
+            UNROLLED for (int i = 0; i < LOADS; i++) words[a][i] = load<COLS>(own_words + (step * w.WORDS + i) * PANEL);
+            zeros[a] = w.MIDDLE * 0x01010101;
+            if constexpr (GROUP > 0) {
+                scales[a] = load<COLS>(own_scales + step / GROUP * PANEL);
+                zeros[a] = *reinterpret_cast<const typename Either<COLS == 4, u32, u16>::type*>(own_zeros + step / GROUP * PANEL);
             }
+            UNROLLED for (int tile = 0; tile < TILES; tile++)
+                inputs[a][tile].template read<ALIGNED>(x + 8 * tile * w.depth + k, top + 8 * tile + quad < rows ? depth - 8 * part - int(k) : 0);
         }
+        __syncwarp();  // Or the compiler would save registers by loading each step only when it is needed.
         UNROLLED for (int a = 0; a < AHEAD; a++) {
-            float sums[TILES][2][4] = {};
+            float sums[TILES][COLS / 2][4] = {};
             UNROLLED for (int pair = 0; pair < 4; pair++) {
-                u32 weights[4];
-                UNROLLED for (int c = 0; c < 4; c++)
-                    weights[c] = centred<BITS>(Half(), words[a][pair / w.PAIRS][c] >> pair % w.PAIRS * BITS, __byte_perm(zeros[a], 0, 0x4040 + 0x101 * c));
+                u32 weights[COLS];
+                UNROLLED for (int c = 0; c < COLS; c++) weights[c] = centred<BITS>(Half(), words[a][pair / w.PAIRS][c] >> pair % w.PAIRS * BITS, zeros[a], c);
                 UNROLLED for (int tile = 0; tile < TILES; tile++) UNROLLED for (int i = 0; i < Inputs<T>::PARTS; i++) {
                     u32 b = inputs[a][tile].take(pair);
-                    UNROLLED for (int j = 0; j < 2; j++) mma(Half(), sums[tile][j], weights[2 * j], weights[2 * j + 1], b);
+                    UNROLLED for (int j = 0; j < COLS / 2; j++) mma(Half(), sums[tile][j], weights[2 * j], weights[2 * j + 1], b);
                 }
             }
-            UNROLLED for (int tile = 0; tile < TILES; tile++) UNROLLED for (int e = 0; e < 8; e++)
-                totals[tile][e / 4][e % 4] += sums[tile][e / 4][e % 4] * (GROUPED ? scales[a][e / 2] : 1);
+            UNROLLED for (int tile = 0; tile < TILES; tile++) UNROLLED for (int e = 0; e < 2 * COLS; e++)
+                totals[tile][e / 4][e % 4] += sums[tile][e / 4][e % 4] * (GROUP ? scales[a][e / 2] : 1);
         }
     }
-    __shared__ float of_warps[WARPS][8 * TILES][PANEL + 1];
-    UNROLLED for (int tile = 0; tile < TILES; tile++) UNROLLED for (int e = 0; e < 8; e++)
-        of_warps[warp][8 * tile + 2 * part + e % 2][4 * quad + e / 2] = totals[tile][e / 4][e % 4];
+    __shared__ float of_warps[WARPS][8 * TILES][WIDTH + 1];
+    UNROLLED for (int tile = 0; tile < TILES; tile++) UNROLLED for (int e = 0; e < 2 * COLS; e++)
+        of_warps[warp][8 * tile + 2 * part + e % 2][COLS * quad + e / 2] = totals[tile][e / 4][e % 4];
     __syncthreads();
-    column = blockIdx.x * PANEL + threadIdx.x % WARP;
-    for (int row = warp; row < 8 * TILES && top + row < rows && column < w.columns; row += WARPS) {
-        float sum = 0;
-        UNROLLED for (int i = 0; i < WARPS; i++) sum += of_warps[i][row][column % PANEL];
-        if (!GROUPED) sum /= w.scales[column];
+    int column = left + threadIdx.x % WIDTH;
+    for (int row = threadIdx.x / WIDTH; row < 8 * TILES && top + row < rows && column < w.columns; row += WARPS * WARP / WIDTH) {
         i64 at = (top + row) * w.columns + column;
-        out[at] = sum + (bias ? float(bias[column]) : 0) + (addend ? float(addend[at]) : 0);
+        float sum = 0, offset = (bias ? float(bias[column]) : 0) + (addend ? float(addend[at]) : 0);
+        UNROLLED for (int i = 0; i < WARPS; i++) sum += of_warps[i][row][column - left];
+        out[at] = (GROUP ? sum : sum / w.scales[column]) + offset;
     }
 }
 
-// out: (count, depth). Without ids, it gives the columns in turn. A thread has one step, and a warp 32 columns.
-template <class T, int BITS, int N> __global__ void decode_columns(T* out, const int* ids, i64 count, Coded<BITS> w, Range columns, i64 threads) {
-    i64 item = thread_number() / PANEL / w.steps * PANEL + threadIdx.x % PANEL;
-    if (thread_number() >= threads || item >= count) return;
-    int step = thread_number() / PANEL % w.steps, column = !ids ? item : columns.check(ids[item]) ? ids[item] : 0;
-    float scale = w.scales[w.group_at(column, step)], zero = w.zeros ? w.zeros[w.group_at(column, step)] : w.MIDDLE;
-    if (!w.zeros) scale = 1 / scale;
-    u32 words[Coded<BITS>::WORDS];
-    UNROLLED for (int i = 0; i < w.WORDS; i++) words[i] = w.words_at(column, step)[i * PANEL];
-    UNROLLED for (int start = 0; start < STEP; start += N) {
-        Pack<float, N> weights;
-        UNROLLED for (int i = 0; i < N; i++) {
-            int pair = (start + i) / 2;
-            weights[i] = (float(words[pair / w.PAIRS] >> pair % w.PAIRS * BITS + (start + i) % 2 * 16 & w.MASK) - zero) * scale;
-        }
-        if (step * STEP + start < w.depth) store(out + item * w.depth + step * STEP + start, weights);
+// out: (count, depth). Without ids, it gives the columns in turn. A block has 256 weights of each of 32 columns, and
+// eight neighbouring threads write a run of 64.
+template <class T, int BITS, bool ALIGNED>
+__global__ void __launch_bounds__(256, 4) decode_columns(T* out, const int* ids, i64 count, Coded<BITS> w, Range columns) {
+    constexpr int AHEAD = 4, LOADS = BITS / 4;
+    i64 item = blockIdx.x * i64(PANEL) + threadIdx.x / 8;
+    if (item >= count) return;
+    int column = !ids ? item : columns.check(ids[item]) ? ids[item] : 0, first = blockIdx.y * 256 + threadIdx.x % 8 * 8;
+    u32 words[AHEAD][LOADS], zeros[AHEAD];
+    float scales[AHEAD];
+    UNROLLED for (int a = 0; a < AHEAD; a++) {
+        int step = min((first + 64 * a) / STEP, int(w.steps) - 1);
+        UNROLLED for (int i = 0; i < LOADS; i++) words[a][i] = w.words_at(column, step)[(threadIdx.x % 4 * LOADS + i) * PANEL];
+        scales[a] = w.scales[w.group_at(column, step)], zeros[a] = w.zeros ? w.zeros[w.group_at(column, step)] : w.MIDDLE;
+    }
+    UNROLLED for (int a = 0; a < AHEAD; a++) {
+        Pack<float, 8> weights;
+        float scale = w.zeros ? scales[a] : 1 / scales[a];
+        UNROLLED for (int i = 0; i < 8; i++) weights[i] = int((words[a][i / 2 / w.PAIRS] >> i / 2 % w.PAIRS * BITS + i % 2 * 16 & w.MASK) - zeros[a]) * scale;
+        int k = first + 64 * a;
+        if (ALIGNED && k < w.depth) store(out + item * w.depth + k, weights);
+        if (!ALIGNED) UNROLLED for (int i = 0; i < 8; i++) if (k + i < w.depth) out[item * w.depth + k + i] = weights[i];
     }
 }

@@ -1,17 +1,19 @@
 """Products with a matrix of codes. A few rows meet the codes themselves. More go to cuBLASLt, with a decoded copy."""
 
+import math
 from typing import Any
 
 from mila.backend.contracts.quantized import PANEL, STEP, Coding
-from mila.backend.core import Buffer, Operation, Spec, ceil_div, register, round_up
+from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.core.operation import Range
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.cublas import Matrix, enqueue_product
-from mila.backend.cuda.runtime.kernel import WARP, pack_width, power_of_two
+from mila.backend.cuda.runtime.kernel import BLOCK, WARP
 from mila.backend.portable.regions import sum_of_rows
 
 _TILE, _MOST_ROWS = 8, 64
-_WARPS_A_MULTIPROCESSOR = 24
+_WARPS_A_MULTIPROCESSOR = 16
+"""A product is fastest when all of its blocks fit on the GPU at once."""
 
 
 class _OnCodes(Operation[CudaContext]):
@@ -27,11 +29,9 @@ class _OnCodes(Operation[CudaContext]):
         return *parts, coding.depth, coding.columns, steps, coding.groups, coding.group_length // STEP
 
     def decode(self, out: Buffer, ids: Buffer | None, coded: tuple[Any, ...], columns: Range) -> None:
-        coding, count = self.coding, out.size // self.coding.depth
-        kernel = self.context.kernel(
-            "quantized.cu", "decode_columns", out.dtype, coding.bits, pack_width(out, coding.depth)
-        )
-        kernel.for_each(round_up(count, PANEL) * coding.padded_depth // STEP, out, ids, count, coded, columns)
+        (depth, _, bits, _), count = self.coding, out.size // self.coding.depth
+        kernel = self.context.kernel("quantized.cu", "decode_columns", out.dtype, bits, depth % 8 == 0)
+        kernel((ceil_div(count, PANEL), ceil_div(depth, BLOCK)), BLOCK, out, ids, count, coded, columns)
 
 
 @register("scaled_linear", "cuda")
@@ -42,11 +42,13 @@ class ScaledLinear(_OnCodes):
         self.coding, self.rows = coding, x.size // coding.depth
         self.is_thin = self.rows <= _MOST_ROWS and (x.dtype == "float16" or self.context.supports("bfloat16"))
         if self.is_thin:
-            tiles = 1 if self.rows <= _TILE else 2
-            self.grid = coding.panels, ceil_div(self.rows, tiles * _TILE)
-            wanted = _WARPS_A_MULTIPROCESSOR * self.context.multiprocessors // (self.grid[0] * self.grid[1])
-            self.warps = power_of_two(min(wanted, coding.padded_depth // (4 * STEP)), 4, 16)
-            variant = x.dtype, coding.bits, zeros is not None, coding.depth % 8 == 0, tiles, self.warps
+            multiprocessors, tiles = self.context.multiprocessors, 1 if self.rows <= _TILE else 2
+            cols = 2 if coding.panels < multiprocessors else 4
+            self.grid = ceil_div(coding.columns, _TILE * cols), ceil_div(self.rows, _TILE * tiles)
+            at_once = _WARPS_A_MULTIPROCESSOR * multiprocessors // math.prod(self.grid)
+            self.warps = next((warps for warps in (16, 8) if warps <= at_once), 4)
+            group = coding.group_length // STEP if zeros else 0
+            variant = x.dtype, coding.bits, group, coding.depth % 8 == 0, tiles, cols, self.warps
             self.kernel = self.context.kernel("quantized.cu", "multiply_coded", *variant)
         if self.training or not self.is_thin:
             self.weights = self.scratch((coding.columns, coding.depth), x.dtype)

@@ -21,7 +21,8 @@ if LANES != 16:
 def test_kernels_match_their_bodies(machine, request):
     folder = request.path.parents[2]
     tests = [folder / "test_fused.py", folder / "test_structured.py", folder / "test_rounding.py"]
-    chosen = "cpu and (float32 or adamw or conversions)"
+    tests += [folder / "test_decoding.py", folder / "test_quantized.py"]
+    chosen = "cpu and (float32 or adamw or conversions or overflow)"
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", chosen, *tests]
     environment = os.environ | MACHINES[machine] | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)

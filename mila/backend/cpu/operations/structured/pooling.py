@@ -42,7 +42,7 @@ def _maximum(arguments: Any, block: Block) -> None:
 @helper
 def _average(arguments: Any, block: Block) -> None:
     out, x, notes, _ = arguments
-    share = splat(1.0) / block.run_count
+    share = 1.0 / splat(block.run_count)
     for i in range(block.pixels):
         for col in range(0, block.source_channels, LANES):
             count, total = block.source_channels - col, splat(0.0)
