@@ -18,7 +18,7 @@ from mila.layers.lora import adapter, adapting
 from mila.layers.masks import with_mask
 from mila.layers.quantization import quantizing
 from mila.layers.quantization.quantizable import Quantizable
-from mila.layers.quantization.quantizing import Filters
+from mila.layers.quantization.quantizing import Care, Choice, Filters
 from mila.layers.shapes import shapes_of
 from mila.layers.symbolic import Shape, symbols_in
 from mila.layers.tracking import Tracker, layers_from, layers_in
@@ -238,15 +238,15 @@ class Model(Trainer):
         `filters` keeps the layers whose names match one or more regular expressions, or that a function accepts.
         Subclasses are left as they are, unless `type_check=False`. A pretrained model's task head stays trainable.
         """
-        configs = quantized_layers(self, resolved(mode, config), filters, type_check)
-        quantizing.quantize(configs)
+        chosen = quantized_layers(self, resolved(mode, config), filters, type_check)
+        quantizing.quantize(chosen)
         drop_idle_slots(self)
         outdated.free_memory()
         if verbose:
-            ranks.say(f"Quantized {len(configs)} layers of {self._owner}.")
+            ranks.say(f"Quantized {len(chosen)} layers of {self._owner}.")
 
-    def _least_bits(self) -> dict[Layer, int]:
-        """The layers that `quantize` gives more bits than it is asked for. With more than 8, they stay floats."""
+    def _cares(self) -> dict[Layer, Care]:
+        """The layers that `quantize` must not treat like any other."""
         return {}
 
     def export(
@@ -310,11 +310,11 @@ def _layers_trained_whole(model: Model) -> set[Layer]:
 
 def quantized_layers(
     model: Model, config: QuantizationConfig, filters: Filters = None, type_check: bool = True
-) -> dict[Quantizable, QuantizationConfig]:
+) -> dict[Quantizable, Choice]:
     """The layers that `model.quantize` changes, and how."""
     models = (inner for inner in layers_from(model) if isinstance(inner, Model))
-    least_bits = {layer: bits for inner in models for layer, bits in inner._least_bits().items()}
-    return quantizing.choose(model, config, filters, type_check, least_bits)
+    cares = {layer: care for inner in models for layer, care in inner._cares().items()}
+    return quantizing.choose(model, config, filters, type_check, cares)
 
 
 def _in_sorted_order(graph: LayerGraph, given: Any) -> Any:

@@ -78,14 +78,14 @@ class Integers:
     def parts(self) -> list[Variable]:
         return [part for part in (self.codes, self.scales, self.zeros) if part is not None]
 
-    def encode(self, weight: Tensor, rounding: Rounding = np.rint) -> None:
-        """Takes the values of these floats."""
+    def encode(self, weight: Tensor, rounding: Rounding = np.rint, gains: Array | None = None) -> None:
+        """Takes the values of these floats. `gains` are those of a norm whose output they multiply."""
         axes, coding, arrays = self.axes, self.coding, [np.empty(part.shape, part.spec.dtype) for part in self.parts]
         matrix = weight if axes.is_table else axes.as_matrix(weight)
 
         def fill(place: slice, run: Array) -> None:
             floats = np.ascontiguousarray(run, "float32")
-            codes, scales, zeros = encoded(floats, coding, self.config.weight_quantizer, rounding)
+            codes, scales, zeros = encoded(floats, coding, self.config.weight_quantizer, rounding, gains)
             if not np.isfinite(scales).all():
                 raise ValueError(
                     f"Cannot quantize '{self.codes.path.rpartition('/')[0]}', which has values that are not finite. "

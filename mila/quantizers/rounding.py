@@ -14,6 +14,7 @@ Array: TypeAlias = NDArray[Any]
 Rounding: TypeAlias = Callable[[Array], Array]
 
 _EPSILON = 1e-7
+_MOST_FITTED, _LOWERINGS = 8, np.linspace(1, 0.7, 128, dtype="float32")
 _BY_BITS = {8: AbsMaxQuantizer(), 4: AbsMaxQuantizer(value_range=(-8, 7))}
 
 
@@ -25,7 +26,7 @@ def unbiased(x: Array) -> Array:
 
 
 def encoded(
-    weights: Array, coding: Coding, quantizer: AbsMaxQuantizer | None, rounding: Rounding
+    weights: Array, coding: Coding, quantizer: AbsMaxQuantizer | None, rounding: Rounding, gains: Array | None
 ) -> tuple[Array, Array, Array | None]:
     """Float32 (depth, n) -> codes (depth, n), and scales and zeros (groups, n). Bad weights give scales of NaN."""
     with np.errstate(all="ignore"):
@@ -34,8 +35,23 @@ def encoded(
         quantizer = quantizer or _BY_BITS[coding.bits]
         largest = np.abs(weights).max(0, keepdims=True)
         scales = np.where(np.isfinite(largest), quantizer.value_range[1] / (largest + quantizer.epsilon), np.nan)
+        scales = scales if gains is None else _fitted(scales, weights, gains)
         codes = rounding(weights * scales).clip(*quantizer.value_range) + coding.middle
         return codes.astype("uint8"), scales, None
+
+
+def _fitted(scales: Array, weights: Array, gains: Array) -> Array:
+    """Slightly lower scales, with which the weights that meet the largest inputs fall nearly on whole codes.
+
+    A few of GPT-2's last features are hundreds of times as large as the rest. Its norm gives those the highest gains,
+    and they are large before that too, so an input's size is taken as the square of its gain.
+    """
+    costs = gains.astype("float32") ** 4
+    largest, others = np.split(np.argsort(-costs), [_MOST_FITTED])
+    tried = _LOWERINGS[:, None] * scales
+    codes = tried[:, None] * weights[largest]
+    errors = (costs[largest, None] * np.square(codes - np.rint(codes))).sum(1) + costs[others].sum() / 12
+    return np.take_along_axis(tried, np.argmin(errors / _LOWERINGS[:, None] ** 2, 0, keepdims=True), 0)
 
 
 def _in_groups(weights: Array, coding: Coding, rounding: Rounding) -> tuple[Array, Array, Array]:

@@ -22,8 +22,8 @@ from mila.backend.policy import get_context
 from mila.layers import Layer
 from mila.layers.lora.adapter import Adapter
 from mila.layers.quantization.coder import Coder
+from mila.layers.quantization.quantizing import Choice
 from mila.layers.weights import Weights
-from mila.quantizers import QuantizationConfig
 from mila.quantizers.views import as_floats
 
 _ELEMENTS_A_READER = 1 << 26
@@ -52,7 +52,7 @@ def assign(
     tensors: Mapping[str, Stored],
     family: Family,
     new: Collection[Layer],
-    quantized: Mapping[Any, QuantizationConfig],
+    quantized: Mapping[Any, Choice],
 ) -> set[str]:
     """Sets all weights but those of the `new` layers, and returns the names of the tensors that it used.
 
@@ -79,12 +79,12 @@ def assign(
     size = sum(math.prod(place.shape) for place in places)
     pool = ThreadPoolExecutor(min(usable_cores(), _MOST_READERS, 1 + size // _ELEMENTS_A_READER))
     try:
+        list(pool.map(lambda copy: copy(), pieces[None]))
         largest_first = sorted(quantized, key=lambda layer: -Adapter(layer).base.size)  # Then it is held alone.
         for layer in largest_first:
             list(pool.map(lambda copy: copy(), pieces[layer]))
             Adapter(layer).base.buffer_on(context)  # One that a subclass has added is drawn now.
-            Coder(layer).conform(quantized[layer])
-        list(pool.map(lambda copy: copy(), pieces[None]))
+            Coder(layer).conform(*quantized[layer])
     finally:
         pool.shutdown(cancel_futures=True)
     return used

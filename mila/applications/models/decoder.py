@@ -21,9 +21,11 @@ from mila.applications.transformer.block import Block, Sight
 from mila.applications.transformer.encoder import Encoder
 from mila.applications.transformer.positions import DistanceBias
 from mila.graph import Tensor
-from mila.layers import InputSpec
+from mila.layers import InputSpec, Layer
 from mila.layers.input_spec import check_inputs
 from mila.layers.language.cache import Cache
+from mila.layers.quantization.quantizing import Care
+from mila.layers.tracking import layers_from
 from mila.ops.fused.attention import narrowed
 from mila.random.seeds import Seed
 
@@ -60,6 +62,14 @@ class PretrainedDecoder(TextModel):
 
     def _settings(self) -> Settings:
         return super()._settings() | ({"tie_embeddings": self.head is None} if self.task == "generation" else {})
+
+    def _cares(self) -> dict[Layer, Care]:
+        """Errors cost most where few layers follow: in the last sixteenth of the blocks, and in the tokens' logits."""
+        last = self.blocks[len(self.blocks) - len(self.blocks) // 16 :]
+        cares = super()._cares() | {layer: Care(least_bits=8) for block in last for layer in layers_from(block)}
+        if self.task == "generation":
+            cares[self.head or self.token_embedding] = Care(least_bits=8, gains=self.final_norm.weights[0])
+        return cares
 
     # Calling
 

@@ -12,6 +12,7 @@ from mila.applications.preprocessors.files import Files
 from mila.applications.preprocessors.files import settings as json_of
 from mila.extras import require
 from mila.layers import Embedding, Layer
+from mila.layers.quantization.quantizing import Care
 from mila.layers.symbolic import Shape
 from mila.layers.tracking import layers_from
 from mila.models import Model
@@ -62,13 +63,11 @@ class Pretrained(Model, Generic[S]):
     def _trained_whole(self) -> list[Layer]:
         return [] if self.head is None or self.task == "generation" else [self.head]
 
-    def _least_bits(self) -> dict[Layer, int]:
-        """Tokens' logits suffer most from 4 bits. Other heads must train, and other tables are too small to matter."""
-        tables = [layer for layer in layers_from(self) if isinstance(layer, Embedding)]
-        tokens = [table for table in tables if table.name == "token_embedding"]
+    def _cares(self) -> dict[Layer, Care]:
+        """A head must be able to train, and tables other than the tokens' are too small to matter."""
+        tables = (x for x in layers_from(self) if isinstance(x, Embedding) and x.name != "token_embedding")
         heads = [] if self.head is None else layers_from(self.head)
-        bits = dict.fromkeys([*(table for table in tables if table not in tokens), *heads], 16)
-        return bits | dict.fromkeys(heads or tokens, 8) if self.task == "generation" else bits
+        return dict.fromkeys([*tables, *heads], Care(least_bits=16))
 
     @classmethod
     def from_pretrained(cls, name_or_folder: PathLike, **keywords: Any) -> Self:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mila import naming
-from mila.graph import Tensor
+from mila.graph import Tensor, Variable
 from mila.interrupts import uninterrupted
 from mila.layers.bindings import Bindings
 from mila.layers.freezing import Freezer
@@ -62,22 +62,27 @@ class Coder:
         return Integers.blank(axes, config, self._adapter.dtype, self._adapter.base.path)
 
     def encoded(
-        self, config: QuantizationConfig, floats: Tensor | None = None, rounding: Rounding = np.rint
+        self,
+        config: QuantizationConfig,
+        floats: Tensor | None = None,
+        rounding: Rounding = np.rint,
+        gains: Variable | None = None,
     ) -> Integers:
         """Of these floats, or the layer's own. One that is about to be loaded is not drawn for that."""
         adapter = self._adapter
         with adapter.beside_base():
             integers = self.blank(config)
             if floats is not None or not adapter.base.is_blank:
-                integers.encode(adapter.base_form().dense() if floats is None else floats, rounding)
+                floats = adapter.base_form().dense() if floats is None else floats
+                integers.encode(floats, rounding, None if gains is None else gains.numpy())
                 for part in integers.parts:
                     place(part)
         return integers
 
-    def conform(self, config: QuantizationConfig) -> None:
+    def conform(self, config: QuantizationConfig, gains: Variable | None = None) -> None:
         """Whatever it is now. One that is not built will be so when it is."""
         if self.role in vars(self.layer):
-            self.install(self.encoded(config))
+            self.install(self.encoded(config, gains=gains))
         else:
             self._state(config)
 

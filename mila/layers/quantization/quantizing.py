@@ -2,11 +2,12 @@
 
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from mila import naming
+from mila.graph import Variable
 from mila.interrupts import uninterrupted
 from mila.layers.layer import Layer
 from mila.layers.lora.adapter import Adapter
@@ -22,21 +23,36 @@ Filters: TypeAlias = str | Sequence[str] | Callable[[Layer], bool] | None
 _MOST_LISTED = 8
 
 
+class Care(NamedTuple):
+    """What a model knows about one of its layers."""
+
+    least_bits: int = 0
+    """With more than 8, it stays floats."""
+    gains: Variable | None = None
+    """Those of the norm whose output it multiplies."""
+
+
+class Choice(NamedTuple):
+    config: QuantizationConfig
+    gains: Variable | None
+
+
 def choose(
-    model: Layer, config: QuantizationConfig, filters: Filters, type_check: bool, least_bits: Mapping[Layer, int]
-) -> dict[Quantizable, QuantizationConfig]:
-    """The layers to quantize, each with its config."""
+    model: Layer, config: QuantizationConfig, filters: Filters, type_check: bool, known: Mapping[Layer, Care]
+) -> dict[Quantizable, Choice]:
+    """The layers to quantize, and how."""
+    cares = defaultdict(Care, known)
     owner, is_wanted = naming.owner(model), _as_function(filters)
     if not model.built and not model.weights:
         raise ValueError(f"{owner} isn't yet built, so it has nothing to quantize. Call it on a batch first.")
-    found = [x for x in layers_from(model) if isinstance(x, Quantizable) and least_bits.get(x, 0) <= 8]
+    found = [x for x in layers_from(model) if isinstance(x, Quantizable) and cares[x].least_bits <= 8]
     wanted = list(filter(is_wanted, found))
     floats = [layer for layer in wanted if Adapter(layer).integers is None]
     holders = Counter(weight for layer in layers_from(model) for weight in Weights.of(layer).own)
     reasons = {layer: reason for layer in floats if (reason := _why_not(layer, holders, type_check))}
     left = "".join(f" {naming.owner(x)} stays in floats: {reasons[x]}." for x in list(reasons)[:_MOST_LISTED])
     chosen = {
-        layer: config if least_bits.get(layer, 0) <= config.bits else resolved("int8")
+        layer: Choice(config if cares[layer].least_bits <= config.bits else resolved("int8"), cares[layer].gains)
         for layer in floats
         if layer not in reasons
     }
@@ -54,9 +70,9 @@ def choose(
     return chosen
 
 
-def quantize(configs: Mapping[Quantizable, QuantizationConfig]) -> None:
+def quantize(chosen: Mapping[Quantizable, Choice]) -> None:
     """All of them, or none."""
-    encoded = {layer: Coder(layer).encoded(config) for layer, config in configs.items()}
+    encoded = {layer: Coder(layer).encoded(config, gains=gains) for layer, (config, gains) in chosen.items()}
     with uninterrupted():
         for layer, integers in encoded.items():
             Coder(layer).install(integers)

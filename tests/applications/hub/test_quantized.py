@@ -62,6 +62,29 @@ def test_a_layer_that_a_subclass_adds_is_drawn_before_it_is_quantized(tmp_path):
     assert Adapter(extra).merged().std() == pytest.approx(0.02, rel=0.2)
 
 
+def test_the_last_sixteenth_of_the_blocks_gets_8_bits():
+    for count, expected in [(15, ["int4"] * 15), (33, ["int4"] * 31 + ["int8"] * 2)]:
+        model = Llama(9, 8, 8, count, 2)
+        model.quantize("int4")
+        assert [block.down.quantization_mode for block in model.blocks] == expected
+
+
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_the_logits_scales_spare_the_features_with_the_highest_gains(is_tied):
+    mila.utils.set_random_seed(0)
+    models = [Llama(500, 8, 64, 1, 2, tie_embeddings=is_tied) for _ in range(2)]
+    models[0].final_norm.scale.assign(np.where(np.isin(np.arange(64), [3, 40]), 15, 1))
+    models[1].set_weights(models[0].get_weights())
+    layers = [model.head or model.token_embedding for model in models]
+    exact = Adapter(layers[0]).merged()
+    models[0].quantize("int8")
+    layers[1].quantize("int8")
+    errors = [Adapter(layer).merged() - exact for layer in layers]
+    fitted, plain = (error.T if is_tied else error for error in errors)
+    assert fitted[[3, 40]].std() < 0.4 * plain[[3, 40]].std()
+    assert fitted.std() < 1.3 * plain.std()
+
+
 def test_logits_get_8_bits_and_small_tables_and_new_heads_none(tmp_path):
     tied, untied = tiny("gpt2"), tiny("llama 3")
     for model in (tied, untied):
