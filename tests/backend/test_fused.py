@@ -63,6 +63,8 @@ CASES = [
     Case(fused.encoder, (integers(0, 2, 70, 64), (3, 264), (64, 264))),
     *(Case(fused.linear, (x, (x[-1], n), (n,))) for x, n in PRODUCTS),
     *(Case(fused.linear, (x, (n, x[-1]), None), {"transposed": True}) for x, n in PRODUCTS),
+    Case(fused.linear, ((2, 131), (131, 8301), (8301,))),
+    Case(fused.matmul_bias_relu, ((1, 4099), (4099, 129), None)),
     *(Case(fused.matmul_bias_relu, (x, (x[-1], n), (n,))) for x, n in PRODUCTS[2:]),
     *(
         Case(

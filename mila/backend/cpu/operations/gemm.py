@@ -26,7 +26,7 @@ _BLOCK_ROWS = 64 * ROWS
 _STRIP_ROWS, _STRIP_STEP = 8 * ROWS, DEPTH + LINE
 """Of a transposed left operand, packed at once. Rows that are a power of two apart would evict each other."""
 _STRIP = _STRIP_ROWS * _STRIP_STEP
-_THIN = 2
+THIN = 2
 """With up to this many rows, reading the right operand is all the work, so it is not packed."""
 _THIN_COLS = DEPTH * LANES
 _THIN_DEPTH, _RUN, _RUN_COLS = 1 << 14, 1 << 16, 64
@@ -113,7 +113,7 @@ def multiply_packed(target: Target, a: Matrix, b: Panels, rows: int, cols: int, 
 
 
 @helper
-def _cut(length: int, unit: int, parts: int, part: int) -> tuple[int, int]:
+def cut(length: int, unit: int, parts: int, part: int) -> tuple[int, int]:
     units = (length + unit - 1) // unit
     start = part * units // parts * unit
     return start, min((part + 1) * units // parts * unit, length) - start
@@ -156,10 +156,10 @@ def _multiply(target: Target, a: Matrix, b: Matrix, rows: int, cols: int, depth:
     blocks = max(1, (spans * SPAN * deepest + _BLOCK - 1) // _BLOCK)
     ahead = emptied(stack("int64", LOOKAHEAD))
     for block in range(blocks):
-        left, width = _cut(cols, SPAN, blocks, block)
+        left, width = cut(cols, SPAN, blocks, block)
         out, step, addend, bias, relu = target_from(target, 0, left)
         for number in range(passes):
-            start, count = _cut(depth, 1, passes, number)
+            start, count = cut(depth, 1, passes, number)
             part = Target(out, step, addend, bias, relu if number == passes - 1 else 0)
             row, col = (start + count, left) if number < passes - 1 else (0, left + width)
             expect(ahead, _NEXT_BLOCK, from_corner(b, row, col), count, min(width, cols - col))
@@ -199,8 +199,8 @@ def _multiply_blocks(multiply: Any, target: Target, a: Matrix, b: Matrix, split:
     """An item is one block of one product in a batch."""
     for item in range(first, last):
         batch, block = divmod(item, split.down * split.across)
-        top, rows = _cut(split.rows, ROWS, split.down, block // split.across)
-        left, cols = _cut(split.cols, SPAN, split.across, block % split.across)
+        top, rows = cut(split.rows, ROWS, split.down, block // split.across)
+        left, cols = cut(split.cols, SPAN, split.across, block % split.across)
         own_a = Matrix(a.data + batch * split.rows * split.depth, a.row_step, a.col_step)
         own_b = Matrix(b.data + batch * split.depth * split.cols, b.row_step, b.col_step)
         block_target = target_from(target, batch * split.rows + top, left)
@@ -212,7 +212,7 @@ def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: i
     """An item is a stretch of columns. The right operand is read in the order in which it lies."""
     sums, depth = stack("float32", _THIN_COLS), split.depth
     for item in range(first, last):
-        left, cols = _cut(split.cols, LANES, split.across, item)
+        left, cols = cut(split.cols, LANES, split.across, item)
         right = from_corner(b, 0, left).data
         for row in range(split.rows):
             x = a.data + row * a.row_step
@@ -261,7 +261,7 @@ def enqueue_product(
     rows, cols, depth = sizes
     target = Target(out, cols, out.addend, bias, relu)
     tiles, panels = ceil_div(rows, ROWS), ceil_div(cols, LANES)
-    if rows <= _THIN and batch == 1 and a.col_step == 1 and depth <= _THIN_DEPTH:
+    if rows <= THIN and batch == 1 and a.col_step == 1 and depth <= _THIN_DEPTH:
         cost = rows * cols * depth / 8
         across = min(panels, max(min(context.tasks_for(cost), context.threads), ceil_div(cols, _THIN_COLS)))
         context.for_ranges(across, _multiply_thin, target, a, b, _Split(*sizes, 1, across), nanoseconds=cost)

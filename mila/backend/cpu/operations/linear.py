@@ -6,8 +6,9 @@ from mila import dtypes
 from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.pointers import Pointer, as_element
-from mila.backend.cpu.operations.gemm import enqueue_product
+from mila.backend.cpu.operations.gemm import Target, enqueue_product
 from mila.backend.cpu.operations.matrices import Matrix, matrix
+from mila.backend.cpu.operations.streaming import Streamed
 from mila.backend.cpu.operations.widening import widened
 from mila.backend.cpu.runtime.context import CpuContext
 from mila.backend.portable.activations import ActivationGradient, gelu_kernels
@@ -57,11 +58,16 @@ class _Affine(Operation[CpuContext]):
     def measure(self, x: Spec, weight: Spec, transposed: bool = False) -> None:
         self.rows, self.depth, _ = x.around(-1)
         self.cols, self.transposed = weight.shape[0 if transposed else 1], transposed
+        sizes = self.rows, self.cols, self.depth
+        self.streamed = Streamed(self, *sizes) if Streamed.suits(*sizes) and not transposed else None
 
     def project(self, out: Buffer, x: Buffer, relu: bool = False) -> None:
         weight, bias = self.parameters
-        operands = matrix(x, self.depth), matrix(weight, weight.shape[1], self.transposed)
-        enqueue_product(self.context, out, *operands, (self.rows, self.cols, self.depth), bias=bias, relu=relu)
+        if self.streamed:
+            self.streamed(Target(out, self.cols, out.addend, bias, relu), x, weight)
+        else:
+            operands = matrix(x, self.depth), matrix(weight, weight.shape[1], self.transposed)
+            enqueue_product(self.context, out, *operands, (self.rows, self.cols, self.depth), bias=bias, relu=relu)
 
     def pull_back(self, dx: Buffer | None, dout: Buffer, x: Buffer) -> None:
         (weight, _), (dweight, _) = self.parameters, self.gradients
