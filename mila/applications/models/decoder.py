@@ -266,8 +266,9 @@ class PretrainedDecoder(TextModel):
         given = {"top_k": top_k, "top_p": top_p, "min_p": min_p, "repetition_penalty": repetition_penalty}
         sampling = replies.sampling(self._files, seed, temperature=temperature, **given)
         writing = Writing(self.tokenizer, prompts.stops, checked_stop_strings(stop_strings))
-        pieces = writing.pieces(token for _, token in self._continued(prompts, count, sampling))
-        return pieces if stream else "".join(pieces)
+        # The stream gets no name. A failure within Jinja keeps this frame, and a dropped stream must free its cache.
+        deliver = iter if stream else "".join
+        return deliver(writing.pieces(token for _, token in self._continued(prompts, count, sampling)))
 
     def chat_ids(self, messages: Any, *, add_generation_prompt: bool = True, **variables: Any) -> list[int]:
         """The ids that `chat` continues. Without the generation prompt, those of a finished conversation."""

@@ -8,9 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
+from mila.ambient import collector_paused
 from mila.applications.generation import decoding
 from mila.compiler.function import Function
 from mila.compiler.program import Program
+from tests.applications.chatting import chatty
 
 IDS = np.random.default_rng(0).integers(50, size=900).tolist()
 
@@ -43,6 +45,15 @@ def test_a_new_length_needs_no_new_program(device):
     with spy(Function, "_compile") as compiling:
         for length, count in [(2, 1), (70, 300), (850, 50)]:
             model.generate(IDS[-length:], count, temperature=0)
+    assert not compiling.called
+
+
+def test_a_stream_that_is_dropped_leaves_its_cache_to_the_next(tmp_path):
+    model = chatty(tmp_path, "phi")
+    model.chat("Hello")
+    with collector_paused(), spy(Function, "_compile") as compiling:
+        for _ in range(3):
+            next(model.chat("Hello", stream=True))
     assert not compiling.called
 
 
