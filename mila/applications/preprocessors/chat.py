@@ -67,6 +67,8 @@ class Conversation:
     def ids(self, opens_reply: bool = True, limit: int | None = None) -> list[int]:
         """Raises `TooLong` rather than encode a huge text whose beginning already has more than `limit` tokens."""
         text = self._rendered(self._messages, self._variables, opens_reply)
+        if not text.strip():
+            raise ValueError("The chat template wrote nothing for these messages. Check them, and `chat_template`.")
         if limit and len(text) > (counted := max(_COUNTED, 8 * limit)):
             least = len(self._controls.encode(text[:counted]))
             if least > limit:

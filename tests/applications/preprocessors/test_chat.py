@@ -240,6 +240,11 @@ def test_bad_messages(models, messages, message):
         models["chatml"].chat(messages, stream=True)
 
 
+def test_an_empty_template_file_does_not_pass_over_the_messages(tmp_path):
+    with pytest.raises(ValueError, match="wrote nothing"):
+        chatty(tmp_path, files={"chat_template.jinja": b""}).chat("Hello")
+
+
 def test_a_keyword_that_nothing_reads_raises(models):
     with pytest.raises(TypeError, match="`temprature`"):
         models["chatml"].chat("Hi", temprature=0)
