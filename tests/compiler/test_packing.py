@@ -7,7 +7,6 @@ import pytest
 
 import mila
 from mila import GradientTape, layers, ops
-from mila.layers.bindings import Bindings
 from tests.compiler.comparison import trained, work_after
 
 RNG = np.random.default_rng(0)
@@ -112,7 +111,7 @@ def test_decoding_copies_no_weights(device):
 
 def test_a_projection_with_a_class_of_its_own_stays_apart(device):
     layer = built(ATTENTIONS["heads"]())
-    (binding,) = Bindings.of(layer.key_dense).made.values()
+    binding = layer.key_dense._linear
     binding.operation_class = type("Own", (binding.operation_class,), {})
     assert work(trained(lambda x: layer(x, x), lambda: layer.weights), X)["linear"] == 3
 
