@@ -28,6 +28,13 @@ def filled(row: Vector) -> Tile:
 
 
 @helper
+def row_offsets(height: int, step: int) -> tuple[int, ...]:
+    """Where a tile's rows start in the left operand. Those beyond its `height` read the last one again."""
+    last = height - 1
+    return 0, min(1, last) * step, min(2, last) * step, min(3, last) * step, min(4, last) * step, last * step
+
+
+@helper
 def multiply_tile(
     tile: Tile, a: Floats, rows: tuple[int, ...], a_step: int, b: Floats, b_step: int, depth: int
 ) -> Tile:

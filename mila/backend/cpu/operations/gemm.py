@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mila.backend.core import Buffer, ceil_div
 from mila.backend.cpu.codegen.kernel import helper, kernel, subroutine
 from mila.backend.cpu.codegen.pointers import Floats, pointer_to, stack
-from mila.backend.cpu.codegen.tiles import ROWS, SHORT, SPAN, Tile, filled, multiply_tile, multiply_tiles
+from mila.backend.cpu.codegen.tiles import ROWS, SHORT, SPAN, Tile, filled, multiply_tile, multiply_tiles, row_offsets
 from mila.backend.cpu.codegen.vectors import LANES, Vector, load, select, splat, store, total
 from mila.backend.cpu.operations.lookahead import LINE, LOOKAHEAD, Lookahead, emptied, expect, fetch_some, prefetch_run
 from mila.backend.cpu.operations.matrices import BAND, Matrix, Panels, from_corner, pack, pack_panels
@@ -76,8 +76,13 @@ def _finish_tile(target: Target, tile: Tile, rows: int, cols: int) -> None:
 
 
 @helper
+def bias_of(target: Target, cols: int) -> Vector:
+    return load(target.bias, 0, cols) if target.bias else splat(0.0)
+
+
+@helper
 def _biased(target: Target, cols: int) -> Tile:
-    return filled(load(target.bias, 0, cols) if target.bias else splat(0.0))
+    return filled(bias_of(target, cols))
 
 
 @subroutine
@@ -87,9 +92,8 @@ def multiply_packed(target: Target, a: Matrix, b: Panels, rows: int, cols: int, 
         top, panel, count = 0, b.data + col // LANES * b.panel_step, cols - col
         while top < rows:
             height = min(rows - top, SHORT if ROWS < rows - top <= 2 * SHORT else ROWS)
-            last, s = height - 1, a.row_step
-            offsets = 0, min(1, last) * s, min(2, last) * s, min(3, last) * s, min(4, last) * s, last * s
-            operands = a.data + top * s, offsets, a.col_step, panel, b.row_step, depth
+            offsets = row_offsets(height, a.row_step)
+            operands = a.data + top * a.row_step, offsets, a.col_step, panel, b.row_step, depth
             left, right = target_from(target, top, col), target_from(target, top, col + LANES)
             for row in range(ROWS):
                 prefetch_run(left.out + row * left.row_step, SPAN)
@@ -221,8 +225,8 @@ def _multiply_thin(target: Target, a: Matrix, b: Matrix, split: _Split, first: i
             else:
                 dot_rows(sums, x, right, b.col_step, depth, cols)
             for col in range(0, cols, LANES):
-                bias = load(target.bias, left + col, cols - col) if target.bias else splat(0.0)
-                finish(target_from(target, 0, left + col), row, load(sums, col) + bias, cols - col)
+                own = target_from(target, 0, left + col)
+                finish(own, row, load(sums, col) + bias_of(own, cols - col), cols - col)
 
 
 @helper

@@ -13,7 +13,7 @@ from mila.backend.core.operation import Range
 from mila.backend.cpu.codegen.kernel import helper, kernel, subroutine
 from mila.backend.cpu.codegen.pairs import LARGEST, SPAN, add_product, no_sums, store_as_pairs, subtract_pairs, summed
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, stack
-from mila.backend.cpu.codegen.tiles import ROWS, Tile, filled, multiply_tiles
+from mila.backend.cpu.codegen.tiles import ROWS, Tile, filled, multiply_tiles, row_offsets
 from mila.backend.cpu.codegen.vectors import (
     LANES,
     Vector,
@@ -26,7 +26,7 @@ from mila.backend.cpu.codegen.vectors import (
     to_floats,
     total,
 )
-from mila.backend.cpu.operations.gemm import FLOPS_PER_NANOSECOND, Target, enqueue_product, finish, target_from
+from mila.backend.cpu.operations.gemm import FLOPS_PER_NANOSECOND, Target, bias_of, enqueue_product, finish, target_from
 from mila.backend.cpu.operations.indexing import check
 from mila.backend.cpu.operations.lookahead import prefetch_run
 from mila.backend.cpu.operations.matrices import Matrix, matrix
@@ -122,8 +122,8 @@ def _round_rows(rounded: _Rounded, x: Floats, depth: int, length: int, first: in
 
 @helper
 def _write(target: Target, x: _Rounded, row: int, col: int, totals: Vector, columns: int) -> None:
-    bias = load(target.bias, col, columns - col) if target.bias else splat(0.0)
-    finish(target_from(target, 0, col), row, totals * x.factors[row] + bias, columns - col)
+    own = target_from(target, 0, col)
+    finish(own, row, totals * x.factors[row] + bias_of(own, columns - col), columns - col)
 
 
 @kernel
@@ -212,8 +212,7 @@ def _fetch_share(w: _Coded, left: int, start: int, row: int, rows: int) -> None:
 
 @subroutine
 def _multiply_tile(totals: Floats, x: Matrix, rows: int, pairs: Ints, scales: Floats, count: int, run: int) -> None:
-    last, s = rows - 1, x.row_step
-    offsets = 0, min(1, last) * s, min(2, last) * s, min(3, last) * s, min(4, last) * s, last * s
+    offsets = row_offsets(rows, x.row_step)
     for start in range(0, count, run):
         operands = x.data + start, offsets, 1, pairs + start * SPAN, SPAN, min(run, count - start)
         left, right = multiply_tiles((filled(no_sums()), filled(no_sums())), LANES, *operands)
@@ -235,16 +234,16 @@ def _decode(out: Floats, w: _Coded, depth: int, first: int, last: int) -> None:
 
 
 @kernel
-def _look_up(out: Floats, ids: Ints, w: _Coded, coding: Coding, columns: Range, first: int, last: int) -> None:
+def _look_up(out: Floats, ids: Ints, w: _Coded, depth: int, columns: Range, first: int, last: int) -> None:
     each, length = 16 // w.bits(), 2 * w.run * w.runs_a_group
     for item in range(first, last):
         col = ids[item] if check(columns, ids[item]) else 0
         for group in range(w.groups):
             place = _group_at(w, col, group)
             zero, scale = w.zeros[place] if w.zeros else 1 << w.bits() - 1, w.scales[place]
-            for k in range(group * length, min((group + 1) * length, coding.depth)):
+            for k in range(group * length, min((group + 1) * length, depth)):
                 code = _words_at(w, col, k // 2)[0] >> k // 2 % each * w.bits() + k % 2 * 16 & (1 << w.bits()) - 1
-                out[item * coding.depth + k] = (code - zero) * scale if w.zeros else (code - zero) / scale
+                out[item * depth + k] = (code - zero) * scale if w.zeros else (code - zero) / scale
 
 
 def _coded(coding: Coding, codes: Buffer, scales: Buffer, zeros: Buffer | None) -> _Coded:
@@ -302,5 +301,5 @@ class ScaledColumns(_OnCodes):
         self.coding, self.columns = coding, self.range_of(what, coding.columns, advice)
 
     def forward(self, out: Buffer, ids: Buffer, codes: Buffer, scales: Buffer, zeros: Buffer | None) -> None:
-        arguments = out, ids, _coded(self.coding, codes, scales, zeros), self.coding, self.columns
+        arguments = out, ids, _coded(self.coding, codes, scales, zeros), self.coding.depth, self.columns
         self.context.for_ranges(ids.size, _look_up, *arguments, nanoseconds=2 * out.size)

@@ -10,7 +10,7 @@ from mila.backend.core import Buffer, Operation, ceil_div
 from mila.backend.cpu.codegen.kernel import kernel
 from mila.backend.cpu.codegen.pointers import Floats, element_bytes
 from mila.backend.cpu.codegen.vectors import LANES, load, splat, store
-from mila.backend.cpu.operations.gemm import THIN, Target, cut, finish, target_from
+from mila.backend.cpu.operations.gemm import THIN, Target, bias_of, cut, finish, target_from
 from mila.backend.cpu.operations.lookahead import prefetch_run
 from mila.backend.cpu.runtime.context import CpuContext
 
@@ -50,11 +50,12 @@ def _multiply_parts(sums: Floats, x: Floats, weight: Floats, sizes: _Sizes, firs
 def _add_parts(target: Target, sums: Floats, sizes: _Sizes, first: int, last: int) -> None:
     rows, cols, _, parts, _ = sizes
     for col in range(first * LANES, last * LANES, LANES):
+        own = target_from(target, 0, col)
         for row in range(rows):
-            whole = load(target.bias, col, cols - col) if target.bias else splat(0.0)
+            whole = bias_of(own, cols - col)
             for part in range(parts):
                 whole += load(sums, (part * rows + row) * cols + col, cols - col)
-            finish(target_from(target, 0, col), row, whole, cols - col)
+            finish(own, row, whole, cols - col)
 
 
 class Streamed:
