@@ -1,16 +1,10 @@
 """Keeps the ranks' copies of a model alike."""
 
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from mila import dtypes, ops
 from mila.backend.core import DeviceContext, ranks
 from mila.backend.policy import device
 from mila.callbacks.identity import owners
-from mila.graph import Tensor, Variable, sharing
-from mila.graph.scope import scoped
-from mila.graph.sharing import Share
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.optimizers.ranks import local_variables, pool_accumulators
@@ -54,28 +48,3 @@ def must_stop(model: Layer, flag: str) -> bool:
     if stops:
         setattr(model, flag, True)
     return stops
-
-
-@contextmanager
-def sharing_a_batch(share: Share | None) -> Iterator[None]:
-    """The block is a step on this rank's rows.
-
-    Optimizers combine their gradients themselves. Whatever else the step changes is combined here: a metric's sums
-    gain what all ranks have added, and other floats, such as moving statistics, move by the ranks' mean change.
-    """
-    before: dict[Variable, Tensor] = {}
-    with scoped(share=share, changed=before):
-        yield
-    if share is None:
-        return
-    variables = [v for v in before if v.aggregation == "sum" or dtypes.is_float(v.dtype)]
-    changes = [
-        (_wide(v.read()) - _wide(before[v])) * (int(share.weight > 0) if v.aggregation == "sum" else share.weight)
-        for v in variables
-    ]
-    for variable, change in zip(variables, sharing.summed(changes), strict=True):
-        variable.assign(_wide(before[variable]) + change)
-
-
-def _wide(x: Tensor) -> Tensor:
-    return ops.cast(x, dtypes.accumulator(x.dtype) if dtypes.is_float(x.dtype) else "int64")

@@ -30,7 +30,7 @@ from mila.layers.masks import with_mask
 from mila.layers.weights import require_all_held
 from mila.losses.inputs import rows_of
 from mila.registry import is_own
-from mila.training import diagnosis, logs, replicas
+from mila.training import diagnosis, logs, pooling, replicas
 from mila.training.objective import Objective
 from mila.training.own_logs import Averages, Origins
 
@@ -252,7 +252,7 @@ class ModelStep:
     def _call(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
         model, trains = self._model, self._method == "train_step"
         data = map_masked(with_mask, data)
-        with replicas.sharing_a_batch(share), scoped(trains=trains):
+        with pooling.sharing_a_batch(share), scoped(trains=trains):
             result, averaged = (getattr(model, self._method)(data), []) if self.is_builtin else self._own_step(data)
             if trains and isinstance(loss := result.get("loss"), Readable):
                 faults.require_finite([("The loss", ops.convert_to_tensor(loss))])
