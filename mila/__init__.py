@@ -33,6 +33,7 @@ from mila.dtype_policies import DTypePolicy
 from mila.graph import GradientTape, Tensor, Variable
 from mila.initializers import Initializer
 from mila.layers import Input, InputSpec, KerasTensor, Layer
+from mila.layers.rematerialization import RematScope, remat
 from mila.losses import Loss
 from mila.metrics import Metric
 from mila.models import Model, Sequential
@@ -54,6 +55,7 @@ __all__ = [
     "Model",
     "Optimizer",
     "Regularizer",
+    "RematScope",
     "Sequential",
     "Tensor",
     "Variable",
@@ -84,6 +86,7 @@ __all__ = [
     "quantizers",
     "random",
     "regularizers",
+    "remat",
     "saving",
     "set_device",
     "tree",

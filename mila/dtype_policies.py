@@ -3,15 +3,15 @@
 import re
 from typing import Self, TypeAlias
 
-from mila import dtypes
+from mila import checks, dtypes
 from mila.configurable import Configurable
 from mila.registry import register_builtins
 from mila.registry.configs import Config
 
-__all__ = ["DTypePolicy", "Int4DTypePolicy", "QuantizedDTypePolicy", "get"]
+__all__ = ["DTypePolicy", "Int4DTypePolicy", "QuantizedDTypePolicy", "QuantizedFloat8DTypePolicy", "get"]
 
 _MIXED = {"mixed_float16": "float16", "mixed_bfloat16": "bfloat16"}
-_MODE = re.compile(r"int8|int4(/(-1|[1-9]\d{0,8}))?")
+_MODE = re.compile(r"float8|int8|int4(/(-1|[1-9]\d{0,8}))?")
 
 
 class DTypePolicy(Configurable):
@@ -41,7 +41,9 @@ class QuantizedDTypePolicy(DTypePolicy):
 
     def __init__(self, mode: str, source_name: str) -> None:
         if not _MODE.fullmatch(mode):
-            raise ValueError(f'mila quantizes to "int8", "int4" or "int4/<block_size>", but got the mode {mode!r}.')
+            raise ValueError(
+                f'mila quantizes to "float8", "int8", "int4" or "int4/<block_size>", but got the mode {mode!r}.'
+            )
         super().__init__(source_name)
         self.mode, self.name = mode, f"{mode}_from_{source_name}"
         self.quantization_mode, _, block_size = mode.partition("/")
@@ -61,6 +63,25 @@ class Int4DTypePolicy(QuantizedDTypePolicy):
     """Its mode states the block size, as in `int4/32`, or is `int4/-1` for one scale in each column."""
 
 
+class QuantizedFloat8DTypePolicy(QuantizedDTypePolicy):
+    """Such as `float8_from_mixed_bfloat16`: the kernel stays floats, and products with it are in 8 bits."""
+
+    default_amax_history_length = 1024
+
+    def __init__(self, mode: str, source_name: str, amax_history_length: int = default_amax_history_length) -> None:
+        super().__init__(checks.one_of(self, "mode", mode, ["float8"]), source_name)
+        self.amax_history_length = checks.integer(self, "amax_history_length", amax_history_length)
+
+    def get_config(self) -> Config:
+        """The constructor's arguments."""
+        return super().get_config() | {"amax_history_length": self.amax_history_length}
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        """The inverse of `get_config`."""
+        return cls(**config)
+
+
 PolicyLike: TypeAlias = DTypePolicy | Config | dtypes.DTypeLike
 
 
@@ -70,11 +91,15 @@ def get(identifier: PolicyLike) -> DTypePolicy:
         return identifier
     if isinstance(identifier, dict):
         config = identifier["config"]
+        if "amax_history_length" in config:
+            return QuantizedFloat8DTypePolicy.from_config(config)
         return get(f"{config['mode']}_from_{config['source_name']}" if "mode" in config else config["name"])
     name = identifier if isinstance(identifier, str) else dtypes.standardize(identifier)
     mode, is_quantized, source = name.partition("_from_")
     if not is_quantized:
         return DTypePolicy(name)
+    if mode == "float8":
+        return QuantizedFloat8DTypePolicy(mode, source)
     return (Int4DTypePolicy if "/" in mode else QuantizedDTypePolicy)(mode, source)
 
 
@@ -84,6 +109,7 @@ register_builtins(
     {
         "QuantizedDTypePolicy": QuantizedDTypePolicy,
         "Int4DTypePolicy": Int4DTypePolicy,
-        **dict.fromkeys(("QuantizedFloat8DTypePolicy", "GPTQDTypePolicy", "AWQDTypePolicy"), QuantizedDTypePolicy),
+        "QuantizedFloat8DTypePolicy": QuantizedFloat8DTypePolicy,
+        **dict.fromkeys(("GPTQDTypePolicy", "AWQDTypePolicy"), QuantizedDTypePolicy),
     },
 )

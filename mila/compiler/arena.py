@@ -6,6 +6,7 @@ import weakref
 from typing import TYPE_CHECKING
 
 from mila.backend.core import Buffer, DeviceContext, Spec
+from mila.compiler import remedies
 
 if TYPE_CHECKING:
     from mila.compiler.program import Program
@@ -36,8 +37,7 @@ class Arena:
             except MemoryError:
                 raise MemoryError(
                     f"This step needs {nbytes / 2**30:.2f} GiB of working memory on {self.context.name}, beside the "
-                    "weights, and that much is not free. Lower `batch_size` (`gradient_accumulation_steps` keeps the "
-                    "effective batch), shorten the inputs, or use the `mixed_bfloat16` policy."
+                    f"weights, and that much is not free. {remedies.advice(program.graph, program.plan)}"
                 ) from None
         self._tenants.add(program)
         return self._memory

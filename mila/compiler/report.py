@@ -50,7 +50,7 @@ def _multiplications(node: Node) -> float:
         return math.prod(sizes[:4]) * (sizes.depth + sizes.value_depth) / (2 if node.settings["causal"] else 1)
     if name == "matmul":
         return float(out.size * inputs[0].shape[-1 - node.settings["transpose_a"]])
-    if name == "scaled_linear":
+    if name in ("scaled_linear", "float8_product"):
         return float(out.size * inputs[0].shape[-1])
     if name == "convolution_transpose":
         return float(math.prod(inputs[0].shape[:-1]) * inputs[1].size)

@@ -23,6 +23,10 @@ def _linear(draft: Draft, y: Tensor, x: Tensor, weight: Tensor, bias: Any, *, tr
     return product if bias is None else draft.add("Add", product, bias)
 
 
+def _in_floats(draft: Draft, y: Tensor, x: Tensor, weight: Tensor, bias: Any, *units: Tensor, ledgers: object) -> str:
+    return _linear(draft, y, x, weight, bias)
+
+
 def _layer_norm(draft: Draft, y: Tensor, x: Tensor, gamma: Any, beta: Any, *, epsilon: float) -> str:
     scale = draft.add("Expand", number(1, x), x.shape[-1:]) if gamma is None else gamma
     return draft.add("LayerNormalization", x, scale, beta, epsilon=float(epsilon))
@@ -118,6 +122,7 @@ def _before_projection(projected: Tensor) -> tuple[Any, ...]:
 TRANSLATIONS: dict[Op, Callable[..., Any]] = {
     ops.relu: named("Relu"),
     ops.linear: _linear,
+    ops.float8_linear: _in_floats,
     ops.layer_norm: _layer_norm,
     ops.softmax: lambda draft, y, x, axis: draft.add("Softmax", x, axis=axis),
     windows.convolution: _convolution,

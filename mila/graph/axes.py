@@ -134,7 +134,9 @@ _RULES: dict[str, Rule] = {
         ("concatenate", "split", "softmax", "normalized_exponentials", "layer_norm", "argsort"), _along(Sees.OTHERS)
     ),
     **dict.fromkeys(("window", "pad"), _windowed),
-    **dict.fromkeys(("linear", "scaled_linear", "cross_entropy", "softmax_cross_entropy"), _row_by_row),
+    **dict.fromkeys(
+        ("linear", "scaled_linear", "float8_linear", "cross_entropy", "softmax_cross_entropy"), _row_by_row
+    ),
     **dict.fromkeys(("convolution", "convolution_transpose", "pool"), _slid_over),
     "fourier": _along(Sees.OTHERS),
     "cumsum": _along(Sees.EARLIER),

@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 
 from mila.backend.contracts import fused, quantized, structured
 from mila.graph import elementwise, faults, primitives
+from mila.graph.float8.linear import linear as float8
 from mila.graph.primitives import as_shape
 from mila.graph.scope import scoped
 from mila.graph.tensor import Node, Tensor
 
-_BY_ROW = fused.linear, fused.matmul_bias_gelu, fused.matmul_bias_relu, quantized.scaled_linear
+_BY_ROW = fused.linear, fused.matmul_bias_gelu, fused.matmul_bias_relu, quantized.scaled_linear, float8.contract
 _BY_IMAGE = structured.convolution, structured.convolution_transpose, structured.pool
 
 

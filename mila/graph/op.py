@@ -82,7 +82,7 @@ class Op:
         inputs = node.inputs
         trace, tapes = scope.trace, scope.tapes
         node.owner, node.tapes = scope.owner, tapes and tuple([tape.label for tape in tapes])
-        is_followed = False
+        node.stage, is_followed = scope.stage, False
         for x in inputs:
             if x is not None:
                 is_followed = is_followed or x.padding is not None or x.unrounded is not None
@@ -96,8 +96,10 @@ class Op:
             tape.nodes.append(node)
         for observe in scope.observers:
             observe(node)
-        if self.moves and len(inputs) == 1 and (activation := inputs[0].activation) and is_float(node.outputs[0].dtype):
-            node.outputs[0].activation = activation.after(self.name)
+        if self.moves and len(inputs) == 1:
+            x, y = inputs[0], node.outputs[0]
+            if (x.activation or x.ledger) and is_float(y.dtype):
+                y.activation, y.ledger = x.activation and x.activation.after(self.name), x.ledger
         if is_followed:
             padding.follow(node)
             rounding.follow(node)
@@ -106,6 +108,10 @@ class Op:
     def has_effect(self, node: Node) -> bool:
         """Whether it does more than give results. Then it runs in every step, even if nothing reads those."""
         return False
+
+    def can_repeat(self, node: Node) -> bool:
+        """Whether this rank may run it once more, to have its results again."""
+        return not self.has_effect(node)
 
     def is_indispensable(self, node: Node) -> bool:
         """A backward node relies on its forward node to check their ids."""

@@ -46,6 +46,9 @@ class _InPlace(Op):
     def signature(self, node: Node) -> None:
         """Its operation is tied to the ranks that it was built among."""
 
+    def can_repeat(self, node: Node) -> bool:
+        return False
+
     def overwritable(self, node: Node, index: int) -> list[Tensor]:
         return only_read_once(node, [node.inputs[index - len(node.outputs)]])
 

@@ -16,9 +16,11 @@ from mila.backend.core import Buffer, DeviceContext, Operation, Spec
 from mila.graph.operators import Readable
 from mila.graph.padding import Padding
 from mila.graph.scope import eager_context
+from mila.graph.stages import FORWARD, Stage
 
 if TYPE_CHECKING:
     from mila.graph.binding import Binding
+    from mila.graph.float8.ledger import Ledger
     from mila.graph.op import Op
     from mila.graph.trace import Trace
     from mila.graph.variable import Variable
@@ -59,6 +61,8 @@ class Tensor(Readable):
     activation: Activation | None = None
     """The sigmoid or softmax whose values these are."""
     padding: Padding | None = None
+    ledger: Ledger | None = None
+    """That of the weight which it is, or was cast or rearranged from, if products with that are in 8-bit floats."""
     unrounded: Callable[[], Tensor] | None = None
     """Gives its values as they would be without a layer's automatic cast."""
 
@@ -185,6 +189,7 @@ class Node:
     """Further results, for the backward node: one for each `saved` that its operation declares."""
     addends: tuple[Tensor | None, ...] = ()
     """For each output, a tensor that the operation adds to it."""
+    stage: Stage = FORWARD
     read_counts: Counter[int] | None = None
     overwritable: list[list[int]] | None = None
     """These two are for the planner, which asks about each output of a finished node."""

@@ -17,6 +17,7 @@ from mila.backend.core import Buffer, DeviceContext, Spec
 from mila.backend.policy import get_context
 from mila.graph import changes, elementwise, faults, primitives, sharing
 from mila.graph.arrays import host_array
+from mila.graph.float8.ledger import Ledger
 from mila.graph.operators import PUBLIC_OPS, Readable, TensorLike
 from mila.graph.scope import eagerly, scope
 from mila.graph.storage import Storage
@@ -34,12 +35,14 @@ class Variable(Readable):
     it is. With `autocast`, a layer's `call` sees a float variable in the layer's compute dtype.
     """
 
-    FOLLOWED = ("trainable", "regularizer", "constraint")
+    FOLLOWED = ("trainable", "regularizer", "constraint", "ledger")
     """The attributes that a program which reads it depends on."""
     regularizer: Any = None
     constraint: Any = None
     master: Variable | None = None
     """For a 16-bit weight, the float32 value that an optimizer updates, and whose narrow copy this is."""
+    ledger: Ledger | None = None
+    """With one, products with its `value` are in 8-bit floats."""
     is_retired = False
     """Whether its layer has put another weight in its place."""
     caller: object = None
@@ -106,7 +109,11 @@ class Variable(Readable):
     @property
     def value(self) -> Tensor:
         """The current value, which later changes leave alone."""
-        return primitives.as_dtype(self.read(), self.dtype)
+        return primitives.as_dtype(self.operand(), self.dtype)
+
+    def operand(self) -> Tensor:
+        """`read`, for what may go on to be a factor of a product."""
+        return self.read() if self.ledger is None else self.ledger.marked(self.read())
 
     @property
     def is_blank(self) -> bool:

@@ -40,6 +40,7 @@ from mila.layers import (
     hooks,
     masks,
     parts,
+    rematerialization,
     settings,
     shapes,
     symbolic,
@@ -88,6 +89,7 @@ class Layer(Configurable, Tracked):
     _mila_arguments: ClassVar[tuple[str, ...]] = ()
     _shared_settings: ClassVar[tuple[str, ...]] = ()
     """The attributes that the layers within it take from it, also when they are assigned later."""
+    _remat: rematerialization.Rule | None = None
     _convert_input_args = True
     """Off for a layer that takes its arguments as they come, such as text."""
 
@@ -113,6 +115,8 @@ class Layer(Configurable, Tracked):
         self.dtype_policy = config.dtype_policy() if dtype is None else dtype
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self.autocast = autocast
+        if rules := rematerialization.for_new_layers.get():
+            self._remat = rules[-1]
         self._made_in_call = frame.current().calling
         Weights.of(self).trainable = bool(trainable)
         Builder.of(self).stated_shape = None if shape is None else tuple(shape)
@@ -189,7 +193,7 @@ class Layer(Configurable, Tracked):
 
     @property
     def quantization_mode(self) -> str | None:
-        """That of its policy: "int8", "int4" or None."""
+        """That of its policy: "int8", "int4", "float8" or None."""
         return self.dtype_policy.quantization_mode
 
     def quantize(self, mode: ConfigLike = None, *args: Any, **kwargs: Any) -> None:
@@ -280,7 +284,7 @@ class Layer(Configurable, Tracked):
         has_masks = masks.are_given(given)
         mask = masks.hand_over(self, given) if has_masks or masks.are_made_by(self) else None
         with frame.inside(self, training=training):
-            outputs = self.call(*given.args, **given.kwargs)
+            outputs = rematerialization.called(self, given)
             if self.activity_regularizer is not None:
                 self._penalize_activity(outputs)
             is_bare = not has_masks and isinstance(outputs, Tensor) and outputs.padding is None

@@ -56,6 +56,8 @@ class Replays(Part):
         layers = layers_from(self.layer)
         if not are_all_ours(layers) or any(not x.built or Bindings.of(x).has_replacement for x in layers):
             return None
+        if scope.tapes and any(weight.ledger for weight in self.layer.weights):  # Its gradient writes variables.
+            return None
 
         def call(*inputs: Tensor) -> Any:
             assert scope.trace is not None

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from mila import tree
+from mila.graph.scope import scope, scoped
 from mila.layers import InputLayer, KerasTensor, Layer
 from mila.layers.symbolic import Call, Uses, symbols_in
 
@@ -99,7 +101,8 @@ class LayerGraph:
 
         for call in self.calls[len(self.sources) :]:
             args, kwargs = tree.map_structure(take, (call.args, call.kwargs))
-            results = tree.flatten(apply(call.operation, *args, **kwargs))
+            with scoped(stage=scope.stage.within(*call.stretches)) if call.stretches else nullcontext():
+                results = tree.flatten(apply(call.operation, *args, **kwargs))
             for symbol, result in zip(tree.flatten(call.outputs), results, strict=True):
                 if isinstance(symbol, KerasTensor) and symbol not in self.sources:
                     values[symbol] = result

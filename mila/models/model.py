@@ -235,6 +235,7 @@ class Model(Trainer):
     ) -> None:
         """Turns the kernel of each `Dense` and `EinsumDense`, and the table of each `Embedding`, into "int8" or "int4".
 
+        With "float8" they stay floats and train, and products with them are in 8 bits.
         `filters` keeps the layers whose names match one or more regular expressions, or that a function accepts.
         Subclasses are left as they are, unless `type_check=False`. A pretrained model's task head stays trainable.
         """

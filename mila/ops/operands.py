@@ -23,7 +23,7 @@ def tensor(x: TensorLike, dtype: dtypes.DTypeLike = None) -> Tensor:
             x = rounding.exact(x)
         return primitives.as_dtype(x, dtype)
     if isinstance(x, Variable):
-        return x.value if dtype is None else tensor(x.read(), dtype)
+        return x.value if dtype is None else tensor(x.operand(), dtype)
     if isinstance(x, Number):
         return tensor(x.exact, x.dtype if dtype is None else dtype)
     if isinstance(x, list | tuple) and any(isinstance(leaf, Tensor | Variable | Number) for leaf in tree.flatten(x)):

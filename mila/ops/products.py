@@ -7,6 +7,7 @@ from functools import partial
 from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph import Tensor, TensorLike, primitives, public
+from mila.graph.float8.linear import multiply
 from mila.ops import fused
 from mila.ops.operands import many_axes, promoted, tensor, widened
 from mila.ops.overflow import unwrapped
@@ -28,7 +29,7 @@ def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
     if a.ndim == 1:
         return squeeze(matmul(a[None], b), -2)
     if b.ndim == 2 and dtypes.is_float(a.dtype):
-        return fused.linear(a, b, None)
+        return multiply(a, b, None, fused.linear)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     dtype = "int32" if a.dtype in ("bool", "int8") else a.dtype
     left, right = (broadcast_to(tensor(x, dtype), batch + x.shape[-2:]) for x in (a, b))

@@ -1,6 +1,6 @@
 """Keras's settings for quantization, and what `quantize` makes of its arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal, TypeAlias
 
 from mila import checks, dtypes, ops
@@ -47,7 +47,7 @@ _Choice: TypeAlias = AbsMaxQuantizer | Literal["default"] | None
 
 
 class QuantizationConfig(Configurable):
-    """The base of the two configs. With an `activation_quantizer`, a product's inputs are rounded too."""
+    """The base of the configs. With an `activation_quantizer`, a product's inputs are rounded too."""
 
     mode: ClassVar[str]
     bits: ClassVar[int]
@@ -110,16 +110,30 @@ class Int4QuantizationConfig(QuantizationConfig):
         return f"int4/{self.group or -1}"
 
 
+class Float8QuantizationConfig(QuantizationConfig):
+    """Products in 8-bit floats, forward and backward. The weights stay floats, and train."""
+
+    mode, bits = "float8", 8
+
+    def __init__(self) -> None:
+        super().__init__()
+
+
 ConfigLike: TypeAlias = QuantizationConfig | str | None
+
+_OF_MODES: dict[str, Callable[[], QuantizationConfig]] = {
+    "int8": lambda: Int8QuantizationConfig(None, None),
+    "int4": lambda: Int4QuantizationConfig(block_size=BLOCK_SIZE),
+    "float8": Float8QuantizationConfig,
+}
 
 
 def resolved(mode: ConfigLike, config: ConfigLike = None) -> QuantizationConfig:
     """From the arguments of `quantize`. A mode alone rounds only the weights."""
     if config is None:
         mode, config = None, mode
-    if not isinstance(config, Int8QuantizationConfig | Int4QuantizationConfig):
-        is_int8 = checks.one_of("quantize", "mode", config, ("int8", "int4")) == "int8"
-        config = Int8QuantizationConfig(None, None) if is_int8 else Int4QuantizationConfig(block_size=BLOCK_SIZE)
+    if not isinstance(config, Int8QuantizationConfig | Int4QuantizationConfig | Float8QuantizationConfig):
+        config = _OF_MODES[str(checks.one_of("quantize", "mode", config, tuple(_OF_MODES)))]()
     if mode not in (None, config.mode):
         raise ValueError(f"`quantize` got {mode=}, but a config for {config.mode!r}. Pass only one of them.")
     return config
@@ -127,5 +141,7 @@ def resolved(mode: ConfigLike, config: ConfigLike = None) -> QuantizationConfig:
 
 def implied_by(policy: QuantizedDTypePolicy) -> QuantizationConfig:
     """What Keras takes for a layer that has no config."""
+    if policy.quantization_mode == "float8":
+        return Float8QuantizationConfig()
     is_int8 = policy.quantization_mode == "int8"
     return Int8QuantizationConfig() if is_int8 else Int4QuantizationConfig(block_size=policy.block_size)

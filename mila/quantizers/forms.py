@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from mila import dtypes, ops
 from mila.backend.contracts.fused import ID_ADVICE
 from mila.graph import Tensor, Variable, as_dtype, as_shape, primitives, value_of
+from mila.graph.float8.linear import multiply
 from mila.graph.scope import scope
 from mila.ops import fused
 from mila.quantizers.integers import Integers
@@ -38,11 +39,12 @@ class Plain:
     def product(self, x: Tensor, bias: Variable | None, summed: int = 1) -> Tensor:
         x, weight, offset = as_dtype(x, self.weight.dtype), value_of(self.weight), value_of(bias)
         if weight.ndim == 2 and summed == 1:
-            return self.linear(x, weight, offset)
+            return multiply(x, weight, offset, self.linear)
         kept, new = x.shape[:-summed], weight.shape[summed:]
         rows, columns = math.prod(weight.shape[:summed]), math.prod(new)
         offset = None if offset is None else as_shape(offset, (columns,))
-        return as_shape(self.linear(as_shape(x, (*kept, rows)), as_shape(weight, (rows, columns)), offset), kept + new)
+        x, weight = as_shape(x, (*kept, rows)), as_shape(weight, (rows, columns))
+        return as_shape(multiply(x, weight, offset, self.linear), kept + new)
 
     def transposed_product(self, x: Tensor) -> Tensor:
         return ops.matmul(x, ops.transpose(self.weight))

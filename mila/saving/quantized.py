@@ -7,7 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from mila import naming, registry
+from mila.dtype_policies import QuantizedFloat8DTypePolicy
 from mila.graph import Variable
+from mila.graph.float8.ledger import OPERANDS
 from mila.layers import Layer
 from mila.layers.attention.heads import AttentionInHeads
 from mila.layers.lora.adapter import Adapter
@@ -28,9 +30,9 @@ Layout: TypeAlias = dict[str, Config]
 
 def layout_of(owners: Owners) -> Layout:
     return {
-        path: configs.as_written(integers.config)
+        path: configs.as_written(config)
         for path, layer in owners.items()
-        if isinstance(layer, Quantizable) and (integers := Adapter(layer).integers)
+        if isinstance(layer, Quantizable) and (config := layer.mila_quantization)
     }
 
 
@@ -46,10 +48,18 @@ def conform(model: Layer, layout: Layout) -> None:
 
 
 def follow(layer: Layer, arrays: Sequence[Array]) -> None:
-    """Quantizes a new layer if Keras has stored codes for it."""
-    has_codes = len(arrays) > 1 and arrays[0].dtype == np.int8
-    if has_codes and isinstance(layer, Quantizable) and layer.built and not layer.quantization_mode:
-        Coder(layer).conform(_config_for(Adapter(layer).shape, arrays))
+    """Quantizes a new layer if Keras has stored codes or a ledger for it."""
+    if isinstance(layer, Quantizable) and layer.built and not layer.quantization_mode:
+        if len(arrays) > 1 and arrays[0].dtype == np.int8:
+            Coder(layer).conform(_config_for(Adapter(layer).shape, arrays))
+        elif _has_ledger(arrays) and not _has_ledger(layer.weights):
+            layer.dtype_policy = QuantizedFloat8DTypePolicy("float8", layer.dtype_policy.name, arrays[-1].size)
+
+
+def _has_ledger(arrays: Sequence[Array | Variable]) -> bool:
+    """Whether they hold a scale and a history for each operand."""
+    ranks = [array.ndim for array in arrays]
+    return any(ranks[start : start + 2 * len(OPERANDS)] == [0, 1] * len(OPERANDS) for start in range(1, len(ranks)))
 
 
 def _config_for(shape: tuple[int, ...], arrays: Sequence[Array]) -> QuantizationConfig:
@@ -70,6 +80,10 @@ def difference(weights: Sequence[Variable], arrays: Sequence[Array]) -> str | No
     """What to do, if the weights of a layer cannot take the file's since they are not quantized alike."""
     codes = next((weight for weight in weights if isinstance(weight, Codes)), None)
     here, there = (sum(x.dtype == "int8" for x in each) for each in (weights, arrays))
+    if len(weights) > len(arrays) and _has_ledger(weights) and not _has_ledger(arrays):
+        return 'is in float8, but the file is not. Load the weights first, and call `quantize("float8")` then.'
+    if len(weights) < len(arrays) and _has_ledger(arrays) and not _has_ledger(weights):
+        return 'is not in float8, but the file is. Call `quantize("float8")` first.'
     if codes is not None and arrays and not there:
         return "is quantized, but the file has floats. Load the weights first, and call `quantize` then."
     if codes is None and there > here and any(array.ndim > 1 and array.dtype == "int8" for array in arrays):

@@ -16,10 +16,11 @@ from mila.backend.core import round_up
 from mila.backend.cuda.codegen import compiler
 from mila.backend.cuda.runtime import context, cublas, cudnn, kernel, memory, queue
 from mila.ops import fused
-from tests.backend import test_attention, test_decoding, test_fused, test_quantized, test_structured
+from tests.backend import test_attention, test_decoding, test_float8, test_fused, test_quantized, test_structured
 
 ARCHITECTURES = {75: 64 << 10, 90: 227 << 10}
 AROUND_CUDNN_ATTENTION = {"mask_to_bias", "find_first_keys", "blank_blind_queries"}
+FOR_FLOAT8 = {"transpose_codes", "record_peaks", "from_logits_to_codes"}
 compiled = set()
 
 
@@ -69,6 +70,7 @@ def dry_gpus():
             *((module, "runtime") for module in (context, memory, queue)),
             *((module, "cupy") for module in (context, kernel, memory, queue)),
             (cublas, "_plan"),
+            (cublas, "scales_rows"),
             (cudnn, "Graph"),
             (cudnn, "_frontend"),
         ):
@@ -80,7 +82,11 @@ def dry_gpus():
         gpus = {}
         for index, (architecture, shared_bytes) in enumerate(ARCHITECTURES.items()):
             properties = {"name": b"none", "major": architecture // 10, "minor": architecture % 10}
-            properties |= {"multiProcessorCount": 100, "sharedMemPerBlockOptin": shared_bytes}
+            properties |= {
+                "multiProcessorCount": 100,
+                "sharedMemPerBlockOptin": shared_bytes,
+                "totalGlobalMem": 80 << 30,
+            }
             with mock.patch.object(context, "_open", return_value=properties):
                 gpus[f"cuda:{index}"] = DryContext(index)
         open_context = policy._context
@@ -103,9 +109,11 @@ def primitives(dtype):
     )
 
 
-def training_step():
+def training_step(in_float8=False):
     inputs = mila.Input((8,), dtype="int32")
     model = mila.Model(inputs, mila.layers.Dense(5)(mila.layers.Dropout(0.1)(mila.layers.Embedding(900, 8)(inputs))))
+    if in_float8:
+        model.quantize("float8")
     model.compile(
         mila.optimizers.AdamW(global_clipnorm=1.0), mila.losses.SparseCategoricalCrossentropy(from_logits=True)
     )
@@ -134,6 +142,10 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
             for case in test_structured.CASES:
                 if case.halves or dtype == "float32":
                     case.run(case.inputs(dtype), dtype)
+            if gpu.supports("float8"):
+                for transposed in (False, True):
+                    test_float8.run_product((3, 7), 50, 33, dtype, transposed)
+                test_float8.run_loss(3, 1008, 1000, dtype)
         for dtype in (narrow, "float32", "float64", "int32"):
             primitives(dtype)
         for dtype in (narrow, "float32", "float64", "int8", "uint8", "int32", "int64"):
@@ -142,10 +154,11 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
         fused.cutoff(*test_decoding.cutoff_inputs(7, True, 3))
         mila.mixed_precision.set_dtype_policy(f"mixed_{narrow}")
         training_step()
+        training_step(gpu.supports("float8"))
         mila.jit(lambda x: ops.scan(lambda total, row: (total + row, total), x[0], x))(np.ones((300, 3), "float32"))
         gpu.time_each([lambda: fused.relu(ops.ones(3))], rounds=1)
     sources = "".join(path.read_text() for path in Path(compiler.__file__).parents[1].rglob("*.cu"))
     declared = set(re.findall(r"__global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(", sources))
     assert len(declared) == sources.count("__global__")
     unused = {name for name in declared if not any(f"{len(name)}{name}" in symbol for symbol in compiled)}
-    assert unused == (set() if gpu.architecture >= 80 else AROUND_CUDNN_ATTENTION)
+    assert unused == (set() if gpu.architecture >= 80 else AROUND_CUDNN_ATTENTION | FOR_FLOAT8)

@@ -60,6 +60,8 @@ class DeviceContext(ABC):
     launch_cost: ClassVar[int]
     instruction_cost: ClassVar[float]
     """What one more kernel costs, and one more instruction on one element, in bytes of memory traffic."""
+    largest_logits = 256 << 20
+    """In bytes. A head that gives more runs in pieces."""
     is_private = False
     """It serves one thread's work aside from the model's, and holds no weights."""
 

@@ -14,11 +14,14 @@ from mila.compiler.passes import (
     addends,
     control,
     early_gradients,
+    float8,
     guards,
     lowering,
     overlap,
     packing,
     patterns,
+    pieces,
+    remat,
     rows,
     simplify,
     splits,
@@ -36,6 +39,7 @@ _FORWARD: _Stage = (
     ("splits", splits.gather),
     ("patterns", patterns.fuse),
     ("packing", packing.pack),
+    ("pieces", pieces.divide_heads),
     (None, lowering.dissolve),
     (None, lowering.differentiate),
 )
@@ -51,7 +55,10 @@ _SIMPLIFYING: _Stage = (
 )
 _ARRANGING: _Stage = (
     (None, lambda graph: control.finish(graph, partial(_run, _ARRANGING), partial(_run, _FUSING))),
+    (None, pieces.interleave),
     ("early_gradients", early_gradients.join),
+    (None, float8.lower),
+    ("remat", remat.repeat_stretches),
     ("rows", rows.keep_sparse),
     ("addends", addends.fold_additions),
     ("abreast", abreast.pair_chains),

@@ -11,7 +11,7 @@ from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.graph import Graph, Node, Op, Tensor
 from mila.graph.backward import backward
 
-_both = Op(fused.softmax_cross_entropy_and_gradient)
+loss_and_gradient = Op(fused.softmax_cross_entropy_and_gradient)
 
 
 def join(graph: Graph) -> Graph:
@@ -23,7 +23,7 @@ def join(graph: Graph) -> Graph:
     def visit(node: Node) -> Any:
         if node not in pairs:
             return HANDLED if node in absorbed else None
-        gradient, losses = _both(*new.inputs(node), new(_seed(pairs[node])), **node.settings)
+        gradient, losses = loss_and_gradient(*new.inputs(node), new(_seed(pairs[node])), **node.settings)
         new.substitute(pairs[node], gradient)
         return losses
 

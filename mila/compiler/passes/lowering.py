@@ -69,7 +69,7 @@ def expand_as_eager_ops_do(graph: Graph) -> Graph:
 
 
 def expand_fused(graph: Graph) -> Graph:
-    return _expand(graph, lambda node: node.op.body is not None and node.op.rule is None)
+    return _expand(graph, lambda node: node.op.body is not None and node.op.rule is node.op.pull_back is None)
 
 
 def detach_results(graph: Graph) -> Graph:

@@ -14,6 +14,7 @@ from mila.compiler.passes.patterns import Match
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.compiler.passes.simplify import drop_dead_code
 from mila.graph import Graph, Node, Tensor, as_shape, elementwise, primitives
+from mila.graph.float8.linear import linear as float8_linear
 from mila.graph.op import origins_of
 
 
@@ -43,14 +44,15 @@ def _groups(graph: Graph, match: Match) -> dict[Node, list[Node]]:
     places = {node: place for place, node in enumerate(graph.nodes)}
     found: defaultdict[Hashable, dict[Tensor, Node]] = defaultdict(dict)
     for node in graph.nodes:
-        if node.op.contract is not linear or node.settings.get("transposed") or node.replaced_class:
+        is_plain = (node.op.contract is linear or node.op is float8_linear) and len(node.inputs) == 3
+        if not is_plain or node.settings.get("transposed") or node.replaced_class:
             continue
         match.root = node
         x, weight, _ = node.inputs
         weights = origins_of(weight)
         # A frozen weight would get a gradient, and an odd width would keep its neighbours off the tensor cores.
         is_trained = not match.sources.isdisjoint(weights)
-        group = found[_identity(match, x), node.tapes, is_trained, match.is_odd(weight.shape[1], weight)]
+        group = found[node.op, _identity(match, x), node.tapes, is_trained, match.is_odd(weight.shape[1], weight)]
         start = places[next(iter(group.values()), node)]
         roots = [origins_of(parameter)[-1] for parameter in node.reads[1:]]
         if all(root.node is None or places[root.node] < start for root in roots):
@@ -90,7 +92,9 @@ def _multiply_at_once(new: Rewriter, group: list[Node], done: set[Node]) -> None
             primitives.zeros((n,), given[0].dtype) if x is None else x for x, n in zip(biases, widths, strict=True)
         )
         bias = primitives.concatenate(*filled, axis=0)
-    product = group[0].op(inputs[0], primitives.concatenate(*weights, axis=1), bias)
+    ledgers = tuple(ledger for node in group for ledger in node.settings.get("ledgers", ()))
+    settings = {"ledgers": ledgers} if group[0].op is float8_linear else {}
+    product = group[0].op(inputs[0], primitives.concatenate(*weights, axis=1), bias, **settings)
     for node, part in zip(group, primitives.split(product, axis=product.ndim - 1, sizes=widths), strict=True):
         new.substitute(node, part)
     done.update(group)

@@ -7,6 +7,7 @@ from mila import activations
 from mila.activations import ActivationLike
 from mila.graph import Tensor
 from mila.layers.layer import Layer
+from mila.layers.rematerialization import as_activation
 from mila.tree import Nested
 
 __all__ = ["Activation", "Identity"]
@@ -14,7 +15,7 @@ __all__ = ["Activation", "Identity"]
 
 def activated(activation: Callable[[Tensor], Tensor] | None, x: Tensor) -> Tensor:
     """Users take a softmax off by setting `layer.activation = None`."""
-    return x if activation is None else activation(x)
+    return x if activation is None else as_activation(activation)(x)
 
 
 class Activation(Layer):
@@ -27,7 +28,7 @@ class Activation(Layer):
         self.activation = activations.get(activation)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.activation(inputs)
+        return activated(self.activation, inputs)
 
 
 class Identity(Layer):

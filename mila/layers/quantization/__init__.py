@@ -1,1 +1,1 @@
-"""Integer codes in the place of a kernel or table: of one layer, and of a whole model."""
+"""Integer codes for a kernel or table, or products with it in 8-bit floats: of one layer, and of a whole model."""

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mila import naming
+from mila.backend.policy import get_context
 from mila.graph import Tensor, Variable
+from mila.graph.float8.linear import require_support
 from mila.interrupts import uninterrupted
 from mila.layers.bindings import Bindings
 from mila.layers.freezing import Freezer
 from mila.layers.layer import Layer
 from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.bookkeeper import Bookkeeper
 from mila.layers.tracking import Tracker
 from mila.layers.weights import place
 from mila.quantizers import views
@@ -44,12 +47,16 @@ class Coder:
         layer, owner = self.layer, naming.owner(self.layer)
         if not layer.built and not layer.weights:
             raise ValueError(f"{owner} isn't yet built, so it has nothing to quantize. Call it, or its `build`, first.")
-        if self._adapter.integers is not None:
-            raise ValueError(
-                f"{owner} is already quantized, as '{layer.dtype_policy.name}'. Another mode needs its floats."
-            )
+        if (config := layer.mila_quantization) is not None:
+            name = f"{config.policy_mode}_from_{layer.dtype_policy.source_name}"
+            raise ValueError(f"{owner} is already quantized, as '{name}'. Another mode needs its floats.")
         if not self._adapter.has_own_base:
             raise ValueError(f"{owner} has a `{self.role}` that is no weight of its own, so it cannot be quantized.")
+
+    def require_device_for(self, config: QuantizationConfig) -> None:
+        """A file does not ask, so that its weights can be had on any device."""
+        if config.mode == "float8":
+            require_support(self._adapter.base.context or get_context(), naming.owner(self.layer))
 
     def blank(self, config: QuantizationConfig) -> Integers:
         axes, quantizer = self.layer._matrix_axes(config), config.weight_quantizer
@@ -81,7 +88,9 @@ class Coder:
 
     def conform(self, config: QuantizationConfig, gains: Variable | None = None) -> None:
         """Whatever it is now. One that is not built will be so when it is."""
-        if self.role in vars(self.layer):
+        if config.mode == "float8":
+            Bookkeeper(self.layer).open()
+        elif self.role in vars(self.layer):
             self.install(self.encoded(config, gains=gains))
         else:
             self._state(config)

@@ -6,14 +6,15 @@ from typing import Any
 
 from mila import dtype_policies, registry
 from mila.compiler import outdated
-from mila.dtype_policies import DTypePolicy, QuantizedDTypePolicy
+from mila.dtype_policies import DTypePolicy, QuantizedDTypePolicy, QuantizedFloat8DTypePolicy
 from mila.graph.scope import is_recorded, scope
 from mila.interrupts import uninterrupted
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.bookkeeper import Bookkeeper
 from mila.layers.quantization.coder import Coder
 from mila.quantizers import configs
-from mila.quantizers.configs import ConfigLike, QuantizationConfig
+from mila.quantizers.configs import ConfigLike, Float8QuantizationConfig, QuantizationConfig
 from mila.quantizers.forms import Scaled
 from mila.quantizers.integers import Axes, Integers
 
@@ -22,7 +23,7 @@ INTEGERS = ("mila_integers.codes", "mila_integers.scales", "mila_integers.zeros"
 
 
 class Quantizable(Adaptable):
-    """A layer whose `Matrix` can be integer codes. Its dtype policy says whether it is, and its config how."""
+    """A layer whose `Matrix` can be quantized. Its dtype policy says whether it is, and its config how."""
 
     def __init__(self, *, quantization_config: QuantizationConfig | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -34,34 +35,44 @@ class Quantizable(Adaptable):
             cls.build = _then_quantized(cls.build)  # type: ignore[method-assign]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        integers = Adapter(self).integers
+        integers, ledger = Adapter(self).integers, Bookkeeper(self).ledger
         if name == "dtype_policy":
-            value = self._conformed(dtype_policies.get(value), integers)
+            value = self._conformed(dtype_policies.get(value))
+        elif name == self.mila_matrix and ledger is not None:
+            value.ledger = ledger
         elif integers and (
             name == self.mila_matrix or (name == "quantization_config" and value is not integers.config)
         ):
             raise ValueError(f"{self._owner} is quantized, so its `{name}` cannot be replaced. Start from its floats.")
         super().__setattr__(name, value)
 
-    def _conformed(self, policy: DTypePolicy, integers: Integers | None) -> DTypePolicy:
+    def _conformed(self, policy: DTypePolicy) -> DTypePolicy:
         """As in Keras, a quantized policy quantizes a layer that is built. No policy brings its floats back."""
-        if integers is None and self.built and isinstance(policy, QuantizedDTypePolicy):
-            self.quantize(config=configs.implied_by(policy), type_check=False)
-            integers = Adapter(self).integers
-        if integers is None:
+        if self.mila_quantization is None and self.built and isinstance(policy, QuantizedDTypePolicy):
+            if isinstance(policy, QuantizedFloat8DTypePolicy):
+                Coder(self).require_possible()
+                Bookkeeper(self).open(policy)
+            else:
+                self.quantize(config=configs.implied_by(policy), type_check=False)
+        if (config := self.mila_quantization) is None:
             return policy
-        mode = integers.config.policy_mode
-        if isinstance(policy, QuantizedDTypePolicy) and configs.implied_by(policy).policy_mode != mode:
+        if isinstance(policy, QuantizedDTypePolicy) and configs.implied_by(policy).policy_mode != config.policy_mode:
             Coder(self).require_possible()
-        return dtype_policies.get(f"{mode}_from_{policy.source_name}")
+        if config.mode == "float8":
+            return Bookkeeper(self).policy_from(policy.source_name)
+        return dtype_policies.get(f"{config.policy_mode}_from_{policy.source_name}")
 
     def quantize(self, mode: ConfigLike = None, type_check: bool = True, config: ConfigLike = None) -> None:
-        """Turns the kernel or table into "int8" or "int4" codes. A subclass needs `type_check=False`."""
+        """Turns the kernel or table into "int8" or "int4" codes, or multiplies with it in "float8".
+
+        A subclass needs `type_check=False`.
+        """
         config, coder = configs.resolved(mode, config), Coder(self)
         if type_check and not registry.is_own(type(self)):
             raise NotImplementedError(f"{self._owner} is a subclass. To quantize it anyway, pass `type_check=False`.")
         coder.require_possible()
-        coder.install(coder.encoded(config))
+        coder.require_device_for(config)
+        coder.conform(config)
         outdated.drop_all()
 
     def _merge(self) -> None:
@@ -78,6 +89,13 @@ class Quantizable(Adaptable):
     def mila_integers(self) -> Integers | None:
         """For its bindings to find their parameters in."""
         return Adapter(self).integers
+
+    @property
+    def mila_quantization(self) -> QuantizationConfig | None:
+        """How its weight is quantized by now. Its policy may only say how it will be."""
+        if (integers := Adapter(self).integers) is not None:
+            return integers.config
+        return None if Bookkeeper(self).ledger is None else Float8QuantizationConfig()
 
     def _scaled(self, integers: Integers) -> Scaled:
         """The form, with its bindings."""
@@ -113,10 +131,10 @@ def _then_quantized(build: Callable[..., None]) -> Callable[..., None]:
         if isinstance(policy, QuantizedDTypePolicy):
             config = configs.resolved(policy.quantization_mode, config or configs.implied_by(policy))
         build(layer, *args, **kwargs)
-        if config and policy.quantization_mode and layer.built and Adapter(layer).integers is None:
+        if config and policy.quantization_mode and layer.built and layer.mila_quantization is None:
             coder = Coder(layer)
             coder.require_possible()
-            coder.install(coder.encoded(config))
+            coder.conform(config)
 
     vars(run)["quantizes"] = True
     return run

@@ -10,7 +10,7 @@ from mila import naming
 from mila.graph import Variable
 from mila.interrupts import uninterrupted
 from mila.layers.layer import Layer
-from mila.layers.lora.adapter import Adapter
+from mila.layers.quantization.bookkeeper import Bookkeeper
 from mila.layers.quantization.coder import Coder
 from mila.layers.quantization.quantizable import Quantizable
 from mila.layers.tracking import layers_from
@@ -47,7 +47,7 @@ def choose(
         raise ValueError(f"{owner} isn't yet built, so it has nothing to quantize. Call it on a batch first.")
     found = [x for x in layers_from(model) if isinstance(x, Quantizable) and cares[x].least_bits <= 8]
     wanted = list(filter(is_wanted, found))
-    floats = [layer for layer in wanted if Adapter(layer).integers is None]
+    floats = [layer for layer in wanted if layer.mila_quantization is None]
     holders = Counter(weight for layer in layers_from(model) for weight in Weights.of(layer).own)
     reasons = {layer: reason for layer in floats if (reason := _why_not(layer, holders, type_check))}
     left = "".join(f" {naming.owner(x)} stays in floats: {reasons[x]}." for x in list(reasons)[:_MOST_LISTED])
@@ -58,13 +58,14 @@ def choose(
     }
     if wanted and not floats:
         narrowest = min(wanted, key=lambda layer: layer.quantization_mode != "int4")
-        if narrowest.quantization_mode != config.mode:
+        if resolved(narrowest.mila_quantization).mode != config.mode:
             Coder(narrowest).require_possible()
     elif not chosen:
         among = "" if filters is None else f" that `filters` keeps, among {[x.name for x in found[:_MOST_LISTED]]}"
         raise ValueError(f"{owner} has no Dense, EinsumDense or Embedding to quantize{among}.{left}")
     for layer in chosen:
         Coder(layer).require_possible()
+        Coder(layer).require_device_for(config)
     if reasons:
         warnings.warn(f"`quantize` leaves out {len(reasons)} layers.{left}", stacklevel=4)
     return chosen
@@ -72,10 +73,14 @@ def choose(
 
 def quantize(chosen: Mapping[Quantizable, Choice]) -> None:
     """All of them, or none."""
-    encoded = {layer: Coder(layer).encoded(config, gains=gains) for layer, (config, gains) in chosen.items()}
+    coded = {layer: choice for layer, choice in chosen.items() if choice.config.mode != "float8"}
+    encoded = {layer: Coder(layer).encoded(config, gains=gains) for layer, (config, gains) in coded.items()}
     with uninterrupted():
-        for layer, integers in encoded.items():
-            Coder(layer).install(integers)
+        for layer in chosen:
+            if layer in encoded:
+                Coder(layer).install(encoded[layer])
+            else:
+                Bookkeeper(layer).open()
 
 
 def _why_not(layer: Quantizable, holders: Mapping[Any, int], type_check: bool) -> str | None:

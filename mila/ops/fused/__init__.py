@@ -1,5 +1,6 @@
 """The ops that have tuned kernels. Each body is the op's definition, its fallback and the oracle for those kernels."""
 
+from mila.graph.float8.linear import linear as float8_linear
 from mila.ops.fused.activations import gelu, relu, residual, softmax
 from mila.ops.fused.attention import multi_head_attention
 from mila.ops.fused.decoding import cached_attention, cutoff
@@ -15,6 +16,7 @@ __all__ = [
     "cross_entropy",
     "cutoff",
     "encoder",
+    "float8_linear",
     "gelu",
     "layer_norm",
     "linear",

@@ -40,30 +40,33 @@ def _linear_then_relu(match: Match, x: Tensor) -> Any:
 @pattern(elementwise.add)
 def _product_plus_bias(match: Match, a: Tensor, b: Tensor) -> Any:
     for product, bias in ((a, b), (b, a)):
-        node = match.producer(product, fused.linear)
+        node = match.producer(product, fused.linear) or match.producer(product, fused.float8_linear)
         if node and node.inputs[2] is None and bias.shape == product.shape[-1:]:
-            return fused.linear(*node.inputs[:2], bias, **node.settings)
+            return node.op(*node.inputs[:2], bias, *node.inputs[3:], **node.settings)
     return None
 
 
 @pattern(fused.linear)
-def _product_with_transpose(match: Match, x: Tensor, weight: Tensor, bias: Any, *, transposed: bool = False) -> Any:
+@pattern(fused.float8_linear)
+def _product_with_transpose(match: Match, x: Tensor, weight: Tensor, *others: Any, **settings: Any) -> Any:
     node = match.producer(weight, primitives.transpose, sole=False)
     if node is None or node.settings["axes"] != (1, 0):
         return None
-    return fused.linear(x, node.inputs[0], bias, transposed=not transposed)
+    return match.root.op(x, node.inputs[0], *others, **settings | {"transposed": not settings.get("transposed")})
 
 
 @pattern(fused.linear)
-def _product_of_odd_width(match: Match, x: Tensor, weight: Tensor, bias: Any, *, transposed: bool = False) -> Any:
+@pattern(fused.float8_linear)
+def _product_of_odd_width(match: Match, x: Tensor, weight: Tensor, bias: Any, *others: Any, **settings: Any) -> Any:
     """Tensor cores need rows of whole 16-byte units: a vocabulary of 50,257 is far slower than one of 50,304."""
+    transposed = settings.get("transposed")
     width = weight.shape[0 if transposed else 1]
     if not _is_worth_padding(match, x, width, width):
         return None
     padded = round_up(width, match.context.product_alignment)
     weight = _corner(primitives.pad, weight, (padded, x.shape[-1]) if transposed else (x.shape[-1], padded))
     bias = None if bias is None else _corner(primitives.pad, bias, (padded,))
-    return _corner(primitives.window, fused.linear(x, weight, bias, transposed=transposed), (*x.shape[:-1], width))
+    return _corner(primitives.window, match.root.op(x, weight, bias, *others, **settings), (*x.shape[:-1], width))
 
 
 @pattern(fused.linear)

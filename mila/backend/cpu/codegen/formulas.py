@@ -3,10 +3,12 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from mila import dtypes
+from mila.backend.contracts.float8 import FORMATS, Format
 from mila.backend.cpu.codegen.values import Value
 
 
@@ -93,6 +95,30 @@ def _scramble(counter: Value) -> Value:
     return z ^ (z >> 31)
 
 
+def binade(x: Value) -> Value:
+    return (x.reinterpret("int32") & 0x7F800000).reinterpret("float32")
+
+
+def _to_code(format: Format, x: Value) -> Value:
+    """Adding a large number rounds to the spacing of the codes, and leaves the count of such steps in the last bits."""
+    _, fraction_bits, bias, largest = format
+    size, least_normal = (abs(x) > largest).select(largest, abs(x)), 2.0 ** (1 - bias)
+    start = binade((size < least_normal).select(least_normal, size))
+    rounder = start * 2.0 ** (23 - fraction_bits)
+    steps = (size + rounder).reinterpret("int32") - rounder.reinterpret("int32")
+    code = steps + (((start.reinterpret("int32") >> 23) - (128 - bias)) << fraction_bits)
+    return x.differs(x).select(0x7F, code | ((x.reinterpret("int32") >> 24) & 0x80))
+
+
+def _from_code(format: Format, code: Value) -> Value:
+    _, fraction_bits, bias, largest = format
+    code = code.astype("int32")
+    steps = code & 0x7F
+    normal = ((steps << (23 - fraction_bits)) + ((127 - bias) << 23)).reinterpret("float32")
+    size = (steps < 1 << fraction_bits).select(steps.astype("float32") * 2.0 ** (1 - bias - fraction_bits), normal)
+    return (size > largest).select(math.nan, (code > 0x7F).select(-size, size))
+
+
 _Table = dict[str, Callable[..., Value]]
 _ON_ANYTHING: _Table = {
     "cast": lambda x: x,
@@ -114,7 +140,9 @@ _ON_NUMBERS: _Table = _ON_ANYTHING | {
     "negative": operator.neg,
     "absolute": abs,
 }
-_ON_INTEGERS: _Table = _ON_NUMBERS | {"scramble": _scramble, "uniform": uniform}
+_TO_CODES: _Table = {f"to_{format.name}": partial(_to_code, format) for format in FORMATS}
+_FROM_CODES: _Table = {f"from_{format.name}": partial(_from_code, format) for format in FORMATS}
+_ON_INTEGERS: _Table = _ON_NUMBERS | _FROM_CODES | {"scramble": _scramble, "uniform": uniform}
 _ON_FLOATS: _Table = _ON_NUMBERS | {
     "divide": operator.truediv,
     "sqrt": lambda x: x.call("sqrt"),
@@ -122,7 +150,9 @@ _ON_FLOATS: _Table = _ON_NUMBERS | {
     "ceil": lambda x: x.call("ceil"),
     "round": lambda x: x.call("rint"),
 }
-_ON_FLOAT32: _Table = _ON_FLOATS | {f.__name__: f for f in (exp, expm1, log, log1p, sigmoid, tanh, erf)}
+_ON_FLOAT32: _Table = (
+    _ON_FLOATS | _TO_CODES | {f.__name__: f for f in (exp, expm1, log, log1p, sigmoid, tanh, erf, binade)}
+)
 
 
 def formula_for(function: str, dtype: str) -> Callable[..., Value] | None:

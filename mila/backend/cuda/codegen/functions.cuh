@@ -1,5 +1,5 @@
 // The elementwise primitives, for generated regions to call. They see float where a tensor has 16 bits.
-#include "common.cuh"
+#include "float8.cuh"
 
 template <class T> constexpr bool is_real = T(0.5) * 2 == T(1) && T(0.5) != T(1);
 
@@ -11,6 +11,12 @@ template <class T> T subtract(T a, T b) { return a - b; }
 template <class T> T multiply(T a, T b) { return a * b; }
 template <class T> T divide(T a, T b) { return a / b; }
 template <class T> T maximum(T a, T b) { return a > b || a != a ? a : b; }
+#if __CUDA_ARCH__ >= 800
+inline float maximum(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
 template <class T> T minimum(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> T negative(T x) { return -x; }
 template <class T> bool equal(T a, T b) { return a == b; }
@@ -70,4 +76,10 @@ inline i64 scramble(i64 counter) {
     return z ^ z >> 31;
 }
 using ::uniform;
+
+template <class T> u8 to_e4m3(T x) { return float8_pair<false>(x, T(0)); }
+template <class T> u8 to_e5m2(T x) { return float8_pair<true>(x, T(0)); }
+template <class T> float from_e4m3(T code) { return part_of(float16(), halves_of<false>(code), 0); }
+template <class T> float from_e5m2(T code) { return part_of(float16(), halves_of<true>(code), 0); }
+using ::binade;
 }  // namespace step

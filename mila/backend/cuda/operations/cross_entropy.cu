@@ -1,5 +1,5 @@
 // Sparse cross-entropy. A group of THREADS takes one row.
-#include "common.cuh"
+#include "float8.cuh"
 
 // Of a row's `width` columns, the first `classes.limit` count.
 struct Labels {
@@ -41,9 +41,17 @@ template <int N, int THREADS, class T> float2 normalizer(const T* logits, int cl
     return {overall, logf(across<THREADS>(sum * quick_exp(highest - overall)))};
 }
 
+struct E5M2 { u8 code; };
+
+template <int N> void store(E5M2* p, const Pack<float, N>& x) {
+    Pack<u16, N / 2> pairs;
+    UNROLLED for (int i = 0; i < N / 2; i++) pairs[i] = float8_pair<true>(x[2 * i], x[2 * i + 1]);
+    *reinterpret_cast<Pack<u16, N / 2>*>(p) = pairs;
+}
+
 // Walks the row backwards, so that after `normalizer` it starts with what is surest to be in the cache.
-template <int N, int THREADS, class T>
-void write_gradient(T* dlogits, const T* logits, const Labels& labels, int target, float2 norm, float dloss) {
+template <int N, int THREADS, class Out, class T>
+void write_gradient(Out* dlogits, const T* logits, const Labels& labels, int target, float2 norm, float dloss) {
     constexpr int AHEAD = 4;
     float scale = target < 0 ? 0 : dloss * __expf(-norm.y);
     for (int start = labels.width - (threadIdx.x % THREADS + 1) * N; start >= 0; start -= AHEAD * THREADS * N) {
@@ -77,6 +85,22 @@ from_logits(float* losses, float2* normalizers, T* dlogits, const float* dlosses
     }
     __syncwarp();
     if (dlogits) write_gradient<N, THREADS>(dlogits + row * labels.width, logits, labels, target, norm, dlosses[row]);
+}
+
+// The gradient is highest at the target, so its scale is known before any of it is computed.
+template <class T, int N, int THREADS>
+__global__ void __launch_bounds__(512, 2)
+from_logits_to_codes(E5M2* codes, float* scales, float* peaks, float* losses, const float* dlosses, const T* logits, Labels labels, i64 rows) {
+    i64 row = thread_number() / THREADS;
+    if (row >= rows) return;
+    logits += row * labels.width;
+    int target = labels.of(row);
+    float chosen = logits[max(target, 0)];
+    float2 norm = normalizer<N, THREADS>(logits, labels.classes.limit);
+    float loss = norm.y - (chosen - norm.x), missing = 0x1p-23f - expm1f(-loss);
+    float peak = target < 0 ? 0 : fabsf(dlosses[row]) * missing, scale = scale_for(peak, 57344);
+    if (threadIdx.x % THREADS == 0) losses[row] = target < 0 ? 0 : loss, scales[row] = scale, peaks[row] = peak;
+    write_gradient<N, THREADS>(codes + row * labels.width, logits, labels, target, norm, dlosses[row] / scale);
 }
 
 template <class T, int N, int THREADS>

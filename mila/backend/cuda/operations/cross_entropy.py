@@ -52,6 +52,13 @@ class SoftmaxCrossEntropyAndGradient(_SparseLoss):
         self.for_rows("from_logits", losses, None, dlogits, dlosses, scores=logits, targets=targets)
 
 
+@register("softmax_cross_entropy_and_codes", "cuda")
+class SoftmaxCrossEntropyAndCodes(SoftmaxCrossEntropyAndGradient):
+    def forward(self, *buffers: Buffer) -> None:
+        *results, logits, targets, dlosses = buffers
+        self.for_rows("from_logits_to_codes", *results, dlosses, scores=logits, targets=targets)
+
+
 @register("cross_entropy", "cuda")
 class CrossEntropy(_SparseLoss):
     def build(self, probabilities: Spec, targets: Spec, *, ignore_class: int | None) -> None:

@@ -23,6 +23,7 @@ from mila.backend.regions import Region
 _ASIDE = -1
 """A lane that no operation uses."""
 _OLDEST = 75
+_NEEDED_FOR = {"bfloat16": 80, "float8": 89}
 _compilers = ThreadPoolExecutor(thread_name_prefix="mila-nvrtc")
 
 
@@ -40,6 +41,7 @@ class CudaContext(DeviceContext):
         self.architecture: int = 10 * properties["major"] + properties["minor"]
         self.multiprocessors: int = properties["multiProcessorCount"]
         self.shared_bytes: int = properties["sharedMemPerBlockOptin"]
+        self.largest_logits = properties["totalGlobalMem"] // 32
         if self.architecture < _OLDEST:
             raise RuntimeError(f"The {self.model} is too old: mila needs compute capability 7.5 or later.")
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
@@ -164,7 +166,7 @@ class CudaContext(DeviceContext):
         return (config.tf32(),)
 
     def supports(self, dtype: str) -> bool:
-        return dtype != "bfloat16" or self.architecture >= 80
+        return self.architecture >= _NEEDED_FOR.get(dtype, _OLDEST)
 
     def after_fork(self) -> None:
         super().after_fork()

@@ -12,10 +12,12 @@ from mila.backend.core import ALIGNMENT, Buffer, Operation
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.tf32 import uses_tf32
 
-_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
+_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14, "e4m3": 28, "e5m2": 29}
 _COMPUTE = {"float32": 68, "float64": 70, "tf32": 77}
 _SUM_IN_COMPUTE_TYPE = 2
 """Partial products of a split depth are added in float32 and in a fixed order."""
+_SHALLOW = 8192
+"""Tensor cores sum products of 8-bit floats in about 14 bits. Deeper sums go through float32, which costs a tenth."""
 
 
 class Matrix(NamedTuple):
@@ -26,17 +28,27 @@ class Matrix(NamedTuple):
     transposed: bool = False
 
 
+class Codes(NamedTuple):
+    """A matrix of 8-bit floats, with one scale, or one for each row, or none."""
+
+    buffer: Buffer
+    format: str
+    scales: Buffer | None
+
+
 class _Problem(NamedTuple):
     sizes: tuple[int, int, int]
     batch: int
-    dtype: str
+    dtypes: tuple[str, str]
     out_dtype: str
     compute: str
     a: tuple[int, bool]
     b: tuple[int, bool]
     out_cols: int
     epilogue: str
-    alignment: int
+    scaling: str = ""
+    """For 8-bit floats, whether there is a scale for the "whole" of each operand, or one for each of its "rows"."""
+    alignment: int = ALIGNMENT
 
 
 def _set(setter: Any, target: int, attribute: Any, value: int, dtype: str) -> None:
@@ -55,27 +67,35 @@ class _Plan:
 
     def __init__(self, context: CudaContext, problem: _Problem) -> None:
         rows, cols, depth = problem.sizes
-        self._handle, self._problem, scale = _handle(context), problem, dtypes.accumulator(problem.dtype)
+        self._handle, self._problem, scale = _handle(context), problem, dtypes.accumulator(problem.out_dtype)
         self._scales = np.array([0, 1], scale)
         self._product = lt.matmul_desc_create(_COMPUTE[problem.compute], _TYPES[scale])
         self._describe("TRANSA", problem.b[1], "int32")
         self._describe("TRANSB", problem.a[1], "int32")
         self._describe("EPILOGUE", lt.Epilogue[problem.epilogue], "uint32")
         self._describe("EPILOGUE_AUX_LD", cols, "int64")
-        self._point_to(context.fault.address, context.fault.address)
-        self._b = self._layout(problem.dtype, depth, cols, *problem.b)
-        self._a = self._layout(problem.dtype, rows, depth, *problem.a)
+        if problem.dtypes[0] not in dtypes.FLOATS:
+            self._describe("FAST_ACCUM", depth <= _SHALLOW, "int8")
+        if problem.scaling == "rows":
+            self._describe("A_SCALE_MODE", lt.MatmulMatrixScale.OUTER_VEC_32F, "int32")
+            self._describe("B_SCALE_MODE", lt.MatmulMatrixScale.OUTER_VEC_32F, "int32")
+        self._point_to(*[context.fault.address] * 4)
+        self._b = self._layout(problem.dtypes[1], depth, cols, *problem.b)
+        self._a = self._layout(problem.dtypes[0], rows, depth, *problem.a)
         self._out = self._layout(problem.out_dtype, rows, cols, problem.out_cols, False)
         self._algorithm = self._choose(context.queue.current.workspace.nbytes)
 
     def _describe(self, attribute: str, value: int, dtype: str) -> None:
         _set(lt.matmul_desc_set_attribute, self._product, lt.MatmulDescAttribute[attribute], value, dtype)
 
-    def _point_to(self, bias: int, argument: int) -> None:
+    def _point_to(self, bias: int, argument: int, a_scales: int = 0, b_scales: int = 0) -> None:
         if "BIAS" in self._problem.epilogue:
             self._describe("BIAS_POINTER", bias, "uint64")
         if "AUX" in self._problem.epilogue:
             self._describe("EPILOGUE_AUX_POINTER", argument, "uint64")
+        if self._problem.scaling:
+            self._describe("A_SCALE_POINTER", b_scales, "uint64")
+            self._describe("B_SCALE_POINTER", a_scales, "uint64")
 
     def _layout(self, dtype: str, rows: int, cols: int, stride: int, transposed: bool) -> int:
         layout = int(lt.matrix_layout_create(_TYPES[dtype], *((rows, cols) if transposed else (cols, rows)), stride))
@@ -107,8 +127,8 @@ class _Plan:
         return algorithm
 
     def run(self, addresses: list[int], workspace: Buffer, stream: int) -> None:
-        out, a, b, addend, bias, argument = addresses
-        self._point_to(bias, argument)
+        out, a, b, addend, *others = addresses
+        self._point_to(*others)
         zero, one = self._scales.ctypes.data, self._scales[1:].ctypes.data
         operands = one, b, self._b, a, self._a, one if addend else zero, addend or out, self._out, out, self._out
         algorithm = self._algorithm.ctypes.data
@@ -143,15 +163,35 @@ def enqueue_product(
     `out_cols` is the length of the rows of `out`, where they are padded.
     """
     context = operation.context
-    dtype, workspace = a.buffer.dtype, context.queue.current.workspace
+    dtype = a.buffer.dtype
     tf32 = dtype == "float32" and uses_tf32(context, batch * math.prod(sizes), operation.training, convolves)
     compute = "tf32" if tf32 else dtypes.accumulator(dtype)
     stages = {activation: activation, "AUX": argument, "BIAS": bias}
     epilogue = "_".join(stage for stage, is_given in stages.items() if is_given) or "DEFAULT"
-    addresses = [x.address if x else 0 for x in (out, a.buffer, b.buffer, out.addend, bias, argument)]
-    alignment = math.gcd(ALIGNMENT, *addresses)
-    plan = _plan(
-        context,
-        _Problem(sizes, batch, dtype, out.dtype, compute, a[1:], b[1:], out_cols or sizes[1], epilogue, alignment),
-    )
+    problem = _Problem(sizes, batch, (dtype, dtype), out.dtype, compute, a[1:], b[1:], out_cols or sizes[1], epilogue)
+    _enqueue(context, problem, out, a.buffer, b.buffer, out.addend, bias, argument)
+
+
+def scales_rows(context: CudaContext) -> bool:
+    """Whether it takes a scale for each row of 8-bit floats."""
+    return context.architecture == 90 and _version() >= 120900
+
+
+@cache
+def _version() -> int:
+    return int(lt.get_version())
+
+
+def enqueue_float8_product(context: CudaContext, out: Buffer, a: Codes, b: Codes, bias: Buffer | None) -> None:
+    """`out = a @ bᵀ + out.addend + bias`, the one layout in which tensor cores take 8-bit floats."""
+    (rows, cols, _), depth = out.around(-1), b.buffer.shape[1]
+    scaling = "" if a.scales is None else "rows" if a.scales.shape else "whole"
+    layouts, epilogue = ((depth, False), (depth, True), cols), "BIAS" if bias else "DEFAULT"
+    problem = _Problem((rows, cols, depth), 1, (a.format, b.format), out.dtype, "float32", *layouts, epilogue, scaling)
+    _enqueue(context, problem, out, a.buffer, b.buffer, out.addend, bias, None, a.scales, b.scales)
+
+
+def _enqueue(context: CudaContext, problem: _Problem, *buffers: Buffer | None) -> None:
+    addresses, workspace = [x.address if x else 0 for x in buffers], context.queue.current.workspace
+    plan = _plan(context, problem._replace(alignment=math.gcd(ALIGNMENT, *addresses)))
     context.queue.enqueue(lambda stream: plan.run(addresses, workspace, stream.ptr))
