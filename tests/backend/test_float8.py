@@ -114,11 +114,12 @@ def test_products_on_a_gpu_that_takes_no_scale_for_each_row(dtype, device):
         assert_close(*run_product((5, 9), 80, 48, dtype, False, mila.jit), dtype)
 
 
-def test_a_deep_sum_loses_no_small_terms(device):
+def test_a_deep_sum_keeps_the_small_terms_after_a_large_one(device):
+    """Tensor cores may lose those of the large one's own run of 128."""
     x, dy = np.full((20_000, 16), 1.0, "float32"), np.full((20_000, 16), 2.0**-8, "float32")
     dy[0] = 64
     inputs = map(ops.array, (x, np.eye(16, dtype="float32"), np.zeros(16, "float32"), x, dy))
-    assert_allclose(product_and_gradients(*inputs, transposed=False)[2], x.T @ dy, rtol=3e-3)
+    assert_allclose(product_and_gradients(*inputs, transposed=False)[2], x.T @ dy, atol=128 * 2.0**-8)
 
 
 def run_loss(rows, width, classes, dtype):

@@ -12,7 +12,7 @@ A `Nest` holds no sizes, so a new shape seldom needs a new kernel.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from enum import Enum, auto
 from functools import cached_property
 from itertools import pairwise
@@ -95,13 +95,13 @@ class Nest(NamedTuple):
         """The stores after the rows. To them, `row` is the number of the part."""
         return tuple(number for number, step in enumerate(self.steps) if step.function == "store" and not step.by_row)
 
-    def needed_by(self, roots: Iterable[int]) -> list[int]:
-        """The steps that give the operands of these, in order, going no further back than a reduction's result."""
+    def needed_by(self, roots: Iterable[int], known: Container[int] = ()) -> list[int]:
+        """The steps that give the operands of these, in order, back to the results of reductions and the `known`."""
         found, pending = set(), [operand for root in roots for operand in self.steps[root].operands]
         while pending:
             if (number := pending.pop()) not in found:
                 found.add(number)
-                pending += () if self.steps[number].reduces else self.steps[number].operands
+                pending += () if self.steps[number].reduces or number in known else self.steps[number].operands
         return sorted(found)
 
 

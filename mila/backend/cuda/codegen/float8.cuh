@@ -15,6 +15,19 @@ template <bool E5M2> u16 float8_pair(u32 halves) {
     return pair;
 }
 
+template <bool E5M2> struct Code { u8 bits; };
+using e4m3 = Code<false>;
+using e5m2 = Code<true>;
+
+template <bool E5M2, int N> void store(Code<E5M2>* p, const Pack<float, N>& x) {
+    Pack<u32, N / 4> words;
+    UNROLLED for (int i = 0; i < N; i += 4) {
+        u16 low = float8_pair<E5M2>(x[i], x[i + 1]), high = float8_pair<E5M2>(x[i + 2], x[i + 3]);
+        asm("mov.b32 %0, {%1, %2};" : "=r"(words[i / 4]) : "h"(low), "h"(high));
+    }
+    *reinterpret_cast<Pack<u32, N / 4>*>(p) = words;
+}
+
 // Two float16 hold any pair exactly.
 template <bool E5M2> u32 halves_of(u16 pair) {
     u32 halves;

@@ -11,12 +11,6 @@ template <class T> T subtract(T a, T b) { return a - b; }
 template <class T> T multiply(T a, T b) { return a * b; }
 template <class T> T divide(T a, T b) { return a / b; }
 template <class T> T maximum(T a, T b) { return a > b || a != a ? a : b; }
-#if __CUDA_ARCH__ >= 800
-inline float maximum(float a, float b) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-}
-#endif
 template <class T> T minimum(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> T negative(T x) { return -x; }
 template <class T> bool equal(T a, T b) { return a == b; }

@@ -58,6 +58,15 @@ template <class Index, int N, int PACKS, bool ALONG_ROW, bool SUMS> struct Point
 template <class T> struct Moments { T count, mean, squares; };
 
 namespace step {
+// `maximum` in one instruction. It serves only reductions, since the compiler merges no two equal lines of assembly.
+template <class T> T highest(T a, T b) { return maximum(a, b); }
+#if __CUDA_ARCH__ >= 800
+inline float highest(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
 inline float share(float part, float whole) { return part * quick_reciprocal(whole); }
 inline double share(double part, double whole) { return part / whole; }
 

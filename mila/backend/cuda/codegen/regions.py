@@ -1,8 +1,8 @@
 """The CUDA source of a region's nest.
 
 Each pass spells out all that it needs from the loaded values, with no branch around it, and leaves it to the compiler
-to keep what two passes share and to hoist what no row changes. Loads are placed here, since the compiler cannot know
-what stores leave alone.
+to keep what two passes share and to hoist what no row changes. Costly values are kept here, since the compiler merges
+no lines of assembly. Loads are placed here, since it cannot know what stores leave alone.
 """
 
 from collections.abc import Iterable
@@ -11,8 +11,13 @@ from typing import NamedTuple
 
 from mila import dtypes
 from mila.backend.cuda.codegen.compiler import C_TYPES
-from mila.backend.regions.region import COMBINED_BY, MOMENTS, bits_of, neutral
+from mila.backend.regions.region import COMBINED_BY, MOMENTS, bits_of, effort, neutral
 from mila.backend.regions.schedule import Digit, Lanes, Nest, Step
+
+_COMBINED_BY = COMBINED_BY | {"max": "highest"}
+_CODES = {"to_e4m3": "e4m3", "to_e5m2": "e5m2"}
+_WORTH_KEEPING = 8
+"""In instructions for each element."""
 
 
 class Team(NamedTuple):
@@ -59,15 +64,35 @@ def _index(step: Step, col: str = "col") -> str:
     return f"({' + '.join([*offset, *(_digit(digit, col) for digit in step.place.digits)]) or 0})"
 
 
+def _worth_keeping(nest: Nest) -> set[int]:
+    """The costly values from which a pass goes on where an earlier one has been."""
+
+    def cost(number: int) -> float:
+        steps = (nest.steps[each] for each in (number, *nest.needed_by([number], found)))
+        return sum(effort(step.function) for step in steps if step.by_col)
+
+    earlier, found = set[int](), set[int]()
+    for roots in nest.passes:
+        needed = nest.needed_by(roots, earlier)
+        shared = (
+            number for number in needed if number in earlier and nest.steps[number].by_col and nest.steps[number].by_row
+        )
+        found.update([number for number in shared if cost(number) >= _WORTH_KEEPING])
+        earlier.update(needed)
+    return found
+
+
 class _Writer:
     """Step 7 has its value in `v7`, and in `r7` before rounding.
 
     A load has its vectors in `x7`, a store or a reduction its first operand's in `y7_0`, and a running result is `s7`.
+    A value that later passes need is in `k7`.
     """
 
     def __init__(self, nest: Nest, team: Team) -> None:
         self.nest, self.steps, self.team = nest, nest.steps, team
         self.loaded: set[int] = set()
+        self.worth_keeping, self.kept = _worth_keeping(nest), set[int]()
         self.states: dict[int, int] = {}
         """For each reduction, the first that keeps the same running result."""
         firsts: dict[object, int] = {}
@@ -149,15 +174,25 @@ class _Writer:
     def values(self, roots: Iterable[int]) -> list[str]:
         """What these steps need, for lane `i` of vector `p`."""
         lines = []
-        for number in self.nest.needed_by(roots):
+        for number in self.nest.needed_by(roots, self.kept):
             step, wide = self.steps[number], _wide(self.steps[number])
-            is_exact = step.function in ("load", "constant", "where", "maximum", "minimum", "negative", "absolute")
+            is_exact = number in self.kept or step.function in (
+                "load",
+                "constant",
+                "where",
+                "maximum",
+                "minimum",
+                "negative",
+                "absolute",
+            )
             rounded = f"r{number}" if is_exact else f"rounded<{C_TYPES[step.dtype]}>(r{number})"
             lines.append(f"{wide} r{number} = {wide}({self.expression(number)}), v{number} = {rounded};")
         return lines
 
     def expression(self, number: int) -> str:
         step = self.steps[number]
+        if number in self.kept:
+            return f"k{number}[p][i]"
         if step.function == "constant":
             return f"from_bits<{_wide(step)}>(n{step.constant})"
         if step.function == "index":
@@ -183,12 +218,12 @@ class _Writer:
         return [f"Pack<decltype({start}), N> s{number}[COLUMNS];", f"EACH_COLUMN EACH_LANE s{number}[p][i] = {start};"]
 
     def combining(self, number: int) -> str:
-        return f"COMBINING({COMBINED_BY.get(self.steps[number].function, 'merge')})"
+        return f"COMBINING({_COMBINED_BY.get(self.steps[number].function, 'merge')})"
 
     def accumulation(self, number: int) -> str:
         step, state = self.steps[number], self.state(number)
         operands = ", ".join(f"y{number}_{slot}[i]" for slot in range(len(step.operands)))
-        update = f"{state} = step::{COMBINED_BY.get(step.function, 'include')}({state}, {operands});"
+        update = f"{state} = step::{_COMBINED_BY.get(step.function, 'include')}({state}, {operands});"
         if step.function in MOMENTS and not self.steps[step.operands[1]].by_col:
             # The compiler cannot see that all lanes have one count, and would divide by each.
             return f"EACH_LANE {state}.count = s{number}[0][0].count; EACH_LANE {update}"
@@ -209,19 +244,32 @@ class _Writer:
             for number in (*reductions, *stores)
             for slot, operand in enumerate(self.steps[number].operands)
         }
-        return [
-            *self.loads(self.nest.needed_by(roots)),
+        taken |= {f"y{n}_0": ("float", f"v{encoding.operands[0]}") for n in stores if (encoding := self.encoding(n))}
+        needed = self.nest.needed_by(roots, self.kept)
+        keeping = sorted(self.worth_keeping.intersection(needed) - self.kept)
+        lines = [
+            *self.loads(needed),
+            *(f"Pack<{_wide(self.steps[number])}, N> k{number}[PACKS];" for number in keeping),
             f"{each} {{",
             *(f"Pack<{wide}, N> {name};" for name, (wide, _) in taken.items()),
             "EACH_LANE {",
             *self.values(roots),
             *(f"{name}[i] = {value};" for name, (_, value) in taken.items()),
+            *(f"k{number}[p][i] = v{number};" for number in keeping),
             "}",
             "if (!inside) continue;",
             *map(self.accumulation, reductions),
             *map(self.store, stores),
             "}",
         ]
+        self.kept.update(keeping)
+        return lines
+
+    def encoding(self, store: int) -> Step | None:
+        """The step that makes the 8-bit floats of this store, if the store can do that itself, two at a time."""
+        step, value = self.steps[store], self.steps[self.steps[store].operands[0]]
+        is_whole = step.place and step.place.lanes is Lanes.ADJACENT and self.nest.width % 4 == 0
+        return value if is_whole and value.function in _CODES else None
 
     def store(self, number: int) -> str:
         step = self.steps[number]
@@ -229,6 +277,8 @@ class _Writer:
         pointer = f"store{step.place.buffer}"
         if not step.by_col:
             return f"if (leads) {pointer}[{_index(step)}] = y{number}_0[0];"
+        if encoding := self.encoding(number):
+            pointer = f"reinterpret_cast<{_CODES[encoding.function]}*>({pointer})"
         if step.place.lanes is Lanes.ADJACENT:
             return f"store({pointer} + {_index(step)}, y{number}_0);"
         return f"EACH_LANE {pointer}[{_index(step, '(col + i)')}] = y{number}_0[i];"

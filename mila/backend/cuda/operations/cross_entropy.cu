@@ -41,14 +41,6 @@ template <int N, int THREADS, class T> float2 normalizer(const T* logits, int cl
     return {overall, logf(across<THREADS>(sum * quick_exp(highest - overall)))};
 }
 
-struct E5M2 { u8 code; };
-
-template <int N> void store(E5M2* p, const Pack<float, N>& x) {
-    Pack<u16, N / 2> pairs;
-    UNROLLED for (int i = 0; i < N / 2; i++) pairs[i] = float8_pair<true>(x[2 * i], x[2 * i + 1]);
-    *reinterpret_cast<Pack<u16, N / 2>*>(p) = pairs;
-}
-
 // Walks the row backwards, so that after `normalizer` it starts with what is surest to be in the cache.
 template <int N, int THREADS, class Out, class T>
 void write_gradient(Out* dlogits, const T* logits, const Labels& labels, int target, float2 norm, float dloss) {
@@ -90,7 +82,7 @@ from_logits(float* losses, float2* normalizers, T* dlogits, const float* dlosses
 // The gradient is highest at the target, so its scale is known before any of it is computed.
 template <class T, int N, int THREADS>
 __global__ void __launch_bounds__(512, 2)
-from_logits_to_codes(E5M2* codes, float* scales, float* peaks, float* losses, const float* dlosses, const T* logits, Labels labels, i64 rows) {
+from_logits_to_codes(e5m2* codes, float* scales, float* peaks, float* losses, const float* dlosses, const T* logits, Labels labels, i64 rows) {
     i64 row = thread_number() / THREADS;
     if (row >= rows) return;
     logits += row * labels.width;
