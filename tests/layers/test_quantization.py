@@ -179,7 +179,7 @@ def test_a_subclass_needs_to_be_asked_for():
 @pytest.mark.parametrize(
     ("act", "message"),
     [
-        (lambda layer: layer.quantize("float8"), "'int8' or 'int4'"),
+        (lambda layer: layer.quantize("awq"), "'int8' or 'int4' or 'float8'"),
         (lambda layer: layer.quantize(), "'int8' or 'int4'"),
         (lambda layer: layer.quantize("int8", config=Int4QuantizationConfig()), "only one of them"),
         (lambda layer: layer.quantize(config=Int4QuantizationConfig(block_size=0)), "block_size"),

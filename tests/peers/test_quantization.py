@@ -109,9 +109,9 @@ def test_keras_opens_adapters_merged(keras, suffix, tmp_path):
 
 def test_a_mode_that_mila_lacks_is_named(keras, tmp_path):
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
-    model.quantize("float8")
+    model.quantize("ternary")
     model.save(tmp_path / "model.keras")
-    with pytest.raises(ValueError, match=r"mila quantizes to .* 'float8'"):
+    with pytest.raises(ValueError, match=r"ternary|Ternary"):
         mila.saving.load_model(tmp_path / "model.keras")
 
 

@@ -11,7 +11,7 @@ from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import FACTOR_NAMES, Adapter
 from mila.layers.tracking import layers_from
 from mila.layers.weights import Weights
-from mila.quantizers.views import Codes, View
+from mila.quantizers.views import Codes
 
 
 def adapted_in(model: Layer) -> list[Adaptable]:
@@ -29,7 +29,7 @@ def base_weights(layer: Layer) -> list[Variable]:
 
 def as_if_floats(weights: Iterable[Variable]) -> list[Variable]:
     """A layer's own weights in the order that they have in floats. Codes stand for their kernel or table."""
-    kept = (weight for weight in weights if isinstance(weight, Codes) or not isinstance(weight, View))
+    kept = (weight for weight in weights if weight.parameter_count or not weight.size)
     return sorted(kept, key=lambda weight: not isinstance(weight, Codes))
 
 

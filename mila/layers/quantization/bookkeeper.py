@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mila.dtype_policies import DTypePolicy, QuantizedFloat8DTypePolicy
 from mila.graph import Variable
 from mila.graph.float8.ledger import OPERANDS, Account, Ledger
 from mila.interrupts import uninterrupted
 from mila.layers.lora.adapter import Adapter
+from mila.layers.weights import place
 from mila.quantizers.configs import Float8QuantizationConfig
 
 if TYPE_CHECKING:
     from mila.layers.quantization.quantizable import Quantizable
+
+
+class _Entry(Variable):
+    parameter_count = 0
 
 
 class Bookkeeper:
@@ -48,13 +56,13 @@ class Bookkeeper:
             layer.quantization_config, layer.dtype_policy = Float8QuantizationConfig() if has_accounts else None, policy
 
     def _account(self, operand: str, length: int) -> Account:
-        scale = self._added(f"{operand}_scale", (), "ones")
-        return Account(scale, self._added(f"{operand}_amax_history", (length,), "zeros"), OPERANDS[operand])
+        scale = self._added(f"{operand}_scale", np.ones((), "float32"))
+        return Account(scale, self._added(f"{operand}_amax_history", np.zeros(length, "float32")), OPERANDS[operand])
 
-    def _added(self, name: str, shape: tuple[int, ...], initializer: str) -> Variable:
-        base = self._adapter.base
+    def _added(self, name: str, value: NDArray[np.float32]) -> Variable:
+        base, entry = self._adapter.base, _Entry(value, trainable=False, autocast=False, name=name)
+        entry.path = base.path.removesuffix(base.name) + name
         with self._adapter.beside_base():
-            weight = self.layer.add_weight(shape, initializer, "float32", trainable=False, autocast=False, name=name)
-        weight.path = base.path.removesuffix(base.name) + name
-        setattr(self.layer, name, weight)
-        return weight
+            place(entry)
+        setattr(self.layer, name, entry)
+        return entry
