@@ -8,6 +8,7 @@ from mila.backend.core.contract import contract, like
 
 SIDE = 16
 """Tensor cores need rows of a multiple of so many codes."""
+MOST_TRANSPOSES = 16
 LEAST_SCALE = 2.0**-100
 
 
@@ -42,14 +43,16 @@ def float8_product(
 
 
 @contract()
-def float8_transpose(codes: Spec, scales: Spec, scale: Spec, *, format: Format) -> tuple[Spec, Spec]:
-    """Transposes codes that have a scale for each row, and gives them all `scale`, which is those times powers of two.
+def float8_transpose(*tensors: Spec, formats: tuple[Format, ...]) -> tuple[Spec, ...]:
+    """`tensors` holds, for each format, codes, the scales of their rows, and a scale that is those times powers of two.
 
-    The new rows are padded with zeros to a multiple of `SIDE`. The second result repeats `scale` for each of them.
+    It gives each matrix transposed and in that one scale, and that scale repeated for each of its new rows. Those are
+    padded with zeros to a multiple of `SIDE`.
     """
-    rows, cols = codes.shape
-    assert cols % SIDE == 0
-    return Spec((cols, round_up(rows, SIDE)), "uint8"), Spec((cols,), "float32")
+    shapes = [codes.shape for codes in tensors[::3]]
+    assert len(formats) == len(shapes) <= MOST_TRANSPOSES and not any(cols % SIDE for _, cols in shapes)
+    pairs = ((Spec((cols, round_up(rows, SIDE)), "uint8"), Spec((cols,), "float32")) for rows, cols in shapes)
+    return tuple(spec for pair in pairs for spec in pair)
 
 
 @contract(checks=True)

@@ -25,6 +25,7 @@ from mila.compiler.passes import (
     rows,
     simplify,
     splits,
+    transposing,
 )
 from mila.compiler.passes.fusion import form_regions
 from mila.graph import Graph
@@ -59,6 +60,7 @@ _ARRANGING: _Stage = (
     ("early_gradients", early_gradients.join),
     (None, float8.lower),
     ("remat", remat.repeat_stretches),
+    ("transposing", transposing.share_launches),
     ("rows", rows.keep_sparse),
     ("addends", addends.fold_additions),
     ("abreast", abreast.pair_chains),

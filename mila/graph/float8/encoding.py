@@ -60,11 +60,15 @@ encode = _Encode(Contract(_encoded), lambda x, unit, *, format: encoded_side_by_
 
 
 @fused_with_several_outputs(contracts.float8_transpose)
-def transpose(codes: Tensor, scales: Tensor, scale: Tensor, *, format: Format) -> tuple[Tensor, Tensor]:
-    rows, cols = codes.shape
-    rescaled = TO_CODES[format](FROM_CODES[format](codes) * as_shape(scales / scale, (rows, 1)))
-    turned = padded(primitives.transpose(rescaled, axes=(1, 0)), (cols, round_up(rows, SIDE)))
-    return turned, elementwise.broadcast(scale, shape=(cols,))
+def transpose(*tensors: Tensor, formats: tuple[Format, ...]) -> tuple[Tensor, ...]:
+    results: list[Tensor] = []
+    for number, format in enumerate(formats):
+        codes, scales, scale = tensors[3 * number : 3 * number + 3]
+        rows, cols = codes.shape
+        rescaled = TO_CODES[format](FROM_CODES[format](codes) * as_shape(scales / scale, (rows, 1)))
+        turned = padded(primitives.transpose(rescaled, axes=(1, 0)), (cols, round_up(rows, SIDE)))
+        results += turned, elementwise.broadcast(scale, shape=(cols,))
+    return tuple(results)
 
 
 @fused(contracts.float8_product)
@@ -129,5 +133,5 @@ class Matrix:
 
     def columns(self) -> Rows:
         scale = scale_for(self.peak(), self._format, self._unit)
-        turned, repeated = transpose(self._codes, self._scales, scale, format=self._format)
+        turned, repeated = transpose(self._codes, self._scales, scale, formats=(self._format,))
         return Rows(turned, repeated, self._format, scale)

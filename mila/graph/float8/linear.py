@@ -76,15 +76,15 @@ def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], _: object) -
         return *_in_floats(dy, x, weight, transposed), dbias, *[None] * len(units)
     (inputs, weights), gradients = _operands(x, weight, tuple(units)), Matrix(dy, E5M2)
     dx = dweight = None
-    columns = gradients.columns() if wanted[1] else None
-    if wanted[0]:
-        dx = _cropped(gradients.rows().times(weights.columns() if transposed else weights.rows(), x.dtype), x.shape)
-    if columns is not None:
-        left, right = (columns, inputs.columns()) if transposed else (inputs.columns(), columns)
+    if wanted[1]:
+        of_gradients, of_inputs = gradients.columns(), inputs.columns()
+        left, right = (of_gradients, of_inputs) if transposed else (of_inputs, of_gradients)
         dweight = _cropped(left.times(right, wide), weight.shape)
         ledgers: tuple[Ledger, ...] = node.settings["ledgers"]
         if ledgers and _is_top_level():
             note(inputs.peak(), weights.peak(), gradients.peak(), ledgers=ledgers)
+    if wanted[0]:  # It comes last, so that its reader finds it in the cache.
+        dx = _cropped(gradients.rows().times(weights.columns() if transposed else weights.rows(), x.dtype), x.shape)
     return dx, dweight, dbias, *[None] * len(units)
 
 

@@ -40,12 +40,12 @@ template <class Index, int N, int PACKS, bool ALONG_ROW, bool SUMS> struct Point
         Index col = left + p * N * blockDim.x;
         return {part, min(col, Index(frame.cols) - N), col < Index(frame.cols), p == 0 && left == 0};
     }
-    // Sums go up the rows. What came before wrote the last rows last, and what follows reads the first rows first, so
+    // Reductions go up the rows. What came before wrote the last rows last, and what follows reads the first rows first, so
     // both ends are in the cache.
     Vector pack(int p) const {
         Index last = Index(frame.rows) - 1, row = top + threadIdx.y + (ALONG_ROW ? 0 : p * blockDim.y);
         auto [_, col, inside, leads] = column(p);
-        return {SUMS ? last - min(row, last) : min(row, last), col, inside && row <= last, leads};
+        return {SUMS || ALONG_ROW ? last - min(row, last) : min(row, last), col, inside && row <= last, leads};
     }
 };
 

@@ -25,18 +25,25 @@ inline Pack<u32, 4> transposed(u32 a, u32 b, u32 c, u32 d) {
             __byte_perm(ab_high, cd_high, 0x5410), __byte_perm(ab_high, cd_high, 0x7632)};
 }
 
-// codes: (rows, cols), out: (cols, rows rounded up to 16). A block takes 128 x 128 codes, and a thread turns 16 rows of
-// 8 in its registers. A warp so reads and writes runs of 64 bytes, and needs no shared memory.
-// Blocks start with the last rows, which were written last, and go through bands so that both sides stay in few pages.
-template <bool E5M2>
-__global__ void __launch_bounds__(128)
-transpose_codes(u8* out, float* repeated, const u8* codes, const float* scales, const float* scale, i64 rows, i64 cols) {
-    constexpr u32 TILE = 128, BAND = 16;
+// codes: (rows, cols), out: (cols, rows rounded up to 16). Its blocks end before the one numbered `end`.
+struct Job {
+    u8* out;
+    float* repeated;
+    const u8* codes;
+    const float *scales, *scale;
+    i64 rows, cols, is_e5m2, end;
+};
+
+// A block takes 128 x 128 codes, and a thread turns 16 rows of 8 in its registers. A warp so reads and writes runs of
+// 64 bytes, and needs no shared memory. Blocks go through bands of rows, so that both sides stay in few pages.
+template <bool E5M2> void transpose_tile(const Job& job, u32 tile) {
+    constexpr u32 TILE = 128, BAND = 32;
+    auto [out, repeated, codes, scales, scale, rows, cols, _, __] = job;
     u32 across = (cols + TILE - 1) / TILE, down = (rows + TILE - 1) / TILE;
-    u32 band = blockIdx.x / (BAND * across), within = blockIdx.x % (BAND * across), height = min(BAND, down - band * BAND);
+    u32 band = tile / (BAND * across), within = tile % (BAND * across), height = min(BAND, down - band * BAND);
     u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    i64 top = i64(down - 1 - band * BAND - within % height) * TILE + warp / 2 * 64 + lane / 8 * 16;
-    i64 left = i64(within / height) * TILE + warp % 2 * 64 + lane % 8 * 8;
+    i64 top = i64(band * BAND + within % height) * TILE + warp / 2 * 64 + lane % 4 * 16;
+    i64 left = i64(within / height) * TILE + warp % 2 * 64 + lane / 4 * 8;
     if (top >= rows || left >= cols) return;
     Pack<u32, 2> words[16];
     float own[16], common = *scale;
@@ -58,6 +65,16 @@ transpose_codes(u8* out, float* repeated, const u8* codes, const float* scales, 
         }
     }
     if (top == 0) store(repeated + left, filled<float, 8>(common));
+}
+
+template <int COUNT> struct Jobs { Job at[COUNT]; };
+
+template <int COUNT> __global__ void __launch_bounds__(128, 6) transpose_codes(const __grid_constant__ Jobs<COUNT> all) {
+    auto& jobs = all.at;
+    u32 number = 0, first = 0;
+    while (blockIdx.x >= jobs[number].end) first = jobs[number++].end;
+    if (jobs[number].is_e5m2) transpose_tile<true>(jobs[number], blockIdx.x - first);
+    else transpose_tile<false>(jobs[number], blockIdx.x - first);
 }
 
 struct Account {

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mila import dtypes
-from mila.backend.contracts.float8 import E5M2, Format
+from mila.backend.contracts.float8 import E5M2, MOST_TRANSPOSES, Format
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cuda.runtime import cublas
 from mila.backend.cuda.runtime.context import CudaContext
@@ -32,14 +32,19 @@ class Float8Product(Operation[CudaContext]):
 
 @register("float8_transpose", "cuda")
 class Float8Transpose(Operation[CudaContext]):
-    def build(self, codes: Spec, scales: Spec, scale: Spec, *, format: Format) -> None:
-        self.kernel = self.context.kernel("float8.cu", "transpose_codes", format == E5M2)
+    def build(self, *tensors: Spec, formats: tuple[Format, ...]) -> None:
+        self.formats = formats
+        self.kernel = self.context.kernel("float8.cu", "transpose_codes", MOST_TRANSPOSES)
 
-    def forward(self, out: Buffer, repeated: Buffer, codes: Buffer, scales: Buffer, scale: Buffer) -> None:
-        rows, cols = codes.shape
-        self.kernel(
-            ceil_div(rows, _TILE) * ceil_div(cols, _TILE), _TILE, out, repeated, codes, scales, scale, rows, cols
-        )
+    def forward(self, *buffers: Buffer) -> None:
+        outputs, inputs = buffers[: 2 * len(self.formats)], buffers[2 * len(self.formats) :]
+        jobs, tiles = [], 0
+        for number, format in enumerate(self.formats):
+            rows, cols = inputs[3 * number].shape
+            tiles += ceil_div(rows, _TILE) * ceil_div(cols, _TILE)
+            memory = *outputs[2 * number : 2 * number + 2], *inputs[3 * number : 3 * number + 3]
+            jobs.append((*memory, rows, cols, format == E5M2, tiles))
+        self.kernel(tiles, _TILE, (*jobs, *jobs[-1:] * (MOST_TRANSPOSES - len(jobs))))
 
 
 @register("float8_record", "cuda")

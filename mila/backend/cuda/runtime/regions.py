@@ -61,10 +61,15 @@ def _widest(schedule: Schedule, kept: int = 0) -> int:
 
 
 def _along_rows(schedule: Schedule, demands: _Demands) -> _Shape:
-    """A team of threads holds a row in registers. Column sums take registers too, and leave room for one vector."""
+    """A team of threads holds a row in registers. Column sums take registers too, and leave room for fewer vectors."""
     width, is_small = _widest(schedule, demands.kept), schedule.region.size <= _FEW_POINTS
     vectors = schedule.cols // width
-    held = width if is_small or schedule.column else 32 if demands.streams <= 2 else 16
+    if is_small or (schedule.column and demands.streams > 3):
+        held = width
+    elif schedule.column:
+        held = width * max(1, 4 - demands.kept)
+    else:
+        held = 32 if demands.streams <= 2 else 16
     wanted = ceil_div(vectors, min(8, held // width))
     threads = power_of_two(wanted, 1, WARP) if wanted <= WARP else min(round_up(wanted, WARP), _LARGEST_BLOCK)
     down = max(1, (2 * BLOCK if schedule.column else 2 * WARP) // threads)
