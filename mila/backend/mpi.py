@@ -78,6 +78,14 @@ class MpiRanks(Ranks):
         for part in _messages(array.reshape(-1)):
             self._everyone.Allreduce(self._mpi.IN_PLACE, part)
 
+    def sum_own_row(self, rows: NDArray[Any]) -> None:
+        total = np.empty_like(rows[self.rank])
+        self._everyone.Reduce_scatter_block(rows, total)
+        rows[self.rank] = total
+
+    def gather_rows(self, rows: NDArray[Any]) -> None:
+        self._everyone.Allgather(self._mpi.IN_PLACE, rows.view(f"uint{8 * rows.itemsize}"))
+
     def await_first(self) -> None:
         if self.rank:
             self._meet("saving, which rank 0 must do too", 0)
@@ -111,7 +119,7 @@ class MpiRanks(Ranks):
             found = "; ".join(f"rank {places.index(place)} is {place}" for place in dict.fromkeys(places))
             raise RuntimeError(
                 f"The ranks have parted ways: {found}. Every rank must run the same `fit` and `evaluate` calls, with "
-                "the same model and all of the data."
+                "the same model and all of the data. If variables are sharded, all must also save, load and read them."
             )
         return value
 

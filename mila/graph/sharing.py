@@ -42,7 +42,9 @@ class Share(NamedTuple):
         return rank * each + min(rank, extra)
 
 
-class _InPlace(Op):
+class InPlace(Op):
+    """A collective whose outputs may take the memory of its last inputs."""
+
     def signature(self, node: Node) -> None:
         """Its operation is tied to the ranks that it was built among."""
 
@@ -53,8 +55,8 @@ class _InPlace(Op):
         return only_read_once(node, [node.inputs[index - len(node.outputs)]])
 
 
-all_reduce = _InPlace(contracts.all_reduce)
-await_reduce = _InPlace(contracts.await_reduce)
+all_reduce = InPlace(contracts.all_reduce)
+await_reduce = InPlace(contracts.await_reduce)
 
 
 def note_change(variable: Variable) -> None:
@@ -67,16 +69,16 @@ def summed(tensors: Sequence[Tensor], enabled: Tensor | None = None) -> list[Ten
     """The sums over the ranks, unless `enabled` is false. They are sent in this order, in buckets."""
     require_unrolled("sums over the ranks")
     # To test `enabled`, a GPU waits for the host, so it does so once.
-    buckets = list(_buckets(tensors, BUCKET_BYTES if enabled is None else float("inf")))
-    started = [all_reduce(enabled, *(tensors[index] for index in bucket)) for bucket in buckets]
+    groups = list(buckets(tensors, BUCKET_BYTES if enabled is None else float("inf")))
+    started = [all_reduce(enabled, *(tensors[index] for index in bucket)) for bucket in groups]
     sums = list(tensors)
-    for bucket, pending in zip(buckets, started, strict=True):
+    for bucket, pending in zip(groups, started, strict=True):
         for index, result in zip(bucket, await_reduce(*pending), strict=True):
             sums[index] = result
     return sums
 
 
-def _buckets(tensors: Sequence[Tensor], limit: float) -> Iterator[list[int]]:
+def buckets(tensors: Sequence[Tensor], limit: float) -> Iterator[list[int]]:
     """Positions of tensors of one dtype. A tensor that would overfill a bucket starts the next."""
     for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
         bucket: list[int] = []

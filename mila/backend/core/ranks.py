@@ -38,6 +38,12 @@ class Ranks:
     def sum(self, array: NDArray[Any]) -> None:
         """Overwrites a contiguous array with the sum of all ranks'. It must follow a meeting."""
 
+    def sum_own_row(self, rows: NDArray[Any]) -> None:
+        """Of a matrix with a row for each rank, overwrites this rank's with its sum. It must follow a meeting."""
+
+    def gather_rows(self, rows: NDArray[Any]) -> None:
+        """Overwrites each row of such a matrix with that of the rank whose it is. It must follow a meeting."""
+
     def await_first(self) -> None:
         """Waits until rank 0 has called this. Rank 0 never waits, so it may call this alone."""
 

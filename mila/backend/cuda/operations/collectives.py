@@ -1,20 +1,23 @@
-"""Sums over the ranks: by NCCL, on a lane of its own, or through the host and MPI where ranks share a GPU."""
+"""Collectives: by NCCL, on a lane of its own, or through the host and MPI where ranks share a GPU."""
 
 import ctypes
 import socket
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 from cupy.cuda import nccl, runtime
+from numpy.typing import NDArray
 
 from mila.backend.core import Buffer, Operation, Spec, ranks, register
 from mila.backend.core.ranks import Ranks
 from mila.backend.cuda.runtime.context import CudaContext
-from mila.backend.portable.collectives import move, parts_of
+from mila.backend.portable.collectives import Rows, move, own_runs, parts_of
 
 _LANE = 3
+_SCATTERED, _GATHERED = 4, 5
+"""Lanes without work, which follow `_LANE` up to its latest such collective. Joining one waits for nothing later."""
 
 
 @cache
@@ -37,6 +40,33 @@ def communicator(context: CudaContext, world: Ranks) -> Any:
     # Destroying it would wait for every CUDA graph that uses it, so it lasts as long as the process.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(connected))
     return connected
+
+
+def _on_host(
+    context: CudaContext, message: Buffer, change: Callable[[NDArray[Any]], None], enabled: Buffer | None = None
+) -> None:
+    def exchange(stream: Any) -> None:
+        if enabled is None or context.read(enabled):
+            array = context.read(message)
+            change(array)
+            context.upload(message, array)
+
+    context.queue.enqueue(exchange, capturable=False)
+
+
+def _start_group(context: CudaContext, call: Any, arguments: Sequence[tuple[int, ...]], marker: int) -> None:
+    """Calls NCCL with each tuple of arguments, as one launch on its lane."""
+
+    def launch(stream: Any) -> None:
+        nccl.groupStart()
+        for each in arguments:
+            call(*each, stream.ptr)
+        nccl.groupEnd()
+
+    with context.queue.lane(_LANE):
+        context.queue.enqueue(launch)
+        with context.queue.lane(marker):
+            pass
 
 
 @register("all_reduce", "cuda")
@@ -71,23 +101,84 @@ class AllReduce(Operation[CudaContext]):
     def _through_host(self, outputs: Sequence[Buffer], enabled: Buffer | None, inputs: Sequence[Buffer]) -> None:
         context, message = self.context, self.message.view(self.message)
 
-        def exchange(stream: Any) -> None:
-            if enabled is None or context.read(enabled):
-                array = context.read(message)
-                self.world.sum(array)
-                context.upload(message, array)
-
         parts = parts_of(message, inputs)
         move(context, parts, inputs)
-        context.queue.enqueue(exchange, capturable=False)
+        _on_host(context, message, self.world.sum, enabled)
         move(context, outputs, parts)
 
 
 @register("await_reduce", "cuda")
 class AwaitReduce(Operation[CudaContext]):
+    lane = _LANE
+
     def build(self, *tensors: Spec) -> None:
         self.count = len(tensors)
 
     def forward(self, *buffers: Buffer) -> None:
-        self.context.queue.join(_LANE)
+        self.context.queue.join(self.lane)
         move(self.context, buffers[: self.count], buffers[self.count :])
+
+
+@register("reduce_scatter", "cuda")
+class ReduceScatter(Operation[CudaContext]):
+    """NCCL works in place in the outputs, which the plan keeps until `await_scatter`."""
+
+    def build(self, *tensors: Spec) -> None:
+        self.count, self.world = len(tensors), ranks.world
+        self.communicator = communicator(self.context, self.world)
+        if self.communicator is None:
+            self.message = self.scratch((sum(tensor.size for tensor in tensors),), tensors[0].dtype)
+
+    def forward(self, *buffers: Buffer) -> None:
+        context, outputs, inputs = self.context, buffers[: self.count], buffers[self.count :]
+        sums = own_runs(self.world, outputs)
+        if self.communicator is None:
+            rows = Rows(self.world, self.message)
+            rows.pack(inputs)
+            _on_host(context, rows.message, self.world.sum_own_row)
+            move(context, sums, rows.own(sums))
+        else:
+            kind, pairs = getattr(nccl, f"NCCL_{outputs[0].dtype.upper()}"), zip(outputs, sums, strict=True)
+            arguments = [(out.address, own.address, own.size, kind, nccl.NCCL_SUM) for out, own in pairs]
+            move(context, outputs, inputs)
+            _start_group(context, self.communicator.reduceScatter, arguments, _SCATTERED)
+
+
+@register("await_scatter", "cuda")
+class AwaitScatter(Operation[CudaContext]):
+    def build(self, *tensors: Spec, parts: int) -> None:
+        self.count, self.world = len(tensors), ranks.world
+
+    def forward(self, *buffers: Buffer) -> None:
+        self.context.queue.join(_SCATTERED)
+        move(self.context, buffers[: self.count], own_runs(self.world, buffers[self.count :]))
+
+
+@register("all_gather", "cuda")
+class AllGather(Operation[CudaContext]):
+    """NCCL works in place in the outputs, so the inputs may be reused at once. It is told only of bytes."""
+
+    def build(self, *runs: Spec, parts: int) -> None:
+        self.count, self.world = len(runs), ranks.world
+        self.communicator = communicator(self.context, self.world)
+        if self.communicator is None:
+            self.message = self.scratch((parts * sum(run.size for run in runs),), runs[0].dtype)
+
+    def forward(self, *buffers: Buffer) -> None:
+        context, outputs, runs = self.context, buffers[: self.count], buffers[self.count :]
+        if self.communicator is None:
+            rows = Rows(self.world, self.message)
+            move(context, rows.own(runs), runs)
+            _on_host(context, rows.message, self.world.gather_rows)
+            rows.unpack(outputs)
+        else:
+            places = own_runs(self.world, outputs)
+            pairs = zip(places, outputs, strict=True)
+            arguments = [(own.address, out.address, own.nbytes, nccl.NCCL_UINT8) for own, out in pairs]
+            move(context, places, runs)
+            _start_group(context, self.communicator.allGather, arguments, _GATHERED)
+
+
+@register("await_gather", "cuda")
+class AwaitGather(AwaitReduce):
+    lane = _GATHERED
