@@ -53,6 +53,10 @@ class Storage:
                 self._held = place = buffer
             return place
 
+    def place(self, preferred: DeviceContext) -> None:
+        """Puts it on the preferred device if it is on none yet."""
+        self.buffer(preferred)
+
     def _allocated(self, context: DeviceContext) -> Buffer:
         if not context.supports(self.spec.dtype):
             raise ValueError(f"{context.name} cannot compute in {self.spec.dtype}. Use float16 or float32.")

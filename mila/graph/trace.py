@@ -151,6 +151,8 @@ class Graph:
     writes: dict[Variable, Tensor]
     learned: frozenset[Tensor] = frozenset()
     """In a body, the inputs whose gradients may be wanted outside."""
+    meeting: str = ""
+    """If it needs the other ranks' shards, the words with which all ranks meet before each run."""
 
     @property
     def results(self) -> list[Tensor]:

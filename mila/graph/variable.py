@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from mila import allowance, dtypes, naming, watching
 from mila.ambient import setting
 from mila.backend.core import Buffer, DeviceContext, Spec
 from mila.backend.policy import get_context
-from mila.graph import changes, elementwise, faults, primitives, sharing
+from mila.graph import changes, elementwise, faults, primitives, sharding, sharing
 from mila.graph.arrays import host_array
 from mila.graph.float8.ledger import Ledger
 from mila.graph.operators import PUBLIC_OPS, Readable, TensorLike
@@ -23,6 +23,9 @@ from mila.graph.scope import eagerly, scope
 from mila.graph.storage import Storage
 from mila.graph.tensor import Tensor
 from mila.registry import is_own
+
+if TYPE_CHECKING:
+    from mila.graph.shards import Shard
 
 _LARGEST_HALVES = {"float16": 65504.0, "bfloat16": 3.389e38}
 _waiting: ContextVar[dict[Variable, DeviceContext] | None] = ContextVar("blank variables", default=None)
@@ -35,7 +38,7 @@ class Variable(Readable):
     it is. With `autocast`, a layer's `call` sees a float variable in the layer's compute dtype.
     """
 
-    FOLLOWED = ("trainable", "regularizer", "constraint", "ledger")
+    FOLLOWED = ("trainable", "regularizer", "constraint", "ledger", "shard")
     """The attributes that a program which reads it depends on."""
     regularizer: Any = None
     constraint: Any = None
@@ -43,6 +46,8 @@ class Variable(Readable):
     """For a 16-bit weight, the float32 value that an optimizer updates, and whose narrow copy this is."""
     ledger: Ledger | None = None
     """With one, products with its `value` are in 8-bit floats."""
+    shard: Shard | None = None
+    """If the ranks have divided it among themselves, this rank's run."""
     is_retired = False
     """Whether its layer has put another weight in its place."""
     caller: object = None
@@ -109,6 +114,9 @@ class Variable(Readable):
     @property
     def value(self) -> Tensor:
         """The current value, which later changes leave alone."""
+        is_only_read = self.shard is not None and self.ledger is None and scope.trace is None and not scope.tapes
+        if is_only_read and self.narrow is not None and self.narrow.dtype == self.dtype:
+            return self.narrow.read()  # It may be whole on this rank.
         return primitives.as_dtype(self.operand(), self.dtype)
 
     def operand(self) -> Tensor:
@@ -129,6 +137,10 @@ class Variable(Readable):
         for variable in (self, self.narrow):
             if variable is not None:
                 (_waiting.get() or {}).pop(variable, None)
+
+    def place(self, context: DeviceContext) -> None:
+        """Puts it on this device if it is on none yet."""
+        self._storage.place(context)
 
     def buffer_on(self, context: DeviceContext) -> Buffer:
         """Its memory. The first call puts it on a device."""
@@ -155,6 +167,8 @@ class Variable(Readable):
             value = primitives.as_dtype(value, self.spec.dtype)
             if scope.trace is not None:
                 scope.trace.write(self, value)
+                if self.shard is not None and not scope.trace.lineage:  # A loop commits again when it ends.
+                    self.shard.commit(sharding.run_of(value))
                 return
         changes.announce([self])
         self._storage.store(value)
@@ -198,6 +212,8 @@ class Variable(Readable):
     @cached_property
     def _stays_finite(self) -> bool:
         """A metric's sums may be NaN in a sound run, and a running extreme may start out infinite."""
+        if self.shard is not None:
+            return self.shard._stays_finite
         return (
             dtypes.is_float(self.spec.dtype)
             and self.aggregation != "sum"
@@ -244,7 +260,7 @@ def initializers_waiting() -> Iterator[None]:
     with setting(_waiting, made):
         yield
     for variable, context in made.items():
-        variable.buffer_on(variable.context or context)
+        variable.place(context)
 
 
 @overload

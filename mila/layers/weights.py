@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from mila import dtypes, naming
 from mila.backend.policy import get_context
-from mila.graph import Variable
+from mila.graph import Variable, meetings, shards
 from mila.graph.scope import eagerly, scope
 from mila.layers import frame
 from mila.layers.parts import Part
@@ -59,13 +59,15 @@ class Weights(Part, Watched):
         return cast(tuple[int, ...], sizes)
 
     def add(self, variable: Variable) -> None:
-        """Puts a new weight on the policy's device, with a 16-bit copy under mixed precision."""
+        """Puts a new weight on the policy's device, with a 16-bit copy under mixed precision, and perhaps sharded."""
         layer = self.layer
         is_cast = variable.autocast and variable.spec.dtype == "float32" and layer.compute_dtype in dtypes.HALVES
         if variable.trainable and is_cast:
             with eagerly():
                 variable.keep_narrow_copy(layer.compute_dtype)
         variable.path = f"{frame.path_of(layer)}/{variable.name}"
+        if variable.trainable and meetings.can_meet() and not shards.stays_whole(variable):
+            shards.split_weight(variable)
         place(variable)
         Tracker.of(layer).hold(variable)
         if (caller := frame.current().caller) is not None:
@@ -110,4 +112,4 @@ def place(variable: Variable) -> None:
     context = variable.context or get_context()
     for stored in (variable, variable.narrow):
         if stored is not None and not stored.is_blank:
-            stored.buffer_on(context)
+            stored.place(context)
