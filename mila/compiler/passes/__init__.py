@@ -23,6 +23,7 @@ from mila.compiler.passes import (
     pieces,
     remat,
     rows,
+    sharded,
     simplify,
     splits,
     transposing,
@@ -67,6 +68,7 @@ _ARRANGING: _Stage = (
     ("overlap", overlap.hoist_reductions),
     (None, guards.check_before_updates),
     (None, guards.guard_writes),
+    (None, sharded.run_on_shards),
 )
 _FUSING: _Stage = (("regions", form_regions), (None, lowering.detach_results))
 _PIPELINE = _FORWARD + _SIMPLIFYING + _ARRANGING + _FUSING
