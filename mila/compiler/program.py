@@ -11,7 +11,7 @@ from mila.compiler.arena import Arena
 from mila.compiler.feed import Feed
 from mila.compiler.plan import Home
 from mila.compiler.routine import Routine
-from mila.graph import Graph, Node, Tensor, changes
+from mila.graph import Graph, Node, Tensor, changes, meetings
 from mila.graph.control.nodes import all_nodes
 from mila.graph.storage import recall
 
@@ -61,6 +61,7 @@ class Program(Routine):
         rows = times * self.graph.trace.inputs[0].shape[0]
         assert rows <= feed.remaining
         with self.context.lock:
+            self._meet()
             recording = self._recording(feed)
             self.context.work_for(caller)
             feed.remaining -= rows
@@ -87,11 +88,16 @@ class Program(Routine):
         self.release()
 
     def _launch(self, inputs: Sequence[NDArray[Any] | Tensor], caller: object) -> None:
+        self._meet()
         recording = self._recording(self)
         self.load_inputs(inputs)
         self.context.work_for(caller)
         self.has_run = True
         recording.replay()
+
+    def _meet(self) -> None:
+        if self.graph.meeting:
+            meetings.meet(self.graph.meeting)
 
     def _settle(self) -> None:
         if not self._is_placed:
