@@ -10,7 +10,6 @@ from pathlib import Path
 
 from mila import checks, naming, tree
 from mila.atomic import replacing
-from mila.backend.core import ranks
 from mila.compiler.function import trace
 from mila.compiler.reads import Recorder
 from mila.export import free_axes, onnx_file
@@ -18,6 +17,7 @@ from mila.export.draft import Draft
 from mila.export.signature import Signature
 from mila.export.translations import needed_nodes, translate
 from mila.extras import require
+from mila.graph import meetings
 from mila.graph.scope import eagerly, scoped
 from mila.layers import Layer
 from mila.saving.writing import PathLike
@@ -25,7 +25,7 @@ from mila.saving.writing import PathLike
 __all__: list[str] = []
 
 
-@ranks.on_first
+@meetings.on_first("calling `export`")
 def write(model: Layer, filepath: PathLike, format: str | None, input_signature: Sequence[object], opset: int) -> None:
     path = Path(filepath)
     if (format or path.suffix.removeprefix(".")) != "onnx":

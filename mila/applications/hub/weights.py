@@ -83,7 +83,7 @@ def assign(
         largest_first = sorted(quantized, key=lambda layer: -Adapter(layer).base.size)  # Then it is held alone.
         for layer in largest_first:
             list(pool.map(lambda copy: copy(), pieces[layer]))
-            Adapter(layer).base.buffer_on(context)  # One that a subclass has added is drawn now.
+            Adapter(layer).base.place(context)  # One that a subclass has added is drawn now.
             Coder(layer).conform(*quantized[layer])
     finally:
         pool.shutdown(cancel_futures=True)
