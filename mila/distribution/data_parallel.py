@@ -8,22 +8,30 @@ import numpy as np
 
 from mila import checks
 from mila.backend.core import ranks
+from mila.graph import meetings
 from mila.random import seeds
 
 
 class DataParallel:
-    """Every process that `mpiexec` or `srun` started holds the whole model, and takes its share of each batch.
+    """Every process that `mpiexec` or `srun` started takes its share of each batch.
 
+    Each holds the whole model and optimizer, unless they `shard` the `"optimizer"`'s state, or the `"weights"` too.
     Without a launcher there is one process, and nothing changes.
     """
 
     def __init__(
-        self, device_mesh: object = None, devices: Sequence[str] | None = None, auto_shard_dataset: bool = True
+        self,
+        device_mesh: object = None,
+        devices: Sequence[str] | None = None,
+        auto_shard_dataset: bool = True,
+        *,
+        shard: str | None = None,
     ) -> None:
         from mila.backend import mpi
 
         checks.unsupported(self, device_mesh=device_mesh, devices=devices)
         checks.one_of(self, "auto_shard_dataset", auto_shard_dataset, (True,))
+        self.shard = checks.one_of(self, "shard", shard, (None, "optimizer", "weights"))
         self.world = mpi.join()
 
     @contextmanager
@@ -52,8 +60,9 @@ def set_distribution(value: DataParallel | None) -> None:
     if not isinstance(value, DataParallel | None):
         raise TypeError(f"`set_distribution` needs a `DataParallel()` or None, but got {value!r}.")
     _current, ranks.world = value, ranks.Ranks() if value is None else value.world
+    meetings.mode = value.shard if value is not None and value.world.is_launched else None
     own = seeds.get_state(), np.random.get_state(), random.getstate()
-    of_mila, of_numpy, of_python = ranks.world.gather("setting the distribution", own)[0]
+    of_mila, of_numpy, of_python = ranks.world.gather(f"setting the distribution (shard={meetings.mode!r})", own)[0]
     seeds.set_state(of_mila)
     np.random.set_state(of_numpy)
     random.setstate(of_python)

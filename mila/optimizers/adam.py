@@ -45,6 +45,8 @@ class TwoMoments(Optimizer):
 class Adam(TwoMoments):
     """Scales each step by running means of the gradient and of its square. `amsgrad` uses the largest such square."""
 
+    is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.001,

@@ -18,6 +18,8 @@ def _blend(mean: Variable, value: Tensor, keep: float) -> Variable:
 class RMSprop(Optimizer):
     """Divides the gradient by its running root mean square, or if `centered` by its running standard deviation."""
 
+    is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.001,
@@ -56,6 +58,8 @@ class RMSprop(Optimizer):
 class Adagrad(Optimizer):
     """Divides the gradient by the root of the sum of all its squares so far."""
 
+    is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.001,
@@ -81,6 +85,8 @@ class Adagrad(Optimizer):
 
 class Adadelta(Optimizer):
     """Scales the gradient by the ratio of the running root mean squares of the steps and of the gradients."""
+
+    is_elementwise = True
 
     def __init__(
         self,
@@ -110,6 +116,8 @@ class Adadelta(Optimizer):
 class Adamax(TwoMoments):
     """Adam with a decaying maximum of the gradient's size in place of its root mean square."""
 
+    is_elementwise = True
+
     def build(self, variables: Iterable[Variable]) -> None:
         super().build(variables)
         self._momentums, self._norms = self.add_optimizer_variables(self._trainable_variables, ["momentum", "norm"])
@@ -123,6 +131,8 @@ class Adamax(TwoMoments):
 
 class Nadam(TwoMoments):
     """Adam with Nesterov momentum, which warms up from half of `beta_1`."""
+
+    is_elementwise = True
 
     def build(self, variables: Iterable[Variable]) -> None:
         super().build(variables)

@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from mila import dtypes, ops
-from mila.graph import Tensor, TensorLike, Variable, faults, primitives
+from mila.graph import Tensor, TensorLike, Variable, faults, primitives, sharing
 from mila.graph.scope import scope
+from mila.graph.shards import Shard
 
 LARGEST_FACTOR = 1e18
 """The limit of a gradient and of a learning rate, within which float32 holds their squares and their product."""
 
 
 class Gradients:
-    """`scale * tensor` for each weight. The product is put off, since a fused update takes it for free."""
+    """`scale * tensor` for each weight. The product is put off, since a fused update takes it for free.
+
+    If the weights are shards, norms are still those of the whole gradients, and the same on all ranks.
+    """
 
     def __init__(self, weights: Sequence[Variable], tensors: list[Tensor], scale: Tensor | float | None = None) -> None:
         self.weights, self.tensors, self.scale = weights, tensors, scale
@@ -26,14 +30,24 @@ class Gradients:
 
     @cached_property
     def _sum_of_squares(self) -> Tensor:
-        return _sum_of_squares(self.tensors)
+        return self._over_shards([_sum_of_squares(self.tensors)])[0]
+
+    @property
+    def _are_shards(self) -> bool:
+        return isinstance(self.weights[0], Shard)
+
+    def _over_shards(self, sums: list[Tensor]) -> list[Tensor]:
+        return sharing.summed(sums) if self._are_shards else sums
 
     def are_finite(self) -> Tensor:
         return ops.less(self._sum_of_squares, float("inf"))
 
     def require_finite(self) -> None:
-        """Where clipping has taken their norm, that tells as much and saves reading them again."""
-        if "_sum_of_squares" in vars(self):
+        """Where clipping has taken their norm, that tells as much and saves reading them again.
+
+        An eager check raises at once, so for shards it must be of the norm, on which the ranks agree.
+        """
+        if "_sum_of_squares" in vars(self) or (self._are_shards and scope.trace is None):
             faults.require_finite([("The gradients' squared norm", self._sum_of_squares)])
         else:
             names = (f"The gradient of '{weight.path}'" for weight in self.weights)
@@ -42,7 +56,9 @@ class Gradients:
     def clipped(self, each_norm: float | None, each_value: float | None, global_norm: float | None) -> "Gradients":
         """Within the first of these limits that is set. A global norm changes only `scale`, and does so in place."""
         if each_norm:
-            tensors = [g * _shrinkage(ops.sqrt(_sum_of_squares([g])), each_norm) for g in self.scaled()]
+            scaled = self.scaled()
+            squares = self._over_shards([_sum_of_squares([g]) for g in scaled])
+            tensors = [g * _shrinkage(ops.sqrt(total), each_norm) for g, total in zip(scaled, squares, strict=True)]
             return Gradients(self.weights, tensors)
         if each_value:
             return Gradients(self.weights, [ops.clip(g, -each_value, each_value) for g in self.scaled()])

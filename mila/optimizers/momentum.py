@@ -11,6 +11,8 @@ from mila.optimizers.optimizer import LearningRate, Optimizer
 class SGD(Optimizer):
     """Gradient descent, with plain or Nesterov momentum."""
 
+    is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.01,
@@ -39,6 +41,8 @@ class SGD(Optimizer):
 
 class Lion(Optimizer):
     """Moves each weight by the learning rate, against the sign of a blend of its gradient and momentum."""
+
+    is_elementwise = True
 
     def __init__(
         self,

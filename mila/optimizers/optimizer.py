@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Self, TypeAlias, overload
+from typing import Any, ClassVar, Self, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,12 +12,12 @@ from mila.ambient import setting
 from mila.backend.policy import device
 from mila.compiler.habits import Habits
 from mila.configurable import Configurable, own_arguments
-from mila.graph import Readable, Tensor, TensorLike, Variable
+from mila.graph import Readable, Tensor, TensorLike, Variable, shards
 from mila.graph.scope import scope, scoped
 from mila.graph.sharing import Share
 from mila.graph.variable import context_for
 from mila.initializers import InitializerLike
-from mila.optimizers import stepping
+from mila.optimizers import ranks, stepping
 from mila.optimizers.accumulation import batch_count
 from mila.optimizers.gradients import Gradients, checked
 from mila.optimizers.schedules import LearningRateSchedule
@@ -38,6 +38,11 @@ class Optimizer(Configurable):
 
     # Plain names are subclasses' to choose, so mila's collaborators and its hook have `mila_` in theirs.
     # `_iterations`, `_trainable_variables`, `_get_variable_index` and their like are Keras's, and subclasses use them.
+
+    is_elementwise: ClassVar[bool] = False
+    """Whether `update_step` treats each element of a weight on its own, so that ranks can shard its state. It counts
+    only in the class that defines `update_step`, or in one below that.
+    """
 
     def __init__(
         self,
@@ -141,7 +146,9 @@ class Optimizer(Configurable):
 
     def build(self, variables: Iterable[Variable]) -> None:
         """Makes the state for these weights. `apply` calls it when it needs to."""
-        weights = self._trainable_variables = list(variables)
+        weights = list(variables)
+        ranks.require_shardable(self, weights)
+        self._trainable_variables = weights
         self._mila_slots.restart()
         self.mila_state.train(weights, self._keeps_masters())
         self.built = True
@@ -150,7 +157,7 @@ class Optimizer(Configurable):
                 self.add_variable_from_reference(weight, "average", lambda *_, w=weight, **__: w.numpy())
                 for weight in weights
             ]
-            self.mila_state.average = MovingAverage(dict(zip(weights, averages, strict=True)))
+            self.mila_state.average = MovingAverage(dict(zip(map(shards.own_part, weights), averages, strict=True)))
         if self.gradient_accumulation_steps:
             self._accumulated_gradients = self.add_optimizer_variables(weights, "gradient_accumulator")
             self.mila_state.accumulate_in(self._accumulated_gradients)
@@ -176,14 +183,16 @@ class Optimizer(Configurable):
     def add_variable_from_reference(
         self, reference_variable: Variable, name: str | None = None, initializer: InitializerLike = "zeros"
     ) -> Variable:
-        """Adds a slot with a weight's shape, on its device, and at least float32."""
+        """Adds a slot with a weight's shape, on its device, and at least float32. A sharded weight gets a shard."""
         weight = reference_variable
         full_name = f"{weight.path.replace('/', '_')}_{name or 'var'}"
         dtype = dtypes.accumulator(weight.spec.dtype)
         slot = self._mila_slots.request((name, weight), initializer, weight.shape, dtype, full_name)
+        if self.mila_state.is_sharded and weight.shard is not None:
+            shards.split_slot(slot)
         if weight.context is not None:
-            slot.buffer_on(weight.context)
-        return slot
+            slot.place(weight.context)
+        return shards.own_part(slot)
 
     @overload
     def add_optimizer_variables(

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from mila import config, dtypes, initializers
 from mila.graph import TensorLike, Variable
+from mila.graph.shards import Shard
 from mila.initializers import Filler, InitializerLike
 
 
@@ -28,7 +29,7 @@ class Slots:
         self._made = {key: slot for key, slot in self._made.items() if slot in self.listed}
 
     def add(self, variable: Variable) -> None:
-        self.listed[variable] = None
+        self.listed[variable.whole if isinstance(variable, Shard) else variable] = None
 
     def request(
         self, purpose: Hashable, initializer: InitializerLike, shape: Sequence[int], dtype: dtypes.DTypeLike, name: str

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from mila import dtypes
-from mila.graph import Readable, Tensor, Variable
-from mila.graph.scope import eagerly
+from mila.graph import Readable, Tensor, Variable, meetings, shards
+from mila.graph.scope import eagerly, scoped
 from mila.optimizers.accumulation import Accumulator
 from mila.optimizers.slots import Slots
 from mila.watching import Watched
@@ -29,7 +29,7 @@ class WeightDecay(Watched):
 
 
 class MovingAverage:
-    """For `use_ema`: the slot with each weight's average."""
+    """For `use_ema`: the slot with each weight's average, or with that of its shard."""
 
     def __init__(self, averages: Mapping[Variable, Variable]) -> None:
         self._averages = averages
@@ -43,6 +43,10 @@ class MovingAverage:
         for weight in weights:
             if weight in self._averages:
                 weight.assign(self._averages[weight])
+            elif weight.shard is not None and weight.shard in self._averages:
+                with scoped(share=None):  # The ranks' changes of their shards must not be pooled.
+                    weight.shard.assign(self._averages[weight.shard])
+                shards.rejoin([weight])
 
 
 class State(Watched):
@@ -53,6 +57,8 @@ class State(Watched):
         self.batches = batches
         """How many have been applied. With accumulation, that is more than there were updates."""
         self.weights: tuple[Variable, ...] = ()
+        self.is_sharded = False
+        """Whether each rank updates only its shards of the weights, and has only those of the slots."""
         self._places: dict[Variable, int] = {}
         self.decay = WeightDecay(slots.unlisted("weight_decay"))
         self.accumulator: Accumulator | None = None
@@ -62,20 +68,24 @@ class State(Watched):
     def train(self, weights: Sequence[Variable], with_masters: bool) -> None:
         """From now on, these are the weights. Those in 16 bits get a float32 master, if that is wanted."""
         self.weights, self._places = tuple(weights), {}
+        self.is_sharded = meetings.mode is not None
         for place, weight in enumerate(weights):
             if with_masters and weight.spec.dtype in dtypes.HALVES and weight.master is None:
                 with eagerly():
                     master = self._slots.unlisted(weight.name, weight.numpy(), "float32", weight.shape)
                 master.narrow, weight.master = weight, master
-            self._places[weight] = self._places[master_of(weight)] = place
+            if self.is_sharded:
+                shards.split_weight(weight)
+            for variable in (weight, shards.own_part(weight)):
+                self._places[variable] = self._places[master_of(variable)] = place
 
     def accumulate_in(self, sums: Sequence[Variable]) -> None:
         """The count of what they hold lasts from one `build` to the next, as they do."""
         count = self.accumulator.count if self.accumulator else self._slots.unlisted("accumulated_count", -1, "float32")
-        self.accumulator = Accumulator(dict(zip(self.weights, sums, strict=True)), count)
+        self.accumulator = Accumulator(dict(zip(map(shards.own_part, self.weights), sums, strict=True)), count)
 
     def place_of(self, weight: Variable) -> int:
-        """Of a weight, or of its master."""
+        """Of a weight, of its master, or of either's shard."""
         return self._places[weight]
 
     def covers(self, weights: Sequence[Variable]) -> bool:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from mila import ops
 from mila.compiler.habits import Habits, are_all_ours, is_plainly_eager
-from mila.graph import Tensor, Variable, faults
+from mila.graph import Tensor, Variable, faults, shards
 from mila.graph.scope import eagerly, scope, scoped
 from mila.graph.sharing import Share
 from mila.optimizers import ranks
@@ -30,6 +30,7 @@ def cover(optimizer: "Optimizer", weights: Sequence[Variable]) -> None:
     except BaseException:
         optimizer.built = False  # `Optimizer.build` has said otherwise before a subclass made its slots.
         raise
+    shards.catch_up(wanted)
 
 
 def replayed(optimizer: "Optimizer", habits: Habits, gradients: Gradients) -> bool:
@@ -41,7 +42,7 @@ def replayed(optimizer: "Optimizer", habits: Habits, gradients: Gradients) -> bo
         is_ours = are_all_ours([optimizer, *filter(None, parts)]) and all(map(is_own, filter(None, parts)))
         return (lambda *tensors: optimizer._step(Gradients(weights, list(tensors)), None)) if is_ours else None
 
-    if not is_plainly_eager() or optimizer.mila_state.accumulator:
+    if not is_plainly_eager() or optimizer.mila_state.accumulator or optimizer.mila_state.is_sharded:
         return False
     if habit := habits.find(tuple(map(id, weights)), gradients.tensors, stand_in):
         habit.run(gradients.tensors)
@@ -53,7 +54,10 @@ def step(
 ) -> tuple[Tensor | None, Tensor | None]:
     """Returns whether an update was due, where batches accumulate, and with `skip_overflow` whether it overflowed."""
     state, steps = optimizer.mila_state, optimizer.gradient_accumulation_steps or 1
-    gradients = ranks.weighted(gradients, share)
+    weights, gradients = gradients.weights, ranks.weighted(gradients, share)
+    ranks.require_shardable(optimizer, weights)
+    if state.is_sharded:
+        gradients, share = ranks.scattered(gradients, share), None
     rate, due, overflowed = _checked_rate(optimizer), None, None
     if state.accumulator and steps > 1:
         if not skip_overflow:
@@ -72,6 +76,8 @@ def step(
             if weight.constraint is not None:
                 with scoped(trains=True):
                     master_of(weight).assign(weight.constraint(master_of(weight).value))
+    if state.is_sharded:
+        shards.rejoin(weights)
     state.batches.assign_add(1 if overflowed is None else ops.where(overflowed, 1 - steps, 1))
     return due, overflowed
 

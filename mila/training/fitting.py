@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import tree
-from mila.backend.core.faults import NotFiniteError
+from mila.backend.core.faults import FaultError, NotFiniteError
 from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import Callback, Follower, Logs, Reporter
 from mila.callbacks.callback_list import CallbackList
@@ -20,6 +20,7 @@ from mila.callbacks.stopping import TerminateOnNaN
 from mila.data.arrays import ArraySource
 from mila.data.loader import Loader
 from mila.data.reach import reachable
+from mila.graph import meetings
 from mila.layers import Layer
 from mila.registry import is_own
 from mila.saving.optimizers import drop_idle_slots
@@ -110,7 +111,7 @@ class Fit:
             callbacks.on_epoch_begin(epoch)
             self._resume_metrics()
             try:
-                trained = self._training.run(epoch)
+                trained = self._train(epoch)
             except NotFiniteError as error:
                 logs = self._terminate(error, logs)
                 break
@@ -130,10 +131,19 @@ class Fit:
                     f"{name} {loader.shortage} The model keeps what it has learned, and `model.history` the logs."
                 )
 
+    def _train(self, epoch: int) -> Logs | None:
+        try:
+            return self._training.run(epoch)
+        except FaultError as error:
+            if self._model.run_eagerly:  # The other ranks may be in the middle of their step.
+                raise
+            raise replicas.common_cause(error) from None
+
     def _terminate(self, error: NotFiniteError, earlier: Logs) -> Logs:
         """With `TerminateOnNaN`, the epoch is reported as NaN. Other callbacks do not hear of it, and save nothing."""
         guard = next((callback for callback in self.callbacks if isinstance(callback, TerminateOnNaN)), None)
-        if guard is None:
+        # In an eager step only this rank may have met it, and the others wait for its shards.
+        if guard is None or (self._model.run_eagerly and meetings.mode is not None):
             raise error
         guard.terminate(str(error))
         self._is_terminated = True

@@ -3,8 +3,11 @@
 import zlib
 
 from mila.backend.core import DeviceContext, ranks
+from mila.backend.core.faults import FaultError
 from mila.backend.policy import device
 from mila.callbacks.identity import owners
+from mila.compiler.passes.sharded import ON_ANOTHER_RANK
+from mila.graph import meetings, shards
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.optimizers.ranks import local_variables, pool_accumulators
@@ -13,7 +16,7 @@ from mila.random import seeds
 
 
 def align(model: Layer, context: DeviceContext) -> None:
-    """Gives every rank the weights, optimizer state and random state of rank 0."""
+    """Gives every rank the weights, optimizer state and random state of rank 0. What is sharded has them already."""
     world = ranks.world
     if world.size == 1:
         return
@@ -25,7 +28,7 @@ def align(model: Layer, context: DeviceContext) -> None:
     what = f"starting on {context.device} with {len(variables)} variables (layout {layout:08x})"
     seeds.set_state(world.gather(what, seeds.get_state())[0])
     for variable in variables:
-        if variable not in own:
+        if variable not in own and variable.shard is None:
             world.broadcast(value := variable.numpy())
             if world.rank and value.tobytes() != variable.numpy().tobytes():
                 variable.assign(value)
@@ -48,3 +51,17 @@ def must_stop(model: Layer, flag: str) -> bool:
     if stops:
         setattr(model, flag, True)
     return stops
+
+
+def meet_for(model: Layer, method: str) -> None:
+    """A method that computes with the weights needs all ranks, if none holds them whole."""
+    if meetings.mode == "weights" and any(map(shards.is_spread, model.weights)):
+        meetings.meet(f"calling `{method}`")
+
+
+def common_cause(error: FaultError) -> FaultError:
+    """A fault in a sharded program stops all ranks. They all get the error of the first that met it."""
+    if meetings.mode is None:
+        return error
+    errors = ranks.world.gather("stopping at a fault", error)
+    return next((each for each in errors if ON_ANOTHER_RANK not in str(each)), error)

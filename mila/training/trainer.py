@@ -19,7 +19,7 @@ from mila.data.loader import Loader, open_source
 from mila.data.packing import Arrays, Data, Predictions, Tensors, unpack_x_y_sample_weight
 from mila.data.schema import Schema
 from mila.data.table import ClassWeight, Table, batch_of, is_ready
-from mila.graph import GradientTape, Tensor, Variable
+from mila.graph import GradientTape, Tensor, Variable, meetings
 from mila.layers import KerasTensor, Layer
 from mila.layers.building import Builder
 from mila.layers.tracking import Tracker
@@ -223,6 +223,7 @@ class Trainer(Layer):
     ) -> Predictions:
         """The outputs for all of `x` as NumPy arrays, computed batch by batch. Several threads may call it at once."""
         batch_size, steps = checked_count("predict", "batch_size", batch_size), checked_count("predict", "steps", steps)
+        replicas.meet_for(self, "predict")
         is_plain = callbacks is None and steps is None and verbose in (0, "auto")
         if is_plain and isinstance(x, np.ndarray) and x.ndim and len(x) <= (batch_size or DEFAULT_BATCH_SIZE):
             return Trainer.predict_on_batch(self, x)  # An override of that may call this.
@@ -256,6 +257,7 @@ class Trainer(Layer):
 
     def predict_on_batch(self, x: Arrays) -> Predictions:
         """`predict` for one batch."""
+        replicas.meet_for(self, "predict_on_batch")
         return self._steps.predict(x if is_ready(x) else batch_of(x, schema=self._intake().schema()))
 
     # Steps
@@ -367,6 +369,8 @@ class Trainer(Layer):
     def _train_program(self, x: Data, y: Arrays = None, batch_size: int | None = None) -> tuple[Compiled, list[Any]]:
         """The compiled training step for the first batch of this data, and that batch as the program's inputs."""
         self._objective_for("explain")
+        if meetings.mode is not None:
+            meetings.meet("calling `explain`")
         source = open_source(x, y, batch_size=batch_size, schema=self._intake().schema())
         with closing(source):
             return self._steps.train.prepare(source.sample())
