@@ -14,7 +14,9 @@ from mila.backend.core import ranks
 from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.identity import Identity, Settings, model_settings, optimizer_settings
 from mila.callbacks.memory import Memory
+from mila.graph import meetings
 from mila.saving import checkpoints
+from mila.saving.shard_files import Written
 
 if TYPE_CHECKING:
     from mila.training.fitting import Fit
@@ -61,10 +63,12 @@ class BackupAndRestore(Periodic):
         self._identity: Identity | None = None
         self._memory = Memory(())
         self._restore_again: Path | None = None
+        self._is_latest_damaged = False
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         run, past = self._run(), _pasts.setdefault(self.model, _Past())
         self._batches_seen, self._restore_again, self._memory = 0, None, Memory(run.callbacks)
+        self._is_latest_damaged = False
         identity = Identity.of(self.model, run.loader, run.epochs, list(past.finished))
         self._latest.parent.mkdir(parents=True, exist_ok=True)
         backups = [path for path in (self._latest, self._previous) if path.exists()]
@@ -92,29 +96,38 @@ class BackupAndRestore(Periodic):
                 self._identity = None
                 self._delete()
 
+    @property
+    def _paths(self) -> tuple[Path, ...]:
+        return self._previous, self._latest, self._epoch_start
+
     @ranks.on_first
     def _delete(self) -> None:
-        for path in (self._previous, self._latest, self._epoch_start):
+        for path in self._paths:
             path.unlink(missing_ok=True)
+        checkpoints.sweep(self._latest.parent, ())
         with suppress(OSError):
             self._latest.parent.rmdir()
 
     def _on_period(self, batch: int, logs: LogReader) -> None:
         self._back_up()
 
-    @ranks.on_first
     def _back_up(self) -> None:
-        progress = self._progress()
-        if self.double_checkpoint and self._latest.exists():
-            self._latest.replace(self._previous)
-        checkpoints.write(self.model, self._latest, progress)
+        self._commit(self._latest, checkpoints.prepare(self.model, self._latest.parent))
+        self._is_latest_damaged = False
 
-    @ranks.on_first
     def _mark_epoch(self) -> None:
         """The user's batches may come in another order next time. An epoch must then be redone from its start."""
         run = self._run()
         if self._period is not None and run.loader.source.dataset is not None and len(run.epochs) > 1:
-            checkpoints.write(self.model, self._epoch_start, self._progress())
+            self._commit(self._epoch_start, checkpoints.prepare(self.model, self._latest.parent))
+
+    @meetings.on_first("backing up")
+    def _commit(self, path: Path, shards: Written | None) -> None:
+        progress = self._progress()
+        if path == self._latest and self.double_checkpoint and path.exists() and not self._is_latest_damaged:
+            path.replace(self._previous)
+        checkpoints.write(self.model, path, progress, shards)
+        checkpoints.sweep(path.parent, self._paths)
 
     def _progress(self) -> dict[str, Any]:
         assert self._identity is not None
@@ -132,6 +145,7 @@ class BackupAndRestore(Periodic):
             if not fallbacks:
                 error.add_note(f"To train from the start instead, delete {path}.")
                 raise
+            self._is_latest_damaged = True
             warnings.warn(f"Resuming from the backup before the last. {error}", stacklevel=2)
             return self._resume(fallbacks, identity, past)
         if difference:

@@ -8,6 +8,7 @@ from mila.backend.core import ranks
 from mila.callbacks.best_files import EarlierFile
 from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.monitor import Monitor
+from mila.graph import meetings
 from mila.saving import scores, writing
 from mila.saving.scores import Score
 
@@ -98,13 +99,14 @@ class ModelCheckpoint(Monitor, Periodic):
         """Rank 0 alone looks at files. The others wait for it, whether or not it saves."""
         path = Path(self._fill_in(fields))
         if ranks.world.rank:
-            return self._save(path, score)
+            return None if _all_skip(False) else self._save(path, score)
         if path not in self._earlier:
             self._earlier[path] = EarlierFile(path, bool(self._resumes), scores.ancestry.get(self.model))
         earlier = self._earlier[path]
-        if earlier.score is not None and earlier.stays(score):
+        is_known_to_all = _all_skip(stays := earlier.stays(score))
+        if earlier.score is not None and stays:
             self._report(fields, f"{self.monitor} did not improve on {earlier.score.value}, which {path} has")
-            return ranks.world.await_first()
+            return None if is_known_to_all else ranks.world.await_first()
         if aside := earlier.make_way(score):
             ranks.say(f"{path} is from an earlier run. Unless this one does as well, that file is kept as {aside}.")
         self._report(fields, f"{self.monitor} improved to {score.value:.5f}, saving to {path}")
@@ -127,3 +129,8 @@ class ModelCheckpoint(Monitor, Periodic):
     def _report(self, fields: Logs, message: str) -> None:
         if self.verbose:
             ranks.say(f"Epoch {fields['epoch']}: {message}")
+
+
+def _all_skip(skips: bool) -> bool:
+    """Sharded ranks save together, so they must hear if rank 0 does not."""
+    return meetings.mode is not None and ranks.world.any("deciding on a checkpoint", skips)

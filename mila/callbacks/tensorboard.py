@@ -9,6 +9,7 @@ import numpy as np
 from mila import checks
 from mila.callbacks.callback import LogReader, Logs, Periodic, Reporter
 from mila.extras import require
+from mila.graph import shards
 
 
 class TensorBoard(Periodic, Reporter):
@@ -47,6 +48,8 @@ class TensorBoard(Periodic, Reporter):
         self._writers: dict[str, Any] = {}
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        if self.histogram_freq and any(map(shards.is_spread, self.model.weights)):
+            raise ValueError("TensorBoard runs on rank 0, which lacks the sharded weights. Leave out `histogram_freq`.")
         if self.write_graph and self.model.built:
             lines: list[str] = []
             self.model.summary(print_fn=lambda text, **_: lines.extend(text.splitlines()))

@@ -88,7 +88,7 @@ def take_arguments(config: Config, model: Layer) -> list[tuple[Route, Config]]:
 def write(writer: Writer, owners: Owners) -> None:
     for path, adapter in _adapters(owners):
         for name, variable in _parts(adapter).items():
-            writer.put(own_group.section(writer, f"lora/{path}/weights"), name, variable.numpy())
+            writer.put_variable(own_group.section(writer, f"lora/{path}/weights"), name, variable)
 
 
 def read(reader: Reader, layout: Layout, owners: Owners, restoration: Restoration) -> None:
@@ -96,7 +96,8 @@ def read(reader: Reader, layout: Layout, owners: Owners, restoration: Restoratio
     ranks = _ranks(layout)
     for path, adapter in _adapters(owners):
         if adapter.layer.lora_rank == ranks.get(path) and restoration.has(adapter.layer, adapter.base):
-            stored, parts = reader.arrays(own_group.section(reader, f"lora/{path}/weights")), _parts(adapter)
+            group = own_group.section(reader, f"lora/{path}/weights")
+            stored, parts = reader.arrays(group, lazily=adapter.base.shard is not None), _parts(adapter)
             _, alpha = checked(adapter.layer, *layout[path]["adapter"])
             restoration.set(list(parts.values()), [stored[name] for name in parts])
             restoration.set_attributes(adapter.layer, {"lora_alpha": alpha})

@@ -5,9 +5,14 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from mila.graph import Variable
 from mila.layers import Layer, TextVectorization
+from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapting import base_weights
 from mila.layers.tracking import layers_from
+from mila.optimizers import Optimizer
 from mila.saving import paths, quantized
 from mila.saving.hdf5 import Array, Group, Reader, Writer
 from mila.saving.paths import Owner, Owners
@@ -16,13 +21,27 @@ from mila.saving.restoration import Restoration, overrides_loading
 
 def write(writer: Writer, root: Group, owners: Owners) -> None:
     for path, owner in owners.items():
-        store: dict[str, Any] = {}
-        owner.save_own_variables(store)
+        store = _store_of(owner, merges=not writer.offsets)
         for place in _places(path, owner) if store else [path]:
             group = root.require_group(paths.join(place, "vars"))
             group.attrs["name"] = owner.name
             for name, value in store.items():
-                writer.put(group, name, value)
+                (writer.put_variable if isinstance(value, Variable) else writer.put)(group, name, value)
+
+
+def _store_of(owner: Owner, merges: bool) -> dict[str, Any]:
+    """Where its own method would only read its variables, it is those, so that they can be read one at a time."""
+    method, store = getattr(owner.save_own_variables, "__func__", None), dict[str, Any]()
+    is_merged = merges and isinstance(owner, Adaptable) and owner.lora_enabled
+    if is_merged or method not in (
+        Layer.save_own_variables,
+        Adaptable.save_own_variables,
+        Optimizer.save_own_variables,
+    ):
+        owner.save_own_variables(store)
+        return store
+    variables = base_weights(owner) if isinstance(owner, Layer) else owner.variables
+    return {str(index): variable for index, variable in enumerate(variables)}
 
 
 def _places(path: str, owner: Owner) -> list[str]:
@@ -47,8 +66,9 @@ def numbered(store: Mapping[str, Array]) -> list[Array]:
 class Stores:
     """The `vars` groups below `root`, by the path of their owner."""
 
-    def __init__(self, reader: Reader, root: Group) -> None:
-        self._reader, self._root = reader, root
+    def __init__(self, reader: Reader, root: Group, lazily: bool) -> None:
+        """`lazily` leaves arrays `Unread`, for ranks that have no room for them all."""
+        self._reader, self._root, self._lazily = reader, root, lazily
         names: list[str] = []
         if root is not None:
             root.visit(names.append)
@@ -61,7 +81,7 @@ class Stores:
 
     def take(self, path: str) -> dict[str, Array]:
         name = self._unread.pop(path if path in self._unread else self._loose.get(loosely(path), path), None)
-        return {} if name is None else self._reader.arrays(self._root[name])
+        return {} if name is None else self._reader.arrays(self._root[name], self._lazily)
 
     def unread(self) -> list[str]:
         return [path for path, name in self._unread.items() if len(self._root[name])]
@@ -82,8 +102,12 @@ def read_layers(stores: Stores, model: Layer, owners: Owners, restoration: Resto
     for layer in dict.fromkeys([*layers_from(model), *located]):
         store, *_ = map(stores.take, _places(located[layer], layer)) if layer in located else [{}]
         if follows_codes:
-            quantized.follow(layer, numbered(store))
+            quantized.follow(layer, numbered(_whole(store)))
         if overrides_loading(layer):
-            restoration.call(layer, partial(layer.load_own_variables, store))
+            restoration.call(layer, partial(layer.load_own_variables, _whole(store)))
         else:
             restoration.set_weights(layer, base_weights(layer), numbered(store))
+
+
+def _whole(store: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: np.asarray(array) for name, array in store.items()}

@@ -1,20 +1,23 @@
 """All the state of a run, for `BackupAndRestore`: a weights file that also says how far training has come."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from mila import atomic, dtypes
-from mila.graph import Tensor
+from mila.graph import Tensor, meetings
 from mila.layers import Layer
 from mila.layers.weights import Weights
+from mila.optimizers import Optimizer
 from mila.random import seeds
-from mila.saving import hdf5, loader, own_group, paths, source, writing
+from mila.saving import hdf5, loader, optimizers, own_group, paths, shard_files, source, writing
 from mila.saving.hdf5 import Reader, Writer
 from mila.saving.own_group import Manifest
+from mila.saving.shard_files import Listing, Written
 from mila.saving.writing import PathLike
 
 _ARRAY = "__array__"
@@ -31,14 +34,39 @@ _MAKERS: dict[str, Callable[..., Any]] = {
 _DEEPEST = 32
 
 
-def write(model: Layer, path: PathLike, progress: dict[str, Any]) -> None:
+def prepare(model: Layer, folder: Path) -> Written | None:
+    """What all ranks do before rank 0 calls `write`. If variables are sharded, each writes its own shards."""
+    optimizers.drop_idle_slots(model)
+    if meetings.mode is None:
+        return None
+    variables = list(model.weights)
+    for owner in paths.walk(model).values():
+        if isinstance(owner, Optimizer):
+            variables += [*owner.variables, *owner.mila_state.extras().values()]
+    return shard_files.write(dict.fromkeys(v.shard for v in variables if v.shard is not None), folder)
+
+
+def write(model: Layer, path: PathLike, progress: dict[str, Any], shards: Written | None = None) -> None:
     """`progress` must be storable."""
     with atomic.replacing(Path(path)) as stream, hdf5.writing(stream) as writer:
+        listing, writer.offsets = shards or (None, {})
         for place, owner in paths.walk(model).items():
             states = Weights.of(owner).carried if isinstance(owner, Layer) else []
             for index, state in enumerate(states):
                 writer.put(own_group.section(writer, f"states/{place}"), str(index), state.numpy())
-        writing.write_weights(writer, model, Manifest(progress=_pack(writer, progress)))
+        writing.write_weights(writer, model, Manifest(progress=_pack(writer, progress), shards=listing))
+
+
+def sweep(folder: Path, backups: Iterable[Path]) -> None:
+    """Deletes the shards that belong to none of these backups, unless one of them cannot be read."""
+    if any(folder.glob("shards-*")):
+        with suppress(ValueError, OSError):
+            shard_files.delete_others(folder, filter(None, (_shards_of(path) for path in backups if path.exists())))
+
+
+def _shards_of(path: Path) -> Listing | None:
+    with source.opened(path) as file:
+        return None if file.manifest is None else file.manifest.shards
 
 
 def read(model: Layer, path: PathLike) -> dict[str, Any]:

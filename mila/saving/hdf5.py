@@ -4,8 +4,10 @@ import io
 import math
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -13,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mila import dtypes
+from mila.graph import Variable
 from mila.saving import limits
 
 Array: TypeAlias = NDArray[Any]
@@ -40,6 +43,22 @@ def text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
+@dataclass
+class Unread:
+    """An array that stays on the disk until it is wanted. `read` gives a range of its flattened elements."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[range], Array]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.read(range(math.prod(self.shape))).reshape(self.shape), dtype)
+
+
 class Writer:
     """An HDF5 file that is being written."""
 
@@ -47,6 +66,15 @@ class Writer:
         self.root = root
         self.checksums: dict[str, int] = {}
         """CRC-32 of scalars, by path. HDF5 can give its own checksum only to arrays with an axis."""
+        self.offsets: Mapping[Any, int] = {}
+        """Where the shards lie that the ranks have written to files of their own."""
+
+    def put_variable(self, group: Group, name: str, variable: Variable) -> None:
+        if variable.shard in self.offsets:
+            self.put(group, name, self.offsets[variable.shard])
+            group[name].attrs.update(shape=np.array(variable.shape, "int64"), dtype=np.bytes_(variable.spec.dtype))
+        else:
+            self.put(group, name, variable.numpy())
 
     def put(self, group: Group, name: str, value: ArrayLike) -> None:
         array = np.asarray(value)
@@ -87,6 +115,8 @@ class Reader:
         self._size, self._bytes_read = size, 0
         self.code_bytes = 0
         """Those of its int8 arrays."""
+        self.find_sharded: Callable[[int, tuple[int, ...], str], Any] | None = None
+        """In a sharded backup, gives an `Unread` for a variable's offset, shape and dtype."""
         links: dict[bytes, int] = {}
         # In any other order, HDF5 sorts each group's links first, and crashes if they turn out to be damaged.
         root.id.links.visit(lambda name, info: links.update({name: info.type}), info=True, order=_h5py().h5.ITER_NATIVE)
@@ -118,10 +148,22 @@ class Reader:
             raise ValueError(f"The array '{dataset.name}' is damaged: {error}") from None
         if dataset.name in self.checksums and zlib.crc32(array.tobytes()) != self.checksums[dataset.name]:
             raise ValueError(f"The value '{dataset.name}' is damaged: it does not match its checksum.")
+        if self.find_sharded is not None and "shape" in dataset.attrs:
+            array = self.find_sharded(int(array), tuple(map(int, dataset.attrs["shape"])), text(dataset.attrs["dtype"]))
         return array.view(_BFLOAT16) if array.dtype == np.dtype("V2") else array
 
-    def arrays(self, group: Group) -> dict[str, Array]:
-        return {name: self.array(entry) for name, entry in group.items() if isinstance(entry, _h5py().Dataset)}
+    def arrays(self, group: Group, lazily: bool = False) -> dict[str, Array]:
+        read = self._unread if lazily else self.array
+        return {name: read(entry) for name, entry in group.items() if isinstance(entry, _h5py().Dataset)}
+
+    def _unread(self, dataset: Any) -> Any:
+        if not dataset.shape:
+            return self.array(dataset)
+        return Unread(dataset.shape, dataset.dtype, partial(self._part_of, dataset.name))
+
+    def _part_of(self, name: str, part: range) -> Array:
+        """It is opened anew, since HDF5 keeps chunks in memory for as long as a dataset is open."""
+        return self.array(self.root[name]).ravel()[part.start : part.stop]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from mila.graph import Variable
+from mila.graph import Variable, meetings
 from mila.layers import Layer, tracking
 from mila.layers.building import Builder
 from mila.layers.tracking import Tracker
@@ -23,6 +23,7 @@ from mila.saving.legacy.compiling import optimizer_state
 from mila.saving.own_group import Manifest
 from mila.saving.paths import Owners
 from mila.saving.restoration import Restoration, overrides_loading
+from mila.saving.shard_files import ShardFiles
 from mila.saving.source import Source
 
 random_states: weakref.WeakKeyDictionary[Layer, Config] = weakref.WeakKeyDictionary()
@@ -45,7 +46,9 @@ class Loader:
         self.restoration = Restoration(str(source.path), skip_mismatch)
         self.is_by_layer = source.layer_groups is not None
         root = own_group.section(self.reader, "objects") if self.is_by_layer else self.reader.root
-        self.stores = by_attribute.Stores(self.reader, root)
+        self.stores = by_attribute.Stores(
+            self.reader, root, lazily=meetings.mode is not None and source.version >= (3,)
+        )
         self.stored_names: dict[Variable, str] = {}
         self.has_same_adapters = True
         self._loose_seeds = {by_attribute.loosely(path): counts for path, counts in self.manifest.seeds.items()}
@@ -53,6 +56,10 @@ class Loader:
     def load(self, by_name: bool = False) -> None:
         if self.manifest.base_shapes:
             raise ValueError("It holds only adapters. Build their base model, and call its `load_lora_weights`.")
+        if self.manifest.shards:
+            files = ShardFiles(self.manifest.shards, self.source.path)
+            files.verify()
+            self.reader.find_sharded = files.find
         weights = self.model.weights
         with tracking.as_assigned() if self.source.origin.is_older else nullcontext():
             self._load(by_name)
@@ -69,6 +76,8 @@ class Loader:
         adapters.read(self.reader, self.manifest.lora, owners, self.restoration)
         adapters.neutralize_others(self.model, self.restoration)
         self.has_same_adapters = self.source.manifest is None or adapters.are_alike(self.manifest.lora, owners)
+        if self.manifest.shards and self.manifest.lora and not self.has_same_adapters:
+            raise ValueError("A sharded backup has no merged kernels. Give the model its adapters with `enable_lora`.")
         assets.read(self.source.assets, owners, self.restoration)
         if self.restoration.complete:
             for path, owner in owners.items():

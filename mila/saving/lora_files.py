@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mila import atomic, naming
-from mila.backend.core import ranks
-from mila.graph import Tensor, Variable, host_array
+from mila.graph import Tensor, Variable, host_array, meetings
 from mila.interrupts import uninterrupted
 from mila.layers import Layer
 from mila.layers.lora import adapting
@@ -21,7 +20,7 @@ from mila.saving.own_group import Manifest
 from mila.saving.writing import PathLike
 
 
-@ranks.on_first
+@meetings.on_first("calling `save_lora_weights`")
 def write(model: Layer, filepath: PathLike, whole: Collection[Layer], overwrite: bool) -> None:
     path = writing.destination(filepath, (".lora.h5",), overwrite)
     if not (factors := adapting.factors_in(model)):

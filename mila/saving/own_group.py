@@ -10,6 +10,7 @@ import numpy as np
 from mila.saving import configs
 from mila.saving.configs import Config, Route
 from mila.saving.hdf5 import Group, Reader, Writer, text
+from mila.saving.shard_files import Listing
 from mila.version import __version__
 
 FORMAT_VERSION = 2
@@ -33,6 +34,7 @@ class Manifest:
     seeds: dict[str, list[int]] = field(default_factory=dict)
     random_state: Config | None = None
     progress: Any = None
+    shards: Listing | None = None
     score: Config | None = None
     checksums: dict[str, int] = field(default_factory=dict)
 

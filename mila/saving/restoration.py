@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
+
 from mila import naming
-from mila.graph import Variable
+from mila.graph import Variable, meetings, sharding, shards
 from mila.interrupts import uninterrupted
 from mila.layers import Layer
 from mila.layers.lora.adaptable import Adaptable
 from mila.saving import quantized
-from mila.saving.hdf5 import Array
+from mila.saving.hdf5 import Array, Unread
 
 
 def overrides_loading(layer: Layer) -> bool:
@@ -25,6 +27,7 @@ class Restoration:
         self.complete = True
         """Whether the file has values for the whole model, so that the state of its training applies too."""
         self.values: dict[Variable, Array] = {}
+        """That of a sharded variable may be `Unread`. It has been checked, and is read again when its turn comes."""
         self._attributes: list[tuple[object, str, object]] = []
         self._hooks: list[tuple[Layer, Callable[[], object]]] = []
 
@@ -43,7 +46,11 @@ class Restoration:
         for variable, array in zip(variables, arrays, strict=True):
             if array.shape != variable.shape or array.dtype.kind in "OSU":
                 raise ValueError(f"The value of '{variable.path}' should be numbers of shape {variable.shape}.")
-            self.values[variable] = variable.accepted(array)
+            if variable.shard is None:
+                self.values[variable] = variable.accepted(np.asarray(array))
+            else:
+                variable.accepted(_own_run(array, variable.size))
+                self.values[variable] = array
 
     def set_weights(self, layer: Layer, weights: Sequence[Variable], arrays: Sequence[Array]) -> None:
         who = naming.owner(layer)
@@ -72,9 +79,13 @@ class Restoration:
         return weight in self.values or any(layer is hooked for hooked, _ in self._hooks)
 
     def commit(self) -> None:
+        if any(variable.shard is not None for variable in self.values):
+            meetings.meet("loading sharded variables")
         with uninterrupted():
             self._run_hooks()
-            _assign(self.values)
+            for variable, array in self.values.items():
+                shards.own_part(variable).assign(array if variable.shard is None else _own_run(array, variable.size))
+            shards.rejoin(self.values)
             for owner, name, value in self._attributes:
                 setattr(owner, name, value)
 
@@ -87,10 +98,12 @@ class Restoration:
                 except Exception as error:
                     self.mismatch(f"{naming.owner(layer)} cannot load what the file has for it: {error!r}.")
         except BaseException:
-            _assign(before)
+            for weight, array in before.items():
+                weight.assign(array)
             raise
 
 
-def _assign(values: dict[Variable, Array]) -> None:
-    for variable, array in values.items():
-        variable.assign(array)
+def _own_run(array: Array | Unread, size: int) -> Array:
+    if isinstance(array, Unread):
+        return sharding.padded(array.read(sharding.own_range(size)), size)
+    return sharding.run_of_array(array)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mila import atomic, checks, naming
-from mila.backend.core import ranks
+from mila.graph import meetings
 from mila.layers import Layer
 from mila.layers.building import Builder
 from mila.layers.freezing import as_before
@@ -43,7 +43,6 @@ from mila.saving.serialization import serialize_keras_object
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-@ranks.on_first
 def save_model(
     model: Layer, filepath: PathLike, overwrite: bool = True, zipped: bool | None = None, include_optimizer: bool = True
 ) -> None:
@@ -52,11 +51,16 @@ def save_model(
     The file is replaced in one step, so a failed save leaves the previous one.
     """
     checks.one_of("save_model", "zipped", zipped, (None, True))
+    optimizers.drop_idle_slots(model)
+    _write_model(model, filepath, overwrite, include_optimizer)
+
+
+@meetings.on_first("calling `save`")
+def _write_model(model: Layer, filepath: PathLike, overwrite: bool, include_optimizer: bool) -> None:
     path = destination(filepath, (".keras", ".h5", ".hdf5"), overwrite)
     is_archive = path.name.lower().endswith(".keras")
     with nullcontext() if is_archive else as_before(model):  # In `.h5`, the order of weights follows from the config.
         config = configs.describe(model, compiled=include_optimizer)
-    optimizers.drop_idle_slots(model)
     owners = {p: owner for p, owner in paths.walk(model).items() if include_optimizer or isinstance(owner, Layer)}
     manifest, files = Manifest(arguments=configs.take_own_arguments(config)), assets.collect(owners)
     manifest.arguments += quantized.tell_keras(config, model)
@@ -72,10 +76,15 @@ def save_model(
                 _write_own_group(writer, model, owners, manifest, files)
 
 
-@ranks.on_first
 def save_weights(model: Layer, filepath: PathLike, overwrite: bool = True, max_shard_size: None = None) -> None:
     """Saves a model's weights and optimizer state to a `.weights.h5` file, which is replaced in one step."""
     checks.unsupported("save_weights", max_shard_size=max_shard_size)
+    optimizers.drop_idle_slots(model)
+    _write_weights_file(model, filepath, overwrite)
+
+
+@meetings.on_first("calling `save_weights`")
+def _write_weights_file(model: Layer, filepath: PathLike, overwrite: bool) -> None:
     path = destination(filepath, (".weights.h5",), overwrite)
     require_built(model, "save")
     with atomic.replacing(path) as stream, hdf5.writing(stream) as writer:
@@ -98,7 +107,6 @@ def model_to_json(model: Layer, **options: Any) -> str:
 
 
 def write_weights(writer: Writer, model: Layer, manifest: Manifest) -> None:
-    optimizers.drop_idle_slots(model)
     owners = paths.walk(model)
     by_attribute.write(writer, writer.root, owners)
     _write_own_group(writer, model, owners, manifest, assets.collect(owners))
@@ -154,7 +162,7 @@ def _write_own_group(
         if isinstance(owner, Optimizer):
             manifest.optimizers[path] = optimizers.describe(owner, model)
             for name, variable in owner.mila_state.extras().items():
-                writer.put(own_group.section(writer, f"optimizers/{path}"), name, variable.numpy())
+                writer.put_variable(own_group.section(writer, f"optimizers/{path}"), name, variable)
         elif generators := Tracker.of(owner).of_type(SeedGenerator):
             manifest.seeds[path] = [int(generator.state) for generator in generators]
     own_group.write(writer, manifest, files)
