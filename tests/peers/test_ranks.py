@@ -1,6 +1,7 @@
 """Real jobs under `mpiexec`, against one process. With `cuda`, the ranks take the machine's GPUs in turn."""
 
 import functools
+import json
 import os
 import pickle
 import shutil
@@ -153,6 +154,19 @@ def test_a_launcher_of_another_mpi_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
-def test_nccl_runs_inside_the_captured_step(device):
-    """Four gradients and the two sums of the loss: sent in the first of ten steps, and captured for the rest."""
-    assert launch(1, device, "captured.py").stdout.split()[-2:] == ["6", "6"]
+@pytest.mark.parametrize(
+    ("shard", "calls"),
+    [
+        ([], {"allReduce": 6}),
+        (["optimizer"], {"allReduce": 3, "reduceScatter": 4, "allGather": 4}),
+        (["weights"], {"allReduce": 3, "reduceScatter": 4, "allGather": 4}),
+    ],
+    ids=["whole", "optimizer", "weights"],
+)
+def test_nccl_runs_inside_the_captured_step(device, shard, calls):
+    """Four gradients and the two sums of the loss, and for shards the four weights and the fault flag.
+
+    They are sent in the first of ten steps, and captured for the rest.
+    """
+    printed = launch(1, device, "captured.py", *shard).stdout.splitlines()[-1]
+    assert json.loads(printed) == {name: [count, count] for name, count in calls.items()}
