@@ -32,6 +32,9 @@ class _AwaitScatter(Op):
     def signature(self, node: Node) -> None:
         """Its operation is tied to the ranks that it was built among."""
 
+    def can_repeat(self, node: Node) -> bool:
+        return False
+
 
 def _joined(run: Spec, *, shape: Ints, number: int) -> Spec:
     return Spec(shape, run.dtype)

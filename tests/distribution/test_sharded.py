@@ -65,6 +65,21 @@ def test_a_further_layer_costs_a_step_little_more_than_its_share_of_the_gradient
     assert growth < 0.6 * 4 * (large.count_params() - small.count_params())
 
 
+@only_weights
+@pytest.mark.parametrize("remat", [None, "full"])
+def test_8_bit_codes_are_made_again_for_the_backward_pass(mode, remat):
+    def held_at_the_turn(depth):
+        with mila.RematScope(remat):
+            model = mlp(depth)
+        model.quantize("float8")
+        program = program_of(model)
+        turn = next(time for time, node in enumerate(program.graph.nodes) if node.op is sharding.reduce_scatter)
+        blocks = {block for block in program.plan.blocks.values() if block.fixed is None}
+        return sum(block.nbytes for block in blocks if block.first <= turn <= block.last)
+
+    assert held_at_the_turn(12) - held_at_the_turn(6) < 6 * 63 * 63
+
+
 def test_under_mixed_precision_only_16_bits_are_gathered(mode):
     program = program_of(llama(4, "mixed_bfloat16"), IDS)
     assert gathered_bytes(program, "bfloat16") > 0 == gathered_bytes(program, "float32")

@@ -29,6 +29,7 @@ CASES = [
     "quantized",
     "files",
     "halves",
+    "eight_bits",
     "alone",
 ]
 

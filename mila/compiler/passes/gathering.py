@@ -1,8 +1,8 @@
 """Gathers sharded weights shortly before they are read, and again where their last gather lies far back.
 
 Distance is counted in buckets of weights. A gathered weight serves while its own bucket and the next are in use, and a
-third is on its way meanwhile. What light ops make of variables alone, such as a cast or the gradient of a penalty, is
-put off until it is read, and made again from each gather.
+third is on its way meanwhile. What light ops make of variables alone, such as a cast, 8-bit codes or the gradient of a
+penalty, is put off until it is read, and made again from each gather.
 """
 
 from bisect import bisect_left
@@ -14,12 +14,14 @@ from typing import Any, NamedTuple, TypeAlias
 from mila.backend.core import Ints, ranks
 from mila.graph import Graph, Node, Tensor, primitives, sharding, sharing
 from mila.graph.elementwise import Elementwise
+from mila.graph.float8 import encoding
 
 Key: TypeAlias = tuple[int, int]
 """What all ranks call a weight's value: the number of its shard, and how many changes in this graph lie before it."""
 _KEPT = 2
 _DEEPEST = 16
 """The longest chain of ops that is made again."""
+_LIGHT = primitives.split, primitives.reduce, encoding.transpose
 _OTHER_COLLECTIVES = sharing.all_reduce, sharding.reduce_scatter
 
 
@@ -86,7 +88,7 @@ class _Weights:
 
     def _is_derived(self, node: Node) -> bool:
         """Beside such tensors, it may read only what costs nothing to keep."""
-        is_light = isinstance(node.op, Elementwise) or node.op.is_view or node.op.moves or node.op is primitives.split
+        is_light = isinstance(node.op, Elementwise) or node.op.is_view or node.op.moves or node.op in _LIGHT
         return is_light and node.outputs[0].size > 1 and all(x in self or _is_free(x) for x in node.reads)
 
     def behind(self, tensors: Iterable[Tensor]) -> list[Key]:
@@ -212,7 +214,7 @@ class _Gathers:
         if origin not in self._made:
             if recipe := self._weights.recipes.get(x):
                 again = recipe.op.emit(recipe.on(map(self._made_of, recipe.inputs)))
-                again.owner = recipe.owner
+                again.owner, again.stage = recipe.owner, recipe.stage
                 self._made |= {(old, *origin[1:]): new for old, new in zip(recipe.results, again.results, strict=True)}
             else:
                 self._made[origin] = whole_of(origin[1], x.shape)

@@ -179,7 +179,8 @@ def loops():
 @case
 def language_model():
     """It has tied weights. Of 7 rows, some ranks get enough to pack the gated products, and others do not."""
-    model = mila.applications.Llama(11, 6, 8, 2, 2, mlp_width=7, tie_embeddings=True)
+    with mila.RematScope():
+        model = mila.applications.Llama(11, 6, 8, 2, 2, mlp_width=7, tie_embeddings=True)
     model.compile(optimizers.AdamW(0.01, epsilon=1e-3), LOGITS)
     return fit(model, IDS[:7], IDS[:7, ::-1]) | {"generated": model.generate(IDS[:1, :1], 3)}
 
@@ -239,6 +240,22 @@ def halves():
     model.save(path("halves.keras"))
     masters = [weight.master.numpy() for weight in mila.models.load_model(path("halves.keras")).weights[6:8]]
     return result | {"masters": masters, "predict": model.predict(X, verbose=0)}
+
+
+@case
+def eight_bits():
+    """Scales follow from a rank's rows, so here too all get the same."""
+    model = mlp()
+    model.quantize("float8")
+    fit(
+        model,
+        X[:1].repeat(12, 0),
+        Y[:1].repeat(12, 0),
+        batch_size=mila.distribution.size(),
+        epochs=1,
+        steps_per_epoch=3,
+    )
+    return state(model)
 
 
 @case
