@@ -52,7 +52,7 @@ class LossScaleOptimizer(Optimizer):
         self.dynamic_growth_steps = checks.integer(self, "dynamic_growth_steps", dynamic_growth_steps)
         self.step_counter = self._mila_slots.unlisted("step_counter", dtype="int32")
         self.dynamic_scale = self._mila_slots.unlisted("dynamic_scale", self.initial_scale, "float32")
-        inner_optimizer.loss_scale_factor = None
+        inner_optimizer.loss_scale_factor, self.mila_state.is_loss_scaled = None, True
 
     @property
     def variables(self) -> list[Variable]:

@@ -23,9 +23,11 @@ class WeightDecay(Watched):
     def set_rate(self, value: Readable | float | None) -> None:
         self.rate = None if value is None else self._variable.assign(value)
 
+    def spares(self, weight: Variable) -> bool:
+        return weight in self.spared or any(re.search(pattern, weight.name) for pattern in self.spared_names)
+
     def applies_to(self, weight: Variable) -> bool:
-        is_spared = weight in self.spared or any(re.search(pattern, weight.name) for pattern in self.spared_names)
-        return self.rate is not None and not is_spared
+        return self.rate is not None and not self.spares(weight)
 
 
 class MovingAverage:
@@ -64,6 +66,8 @@ class State(Watched):
         self.accumulator: Accumulator | None = None
         self.average: MovingAverage | None = None
         self.rounding_seed: Variable | None = None
+        self.is_loss_scaled = False
+        """Whether a `LossScaleOptimizer` wraps the optimizer."""
 
     def train(self, weights: Sequence[Variable], with_masters: bool) -> None:
         """From now on, these are the weights. Those in 16 bits get a float32 master, if that is wanted."""

@@ -17,7 +17,7 @@ _FUNCTIONS = {
     "logcosh": "log_cosh",
 }
 _DROPPED = ("jit_compile", "is_legacy_optimizer", "schedule_decay")
-_PAIRED_SLOTS = ("Adam", "AdamW", "Adamax", "Nadam", "Adadelta")
+_PAIRED_SLOTS = ("Adam", "AdamW", "Adamax", "Nadam", "Adadelta", "Ftrl")
 """Keras 3 keeps the first two slots of these side by side, weight by weight."""
 
 
