@@ -2,26 +2,36 @@
 
 from typing import TypeAlias
 
+from mila import naming
 from mila.optimizers import schedules
 from mila.optimizers.adam import Adam, AdamW
 from mila.optimizers.adaptive import Adadelta, Adagrad, Adamax, Nadam, RMSprop
+from mila.optimizers.ftrl import Ftrl
+from mila.optimizers.layerwise import Adafactor, Lamb
 from mila.optimizers.loss_scaling import LossScaleOptimizer
 from mila.optimizers.momentum import SGD, Lion
+from mila.optimizers.muon import Muon
 from mila.optimizers.optimizer import Optimizer
+from mila.optimizers.schedule_free import ScheduleFreeAdamW
 from mila.registry.family import Family, Identifier, offered_by
 
 __all__ = [
     "SGD",
     "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
     "Adamax",
+    "Ftrl",
+    "Lamb",
     "Lion",
     "LossScaleOptimizer",
+    "Muon",
     "Nadam",
     "Optimizer",
     "RMSprop",
+    "ScheduleFreeAdamW",
     "deserialize",
     "get",
     "schedules",
@@ -31,7 +41,7 @@ __all__ = [
 OptimizerLike: TypeAlias = Identifier[Optimizer]
 
 _CLASSES = offered_by(globals())
-_CLASSES |= {name.lower(): member for name, member in _CLASSES.items()}
+_CLASSES |= {spelt(name): member for name, member in _CLASSES.items() for spelt in (str.lower, naming.snake_case)}
 _FAMILY = Family[Optimizer | None](
     "optimizers",
     _CLASSES,

@@ -10,7 +10,7 @@ from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import LearningRate, Optimizer
 
 
-def _blend(mean: Variable, value: Tensor, keep: float) -> Variable:
+def blend(mean: Variable, value: Tensor, keep: Tensor | float) -> Variable:
     """Moves a running mean toward a value."""
     return mean.assign(keep * mean + (1 - keep) * value)
 
@@ -45,9 +45,9 @@ class RMSprop(Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
-        spread = _blend(self._velocities[index], ops.square(gradient), self.rho).value
+        spread = blend(self._velocities[index], ops.square(gradient), self.rho).value
         if self.centered:
-            mean = _blend(self._average_gradients[index], gradient, self.rho)
+            mean = blend(self._average_gradients[index], gradient, self.rho)
             spread = ops.maximum(spread - ops.square(mean), 0)  # Rounding takes a steady gradient's below zero.
         step: Tensor | Variable = learning_rate * gradient / ops.sqrt(spread + self.epsilon)
         if self.momentum:
@@ -107,9 +107,9 @@ class Adadelta(Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
-        squares = _blend(self._gradient_squares[index], ops.square(gradient), self.rho)
+        squares = blend(self._gradient_squares[index], ops.square(gradient), self.rho)
         step = ops.sqrt(self._step_squares[index] + self.epsilon) * gradient / ops.sqrt(squares + self.epsilon)
-        _blend(self._step_squares[index], ops.square(step), self.rho)
+        blend(self._step_squares[index], ops.square(step), self.rho)
         variable.assign_sub(learning_rate * step)
 
 
@@ -124,7 +124,7 @@ class Adamax(TwoMoments):
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)
-        m = _blend(self._momentums[index], gradient, self.beta_1)
+        m = blend(self._momentums[index], gradient, self.beta_1)
         norm = self._norms[index].assign(ops.maximum(self.beta_2 * self._norms[index], ops.abs(gradient)))
         variable.assign_sub(learning_rate / bias_correction(self.beta_1, step) * m / (norm + self.epsilon))
 
@@ -151,8 +151,8 @@ class Nadam(TwoMoments):
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)
         now, ahead, product = self._momentum_at(step), self._momentum_at(step + 1), self._momentum_product
-        m = _blend(self._momentums[index], gradient, self.beta_1)
-        v = _blend(self._velocities[index], ops.square(gradient), self.beta_2)
+        m = blend(self._momentums[index], gradient, self.beta_1)
+        v = blend(self._velocities[index], ops.square(gradient), self.beta_2)
         direction = ahead / (1 - product * ahead) * m + (1 - now) / (1 - product) * gradient
         descent = learning_rate * direction
         variable.assign_sub(descent / (ops.sqrt(v / bias_correction(self.beta_2, step)) + self.epsilon))

@@ -8,6 +8,7 @@ from mila import ops, optimizers
 from mila.optimizers import SGD, Adam, AdamW, schedules
 
 NAMES = ["sgd", "rmsprop", "adam", "adamw", "adagrad", "adadelta", "adamax", "nadam", "lion"]
+NAMES += ["lamb", "adafactor", "ftrl", "muon", "schedulefreeadamw"]
 both_ways = pytest.mark.parametrize("run", [mila.jit, lambda function: function], ids=["compiled", "eager"])
 
 
@@ -253,3 +254,34 @@ def test_a_setting_that_needs_slots_can_be_switched_on_later():
     assert state(weight) == [[-3.5]]
     with pytest.raises(AttributeError, match="learning_rate"):
         optimizer.lr = 0.1
+
+
+def test_schedule_free_steps_start_from_weights_that_were_set_after_the_build():
+    optimizer, weight = optimizers.ScheduleFreeAdamW(0.5), vector(1, 2)
+    optimizer.build([weight])
+    weight.assign([10, 20])
+    step(optimizer, [weight], [1, -1])
+    np.testing.assert_allclose(weight.numpy(), [9.5, 20.5])
+
+
+@pytest.mark.parametrize("name", ["lamb", "adafactor", "ftrl", "muon", "schedulefreeadamw"])
+@pytest.mark.parametrize("policy", ["bfloat16", "mixed_float16"])
+def test_a_16_bit_run_follows_float32_and_resumes_to_the_bit(device, tmp_path, name, policy):
+    x = np.random.default_rng(0).normal(size=(8, 4)).astype("float32")
+
+    def started(dtype):
+        model = mila.Sequential([mila.Input((4,)), mila.layers.Dense(3, kernel_initializer="identity", dtype=dtype)])
+        inner = type(optimizers.get(name))(0.01, gradient_accumulation_steps=2, use_ema=True)
+        model.compile(optimizers.LossScaleOptimizer(inner, 8.0) if dtype == "mixed_float16" else inner, "mse")
+        return model
+
+    def trained(model, steps):
+        return [model.train_on_batch(x, x[:, 1:]) for _ in range(steps)]
+
+    losses = trained(model := started(policy), 3)
+    model.save(tmp_path / "m.keras")
+    resumed = mila.saving.load_model(tmp_path / "m.keras")
+    later = trained(model, 4)
+    assert trained(resumed, 4) == later
+    assert state(*resumed.weights, *resumed.optimizer.variables) == state(*model.weights, *model.optimizer.variables)
+    np.testing.assert_allclose(losses + later, trained(started("float32"), 7), rtol=0.01)

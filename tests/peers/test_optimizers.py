@@ -7,7 +7,7 @@ import pytest
 
 import mila
 
-SHAPES = {"kernel": (5, 3), "bias": (3,)}
+SHAPES = {"kernel": (5, 3), "bias": (3,), "embeddings": (2, 4), "gain": (), "filters": (2, 1, 3, 4)}
 OPTIMIZERS = [
     ("SGD", {}),
     ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
@@ -28,6 +28,20 @@ OPTIMIZERS = [
     ("Adamax", {"beta_2": 0.8}),
     ("Nadam", {"beta_1": 0.8}),
     ("Lion", {"weight_decay": 0.1}),
+    ("Lamb", {}),
+    ("Lamb", {"beta_1": 0.5, "beta_2": 0.8, "epsilon": 0.1, "weight_decay": 0.2, "use_ema": True}),
+    ("Adafactor", {"weight_decay": 0.1}),
+    ("Adafactor", {"learning_rate": 0.5, "relative_step": False, "clip_threshold": 0.5}),
+    ("Adafactor", {"beta_2_decay": -0.5, "epsilon_1": 0.1, "epsilon_2": 2.0, "gradient_accumulation_steps": 3}),
+    ("Ftrl", {}),
+    ("Ftrl", {"l1_regularization_strength": 2.0, "l2_regularization_strength": 3.0, "learning_rate_power": -0.3}),
+    ("Ftrl", {"l2_shrinkage_regularization_strength": 0.2, "beta": 0.5, "initial_accumulator_value": 0.0}),
+    ("Muon", {}),
+    ("Muon", {"exclude_embeddings": False, "nesterov": False, "rms_rate": None, "weight_decay": 0.3, "ns_steps": 3}),
+    ("Muon", {"exclude_layers": ["^ker"], "adam_lr_ratio": 0.3, "adam_weight_decay": 0.5, "weight_decay": None}),
+    ("Muon", {"muon_a": 1.5, "muon_b": -0.5, "muon_c": 0.0, "adam_weight_decay": None, "clipnorm": 1.0}),
+    ("ScheduleFreeAdamW", {}),
+    ("ScheduleFreeAdamW", {"beta_1": 0.6, "beta_2": 0.8, "warmup_steps": 4, "weight_decay": 0.3}),
 ]
 SCHEDULES = [
     ("ExponentialDecay", (0.1, 7, 0.5), {}),
@@ -84,7 +98,7 @@ def assert_same_config(keras, ours, theirs):
 @pytest.mark.parametrize(("name", "options"), OPTIMIZERS, ids=str)
 def test_optimizer(keras, name, options):
     def make(optimizers):
-        return getattr(optimizers, name)(0.05, name="given", **options)
+        return getattr(optimizers, name)(**{"learning_rate": 0.05, "name": "given"} | options)
 
     assert_same_training(keras, make)
     assert_same_config(keras, make(mila.optimizers), make(keras.optimizers))
@@ -95,13 +109,15 @@ def test_defaults(keras, name):
     keras.backend.clear_session(free_memory=False)
     config = mila.optimizers.get(name.lower()).get_config()
     config.pop("master_weights", None)
+    assert type(mila.optimizers.get(config["name"])).__name__ == name
     assert config == keras.optimizers.get(name.lower()).get_config()
 
 
-def test_schedule_exclusion_and_constraint(keras):
+@pytest.mark.parametrize("name", ["AdamW", "Muon", "Lamb", "ScheduleFreeAdamW"])
+def test_schedule_exclusion_and_constraint(keras, name):
     def make(optimizers):
         rate = optimizers.schedules.CosineDecay(0.0, 8, warmup_target=0.1, warmup_steps=2)
-        optimizer = optimizers.AdamW(rate, 0.5, epsilon=1e-12, name="given")
+        optimizer = getattr(optimizers, name)(rate, weight_decay=0.5, epsilon=1e-12, name="given")
         optimizer.exclude_from_weight_decay(var_names=["bias"])
         return optimizer
 
@@ -120,7 +136,7 @@ def test_accumulating_is_like_larger_batches(keras, options):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam"])
+@pytest.mark.parametrize("name", ["SGD", "Adam", "Muon", "Adafactor", "Ftrl", "ScheduleFreeAdamW"])
 def test_loss_scaling(keras, name):
     def make(optimizers):
         inner = getattr(optimizers, name)(0.05, global_clipnorm=0.7, name="inner")

@@ -112,11 +112,33 @@ def test_the_other_framework_predicts_the_same_and_has_the_optimizers_state(kera
                 assert_array_equal(got.numpy(), expected.numpy())
 
 
-@pytest.mark.parametrize("policy", ["bfloat16", "mixed_float16"])
-def test_16_bit_models_go_both_ways(keras, tmp_path, policy):
+@pytest.mark.parametrize("name", ["Muon", "Lamb", "Adafactor", "Ftrl", "ScheduleFreeAdamW"])
+def test_the_other_framework_trains_on_alike(keras, tmp_path, name):
+    x, y = np.arange(12).reshape(4, 3) % 5, np.eye(4, 3, dtype="float32")
+    for source, target in ((mila, keras), (keras, mila)):
+        source.utils.set_random_seed(0)
+        L, options = source.layers, {"exclude_layers": ["head"]} if name == "Muon" else {}
+        tower = source.Sequential([L.Dense(4), L.Dense(3)], name="text_embedding")
+        stack = L.Embedding(5, 4, name="table"), L.GRU(4), tower, L.Dense(4, "tanh"), L.Dense(3, name="head")
+        model = source.Sequential([source.Input((3,), dtype="int32"), *stack])
+        model.compile(getattr(source.optimizers, name)(0.01, **options), "mse")
+        model.train_on_batch(x, y)
+        opened = reopen(target, None, model, tmp_path / "m.keras")
+        for got, expected in zip(opened.optimizer.variables, model.optimizer.variables, strict=True):
+            assert_array_equal(got.numpy(), expected.numpy(), strict=True)
+        for each in (model, opened):
+            each.train_on_batch(x, y)
+        for got, expected in zip(opened.get_weights(), model.get_weights(), strict=True):
+            assert_allclose(got, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "policy, name", [("bfloat16", "AdamW"), ("mixed_float16", "AdamW"), ("mixed_float16", "Adafactor")]
+)
+def test_16_bit_models_go_both_ways(keras, tmp_path, policy, name):
     def build(k):
         model = k.Sequential([k.Input((4,)), k.layers.Dense(2, dtype=policy)])
-        optimizer = k.optimizers.AdamW()
+        optimizer = getattr(k.optimizers, name)()
         model.compile(k.optimizers.LossScaleOptimizer(optimizer) if policy == "mixed_float16" else optimizer, "mse")
         model.train_on_batch(np.ones((2, 4), "float32"), np.zeros((2, 2), "float32"))
         return model
