@@ -15,6 +15,8 @@ from mila.models.wiring import Wiring
 T = TypeVar("T")
 
 _TENSOR = "__keras_tensor__"
+_WRAPPERS = "Bidirectional", "TimeDistributed", "RNN", "StackedRNNCells"
+_WRAPPED = "layer", "backward_layer", "cell", "cells"
 
 
 def _first_call_number(operation: Any) -> int:
@@ -52,10 +54,22 @@ def to_config(graph: LayerGraph) -> dict[str, Any]:
 
 def load_layer(entry: dict[str, Any]) -> Layer:
     """The layer of an entry, unbuilt: the call that follows knows more than a saved shape does."""
-    layer = registry.deserialize({key: value for key, value in entry.items() if key != "build_config"}, "layers")
+    layer = registry.deserialize(_unbuilt(entry), "layers")
     if not isinstance(layer, Layer):
         raise ValueError(f"Expected the config of a layer, but got {repr(entry)[:200]}.")
     return layer
+
+
+def _unbuilt(entry: Any) -> Any:
+    """A wrapper builds what it wraps, so that those weights get their paths back. Muon goes by them."""
+    if isinstance(entry, list):
+        return list(map(_unbuilt, entry))
+    if not isinstance(entry, dict):
+        return entry
+    entry = {key: value for key, value in entry.items() if key != "build_config"}
+    if entry.get("class_name") in _WRAPPERS and isinstance(config := entry.get("config"), dict):
+        entry["config"] = config | {key: _unbuilt(config[key]) for key in _WRAPPED if key in config}
+    return entry
 
 
 def connected(layer: Layer, entry: dict[str, Any], connect: Callable[[], T]) -> T:

@@ -112,6 +112,12 @@ def test_the_other_framework_predicts_the_same_and_has_the_optimizers_state(kera
                 assert_array_equal(got.numpy(), expected.numpy())
 
 
+def test_wrapped_weights_load_with_the_paths_that_muon_goes_by(keras, tmp_path):
+    model = sequences(keras)
+    model.train_on_batch(np.zeros((1, 3, 4)), np.zeros((1, 2)))
+    assert [w.path for w in reopen(mila, None, model, tmp_path / "m.keras").weights] == [w.path for w in model.weights]
+
+
 @pytest.mark.parametrize("name", ["Muon", "Lamb", "Adafactor", "Ftrl", "ScheduleFreeAdamW"])
 def test_the_other_framework_trains_on_alike(keras, tmp_path, name):
     x, y = np.arange(12).reshape(4, 3) % 5, np.eye(4, 3, dtype="float32")
