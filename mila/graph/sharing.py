@@ -7,8 +7,11 @@ each weighted by its share of the rows. Outside such a step, this rank's rows ar
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
+from mila.ambient import setting
 from mila.backend.contracts import collectives as contracts
 from mila.graph.op import Gradients, Op, composite, only_read_once, same_as_input
 from mila.graph.scope import require_unrolled, scope
@@ -127,3 +130,11 @@ def extrapolated(x: Tensor) -> Tensor:
 def total(x: Tensor) -> Tensor:
     """From a sum over this rank's rows to the sum over the batch."""
     return mean(extrapolated(x))
+
+
+means_own_rows = ContextVar("whether each rank's rows alone are meant", default=False)
+
+
+def own_rows() -> AbstractContextManager[None]:
+    """What the block computes across rows is meant for each rank's rows alone, so a step with it is not refused."""
+    return setting(means_own_rows, True)

@@ -84,7 +84,7 @@ def once(build: Callable[..., None]) -> Callable[..., None]:
             build(layer, *args, **kwargs)
         elif builder.shapes is None or not layer.built or not layer.weights:
             args, kwargs = tuple(map_shapes(tuple, shapes) for shapes in args), map_shapes(tuple, kwargs)
-            undo = _undoing(layer)
+            undo = undoing(layer)
             try:
                 with eagerly(), scoped(owner=naming.owner(layer)), frame.inside(layer, building=True):
                     build(layer, *args, **kwargs)
@@ -98,7 +98,7 @@ def once(build: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _undoing(layer: Layer) -> Callable[[], None]:
+def undoing(layer: Layer) -> Callable[[], None]:
     """What puts a layer's attributes back as they are now, with the lists and dicts that `build` may go on to fill."""
     tracker = Tracker.of(layer)
     attributes, holds = dict(vars(layer)), dict(tracker.holds)

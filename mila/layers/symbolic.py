@@ -13,7 +13,7 @@ from mila.ambient import setting
 from mila.backend.core import Spec
 from mila.graph import PUBLIC_OPS, Size, Tensor, Trace
 from mila.graph.operators import Number, Symbolic
-from mila.graph.scope import scope
+from mila.graph.scope import scope, scoped
 from mila.graph.stages import Stretch
 from mila.graph.survey import Survey
 from mila.graph.tensor import NoValueError
@@ -204,7 +204,8 @@ def _surveyed(function: Callable[..., Any], args: Any, kwargs: Any, samples: int
 
     def attempt(sizes: list[Size], trace: Trace) -> Any:
         try:
-            return _trace_at(trace, function, (args, kwargs), sizes)
+            with scoped(share=None):  # What it assigns is no change for the ranks to pool.
+                return _trace_at(trace, function, (args, kwargs), sizes)
         except Exception as error:
             failures.append((len(trace.nodes), error))
             raise

@@ -166,7 +166,8 @@ def moments(x: TensorLike, axes: Axes, keepdims: bool = False, synchronized: boo
     if not synchronized:
         return mean(x, axes, keepdims), var(x, axes, keepdims)
     x = floats(x)
-    means, variances = sharing.moments(*moments(widened(x), axes, keepdims))
+    with sharing.own_rows():
+        means, variances = sharing.moments(*moments(widened(x), axes, keepdims))
     return tensor(means, x.dtype), tensor(variances, x.dtype)
 
 

@@ -254,9 +254,10 @@ class Optimizer(Configurable):
         A gradient or a rate that is not finite changes nothing, and raises `ValueError`.
         """
         weights = list(self.mila_state.weights if trainable_variables is None else trainable_variables)
+        grads = list(grads)  # A generator's code is part of the rank's own step.
         share = scope.share  # What changes below follows from combined gradients, so nothing may combine it again.
         with scoped(share=None, owner=naming.owner(self), autocast=None, tapes=(), trains=False):
-            gradients = checked(list(grads), weights)
+            gradients = checked(grads, weights)
             if weights:
                 with device(context_for(weights).name):
                     stepping.cover(self, weights)

@@ -75,14 +75,15 @@ class BatchNormalization(Layer):
         if not (training and self.trainable and x.size):
             return self._normalize(x, self.moving_mean, self.moving_variance)
         mask = masking.wanted(self._owner, inputs, mask)
-        if mask is None and not (self.synchronized and scope.share):
-            mean, variance = map(ops.ravel, normalization.moments(x, self._other_axes(x)))
-            y = self._batch_norm(x, mean, variance, axis=self.axis % x.ndim, epsilon=self.epsilon)
-        else:
-            if mask is not None:  # The gradients of the statistics sum over masked steps too, with factors of zero.
-                x = ops.where(masking.spread(mask, x) | ops.isfinite(x), x, 0)
-            mean, variance = self._moments(x, mask)
-            y = self._normalize(x, mean, variance)
+        with sharing.own_rows():
+            if mask is None and not (self.synchronized and scope.share):
+                mean, variance = map(ops.ravel, normalization.moments(x, self._other_axes(x)))
+                y = self._batch_norm(x, mean, variance, axis=self.axis % x.ndim, epsilon=self.epsilon)
+            else:
+                if mask is not None:  # The gradients of the statistics sum over masked steps too, with factors of zero.
+                    x = ops.where(masking.spread(mask, x) | ops.isfinite(x), x, 0)
+                mean, variance = self._moments(x, mask)
+                y = self._normalize(x, mean, variance)
         with scoped(trains=True):  # In a loop of the user's too, where the optimizer's check would come too late.
             for average, statistic in ((self.moving_mean, mean), (self.moving_variance, variance)):
                 average.assign(average * self.momentum + ops.stop_gradient(statistic) * (1 - self.momentum))
