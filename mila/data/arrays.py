@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mila.backend.core import DeviceContext, ceil_div
 from mila.compiler.feed import Feed
+from mila.data import checksums
 from mila.data.pipeline.loading import loaded
 from mila.data.pipeline.pending import Rows
 from mila.data.source import Batches, Reading, Source
@@ -21,6 +22,7 @@ DEVICE_SHARE = 0.25
 """How much of a device's free memory the data may take."""
 DEFAULT_BATCH_SIZE = 32
 _WORTH_A_THREAD = 1 << 16
+_COMPARED_BYTES = 1 << 20
 
 
 class ArraySource(Source):
@@ -67,6 +69,12 @@ class ArraySource(Source):
         self._feed.start(np.concatenate([run.ravel() for run, _ in runs]))
         for run, share in runs:
             yield Batches(self.table.nest(self._feed.specs(run.shape[1])), len(run), self._feed, share)
+
+    def checksum(self) -> int:
+        count, is_slow = len(self.table.rows), any(x.is_lazy or x.is_text for x in self.table.columns)
+        most = max(checksums.FEW_ROWS, 0 if is_slow else _COMPARED_BYTES // max(self._row_bytes, 1))
+        rows = self._take(checksums.sampled_rows(count, most))
+        return checksums.checksum([count, self.batch_size, bool(self.shuffle), rows], _COMPARED_BYTES)
 
     def expect(self, seed: int) -> None:
         self._order(seed)

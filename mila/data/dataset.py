@@ -17,6 +17,7 @@ import numpy as np
 from mila import checks, tree
 from mila.backend.core import ceil_div
 from mila.data import files
+from mila.data.checksums import sampled_rows
 from mila.data.pipeline import counts, specs, stages
 from mila.data.pipeline.caching import Cache
 from mila.data.pipeline.chance import FIRST, Chance, Pass, begin_pass, pair_files
@@ -64,7 +65,9 @@ class Dataset:
         """The rows of an array, or of arrays in tuples and dicts. They are not copied beforehand."""
         arrays = as_element(tensors, stacks_lists=True)
         rows, count = Indexed(partial(rows_at, arrays)), count_rows("from_tensor_slices", arrays)
-        return indexed(rows, count, lambda: specs.of_rows(spec_of(arrays)))
+        return indexed(
+            rows, count, lambda: specs.of_rows(spec_of(arrays)), lambda: rows_at(arrays, sampled_rows(count))
+        )
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
@@ -97,7 +100,7 @@ class Dataset:
         numbers, spec = builtins.range(*args), TensorSpec((), output_type)
         host_array([*numbers[:1], *numbers[-1:]], spec.dtype)  # It raises if they do not fit.
         values = Indexed(lambda i: np.asarray(numbers.start + numbers.step * i).astype(spec.dtype)[()])
-        return indexed(values, len(numbers), lambda: spec)
+        return indexed(values, len(numbers), lambda: spec, lambda: repr(numbers))
 
     @staticmethod
     def list_files(
@@ -298,7 +301,7 @@ class Dataset:
 
     def _part(self, first: int, step: int) -> Dataset:
         count = counts.changed(self.stage.count, lambda n: ceil_div(max(n - first, 0), step))
-        return self._then(stages.sliced, first, None, step, count=count)
+        return self._then(stages.sliced, first, None, step, count=count, origins=(*self.stage.origins, lambda: first))
 
     def _keep_order(self) -> None:
         for chance in self.stage.chances:
@@ -369,8 +372,8 @@ class Dataset:
         return f"<Dataset cardinality={self.stage.count}{known}>"
 
 
-def indexed(source: Indexed, count: int, spec: Callable[[], Any]) -> Dataset:
-    return Dataset(Stage(lambda _: (Row(source, index) for index in range(count)), count, spec))
+def indexed(source: Indexed, count: int, spec: Callable[[], Any], origin: Callable[[], Any] = tuple) -> Dataset:
+    return Dataset(Stage(lambda _: (Row(source, index) for index in range(count)), count, spec, origins=(origin,)))
 
 
 def listed(elements: Sequence[Any]) -> Dataset:

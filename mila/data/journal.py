@@ -1,10 +1,10 @@
 """What a backup must know of a dataset to read on from the same place, and to notice if that cannot be done."""
 
 import pickle
-import zlib
 from contextlib import closing
 from typing import Any
 
+from mila.data import checksums
 from mila.data.packing import present
 from mila.data.randomness import Generators
 from mila.data.shares import Seat
@@ -12,7 +12,6 @@ from mila.data.source import Batches, Reading, Source
 
 WINDOW = 8
 """How many batches are read again and compared."""
-_SAMPLED = 1 << 14
 
 
 class Journal:
@@ -104,6 +103,5 @@ class Journal:
 
 
 def _checksums(batches: Batches) -> list[int]:
-    """One for each array. A large array is sampled."""
-    samples = (array.ravel()[:: array.size // _SAMPLED | 1] for array in present(batches.data))
-    return [zlib.crc32(ascii(x.tolist()).encode() if x.dtype == object else x.tobytes()) for x in samples]
+    """One for each array."""
+    return [checksums.of_array(array) for array in present(batches.data)]

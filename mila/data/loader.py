@@ -222,13 +222,14 @@ class Loader:
             if self._taken == 0 and (self._epochs or self.done):
                 self._journal.begin_pass()
             reading = self._journal.following(reading, self._taken)
+        of_source = self.source.checksum() if self._world.size > 1 else 0
         with closing(reading):
             self._upcoming = Lookahead(self._own_rows(batches) for batches in reading)
-            for data, left, feed, share in self._upcoming:
+            for data, left, feed, share, of_batch in self._upcoming:
                 while left:
                     length = admit(left)
                     left, self.done, self._taken = left - length, self.done + length, self._taken + length
-                    yield Batches(data, length, feed, share)
+                    yield Batches(data, length, feed, share, of_batch ^ of_source)
 
     def _own_rows(self, batches: Batches) -> Batches:
         if batches.share is not None or self.source.seat is None:

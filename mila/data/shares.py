@@ -34,3 +34,13 @@ def cut(batch: Any, seat: Seat | None) -> tuple[Any, Share | None]:
         )
     share = seat.share_of(shapes[0][0])
     return tree.map_structure(lambda array: None if array is None else array[share.rows], batch), share
+
+
+def require_same(what: str, checksum: int) -> None:
+    """Meets the other ranks, whose data must have this checksum too."""
+    if ranks.world.least(what, checksum) != checksum:
+        raise ValueError(
+            f"The ranks' data differ: rank {ranks.world.rank} has other rows than another, or another order. Give "
+            "every rank the same data, whole: each takes its own rows of a batch. Do not shard or shuffle by rank, and "
+            "give your own random generators one seed for all."
+        )

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from mila.compiler.feed import Feed
+from mila.data.checksums import checksum
 from mila.data.pipeline.chance import draw_seed
 from mila.data.shares import Seat, cut
 from mila.graph.sharing import Share
@@ -21,12 +22,14 @@ class Batches(NamedTuple):
     feed: Feed | None = None
     share: Share | None = None
     """Set if these are only this rank's rows."""
+    checksum: int = 0
+    """Of what every rank has read for them. The loader adds that of the source."""
 
     @staticmethod
     def cut_from(whole: Any, seat: Seat | None) -> "Batches":
         """A rank's rows of one batch."""
         rows, share = cut(whole, seat)
-        return Batches(rows, share=share)
+        return Batches(rows, share=share, checksum=checksum(whole) if seat and seat.ranks > 1 else 0)
 
 
 Reading: TypeAlias = Generator[Batches, None, None]
@@ -72,6 +75,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         """The batches from `start` up to `stop` or the end, in the order that the seed decides."""
+
+    def checksum(self) -> int:
+        """Of all that the rows are picked from, if each rank loads only its own."""
+        return 0
 
     def next_seed(self) -> int:
         """Begins a pass."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
+from mila.data.checksums import checksum
 from mila.data.packing import unpack_x_y_sample_weight
 from mila.data.pipeline import chance
 from mila.data.pipeline.chance import Pass
@@ -28,14 +29,30 @@ class Conversion:
         return batch_of(*unpack_x_y_sample_weight(batch), self.class_weight, self.schema, is_all=False)
 
 
+class _Shown(Ready):
+    """A divisible batch that was loaded whole, as a sample. Another rank may load only its own rows of it."""
+
+    def __init__(self, element: Any, pending: Pending) -> None:
+        super().__init__(element)
+        self._pending = pending
+
+    def generated(self) -> list[Any]:
+        return self._pending.generated()
+
+
 def own_rows(pendings: Iterable[Pending], convert: Callable[[Any], Any], seat: Seat | None) -> Iterator[Pending]:
     """Each gives `Batches`. Of a batch that is divisible, the other ranks' rows are never loaded."""
     for pending in pendings:
-        if seat is not None and isinstance(pending, Divisible):
-            share = seat.share_of(len(pending.rows))
-            yield Call(lambda rows, share: Batches(convert(rows), share=share), pending.part(share.rows), Ready(share))
-        else:
+        if seat is None or not isinstance(pending, Divisible | _Shown):
             yield Call(lambda whole: Batches.cut_from(convert(whole), seat), pending)
+            continue
+        known = Ready(checksum(pending.generated()))
+        if isinstance(pending, Divisible):
+            share = seat.share_of(len(pending.rows))
+            rows = pending.part(share.rows)
+            yield Call(lambda rows, *rest: Batches(convert(rows), 1, None, *rest), rows, Ready(share), known)
+        else:
+            yield Call(lambda whole, x: Batches.cut_from(convert(whole), seat)._replace(checksum=x), pending, known)
 
 
 class DatasetSource(Source):
@@ -55,6 +72,9 @@ class DatasetSource(Source):
     def next_seed(self) -> int:
         return chance.begin_pass(self._stage.chances)
 
+    def checksum(self) -> int:
+        return checksum([self._stage.count, *(part() for part in self._stage.origins)])
+
     def state(self) -> Any:
         return chance.state_of(self._stage.chances)
 
@@ -71,10 +91,12 @@ class DatasetSource(Source):
     def _begin(self, seed: int) -> None:
         """The pass goes on with the batch that it has shown, since a generator may not give that again."""
         pendings = self._stage.read(Pass((seed,)))
-        if not (first := list(loaded(islice(pendings, 1)))):
+        head = list(islice(pendings, 1))
+        if not (first := list(loaded(head))):
             raise no_batches()
         self._sample.append(self._convert(first[0]))
-        self._go_on(seed, 0, chain([Ready(first[0])], pendings))
+        shown = _Shown(first[0], head[0]) if isinstance(head[0], Divisible) else Ready(first[0])
+        self._go_on(seed, 0, chain([shown], pendings))
 
     def skip(self, seed: int, count: int, before: Callable[[int], None] = ignore) -> int:
         self.close()

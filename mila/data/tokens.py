@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mila import checks
 from mila.backend.core import ceil_div
+from mila.data.checksums import checksum, sampled_rows
 from mila.data.pipeline.loading import loaded
 from mila.data.pipeline.pending import Rows
 from mila.data.py_dataset import PyDataset
@@ -95,6 +96,10 @@ class TokenSource(Source):
 
     def sample(self) -> Any:
         return self._convert(self._dataset[0])
+
+    def checksum(self) -> int:
+        dataset = self._dataset
+        return checksum([len(dataset.tokens), dataset.seed, dataset.tokens[sampled_rows(len(dataset.tokens))]])
 
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         dataset = self._dataset

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mila import checks
 from mila.backend.core import Ints, Spec, ranks
 from mila.data import Dataset, TensorSpec
+from mila.data.checksums import sampled_rows
 from mila.data.dataset import indexed
 from mila.data.files import composed, files_in, is_hidden
 from mila.data.pipeline.chance import Pass
@@ -144,15 +145,18 @@ def _samples(read: Callable[[str], Any], spec: TensorSpec, paths: NDArray[Any], 
     def labelled(inputs: Any, indices: Any) -> Any:
         return inputs if labels is None else (inputs, rows_at(labels, indices))
 
+    def names() -> Any:
+        return paths[sampled_rows(len(paths))]
+
     specs = spec if labels is None else (spec, spec_of(rows_at(labels, 0)))
     count, workers, shape = len(paths), workers_for_all_cores(), cast(Ints, spec.shape)
     if spec.dtype != "string" and None not in shape:
-        return indexed(Samples(sample, Spec(shape, spec.dtype), count, labelled, workers), count, lambda: specs)
+        return indexed(Samples(sample, Spec(shape, spec.dtype), count, labelled, workers), count, lambda: specs, names)
 
     def pendings(_: Pass) -> Iterator[Pending]:
         return (Call(lambda i: labelled(sample(i), i), Ready(index), workers=workers) for index in range(count))
 
-    return Dataset(Stage(pendings, count, lambda: specs))
+    return Dataset(Stage(pendings, count, lambda: specs, origins=(names,)))
 
 
 def _encoded(labels: NDArray[Any], label_mode: str | None, class_names: list[str]) -> NDArray[Any]:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mila import checks
+from mila.data.checksums import sampled_rows
 from mila.data.dataset import Dataset, indexed
 from mila.data.pipeline.pending import Indexed
 from mila.data.pipeline.specs import spec_of
@@ -43,6 +44,6 @@ def timeseries_dataset_from_array(
         windows = data[starts[indices, None] + offsets]
         return windows if targets is None else (windows, targets.take(starts[indices], axis=0))
 
-    dataset = indexed(Indexed(load), len(starts), lambda: spec_of(load(0)))
+    dataset = indexed(Indexed(load), len(starts), lambda: spec_of(load(0)), lambda: load(sampled_rows(len(starts))))
     dataset = dataset.shuffle(len(starts), seed) if shuffle else dataset
     return dataset if batch_size is None else dataset.batch(batch_size)

@@ -133,7 +133,7 @@ def test_a_backup_resumes_on_another_number_of_ranks(as_dataset, device, tmp_pat
     [
         ("raise", "KeyError: 'The cause.'"),
         ("exit", "rank 1 is exiting"),
-        ("short", "rank 0 is running `train_step` on 4 rows; rank 1 is running `train_step` on 3 rows"),
+        ("short", "The ranks' data differ"),
     ],
 )
 def test_a_rank_that_strays_ends_the_job(device, tmp_path, mishap, cause):

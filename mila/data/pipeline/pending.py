@@ -29,6 +29,10 @@ class Pending:
         """Gives the pool what it may do, and returns the rest of the work."""
         return pool.submit(self.workers, self) if self.workers else self
 
+    def generated(self) -> list[Any]:
+        """Some of the generators' elements that it is made from. Every rank has those, whichever rows it loads."""
+        return []
+
 
 class Ready(Pending):
     __slots__ = ("_element",)
@@ -38,6 +42,13 @@ class Ready(Pending):
 
     def __call__(self) -> Any:
         return self._element
+
+
+class Generated(Ready):
+    __slots__ = ()
+
+    def generated(self) -> list[Any]:
+        return [self()]
 
 
 class Indexed:
@@ -83,6 +94,9 @@ class Call(Pending):
         if not self._is_parallel:
             return partial(_apply, self._function, [part.start(pool) for part in self._parts])
         return pool.submit(self.workers, partial(_apply, self._function, [_for_a_worker(x, pool) for x in self._parts]))
+
+    def generated(self) -> list[Any]:
+        return [element for part in self._parts for element in part.generated()]
 
 
 def _apply(function: Callable[..., Any], loads: Sequence[Load]) -> Any:
@@ -146,6 +160,9 @@ class Batch(Divisible):
 
     def part(self, rows: slice) -> Self:
         return type(self)(self.rows[rows], self._gather)
+
+    def generated(self) -> list[Any]:
+        return [*self.rows[0].generated(), *self.rows[-1].generated()]
 
     def _gathered(self, loads: Sequence[Load]) -> Any:
         stack = self._gather(len(loads))

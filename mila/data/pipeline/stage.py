@@ -34,6 +34,8 @@ class Stage:
     batch_size: int | None = None
     is_whole: bool = False
     """Each element has exactly `batch_size` rows."""
+    origins: tuple[Callable[[], Any], ...] = ()
+    """Give samples of the data that it starts from, and which part it takes. They run no function of the user's."""
 
     @property
     def rows(self) -> int | None:
@@ -62,6 +64,7 @@ class Stage:
             any(parent.is_stateful for parent in parents),
             min(max(parent.ahead for parent in parents), USUAL_AHEAD),
             parents[0].batch_size,
+            origins=tuple(dict.fromkeys(origin for parent in parents for origin in parent.origins)),
         )
 
     def load(self, pendings: Iterable[Pending]) -> Stream[Any]:

@@ -15,7 +15,7 @@ from mila.data.pipeline.chance import FIRST, Chance, Pass
 from mila.data.pipeline.elements import as_element, copied, rows_in
 from mila.data.pipeline.functions import Function
 from mila.data.pipeline.loading import Stream, beside
-from mila.data.pipeline.pending import Call, Pending, Ready
+from mila.data.pipeline.pending import Call, Generated, Pending, Ready
 from mila.data.pipeline.pool import end_if_unwanted
 from mila.data.pipeline.specs import conformed
 from mila.data.pipeline.stage import USUAL_AHEAD, Stage
@@ -33,7 +33,7 @@ def generated(function: Function, arguments: Sequence[Any], signature: Any, pass
         with function.serving((*pass_.key, place)):
             if (value := next(values, _END)) is _END:
                 return
-        yield Ready(copied(as_element(value)) if signature is None else conformed(value, signature))
+        yield Generated(copied(as_element(value)) if signature is None else conformed(value, signature))
 
 
 def mapped(parent: Stage, function: Function, workers: int, pass_: Pass) -> Pendings:

@@ -44,7 +44,7 @@ if mishap == "exit":
     sys.exit()
 if mishap == "short":
     ids, targets = ids[:-1], targets[:-1]
-if mishap == "fault":
+if sys.argv[2] == "fault":  # All ranks have the row, and the last one reads it.
     ids[27] = 99
 callbacks = [
     mila.callbacks.BackupAndRestore(folder / "backup", 1 if sys.argv[2] == "fault" else 3, "DOUBLE" in os.environ),
