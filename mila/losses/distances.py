@@ -3,10 +3,10 @@
 import math
 
 from mila import config, ops
-from mila.graph import Tensor, TensorLike
+from mila.graph import Tensor, TensorLike, sharing
 from mila.losses import judging, labels
 from mila.losses.inputs import paired, probable
-from mila.ops.operands import Axes
+from mila.ops.operands import Axes, many_axes
 from mila.ops.probabilities import require_probabilities
 from mila.recording import recordable
 
@@ -89,7 +89,8 @@ def _shortfall(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     y_true, y_pred = paired(y_true, y_pred)
     labels.require_binary(y_true, lowest=-1)
     y_true = judging.forgiven(y_true, lambda y: y != 0, 1)
-    signs = ops.where(ops.all((y_true == 0) | (y_true == 1)), 2 * y_true - 1, y_true)
+    others = sharing.total(ops.sum(ops.cast((y_true != 0) & (y_true != 1), "float32")))
+    signs = ops.where(others == 0, 2 * y_true - 1, y_true)
     return ops.maximum(1 - signs * y_pred, 0.0)
 
 
@@ -130,5 +131,7 @@ def dice(y_true: TensorLike, y_pred: TensorLike, axis: Axes = None) -> Tensor:
     if (padding := judging.uncounted(y_pred.shape)) is not None:
         y_true, y_pred = ops.where(padding, 0, y_true), ops.where(padding, 0, y_pred)
     labels.require_binary(y_true)
-    overlap, targets, predictions = (ops.sum(y, axis=axis) for y in (y_true * y_pred, y_true, y_pred))
+    sums = [ops.sum(y, axis=axis) for y in (y_true * y_pred, y_true, y_pred)]
+    is_over_rows = axis is None or 0 in many_axes(axis, y_pred.ndim)
+    overlap, targets, predictions = map(sharing.total, sums) if is_over_rows else sums
     return ops.subtract(1, 2 * overlap / (targets + predictions + _EPSILON))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mila import config, dtypes, naming, ops, registry
 from mila.callbacks.callback import Logs
 from mila.data.packing import Tensors, present, unpack_x_y_sample_weight
-from mila.graph import Tensor
+from mila.graph import Tensor, sharing
 from mila.graph.scope import scope, scoped
 from mila.layers.layer import Layer
 from mila.layers.tracking import layers_from
@@ -62,7 +62,10 @@ class Objective:
                 with scoped(owner=f"The `compute_loss` of {naming.owner(model)}"):
                     parts = [Part.of(pairing.refusing_accidents, overridden, y, y_pred)]
         self._tracker.add(parts, rows_of(x))
-        return Part(total_of(parts), counts.common(found))
+        loss = total_of(parts)
+        if loss.ndim and registry.is_own(model.compute_loss):  # With `reduction=None`, a tape sums over the rows.
+            loss = sharing.extrapolated(loss)
+        return Part(loss, counts.common(found))
 
     def test(self, model: Trainer, data: Tensors) -> Logs:
         """The built-in `test_step`."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from mila import dtypes, ops, tree
+from mila import dtypes, naming, ops, tree
 from mila.backend.core import DeviceContext, Spec, ranks
 from mila.backend.core.faults import NotFiniteError
 from mila.backend.policy import device
@@ -19,7 +19,7 @@ from mila.compiler import passes
 from mila.compiler.function import Compiled, Function
 from mila.compiler.origin import find_origin
 from mila.data.packing import Arrays, Predictions, map_masked
-from mila.data.shares import Seat, cut
+from mila.data.shares import Seat, cut, require_same
 from mila.data.source import Batches
 from mila.graph import Readable, Variable, faults, sharing
 from mila.graph.scope import scoped
@@ -27,12 +27,14 @@ from mila.graph.sharing import Share
 from mila.graph.text import is_text
 from mila.graph.variable import context_for
 from mila.layers.masks import with_mask
+from mila.layers.tracking import layers_from
 from mila.layers.weights import require_all_held
 from mila.losses.inputs import rows_of
 from mila.registry import is_own
-from mila.training import diagnosis, logs, pooling, replicas
+from mila.training import diagnosis, logs, replicas, separability
 from mila.training.objective import Objective
 from mila.training.own_logs import Averages, Origins
+from mila.training.pooling import Pool, Rule
 
 if TYPE_CHECKING:
     from mila.training.trainer import Trainer
@@ -146,18 +148,28 @@ class Steps:
         return Function(lambda: logs.pack(self.model.get_metrics_result()), self.context)
 
 
+class _Logged(NamedTuple):
+    values: Logs
+    averaged: list[str]
+    """The names of those that are averaged over the epoch."""
+    of_batch: Logs
+    """The others that come from this batch alone."""
+
+
 class ModelStep:
     """`train_step` or `test_step`. The built-in ones only update the metrics: results are computed when read."""
 
     def __init__(self, steps: Steps, method: str) -> None:
         self._steps, self._model, self._method = steps, steps.model, method
         self._function = Function(self._call, steps.context)
-        self._has_built_eagerly = self._has_warned = False
+        self._has_built_eagerly = self._has_run_eagerly = self._has_warned = False
         self._taken = Variable(0, dtype="int32", trainable=False, name="steps_taken")
         self.names: list[str] = []
         """The names in the logs, if the step is the user's."""
         self._averaged_by_metrics: set[str] = set()
         """Those under which it logs one batch's value, and also updates a metric."""
+        self._rules: dict[Variable, Rule] = {}
+        self._are_rules_current: Callable[[], bool] = lambda: False
 
     @property
     def is_builtin(self) -> bool:
@@ -184,16 +196,21 @@ class ModelStep:
         self._has_built_eagerly = True
 
     def prepare(self, data: Any, share: Share | None = None) -> tuple[Compiled, list[Any]]:
-        return _prepare(self._function, data, share)
+        compiled, inputs = _prepare(self._function, data, share)
+        if compiled.is_settled and self._needs_rules(share):
+            self._find_rules(data, share)
+            compiled, inputs = _prepare(self._function, data, share)
+            self._are_rules_current = compiled.reads.hold
+        return compiled, inputs
 
     def run(self, batches: Batches, caller: Caller) -> LogReader:
         """Enqueues the step on each batch. What it returns reads the logs of the last, until the next run."""
         data, share = batches.data, batches.share
         if share is not None:
-            ranks.world.least(f"running `{self._method}` on {share.batch} rows")
+            require_same(f"running `{self._method}` on {share.batch} rows", batches.checksum)
         with self._steps.serving(caller):
             if self._model.run_eagerly:
-                packed, layout = self._steps.run_eagerly(partial(self._call, share=share), data)
+                packed, layout = self._run_eagerly(data, share)
             else:
                 packed, layout = self._run_programs(data, share, batches, caller)
         return partial(self._steps.read_metrics, caller) if layout is None else partial(_read, packed, layout)
@@ -241,6 +258,14 @@ class ModelStep:
             left -= times
         return compiled.pack(outputs)
 
+    def _run_eagerly(self, data: Any, share: Share | None) -> Any:
+        """What a rehearsal built would be undone, so it waits until a step has built the layers."""
+        if self._needs_rules(share) and (self._has_run_eagerly or self.is_builtin or _is_all_built(self._model)):
+            self._find_rules(data, share)
+            self._are_rules_current = lambda: True
+        self._has_run_eagerly = True
+        return self._steps.run_eagerly(partial(self._call, share=share), data)
+
     def _build_eagerly(self, data: Any) -> None:
         """The step may not be traceable. Evaluating a batch builds the same things, and leaves the weights alone."""
         assert self._steps.objective is not None
@@ -249,25 +274,47 @@ class ModelStep:
         for variable, value in kept:
             variable.assign(value)
 
+    def _needs_rules(self, share: Share | None) -> TypeGuard[Share]:
+        return share is not None and share.ranks > 1 and not self._are_rules_current()
+
+    def _find_rules(self, data: Any, share: Share) -> None:
+        """Refuses a step that ranks cannot share. Its programs go if they pool its changes in the wrong way."""
+        context = self._steps.context
+        with context.lock, device(context.name):
+            specs, owner = tree.map_structure(_spec, data), f"The `{self._method}` of {naming.owner(self._model)}"
+            rules = separability.rules_for(self._rehearse, specs, share, owner)
+        if rules != self._rules:
+            self._rules, self._function = rules, Function(self._call, context)
+
+    def _rehearse(self, data: Any) -> Logs:
+        with separability.leaving_no_trace(self._model) if self._model.run_eagerly else nullcontext():
+            return self._on_own_rows(data).of_batch
+
     def _call(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
-        model, trains = self._model, self._method == "train_step"
-        data = map_masked(with_mask, data)
-        with pooling.sharing_a_batch(share), scoped(trains=trains):
-            result, averaged = (getattr(model, self._method)(data), []) if self.is_builtin else self._own_step(data)
-            if trains and isinstance(loss := result.get("loss"), Readable):
-                faults.require_finite([("The loss", ops.convert_to_tensor(loss))])
-        if trains:
-            require_all_held(model)
+        pool = Pool(share, self._rules)
+        with pool.step():
+            result, averaged, _ = self._on_own_rows(data)
+        if self._method == "train_step":
+            require_all_held(self._model)
             self._taken.assign_add(1)
         if self.is_builtin:
             return None, None
-        packed, layout = logs.pack(result | {name: self._steps.averages.by_name[name].result() for name in averaged})
+        result = pool.updated(result | {name: self._steps.averages.by_name[name].result() for name in averaged})
+        packed, layout = logs.pack(result)
         self.names = list(layout.entries)
         with scoped(share=share):
             return (None if packed is None else sharing.mean(packed)), layout
 
-    def _own_step(self, data: Any) -> tuple[Logs, list[str]]:
-        """Its logs, and the names of those that need averaging."""
+    def _on_own_rows(self, data: Any) -> _Logged:
+        data, trains = map_masked(with_mask, data), self._method == "train_step"
+        with scoped(trains=trains):
+            step = getattr(self._model, self._method)
+            logged = _Logged(step(data), [], {}) if self.is_builtin else self._own_step(data)
+            if trains and isinstance(loss := logged.values.get("loss"), Readable):
+                faults.require_finite([("The loss", ops.convert_to_tensor(loss))])
+        return logged
+
+    def _own_step(self, data: Any) -> _Logged:
         model, origins = self._model, Origins(data)
         with origins.observed():
             result = logs.flatten(getattr(model, self._method)(data))
@@ -275,7 +322,8 @@ class ModelStep:
         metrics = metric_names.by_name(model.metrics)
         running = {name for name in result if name in metrics and origins.has_changed(metrics[name].variables)}
         self._averaged_by_metrics = running
-        return result, averaged
+        of_batch = {name: x for name, x in result.items() if name not in averaged and origins.is_of_one_batch(x)}
+        return _Logged(result, averaged, of_batch)
 
 
 def _prepare(function: Function, data: Any, *settings: Any) -> tuple[Compiled, list[Any]]:
@@ -283,6 +331,10 @@ def _prepare(function: Function, data: Any, *settings: Any) -> tuple[Compiled, l
     compiled, inputs = function.prepare(tree.map_structure(_spec, data), *settings)
     arrays = [leaf for leaf in tree.flatten(data) if leaf is not None and not is_text(leaf)]
     return compiled, [*arrays, *inputs[len(arrays) :]]
+
+
+def _is_all_built(model: Trainer) -> bool:
+    return all(layer.built for layer in layers_from(model)[1:])
 
 
 def _spec(leaf: Any) -> Any:
