@@ -10,6 +10,7 @@ from mila.optimizers.adam import bias_correction
 from mila.optimizers.adaptive import blend
 from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import LearningRate, Optimizer
+from mila.optimizers.state import master_of
 
 _A, _B, _C = 3.4445, -4.7750, 2.0315
 """However often `a x + b x³ + c x⁵` is applied to a number from 0 to 1, the result stays below 1.21."""
@@ -72,16 +73,22 @@ class Muon(Optimizer):
             is_adams = self._should_use_adamw(weight)
             self.adam_velocities.append(self.add_variable_from_reference(weight, "velocity") if is_adams else None)
 
+    def _is_muons(self, variable: Variable) -> bool:
+        return self.adam_velocities[self._get_variable_index(variable)] is None
+
     def _use_weight_decay(self, variable: Variable) -> bool:
-        is_muons = self.adam_velocities[self._get_variable_index(variable)] is None
-        return is_muons and super()._use_weight_decay(variable)
+        return self._is_muons(variable) and super()._use_weight_decay(variable)
 
     def _is_bounded(self, weight: Variable) -> bool:
         return super()._is_bounded(weight) and (self.muon_a, self.muon_b, self.muon_c) == (_A, _B, _C)
 
     def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
         if self.adam_weight_decay:
-            faults.require_finite([("The learning rate times `adam_weight_decay`", rate * self.adam_weight_decay)], 2)
+            shrinkage = rate * self.adam_weight_decay
+            faults.require_finite([("The learning rate times `adam_weight_decay`", shrinkage)], 2)
+            for weight in gradients.weights:
+                if not (self._is_muons(weight) or self.mila_state.decay.spares(weight)):
+                    master_of(weight).assign_sub(master_of(weight) * shrinkage)
         super().mila_update(gradients, rate)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
@@ -92,8 +99,6 @@ class Muon(Optimizer):
             direction = self._orthogonalized(gradient + self.momentum * m if self.nesterov else m.value)
             gain = 1 if self.rms_rate is None else self.rms_rate * max(variable.shape) ** 0.5
         else:
-            if self.adam_weight_decay and not self.mila_state.decay.spares(self._trainable_variables[index]):
-                variable.assign_sub(variable * (learning_rate * self.adam_weight_decay))
             blend(m, gradient, self.adam_beta_1)
             blend(v, ops.square(gradient), self.adam_beta_2)
             step = ops.cast(self.iterations + 1, variable.dtype)
