@@ -150,6 +150,8 @@ class Analysis:
         return loss._replace(degree=None) if self._has_rows(y) else loss
 
     def _result(self, node: Node, y: Tensor) -> Value:
+        if node.op is elementwise.multiply and any(self[x].is_zero for x in node.reads):
+            return Value(is_zero=True)
         if tangled := self._tangled(node):
             return tangled
         if node.op.name == "mean_over_ranks":

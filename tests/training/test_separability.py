@@ -132,6 +132,7 @@ RIGHT = {
     "a sum over the size": lambda s, x: s.add_loss(ops.sum(x) / ops.cast(ops.shape(x)[0], "float32")),
     "a sum over a sum of ones": lambda s, x: s.add_loss(ops.sum(x) / ops.sum(ops.ones_like(x))),
     "means of parts": lambda s, x: s.add_loss(sum(ops.mean(ops.sum(x[:, i:], 1)) for i in range(3))),
+    "a term that is switched off": lambda s, x: s.add_loss(0 * ops.log(ops.max(x))),
     "a penalty": lambda s, x: s.add_loss(ops.sum(s.gain**2)),
     "a total": lambda s, x: s.add_loss(ops.sqrt(total(ops.sum(x**2)))),
     "synchronized moments": lambda s, x: x - ops.moments(x, 0, synchronized=True)[1],
