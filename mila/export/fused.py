@@ -23,7 +23,7 @@ def _linear(draft: Draft, y: Tensor, x: Tensor, weight: Tensor, bias: Any, *, tr
     return product if bias is None else draft.add("Add", product, bias)
 
 
-def _in_floats(draft: Draft, y: Tensor, x: Tensor, weight: Tensor, bias: Any, *units: Tensor, ledgers: object) -> str:
+def _in_floats(draft: Draft, y: Tensor, x: Tensor, weight: Tensor, bias: Any, *units: Tensor, **_: Any) -> str:
     return _linear(draft, y, x, weight, bias)
 
 

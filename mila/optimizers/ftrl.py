@@ -16,6 +16,8 @@ class Ftrl(Optimizer):
     So is a weight that has had no gradient yet, whatever it started from. It is meant for wide linear models.
     """
 
+    is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.001,

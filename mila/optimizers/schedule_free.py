@@ -19,6 +19,8 @@ class ScheduleFreeAdamW(Optimizer):
     As in Keras, nothing is swapped: validation, `predict` and saved files see the weights that training does.
     """
 
+    is_elementwise = True
+
     def __init__(
         self,
         learning_rate: LearningRate = 0.0025,

@@ -70,7 +70,7 @@ def test_both_layouts(shape, format, run):
 
 def product_and_gradients(x, weight, bias, residual, dy, transposed):
     with mila.GradientTape() as tape:
-        y = fused.float8_linear(x, weight, bias, ledgers=(), transposed=transposed) + residual
+        y = fused.float8_linear(x, weight, bias, transposed=transposed) + residual
         doubled = x + x
     return [y, *tape.gradient([y, doubled], [x, weight, bias], [dy, ops.ones_like(x)])]
 

@@ -37,7 +37,7 @@ def results_of(limit, head=(), loss=LOSS, activation=None, float8=False, classes
 
 
 CASES = {
-    "logits": lambda: {},
+    "logits": dict,
     "a softmax": lambda: {"activation": "softmax", "loss": "sparse_categorical_crossentropy"},
     "a soft cap": lambda: {"activation": lambda x: ops.tanh(x / 30) * 30},
     "a wider output": lambda: {"head": [layers.Identity(dtype="float32")]},

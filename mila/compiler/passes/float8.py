@@ -76,6 +76,6 @@ def _with_one_record(graph: Graph) -> Graph:
     with graph.trace.capture() as recording:
         for account, peak in (entry for node in notes for entry in ledger.entries_of(node)):
             peaks[account] = elementwise.maximum(peaks[account], peak) if account in peaks else peak
-        writes = ledger.recorded(list(peaks.items()))
+        writes = ledger.recorded(ledger.pooled(list(peaks.items()), notes[0].settings["share"]))
     others = (node for node in graph.nodes if node.op is not ledger.note)
     return replace(graph, nodes=(*others, *recording), writes=graph.writes | writes)

@@ -93,7 +93,7 @@ def _multiply_at_once(new: Rewriter, group: list[Node], done: set[Node]) -> None
         )
         bias = primitives.concatenate(*filled, axis=0)
     ledgers = tuple(ledger for node in group for ledger in node.settings.get("ledgers", ()))
-    settings = {"ledgers": ledgers} if group[0].op is float8_linear else {}
+    settings = group[0].settings | ({"ledgers": ledgers} if ledgers else {})
     product = group[0].op(inputs[0], primitives.concatenate(*weights, axis=1), bias, **settings)
     for node, part in zip(group, primitives.split(product, axis=product.ndim - 1, sizes=widths), strict=True):
         new.substitute(node, part)

@@ -11,7 +11,7 @@ from mila.backend.core.contract import Contract
 from mila.graph import primitives
 from mila.graph.eager import context_of
 from mila.graph.float8.encoding import Matrix, as_matrix, padded
-from mila.graph.float8.ledger import Ledger, note
+from mila.graph.float8.ledger import note
 from mila.graph.op import Gradients, Single
 from mila.graph.primitives import as_dtype, as_shape
 from mila.graph.scope import is_recorded, scope
@@ -33,8 +33,9 @@ def multiply(x: Tensor, weight: Tensor, bias: Tensor | None, in_floats: Callable
         return in_floats(x, weight, bias)
     accounts = weight.ledger.accounts
     if is_recorded() or not accounts:
-        return linear(x, weight, bias, ledgers=(weight.ledger,) if accounts and _is_top_level() else ())
-    return linear(x, weight, bias, *(account.scale.read() for account in accounts[:2]), ledgers=())
+        ledgers = (weight.ledger,) if accounts and _is_top_level() else ()
+        return linear(x, weight, bias, ledgers=ledgers, share=scope.share)
+    return linear(x, weight, bias, *(account.scale.read() for account in accounts[:2]))
 
 
 def _is_top_level() -> bool:
@@ -42,8 +43,8 @@ def _is_top_level() -> bool:
     return scope.condition is None and not (scope.trace and scope.trace.lineage)
 
 
-def _float8_linear(x: Spec, weight: Spec, bias: Spec | None, *units: Spec, ledgers: object, **settings: Any) -> Any:
-    return fused.linear.infer(x, weight, bias, **settings)
+def _float8_linear(x: Spec, weight: Spec, bias: Spec | None, *units: Spec, transposed: bool = False, **_: Any) -> Any:
+    return fused.linear.infer(x, weight, bias, transposed=transposed)
 
 
 def _cropped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -57,7 +58,7 @@ def _operands(x: Tensor, weight: Tensor, units: tuple[Tensor, ...]) -> tuple[Mat
 
 
 def _forward(
-    x: Tensor, weight: Tensor, bias: Tensor | None, *units: Tensor, ledgers: object, transposed: bool = False
+    x: Tensor, weight: Tensor, bias: Tensor | None, *units: Tensor, transposed: bool = False, **_: Any
 ) -> Tensor:
     require_support(context_of([x, weight]), scope.owner)
     inputs, weights = _operands(x, weight, units)
@@ -80,9 +81,8 @@ def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], _: object) -
         of_gradients, of_inputs = gradients.columns(), inputs.columns()
         left, right = (of_gradients, of_inputs) if transposed else (of_inputs, of_gradients)
         dweight = _cropped(left.times(right, wide), weight.shape)
-        ledgers: tuple[Ledger, ...] = node.settings["ledgers"]
-        if ledgers and _is_top_level():
-            note(inputs.peak(), weights.peak(), gradients.peak(), ledgers=ledgers)
+        if (ledgers := node.settings.get("ledgers")) and _is_top_level():
+            note(inputs.peak(), weights.peak(), gradients.peak(), ledgers=ledgers, share=node.settings["share"])
     if wanted[0]:  # It comes last, so that its reader finds it in the cache.
         dx = _cropped(gradients.rows().times(weights.columns() if transposed else weights.rows(), x.dtype), x.shape)
     return dx, dweight, dbias, *[None] * len(units)
@@ -96,5 +96,8 @@ def _in_floats(dy: Tensor, x: Tensor, weight: Tensor, transposed: bool) -> tuple
 
 
 linear = Single(Contract(_float8_linear), _forward, name="float8_linear")
-"""`fused.linear`. It may also take the units of the scales of `x` and of the weight."""
+"""`fused.linear`. It may also take the units of the scales of `x` and of the weight.
+
+Its gradient enters the operands' peaks in the `ledgers`, for the whole batch if a `share` is given.
+"""
 linear.pull_back = _pull_back

@@ -80,7 +80,16 @@ def eager():
 def other_optimizers():
     """In a loop of the user's own, where every rank has the same gradients."""
     model, results = mlp(), []
-    for name in ("rmsprop", "adagrad", "adadelta", "adamax", "nadam", "lion"):
+    for name in (
+        "rmsprop",
+        "adagrad",
+        "adadelta",
+        "adamax",
+        "nadam",
+        "lion",
+        optimizers.Ftrl(1.0),
+        "schedulefreeadamw",
+    ):
         optimizer = optimizers.get(name)
         optimizer.apply([ops.sin(weight) for weight in model.weights[:2]], model.weights[:2])
         results += [variable.numpy() for variable in (*model.weights[:2], *optimizer.variables)]
@@ -244,18 +253,16 @@ def halves():
 
 @case
 def eight_bits():
-    """Scales follow from a rank's rows, so here too all get the same."""
+    """A rank's share of the rows changes how its gradients round, so for the weights all get the same row."""
+    x, y = X[:1].repeat(12, 0), Y[:1].repeat(12, 0)
     model = mlp()
     model.quantize("float8")
-    fit(
-        model,
-        X[:1].repeat(12, 0),
-        Y[:1].repeat(12, 0),
-        batch_size=mila.distribution.size(),
-        epochs=1,
-        steps_per_epoch=3,
-    )
-    return state(model)
+    fit(model, x, y, batch_size=mila.distribution.size(), epochs=1, steps_per_epoch=3)
+    for run_eagerly in (False, True):
+        model.compile(optimizers.SGD(0.0), "mse", run_eagerly=run_eagerly)
+        fit(model, X[:7], Y[:7], epochs=1)
+    histories = [weight.numpy()[[0, -1]] for weight in model.layers[-1].non_trainable_weights[1::2]]
+    return [weight.numpy() for weight in model.trainable_weights] + histories
 
 
 @case
