@@ -45,7 +45,7 @@ class Variable(Readable):
     master: Variable | None = None
     """For a 16-bit weight, the float32 value that an optimizer updates, and whose narrow copy this is."""
     ledger: Ledger | None = None
-    """With one, products with its `value` are in 8-bit floats."""
+    """With one, layers' products with its `value` are in 8-bit floats."""
     shard: Shard | None = None
     """If the ranks have divided it among themselves, this rank's run."""
     is_retired = False
@@ -120,8 +120,8 @@ class Variable(Readable):
         return primitives.as_dtype(self.operand(), self.dtype)
 
     def operand(self) -> Tensor:
-        """`read`, for what may go on to be a factor of a product."""
-        return self.read() if self.ledger is None else self.ledger.marked(self.read())
+        """`read`, for what may go on to be a factor of a product. Outside a layer's call, that is always exact."""
+        return self.read() if self.ledger is None or scope.autocast is None else self.ledger.marked(self.read())
 
     @property
     def is_blank(self) -> bool:

@@ -27,8 +27,14 @@ def cover(optimizer: "Optimizer", weights: Sequence[Variable]) -> None:
     try:
         with eagerly():
             optimizer.build(wanted)
-    except BaseException:
+    except BaseException as error:
         optimizer.built = False  # `Optimizer.build` has said otherwise before a subclass made its slots.
+        if isinstance(error, MemoryError):
+            raise MemoryError(
+                f"The slots of {scope.owner} do not fit beside the weights, at any batch size. Train fewer weights, as "
+                "with `enable_lora`, use `Adafactor`, or spread them over several devices with "
+                f'`DataParallel(shard="optimizer")`. {error}'
+            ) from None
         raise
     shards.catch_up(wanted)
 

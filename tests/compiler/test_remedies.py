@@ -1,6 +1,7 @@
 """The error for a step that does not fit names what would help that step, and nothing else."""
 
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -34,3 +35,13 @@ def advice_for(rows, width, depth, scope=None, policy="float32", last=8):
 def test_the_advice_fits_the_step(arguments, named):
     text = advice_for(*arguments)
     assert {remedy for remedy in REMEDIES if remedy in text} == named, text
+
+
+def test_slots_that_do_not_fit_are_not_blamed_on_the_batch():
+    model = mila.Sequential([mila.Input((4,)), layers.Dense(4)])
+    model.compile("adam", "mse")
+    x = np.ones((2, 4))
+    full = mock.patch.object(mila.optimizers.Adam, "add_variable_from_reference", side_effect=MemoryError)
+    with full, pytest.raises(MemoryError, match=r"slots of Adam.*any batch size.*`Adafactor`.*shard="):
+        model.fit(x, x, verbose=0)
+    model.fit(x, x, verbose=0)

@@ -5,6 +5,7 @@ import pickle
 from collections import Counter
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -213,12 +214,33 @@ def test_loops_second_derivatives_and_jacobians_are_near_those_of_floats(run):
         assert 0.005 < distance(got, want) < 0.2
 
 
-def test_a_penalty_on_a_kernel_stays_in_floats():
+def test_a_penalty_on_a_kernel_and_a_product_outside_any_layer_stay_in_floats():
     layer = layers.Dense(5, dtype="float8_from_float32")
     layer(X)
-    assert_allclose(
-        ops.matmul(ops.transpose(layer.kernel), layer.kernel), layer.kernel.numpy().T @ layer.kernel.numpy(), atol=1e-6
-    )
+    kernel, penalty = layer.kernel.numpy(), layers.Lambda(lambda _: ops.transpose(layer.kernel) @ layer.kernel)
+    assert_allclose(penalty(X), kernel.T @ kernel, atol=1e-5)
+    assert_allclose(ops.matmul(X, layer.kernel), X @ kernel, atol=1e-5)
+
+
+def test_a_backup_resumes_to_the_bit(tmp_path, device):
+    def stop(epoch, _):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    backup, (model, stopped, resumed) = mila.callbacks.BackupAndRestore, (language_model() for _ in range(3))
+    train(model, 4)
+    with pytest.raises(KeyboardInterrupt):
+        train(stopped, 4, callbacks=[backup(tmp_path), mila.callbacks.LambdaCallback(on_epoch_begin=stop)])
+    assert len(train(resumed, 4, callbacks=[backup(tmp_path)])) in (2, 4)
+    np.testing.assert_equal(resumed.get_weights(), model.get_weights())
+
+
+def test_a_file_that_asks_for_a_huge_history_is_refused(tmp_path):
+    regressor().save(tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace(b": 1024", b": 100000000000").decode()
+    with pytest.raises(ValueError, match=r"GiB|GB"):
+        mila.saving.load_model(tmp_path / "a.h5")
 
 
 def test_a_gpu_without_fp8_says_so(tmp_path):

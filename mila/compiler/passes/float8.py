@@ -28,7 +28,7 @@ def lower(graph: Graph) -> Graph:
 
 
 def _encoded_at_source(graph: Graph) -> Graph:
-    """Neither a loss's gradient nor a concatenation is stored in floats only to be encoded."""
+    """No loss's gradient, concatenation or padded table is stored in floats only to be encoded."""
     new, readers = Rewriter(graph), graph.readers()
 
     def sole_source(x: Tensor) -> Node | None:
@@ -55,11 +55,21 @@ def _encoded_at_source(graph: Graph) -> Graph:
         if node.op is not encode:
             return None
         (x, unit), source = new.inputs(node), sources[node]
+        if source and _adds_rows(source):
+            (given,) = new.inputs(source)
+            blocks = given, primitives.zeros((x.shape[0] - given.shape[0], x.shape[1]), x.dtype)
+            each = (encoded_side_by_side([block], unit, **node.settings) for block in blocks)
+            return [primitives.concatenate(*pair, axis=0) for pair in zip(*each, strict=True)]
         parts = new.inputs(source) if source and _joins_equal_parts(source) else [x]
         matrices = [as_shape(part, (x.shape[0], part.shape[-1])) for part in parts]
         return encoded_side_by_side(matrices, unit, **node.settings)
 
     return new.run(visit)
+
+
+def _adds_rows(node: Node) -> bool:
+    is_corner = node.op is primitives.pad and (node.settings["starts"], node.settings["steps"]) == ((0, 0), (1, 1))
+    return is_corner and node.inputs[0].shape[1] == node.outputs[0].shape[1]
 
 
 def _joins_equal_parts(node: Node) -> bool:

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
 from mila.dtype_policies import DTypePolicy, QuantizedFloat8DTypePolicy
 from mila.graph import Variable
 from mila.graph.float8.ledger import OPERANDS, Account, Ledger
@@ -56,11 +53,11 @@ class Bookkeeper:
             layer.quantization_config, layer.dtype_policy = Float8QuantizationConfig() if has_accounts else None, policy
 
     def _account(self, operand: str, length: int) -> Account:
-        scale = self._added(f"{operand}_scale", np.ones((), "float32"))
-        return Account(scale, self._added(f"{operand}_amax_history", np.zeros(length, "float32")), OPERANDS[operand])
+        scale = self._added(f"{operand}_scale", (), 1)
+        return Account(scale, self._added(f"{operand}_amax_history", (length,), 0), OPERANDS[operand])
 
-    def _added(self, name: str, value: NDArray[np.float32]) -> Variable:
-        base, entry = self._adapter.base, _Entry(value, trainable=False, autocast=False, name=name)
+    def _added(self, name: str, shape: tuple[int, ...], value: float) -> Variable:
+        base, entry = self._adapter.base, _Entry(value, shape, "float32", trainable=False, autocast=False, name=name)
         entry.path = base.path.removesuffix(base.name) + name
         with self._adapter.beside_base():
             place(entry)

@@ -7,6 +7,7 @@ from typing import Any
 from mila import dtype_policies, registry
 from mila.compiler import outdated
 from mila.dtype_policies import DTypePolicy, QuantizedDTypePolicy, QuantizedFloat8DTypePolicy
+from mila.graph import Variable
 from mila.graph.scope import is_recorded, scope
 from mila.interrupts import uninterrupted
 from mila.layers.lora.adaptable import Adaptable
@@ -38,7 +39,7 @@ class Quantizable(Adaptable):
         integers, ledger = Adapter(self).integers, Bookkeeper(self).ledger
         if name == "dtype_policy":
             value = self._conformed(dtype_policies.get(value))
-        elif name == self.mila_matrix and ledger is not None:
+        elif name == self.mila_matrix and ledger is not None and isinstance(value, Variable):
             value.ledger = ledger
         elif integers and (
             name == self.mila_matrix or (name == "quantization_config" and value is not integers.config)
