@@ -239,7 +239,7 @@ def test_a_file_that_asks_for_a_huge_history_is_refused(tmp_path):
     regressor().save(tmp_path / "a.h5")
     with h5py.File(tmp_path / "a.h5", "r+") as file:
         file.attrs["model_config"] = file.attrs["model_config"].replace(b": 1024", b": 100000000000").decode()
-    with pytest.raises(ValueError, match=r"GiB|GB"):
+    with pytest.raises(ValueError, match="limit for a size"):
         mila.saving.load_model(tmp_path / "a.h5")
 
 
