@@ -123,5 +123,5 @@ def test_steps_that_feed_on_themselves_are_stopped(run, make, cause):
     apply = run(lambda: optimizer.apply([ops.ones((2, 2))], [weight]))
     with pytest.raises(ValueError, match=cause):
         for _ in range(10):
-            apply()
+            apply(), weight.numpy()  # A GPU reports a fault at the next read.
     assert np.isfinite(weight.numpy()).all()

@@ -10,7 +10,7 @@ from mila.graph import Graph, Node, Tensor, elementwise, faults
 def check_before_updates(graph: Graph) -> Graph:
     """An update in place cannot be taken back, so it waits for every check that does not need its result.
 
-    The checks for NaN among those become one node, which saves launches.
+    The checks for NaN among those are merged, which saves launches.
     """
     if not any(node.op is faults.check for node in graph.nodes):
         return graph
@@ -26,14 +26,23 @@ def check_before_updates(graph: Graph) -> Graph:
         turns[node] = ready + is_update
     nodes: list[Node] = []
     for _, turn in groupby(sorted(graph.nodes, key=turns.__getitem__), turns.__getitem__):
-        nodes += _with_one_check_for_nan(graph, list(turn))
+        nodes += _with_checks_merged(graph, list(turn))
     return replace(graph, nodes=tuple(nodes))
 
 
-def _with_one_check_for_nan(graph: Graph, nodes: list[Node]) -> list[Node]:
-    checks = [node for node in nodes if _is_check_for_nan(node)]
+def _with_checks_merged(graph: Graph, nodes: list[Node]) -> list[Node]:
+    """A GPU reports any one of a node's failures, so what is computed from a checked value has a second node."""
+    causes: list[Node] = []
+    effects: list[Node] = []
+    checked, derived = set[Tensor](), set[Tensor]()
+    for node in nodes:
+        if _is_check_for_nan(node):
+            (causes if derived.isdisjoint(node.inputs) else effects).append(node)
+            checked.update(node.inputs)
+        elif any(x in checked or x in derived for x in node.reads):
+            derived.update(node.results)
     with graph.trace.capture() as merged:
-        if checks:
+        for checks in filter(None, (causes, effects)):
             bounds = tuple(bounds for node in checks for bounds in node.settings["bounds"])
             faults.check(*(x for node in checks for x in node.inputs), bounds=bounds)
     return [*(node for node in nodes if not _is_check_for_nan(node)), *merged]
