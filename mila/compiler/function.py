@@ -19,7 +19,7 @@ from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder, fingerprint
 from mila.graph import Graph, Tensor, Trace, Variable, host_array
 from mila.graph.scope import eager_context, interruptible, scope, scoped
-from mila.graph.stages import FORWARD
+from mila.graph.sites import FORWARD
 from mila.graph.text import Lookup, Lookups, Spelled, Text, is_text
 from mila.graph.trace import traced
 from mila.graph.variable import context_for
@@ -187,7 +187,7 @@ class Function:
         recorder = Recorder(shared)
         plain = [x for x in tree.flatten((args, kwargs)) if not isinstance(x, Spec | np.ndarray)]
         policy = nullcontext() if context.is_private else device(context.name)
-        afresh = scoped(autocast=None, owner=None, stage=FORWARD, draws=None, is_aside=context.is_private)
+        afresh = scoped(autocast=None, owner=None, site=FORWARD, draws=None, is_aside=context.is_private)
         with policy, afresh, collector_paused():
             graph, template = recorder.record(lambda: trace(self._function, args, kwargs), self._function, *plain)
             form = (fingerprint(graph.nodes, graph.results), str(template)) if recorder.unrepeatable else None

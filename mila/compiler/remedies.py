@@ -12,7 +12,7 @@ _WORTH_NAMING = 0.25
 
 def advice(graph: Graph, plan: Plan) -> str:
     held = _held_at_peak(graph, plan)
-    turn = next((time for time, node in enumerate(graph.nodes) if node.stage.is_backward), None)
+    turn = next((time for time, node in enumerate(graph.nodes) if node.site.is_backward), None)
     trained = [variable for variable in graph.writes if variable.trainable]
     gradients = sum(4 * variable.size for variable in trained)
     kept = [x for block, x in held.items() if turn is not None and block.first < turn <= block.last]
@@ -24,7 +24,7 @@ def advice(graph: Graph, plan: Plan) -> str:
     found = []
     if largest is not None and largest.node is not None and matters(largest.spec.nbytes):
         found.append(f"Its largest tensor is {largest.spec}, from {largest.node.owner or largest.node.op.name}.")
-    recomputes = any(node.stage.stretches for node in graph.nodes)
+    recomputes = any(node.site.places for node in graph.nodes)
     activations = sum(x.spec.nbytes for x in kept if x is not largest)
     if matters(activations) and not recomputes:
         found.append(

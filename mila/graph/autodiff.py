@@ -9,11 +9,11 @@ from mila.graph import primitives
 from mila.graph.backward import backward
 from mila.graph.op import Gradients
 from mila.graph.scope import Tape, is_recorded, scope, scoped
+from mila.graph.sites import Site
 from mila.graph.slices import SliceGradients
-from mila.graph.stages import Stage
 from mila.graph.tensor import Node, Tensor
 
-_BACKWARD = Stage(is_backward=True)
+_BACKWARD = Site(is_backward=True)
 
 
 def dependents(nodes: Sequence[Node], sources: Sequence[Tensor]) -> set[Tensor]:
@@ -54,7 +54,7 @@ def differentiate(
             gradient = _sum_to(gradient, tensor.shape)
             gradients[tensor] = gradients[tensor] + gradient if tensor in gradients else gradient
 
-    with scoped(autocast=None, owner=scope.owner, stage=_BACKWARD):
+    with scoped(autocast=None, owner=scope.owner, site=_BACKWARD):
         for target, seed in zip(targets, seeds, strict=True):
             accumulate(target, seed)
         for node in reversed(nodes):
@@ -63,7 +63,7 @@ def differentiate(
             arriving = [gradients.get(x) if x in kept else gradients.pop(x, None) for x in node.outputs]
             wanted = [x in varying for x in node.inputs]
             if any(wanted) and node.op.differentiable and any(dy is not None for dy in arriving):
-                scope.owner, scope.stage = node.owner, Stage(node.stage.stretches, is_backward=True)
+                scope.owner, scope.site = node.owner, Site(node.site.places, is_backward=True)
                 if node.op is primitives.window and (dy := arriving[0]) is not None:
                     found: Gradients = [slices.hold(node, dy)]
                 else:

@@ -82,7 +82,7 @@ class Op:
         inputs = node.inputs
         trace, tapes = scope.trace, scope.tapes
         node.owner, node.tapes = scope.owner, tapes and tuple([tape.label for tape in tapes])
-        node.stage, is_followed = scope.stage, False
+        node.site, is_followed = scope.site, False
         for x in inputs:
             if x is not None:
                 is_followed = is_followed or x.padding is not None or x.unrounded is not None

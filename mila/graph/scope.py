@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from mila.backend.core import DeviceContext
 from mila.backend.policy import get_context, private_context
-from mila.graph.stages import FORWARD
+from mila.graph.sites import FORWARD
 
 if TYPE_CHECKING:
     from mila.graph.sharing import Share
@@ -37,7 +37,7 @@ class _Scope(threading.local):
     tapes: tuple[Tape, ...] = ()
     owner: str | None = None
     """The layer or loss that errors should name."""
-    stage = FORWARD
+    site = FORWARD
     autocast: str | None = None
     """The dtype in which a layer's `call` sees float variables."""
     condition: Tensor | None = None

@@ -16,7 +16,7 @@ from mila.backend.core import Buffer, DeviceContext, Operation, Spec
 from mila.graph.operators import Readable
 from mila.graph.padding import Padding
 from mila.graph.scope import eager_context
-from mila.graph.stages import FORWARD, Stage
+from mila.graph.sites import FORWARD, Site
 
 if TYPE_CHECKING:
     from mila.graph.binding import Binding
@@ -189,7 +189,7 @@ class Node:
     """Further results, for the backward node: one for each `saved` that its operation declares."""
     addends: tuple[Tensor | None, ...] = ()
     """For each output, a tensor that the operation adds to it."""
-    stage: Stage = FORWARD
+    site: Site = FORWARD
     read_counts: Counter[int] | None = None
     overwritable: list[list[int]] | None = None
     """These two are for the planner, which asks about each output of a finished node."""

@@ -13,7 +13,7 @@ from mila import checks, tree
 from mila.ambient import setting
 from mila.graph import Tensor
 from mila.graph.scope import scope, scoped
-from mila.graph.stages import Stretch
+from mila.graph.sites import Stretch
 from mila.layers.tracking import Tracked
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class RematScope:
     """Layers that are made in the `with` block, and those within them, are computed again in the backward pass.
 
     `mode` is "full", "activations", "larger_than" (outputs of more than `output_size_threshold` elements),
-    "list_of_layers" (those in `layer_names`), or None. Of nested layers, mila takes the level that needs least memory.
+    "list_of_layers" (those in `layer_names`), or None. Of nested layers, mila takes the parts that need least memory.
     """
 
     def __init__(
@@ -77,11 +77,17 @@ class _Rematerialized:
         self.__wrapped__ = function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with scoped(stage=scope.stage.within(Stretch())):
-            return self.__wrapped__(*args, **kwargs)
+        return _run_as(Stretch(), self.__wrapped__, args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+
+def _run_as(stretch: Stretch, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    with scoped(site=scope.site.within(stretch)):
+        outputs = function(*args, **kwargs)
+    scope.site = scope.site.after_a_call()
+    return outputs
 
 
 def called(layer: Layer, given: Arguments) -> Any:
@@ -90,8 +96,8 @@ def called(layer: Layer, given: Arguments) -> Any:
     if rule is None:
         return layer.call(*given.args, **given.kwargs)
     stretch = Stretch()
-    with setting(_of_caller, rule), scoped(stage=scope.stage.within(stretch)):
-        outputs = layer.call(*given.args, **given.kwargs)
+    with setting(_of_caller, rule):
+        outputs = _run_as(stretch, layer.call, given.args, given.kwargs)
     if rule.mode == "larger_than":
         size = 0 if scope.sizes_stand_in else sum(y.size for y in tree.flatten(outputs) if isinstance(y, Tensor))
         stretch.counts = size > rule.output_size_threshold

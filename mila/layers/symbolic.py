@@ -14,7 +14,7 @@ from mila.backend.core import Spec
 from mila.graph import PUBLIC_OPS, Size, Tensor, Trace
 from mila.graph.operators import Number, Symbolic
 from mila.graph.scope import scope, scoped
-from mila.graph.stages import Stretch
+from mila.graph.sites import Place
 from mila.graph.survey import Survey
 from mila.graph.tensor import NoValueError
 from mila.graph.text import Text
@@ -96,8 +96,8 @@ def renewed(x: Any) -> Any:
 class Call:
     """One use of a layer or an op on symbolic tensors: a node of the functional graph."""
 
-    stretches: tuple[Stretch, ...] = ()
-    """Those of the `remat` functions that it was made in."""
+    places: tuple[Place, ...] = ()
+    """In the `remat` functions that it was made in."""
 
     def __init__(self, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: Any) -> None:
         if any(isinstance(leaf, Number) for leaf in tree.flatten((args, kwargs))):
@@ -105,7 +105,7 @@ class Call:
         self.operation = operation
         self.args, self.kwargs, self.outputs = tree.map_structure(lambda leaf: leaf, (args, kwargs, outputs))
         self.inputs = symbols_in((args, kwargs))
-        self.stretches = scope.stage.stretches
+        self.places = scope.site.places
         self._link()
         if (noted := _noted.get()) is not None:
             noted.append(self)

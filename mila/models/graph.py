@@ -7,6 +7,7 @@ from typing import Any
 
 from mila import tree
 from mila.graph.scope import scope, scoped
+from mila.graph.sites import Site
 from mila.layers import InputLayer, KerasTensor, Layer
 from mila.layers.symbolic import Call, Uses, symbols_in
 
@@ -101,7 +102,7 @@ class LayerGraph:
 
         for call in self.calls[len(self.sources) :]:
             args, kwargs = tree.map_structure(take, (call.args, call.kwargs))
-            with scoped(stage=scope.stage.within(*call.stretches)) if call.stretches else nullcontext():
+            with scoped(site=Site(scope.site.places + call.places)) if call.places else nullcontext():
                 results = tree.flatten(apply(call.operation, *args, **kwargs))
             for symbol, result in zip(tree.flatten(call.outputs), results, strict=True):
                 if isinstance(symbol, KerasTensor) and symbol not in self.sources:

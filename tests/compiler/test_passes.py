@@ -132,3 +132,11 @@ def test_an_unknown_pass_is_refused():
     environment = os.environ | {"MILA_DISABLE_PASSES": "chain"}
     done = subprocess.run([sys.executable, "-c", "import mila"], env=environment, capture_output=True, text=True)
     assert "ValueError: MILA_DISABLE_PASSES names ['chain']" in done.stderr
+
+
+@pytest.mark.parametrize(("optimizer", "checks"), [("adamw", 1), ("ftrl", 2)])
+def test_new_weights_are_checked_after_their_gradients_and_all_else_at_once(optimizer, checks):
+    model = mila.Sequential([mila.Input((3,)), mila.layers.BatchNormalization(), mila.layers.Dense(2)])
+    model.compile(optimizer, "mse")
+    nodes = model._train_program(np.ones((4, 3)), np.ones((4, 2)))[0].program.graph.nodes
+    assert [node.op.name for node in nodes].count("check") == checks

@@ -88,6 +88,19 @@ def test_each_block_is_computed_twice_with_the_same_dropout_and_one_update(way, 
     assert memory < 0.4 * whole and counts["multi_head_attention"] == 2 * DEPTH
 
 
+def test_a_flat_model_is_cut_into_runs_of_layers(device):
+    def flat():
+        x = source = mila.Input(X.shape[1:])
+        for _ in range(24):
+            x = x + layers.Dense(16)(layers.Dense(64, "relu")(layers.LayerNormalization()(x)))
+        return mila.Model(source, x)
+
+    (expected, whole, _), (weights, memory, _) = run_of(flat), run_of(flat, mila.RematScope())
+    for got, want in zip(weights, expected, strict=True):
+        assert_allclose(got, want, atol=1e-5)
+    assert memory < 0.4 * whole
+
+
 @pytest.mark.parametrize("float8", [False, True])
 def test_in_mixed_precision(float8, device):
     mila.mixed_precision.set_global_policy("mixed_bfloat16")

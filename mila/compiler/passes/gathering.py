@@ -214,7 +214,7 @@ class _Gathers:
         if origin not in self._made:
             if recipe := self._weights.recipes.get(x):
                 again = recipe.op.emit(recipe.on(map(self._made_of, recipe.inputs)))
-                again.owner, again.stage = recipe.owner, recipe.stage
+                again.owner, again.site = recipe.owner, recipe.site
                 self._made |= {(old, *origin[1:]): new for old, new in zip(recipe.results, again.results, strict=True)}
             else:
                 self._made[origin] = whole_of(origin[1], x.shape)

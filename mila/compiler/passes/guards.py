@@ -31,14 +31,14 @@ def check_before_updates(graph: Graph) -> Graph:
 
 
 def _with_checks_merged(graph: Graph, nodes: list[Node]) -> list[Node]:
-    """A GPU reports any one of a node's failures, so what is computed from a checked value has a second node."""
+    """A GPU reports any one of a node's failures, so what is computed from a checked array has a second node."""
     causes: list[Node] = []
     effects: list[Node] = []
     checked, derived = set[Tensor](), set[Tensor]()
     for node in nodes:
         if _is_check_for_nan(node):
             (causes if derived.isdisjoint(node.inputs) else effects).append(node)
-            checked.update(node.inputs)
+            checked.update(x for x in node.inputs if x.shape)
         elif any(x in checked or x in derived for x in node.reads):
             derived.update(node.results)
     with graph.trace.capture() as merged:

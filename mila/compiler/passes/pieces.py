@@ -11,7 +11,7 @@ from mila.graph import Graph, Node, Tensor, as_shape, primitives
 from mila.graph.float8.encoding import as_matrix
 from mila.graph.float8.linear import linear as float8_linear
 from mila.graph.scope import scoped
-from mila.graph.stages import Stage, Stretch
+from mila.graph.sites import FORWARD, Stretch
 
 _PRODUCTS = fused.linear, quantized.scaled_linear, float8_linear.contract
 
@@ -59,7 +59,7 @@ class _Head:
         labels = {node: cut(as_shape(new(node.inputs[1]), (self.rows,))) for node in self.losses}
         ends: dict[Node, list[Tensor]] = {node: [] for node in others if _ends_a_row(node)}
         for number, rows in enumerate(inputs):
-            with scoped(stage=Stage((Piece(),)), owner=product.owner):
+            with scoped(site=FORWARD.within(Piece()), owner=product.owner):
                 first = product.op.apply((rows, *parameters), product.settings, product.binding)
                 values = {product.outputs[0]: first}
                 for node in others:
@@ -99,7 +99,7 @@ def divide_heads(graph: Graph) -> Graph:
 
 def _divisible_head(graph: Graph, limit: int) -> _Head | None:
     for node in graph.nodes:
-        is_whole = not any(isinstance(stretch, Piece) for stretch in node.stage.stretches)
+        is_whole = not any(isinstance(stretch, Piece) for stretch, _ in node.site.places)
         if node.op.contract in _PRODUCTS and node.outputs[0].spec.nbytes > limit and is_whole:
             head = _Head(graph, node)
             is_private = head.wide.isdisjoint([*graph.results, *sources_in(graph)])
@@ -130,20 +130,20 @@ def _divided(graph: Graph, head: _Head, lengths: tuple[int, ...]) -> Graph:
 
 def interleave(graph: Graph) -> Graph:
     """Delays each piece until its gradient is due. Where that needs all the losses, `remat` computes them twice."""
-    pieces = {node: piece for node in graph.nodes for piece in node.stage.stretches if isinstance(piece, Piece)}
-    if not any(node.stage.is_backward for node in pieces):
+    pieces = {node: piece for node in graph.nodes for piece, _ in node.site.places if isinstance(piece, Piece)}
+    if not any(node.site.is_backward for node in pieces):
         return graph
     times = {node: float(time) for time, node in enumerate(graph.nodes)}
-    due = {piece: times[node] for node, piece in reversed(pieces.items()) if node.stage.is_backward}
+    due = {piece: times[node] for node, piece in reversed(pieces.items()) if node.site.is_backward}
     readers, delayed = graph.readers(), dict(times)
     for node, piece in reversed(pieces.items()):
-        if not node.stage.is_backward and piece in due:
+        if not node.site.is_backward and piece in due:
             needs = (delayed[reader] for x in node.results for reader in readers[x] if reader and reader in pieces)
             delayed[node] = min([due[piece] - 0.5, *needs])
     for node in graph.nodes:
         delayed[node] = max([delayed[node], *(delayed[x.node] for x in node.reads if x.node)])
-    if any(delayed[node] != times[node] for node in pieces if node.stage.is_backward):
+    if any(delayed[node] != times[node] for node in pieces if node.site.is_backward):
         return graph
     for node in pieces:
-        node.stage = node.stage._replace(stretches=())
+        node.site = node.site._replace(places=())
     return replace(graph, nodes=tuple(sorted(graph.nodes, key=delayed.__getitem__)))

@@ -5,51 +5,69 @@ draws what its original drew, and a copy writes no variable.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from mila.graph import Graph, Node, Tensor
 from mila.graph.op import base_of
 from mila.graph.scope import scoped
-from mila.graph.stages import Stage, Stretch
+from mila.graph.sites import Place, Site
 
-Path = tuple[Stretch, ...]
+Path = tuple[Place, ...]
+"""Names a part that is computed again as one. It is empty for a node in none."""
 
 
 class _Cut:
-    """What is computed again if stretches count down to one depth. Those within are parts of the ones around them."""
+    """What is computed again if the stretches at one depth are cut after every `length` calls within them."""
 
-    def __init__(self, graph: Graph, depth: int) -> None:
-        self.paths = {node: _path_of(node)[:depth] for node in graph.nodes}
+    def __init__(self, graph: Graph, depth: int, length: int) -> None:
+        def path_of(site: Site) -> Path:
+            places = _counted(site)
+            if len(places) < depth:
+                return places
+            stretch, calls = places[depth - 1]
+            return *places[: depth - 1], Place(stretch, calls // length)
+
+        paths = {site: path_of(site) for site in {node.site for node in graph.nodes}}
+        self.paths = {node: paths[node.site] for node in graph.nodes}
         self._leaving = {base_of(x) for x in graph.results}
         for node in graph.nodes:
             bases = map(base_of, node.reads)
             self._leaving.update(x for x in bases if x.node and self.paths[x.node] != self.paths[node])
 
     def is_repeated(self, x: Tensor, path: Path) -> bool:
-        """What leaves a stretch is kept, since the next one starts from it."""
+        """What leaves a part is kept, since the next one starts from it."""
         node = x.node
-        if node is None or not path or self.paths[node] != path or node.stage.is_backward:
+        if node is None or not path or self.paths[node] != path or node.site.is_backward:
             return False
         return base_of(x) not in self._leaving and node.op.can_repeat(node)
 
     def bytes_held(self) -> int:
-        """Roughly: all that is kept for the backward pass, and the most that one stretch adds to it."""
+        """Roughly: all that is kept for the backward pass, and the most that one part adds to it."""
         kept: set[Tensor] = set()
         added: defaultdict[Path, set[Tensor]] = defaultdict(set)
         repeated: set[Node | None] = set()
         for node, path in reversed(self.paths.items()):
-            for x in node.reads if node.stage.is_backward or node in repeated else ():
+            for x in node.reads if node.site.is_backward or node in repeated else ():
                 if self.is_repeated(x, path):
                     repeated.add(x.node)
-                    added[path].update([base_of(x)] if node.stage.is_backward else [])
-                elif x.node is not None and not x.node.stage.is_backward:
+                    added[path].update([base_of(x)] if node.site.is_backward else [])
+                elif x.node is not None and not x.node.site.is_backward:
                     kept.add(base_of(x))
         return _bytes_of(kept) + max(map(_bytes_of, added.values()), default=0)
 
 
-def _path_of(node: Node) -> Path:
-    return tuple(stretch for stretch in node.stage.stretches if stretch.counts)
+def _counted(site: Site) -> Path:
+    return tuple(place for place in site.places if place.stretch.counts)
+
+
+def _cuts(graph: Graph) -> Iterator[_Cut]:
+    """At each depth, in lengths that double until a part is the whole stretch."""
+    paths = list(map(_counted, {node.site for node in graph.nodes if node.site.is_backward}))
+    for depth in range(1, 1 + max(map(len, paths), default=0)):
+        most = max(path[depth - 1].calls for path in paths if len(path) >= depth)
+        yield from (_Cut(graph, depth, 1 << power) for power in range(most.bit_length() + 1))
 
 
 def _bytes_of(tensors: set[Tensor]) -> int:
@@ -57,11 +75,10 @@ def _bytes_of(tensors: set[Tensor]) -> int:
 
 
 def repeat_stretches(graph: Graph) -> Graph:
-    """Of nested stretches, it takes the level that holds the least memory, so nothing is computed more than twice."""
-    deepest = max((len(_path_of(node)) for node in graph.nodes if node.stage.is_backward), default=0)
-    if not deepest:
+    """It takes the one cut that holds the least memory, so nothing is computed more than twice."""
+    cut = min(_cuts(graph), key=_Cut.bytes_held, default=None)
+    if cut is None:
         return graph
-    cut = min((_Cut(graph, depth) for depth in range(1, deepest + 1)), key=_Cut.bytes_held)
     times = {node: time for time, node in enumerate(graph.nodes)}
     copies: dict[Any, Any] = {}
 
@@ -79,9 +96,9 @@ def repeat_stretches(graph: Graph) -> Graph:
 
     with graph.trace.capture() as nodes:
         for node in graph.nodes:
-            if node.stage.is_backward:
+            if node.site.is_backward:
                 for original in missing_for(node):
-                    with scoped(owner=original.owner, stage=Stage(original.stage.stretches, is_backward=True)):
+                    with scoped(owner=original.owner, site=Site(original.site.places, is_backward=True)):
                         copy = original.op.emit(original.on(inputs_of(original)))
                     copies.update(zip(original.results, copy.results, strict=True))
                 node.inputs = inputs_of(node)

@@ -9,7 +9,7 @@ from typing import Any
 
 from mila.graph import Graph, Node, Tensor
 from mila.graph.scope import Tape, scope, scoped
-from mila.graph.stages import FORWARD
+from mila.graph.sites import FORWARD
 
 
 class Rewriter:
@@ -56,10 +56,10 @@ class Rewriter:
 
     def run(self, visit: Callable[[Node], Any], finish: Callable[[], None] = lambda: None) -> Graph:
         """`visit` returns a node's new outputs, or None to have it kept, or `HANDLED`."""
-        with self.graph.trace.capture() as nodes, scoped(autocast=None, owner=None, stage=FORWARD):
+        with self.graph.trace.capture() as nodes, scoped(autocast=None, owner=None, site=FORWARD):
             labels: tuple[object, ...] = ()
             for node in self.graph.nodes:
-                scope.owner, scope.stage = node.owner, node.stage
+                scope.owner, scope.site = node.owner, node.site
                 if node.tapes != labels:
                     labels, scope.tapes = node.tapes, tuple(map(self.tape, node.tapes))
                 outputs = visit(node)
@@ -67,7 +67,7 @@ class Rewriter:
                     self.keep(node)
                 elif outputs is not HANDLED:
                     self.substitute(node, outputs)
-            scope.owner, scope.stage, scope.tapes = None, FORWARD, ()
+            scope.owner, scope.site, scope.tapes = None, FORWARD, ()
             finish()
         writes = {variable: self.renamed.get(x, x) for variable, x in self.graph.writes.items()}
         return replace(self.graph, nodes=tuple(nodes), outputs=tuple(map(self, self.graph.outputs)), writes=writes)

@@ -42,7 +42,7 @@ def _with_weights_early(graph: Graph, transposes: list[Node]) -> tuple[Graph, li
     for node in transposes:
         last = groups[-1] if groups else []
         fits = len(last) < MOST_TRANSPOSES and sum(x.inputs[0].size for x in (*last, node)) <= _CACHED_BYTES
-        if last and fits and node.stage.is_backward == last[0].stage.is_backward:
+        if last and fits and node.site.is_backward == last[0].site.is_backward:
             last.append(node)
         else:
             groups.append([node])

@@ -61,6 +61,16 @@ void write_gradient(Out* dlogits, const T* logits, const Labels& labels, int tar
     }
 }
 
+// Of one row. Its target is -1 if it has no loss.
+struct Judged { int target; float2 norm; float loss; };
+
+template <int N, int THREADS, class T> Judged judge(const T* logits, const Labels& labels, i64 row) {
+    int target = labels.of(row);
+    float chosen = logits[max(target, 0)];
+    float2 norm = normalizer<N, THREADS>(logits, labels.classes.limit);
+    return {target, norm, target < 0 ? 0 : norm.y - (chosen - norm.x)};
+}
+
 // Given dlosses, it also writes the gradient, which may overwrite the logits.
 template <class T, int N, int THREADS>
 __global__ void __launch_bounds__(512, 2)
@@ -68,11 +78,9 @@ from_logits(float* losses, float2* normalizers, T* dlogits, const float* dlosses
     i64 row = thread_number() / THREADS;
     if (row >= rows) return;
     logits += row * labels.width;
-    int target = labels.of(row);
-    float chosen = logits[max(target, 0)];
-    float2 norm = normalizer<N, THREADS>(logits, labels.classes.limit);
+    auto [target, norm, loss] = judge<N, THREADS>(logits, labels, row);
     if (threadIdx.x % THREADS == 0) {
-        losses[row] = target < 0 ? 0 : norm.y - (chosen - norm.x);
+        losses[row] = loss;
         if (normalizers) normalizers[row] = norm;
     }
     __syncwarp();
@@ -86,12 +94,10 @@ from_logits_to_codes(e5m2* codes, float* scales, float* peaks, float* losses, co
     i64 row = thread_number() / THREADS;
     if (row >= rows) return;
     logits += row * labels.width;
-    int target = labels.of(row);
-    float chosen = logits[max(target, 0)];
-    float2 norm = normalizer<N, THREADS>(logits, labels.classes.limit);
-    float loss = norm.y - (chosen - norm.x), missing = 0x1p-23f - expm1f(-loss);
+    auto [target, norm, loss] = judge<N, THREADS>(logits, labels, row);
+    float missing = 0x1p-23f - expm1f(-loss);  // 1 - p, and what rounding may add to that.
     float peak = target < 0 ? 0 : fabsf(dlosses[row]) * missing, scale = scale_for(peak, 57344);
-    if (threadIdx.x % THREADS == 0) losses[row] = target < 0 ? 0 : loss, scales[row] = scale, peaks[row] = peak;
+    if (threadIdx.x % THREADS == 0) losses[row] = loss, scales[row] = scale, peaks[row] = peak;
     write_gradient<N, THREADS>(codes + row * labels.width, logits, labels, target, norm, dlosses[row] / scale);
 }
 
