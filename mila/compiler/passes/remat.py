@@ -1,7 +1,7 @@
 """Gives the backward pass of each stretch its own copy of the forward nodes that it needs, just in time.
 
-It follows `common_subexpressions`, which would merge the copies away. Random keys are inputs like any other, so a copy
-draws what its original drew, and a copy writes no variable.
+It follows `common_subexpressions`, which would merge the copies away, and `addends`, so that a copy rounds as its
+original does. Random keys are inputs like any other, so it draws the same too. A copy writes no variable.
 """
 
 from collections import defaultdict
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from mila.graph import Graph, Node, Tensor
+from mila.graph import Graph, Node, Tensor, primitives
 from mila.graph.op import base_of
 from mila.graph.scope import scoped
 from mila.graph.sites import Place, Site
@@ -37,11 +37,14 @@ class _Cut:
             self._leaving.update(x for x in bases if x.node and self.paths[x.node] != self.paths[node])
 
     def is_repeated(self, x: Tensor, path: Path) -> bool:
-        """What leaves a part is kept, since the next one starts from it."""
+        """What leaves a part is kept, since the next one starts from it.
+
+        So is the result of a reduction, which is small, and which another kernel might sum in another order.
+        """
         node = x.node
         if node is None or not path or self.paths[node] != path or node.site.is_backward:
             return False
-        return base_of(x) not in self._leaving and node.op.can_repeat(node)
+        return base_of(x) not in self._leaving and node.op is not primitives.reduce and node.op.can_repeat(node)
 
     def bytes_held(self) -> int:
         """Roughly: all that is kept for the backward pass, and the most that one part adds to it."""
@@ -82,8 +85,8 @@ def repeat_stretches(graph: Graph) -> Graph:
     times = {node: time for time, node in enumerate(graph.nodes)}
     copies: dict[Any, Any] = {}
 
-    def inputs_of(node: Node) -> tuple[Any, ...]:
-        return tuple(copies[x] if x is not None and cut.is_repeated(x, cut.paths[node]) else x for x in node.inputs)
+    def seen_by(node: Node, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(copies[x] if x is not None and cut.is_repeated(x, cut.paths[node]) else x for x in tensors)
 
     def missing_for(node: Node) -> list[Node]:
         found, pending = set[Node](), list(node.reads)
@@ -99,8 +102,9 @@ def repeat_stretches(graph: Graph) -> Graph:
             if node.site.is_backward:
                 for original in missing_for(node):
                     with scoped(owner=original.owner, site=Site(original.site.places, is_backward=True)):
-                        copy = original.op.emit(original.on(inputs_of(original)))
+                        copy = original.op.emit(original.on(seen_by(original, original.inputs)))
+                    copy.addends = seen_by(original, original.addends)
                     copies.update(zip(original.results, copy.results, strict=True))
-                node.inputs = inputs_of(node)
+                node.inputs, node.addends = seen_by(node, node.inputs), seen_by(node, node.addends)
             nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
