@@ -71,6 +71,21 @@ def as_shape(x: Tensor, shape: Ints) -> Tensor:
     return x if x.shape == shape else reshape(x, shape=shape)
 
 
+def as_matrix(x: Tensor) -> Tensor:
+    rows, cols, _ = x.spec.around(-1)
+    return as_shape(x, (rows, cols))
+
+
+def padded_to(x: Tensor, shape: Ints) -> Tensor:
+    """With zeros at the end of each axis."""
+    return x if x.shape == shape else pad(x, starts=(0,) * x.ndim, steps=(1,) * x.ndim, shape=shape)
+
+
+def cropped_to(x: Tensor, shape: Ints) -> Tensor:
+    """The start of each axis."""
+    return x if x.shape == shape else window(x, starts=(0,) * x.ndim, steps=(1,) * x.ndim, shape=shape)
+
+
 def runs_of(axes: Ints) -> list[tuple[int, int]]:
     """Where each run of adjacent axes starts and stops, the outermost first."""
     starts = (axis for axis in sorted(axes) if axis - 1 not in axes)

@@ -83,5 +83,4 @@ def scattered(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _all_runs(x: Tensor) -> Tensor:
-    flat, size = primitives.as_shape(x, (x.size,)), run_length(x.size) * ranks.world.size
-    return flat if size == x.size else primitives.pad(flat, starts=(0,), steps=(1,), shape=(size,))
+    return primitives.padded_to(primitives.as_shape(x, (x.size,)), (run_length(x.size) * ranks.world.size,))

@@ -8,7 +8,6 @@ from mila.backend.core import ceil_div, round_up
 from mila.compiler.passes.patterns import sources_in
 from mila.compiler.passes.rewriter import HANDLED, Rewriter
 from mila.graph import Graph, Node, Tensor, as_shape, primitives
-from mila.graph.float8.encoding import as_matrix
 from mila.graph.float8.linear import linear as float8_linear
 from mila.graph.scope import scoped
 from mila.graph.sites import FORWARD, Stretch
@@ -55,7 +54,7 @@ class _Head:
 
         product, *others = self.nodes
         x, *parameters = new.inputs(product)
-        inputs = cut(as_matrix(x))
+        inputs = cut(primitives.as_matrix(x))
         labels = {node: cut(as_shape(new(node.inputs[1]), (self.rows,))) for node in self.losses}
         ends: dict[Node, list[Tensor]] = {node: [] for node in others if _ends_a_row(node)}
         for number, rows in enumerate(inputs):
@@ -80,8 +79,7 @@ def _on_rows(node: Node, inputs: list[Tensor]) -> Tensor:
     if node.op is primitives.reshape:
         return inputs[0]
     if node.op is primitives.window:
-        shape = inputs[0].shape[0], node.outputs[0].shape[-1]
-        return primitives.window(inputs[0], starts=(0, 0), steps=(1, 1), shape=shape)
+        return primitives.cropped_to(inputs[0], (inputs[0].shape[0], node.outputs[0].shape[-1]))
     settings = node.settings | {"axis": 1} if "axis" in node.settings else node.settings
     result: Tensor = node.op.apply(tuple(inputs), settings, node.binding)
     return result

@@ -16,7 +16,7 @@ from mila.backend.core.contract import Contract
 from mila.graph import elementwise, primitives
 from mila.graph.elementwise import Elementwise, scalar
 from mila.graph.op import Op, fused, fused_with_several_outputs
-from mila.graph.primitives import as_dtype, as_shape
+from mila.graph.primitives import as_dtype, as_matrix, as_shape, padded_to
 from mila.graph.tensor import Node, Tensor
 
 TO_CODES = {format: Elementwise(f"to_{format.name}", "uint8") for format in FORMATS}
@@ -66,7 +66,7 @@ def transpose(*tensors: Tensor, formats: tuple[Format, ...]) -> tuple[Tensor, ..
         codes, scales, scale = tensors[3 * number : 3 * number + 3]
         rows, cols = codes.shape
         rescaled = TO_CODES[format](FROM_CODES[format](codes) * as_shape(scales / scale, (rows, 1)))
-        turned = padded(primitives.transpose(rescaled, axes=(1, 0)), (cols, round_up(rows, SIDE)))
+        turned = padded_to(primitives.transpose(rescaled, axes=(1, 0)), (cols, round_up(rows, SIDE)))
         results += turned, elementwise.broadcast(scale, shape=(cols,))
     return tuple(results)
 
@@ -92,15 +92,6 @@ def product(
     return as_dtype(scaled if bias is None else scaled + as_dtype(bias, "float32"), dtype)
 
 
-def as_matrix(x: Tensor) -> Tensor:
-    rows, cols, _ = x.spec.around(-1)
-    return as_shape(x, (rows, cols))
-
-
-def padded(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return x if x.shape == shape else primitives.pad(x, starts=(0,) * x.ndim, steps=(1,) * x.ndim, shape=shape)
-
-
 class Rows(NamedTuple):
     """One operand of a product, which sums along its rows."""
 
@@ -121,7 +112,7 @@ class Matrix:
 
     def __init__(self, x: Tensor, format: Format, unit: Tensor | None = None) -> None:
         rows, cols, _ = x.spec.around(-1)
-        matrix = padded(as_matrix(x), (rows, round_up(cols, SIDE)))
+        matrix = padded_to(as_matrix(x), (rows, round_up(cols, SIDE)))
         self._codes, self._scales, self._peaks = encode(matrix, unit, format=format)
         self._leading, self._format, self._unit = x.shape[:-1], format, unit
 

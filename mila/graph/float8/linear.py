@@ -10,10 +10,10 @@ from mila.backend.core import DeviceContext, Spec, round_up
 from mila.backend.core.contract import Contract
 from mila.graph import primitives
 from mila.graph.eager import context_of
-from mila.graph.float8.encoding import Matrix, as_matrix, padded
+from mila.graph.float8.encoding import Matrix
 from mila.graph.float8.ledger import note
 from mila.graph.op import Gradients, Single
-from mila.graph.primitives import as_dtype, as_shape
+from mila.graph.primitives import as_dtype, as_matrix, as_shape, cropped_to, padded_to
 from mila.graph.scope import is_recorded, scope
 from mila.graph.tensor import Node, Tensor
 
@@ -47,13 +47,9 @@ def _float8_linear(x: Spec, weight: Spec, bias: Spec | None, *units: Spec, trans
     return fused.linear.infer(x, weight, bias, transposed=transposed)
 
 
-def _cropped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return x if x.shape == shape else primitives.window(x, starts=(0,) * x.ndim, steps=(1,) * x.ndim, shape=shape)
-
-
 def _operands(x: Tensor, weight: Tensor, units: tuple[Tensor, ...]) -> tuple[Matrix, Matrix]:
     of_x, of_weight = units or (None, None)
-    whole = padded(weight, tuple(round_up(length, SIDE) for length in weight.shape))
+    whole = padded_to(weight, tuple(round_up(length, SIDE) for length in weight.shape))
     return Matrix(x, E4M3, of_x), Matrix(whole, E4M3, of_weight)
 
 
@@ -63,9 +59,9 @@ def _forward(
     require_support(context_of([x, weight]), scope.owner)
     inputs, weights = _operands(x, weight, units)
     width = weight.shape[0 if transposed else 1]
-    offset = None if bias is None else padded(bias, (round_up(width, SIDE),))
+    offset = None if bias is None else padded_to(bias, (round_up(width, SIDE),))
     y = inputs.rows().times(weights.rows() if transposed else weights.columns(), x.dtype, offset)
-    return _cropped(y, (*x.shape[:-1], width))
+    return cropped_to(y, (*x.shape[:-1], width))
 
 
 def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], _: object) -> Gradients:
@@ -80,11 +76,11 @@ def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], _: object) -
     if wanted[1]:
         of_gradients, of_inputs = gradients.columns(), inputs.columns()
         left, right = (of_gradients, of_inputs) if transposed else (of_inputs, of_gradients)
-        dweight = _cropped(left.times(right, wide), weight.shape)
+        dweight = cropped_to(left.times(right, wide), weight.shape)
         if (ledgers := node.settings.get("ledgers")) and _is_top_level():
             note(inputs.peak(), weights.peak(), gradients.peak(), ledgers=ledgers, share=node.settings["share"])
     if wanted[0]:  # It comes last, so that its reader finds it in the cache.
-        dx = _cropped(gradients.rows().times(weights.columns() if transposed else weights.rows(), x.dtype), x.shape)
+        dx = cropped_to(gradients.rows().times(weights.columns() if transposed else weights.rows(), x.dtype), x.shape)
     return dx, dweight, dbias, *[None] * len(units)
 
 

@@ -64,9 +64,9 @@ def _product_of_odd_width(match: Match, x: Tensor, weight: Tensor, bias: Any, *o
     if not _is_worth_padding(match, x, width, width):
         return None
     padded = round_up(width, match.context.product_alignment)
-    weight = _corner(primitives.pad, weight, (padded, x.shape[-1]) if transposed else (x.shape[-1], padded))
-    bias = None if bias is None else _corner(primitives.pad, bias, (padded,))
-    return _corner(primitives.window, match.root.op(x, weight, bias, *others, **settings), (*x.shape[:-1], width))
+    weight = primitives.padded_to(weight, (padded, x.shape[-1]) if transposed else (x.shape[-1], padded))
+    bias = None if bias is None else primitives.padded_to(bias, (padded,))
+    return primitives.cropped_to(match.root.op(x, weight, bias, *others, **settings), (*x.shape[:-1], width))
 
 
 @pattern(fused.linear)
@@ -76,13 +76,9 @@ def _product_of_odd_depth(match: Match, x: Tensor, weight: Tensor, bias: Any, *,
     if not _is_worth_padding(match, x, depth, width) or min(rows, width) < _REPAYS_A_COPY:
         return None
     padded = round_up(depth, 16 // x.spec.itemsize)
-    weight = _corner(primitives.pad, weight, (width, padded) if transposed else (padded, width))
-    return fused.linear(_corner(primitives.pad, x, (*x.shape[:-1], padded)), weight, bias, transposed=transposed)
+    weight = primitives.padded_to(weight, (width, padded) if transposed else (padded, width))
+    return fused.linear(primitives.padded_to(x, (*x.shape[:-1], padded)), weight, bias, transposed=transposed)
 
 
 def _is_worth_padding(match: Match, x: Tensor, length: int, width: int) -> bool:
     return match.is_odd(length, x) and x.size * width >= _WORTH_PADDING and x.dtype != "float64"
-
-
-def _corner(op: Any, x: Tensor, shape: tuple[int, ...]) -> Any:
-    return op(x, starts=(0,) * x.ndim, steps=(1,) * x.ndim, shape=shape)

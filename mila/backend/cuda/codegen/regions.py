@@ -16,6 +16,7 @@ from mila.backend.regions.schedule import Digit, Lanes, Nest, Step
 
 _COMBINED_BY = COMBINED_BY | {"max": "highest"}
 _CODES = {"to_e4m3": "e4m3", "to_e5m2": "e5m2"}
+_EXACT = "load", "constant", "where", "maximum", "minimum", "negative", "absolute"
 _WORTH_KEEPING = 8
 """In instructions for each element."""
 
@@ -176,15 +177,7 @@ class _Writer:
         lines = []
         for number in self.nest.needed_by(roots, self.kept):
             step, wide = self.steps[number], _wide(self.steps[number])
-            is_exact = number in self.kept or step.function in (
-                "load",
-                "constant",
-                "where",
-                "maximum",
-                "minimum",
-                "negative",
-                "absolute",
-            )
+            is_exact = number in self.kept or step.function in _EXACT
             rounded = f"r{number}" if is_exact else f"rounded<{C_TYPES[step.dtype]}>(r{number})"
             lines.append(f"{wide} r{number} = {wide}({self.expression(number)}), v{number} = {rounded};")
         return lines
