@@ -3,7 +3,7 @@
 import gc
 from dataclasses import dataclass
 
-from mila import dtype_policies, dtypes, naming
+from mila import checks, dtype_policies, dtypes, naming
 from mila.dtype_policies import DTypePolicy
 
 __all__ = [
@@ -14,14 +14,18 @@ __all__ = [
     "image_data_format",
     "set_dtype_policy",
     "set_floatx",
+    "set_image_data_format",
     "set_tf32",
     "tf32",
 ]
+
+DATA_FORMATS = ("channels_last", "channels_first")
 
 
 @dataclass
 class _Settings:
     floatx: str = "float32"
+    data_format: str = "channels_last"
     policy: DTypePolicy | None = None
     tf32: bool = True
 
@@ -40,8 +44,13 @@ def epsilon() -> float:
 
 
 def image_data_format() -> str:
-    """Always `"channels_last"`."""
-    return "channels_last"
+    """Where images have their channels, for layers and ops that are given no `data_format`."""
+    return settings.data_format
+
+
+def set_image_data_format(data_format: str) -> None:
+    """Sets that to `"channels_last"` or `"channels_first"`."""
+    settings.data_format = checks.one_of("set_image_data_format", "data_format", data_format, DATA_FORMATS)
 
 
 def floatx() -> str:

@@ -2,7 +2,7 @@
 
 from mila.backend.core import Buffer, DeviceContext, Operation, Spec
 from mila.backend.policy import create_operation, get_context
-from mila.config import backend, clear_session, epsilon, floatx, image_data_format, set_floatx
+from mila.config import backend, clear_session, epsilon, floatx, image_data_format, set_floatx, set_image_data_format
 
 __all__ = [
     "Buffer",
@@ -17,4 +17,5 @@ __all__ = [
     "get_context",
     "image_data_format",
     "set_floatx",
+    "set_image_data_format",
 ]
