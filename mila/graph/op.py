@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from mila.backend.core import Buffer, DeviceContext, Operation, Spec
 from mila.backend.core.contract import CONTRACTS, Contract, ShapeRule, like
 from mila.backend.core.operation import operations_of
-from mila.dtypes import is_float
+from mila.dtypes import HALVES, is_float
 from mila.graph import eager, padding, rounding
 from mila.graph.scope import scope, scoped
 from mila.graph.tensor import Node, Tensor
@@ -170,7 +170,8 @@ class Op:
             return only_read_once(node, [node.inputs[self.contract.inputs.index(self.contract.overwrites)]])
         if self.contract.updates:
             return only_read_once(node, [node.inputs[self.contract.updates(len(node.inputs))[index]]])
-        return only_read_once(node, node.addends[index : index + 1])
+        # Over a 16-bit addend cuBLASLt rounds the product, and then the sum, so the bits would depend on the plan.
+        return [x for x in only_read_once(node, node.addends[index : index + 1]) if x.dtype not in HALVES]
 
     def absorbs(self, extra: str, node: Node, context: DeviceContext) -> bool:
         cls = self.operation_class(node, context)

@@ -48,6 +48,21 @@ def test_an_update_that_reads_other_places_is_not():
     assert len(plan_of(lambda: w.assign(w.T)).late_writes) == 1
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_a_residual_has_the_same_bits_whether_or_not_its_addend_is_kept(dtype):
+    x, weight = (ops.cast(mila.random.normal((rows, 256), seed=rows), dtype) for rows in (512, 256))
+
+    def residual(x, keeps):
+        skipped = ops.tanh(x)
+        return ops.matmul(x, weight) + skipped, skipped if keeps else None
+
+    kept, dropped = (mila.jit(residual)(x, keeps)[0].numpy() for keeps in (True, False))
+    assert np.array_equal(kept, dropped)
+    blocks = plan_of(residual, x, False).blocks
+    (total,) = (y for y in blocks if y.node and y.node.addends)
+    assert (blocks[total] is blocks[total.node.addends[0]]) == (dtype == "float32")
+
+
 @pytest.mark.parametrize(("keeps_logits", "copies"), [(False, 1), (True, 2)])
 def test_the_gradient_overwrites_logits_that_nothing_else_reads(keeps_logits, copies):
     def step(logits, labels):
