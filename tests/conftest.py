@@ -25,6 +25,7 @@ def device(request):
 def fresh_settings():
     mila.config.clear_session(free_memory=False)
     mila.config.set_floatx("float32")
+    mila.config.set_image_data_format("channels_last")
     mila.config.set_tf32(True)
 
 

@@ -138,7 +138,7 @@ class Function:
         kinds = tuple(
             (spec.shape, spec.dtype) if spec else _baked(leaf) for leaf, spec in zip(leaves, specs, strict=True)
         )
-        settings = context.settings(), config.floatx(), passes.switched_off.get()
+        settings = context.settings(), config.floatx(), config.image_data_format(), passes.switched_off.get()
         key = tree.outline((args, kwargs)), kinds, context, settings
         inputs = [leaf for leaf, spec in zip(leaves, specs, strict=True) if spec]
         made = Lookups([leaf for leaf in leaves if _is_text_array(leaf)])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias
 
-from mila import dtypes, naming, tree
+from mila import config, dtypes, naming, tree
 from mila.ambient import setting
 from mila.backend.core import Spec
 from mila.graph import PUBLIC_OPS, Size, Tensor, Trace
@@ -56,7 +57,9 @@ class KerasTensor(Symbolic):
         return None if self.mask_like is None else RecordedOp("mask_of").record((self,), {})
 
     def record_op(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return RECORDERS[name](*args, **kwargs) if name in RECORDERS else RecordedOp(name).record(args, kwargs)
+        if name in RECORDERS:
+            return RECORDERS[name](*args, **kwargs)
+        return RecordedOp(name).record(*_with_data_format(name, args, kwargs))
 
     def __bool__(self) -> bool:
         raise self._has_no_value()
@@ -164,6 +167,16 @@ class RecordedOp:
 
     def __getstate__(self) -> dict[str, Any]:
         return parts.copied(vars(self))
+
+
+def _with_data_format(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """An op in a model keeps the layout that was set when it was recorded, as a layer does."""
+    signature = inspect.signature(PUBLIC_OPS.get(op, lambda x: x))
+    if "data_format" not in signature.parameters:
+        return args, kwargs
+    bound = signature.bind(*args, **kwargs)
+    bound.arguments["data_format"] = bound.arguments.get("data_format") or config.image_data_format()
+    return bound.args, bound.kwargs
 
 
 def _symbol_of(number: Number) -> Any:

@@ -105,6 +105,8 @@ def replay(op: str, entry: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
     for name, value in given.items():
         if name not in signature.parameters and name not in ("dtype", "trainable") and value not in (None, False):
             raise ValueError(f"The model uses the op `{op}` with {name}={value!r}, which mila does not support.")
+    if "data_format" in signature.parameters:
+        given["data_format"] = given.get("data_format") or "channels_last"
     bound, remaining = signature.bind_partial(), list(args)
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:

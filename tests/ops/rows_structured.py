@@ -55,9 +55,19 @@ def batch_normalization(x, mean, variance, axis, offset=0, scale=1, epsilon=1e-3
     return np.moveaxis((np.moveaxis(x, axis, -1) - mean) / np.sqrt(variance + epsilon) * scale + offset, -1, axis)
 
 
+def in_either_layout(reference):
+    def laid_out(x, *args, data_format="channels_last", **kwargs):
+        axis = 1 if data_format == "channels_first" else -1
+        return np.moveaxis(reference(np.moveaxis(x, axis, -1), *args, **kwargs), -1, axis)
+
+    return laid_out
+
+
+FIRST = {"data_format": "channels_first"}
 IMAGES = floats(2, 7, 6, 4)
 POOLS = (
     Call(IMAGES, 2),
+    Call(IMAGES, (3, 2), **FIRST),
     Call(IMAGES, (3, 2), strides=(2, 1), padding="same"),
     Bad("does not fit", IMAGES, 7),
     Bad("pool_size=0", IMAGES, 0),
@@ -65,30 +75,38 @@ POOLS = (
 CASES = [
     Case(
         ops.conv,
-        conv,
+        in_either_layout(conv),
+        Call(IMAGES, floats(3, 2, 7, 5), **FIRST),
         Call(IMAGES, floats(3, 2, 4, 5), strides=2, padding="same"),
         Call(floats(2, 9, 4), floats(3, 2, 6), dilation_rate=2),
         Bad("Expected 3 input channels", IMAGES, floats(1, 1, 3, 2)),
         Bad("a kernel with 4 axes", IMAGES, floats(1, 4, 2)),
-        Bad("channels_last", IMAGES, floats(1, 1, 4, 2), data_format="channels_first"),
+        Bad("channels_last", IMAGES, floats(1, 1, 4, 2), data_format="NCHW"),
     ),
     Case(
         ops.depthwise_conv,
-        depthwise_conv,
+        in_either_layout(depthwise_conv),
+        Call(IMAGES, floats(3, 2, 7, 2), **FIRST),
         Call(IMAGES, floats(2, 3, 4, 1), padding="same"),
         Call(IMAGES, floats(2, 2, 4, 3), strides=2),
         Bad("Expected 2 input channels", IMAGES, floats(1, 1, 2, 2)),
     ),
-    Case(ops.separable_conv, separable_conv, Call(IMAGES, floats(2, 2, 4, 2), floats(1, 1, 8, 3), strides=2)),
+    Case(
+        ops.separable_conv,
+        in_either_layout(separable_conv),
+        Call(IMAGES, floats(2, 2, 4, 2), floats(1, 1, 8, 3), strides=2),
+        Call(IMAGES, floats(2, 2, 7, 1), floats(1, 1, 7, 3), **FIRST),
+    ),
     Case(
         ops.conv_transpose,
-        conv_transpose,
+        in_either_layout(conv_transpose),
+        Call(floats(2, 3, 4), floats(2, 5, 3), strides=2, **FIRST),
         Call(floats(2, 3, 4, 3), floats(3, 2, 2, 3), strides=2, padding="same"),
         Call(floats(2, 4, 3), floats(2, 5, 3), strides=3),
         Bad("output_padding=2", IMAGES, floats(3, 3, 1, 4), strides=2, output_padding=2),
     ),
-    Case(ops.max_pool, pooling(np.nanmax), *POOLS),
-    Case(ops.average_pool, pooling(np.nanmean), *POOLS),
+    Case(ops.max_pool, in_either_layout(pooling(np.nanmax)), *POOLS),
+    Case(ops.average_pool, in_either_layout(pooling(np.nanmean)), *POOLS),
     Case(
         ops.batch_normalization,
         batch_normalization,

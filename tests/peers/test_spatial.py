@@ -10,6 +10,7 @@ import mila
 SEQUENCES, IMAGES, VOLUMES = (3, 7, 4), (2, 7, 6, 4), (2, 4, 5, 3, 2)
 MASK = np.array([[1, 1, 1, 1, 0, 0, 0], [0, 0, 1, 0, 1, 1, 1], [1] * 7], bool)
 STATE = np.linspace(-1, 1, 15, dtype="float32").reshape(3, 5)
+FIRST = {"data_format": "channels_first"}
 
 
 def row(name, shape, *args, call=None, **kwargs):
@@ -52,6 +53,19 @@ ROWS = [
     row("GlobalAveragePooling1D", SEQUENCES, call={"mask": MASK}),
     row("GlobalAveragePooling2D", IMAGES),
     row("GlobalAveragePooling3D", VOLUMES, keepdims=True),
+    row("Conv1D", SEQUENCES, 5, 2, padding="causal", **FIRST),
+    row("Conv2D", IMAGES, 5, (3, 2), strides=2, padding="same", activation="softmax", **FIRST),
+    row("Conv3DTranspose", VOLUMES, 2, 2, strides=(1, 2, 3), **FIRST),
+    row("DepthwiseConv2D", IMAGES, (2, 3), depth_multiplier=2, **FIRST),
+    row("SeparableConv1D", SEQUENCES, 3, 2, **FIRST),
+    row("MaxPooling2D", IMAGES, (3, 2), **FIRST),
+    row("AveragePooling1D", SEQUENCES, 3, padding="same", **FIRST),
+    row("GlobalMaxPooling2D", IMAGES, keepdims=True, **FIRST),
+    row("GlobalAveragePooling1D", SEQUENCES, call={"mask": MASK[:, :4]}, **FIRST),
+    row("Flatten", IMAGES, **FIRST),
+    row("ZeroPadding1D", SEQUENCES, (1, 2), **FIRST),
+    row("Cropping3D", VOLUMES, ((1, 2), (0, 1), (0, 0)), **FIRST),
+    row("UpSampling2D", IMAGES, (2, 3), interpolation="bilinear", **FIRST),
     row("BatchNormalization", IMAGES),
     row("BatchNormalization", IMAGES, momentum=0.7, call={"training": True}),
     row("BatchNormalization", IMAGES, axis=1, scale=False, call={"training": True}),

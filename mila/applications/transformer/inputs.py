@@ -59,6 +59,7 @@ class Patches(Layer):
             style.width,
             style.patch_size,
             style.patch_size,
+            data_format="channels_last",
             kernel_initializer=parts.normal(),
             dtype=parts.dtype,
             name="projection",
@@ -100,6 +101,7 @@ class Frames(Layer):
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self._parts.style
         options: dict[str, Any] = {"activation": "gelu", "kernel_initializer": parts.normal(), "dtype": parts.dtype}
+        options["data_format"] = "channels_last"
         self.first = parts.built(layers.Conv1D(style.width, 3, padding="same", name="first", **options), style.channels)
         self.second = parts.built(layers.Conv1D(style.width, 3, strides=2, name="second", **options))
         self.positions = self.add_weight(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mila import checks, ops
+from mila import checks
 from mila.activations import ActivationLike
 from mila.constraints import ConstraintLike
 from mila.graph import Tensor, TensorLike, value_of
@@ -10,6 +10,8 @@ from mila.initializers import InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
 from mila.layers.lora.adaptable import Adaptable, Matrix
+from mila.ops.channels import from_last, to_last
+from mila.ops.operands import promoted
 from mila.ops.structured import windows
 from mila.ops.structured.geometry import IntOrInts
 from mila.regularizers import RegularizerLike
@@ -62,15 +64,20 @@ class Conv(BaseConv, Adaptable):
         self._add_bias(self.filters)
 
     def convolution_op(self, inputs: TensorLike, kernel: TensorLike) -> Tensor:
-        """The convolution without bias and activation. A subclass may override it, say to standardize the kernel."""
-        x, kernel = ops.convert_to_tensor(inputs), ops.convert_to_tensor(kernel)
-        return self._convolution.apply(x, kernel, None, **self._window(x, kernel, self.groups))
+        """The convolution without bias and activation, in the layer's `data_format`.
 
-    def _convolve(self, x: Tensor) -> Tensor:
+        A subclass may override it, say to standardize the kernel.
+        """
+        x, kernel = promoted(inputs, kernel, floating=True)
+        x = to_last(x, self.data_format)
+        y = self._convolution.apply(x, kernel, None, **self._window(x, kernel, self.groups))
+        return from_last(y, self.data_format)
+
+    def _call_last(self, x: Tensor) -> Tensor:
         kernel = value_of(self.kernel)
         if getattr(self.convolution_op, "__func__", None) is Conv.convolution_op:
             return self._convolution.apply(x, kernel, value_of(self.bias), **self._window(x, kernel, self.groups))
-        y = self.convolution_op(x, kernel)
+        y = to_last(self.convolution_op(from_last(x, self.data_format), kernel), self.data_format)
         return y if self.bias is None else y + self.bias.value
 
 

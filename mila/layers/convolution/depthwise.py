@@ -55,7 +55,7 @@ class DepthwiseConv(BaseConv):
         self.kernel = self._add_configured("kernel", (*self.kernel_size, channels, self.depth_multiplier), "depthwise")
         self._add_bias(channels * self.depth_multiplier)
 
-    def _convolve(self, x: Tensor) -> Tensor:
+    def _call_last(self, x: Tensor) -> Tensor:
         kernel = windows.grouped(self.kernel.value)
         return self._depthwise.apply(x, kernel, value_of(self.bias), **self._window(x, kernel, x.shape[-1]))
 
@@ -114,7 +114,7 @@ class SeparableConv(BaseConv):
         self.pointwise_kernel = self._add_configured("pointwise_kernel", pointwise, role="pointwise")
         self._add_bias(self.filters)
 
-    def _convolve(self, x: Tensor) -> Tensor:
+    def _call_last(self, x: Tensor) -> Tensor:
         ones, kernel = (1,) * self.rank, windows.grouped(self.depthwise_kernel.value)
         x = self._depthwise.apply(x, kernel, None, **self._window(x, kernel, x.shape[-1]))
         return self._pointwise(x, **convolving(x.shape, self.pointwise_kernel.shape, ones, "valid", ones, groups=1))

@@ -7,8 +7,9 @@ from mila import dtypes, ops
 from mila.graph import Tensor
 from mila.graph.padding import is_followed
 from mila.layers.bindings import bound
-from mila.layers.layer import InputSpec, Layer
+from mila.layers.spatial import Spatial
 from mila.ops import masking
+from mila.ops.channels import from_last, to_last
 from mila.ops.operands import floats
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis
@@ -41,8 +42,7 @@ __all__ = [
 ]
 
 
-class Pooling(Layer):
-    rank: ClassVar[int]
+class Pooling(Spatial):
     _kind: ClassVar[str]
     _pool = bound(windows.pool)
 
@@ -54,17 +54,15 @@ class Pooling(Layer):
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(data_format, **kwargs)
         self.pool_size = per_axis(self, "pool_size", pool_size, self.rank)
         self.strides = self.pool_size if strides is None else per_axis(self, "strides", strides, self.rank)
         self.padding = geometry.padding_mode(self, padding)
-        self.data_format = geometry.channels_last(self, data_format)
-        self.input_spec = InputSpec(ndim=self.rank + 2)
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def _call_last(self, x: Tensor) -> Tensor:
         size, strides = self.pool_size, self.strides
-        pairs = geometry.explicit_padding(self.padding, inputs.shape[1:-1], size, strides, (1,) * self.rank)
-        return self._pool(floats(inputs), kind=self._kind, size=size, strides=strides, padding=pairs, relu=False)
+        pairs = geometry.explicit_padding(self.padding, x.shape[1:-1], size, strides, (1,) * self.rank)
+        return self._pool(floats(x), kind=self._kind, size=size, strides=strides, padding=pairs, relu=False)
 
 
 class MaxPooling(Pooling):
@@ -75,24 +73,36 @@ class AveragePooling(Pooling):
     _kind = "average"
 
 
-class GlobalPooling(Layer):
-    rank: ClassVar[int]
-
+class GlobalPooling(Spatial):
     def __init__(self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.data_format = geometry.channels_last(self, data_format)
+        super().__init__(data_format, **kwargs)
         self.keepdims = keepdims
-        self.input_spec = InputSpec(ndim=self.rank + 2)
 
 
 class GlobalMaxPooling(GlobalPooling):
-    def call(self, inputs: Tensor) -> Tensor:
-        return ops.max(inputs, tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
+    def _call_last(self, x: Tensor) -> Tensor:
+        return ops.max(x, tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
 
 
 class GlobalAveragePooling(GlobalPooling):
-    def call(self, inputs: Tensor) -> Tensor:
-        return ops.mean(inputs, tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
+    def _call_last(self, x: Tensor) -> Tensor:
+        return ops.mean(x, tuple(range(1, self.rank + 1)), keepdims=self.keepdims)
+
+
+class _OverSteps(GlobalPooling):
+    """Leaves masked steps out."""
+
+    rank = 1
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        own = inputs._keras_mask
+        is_along_axis_1 = own is not None and (mask is None or mask is own) and own.shape == inputs.shape[:2]
+        if self.data_format == "channels_first" and is_along_axis_1:  # So it is the features that are pooled.
+            inputs, mask = masking.unmasked(inputs), None
+        return from_last(self._pool_steps(to_last(inputs, self.data_format), mask), self.data_format)
+
+    def _pool_steps(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        raise NotImplementedError
 
 
 class MaxPooling1D(MaxPooling):
@@ -131,16 +141,14 @@ class AveragePooling3D(AveragePooling):
     rank = 3
 
 
-class GlobalMaxPooling1D(GlobalMaxPooling):
+class GlobalMaxPooling1D(_OverSteps, GlobalMaxPooling):
     """The largest of each channel over the steps that are not masked. A sequence without such a step gives zeros."""
 
-    rank = 1
-
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        mask = inputs._keras_mask if mask is None else mask
+    def _pool_steps(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        mask = x._keras_mask if mask is None else mask
         if mask is None or not is_followed():
-            return super().call(masking.unmasked(inputs))
-        largest = super().call(masking.blanked(ops.cast(inputs, self.compute_dtype), mask, -math.inf))
+            return self._call_last(masking.unmasked(x))
+        largest = self._call_last(masking.blanked(ops.cast(x, self.compute_dtype), mask, -math.inf))
         return masking.blanked(largest, ops.any(mask, 1))
 
 
@@ -156,17 +164,15 @@ class GlobalMaxPooling3D(GlobalMaxPooling):
     rank = 3
 
 
-class GlobalAveragePooling1D(GlobalAveragePooling):
+class GlobalAveragePooling1D(_OverSteps, GlobalAveragePooling):
     """The mean of each channel over the steps that are not masked. A sequence without such a step gives zeros."""
 
-    rank = 1
-
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        mask = masking.wanted(self._owner, inputs, mask)
+    def _pool_steps(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        mask = masking.wanted(self._owner, x, mask)
         if mask is None:
-            return super().call(inputs)
+            return self._call_last(x)
         kept, wide = ops.cast(mask, "bool")[..., None], dtypes.accumulator(self.compute_dtype)
-        total = ops.sum(ops.where(kept, ops.cast(inputs, wide), 0), 1, keepdims=self.keepdims)
+        total = ops.sum(ops.where(kept, ops.cast(x, wide), 0), 1, keepdims=self.keepdims)
         count = ops.sum(ops.cast(kept, wide), 1, keepdims=self.keepdims)
         return ops.cast(total / ops.maximum(count, 1), self.compute_dtype)
 

@@ -57,7 +57,7 @@ class ConvTranspose(BaseConv):
         self.kernel = self._add_configured("kernel", (*self.kernel_size, self.filters, channels))
         self._add_bias(self.filters)
 
-    def _convolve(self, x: Tensor) -> Tensor:
+    def _call_last(self, x: Tensor) -> Tensor:
         window = self.kernel.shape[:-2], self.strides, self.dilation_rate
         lengths, pairs = geometry.transposed_extent(self.padding, x.shape[1:-1], *window, self.output_padding)
         y = self._convolution(x, lengths=lengths, strides=self.strides, padding=pairs, dilation=self.dilation_rate)

@@ -7,7 +7,7 @@ from typing import Any
 from mila import checks, ops, random
 from mila.graph import Tensor
 from mila.layers.layer import InputSpec, Layer
-from mila.ops.structured.geometry import channels_last
+from mila.ops.channels import data_format_of, from_last, to_last
 
 __all__ = [
     "AlphaDropout",
@@ -83,6 +83,7 @@ class AlphaDropout(_Noise):
 
 class _SpatialDropout(_Noise):
     _rank: int
+    data_format = "channels_last"
 
     def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(seed, **kwargs)
@@ -90,7 +91,9 @@ class _SpatialDropout(_Noise):
         self.input_spec = InputSpec(ndim=self._rank + 2)
 
     def _disturb(self, x: Tensor) -> Tensor:
-        return random.dropout(x, self.rate, (len(x), *[1] * self._rank, x.shape[-1]), self.seed_generator)
+        x = to_last(x, self.data_format)
+        y = random.dropout(x, self.rate, (len(x), *[1] * self._rank, x.shape[-1]), self.seed_generator)
+        return from_last(y, self.data_format)
 
     def get_config(self) -> dict[str, Any]:
         """Keras's spatial dropouts refuse `trainable`."""
@@ -110,7 +113,7 @@ class SpatialDropout2D(_SpatialDropout):
 
     def __init__(self, rate: float, data_format: str | None = None, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(rate, seed, **kwargs)
-        self.data_format = channels_last(self, data_format)
+        self.data_format = data_format_of(self, data_format)
 
 
 class SpatialDropout3D(SpatialDropout2D):

@@ -7,21 +7,22 @@ from typing import Any
 from mila import checks, ops
 from mila.graph import Tensor
 from mila.layers.layer import InputSpec, Layer
-from mila.ops.structured.geometry import channels_last
+from mila.ops.channels import data_format_of, to_last
 
 __all__ = ["Flatten", "Permute", "RepeatVector", "Reshape"]
 
 
 class Flatten(Layer):
-    """Makes each sample a vector."""
+    """Makes each sample a vector, in which the channels vary fastest whatever the `data_format`."""
 
     def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.data_format = channels_last(self, data_format)
+        self.data_format = data_format_of(self, data_format)
         self.input_spec = InputSpec(min_ndim=1)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.reshape(inputs, (len(inputs), math.prod(inputs.shape[1:])))
+        x = to_last(inputs, self.data_format) if inputs.ndim > 2 else inputs
+        return ops.reshape(x, (len(x), math.prod(x.shape[1:])))
 
 
 class Reshape(Layer):

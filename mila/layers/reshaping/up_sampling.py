@@ -5,9 +5,9 @@ from typing import Any
 
 from mila import checks, ops
 from mila.graph import Tensor
-from mila.layers.layer import InputSpec, Layer
+from mila.layers.spatial import Spatial
 from mila.ops.resampling import INTERPOLATIONS
-from mila.ops.structured.geometry import channels_last, per_axis
+from mila.ops.structured.geometry import per_axis
 
 __all__ = ["UpSampling1D", "UpSampling2D", "UpSampling3D"]
 
@@ -21,20 +21,23 @@ def _repeated(x: Tensor, factors: Sequence[int]) -> Tensor:
     return ops.reshape(x, (batch, *(length * factor for length, factor in pairs), channels))
 
 
-class UpSampling1D(Layer):
+class UpSampling1D(Spatial):
     """Repeats each step of a sequence `size` times."""
 
+    rank = 1
+
     def __init__(self, size: int = 2, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__("channels_last", **kwargs)
         self.size = checks.integer(self, "size", size)
-        self.input_spec = InputSpec(ndim=3)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return _repeated(inputs, [self.size])
+    def _call_last(self, x: Tensor) -> Tensor:
+        return _repeated(x, [self.size])
 
 
-class UpSampling2D(Layer):
+class UpSampling2D(Spatial):
     """Enlarges images by `size`, repeating pixels or interpolating between them."""
+
+    rank = 2
 
     def __init__(
         self,
@@ -43,27 +46,25 @@ class UpSampling2D(Layer):
         interpolation: str = "nearest",
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(data_format, **kwargs)
         self.size = per_axis(self, "size", size, 2)
-        self.data_format = channels_last(self, data_format)
         self.interpolation = checks.one_of(self, "interpolation", interpolation.lower(), INTERPOLATIONS)
-        self.input_spec = InputSpec(ndim=4)
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def _call_last(self, x: Tensor) -> Tensor:
         if self.interpolation == "nearest":
-            return _repeated(inputs, self.size)
-        size = inputs.shape[1] * self.size[0], inputs.shape[2] * self.size[1]
-        return ops.image.resize(inputs, size, self.interpolation)
+            return _repeated(x, self.size)
+        size = x.shape[1] * self.size[0], x.shape[2] * self.size[1]
+        return ops.image.resize(x, size, self.interpolation, data_format="channels_last")
 
 
-class UpSampling3D(Layer):
+class UpSampling3D(Spatial):
     """Enlarges volumes by `size`, repeating voxels."""
 
-    def __init__(self, size: int | Sequence[int] = 2, data_format: str | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.size = per_axis(self, "size", size, 3)
-        self.data_format = channels_last(self, data_format)
-        self.input_spec = InputSpec(ndim=5)
+    rank = 3
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return _repeated(inputs, self.size)
+    def __init__(self, size: int | Sequence[int] = 2, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(data_format, **kwargs)
+        self.size = per_axis(self, "size", size, 3)
+
+    def _call_last(self, x: Tensor) -> Tensor:
+        return _repeated(x, self.size)

@@ -1,8 +1,9 @@
-"""Keras's functions for convolution, pooling and normalization. Images are (batch, *lengths, channels)."""
+"""Keras's functions for convolution, pooling and normalization. Kernels are alike for either `data_format`."""
 
 from mila import dtypes
 from mila.backend.core import Ints
 from mila.graph import Tensor, TensorLike, as_dtype, as_shape, elementwise, public
+from mila.ops.channels import data_format_of, from_last, to_last
 from mila.ops.operands import floats, one_axis, promoted, tensor
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis
@@ -18,11 +19,12 @@ __all__ = [
 ]
 
 
-def _spatial_rank(owner: str, x: Tensor, data_format: str | None) -> int:
-    geometry.channels_last(owner, data_format)
+def images_of(owner: str, x: Tensor, data_format: str | None) -> tuple[Tensor, str]:
+    """With their channels last, and the layout to give the result."""
     if not 3 <= x.ndim <= 5:
         raise ValueError(f"{owner} expected a batch axis, 1 to 3 spatial axes and channels, but got shape {x.shape}.")
-    return x.ndim - 2
+    layout = data_format_of(owner, data_format)
+    return to_last(x, layout), layout
 
 
 def _checked(
@@ -33,14 +35,14 @@ def _checked(
     padding: str,
     data_format: str | None,
     dilation_rate: IntOrInts,
-) -> tuple[Tensor, Tensor, Ints, str, Ints]:
-    """A convolution's images, kernel, strides, mode of padding and dilation."""
+) -> tuple[Tensor, str, Tensor, Ints, str, Ints]:
+    """A convolution's images, layout, kernel, strides, mode of padding and dilation."""
     x, kernel = promoted(inputs, kernel, floating=True)
-    rank = _spatial_rank(owner, x, data_format)
+    (x, layout), rank = images_of(owner, x, data_format), x.ndim - 2
     if kernel.ndim != x.ndim:
-        raise ValueError(f"{owner} expected a kernel with {x.ndim} axes for inputs {x.shape}, but got {kernel.shape}.")
+        raise ValueError(f"{owner} expected a kernel with {x.ndim} axes, as its inputs have, but got {kernel.shape}.")
     steps, dilation = per_axis(owner, "strides", strides, rank), per_axis(owner, "dilation_rate", dilation_rate, rank)
-    return x, kernel, steps, geometry.padding_mode(owner, padding), dilation
+    return x, layout, kernel, steps, geometry.padding_mode(owner, padding), dilation
 
 
 @public
@@ -53,10 +55,12 @@ def conv(
     dilation_rate: IntOrInts = 1,
 ) -> Tensor:
     """Slides a kernel (*size, channels, filters) over images. A kernel for a fraction of the channels makes groups."""
-    x, kernel, steps, mode, dilation = _checked("conv", inputs, kernel, strides, padding, data_format, dilation_rate)
+    x, layout, kernel, steps, mode, dilation = _checked(
+        "conv", inputs, kernel, strides, padding, data_format, dilation_rate
+    )
     groups = max(x.shape[-1] // kernel.shape[-2], 1)
     window = geometry.convolving(x.shape, kernel.shape, steps, mode, dilation, groups)
-    return windows.convolution(x, kernel, None, **window)
+    return from_last(windows.convolution(x, kernel, None, **window), layout)
 
 
 @public
@@ -69,11 +73,11 @@ def depthwise_conv(
     dilation_rate: IntOrInts = 1,
 ) -> Tensor:
     """Convolves each channel on its own, with a kernel (*size, channels, multiplier)."""
-    x, kernel, steps, mode, dilation = _checked(
+    x, layout, kernel, steps, mode, dilation = _checked(
         "depthwise_conv", inputs, kernel, strides, padding, data_format, dilation_rate
     )
     window = geometry.convolving(x.shape, kernel.shape, steps, mode, dilation, groups=kernel.shape[-2])
-    return windows.convolution(x, windows.grouped(kernel), None, **window)
+    return from_last(windows.convolution(x, windows.grouped(kernel), None, **window), layout)
 
 
 @public
@@ -87,9 +91,8 @@ def separable_conv(
     dilation_rate: IntOrInts = 1,
 ) -> Tensor:
     """A depthwise convolution, then one that mixes the channels."""
-    return conv(
-        depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate), pointwise_kernel
-    )
+    x = depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate)
+    return conv(x, pointwise_kernel, data_format=data_format)
 
 
 @public
@@ -104,13 +107,13 @@ def conv_transpose(
 ) -> Tensor:
     """The transpose of `conv`, with a kernel (*size, filters, channels). Strides enlarge the image."""
     owner = "conv_transpose"
-    x, kernel, steps, mode, dilation = _checked(owner, inputs, kernel, strides, padding, data_format, dilation_rate)
+    x, layout, kernel, steps, mode, dilation = _checked(
+        owner, inputs, kernel, strides, padding, data_format, dilation_rate
+    )
     extra = geometry.output_padding_below(owner, output_padding, steps)
     lengths, pairs = geometry.transposed_extent(mode, x.shape[1:-1], kernel.shape[:-2], steps, dilation, extra)
-    y: Tensor = windows.convolution_transpose(
-        x, kernel, lengths=lengths, strides=steps, padding=pairs, dilation=dilation
-    )
-    return y
+    y = windows.convolution_transpose(x, kernel, lengths=lengths, strides=steps, padding=pairs, dilation=dilation)
+    return from_last(y, layout)
 
 
 def _pool(
@@ -121,13 +124,14 @@ def _pool(
     padding: str,
     data_format: str | None,
 ) -> Tensor:
-    owner, x = f"{kind}_pool", floats(inputs)
-    rank = _spatial_rank(owner, x, data_format)
+    owner = f"{kind}_pool"
+    x, layout = images_of(owner, floats(inputs), data_format)
+    rank = x.ndim - 2
     size = per_axis(owner, "pool_size", pool_size, rank)
     steps = size if strides is None else per_axis(owner, "strides", strides, rank)
     pairs = geometry.explicit_padding(geometry.padding_mode(owner, padding), x.shape[1:-1], size, steps, (1,) * rank)
-    y: Tensor = windows.pool(x, kind=kind, size=size, strides=steps, padding=pairs, relu=False)
-    return y
+    y = windows.pool(x, kind=kind, size=size, strides=steps, padding=pairs, relu=False)
+    return from_last(y, layout)
 
 
 @public
