@@ -31,7 +31,7 @@ Rule: TypeAlias = Callable[["Node", int, int], Fate | None]
 
 def fate(node: Node, slot: int, axis: int) -> Fate | None:
     """An op that has no rule keeps nothing apart."""
-    rule = _broadcast if node.op.pointwise else _RULES.get(node.op.name)
+    rule = _broadcast if node.op.pointwise else _by_matrix if node.op.matrixwise else _RULES.get(node.op.name)
     return rule(node, slot, axis) if rule else None
 
 
@@ -103,6 +103,12 @@ def _multiplied(node: Node, slot: int, axis: int) -> Fate | None:
 
 def _row_by_row(node: Node, slot: int, axis: int) -> Fate | None:
     return Fate(axis) if slot == 0 and axis < node.inputs[0].ndim - 1 else None
+
+
+def _by_matrix(node: Node, slot: int, axis: int) -> Fate | None:
+    """A second input holds right-hand sides, which are solved for one by one."""
+    rows = node.inputs[slot].ndim - 2
+    return Fate(axis) if axis < rows or (slot == 1 and axis > rows) else None
 
 
 def _attended(node: Node, slot: int, axis: int) -> Fate | None:

@@ -54,7 +54,7 @@ def can_batch(node: Node, varying: Sequence[bool]) -> bool:
         return not any(varying[1:])
     if node.op is elementwise.uniform:
         return not varying[0]
-    return node.op.pointwise or node.op in _RULES
+    return node.op.pointwise or node.op.matrixwise or node.op in _RULES
 
 
 def batched(node: Node, inputs: Sequence[Tensor | None], length: int) -> tuple[Tensor, ...]:
@@ -64,6 +64,8 @@ def batched(node: Node, inputs: Sequence[Tensor | None], length: int) -> tuple[T
             outputs = turns.again(*inputs)
         elif contract in _BY_IMAGE:
             outputs = turns.shaped(turns.again(turns.folded(0), *inputs[1:]))
+        elif node.op.matrixwise:
+            outputs = _along(turns)
         else:
             outputs = _RULES.get(node.op, _pointwise)(turns, **node.settings)
     return outputs if isinstance(outputs, tuple) else (outputs,)

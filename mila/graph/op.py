@@ -31,6 +31,8 @@ class Op:
 
     pointwise = False
     """Each element of its output depends on the same element of its inputs, which broadcast."""
+    matrixwise = False
+    """Its inputs are stacks of matrices, with the same leading axes, along which it keeps them apart."""
     is_view = False
     makes_versions = False
     """Each output is only ever the next version of one variable, and no tape sees it."""

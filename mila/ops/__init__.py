@@ -17,7 +17,10 @@ from mila.ops.functions import *
 from mila.ops.host import *
 from mila.ops.indexing import *
 from mila.ops.joining import *
-from mila.ops.linalg import diag, diagonal, norm, normalize, trace
+from mila.ops.linalg import *
+from mila.ops.linalg.diagonals import diag, diagonal, trace
+from mila.ops.linalg.norms import normalize
+from mila.ops.linalg.systems import logdet, slogdet
 from mila.ops.logic import *
 from mila.ops.products import *
 from mila.ops.reductions import *
@@ -29,6 +32,7 @@ from mila.ops.sorting import *
 from mila.ops.structured.public import *
 from mila.ops.updates import *
 
-__all__ = ["custom_gradient", "diag", "diagonal", "dot_product_attention", "einsum", "norm", "normalize", "trace"]
+__all__ = ["custom_gradient", "diag", "diagonal", "dot_product_attention", "einsum", "normalize", "trace"]
+__all__ += ["logdet", "slogdet"]
 __all__ += ["gelu", "image", "linalg", "nn", "relu"]
 __all__ += [name for name in dir() if callable(globals()[name]) and name not in __all__]  # What the stars gave.

@@ -6,7 +6,7 @@ from mila.ops.activations import gelu, relu
 from mila.ops.attention import dot_product_attention
 from mila.ops.creation import one_hot
 from mila.ops.crossentropy import *
-from mila.ops.linalg import normalize
+from mila.ops.linalg.norms import normalize
 from mila.ops.reductions import moments
 from mila.ops.structured.public import *
 

@@ -164,7 +164,7 @@ class Analysis:
 
     def _reordered(self, node: Node) -> Value | None:
         """For an op that keeps the number of rows, and still works along them."""
-        if node.op.name not in _ALONG_AN_AXIS:
+        if node.op.name not in _ALONG_AN_AXIS and not node.op.matrixwise:
             return None
         x = node.inputs[0]
         for axis in (axis for axis, length in enumerate(x.shape) if length != self._twins[x].shape[axis]):

@@ -114,9 +114,9 @@ CASES = [
         ops.norm,
         np.linalg.norm,
         *(Call(floats(3, 5), order, 1) for order in (None, 0, 1, 2, 3, np.inf, -np.inf)),
-        *(Call(floats(3, 2, 5), order, (0, 2), True) for order in (None, "fro", 1, -1, np.inf, -np.inf)),
+        *(Call(floats(3, 2, 5), order, (0, 2), True) for order in (None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)),
         Call(floats(2, 3, 4)),
-        Bad("no ord='nuc'", floats(3, 3), "nuc"),
+        Bad("no ord=3", floats(3, 3), 3),
     ),
     Case(
         ops.normalize,

@@ -1,4 +1,4 @@
-"""Users' own code in a program: their kernels, and their Python functions."""
+"""Code in a program that no device brings with it: users' kernels, and Python functions."""
 
 import inspect
 from collections.abc import Callable
@@ -76,6 +76,13 @@ class HostCall:
     gradient: Callable[..., Any] | None = None
 
 
+class HostFunction(NamedTuple):
+    """One of mila's own functions of NumPy arrays, and its shape rule. Each gives a tuple."""
+
+    compute: Callable[..., tuple[Any, ...]]
+    shapes: Callable[..., tuple[Spec, ...]]
+
+
 @contract(checks=True)
 def custom_op(*inputs: Spec, call: CustomCall) -> tuple[Spec, ...]:
     """An exception in a kernel is a fault."""
@@ -89,3 +96,9 @@ def numpy_function(previous: Spec | None, enabled: Spec | None, *inputs: Spec, c
     Its last output has no value. The next host call takes it as `previous`, so that no pass can swap the two.
     """
     return *(Spec(*result) for result in call.results), Spec((), "bool")
+
+
+@contract(pauses=True)
+def host_op(*inputs: Spec, function: HostFunction, **settings: Any) -> tuple[Spec, ...]:
+    """It has no effect, and takes any values without raising, so passes may move, merge and drop it."""
+    return function.shapes(*inputs, **settings)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mila.backend.core import register
-from mila.backend.portable.host import NumpyFunction
+from mila.backend.portable.host import HostOp, NumpyFunction
 from mila.backend.portable.movement import Concatenate, Copy, Pad, Split, Transpose, Window
 from mila.backend.portable.regions import RegionOperation
 
@@ -12,6 +12,6 @@ def register_portable(device: str) -> None:
     """The operations whose one class serves every device."""
     movement = Copy, Transpose, Window, Pad, Concatenate, Split
     bases: dict[str, Any] = {base.__name__.lower(): base for base in movement}
-    bases |= {"region": RegionOperation, "numpy_function": NumpyFunction}
+    bases |= {"region": RegionOperation, "host_op": HostOp, "numpy_function": NumpyFunction}
     for name, base in bases.items():
         register(name, device)(type(base.__name__, (base,), {}))

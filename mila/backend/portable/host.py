@@ -1,11 +1,27 @@
-"""A user's Python function, between two parts of a recording."""
+"""A Python function, between two parts of a recording."""
 
 import threading
 from functools import partial
 from typing import Any
 
-from mila.backend.contracts.custom import HostCall
+import numpy as np
+
+from mila import dtypes
+from mila.backend.contracts.custom import HostCall, HostFunction
 from mila.backend.core import Buffer, DeviceContext, Operation, Spec
+
+
+class HostOp(Operation[DeviceContext]):
+    def build(self, *inputs: Spec, function: HostFunction, **settings: Any) -> None:
+        self.compute, self.count = partial(function.compute, **settings), len(inputs)
+
+    def forward(self, *buffers: Buffer) -> None:
+        self.context.call_python(partial(self._run, buffers[: -self.count], buffers[-self.count :]))
+
+    def _run(self, outputs: tuple[Buffer, ...], inputs: tuple[Buffer, ...]) -> None:
+        with np.errstate(all="ignore"):
+            for output, result in zip(outputs, self.compute(*map(self.context.read, inputs)), strict=True):
+                self.context.upload(output, np.asarray(result, dtypes.NUMPY[output.dtype], order="C"))
 
 
 class NumpyFunction(Operation[DeviceContext]):

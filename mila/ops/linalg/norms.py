@@ -1,20 +1,17 @@
-"""Norms and diagonals."""
+"""The norms of vectors and matrices."""
 
 import math
-
-import numpy as np
 
 from mila import checks, config
 from mila.graph import Tensor, TensorLike, public
 from mila.ops import reductions
 from mila.ops.arithmetic import maximum
 from mila.ops.functions import rsqrt
-from mila.ops.joining import pad
-from mila.ops.logic import where
+from mila.ops.linalg.spectra import svd
 from mila.ops.operands import Axes, floats, many_axes, tensor, widened
-from mila.ops.shapes import moveaxis, squeeze
+from mila.ops.shapes import expand_dims, moveaxis, squeeze
 
-__all__ = ["norm"]
+_OF_SINGULAR_VALUES = {"nuc": reductions.sum, 2: reductions.max, -2: reductions.min}
 
 
 def _vector_norm(x: Tensor, order: float, axis: Axes) -> Tensor:
@@ -30,7 +27,7 @@ def _vector_norm(x: Tensor, order: float, axis: Axes) -> Tensor:
 
 @public
 def norm(x: TensorLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The norm of the vectors along one axis, or of the matrices in two. Those take "fro", ±1 and ±inf as `ord`."""
+    """The norm of the vectors along one axis, or of the matrices in two, which take "fro", "nuc", ±1, ±2 or ±inf."""
     x = floats(x)
     axes = many_axes(axis, x.ndim)
     if ord is None or (ord == "fro" and len(axes) == 2):
@@ -40,9 +37,13 @@ def norm(x: TensorLike, ord: float | str | None = None, axis: Axes = None, keepd
     elif len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
         summed, compared = axes if ord in (1, -1) else axes[::-1]
         result = _vector_norm(_vector_norm(widened(x), 1, summed), float(ord) * math.inf, compared)
+    elif len(axes) == 2 and ord in _OF_SINGULAR_VALUES:
+        values = svd(moveaxis(x, axes, (-2, -1)), compute_uv=False)
+        result = expand_dims(_OF_SINGULAR_VALUES[ord](values, -1), axes)
     else:
         raise ValueError(
-            f"`norm` has no ord={ord!r} for {len(axes)} axes. Use a number for one axis, or 'fro', ±1 or ±inf for two."
+            f"`norm` has no ord={ord!r} for {len(axes)} axes. Use a number for one axis, and for two 'fro', 'nuc', ±1, "
+            "±2 or ±inf."
         )
     return tensor(result if keepdims else squeeze(result, axes), x.dtype)
 
@@ -55,29 +56,3 @@ def normalize(x: TensorLike, axis: Axes = -1, order: int = 2, epsilon: float | N
     if checks.integer("normalize", "order", order) == 2:
         return tensor(wide * rsqrt(maximum(reductions.sum(wide * wide, axis, keepdims=True), epsilon**2)), x.dtype)
     return tensor(wide / maximum(_vector_norm(wide, order, axis), epsilon), x.dtype)
-
-
-@public
-def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """The elements `offset` places above the diagonal of two axes, along a new last axis."""
-    x = moveaxis(x, (axis1, axis2), (-2, -1))
-    rows = np.arange(max(-offset, 0), min(x.shape[-2], x.shape[-1] - offset))
-    return x[..., rows, rows + offset]
-
-
-@public
-def diag(x: TensorLike, k: int = 0) -> Tensor:
-    """Diagonal `k` of a matrix, or the matrix that has a vector as that diagonal."""
-    x = tensor(x)
-    if x.ndim not in (1, 2):
-        raise ValueError(f"`diag` needs a vector or a matrix, but got shape {x.shape}.")
-    if x.ndim == 2:
-        return diagonal(x, k)
-    positions, above, below = tensor(np.arange(len(x))), max(k, 0), max(-k, 0)
-    return pad(where(positions[:, None] == positions, x, False), ((below, above), (above, below)))
-
-
-@public
-def trace(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """The sum of a `diagonal`."""
-    return reductions.sum(diagonal(x, offset, axis1, axis2), -1)
