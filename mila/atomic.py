@@ -39,7 +39,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` once the block has ended well and its bytes are on the disk."""
     target = path.resolve()
     require_writable(path)
-    draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.partial")
+    draft = _draft_of(target)
     try:
         with uninterrupted():
             mode = 0o600 if target.exists() else 0o666
@@ -57,6 +57,26 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         raise OSError(error.errno, f"Cannot save '{path}', which is left as it was: {error.strerror}") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def duplicate(source: Path, path: Path) -> None:
+    """Makes `path` hold what `source` does. Where the disk has hard links, no bytes are written."""
+    link = _draft_of(target := path.resolve())
+    try:
+        os.link(source, link)
+    except OSError:
+        with source.open("rb") as original, replacing(path) as copy:
+            shutil.copyfileobj(original, copy)
+    else:
+        with suppress(OSError):
+            _copy_access(target, link)
+            os.utime(link)
+        link.replace(target)
+        _flush_folder(target.parent)
+
+
+def _draft_of(target: Path) -> Path:
+    return target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.partial")
 
 
 def _flush_folder(folder: Path) -> None:

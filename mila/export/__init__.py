@@ -20,7 +20,7 @@ from mila.extras import require
 from mila.graph import meetings
 from mila.graph.scope import eagerly, scoped
 from mila.layers import Layer
-from mila.saving.writing import PathLike
+from mila.saving.places import PathLike
 
 __all__: list[str] = []
 

@@ -31,7 +31,7 @@ from mila.models.wiring import Wiring
 from mila.quantizers.configs import ConfigLike, QuantizationConfig, resolved
 from mila.saving import lora_files
 from mila.saving.optimizers import drop_idle_slots
-from mila.saving.writing import PathLike
+from mila.saving.places import PathLike, Place
 from mila.training.trainer import Trainer
 from mila.tree import Nested
 
@@ -180,15 +180,15 @@ class Model(Trainer):
         timings = profile.time_operations(program, batch)
         (print_fn or print)(report.report(program, timings, profile.bandwidth(program.context)))
 
-    def save(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
+    def save(self, filepath: Place, overwrite: bool = True, zipped: bool | None = None, **kwargs: Any) -> None:
         """Saves the model with its optimizer, atomically, as a `.keras` or an `.h5` file."""
-        saving.save_model(self, filepath, overwrite=overwrite, **kwargs)
+        saving.save_model(self, filepath, overwrite=overwrite, zipped=zipped, **kwargs)
 
-    def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
-        """Saves the weights and the optimizer's state, atomically, as a `.weights.h5` file."""
-        saving.save_weights(self, filepath, overwrite=overwrite)
+    def save_weights(self, filepath: Place, overwrite: bool = True, max_shard_size: float | None = None) -> None:
+        """Saves the weights and the optimizer's state, atomically, as a `.weights.h5` file or in shards."""
+        saving.save_weights(self, filepath, overwrite=overwrite, max_shard_size=max_shard_size)
 
-    def load_weights(self, filepath: PathLike, skip_mismatch: bool = False, **kwargs: Any) -> None:
+    def load_weights(self, filepath: Place, skip_mismatch: bool = False, **kwargs: Any) -> None:
         """Loads the weights from any kind of saved file: all of them, or none."""
         saving.load_weights(self, filepath, skip_mismatch=skip_mismatch, **kwargs)
 

@@ -1,16 +1,19 @@
 """`.keras`: a zip of two JSON files, a weights file and assets."""
 
 import json
+import os
 import shutil
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from mila import atomic
+from mila.interrupts import uninterrupted
 from mila.saving import configs, legacy, limits
 from mila.saving.configs import Config
 
@@ -29,25 +32,40 @@ class Contents:
 @contextmanager
 def writing(stream: IO[bytes], config: Config, assets: Mapping[str, bytes]) -> Iterator[IO[bytes]]:
     """Gives the member for the weights."""
-    metadata = {"keras_version": legacy.CURRENT, "date_saved": time.strftime("%Y-%m-%d@%H:%M:%S")}
     with zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr("metadata.json", json.dumps(metadata))
-        archive.writestr("config.json", json.dumps(config))
-        for name, content in assets.items():
-            archive.writestr(f"assets/{name}", content)
+        for name, content in _members(config, assets).items():
+            archive.writestr(name, content)
         with archive.open(_WEIGHTS, "w", force_zip64=True) as member:
             yield member
 
 
 @contextmanager
-def reading_zip(path: Path) -> Iterator[Contents]:
+def writing_folder(path: Path, config: Config, assets: Mapping[str, bytes]) -> Iterator[IO[bytes]]:
+    """Gives the file for the weights. All files are written before the first takes its name. Others there stay."""
+    with uninterrupted(), ExitStack() as stack:
+        (path / "assets").mkdir(parents=True, exist_ok=True)
+        for name, content in _members(config, assets, assets=list(assets)).items():
+            stream = stack.enter_context(atomic.replacing(path / name))
+            stream.write(content)
+            stream.flush()
+        yield stack.enter_context(atomic.replacing(path / _WEIGHTS))
+
+
+def _members(config: Config, assets: Mapping[str, bytes], /, **notes: object) -> dict[str, bytes]:
+    metadata = {"keras_version": legacy.CURRENT, "date_saved": time.strftime("%Y-%m-%d@%H:%M:%S"), **notes}
+    texts = {"metadata.json": json.dumps(metadata).encode(), "config.json": json.dumps(config).encode()}
+    return texts | {f"assets/{name}": content for name, content in assets.items()}
+
+
+@contextmanager
+def reading_zip(stream: IO[bytes]) -> Iterator[Contents]:
     """HDF5 needs to seek, so the weights are unpacked first, which also tests their CRC."""
     try:
-        archive = zipfile.ZipFile(path)
+        archive = zipfile.ZipFile(stream)
     except zipfile.BadZipFile:
         raise ValueError("It is a truncated or damaged zip archive.") from None
     with archive, tempfile.SpooledTemporaryFile(256 * limits.MIB) as weights:
-        limits.check_expansion(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
+        limits.check_expansion(sum(member.file_size for member in archive.infolist()), stream.seek(0, os.SEEK_END))
         inside = min((name for name in archive.namelist() if name.endswith("config.json")), key=len, default="")
         folder = inside.removesuffix("config.json")
         names = [name.removeprefix(folder) for name in archive.namelist() if not name.endswith("/")]
@@ -69,13 +87,16 @@ def reading_folder(path: Path) -> Iterator[Contents]:
         yield _contents(names, lambda name: (path / name).read_bytes(), weights)
 
 
-def _require_members(names: list[str]) -> None:
-    if missing := [name for name in ("config.json", _WEIGHTS) if name not in names]:
+def _require_members(names: list[str], wanted: Sequence[str] = ("config.json", _WEIGHTS)) -> None:
+    if missing := sorted(set(wanted) - set(names)):
         raise ValueError(f"It is not a Keras model, or an incomplete one: it has no {' and no '.join(missing)}.")
 
 
 def _contents(names: list[str], read: Callable[[str], bytes], weights: IO[bytes]) -> Contents:
     metadata = configs.parse(read("metadata.json")) if "metadata.json" in names else {}
-    inside = (name for name in names if name.startswith("assets/"))
+    inside = [name for name in names if name.startswith("assets/")]
+    if "assets" in metadata:  # A folder may also hold those of an earlier save.
+        _require_members(inside, wanted := [f"assets/{name}" for name in metadata["assets"]])
+        inside = wanted
     assets = {name.removeprefix("assets/").replace("\\", "/"): read(name) for name in inside}
     return Contents(metadata.get("keras_version", "3"), configs.parse(read("config.json")), weights, assets)

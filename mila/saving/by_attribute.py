@@ -1,7 +1,7 @@
 """The layout of `.weights.h5`: each layer and optimizer has a group `vars` at its attribute path."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,6 @@ from mila.graph import Variable
 from mila.layers import Layer, TextVectorization
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapting import base_weights
-from mila.layers.tracking import layers_from
 from mila.optimizers import Optimizer
 from mila.saving import paths, quantized
 from mila.saving.hdf5 import Array, Group, Reader, Writer
@@ -80,8 +79,12 @@ class Stores:
         return not path or loosely(path) in self._loose or loosely(path) in self._prefixes
 
     def take(self, path: str) -> dict[str, Array]:
-        name = self._unread.pop(path if path in self._unread else self._loose.get(loosely(path), path), None)
+        name = self.pass_over(path)
         return {} if name is None else self._reader.arrays(self._root[name], self._lazily)
+
+    def pass_over(self, path: str) -> str | None:
+        """Counts it as read, and returns the name of its group."""
+        return self._unread.pop(path if path in self._unread else self._loose.get(loosely(path), path), None)
 
     def unread(self) -> list[str]:
         return [path for path, name in self._unread.items() if len(self._root[name])]
@@ -96,10 +99,12 @@ class Stores:
         return first is not None and first.shape == () and first.dtype.kind in "iu"
 
 
-def read_layers(stores: Stores, model: Layer, owners: Owners, restoration: Restoration, follows_codes: bool) -> None:
+def read_layers(
+    stores: Stores, layers: Iterable[Layer], owners: Owners, restoration: Restoration, follows_codes: bool
+) -> None:
     """With `follows_codes`, a layer becomes quantized if its arrays are. Keras's configs omit some such layers."""
     located = {owner: path for path, owner in owners.items() if isinstance(owner, Layer)}
-    for layer in dict.fromkeys([*layers_from(model), *located]):
+    for layer in dict.fromkeys([*layers, *located]):
         store, *_ = map(stores.take, _places(located[layer], layer)) if layer in located else [{}]
         if follows_codes:
             quantized.follow(layer, numbered(_whole(store)))

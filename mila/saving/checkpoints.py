@@ -17,8 +17,8 @@ from mila.random import seeds
 from mila.saving import hdf5, loader, optimizers, own_group, paths, shard_files, source, writing
 from mila.saving.hdf5 import Reader, Writer
 from mila.saving.own_group import Manifest
+from mila.saving.places import PathLike
 from mila.saving.shard_files import Listing, Written
-from mila.saving.writing import PathLike
 
 _ARRAY = "__array__"
 _MAKERS: dict[str, Callable[..., Any]] = {

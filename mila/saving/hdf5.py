@@ -4,12 +4,12 @@ import io
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,8 +35,12 @@ def _h5py() -> Any:
     return h5py
 
 
-def is_hdf5(path: Path) -> bool:
-    return bool(_h5py().is_hdf5(path))
+def is_hdf5(stream: IO[bytes]) -> bool:
+    """The signature is at the start, or behind a user block of 512 bytes times a power of two."""
+    size, offset = stream.seek(0, os.SEEK_END), 0
+    while stream.seek(offset) < size and stream.read(len(SIGNATURE)) != SIGNATURE:
+        offset = max(512, 2 * offset)
+    return offset < size
 
 
 def text(value: Any) -> str:
@@ -82,6 +86,9 @@ class Writer:
             array = array.astype("float32")
         elif array.dtype.kind == "U":
             array = np.char.encode(array, "utf-8")
+        self._create(group, name, array)
+
+    def _create(self, group: Group, name: str, array: Array) -> None:
         if array.ndim and array.size:
             group.create_dataset(name, data=array, chunks=_chunk_shape(array), fletcher32=True)
         else:
@@ -96,14 +103,41 @@ def _chunk_shape(array: Array) -> tuple[int, ...]:
 
 @contextmanager
 def writing(stream: IO[bytes]) -> Iterator[Writer]:
-    """Builds the file in memory, since HDF5 cannot close one after a failed write, and can swallow the failure.
-
-    The structures of HDF5 1.10 have checksums of their own.
-    """
+    """Builds the file in memory, since HDF5 cannot close one after a failed write, and can swallow the failure."""
     image = io.BytesIO()
-    with _h5py().File(image, "w", libver=("v110", "v110")) as root:
+    with new_file(image) as root:
         yield Writer(root)
     stream.write(image.getbuffer())
+
+
+def new_file(image: io.BytesIO) -> Group:
+    """The structures of HDF5 1.10 have checksums of their own."""
+    return _h5py().File(image, "w", libver=("v110", "v110"))
+
+
+class _Joined(Mapping[str, Any]):
+    """The groups at one path in several files, read as one group."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self._groups = groups
+        self.attrs = ChainMap(*(group.attrs for group in groups))
+
+    def __getitem__(self, name: str) -> Any:
+        if not (entries := [group[name] for group in self._groups if name in group]):
+            raise KeyError(name)
+        if len(entries) > 1 and any(isinstance(entry, _h5py().Dataset) for entry in entries):
+            raise ValueError(f"'{entries[0].name}' is in several of its shards, so they are from different saves.")
+        return entries[0] if len(entries) == 1 else _Joined(entries)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted({name for group in self._groups for name in group}))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def visit(self, function: Callable[[str], None]) -> None:
+        for group in self._groups:
+            group.visit(function)
 
 
 class Reader:
@@ -113,15 +147,25 @@ class Reader:
         self.root = root
         self.checksums: dict[str, int] = {}
         self._size, self._bytes_read = size, 0
-        self.code_bytes = 0
-        """Those of its int8 arrays."""
+        self.array_bytes = self.code_bytes = 0
+        """Those of all its arrays, and of its int8 arrays."""
         self.find_sharded: Callable[[int, tuple[int, ...], str], Any] | None = None
         """In a sharded backup, gives an `Unread` for a variable's offset, shape and dtype."""
-        links: dict[bytes, int] = {}
+
+    @classmethod
+    def checking(cls, root: Group, size: int) -> Self:
+        reader, links = cls(root, size), dict[bytes, int]()
         # In any other order, HDF5 sorts each group's links first, and crashes if they turn out to be damaged.
         root.id.links.visit(lambda name, info: links.update({name: info.type}), info=True, order=_h5py().h5.ITER_NATIVE)
-        self.array_bytes = sum(self._inspect(text(name), kind) for name, kind in links.items())
-        limits.check_expansion(self.array_bytes, size)
+        reader.array_bytes = sum(reader._inspect(text(name), kind) for name, kind in links.items())
+        limits.check_expansion(reader.array_bytes, size)
+        return reader
+
+    @classmethod
+    def joining(cls, parts: Sequence[Self]) -> Self:
+        reader = cls(_Joined([part.root for part in parts]), sum(part._size for part in parts))
+        limits.check_expansion(sum(part.array_bytes for part in parts), reader._size)
+        return reader
 
     def _inspect(self, name: str, kind: int) -> int:
         """The bytes that reading this entry would take."""
@@ -174,4 +218,4 @@ def reading(stream: IO[bytes]) -> Iterator[Reader]:
     except OSError as error:
         raise ValueError(f"It is truncated or damaged: {error}") from None
     with root:
-        yield Reader(root, size)
+        yield Reader.checking(root, size)

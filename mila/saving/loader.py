@@ -2,6 +2,7 @@
 
 import re
 import weakref
+from collections.abc import Collection
 from contextlib import nullcontext
 from enum import Enum, auto
 from functools import partial
@@ -21,7 +22,7 @@ from mila.saving.configs import Config
 from mila.saving.hdf5 import Array, Named
 from mila.saving.legacy.compiling import optimizer_state
 from mila.saving.own_group import Manifest
-from mila.saving.paths import Owners
+from mila.saving.paths import Owner, Owners
 from mila.saving.restoration import Restoration, overrides_loading
 from mila.saving.shard_files import ShardFiles
 from mila.saving.source import Source
@@ -40,7 +41,15 @@ class Purpose(Enum):
 
 
 class Loader:
-    def __init__(self, source: Source, model: Layer, purpose: Purpose, skip_mismatch: bool = False) -> None:
+    def __init__(
+        self,
+        source: Source,
+        model: Layer,
+        purpose: Purpose,
+        skip_mismatch: bool = False,
+        skipped: Collection[Owner] = (),
+    ) -> None:
+        self.skipped = skipped
         self.source, self.reader, self.model, self.purpose = source, source.reader, model, purpose
         self.manifest = source.manifest or Manifest()
         self.restoration = Restoration(str(source.path), skip_mismatch)
@@ -94,7 +103,11 @@ class Loader:
     def _read_by_attribute(self) -> Owners:
         owners = paths.walk(self.model, self.stores.exists)
         is_from_keras = self.purpose is Purpose.MODEL and self.source.manifest is None
-        by_attribute.read_layers(self.stores, self.model, owners, self.restoration, follows_codes=is_from_keras)
+        for path in [path for path, owner in owners.items() if owner in self.skipped]:
+            self.stores.pass_over(path)
+            del owners[path]
+        layers = [layer for layer in tracking.layers_from(self.model) if layer not in self.skipped]
+        by_attribute.read_layers(self.stores, layers, owners, self.restoration, follows_codes=is_from_keras)
         if unread := [path for path in self.stores.unread() if self._is_layer(path, owners)]:
             # Version 1 did not describe a layer that was attached to a finished model, and opened without it.
             self.restoration.skip_mismatch |= self.purpose is Purpose.MODEL and self.source.origin.format_version == 1

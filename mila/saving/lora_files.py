@@ -1,7 +1,6 @@
 """`.lora.h5`: a model's adapters and whatever else trains with them, without the weights that it began with."""
 
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from mila import atomic, naming
@@ -13,16 +12,16 @@ from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import Adapter, checked
 from mila.layers.weights import Weights
 from mila.quantizers.views import Codes, as_floats
-from mila.saving import adapters, hdf5, own_group, source, writing
+from mila.saving import adapters, hdf5, own_group, places, source, writing
 from mila.saving.adapters import Layout
 from mila.saving.hdf5 import Array
 from mila.saving.own_group import Manifest
-from mila.saving.writing import PathLike
+from mila.saving.places import PathLike
 
 
 @meetings.on_first("calling `save_lora_weights`")
 def write(model: Layer, filepath: PathLike, whole: Collection[Layer], overwrite: bool) -> None:
-    path = writing.destination(filepath, (".lora.h5",), overwrite)
+    path = places.destination(filepath, (".lora.h5",), overwrite)
     if not (factors := adapting.factors_in(model)):
         raise ValueError(f"{naming.owner(model)} has no adapters to save. Call `enable_lora`, or use `save_weights`.")
     layers = adapters.layers_by_path(model)
@@ -39,7 +38,7 @@ def write(model: Layer, filepath: PathLike, whole: Collection[Layer], overwrite:
 def read(model: Layer, filepath: PathLike, whole: Collection[Layer]) -> None:
     writing.require_built(model, "load")
     layers = adapters.layers_by_path(model)
-    with source.opened(Path(filepath)) as file:
+    with source.opened(filepath) as file:
         if file.manifest is None or not file.manifest.base_shapes:
             raise ValueError("It is not from mila's `save_lora_weights`. If it holds all weights, use `load_weights`.")
         layout = file.manifest.lora

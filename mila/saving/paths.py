@@ -1,13 +1,14 @@
 """The path of each layer and optimizer in a weights file, which follows Python attributes as in Keras."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from mila import naming
 from mila.configurable import attributes_of
 from mila.layers import Layer
 from mila.layers.building import Builder
+from mila.layers.tracking import layers_from
 from mila.optimizers import Optimizer
 
 Owner: TypeAlias = Layer | Optimizer
@@ -34,6 +35,15 @@ def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> Own
 
     visit(model, "")
     return {path: owner for owner, path in found.items()}
+
+
+def within(objects: Iterable[Owner] | None) -> set[Owner]:
+    """The objects, and the layers within them."""
+    found: set[Owner] = set()
+    for each in objects or ():
+        if each not in found:
+            found.update(layers_from(each) if isinstance(each, Layer) else [each])
+    return found
 
 
 def _attributes(owner: Any) -> Iterator[tuple[str, Any]]:

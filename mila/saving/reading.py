@@ -1,5 +1,6 @@
 """Loads models and weights."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,26 +9,28 @@ from mila import registry, shared_layers
 from mila.graph.variable import initializers_waiting
 from mila.layers import Layer
 from mila.registry.custom import CustomObjects
-from mila.saving import adapters, configs, legacy, limits, own_group, parts, quantized
+from mila.saving import adapters, configs, legacy, limits, own_group, parts, paths, quantized
 from mila.saving.configs import Config
 from mila.saving.legacy.compiling import upgrade_compile_config
 from mila.saving.loader import Loader, Purpose
+from mila.saving.paths import Owner
+from mila.saving.places import Place
 from mila.saving.scores import Score
 from mila.saving.source import explaining, opened
-from mila.saving.writing import PathLike, require_built
+from mila.saving.writing import require_built
 
 if TYPE_CHECKING:
     from mila.models import Model
 
 
 def load_model(
-    filepath: PathLike, custom_objects: CustomObjects = None, compile: bool = True, safe_mode: bool = True
+    filepath: Place, custom_objects: CustomObjects = None, compile: bool = True, safe_mode: bool = True
 ) -> "Model":
     """Opens a `.keras` or `.h5` file of mila or of Keras 1, 2 or 3, on the current device, with its optimizer state.
 
     It can name only built-in or registered classes and `custom_objects`. Whatever `safe_mode` is, it runs no code.
     """
-    with opened(Path(filepath)) as source, registry.custom_object_scope(custom_objects), initializers_waiting():
+    with opened(filepath) as source, registry.custom_object_scope(custom_objects), initializers_waiting():
         config = source.config()
         compiling = config.pop("compile_config", None)
         assembly, array_bytes = parts.Assembly(), source.reader.array_bytes
@@ -56,16 +59,26 @@ def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> "
             return _make(config, legacy.Origin(keras_version, own_group.known_version(config.get(own_group.JSON_KEY))))
 
 
-def load_weights(model: Layer, filepath: PathLike, skip_mismatch: bool = False, by_name: bool = False) -> None:
+def load_weights(
+    model: Layer,
+    filepath: Place,
+    skip_mismatch: bool = False,
+    by_name: bool = False,
+    objects_to_skip: Iterable[Owner] | None = None,
+) -> None:
     """Sets a built model's weights from a file of any format. If one does not fit, none is changed.
 
     `skip_mismatch` passes over layers that do not fit. `by_name` pairs layers by name, in the layout of `.h5`.
+    `objects_to_skip` are layers and optimizers to leave as they are.
     """
     require_built(model, "load")
-    with opened(Path(filepath)) as source:
+    skipped = paths.within(objects_to_skip)
+    with opened(filepath) as source:
         if by_name and source.layer_groups is None:
             raise ValueError("`by_name` needs a file in the layout of `.h5`. Use `skip_mismatch=True` alone.")
-        Loader(source, model, Purpose.WEIGHTS, skip_mismatch).load(by_name)
+        if skipped and source.layer_groups is not None:
+            raise ValueError("`objects_to_skip` needs a file in the layout of `.weights.h5`. Use `by_name=True`.")
+        Loader(source, model, Purpose.WEIGHTS, skip_mismatch, skipped).load(by_name)
 
 
 def read_score(path: Path) -> Score | None:

@@ -1,14 +1,17 @@
 """Opens a file of any format and any release of Keras. Formats are told apart by content, never by name."""
 
+import codecs
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-from mila.saving import archive, configs, hdf5, legacy, own_group
+from mila.saving import archive, configs, hdf5, legacy, own_group, places, weight_shards
 from mila.saving.configs import Config
 from mila.saving.hdf5 import Group, Reader, text
 from mila.saving.own_group import Manifest
+from mila.saving.places import Place
 from mila.saving.scores import Score
 
 
@@ -53,14 +56,14 @@ class Source:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Source]:
+def opened(filepath: Place) -> Iterator[Source]:
     """Whatever goes wrong inside the block is a ValueError that names the file."""
-    signature = None
-    if not path.is_dir():
-        with path.open("rb") as stream:
-            signature = stream.read(len(hdf5.SIGNATURE))
-    with explaining(before=f"Cannot load '{path}'."), ExitStack() as stack:
-        yield _open(path, signature, stack)
+    place = places.local(filepath)
+    path = Path(places.name_of(place))
+    with ExitStack() as stack:
+        stream = None if isinstance(place, Path) and place.is_dir() else stack.enter_context(places.reading(place))
+        stack.enter_context(explaining(before=f"Cannot load '{path}'."))
+        yield _open(path, stream, stack)
 
 
 @contextmanager
@@ -75,16 +78,20 @@ def explaining(before: str = "", after: str = "") -> Iterator[None]:
         raise ValueError(" ".join([before, cause, *getattr(error, "__notes__", ())[:1], after]).strip()) from error
 
 
-def _open(path: Path, signature: bytes | None, stack: ExitStack) -> Source:
-    if signature is None or signature.startswith(archive.SIGNATURE):
-        contents = stack.enter_context(archive.reading_folder(path) if signature is None else archive.reading_zip(path))
+def _open(path: Path, stream: IO[bytes] | None, stack: ExitStack) -> Source:
+    signature = b"" if stream is None else stream.read(len(hdf5.SIGNATURE))
+    if stream is None or signature.startswith(archive.SIGNATURE):
+        contents = stack.enter_context(archive.reading_folder(path) if stream is None else archive.reading_zip(stream))
         reader = stack.enter_context(hdf5.reading(contents.weights))
         version = legacy.parse_version(contents.keras_version)
         return Source(path, reader, version, own_group.read_manifest(reader), contents.assets, contents.config)
-    if not hdf5.is_hdf5(path):
+    if hdf5.is_hdf5(stream):
+        reader = stack.enter_context(hdf5.reading(stream))
+    elif signature.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") and path.is_file():
+        reader = stack.enter_context(weight_shards.reading(path))
+    else:
         problem = f"It starts with {signature!r}, so it is neither HDF5 nor a zip" if signature else "It is empty"
         raise ValueError(f"{problem}. It may be damaged, an incomplete download or a Git LFS pointer.")
-    reader = stack.enter_context(hdf5.reading(stack.enter_context(path.open("rb"))))
     attributes, manifest = reader.root.attrs, own_group.read_manifest(reader)
     unstated = "1" if "layer_names" in attributes or "model_config" in attributes else "3"
     version = legacy.parse_version(text(attributes.get("keras_version", unstated)))

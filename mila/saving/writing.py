@@ -1,17 +1,16 @@
 """Saves models in the three formats."""
 
 import json
-import os
-from collections.abc import Mapping
-from contextlib import nullcontext
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from mila import atomic, checks, naming
-from mila.graph import meetings
+from mila import checks, naming
 from mila.layers import Layer
 from mila.layers.building import Builder
 from mila.layers.freezing import as_before
@@ -30,65 +29,103 @@ from mila.saving import (
     optimizers,
     own_group,
     paths,
+    places,
     quantized,
+    weight_shards,
 )
 from mila.saving.hdf5 import Writer
 from mila.saving.legacy import CURRENT
 from mila.saving.own_group import Manifest
-from mila.saving.paths import Owners
+from mila.saving.paths import Owner, Owners
+from mila.saving.places import Place
 from mila.saving.restoration import overrides_loading
 from mila.saving.scores import ancestry, being_saved
 from mila.saving.serialization import serialize_keras_object
 
-PathLike: TypeAlias = str | os.PathLike[str]
+_BY_LAYER = (".h5", ".hdf5")
+_GIB = 2**30
 
 
 def save_model(
-    model: Layer, filepath: PathLike, overwrite: bool = True, zipped: bool | None = None, include_optimizer: bool = True
+    model: Layer, filepath: Place, overwrite: bool = True, zipped: bool | None = None, include_optimizer: bool = True
 ) -> None:
     """Saves a model's architecture, weights and optimizer to a `.keras` or `.h5` file, which Keras 3 also opens.
 
-    The file is replaced in one step, so a failed save leaves the previous one.
+    The file is replaced in one step, so a failed save leaves the previous one. `filepath` may be a binary file object,
+    or with `zipped=False` a folder.
     """
-    checks.one_of("save_model", "zipped", zipped, (None, True))
+    is_archive = not places.name_of(places.local(filepath)).lower().endswith(_BY_LAYER)
     optimizers.drop_idle_slots(model)
-    _write_model(model, filepath, overwrite, include_optimizer)
 
-
-@meetings.on_first("calling `save`")
-def _write_model(model: Layer, filepath: PathLike, overwrite: bool, include_optimizer: bool) -> None:
-    path = destination(filepath, (".keras", ".h5", ".hdf5"), overwrite)
-    is_archive = path.name.lower().endswith(".keras")
-    with nullcontext() if is_archive else as_before(model):  # In `.h5`, the order of weights follows from the config.
-        config = configs.describe(model, compiled=include_optimizer)
-    owners = {p: owner for p, owner in paths.walk(model).items() if include_optimizer or isinstance(owner, Layer)}
-    manifest, files = Manifest(arguments=configs.take_own_arguments(config)), assets.collect(owners)
-    manifest.arguments += quantized.tell_keras(config, model)
-    with atomic.replacing(path) as stream:
-        if is_archive:
-            with archive.writing(stream, config, files) as member, hdf5.writing(member) as writer:
+    def write() -> None:
+        with nullcontext() if is_archive else as_before(model):  # In `.h5`, the config gives the order of weights.
+            config = configs.describe(model, compiled=include_optimizer)
+        owners = {p: owner for p, owner in paths.walk(model).items() if include_optimizer or isinstance(owner, Layer)}
+        manifest, files = Manifest(arguments=configs.take_own_arguments(config)), assets.collect(owners)
+        manifest.arguments += quantized.tell_keras(config, model)
+        with ExitStack() as stack:
+            if zipped is not None and not zipped:
+                stream = stack.enter_context(archive.writing_folder(_folder(filepath, overwrite), config, files))
+            else:
+                stream = stack.enter_context(places.replacing(filepath, (".keras", *_BY_LAYER), overwrite))
+                stream = stack.enter_context(archive.writing(stream, config, files)) if is_archive else stream
+            writer = stack.enter_context(hdf5.writing(stream))
+            if is_archive:
                 by_attribute.write(writer, writer.root, owners)
-                _write_own_group(writer, model, owners, manifest, {})
-        else:
-            with hdf5.writing(stream) as writer:
+            else:
                 manifest.arguments += adapters.take_arguments(config, model)
                 manifest.orders = _write_by_layer(writer, model, config, owners)
-                _write_own_group(writer, model, owners, manifest, files)
+            _write_own_group(writer, model, owners, manifest, {} if is_archive else files)
+
+    places.run_save("calling `save`", filepath, write)
 
 
-def save_weights(model: Layer, filepath: PathLike, overwrite: bool = True, max_shard_size: None = None) -> None:
-    """Saves a model's weights and optimizer state to a `.weights.h5` file, which is replaced in one step."""
-    checks.unsupported("save_weights", max_shard_size=max_shard_size)
+def _folder(filepath: Place, overwrite: bool) -> Path:
+    path = places.local(filepath)
+    if not isinstance(path, Path) or path.name.lower().endswith((".keras", *_BY_LAYER)):
+        raise ValueError(f"With `zipped=False`, a model is saved as a folder, but '{filepath}' names a file.")
+    return places.destination(path, ("",), overwrite)
+
+
+def save_weights(
+    model: Layer,
+    filepath: Place,
+    overwrite: bool = True,
+    max_shard_size: float | None = None,
+    objects_to_skip: Iterable[Owner] | None = None,
+) -> None:
+    """Saves a model's weights and optimizer state to a `.weights.h5` file, which is replaced in one step.
+
+    With `max_shard_size`, in GiB, it is cut into shards that a `.weights.json` file lists. `objects_to_skip` are layers
+    and optimizers to leave out.
+    """
+    skipped = paths.within(objects_to_skip)
     optimizers.drop_idle_slots(model)
-    _write_weights_file(model, filepath, overwrite)
+
+    def write() -> None:
+        require_built(model, "save")
+        with _weights_writer(filepath, overwrite, max_shard_size) as writer:
+            write_weights(writer, model, Manifest(), skipped)
+
+    places.run_save("calling `save_weights`", filepath, write)
 
 
-@meetings.on_first("calling `save_weights`")
-def _write_weights_file(model: Layer, filepath: PathLike, overwrite: bool) -> None:
-    path = destination(filepath, (".weights.h5",), overwrite)
-    require_built(model, "save")
-    with atomic.replacing(path) as stream, hdf5.writing(stream) as writer:
-        write_weights(writer, model, Manifest())
+@contextmanager
+def _weights_writer(filepath: Place, overwrite: bool, max_shard_size: float | None) -> Iterator[Writer]:
+    if max_shard_size is None:
+        with places.replacing(filepath, (".weights.h5",), overwrite) as stream, hdf5.writing(stream) as writer:
+            yield writer
+        return
+    limit = checks.number("save_weights", "max_shard_size", max_shard_size, "(0, inf]") * _GIB
+    if not isinstance(path := places.local(filepath), Path):
+        raise ValueError("Shards are several files, so `max_shard_size` needs a path that ends in .weights.json.")
+    if path.name.endswith(".weights.h5") and not path.exists():  # One that exists would later be loaded instead.
+        path = path.with_suffix(".json")
+        warnings.warn(f"Sharded weights are listed in a JSON file. Load them from '{path}'.", stacklevel=2)
+    with weight_shards.writing(
+        places.destination(path, (weight_shards.SUFFIX,), overwrite), limit, overwrite
+    ) as writer:
+        yield writer
 
 
 def require_built(model: Layer, verb: str) -> None:
@@ -106,19 +143,10 @@ def model_to_json(model: Layer, **options: Any) -> str:
     return json.dumps(serialize_keras_object(model) | {own_group.JSON_KEY: own_group.FORMAT_VERSION}, **options)
 
 
-def write_weights(writer: Writer, model: Layer, manifest: Manifest) -> None:
-    owners = paths.walk(model)
+def write_weights(writer: Writer, model: Layer, manifest: Manifest, skipped: Collection[Owner] = ()) -> None:
+    owners = {path: owner for path, owner in paths.walk(model).items() if owner not in skipped}
     by_attribute.write(writer, writer.root, owners)
     _write_own_group(writer, model, owners, manifest, assets.collect(owners))
-
-
-def destination(filepath: PathLike, suffixes: tuple[str, ...], overwrite: bool) -> Path:
-    path = Path(filepath)
-    if not path.name.lower().endswith(suffixes):
-        raise ValueError(f"Cannot save to '{path}': the name must end in {' or '.join(suffixes)}.")
-    if not overwrite and path.exists():
-        raise FileExistsError(f"'{path}' exists. Choose another name, or pass `overwrite=True`.")
-    return path
 
 
 def _write_by_layer(writer: Writer, model: Layer, config: configs.Config, owners: Owners) -> dict[str, list[int]]:

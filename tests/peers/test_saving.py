@@ -112,6 +112,22 @@ def test_the_other_framework_predicts_the_same_and_has_the_optimizers_state(kera
                 assert_array_equal(got.numpy(), expected.numpy())
 
 
+@pytest.mark.parametrize("writer", ["mila", "keras"])
+def test_shards_and_folders_go_both_ways(keras, tmp_path, writer):
+    source, target = (mila, keras) if writer == "mila" else (keras, mila)
+    model, fresh, x = nested(source), nested(target), np.ones((2, 4), "float32")
+    model.train_on_batch(x, x[:, :2])
+    for _ in range(2):
+        model.save_weights(tmp_path / "m.weights.json", max_shard_size=70 / 2**30)
+    model.save(tmp_path / "folder", zipped=False)
+    fresh.optimizer.build(fresh.trainable_variables)
+    fresh.load_weights(tmp_path / "m.weights.json")
+    for opened in (fresh, target.saving.load_model(tmp_path / "folder")):
+        pairs = zip(opened.weights + opened.optimizer.variables, model.weights + model.optimizer.variables, strict=True)
+        for got, expected in pairs:
+            assert_array_equal(got.numpy(), expected.numpy())
+
+
 def test_wrapped_weights_load_with_the_paths_that_muon_goes_by(keras, tmp_path):
     model = sequences(keras)
     model.train_on_batch(np.zeros((1, 3, 4)), np.zeros((1, 2)))

@@ -11,7 +11,7 @@ from mila.applications.hub.tensors import Stored
 from mila.applications.preprocessors import audio, images, text
 from mila.applications.preprocessors.files import Files, parsed, settings
 from mila.extras import require
-from mila.saving.writing import PathLike
+from mila.saving.places import PathLike
 
 CONFIG, GENERATION = "config.json", "generation_config.json"
 WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"

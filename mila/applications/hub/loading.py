@@ -17,7 +17,7 @@ from mila.layers import Layer
 from mila.models.model import quantized_layers
 from mila.quantizers.configs import ConfigLike, resolved
 from mila.saving import limits
-from mila.saving.writing import PathLike
+from mila.saving.places import PathLike
 
 if TYPE_CHECKING:
     from mila.applications.models.pretrained import Pretrained

@@ -16,7 +16,7 @@ from mila.layers.quantization.quantizing import Care
 from mila.layers.symbolic import Shape
 from mila.layers.tracking import layers_from
 from mila.models import Model
-from mila.saving.writing import PathLike
+from mila.saving.places import PathLike
 
 S = TypeVar("S")
 
