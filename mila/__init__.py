@@ -29,21 +29,26 @@ from mila import (
 )
 from mila.backend.policy import device, get_device, set_device
 from mila.compiler.function import jit
-from mila.dtype_policies import DTypePolicy
+from mila.dtype_policies import DTypePolicy, FloatDTypePolicy
 from mila.graph import GradientTape, Tensor, Variable
+from mila.graph.stateless import StatelessScope
 from mila.initializers import Initializer
 from mila.layers import Input, InputSpec, KerasTensor, Layer
+from mila.layers.frame import name_scope
 from mila.layers.rematerialization import RematScope, remat
 from mila.losses import Loss
 from mila.metrics import Metric
 from mila.models import Model, Sequential
+from mila.models.operation import Function, Operation
 from mila.ops.kernels import custom_op
 from mila.optimizers import Optimizer
 from mila.regularizers import Regularizer
-from mila.version import __version__
+from mila.release import __version__, version
 
 __all__ = [
     "DTypePolicy",
+    "FloatDTypePolicy",
+    "Function",
     "GradientTape",
     "Initializer",
     "Input",
@@ -53,10 +58,12 @@ __all__ = [
     "Loss",
     "Metric",
     "Model",
+    "Operation",
     "Optimizer",
     "Regularizer",
     "RematScope",
     "Sequential",
+    "StatelessScope",
     "Tensor",
     "Variable",
     "__version__",
@@ -80,6 +87,7 @@ __all__ = [
     "metrics",
     "mixed_precision",
     "models",
+    "name_scope",
     "ops",
     "optimizers",
     "preprocessing",
@@ -91,4 +99,5 @@ __all__ = [
     "set_device",
     "tree",
     "utils",
+    "version",
 ]

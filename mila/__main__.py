@@ -10,7 +10,7 @@ from itertools import count
 
 from mila.backend import get_context
 from mila.backend.core import cache
-from mila.version import __version__
+from mila.release import __version__
 
 _LIBRARIES = r"numpy|numba|llvmlite|h5py|cupy.*|nvmath-python|nvidia-(cublas|cudnn|cuda-nvrtc)(-cu\d+)?"
 

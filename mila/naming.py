@@ -3,10 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextvars import ContextVar
 from itertools import count
 from typing import Any
 
 _counts: Counter[str] = Counter()
+_uids: Counter[str] = Counter()
+prefix: ContextVar[str] = ContextVar("the start of new variables' paths", default="")
 
 
 def snake_case(name: str) -> str:
@@ -18,12 +21,18 @@ def numbered(name: str, number: int) -> str:
     return f"{name}_{number}" if number else name
 
 
-def unique(prefix: str) -> str:
+def unique(stem: str) -> str:
     """`dense`, then `dense_1`, `dense_2` and so on."""
-    prefix = snake_case(prefix)
-    number = _counts[prefix]
-    _counts[prefix] += 1
-    return numbered(prefix, number)
+    stem = snake_case(stem)
+    number = _counts[stem]
+    _counts[stem] += 1
+    return numbered(stem, number)
+
+
+def get_uid(prefix: str = "") -> int:
+    """1, then 2 and so on, for each prefix."""
+    _uids[prefix] += 1
+    return _uids[prefix]
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
@@ -38,6 +47,7 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
 
 def reset() -> None:
     _counts.clear()
+    _uids.clear()
 
 
 def owner(named: Any) -> str:

@@ -27,6 +27,8 @@ def fresh_settings():
     mila.config.set_floatx("float32")
     mila.config.set_image_data_format("channels_last")
     mila.config.set_tf32(True)
+    mila.config.set_epsilon(1e-7)
+    mila.config.enable_interactive_logging()
 
 
 @pytest.fixture

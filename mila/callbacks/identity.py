@@ -16,8 +16,8 @@ from mila.data.loader import Loader
 from mila.data.table import Table
 from mila.layers import Layer
 from mila.optimizers import Optimizer
+from mila.release import __version__
 from mila.saving import paths
-from mila.version import __version__
 
 T = TypeVar("T")
 Settings: TypeAlias = dict[str, str]

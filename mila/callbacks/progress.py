@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from mila.callbacks.callback import Follower, LogReader, Logs, Phase, Reporter
+from mila.defaults import defaults
+from mila.printing import show
 
 REDRAW_SECONDS = 0.1
 LOG_LINE_SECONDS = 60.0
@@ -56,7 +58,7 @@ class ProgbarLogger(Follower, Reporter):
         self._phase = phase if verbose else None
         self._title, self._done, self._ran = title, 0, 0
         self._began = self._shown = time.monotonic()
-        self._is_live = sys.stdout.isatty() or "ipykernel" in sys.modules
+        self._is_live = defaults.prints and (sys.stdout.isatty() or "ipykernel" in sys.modules)
         self._interval = float("inf") if verbose == 2 else REDRAW_SECONDS if self._is_live else LOG_LINE_SECONDS
 
     def after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
@@ -70,7 +72,7 @@ class ProgbarLogger(Follower, Reporter):
         values = "" if phase == "predict" else _describe(logs())
         self._shown = time.monotonic()
         if not self._is_live:
-            print(self._line(self._setting("steps") or "?") + values, flush=True)
+            show(self._line(self._setting("steps") or "?") + values)
             return
         if self._bar is None:
             title = f"{self._title}, validation" if is_validation else self._title
@@ -82,7 +84,7 @@ class ProgbarLogger(Follower, Reporter):
     def _end(self, phase: Phase, logs: Logs | None) -> None:
         if phase == self._phase:
             self._close_bar()
-            print(self._line(max(self._done, self._setting("steps") or 0)) + _describe(logs or {}), flush=True)
+            show(self._line(max(self._done, self._setting("steps") or 0)) + _describe(logs or {}))
             self._phase = None
 
     def _line(self, total: int | str) -> str:

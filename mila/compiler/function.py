@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from mila import config, dtypes, tree
+from mila import dtypes, tree
 from mila.ambient import collector_paused
 from mila.backend.core import DeviceContext, Spec
 from mila.backend.policy import device
 from mila.compiler import outdated, passes
 from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder, fingerprint
+from mila.defaults import defaults
 from mila.graph import Graph, Tensor, Trace, Variable, host_array
 from mila.graph.scope import eager_context, interruptible, scope, scoped
 from mila.graph.sites import FORWARD
@@ -112,7 +113,7 @@ class Function:
         outdated.note(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if scope.trace is not None or scope.tapes:
+        if scope.trace is not None or scope.tapes or scope.stateless:
             return self._function(*args, **kwargs)
         compiled, inputs = self.prepare(*args, **kwargs)
         if scope.draws is not None and compiled.program.graph.writes:  # It may draw, and must do so by the element.
@@ -132,13 +133,15 @@ class Function:
 
     def prepare(self, *args: Any, **kwargs: Any) -> tuple[Compiled, list[Any]]:
         """The program for these arguments, and its inputs. A `Spec` may stand for an array."""
+        if scope.stateless:
+            raise ValueError("`fit`, `evaluate` and `predict` cannot run inside a StatelessScope. Call the model.")
         leaves = [_as_argument(leaf) for leaf in tree.flatten((args, kwargs))]
         specs = [_spec(leaf) for leaf in leaves]
         context = self._context or eager_context()
         kinds = tuple(
             (spec.shape, spec.dtype) if spec else _baked(leaf) for leaf, spec in zip(leaves, specs, strict=True)
         )
-        settings = context.settings(), config.floatx(), config.image_data_format(), passes.switched_off.get()
+        settings = context.settings(), defaults.read_by_ops(), passes.switched_off.get()
         key = tree.outline((args, kwargs)), kinds, context, settings
         inputs = [leaf for leaf, spec in zip(leaves, specs, strict=True) if spec]
         made = Lookups([leaf for leaf in leaves if _is_text_array(leaf)])

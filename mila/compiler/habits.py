@@ -6,13 +6,14 @@ A replay has the very kernels of the eager ops, and so gives the same bits.
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mila import config, dtypes
+from mila import dtypes
 from mila.backend.core import Spec
 from mila.compiler import outdated, passes
 from mila.compiler.function import packed, trace
 from mila.compiler.program import Program
 from mila.compiler.reads import Reads, Recorder
 from mila.compiler.taped import Taped
+from mila.defaults import defaults
 from mila.graph import Tensor
 from mila.graph.scope import eager_context, scope, scoped
 from mila.registry import is_own
@@ -44,7 +45,7 @@ class Habits:
     ) -> Habit | None:
         """`stand_in` gives a function of the inputs that does the same, or None. Where that raises, there is none."""
         context, counters = eager_context(), scope.draws and scope.draws.set_counters()
-        settings = context, context.settings(), config.floatx(), bool(scope.tapes), scope.trains, counters
+        settings = context, context.settings(), defaults.read_by_ops(), bool(scope.tapes), scope.trains, counters
         key = kind, settings, *[(x.shape, x.dtype, _context_of(x)) for x in inputs]
         found = self._kinds.get(key, 0)
         if isinstance(found, Habit):
@@ -70,7 +71,8 @@ class Habits:
 
 def is_plainly_eager() -> bool:
     """Whether ops run at once, and nothing but tapes looks at them."""
-    return scope.trace is None and not scope.observers and scope.share is None and scope.condition is None
+    is_diverted = scope.trace or scope.observers or scope.stateless
+    return not is_diverted and scope.share is None and scope.condition is None
 
 
 def are_all_ours(objects: Iterable[object]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mila.export.draft import BEGIN, END, Draft, OnnxStep, Port, exported
 from mila.extras import require
-from mila.version import __version__
+from mila.release import __version__
 
 OPSET = 18
 """The version of ONNX's operators that the translations are written for. Later ones read them alike."""

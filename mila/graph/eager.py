@@ -8,6 +8,7 @@ import numpy as np
 from mila import dtypes
 from mila.backend.core import Buffer, DeviceContext
 from mila.backend.core.context import Work
+from mila.defaults import defaults
 from mila.graph.scope import eager_context
 from mila.graph.tensor import Node, Tensor, blanks
 
@@ -64,7 +65,7 @@ _prepared: dict[Hashable, Prepared | None] = {}
 def prepared(node: Node, trains: bool) -> Prepared | None:
     """None if no kernel runs the node."""
     context, signature = context_of(node.inputs), node.op.signature(node)
-    key = signature, trains, context, context.settings()
+    key = signature, trains, context, context.settings(), defaults.epsilon
     if signature is not None and (found := _prepared.get(key, False)) is not False:
         return found  # type: ignore[return-value]
     found = Prepared(node, context, trains) if node.op.has_kernel(node, context) else None

@@ -14,6 +14,7 @@ from mila.graph.sites import FORWARD
 
 if TYPE_CHECKING:
     from mila.graph.sharing import Share
+    from mila.graph.stateless import StatelessScope
     from mila.graph.tensor import Node, Tensor
     from mila.graph.trace import Trace
     from mila.graph.variable import Variable
@@ -48,6 +49,8 @@ class _Scope(threading.local):
     """In a step whose batch the ranks share, this rank's part."""
     changed: dict[Variable, Tensor] = {}  # noqa: RUF012
     """In such a step, the earlier value of each variable that this rank has changed on its own."""
+    stateless: StatelessScope | None = None
+    """It takes the variables' reads and writes."""
     trains = False
     """In a training step, `assign` refuses a value that is not finite."""
     observers: tuple[Callable[[Node], None], ...] = ()
@@ -77,9 +80,8 @@ class scoped:
 
 def eagerly() -> scoped:
     """Steps out of any trace, tape or branch, for work that happens once, such as making weights."""
-    return scoped(
-        trace=None, tapes=(), autocast=None, condition=None, share=None, trains=False, draws=None, is_aside=False
-    )
+    unset = dict.fromkeys(("trace", "autocast", "condition", "share", "stateless", "draws"))
+    return scoped(**unset, tapes=(), trains=False, is_aside=False)
 
 
 def eager_context() -> DeviceContext:

@@ -63,7 +63,8 @@ class Variable(Readable):
         aggregation: str = "none",
         name: str | None = None,
     ) -> None:
-        self.name = self.path = name or naming.unique("variable")
+        self.name = name or naming.unique("variable")
+        self.path = naming.prefix.get() + self.name
         if "/" in self.name:
             raise ValueError(f"A variable's name cannot contain '/', but got name={name!r}.")
         if shape is not None and not all(isinstance(length, int | np.integer) and length >= 0 for length in shape):
@@ -154,6 +155,8 @@ class Variable(Readable):
 
     def read(self) -> Tensor:
         """The current version, in the dtype that it is stored in."""
+        if scope.stateless is not None and (substitute := scope.stateless.seen(self)) is not None:
+            return substitute
         if scope.trace is not None:
             return scope.trace.read(self)
         tensor = self._storage.lend()
@@ -163,6 +166,9 @@ class Variable(Readable):
     def commit(self, value: Tensor | NDArray[Any]) -> None:
         """Makes `value` the current version, whatever branch this is, and leaves the narrow copy to the caller."""
         assert value.shape == self.shape
+        if scope.stateless is not None and scope.stateless.trace is scope.trace:
+            scope.stateless.values[self] = PUBLIC_OPS["convert_to_tensor"](value, self.spec.dtype)
+            return
         if isinstance(value, Tensor):
             value = primitives.as_dtype(value, self.spec.dtype)
             if scope.trace is not None:
@@ -172,6 +178,12 @@ class Variable(Readable):
                 return
         changes.announce([self])
         self._storage.store(value)
+
+    def substitute(self, value: Tensor) -> None:
+        """Within a `StatelessScope`, puts this value in its place, and in those of its other copies."""
+        for variable in (self.master, self, self.narrow):
+            if variable is not None:
+                variable.commit(value)
 
     def accepted(self, value: Any) -> NDArray[Any]:
         """A value from the host that has its shape, as an array that `assign` will not refuse."""
@@ -230,7 +242,7 @@ class Variable(Readable):
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host. In a traced function, this is an error."""
-        if scope.trace is not None:
+        if scope.trace is not None or (scope.stateless is not None and scope.stateless.seen(self) is not None):
             return self.read().numpy()
         return self._storage.numpy()
 

@@ -31,7 +31,10 @@ class AddedLosses(Part):
             raise ValueError(f"{owner} can add only tensors to the loss. Call `add_loss` in a layer's `call`.")
         require_unrolled("adds a loss")
         tensors = (to_tensor(term, None) for term in terms)
-        self.terms += tuple(x if scope.condition is None else ops.where(scope.condition, x, 0) for x in tensors)
+        counted = tuple(x if scope.condition is None else ops.where(scope.condition, x, 0) for x in tensors)
+        if scope.stateless and scope.stateless.collect_losses and scope.stateless.trace is scope.trace:
+            scope.stateless.losses += counted
+        self.terms += counted
         _with_terms.add(self)
 
 

@@ -1,7 +1,9 @@
 """What a layer learns from the layers that it is called or built within."""
 
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+
+from mila import naming
 
 
 class Frame(NamedTuple):
@@ -44,3 +46,23 @@ class inside:
 
     def __exit__(self, *_: object) -> None:
         _current.set(self.outer)
+
+
+class name_scope:
+    """Puts a name in front of the paths of the layers that are built, and the variables that are made, in the block."""
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or "/" in name:
+            raise ValueError(f"`name_scope` needs a string without '/', but got {name!r}.")
+        self.name = name
+
+    def __enter__(self) -> Self:
+        self._outer, self._prefix = current(), naming.prefix.get()
+        path = f"{self._outer.path}/{self.name}".removeprefix("/")
+        _current.set(self._outer._replace(path=path))
+        naming.prefix.set(f"{path}/")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.set(self._outer)
+        naming.prefix.set(self._prefix)

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from mila import (
     checks,
-    config,
     constraints,
     dtype_policies,
     dtypes,
@@ -27,8 +26,8 @@ from mila.backend.policy import get_context
 from mila.compiler.habits import is_plainly_eager
 from mila.configurable import Configurable
 from mila.constraints import ConstraintLike
-from mila.dtype_policies import DTypePolicy, PolicyLike
-from mila.graph import Tensor, TensorLike, Variable
+from mila.dtype_policies import DTypePolicy, DTypePolicyMap, PolicyLike
+from mila.graph import Tensor, TensorLike, Variable, stateless
 from mila.graph.scope import eagerly, interruptible, scoped
 from mila.graph.text import ENCODE_IT, is_text
 from mila.initializers import InitializerLike
@@ -112,7 +111,7 @@ class Layer(Configurable, Tracked):
         if name is not None and (not isinstance(name, str) or "/" in name):
             raise ValueError(f"A layer's `name` must be a string without '/', but got name={name!r}.")
         self.name = name or naming.unique(type(self).__name__)
-        self.dtype_policy = config.dtype_policy() if dtype is None else dtype
+        self.dtype_policy = dtype
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self.autocast = autocast
         if rules := rematerialization.for_new_layers.get():
@@ -173,7 +172,8 @@ class Layer(Configurable, Tracked):
     @property
     def dtype_policy(self) -> DTypePolicy:
         """The dtypes that it computes in and keeps its weights in."""
-        return self._dtype_policy
+        policy = self._dtype_policy
+        return policy.at(self.path or frame.path_of(self)) if isinstance(policy, DTypePolicyMap) else policy
 
     @dtype_policy.setter
     def dtype_policy(self, policy: PolicyLike) -> None:
@@ -249,6 +249,28 @@ class Layer(Configurable, Tracked):
         outputs = tree.map_structure(symbolic.renewed, specs)
         Call(self, args, kwargs, outputs)
         return outputs
+
+    def stateless_call(
+        self,
+        trainable_variables: Sequence[TensorLike],
+        non_trainable_variables: Sequence[TensorLike],
+        *args: Any,
+        return_losses: bool = False,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """A call with these values in the places of its variables, which stay as they are.
+
+        It gives the outputs, the new values of the non-trainable variables, and with `return_losses` its `losses`.
+        """
+        if not self.built:
+            raise ValueError(f"{self._owner} must be built before `stateless_call`. Call it, or its `build`, first.")
+        (outputs, losses), (_, state) = stateless.run_with(
+            self._owner,
+            lambda: (self(*args, **kwargs), self.losses if return_losses else None),
+            trainable_variables=(self.trainable_variables, trainable_variables),
+            non_trainable_variables=(self.non_trainable_variables, non_trainable_variables),
+        )
+        return (outputs, state, losses) if return_losses else (outputs, state)
 
     def _prepare(self, given: Arguments) -> None:
         if is_text(given.first) and not (self.reads_text or layers_in(self)) and registry.is_own(type(self)):

@@ -1,6 +1,6 @@
 """`Metric`: a statistic that is kept in variables and updated batch by batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from mila import config, dtype_policies, dtypes, initializers, naming, tree
 from mila.configurable import Configurable
 from mila.dtype_policies import PolicyLike
-from mila.graph import Tensor, Variable
+from mila.graph import Tensor, TensorLike, Variable, stateless
 
 T = TypeVar("T")
 
@@ -77,6 +77,22 @@ class Metric(Configurable):
         """Sets all variables to zero. `fit` does so before each epoch."""
         for variable in self.variables:
             variable.assign(np.zeros(variable.shape, dtypes.NUMPY[variable.dtype]))
+
+    def stateless_update_state(self, metric_variables: Sequence[TensorLike], *args: Any, **kwargs: Any) -> list[Tensor]:
+        """The values that `update_state` would give its variables, had they these. They stay as they are."""
+        return self._run_with(metric_variables, lambda: self.update_state(*args, **kwargs))[1]
+
+    def stateless_result(self, metric_variables: Sequence[TensorLike]) -> Tensor | dict[str, Tensor]:
+        """Its `result`, had its variables these values."""
+        return self._run_with(metric_variables, self.result)[0]
+
+    def stateless_reset_state(self) -> list[Tensor]:
+        """The values that `reset_state` would give its variables."""
+        return self._run_with(self.variables, self.reset_state)[1]
+
+    def _run_with(self, values: Sequence[TensorLike], function: Callable[[], T]) -> tuple[T, list[Tensor]]:
+        result, (state,) = stateless.run_with(naming.owner(self), function, metric_variables=(self.variables, values))
+        return result, state
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor | dict[str, Tensor]:
         self.update_state(*args, **kwargs)

@@ -266,7 +266,7 @@ class Model(Trainer):
         signature = [self._input_signature()] if input_signature is None else input_signature
         export.write(self, filepath, format, signature, opset_version)
         if verbose:
-            print(f"Exported {self._owner} to '{filepath}'.")
+            ranks.say(f"Exported {self._owner} to '{filepath}'.")
 
     def _input_signature(self) -> Any:
         """Its `Input`s, or else floats of the shapes that it was built for, in batches of any size."""

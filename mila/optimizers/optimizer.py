@@ -12,7 +12,7 @@ from mila.ambient import setting
 from mila.backend.policy import device
 from mila.compiler.habits import Habits
 from mila.configurable import Configurable, own_arguments
-from mila.graph import Readable, Tensor, TensorLike, Variable, shards
+from mila.graph import Readable, Tensor, TensorLike, Variable, shards, stateless
 from mila.graph.scope import scope, scoped
 from mila.graph.sharing import Share
 from mila.graph.variable import context_for
@@ -263,6 +263,23 @@ class Optimizer(Configurable):
                     stepping.cover(self, weights)
                     if share is not None or not stepping.replayed(self, self._mila_habits, gradients):
                         self._step(gradients, share)
+
+    def stateless_apply(
+        self,
+        optimizer_variables: Sequence[TensorLike],
+        grads: Sequence[TensorLike | None],
+        trainable_variables: Sequence[TensorLike],
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The values that `apply` would give the weights and its own variables, had they these. None is changed."""
+        if not self.built:
+            raise ValueError(f"{naming.owner(self)} must be built before `stateless_apply`. Call its `build` first.")
+        _, (weights, own) = stateless.run_with(
+            naming.owner(self),
+            lambda: self.apply(grads),
+            trainable_variables=(self.mila_state.weights, trainable_variables),
+            optimizer_variables=(self.variables, optimizer_variables),
+        )
+        return weights, own
 
     def _step(self, gradients: Gradients, share: Share | None) -> None:
         if self.loss_scale_factor is not None:

@@ -81,6 +81,9 @@ class View(Variable):
         self._take(self.accepted(value))
         return self
 
+    def substitute(self, value: Tensor) -> None:
+        self.assign(value)
+
 
 class Unpacked(View):
     """The signed codes, in the shape of the floats."""

@@ -40,9 +40,11 @@ def get_registered_name(obj: Member) -> str:
     return _custom_names.get(obj) or str(obj.__name__)
 
 
-def get_registered_object(name: str, custom_objects: CustomObjects = None) -> Member | None:
+def get_registered_object(
+    name: str, custom_objects: CustomObjects = None, module_objects: CustomObjects = None
+) -> Member | None:
     """Your class or function of this name, or None."""
-    scoped = {**(_scoped.get() or {}), **(custom_objects or {})}
+    scoped = {**(module_objects or {}), **(_scoped.get() or {}), **(custom_objects or {})}
     return scoped.get(name) or _custom.get(name) or scoped.get(name.rpartition(">")[2])
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mila.release import __version__
 from mila.saving import configs
 from mila.saving.configs import Config, Route
 from mila.saving.hdf5 import Group, Reader, Writer, text
 from mila.saving.shard_files import Listing
-from mila.version import __version__
 
 FORMAT_VERSION = 2
 JSON_KEY = "mila_format_version"

@@ -12,10 +12,24 @@ def serialize_keras_object(obj: object) -> Any:
     return shared_layers.described(lambda: registry.serialize(obj))
 
 
-def deserialize_keras_object(config: object, custom_objects: CustomObjects = None, safe_mode: bool = True) -> Any:
-    """The inverse of `serialize_keras_object`. Whatever `safe_mode` is, it imports nothing and runs no stored code."""
-    with registry.custom_object_scope(custom_objects), shared_layers.rejoining():
-        return registry.deserialize(config)
+def deserialize_keras_object(
+    config: object,
+    custom_objects: CustomObjects = None,
+    safe_mode: bool = True,
+    *,
+    module_objects: CustomObjects = None,
+    printable_module_name: str = "object",
+) -> Any:
+    """The inverse of `serialize_keras_object`. Whatever `safe_mode` is, it imports nothing and runs no stored code.
+
+    `module_objects` are a library's own, which `custom_objects` outrank. With those, a bare name gives its object.
+    """
+    with registry.custom_object_scope({**(module_objects or {}), **(custom_objects or {})}), shared_layers.rejoining():
+        if module_objects is None or not isinstance(config, str):
+            return registry.deserialize(config)
+        if (found := registry.get_registered_object(config)) is None:
+            raise ValueError(f"Unknown {printable_module_name} {config!r}. Use one of {', '.join(module_objects)}.")
+        return found() if isinstance(found, type) else found
 
 
 class CustomObjectScope:

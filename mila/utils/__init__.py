@@ -1,11 +1,16 @@
 """Helpers for seeds, arrays, images, folders, downloads and plots."""
 
 from mila.config import clear_session as clear_session
+from mila.config import disable_interactive_logging as disable_interactive_logging
+from mila.config import enable_interactive_logging as enable_interactive_logging
+from mila.config import is_interactive_logging_enabled as is_interactive_logging_enabled
 from mila.data.buckets import bucket_by_length as bucket_by_length
 from mila.data.packing import pack_x_y_sample_weight as pack_x_y_sample_weight
 from mila.data.packing import unpack_x_y_sample_weight as unpack_x_y_sample_weight
 from mila.data.py_dataset import PyDataset as PyDataset
 from mila.data.tokens import TokenDataset as TokenDataset
+from mila.kinds import is_keras_tensor as is_keras_tensor
+from mila.kinds import standardize_dtype as standardize_dtype
 from mila.random.seeds import set_random_seed as set_random_seed
 from mila.saving import CustomObjectScope as CustomObjectScope
 from mila.saving import custom_object_scope as custom_object_scope

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mila.callbacks.progress import open_bar
+from mila.defaults import defaults
 
 
 class Progbar:
@@ -26,7 +27,7 @@ class Progbar:
         self._bar = open_bar(
             total=target,
             unit=unit_name,
-            disable=not verbose,
+            disable=not (verbose and defaults.prints),
             mininterval=interval if verbose == 1 else float("inf"),
             bar_format=f"{{n_fmt}}/{{total_fmt}} {{bar:{width}}} {{elapsed}}, {{rate_fmt}}{{postfix}}",
         )

@@ -106,7 +106,7 @@ def _losses(scores: Spec, targets: Spec) -> Spec:
 
 @contract(differentiates=("probabilities",), backward_reads=("probabilities", "targets"), checks=True)
 def cross_entropy(probabilities: Spec, targets: Spec, *, ignore_class: int | None) -> Spec:
-    """`-log(p[target] / sum(p))`, where `p` is clipped to [1e-7, 1 - 1e-7]. An ignored target's loss is 0."""
+    """`-log(p[target] / sum(p))`, where `p` is clipped to [ε, 1 - ε]. An ignored target's loss is 0."""
     return _losses(probabilities, targets)
 
 

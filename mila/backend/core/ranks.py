@@ -7,6 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from numpy.typing import NDArray
 
+from mila.printing import show
+
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
 
@@ -71,6 +73,6 @@ def on_first(write: Callable[Arguments, None]) -> Callable[Arguments, None]:
 
 
 def say(text: str) -> None:
-    """`print`, on rank 0 only."""
+    """Shows a line, on rank 0 only."""
     if world.rank == 0:
-        print(text)
+        show(text)

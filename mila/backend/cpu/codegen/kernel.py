@@ -23,7 +23,7 @@ from mila.backend.core import Buffer
 from mila.backend.core.cache import cached
 from mila.backend.cpu.codegen import native
 from mila.backend.cpu.codegen.pointers import PointerType
-from mila.version import __version__
+from mila.release import __version__
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

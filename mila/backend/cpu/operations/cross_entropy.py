@@ -1,8 +1,9 @@
 """Sparse cross-entropy, from logits and from probabilities."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from mila import config
 from mila.backend.contracts.fused import LABEL_ADVICE, NO_CLASS
 from mila.backend.core import Buffer, Operation, Range, Spec, register
 from mila.backend.cpu.codegen.kernel import helper, kernel
@@ -161,6 +162,10 @@ class SoftmaxCrossEntropyAndGradient(_SparseLoss):
 @register("cross_entropy", "cpu")
 @widened
 class CrossEntropy(_SparseLoss):
+    @classmethod
+    def supports(cls, context: Any, *inputs: Any, **settings: Any) -> bool:
+        return config.epsilon() == _EPSILON
+
     def build(self, probabilities: Spec, targets: Spec, *, ignore_class: int | None) -> None:
         self.measure(probabilities.shape[-1], ignore_class)
 

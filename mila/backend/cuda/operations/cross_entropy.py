@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mila import config
 from mila.backend.contracts.fused import LABEL_ADVICE, NO_CLASS
 from mila.backend.core import Buffer, Operation, Spec, register
 from mila.backend.cuda.runtime.context import CudaContext
@@ -61,6 +62,10 @@ class SoftmaxCrossEntropyAndCodes(SoftmaxCrossEntropyAndGradient):
 
 @register("cross_entropy", "cuda")
 class CrossEntropy(_SparseLoss):
+    @classmethod
+    def supports(cls, context: Any, *inputs: Any, **settings: Any) -> bool:
+        return config.epsilon() == 1e-7  # As in `clipped`.
+
     def build(self, probabilities: Spec, targets: Spec, *, ignore_class: int | None) -> None:
         self.measure(probabilities.shape[-1], ignore_class)
 
