@@ -14,6 +14,8 @@ _PRODUCTS = fused.linear, fused.matmul_bias_gelu, fused.matmul_bias_relu
 
 @pattern(primitives.transpose)
 def _two_in_a_row(match: Match, x: Tensor, *, axes: Ints) -> Any:
+    if match.root.outputs[0] in match.sources:  # If the two cancel, it would share their input's gradient.
+        return None
     first = match.producer(x, primitives.transpose)
     return first and transpose(first.inputs[0], [first.settings["axes"][axis] for axis in axes])
 
