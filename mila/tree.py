@@ -1,10 +1,25 @@
 """Nested lists, tuples and dicts, and their subclasses. Dicts are walked in the order of their sorted keys."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import repeat
+from numbers import Integral
 from typing import Any, TypeAlias, TypeVar
 
-__all__ = ["flatten", "is_nested", "map_structure", "pack_sequence_as"]
+__all__ = [
+    "MAP_TO_NONE",
+    "assert_same_paths",
+    "assert_same_structure",
+    "flatten",
+    "flatten_with_path",
+    "is_nested",
+    "lists_to_tuples",
+    "map_shape_structure",
+    "map_structure",
+    "map_structure_up_to",
+    "pack_sequence_as",
+    "traverse",
+]
 
 T = TypeVar("T")
 Nested: TypeAlias = T | Sequence["Nested[T]"] | Mapping[str, "Nested[T]"]
@@ -70,13 +85,114 @@ def outline(structure: object, is_leaf: IsLeaf = None) -> Hashable:
     return list, *map(outline, structure, repeat(is_leaf))
 
 
-def map_structure(func: Callable[..., object], *structures: object, is_leaf: IsLeaf = None) -> Any:
-    """Calls `func` on corresponding leaves, and nests the results in the same way."""
+def map_structure(
+    func: Callable[..., object], *structures: object, none_is_leaf: bool = True, is_leaf: IsLeaf = None
+) -> Any:
+    """Calls `func` on corresponding leaves, and nests the results in the same way.
+
+    Without `none_is_leaf`, a `None` stays as it is, and must be in the same place in all structures.
+    """
+    if not structures:
+        raise ValueError("`map_structure` needs at least one structure after the function.")
     first, *others = structures
     columns = [flatten(first, is_leaf=is_leaf)]
     for other in others:
         if outline(other, is_leaf) != outline(first, is_leaf):
-            sketches = " and ".join(str(map_structure(lambda _: "*", each, is_leaf=is_leaf)) for each in structures)
-            raise ValueError(f"Expected structures that nest alike, but got {sketches}.")
+            raise _unlike(*structures, is_leaf=is_leaf)
         columns.append(flatten(other, is_leaf=is_leaf))
+    func = func if none_is_leaf else partial(_unless_none, func)
     return _pack(first, iter([func(*leaves) for leaves in zip(*columns, strict=True)]), is_leaf)
+
+
+def _unless_none(func: Callable[..., object], *leaves: object) -> object:
+    if len({leaf is None for leaf in leaves}) > 1:
+        raise ValueError("With `none_is_leaf=False`, the structures need their `None`s in the same places.")
+    return None if leaves[0] is None else func(*leaves)
+
+
+def _unlike(*structures: object, is_leaf: IsLeaf = None) -> ValueError:
+    sketches = " and ".join(str(map_structure(lambda _: "*", each, is_leaf=is_leaf)) for each in structures)
+    return ValueError(f"Expected structures that nest alike, but got {sketches}.")
+
+
+def map_structure_up_to(shallow_structure: object, func: Callable[..., object], *structures: object) -> Any:
+    """`map_structure` on the parts of the structures that stand where `shallow_structure` has its leaves."""
+    if not structures:
+        raise ValueError("`map_structure_up_to` needs at least one structure after the function.")
+
+    def parts(shallow: object, deep: Any) -> list[object]:
+        if not is_nested(shallow):
+            return [deep]
+        if not is_nested(deep) or isinstance(shallow, dict) != isinstance(deep, dict) or _keys(shallow) != _keys(deep):
+            raise _unlike(shallow_structure, *structures)
+        return [part for key, item in _items(shallow) for part in parts(item, deep[key])]
+
+    columns = [parts(shallow_structure, structure) for structure in structures]
+    return pack_sequence_as(shallow_structure, map(func, *columns))
+
+
+def map_shape_structure(func: Callable[..., object], structure: object) -> Any:
+    """`map_structure`, where a tuple or list of integers and `None`s is one leaf."""
+    return map_structure(func, structure, is_leaf=_is_shape)
+
+
+def _is_shape(node: Any) -> bool:
+    return not isinstance(node, dict) and all(isinstance(size, Integral | None) for size in node)
+
+
+def flatten_with_path(structure: object) -> list[tuple[tuple[Any, ...], Any]]:
+    """Each leaf, after the indices and keys that lead to it."""
+    if not is_nested(structure):
+        return [((), structure)]
+    return [((key, *path), leaf) for key, item in _items(structure) for path, leaf in flatten_with_path(item)]
+
+
+def _keys(node: Any) -> list[Any]:
+    return sorted(node) if isinstance(node, dict) else list(range(len(node)))
+
+
+def _items(node: Any) -> list[tuple[Any, Any]]:
+    return [(key, node[key]) for key in _keys(node)]
+
+
+class MAP_TO_NONE:
+    """What the function of `traverse` returns to put `None` in a place."""
+
+
+def traverse(func: Callable[[Any], object], structure: object, top_down: bool = True) -> Any:
+    """Calls `func` on each node and leaf, before or after those within it. A result other than `None` replaces it."""
+    result = func(structure) if top_down else None
+    if result is None and is_nested(structure):
+        items = [traverse(func, item, top_down) for _, item in _items(structure)]
+        whole = structure
+        structure = _pack(whole, iter(items), lambda node: node is not whole)
+    result = result if top_down else func(structure)
+    return structure if result is None else None if result is MAP_TO_NONE else result
+
+
+def lists_to_tuples(structure: object) -> Any:
+    """A copy with a tuple for each list."""
+    return traverse(lambda node: tuple(node) if isinstance(node, list) else None, structure, top_down=False)
+
+
+def assert_same_paths(a: object, b: object) -> None:
+    """Raises `ValueError` unless the same indices and keys lead to the leaves of both, whatever holds them."""
+    first, second = ([path for path, _ in flatten_with_path(structure)] for structure in (a, b))
+    if unshared := set(first) ^ set(second):
+        raise ValueError(f"Expected structures with the same paths, but only one has {sorted(unshared, key=str)}.")
+
+
+def assert_same_structure(a: object, b: object, check_types: bool | None = None) -> None:
+    """Raises `ValueError` unless both nest alike, where lists, tuples and each class of named tuples differ.
+
+    As in Keras, `check_types` changes nothing.
+    """
+    if _typed_outline(a) != _typed_outline(b):
+        raise _unlike(a, b)
+
+
+def _typed_outline(node: object) -> Hashable:
+    if not is_nested(node):
+        return None
+    kind = type(node) if hasattr(node, "_fields") else next(kind for kind in _NODES if isinstance(node, kind))
+    return kind, *[(key, _typed_outline(item)) for key, item in _items(node)]

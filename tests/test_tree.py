@@ -1,4 +1,5 @@
 from collections import OrderedDict, deque, namedtuple
+from contextlib import nullcontext
 
 import pytest
 
@@ -63,3 +64,56 @@ def test_is_leaf_stops_the_walk():
     assert tree.map_structure(len, shapes, is_leaf=is_shape) == {"b": [2, 1], "a": 0}
     assert tree.pack_sequence_as(shapes, "xyz", is_leaf=is_shape) == {"b": ["y", "z"], "a": "x"}
     assert tree.map_structure(lambda a, b: a + b, [(1,)], [(2, 3)], is_leaf=is_shape) == [(1, 2, 3)]
+
+
+def test_none_can_be_left_alone():
+    assert tree.map_structure(max, [None, 1], [None, 2], none_is_leaf=False) == [None, 2]
+    with pytest.raises(ValueError, match="same places"):
+        tree.map_structure(max, [None, 1], [1, 2], none_is_leaf=False)
+
+
+def test_paths_lead_to_the_leaves_in_their_order():
+    assert tree.flatten_with_path({"b": Pair(1, [2]), "a": 3}) == [(("a",), 3), (("b", 0), 1), (("b", 1, 0), 2)]
+
+
+def test_mapping_up_to_a_structure_hands_over_what_lies_below():
+    assert tree.map_structure_up_to({"a": 0, "b": [0]}, len, {"b": [[1, 2]], "a": {}}) == {"a": 0, "b": [2]}
+    with pytest.raises(ValueError, match="nest alike"):
+        tree.map_structure_up_to([0, [0]], len, [[1], 2])
+
+
+def test_shapes_are_leaves_for_map_shape_structure():
+    assert tree.map_shape_structure(len, {"a": [(None, 3), ()], "b": [4], "c": ["xyz"]}) == {
+        "a": [2, 0],
+        "b": 1,
+        "c": [3],
+    }
+
+
+@pytest.mark.parametrize(("top_down", "order"), [(True, [[1, (2,)], 1, (2,), 2]), (False, [1, 2, (2,), [1, (2,)]])])
+def test_traversing_visits_and_replaces(top_down, order):
+    seen = []
+    assert tree.traverse(seen.append, [1, (2,)], top_down) == [1, (2,)]
+    assert seen == order
+    assert tree.traverse(lambda x: tree.MAP_TO_NONE if x == (2,) else None, [1, (2,)], top_down) == [1, None]
+
+
+def test_lists_become_tuples():
+    assert tree.lists_to_tuples([{"a": [1, [2]]}, Pair([], 3)]) == ({"a": (1, (2,))}, Pair((), 3))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "paths", "structure"),
+    [
+        ([1, {"a": 2}], OwnList([None, OrderedDict(a=3)]), True, True),
+        ([1, 2], (1, 2), True, False),
+        (Pair(1, 2), (1, 2), True, False),
+        ([1, []], [1], True, False),
+        ([1, 2], [1, [2]], False, False),
+        ({"a": 1}, {"b": 1}, False, False),
+    ],
+)
+def test_structures_are_compared_by_paths_or_by_kinds(a, b, paths, structure):
+    for check, holds in [(tree.assert_same_paths, paths), (tree.assert_same_structure, structure)]:
+        with nullcontext() if holds else pytest.raises(ValueError, match="Expected structures"):
+            check(a, b)
