@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from inspect import Parameter, signature
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from mila import marks
 from mila.registry import deserialize, is_own, serialize
@@ -18,6 +18,8 @@ class Configurable(Watched):
     """
 
     _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
+    _unstored_arguments: ClassVar[tuple[str, ...]] = ()
+    """Those of its constructor that are no part of its config."""
 
     def __new__(cls, *args: object, **kwargs: Any) -> Self:
         instance = super().__new__(cls)
@@ -33,7 +35,7 @@ class Configurable(Watched):
         cls: type = type(self)
         names = own_arguments(cls)
         if "_constructed_with" not in vars(self):
-            return {name: serialize(getattr(self, name)) for name in names}
+            return {name: serialize(getattr(self, name)) for name in names if name not in self._unstored_arguments}
         args, kwargs = self._constructed_with
         parameters = _parameters(type(self).__init__)
         forwards = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)

@@ -2,11 +2,12 @@
 
 import inspect
 from functools import lru_cache
+from operator import attrgetter
+from typing import Any
 
 from mila.code_names import names_in
 from mila.registry import is_own
 
-_ATTENTION = "_compute_attention_mask _compute_causal_mask _compute_sliding_window_mask _masked_softmax"
 _ADAPTING = "finalize_state reset_state update_state"
 _TRANSFORMS = """transform_images transform_labels transform_bounding_boxes transform_segmentation_masks
     transform_single_image transform_single_label transform_single_bounding_box transform_single_segmentation_mask"""
@@ -15,8 +16,7 @@ _UNCALLED = {
     "Model": "make_train_function make_test_function make_predict_function stateless_compute_loss",
     "Merge": "_merge_function _apply_merge_op_and_or_mask",
     "_SingleHead": "_apply_scores _calculate_score_mask _validate_inputs",
-    "MultiHeadAttention": f"{_ATTENTION} _build_attention _get_common_kwargs_for_sublayer _make_output_dense",
-    "GroupedQueryAttention": f"{_ATTENTION} _get_common_kwargs_for_sublayer",
+    "MultiHeadAttention": "_make_output_dense",
     "Conv1D": "_compute_causal_padding",
     "BatchNormalization": "_renorm_correction_and_moments",
     "GroupNormalization": "_apply_normalization _reshape_into_groups",
@@ -37,6 +37,17 @@ _UNCALLED = {
 def overrides(layer: object, method: str) -> bool:
     """Whether its class has another method of this name than `Layer` has."""
     return bool(getattr(type(layer), method).__module__ != "mila.layers.layer")
+
+
+def is_replaced(layer: object, *methods: str) -> bool:
+    """Whether one of these is not mila's, by an override or by an assignment to the layer."""
+    functions = (getattr(getattr(layer, method), "__func__", None) for method in methods)
+    return not all(function is not None and is_own(function) for function in functions)
+
+
+def alias(name: str) -> Any:
+    """Another name for an attribute, under which Keras's subclasses read and set it."""
+    return property(attrgetter(name), lambda layer, value: setattr(layer, name, value))
 
 
 @lru_cache(maxsize=1024)

@@ -45,7 +45,7 @@ def test_calculate_scores_can_be_overridden():
         (layers.LSTM, (2,), "inner_loop"),
         (layers.GRUCell, (2,), "get_dropout_mask"),
         (layers.Add, (), "_merge_function"),
-        (layers.MultiHeadAttention, (1, 2), "_masked_softmax"),
+        (layers.MultiHeadAttention, (1, 2), "_make_output_dense"),
         (layers.RandomFlip, (), "transform_images"),
         (mila.Model, (), "make_train_function"),
     ],

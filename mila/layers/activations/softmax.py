@@ -12,6 +12,10 @@ from mila.ops.operands import many_axes
 __all__ = ["Softmax"]
 
 
+def as_booleans(mask: Tensor | None) -> Tensor | None:
+    return mask if mask is None or mask.dtype == "bool" else mask > 0.5
+
+
 def masked_softmax(x: Tensor, mask: Tensor | None, axis: int | Sequence[int] = -1) -> Tensor:
     """A softmax over one or several axes that gives zero wherever the boolean mask is off."""
     if mask is not None:
@@ -44,4 +48,4 @@ class Softmax(Layer):
             mask = ops.expand_dims(mask, range(mask.ndim, inputs.ndim))
         if mask is not None and np.broadcast_shapes(mask.shape, inputs.shape) != inputs.shape:
             raise ValueError(f"{self._owner} got a mask of shape {mask.shape}, larger than its input {inputs.shape}.")
-        return masked_softmax(inputs, None if mask is None else mask > 0.5, self.axis)
+        return masked_softmax(inputs, as_booleans(mask), self.axis)

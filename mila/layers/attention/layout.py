@@ -1,6 +1,7 @@
 """Attention over any axes, as attention over one."""
 
 import math
+from string import ascii_lowercase
 
 from mila import ops
 from mila.graph import Tensor, as_dtype, as_shape
@@ -40,6 +41,13 @@ class Layout:
     def scores(self, scores: Tensor) -> Tensor:
         return as_shape(scores, (*self.batch, scores.shape[1], *self.queries, *self.keys))
 
+    def folded_scores(self, scores: Tensor) -> Tensor:
+        heads = scores.shape[len(self.batch)]
+        return as_shape(scores, (math.prod(self.batch), heads, math.prod(self.queries), math.prod(self.keys)))
+
+    def query_mask(self, mask: Tensor) -> Tensor:
+        return self.sequences(as_dtype(mask, "bool"))[:, None, :, None]
+
     def key_mask(self, mask: Tensor) -> Tensor:
         return self.sequences(as_dtype(mask, "bool"))[:, None, None]
 
@@ -48,10 +56,26 @@ class Layout:
         pair, split = 2 * len(self.axes), len(self.batch)
         shape = (*mask.shape[:-pair], *[1] * (split + 1 + pair - mask.ndim), *mask.shape[-pair:])
         mask = as_shape(as_dtype(mask, "bool"), shape)
-        if (split, len(self.axes)) == (1, 1):
+        if self.rank == 2 and split == 1:
             return mask
-        whole = ops.broadcast_to(mask, (*self.batch, shape[split], *self.queries, *self.keys))
-        return as_shape(whole, (math.prod(self.batch), shape[split], math.prod(self.queries), math.prod(self.keys)))
+        return self.folded_scores(ops.broadcast_to(mask, (*self.batch, shape[split], *self.queries, *self.keys)))
+
+    def restored_mask(self, mask: Tensor | None) -> Tensor | None:
+        """From four axes to those of the scores. One for a plain sequence has no axis for heads that are alike."""
+        if mask is None:
+            return None
+        if self.rank == 2 and len(self.batch) == 1:
+            return mask[:, 0] if mask.shape[1] == 1 else mask
+        whole = math.prod(self.batch), mask.shape[1], math.prod(self.queries), math.prod(self.keys)
+        return self.scores(ops.broadcast_to(mask, whole))
+
+    def equations(self) -> tuple[str, str]:
+        """For `einsum`: from keys and queries in heads to scores, and from scores and values to the heads' outputs."""
+        queries = ascii_lowercase[: self.rank]
+        keys = "".join(letter.upper() if axis in self.axes else letter for axis, letter in enumerate(queries))
+        batch, attending = ("".join(queries[axis] for axis in axes) for axes in (self.others, self.axes))
+        scores = f"{batch}y{attending}{attending.upper()}"
+        return f"{keys}yz,{queries}yz->{scores}", f"{scores},{keys}yz->{queries}yz"
 
 
 def _moved(x: Tensor, source: list[int], destination: list[int]) -> Tensor:
