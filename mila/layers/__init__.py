@@ -19,6 +19,7 @@ from mila.layers.core.embedding import *
 from mila.layers.core.input_layer import *
 from mila.layers.core.lambda_layer import *
 from mila.layers.core.masking import *
+from mila.layers.core.reversible_embedding import *
 from mila.layers.images.color import *
 from mila.layers.images.composite import *
 from mila.layers.images.geometry import *

@@ -12,6 +12,7 @@ from mila.graph.float8.linear import multiply
 from mila.graph.scope import scope
 from mila.ops import fused
 from mila.quantizers.integers import Integers
+from mila.quantizers.views import Codes
 
 
 class Form(Protocol):
@@ -98,6 +99,10 @@ class Scaled:
 
     def _values(self) -> tuple[Tensor, Tensor, Tensor | None]:
         return self.integers.codes.value, self.integers.scales.value, value_of(self.integers.zeros)
+
+
+def form_of(weight: Variable) -> Form:
+    return Scaled(weight.integers) if isinstance(weight, Codes) else Plain(weight)
 
 
 @dataclass(frozen=True, eq=False)

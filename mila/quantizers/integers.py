@@ -32,6 +32,11 @@ class Axes:
     """The one that Keras gives a scale for each column."""
     is_table: bool = False
 
+    @classmethod
+    def of_kernel(cls, shape: tuple[int, ...]) -> Self:
+        """(inputs, outputs)."""
+        return cls(shape, (0, 1), shape[0], shape[1:])
+
     @property
     def columns(self) -> int:
         return math.prod(self.shape) // self.depth

@@ -115,6 +115,8 @@ class Unpacked(View):
 class Codes(Unpacked):
     """The weight that stands for the kernel or table. With 4 bits, a byte holds two neighbours of the last axis."""
 
+    _paired_axis = 1
+
     @property
     def parameter_count(self) -> int:  # type: ignore[override]
         return self.integers.axes.depth * self.integers.axes.columns
@@ -125,24 +127,32 @@ class Codes(Unpacked):
         return (axes.columns, axes.depth) if axes.is_table else (axes.depth, axes.columns)
 
     def _spec(self) -> Spec:
-        rows, length = self._matrix_shape
-        return super()._spec() if self.integers.config.bits == 8 else Spec((rows, ceil_div(length, 2)), "int8")
+        shape = list(self._matrix_shape)
+        shape[self._paired_axis] = ceil_div(shape[self._paired_axis], 2)
+        return super()._spec() if self.integers.config.bits == 8 else Spec(tuple(shape), "int8")
 
     def _shown(self) -> Array:
         if self.integers.config.bits == 8:
             return super()._shown()
-        codes = super()._shown().reshape(self._matrix_shape)
+        codes = super()._shown().reshape(self._matrix_shape).swapaxes(self._paired_axis, 1)
         codes = np.pad(codes, [(0, 0), (0, codes.shape[1] % 2)])
-        return codes[:, ::2] & 15 | codes[:, 1::2] << 4
+        return (codes[:, ::2] & 15 | codes[:, 1::2] << 4).swapaxes(self._paired_axis, 1)
 
     def _take(self, array: Array) -> None:
         if self.integers.config.bits == 4:
-            codes = np.stack([array << 4 >> 4, array >> 4], axis=-1).reshape(len(array), -1)
-            array = codes[:, : self._matrix_shape[1]].reshape(self.integers.axes.shape)
+            axis, pairs = self._paired_axis, array.swapaxes(self._paired_axis, 1)
+            codes = np.stack([pairs << 4 >> 4, pairs >> 4], axis=-1).reshape(len(pairs), -1)
+            array = codes[:, : self._matrix_shape[axis]].swapaxes(axis, 1).reshape(self.integers.axes.shape)
         super()._take(array)
 
     def _fault_of(self, array: Array) -> str | None:
         return None
+
+
+class CodesInColumns(Codes):
+    """With 4 bits, a byte holds two neighbours of the first axis, as in Keras's `reverse_embeddings`."""
+
+    _paired_axis = 0
 
 
 class Scales(View):
@@ -182,6 +192,22 @@ class Zeros(Scales):
 
     def _fault_of(self, array: Array) -> str | None:
         return _out_of_range(array, self.integers.coding.middle)
+
+
+class FloatZeros(Zeros):
+    """As Keras has them in `reverse_embeddings_zero`."""
+
+    def _spec(self) -> Spec:
+        return Spec(super()._spec().shape, "float32")
+
+    def _shown(self) -> Array:
+        return super()._shown().astype("float32")
+
+    def _take(self, array: Array) -> None:
+        super()._take(array.astype("int8"))
+
+    def _fault_of(self, array: Array) -> str | None:
+        return super()._fault_of(array) if np.array_equal(array, np.rint(array)) else "whole zero points"
 
 
 class Groups(View):

@@ -51,7 +51,8 @@ def follow(layer: Layer, arrays: Sequence[Array]) -> None:
     """Quantizes a new layer if Keras has stored codes or a ledger for it."""
     if isinstance(layer, Quantizable) and layer.built and not layer.quantization_mode:
         if len(arrays) > 1 and arrays[0].dtype == np.int8:
-            Coder(layer).conform(_config_for(Adapter(layer).shape, arrays))
+            own = arrays[: -(len(arrays) // 2)] if layer._other_kernels() else arrays
+            Coder(layer).conform(_config_for(Adapter(layer).shape, own))
         elif _has_ledger(arrays) and not _has_ledger(layer.weights):
             layer.dtype_policy = QuantizedFloat8DTypePolicy("float8", layer.dtype_policy.name, arrays[-1].size)
 

@@ -52,7 +52,9 @@ def test_layer(row, keras):
         outputs, _ = theirs.stateless_call(weights, state, *(floats or inputs), **ours.kwargs)
         return (mila.tree.flatten(outputs)[0] * upstream).sum()
 
-    gradients = tape.gradient(total, (layer.weights, [] if ours.ids else tensors))
+    sources = layer.weights, [] if ours.ids else tensors
+    gradients = tape.gradient(total, sources)
+    gradients = mila.tree.map_structure(lambda g, x: mila.ops.zeros_like(x) if g is None else g, gradients, sources)
     assert_close(gradients, jax.jit(jax.grad(their_total, (0, 1)))(layer.get_weights(), [] if ours.ids else inputs))
 
     from_ours = keras.layers.deserialize(through_json(mila.layers.serialize(layer)))

@@ -62,6 +62,18 @@ def test_a_layer_has_the_weights_config_and_outputs_of_keras(keras, name, argume
     assert_close(ours(x), theirs(x))
 
 
+@pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_reversible_embedding_has_the_files_and_logits_of_keras(keras, tied, config, exactly, tmp_path):
+    ids, path = np.arange(6).reshape(3, 2), tmp_path / "model.keras"
+    for writer, reader in [(mila, keras), (keras, mila)]:
+        layer, inputs = writer.layers.ReversibleEmbedding(37, 69, tied), writer.Input((2,), dtype="int32")
+        model = writer.Model(inputs, layer(layer(inputs), reverse=True))
+        model.quantize(config=config(writer.quantizers))
+        model.save(path)
+        assert_close(reader.models.load_model(path)(ids), model(ids))
+
+
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
 @pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
 def test_each_opens_the_files_of_the_other(keras, config, exactly, suffix, tmp_path):

@@ -79,5 +79,4 @@ class Dense(Quantizable):
         return Scaled(integers, linear=self._scaled_linear.apply)
 
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
-        shape = Adapter(self).shape
-        return Axes(shape, (0, 1), shape[0], shape[1:])
+        return Axes.of_kernel(Adapter(self).shape)

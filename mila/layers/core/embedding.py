@@ -42,7 +42,9 @@ class Embedding(Quantizable):
     With `mask_zero`, id 0 is padding, which later layers skip. `weights` is a table to start from.
     """
 
+    embeddings_initializer: InitializerLike
     embeddings = Matrix()
+    _unstored_arguments = ("weights",)
     _gather = bound(primitives.gather)
     _scaled_columns = bound(fused.scaled_columns)
 
@@ -54,12 +56,12 @@ class Embedding(Quantizable):
         embeddings_regularizer: RegularizerLike = None,
         embeddings_constraint: ConstraintLike = None,
         mask_zero: bool = False,
-        *,
+        weights: Any = None,
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
         **kwargs: Any,
     ) -> None:
-        weights, _ = kwargs.pop("weights", None), kwargs.pop("input_length", None)
+        kwargs.pop("input_length", None)
         super().__init__(autocast=kwargs.pop("autocast", False), lora_rank=lora_rank, lora_alpha=lora_alpha, **kwargs)
         self.input_dim = checks.integer(self, "input_dim", input_dim)
         self.output_dim = checks.integer(self, "output_dim", output_dim)
@@ -91,7 +93,7 @@ class Embedding(Quantizable):
         shape = Adapter(self).shape
         return Axes(shape, (1, 0), shape[1], shape[:1], is_table=True)
 
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
         return ops.not_equal(inputs, 0) if self.mask_zero else None
 
 
@@ -131,5 +133,5 @@ class TokenAndPositionEmbedding(Layer):
     def call(self, inputs: Tensor) -> Tensor:
         return self._encoder(_ids(self._owner, inputs, self.vocabulary_size))
 
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
         return ops.not_equal(inputs, 0) if self.mask_zero else None

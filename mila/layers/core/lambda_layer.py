@@ -48,8 +48,8 @@ class Lambda(Layer):
         context = {name: value for name, value in [("mask", mask), ("training", training)] if name in self._takes}
         return self.function(inputs, **self.arguments | context)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
-        return self.mask(inputs, previous_mask) if callable(self.mask) else self.mask
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return self.mask(inputs, mask) if callable(self.mask) else self.mask
 
     def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Traces the function. `output_shape` supplies the sizes that tracing leaves unknown."""

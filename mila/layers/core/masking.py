@@ -18,7 +18,7 @@ class Masking(Layer):
         super().__init__(**kwargs)
         self.mask_value = mask_value
 
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor:
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         is_data = (
             ops.equal(inputs, inputs) if np.isnan(self.mask_value).all() else ops.not_equal(inputs, self.mask_value)
         )

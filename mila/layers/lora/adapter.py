@@ -80,14 +80,15 @@ class Adapter:
     @property
     def others(self) -> list[Variable]:
         """The weights that the layer would have without LoRA, in the order of files, where codes come first."""
-        factors = set(self.factors)
+        factors, codes = set(self.factors), self.integers and self.base
         others = (weight for weight in Weights.of(self.layer).own if weight not in factors)
-        return sorted(others, key=lambda weight: not isinstance(weight, Codes))
+        return sorted(others, key=lambda weight: weight is not codes)
 
     @property
     def base_parts(self) -> list[Variable]:
         """The base, and if it is quantized its scales and the like."""
-        return [self.base, *(x for x in self.others if isinstance(x, View) and x is not self.base)]
+        views = (x for x in self.others if isinstance(x, View) and x.integers is self.integers)
+        return [self.base, *(x for x in views if x is not self.base)]
 
     @property
     def is_neutral(self) -> bool:

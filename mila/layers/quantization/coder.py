@@ -20,21 +20,33 @@ from mila.layers.tracking import Tracker
 from mila.layers.weights import place
 from mila.quantizers import views
 from mila.quantizers.configs import Int8QuantizationConfig, QuantizationConfig
-from mila.quantizers.integers import Integers
+from mila.quantizers.forms import form_of
+from mila.quantizers.integers import Axes, Integers
 from mila.quantizers.rounding import Rounding, unbiased
 
 if TYPE_CHECKING:
     from mila.layers.quantization.quantizable import Quantizable
 
-_BESIDE_CODES: dict[str, list[tuple[str, str, type[views.View]]]] = {
-    role: [
-        (f"{role}_scale", f"{role}_scale", views.Scales),
-        (f"{role}_zero", zero, views.Zeros),
+_VIEWS: dict[str, list[tuple[str, str, type[views.View]]]] = {
+    "kernel": [
+        ("kernel", "kernel", views.Codes),
+        ("kernel_scale", "kernel_scale", views.Scales),
+        ("kernel_zero", "zero_point", views.Zeros),
         ("g_idx", "g_idx", views.Groups),
-    ]
-    for role, zero in [("kernel", "zero_point"), ("embeddings", "embeddings_zero")]
+    ],
+    "embeddings": [
+        ("embeddings", "embeddings", views.Codes),
+        ("embeddings_scale", "embeddings_scale", views.Scales),
+        ("embeddings_zero", "embeddings_zero", views.Zeros),
+        ("g_idx", "g_idx", views.Groups),
+    ],
+    "reverse_embeddings": [
+        ("reverse_embeddings", "reverse_embeddings", views.CodesInColumns),
+        ("reverse_embeddings_scale", "reverse_embeddings_scale", views.Scales),
+        ("reverse_embeddings_zero", "reverse_embeddings_zero", views.FloatZeros),
+    ],
 }
-"""Keras's attributes, the names of their weights, and what shows those. Only groups have the last two."""
+"""For each matrix: Keras's attributes, their weights' names, and what shows those. Only groups have more than two."""
 
 
 class Coder:
@@ -74,17 +86,18 @@ class Coder:
         floats: Tensor | None = None,
         rounding: Rounding = np.rint,
         gains: Variable | None = None,
-    ) -> Integers:
-        """Of these floats, or the layer's own. One that is about to be loaded is not drawn for that."""
+    ) -> dict[str, Integers]:
+        """Of these floats, or the layer's own, and of its other matrices. By their attributes."""
         adapter = self._adapter
         with adapter.beside_base():
-            integers = self.blank(config)
-            if floats is not None or not adapter.base.is_blank:
-                floats = adapter.base_form().dense() if floats is None else floats
-                integers.encode(floats, rounding, None if gains is None else gains.numpy())
-                for part in integers.parts:
-                    place(part)
-        return integers
+            if floats is None and not adapter.base.is_blank:
+                floats = adapter.base_form().dense()
+            found = {self.role: _filled(self.blank(config), floats, rounding, gains)}
+            for role, weight in self.layer._other_kernels().items():
+                spec = views.as_floats(weight)
+                blank = Integers.blank(Axes.of_kernel(spec.shape), config, spec.dtype, weight.path)
+                found[role] = _filled(blank, None if weight.is_blank else form_of(weight).dense())
+        return found
 
     def conform(self, config: QuantizationConfig, gains: Variable | None = None) -> None:
         """Whatever it is now. One that is not built will be so when it is."""
@@ -105,22 +118,37 @@ class Coder:
                 config = Int8QuantizationConfig(activation_quantizer=config.activation_quantizer)
             self.install(self.encoded(config, floats, unbiased))
 
-    def install(self, integers: Integers) -> None:
-        layer, config, old = self.layer, integers.config, self._adapter.base
-        folder = old.path.removesuffix(old.name)
-        weights: dict[str, views.View | None] = {self.role: views.Codes(integers, old.path)}
-        for attribute, name, view in _BESIDE_CODES[self.role]:
-            weights[attribute] = view(integers, folder + name) if config.group or view is views.Scales else None
+    def install(self, encoded: dict[str, Integers]) -> None:
+        layer, config = self.layer, encoded[self.role].config
+        weights: dict[str, views.View | None] = {}
+        for role, integers in encoded.items():
+            (_, _, codes), *others = _VIEWS[role]
+            old = vars(layer)[role]
+            weights[role], folder = codes(integers, old.path), old.path.removesuffix(old.name)
+            for attribute, name, view in others:
+                weights[attribute] = view(integers, folder + name) if config.group or view is views.Scales else None
         with uninterrupted(), self._adapter.beside_base():
             for attribute, weight in weights.items():
-                if (earlier := vars(layer).get(attribute)) is not None:
+                if (earlier := vars(layer).pop(attribute, None)) is not None:
                     for holder in (Tracker.of(layer), Freezer.of(layer)):
                         holder.forget(earlier)
                     earlier.retire()
-                Layer.__setattr__(layer, attribute, weight)  # Its own class refuses that.
+                if weight is not None:
+                    Layer.__setattr__(layer, attribute, weight)  # Its own class refuses that.
             Bindings.renew(layer)
             self._state(config)
 
     def _state(self, config: QuantizationConfig) -> None:
         self.layer.quantization_config = config
         self.layer.dtype_policy = f"{config.policy_mode}_from_{self.layer.dtype_policy.source_name}"
+
+
+def _filled(
+    integers: Integers, floats: Tensor | None, rounding: Rounding = np.rint, gains: Variable | None = None
+) -> Integers:
+    """A weight that is about to be loaded has no floats, and is not drawn for this."""
+    if floats is not None:
+        integers.encode(floats, rounding, None if gains is None else gains.numpy())
+        for part in integers.parts:
+            place(part)
+    return integers

@@ -42,7 +42,8 @@ class Quantizable(Adaptable):
         elif name == self.mila_matrix and ledger is not None and isinstance(value, Variable):
             value.ledger = ledger
         elif integers and (
-            name == self.mila_matrix or (name == "quantization_config" and value is not integers.config)
+            name in (self.mila_matrix, *self._other_kernels())
+            or (name == "quantization_config" and value is not integers.config)
         ):
             raise ValueError(f"{self._owner} is quantized, so its `{name}` cannot be replaced. Start from its floats.")
         super().__setattr__(name, value)
@@ -85,6 +86,10 @@ class Quantizable(Adaptable):
 
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
         raise NotImplementedError
+
+    def _other_kernels(self) -> dict[str, Variable]:
+        """Further matrices (inputs, outputs) that become codes with its own, by their attributes."""
+        return {}
 
     @property
     def mila_integers(self) -> Integers | None:

@@ -9,6 +9,7 @@ _rng = np.random.default_rng(2)
 SEEN = (_rng.random((BATCH, 5, 7)) < 0.6) | (np.arange(7) == 0)
 HEADS = {"num_heads": 2, "key_dim": 3}
 
+REVERSE = {"kwargs": {"reverse": True}}
 ROWS = [
     ("Activation", {"activation": "tanh"}, [(5,)], {}),
     ("Identity", {}, [(5,)], {}),
@@ -29,7 +30,11 @@ ROWS = [
     ("EinsumDense", {"equation": "...xy,xyz->...z", "output_shape": 3, "bias_axes": "z"}, [(2, 4, 5)], {}),
     ("EinsumDense", {"equation": "ab...,bc->ac...", "output_shape": 3, "bias_axes": "c"}, [(2, 4, 5)], {}),
     ("EinsumDense", {"equation": "abc,bcd->abd", "output_shape": (4, 3)}, [(4, 5)], {}),
+    ("ReversibleEmbedding", {"input_dim": 9, "output_dim": 5}, [(4,)], {"ids": 9}),
+    ("ReversibleEmbedding", {"input_dim": 9, "output_dim": 5, "logit_soft_cap": 2}, [(4, 5)], REVERSE),
+    ("ReversibleEmbedding", {"input_dim": 9, "output_dim": 5, "tie_weights": False}, [(4, 5)], REVERSE),
     ("MultiHeadAttention", HEADS, [(5, 4), (7, 6)], {}),
+    ("MultiHeadAttention", HEADS | {"use_gate": True, "sliding_window": 3}, [(5, 4), (7, 6)], {}),
     ("MultiHeadAttention", HEADS | {"use_bias": False}, [(5, 4), (7, 6), (7, 2)], {}),
     ("MultiHeadAttention", HEADS | {"value_dim": 5}, [(5, 4), (7, 6)], {"kwargs": {"return_attention_scores": True}}),
     ("MultiHeadAttention", HEADS | {"output_shape": (2, 3)}, [(5, 4), (5, 4)], {"kwargs": {"use_causal_mask": True}}),

@@ -44,7 +44,7 @@ def test_every_core_layer_has_a_case():
         (lambda: layers.LayerNormalization(axis=3)(X), "axis=3"),
         (lambda: layers.EinsumDense("ab->b", 2), "equation"),
         (lambda: layers.EinsumDense("abc,cd->abd", (6, 2))(X), "one size"),
-        (lambda: layers.MultiHeadAttention(2, 2, use_gate=True), "use_gate"),
+        (lambda: layers.MultiHeadAttention(2, 2, sliding_window=0), "sliding_window=0"),
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, X[:, :3]), r"\(2, 5, 4\), \(2, 3, 4\) and \(2, 5, 4\)"),
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, attention_mask=np.ones((2, 5, 4))), "mask that broadcasts"),
         (lambda: layers.LSTM(2)(mila.Input((4,))), "return_sequences=True"),
