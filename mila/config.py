@@ -1,8 +1,11 @@
 """Settings that hold for the whole process."""
 
 import gc
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 
 from mila import checks, dtype_policies, dtypes, naming
+from mila.ambient import setting
 from mila.defaults import defaults
 from mila.dtype_policies import DTypePolicy
 
@@ -31,6 +34,7 @@ __all__ = [
 ]
 
 DATA_FORMATS = ("channels_last", "channels_first")
+_is_channels_last: ContextVar[bool] = ContextVar("overrules the process's data format", default=False)
 
 
 def backend() -> str:
@@ -50,12 +54,17 @@ def set_epsilon(value: float) -> None:
 
 def image_data_format() -> str:
     """Where images have their channels, for layers and ops that are given no `data_format`."""
-    return defaults.data_format
+    return "channels_last" if _is_channels_last.get() else defaults.data_format
 
 
 def set_image_data_format(data_format: str) -> None:
     """Sets that to `"channels_last"` or `"channels_first"`."""
     defaults.data_format = checks.one_of("set_image_data_format", "data_format", data_format, DATA_FORMATS)
+
+
+def assuming_channels_last() -> AbstractContextManager[None]:
+    """Inside a `with` block, whatever was set. For code that knows how its images lie, and for what a file holds."""
+    return setting(_is_channels_last, True)
 
 
 def floatx() -> str:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias
 
-from mila import config, dtypes, naming, tree
+from mila import dtypes, naming, tree
 from mila.ambient import setting
 from mila.backend.core import Spec
 from mila.graph import PUBLIC_OPS, Size, Tensor, Trace
@@ -21,6 +20,7 @@ from mila.graph.tensor import NoValueError
 from mila.graph.text import Text
 from mila.graph.trace import traced
 from mila.layers import parts
+from mila.ops.channels import stating_data_format
 
 Shape: TypeAlias = tuple[Any, ...]
 """Sizes, with None for an axis that is not known until the layer is called."""
@@ -59,7 +59,7 @@ class KerasTensor(Symbolic):
     def record_op(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if name in RECORDERS:
             return RECORDERS[name](*args, **kwargs)
-        return RecordedOp(name).record(*_with_data_format(name, args, kwargs))
+        return RecordedOp(name).record(*stating_data_format(name, args, kwargs))
 
     def __bool__(self) -> bool:
         raise self._has_no_value()
@@ -167,16 +167,6 @@ class RecordedOp:
 
     def __getstate__(self) -> dict[str, Any]:
         return parts.copied(vars(self))
-
-
-def _with_data_format(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """An op in a model keeps the layout that was set when it was recorded, as a layer does."""
-    signature = inspect.signature(PUBLIC_OPS.get(op, lambda x: x))
-    if "data_format" not in signature.parameters:
-        return args, kwargs
-    bound = signature.bind(*args, **kwargs)
-    bound.arguments["data_format"] = bound.arguments.get("data_format") or config.image_data_format()
-    return bound.args, bound.kwargs
 
 
 def _symbol_of(number: Number) -> Any:

@@ -19,21 +19,23 @@ _MODULES = {
     "math": "segment_sum top_k in_top_k logsumexp rsqrt erf extract_sequences fft fft2 ifft2 rfft irfft stft istft",
     "linalg": "norm",
     "image": """resize extract_patches affine_transform crop_images pad_images elastic_transform gaussian_blur
-        hsv_to_rgb rgb_to_hsv rgb_to_grayscale map_coordinates perspective_transform""",
+        hsv_to_rgb rgb_to_hsv rgb_to_grayscale map_coordinates perspective_transform reconstruct_patches
+        scale_and_translate sobel_edges ssim""",
 }
 """Where Keras keeps an op's class, if not in `numpy`."""
 
 _CLASS_NAMES = {"batch_normalization": "BatchNorm", "layer_normalization": "LayerNorm", "rms_normalization": "RMSNorm"}
 _CLASS_NAMES |= {"hsv_to_rgb": "HSVToRGB", "rgb_to_hsv": "RGBToHSV", "rgb_to_grayscale": "RGBToGrayscale"}
-_CLASS_NAMES |= {name: name.upper() for name in ("fft", "fft2", "ifft2", "rfft", "irfft", "stft", "istft")}
+_CLASS_NAMES |= {name: name.upper() for name in ("fft", "fft2", "ifft2", "rfft", "irfft", "stft", "istft", "ssim")}
 _ALIASES = {"Abs": "Absolute", "Amax": "Max", "Amin": "Min", "TrueDivide": "Divide"}
 
 _OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values start_indices variable target output
     images transform kernel depthwise_kernel pointwise_kernel query value bias mask scale constant_values weights mean
     variance gamma beta data segment_ids segments targets predictions start stop step rtol atol coordinates
-    start_points end_points"""
+    start_points end_points image1 image2 patches translation"""
 """The parameters that Keras passes in each call. It keeps the others in the op's config."""
 _ALSO_OPERANDS = {("full", "fill_value"), ("full_like", "fill_value"), ("batch_normalization", "offset")}
+_ALSO_OPERANDS |= {("scale_and_translate", "output_shape")}
 
 
 class _MarkedOp(RecordedOp):

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from mila import allowance, checks
 
-_FILTERS: dict[str, tuple[int, Callable[[Any], Any]]] = {
-    "bilinear": (1, lambda d: 1 - d),
-    "bicubic": (2, lambda d: np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)),
-    "lanczos3": (3, lambda d: np.sinc(d) * np.sinc(d / 3)),
-    "lanczos5": (5, lambda d: np.sinc(d) * np.sinc(d / 5)),
+FILTERS: dict[str, tuple[int, Callable[[Any, Any], Any]]] = {
+    "bilinear": (1, lambda d, _: 1 - d),
+    "bicubic": (2, lambda d, _: (d < 1) * ((1.5 * d - 2.5) * d * d + 1) + (d >= 1) * (((2.5 - d / 2) * d - 4) * d + 2)),
+    "lanczos3": (3, lambda d, sinc: sinc(d) * sinc(d / 3)),
+    "lanczos5": (5, lambda d, sinc: sinc(d) * sinc(d / 5)),
 }
-"""Each filter's radius, and its weight at a distance within that."""
+"""Each filter's radius, and its weight at a distance within that, given a `sinc` for arrays or for tensors."""
 
-INTERPOLATIONS = ("nearest", *_FILTERS)
+INTERPOLATIONS = ("nearest", *FILTERS)
 
 
 def check(owner: object, interpolation: str, crop: bool, pad: bool) -> None:
@@ -30,12 +30,12 @@ def taps(length: int, target: int, interpolation: str, antialias: bool = False) 
     allowance.spend(int(max(target, length * antialias)) // 8, "the pixels of a resized axis")
     if interpolation == "nearest":
         return (2 * np.arange(target)[None] + 1) * length // (2 * target), np.ones((1, target))
-    radius, weight = _FILTERS[interpolation]
+    radius, weight = FILTERS[interpolation]
     stretch = max(length / target, 1) if antialias else 1
     centers = (np.arange(target) + 0.5) * length / target - 0.5
     indices = np.floor(centers - radius * stretch) + 1 + np.arange(np.ceil(2 * radius * stretch))[:, None]
     distances = np.abs(indices - centers) / stretch
-    weights = np.where((distances < radius) & (indices >= 0) & (indices < length), weight(distances), 0)
+    weights = np.where((distances < radius) & (indices >= 0) & (indices < length), weight(distances, np.sinc), 0)
     return indices.clip(0, length - 1).astype(int), weights / weights.sum(axis=0)
 
 

@@ -13,7 +13,8 @@ from mila import checks
 from mila.data import Dataset, TensorSpec
 from mila.layers.preprocessing.vocabulary_files import read_text
 from mila.ops import resampling
-from mila.ops.structured.geometry import channels_last, per_axis
+from mila.ops.channels import data_format_of
+from mila.ops.structured.geometry import per_axis
 from mila.utils import audio, images
 from mila.utils.folders import FileKind, LabelledFiles
 
@@ -39,7 +40,7 @@ def image_dataset_from_directory(
 ) -> Dataset | list[Dataset]:
     """Batches of images with values up to 255, labelled by subfolder: float32, or uint8 if resized by `"nearest"`."""
     who, interpolation = "image_dataset_from_directory", interpolation.lower()
-    channels_last(who, data_format)
+    is_first = data_format_of(who, data_format) == "channels_first"
     checks.one_of(who, "color_mode", color_mode, images.COLOR_MODES)
     resampling.check(who, interpolation, crop_to_aspect_ratio, pad_to_aspect_ratio)
     size = per_axis(who, "image_size", image_size, 2)
@@ -50,13 +51,12 @@ def image_dataset_from_directory(
             pixels = pixels[*resampling.crop_to_ratio(pixels.shape[:2], size)]
         if pad_to_aspect_ratio:
             pixels = np.pad(pixels, [*resampling.pad_to_ratio(pixels.shape[:2], size), (0, 0)])
-        return _resized(pixels, size, interpolation)
+        return np.moveaxis(_resized(pixels, size, interpolation), 2, 0 if is_first else 2)
 
     kind = FileKind("images", images.extensions())
     files = LabelledFiles(directory, kind, labels, label_mode, class_names, follow_links)
-    spec = TensorSpec(
-        (*size, len(images.COLOR_MODES[color_mode])), "uint8" if interpolation == "nearest" else "float32"
-    )
+    channels, dtype = len(images.COLOR_MODES[color_mode]), "uint8" if interpolation == "nearest" else "float32"
+    spec = TensorSpec((channels, *size) if is_first else (*size, channels), dtype)
     return files.datasets(read, spec, batch_size, shuffle, seed, validation_split, subset, verbose)
 
 

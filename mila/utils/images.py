@@ -1,4 +1,4 @@
-"""Between image files, Pillow's images and arrays of shape (H, W, C)."""
+"""Between image files, Pillow's images and arrays of shape (H, W, C) or (C, H, W)."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mila import checks, config
 from mila.extras import require
+from mila.ops.channels import data_format_of
 from mila.ops.resampling import crop_to_ratio
-from mila.ops.structured.geometry import channels_last
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -98,21 +98,22 @@ def img_to_array(
     img: Image | ArrayLike, data_format: str | None = None, dtype: DTypeLike | None = None
 ) -> NDArray[Any]:
     """A Pillow image as floats. A grey one gets a channel axis."""
-    channels_last("img_to_array", data_format)
+    is_first = data_format_of("img_to_array", data_format) == "channels_first"
     array = np.asarray(img, dtype or config.floatx())
     if array.ndim not in (2, 3):
         raise ValueError(f"img_to_array takes one image, but got shape {array.shape}.")
-    return np.atleast_3d(array)
+    return np.moveaxis(np.atleast_3d(array), 2, 0 if is_first else 2)
 
 
 def array_to_img(
     x: ArrayLike, data_format: str | None = None, scale: bool = True, dtype: DTypeLike | None = None
 ) -> Image:
     """An array as a Pillow image. `scale` stretches its values to between 0 and 255."""
-    channels_last("array_to_img", data_format)
+    axis = 0 if data_format_of("array_to_img", data_format) == "channels_first" else 2
     array = np.asarray(x, dtype or config.floatx())
-    if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
-        raise ValueError(f"An image needs shape (H, W, C) with 1, 3 or 4 channels, but got shape {array.shape}.")
+    if array.ndim != 3 or array.shape[axis] not in (1, 3, 4):
+        raise ValueError(f"An image needs three axes, with 1, 3 or 4 channels on axis {axis}, but got {array.shape}.")
+    array = np.moveaxis(array, axis, 2)
     if scale:
         array = (array - array.min()) / (np.ptp(array) or 1) * 255
     array = array[..., 0] if array.shape[2] == 1 else array

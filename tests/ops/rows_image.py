@@ -1,7 +1,9 @@
 import colorsys
 import itertools
+from functools import partial
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mila import random
 from mila.ops import image
@@ -34,10 +36,44 @@ def affine_transform(images, transform, fill_mode="constant"):
     return result
 
 
-def extract_patches(images, size, strides=None):
-    starts = [range(0, length - size + 1, strides or size) for length in images.shape[-3:-1]]
-    patches = [images[..., i : i + size, j : j + size, :] for i, j in itertools.product(*starts)]
-    return np.stack(patches, -4).reshape(*images.shape[:-3], *map(len, starts), -1)
+def extract_patches(images, size, strides=None, rank=2):
+    starts = [range(0, length - size + 1, strides or size) for length in images.shape[-1 - rank : -1]]
+    patches = [images[..., *(slice(i, i + size) for i in corner), :] for corner in itertools.product(*starts)]
+    return np.stack(patches, -2 - rank).reshape(*images.shape[: -1 - rank], *map(len, starts), -1)
+
+
+def reconstruct_patches(patches, size, output_size, padding="valid"):
+    rows = [np.concatenate([patch.reshape(*size, -1) for patch in row], axis=1) for row in patches]
+    top, left = (np.multiply(patches.shape[:2], size) - output_size) // 2
+    return np.concatenate(rows)[top : top + output_size[0], left : left + output_size[1]]
+
+
+def scale_and_translate(images, output_shape, scale, translation, spatial_dims, method, antialias=True):
+    for axis, factor, shift in zip(spatial_dims, scale, translation, strict=True):
+        length, places = images.shape[axis], (np.arange(output_shape[axis]) + 0.5 - shift) / factor
+        distances = abs(places[:, None] - np.arange(length) - 0.5) * (min(factor, 1) if antialias else 1)
+        weights = np.maximum(1 - distances, 0)
+        weights = np.where((places >= 0) & (places <= length), weights.T / weights.sum(axis=1), 0)
+        images = np.apply_along_axis(np.dot, axis, images, weights)
+    return images
+
+
+def sobel_edges(images):
+    windows = sliding_window_view(np.pad(np.float64(images), [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
+    down = np.outer([-1, 0, 1], [1, 2, 1])
+    return np.einsum("...ij,kij->...k", windows, [down, down.T])
+
+
+def ssim(image1, image2, max_val, filter_size):
+    bell = np.exp(-0.5 * ((np.arange(filter_size) - (filter_size - 1) / 2) / 1.5) ** 2)
+    x, y = (sliding_window_view(np.float64(each), (filter_size,) * 2, (-3, -2)) for each in (image1, image2))
+
+    def mean(z):
+        return np.average(z, (-2, -1), np.outer(bell, bell), keepdims=True)
+
+    c1, c2, dx, dy = (0.01 * max_val) ** 2, (0.03 * max_val) ** 2, x - mean(x), y - mean(y)
+    luminance = (2 * mean(x) * mean(y) + c1) / (mean(x) ** 2 + mean(y) ** 2 + c1)
+    return (luminance * (2 * mean(dx * dy) + c2) / (mean(dx**2 + dy**2) + c2)).mean(axis=(-5, -4, -3, -2, -1))
 
 
 def map_coordinates(inputs, coordinates, order, fill_mode="constant"):
@@ -155,7 +191,7 @@ CASES = [
         Bad("shape", floats(5, 7), (2, 2)),
         Bad("size", floats(5, 7, 1), (0, 2)),
         Bad("interpolation", floats(5, 7, 1), (2, 2), "smooth"),
-        Bad("channels_last", floats(5, 7, 1), (2, 2), data_format="channels_first"),
+        Bad("data_format", floats(5, 7, 1), (2, 2), data_format="NCHW"),
     ),
     Case(
         image.affine_transform,
@@ -170,5 +206,45 @@ CASES = [
         Call(floats(2, 5, 7, 3), 2),
         Call(floats(5, 7, 1), 3, strides=2),
         Bad("cannot fit", floats(5, 7, 1), 6),
+    ),
+    Case(
+        image.extract_patches_3d,
+        partial(extract_patches, rank=3),
+        Call(floats(2, 4, 5, 7, 3), 2),
+        Call(ints(3, 5, 7, 1), 3, strides=2),
+        Bad("D, H, W, C", floats(5, 7, 1), 2),
+        Bad("size", floats(4, 5, 7, 1), (2, 2)),
+    ),
+    Case(
+        image.reconstruct_patches,
+        reconstruct_patches,
+        Call(floats(3, 2, 12), (2, 3), (6, 6)),
+        Call(floats(2, 3, 20), (4, 5), (5, 13), padding="same"),
+        Bad("not divisible", floats(3, 2, 13), (2, 3), (6, 6)),
+        Bad("cannot make", floats(3, 2, 12), (2, 3), (5, 6)),
+        Bad("cannot make", floats(3, 2, 12), (2, 3), (4, 6), padding="same"),
+    ),
+    Case(
+        image.scale_and_translate,
+        scale_and_translate,
+        Call(floats(5, 7, 2), (9, 4, 2), floats(2, low=0.3, high=1.7), floats(2), (0, 1), "linear"),
+        Call(floats(2, 7), (2, 5), np.float32([0.6]), np.float32([0.3]), (-1,), "linear", antialias=False),
+        Bad("for each", floats(5, 7), (5, 7), floats(1), floats(2), (0, 1), "linear"),
+        Bad("method", floats(5, 7), (5, 7), floats(2), floats(2), (0, 1), "nearest"),
+    ),
+    Case(
+        image.sobel_edges,
+        sobel_edges,
+        Call(floats(2, 5, 7, 3)),
+        Call(ints(1, 3, 4, 1, low=0, high=256, dtype="uint8")),
+    ),
+    Case(
+        image.ssim,
+        ssim,
+        Call(floats(2, 5, 7, 3, low=0, high=1), floats(2, 5, 7, 3, low=0, high=1), 1.0, 3),
+        Call(*[ints(5, 7, 1, low=0, high=256, dtype="uint8")] * 2, 255, 4),
+        Bad("one shape", floats(12, 12, 3), floats(12, 12, 1)),
+        Bad("filter_size=11", floats(12, 10, 3), floats(12, 10, 3)),
+        tolerance=2e-5,
     ),
 ]

@@ -19,6 +19,19 @@ OPS = [
     ("gaussian_blur", (), {"kernel_size": (4, 7), "sigma": (0.6, 2.0)}),
     ("rgb_to_grayscale", (), {}),
     ("rgb_to_hsv", (), {}),
+    ("sobel_edges", (), {}),
+    ("sobel_edges", (), {"data_format": "channels_first"}),
+    ("ssim", (np.sqrt(photos() / 255),), {"filter_size": 5, "filter_sigma": 0.9, "k2": 0.1}),
+    ("extract_patches", ((2, 3),), {"strides": 1, "padding": "same", "data_format": "channels_first"}),
+    ("extract_patches_3d", ((2, 3, 2),), {"strides": 1, "dilation_rate": (1, 2, 3), "padding": "same"}),
+    ("reconstruct_patches", ((3, 3), (31, 8)), {"padding": "same", "data_format": "channels_first"}),
+    ("reconstruct_patches", ((3, 1),), {"strides": 2, "reduction": "sum"}),
+    ("reconstruct_patches", ((1, 3), (17, 21), 2, "same"), {}),
+    *(
+        ("scale_and_translate", ((4, 7, 20, 3), [0.6, 1.7], [-0.8, 2.3], (1, 2), method), {"antialias": antialias})
+        for method in ("linear", "bicubic", "lanczos3", "lanczos5")
+        for antialias in (False, True)
+    ),
     ("hsv_to_rgb", (), {}),
     ("perspective_transform", (np.tile(CORNERS, (4, 1, 1)), TILTED), {"fill_value": 0.5}),
     ("perspective_transform", (CORNERS, TILTED[0]), {"interpolation": "nearest"}),
@@ -153,7 +166,9 @@ def test_files_go_both_ways(keras, tmp_path):
         x = made.Rescaling(1 / 255)(x)
         x = image.gaussian_blur(image.hsv_to_rgb(image.rgb_to_hsv(x)), (3, 5))
         x = image.rgb_to_grayscale(image.pad_images(image.crop_images(x, 1, 2, 3, 4), 4, 3, 2, 1))
-        return framework.Model(images, x)
+        x = image.reconstruct_patches(image.extract_patches(image.sobel_edges(x)[..., 0, :], 1), 1, x.shape[1:3])
+        x = image.scale_and_translate(x, (2, 15, 12, 2), np.float32([0.4, 0.5]), np.zeros(2), (1, 2), "cubic")
+        return framework.Model(images, image.ssim(x, x * x))
 
     images = photos(2, 32, 48)
     for writer, reader in ((keras, mila), (mila, keras)):

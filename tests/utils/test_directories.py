@@ -65,6 +65,19 @@ def test_a_jpeg_loses_only_its_alpha(tmp_path):
     assert_allclose(utils.img_to_array(utils.load_img(tmp_path / "a.JPG")), np.full((4, 5, 3), 100), atol=1)
 
 
+def test_the_helpers_follow_the_process_in_putting_channels_first(tmp_path):
+    mila.config.set_image_data_format("channels_first")
+    pixels = np.arange(60, dtype="float32").reshape(3, 4, 5)
+    utils.save_img(tmp_path / "a.png", pixels, scale=False)
+    image = utils.load_img(tmp_path / "a.png")
+    assert image.getpixel((1, 0)) == (1, 21, 41)
+    assert_allclose(utils.img_to_array(image), pixels)
+    assert utils.img_to_array(image.convert("L")).shape == (1, 4, 5)
+    dataset = utils.image_dataset_from_directory(tmp_path, None, image_size=(4, 5))
+    assert dataset.element_spec.shape == (None, 3, 4, 5)
+    assert_allclose(*dataset, pixels[None])
+
+
 @pytest.fixture
 def texts(tmp_path):
     for index in range(10):

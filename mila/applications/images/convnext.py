@@ -1,12 +1,13 @@
 """ConvNeXt: Liu et al., 2022."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
-from mila import initializers, layers, ops, registry
+from mila import config, initializers, layers, ops, registry
 from mila.applications.images.imagenet import DEVIATION, MEAN
 from mila.applications.images.network import Network
-from mila.applications.images.parts import chain
+from mila.applications.images.parts import chain, channel_axis
 from mila.graph import Tensor
 from mila.layers import KerasTensor, Layer
 from mila.layers.symbolic import Shape
@@ -44,6 +45,9 @@ class ConvNeXt(Network):
     """Of the first stage. Each next one has twice as many channels."""
 
     def features(self, x: KerasTensor) -> KerasTensor:
+        return _with_channels_last(self._stages, x)
+
+    def _stages(self, x: KerasTensor) -> KerasTensor:
         if self.include_preprocessing and x.shape[-1] == 3:
             mean, variance = [255 * m for m in MEAN], [(255 * d) ** 2 for d in DEVIATION]
             x = layers.Normalization(-1, mean, variance, name=f"{self.name}_prestem_normalization")(x)
@@ -68,7 +72,15 @@ class ConvNeXt(Network):
         return chain(x, layers.GlobalAveragePooling2D(name=f"{name}_gap"), _norm(f"{name}_layernorm"), classifier)
 
     def pooled(self, x: KerasTensor) -> KerasTensor:
-        return chain(super().pooled(x), _norm(None))
+        return chain(super().pooled(x), _norm(None)) if self.pooling else _with_channels_last(_norm(None), x)
+
+
+def _with_channels_last(function: Callable[[KerasTensor], KerasTensor], x: KerasTensor) -> KerasTensor:
+    """Its dense layers and norms work on the last axis."""
+    if channel_axis() == 3:
+        return function(x)
+    with config.assuming_channels_last():
+        return chain(function(chain(x, layers.Permute((2, 3, 1)))), layers.Permute((3, 1, 2)))
 
 
 def _block(x: KerasTensor, name: str) -> KerasTensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mila import layers
 from mila.applications.images.network import Network
-from mila.applications.images.parts import chain
+from mila.applications.images.parts import chain, channel_axis, channels
 from mila.layers import KerasTensor, Layer
 
 _GROWTH = 32
@@ -32,15 +32,15 @@ def _grown(x: KerasTensor, name: str) -> KerasTensor:
     narrow = layers.Conv2D(4 * _GROWTH, 1, use_bias=False, name=f"{name}_1_conv")
     spatial = layers.Conv2D(_GROWTH, 3, padding="same", use_bias=False, name=f"{name}_2_conv")
     new = chain(x, *_activation(f"{name}_0_"), narrow, *_activation(f"{name}_1_"), spatial)
-    return chain([x, new], layers.Concatenate(3, name=f"{name}_concat"))
+    return chain([x, new], layers.Concatenate(channel_axis(), name=f"{name}_concat"))
 
 
 def _halved(x: KerasTensor, name: str) -> KerasTensor:
     """In channels, height and width."""
-    narrow = layers.Conv2D(x.shape[-1] // 2, 1, use_bias=False, name=f"{name}_conv")
+    narrow = layers.Conv2D(channels(x) // 2, 1, use_bias=False, name=f"{name}_conv")
     return chain(x, *_activation(f"{name}_"), narrow, layers.AveragePooling2D(2, name=f"{name}_pool"))
 
 
 def _activation(prefix: str) -> tuple[Layer, Layer]:
-    norm = layers.BatchNormalization(3, epsilon=1.001e-5, name=f"{prefix}bn")
+    norm = layers.BatchNormalization(channel_axis(), epsilon=1.001e-5, name=f"{prefix}bn")
     return norm, layers.Activation("relu", name=f"{prefix}relu")

@@ -10,7 +10,16 @@ from mila import initializers, layers
 from mila.applications.images import published
 from mila.applications.images.imagenet import DEVIATION, MEAN
 from mila.applications.images.network import Network
-from mila.applications.images.parts import chain, depthwise, halving_pad, history, rounded
+from mila.applications.images.parts import (
+    chain,
+    channel_axis,
+    channels,
+    depthwise,
+    halving_pad,
+    history,
+    image_shape,
+    rounded,
+)
 from mila.layers import KerasTensor, Layer
 from mila.saving.source import opened
 
@@ -77,21 +86,21 @@ class _Scaled(Network):
 
     def _block(self, x: KerasTensor, stage: Stage, dropout: float, prefix: str) -> KerasTensor:
         y = (self._fused if stage.is_fused else self._inverted)(x, stage, prefix)
-        if stage.stride > 1 or x.shape[-1] != y.shape[-1]:
+        if stage.stride > 1 or channels(x) != channels(y):
             return y
         y = layers.Dropout(dropout, (None, 1, 1, 1), name=f"{prefix}drop")(y) if dropout else y
         return chain([y, x], layers.Add(name=f"{prefix}add"))
 
     def _inverted(self, x: KerasTensor, stage: Stage, prefix: str) -> KerasTensor:
-        channels = x.shape[-1]
+        width = channels(x)
         if stage.expansion > 1:
-            x = self._activated(self._conv(x, channels * stage.expansion, f"{prefix}expand_"), f"{prefix}expand_")
+            x = self._activated(self._conv(x, width * stage.expansion, f"{prefix}expand_"), f"{prefix}expand_")
         x = self._activated(self._depthwise(x, stage, prefix), prefix)
-        return self._projected(_excited(x, channels // 4, f"{prefix}se_"), stage, prefix)
+        return self._projected(_excited(x, width // 4, f"{prefix}se_"), stage, prefix)
 
     def _fused(self, x: KerasTensor, stage: Stage, prefix: str) -> KerasTensor:
         expands = stage.expansion > 1
-        width, name = (x.shape[-1] * stage.expansion, "expand_") if expands else (self._width(stage.width), "project_")
+        width, name = (channels(x) * stage.expansion, "expand_") if expands else (self._width(stage.width), "project_")
         x = self._activated(self._conv(x, width, prefix + name, stage.size, stage.stride), prefix + name)
         return self._projected(x, stage, prefix) if expands else x
 
@@ -111,7 +120,7 @@ class _Scaled(Network):
         return chain(x, self._norm(prefix), layers.Activation("swish", name=f"{prefix}activation"))
 
     def _norm(self, prefix: str) -> Layer:
-        return layers.BatchNormalization(3, self.momentum, name=f"{prefix}bn")
+        return layers.BatchNormalization(channel_axis(), self.momentum, name=f"{prefix}bn")
 
     def _width(self, width: int) -> int:
         return rounded(width * self.wider, self.most_lost)
@@ -128,7 +137,7 @@ class EfficientNet(_Scaled):
     stages: tuple[Stage, ...] = V1
 
     def features(self, x: KerasTensor) -> KerasTensor:
-        x = chain(x, layers.Rescaling(1 / 255), layers.Normalization(3))
+        x = chain(x, layers.Rescaling(1 / 255), layers.Normalization(channel_axis()))
         if self._needs_correction(x):
             x = layers.Rescaling([1 / math.sqrt(deviation) for deviation in DEVIATION])(x)
         x = self._conv(halving_pad(x, 3, "stem_conv_pad"), self._width(32), "stem_", 3, 2, "valid")
@@ -161,8 +170,10 @@ class EfficientNetV2(_Scaled):
     stem: int = 32
 
     def features(self, x: KerasTensor) -> KerasTensor:
-        if self.include_preprocessing and self.stages == V2_B and x.shape[-1] == 3:
-            x = chain(x, layers.Rescaling(1 / 255), layers.Normalization(3, MEAN, [d**2 for d in DEVIATION]))
+        if self.include_preprocessing and self.stages == V2_B and channels(x) == 3:
+            x = chain(
+                x, layers.Rescaling(1 / 255), layers.Normalization(channel_axis(), MEAN, [d**2 for d in DEVIATION])
+            )
         elif self.include_preprocessing:
             x = layers.Rescaling(1 / 128, -1)(x)
         x = self._conv(x, self._width(self.stem), "stem_", 3, 2)
@@ -175,11 +186,11 @@ class EfficientNetV2(_Scaled):
 
 def _excited(x: KerasTensor, inner: int, prefix: str) -> KerasTensor:
     """Squeeze-and-excitation: each channel is gated by the means of all."""
-    width = x.shape[-1]
+    width = channels(x)
     gates = chain(
         x,
         layers.GlobalAveragePooling2D(name=f"{prefix}squeeze"),
-        layers.Reshape((1, 1, width), name=f"{prefix}reshape"),
+        layers.Reshape(image_shape(1, 1, width), name=f"{prefix}reshape"),
         layers.Conv2D(inner, 1, 1, "same", activation="swish", kernel_initializer=_start(), name=f"{prefix}reduce"),
         layers.Conv2D(width, 1, 1, "same", activation="sigmoid", kernel_initializer=_start(), name=f"{prefix}expand"),
     )

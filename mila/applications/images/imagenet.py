@@ -13,6 +13,7 @@ from mila.applications.images import published
 from mila.graph import Tensor
 from mila.graph.operators import Symbolic
 from mila.layers import KerasTensor, tf_data
+from mila.ops.channels import data_format_of
 
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 """Of red, green and blue, as shares of 255."""
@@ -26,10 +27,10 @@ def preprocess_input(x: ArrayLike | Tensor | KerasTensor, data_format: str | Non
     "caffe" gives BGR less ImageNet's mean, "tf" values from -1 to 1, and "torch" standardizes each channel.
     """
     checks.one_of("preprocess_input", "mode", mode, ("caffe", "tf", "torch"))
-    checks.one_of("preprocess_input", "data_format", data_format, (None, "channels_last", "channels_first"))
+    data_format = data_format_of("preprocess_input", data_format)
     if tf_data.is_stand_in(x):
         return tf_data.mapped(partial(preprocess_input, data_format=data_format, mode=mode), x)
-    return _scaled(_floats(x), mode, is_last=data_format != "channels_first")
+    return _scaled(_floats(x), mode, is_last=data_format == "channels_last")
 
 
 def _scaled(x: Any, mode: str, is_last: bool) -> Any:

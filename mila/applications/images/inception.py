@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mila import layers
 from mila.applications.images.network import Network
-from mila.applications.images.parts import chain
+from mila.applications.images.parts import chain, channel_axis
 from mila.layers import KerasTensor, Layer
 
 _ROW, _COLUMN = (1, 7), (7, 1)
@@ -35,12 +35,14 @@ class Inception(Network):
             plain = chain(x, *_conv(320))
             near = _forked(chain(x, *_conv(384)), f"mixed9_{index}")
             far = _forked(chain(x, *_conv(448), *_conv(384, 3)), None)
-            x = layers.Concatenate(3, name=f"mixed{9 + index}")([plain, near, far, chain(x, *_averaging(192))])
+            x = layers.Concatenate(channel_axis(), name=f"mixed{9 + index}")(
+                [plain, near, far, chain(x, *_averaging(192))]
+            )
         return x
 
 
 def _mixed(x: KerasTensor, name: str | None, *branches: list[Layer]) -> KerasTensor:
-    return chain([chain(x, *branch) for branch in branches], layers.Concatenate(3, name=name))
+    return chain([chain(x, *branch) for branch in branches], layers.Concatenate(channel_axis(), name=name))
 
 
 def _forked(x: KerasTensor, name: str | None) -> KerasTensor:
@@ -49,7 +51,7 @@ def _forked(x: KerasTensor, name: str | None) -> KerasTensor:
 
 def _conv(width: int, size: int | tuple[int, int] = 1, stride: int = 1, padding: str = "same") -> list[Layer]:
     conv = layers.Conv2D(width, size, stride, padding, use_bias=False)
-    return [conv, layers.BatchNormalization(3, scale=False), layers.Activation("relu")]
+    return [conv, layers.BatchNormalization(channel_axis(), scale=False), layers.Activation("relu")]
 
 
 def _crossed(inner: int, *sizes: tuple[int, int]) -> list[Layer]:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from mila import checks, layers
 from mila.applications.images.network import Network
-from mila.applications.images.parts import chain, depthwise, rounded
+from mila.applications.images.parts import chain, channel_axis, channels, depthwise, rounded, sides
 from mila.layers import KerasTensor, Layer
 
 _V1_STAGES = [(64, 1), (128, 2), (256, 2), (512, 6), (1024, 2)]
@@ -29,13 +29,13 @@ class _Mobile(Network):
 
     @property
     def model_name(self) -> str:
-        height = self.input_shape[0] if self.input_shape else None
+        height = sides(self.input_shape)[0] if self.input_shape else None
         if self.weights == "imagenet" or (self.include_top and not self.input_shape):
             height = self.trained_size
         return self.name or f"{self.family}_{self.alpha:.2f}_{height}"
 
     def _size_among(self, sizes: Sequence[int], shape: Sequence[int | None] | None) -> int | None:
-        return next((size for size in sizes if tuple(shape or ())[:2] == (size, size)), self.size)
+        return next((size for size in sizes if sides(shape or ()) == (size, size)), self.size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,18 +103,23 @@ class MobileNetV2(_Mobile):
 
 
 def _activated(x: KerasTensor, conv: Layer) -> KerasTensor:
-    return chain(x, conv, layers.BatchNormalization(name=f"{conv.name}_bn"), layers.ReLU(6.0, name=f"{conv.name}_relu"))
+    return chain(
+        x,
+        conv,
+        layers.BatchNormalization(channel_axis(), name=f"{conv.name}_bn"),
+        layers.ReLU(6.0, name=f"{conv.name}_relu"),
+    )
 
 
 def _inverted(x: KerasTensor, width: int, stride: int, number: int) -> KerasTensor:
     y, name = x, f"block_{number}" if number else "expanded_conv"
     if number:
-        y = chain(y, _pointwise(6 * x.shape[-1], f"{name}_expand"), _norm(f"{name}_expand_BN"))
+        y = chain(y, _pointwise(6 * channels(x), f"{name}_expand"), _norm(f"{name}_expand_BN"))
         y = layers.ReLU(6.0, name=f"{name}_expand_relu")(y)
     y = depthwise(y, 3, stride, f"{name}_pad", name=f"{name}_depthwise")
     y = chain(y, _norm(f"{name}_depthwise_BN"), layers.ReLU(6.0, name=f"{name}_depthwise_relu"))
     y = chain(y, _pointwise(width, f"{name}_project"), _norm(f"{name}_project_BN"))
-    return chain([x, y], layers.Add(name=f"{name}_add")) if stride == 1 and x.shape[-1] == width else y
+    return chain([x, y], layers.Add(name=f"{name}_add")) if stride == 1 and channels(x) == width else y
 
 
 def _pointwise(width: int, name: str) -> Layer:
@@ -122,4 +127,4 @@ def _pointwise(width: int, name: str) -> Layer:
 
 
 def _norm(name: str) -> Layer:
-    return layers.BatchNormalization(momentum=0.999, name=name)
+    return layers.BatchNormalization(channel_axis(), momentum=0.999, name=name)

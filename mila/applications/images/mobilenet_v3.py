@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mila import checks, layers
 from mila.applications.images.network import Network
-from mila.applications.images.parts import chain, depthwise, rounded
+from mila.applications.images.parts import chain, channel_axis, channels, depthwise, rounded
 from mila.layers import KerasTensor, Layer
 
 
@@ -69,7 +69,7 @@ class MobileNetV3(Network):
         x = chain(x, layers.Conv2D(16, 3, 2, "same", use_bias=False, name="conv"), _norm("conv"), self._activation())
         for number, block in enumerate(self.blocks):
             x = self._inverted(x, block._replace(size=3, excites=False) if self.minimalistic else block, number)
-        return chain(x, *_pointwise(rounded(6 * x.shape[-1]), "conv_1"), self._activation())
+        return chain(x, *_pointwise(rounded(6 * channels(x)), "conv_1"), self._activation())
 
     def top(self, x: KerasTensor) -> KerasTensor:
         hidden = _biased(rounded(self.top_width * max(self.alpha, 1)), "conv_2")
@@ -81,20 +81,20 @@ class MobileNetV3(Network):
     def _inverted(self, x: KerasTensor, block: Block, number: int) -> KerasTensor:
         y, name = x, f"expanded_conv_{number}" if number else "expanded_conv"
         if number:
-            inner = rounded(x.shape[-1] * block.expansion)
+            inner = rounded(channels(x) * block.expansion)
             y = chain(y, *_pointwise(inner, f"{name}_expand"), self._activation(block.swish))
         y = depthwise(y, block.size, block.stride, f"{name}_depthwise_pad", name=f"{name}_depthwise")
         y = chain(y, _norm(f"{name}_depthwise"), self._activation(block.swish))
         y = _excited(y, f"{name}_squeeze_excite") if block.excites else y
         y = chain(y, *_pointwise(rounded(block.width * self.alpha), f"{name}_project"))
-        return chain([x, y], layers.Add(name=f"{name}_add")) if block.stride == 1 and x.shape[-1] == y.shape[-1] else y
+        return chain([x, y], layers.Add(name=f"{name}_add")) if block.stride == 1 and channels(x) == channels(y) else y
 
     def _activation(self, swish: bool = True) -> Layer:
         return layers.Activation("hard_swish") if swish and not self.minimalistic else layers.ReLU()
 
 
 def _excited(x: KerasTensor, name: str) -> KerasTensor:
-    width = x.shape[-1]
+    width = channels(x)
     scores = chain(
         x,
         layers.GlobalAveragePooling2D(keepdims=True, name=f"{name}_avg_pool"),
@@ -115,4 +115,4 @@ def _biased(width: int, name: str) -> Layer:
 
 
 def _norm(name: str) -> Layer:
-    return layers.BatchNormalization(momentum=0.999, name=f"{name}_bn")
+    return layers.BatchNormalization(channel_axis(), momentum=0.999, name=f"{name}_bn")

@@ -1,10 +1,28 @@
-"""What several architectures are made of."""
+"""What several architectures are made of. Images lie as `config.image_data_format()` says."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
-from mila import layers
+from mila import config, layers
 from mila.layers import KerasTensor, Layer
-from mila.layers.symbolic import Call
+from mila.layers.symbolic import Call, Shape
+
+
+def channel_axis() -> int:
+    return 1 if config.image_data_format() == "channels_first" else 3
+
+
+def channels(x: KerasTensor) -> int:
+    return int(x.shape[channel_axis()])
+
+
+def image_shape(height: int | None, width: int | None, depth: int) -> Shape:
+    return (depth, height, width) if channel_axis() == 1 else (height, width, depth)
+
+
+def sides(shape: Sequence[int | None]) -> Shape:
+    """The height and width in the shape of an image."""
+    return tuple(shape[1:] if channel_axis() == 1 else shape[:2])
 
 
 def chain(x: KerasTensor | list[KerasTensor], first: Layer, *others: Layer) -> KerasTensor:
@@ -33,7 +51,7 @@ def rounded(width: float, most_lost: float = 0.1) -> int:
 
 def halving_pad(x: KerasTensor, size: int, name: str) -> KerasTensor:
     """Pads as "same" does for a stride of 2. Unknown lengths count as even."""
-    lengths = (0, 0) if None in x.shape[1:3] else x.shape[1:3]
+    lengths = (0, 0) if None in sides(x.shape[1:]) else sides(x.shape[1:])
     return chain(x, layers.ZeroPadding2D([(size // 2 - 1 + n % 2, size // 2) for n in lengths], name=name))
 
 

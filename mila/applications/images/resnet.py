@@ -5,7 +5,7 @@ from typing import Literal
 
 from mila import layers
 from mila.applications.images.network import Network
-from mila.applications.images.parts import chain
+from mila.applications.images.parts import chain, channel_axis, channels
 from mila.dtype_policies import PolicyLike
 from mila.layers import KerasTensor
 
@@ -30,7 +30,7 @@ class Design:
 
 
 def features(x: KerasTensor, design: Design) -> KerasTensor:
-    """The last feature map of images of shape (batch, height, width, channels)."""
+    """The last feature map of a batch of images."""
     parts = _Parts(design)
     x = parts.stem(x)
     for stage, (depth, width) in enumerate(zip(design.depths, design.widths, strict=True)):
@@ -87,7 +87,7 @@ class _Parts:
         """A bottleneck whose norms come before its convolutions, so that nothing lies on the shortcut."""
         inner, groups, dtype = self.inner(width), self.design.groups, self.design.dtype
         y = self.activated(x, f"{name}_preact")
-        if x.shape[-1] != width:
+        if channels(x) != width:
             x = self.conv(y, width, 1, stride, f"{name}_0")
         elif stride > 1:
             x = layers.MaxPooling2D(1, strides=stride, dtype=dtype)(x)
@@ -98,8 +98,8 @@ class _Parts:
 
     def joined(self, x: KerasTensor, y: KerasTensor, stride: int, name: str) -> KerasTensor:
         """The sum of a block's input and its branch. The input is projected where their shapes differ."""
-        width, dtype = y.shape[-1], self.design.dtype
-        if stride > 1 or x.shape[-1] != width:
+        width, dtype = channels(y), self.design.dtype
+        if stride > 1 or channels(x) != width:
             if stride > 1 and self.design.pooled_shortcut:
                 x, stride = layers.AveragePooling2D(2, stride, "same", name=f"{name}_0_pool", dtype=dtype)(x), 1
             x = self.norm(self.conv(x, width, 1, stride, f"{name}_0"), f"{name}_0")
@@ -132,7 +132,7 @@ class _Parts:
 
     def norm(self, x: KerasTensor, name: str) -> KerasTensor:
         momentum, epsilon, dtype = self.design.momentum, self.design.epsilon, self.design.dtype
-        return chain(x, layers.BatchNormalization(3, momentum, epsilon, name=f"{name}_bn", dtype=dtype))
+        return chain(x, layers.BatchNormalization(channel_axis(), momentum, epsilon, name=f"{name}_bn", dtype=dtype))
 
     def activated(self, x: KerasTensor, name: str) -> KerasTensor:
         return chain(self.norm(x, name), layers.Activation("relu", name=f"{name}_relu", dtype=self.design.dtype))

@@ -10,7 +10,7 @@ from typing import Any
 from mila import activations, checks
 from mila.applications.images import published
 from mila.applications.images.network import Network
-from mila.applications.images.parts import history
+from mila.applications.images.parts import channel_axis, history, image_shape, sides
 from mila.graph.variable import initializers_waiting
 from mila.layers import Input, InputLayer, KerasTensor
 from mila.layers.symbolic import Shape, one_or_list
@@ -74,13 +74,13 @@ def _input(title: str, network: Network) -> KerasTensor:
         images = Input(_shape(title, network))
     elif not isinstance(images, KerasTensor) or images.made_by is None:
         raise TypeError(f"{title} needs `input_tensor` to come from `mila.Input`, but got a {type(images).__name__}.")
-    shape = images.shape[1:]
-    if len(shape) != 3 or shape[2] is None or any(n is not None and n < network.smallest for n in shape[:2]):
+    shape, axis = images.shape[1:], channel_axis() - 1
+    if len(shape) != 3 or shape[axis] is None or any(n is not None and n < network.smallest for n in sides(shape)):
+        axes = "(height, width, channels)" if axis else "(channels, height, width)"
         raise ValueError(
-            f"{title} needs images of shape (height, width, channels), of at least {network.smallest} pixels each way, "
-            f"but got {shape}."
+            f"{title} needs images of shape {axes}, of at least {network.smallest} pixels each way, but got {shape}."
         )
-    if network.weights == "imagenet" and shape[2] != 3:
+    if network.weights == "imagenet" and shape[axis] != 3:
         raise ValueError(f"{title}'s ImageNet weights need 3 channels, but got shape {shape}. Convert images to RGB.")
     stated = shape if network.input_shape is None else tuple(network.input_shape)
     if len(stated) != 3 or any(None not in (a, b) and a != b for a, b in zip(stated, shape, strict=True)):
@@ -90,7 +90,7 @@ def _input(title: str, network: Network) -> KerasTensor:
 
 def _shape(title: str, network: Network) -> Shape:
     size = network.trained_size if network.include_top else None
-    default = (size, size, 3)
+    default = image_shape(size, size, 3)
     if network.input_shape is None:
         return default
     shape = tuple(network.input_shape)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mila import layers
 from mila.applications.images.network import Network
-from mila.applications.images.parts import chain
+from mila.applications.images.parts import chain, channel_axis, channels
 from mila.layers import KerasTensor, Layer
 
 _WIDTHS = [(128, 128), (256, 256), (728, 728), *[(728, 728, 728)] * 8, (728, 1024)]
@@ -34,8 +34,10 @@ def _residual(x: KerasTensor, widths: tuple[int, ...], block: str, is_activated:
         name = f"{block}_sepconv{index}"
         y = y if is_activated and index == 1 else _relu(name)(y)
         y = chain(y, _separable(width, name), _norm(name))
-    if x.shape[-1] != y.shape[-1]:
-        x = chain(x, layers.Conv2D(y.shape[-1], 1, 2, "same", use_bias=False), layers.BatchNormalization())
+    if channels(x) != channels(y):
+        x = chain(
+            x, layers.Conv2D(channels(y), 1, 2, "same", use_bias=False), layers.BatchNormalization(channel_axis())
+        )
         y = layers.MaxPooling2D(3, 2, "same", name=f"{block}_pool")(y)
     return chain([y, x], layers.Add())
 
@@ -45,7 +47,7 @@ def _separable(width: int, name: str) -> Layer:
 
 
 def _norm(name: str) -> Layer:
-    return layers.BatchNormalization(name=f"{name}_bn")
+    return layers.BatchNormalization(channel_axis(), name=f"{name}_bn")
 
 
 def _relu(name: str) -> Layer:

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import checks, dtypes, layers, ops
+from mila import checks, config, dtypes, layers, ops
 from mila.applications.images import resnet
 from mila.applications.models.pretrained import Pretrained
 from mila.applications.preprocessors import images as preprocessor
@@ -101,7 +101,8 @@ class PretrainedResNet(ImageModel[_Residual]):
 
     def build(self, input_shape: Any) -> None:
         images = layers.Input(input_shape[1:], dtype=self.compute_dtype, name="images")
-        features = resnet.features(images, replace(self.style, dtype=self.dtype_policy))
+        with config.assuming_channels_last():
+            features = resnet.features(images, replace(self.style, dtype=self.dtype_policy))
         self.backbone = Model(images, features, name="backbone")
         self.head = layers.Dense(len(self.labels), dtype=self.dtype_policy, name="head") if self.labels else None
         if self.head is not None:

@@ -9,6 +9,7 @@ from mila import checks, config, initializers, ops
 from mila.graph import Tensor, Variable
 from mila.layers.audio.spectrogram import Spectrogram
 from mila.layers.layer import InputSpec, Shape
+from mila.ops.channels import data_format_of
 from mila.ops.signal import windows
 from mila.ops.structured import geometry
 
@@ -60,8 +61,7 @@ class STFTSpectrogram(Spectrogram):
         self.scaling = checks.one_of(self, "scaling", scaling, initializers.STFT.SCALINGS)
         self.padding = geometry.padding_mode(self, padding)
         self.expand_dims = expand_dims
-        formats = "channels_last", "channels_first"
-        self.data_format = checks.one_of(self, "data_format", data_format or config.image_data_format(), formats)
+        self.data_format = data_format_of(self, data_format)
         self.input_spec = InputSpec(ndim=3)
 
     def build(self, input_shape: Shape) -> None:

@@ -11,6 +11,7 @@ from mila.layers import conversion
 from mila.layers.images.boxes import FORMATS, Boxes
 from mila.layers.images.scene import Scene
 from mila.layers.layer import Layer
+from mila.ops.channels import from_last, to_last
 from mila.ops.image import pixels
 
 MASKS, BOXES, LABELS = "segmentation_masks", "bounding_boxes", "labels"
@@ -19,7 +20,10 @@ MASKS, BOXES, LABELS = "segmentation_masks", "bounding_boxes", "labels"
 class Entries:
     """The data of one call. `scene` has the images and the entries in `keys`, and the rest is passed on."""
 
-    def __init__(self, layer: Layer, data: Any, keys: Collection[str], box_format: str | None) -> None:
+    def __init__(
+        self, layer: Layer, data: Any, keys: Collection[str], box_format: str | None, data_format: str
+    ) -> None:
+        self.data_format = data_format
         self.owner, self.box_format, self.is_dict = naming.owner(layer), box_format, isinstance(data, Mapping)
         entries = data if self.is_dict else {"images": data}
         if "images" not in entries:
@@ -29,7 +33,7 @@ class Entries:
         }
         images = self._images(layer)
         self.shape = images.shape
-        scene = Scene(images if self.is_batch else images[None])
+        scene = Scene(to_last(images if self.is_batch else images[None], data_format))
         present = [key for key in keys if entries.get(key) is not None]
         self.scene = scene._replace(
             masks=self._masks() if MASKS in present else None,
@@ -39,10 +43,11 @@ class Entries:
 
     def write(self, scene: Scene) -> Any:
         """The data in the form in which it came, with the values of `scene`."""
-        changed: dict[str, Any] = {"images": self._unbatched(scene.images)}
+        changed: dict[str, Any] = {"images": self._unbatched(from_last(scene.images, self.data_format))}
         if scene.masks is not None:
             has_channels = np.ndim(self.given[MASKS]) == len(self.shape)
-            changed[MASKS] = self._unbatched(scene.masks if has_channels else scene.masks[..., 0])
+            masks = from_last(scene.masks, self.data_format) if has_channels else scene.masks[..., 0]
+            changed[MASKS] = self._unbatched(masks)
         if scene.boxes is not None and self.scene.boxes is not None:
             numbers = scene.boxes.numbers(str(self.box_format), scene.extent)
             boxes = {"boxes": self._unbatched(numbers), "labels": self._unbatched(scene.boxes.labels)}
@@ -74,8 +79,8 @@ class Entries:
         if not isinstance(images, Tensor) or images.ndim not in (3, 4):
             found = f"shape {images.shape}" if isinstance(images, Tensor) else f"a {type(images).__name__}"
             raise ValueError(
-                f"{self.owner} takes images of shape (H, W, C) or (B, H, W, C), or a dict with such 'images', but got "
-                f"{found}. Give gray images a channel axis with `images[..., None]`."
+                f"{self.owner} takes images of shape {pixels.shapes(self.data_format)}, or a dict with such 'images', "
+                f"but got {found}. Give gray images a channel axis of length 1."
             )
         return images
 
@@ -83,10 +88,10 @@ class Entries:
         masks = self._batched(MASKS, self.given[MASKS])
         if masks.ndim not in (3, 4):
             raise ValueError(
-                f"{self.owner} needs {MASKS} with the axes of the images, {self.shape}, with or without the last, "
+                f"{self.owner} needs {MASKS} with the axes of the images, {self.shape}, with or without channels, "
                 f"but got shape {np.shape(self.given[MASKS])}."
             )
-        return masks if masks.ndim == 4 else masks[..., None]
+        return to_last(masks, self.data_format) if masks.ndim == 4 else masks[..., None]
 
     def _boxes(self, extent: Tensor) -> Boxes:
         given = self.given[BOXES]

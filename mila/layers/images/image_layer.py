@@ -1,23 +1,27 @@
 """What the image layers share."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
-from mila import checks, ops, random
+from mila import checks, ops, random, registry
+from mila.config import assuming_channels_last
 from mila.graph import Tensor
 from mila.layers.images.boxes import FORMATS
 from mila.layers.images.entries import Entries
 from mila.layers.images.scene import Scene
 from mila.layers.layer import Layer
+from mila.ops.channels import data_format_of
 from mila.ops.image import pixels
-from mila.ops.structured.geometry import channels_last
 
 Factor: TypeAlias = float | Sequence[float]
 Range: TypeAlias = tuple[float, float]
 
 
 class ImageLayer(Layer):
-    """Takes one image, (H, W, C), a batch of them, or a dict with "images" and what describes them."""
+    """Takes one image, (H, W, C), a batch of them, or a dict with "images" and what describes them.
+
+    With "channels_first", images and masks are transposed on the way in and out, so subclasses never see that.
+    """
 
     _convert_input_args = False
     _changes: ClassVar[tuple[str, ...]] = ()
@@ -27,17 +31,18 @@ class ImageLayer(Layer):
 
     def __init__(self, data_format: str | None = None, bounding_box_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.data_format = channels_last(self, data_format)
+        self.data_format = data_format_of(self, data_format)
         name = bounding_box_format and bounding_box_format.lower()
         self.bounding_box_format = checks.one_of(self, "bounding_box_format", name, (*FORMATS, None))
 
     def call(self, data: Any, training: bool | None = True) -> Any:
         rests = self._is_for_training and not training
-        entries = Entries(self, data, () if rests else self._changes, self.bounding_box_format)
+        entries = Entries(self, data, () if rests else self._changes, self.bounding_box_format, self.data_format)
         dtype = self._output_dtype(entries.scene.images)
         scene = entries.scene._replace(images=ops.cast(entries.scene.images, dtype))
         if not rests:
-            scene = self._transform(scene, bool(training))
+            with assuming_channels_last():
+                scene = self._transform(scene, bool(training))
         return entries.write(scene._replace(images=pixels.stored(scene.images, dtype)))
 
     def _transform(self, scene: Scene, training: bool) -> Scene:
@@ -51,6 +56,12 @@ class ImageLayer(Layer):
         if self.bounding_box_format is None:
             config.pop("bounding_box_format", None)
         return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Keras 2's layers had no `data_format`."""
+        is_stored = registry.is_own(cls) and registry.is_reading_file()
+        return super().from_config({"data_format": "channels_last"} | config if is_stored else config)
 
     def _bounds(self, name: str, factor: Factor, interval: str = "[-1, 1]", start: float | None = None) -> Range:
         """A factor is a range, or one number. That stands for the range from `start`, or from minus itself."""

@@ -17,19 +17,19 @@ _LONGEST_SIDE = 1 << 20
 """Tracing makes a table as long as each side, so a config must not make it huge."""
 
 
-def _side(layer: ImageLayer, name: str, length: int) -> int:
+def _side(layer: ImageLayer, name: str, length: int | None) -> int:
     return checks.integer(layer, name, length, most=_LONGEST_SIDE)
 
 
 class Resizing(ImageLayer):
-    """Resizes images with `ops.image.resize`, and masks to the nearest pixel."""
+    """Resizes images with `ops.image.resize`, and masks to the nearest pixel. Its size may be assigned later."""
 
     _changes = MASKS, BOXES
 
     def __init__(
         self,
-        height: int,
-        width: int,
+        height: int | None,
+        width: int | None,
         interpolation: str = "bilinear",
         crop_to_aspect_ratio: bool = False,
         pad_to_aspect_ratio: bool = False,
@@ -41,13 +41,15 @@ class Resizing(ImageLayer):
     ) -> None:
         super().__init__(data_format, **kwargs)
         resampling.check(self, interpolation, crop_to_aspect_ratio, pad_to_aspect_ratio)
-        self.height, self.width = _side(self, "height", height), _side(self, "width", width)
+        self.height = None if height is None else _side(self, "height", height)
+        self.width = None if width is None else _side(self, "width", width)
         self.interpolation, self.antialias = interpolation, antialias
         self.crop_to_aspect_ratio, self.pad_to_aspect_ratio = crop_to_aspect_ratio, pad_to_aspect_ratio
         self.fill_mode, self.fill_value = checks.one_of(self, "fill_mode", fill_mode, ["constant"]), fill_value
 
     def _transform(self, scene: Scene, training: bool) -> Scene:
-        resize = Resize((self.height, self.width), self.crop_to_aspect_ratio, self.pad_to_aspect_ratio, self.antialias)
+        size = _side(self, "height", self.height), _side(self, "width", self.width)
+        resize = Resize(size, self.crop_to_aspect_ratio, self.pad_to_aspect_ratio, self.antialias)
         return scene.moved(resize, Reading(self.interpolation, self.fill_mode, self.fill_value))
 
     def _output_dtype(self, images: Tensor) -> str:

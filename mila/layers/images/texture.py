@@ -8,7 +8,7 @@ from mila.graph import Tensor
 from mila.layers.images.color import Adjustment
 from mila.layers.images.image_layer import Factor
 from mila.layers.images.patches import Patch
-from mila.ops.image import blurring
+from mila.ops.image import filters
 
 __all__ = ["RandomErasing", "RandomGaussianBlur", "RandomSharpness"]
 
@@ -17,7 +17,7 @@ class RandomSharpness(Adjustment):
     """In training, changes sharpness: 0 is blurred, 0.5 no change and 1 sharpened. One number means `(0, factor)`."""
 
     def apply(self, images: Tensor, drawn: Tensor) -> Tensor:
-        smooth = (blurring.filtered(images, (1, 1, 1), (1, 1, 1)) + 4 * images) / 13
+        smooth = (filters.filtered(images, (1, 1, 1), (1, 1, 1)) + 4 * images) / 13
         return ops.clip(images + (1 - 2 * drawn) * (smooth - images), *self.value_range)
 
 
@@ -38,7 +38,7 @@ class RandomGaussianBlur(Adjustment):
         **kwargs: Any,
     ) -> None:
         super().__init__(factor, value_range, data_format, seed, **kwargs)
-        self.kernel_size = blurring.kernel_sides(self, kernel_size)
+        self.kernel_size = filters.kernel_sides(self, kernel_size)
         if not all(side % 2 for side in self.kernel_size):
             raise ValueError(f"RandomGaussianBlur needs `kernel_size` to be odd, but got kernel_size={kernel_size}.")
         self.sigma = self._bounds("sigma", sigma, "[0, inf)", start=0)
@@ -47,8 +47,8 @@ class RandomGaussianBlur(Adjustment):
         return ops.where(self._chance(images, self.factor), self._uniform(images, *self.sigma, count=2), 0)
 
     def apply(self, images: Tensor, drawn: Tensor) -> Tensor:
-        rows, columns = map(blurring.gaussian_weights, self.kernel_size, ops.split(drawn, 2, axis=-1))
-        return ops.clip(blurring.filtered(images, rows, columns), *self.value_range)
+        rows, columns = map(filters.gaussian_weights, self.kernel_size, ops.split(drawn, 2, axis=-1))
+        return ops.clip(filters.filtered(images, rows, columns), *self.value_range)
 
 
 class RandomErasing(Adjustment):

@@ -1,33 +1,52 @@
 """Layers that shift and scale numeric features."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
 from mila import config, dtypes, marks, ops
+from mila.config import assuming_channels_last
 from mila.graph import Tensor, TensorLike
 from mila.layers.layer import Layer, Shape
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
 from mila.layers.preprocessing.moments import Moments
+from mila.layers.symbolic import known_shape
 
 __all__ = ["Normalization", "Rescaling"]
 
+_CHANNELS_FIRST = "channels_first"
+"""Marks a `Rescaling`, which has no `data_format` in Keras's configs."""
+
 
 class Rescaling(Layer):
-    """`x * scale + offset`, as floats."""
+    """`x * scale + offset`, as floats. A vector has a number for each channel, wherever the process has those."""
 
     supports_masking = True
 
     def __init__(self, scale: TensorLike, offset: TensorLike = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.scale, self.offset = scale, offset
+        if config.image_data_format() == "channels_first" and 1 in (ops.ndim(scale), ops.ndim(offset)):
+            marks.put(self, [_CHANNELS_FIRST])
 
     def call(self, inputs: Tensor) -> Tensor:
         x, scale, offset = (ops.convert_to_tensor(x, self.compute_dtype) for x in (inputs, self.scale, self.offset))
-        return ops.add(x * scale, offset)
+        return ops.add(x * self._per_channel(scale, x), self._per_channel(offset, x))
+
+    def _per_channel(self, values: Tensor, x: Tensor) -> Tensor:
+        if values.ndim != 1 or x.ndim < 3:
+            return values
+        first, _, last = known_shape(x)[-3:]
+        fits_only_first = first == values.size != last  # A file of Keras does not say.
+        return values[:, None, None] if _CHANNELS_FIRST in marks.of(self) or fits_only_first else values
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        with assuming_channels_last():  # Only a mark says otherwise.
+            return super().from_config(config)
 
 
 class Normalization(Layer):

@@ -14,7 +14,7 @@ __all__ = ["hsv_to_rgb", "rgb_to_grayscale", "rgb_to_hsv"]
 
 def _planes(op: str, x: Tensor) -> list[Tensor]:
     if x.shape[-1] != 3:
-        raise ValueError(f"{op} takes images of 3 channels, but got shape {x.shape}.")
+        raise ValueError(f"{op} takes images of 3 channels, but got {x.shape[-1]}.")
     return split(pixels.wide(x), 3, axis=-1)
 
 
@@ -30,9 +30,9 @@ def rgb_to_grayscale(images: TensorLike, data_format: str | None = None) -> Tens
     """One channel of luma, in the same dtype. Gray images stay as they are."""
     x = pixels.checked("rgb_to_grayscale", images, data_format)
     if x.shape[-1] == 1:
-        return x
+        return pixels.laid_out(x, data_format)
     red, green, blue = _planes("rgb_to_grayscale", x)
-    return tensor(0.2989 * red + 0.587 * green + 0.114 * blue, x.dtype)
+    return pixels.laid_out(tensor(0.2989 * red + 0.587 * green + 0.114 * blue, x.dtype), data_format)
 
 
 @public
@@ -45,7 +45,8 @@ def rgb_to_hsv(images: TensorLike, data_format: str | None = None) -> Tensor:
     saturation = where(value > 0, chroma, 0) / where(value > 0, value, 1)
     unless_red = where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
     hue = where(value == red, green - blue, unless_red) / where(chroma > 0, 6 * chroma, 1)
-    return tensor(concatenate([where(hue < 0, hue + 1, hue), saturation, value], axis=-1), x.dtype)
+    hsv = concatenate([where(hue < 0, hue + 1, hue), saturation, value], axis=-1)
+    return pixels.laid_out(tensor(hsv, x.dtype), data_format)
 
 
 @public
@@ -54,4 +55,4 @@ def hsv_to_rgb(images: TensorLike, data_format: str | None = None) -> Tensor:
     x = _float_images("hsv_to_rgb", images, data_format)
     hue, saturation, value = _planes("hsv_to_rgb", x)
     sixths_away = arithmetic.abs((6 * hue + tensor([3, 1, 5], hue.dtype)) % 6 - 3)  # From red, green and blue.
-    return tensor(value * (1 - saturation * clip(sixths_away - 1, 0, 1)), x.dtype)
+    return pixels.laid_out(tensor(value * (1 - saturation * clip(sixths_away - 1, 0, 1)), x.dtype), data_format)

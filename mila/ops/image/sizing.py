@@ -1,20 +1,28 @@
-"""Resizing, cropping and padding images, and cutting them into patches."""
+"""Resizing, cropping and padding images."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from mila import checks, dtypes
+from mila import checks
 from mila.graph import Tensor, TensorLike, public
 from mila.ops import reductions, resampling
+from mila.ops.arithmetic import maximum
+from mila.ops.creation import arange
+from mila.ops.functions import sin
 from mila.ops.image import pixels
 from mila.ops.indexing import take
 from mila.ops.joining import pad
+from mila.ops.logic import where
 from mila.ops.operands import integers, tensor
-from mila.ops.shapes import reshape, swapaxes
-from mila.ops.structured.geometry import explicit_padding, per_axis
+from mila.ops.products import tensordot
+from mila.ops.shapes import moveaxis
+from mila.ops.structured.geometry import per_axis
 
-__all__ = ["crop_images", "extract_patches", "pad_images", "resize"]
+__all__ = ["crop_images", "pad_images", "resize", "scale_and_translate"]
+
+_METHODS = {f"{prefix}{name}": f"bi{name}" for name in ("linear", "cubic") for prefix in ("", "bi", "tri")}
+_METHODS |= {name: name for name in ("lanczos3", "lanczos5")}
 
 
 @public
@@ -43,13 +51,53 @@ def resize(
         if x.shape[axis] == target:
             continue
         indices, weights = resampling.taps(x.shape[axis], target, interpolation, antialias)
-        if interpolation == "nearest":
-            x = take(x, indices[0], axis=axis)
-        else:
-            wide = dtypes.promote(x.dtype, "float32")
-            factors = tensor(weights.reshape(weights.shape + (1,) * (-1 - axis)), wide)
-            x = reductions.sum(take(x, indices, axis=axis) * factors, axis=axis - 1)
-    return pixels.stored(x, source.dtype)
+        x = take(x, indices[0], axis=axis) if interpolation == "nearest" else pixels.gathered(x, indices, weights, axis)
+    return pixels.laid_out(pixels.stored(x, source.dtype), data_format)
+
+
+@public
+def scale_and_translate(
+    images: TensorLike,
+    output_shape: Sequence[int | None],
+    scale: TensorLike,
+    translation: TensorLike,
+    spatial_dims: Sequence[int],
+    method: str,
+    antialias: bool = True,
+) -> Tensor:
+    """Resamples to floats, so that the point `p` on each of `spatial_dims` comes to lie at `p * scale + translation`.
+
+    Pixel `i` reaches from `i` to `i + 1`, and beyond the edges lie zeros. It has gradients for all three inputs.
+    """
+    source, scales, shifts = tensor(images), tensor(scale, "float64"), tensor(translation, "float64")
+    interpolation = _METHODS[checks.one_of("scale_and_translate", "method", method, _METHODS)]
+    if len(output_shape) != source.ndim or not scales.shape == shifts.shape == (len(spatial_dims),):
+        raise ValueError(
+            f"scale_and_translate needs an `output_shape` of {source.ndim} axes, and a scale and a translation for "
+            f"each of spatial_dims={spatial_dims}, but got {output_shape}, {scales.shape} and {shifts.shape}."
+        )
+    x = tensor(source, "float64")  # A GPU's product of float32 would round the colors to TF32.
+    for index, axis in enumerate(spatial_dims):
+        target = checks.integer("scale_and_translate", "output_shape", output_shape[axis])
+        centers = (arange(target, dtype="float64") + 0.5 - shifts[index]) / scales[index] - 0.5
+        stretch = maximum(1 / scales[index], 1) if antialias else 1
+        x = moveaxis(tensordot(x, _weights(x.shape[axis], centers, stretch, interpolation), ([axis], [0])), -1, axis)
+    return tensor(x, pixels.float_dtype(source))
+
+
+def _weights(length: int, centers: Tensor, stretch: Tensor | int, interpolation: str) -> Tensor:
+    """(length, target): what `resampling.taps` gives, for centers that are not known while tracing."""
+    radius, weight = resampling.FILTERS[interpolation]
+    distances = abs(arange(length, dtype="float64")[:, None] - centers) / stretch
+    is_near = (distances < radius) & (centers >= -0.5) & (centers <= length - 0.5)
+    weights = where(is_near, weight(distances, _sinc), 0)
+    total = reductions.sum(weights, axis=0)
+    return weights / where(total == 0, 1, total)
+
+
+def _sinc(x: Tensor) -> Tensor:
+    angle = np.pi * maximum(x, 1e-20)
+    return sin(angle) / angle
 
 
 @public
@@ -72,7 +120,7 @@ def crop_images(
     left, right = _margins(
         width, -1, left_cropping=left_cropping, right_cropping=right_cropping, target_width=target_width
     )
-    return x[..., top : height - bottom, left : width - right, :]
+    return pixels.laid_out(x[..., top : height - bottom, left : width - right, :], data_format)
 
 
 @public
@@ -91,7 +139,7 @@ def pad_images(
     height, width = x.shape[-3:-1]
     rows = _margins(height, 1, top_padding=top_padding, bottom_padding=bottom_padding, target_height=target_height)
     columns = _margins(width, 1, left_padding=left_padding, right_padding=right_padding, target_width=target_width)
-    return pad(x, [*[(0, 0)] * (x.ndim - 3), rows, columns, (0, 0)])
+    return pixels.laid_out(pad(x, [*[(0, 0)] * (x.ndim - 3), rows, columns, (0, 0)]), data_format)
 
 
 def _margins(length: int, sign: int, **given: int | None) -> tuple[int, int]:
@@ -107,28 +155,3 @@ def _margins(length: int, sign: int, **given: int | None) -> tuple[int, int]:
     if first < 0 or second < 0 or length + sign * (first + second) < 0:
         raise ValueError(f"No margin or length may be negative, so an axis of {length} pixels cannot have {stated}.")
     return (second, first) if before is None else (first, second)
-
-
-@public
-def extract_patches(
-    images: TensorLike,
-    size: int | Sequence[int],
-    strides: int | Sequence[int] | None = None,
-    dilation_rate: int | Sequence[int] = 1,
-    padding: str = "valid",
-    data_format: str | None = None,
-) -> Tensor:
-    """Cuts into flattened patches, (..., rows, columns, patch height × patch width × C), by default without overlap."""
-    x = pixels.checked("extract_patches", images, data_format)
-    checks.one_of("extract_patches", "padding", padding, ("valid", "same"))
-    settings = {"size": size, "strides": strides or size, "dilation_rate": dilation_rate}
-    patch, steps, gaps = (per_axis("extract_patches", name, value, 2) for name, value in settings.items())
-    x = pad(x, [*[(0, 0)] * (x.ndim - 3), *explicit_padding(padding, x.shape[-3:-1], patch, steps, gaps), (0, 0)])
-    rows, columns = (
-        np.arange(0, length - (taps - 1) * gap, step)[:, None] + np.arange(taps) * gap
-        for length, taps, step, gap in zip(x.shape[-3:-1], patch, steps, gaps, strict=True)
-    )
-    if not rows.size or not columns.size:
-        raise ValueError(f"extract_patches cannot fit a patch of size={size} into images of shape {x.shape}.")
-    x = swapaxes(take(take(x, rows, axis=-3), columns, axis=-2), -4, -3)
-    return reshape(x, (*x.shape[:-3], -1))

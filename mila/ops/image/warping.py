@@ -11,7 +11,7 @@ from mila.graph import Tensor, TensorLike, public
 from mila.ops.arithmetic import clip, floor, minimum, sign
 from mila.ops.creation import arange
 from mila.ops.image import pixels, projective
-from mila.ops.image.blurring import filtered, gaussian_weights, kernel_sides
+from mila.ops.image.filters import filtered, gaussian_weights, kernel_sides
 from mila.ops.indexing import take
 from mila.ops.joining import unstack
 from mila.ops.logic import where
@@ -115,7 +115,8 @@ def affine_transform(
     x, y = _grid(batch)
     k = c0 * x + c1 * y + 1
     positions = (b0 * x + b1 * y + b2) / k, (a0 * x + a1 * y + a2) / k
-    return reshape(_sampled("affine_transform", batch, positions, interpolation, fill_mode, fill_value), source.shape)
+    warped = _sampled("affine_transform", batch, positions, interpolation, fill_mode, fill_value)
+    return pixels.laid_out(reshape(warped, source.shape), data_format)
 
 
 @public
@@ -136,7 +137,7 @@ def perspective_transform(
             f"perspective_transform needs start and end points of one shape, (4, 2) or ({count}, 4, 2), "
             f"but got {start.shape} and {end.shape}."
         )
-    return affine_transform(source, projective.between(end, start), interpolation, "constant", fill_value)
+    return affine_transform(images, projective.between(end, start), interpolation, "constant", fill_value, data_format)
 
 
 @public
@@ -156,7 +157,8 @@ def elastic_transform(
     normal = RECORDABLE["random.normal"]  # `mila.random` is written in ops, so it cannot be imported here.
     noise = normal((*_batch(source).shape[:3], 2), dtype="float32", seed=seed)
     shifts = smoothed(noise, sigma, sigma) * alpha
-    return reshape(displaced(_batch(source), shifts, interpolation, fill_mode, fill_value), source.shape)
+    warped = displaced(_batch(source), shifts, interpolation, fill_mode, fill_value)
+    return pixels.laid_out(reshape(warped, source.shape), data_format)
 
 
 def smoothed(noise: Tensor, sigma: Tensor | float, largest_sigma: float) -> Tensor:

@@ -24,10 +24,6 @@ def padding_mode(owner: object, padding: str, *others: str) -> str:
     return checks.one_of(owner, "padding", str(padding).lower(), ("valid", "same", *others))
 
 
-def channels_last(owner: object, data_format: str | None) -> str:
-    return checks.one_of(owner, "data_format", data_format or "channels_last", ("channels_last",))
-
-
 def explicit_padding(mode: str, lengths: Ints, size: Ints, strides: Ints, dilation: Ints) -> Padding:
     """With "same" there are ⌈length / stride⌉ windows, and an odd unit of padding goes after the image."""
 

@@ -18,6 +18,7 @@ from mila.graph.operators import Symbolic
 from mila.layers import symbolic
 from mila.layers.unrolled import UNROLLED
 from mila.losses import Loss
+from mila.ops.channels import stating_data_format
 from mila.saving.functions import steps
 from mila.saving.functions.steps import StoredStep, Value
 
@@ -95,7 +96,9 @@ class Proxy(Symbolic):
         self._shape: tuple[Proxy, ...] | None = None
 
     def record_op(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return UNROLLED[name](*args, **kwargs) if name in UNROLLED else self.recording.add(f"ops.{name}", args, kwargs)
+        if name in UNROLLED:
+            return UNROLLED[name](*args, **kwargs)
+        return self.recording.add(f"ops.{name}", *stating_data_format(name, args, kwargs))
 
     @property
     def shape(self) -> tuple[Proxy, ...]:  # type: ignore[override]

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
-from mila import ops, registry
+from mila import config, ops, registry
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor
 from mila.initializers import Initializer
@@ -27,7 +27,8 @@ class StoredFunction:
         surprise = "nothing"
         for its_steps, result in self._decoded:
             try:
-                return steps.run(its_steps, bound.args, result)
+                with config.assuming_channels_last():
+                    return steps.run(its_steps, bound.args, result)
             except steps.UnexpectedError as error:
                 surprise = str(error)
         raise ValueError(

@@ -4,11 +4,12 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
 from mila import applications, layers
 from mila.applications.images import published
+from mila.graph.variable import initializers_waiting
 from tests.utils.server import serving
 
 IMAGES = np.random.default_rng(0).random((4, 32, 32, 3), "float32") * 255
@@ -161,3 +162,42 @@ def test_a_model_from_a_file_draws_nothing_and_learns(tmp_path, monkeypatch, dev
     x = np.random.default_rng(0).normal(size=(16, 32, 32, 3))
     losses = model.fit(x, np.arange(16) % 2, epochs=20, verbose=0).history["loss"]
     assert losses[-1] < losses[0] / 2
+
+
+@pytest.mark.parametrize(
+    ("title", "side", "options"),
+    [
+        ("ConvNeXtTiny", 32, {"include_top": False}),
+        ("DenseNet121", 32, {"classes": 3}),
+        ("EfficientNetV2B0", 32, {"include_top": False}),
+        ("InceptionV3", 75, {"include_top": False, "pooling": "max"}),
+        ("MobileNet", 32, {"classes": 3, "alpha": 0.25}),
+        ("MobileNetV2", 32, {"include_top": False, "alpha": 0.35}),
+        ("MobileNetV3Small", 32, {"classes": 3}),
+        ("ResNet50V2", 32, {"include_top": False}),
+        ("Xception", 71, {"include_top": False}),
+    ],
+)
+def test_channels_first_has_the_same_weights_and_sizes(title, side, options):
+    with initializers_waiting():
+        last = getattr(applications, title)(weights=None, input_shape=(side, side + 33, 3), **options)
+        mila.config.set_image_data_format("channels_first")
+        first = getattr(applications, title)(weights=None, input_shape=(3, side, side + 33), **options)
+    assert [weight.shape for weight in first.weights] == [weight.shape for weight in last.weights]
+    assert first.output_shape == (None, last.output_shape[-1], *last.output_shape[1:-1])
+
+
+def test_published_weights_serve_either_layout(publish, device):
+    publish("EfficientNetB0", applications.EfficientNetB0(False, None))
+    last = applications.EfficientNetB0(False)
+    mila.config.set_image_data_format("channels_first")
+    first = applications.EfficientNetB0(False)
+    early = [mila.Model(model.input, model.get_layer("block2a_project_bn").output) for model in (first, last)]
+    found, expected = early[0](IMAGES.transpose(0, 3, 1, 2)).numpy(), early[1](IMAGES).numpy()
+    assert_allclose(found.transpose(0, 2, 3, 1), expected, atol=1e-3 * abs(expected).max())
+
+
+def test_a_pretrained_model_takes_channels_last_whatever_is_set():
+    mila.config.set_image_data_format("channels_first")
+    model = applications.PretrainedResNet(family="resnet", depths=(1,), widths=(8,), stem=(4,))
+    assert model(IMAGES).shape == (4, 8, 8, 8)

@@ -58,6 +58,34 @@ def test_one_image_is_a_batch_of_one(name, device):
 
 
 @pytest.mark.parametrize("name", ALL)
+def test_channels_first_only_moves_an_axis(name, device):
+    def moved(data):
+        return data | {key: np.moveaxis(data[key], -1, 1) for key in ("images", "segmentation_masks")}
+
+    data = scene_for(name) | {"images": photos(8, 32, 48)}
+    last, stated = make(name, **XYXY), make(name, data_format="channels_first", **XYXY)
+    mila.config.set_image_data_format("channels_first")
+    expected = moved(arrays(last(data)))
+    assert_same(make(name, **XYXY)(moved(data)), expected)
+    mila.config.set_image_data_format("channels_last")
+    assert_same(stated(moved(data)), expected)
+
+
+def test_one_image_with_its_channels_first_has_a_mask_without_any():
+    image, mask = photos()[0].transpose(2, 0, 1), np.arange(99, dtype="int32").reshape(9, 11)
+    cropped = layers.CenterCrop(3, 5, "channels_first")({"images": image, "segmentation_masks": mask})
+    assert_same(cropped, {"images": image[:, 3:6, 3:8], "segmentation_masks": mask[3:6, 3:8]})
+
+
+def test_resizing_may_get_its_size_later():
+    layer = layers.Resizing(None, None)
+    with pytest.raises(ValueError, match="height"):
+        layer(photos())
+    layer.height, layer.width = 2, 5
+    assert layer(photos()).shape == (4, 2, 5, 3)
+
+
+@pytest.mark.parametrize("name", ALL)
 def test_other_keys_pass_and_the_given_dict_stays(name):
     data = scene_for(name) | {"paths": ["a.png"] * 8, "weights": np.full(8, 1 + 1e-12)}
     result = make(name, **XYXY)(data)
