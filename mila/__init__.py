@@ -27,6 +27,7 @@ from mila import (
     tree,
     utils,
 )
+from mila.aliasing import alias
 from mila.backend.policy import device, get_device, set_device
 from mila.compiler.function import jit
 from mila.dtype_policies import DTypePolicy, FloatDTypePolicy
@@ -68,6 +69,7 @@ __all__ = [
     "Variable",
     "__version__",
     "activations",
+    "alias",
     "applications",
     "backend",
     "callbacks",

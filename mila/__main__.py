@@ -1,13 +1,17 @@
-"""`python -m mila` reports what mila would run on."""
+"""`python -m mila` reports what mila would run on, and `python -m mila run` runs a Keras program on it."""
 
 import argparse
 import os
 import platform
 import re
+import runpy
+import sys
 from collections.abc import Iterator
 from importlib import metadata
 from itertools import count
+from pathlib import Path
 
+from mila.aliasing import alias
 from mila.backend import get_context
 from mila.backend.core import cache
 from mila.release import __version__
@@ -41,9 +45,30 @@ def _devices() -> Iterator[tuple[str, str]]:
         yield "default device", f"none. {error}"
 
 
+def _run(program: str, arguments: list[str], is_module: bool) -> None:
+    """As `python` itself would, with the script's folder on the search path."""
+    sys.argv = [program, *arguments]
+    if not is_module and not sys.flags.safe_path:
+        sys.path[0] = str(Path(program).resolve().parent)
+    alias()
+    if is_module:
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(program, run_name="__main__")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m mila", description="Reports versions, devices and the kernel cache.")
-    parser.parse_args()
+    runner = parser.add_subparsers(dest="command").add_parser("run", help="runs a script, with mila as its `keras`")
+    runner.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
+    runner.add_argument("program", nargs=argparse.REMAINDER, help="the script and its arguments")
+    options = parser.parse_args()
+    if options.command == "run":
+        program, *arguments = options.program or runner.error("Name the script to run.")
+        if not options.is_module and not Path(program).exists():
+            runner.error(f"There is no file {program!r}.")
+        _run(program, arguments, options.is_module)
+        return
     try:
         for name, fact in _facts():
             print(f"{name:<24}{fact}")

@@ -3,6 +3,7 @@
 from mila.registry.configs import (
     Config,
     deserialize,
+    is_deserializing,
     is_nameless,
     is_reading_file,
     keeping_functions,

@@ -19,6 +19,7 @@ _describe_nameless: Callable[[Member, Sequence[Config]], Config]
 _annotate: ContextVar[Callable[[object, Config], Config] | None] = ContextVar("annotates", default=None)
 _keeps_functions: ContextVar[bool] = ContextVar("configs stay in this process", default=False)
 _make: ContextVar[Callable[[Member, Config], object] | None] = ContextVar("makes a file's objects", default=None)
+_is_making: ContextVar[bool] = ContextVar("inside the `from_config` of a stored object", default=False)
 
 
 # Writing
@@ -135,6 +136,11 @@ def is_reading_file() -> bool:
     return _make.get() is not None
 
 
+def is_deserializing() -> bool:
+    """Whether the constructor that is running got its arguments from a config."""
+    return _is_making.get()
+
+
 def _array(config: Config) -> Any:
     dtype = np.dtype(config["dtype"])
     allowance.reserve(np.size(config["value"]) * dtype.itemsize, "a constant")
@@ -191,7 +197,7 @@ def _deserialize_object(config: Config, family: str | None) -> Any:
     if not hasattr(cls, "from_config") or not isinstance(config["config"], dict):
         raise ValueError(f"{config['class_name']!r} needs to be a class with `from_config`, and its config a dict.")
     try:
-        with marks.applying(marks.stated(config)):
+        with marks.applying(marks.stated(config)), setting(_is_making, True):
             instance: Any = (_make.get() or _from_config)(cls, config)
         marks.put(instance, marks.stated(config))
         if config.get("build_config") and not getattr(instance, "built", True):

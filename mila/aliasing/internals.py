@@ -1,0 +1,82 @@
+"""What KerasHub, KerasTuner and SciKeras import from `keras.src`, which is private to Keras."""
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mila import backend, distribution, ops, registry, saving
+from mila.graph import Tensor
+from mila.graph.scope import scope
+from mila.losses.loss import LossFunctionWrapper
+from mila.saving import hdf5, places
+
+
+def get_keras_mask(x: object) -> Any:
+    return getattr(x, "_keras_mask", None)
+
+
+def set_keras_mask(x: Tensor, mask: Any) -> None:
+    x._keras_mask = None if mask is None else ops.convert_to_tensor(mask)
+
+
+def in_data_pipeline() -> bool:
+    """There, KerasHub's preprocessors give NumPy arrays."""
+    return scope.draws is not None
+
+
+def class_weight_to_sample_weights(y: ArrayLike, class_weight: Mapping[int, float]) -> NDArray[Any]:
+    labels = np.asarray(y)
+    if labels.ndim > 1:
+        labels = labels[..., 0] if labels.shape[-1] == 1 else labels.argmax(-1)
+    weights = np.ones(labels.shape, "float32")
+    for label, weight in class_weight.items():
+        weights[np.round(labels) == int(label)] = weight
+    return weights
+
+
+class H5IOStore:
+    """Groups of arrays in an HDF5 file, as KerasHub keeps LoRA's factors. `close` writes them all or none."""
+
+    def __init__(self, path: places.PathLike, mode: str = "r") -> None:
+        self._path, self._writes = path, mode == "w"
+        self._groups: dict[str, dict[str, Any]] = {}
+
+    def make(self, name: str) -> dict[str, Any]:
+        return self._groups.setdefault(name, {})
+
+    def get(self, name: str) -> dict[str, NDArray[Any]]:
+        with open(self._path, "rb") as stream, hdf5.reading(stream) as reader:
+            return reader.arrays(reader.root[f"{name}/vars"])
+
+    def close(self) -> None:
+        if self._writes:
+            with places.replacing(self._path, (".h5",), overwrite=True) as stream, hdf5.writing(stream) as writer:
+                for name, arrays in self._groups.items():
+                    group = writer.root.create_group(f"{name}/vars")
+                    for key, array in arrays.items():
+                        writer.put(group, key, array)
+
+
+def _public(module: ModuleType) -> dict[str, object]:
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+SOURCES: dict[str, object] = {
+    "backend": _public(backend) | {"get_keras_mask": get_keras_mask, "set_keras_mask": set_keras_mask},
+    "distribution": {"distribution_lib": _public(distribution)},
+    "losses": {"losses": {"LossFunctionWrapper": LossFunctionWrapper}},
+    "ops": _public(ops),
+    "saving": {
+        **_public(saving),
+        "saving_lib": _public(saving) | {"H5IOStore": H5IOStore},
+        # In safe mode, a tokenizer refuses to read the file that a stranger's config names.
+        "serialization_lib": _public(saving) | {"in_safe_mode": registry.is_deserializing},
+    },
+    "trainers": {
+        "data_adapters": {"data_adapter_utils": {"class_weight_to_sample_weights": class_weight_to_sample_weights}}
+    },
+    "utils": {"backend_utils": {"in_grain_data_pipeline": in_data_pipeline}},
+}
