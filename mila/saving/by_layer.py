@@ -1,6 +1,7 @@
 """The layout of `.h5`: one flat group of weights for each of the model's layers, in a stated order."""
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -16,8 +17,9 @@ from mila.layers.lora.adapter import Adapter
 from mila.layers.lora.adapting import adapted_in, base_weights, factors_in
 from mila.layers.tracking import layers_in
 from mila.saving.hdf5 import Group, Named, Reader, Writer, text
+from mila.saving.legacy import Origin
 from mila.saving.legacy.models import layer_name
-from mila.saving.legacy.weights import upgrade_weights
+from mila.saving.legacy.weights import join_gates, padded_otherwise, rearranged
 from mila.saving.restoration import Restoration
 
 _OWN_WEIGHTS = "top_level_model_weights"
@@ -90,12 +92,19 @@ def read_variables(reader: Reader, group: Group) -> Named:
     return [(name, reader.array(group[name])) for name in _names(group, "weight_names")]
 
 
-def read_groups(reader: Reader, root: Group, generation: int) -> dict[str, Named]:
-    """The arrays of each layer that has any. `generation` is the major version of Keras."""
-    backend = text(root.attrs.get("backend", reader.root.attrs.get("backend", "")))
+def read_groups(reader: Reader, root: Group, origin: Origin) -> dict[str, Named]:
+    """The arrays of each layer that has any."""
     keys = _names(root, "layer_names") + ([_OWN_WEIGHTS] if _OWN_WEIGHTS in root else [])
-    groups = {key: upgrade_weights(read_variables(reader, root[key]), generation, backend) for key in keys}
-    return {layer_name(key): stored for key, stored in groups.items() if stored}
+    groups = {layer_name(key): stored for key in keys if (stored := read_variables(reader, root[key]))}
+    return {key: join_gates(stored) for key, stored in groups.items()} if origin.keras_version < (2,) else groups
+
+
+def is_from_theano(reader: Reader, root: Group) -> bool:
+    """Keras 1 did not state its backend, but TensorFlow's names for its kernels end in `:0`."""
+    if backend := root.attrs.get("backend", reader.root.attrs.get("backend")):
+        return text(backend) == "theano"
+    names = (name for key in _names(root, "layer_names") for name in _names(root[key], "weight_names"))
+    return any(re.search(r"(_W(_[a-z])?|^param_\d+)$", name) for name in names)
 
 
 def read_layers(
@@ -105,12 +114,14 @@ def read_layers(
     restoration: Restoration,
     by_name: bool,
     same_names: bool,
-) -> dict[Variable, str]:
-    """Returns the name that each weight has in the file.
+    origin: Origin,
+) -> dict[Variable, str] | None:
+    """Returns the name that each weight has in the file, or None if some were stored in another layout.
 
     `orders` is what `write` returned, if mila wrote the file. `same_names` says that it also made the model.
     """
     names: dict[Variable, str] = {}
+    is_as_stored = True
     groups = dict(groups)
     own = groups.pop(_OWN_WEIGHTS, [])
     if own or not by_name:
@@ -124,9 +135,19 @@ def read_layers(
             weights = _merged_in_file_order(layer)
         else:
             weights = (same_names and _match_weights(stored, layer)) or _in_file_order(layer)
-        restoration.set_weights(layer, weights, [array for _, array in stored])
+        arrays = [array for _, array in stored]
+        if orders is None and len(arrays) == len(weights):
+            paired = dict(zip(weights, arrays, strict=True))
+            changed = rearranged(layer, paired, origin)
+            arrays, is_as_stored = list((paired | changed).values()), is_as_stored and not changed
+        restoration.set_weights(layer, weights, arrays)
         names |= {weight: name for weight, (name, _) in zip(weights, stored, strict=False)}
-    return names
+    if origin.is_theano and (shifted := padded_otherwise(model)):
+        restoration.warn(
+            f'The weights are from Theano, whose `padding="same"` put more before the image than {shifted[:8]} do. '
+            "For the same results, pad with a `ZeroPadding` layer, or open a file of the whole model with `load_model`."
+        )
+    return names if is_as_stored else None
 
 
 def _match_layers(

@@ -58,7 +58,7 @@ class Loader:
         self.stores = by_attribute.Stores(
             self.reader, root, lazily=meetings.mode is not None and source.version >= (3,)
         )
-        self.stored_names: dict[Variable, str] = {}
+        self.stored_names: dict[Variable, str] | None = {}
         self.has_same_adapters = True
         self._loose_seeds = {by_attribute.loosely(path): counts for path, counts in self.manifest.seeds.items()}
 
@@ -130,10 +130,13 @@ class Loader:
         return not re.search("optimizer|metrics|tracker", path) and not self.stores.starts_with_count(path)
 
     def _read_by_layer(self, by_name: bool) -> Owners:
-        groups = by_layer.read_groups(self.reader, self.source.layer_groups, self.source.version[0])
+        origin = self.source.origin
+        groups = by_layer.read_groups(self.reader, self.source.layer_groups, origin)
         orders = None if self.source.manifest is None else self.manifest.orders
         same_names = self.purpose is Purpose.MODEL
-        self.stored_names = by_layer.read_layers(groups, orders, self.model, self.restoration, by_name, same_names)
+        self.stored_names = by_layer.read_layers(
+            groups, orders, self.model, self.restoration, by_name, same_names, origin
+        )
         owners = paths.walk(self.model) if self.restoration.complete else {}
         for path, owner in owners.items():
             if isinstance(owner, Layer) and overrides_loading(owner) and (store := self.stores.take(path)):
@@ -167,6 +170,11 @@ class Loader:
             return
         if not self.has_same_adapters:
             self.restoration.warn("The weights were loaded without the optimizer's state, which is for other adapters.")
+            return
+        if self.stored_names is None:
+            self.restoration.warn(
+                "The weights were loaded without the optimizer's state, which is for their old layout."
+            )
             return
         is_fresh = self.purpose is Purpose.WEIGHTS and not optimizer.built
         if is_fresh and not optimizers.is_like(optimizer, record):

@@ -55,8 +55,9 @@ def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> "
     with explaining(before="Cannot make a model from this JSON."), registry.custom_object_scope(custom_objects):
         config = configs.parse(json_string)
         keras_version = legacy.parse_version(config.get("keras_version", legacy.CURRENT))
+        format_version = own_group.known_version(config.get(own_group.JSON_KEY))
         with limits.limiting_steps(len(json_string)):
-            return _make(config, legacy.Origin(keras_version, own_group.known_version(config.get(own_group.JSON_KEY))))
+            return _make(config, legacy.Origin(keras_version, format_version, config.get("backend") == "theano"))
 
 
 def load_weights(

@@ -4,10 +4,11 @@ import codecs
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-from mila.saving import archive, configs, hdf5, legacy, own_group, places, weight_shards
+from mila.saving import archive, by_layer, configs, hdf5, legacy, own_group, places, weight_shards
 from mila.saving.configs import Config
 from mila.saving.hdf5 import Group, Reader, text
 from mila.saving.own_group import Manifest
@@ -24,9 +25,11 @@ class Source:
     assets: Mapping[str, bytes]
     archived_config: Config | None
 
-    @property
+    @cached_property
     def origin(self) -> legacy.Origin:
-        return legacy.Origin(self.version, own_group.read_version(self.reader))
+        groups = self.layer_groups
+        is_theano = self.version < (3,) and groups is not None and by_layer.is_from_theano(self.reader, groups)
+        return legacy.Origin(self.version, own_group.read_version(self.reader), is_theano)
 
     @property
     def score(self) -> Score | None:

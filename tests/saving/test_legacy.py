@@ -67,7 +67,7 @@ def test_keras_1_recurrent_layers_keep_their_numbers_also_when_saved_again(tmp_p
 def test_convolution_kernels(tmp_path, version, backend, layer, stored):
     kernel = arrays(kernel=(4, 4, 2))["kernel"]
     first = entry(layer["class_name"], **layer["config"], name="conv/1", batch_input_shape=[None, 4, 4])
-    weights = {"conv/1": {"convolution1d_1_W" if version < "2" else "conv/1/kernel:0": stored(kernel)}}
+    weights = {"conv/1": {"convolution1d_1_W:0" if version < "2" else "conv/1/kernel:0": stored(kernel)}}
     model = load(
         write_h5(tmp_path / "m.h5", {"class_name": "Sequential", "config": [first]}, weights, version, backend)
     )

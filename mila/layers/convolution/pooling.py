@@ -61,7 +61,7 @@ class Pooling(Spatial):
 
     def _call_last(self, x: Tensor) -> Tensor:
         size, strides = self.pool_size, self.strides
-        pairs = geometry.explicit_padding(self.padding, x.shape[1:-1], size, strides, (1,) * self.rank)
+        pairs = geometry.explicit_padding(self.padding, x.shape[1:-1], size, strides, (1,) * self.rank, pools=True)
         return self._pool(floats(x), kind=self._kind, size=size, strides=strides, padding=pairs, relu=False)
 
 

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from mila import checks
+from mila import checks, marks
 from mila.backend.contracts.structured import Padding
 from mila.backend.core import Ints
 from mila.graph.sizes import larger
 
 IntOrInts: TypeAlias = int | Sequence[int]
+
+THEANO_PADDING = "theano_padding"
+"""The mark of a layer whose "same" puts as much before the image as Theano's did, whatever the stride and length."""
 
 
 def per_axis(owner: object, name: str, value: Any, rank: int, *, least: int = 1) -> Ints:
@@ -24,12 +27,17 @@ def padding_mode(owner: object, padding: str, *others: str) -> str:
     return checks.one_of(owner, "padding", str(padding).lower(), ("valid", "same", *others))
 
 
-def explicit_padding(mode: str, lengths: Ints, size: Ints, strides: Ints, dilation: Ints) -> Padding:
+def explicit_padding(
+    mode: str, lengths: Ints, size: Ints, strides: Ints, dilation: Ints, pools: bool = False
+) -> Padding:
     """With "same" there are ⌈length / stride⌉ windows, and an odd unit of padding goes after the image."""
 
     def along(length: int, taps: int, stride: int, gap: int) -> tuple[int, int]:
         reach = (taps - 1) * gap
         total = larger(reach - (length - 1) % stride, 0)
+        if mode == "same" and THEANO_PADDING in marks.in_force():
+            before = max(reach - taps % 2, 0) if pools else (reach + 1) // 2
+            return before, larger(total - before, 0)
         return {"valid": (0, 0), "causal": (reach, 0), "same": (total // 2, total - total // 2)}[mode]
 
     return tuple(map(along, lengths, size, strides, dilation))
@@ -52,8 +60,8 @@ def transposed_extent(
             cropped = span - stride if mode == "same" else min(span - stride, 0)
         else:
             cropped = (span - span % 2 if mode == "same" else 0) - extra
-        before = max(cropped, 0) // 2
-        return (length - 1) * stride + span - cropped, (before, max(cropped, 0) - before)
+        before = span // 2 if mode == "same" and THEANO_PADDING in marks.in_force() else max(cropped, 0) // 2
+        return (length - 1) * stride + span - cropped, (before, max(cropped - before, 0))
 
     axes = list(map(along, lengths, size, strides, dilation, output_padding or [None] * len(size)))
     return tuple(length for length, _ in axes), tuple(pair for _, pair in axes)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from mila.saving import configs
 from mila.saving.configs import Config
-from mila.saving.legacy import defaults, models
+from mila.saving.legacy import defaults, images, models
 
 Version: TypeAlias = tuple[int, ...]
 
@@ -21,6 +21,7 @@ class Origin:
     keras_version: Version
     format_version: int | None
     """None if Keras wrote it, and in JSON that does not say."""
+    is_theano: bool = False
 
     @property
     def is_older(self) -> bool:
@@ -39,6 +40,9 @@ def parse_version(text: str) -> Version:
 def upgrade_model(config: Config, origin: Origin) -> Config:
     if origin.keras_version < (3,):
         config = models.upgrade(config, generation=max(origin.keras_version[0], 1))
+        images.state_data_formats(config)
+        if origin.is_theano:
+            images.mark_theanos_padding(config, origin.keras_version)
     elif origin.keras_version < (3, 16):
         _drop_default_training(config)
     if origin.is_older:

@@ -26,7 +26,13 @@ _RENAMED = {
     "LeakyReLU": {"alpha": "negative_slope"},
     "ThresholdedReLU": {"theta": "threshold"},
 }
-_CLASSES = {"ThresholdedReLU": "ReLU", "SyncBatchNormalization": "BatchNormalization"}
+_CLASSES = {
+    "ThresholdedReLU": "ReLU",
+    "SyncBatchNormalization": "BatchNormalization",
+    "CuDNNGRU": "GRU",
+    "CuDNNLSTM": "LSTM",
+}
+_IMPLIED = {"CuDNNGRU": {"reset_after": True}, "GRU": {"reset_after": False}, "GRUCell": {"reset_after": False}}
 _ACTIVATIONS = {"hard_sigmoid": "keras2_hard_sigmoid", "softmax_v2": "softmax"}
 
 
@@ -41,8 +47,9 @@ registry.register_builtins("activations", {"keras2_hard_sigmoid": keras2_hard_si
 def upgrade_layer(class_name: str, config: Config) -> tuple[str, Config]:
     if class_name == "Lambda":
         config = _upgrade_lambda(config)
-    renamed = _RENAMED.get(class_name, {})
-    config = {renamed.get(name, name): _upgrade_value(name, value) for name, value in config.items()}
+    renamed, implied = _RENAMED.get(class_name, {}), _IMPLIED.get(class_name, {})
+    config = implied | {renamed.get(name, name): _upgrade_value(name, value) for name, value in config.items()}
+    class_name = _CLASSES.get(class_name, class_name)
     switched_off = [name for name in _DROPPED_IF_OFF if not config.get(name) and registry.find_builtin(class_name)]
     for name in ("batch_input_shape", *_DROPPED.get(class_name, ()), *switched_off):
         config.pop(name, None)
@@ -50,11 +57,9 @@ def upgrade_layer(class_name: str, config: Config) -> tuple[str, Config]:
         config.setdefault("trainable", True)
     if class_name == "Embedding" and config.get("dtype") in dtypes.INTEGERS:
         del config["dtype"]  # It described the ids.
-    if class_name in ("GRU", "GRUCell"):
-        config.setdefault("reset_after", False)
     if class_name.endswith("BatchNormalization") and isinstance(config.get("axis"), list) and len(config["axis"]) == 1:
         (config["axis"],) = config["axis"]
-    return _CLASSES.get(class_name, class_name), config
+    return class_name, config
 
 
 def _upgrade_lambda(config: Config) -> Config:

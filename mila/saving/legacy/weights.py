@@ -1,23 +1,27 @@
-"""A layer's arrays: from the layouts of Keras 1 and of Theano to today's."""
+"""A layer's arrays: from the layouts of Keras 1, of Theano and of cuDNN to today's."""
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from mila import marks
+from mila.graph import Variable
+from mila.layers import Layer
+from mila.layers.convolution.base import BaseConv
+from mila.layers.convolution.depthwise import DepthwiseConv, SeparableConv
+from mila.layers.convolution.pooling import Pooling
+from mila.layers.convolution.transposed import ConvTranspose
+from mila.layers.recurrent.cells import GRUCell, LSTMCell
+from mila.layers.tracking import layers_from
+from mila.layers.weights import Weights
+from mila.ops.structured.geometry import THEANO_PADDING
 from mila.saving.hdf5 import Array, Named
+from mila.saving.legacy import Origin
 
 _GATE_ORDERS = {"icfo": "ifco", "zrh": "zrh"}
 
 
-def upgrade_weights(stored: Named, generation: int, backend: str) -> Named:
-    """The named arrays of one layer's group, which for a nested model holds those of many layers."""
-    if generation == 1:
-        stored = _join_gates(stored)
-        stored = [(name, array[:, 0] if _is_conv1d_kernel(name, array) else array) for name, array in stored]
-    if backend == "theano":
-        return [(name, _flip(array) if array.ndim > 2 and "kernel" in name else array) for name, array in stored]
-    return stored
-
-
-def _join_gates(stored: Named) -> Named:
+def join_gates(stored: Named) -> Named:
     """Keras 1 kept a kernel, a recurrent kernel and a bias for each gate: `lstm_1_W_i`, `lstm_1_U_i`, `lstm_1_b_i`."""
     joined, start = [], 0
     while start < len(stored):
@@ -34,10 +38,58 @@ def _join_gates(stored: Named) -> Named:
     return joined
 
 
-def _is_conv1d_kernel(name: str, array: Array) -> bool:
-    return "convolution1d" in name and array.ndim == 4 and array.shape[1] == 1
+def rearranged(layer: Layer, stored: Mapping[Variable, Array], origin: Origin) -> dict[Variable, Array]:
+    """Those arrays for the layer, and for the layers within it, that were stored in another layout."""
+    found: dict[Variable, Array] = {}
+    for part in layers_from(layer):
+        own = {weight: stored[weight] for weight in Weights.of(part).own if weight in stored}
+        if isinstance(part, LSTMCell | GRUCell):
+            found |= _from_cudnn(part, own)
+        elif isinstance(part, BaseConv) and (origin.is_theano or origin.keras_version < (2,)):
+            found |= {weight: _kernel(part, weight, array, origin) for weight, array in own.items() if array.ndim > 2}
+    return found
 
 
-def _flip(kernel: Array) -> Array:
-    """Theano convolves where every other backend correlates."""
-    return np.flip(kernel, tuple(range(kernel.ndim - 2)))
+def padded_otherwise(model: Layer) -> list[str]:
+    """The layers whose windows may lie elsewhere than they did on Theano."""
+    return [layer.name for layer in layers_from(model) if _pads_otherwise(layer)]
+
+
+def _pads_otherwise(layer: Layer) -> bool:
+    if not isinstance(layer, BaseConv | Pooling) or layer.padding != "same" or THEANO_PADDING in marks.of(layer):
+        return False
+    if isinstance(layer, Pooling):
+        return max(layer.strides) > 1 or not set(layer.pool_size) <= {1, 3}
+    return max(layer.kernel_size) > 1 and (max(layer.strides) > 1 or any(taps % 2 == 0 for taps in layer.kernel_size))
+
+
+def _from_cudnn(cell: LSTMCell | GRUCell, own: Mapping[Variable, Array]) -> dict[Variable, Array]:
+    """cuDNN has two biases in one vector, and each gate's matrix lies in memory as its transpose."""
+    width = cell.kernel.shape[-1] if cell.built else 0
+    if not own or cell.bias not in own or own[cell.bias].shape != (2 * width,):
+        return {}
+    matrices = [weight for weight in (cell.kernel, cell.recurrent_kernel) if own[weight].shape == weight.shape]
+    gates, biases = width // cell.units, own[cell.bias].reshape(2, width)
+    found = {w: _by_gate(lambda gate: gate.reshape(cell.units, -1).T, own[w], gates) for w in matrices}
+    return found | {cell.bias: biases if isinstance(cell, GRUCell) else biases.sum(0)}
+
+
+def _kernel(layer: BaseConv, weight: Variable, kernel: Array, origin: Origin) -> Array:
+    if origin.keras_version < (2,):
+        kernel = next((new for new in _readings(layer, kernel) if new.shape == weight.shape), kernel)
+    # Theano convolves where every other backend correlates. Keras made up for that only in depthwise kernels.
+    is_flipped = origin.is_theano and not isinstance(layer, DepthwiseConv | SeparableConv)
+    return np.flip(kernel, tuple(range(kernel.ndim - 2))) if is_flipped else kernel
+
+
+def _readings(layer: BaseConv, kernel: Array) -> list[Array]:
+    """What a kernel of Keras 1 may be today, the likelier first. With `dim_ordering="th"` it was (out, in, *window)."""
+    turned = np.moveaxis(kernel, (0, 1), (-1, -2))
+    if layer.rank == 1:  # It had an idle second axis, and before Keras 1.1 the order of "th".
+        return [each[:, 0] for each in (kernel, turned) if each.shape[1] == 1]
+    readings = [turned, kernel] if layer.data_format == "channels_first" else [kernel]
+    return [each.swapaxes(-1, -2) for each in readings] if isinstance(layer, ConvTranspose) else readings
+
+
+def _by_gate(change: Callable[[Array], Array], array: Array, gates: int) -> Array:
+    return np.concatenate([change(gate) for gate in np.split(array, gates, axis=-1)], axis=-1)
