@@ -1,20 +1,22 @@
-"""New layers like old ones."""
+"""New layers, optimizers and metrics like old ones."""
 
 import inspect
 from typing import Any, TypeVar
 
 from mila import registry, tree
+from mila.configurable import Configurable
 from mila.layers.layer import Layer
 from mila.layers.tracking import layers_from
 
-L = TypeVar("L", bound=Layer)
+C = TypeVar("C", bound=Configurable)
 
 
-def fresh_copy(layer: L, **changes: Any) -> L:
+def fresh_copy(original: C, **changes: Any) -> C:
     """With the same config and new weights. The user's classes and functions need no registering."""
-    held = tree.flatten([[part, *vars(part).values()] for part in layers_from(layer)])
+    parts = layers_from(original) if isinstance(original, Layer) else [original]
+    held = tree.flatten([[part, *vars(part).values()] for part in parts])
     named = [x if inspect.isfunction(x) else type(x) for x in held if inspect.isfunction(x) or hasattr(x, "get_config")]
     with registry.keeping_functions():
-        config = layer.get_config()
+        config = original.get_config()
     with registry.custom_object_scope({x.__name__: x for x in named if not x.__module__.startswith("mila.")}):
-        return type(layer).from_config(config | changes)
+        return type(original).from_config(config | changes)

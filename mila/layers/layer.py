@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, ClassVar
@@ -71,7 +71,6 @@ class Layer(Configurable, Tracked):
     Layers and variables in its attributes, also inside containers and namespaces, become part of its state.
     """
 
-    call: Callable[..., Any]
     built = False
     input_spec: tree.Nested[InputSpec | None] = None
     supports_masking = False
@@ -158,6 +157,9 @@ class Layer(Configurable, Tracked):
         if self.built:
             Bindings.of(self)
 
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name.isidentifier()]
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"
 
@@ -231,12 +233,14 @@ class Layer(Configurable, Tracked):
 
     # Calling
 
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """The outputs for these inputs, computed with ops."""
+        raise NotImplementedError(f"{self._owner} has no `call` method. Define one in its class.")
+
     @interruptible
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if "name" not in vars(self):
             raise RuntimeError(f"{type(self).__name__} must call `super().__init__(**kwargs)` in its constructor.")
-        if not hasattr(self, "call"):
-            raise NotImplementedError(f"{self._owner} has no `call` method. Define one in its class.")
         if args and tf_data.is_stand_in(args[0]):
             return tf_data.mapped(self, *args, **kwargs)
         if not symbolic.symbols_in((args, kwargs)):

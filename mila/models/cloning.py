@@ -1,21 +1,23 @@
 """Copies of a model's architecture, with new weights."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any
 
-from mila import marks, naming, shared_layers, tree
+from mila import marks, naming, registry, shared_layers, tree
 from mila.layers import InputLayer, Layer
 from mila.layers.copying import fresh_copy
 from mila.layers.symbolic import RecordedOp
 from mila.layers.tracking import layers_from
 from mila.layers.weights import Weights
+from mila.metrics import Metric
 from mila.models import op_configs
 from mila.models.control.layer import ControlFlow
 from mila.models.model import Model
 from mila.models.sequential import Sequential
 from mila.models.wiring import Wiring
+from mila.optimizers import Optimizer
 from mila.saving import adapters, paths, quantized
 
 
@@ -26,7 +28,7 @@ def clone_model(
     call_function: Callable[..., Any] | None = None,
     recursive: bool = False,
 ) -> Any:
-    """A model like this one, with new layers and new weights. It is not compiled.
+    """A model like this one, with new layers and new weights, and if this one is compiled a new optimizer.
 
     `clone_function(layer)` gives each new layer and `call_function(layer, *args, **kwargs)` calls it, within nested
     models too if `recursive`.
@@ -80,7 +82,16 @@ def clone_model(
         cloned = clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
     if clone_function is None and call_function is None:
         _conform(cloned, model)
+    if _has_structure(model) and model._objective is not None and registry.is_own(cloned.compile):
+        with suppress(
+            NotImplementedError, TypeError, ValueError
+        ):  # What has no config is left to the user's `compile`.
+            cloned.compile(**tree.map_structure(_renewed, model._objective.arguments))
     return cloned
+
+
+def _renewed(argument: object) -> object:
+    return fresh_copy(argument) if isinstance(argument, Metric | Optimizer) else argument
 
 
 def _conform(clone: Layer, model: Layer) -> None:

@@ -117,7 +117,8 @@ def from_config(config: dict[str, Any]) -> tuple[Any, Any]:
         if isinstance(structure, dict):
             return {key: ends(item) for key, item in structure.items()}
         if not (structure and isinstance(structure[0], str)):
-            return [ends(item) for item in structure]
+            items = [ends(item) for item in structure]
+            return tuple(items) if isinstance(structure, tuple) else items
         name, number, index = structure
         return tensor(name, max(number - _first_call_number(operations.get(name)), 0), index)
 

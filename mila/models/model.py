@@ -23,7 +23,7 @@ from mila.layers.shapes import shapes_of
 from mila.layers.symbolic import Shape, symbols_in
 from mila.layers.tracking import Tracker, layers_from, layers_in
 from mila.layers.weights import Weights
-from mila.models import graph_configs, lora_targets, summary
+from mila.models import graph_configs, lora_targets, state_trees, summary
 from mila.models.graph import LayerGraph
 from mila.models.inputs import matched, one_column_each
 from mila.models.lora_targets import Targets
@@ -192,6 +192,14 @@ class Model(Trainer):
         """Loads the weights from any kind of saved file: all of them, or none."""
         saving.load_weights(self, filepath, skip_mismatch=skip_mismatch, **kwargs)
 
+    def get_state_tree(self, value_format: str = "backend_tensor") -> dict[str, Any]:
+        """The values of its own, its optimizer's and its metrics' variables, in dicts that nest as their paths do."""
+        return state_trees.gathered(_variables_of(self), value_format)
+
+    def set_state_tree(self, state_tree: dict[str, Any]) -> None:
+        """Assigns the values in such dicts: all of them, or none."""
+        state_trees.assign(_variables_of(self), state_tree)
+
     def enable_lora(self, rank: int, targets: Targets = None, lora_alpha: float | None = None) -> None:
         """Gives each `Dense` and `EinsumDense`, or else the `targets`, an adapter, and freezes the rest.
 
@@ -302,6 +310,15 @@ class Model(Trainer):
 
 class Functional(Model):
     """What `Model(inputs, outputs)` gives."""
+
+
+def _variables_of(model: Model) -> state_trees.Groups:
+    return {
+        "trainable_variables": model.trainable_variables,
+        "non_trainable_variables": model.non_trainable_variables,
+        "optimizer_variables": [] if model.optimizer is None else model.optimizer.variables,
+        "metrics_variables": model.metrics_variables,
+    }
 
 
 def _layers_trained_whole(model: Model) -> set[Layer]:

@@ -165,7 +165,8 @@ _PLAIN_VALUES: dict[str, Callable[[Any], Any]] = {
 def deserialize(config: object, family: str | None = None) -> Any:
     """The inverse of `serialize`. `family` settles names that several families have, such as `Add`."""
     if isinstance(config, list | tuple):
-        return type(config)(deserialize(item, family) for item in config)
+        items = [deserialize(item, family) for item in config]
+        return items if isinstance(config, list) else tuple(items)
     if not isinstance(config, dict):
         return config
     if "class_name" not in config or "config" not in config:

@@ -79,3 +79,18 @@ def test_a_list_for_a_dict_of_inputs_has_the_order_of_definition(how, tmp_path):
 def test_an_old_config_pairs_a_list_with_sorted_keys():
     model = mila.models.model_from_json(difference().to_json().replace("mila_format_version", "other"))
     assert model.predict_on_batch([np.full((1, 1), 2.0), np.full((1, 1), 9.0)]) == 7
+
+
+def test_the_clone_of_a_compiled_model_trains_on_its_own():
+    x, metric = np.ones((4, 2), "float32"), mila.metrics.MeanAbsoluteError()
+    model = mila.Sequential([mila.Input((2,)), layers.Dense(2)])
+    model.compile(mila.optimizers.SGD(0.5), lambda y, p: mila.ops.mean((y - p) ** 2), metrics=[metric])
+    clone = mila.models.clone_model(model)
+    assert clone.fit(x, x, verbose=0).history.keys() == {"loss", metric.name}
+    assert (clone.optimizer.learning_rate, clone.optimizer.iterations) == (0.5, 1)
+    assert (model.optimizer.iterations, metric.result()) == (0, 0)
+
+
+def test_a_tuple_of_outputs_stays_one_in_a_config():
+    model = mila.Model(x := mila.Input((2,)), (x + 1, x * 2))
+    assert isinstance(mila.Model.from_config(model.get_config()).output, tuple)
