@@ -8,6 +8,7 @@ from mila.layers.attention.multi_head import *
 from mila.layers.attention.single_head import *
 from mila.layers.audio.mel import *
 from mila.layers.audio.stft import *
+from mila.layers.convolution.adaptive import *
 from mila.layers.convolution.conv import *
 from mila.layers.convolution.depthwise import *
 from mila.layers.convolution.pooling import *
@@ -47,6 +48,7 @@ from mila.layers.preprocessing.scaling import *
 from mila.layers.preprocessing.text import *
 from mila.layers.recurrent.bidirectional import *
 from mila.layers.recurrent.cells import *
+from mila.layers.recurrent.convolutional import *
 from mila.layers.recurrent.rnn import *
 from mila.layers.recurrent.stacked import *
 from mila.layers.recurrent.time_distributed import *

@@ -13,6 +13,7 @@ from mila.layers.symbolic import Call, RecordedOp, symbols_in
 _MODULES = {
     "nn": """relu relu6 sigmoid softplus softsign silu log_sigmoid leaky_relu hard_sigmoid hard_silu elu selu gelu celu
         glu hard_tanh softmax log_softmax max_pool average_pool conv depthwise_conv separable_conv conv_transpose
+        adaptive_average_pool adaptive_max_pool fold unfold depth_to_space space_to_depth
         one_hot multi_hot binary_crossentropy categorical_crossentropy sparse_categorical_crossentropy moments normalize
         dot_product_attention batch_normalization layer_normalization rms_normalization""",
     "core": "scatter scatter_update slice slice_update stop_gradient unstack cast convert_to_tensor",

@@ -29,6 +29,8 @@ from mila.ops.signal.frames import *
 from mila.ops.signal.transforms import *
 from mila.ops.signal.windows import *
 from mila.ops.sorting import *
+from mila.ops.structured.adaptive import *
+from mila.ops.structured.blocks import *
 from mila.ops.structured.public import *
 from mila.ops.updates import *
 

@@ -8,6 +8,8 @@ from mila.ops.creation import one_hot
 from mila.ops.crossentropy import *
 from mila.ops.linalg.norms import normalize
 from mila.ops.reductions import moments
+from mila.ops.structured.adaptive import *
+from mila.ops.structured.blocks import *
 from mila.ops.structured.public import *
 
 __all__ = ["dot_product_attention", "gelu", "moments", "normalize", "one_hot", "relu"]

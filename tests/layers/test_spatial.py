@@ -22,6 +22,8 @@ ROWS = [
     (partial(layers.GlobalMaxPooling1D), SEQUENCES),
     (partial(layers.GlobalAveragePooling1D, keepdims=True), SEQUENCES),
     (partial(layers.GlobalAveragePooling3D), VOLUMES),
+    (partial(layers.AdaptiveAveragePooling2D, (3, 2)), IMAGES),
+    (partial(layers.AdaptiveMaxPooling1D, 4), SEQUENCES),
     (partial(layers.Flatten), IMAGES),
     (partial(layers.ZeroPadding1D, (1, 2)), SEQUENCES),
     (partial(layers.Cropping2D, ((1, 2), (0, 1))), IMAGES),
@@ -127,7 +129,9 @@ def test_a_file_predicts_the_same_under_either_setting(made_under, run_under, su
     mila.config.set_image_data_format(made_under)
     inputs, x = mila.Input((4, 4, 4)), floats(2, 4, 4, 4)
     y = ops.max_pool(layers.Conv2D(4, 1)(inputs), 2, 1, "same", None)
-    model = mila.Model(inputs, layers.Flatten()(y))
+    y = layers.Lambda(lambda x: ops.average_pool(x, 2, 1, "same"))(y)
+    model = mila.Model(inputs, layers.Flatten()(ops.space_to_depth(y, 2)))
+    assert model.layers[-1].input.shape == (None, 2, 2, 16)
     expected = model.predict(x)
     model.save(tmp_path / f"model.{suffix}")
     mila.config.set_image_data_format(run_under)

@@ -1,9 +1,10 @@
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from mila import ops
-from tests.ops.table import Bad, Call, Case, floats, positive
+from tests.ops.table import Bad, Call, Case, floats, ints, positive
 
 
 def windows(x, size, strides, padding, dilation=1, fill=0.0):
@@ -55,6 +56,44 @@ def batch_normalization(x, mean, variance, axis, offset=0, scale=1, epsilon=1e-3
     return np.moveaxis((np.moveaxis(x, axis, -1) - mean) / np.sqrt(variance + epsilon) * scale + offset, -1, axis)
 
 
+def adaptive(reduce):
+    def pool(x, output_size):
+        for axis, count in enumerate(np.broadcast_to(output_size, x.ndim - 2), 1):
+            bounds = np.arange(count + 1) * x.shape[axis] / count
+            spans = (np.arange(math.floor(start), math.ceil(stop)) for start, stop in pairwise(bounds))
+            x = np.stack([reduce(x.take(span, axis), axis) for span in spans], axis)
+        return x
+
+    return in_either_layout(pool)
+
+
+def unfold(x, kernel_size, dilation=1, padding=0, stride=1):
+    padded = np.pad(x, [(0, 0), (0, 0), *((margin, margin) for margin in np.broadcast_to(padding, 2))])
+    patches = windows(np.moveaxis(padded, 1, -1), kernel_size, stride, "valid", dilation)
+    return patches.transpose(0, 5, 3, 4, 1, 2).reshape(len(x), -1, math.prod(patches.shape[1:3]))
+
+
+def fold(x, output_size, kernel_size, **window):
+    """Multiplies by the transpose of `unfold`'s matrix."""
+    pixels = math.prod(output_size)
+    matrix = unfold(np.eye(pixels, dtype=x.dtype).reshape(pixels, 1, *output_size), kernel_size, **window)
+    return (x.reshape(-1, matrix[0].size) @ matrix.reshape(pixels, -1).T).reshape(len(x), -1, *output_size)
+
+
+def space_to_depth(x, n, data_format="channels_last"):
+    corners = [(row, column) for row in range(n) for column in range(n)]
+    if data_format == "channels_last":
+        return np.concatenate([x[:, row::n, column::n] for row, column in corners], 3)
+    return np.stack([x[:, c, row::n, column::n] for c in range(x.shape[1]) for row, column in corners], 1)
+
+
+def depth_to_space(x, n, data_format="channels_last"):
+    """Puts each value where `space_to_depth` takes it from."""
+    scales = (1, 1 / n**2, n, n) if data_format == "channels_first" else (1, n, n, 1 / n**2)
+    shape = np.multiply(x.shape, scales).round().astype(int)
+    return x.ravel()[space_to_depth(np.arange(x.size).reshape(shape), n, data_format).argsort(None)].reshape(shape)
+
+
 def in_either_layout(reference):
     def laid_out(x, *args, data_format="channels_last", **kwargs):
         axis = 1 if data_format == "channels_first" else -1
@@ -72,7 +111,49 @@ POOLS = (
     Bad("does not fit", IMAGES, 7),
     Bad("pool_size=0", IMAGES, 0),
 )
+ADAPTIVE = (
+    Call(IMAGES, (3, 2)),
+    Call(IMAGES, (4, 9), **FIRST),
+    Call(floats(2, 11, 3), 4),
+    Call(floats(2, 3, 4, 5, 2), 1),
+    Bad("output_size=0", IMAGES, 0),
+    Bad("a tuple of 2", IMAGES, (2, 2, 2)),
+    Bad("something to pool", floats(2, 0, 3), 1),
+)
 CASES = [
+    Case(ops.adaptive_average_pool, adaptive(np.mean), *ADAPTIVE),
+    Case(ops.adaptive_max_pool, adaptive(np.max), *ADAPTIVE),
+    Case(
+        ops.unfold,
+        unfold,
+        Call(IMAGES, (3, 2), dilation=(1, 2), padding=(1, 0), stride=(2, 1)),
+        Call(ints(1, 2, 3, 3), 2),
+        Bad("cannot fit a window", IMAGES, 5),
+        Bad("expected 4 axes", floats(2, 3, 4), 1),
+    ),
+    Case(
+        ops.fold,
+        fold,
+        Call(floats(2, 12, 6), (6, 4), (3, 2), dilation=(1, 2), padding=(1, 0), stride=(2, 1)),
+        Call(ints(1, 8, 4), (3, 3), 2),
+        Bad("a multiple of 4, 9", floats(1, 8, 4), 4, 2),
+        Bad("a multiple of 4, 4", floats(1, 7, 4), 3, 2),
+    ),
+    Case(
+        ops.space_to_depth,
+        space_to_depth,
+        Call(floats(2, 6, 9, 2), 3),
+        Call(IMAGES, 2, **FIRST),
+        Bad("into blocks of 2", IMAGES, 2),
+        Bad("block_size=1", IMAGES, 1),
+    ),
+    Case(
+        ops.depth_to_space,
+        depth_to_space,
+        Call(floats(2, 3, 2, 18), 3),
+        Call(floats(2, 8, 3, 5), 2, **FIRST),
+        Bad("a multiple of 9 channels", IMAGES, 3),
+    ),
     Case(
         ops.conv,
         in_either_layout(conv),

@@ -63,6 +63,20 @@ def fully_convolutional():
     return stack((None, None, 2), layers.Conv2D(4, 3, padding="same"), *widen, layers.GlobalAveragePooling2D())
 
 
+def channels_first():
+    first = {"data_format": "channels_first"}
+    return stack(
+        (None, 2, None, None),
+        layers.ConvLSTM2D(3, 2, padding="same", **first),
+        layers.Conv2D(8, 3, 2, "same", activation="relu", **first),
+        layers.BatchNormalization(1),
+        layers.Lambda(lambda x: ops.depth_to_space(x, 2, **first)),
+        layers.AdaptiveAveragePooling2D((3, 2), **first),
+        layers.AdaptiveMaxPooling2D(2, **first),
+        layers.Flatten(**first),
+    )
+
+
 def masked_recurrence():
     x = mila.Input((None,), dtype="int32")
     sequence, *states = layers.LSTM(5, return_sequences=True, return_state=True)(
@@ -94,6 +108,7 @@ MODELS = {
     "mlp": (lambda: stack((7,), layers.Dense(9, "relu"), layers.Dense(3, "sigmoid")), lambda n, t: floats(n, 7)),
     "convnet": (convnet, lambda n, t: floats(n, 13, 12, 3)),
     "any_image_size": (fully_convolutional, lambda n, t: floats(n, t, t + 3, 2)),
+    "channels_first": (channels_first, lambda n, t: floats(n, t, 2, t + 2, 7)),
     "lstm": (lambda: stack((None, 3), layers.LSTM(6), layers.Dense(2)), lambda n, t: floats(n, t, 3)),
     "fixed_length": (lambda: stack((4, 3), layers.SimpleRNN(6)), lambda n, t: floats(n, 4, 3)),
     "masked_recurrence": (masked_recurrence, ids),

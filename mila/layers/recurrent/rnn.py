@@ -106,6 +106,9 @@ class RNN(Layer):
             raise ValueError(f"{self._owner} expected a mask of shape {sequences.shape[:2]}, but got {mask.shape}.")
         return None if mask is None else ops.reshape(ops.cast(mask, "bool"), sequences.shape[:2])
 
+    def _default_states(self, sequences: Tensor) -> list[Any]:
+        return self.get_initial_state(sequences.shape[0])
+
     def _first_states(self, sequences: Tensor, given: Any) -> Any:
         batch = sequences.shape[0]
         if self.stateful and scope.share is not None and scope.share.ranks > 1:
@@ -115,7 +118,7 @@ class RNN(Layer):
                 f"{self._owner} is stateful and was built for batches of {fixed}, but got one of {batch}. "
                 f"Use batch_size={fixed}, and a number of samples that it divides."
             )
-        default = self.states if self.stateful else self.get_initial_state(batch)
+        default = self.states if self.stateful else self._default_states(sequences)
         states = tree.flatten(default if given is None else given)
         expected, found = ([state.shape for state in flat] for flat in (tree.flatten(default), states))
         if found != expected:
