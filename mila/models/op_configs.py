@@ -15,10 +15,13 @@ _MODULES = {
         glu hard_tanh softmax log_softmax max_pool average_pool conv depthwise_conv separable_conv conv_transpose
         adaptive_average_pool adaptive_max_pool fold unfold depth_to_space space_to_depth
         one_hot multi_hot binary_crossentropy categorical_crossentropy sparse_categorical_crossentropy moments normalize
-        dot_product_attention batch_normalization layer_normalization rms_normalization""",
+        dot_product_attention batch_normalization layer_normalization rms_normalization ctc_decode ctc_loss psnr
+        hard_shrink soft_shrink sparse_plus sparse_sigmoid sparsemax squareplus tanh_shrink threshold""",
     "core": "scatter scatter_update slice slice_update stop_gradient unstack cast convert_to_tensor",
-    "math": "segment_sum top_k in_top_k logsumexp rsqrt erf extract_sequences fft fft2 ifft2 rfft irfft stft istft",
-    "linalg": "norm",
+    "math": """segment_sum top_k in_top_k logsumexp rsqrt erf extract_sequences fft fft2 ifft2 rfft irfft stft istft
+        logdet""",
+    "linalg": """norm cholesky cholesky_inverse det eigh inv lstsq lu_factor matrix_power matrix_rank pinv qr solve
+        solve_triangular svd""",
     "image": """resize extract_patches affine_transform crop_images pad_images elastic_transform gaussian_blur
         hsv_to_rgb rgb_to_hsv rgb_to_grayscale map_coordinates perspective_transform reconstruct_patches
         scale_and_translate sobel_edges ssim""",
@@ -28,6 +31,7 @@ _MODULES = {
 _CLASS_NAMES = {"batch_normalization": "BatchNorm", "layer_normalization": "LayerNorm", "rms_normalization": "RMSNorm"}
 _CLASS_NAMES |= {"hsv_to_rgb": "HSVToRGB", "rgb_to_hsv": "RGBToHSV", "rgb_to_grayscale": "RGBToGrayscale"}
 _CLASS_NAMES |= {name: name.upper() for name in ("fft", "fft2", "ifft2", "rfft", "irfft", "stft", "istft", "ssim")}
+_CLASS_NAMES |= {"ctc_decode": "CTCDecode", "ctc_loss": "CTCLoss", "psnr": "PSNR", "svd": "SVD"}
 _ALIASES = {"Abs": "Absolute", "Amax": "Max", "Amin": "Min", "TrueDivide": "Divide"}
 
 _OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values start_indices variable target output
@@ -37,6 +41,8 @@ _OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values
 """The parameters that Keras passes in each call. It keeps the others in the op's config."""
 _ALSO_OPERANDS = {("full", "fill_value"), ("full_like", "fill_value"), ("batch_normalization", "offset")}
 _ALSO_OPERANDS |= {("scale_and_translate", "output_shape")}
+_ALSO_OPERANDS |= {(op, "b") for op in ("lstsq", "solve", "solve_triangular")} | {("ctc_decode", "sequence_lengths")}
+_ALSO_OPERANDS |= {("ctc_loss", "target_length"), ("ctc_loss", "output_length")}
 
 
 class _MarkedOp(RecordedOp):

@@ -7,10 +7,12 @@ from mila.ops.activations import *
 from mila.ops.activations import gelu, relu
 from mila.ops.arithmetic import *
 from mila.ops.attention import dot_product_attention
+from mila.ops.bags import *
 from mila.ops.control import *
 from mila.ops.core import *
 from mila.ops.creation import *
 from mila.ops.crossentropy import *
+from mila.ops.ctc import *
 from mila.ops.custom import custom_gradient
 from mila.ops.einstein import einsum
 from mila.ops.functions import *
@@ -22,10 +24,12 @@ from mila.ops.linalg.diagonals import diag, diagonal, trace
 from mila.ops.linalg.norms import normalize
 from mila.ops.linalg.systems import logdet, slogdet
 from mila.ops.logic import *
+from mila.ops.normalization import *
 from mila.ops.products import *
 from mila.ops.reductions import *
 from mila.ops.shapes import *
 from mila.ops.signal.frames import *
+from mila.ops.signal.noise import *
 from mila.ops.signal.transforms import *
 from mila.ops.signal.windows import *
 from mila.ops.sorting import *

@@ -1,21 +1,24 @@
 """The nonlinearities. Values and gradients stay finite for large inputs of either sign."""
 
-from mila import dtypes
-from mila.graph import Tensor, TensorLike, elementwise, public
+from mila import checks, dtypes
+from mila.graph import Tensor, TensorLike, elementwise, primitives, public
 from mila.graph.op import Gradients, composite, same_as_input
 from mila.graph.tensor import Activation
 from mila.ops import fused, reductions
-from mila.ops.arithmetic import clip, maximum
-from mila.ops.functions import exp, expm1, log, log1p
+from mila.ops.arithmetic import clip, divide_no_nan, maximum
+from mila.ops.creation import arange
+from mila.ops.functions import exp, expm1, log, log1p, sqrt, tanh
 from mila.ops.joining import split
 from mila.ops.logic import where
 from mila.ops.operands import Axes, floats, many_axes, tensor, widened
 from mila.ops.shapes import moveaxis, reshape
+from mila.ops.sorting import sort
 
 __all__ = [
     "celu",
     "elu",
     "glu",
+    "hard_shrink",
     "hard_sigmoid",
     "hard_silu",
     "hard_swish",
@@ -27,10 +30,17 @@ __all__ = [
     "selu",
     "sigmoid",
     "silu",
+    "soft_shrink",
     "softmax",
     "softplus",
     "softsign",
+    "sparse_plus",
+    "sparse_sigmoid",
+    "sparsemax",
+    "squareplus",
     "swish",
+    "tanh_shrink",
+    "threshold",
 ]
 """Those that `mila.activations` offers too. It has a `gelu` and a `relu` of its own."""
 
@@ -162,6 +172,58 @@ def softsign(x: TensorLike) -> Tensor:
 
 
 @public
+def sparse_plus(x: TensorLike) -> Tensor:
+    """`relu`, with a parabola in its place between -1 and 1."""
+    x = floats(x)
+    half = (where(abs(x) >= 1, 0, x) + 1) / 2
+    return where(abs(x) >= 1, relu(x), half * half)
+
+
+@public
+def sparse_sigmoid(x: TensorLike) -> Tensor:
+    """A ramp from 0 at -1 to 1 at 1, which is the slope of `sparse_plus`."""
+    return clip(floats(x) + 1, 0, 2) / 2
+
+
+@public
+def squareplus(x: TensorLike, b: float = 4) -> Tensor:
+    """`(x + √(x² + b)) / 2`, arranged so that the sum cannot cancel."""
+    x, b = floats(x), checks.number("squareplus", "b", b)
+    wide = widened(x)
+    above, size = where(wide > 0, wide, 0), where(wide > 0, wide, -wide)
+    return tensor(above + divide_no_nan(b / 2, sqrt(wide * wide + b) + size), x.dtype)
+
+
+@public
+def threshold(x: TensorLike, threshold: float, default_value: float) -> Tensor:
+    """`x` where it is above `threshold`, else `default_value`."""
+    x = floats(x)
+    return where(x <= threshold, default_value, x)
+
+
+@public
+def hard_shrink(x: TensorLike, threshold: float = 0.5) -> Tensor:
+    """`x`, or 0 where its size is at most `threshold`."""
+    x = floats(x)
+    return where(abs(x) <= threshold, 0, x)
+
+
+@public
+def soft_shrink(x: TensorLike, threshold: float = 0.5) -> Tensor:
+    """`x`, moved towards 0 by up to `threshold`."""
+    x = floats(x)
+    return where(abs(x) <= threshold, 0, where(x > 0, x - threshold, x + threshold))
+
+
+@public
+def tanh_shrink(x: TensorLike) -> Tensor:
+    """`x - tanh(x)`."""
+    x = floats(x)
+    wide = widened(x)
+    return tensor(wide - tanh(wide), x.dtype)
+
+
+@public
 def glu(x: TensorLike, axis: int = -1) -> Tensor:
     """The first half of an axis times the sigmoid of the second."""
     values, gates = split(floats(x), 2, axis)
@@ -187,6 +249,19 @@ def log_softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     wide = widened(x)
     shifted = wide - reductions.finite_peak(wide, axis)
     return tensor(shifted - log(reductions.sum(exp(shifted), axis, keepdims=True)), x.dtype)
+
+
+@public
+def sparsemax(x: TensorLike, axis: int = -1) -> Tensor:
+    """The probabilities along an axis that are nearest to `x`. Those of its smaller values are exactly 0."""
+    x = floats(x)
+    wide = widened(moveaxis(x, axis, -1))
+    shifted = wide - reductions.finite_peak(wide, -1)
+    sums = reductions.cumsum(-sort(-primitives.stop_gradient(shifted)), -1)
+    are_left_out = shifted <= reductions.max((sums - 1) / (arange(wide.shape[-1]) + 1), -1, keepdims=True)
+    # The same level once more, in a form whose gradient needs no sorting.
+    total, count = (reductions.sum(v, -1, keepdims=True) for v in (where(are_left_out, 0, shifted), ~are_left_out))
+    return moveaxis(tensor(where(are_left_out, 0, relu(shifted - (total - 1) / count)), x.dtype), -1, axis)
 
 
 swish, hard_swish = silu, hard_silu

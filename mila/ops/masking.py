@@ -53,7 +53,9 @@ def wanted(who: str, x: Any, given: Any = None) -> Any:
 
 def of_scores(scores: TensorLike, y_pred: object) -> Any:
     """The mask for a loss's or a metric's values. One that nobody declared counts only if each step has a value."""
-    padding = padding_of(y_pred)
+    padding, own = padding_of(y_pred), declared_mask(scores)
+    if padding is not None and own is not None and own.ndim < len(padding.shape):
+        return own  # Values with a mask for whole sequences have left out the masked steps themselves.
     if padding is None or padding.declared:
         return getattr(y_pred, "_keras_mask", None)
     fits = not padding.lost_in and tensor(scores).shape[: len(padding.shape)] == padding.shape

@@ -4,10 +4,14 @@
 from mila.ops.activations import *
 from mila.ops.activations import gelu, relu
 from mila.ops.attention import dot_product_attention
+from mila.ops.bags import *
 from mila.ops.creation import one_hot
 from mila.ops.crossentropy import *
+from mila.ops.ctc import *
 from mila.ops.linalg.norms import normalize
+from mila.ops.normalization import *
 from mila.ops.reductions import moments
+from mila.ops.signal.noise import *
 from mila.ops.structured.adaptive import *
 from mila.ops.structured.blocks import *
 from mila.ops.structured.public import *

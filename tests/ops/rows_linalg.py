@@ -128,6 +128,7 @@ CASES = [
         ops.lstsq,
         by_columns(lambda a, b, rcond=1e-6: np.linalg.pinv(a, rcond) @ b),
         Call(floats(5, 3), floats(5)),
+        Call(floats(3, 5), floats(3, 2)),
         Call(floats(2, 3, 5), floats(2, 3, 4)),
         Call(SINGULAR, floats(3), rcond=0.1),
         Bad("a row of `b`", floats(5, 3), floats(3)),

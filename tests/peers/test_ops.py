@@ -107,12 +107,13 @@ def test_activations_and_their_gradients_at_the_kinks(name, keras):
     import jax
 
     values = np.concatenate([X, np.float32([[-3, -1, 0, 1, 3, 6]])])
+    settings = (1.0, -2.0) if name == "threshold" else ()
     ours, theirs, x = activations.get(name), keras.activations.get(name), ops.array(values)
     with mila.GradientTape() as tape:
-        y = ours(x)
+        y = ours(x, *settings)
         total = ops.sum(y * np.arange(y.shape[1]))
-    assert_allclose(y, theirs(values), rtol=1e-5, atol=1e-6)
-    expected = jax.grad(lambda x: (theirs(x) * np.arange(y.shape[1])).sum())(values)
+    assert_allclose(y, theirs(values, *settings), rtol=1e-5, atol=1e-6)
+    expected = jax.grad(lambda x: (theirs(x, *settings) * np.arange(y.shape[1])).sum())(values)
     assert_allclose(tape.gradient(total, x), expected, rtol=1e-4, atol=1e-5)
     assert activations.serialize(ours) == keras.activations.serialize(theirs)
 
