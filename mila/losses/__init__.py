@@ -9,10 +9,12 @@ from mila.losses import classes, crossentropy, distances
 from mila.losses.classes import *
 from mila.losses.crossentropy import *
 from mila.losses.distances import *
+from mila.losses.embeddings import circle
 from mila.losses.loss import Loss, LossFunctionWrapper
+from mila.losses.sequences import ctc
 from mila.registry.family import Family, Identifier, offered_by
 
-__all__ = ["Loss", "deserialize", "get", "serialize"]
+__all__ = ["Loss", "circle", "ctc", "deserialize", "get", "serialize"]
 __all__ += classes.__all__
 __all__ += crossentropy.__all__
 __all__ += distances.__all__

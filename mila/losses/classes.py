@@ -6,15 +6,19 @@ from typing import Any
 from mila import checks
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike
-from mila.losses import crossentropy, distances
+from mila.losses import crossentropy, distances, embeddings, sequences
 from mila.losses.loss import MEAN, Loss
 from mila.ops.operands import Axes
 
 __all__ = [
+    "CTC",
     "BinaryCrossentropy",
     "BinaryFocalCrossentropy",
     "CategoricalCrossentropy",
     "CategoricalFocalCrossentropy",
+    "CategoricalGeneralizedCrossEntropy",
+    "CategoricalHinge",
+    "Circle",
     "CosineSimilarity",
     "Dice",
     "Hinge",
@@ -27,7 +31,9 @@ __all__ = [
     "MeanSquaredLogarithmicError",
     "Poisson",
     "SparseCategoricalCrossentropy",
+    "SparseCategoricalFocalCrossentropy",
     "SquaredHinge",
+    "Tversky",
 ]
 
 
@@ -74,6 +80,16 @@ class Hinge(_Plain, function=distances.hinge):
 
 class SquaredHinge(_Plain, function=distances.squared_hinge):
     """`Hinge`, with each term squared."""
+
+
+class CategoricalHinge(_Plain, function=distances.categorical_hinge):
+    """By how much the one-hot target's score fails to lead all others, and 0, by a margin of 1."""
+
+
+class CTC(_Plain, function=sequences.ctc):
+    """Minus the log probability of labels that are not aligned with the frames. Class 0 is the blank, and pads them."""
+
+    _takes_class_numbers = True
 
 
 class KLDivergence(_Plain, function=distances.kl_divergence):
@@ -129,6 +145,47 @@ class Dice(Loss):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return distances.dice(y_true, y_pred, self.axis)
+
+
+class Tversky(Loss):
+    """`Dice`, in which false positives weigh `alpha` and false negatives `beta`."""
+
+    def __init__(
+        self,
+        alpha: float = 0.5,
+        beta: float = 0.5,
+        reduction: str | None = MEAN,
+        name: str | None = "tversky",
+        axis: Axes = None,
+        dtype: PolicyLike = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.alpha, self.beta, self.axis = checks.number(self, "alpha", alpha), checks.number(self, "beta", beta), axis
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return distances.tversky(y_true, y_pred, self.alpha, self.beta, self.axis)
+
+
+class Circle(Loss):
+    """Draws a batch's embeddings of one class together, and those of different classes apart. They have unit length."""
+
+    _takes_class_numbers = True
+
+    def __init__(
+        self,
+        gamma: float = 80.0,
+        margin: float = 0.4,
+        remove_diagonal: bool = True,
+        reduction: str | None = MEAN,
+        name: str | None = "circle",
+        dtype: PolicyLike = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.gamma, self.margin = checks.number(self, "gamma", gamma), checks.number(self, "margin", margin)
+        self.remove_diagonal = remove_diagonal
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return embeddings.circle(y_true, y_pred, None, None, self.remove_diagonal, self.gamma, self.margin)
 
 
 class _Crossentropy(Loss):
@@ -249,3 +306,48 @@ class SparseCategoricalCrossentropy(_Crossentropy):
         return crossentropy.sparse_categorical_crossentropy(
             y_true, y_pred, self.from_logits, self.ignore_class, self.axis, self.label_smoothing
         )
+
+
+class SparseCategoricalFocalCrossentropy(Loss):
+    """`CategoricalFocalCrossentropy` for targets that number their class. `ignore_class` does not count."""
+
+    _takes_class_numbers = True
+
+    def __init__(
+        self,
+        alpha: TensorLike = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        name: str | None = "sparse_categorical_focal_crossentropy",
+        dtype: PolicyLike = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.alpha, self.gamma = alpha, checks.number(self, "gamma", gamma)
+        self.from_logits, self.ignore_class, self.axis = from_logits, ignore_class, axis
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return crossentropy.sparse_categorical_focal_crossentropy(
+            y_true, y_pred, self.alpha, self.gamma, self.from_logits, self.ignore_class, self.axis
+        )
+
+
+class CategoricalGeneralizedCrossEntropy(Loss):
+    """`(1 - p ** q) / q` for the probability of the class that the target numbers. It resists wrong labels."""
+
+    _takes_class_numbers = True
+
+    def __init__(
+        self,
+        q: float = 0.5,
+        reduction: str | None = MEAN,
+        name: str | None = "categorical_generalized_cross_entropy",
+        dtype: PolicyLike = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+        self.q = checks.number(self, "q", q, "(0, 1)")
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return crossentropy.categorical_generalized_cross_entropy(y_true, y_pred, self.q)

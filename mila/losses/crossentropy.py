@@ -1,11 +1,13 @@
 """Cross-entropies. Where the predictions come from a softmax, they work from its logits."""
 
+import math
+
 from mila import checks, config, ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.padding import Padding
-from mila.losses import inputs, labels
+from mila.losses import inputs, judging, labels
 from mila.losses.distances import average
-from mila.ops import fused, probabilities
+from mila.ops import fused, probabilities, reductions
 from mila.ops.crossentropy import class_scores
 from mila.ops.probabilities import culprit
 from mila.recording import recordable
@@ -15,10 +17,10 @@ __all__ = [
     "binary_focal_crossentropy",
     "categorical_crossentropy",
     "categorical_focal_crossentropy",
+    "categorical_generalized_cross_entropy",
     "sparse_categorical_crossentropy",
+    "sparse_categorical_focal_crossentropy",
 ]
-
-_EPSILON = config.epsilon()
 
 
 def _smoothed(y_true: Tensor, label_smoothing: float, classes: int) -> Tensor:
@@ -83,8 +85,52 @@ def categorical_focal_crossentropy(
     y_true, y_pred = _one_hot(y_true, y_pred, from_logits, label_smoothing, axis)
     are_logits = probabilities.are_logits(y_pred, from_logits, "softmax")
     p = ops.softmax(y_pred, axis=axis) if are_logits else y_pred / ops.sum(y_pred, axis=axis, keepdims=True)
-    p = ops.clip(p, _EPSILON, 1 - _EPSILON)
+    p = ops.clip(p, config.epsilon(), 1 - config.epsilon())
     return ops.negative(ops.sum(ops.multiply(alpha, (1 - p) ** gamma) * y_true * ops.log(p), axis=axis))
+
+
+@recordable
+def sparse_categorical_focal_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    alpha: TensorLike = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    ignore_class: int | None = None,
+    axis: int = -1,
+) -> Tensor:
+    """`categorical_focal_crossentropy` for targets that number their class. `ignore_class` is masked."""
+    y_pred = inputs.as_float(y_pred)
+    targets, classes = labels.class_numbers(y_true, y_pred, axis, ignore_class), y_pred.shape[axis]
+    plain = sparse_categorical_crossentropy(targets, y_pred, from_logits, ignore_class, axis)
+    weights = ops.convert_to_tensor(alpha, plain.dtype)
+    if weights.shape not in ((), (classes,)):
+        raise ValueError(f"{culprit()} needs one `alpha`, or one for each of {classes} classes, not {weights.shape}.")
+    if weights.ndim:
+        weights = ops.take(weights, ops.clip(targets, 0, classes - 1))
+    capped = ops.clip(plain, -math.log1p(-config.epsilon()), -math.log(config.epsilon()))
+    losses = weights * (-ops.expm1(-capped)) ** gamma * capped
+    if ignore_class is not None:
+        losses = ops.where(targets != ignore_class, losses, 0.0)
+        losses.padding = plain.padding
+    return losses
+
+
+@recordable
+def categorical_generalized_cross_entropy(y_true: TensorLike, y_pred: TensorLike, q: float) -> Tensor:
+    """`(1 - y_pred[y_true] ** q) / q`, for targets that number their class. The larger `q` is, the less wrong labels
+    count (Zhang and Sabuncu, 2018).
+    """
+    y_pred, q = inputs.as_wide(y_pred), checks.number(culprit(), "q", q, "(0, 1]")
+    targets = labels.class_numbers(y_true, y_pred)
+    y_pred = inputs.probable(y_pred)
+    probabilities.require_probabilities(y_pred, "apply it in a loss of your own")
+    scores, are_logits = class_scores(y_pred, from_logits=False, axis=-1)
+    if are_logits:
+        return -ops.expm1(-q * ops.sparse_categorical_crossentropy(targets, scores, from_logits=True)) / q
+    judging.refuse(labels.are_no_class(targets, scores.shape[-1]), "got label <value>, which is no class.", targets)
+    chance = ops.sum(ops.one_hot(targets, scores.shape[-1], dtype=scores.dtype) * scores, axis=-1)
+    return (1 - reductions.root(ops.relu(chance), 1 / q)) / q
 
 
 def _binary(y_true: TensorLike, y_pred: TensorLike, from_logits: bool, label_smoothing: float) -> tuple[Tensor, Tensor]:

@@ -5,12 +5,13 @@ import math
 from mila import config, ops
 from mila.graph import Tensor, TensorLike, sharing
 from mila.losses import judging, labels
-from mila.losses.inputs import paired, probable
+from mila.losses.inputs import paired, paired_exactly, probable
 from mila.ops.operands import Axes, many_axes
 from mila.ops.probabilities import require_probabilities
 from mila.recording import recordable
 
 __all__ = [
+    "categorical_hinge",
     "cosine_similarity",
     "dice",
     "hinge",
@@ -23,9 +24,8 @@ __all__ = [
     "mean_squared_logarithmic_error",
     "poisson",
     "squared_hinge",
+    "tversky",
 ]
-
-_EPSILON = config.epsilon()
 
 
 def average(values: Tensor, axis: int = -1) -> Tensor:
@@ -52,13 +52,13 @@ def mean_absolute_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 def mean_absolute_percentage_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `100 * |y_true - y_pred| / |y_true|` over the last axis."""
     y_true, y_pred = paired(y_true, y_pred)
-    return average(100 * ops.abs(y_true - y_pred) / ops.maximum(ops.abs(y_true), _EPSILON))
+    return average(100 * ops.abs(y_true - y_pred) / ops.maximum(ops.abs(y_true), config.epsilon()))
 
 
 @recordable
 def mean_squared_logarithmic_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `(log(1 + y_true) - log(1 + y_pred))²` over the last axis. Negative values count as 0."""
-    y_true, y_pred = (ops.log1p(ops.maximum(y, _EPSILON)) for y in paired(y_true, y_pred))
+    y_true, y_pred = (ops.log1p(ops.maximum(y, config.epsilon())) for y in paired(y_true, y_pred))
     return average(ops.square(y_pred - y_true))
 
 
@@ -107,12 +107,19 @@ def squared_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 
 
 @recordable
+def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """By how much the one-hot target's score fails to lead all others, and 0, by a margin of 1."""
+    y_true, y_pred = paired_exactly(y_true, y_pred)
+    return ops.maximum(1 + ops.max((1 - y_true) * y_pred, axis=-1) - ops.sum(y_true * y_pred, axis=-1), 0.0)
+
+
+@recordable
 def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The sum of `y_true * log(y_true / y_pred)` over the last axis, for two probability distributions."""
     y_true, y_pred = paired(y_true, y_pred)
     labels.require_binary(y_true)
     require_probabilities(probable(y_pred), "use `CategoricalCrossentropy(from_logits=True)`")
-    y_true, y_pred = ops.clip(y_true, _EPSILON, 1), ops.clip(y_pred, _EPSILON, 1)
+    y_true, y_pred = ops.clip(y_true, config.epsilon(), 1), ops.clip(y_pred, config.epsilon(), 1)
     return ops.sum(y_true * ops.log(y_true / y_pred), axis=-1)
 
 
@@ -120,12 +127,11 @@ def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The mean of `y_pred - y_true * log(y_pred)` over the last axis, for counts and their predicted rates."""
     y_true, y_pred = paired(y_true, y_pred)
-    return average(y_pred - y_true * ops.log(y_pred + _EPSILON))
+    return average(y_pred - y_true * ops.log(y_pred + config.epsilon()))
 
 
-@recordable
-def dice(y_true: TensorLike, y_pred: TensorLike, axis: Axes = None) -> Tensor:
-    """`1 - 2 * sum(y_true * y_pred) / (sum(y_true) + sum(y_pred))`, with sums over `axis`, or over everything."""
+def _areas(y_true: TensorLike, y_pred: TensorLike, axis: Axes) -> list[Tensor]:
+    """Of the two masks' overlap, of the targets and of the predictions."""
     y_true, y_pred = paired(y_true, y_pred)
     require_probabilities(probable(y_pred), "apply it in a loss of your own")
     if (padding := judging.uncounted(y_pred.shape)) is not None:
@@ -133,5 +139,19 @@ def dice(y_true: TensorLike, y_pred: TensorLike, axis: Axes = None) -> Tensor:
     labels.require_binary(y_true)
     sums = [ops.sum(y, axis=axis) for y in (y_true * y_pred, y_true, y_pred)]
     is_over_rows = axis is None or 0 in many_axes(axis, y_pred.ndim)
-    overlap, targets, predictions = map(sharing.total, sums) if is_over_rows else sums
-    return ops.subtract(1, 2 * overlap / (targets + predictions + _EPSILON))
+    return [sharing.total(area) for area in sums] if is_over_rows else sums
+
+
+@recordable
+def dice(y_true: TensorLike, y_pred: TensorLike, axis: Axes = None) -> Tensor:
+    """`1 - 2 * sum(y_true * y_pred) / (sum(y_true) + sum(y_pred))`, with sums over `axis`, or over everything."""
+    overlap, targets, predictions = _areas(y_true, y_pred, axis)
+    return ops.subtract(1, 2 * overlap / (targets + predictions + config.epsilon()))
+
+
+@recordable
+def tversky(y_true: TensorLike, y_pred: TensorLike, alpha: float = 0.5, beta: float = 0.5, axis: Axes = None) -> Tensor:
+    """`dice`, in which false positives weigh `alpha` and false negatives `beta`."""
+    overlap, targets, predictions = _areas(y_true, y_pred, axis)
+    errors = alpha * (predictions - overlap) + beta * (targets - overlap)
+    return ops.subtract(1, overlap / (overlap + errors + config.epsilon()))

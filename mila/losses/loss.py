@@ -8,8 +8,7 @@ from mila import checks, config, dtype_policies, dtypes, naming, ops, registry, 
 from mila.configurable import Configurable
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike, sharing
-from mila.losses import counts, inputs, judging, pairing
-from mila.losses.crossentropy import sparse_categorical_crossentropy
+from mila.losses import counts, crossentropy, embeddings, inputs, judging, pairing, sequences
 from mila.ops import masking
 from mila.recording import recordable
 from mila.tree import Nested
@@ -19,6 +18,13 @@ Batch: TypeAlias = Nested[TensorLike | None]
 MEAN = "sum_over_batch_size"
 _UNREDUCED = ("none", None)
 _REDUCTIONS = (MEAN, "mean", "mean_with_sample_weight", "sum", *_UNREDUCED)
+_OF_CLASS_NUMBERS = (
+    crossentropy.categorical_generalized_cross_entropy,
+    crossentropy.sparse_categorical_crossentropy,
+    crossentropy.sparse_categorical_focal_crossentropy,
+    embeddings.circle,
+    sequences.ctc,
+)
 
 
 class Loss(Configurable):
@@ -106,7 +112,7 @@ class LossFunctionWrapper(Loss):
     ) -> None:
         super().__init__(name, reduction, dtype)
         self.fn, self._fn_kwargs = fn, kwargs
-        self._takes_class_numbers = fn is sparse_categorical_crossentropy
+        self._takes_class_numbers = fn in _OF_CLASS_NUMBERS
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         if isinstance(y_true, Tensor) and isinstance(y_pred, Tensor) and not self._takes_class_numbers:

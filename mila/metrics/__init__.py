@@ -8,31 +8,49 @@ from mila.losses import (
     SHORT_NAMES,
     LossFunction,
     binary_crossentropy,
+    binary_focal_crossentropy,
     categorical_crossentropy,
+    categorical_focal_crossentropy,
+    categorical_hinge,
+    hinge,
+    huber,
+    kl_divergence,
+    log_cosh,
     mean_absolute_error,
     mean_absolute_percentage_error,
     mean_squared_error,
     mean_squared_logarithmic_error,
+    poisson,
     sparse_categorical_crossentropy,
+    squared_hinge,
 )
-from mila.metrics import accuracy, confusion, errors
+from mila.metrics import accuracy, confusion, correlations, errors, f_scores, iou, tradeoffs
 from mila.metrics.accuracy import *
 from mila.metrics.auc import AUC
 from mila.metrics.confusion import *
+from mila.metrics.correlations import *
 from mila.metrics.errors import *
-from mila.metrics.iou import BinaryIoU, IoU, MeanIoU
+from mila.metrics.f_scores import *
+from mila.metrics.iou import *
 from mila.metrics.metric import Metric
 from mila.metrics.reductions import Mean, MeanMetricWrapper, Sum
+from mila.metrics.tradeoffs import *
 from mila.registry.family import Family, Identifier, offered_by
 
-__all__ = ["AUC", "BinaryIoU", "IoU", "Mean", "MeanIoU", "MeanMetricWrapper", "Metric", "Sum"]
+__all__ = ["AUC", "Mean", "MeanMetricWrapper", "Metric", "Sum"]
 __all__ += ["binary_crossentropy", "categorical_crossentropy", "sparse_categorical_crossentropy"]
+__all__ += ["binary_focal_crossentropy", "categorical_focal_crossentropy", "kl_divergence", "poisson"]
+__all__ += ["categorical_hinge", "hinge", "huber", "log_cosh", "squared_hinge"]
 __all__ += ["mean_absolute_error", "mean_absolute_percentage_error"]
 __all__ += ["mean_squared_error", "mean_squared_logarithmic_error"]
 __all__ += ["deserialize", "get", "serialize"]
 __all__ += accuracy.__all__
 __all__ += confusion.__all__
+__all__ += correlations.__all__
 __all__ += errors.__all__
+__all__ += f_scores.__all__
+__all__ += iou.__all__
+__all__ += tradeoffs.__all__
 
 _MEMBERS = offered_by(globals())
 _BY_NAME = {naming.snake_case(name): member for name, member in _MEMBERS.items() if name[0].isupper()}

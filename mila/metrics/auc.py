@@ -10,9 +10,9 @@ from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging
 from mila.metrics import decisions
-from mila.metrics.confusion import Counts
+from mila.metrics.confusion import Counts, evenly_passed
 from mila.metrics.metric import Metric
-from mila.metrics.tables import histogram, table
+from mila.metrics.tables import table
 from mila.ops.probabilities import are_logits
 
 _HEIGHTS = {"interpolation": lambda a, b: (a + b) / 2, "minoring": ops.minimum, "majoring": ops.maximum}
@@ -81,22 +81,12 @@ class AUC(Metric):
         if self.label_weights is not None and not self.multi_label:
             weights = ops.multiply(weights, self.label_weights)
         if self._is_even:
-            counts = self._count_by_bins(y_true, y_pred, weights)
+            passed = ops.maximum(evenly_passed(y_pred, self.num_thresholds), 1)  # The first lies below 0.
+            counts = Counts.of_ranks(passed, y_true, weights, self.true_positives.shape)
         else:
             counts = Counts.above(self.thresholds, y_true, y_pred, weights, axis=1 if self.multi_label else (1, 2))
         for name, count in counts._asdict().items():
             getattr(self, name).assign_add(count)
-
-    def _count_by_bins(self, y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Counts:
-        """Evenly spaced thresholds need only a histogram, rather than a pass over the batch for each."""
-        labels = y_pred.shape[1] if self.multi_label else 1
-        last_passed = ops.maximum(ops.ceil(ops.clip(y_pred, 0, 1) * (self.num_thresholds - 1)) - 1, 0)
-        cases = ops.cast(last_passed, "int32") * 2 + ops.cast(decisions.are_positive(y_true), "int32")
-        bins = cases * labels + ops.arange(labels)
-        found = histogram(bins, weights, (self.num_thresholds, 2, *self.true_positives.shape[1:]))
-        passed = ops.flip(ops.cumsum(ops.flip(found, 0), axis=0), 0)
-        failed = passed[:1] - passed
-        return Counts(passed[:, 1], passed[:, 0], failed[:, 0], failed[:, 1])
 
     def result(self) -> Tensor:
         if not self._built:

@@ -1,5 +1,6 @@
 """Metrics of yes-or-no decisions, made from the counts of true and false positives and negatives."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -8,14 +9,13 @@ import numpy as np
 from mila import checks, naming, ops
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike
-from mila.losses import inputs, judging, labels
+from mila.losses import inputs, judging
 from mila.metrics import decisions
 from mila.metrics.metric import Metric
-from mila.metrics.tables import table
+from mila.metrics.tables import histogram, table
 from mila.ops.operands import Axes
-from mila.ops.probabilities import culprit
 
-__all__ = ["F1Score", "FalseNegatives", "FalsePositives", "Precision", "Recall", "TrueNegatives", "TruePositives"]
+__all__ = ["FalseNegatives", "FalsePositives", "Precision", "Recall", "TrueNegatives", "TruePositives"]
 
 Thresholds = float | Sequence[float] | None
 
@@ -34,6 +34,35 @@ class Counts(NamedTuple):
         positives, negatives = ops.where(is_positive, weights, 0.0), ops.where(is_positive, 0.0, weights)
         cases = (chosen, positives), (chosen, negatives), (~chosen, negatives), (~chosen, positives)
         return cls(*(ops.sum(ops.where(decided, actual, 0.0), axis=axis) for decided, actual in cases))
+
+    @classmethod
+    def of_ranks(cls, passed: Tensor, y_true: Tensor, weights: Tensor, shape: tuple[int, ...]) -> Self:
+        """The same, from how many of the rising thresholds each prediction is above. That needs only a histogram,
+        rather than a pass over the batch for each. `shape` has the thresholds, and the columns if those stay apart.
+        """
+        columns = math.prod(shape[1:])
+        cases = ops.cast(passed, "int32") * 2 + ops.cast(decisions.are_positive(y_true), "int32")
+        found = histogram(cases * columns + ops.arange(columns), weights, (shape[0] + 1, 2, *shape[1:]))
+        at_least = ops.flip(ops.cumsum(ops.flip(found, 0), axis=0), 0)
+        chosen, others = at_least[1:], at_least[:1] - at_least[1:]
+        return cls(chosen[:, 1], chosen[:, 0], others[:, 0], others[:, 1])
+
+
+def evenly_passed(y_pred: Tensor, thresholds: int) -> Tensor:
+    """How many of these thresholds, spread evenly from 0 to 1, each probability is above."""
+    return ops.ceil(ops.clip(y_pred, 0, 1) * (thresholds - 1))
+
+
+def one_column(metric: Metric, class_id: int | None, is_vector: bool, *tables: Tensor) -> tuple[Tensor, ...]:
+    """That of `class_id` in each table, or without one all of them."""
+    if class_id is None:
+        return tables
+    if is_vector or not -(columns := tables[0].shape[1]) <= class_id < columns:
+        raise ValueError(
+            f"{naming.owner(metric)} has class_id={class_id}, but got predictions for {tables[0].shape[1]} class(es). "
+            "`class_id` picks a column of one-hot targets, from 0."
+        )
+    return tuple(x[:, class_id, None] for x in tables)
 
 
 class _Thresholded(Metric):
@@ -61,13 +90,7 @@ class _Thresholded(Metric):
             ranked = ops.transpose(y_pred) if is_vector else y_pred
             ranks = ops.reshape(ops.argsort(ops.argsort(-ranked, axis=-1), axis=-1), y_pred.shape)
             y_pred = ops.where(ranks < self.top_k, y_pred, -np.inf)
-        if self.class_id is not None:
-            if is_vector or not -y_pred.shape[1] <= self.class_id < y_pred.shape[1]:
-                raise ValueError(
-                    f"{naming.owner(self)} has class_id={self.class_id}, but got predictions for "
-                    f"{y_pred.shape[1]} class(es). `class_id` picks a column of one-hot targets, from 0."
-                )
-            y_true, y_pred, weights = (x[:, self.class_id, None] for x in (y_true, y_pred, weights))
+        y_true, y_pred, weights = one_column(self, self.class_id, is_vector, y_true, y_pred, weights)
         counts = Counts.above(self.thresholds, y_true, y_pred, weights, axis=(1, 2))
         for attribute, count in self._kept.items():
             getattr(self, attribute).assign_add(getattr(counts, count))
@@ -144,61 +167,3 @@ class Recall(_Rate):
     """The share of positive targets that are found. `top_k` and `class_id` are as in `Precision`."""
 
     _kept: ClassVar = {name: name for name in ("true_positives", "false_negatives")}
-
-
-class F1Score(Metric):
-    """The harmonic mean of precision and recall, for each class or as their `average`, from one-hot or multi-label
-    targets. A class is predicted when its score is above `threshold`, or without one when it is the highest.
-    """
-
-    _direction = "up"
-
-    def __init__(
-        self,
-        average: str | None = None,
-        threshold: float | None = None,
-        name: str | None = "f1_score",
-        dtype: PolicyLike = None,
-    ) -> None:
-        super().__init__(dtype, name)
-        self.average = checks.one_of(self, "average", average, (None, "micro", "macro", "weighted"))
-        self.threshold = None if threshold is None else checks.number(self, "threshold", threshold, "(0, 1]")
-        self._built = False
-
-    def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None) -> None:
-        with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
-            if self.threshold is not None:
-                y_pred = decisions.comparable(y_pred, [self.threshold], "leave out `threshold`")
-            y_true, y_pred, weights = table(y_true, y_pred, sample_weight, self.dtype)
-            if self.threshold is not None:
-                chosen = y_pred > self.threshold
-            elif y_pred.shape[1] > 1:
-                chosen = (y_pred >= ops.max(y_pred, axis=-1, keepdims=True)) & (ops.abs(y_pred) > 1e-9)
-            else:
-                raise ValueError(
-                    f"{culprit()} chooses the highest score, but the predictions have only one. "
-                    "Pass `threshold=0.5`, or give the model one output for each class."
-                )
-        with judging.judged_by(self, weights):
-            labels.require_binary(y_true)
-        axis = None if self.average == "micro" else 0
-        chosen = ops.cast(chosen, self.dtype)
-        cases = chosen * y_true, chosen * (1 - y_true), (1 - chosen) * y_true, y_true
-        counts = [ops.sum(case * weights, axis=axis) for case in cases]
-        if not self._built:
-            self.true_positives, self.false_positives, self.false_negatives, self.intermediate_weights = (
-                self._add_sum(name, counts[0].shape)
-                for name in ("true_positives", "false_positives", "false_negatives", "intermediate_weights")
-            )
-            self._built = True
-        for variable, count in zip(self._variables[-4:], counts, strict=True):
-            variable.assign_add(count)
-
-    def result(self) -> Tensor:
-        if not self._built:
-            return ops.zeros((), self.dtype)
-        found = 2 * self.true_positives
-        scores = ops.divide_no_nan(found, found + self.false_positives + self.false_negatives)
-        if self.average == "weighted":
-            scores = ops.divide_no_nan(ops.sum(scores * self.intermediate_weights), ops.sum(self.intermediate_weights))
-        return ops.cast(scores if self.average is None else ops.mean(scores), self.dtype)

@@ -11,14 +11,20 @@ from mila.metrics.tables import table
 __all__ = [
     "BinaryCrossentropy",
     "CategoricalCrossentropy",
+    "CategoricalHinge",
     "CosineSimilarity",
+    "Hinge",
+    "KLDivergence",
+    "LogCoshError",
     "MeanAbsoluteError",
     "MeanAbsolutePercentageError",
     "MeanSquaredError",
     "MeanSquaredLogarithmicError",
+    "Poisson",
     "R2Score",
     "RootMeanSquaredError",
     "SparseCategoricalCrossentropy",
+    "SquaredHinge",
 ]
 
 _ROUNDING = 4e-15
@@ -60,6 +66,48 @@ class MeanSquaredLogarithmicError(MeanMetricWrapper):
 
     def __init__(self, name: str | None = "mean_squared_logarithmic_error", dtype: PolicyLike = None) -> None:
         super().__init__(losses.mean_squared_logarithmic_error, name, dtype)
+
+
+class LogCoshError(MeanMetricWrapper):
+    """The mean of `log(cosh(y_pred - y_true))`."""
+
+    def __init__(self, name: str | None = "logcosh", dtype: PolicyLike = None) -> None:
+        super().__init__(losses.log_cosh, name, dtype)
+
+
+class Hinge(MeanMetricWrapper):
+    """The mean of `max(1 - y_true * y_pred, 0)`, for targets of -1 and 1, or of 0 and 1."""
+
+    def __init__(self, name: str | None = "hinge", dtype: PolicyLike = None) -> None:
+        super().__init__(losses.hinge, name, dtype)
+
+
+class SquaredHinge(MeanMetricWrapper):
+    """`Hinge`, with each term squared."""
+
+    def __init__(self, name: str | None = "squared_hinge", dtype: PolicyLike = None) -> None:
+        super().__init__(losses.squared_hinge, name, dtype)
+
+
+class CategoricalHinge(MeanMetricWrapper):
+    """By how much the one-hot target's score fails on average to lead all others, and 0, by a margin of 1."""
+
+    def __init__(self, name: str | None = "categorical_hinge", dtype: PolicyLike = None) -> None:
+        super().__init__(losses.categorical_hinge, name, dtype)
+
+
+class KLDivergence(MeanMetricWrapper):
+    """The mean divergence of the predicted distribution from the target."""
+
+    def __init__(self, name: str | None = "kl_divergence", dtype: PolicyLike = None) -> None:
+        super().__init__(losses.kl_divergence, name, dtype)
+
+
+class Poisson(MeanMetricWrapper):
+    """The mean of `y_pred - y_true * log(y_pred)`, for counts and their predicted rates."""
+
+    def __init__(self, name: str | None = "poisson", dtype: PolicyLike = None) -> None:
+        super().__init__(losses.poisson, name, dtype)
 
 
 class RootMeanSquaredError(MeanMetricWrapper):

@@ -12,6 +12,8 @@ from mila.metrics.tables import histogram
 from mila.ops import masking
 from mila.ops.probabilities import culprit
 
+__all__ = ["BinaryIoU", "IoU", "MeanIoU", "OneHotIoU", "OneHotMeanIoU"]
+
 _ADVICE = "Number the classes from 0 to below `num_classes`, or name a void label in `ignore_class`."
 _UNDECIDED = (
     "expects class numbers, but got a prediction of <value>, as from probabilities or logits. "
@@ -103,6 +105,37 @@ class MeanIoU(IoU):
     ) -> None:
         every_class = range(checks.integer(self, "num_classes", num_classes))
         super().__init__(num_classes, every_class, name, dtype, ignore_class, sparse_y_true, sparse_y_pred, axis)
+
+
+class OneHotIoU(IoU):
+    """`IoU` for one-hot targets, and by default for a score for each class."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        target_class_ids: Sequence[int],
+        name: str | None = None,
+        dtype: PolicyLike = None,
+        ignore_class: int | None = None,
+        sparse_y_pred: bool = False,
+        axis: int = -1,
+    ) -> None:
+        super().__init__(num_classes, target_class_ids, name, dtype, ignore_class, False, sparse_y_pred, axis)
+
+
+class OneHotMeanIoU(MeanIoU):
+    """`OneHotIoU` over all classes that occur."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        name: str | None = None,
+        dtype: PolicyLike = None,
+        ignore_class: int | None = None,
+        sparse_y_pred: bool = False,
+        axis: int = -1,
+    ) -> None:
+        super().__init__(num_classes, name, dtype, ignore_class, False, sparse_y_pred, axis)
 
 
 class BinaryIoU(IoU):

@@ -11,9 +11,13 @@ from mila.metrics.decisions import Link
 Family = Literal["binary", "categorical", "sparse_categorical", "hinge", "distance"]
 
 _MEMBERS: dict[Family, tuple[str, ...]] = {
-    "binary": ("BinaryCrossentropy", "BinaryFocalCrossentropy", "Dice"),
+    "binary": ("BinaryCrossentropy", "BinaryFocalCrossentropy", "Dice", "Tversky"),
     "categorical": ("CategoricalCrossentropy", "CategoricalFocalCrossentropy"),
-    "sparse_categorical": ("SparseCategoricalCrossentropy",),
+    "sparse_categorical": (
+        "SparseCategoricalCrossentropy",
+        "SparseCategoricalFocalCrossentropy",
+        "CategoricalGeneralizedCrossEntropy",
+    ),
     "hinge": ("Hinge", "SquaredHinge"),
     "distance": ("MeanSquaredError", "MeanAbsoluteError", "MeanSquaredLogarithmicError", "Huber", "LogCosh"),
 }

@@ -26,6 +26,8 @@ RIGHT = np.array([0.6, 0.1])
         ("kld", -np.log(RIGHT)),
         ("poisson", (1 - np.log(RIGHT)) / 2),
         ("dice", 1 - 2 * 0.7 / 4),
+        ("tversky", 1 - 2 * 0.7 / 4),
+        ("categorical_hinge", 2 - 2 * RIGHT),
         ("binary_crossentropy", -np.log(RIGHT)),
         ("binary_focal_crossentropy", -((1 - RIGHT) ** 2) * np.log(RIGHT)),
         ("categorical_crossentropy", -np.log(RIGHT)),
@@ -40,9 +42,36 @@ def test_function(device, name, expected):
 @pytest.mark.parametrize("name", [name for name in losses.__all__ if name[0].isupper() and name != "Loss"])
 def test_class_survives_its_config_and_compiles(device, name):
     loss = getattr(losses, name)(reduction="sum")
-    y_true = Y.argmax(-1) if "Sparse" in name else Y
+    y_true, y_pred = (Y.argmax(-1) if loss._takes_class_numbers else Y), P
+    if name in ("CTC", "Circle"):
+        y_true, y_pred = (Y, np.stack([P, P])) if name == "CTC" else (np.arange(4) // 2, np.concatenate([P, P]))
     rebuilt = losses.deserialize(losses.serialize(loss))
-    np.testing.assert_allclose(mila.jit(rebuilt.__call__)(y_true, P), np.sum(loss.call(y_true, P).numpy()), rtol=1e-5)
+    expected = np.sum(loss.call(y_true, y_pred).numpy())
+    np.testing.assert_allclose(mila.jit(rebuilt.__call__)(y_true, y_pred), expected, rtol=1e-5)
+
+
+def test_a_generalized_cross_entropy_of_a_confident_mistake_has_a_gradient(device):
+    logits = ops.array([[0.0, 200.0]])
+    with mila.GradientTape() as tape:
+        loss = losses.CategoricalGeneralizedCrossEntropy(q=0.01)([0], ops.softmax(logits))
+    np.testing.assert_allclose(loss, 100 * (1 - np.exp(-2)), rtol=1e-5)
+    np.testing.assert_allclose(tape.gradient(loss, logits), [[-np.exp(-2), np.exp(-2)]], rtol=1e-5)
+
+
+def test_rows_without_pairs_or_weight_have_no_part_in_a_circle_loss(run):
+    vectors = ops.normalize(np.random.default_rng(0).normal(size=(5, 3)).astype("float32"))
+    labels, loss = np.array([2**24, 2**24, 2**24 + 1, 7, 7]), losses.Circle(gamma=4)
+
+    def with_gradient(labels, vectors, weights):
+        with mila.GradientTape() as tape:
+            value = loss(labels, vectors, weights)
+        return value, tape.gradient(value, vectors)
+
+    value, gradient = run(with_gradient)(labels, vectors, np.float32([1, 1, 1, 1, 0]))
+    each = np.asarray(losses.circle(labels[:4], vectors[:4], gamma=4))
+    assert list(each > 0) == [True, True, False, False]
+    np.testing.assert_allclose(value, each[:2].mean(), rtol=1e-5)
+    assert list(np.abs(gradient).sum(1) > 0) == [True] * 4 + [False]
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,21 @@ CASES = [
     ("AUC", {"thresholds": [0.2, 0.5, 0.65, 0.8], "multi_label": True}, BINARY, 2 / 3),
     ("MeanIoU", {"num_classes": 4}, DECIDED, 1 / 3),
     ("IoU", {"num_classes": 3, "target_class_ids": [2], "sparse_y_pred": False}, SPARSE, 0.5),
+    ("OneHotIoU", {"num_classes": 3, "target_class_ids": [2]}, ONE_HOT, 0.5),
+    ("OneHotMeanIoU", {"num_classes": 3}, ONE_HOT, 1 / 3),
+    ("FBetaScore", {"beta": 2}, ONE_HOT, [5 / 6, 0, 5 / 9]),
+    ("PrecisionAtRecall", {"recall": 0.9}, BINARY, 0.75),
+    ("RecallAtPrecision", {"precision": 0.9}, BINARY, 1 / 3),
+    ("SensitivityAtSpecificity", {"specificity": 0.5, "num_thresholds": 1}, BINARY, 2 / 3),
+    ("SpecificityAtSensitivity", {"sensitivity": 1, "class_id": 0}, ONE_HOT, 2 / 3),
+    ("Hinge", {}, BINARY, 0.8),
+    ("SquaredHinge", {}, BINARY, np.square([0.1, 0.4, 0.7, 1.7, 1.1]).mean()),
+    ("CategoricalHinge", {}, ONE_HOT, 1.025),
+    ("KLDivergence", {}, ONE_HOT, ENTROPY),
+    ("Poisson", {}, ONE_HOT, (1 + ENTROPY) / 3),
+    ("LogCoshError", {}, REAL, np.log(np.cosh([1, 0, 3, 0])).mean()),
+    ("PearsonCorrelation", {}, (SCORES, 1 - 2 * SCORES), -1),
+    ("ConcordanceCorrelation", {}, (10 * SCORES - 10 / 3, 20 * SCORES - 20 / 3), 0.8),
     ("BinaryIoU", {}, BINARY, (1 / 3 + 1 / 2) / 2),
 ]
 cases = pytest.mark.parametrize(("name", "options", "data", "expected"), CASES, ids=[case[0] for case in CASES])
@@ -172,3 +187,12 @@ def test_get(identifier, name, direction):
 def test_auc_refuses_another_number_of_labels():
     with pytest.raises(ValueError, match="counts 3 labels"):
         mila.metrics.AUC(multi_label=True, num_labels=3)(np.eye(2), np.eye(2))
+
+
+def test_a_correlation_of_one_output_runs_over_the_rows_that_count(device):
+    with pytest.raises(ValueError, match="axis=0"):
+        metrics.ConcordanceCorrelation()(*REAL)
+    found = metrics.PearsonCorrelation()(REAL[0][:, 0], REAL[1][:, 0], np.float32([1, 1, 1, 0]))
+    np.testing.assert_allclose(found, np.corrcoef(REAL[0][:3, 0], REAL[1][:3, 0])[0, 1], rtol=1e-5)
+    found = metrics.PearsonCorrelation(axis=0)(*REAL)
+    np.testing.assert_allclose(found, np.corrcoef(REAL[0][:, 0], REAL[1][:, 0])[0, 1], rtol=1e-5)

@@ -51,6 +51,12 @@ LOSSES = [
     ("Poisson", "counts sigmoid", {}),
     ("Dice", "binary sigmoid", {}),
     ("Dice", "binary sigmoid", {"axis": -1}),
+    ("Tversky", "binary sigmoid", {}),
+    ("Tversky", "binary sigmoid", {"alpha": 0.2, "beta": 0.7, "axis": -1}),
+    ("CategoricalHinge", "onehot logits", {}),
+    ("CategoricalGeneralizedCrossEntropy", "sparse softmax", {"q": 0.7}),
+    ("SparseCategoricalFocalCrossentropy", "sparse softmax", {"alpha": [0.1, 0.2, 0.3, 0.4]}),
+    ("SparseCategoricalFocalCrossentropy", "sparse logits", {"from_logits": True, "ignore_class": 2, "gamma": 0.5}),
     ("BinaryCrossentropy", "binary sigmoid", {}),
     ("BinaryCrossentropy", "binary logits", {"from_logits": True, "label_smoothing": 0.2}),
     ("BinaryFocalCrossentropy", "binary sigmoid", {}),
@@ -82,6 +88,14 @@ MEANS = [
     ("BinaryCrossentropy", "binary logits", {"from_logits": True}),
     ("CategoricalCrossentropy", "onehot softmax", {"label_smoothing": 0.1}),
     ("SparseCategoricalCrossentropy", "sparse logits", {"from_logits": True, "ignore_class": 1}),
+    ("LogCoshError", "real logits", {}),
+    ("Hinge", "binary logits", {}),
+    ("SquaredHinge", "signs logits", {}),
+    ("CategoricalHinge", "onehot logits", {}),
+    ("KLDivergence", "onehot softmax", {}),
+    ("Poisson", "counts sigmoid", {}),
+    ("PearsonCorrelation", "real logits", {}),
+    ("ConcordanceCorrelation", "real logits", {}),
 ]
 COUNTS = [
     ("RootMeanSquaredError", "real logits", {}),
@@ -100,6 +114,13 @@ COUNTS = [
     ("F1Score", "onehot softmax", {"average": "weighted"}),
     ("F1Score", "binary sigmoid", {"average": "micro", "threshold": 0.4}),
     ("F1Score", "binary sigmoid", {"average": "macro", "threshold": 0.4}),
+    ("FBetaScore", "binary sigmoid", {"average": "weighted", "beta": 0.5, "threshold": 0.4}),
+    ("PrecisionAtRecall", "binary sigmoid", {"recall": 0.6}),
+    ("RecallAtPrecision", "binary sigmoid", {"precision": 0.4, "num_thresholds": 1}),
+    ("SensitivityAtSpecificity", "onehot softmax", {"specificity": 0.7, "class_id": 1}),
+    ("SpecificityAtSensitivity", "binary sigmoid", {"sensitivity": 0.3, "num_thresholds": 11}),
+    ("OneHotIoU", "onehot logits", {"num_classes": CLASSES, "target_class_ids": [0, 2]}),
+    ("OneHotMeanIoU", "onehot classes", {"num_classes": CLASSES, "sparse_y_pred": True}),
     ("AUC", "binary sigmoid", {}),
     ("AUC", "binary logits", {"curve": "PR", "from_logits": True}),
     ("AUC", "binary sigmoid", {"curve": "PR", "summation_method": "minoring", "thresholds": [0.6, 0.1, 0.5]}),
@@ -145,7 +166,7 @@ def test_loss(keras, name, kind, options):
 
     ours, theirs = make(keras, "losses", name, options)
     y_true, y_pred = draw(kind)
-    sums_over_padding = (name, options) == ("Dice", {})  # In Keras.
+    sums_over_padding = name in ("Dice", "Tversky") and not options  # In Keras.
     for weights, mask in weightings()[: 3 if sums_over_padding else None]:
         expected = theirs(y_true, masked(keras, y_pred, mask), weights)
         assert_close(ours(y_true, masked(mila, y_pred, mask), weights), expected)
@@ -157,6 +178,22 @@ def test_loss(keras, name, kind, options):
         return tape.gradient(loss, y_pred)
 
     assert_close(gradient(y_true, y_pred), jax.jit(jax.grad(lambda p: theirs(y_true, p).sum()))(y_pred))
+
+
+@pytest.mark.parametrize(("name", "options"), [("CTC", {}), ("Circle", {}), ("Circle", {"remove_diagonal": False})])
+def test_loss_of_whole_rows(keras, name, options):
+    import jax
+
+    ours, theirs = make(keras, "losses", name, options)
+    y_true, y_pred = np.array([[1, 1], [2, 3], [3, 0]] * 2), draw("real logits")[1]
+    if name == "Circle":
+        y_true, y_pred = y_true[:, 0], y_pred[:, 0] / np.linalg.norm(y_pred[:, 0], axis=1, keepdims=True)
+    weights, tensor = np.linspace(1, 2, BATCH, dtype="float32"), mila.ops.array(y_pred)
+    with mila.GradientTape() as tape:
+        loss = ours(y_true, tensor, weights)
+    expected = jax.jit(jax.value_and_grad(lambda p: theirs(y_true, p, weights)))(y_pred)
+    assert_close(loss, expected[0])
+    assert_close(tape.gradient(loss, tensor), expected[1])
 
 
 def assert_same_state(ours, theirs):

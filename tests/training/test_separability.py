@@ -68,9 +68,16 @@ def test_built_in_losses_and_metrics_are_shared(name, kind, options):
         metric = getattr(mila.metrics, name)(**options)
         arguments = {"loss": lambda _, y: y, "weighted_metrics": [metric]}
     model = compiled(Through(lambda *_: None), **arguments)
-    is_scalar = name == "Dice" and not options
+    is_scalar = name in ("Dice", "Tversky") and not options
     for extra in [()] if is_scalar else [(), (weights,), (MaskedWeights(weights, weights > 0),)]:
         assert set(rules(model, x, y, *extra).values()) <= {"MEAN"}
+
+
+def test_a_loss_for_each_sequence_is_shared_and_one_of_pairs_is_not():
+    labels = np.ones((6, 1), "int32")
+    assert rules(compiled(layers.Masking(), layers.Dense(4), loss="ctc"), np.ones((6, 5, 4), "float32"), labels) == {}
+    with pytest.raises(ValueError, match=r"Circle.*across rows"):
+        rules(compiled(loss=mila.losses.Circle()), X, labels)
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row.shapes != IMAGE[1:] and "mask" not in row.call], ids=str)
@@ -132,6 +139,8 @@ RIGHT = {
     "a sum over the size": lambda s, x: s.add_loss(ops.sum(x) / ops.cast(ops.shape(x)[0], "float32")),
     "a sum over a sum of ones": lambda s, x: s.add_loss(ops.sum(x) / ops.sum(ops.ones_like(x))),
     "means of parts": lambda s, x: s.add_loss(sum(ops.mean(ops.sum(x[:, i:], 1)) for i in range(3))),
+    "a matrix for each row": lambda s, x: x * ops.det(ops.reshape(x, (-1, 2, 2)))[:, None],
+    "a system for each row": lambda s, x: ops.transpose(ops.solve(s.gain * ops.eye(4), ops.transpose(x))),
     "a term that is switched off": lambda s, x: s.add_loss(0 * ops.log(ops.max(x))),
     "a penalty": lambda s, x: s.add_loss(ops.sum(s.gain**2)),
     "a total": lambda s, x: s.add_loss(ops.sqrt(total(ops.sum(x**2)))),
@@ -170,6 +179,8 @@ WRONG = {
     "a softmax": (lambda s, x: ops.softmax(x, 0), "across rows"),
     "a running sum": (lambda s, x: ops.cumsum(x, 0), "across rows"),
     "sorting": (lambda s, x: ops.sort(x, 0), "across rows"),
+    "a factor of the rows": (lambda s, x: ops.qr(x)[0], "across rows"),
+    "singular values": (lambda s, x: s.add_loss(ops.norm(x, "nuc")), "across rows"),
     "pairs in a loop": (lambda s, x: scanned(lambda _, y: y @ ops.transpose(y) @ y)(s, x)[0], "across rows"),
     "the next row": (lambda s, x: x * ops.roll(x, 1, 0), "places"),
     "the rows reversed": (lambda s, x: x * x[::-1], "places"),
