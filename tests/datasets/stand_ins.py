@@ -38,6 +38,8 @@ FILES = {
     "california_housing.npz": npz(x=HOUSES, y=HOUSES[:, 0] * 2),
     "imdb.npz": npz(x_train=REVIEWS[:4], y_train=LABELS[:4], x_test=REVIEWS[4:], y_test=LABELS[4:]),
     "imdb_word_index.json": '{"the": 1, "café": 2}'.encode(),
+    "reuters.npz": npz(x=REVIEWS, y=LABELS),
+    "reuters_word_index.json": b'{"oil": 1}',
     "cifar-10-python.tar.gz": cifar(
         "cifar-10-batches-py", {"test_batch": [5]} | {f"data_batch_{row + 1}": [row] for row in (3, 2, 0, 4, 1)}
     ),

@@ -48,6 +48,12 @@ def test_imdb():
     assert datasets.imdb.get_word_index() == {"the": 1, "café": 2}
 
 
+def test_reuters():
+    (x, y), (x_test, y_test) = datasets.reuters.load_data(num_words=10, maxlen=5, test_split=0.5)
+    assert dict(zip([*y, *y_test], [*x, *x_test], strict=True)) == {0: [1, 4, 5, 2], 1: [1, 7], 3: [1, 5, 5], 5: [1, 6]}
+    assert (len(x), datasets.reuters.get_word_index()) == (2, {"oil": 1})
+
+
 def test_a_changed_file_is_not_read(server):
     server.files["imdb.npz"] = FILES["mnist.npz"]
     with pytest.raises(ValueError, match="does not match"):

@@ -17,6 +17,8 @@ from tests.datasets.stand_ins import FILES
         ("fashion_mnist", {}),
         ("california_housing", {"version": "small", "seed": 5}),
         ("imdb", {}),
+        ("reuters", {"test_split": 0.4}),
+        ("reuters", {"num_words": 9, "skip_top": 4, "oov_char": None, "maxlen": 6, "test_split": 0.5, "seed": 1}),
         ("imdb", {"num_words": 10, "skip_top": 2, "start_char": None, "oov_char": None, "index_from": 1, "maxlen": 9}),
     ],
     ids=str,
@@ -32,3 +34,7 @@ def test_dataset_matches_keras(keras, monkeypatch, tmp_path, name, options):
     ours, theirs = (sum(getattr(module, name).load_data(**options), ()) for module in (datasets, keras.datasets))
     for actual, expected in zip(ours, theirs, strict=True):
         assert_array_equal(actual, expected, strict=True)
+
+
+def test_the_topics_of_reuters(keras):
+    assert datasets.reuters.get_label_names() == keras.datasets.reuters.get_label_names()
