@@ -1,5 +1,6 @@
 """Hooks into `fit`, `evaluate` and `predict`."""
 
+from mila.callbacks.averages import SwapEMAWeights as SwapEMAWeights
 from mila.callbacks.backup import BackupAndRestore as BackupAndRestore
 from mila.callbacks.callback import Callback as Callback
 from mila.callbacks.callback import LambdaCallback as LambdaCallback

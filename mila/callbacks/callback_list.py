@@ -12,6 +12,7 @@ from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import Callback, Follower, Reporter
 from mila.callbacks.history import History
 from mila.callbacks.progress import ProgbarLogger
+from mila.layers.hooks import require_none_overridden
 
 if TYPE_CHECKING:
     from mila.training.trainer import Trainer
@@ -98,6 +99,7 @@ def _flatten(callbacks: Callbacks) -> Iterator[Callback]:
         if isinstance(callback, CallbackList):
             yield from callback.callbacks
         elif isinstance(callback, Callback):
+            require_none_overridden(type(callback), instead="on_epoch_end")
             yield callback
         elif callback is not None:
             raise TypeError(

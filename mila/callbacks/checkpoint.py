@@ -66,7 +66,7 @@ class ModelCheckpoint(Monitor, Periodic):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if self._period is None:
-            self._consider({**(logs or {}), "epoch": epoch + 1})
+            self._save_model(epoch=epoch, batch=None, logs=logs)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         """A run whose metric never came is kept before it is refused, if that replaces nothing."""
@@ -80,24 +80,26 @@ class ModelCheckpoint(Monitor, Periodic):
         return self.save_best_only
 
     def _on_period(self, batch: int, logs: LogReader) -> None:
-        self._consider({"batch": batch + 1, **logs(), "epoch": self._epoch + 1})
+        self._save_model(epoch=self._epoch, batch=batch, logs=logs())
 
-    def _consider(self, fields: Logs) -> None:
+    def _save_model(self, epoch: int, batch: int | None, logs: Logs | None) -> None:
+        """Saves, unless only the best is wanted and this is not. Its name and `_get_file_path` are Keras's."""
+        fields = _fields(epoch, batch, logs)
         if not self.save_best_only:
-            path = Path(self._fill_in(fields))
+            path = Path(self._get_file_path(epoch, batch, logs))
             self._report(fields, f"saving to {path}")
             self._save(path, None)
         elif (current := self._current(fields)) is not None:
-            if self._improves(current, self.best):
+            if self._is_improvement(current, self.best):
                 data = None if self._fit is None else self._fit.checksum(self.monitor.startswith("val_"))
-                self._save_best(fields, Score(self.monitor, self._rises(), current, data))
+                path = Path(self._get_file_path(epoch, batch, logs))
+                self._save_best(path, fields, Score(self.monitor, self._rises(), current, data))
                 self.best = current
             else:
                 self._report(fields, f"{self.monitor} did not improve on {self.best}")
 
-    def _save_best(self, fields: Logs, score: Score) -> None:
+    def _save_best(self, path: Path, fields: Logs, score: Score) -> None:
         """Rank 0 alone looks at files. The others wait for it, whether or not it saves."""
-        path = Path(self._fill_in(fields))
         if ranks.world.rank:
             return None if _all_skip(False) else self._save(path, score)
         if path not in self._earlier:
@@ -118,7 +120,8 @@ class ModelCheckpoint(Monitor, Periodic):
         with scores.noting(score):
             (self.model.save_weights if self.save_weights_only else self.model.save)(str(path), overwrite=True)
 
-    def _fill_in(self, fields: Logs) -> str:
+    def _get_file_path(self, epoch: int, batch: int | None, logs: Logs | None) -> str:
+        fields = _fields(epoch, batch, logs)
         try:
             return self.filepath.format(**fields)
         except KeyError as error:
@@ -129,6 +132,10 @@ class ModelCheckpoint(Monitor, Periodic):
     def _report(self, fields: Logs, message: str) -> None:
         if self.verbose:
             ranks.say(f"Epoch {fields['epoch']}: {message}")
+
+
+def _fields(epoch: int, batch: int | None, logs: Logs | None) -> Logs:
+    return ({} if batch is None else {"batch": batch + 1}) | (logs or {}) | {"epoch": epoch + 1}
 
 
 def _all_skip(skips: bool) -> bool:

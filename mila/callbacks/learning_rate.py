@@ -65,9 +65,16 @@ class ReduceLROnPlateau(Monitor):
         self.min_lr = checks.number(self, "min_lr", min_lr)
         self.wait = self.cooldown_counter = 0
 
-    def on_train_begin(self, logs: Logs | None = None) -> None:
+    def _reset(self) -> None:
         self.best = None
         self.wait = self.cooldown_counter = 0
+
+    def in_cooldown(self) -> bool:
+        """Whether epochs go uncounted, after a reduction."""
+        return self.cooldown_counter > 0
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._reset()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         rate = float(self.model.optimizer.learning_rate)
@@ -75,11 +82,11 @@ class ReduceLROnPlateau(Monitor):
             logs["learning_rate"] = rate
         if (current := self._current(logs)) is None:
             return
-        if self.cooldown_counter:
+        if self.in_cooldown():
             self.cooldown_counter, self.wait = self.cooldown_counter - 1, 0
-        if self._improves(current, self.best):
+        if self._is_improvement(current, self.best):
             self.best, self.wait = current, 0
-        elif not self.cooldown_counter:
+        elif not self.in_cooldown():
             self.wait += 1
             if self.wait >= self.patience and rate > np.float32(self.min_lr):
                 self.model.optimizer.learning_rate = rate = max(rate * self.factor, self.min_lr)

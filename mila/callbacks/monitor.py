@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from mila import checks, registry
+from mila import checks, ops, registry
 from mila.callbacks import metric_names
 from mila.callbacks.callback import Follower, LogReader, Logs, Phase
 
 if TYPE_CHECKING:
     from mila.training.fitting import Fit
+
+Comparison: TypeAlias = Callable[[Any, Any], Any]
 
 _RISING = ("acc", "auc", "precision", "recall", "f1", "fbeta", "iou", "r2", "sensitivity", "specificity")
 _FALLING = ("loss", "error", "crossentropy", "mae", "mse", "mape", "msle", "perplexity")
@@ -24,6 +27,7 @@ class Monitor(Follower):
     """
 
     _period: int | None = None
+    _comparison: Comparison | None = None
     _knows_names = _has_seen = False
     _is_waiting = False
     """It has looked for its metric, and never found it."""
@@ -31,8 +35,26 @@ class Monitor(Follower):
     def __init__(self, monitor: str, mode: str, min_delta: float = 0, best: float | None = None) -> None:
         self.monitor = monitor
         self.mode = checks.one_of(self, "mode", mode, ("auto", "min", "max"))
-        self.min_delta = abs(checks.number(self, "min_delta", min_delta, "(-inf, inf)"))
+        self.min_delta = min_delta
         self.best = best
+
+    @property
+    def monitor_op(self) -> Comparison:
+        """Whether its first argument is better than its second."""
+        return self._comparison or (ops.greater if self._rises() else ops.less)
+
+    @monitor_op.setter
+    def monitor_op(self, comparison: Comparison | None) -> None:
+        self._comparison = comparison
+
+    @property
+    def min_delta(self) -> float:
+        """Once there is a model, it is negative for a metric that should fall, as subclasses of Keras's expect."""
+        return -self._margin if self._margin and self.model is not None and not self._rises() else self._margin
+
+    @min_delta.setter
+    def min_delta(self, value: float) -> None:
+        self._margin = abs(checks.number(self, "min_delta", value, "(-inf, inf)"))
 
     @property
     def _is_watching(self) -> bool:
@@ -107,12 +129,16 @@ class Monitor(Follower):
         fix = fix or "Monitor one of those, or put the callback that adds it before this one."
         return ValueError(f"{type(self).__name__} monitors '{self.monitor}', which is not in the logs.{known} {fix}")
 
-    def _improves(self, value: float, reference: float | None) -> bool:
+    def _is_improvement(self, value: float, reference: float | None) -> bool:
         if reference is None or math.isnan(value):
             return not math.isnan(value)
-        return value - self.min_delta > reference if self._rises() else value + self.min_delta < reference
+        if self._comparison is not None:
+            return bool(self._comparison(value - self.min_delta, reference))
+        return value - self._margin > reference if self._rises() else value + self._margin < reference
 
     def _rises(self) -> bool:
+        if self._comparison is not None:
+            return bool(self._comparison(1.0, 0.0))
         if self.mode != "auto":
             return self.mode == "max"
         name = self.monitor.removeprefix("val_")

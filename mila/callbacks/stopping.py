@@ -1,12 +1,13 @@
 """Callbacks that end training."""
 
 import math
-from typing import Any
+from typing import Any, SupportsFloat
 
 from mila import checks
 from mila.backend.core import ranks
 from mila.callbacks.callback import Callback, Logs
 from mila.callbacks.monitor import Monitor
+from mila.layers.hooks import is_replaced
 
 
 class EarlyStopping(Monitor):
@@ -42,19 +43,27 @@ class EarlyStopping(Monitor):
         self.best_weights: list[Any] | None = None
         self.wait = self.best_epoch = self.stopped_epoch = 0
 
+    @property
+    def _is_watching(self) -> bool:
+        return not is_replaced(self, "get_monitor_value")
+
+    def get_monitor_value(self, logs: Logs | None) -> SupportsFloat | None:
+        """The epoch's score, or None to pass over the epoch. An override may compute it from several metrics."""
+        return self._current(logs)
+
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._reset()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        current = self._current(logs)
-        if current is None or epoch < self.start_from_epoch:
+        if (value := self.get_monitor_value(logs)) is None or epoch < self.start_from_epoch:
             return
+        current = float(value)
         self.wait += 1
-        if self._improves(current, self.best):
+        if self._is_improvement(current, self.best):
             self.best, self.best_epoch = current, epoch
             if self.restore_best_weights:
                 self.best_weights = self.model.get_weights()
-            if self._improves(current, self.baseline):
+            if self._is_improvement(current, self.baseline):
                 self.wait = 0
         elif self.wait >= self.patience and epoch > 0:
             self.stopped_epoch = epoch

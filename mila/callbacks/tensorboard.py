@@ -44,6 +44,7 @@ class TensorBoard(Periodic, Reporter):
         self.write_steps_per_second = write_steps_per_second
         self.update_freq = 1 if update_freq == "batch" else update_freq
         self._set_period("update_freq", self.update_freq)
+        self._began = time.monotonic(), 0
         self._open = require("tensorboardX", "tensorboard").SummaryWriter
         self._writers: dict[str, Any] = {}
 
@@ -62,16 +63,14 @@ class TensorBoard(Periodic, Reporter):
         logs = dict(logs or {})
         if self.model.optimizer is not None:
             logs.setdefault("learning_rate", float(self.model.optimizer.learning_rate))
-        if self.write_steps_per_second:
-            logs["steps_per_second"] = (self._batches_seen - self._began[1]) / (time.monotonic() - self._began[0])
-        for name, value in logs.items():
+        for name, value in (logs | self._speed()).items():
             run = "validation" if name.startswith("val_") else "train"
             self._add_scalar(run, f"epoch_{name.removeprefix('val_')}", value, epoch)
         if self.histogram_freq and epoch % self.histogram_freq == 0:
             for weight in self.model.weights:
                 values = weight.numpy().astype("float64")
                 if (finite := values[np.isfinite(values)]).size:
-                    self._writer("train").add_histogram(weight.path, finite, epoch, bins=30)
+                    self._writer("train").add_histogram(f"{weight.path}/histogram", finite, epoch, bins=30)
         for writer in self._writers.values():
             writer.flush()
 
@@ -84,8 +83,16 @@ class TensorBoard(Periodic, Reporter):
         self.after_run()
 
     def _on_period(self, batch: int, logs: LogReader) -> None:
-        for name, value in logs().items():
+        for name, value in (logs() | self._speed()).items():
             self._add_scalar("train", f"batch_{name}", value, self._batches_seen)
+
+    def _speed(self) -> Logs:
+        """In the epoch so far."""
+        if not self.write_steps_per_second:
+            return {}
+        return {
+            "steps_per_second": (self._batches_seen - self._began[1]) / max(time.monotonic() - self._began[0], 1e-9)
+        }
 
     def _add_scalar(self, run: str, tag: str, value: Any, step: int) -> None:
         if np.ndim(value) == 0 and not isinstance(value, str):

@@ -14,6 +14,13 @@ _TRANSFORMS = """transform_images transform_labels transform_bounding_boxes tran
 _UNCALLED = {
     "Layer": "symbolic_call _assert_input_compatibility _maybe_build _post_build _set_mask_metadata _setattr_hook",
     "Model": "make_train_function make_test_function make_predict_function stateless_compute_loss",
+    "Optimizer": """_backend_apply_gradients _backend_update_step _backend_reset_gradient_accumulators
+        _backend_increment_gradient_accumulators _filter_empty_gradients _update_model_variables_moving_average""",
+    "LossScaleOptimizer": "check_finite",
+    "Muon": "transpose_last_axis _adamw_update_step _muon_update_step",
+    "ModelCheckpoint": "_should_save_model _should_save_on_batch",
+    "BackupAndRestore": "_load_model _save_model _should_save_on_batch",
+    "TensorBoard": "_collect_learning_rate _log_epoch_metrics _log_weights",
     "Merge": "_merge_function _apply_merge_op_and_or_mask",
     "_SingleHead": "_apply_scores _calculate_score_mask _validate_inputs",
     "MultiHeadAttention": "_make_output_dense",
@@ -60,16 +67,16 @@ def ignored(cls: type) -> frozenset[str]:
     return frozenset(name for name in names - used if not any(name in vars(base) for base in ours))
 
 
-def refusal(cls: type, name: str) -> ValueError:
+def refusal(cls: type, name: str, instead: str = "call") -> ValueError:
     return ValueError(
-        f"{cls.__name__} replaces `{name}`, which Keras's layer would call and mila's does not. Override `call`."
+        f"{cls.__name__} replaces `{name}`, which Keras's class would call and mila's does not. Override `{instead}`."
     )
 
 
-def require_none_overridden(cls: type) -> None:
+def require_none_overridden(cls: type, instead: str = "call") -> None:
     for name in sorted(ignored(cls)):
         if hasattr(cls, name):
-            raise refusal(cls, name)
+            raise refusal(cls, name, instead)
 
 
 def _code_of(member: object) -> object:

@@ -6,10 +6,16 @@ from mila.callbacks.callback import UNLIMITED, Callback, Follower, LogReader, Ph
 
 
 class BatchHooks:
-    """Steps run one at a time, and their logs are read, only if some callback overrides a batch hook."""
+    """Steps run one group at a time, and their logs are read, only if some callback overrides a batch hook.
 
-    def __init__(self, callbacks: list[Callback], phase: Phase) -> None:
-        self._callbacks, self._phase = callbacks, phase
+    A group has `steps_per_execution` steps. As in Keras, an epoch's last is numbered as if it were full.
+    """
+
+    def __init__(self, callbacks: list[Callback], phase: Phase, steps_per_execution: int) -> None:
+        self._callbacks, self._phase, self._steps_per_execution = callbacks, phase, steps_per_execution
+        self._done = 0
+        self._group_end: int | None = None
+        """The number of the last step of the group under way."""
         self._followers = [callback for callback in callbacks if isinstance(callback, Follower)]
         self._begin, self._end = f"on_{phase}_batch_begin", f"on_{phase}_batch_end"
 
@@ -19,27 +25,50 @@ class BatchHooks:
 
     def until_due(self) -> int:
         """How many steps may run before any callback acts."""
-        return 1 if self.are_overridden else self.until_period()
+        in_group = self._group_size - self._done % self._group_size if self.are_overridden else UNLIMITED
+        return min(in_group, self.until_period())
 
     def until_period(self) -> int:
         """How many may run before a built-in one does."""
         return min([UNLIMITED, *[follower.batches_until_due(self._phase) for follower in self._followers]])
 
+    def start(self, done: int) -> None:
+        """Of an epoch, or of its rest."""
+        self._done, self._group_end = done, None
+
     def before(self, first: int) -> None:
-        for callback in self._beginning:
-            getattr(callback, self._begin)(first, {})
+        if self._group_end is None:
+            self._group_end = first - first % self._group_size + self._group_size - 1
+            for callback in self._beginning:
+                getattr(callback, self._begin)(first, {})
 
     def after(self, last: int, count: int, read: LogReader) -> None:
-        logs = read() if self._ending else None
+        self._done = last + 1
+        if ends_group := self._group_end is not None and last >= self._group_end:
+            self._group_end = None
+        ending = self._ending if ends_group else []
+        logs = read() if ending else None
         for callback in self._callbacks:
-            if callback in self._ending:
+            if callback in ending:
                 getattr(callback, self._end)(last, logs)
             elif isinstance(callback, Follower):
                 callback.after_batches(self._phase, last, count, read if logs is None else logs.copy)
 
+    def end_group(self, read: LogReader) -> None:
+        """Of an epoch that stopped within one."""
+        if self._group_end is not None and self._ending:
+            logs = read()
+            for callback in self._ending:
+                getattr(callback, self._end)(self._group_end, logs)
+
     def after_last(self) -> None:
         for follower in self._followers:
             follower.after_last_batch()
+
+    @cached_property
+    def _group_size(self) -> int:
+        """A built-in callback counts the calls of a batch hook that its subclass overrides."""
+        return 1 if any(isinstance(callback, Follower) for callback in self._ending) else self._steps_per_execution
 
     @cached_property
     def _beginning(self) -> list[Callback]:

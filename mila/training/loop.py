@@ -53,7 +53,7 @@ class Loop:
     """Trains or tests on a loader's epochs."""
 
     def __init__(self, steps: Steps, phase: Phase, loader: Loader, callbacks: CallbackList) -> None:
-        self.loader, self.hooks = loader, BatchHooks(callbacks.callbacks, phase)
+        self.loader, self.hooks = loader, BatchHooks(callbacks.callbacks, phase, steps.model.steps_per_execution)
         self._steps, self._phase, self._callbacks = steps, phase, callbacks
         self._step, self._stop = (steps.train, "stop_training") if phase == "train" else (steps.test, "stop_evaluating")
         self._caller, self._pace = Caller(), Pace()
@@ -104,6 +104,7 @@ class Loop:
     def _run_steps(self) -> None:
         model, context, loader, hooks = self._steps.model, self._steps.context, self.loader, self.hooks
         self._pace.restart()
+        hooks.start(loader.done)
         self._sound = loader.done
         self._taken_before = self._step.taken - loader.done if self._phase == "train" else 0
         with closing(loader.epoch(self._admit)) as epoch:
@@ -123,6 +124,7 @@ class Loop:
                     break
         self._check()
         replicas.settle(model, context)
+        hooks.end_group(self.logs)
 
     def _check(self) -> None:
         """Waits for the steps so far. No callback may act on a step that was skipped after a fault."""
@@ -144,7 +146,14 @@ class Loop:
 
 def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Predictions:
     """The outputs for all batches, joined."""
-    results, hooks = [], BatchHooks(callbacks.callbacks, "predict")
+    results: list[Any] = []
+    hooks, reported = BatchHooks(callbacks.callbacks, "predict", steps.model.steps_per_execution), 0
+
+    def news() -> Logs:
+        nonlocal reported
+        group, reported = results[reported:], len(results)
+        return {"outputs": _joined(group)}
+
     if steps.model.stop_predicting:
         steps.model.stop_predicting = False
     callbacks.on_predict_begin()
@@ -152,15 +161,20 @@ def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Prediction
         for batch, (data, *_) in enumerate(epoch):
             hooks.before(batch)
             results.append(steps.predict(data))
-            hooks.after(batch, 1, lambda: {"outputs": results[-1]})
+            hooks.after(batch, 1, news)
             if steps.model.stop_predicting:
                 break
+    hooks.end_group(news)
     hooks.after_last()
     loader.end_epoch()
     callbacks.on_predict_end()
-    joined = results[0] if len(results) == 1 else tree.map_structure(_join, *results)
+    joined = _joined(results)
     outputs: Predictions = tree.map_structure(lambda x: x if x is None else loader.source.in_given_order(x), joined)
     return outputs
+
+
+def _joined(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else tree.map_structure(_join, *results)
 
 
 def _join(*batches: Any) -> Any:

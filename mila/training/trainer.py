@@ -83,7 +83,8 @@ class Trainer(Layer):
     ) -> None:
         """Sets the optimizer, losses and metrics: names or objects, and for several outputs lists or dicts of them.
 
-        `run_eagerly` runs the steps op by op, for debugging. `steps_per_execution` and `jit_compile` change nothing.
+        `run_eagerly` runs the steps op by op, for debugging. Batch hooks are called once for `steps_per_execution`
+        steps. `jit_compile` changes nothing.
         """
         optimizer = optimizers.get(optimizer)
         arguments = {

@@ -156,7 +156,8 @@ def test_tensorboard_gets_the_logs(tmp_path):
     train, validation = events_in(tmp_path / "train"), events_in(tmp_path / "validation")
     assert train["epoch_loss"] == dict(enumerate(history["loss"]))
     assert validation["epoch_accuracy"] == dict(enumerate(history["val_accuracy"]))
-    assert list(train["batch_loss"]) == [4, 8, 12, 16] and list(train[model.weights[0].path]) == [0, 2]
+    assert list(train["batch_loss"]) == [4, 8, 12, 16] == list(train["batch_steps_per_second"])
+    assert list(train[f"{model.weights[0].path}/histogram"]) == [0, 2]
     assert list(validation["evaluation_loss_vs_iterations"]) == [6, 12, 18]
     assert {"epoch_learning_rate", "epoch_steps_per_second", "model/text_summary"} < set(train)
 
