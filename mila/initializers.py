@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,6 +31,10 @@ class Initializer(Configurable):
 
     def __call__(self, shape: Sequence[int], dtype: DTypeLike = None) -> Array | Tensor:
         return self._values(lengths(shape)).astype(dtypes.NUMPY[dtype_or_floatx(dtype)], copy=False)
+
+    def clone(self) -> Self:
+        """A new initializer with the same config."""
+        return self.from_config(self.get_config())
 
     def _values(self, shape: tuple[int, ...]) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define `__call__(self, shape, dtype=None)`.")
@@ -272,5 +276,14 @@ _FAMILY = Family[Filler | None](
     "initializer",
     "An initializer must be a name or a callable, but got {!r}. Try `Constant(value)`.",
 )
-get, serialize, deserialize = _FAMILY.get, _FAMILY.serialize, _FAMILY.deserialize
+serialize, deserialize = _FAMILY.serialize, _FAMILY.deserialize
+
+
+def get(identifier: InitializerLike | Array | Tensor) -> Filler | None:
+    """The initializer of this name, config or class, or one that gives this array. Any other callable, or None, is
+    returned as it is.
+    """
+    return Constant(np.array(identifier)) if isinstance(identifier, np.ndarray | Tensor) else _FAMILY.get(identifier)
+
+
 __all__ = sorted([*_CLASSES, "deserialize", "get", "serialize"])

@@ -74,7 +74,7 @@ l1, l2, l1_l2, orthogonal_regularizer = L1, L2, L1L2, OrthogonalRegularizer
 _CLASSES = subclasses_in(globals(), Regularizer)
 _FAMILY = Family[Penalty | None](
     "regularizers",
-    _CLASSES,
+    _CLASSES | {"l1l2": L1L2},
     "regularizer",
     "A regularizer must be a name or a callable, but got {!r}. Try `L2(factor)`.",
 )

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 from mila import checks, dtypes, ops
 from mila.graph import Tensor, Variable, elementwise, faults
 from mila.graph.scope import scope
+from mila.layers.hooks import is_replaced
 from mila.ops import fused
 from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import LearningRate, Optimizer
@@ -87,7 +88,7 @@ class Adam(TwoMoments):
         return self.epsilon * velocity_scale
 
     def _can_fuse(self, weights: Sequence[Variable]) -> bool:
-        overridden = type(self).update_step is not Adam.update_step
+        overridden = type(self).update_step is not Adam.update_step or is_replaced(self, "_apply_weight_decay")
         return not (self.amsgrad or overridden or any(weight.spec.dtype == "float64" for weight in weights))
 
     def _rounding_key(self) -> Tensor:

@@ -34,7 +34,7 @@ class Gradients:
 
     @property
     def _are_shards(self) -> bool:
-        return isinstance(self.weights[0], Shard)
+        return bool(self.weights) and isinstance(self.weights[0], Shard)
 
     def _over_shards(self, sums: list[Tensor]) -> list[Tensor]:
         return sharing.summed(sums) if self._are_shards else sums

@@ -13,6 +13,14 @@ from mila.optimizers.optimizer import Optimizer
 
 SMALLEST_SCALE, LARGEST_SCALE = 2.0**-24, 2.0**100
 """Limits that keep the scale and its inverse finite through any run of overflows, or of zero gradients."""
+_IDLE = {
+    **dict.fromkeys(("weight_decay", "clipnorm", "clipvalue", "global_clipnorm", "loss_scale_factor")),
+    **dict.fromkeys(("ema_overwrite_frequency", "gradient_accumulation_steps")),
+    "use_ema": False,
+    "ema_momentum": 0.99,
+    "dynamic": True,
+}
+"""Arguments that the configs of earlier releases of Keras 3 have, with the values that ask for nothing."""
 
 
 def _of_inner(name: str) -> Any:
@@ -43,7 +51,13 @@ class LossScaleOptimizer(Optimizer):
         initial_scale: float = 2.0**15,
         dynamic_growth_steps: int = 2000,
         name: str | None = None,
+        **kwargs: object,
     ) -> None:
+        for key, value in kwargs.items():
+            if key not in _IDLE or value != _IDLE[key]:
+                fix = "Give it to the optimizer inside" if key in _IDLE else "Leave it out"
+                fix = "For a fixed scale, give a plain optimizer a `loss_scale_factor`" if key == "dynamic" else fix
+                raise ValueError(f"LossScaleOptimizer cannot take {key}={value!r}. {fix}.")
         if not isinstance(inner_optimizer, Optimizer) or isinstance(inner_optimizer, LossScaleOptimizer):
             raise ValueError(f"LossScaleOptimizer needs a plain optimizer to wrap, but got {inner_optimizer!r}.")
         super().__init__(0.0, name=name)
@@ -73,6 +87,9 @@ class LossScaleOptimizer(Optimizer):
 
     def scale_loss(self, loss: Tensor) -> Tensor:
         return ops.multiply(loss, self.dynamic_scale)
+
+    def get_config(self) -> dict[str, Any]:
+        return {key: value for key, value in super().get_config().items() if key not in (*_IDLE, "learning_rate")}
 
     def _step(self, gradients: Gradients, share: Share | None) -> None:
         inner = self.inner_optimizer

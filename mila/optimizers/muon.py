@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from mila import checks, ops
-from mila.graph import Tensor, Variable, faults
+from mila.graph import Tensor, TensorLike, Variable, faults
+from mila.layers.hooks import is_replaced
 from mila.optimizers.adam import bias_correction
 from mila.optimizers.adaptive import blend
 from mila.optimizers.gradients import Gradients
 from mila.optimizers.optimizer import LearningRate, Optimizer
-from mila.optimizers.state import master_of
 
 _A, _B, _C = 3.4445, -4.7750, 2.0315
 """However often `a x + b x³ + c x⁵` is applied to a number from 0 to 1, the result stays below 1.21."""
@@ -76,42 +76,56 @@ class Muon(Optimizer):
     def _is_muons(self, variable: Variable) -> bool:
         return self.adam_velocities[self._get_variable_index(variable)] is None
 
-    def _use_weight_decay(self, variable: Variable) -> bool:
-        return self._is_muons(variable) and super()._use_weight_decay(variable)
-
     def _is_bounded(self, weight: Variable) -> bool:
-        return super()._is_bounded(weight) and (self.muon_a, self.muon_b, self.muon_c) == (_A, _B, _C)
+        is_usual = not is_replaced(self, "lr_adjust", "zeropower_via_newtonschulz5")
+        return super()._is_bounded(weight) and is_usual and (self.muon_a, self.muon_b, self.muon_c) == (_A, _B, _C)
 
     def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
         if self.adam_weight_decay:
-            shrinkage = rate * self.adam_weight_decay
-            faults.require_finite([("The learning rate times `adam_weight_decay`", shrinkage)], 2)
-            for weight in gradients.weights:
-                if not (self._is_muons(weight) or self.mila_state.decay.spares(weight)):
-                    master_of(weight).assign_sub(master_of(weight) * shrinkage)
+            faults.require_finite([("The learning rate times `adam_weight_decay`", rate * self.adam_weight_decay)], 2)
         super().mila_update(gradients, rate)
+
+    def _mila_decay(self, weight: Variable, rate: Tensor) -> None:
+        state = self.mila_state
+        if self._is_muons(weight):
+            super()._mila_decay(weight, rate)
+        elif self.adam_weight_decay and not state.decay.spares(state.weights[state.place_of(weight)]):
+            weight.assign_sub(weight * (rate * self.adam_weight_decay))
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
         m, v = self.momentums[index], self.adam_velocities[index]
         if v is None:
             m.assign(self.momentum * m + gradient)
-            direction = self._orthogonalized(gradient + self.momentum * m if self.nesterov else m.value)
-            gain = 1 if self.rms_rate is None else self.rms_rate * max(variable.shape) ** 0.5
+            heading = gradient + self.momentum * m if self.nesterov else m.value
+            variable.assign_sub(
+                self.lr_adjust(learning_rate * self.zeropower_via_newtonschulz5(heading, self.ns_steps))
+            )
         else:
             blend(m, gradient, self.adam_beta_1)
             blend(v, ops.square(gradient), self.adam_beta_2)
             step = ops.cast(self.iterations + 1, variable.dtype)
             correction = ops.sqrt(bias_correction(self.adam_beta_2, step)) / bias_correction(self.adam_beta_1, step)
-            direction, gain = correction * m / (ops.sqrt(v) + self.epsilon), self.adam_lr_ratio
-        variable.assign_sub(learning_rate * gain * direction)
+            variable.assign_sub(learning_rate * self.adam_lr_ratio * (correction * m / (ops.sqrt(v) + self.epsilon)))
 
-    def _orthogonalized(self, x: Tensor) -> Tensor:
-        """Newton and Schulz's iteration, on the side where the products are smaller."""
-        if x.shape[0] > x.shape[1]:
-            return ops.transpose(self._orthogonalized(ops.transpose(x)))
-        x = x / (ops.sqrt(ops.sum(ops.square(x))) + 1e-7)
-        for _ in range(self.ns_steps):
-            gram = x @ ops.transpose(x)
-            x = self.muon_a * x + (self.muon_b * gram + self.muon_c * (gram @ gram)) @ x
-        return x
+    def lr_adjust(self, x: TensorLike) -> Tensor:
+        """Scales a matrix's step, so that its root mean square is about `rms_rate` times the learning rate."""
+        step = ops.convert_to_tensor(x)
+        return step if self.rms_rate is None else step * (self.rms_rate * max(step.shape) ** 0.5)
+
+    def zeropower_via_newtonschulz5(self, x: TensorLike, steps: int) -> Tensor:
+        """Brings a matrix's singular values near 1, by Newton and Schulz's iteration on its shorter side."""
+        matrix = ops.convert_to_tensor(x)
+        if matrix.ndim < 2:
+            raise ValueError(f"Muon can only make matrices orthogonal, but got shape {matrix.shape}.")
+        is_tall = matrix.shape[-2] > matrix.shape[-1]
+        wide = _transposed(matrix) if is_tall else matrix
+        wide = wide / (ops.sqrt(ops.sum(ops.square(wide), (-2, -1), keepdims=True)) + 1e-7)
+        for _ in range(steps):
+            gram = wide @ _transposed(wide)
+            wide = self.muon_a * wide + (self.muon_b * gram + self.muon_c * (gram @ gram)) @ wide
+        return _transposed(wide) if is_tall else wide
+
+
+def _transposed(matrices: Tensor) -> Tensor:
+    return ops.swapaxes(matrices, -1, -2)

@@ -17,6 +17,7 @@ from mila.graph.scope import scope, scoped
 from mila.graph.sharing import Share
 from mila.graph.variable import context_for
 from mila.initializers import InitializerLike
+from mila.layers import hooks
 from mila.optimizers import ranks, stepping
 from mila.optimizers.accumulation import batch_count
 from mila.optimizers.gradients import Gradients, checked
@@ -63,6 +64,7 @@ class Optimizer(Configurable):
             cls: type = type(self)
             known = ", ".join(own_arguments(cls))
             raise ValueError(f"{cls.__name__} has no argument `{next(iter(unknown))}`. It takes {known}.")
+        hooks.require_none_overridden(type(self), instead="apply")
         self.name = name or naming.unique(type(self).__name__)
         self.built = False
         self._mila_slots, self._mila_habits = Slots(self.name), Habits()
@@ -288,18 +290,34 @@ class Optimizer(Configurable):
 
     # Decays and updates all the weights, unless `scope.condition` is false. A docstring would put it in the reference.
     def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
-        decay = self.mila_state.decay.rate
-        shrinkage = None if decay is None else rate * decay
+        if is_decayed := hooks.is_replaced(self, "_apply_weight_decay"):
+            self._apply_weight_decay([master_of(weight) for weight in gradients.weights])
         for gradient, given in zip(gradients.scaled(), gradients.weights, strict=True):
             weight = master_of(given)
-            if self._use_weight_decay(weight):
-                weight.assign_sub(weight * shrinkage)
+            if not is_decayed:
+                self._mila_decay(weight, rate)
             with scoped(trains=not self._is_bounded(given)):
                 self.update_step(gradient, weight, ops.cast(rate, weight.dtype))
 
+    def _mila_decay(self, weight: Variable, rate: Tensor) -> None:
+        if self._use_weight_decay(weight):
+            weight.assign_sub(weight * (rate * self.mila_state.decay.rate))
+
+    def _apply_weight_decay(self, variables: Iterable[Variable]) -> None:
+        """A hook. Unless it is overridden, each weight decays within its own update."""
+        rate = ops.convert_to_tensor(self.learning_rate)
+        for weight in variables:
+            self._mila_decay(master_of(weight), rate)
+
+    def _clip_gradients(self, grads: Sequence[TensorLike | None]) -> list[Tensor | None]:
+        """A hook. Unless it is overridden, the update applies a global norm's factor itself."""
+        given = Gradients([], [ops.convert_to_tensor(gradient) for gradient in grads if gradient is not None])
+        clipped = iter(given.clipped(self.clipnorm, self.clipvalue, self.global_clipnorm).scaled())
+        return [None if gradient is None else next(clipped) for gradient in grads]
+
     def _is_bounded(self, weight: Variable) -> bool:
         """Whether gradients and a rate that passed their checks keep it finite. Otherwise its new value is checked."""
-        return registry.is_own(type(self).update_step) and weight.spec.dtype != "float16"
+        return not hooks.is_replaced(self, "update_step", "_apply_weight_decay") and weight.spec.dtype != "float16"
 
     def assign(self, variable: Variable, value: TensorLike) -> None:
         """Sets a weight or a slot, in `update_step`."""

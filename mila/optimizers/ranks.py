@@ -82,7 +82,7 @@ def require_shardable(optimizer: "Optimizer", weights: Sequence[Variable]) -> No
 
 def _is_elementwise(cls: type) -> bool:
     """What a class says of its own update does not hold for a subclass's."""
-    names = {"is_elementwise", "update_step", "mila_update"}
+    names = {"is_elementwise", "update_step", "mila_update", "_clip_gradients", "_apply_weight_decay"}
     return bool(next(vars(each) for each in cls.__mro__ if names & vars(each).keys()).get("is_elementwise"))
 
 

@@ -8,8 +8,9 @@ from mila.compiler.habits import Habits, are_all_ours, is_plainly_eager
 from mila.graph import Tensor, Variable, faults, shards
 from mila.graph.scope import eagerly, scope, scoped
 from mila.graph.sharing import Share
+from mila.layers.hooks import is_replaced
 from mila.optimizers import ranks
-from mila.optimizers.gradients import LARGEST_FACTOR, Gradients
+from mila.optimizers.gradients import LARGEST_FACTOR, Gradients, checked
 from mila.optimizers.state import master_of
 from mila.registry import is_own
 
@@ -72,10 +73,15 @@ def step(
     gradients = ranks.mean(gradients, share, due)
     if skip_overflow:
         overflowed = _both(due, ~gradients.are_finite())
-    clipped = gradients.clipped(optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm)
-    if steps == 1 and not skip_overflow:
-        (clipped if optimizer.clipvalue else gradients).require_finite()
+    if clips_itself := is_replaced(optimizer, "_clip_gradients"):
+        clipped = checked([*optimizer._clip_gradients(gradients.scaled())], [*gradients.weights])
+    else:
+        clipped = gradients.clipped(optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm)
+        if steps == 1 and not skip_overflow:
+            (clipped if optimizer.clipvalue else gradients).require_finite()
     with only_if(_both(due, None if overflowed is None else ~overflowed)):
+        if clips_itself:
+            clipped.require_finite()
         optimizer.mila_update(clipped, rate)
         _average(optimizer, gradients.weights)
         for weight in gradients.weights:

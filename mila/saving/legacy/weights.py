@@ -65,8 +65,7 @@ def _pads_otherwise(layer: Layer) -> bool:
 
 def _from_cudnn(cell: LSTMCell | GRUCell, own: Mapping[Variable, Array]) -> dict[Variable, Array]:
     """cuDNN has two biases in one vector, and each gate's matrix lies in memory as its transpose."""
-    width = cell.kernel.shape[-1] if cell.built else 0
-    if not own or cell.bias not in own or own[cell.bias].shape != (2 * width,):
+    if not own or cell.bias is None or own[cell.bias].shape != (2 * (width := cell.kernel.shape[-1]),):
         return {}
     matrices = [weight for weight in (cell.kernel, cell.recurrent_kernel) if own[weight].shape == weight.shape]
     gates, biases = width // cell.units, own[cell.bias].reshape(2, width)
