@@ -178,6 +178,8 @@ class Sequential(Model):
             for entry in config["layers"]:
                 layer = load_layer(entry)
                 connected(layer, entry, partial(model.add, layer))
+                if not layer.built and entry.get("build_config"):  # It was built before it was added.
+                    layer.build_from_config(registry.deserialize(entry["build_config"]))
         Weights.of(model).trainable = config.get("trainable", True)
         return model
 
