@@ -58,7 +58,7 @@ class AttentionInHeads(Layer):
         self.seed_generator = random.SeedGenerator(seed) if dropout else None
 
     def _get_common_kwargs_for_sublayer(self) -> dict[str, Any]:
-        return {setting: getattr(self, setting) for setting in OF_WEIGHTS} | {"dtype": self.dtype_policy}
+        return {setting: getattr(self, setting) for setting in OF_WEIGHTS} | {"dtype": self._dtype_policy}
 
     def _layout(self, query: Shape, key: Shape, value: Shape) -> Layout:
         return Layout(self._owner, self.attention_axes, query, key, value)
@@ -130,8 +130,9 @@ class AttentionInHeads(Layer):
         use_causal_mask: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """The heads' outputs from projections (B, T, heads, D), and the scores unless nothing needs them."""
+        query, key, value = map(ops.convert_to_tensor, (query, key, value))
         layout = self._layout(query.shape[:-1], key.shape[:-1], value.shape[:-1])
-        mask = None if attention_mask is None else layout.attention_mask(attention_mask)
+        mask = None if attention_mask is None else layout.attention_mask(ops.convert_to_tensor(attention_mask))
         if not (return_attention_scores or hooks.is_replaced(self, *_ON_SCORES)):
             return self._fused(layout, query, key, value, mask, training, use_causal_mask), None
         q, k, v = map(layout.sequences, (query, key, value))

@@ -18,7 +18,8 @@ def projection(
 ) -> EinsumDense:
     """A built layer that turns the last `summed` axes of such inputs into axes of the sizes `new`."""
     before, after = ascii_uppercase[:summed].lower(), ascii_uppercase[: len(new)]
-    settings = dict(parent._get_common_kwargs_for_sublayer(), name=name, trainable=parent.trainable)
+    settings = parent._get_common_kwargs_for_sublayer()
+    settings |= {"name": name, "trainable": parent.trainable}
     equation = f"...{before},{before}{after}->...{after}"
     layer = EinsumDense(equation, new, activation, after if parent.use_bias else None, **settings)
     layer.build(shape)

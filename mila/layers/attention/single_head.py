@@ -28,6 +28,24 @@ class _SingleHead(Layer):
     def _calculate_scores(self, query: Tensor, key: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _calculate_score_mask(self, scores: Tensor, v_mask: Tensor | None, use_causal_mask: bool) -> Tensor | None:
+        """It broadcasts to the scores, or is that of the values, (B, S)."""
+        if not use_causal_mask:
+            return v_mask if v_mask is None or v_mask.ndim == 2 else ops.expand_dims(v_mask, -2)
+        causal = ops.tri(scores.shape[-2], scores.shape[-1], dtype="bool")[None]
+        return causal if v_mask is None else ops.logical_and(ops.expand_dims(v_mask, -2), causal)
+
+    def _apply_scores(
+        self, scores: Tensor, value: Tensor, scores_mask: Tensor | None = None, training: bool | None = False
+    ) -> tuple[Tensor, Tensor]:
+        """The output, and the weights of the values."""
+        if scores_mask is not None and scores_mask.ndim == 2:
+            scores_mask = ops.expand_dims(scores_mask, -2)
+        weights = masked_softmax(scores, scores_mask)
+        if training and self.dropout:
+            weights = random.dropout(weights, self.dropout, seed=self.seed_generator)
+        return weights @ value, weights
+
     def call(
         self,
         inputs: Sequence[Tensor],
@@ -43,14 +61,9 @@ class _SingleHead(Layer):
         query_mask, value_mask = (None if m is None else ops.cast(m, "bool") for m in (query_mask, value_mask))
         query = masking.blanked(query, query_mask)
         value, key = (masking.unmasked(masking.blanked(x, value_mask)) for x in (value, key))
-        allowed = None if value_mask is None else ops.expand_dims(value_mask, -2)
-        if use_causal_mask:
-            causal = ops.arange(query.shape[-2])[:, None] >= ops.arange(key.shape[-2])
-            allowed = causal if allowed is None else allowed & causal
-        weights = masked_softmax(self._calculate_scores(query, key), allowed)
-        if training and self.dropout:
-            weights = random.dropout(weights, self.dropout, seed=self.seed_generator)
-        output = weights @ value
+        scores = self._calculate_scores(query, key)
+        allowed = self._calculate_score_mask(scores, value_mask, use_causal_mask)
+        output, weights = self._apply_scores(scores=scores, value=value, scores_mask=allowed, training=training)
         if query_mask is not None:
             output = ops.where(query_mask[..., None], output, 0)
         return (output, weights) if return_attention_scores else output

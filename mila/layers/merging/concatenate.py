@@ -17,8 +17,8 @@ class Concatenate(Merge):
         super().__init__(**kwargs)
         self.axis = axis
 
-    def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        return ops.concatenate(self._checked(inputs), axis=self.axis)
+    def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.concatenate(inputs, axis=self.axis)
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor | None:
         """Where this gives None, masks pass as they do through `ops.concatenate`."""

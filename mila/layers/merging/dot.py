@@ -20,8 +20,8 @@ class Dot(Merge):
         self.axes = axes
         self.normalize = normalize
 
-    def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        a, b = self._checked(inputs)
+    def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
+        a, b = inputs
         i, j = self.axes if isinstance(self.axes, Sequence) else (self.axes, self.axes)
         if not (0 < abs(i) < a.ndim and 0 < abs(j) < b.ndim and a.shape[i] == b.shape[j]):
             raise ValueError(

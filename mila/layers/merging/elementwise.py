@@ -7,7 +7,9 @@ from typing import Any
 
 from mila import ops
 from mila.graph import Tensor
+from mila.layers.masks import with_mask
 from mila.layers.merging.merge import Masks, Merge, Merged
+from mila.ops.masking import declared_mask
 
 __all__ = [
     "Add",
@@ -26,30 +28,41 @@ __all__ = [
 
 
 class _Elementwise(Merge):
-    def _aligned(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _checked(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """An input of lower rank gains its new axes just after the batch axis."""
-        rank = max(x.ndim for x in self._checked(inputs))
+        rank = max(x.ndim for x in super()._checked(inputs))
         return [x[:, *[None] * (rank - x.ndim)] if 0 < x.ndim < rank else x for x in inputs]
 
-    def _masked(self, inputs: Sequence[Tensor], masks: Masks) -> list[tuple[Tensor, Tensor | None]]:
-        """Each input, with a mask that broadcasts to it."""
-        columns = [None if mask is None else ops.expand_dims(mask, -1) for mask in masks or [None] * len(inputs)]
-        return list(zip(self._aligned(inputs), columns, strict=True))
 
-    def _pick(self, better: Callable[..., Tensor], inputs: Sequence[Tensor], masks: Masks) -> Tensor:
-        (best, found), *others = self._masked(inputs, masks)
-        for x, mask in others:
-            x = x if mask is None else ops.where(mask, x, best)
-            best = better(best if found is None else ops.where(found, best, x), x)
-            found = None if found is None or mask is None else found | mask
-        return best
+class _OfRealSteps(_Elementwise):
+    """Its `_merge_function` finds each mask on its input."""
+
+    def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
+        inputs = self._checked(inputs)
+        return self._merge_function(
+            [with_mask(x, kept) for x, kept in zip(inputs, mask, strict=True)] if mask else inputs
+        )
+
+
+def _columns(inputs: Sequence[Tensor]) -> list[tuple[Tensor, Tensor | None]]:
+    """Each input, with a mask that broadcasts to it."""
+    return [(x, None if (mask := declared_mask(x)) is None else ops.expand_dims(mask, -1)) for x in inputs]
+
+
+def _pick(better: Callable[..., Tensor], inputs: Sequence[Tensor]) -> Tensor:
+    (best, found), *others = _columns(inputs)
+    for x, mask in others:
+        x = x if mask is None else ops.where(mask, x, best)
+        best = better(best if found is None else ops.where(found, best, x), x)
+        found = None if found is None or mask is None else found | mask
+    return best
 
 
 class Add(_Elementwise):
     """The sum of a list of tensors."""
 
-    def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        return reduce(operator.add, self._aligned(inputs))
+    def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
+        return reduce(operator.add, inputs)
 
 
 class Subtract(_Elementwise):
@@ -57,38 +70,38 @@ class Subtract(_Elementwise):
 
     _count = 2
 
-    def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        return ops.subtract(*self._aligned(inputs))
+    def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.subtract(*inputs)
 
 
 class Average(_Elementwise):
     """The mean of a list of tensors."""
 
-    def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        return ops.divide(reduce(operator.add, self._aligned(inputs)), len(inputs))
+    def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.divide(reduce(operator.add, inputs), len(inputs))
 
 
-class Multiply(_Elementwise):
+class Multiply(_OfRealSteps):
     """The product of a list of tensors. Masked steps are left out, and give zero where all inputs are masked."""
 
-    def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
-        factors = [x if kept is None else ops.where(kept, x, 1) for x, kept in self._masked(inputs, mask)]
-        product, kept = reduce(operator.mul, factors), self.compute_mask(inputs, mask)
+    def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
+        factors = [x if kept is None else ops.where(kept, x, 1) for x, kept in _columns(inputs)]
+        product, kept = reduce(operator.mul, factors), self.compute_mask(inputs, list(map(declared_mask, inputs)))
         return product if kept is None else ops.where(ops.expand_dims(kept, -1), product, 0)
 
 
-class Maximum(_Elementwise):
+class Maximum(_OfRealSteps):
     """The largest of a list of tensors at each position. Masked steps are left out."""
 
-    def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
-        return self._pick(ops.maximum, inputs, mask)
+    def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
+        return _pick(ops.maximum, inputs)
 
 
-class Minimum(_Elementwise):
+class Minimum(_OfRealSteps):
     """The smallest of a list of tensors at each position. Masked steps are left out."""
 
-    def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
-        return self._pick(ops.minimum, inputs, mask)
+    def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
+        return _pick(ops.minimum, inputs)
 
 
 def add(inputs: Sequence[Merged], **kwargs: Any) -> Merged:

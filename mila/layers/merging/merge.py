@@ -21,6 +21,13 @@ class Merge(Layer):
 
         def __call__(self, inputs: Sequence[Merged], **kwargs: object) -> Merged: ...
 
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self._merge_function(self._checked(inputs))
+
+    def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
+        """As in Keras, a subclass may replace it."""
+        raise NotImplementedError
+
     def _checked(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if not isinstance(inputs, list | tuple) or not inputs or self._count not in (None, len(inputs)):
             found = f"a list of {len(inputs)}" if isinstance(inputs, list | tuple) else f"a {type(inputs).__name__}"
