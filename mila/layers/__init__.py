@@ -21,6 +21,8 @@ from mila.layers.core.input_layer import *
 from mila.layers.core.lambda_layer import *
 from mila.layers.core.masking import *
 from mila.layers.core.reversible_embedding import *
+from mila.layers.core.ternary_dense import *
+from mila.layers.core.wrapper import *
 from mila.layers.images.color import *
 from mila.layers.images.composite import *
 from mila.layers.images.geometry import *
@@ -40,6 +42,7 @@ from mila.layers.normalization.batch import *
 from mila.layers.normalization.group import *
 from mila.layers.normalization.layer import *
 from mila.layers.normalization.length import *
+from mila.layers.normalization.spectral import *
 from mila.layers.preprocessing.discretization import *
 from mila.layers.preprocessing.encoding import *
 from mila.layers.preprocessing.hashing import *

@@ -19,7 +19,7 @@ _READ_BY_BUILD = (
     *("units", "filters", "kernel_size", "depth_multiplier", "output_shape", "bias_axes", "stateful", "reset_after"),
     *("input_dim", "output_dim", "vocabulary_size", "sequence_length", "embedding_dim"),
     *("num_heads", "num_query_heads", "num_key_value_heads", "head_dim", "key_dim", "value_dim"),
-    *("use_bias", "use_gate", "tie_weights", "use_scale", "center", "scale"),
+    *("use_bias", "use_gate", "tie_weights", "use_scale", "center", "scale", "rms_scaling"),
 )
 
 

@@ -15,7 +15,7 @@ from mila.models.wiring import Wiring
 T = TypeVar("T")
 
 _TENSOR = "__keras_tensor__"
-_WRAPPERS = "Bidirectional", "TimeDistributed", "RNN", "StackedRNNCells"
+_WRAPPERS = "Bidirectional", "TimeDistributed", "SpectralNormalization", "RNN", "StackedRNNCells"
 _WRAPPED = "layer", "backward_layer", "cell", "cells"
 
 

@@ -39,12 +39,53 @@ def test_calculate_scores_can_be_overridden():
     np.testing.assert_allclose(Flat()([X, X])[:, 0], X.mean(1), atol=1e-6)
 
 
+def test_the_mask_and_the_use_of_scores_can_be_overridden():
+    class Causal(layers.Attention):
+        def _calculate_score_mask(self, scores, v_mask, use_causal_mask):
+            return super()._calculate_score_mask(scores, v_mask, True)
+
+        def _apply_scores(self, scores, value, scores_mask=None, training=False):
+            return super()._apply_scores(scores, 2 * value, scores_mask, training)
+
+    np.testing.assert_allclose(Causal()([X, X]), 2 * layers.Attention()([X, X], use_causal_mask=True), atol=1e-6)
+
+
+@pytest.mark.parametrize("base", [layers.Add, layers.Multiply, layers.Maximum, layers.Concatenate])
+def test_merge_function_can_be_overridden(base):
+    class Negated(base):
+        def _merge_function(self, inputs):
+            return -super()._merge_function(inputs)
+
+    inputs = [layers.Masking()(X * (np.arange(4) < 2)[:, None]), X]
+    np.testing.assert_allclose(Negated()(inputs), -base()(inputs))
+
+
+def test_inner_loop_can_be_overridden():
+    class Backwards(layers.GRU):
+        def inner_loop(self, sequences, initial_state, mask, training=False):
+            return super().inner_loop(ops.flip(sequences, 1), initial_state, mask, training)
+
+    ours, plain = Backwards(2), layers.GRU(2, go_backwards=True)
+    found, _ = ours(X), plain(X)
+    plain.set_weights(ours.get_weights())
+    np.testing.assert_allclose(found, plain(X), atol=1e-6)
+
+
+def test_a_cells_dropout_masks_can_be_overridden():
+    class Blind(layers.LSTMCell):
+        def get_dropout_mask(self, step_input):
+            return ops.zeros_like(step_input)
+
+    layer = layers.RNN(Blind(2, dropout=0.1))
+    np.testing.assert_allclose(layer(X, training=True), layer(0 * X))
+
+
 @pytest.mark.parametrize(
     ("base", "arguments", "hook"),
     [
-        (layers.LSTM, (2,), "inner_loop"),
-        (layers.GRUCell, (2,), "get_dropout_mask"),
-        (layers.Add, (), "_merge_function"),
+        (layers.LSTM, (2,), "_create_state_variables"),
+        (layers.GRUCell, (2,), "reset_dropout_mask"),
+        (layers.Add, (), "_apply_merge_op_and_or_mask"),
         (layers.MultiHeadAttention, (1, 2), "_make_output_dense"),
         (layers.RandomFlip, (), "transform_images"),
         (mila.Model, (), "make_train_function"),
@@ -59,11 +100,11 @@ def test_a_hook_that_nothing_would_call_is_refused(base, arguments, hook):
 
 def test_a_subclass_may_call_a_method_of_such_a_name_itself():
     class Mine(layers.Add):
-        def _merge_function(self, inputs):
+        def _apply_merge_op_and_or_mask(self, inputs):
             return inputs[0] - inputs[1]
 
         def call(self, inputs):
-            return self._merge_function(inputs)
+            return self._apply_merge_op_and_or_mask(inputs)
 
     assert not np.any(Mine()([X, X]))
 

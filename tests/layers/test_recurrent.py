@@ -211,3 +211,44 @@ def test_both_directions_of_a_subclass_keep_their_config():
     with mila.saving.custom_object_scope({"Own": Own}):
         again = layers.Bidirectional.from_config(layers.Bidirectional(Own(4)).get_config())
     assert (again.forward_layer.go_backwards, again.backward_layer.go_backwards) == (False, True)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_cell_with_its_own_call_gets_the_same_masks_at_each_step(traced, device):
+    class Shown(layers.GRUCell):
+        def call(self, inputs, states, training=False):
+            return ops.concatenate(
+                [self.get_dropout_mask(inputs), self.get_recurrent_dropout_mask(states[0])], -1
+            ), states
+
+    layer = layers.RNN(Shown(20, dropout=0.5, recurrent_dropout=0.5), return_sequences=True)
+    run = (mila.jit if traced else lambda function: function)(lambda x: layer(x, training=True))
+    first, second = (np.asarray(run(np.ones((3, 4, 20), "float32"))) for _ in range(2))
+    assert set(np.unique(first)) == {0, 2}
+    assert (first == first[:, :1]).all()
+    assert (first != second).any()
+
+
+def test_both_directions_start_from_the_given_weights():
+    x, model = np.ones((2, 3, 4), "float32"), layers.Bidirectional(layers.GRU(2))
+    expected = model(x)
+    twin = layers.Bidirectional(layers.GRU(2), "concat", model.get_weights())
+    np.testing.assert_array_equal(twin(x), expected)
+    assert "weights" not in twin.get_config()
+
+
+def test_a_stack_keeps_one_state_of_a_plain_cell_in_no_list():
+    class Summing(layers.Layer):
+        state_size = 4
+
+        def call(self, inputs, states):
+            return inputs + states[0], [inputs + states[0]]
+
+    _, plain, gated = layers.RNN([Summing(), layers.GRUCell(2)], return_state=True)(np.ones((2, 3, 4)))
+    np.testing.assert_array_equal(plain, np.full((2, 4), 3.0, "float32"), strict=True)
+    assert [state.shape for state in gated] == [(2, 2)]
+
+
+def test_time_distributed_refuses_a_mask_of_other_steps():
+    with pytest.raises(ValueError, match=r"starts with \(2, 3\), not \(2, 4\)"):
+        layers.TimeDistributed(layers.Dense(1))(np.ones((2, 3, 4)), mask=np.ones((2, 4), bool))

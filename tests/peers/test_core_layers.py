@@ -29,6 +29,7 @@ def through_json(config):
     return json.loads(json.dumps(config))
 
 
+@pytest.mark.filterwarnings("ignore:You passed `rms_scaling=True`")
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row[0])
 def test_layer(row, keras):
     import jax
@@ -62,6 +63,34 @@ def test_layer(row, keras):
     for twin in (from_ours, from_theirs):
         twin.set_weights(layer.get_weights())
         assert_close(ours.run(twin), ours.run(layer))
+
+
+@pytest.mark.parametrize("name", ["SimpleRNN", "LSTM", "GRU", "SimpleRNNCell", "LSTMCell", "GRUCell"])
+def test_recurrent_arguments_have_the_positions_of_keras(name, keras):
+    words = {"activation": "relu", "initializer": "ones", "regularizer": "l1", "constraint": "non_neg", "cudnn": False}
+    numbers = {"units": 2, "dropout": 0.1, "seed": 3}
+    *parameters, _ = inspect.signature(getattr(keras.layers, name)).parameters.values()
+    for place, changed in enumerate(parameters):
+        value = (words | numbers).get(changed.name.rpartition("_")[2], not changed.default)
+        given = {p.name: p.default for p in parameters[:place]} | {"units": 2, changed.name: value}
+        by_place, by_name = (
+            getattr(mila.layers, name)(*args, name="layer", **kwargs)
+            for args, kwargs in [(given.values(), {}), ((), given)]
+        )
+        assert by_place.get_config() == by_name.get_config()
+
+
+@pytest.mark.parametrize("inner", [("Dense", 3), ("Conv1D", 3, 2)])
+def test_spectral_normalization_has_the_files_and_steps_of_keras(inner, keras, tmp_path):
+    x, path = np.random.default_rng(0).normal(size=(2, 4, 5)).astype("float32"), tmp_path / "model.keras"
+    for writer, reader in [(mila, keras), (keras, mila)]:
+        wrapped = getattr(writer.layers, inner[0])(*inner[1:])
+        model = writer.Sequential([writer.Input((4, 5)), writer.layers.SpectralNormalization(wrapped, 2)])
+        model.save(path)
+        twin = reader.models.load_model(path)
+        for training in (False, True, True):
+            assert_close(twin(x, training=training), model(x, training=training))
+        assert_close(twin.get_weights(), model.get_weights())
 
 
 def test_ops_are_saved_as_keras_has_them(keras):

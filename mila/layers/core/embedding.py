@@ -74,8 +74,14 @@ class Embedding(Quantizable):
             arrays = weights if isinstance(weights, list | tuple) and len(weights) == 1 else [weights]
             Weights.of(self).assign(Adapter(self).others, arrays)
 
-    def build(self, input_shape: Shape = (None,)) -> None:
+    def build(self, input_shape: Shape | None = (None,)) -> None:
         self.embeddings = self._add_configured("embeddings", (self.input_dim, self.output_dim))
+
+    def build_from_config(self, config: dict[str, Any] | None) -> None:
+        """It needs no shape, and `build()` stores none."""
+        super().build_from_config(config)
+        if config and not self.built:
+            self.build(None)
 
     def call(self, inputs: Tensor) -> Tensor:
         ids = _ids(self._owner, inputs, self.input_dim)

@@ -6,12 +6,18 @@ from typing import Any
 from mila import checks, config, dtypes
 from mila.layers.layer import Layer
 from mila.layers.symbolic import Call, KerasTensor
+from mila.tree import lists_to_tuples
 
 __all__ = ["Input", "InputLayer"]
 
 
 class InputLayer(Layer):
-    """The source of one symbolic input. `Input` makes one and returns its `output`."""
+    """The source of one symbolic input. `Input` makes one and returns its `output`.
+
+    Given an `input_tensor`, it becomes the source of that, which then no longer depends on what made it.
+    """
+
+    sparse = ragged = False
 
     def __init__(
         self,
@@ -26,9 +32,13 @@ class InputLayer(Layer):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        shape = kwargs.pop("input_shape", shape)
+        shape, batch_shape = kwargs.pop("input_shape", shape), kwargs.pop("batch_input_shape", batch_shape)
         super().__init__(name=name, **kwargs)
-        checks.unsupported("Input", sparse=sparse, ragged=ragged, tensor=input_tensor)
+        checks.unsupported("Input", sparse=sparse, ragged=ragged)
+        if input_tensor is not None:
+            stated = {"shape": shape, "batch_size": batch_size, "batch_shape": batch_shape, "dtype": dtype}
+            _require_described(input_tensor, stated)
+            shape, batch_size, batch_shape = None, None, input_tensor.shape
         if (shape is None) == (batch_shape is None) or not (batch_shape is None or batch_size is None):
             raise ValueError("Input needs either `shape`, with or without `batch_size`, or else `batch_shape`.")
         given: Any = batch_shape if shape is None else shape
@@ -38,7 +48,8 @@ class InputLayer(Layer):
         self.batch_shape = tuple(None if n is None else checks.integer("Input", "shape", n, least=0) for n in sizes)
         self.optional = optional
         self.built = True
-        self._tensor = KerasTensor(self.batch_shape, config.floatx() if dtype is None else dtype, self.name)
+        dtype = config.floatx() if dtype is None else dtype
+        self._tensor = KerasTensor(self.batch_shape, dtype, self.name) if input_tensor is None else input_tensor
         Call(self, (), {}, self._tensor)
 
     @property
@@ -49,6 +60,18 @@ class InputLayer(Layer):
     def get_config(self) -> dict[str, Any]:
         optional = {"optional": True} if self.optional else {}
         return {"batch_shape": self.batch_shape, "dtype": self.dtype, "sparse": False, "name": self.name, **optional}
+
+
+def _require_described(tensor: object, stated: dict[str, Any]) -> None:
+    if not isinstance(tensor, KerasTensor):
+        raise ValueError(f"Input needs `tensor` to be a KerasTensor, but got a {type(tensor).__name__}.")
+    shape = tensor.shape
+    actual = {"shape": shape[1:], "batch_size": next(iter(shape), None), "batch_shape": shape, "dtype": tensor.dtype}
+    for name, value in stated.items():
+        if value is not None and actual[name] != (
+            dtypes.standardize(value) if name == "dtype" else lists_to_tuples(value)
+        ):
+            raise ValueError(f"Input got {name}={value!r}, but a tensor with {actual[name]!r}. Leave `{name}` out.")
 
 
 def Input(

@@ -7,15 +7,16 @@ from mila import registry, tree
 from mila.graph import PUBLIC_OPS
 from mila.layers.arguments import named_parameters
 from mila.layers.building import Builder
-from mila.layers.layer import Layer
+from mila.layers.core.wrapper import Enclosing
 from mila.layers.shapes import shapes_of
 from mila.layers.symbolic import KerasTensor, Uses
 from mila.ops import masking
+from mila.registry.custom import CustomObjects
 
 __all__ = ["Lambda"]
 
 
-class Lambda(Layer):
+class Lambda(Enclosing):
     """Calls `function(inputs, **arguments)`, and passes `training` and `mask` too if the function takes them.
 
     A file holds the ops that a `lambda` calls. Of a named function it holds the name, so to load your own, register it
@@ -95,11 +96,14 @@ class Lambda(Layer):
         return examples
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
+    def from_config(
+        cls, config: dict[str, Any], custom_objects: CustomObjects = None, safe_mode: bool | None = None
+    ) -> Self:
+        """Rebuilds it from `get_config`. That runs no stored code, whatever `safe_mode` is."""
         function = config.get("function")
         if isinstance(function, dict) and str(function.get("module")).startswith(("keras.ops", "keras.src.ops")):
             config = config | {"function": PUBLIC_OPS.get(function["config"], function)}
-        return super().from_config(config)
+        return super().from_config(config, custom_objects)
 
 
 def _possible_masks(inputs: Any) -> list[Any]:

@@ -42,7 +42,7 @@ class ReversibleEmbedding(Embedding):
             checks.number(self, "logit_soft_cap", logit_soft_cap, "(0, inf)")
         self.logit_soft_cap = logit_soft_cap
 
-    def build(self, input_shape: Shape = (None,)) -> None:
+    def build(self, input_shape: Shape | None = (None,)) -> None:
         super().build(input_shape)
         if not self.tie_weights:
             shape = self.output_dim, self.input_dim

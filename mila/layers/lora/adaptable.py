@@ -30,6 +30,15 @@ class Merged(Tensor):
     assign_add = assign_sub = assign
 
 
+class _Base:
+    """Keras's `_kernel` or `_embeddings`: the variable itself, also with LoRA. A subclass may have its own."""
+
+    def __get__(self, layer: "Adaptable | None", cls: type) -> Any:
+        if layer is not None and layer.mila_matrix not in vars(layer):
+            raise AttributeError(f"You must build the {cls.__name__} before it has `_{layer.mila_matrix}`.")
+        return self if layer is None else Adapter(layer).base
+
+
 class Matrix:
     """The attribute of the weight that LoRA adapts. It gives the variable, or with LoRA the `Merged` value.
 
@@ -38,6 +47,7 @@ class Matrix:
 
     def __set_name__(self, cls: type["Adaptable"], name: str) -> None:
         self.name = cls.mila_matrix = name
+        setattr(cls, f"_{name}", _Base())
 
     def __get__(self, layer: "Adaptable | None", cls: type) -> Any:
         if layer is None:

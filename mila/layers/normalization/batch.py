@@ -1,5 +1,6 @@
 """Batch normalization."""
 
+import math
 from typing import Any
 
 from mila import checks, dtypes, initializers, ops
@@ -17,6 +18,9 @@ class BatchNormalization(Layer):
     """Gives each channel a learned mean and scale. Training normalizes by the batch's statistics and keeps their moving
     averages; inference, and a layer with `trainable=False`, normalize by those averages. Ranks that share a batch
     use the statistics of their own rows, or with `synchronized` those of all.
+
+    With `renorm` (Ioffe, 2017), training corrects the result by a factor `r` and a shift `d`, to what averages with
+    `renorm_momentum` would give. `renorm_clipping` limits those by its keys "rmin", "rmax" and "dmax".
     """
 
     supports_masking = True
@@ -44,8 +48,9 @@ class BatchNormalization(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        checks.unsupported(self, renorm=renorm, renorm_clipping=renorm_clipping)
-        self.renorm, self.renorm_clipping, self.renorm_momentum = renorm, renorm_clipping, renorm_momentum
+        self.renorm, self.renorm_clipping = renorm, (renorm_clipping or {}) if renorm else renorm_clipping
+        self.renorm_momentum = checks.number(self, "renorm_momentum", renorm_momentum, "[0, 1]")
+        self._limits()
         self.synchronized = synchronized
         self.axis = axis
         self.momentum = checks.number(self, "momentum", momentum, "[0, 1]")
@@ -56,19 +61,37 @@ class BatchNormalization(Layer):
         self.moving_mean_initializer = initializers.get(moving_mean_initializer)
         self.moving_variance_initializer = initializers.get(moving_variance_initializer)
 
+    def _limits(self) -> tuple[float, float, float]:
+        """rmin, rmax and dmax."""
+        defaults = {"rmin": 0.0, "rmax": math.inf, "dmax": math.inf}
+        given = {
+            checks.one_of(self, "renorm_clipping", key, defaults): x for key, x in (self.renorm_clipping or {}).items()
+        }
+        rmin, rmax, dmax = (default if given.get(key) is None else given[key] for key, default in defaults.items())
+        if rmin > rmax or dmax < 0:
+            raise ValueError(f"{self._owner} needs rmin <= rmax and dmax >= 0, but got renorm_clipping={given}.")
+        return rmin, rmax, dmax
+
     def build(self, input_shape: Shape) -> None:
         rank = len(input_shape)
         channels = input_shape[checks.one_of(self, "axis", self.axis, range(-rank, rank))]
         self.input_spec = InputSpec(ndim=rank, axes={self.axis: channels})
 
-        def add(name: str, trainable: bool) -> Variable:
+        def add(name: str, trainable: bool, role: str = "") -> Variable:
             dtype = dtypes.accumulator(self.variable_dtype)
-            return self._add_configured(name, (channels,), dtype=dtype, autocast=False, trainable=trainable)
+            return self._add_configured(name, (channels,), role, dtype=dtype, autocast=False, trainable=trainable)
+
+        def add_deviation(name: str) -> Variable:
+            return add(name, False, "moving_variance").assign(ops.sqrt(self.moving_variance))
 
         self.gamma = add("gamma", trainable=True) if self.scale else None
         self.beta = add("beta", trainable=True) if self.center else None
         self.moving_mean = add("moving_mean", trainable=False)
         self.moving_variance = add("moving_variance", trainable=False)
+        if self.renorm:
+            self.moving_stddev = add_deviation("moving_stddev")
+            self.renorm_mean = add("renorm_mean", False, "moving_mean")
+            self.renorm_stddev = add_deviation("renorm_stddev")
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None) -> Tensor:
         x = ops.cast(inputs, self.compute_dtype)
@@ -76,18 +99,36 @@ class BatchNormalization(Layer):
             return self._normalize(x, self.moving_mean, self.moving_variance)
         mask = masking.wanted(self._owner, inputs, mask)
         with sharing.own_rows():
-            if mask is None and not (self.synchronized and scope.share):
+            if mask is None and not self.renorm and not (self.synchronized and scope.share):
                 mean, variance = map(ops.ravel, normalization.moments(x, self._other_axes(x)))
                 y = self._batch_norm(x, mean, variance, axis=self.axis % x.ndim, epsilon=self.epsilon)
             else:
                 if mask is not None:  # The gradients of the statistics sum over masked steps too, with factors of zero.
                     x = ops.where(masking.spread(mask, x) | ops.isfinite(x), x, 0)
                 mean, variance = self._moments(x, mask)
-                y = self._normalize(x, mean, variance)
+                y = (self._renormalize if self.renorm else self._normalize)(x, mean, variance)
         with scoped(trains=True):  # In a loop of the user's too, where the optimizer's check would come too late.
-            for average, statistic in ((self.moving_mean, mean), (self.moving_variance, variance)):
-                average.assign(average * self.momentum + ops.stop_gradient(statistic) * (1 - self.momentum))
+            self._update_averages(mean, variance)
         return y
+
+    def _update_averages(self, mean: Tensor, variance: Tensor) -> None:
+        _move(self.moving_mean, mean, self.momentum)
+        if self.renorm:
+            deviation = ops.sqrt(variance + self.epsilon)
+            _move(self.renorm_mean, mean, self.renorm_momentum)
+            _move(self.renorm_stddev, deviation, self.renorm_momentum)
+            _move(self.moving_stddev, deviation, self.momentum)
+            self.moving_variance.assign(ops.relu(ops.square(self.moving_stddev) - self.epsilon))
+        else:
+            _move(self.moving_variance, variance, self.momentum)
+
+    def _renormalize(self, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        (rmin, rmax, dmax), usual = self._limits(), ops.maximum(self.renorm_stddev, self.epsilon**0.5)
+        r = ops.stop_gradient(ops.clip(ops.sqrt(variance + self.epsilon) / usual, rmin, rmax))
+        d = ops.stop_gradient(ops.clip((mean - self.renorm_mean) / usual, -dmax, dmax))
+        scale, shift = (r, d) if self.gamma is None else (r * self.gamma, d * self.gamma)
+        shift = shift if self.beta is None else shift + self.beta
+        return ops.batch_normalization(x, mean, variance, self.axis, shift, scale, self.epsilon)
 
     def _other_axes(self, x: Tensor) -> tuple[int, ...]:
         return tuple(axis for axis in range(x.ndim) if axis != self.axis % x.ndim)
@@ -110,3 +151,7 @@ class BatchNormalization(Layer):
         mean = total(x) / count
         variance = total(ops.square(ops.where(kept, x - mean, 0))) / count
         return ops.ravel(mean), ops.ravel(variance)
+
+
+def _move(average: Variable, statistic: Tensor, momentum: float) -> None:
+    average.assign(average * momentum + ops.stop_gradient(statistic) * (1 - momentum))

@@ -9,12 +9,16 @@ from mila.graph import Tensor, as_dtype, as_shape
 from mila.layers.bindings import bound
 from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer, RegularizerLike, Shape
 from mila.ops import fused
+from mila.ops.operands import widened
 
 __all__ = ["LayerNormalization"]
 
 
 class LayerNormalization(Layer):
-    """Brings each sample to mean 0 and variance 1 over `axis`, then scales by `gamma` and shifts by `beta`."""
+    """Brings each sample to mean 0 and variance 1 over `axis`, then scales by `gamma` and shifts by `beta`.
+
+    `rms_scaling` only divides by the standard deviation and scales by `gamma`. `RMSNormalization` is another formula.
+    """
 
     supports_masking = True
     _layer_norm = bound(fused.layer_norm, "gamma", "beta")
@@ -31,14 +35,16 @@ class LayerNormalization(Layer):
         gamma_regularizer: RegularizerLike = None,
         beta_constraint: ConstraintLike = None,
         gamma_constraint: ConstraintLike = None,
+        *,
+        rms_scaling: bool = False,
         **kwargs: Any,
     ) -> None:
-        checks.unsupported(self, rms_scaling=kwargs.pop("rms_scaling", False))
         super().__init__(**kwargs)
         self.axis = list(axis) if isinstance(axis, Sequence) else axis
         self.epsilon = checks.number(self, "epsilon", epsilon)
         self.center = center
         self.scale = scale
+        self.rms_scaling = rms_scaling
         self._configure("beta", beta_initializer, beta_regularizer, beta_constraint)
         self._configure("gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
 
@@ -53,9 +59,11 @@ class LayerNormalization(Layer):
     def build(self, input_shape: Shape) -> None:
         sizes = {axis: input_shape[axis] for axis in self._axes(input_shape)}
         shape = tuple(sizes.values())
-        self.gamma = self._add_configured("gamma", shape, autocast=False) if self.scale else None
-        self.beta = self._add_configured("beta", shape, autocast=False) if self.center else None
-        self.input_spec = InputSpec(axes=sizes) if self.scale or self.center else None
+        self.gamma = self._add_configured("gamma", shape, autocast=False) if self.scale or self.rms_scaling else None
+        self.beta = (
+            self._add_configured("beta", shape, autocast=False) if self.center and not self.rms_scaling else None
+        )
+        self.input_spec = InputSpec(axes=sizes) if self.weights else None
 
     def call(self, inputs: Tensor) -> Tensor:
         axes = self._axes(inputs.shape)
@@ -67,5 +75,10 @@ class LayerNormalization(Layer):
             None if weight is None else as_shape(as_dtype(weight.value, dtypes.accumulator(x.dtype)), (weight.size,))
             for weight in (self.gamma, self.beta)
         )
-        y = as_shape(self._layer_norm.apply(rows, gamma, beta, epsilon=self.epsilon), x.shape)
+        if self.rms_scaling:
+            wide = widened(rows)
+            y = as_dtype(wide * ops.rsqrt(ops.var(wide, -1, keepdims=True) + self.epsilon) * gamma, x.dtype)
+        else:
+            y = self._layer_norm.apply(rows, gamma, beta, epsilon=self.epsilon)
+        y = as_shape(y, x.shape)
         return y if axes == last else ops.moveaxis(y, last, axes)

@@ -15,7 +15,13 @@ from mila.layers.lora.adapter import Adapter
 from mila.layers.quantization.bookkeeper import Bookkeeper
 from mila.layers.quantization.coder import Coder
 from mila.quantizers import configs
-from mila.quantizers.configs import ConfigLike, Float8QuantizationConfig, QuantizationConfig
+from mila.quantizers.configs import (
+    AbsMaxQuantizer,
+    ConfigLike,
+    Float8QuantizationConfig,
+    Int4QuantizationConfig,
+    QuantizationConfig,
+)
 from mila.quantizers.forms import Scaled
 from mila.quantizers.integers import Axes, Integers
 
@@ -49,7 +55,14 @@ class Quantizable(Adaptable):
         super().__setattr__(name, value)
 
     def _conformed(self, policy: DTypePolicy) -> DTypePolicy:
-        """As in Keras, a quantized policy quantizes a layer that is built. No policy brings its floats back."""
+        """As in Keras, a quantized policy quantizes a layer that is built. No policy brings its floats back.
+
+        One of "int4" alone means the block size that the layer has, or else Keras's.
+        """
+        if isinstance(policy, QuantizedDTypePolicy) and policy.mode == "int4" and self.built:
+            current = self.mila_quantization
+            mode = (current if isinstance(current, Int4QuantizationConfig) else Int4QuantizationConfig()).policy_mode
+            policy = dtype_policies.get(f"{mode}_from_{policy.source_name}")
         if self.mila_quantization is None and self.built and isinstance(policy, QuantizedDTypePolicy):
             if isinstance(policy, QuantizedFloat8DTypePolicy):
                 Coder(self).require_possible()
@@ -102,6 +115,11 @@ class Quantizable(Adaptable):
         if (integers := Adapter(self).integers) is not None:
             return integers.config
         return None if Bookkeeper(self).ledger is None else Float8QuantizationConfig()
+
+    @property
+    def inputs_quantizer(self) -> AbsMaxQuantizer | None:
+        """What rounds the inputs of its product with codes, if anything does."""
+        return None if (config := self.mila_quantization) is None else config.activation_quantizer
 
     def _scaled(self, integers: Integers) -> Scaled:
         """The form, with its bindings."""

@@ -1,12 +1,15 @@
 """A recurrent layer in each direction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from mila import checks, ops, tree
 from mila.graph import Tensor
 from mila.layers.copying import fresh_copy
-from mila.layers.layer import Layer, Shape
+from mila.layers.core.wrapper import Enclosing
+from mila.layers.layer import Shape
 from mila.layers.recurrent.rnn import RNN
 from mila.tree import Nested
 
@@ -24,20 +27,28 @@ _MERGES: dict[str | None, Callable[[Any, Any], list[Any]]] = {
 def _copy_for(layer: RNN, direction: str, **changes: Any) -> RNN:
     copy = fresh_copy(layer, **changes)
     copy.name = f"{direction}_{layer.name.removeprefix('forward_')}"
+    if "use_cudnn" in vars(layer):  # No config has it.
+        vars(copy)["use_cudnn"] = vars(layer)["use_cudnn"]
     return copy
 
 
-class Bidirectional(Layer):
+class Bidirectional(Enclosing):
     """Runs a copy of a recurrent layer forwards and another backwards, and merges their outputs step by step, by
-    "concat", "sum", "mul", "ave" or None for both. States are those of the forward layer, then the backward one's.
+    "concat", "sum", "mul", "ave" or None for both. States are those of the forward layer, then the backward one's,
+    and so are the `weights` that it starts from.
     """
 
     _shared_settings = ("return_sequences", "return_state", "stateful", "dtype_policy")
+    _unstored_arguments = ("weights",)
 
     def __init__(
-        self, layer: RNN, merge_mode: str | None = "concat", *, backward_layer: RNN | None = None, **kwargs: Any
+        self,
+        layer: RNN,
+        merge_mode: str | None = "concat",
+        weights: Sequence[ArrayLike] | None = None,
+        backward_layer: RNN | None = None,
+        **kwargs: Any,
     ) -> None:
-        checks.unsupported(self, weights=kwargs.pop("weights", None))
         super().__init__(**kwargs)
         if not isinstance(layer, RNN) or not isinstance(backward_layer, RNN | None):
             raise ValueError(f"{self._owner} wraps recurrent layers, but got {layer!r} and {backward_layer!r}.")
@@ -50,16 +61,25 @@ class Bidirectional(Layer):
         for name in ("return_sequences", "return_state", "stateful"):
             checks.one_of(self, f"backward_layer.{name}", getattr(self.backward_layer, name), [getattr(layer, name)])
         self.forward_layer.zero_output_for_mask = self.backward_layer.zero_output_for_mask = layer.return_sequences
+        self._first_weights = weights
 
     @property
     def layer(self) -> RNN:
         """The forward layer."""
         return self.forward_layer
 
+    @property
+    def states(self) -> tuple[Any, ...] | None:
+        """With `stateful`, the variables that carry the states of both layers."""
+        return (*self.forward_layer.states, *self.backward_layer.states) if self.forward_layer.states else None
+
     def build(self, sequences_shape: Shape, initial_state_shape: Nested[Shape | None] = None) -> None:
         for layer in (self.forward_layer, self.backward_layer):
             if not layer.built:
                 layer.build(sequences_shape)
+        if self._first_weights:
+            self.set_weights(self._first_weights)
+            self._first_weights = None
 
     def reset_state(self) -> None:
         """Makes stateful layers forget the batches so far."""

@@ -1,11 +1,14 @@
 """One time step of each built-in recurrent layer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
 
-from mila import activations, checks, ops, random
+from mila import activations, ambient, checks, ops, random
 from mila.activations import ActivationLike
 from mila.graph import Tensor, Variable
 from mila.initializers import Filler, InitializerLike
@@ -17,6 +20,23 @@ from mila.ops.structured import recurrence
 from mila.tree import Nested
 
 __all__ = ["GRUCell", "LSTMCell", "SimpleRNNCell"]
+
+_masks: ContextVar[Mapping[tuple[Any, ...], Tensor | None]] = ContextVar("dropout masks", default=MappingProxyType({}))
+"""Those of the sequences that cells are in, by cell, setting and shape."""
+
+INITIALIZERS, REGULARIZERS, CONSTRAINTS = (
+    tuple(f"{role}_{kind}" for role in ("kernel", "recurrent", "bias"))
+    for kind in ("initializer", "regularizer", "constraint")
+)
+DROPOUTS = "dropout", "recurrent_dropout"
+GATED = "units", "activation", "recurrent_activation", "use_bias", *INITIALIZERS
+
+
+def by_name(owner: object, names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All arguments as keywords. Keras's recurrent layers and cells share most, but each has an order of its own."""
+    if len(args) > len(names):
+        raise TypeError(f"{type(owner).__name__} takes at most {len(names)} arguments by position, not {len(args)}.")
+    return dict(**dict(zip(names, args, strict=False)), **kwargs)
 
 
 class Cell(Layer):
@@ -46,6 +66,7 @@ class Cell(Layer):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
+        checks.one_of(self, "implementation", kwargs.pop("implementation", 2), (0, 1, 2))
         super().__init__(**kwargs)
         self.units = self.output_size = checks.integer(self, "units", units)
         self.state_size: Any = self.units
@@ -72,11 +93,11 @@ class Cell(Layer):
     def call(
         self, inputs: Tensor, states: Tensor | Sequence[Tensor], training: bool = False
     ) -> tuple[Tensor, Nested[Tensor]]:
-        new = self._step(self._project(inputs, training), self._recurrent_mask(inputs, training), *as_list(states))
+        new = self._step(self._project(inputs, training), self._kept(as_list(states)[0], training), *as_list(states))
         return new[0], new if isinstance(states, list | tuple) else new[0]
 
     def run_sequence(self, sequences: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
-        projected, kept = self._project(sequences, training), self._recurrent_mask(sequences, training)
+        projected, kept = self._project(sequences, training), self._kept(states[0], training)
         if kept is None and self._fuses:
             outputs, *states = self._fused(projected, mask, *states)
             return outputs, states[0], states
@@ -87,18 +108,40 @@ class Cell(Layer):
 
         return in_steps(step, projected, states, mask)
 
+    def get_dropout_mask(self, step_input: Tensor) -> Tensor | None:
+        """The factors by which dropout multiplies the input of a step. An `RNN` has the same for all steps."""
+        return self._mask("dropout", step_input)
+
+    def get_recurrent_dropout_mask(self, step_input: Tensor) -> Tensor | None:
+        """The same for the first state."""
+        return self._mask("recurrent_dropout", step_input)
+
+    def _mask(self, setting: str, like: Tensor) -> Tensor | None:
+        if not (rate := getattr(self, setting)):
+            return None
+        drawn = _masks.get().get((self, setting, like.shape))
+        return self._create_dropout_mask(like, rate) if drawn is None else drawn
+
+    def _create_dropout_mask(self, step_input: Tensor, dropout_rate: float) -> Tensor:
+        return random.dropout(ops.ones(step_input.shape, self.compute_dtype), dropout_rate, seed=self.seed_generator)
+
+    def keeping_masks(self, step_input: Tensor, state: Tensor) -> AbstractContextManager[None]:
+        """For the steps of a subclass's own `call` in one sequence."""
+        likes = {"dropout": step_input, "recurrent_dropout": state}
+        drawn: dict[tuple[Any, ...], Tensor | None] = {
+            (self, setting, like.shape): self._mask(setting, like) for setting, like in likes.items()
+        }
+        return ambient.setting(_masks, {**_masks.get(), **drawn})
+
     def _project(self, x: Tensor, training: bool) -> Tensor:
-        """Dropout drops the same features at every step."""
-        x = ops.cast(x, self.kernel.dtype)
-        if training and self.dropout:
-            x = random.dropout(x, self.dropout, (x.shape[0], *[1] * (x.ndim - 2), x.shape[-1]), self.seed_generator)
+        """Of one step, or of all."""
+        x, is_step = ops.cast(x, self.kernel.dtype), x.ndim == 2
+        if training and self.dropout and (kept := self.get_dropout_mask(x if is_step else x[:, 0])) is not None:
+            x = x * (kept if is_step else kept[:, None])
         return self._input_product(x)
 
-    def _recurrent_mask(self, x: Tensor, training: bool) -> Any:
-        if not (training and self.recurrent_dropout):
-            return None
-        ones = ops.ones((x.shape[0], self.units), self.kernel.dtype)
-        return random.dropout(ones, self.recurrent_dropout, seed=self.seed_generator)
+    def _kept(self, state: Tensor, training: bool) -> Tensor | None:
+        return self.get_recurrent_dropout_mask(state) if training and self.recurrent_dropout else None
 
     def _recur(self, h: Tensor, kept: Tensor | None) -> Tensor:
         return self._recurrent_product(h if kept is None else h * kept)
@@ -139,10 +182,9 @@ class GatedCell(Cell):
         units: int,
         activation: ActivationLike = "tanh",
         recurrent_activation: ActivationLike = "sigmoid",
-        *args: Any,
         **kwargs: Any,
     ) -> None:
-        super().__init__(units, activation, *args, **kwargs)
+        super().__init__(units, activation, **kwargs)
         self.recurrent_activation = activations.get(recurrent_activation)
 
     @property
@@ -159,7 +201,11 @@ class LSTMCell(GatedCell):
     _lstm = bound(recurrence.lstm, "recurrent_kernel")
 
     def __init__(self, *args: Any, unit_forget_bias: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+        kwargs = by_name(
+            self, (*GATED, "unit_forget_bias", *REGULARIZERS, *CONSTRAINTS, *DROPOUTS, "seed"), args, kwargs
+        )
+        unit_forget_bias = kwargs.pop("unit_forget_bias", unit_forget_bias)
+        super().__init__(**kwargs)
         self.unit_forget_bias = unit_forget_bias
         self.state_size = [self.units, self.units]
 
@@ -191,7 +237,9 @@ class GRUCell(GatedCell):
     _gru = bound(recurrence.gru, "recurrent_kernel", "_recurrent_bias")
 
     def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+        kwargs = by_name(self, (*GATED, *REGULARIZERS, *CONSTRAINTS, *DROPOUTS, "reset_after", "seed"), args, kwargs)
+        reset_after = kwargs.pop("reset_after", reset_after)
+        super().__init__(**kwargs)
         self.reset_after = reset_after
 
     def _add_bias(self, width: int) -> Variable:

@@ -8,8 +8,20 @@ from mila.configurable import own_arguments
 from mila.graph import Tensor, Variable, padding
 from mila.graph.scope import eagerly, scope
 from mila.layers import hooks
+from mila.layers.core.wrapper import Enclosing
 from mila.layers.layer import InputSpec, Layer, Shape
-from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
+from mila.layers.recurrent.cells import (
+    CONSTRAINTS,
+    DROPOUTS,
+    GATED,
+    INITIALIZERS,
+    REGULARIZERS,
+    Cell,
+    GRUCell,
+    LSTMCell,
+    SimpleRNNCell,
+    by_name,
+)
 from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
 from mila.layers.recurrent.stepping import as_list, run, zero_states
 from mila.layers.weights import Weights
@@ -18,8 +30,11 @@ from mila.tree import Nested
 
 __all__ = ["GRU", "LSTM", "RNN", "SimpleRNN"]
 
+_PENALTIES = *REGULARIZERS, "activity_regularizer", *CONSTRAINTS, *DROPOUTS
+_OF_RNN = "return_sequences", "return_state", "go_backwards", "stateful", "unroll"
 
-class RNN(Layer):
+
+class RNN(Enclosing):
     """Runs a cell, or a list of them, through a sequence, and gives the last output or all of them. A cell is a layer
     with a `state_size` whose `call(inputs, states)` returns `(output, new_states)`. With `stateful`, each row of a
     batch starts from the states in which that row of the previous batch ended.
@@ -85,17 +100,26 @@ class RNN(Layer):
         if not sequences.shape[1]:
             raise ValueError(f"{self._owner} needs at least one time step, but got shape {sequences.shape}.")
         mask = self._checked_mask(masking.wanted(self._owner, sequences, tree.flatten(mask)[0]), sequences)
-        sequences = masking.blanked(sequences, mask)
-        if self.go_backwards:
-            sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
-        outputs, last, states = run(self.cell, sequences, self._first_states(sequences, initial_state), mask, training)
+        first = self._first_states(sequences, initial_state)
+        last, outputs, states = self.inner_loop(
+            sequences=masking.blanked(sequences, mask), initial_state=first, mask=mask, training=training
+        )
         if self.stateful:
             for variable, state in zip(Weights.of(self).carried, tree.flatten(states), strict=True):
                 variable.assign(ops.stop_gradient(state))
         output = outputs if self.return_sequences else last
-        if mask is not None and self.zero_output_for_mask:
-            output = masking.blanked(output, mask if self.return_sequences else mask[:, -1])
         return (output, *states) if self.return_state else output
+
+    def inner_loop(
+        self, sequences: Tensor, initial_state: list[Any], mask: Tensor | None, training: bool = False
+    ) -> tuple[Tensor, Tensor, list[Any]]:
+        """The last output, all outputs and the last states. As in Keras, a subclass may replace it."""
+        if self.go_backwards:
+            sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
+        outputs, last, states = run(self.cell, sequences, initial_state, mask, training)
+        if mask is not None and self.zero_output_for_mask:
+            outputs, last = masking.blanked(outputs, mask), masking.blanked(last, mask[:, -1])
+        return last, outputs, states
 
     def compute_mask(self, inputs: Tensor, mask: Any = None) -> Tensor:
         mask = tree.flatten(mask)[0] if self.return_sequences else None
@@ -131,13 +155,18 @@ class BuiltInRNN(RNN):
 
     _cell_class: ClassVar[Any]
     _cell_name: ClassVar[str]
+    _positions: ClassVar[tuple[str, ...]]
+    """Keras's order of its arguments."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        checks.one_of(self, "use_cudnn", kwargs.pop("use_cudnn", "auto"), ("auto", True, False))
+        kwargs = by_name(self, self._positions, args, kwargs)
+        use_cudnn = checks.one_of(self, "use_cudnn", kwargs.pop("use_cudnn", "auto"), ("auto", True, False))
         checks.one_of(self, "implementation", kwargs.pop("implementation", 2), (0, 1, 2))
         settings = {name: kwargs.pop(name) for name in self._cell_settings() if name in kwargs}
         shared = {name: kwargs[name] for name in ("dtype", "trainable") if name in kwargs}
-        super().__init__(self._cell_class(*args, **settings, **shared, name=self._cell_name), **kwargs)
+        super().__init__(self._cell_class(**settings, **shared, name=self._cell_name), **kwargs)
+        if "use_cudnn" in self._positions:
+            self.use_cudnn = use_cudnn
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -159,22 +188,25 @@ class BuiltInRNN(RNN):
 
 
 class SimpleRNN(BuiltInRNN):
-    """A recurrent layer without gates. It takes the arguments of `SimpleRNNCell`, and those of `RNN` by keyword."""
+    """A recurrent layer without gates. It takes the arguments of `SimpleRNNCell` and of `RNN`."""
 
     _cell_class, _cell_name = SimpleRNNCell, "simple_rnn_cell"
+    _positions = "units", "activation", "use_bias", *INITIALIZERS, *_PENALTIES, *_OF_RNN, "seed"
 
 
 class LSTM(BuiltInRNN):
-    """Long short-term memory. It takes the arguments of `LSTMCell`, and those of `RNN` by keyword. With the default
+    """Long short-term memory. It takes the arguments of `LSTMCell` and of `RNN`. With the default
     activations and no `recurrent_dropout`, all time steps are one operation.
     """
 
     _cell_class, _cell_name = LSTMCell, "lstm_cell"
+    _positions = *GATED, "unit_forget_bias", *_PENALTIES, "seed", *_OF_RNN, "use_cudnn"
 
 
 class GRU(BuiltInRNN):
-    """A gated recurrent unit. It takes the arguments of `GRUCell`, and those of `RNN` by keyword. With the default
+    """A gated recurrent unit. It takes the arguments of `GRUCell` and of `RNN`. With the default
     activations, `reset_after` and no `recurrent_dropout`, all time steps are one operation.
     """
 
     _cell_class, _cell_name = GRUCell, "gru_cell"
+    _positions = *GATED, *_PENALTIES, "seed", *_OF_RNN, "reset_after", "use_cudnn"

@@ -6,9 +6,10 @@ from typing import Any
 from mila import naming
 from mila.graph import Tensor
 from mila.layers import hooks
+from mila.layers.core.wrapper import Enclosing
 from mila.layers.layer import Layer, Shape
 from mila.layers.recurrent.stepping import Run, as_list, run, zero_states
-from mila.tree import Nested
+from mila.tree import Nested, is_nested
 
 __all__ = ["StackedRNNCells"]
 
@@ -26,7 +27,12 @@ def output_size(cell: Any) -> Any:
     return getattr(cell, "output_size", None) or as_list(cell.state_size)[0]
 
 
-class StackedRNNCells(Layer):
+def _as_kept_by(cell: Any, states: list[Any]) -> Any:
+    """As in Keras, the one state of a cell that does not make its own is in no list."""
+    return states if is_nested(cell.state_size) or hasattr(cell, "get_initial_state") else states[0]
+
+
+class StackedRNNCells(Enclosing):
     """A cell in which each of `cells` feeds the next. Its states are a list with the states of each."""
 
     def __init__(self, cells: Sequence[Any], **kwargs: Any) -> None:
@@ -47,7 +53,7 @@ class StackedRNNCells(Layer):
 
     def get_initial_state(self, batch_size: int) -> list[Any]:
         """The first states of each cell."""
-        return [zero_states(cell, batch_size, self.compute_dtype) for cell in self.cells]
+        return [_as_kept_by(cell, zero_states(cell, batch_size, self.compute_dtype)) for cell in self.cells]
 
     def build(self, input_shape: Shape) -> None:
         for cell in self.cells:
@@ -61,7 +67,7 @@ class StackedRNNCells(Layer):
         new = []
         for cell, own in zip(self.cells, states, strict=True):
             inputs, own = cell(inputs, as_list(own), training=training)
-            new.append(as_list(own))
+            new.append(_as_kept_by(cell, as_list(own)))
         return inputs, new
 
     def run_sequence(self, sequences: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
@@ -69,5 +75,5 @@ class StackedRNNCells(Layer):
         new = []
         for cell, own in zip(self.cells, states, strict=True):
             sequences, last, own = run(cell, sequences, as_list(own), mask, training)
-            new.append(own)
+            new.append(_as_kept_by(cell, own))
         return sequences, last, new

@@ -1,6 +1,7 @@
 """Runs a cell through a sequence. States are lists, nested like the cell's `state_size`."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 from mila import ops, tree
@@ -27,7 +28,9 @@ def run(cell: Any, sequences: Tensor, states: list[Any], mask: Tensor | None, tr
     if "run_sequence" in vars(maker):
         result: Run = cell.run_sequence(sequences, states, mask, training)
         return result
-    return in_steps(lambda x, states: cell(x, states, training=training), sequences, states, mask)
+    keeps_masks = training and hasattr(cell, "keeping_masks")
+    with cell.keeping_masks(sequences[:, 0], tree.flatten(states)[0]) if keeps_masks else nullcontext():
+        return in_steps(lambda x, states: cell(x, states, training=training), sequences, states, mask)
 
 
 def in_steps(step: Callable[..., Any], sequences: Tensor, states: list[Any], mask: Tensor | None) -> Run:

@@ -5,6 +5,7 @@ from typing import Any
 from mila import ops, tree
 from mila.graph import Tensor
 from mila.layers.arguments import parameters_of
+from mila.layers.core.wrapper import Wrapper
 from mila.layers.layer import InputSpec, Layer, Shape
 from mila.layers.masks import with_mask
 from mila.ops.masking import unmasked
@@ -12,25 +13,23 @@ from mila.ops.masking import unmasked
 __all__ = ["TimeDistributed"]
 
 
-class TimeDistributed(Layer):
+class TimeDistributed(Wrapper):
     """Applies a layer to each step of (batch, steps, ...), by treating all steps as one larger batch."""
 
     supports_masking = True
 
     def __init__(self, layer: Layer, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        if not isinstance(layer, Layer):
-            raise ValueError(f"{self._owner} wraps a layer, but got {layer!r}.")
-        self.layer = layer
+        super().__init__(layer, **kwargs)
         self.input_spec = InputSpec(min_ndim=3)
 
-    def build(self, input_shape: Shape) -> None:
-        if not self.layer.built:
-            self.layer.build((None, *input_shape[2:]))
+    def build(self, input_shape: Shape = ()) -> None:
+        super().build((None, *input_shape[2:]))
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None) -> Any:
         batch, steps = inputs.shape[:2]
         mask = inputs._keras_mask if mask is None else mask
+        if mask is not None and mask.shape[:2] != (batch, steps):
+            raise ValueError(f"{self._owner} expected a mask whose shape starts with {batch, steps}, not {mask.shape}.")
 
         def folded(x: Tensor) -> Tensor:
             return ops.reshape(x, (batch * steps, *x.shape[2:]))

@@ -24,7 +24,7 @@ def test_layer(case, check, device):
 
 def test_every_core_layer_has_a_case():
     core = [name for name in layers.__all__ if getattr(layers, name).__module__.startswith("mila.layers.core.")]
-    expected = {*core, "Dropout", "LayerNormalization", "MultiHeadAttention"} - {"Input", "InputLayer"}
+    expected = {*core, "Dropout", "LayerNormalization", "MultiHeadAttention"} - {"Input", "InputLayer", "Wrapper"}
     assert {type(case.make()).__name__ for case in CASES + OWN_CASES} == expected
 
 
@@ -50,6 +50,9 @@ def test_every_core_layer_has_a_case():
         (lambda: layers.LSTM(2)(mila.Input((4,))), "return_sequences=True"),
         (lambda: layers.Conv2D(2, 1)(X), r"x\[\.\.\., None\]"),
         (lambda: mila.Input(3), "tuple"),
+        (lambda: mila.Input(tensor=X), "KerasTensor"),
+        (lambda: mila.Input((4,), tensor=mila.Input((3,))), r"shape=\(4,\), but a tensor with \(3,\)"),
+        (lambda: layers.Wrapper("dense"), "wraps a layer"),
         (lambda: mila.Input((3,), sparse=True), "sparse"),
     ],
 )
@@ -129,3 +132,49 @@ def test_lambda_gets_training_and_its_stated_shape():
     layer = layers.Lambda(lambda x, training: x * 2 if training else x)
     assert_array_equal(layer(X, training=True), X * 2)
     assert layers.Lambda(lambda x: x[:, ::2], output_shape=(3,))(mila.Input((None,))).shape == (None, 3)
+
+
+def test_an_input_can_be_made_from_a_symbolic_tensor():
+    tensor = mila.KerasTensor((None, 5, 4))
+    assert mila.Input((5, 4), dtype="float32", tensor=tensor) is tensor
+    assert_array_equal(mila.Model(tensor, tensor * 2)(X), X * 2)
+
+
+def test_a_wrapper_builds_and_stores_its_layer():
+    class Doubled(layers.Wrapper):
+        def call(self, inputs):
+            return 2 * self.layer(inputs)
+
+    class Mine(layers.Dense):
+        pass
+
+    layer = Doubled.from_config(Doubled(Mine(3)).get_config(), custom_objects={"Mine": Mine})
+    layer.build(X.shape)
+    assert isinstance(layer.layer, Mine)
+    assert_allclose(layer(X), 2 * X @ layer.get_weights()[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("mode", [None, "int8"])
+@pytest.mark.parametrize(("make", "shape"), [(lambda: layers.Dense(3), (2, 4)), (lambda: layers.Embedding(9, 3), None)])
+def test_a_built_layer_is_loaded_in_a_stack_that_was_never_called(make, shape, mode, tmp_path):
+    layer, x = make(), np.arange(8).reshape(2, 4)
+    layer.build(shape)
+    if mode:
+        layer.quantize(mode)
+    mila.Sequential([layer]).save(tmp_path / "model.keras")
+    assert_array_equal(mila.models.load_model(tmp_path / "model.keras")(x), layer(x))
+
+
+def test_the_private_kernel_is_the_variable_also_with_an_adapter():
+    layer = layers.Dense(4, use_bias=False, lora_rank=2)
+    layer.build(X.shape)
+    layer._kernel.assign(np.eye(4))
+    assert_allclose(layer(X), X, atol=1e-6)
+
+
+@pytest.mark.parametrize(("mode", "taken"), [("int4", "int4/128"), ("int4/16", "int4/16"), ("int4/-1", "int4/-1")])
+def test_a_policy_for_a_built_layer_has_the_block_size_of_keras(mode, taken):
+    layer = layers.Dense(3)
+    layer.build(X.shape)
+    layer.dtype_policy = layer.dtype_policy = f"{mode}_from_float32"
+    assert layer.dtype_policy.name == f"{taken}_from_float32"
