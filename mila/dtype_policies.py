@@ -59,6 +59,7 @@ class QuantizedDTypePolicy(DTypePolicy):
     """Such as `int8_from_float32`: the kernel or table is integer codes, and all else is as in the source policy."""
 
     def __init__(self, mode: str, source_name: str | None = None) -> None:
+        mode = mode.replace("int4/None", "int4/-1")  # As some of Keras's files have it.
         if not _MODE.fullmatch(mode):
             raise ValueError(
                 f'mila quantizes to "float8", "int8", "int4" or "int4/<block_size>", but got the mode {mode!r}.'

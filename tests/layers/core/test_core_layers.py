@@ -172,7 +172,7 @@ def test_the_private_kernel_is_the_variable_also_with_an_adapter():
     assert_allclose(layer(X), X, atol=1e-6)
 
 
-@pytest.mark.parametrize(("mode", "taken"), [("int4", "int4/128"), ("int4/16", "int4/16"), ("int4/-1", "int4/-1")])
+@pytest.mark.parametrize(("mode", "taken"), [("int4", "int4/128"), ("int4/16", "int4/16"), ("int4/None", "int4/-1")])
 def test_a_policy_for_a_built_layer_has_the_block_size_of_keras(mode, taken):
     layer = layers.Dense(3)
     layer.build(X.shape)
