@@ -9,7 +9,7 @@ from mila.graph import Tensor
 from mila.layers.bindings import bound
 from mila.layers.layer import InputSpec, Shape
 from mila.layers.recurrent.cells import LSTMCell
-from mila.layers.recurrent.rnn import BuiltInRNN
+from mila.layers.recurrent.rnn import LSTM, BuiltInRNN
 from mila.layers.recurrent.stepping import Run
 from mila.ops.channels import data_format_of, from_last, to_last
 from mila.ops.structured import geometry, windows
@@ -38,10 +38,9 @@ class ConvLSTMCell(LSTMCell):
         padding: str = "valid",
         data_format: str | None = None,
         dilation_rate: IntOrInts = 1,
-        *args: Any,
         **kwargs: Any,
     ) -> None:
-        super().__init__(checks.integer(self, "filters", filters), *args, **kwargs)
+        super().__init__(checks.integer(self, "filters", filters), **kwargs)
         self.filters = self.units
         self.kernel_size = per_axis(self, "kernel_size", kernel_size, self.rank)
         self.strides = per_axis(self, "strides", strides, self.rank)
@@ -96,10 +95,9 @@ class ConvLSTMCell(LSTMCell):
         y = self._input_product(frames, **geometry.convolving(frames.shape, self.kernel.shape, *window))
         return ops.reshape(y, (batch, steps, *y.shape[1:]))
 
-    def _recurrent_mask(self, x: Tensor, training: bool) -> Any:
+    def _kept(self, state: Tensor, training: bool) -> Tensor | None:
         if not (training and self.recurrent_dropout):
             return None
-        state = to_last(self.get_initial_state(x.shape[0], x.shape[2:-1])[0], self.data_format)
         ones = ops.ones((*state.shape[:-1], self._gates * self.filters), self.kernel.dtype)
         return random.dropout(ones, self.recurrent_dropout, seed=self.seed_generator)
 
@@ -125,6 +123,7 @@ class ConvLSTM(BuiltInRNN):
     cell: ConvLSTMCell
     _cell_class: ClassVar[Any] = ConvLSTMCell
     _cell_name = "conv_lstm_cell"
+    _positions = "filters", "kernel_size", "strides", "padding", "data_format", "dilation_rate", *LSTM._positions[1:-1]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
