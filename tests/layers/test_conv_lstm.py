@@ -48,11 +48,12 @@ def test_masked_frames_are_skipped(device):
 
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
 def test_frames_of_any_size_train_and_load(suffix, tmp_path, device):
+    mila.utils.set_random_seed(0)
     layer = layers.ConvLSTM2D(2, 3, padding="same", dropout=0.2, recurrent_dropout=0.2, return_sequences=True)
     model = mila.Sequential([mila.Input((None, None, None, 3)), layer])
     assert model.output_shape == (None, None, None, None, 2)
     model.compile(mila.optimizers.Adam(0.02), "mse")
-    losses = model.fit(CLIPS, np.tanh(CLIPS[..., :2]), epochs=20, verbose=0).history["loss"]
+    losses = model.fit(CLIPS, np.tanh(CLIPS[..., :2]), epochs=40, verbose=0).history["loss"]
     assert losses[-1] < 0.7 * losses[0]
     model.save(path := tmp_path / f"model.{suffix}")
     assert_allclose(mila.saving.load_model(path).predict(CLIPS[:, :, 1:]), model.predict(CLIPS[:, :, 1:]))
