@@ -7,10 +7,10 @@ from mila.graph import Tensor, TensorLike
 from mila.graph.padding import Padding
 from mila.losses import inputs, judging, labels
 from mila.losses.distances import average
+from mila.losses.symbols import recorded_whole
 from mila.ops import fused, probabilities, reductions
 from mila.ops.crossentropy import class_scores
 from mila.ops.probabilities import culprit
-from mila.recording import recordable
 
 __all__ = [
     "binary_crossentropy",
@@ -36,7 +36,7 @@ def _one_hot(
     return _smoothed(y_true, label_smoothing, y_pred.shape[axis]), inputs.probable(y_pred, from_logits)
 
 
-@recordable
+@recorded_whole
 def categorical_crossentropy(
     y_true: TensorLike, y_pred: TensorLike, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1
 ) -> Tensor:
@@ -45,7 +45,7 @@ def categorical_crossentropy(
     return ops.categorical_crossentropy(y_true, y_pred, from_logits, axis)
 
 
-@recordable
+@recorded_whole
 def sparse_categorical_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -71,7 +71,7 @@ def sparse_categorical_crossentropy(
     return losses
 
 
-@recordable
+@recorded_whole
 def categorical_focal_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -89,7 +89,7 @@ def categorical_focal_crossentropy(
     return ops.negative(ops.sum(ops.multiply(alpha, (1 - p) ** gamma) * y_true * ops.log(p), axis=axis))
 
 
-@recordable
+@recorded_whole
 def sparse_categorical_focal_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,
@@ -116,7 +116,7 @@ def sparse_categorical_focal_crossentropy(
     return losses
 
 
-@recordable
+@recorded_whole
 def categorical_generalized_cross_entropy(y_true: TensorLike, y_pred: TensorLike, q: float) -> Tensor:
     """`(1 - y_pred[y_true] ** q) / q`, for targets that number their class. The larger `q` is, the less wrong labels
     count (Zhang and Sabuncu, 2018).
@@ -139,7 +139,7 @@ def _binary(y_true: TensorLike, y_pred: TensorLike, from_logits: bool, label_smo
     return _smoothed(y_true, label_smoothing, 2), inputs.probable(y_pred, from_logits)
 
 
-@recordable
+@recorded_whole
 def binary_crossentropy(
     y_true: TensorLike, y_pred: TensorLike, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1
 ) -> Tensor:
@@ -148,7 +148,7 @@ def binary_crossentropy(
     return average(ops.binary_crossentropy(y_true, y_pred, from_logits=from_logits), axis)
 
 
-@recordable
+@recorded_whole
 def binary_focal_crossentropy(
     y_true: TensorLike,
     y_pred: TensorLike,

@@ -6,6 +6,7 @@ from mila import config, ops
 from mila.graph import Tensor, TensorLike, sharing
 from mila.losses import judging, labels
 from mila.losses.inputs import paired, paired_exactly, probable
+from mila.losses.symbols import recorded_whole
 from mila.ops.operands import Axes, many_axes
 from mila.ops.probabilities import require_probabilities
 from mila.recording import recordable
@@ -106,14 +107,14 @@ def squared_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     return average(ops.square(_shortfall(y_true, y_pred)))
 
 
-@recordable
+@recorded_whole
 def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """By how much the one-hot target's score fails to lead all others, and 0, by a margin of 1."""
     y_true, y_pred = paired_exactly(y_true, y_pred)
     return ops.maximum(1 + ops.max((1 - y_true) * y_pred, axis=-1) - ops.sum(y_true * y_pred, axis=-1), 0.0)
 
 
-@recordable
+@recorded_whole
 def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """The sum of `y_true * log(y_true / y_pred)` over the last axis, for two probability distributions."""
     y_true, y_pred = paired(y_true, y_pred)
@@ -142,14 +143,14 @@ def _areas(y_true: TensorLike, y_pred: TensorLike, axis: Axes) -> list[Tensor]:
     return [sharing.total(area) for area in sums] if is_over_rows else sums
 
 
-@recordable
+@recorded_whole
 def dice(y_true: TensorLike, y_pred: TensorLike, axis: Axes = None) -> Tensor:
     """`1 - 2 * sum(y_true * y_pred) / (sum(y_true) + sum(y_pred))`, with sums over `axis`, or over everything."""
     overlap, targets, predictions = _areas(y_true, y_pred, axis)
     return ops.subtract(1, 2 * overlap / (targets + predictions + config.epsilon()))
 
 
-@recordable
+@recorded_whole
 def tversky(y_true: TensorLike, y_pred: TensorLike, alpha: float = 0.5, beta: float = 0.5, axis: Axes = None) -> Tensor:
     """`dice`, in which false positives weigh `alpha` and false negatives `beta`."""
     overlap, targets, predictions = _areas(y_true, y_pred, axis)

@@ -4,8 +4,8 @@ from mila import ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.padding import Padding
 from mila.losses import inputs, judging, labels
+from mila.losses.symbols import recorded_whole
 from mila.ops.probabilities import culprit
-from mila.recording import recordable
 
 _NO_PAIR = -1e30
 """Unlike minus infinity, it leaves no NaN in the gradient of a row that has no pairs."""
@@ -21,7 +21,7 @@ def _labelled(y_true: TensorLike, embeddings: TensorLike) -> tuple[Tensor, Tenso
     return ops.ravel(ids), vectors
 
 
-@recordable
+@recorded_whole
 def circle(
     y_true: TensorLike,
     y_pred: TensorLike,

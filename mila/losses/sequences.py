@@ -4,15 +4,15 @@ from mila import ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.padding import Padding
 from mila.losses import inputs, judging
+from mila.losses.symbols import recorded_whole
 from mila.ops import masking
 from mila.ops.ctc.loss import negative_log_likelihood
 from mila.ops.probabilities import culprit
-from mila.recording import recordable
 
 _BLANK = 0
 
 
-@recordable
+@recorded_whole
 def ctc(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """`ops.ctc_loss` of logits (batch, frames, classes). Class 0 is the blank, and pads the labels (batch, labels).
 

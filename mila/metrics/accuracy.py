@@ -4,10 +4,10 @@ from mila import checks, config, dtypes, ops
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging, labels
+from mila.losses.symbols import recorded_whole
 from mila.metrics import decisions
 from mila.metrics.reductions import MeanMetricWrapper
 from mila.ops.probabilities import logits_of
-from mila.recording import recordable
 
 __all__ = [
     "Accuracy",
@@ -28,7 +28,7 @@ def _counted(hits: Tensor) -> Tensor:
     return ops.cast(hits, dtypes.accumulator(config.floatx()))
 
 
-@recordable
+@recorded_whole
 def accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Whether each prediction equals its target exactly."""
     y_true, y_pred = inputs.paired(y_true, y_pred)
@@ -41,7 +41,7 @@ def accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     return _counted(y_true == y_pred)
 
 
-@recordable
+@recorded_whole
 def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Tensor:
     """Whether each prediction is above `threshold` exactly when its target is 1."""
     scores = decisions.comparable(y_pred, [threshold], "use `BinaryAccuracy(threshold=0)`, or for a regression 'mae'")
@@ -65,26 +65,26 @@ def _from_one_hot(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tenso
     return ops.argmax(y_true, axis=-1), y_pred
 
 
-@recordable
+@recorded_whole
 def categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Whether the highest score is that of the one-hot target."""
     return sparse_categorical_accuracy(*_from_one_hot(y_true, y_pred))
 
 
-@recordable
+@recorded_whole
 def sparse_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Whether the highest score is that of the class that the target numbers."""
     scores = _scores(y_pred)
     return _counted(labels.class_numbers(y_true, scores) == ops.argmax(scores, axis=-1))
 
 
-@recordable
+@recorded_whole
 def top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Tensor:
     """Whether the one-hot target's score is among the `k` highest."""
     return sparse_top_k_categorical_accuracy(*_from_one_hot(y_true, y_pred), k)
 
 
-@recordable
+@recorded_whole
 def sparse_top_k_categorical_accuracy(
     y_true: TensorLike, y_pred: TensorLike, k: int = 5, from_sorted_ids: bool = False
 ) -> Tensor:

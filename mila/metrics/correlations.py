@@ -4,10 +4,10 @@ from mila import config, ops
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging
+from mila.losses.symbols import recorded_whole
 from mila.metrics.reductions import MeanMetricWrapper
 from mila.ops.operands import one_axis
 from mila.ops.probabilities import culprit
-from mila.recording import recordable
 
 __all__ = ["ConcordanceCorrelation", "PearsonCorrelation", "concordance_correlation", "pearson_correlation"]
 
@@ -30,14 +30,14 @@ def _moments(y_true: TensorLike, y_pred: TensorLike, axis: int) -> list[Tensor]:
     return [ops.squeeze(mean(x), axis) for x in (a * b, a * a, b * b, y_true - y_pred)]
 
 
-@recordable
+@recorded_whole
 def pearson_correlation(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """The covariance along `axis`, divided by both standard deviations. Constant values give NaN."""
     covariance, first, second, _ = _moments(y_true, y_pred, axis)
     return covariance / (ops.sqrt(first) * ops.sqrt(second))
 
 
-@recordable
+@recorded_whole
 def concordance_correlation(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """Lin's correlation along `axis`, which is 1 only if the predictions also have the targets' mean and scale."""
     covariance, first, second, bias = _moments(y_true, y_pred, axis)

@@ -167,3 +167,22 @@ def test_get():
     for unknown in ("crossentropy", 3):
         with pytest.raises(ValueError, match=str(unknown)):
             losses.get(unknown)
+
+
+ON_SYMBOLS = {
+    "sparse": (lambda y, p: losses.sparse_categorical_crossentropy(y, p, ignore_class=0), Y[:, 1], P),
+    "focal": (lambda y, p: losses.categorical_focal_crossentropy(y, y_pred=p, alpha=[0.2, 0.8]), Y, P),
+    "logits": (lambda y, p: losses.binary_crossentropy(y, ops.sigmoid(100 * p)), Y, P),
+    "tversky": (lambda y, p: losses.tversky(y, p, axis=-1), Y, P),
+    "ctc": (losses.ctc, Y, np.stack([P, P])),
+    "correlation": (mila.metrics.pearson_correlation, Y, P),
+}
+
+
+@pytest.mark.parametrize(("function", "y_true", "y_pred"), ON_SYMBOLS.values(), ids=ON_SYMBOLS)
+def test_a_function_of_symbols_is_a_step_of_a_saved_model(function, y_true, y_pred, tmp_path):
+    data = [y_true.astype("int32"), y_pred]
+    inputs = [mila.Input([None] * (x.ndim - 1) if x.ndim > 2 else x.shape[1:], dtype=x.dtype) for x in data]
+    mila.Model(inputs, function(*inputs)).save(tmp_path / "model.keras")
+    found = mila.saving.load_model(tmp_path / "model.keras").predict(data, verbose=0)
+    np.testing.assert_allclose(found, function(*data), rtol=1e-5)

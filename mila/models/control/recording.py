@@ -3,13 +3,14 @@
 The layer takes and gives flat lists without None, since a file could not hold every kind of nest.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from mila import tree
 from mila.compiler.reads import Recorder
-from mila.layers import KerasTensor
+from mila.layers import KerasTensor, Lambda
 from mila.layers.shapes import shapes_of
 from mila.layers.unrolled import UNROLLED
 from mila.models.control.functions import Ends, Functions, symbols_like
@@ -117,7 +118,17 @@ def _or_unrolled(op: str, record: Callable[..., Any], /, *args: Any, **kwargs: A
             raise error  # noqa: B904
 
 
+def _whole(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """One `Lambda` for the call of a function that cannot run on symbols. It takes them in their own dtypes."""
+    given = dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+    symbols = {name: given.pop(name) for name, x in list(given.items()) if isinstance(x, KerasTensor)}
+    names = list(symbols)
+    layer = Lambda(lambda xs: function(**dict(zip(names, xs, strict=True)), **given), autocast=False)
+    return layer(list(symbols.values()))
+
+
 RECORDERS: dict[str, Callable[..., Any]] = {
+    "whole": _whole,
     "cond": _cond,
     "switch": _switch,
     "while_loop": partial(_or_unrolled, "while_loop", _while_loop),
