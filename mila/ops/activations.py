@@ -1,6 +1,6 @@
 """The nonlinearities. Values and gradients stay finite for large inputs of either sign."""
 
-from mila import checks, dtypes
+from mila import dtypes
 from mila.graph import Tensor, TensorLike, elementwise, primitives, public
 from mila.graph.op import Gradients, composite, same_as_input
 from mila.graph.tensor import Activation
@@ -188,7 +188,7 @@ def sparse_sigmoid(x: TensorLike) -> Tensor:
 @public
 def squareplus(x: TensorLike, b: float = 4) -> Tensor:
     """`(x + √(x² + b)) / 2`, arranged so that the sum cannot cancel."""
-    x, b = floats(x), checks.number("squareplus", "b", b)
+    x = floats(x)
     wide = widened(x)
     above, size = where(wide > 0, wide, 0), where(wide > 0, wide, -wide)
     return tensor(above + divide_no_nan(b / 2, sqrt(wide * wide + b) + size), x.dtype)

@@ -51,10 +51,10 @@ def wanted(who: str, x: Any, given: Any = None) -> Any:
     return padding.mask
 
 
-def of_scores(scores: TensorLike, y_pred: object) -> Any:
+def of_scores(scores: TensorLike, y_pred: Any) -> Any:
     """The mask for a loss's or a metric's values. One that nobody declared counts only if each step has a value."""
     padding, own = padding_of(y_pred), declared_mask(scores)
-    if padding is not None and own is not None and own.ndim < len(padding.shape):
+    if padding is not None and own is not None and padding.covers(y_pred.shape) and own.ndim < len(padding.shape):
         return own  # Values with a mask for whole sequences have left out the masked steps themselves.
     if padding is None or padding.declared:
         return getattr(y_pred, "_keras_mask", None)

@@ -1,5 +1,6 @@
 """Factorizations into triangles: Cholesky's, QR and LU."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,7 @@ def _lu_shapes(x: Spec) -> tuple[Spec, Spec, Spec]:
 def _lu(x: Array) -> Arrays:
     """Also gives the order that the exchanges leave the rows in. Each step finishes a column and a row."""
     batch, (rows, columns) = x.shape[:-2], x.shape[-2:]
-    lu = x.reshape(int(np.prod(batch)), rows, columns).copy()
+    lu = x.reshape(math.prod(batch), rows, columns).copy()
     each, pivots = np.arange(len(lu)), np.zeros((len(lu), min(rows, columns)), int)
     order = np.tile(np.arange(rows), (len(lu), 1))
     for k in range(min(rows, columns)):
