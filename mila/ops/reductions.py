@@ -1,6 +1,7 @@
 """Sums, extremes and statistics over some axes, by default all. `keepdims` leaves those axes in, with length 1."""
 
 import math
+from contextlib import nullcontext
 from functools import partial
 
 from mila import config, dtypes
@@ -33,6 +34,8 @@ __all__ = [
 ]
 
 _COUNTING = {"bool": "int32", "int8": "int32", "int16": "int32", "uint8": "uint32", "uint16": "uint32"}
+
+_LARGEST_HALF = 65504
 
 
 def _reduce(kind: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
@@ -162,12 +165,17 @@ def average(x: TensorLike, axis: Axes = None, weights: TensorLike | None = None)
 
 @public
 def moments(x: TensorLike, axes: Axes, keepdims: bool = False, synchronized: bool = False) -> tuple[Tensor, Tensor]:
-    """The mean and the variance. With `synchronized`, in a step that ranks share, those of the whole batch."""
-    if not synchronized:
-        return mean(x, axes, keepdims), var(x, axes, keepdims)
+    """The mean and the variance. With `synchronized`, in a step that ranks share, those of the whole batch.
+
+    A variance that float16 cannot hold becomes its largest number.
+    """
     x = floats(x)
-    with sharing.own_rows():
-        means, variances = sharing.moments(*moments(widened(x), axes, keepdims))
+    with sharing.own_rows() if synchronized else nullcontext():
+        means, variances = mean(widened(x), axes, keepdims), var(widened(x), axes, keepdims)
+        if synchronized:
+            means, variances = sharing.moments(means, variances)
+    if x.dtype == "float16":
+        variances = where(variances > _LARGEST_HALF, _LARGEST_HALF, variances)
     return tensor(means, x.dtype), tensor(variances, x.dtype)
 
 

@@ -38,5 +38,5 @@ def top_k(x: TensorLike, k: int, sorted: bool = True, is_stable: bool = True) ->
 def in_top_k(targets: TensorLike, predictions: TensorLike, k: int) -> Tensor:
     """Whether fewer than `k` classes score higher than each row's target."""
     predictions = tensor(predictions)
-    scores = take_along_axis(predictions, expand_dims(targets, -1), -1)
+    scores = take_along_axis(predictions, expand_dims(primitives.as_ids(tensor(targets)), -1), -1)
     return (reductions.sum(predictions > scores, -1) < k) & ~isnan(squeeze(scores, -1))

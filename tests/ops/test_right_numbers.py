@@ -89,3 +89,8 @@ def test_what_fits_in_the_result_is_not_lost_on_the_way(function, values, dtype,
 def test_attention_without_features_weighs_all_keys_alike(run):
     empty, values = np.zeros((1, 4, 1, 0), "float32"), np.arange(4, dtype="float32").reshape(1, 4, 1, 1)
     assert run(ops.dot_product_attention)(empty, empty, values).numpy().ravel().tolist() == [1.5] * 4
+
+
+def test_a_float16_variance_stays_finite(device):
+    _, variances = ops.moments(np.array([[-1000, 1000], [-2, 2]], "float16"), axes=[1])
+    assert (variances.dtype, variances.numpy().tolist()) == ("float16", [65504, 4])
