@@ -43,6 +43,8 @@ _ALSO_OPERANDS = {("full", "fill_value"), ("full_like", "fill_value"), ("batch_n
 _ALSO_OPERANDS |= {("scale_and_translate", "output_shape")}
 _ALSO_OPERANDS |= {(op, "b") for op in ("lstsq", "solve", "solve_triangular")} | {("ctc_decode", "sequence_lengths")}
 _ALSO_OPERANDS |= {("ctc_loss", "target_length"), ("ctc_loss", "output_length")}
+_WITHOUT_DEFAULTS = ("layer_normalization", "rms_normalization")
+"""Keras needs all of their operands, also those that are None."""
 
 
 class _MarkedOp(RecordedOp):
@@ -84,7 +86,7 @@ def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
             args += value
         elif parameter.default is parameter.empty:
             args.append(np.array(value) if op == "get_item" and isinstance(value, list) else value)
-        elif name in stated:
+        elif name in stated or op in _WITHOUT_DEFAULTS:
             kwargs[name] = value
     module = next((module for module, names in _MODULES.items() if op in names.split()), "numpy")
     entry = {"module": f"keras.src.ops.{module}", "class_name": _class_name(op), "config": registry.serialize(config)}

@@ -150,3 +150,23 @@ def test_an_op_as_an_activation_crosses_over_in_both_directions(name, keras):
     ours, theirs = getattr(ops, name), getattr(keras.ops, name)
     assert keras.activations.deserialize(activations.serialize(ours)) is theirs
     assert activations.deserialize(keras.saving.serialize_keras_object(theirs)) is ours
+
+
+def test_a_model_of_matrix_and_neural_ops_crosses_over_in_both_directions(keras, tmp_path):
+    def model(k):
+        x, ids, lengths, o = k.Input((3, 3)), k.Input((2,), dtype="int32"), k.Input((), dtype="int32"), k.ops
+        matrices = [o.solve(x, x * x), o.svd(x)[1], o.logdet(x), o.slogdet(x)[1], o.matrix_power(x, 2), o.pinv(x)]
+        norms = [o.layer_normalization(x, X[0, :3]), o.rms_normalization(x)]
+        others = [
+            o.threshold(x, 0.1, 2.0),
+            o.squareplus(x, 2),
+            o.multi_hot(ids, 4),
+            o.ctc_loss(ids, x, lengths, lengths),
+        ]
+        return k.Model([x, ids, lengths], matrices + norms + others)
+
+    data = [X[:3].reshape(2, 3, 3), np.int32([[1, 2], [2, 1]]), np.int32([2, 2])]
+    for writer, reader in ((mila, keras), (keras, mila)):
+        (written := model(writer)).save(tmp_path / "model.keras")
+        for got, wanted in zip(reader.saving.load_model(tmp_path / "model.keras")(data), written(data), strict=True):
+            assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
