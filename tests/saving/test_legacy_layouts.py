@@ -80,6 +80,25 @@ def test_theanos_depthwise_kernels_are_not_flipped(tmp_path):
     assert_allclose(model.get_weights()[0], weights["depthwise_kernel"])
 
 
+def test_keras_1s_convolutional_lstm_has_a_kernel_for_each_gate(tmp_path):
+    shapes = {"W": (3, 3, 3, 3), "U": (3, 3, 3, 3), "b": (3,)}
+    w = arrays(**{f"rnn_{part}_{gate}": shape for gate in "icfo" for part, shape in shapes.items()})
+    layer = entry("ConvLSTM2D", name="rnn", nb_filter=3, nb_row=3, nb_col=3, dim_ordering="th", border_mode="same")
+    model = load(write_h5(tmp_path / "m.h5", stack((2, 3, 6, 6), layer), {"rnn": w}, "1.2.2", ""))
+
+    def product(x, name):
+        return np.einsum("bchwij,fcij->bfhw", windows(x, 3, 1, 1, 1), w[name][..., ::-1, ::-1])
+
+    h = c = np.zeros((1, 3, 6, 6))
+    for x in IMAGES[:, None]:
+        i, f, g, o = (
+            product(x, f"rnn_W_{k}") + product(h, f"rnn_U_{k}") + w[f"rnn_b_{k}"][:, None, None] for k in "ifco"
+        )
+        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+        h = sigmoid(o) * np.tanh(c)
+    assert_allclose(model(IMAGES[None]), h, atol=1e-4)
+
+
 def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 

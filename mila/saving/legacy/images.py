@@ -30,7 +30,7 @@ def _takes_data_format(class_name: str) -> bool:
 
 def mark_theanos_padding(config: Config, version: tuple[int, ...]) -> None:
     for entry in entries(config):
-        if entry["config"].get("padding") == "same":
+        if entry["config"].get("padding") == "same" or entry["class_name"] == "ConvLSTM2D":  # Which pads its state.
             if entry["class_name"].startswith("AveragePooling") and (2, 0, 4) <= version < (2, 1, 5):
                 raise ValueError(
                     f"'{entry['config'].get('name')}' counts its padding in its averages, as that release of Keras did "

@@ -6,7 +6,7 @@ from mila import dtypes, ops, registry
 from mila.graph import Tensor
 from mila.saving.configs import Config
 
-RECURRENT = ("SimpleRNN", "GRU", "LSTM", "RNN", "Bidirectional")
+RECURRENT = ("SimpleRNN", "GRU", "LSTM", "RNN", "Bidirectional", "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D")
 
 _NO_KERNEL = ("kernel_initializer", "kernel_regularizer", "kernel_constraint")
 _DROPPED = {

@@ -12,11 +12,14 @@ from mila.layers.convolution.depthwise import DepthwiseConv, SeparableConv
 from mila.layers.convolution.pooling import Pooling
 from mila.layers.convolution.transposed import ConvTranspose
 from mila.layers.recurrent.cells import GRUCell, LSTMCell
+from mila.layers.recurrent.convolutional import ConvLSTMCell
 from mila.layers.tracking import layers_from
 from mila.layers.weights import Weights
 from mila.ops.structured.geometry import THEANO_PADDING
 from mila.saving.hdf5 import Array, Named
 from mila.saving.legacy import Origin
+
+Convolving = BaseConv | ConvLSTMCell
 
 _GATE_ORDERS = {"icfo": "ifco", "zrh": "zrh"}
 
@@ -43,20 +46,22 @@ def rearranged(layer: Layer, stored: Mapping[Variable, Array], origin: Origin) -
     found: dict[Variable, Array] = {}
     for part in layers_from(layer):
         own = {weight: stored[weight] for weight in Weights.of(part).own if weight in stored}
-        if isinstance(part, LSTMCell | GRUCell):
+        if isinstance(part, Convolving):
+            kernels = {weight: _kernel(part, weight, array, origin) for weight, array in own.items() if array.ndim > 2}
+            found |= {weight: kernel for weight, kernel in kernels.items() if kernel is not own[weight]}
+        elif isinstance(part, LSTMCell | GRUCell):
             found |= _from_cudnn(part, own)
-        elif isinstance(part, BaseConv) and (origin.is_theano or origin.keras_version < (2,)):
-            found |= {weight: _kernel(part, weight, array, origin) for weight, array in own.items() if array.ndim > 2}
     return found
 
 
 def padded_otherwise(model: Layer) -> list[str]:
     """The layers whose windows may lie elsewhere than they did on Theano."""
-    return [layer.name for layer in layers_from(model) if _pads_otherwise(layer)]
+    marked = {part for layer in layers_from(model) if THEANO_PADDING in marks.of(layer) for part in layers_from(layer)}
+    return [layer.name for layer in layers_from(model) if layer not in marked and _pads_otherwise(layer)]
 
 
 def _pads_otherwise(layer: Layer) -> bool:
-    if not isinstance(layer, BaseConv | Pooling) or layer.padding != "same" or THEANO_PADDING in marks.of(layer):
+    if not isinstance(layer, Convolving | Pooling) or layer.padding != "same":
         return False
     if isinstance(layer, Pooling):
         return max(layer.strides) > 1 or not set(layer.pool_size) <= {1, 3}
@@ -73,7 +78,7 @@ def _from_cudnn(cell: LSTMCell | GRUCell, own: Mapping[Variable, Array]) -> dict
     return found | {cell.bias: biases if isinstance(cell, GRUCell) else biases.sum(0)}
 
 
-def _kernel(layer: BaseConv, weight: Variable, kernel: Array, origin: Origin) -> Array:
+def _kernel(layer: Convolving, weight: Variable, kernel: Array, origin: Origin) -> Array:
     if origin.keras_version < (2,):
         kernel = next((new for new in _readings(layer, kernel) if new.shape == weight.shape), kernel)
     # Theano convolves where every other backend correlates. Keras made up for that only in depthwise kernels.
@@ -81,9 +86,10 @@ def _kernel(layer: BaseConv, weight: Variable, kernel: Array, origin: Origin) ->
     return np.flip(kernel, tuple(range(kernel.ndim - 2))) if is_flipped else kernel
 
 
-def _readings(layer: BaseConv, kernel: Array) -> list[Array]:
+def _readings(layer: Convolving, kernel: Array) -> list[Array]:
     """What a kernel of Keras 1 may be today, the likelier first. With `dim_ordering="th"` it was (out, in, *window)."""
-    turned = np.moveaxis(kernel, (0, 1), (-1, -2))
+    gates = 4 if isinstance(layer, ConvLSTMCell) else 1
+    turned = _by_gate(lambda gate: np.moveaxis(gate, (0, 1), (-1, -2)), kernel, gates)
     if layer.rank == 1:  # It had an idle second axis, and before Keras 1.1 the order of "th".
         return [each[:, 0] for each in (kernel, turned) if each.shape[1] == 1]
     readings = [turned, kernel] if layer.data_format == "channels_first" else [kernel]
