@@ -26,6 +26,7 @@ from mila import (
     saving,
     tree,
     utils,
+    wrappers,
 )
 from mila.aliasing import alias
 from mila.backend.policy import device, get_device, set_device
@@ -102,4 +103,5 @@ __all__ = [
     "tree",
     "utils",
     "version",
+    "wrappers",
 ]

@@ -10,7 +10,7 @@ def enter(name: str, module: ModuleType) -> None:
     """Lets `import` find a module by this name, and the public modules within it below that."""
     sys.modules[name] = module
     for public in getattr(module, "__all__", ()):
-        if isinstance(member := getattr(module, public), ModuleType):
+        if isinstance(member := vars(module).get(public), ModuleType):  # A name that is imported on first use waits.
             enter(f"{name}.{public}", member)
 
 

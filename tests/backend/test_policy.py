@@ -18,7 +18,7 @@ def python(program, **variables):
 
 
 def test_importing_loads_no_kernels_and_no_framework():
-    heavy = "{'numba', 'cupy', 'torch', 'jax', 'tensorflow', 'keras'}"
+    heavy = "{'sklearn', 'numba', 'cupy', 'torch', 'jax', 'tensorflow', 'keras'}"
     assert python(f"import sys, mila; print({heavy} & set(sys.modules))").stdout == "set()\n"
 
 
