@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mila import dtypes, naming, ops, tree
+from mila import dtypes, ops, tree
 from mila.backend.core import DeviceContext, Spec, ranks
 from mila.backend.core.faults import NotFiniteError
 from mila.backend.policy import device
@@ -27,14 +27,14 @@ from mila.graph.sharing import Share
 from mila.graph.text import is_text
 from mila.graph.variable import context_for
 from mila.layers.masks import with_mask
-from mila.layers.tracking import layers_from
 from mila.layers.weights import require_all_held
 from mila.losses.inputs import rows_of
 from mila.registry import is_own
-from mila.training import diagnosis, logs, replicas, separability
+from mila.training import diagnosis, logs, replicas
 from mila.training.objective import Objective
 from mila.training.own_logs import Averages, Origins
-from mila.training.pooling import Pool, Rule
+from mila.training.pooling import Pool
+from mila.training.rules import Rules
 
 if TYPE_CHECKING:
     from mila.training.trainer import Trainer
@@ -162,14 +162,15 @@ class ModelStep:
     def __init__(self, steps: Steps, method: str) -> None:
         self._steps, self._model, self._method = steps, steps.model, method
         self._function = Function(self._call, steps.context)
-        self._has_built_eagerly = self._has_run_eagerly = self._has_warned = False
+        self._has_built_eagerly = self._has_warned = False
         self._taken = Variable(0, dtype="int32", trainable=False, name="steps_taken")
         self.names: list[str] = []
         """The names in the logs, if the step is the user's."""
         self._averaged_by_metrics: set[str] = set()
         """Those under which it logs one batch's value, and also updates a metric."""
-        self._rules: dict[Variable, Rule] = {}
-        self._are_rules_current: Callable[[], bool] = lambda: False
+        self._rules = Rules(
+            steps.model, method, steps.context, lambda data: self._on_own_rows(data).of_batch, self._drop_programs
+        )
 
     @property
     def is_builtin(self) -> bool:
@@ -197,10 +198,10 @@ class ModelStep:
 
     def prepare(self, data: Any, share: Share | None = None) -> tuple[Compiled, list[Any]]:
         compiled, inputs = _prepare(self._function, data, share)
-        if compiled.is_settled and self._needs_rules(share):
-            self._find_rules(data, share)
+        if compiled.is_settled and self._rules.are_due(share):
+            self._rules.find(specs_of(data), share)
             compiled, inputs = _prepare(self._function, data, share)
-            self._are_rules_current = compiled.reads.hold
+            self._rules.hold = compiled.reads.hold
         return compiled, inputs
 
     def run(self, batches: Batches, caller: Caller) -> LogReader:
@@ -259,11 +260,7 @@ class ModelStep:
         return compiled.pack(outputs)
 
     def _run_eagerly(self, data: Any, share: Share | None) -> Any:
-        """What a rehearsal built would be undone, so it waits until a step has built the layers."""
-        if self._needs_rules(share) and (self._has_run_eagerly or self.is_builtin or _is_all_built(self._model)):
-            self._find_rules(data, share)
-            self._are_rules_current = lambda: True
-        self._has_run_eagerly = True
+        self._rules.before_eager_step(specs_of(data), share, self.is_builtin)
         return self._steps.run_eagerly(partial(self._call, share=share), data)
 
     def _build_eagerly(self, data: Any) -> None:
@@ -274,24 +271,12 @@ class ModelStep:
         for variable, value in kept:
             variable.assign(value)
 
-    def _needs_rules(self, share: Share | None) -> TypeGuard[Share]:
-        return share is not None and share.ranks > 1 and not self._are_rules_current()
-
-    def _find_rules(self, data: Any, share: Share) -> None:
-        """Refuses a step that ranks cannot share. Its programs go if they pool its changes in the wrong way."""
-        context = self._steps.context
-        with context.lock, device(context.name):
-            specs, owner = tree.map_structure(_spec, data), f"The `{self._method}` of {naming.owner(self._model)}"
-            rules = separability.rules_for(self._rehearse, specs, share, owner)
-        if rules != self._rules:
-            self._rules, self._function = rules, Function(self._call, context)
-
-    def _rehearse(self, data: Any) -> Logs:
-        with separability.leaving_no_trace(self._model) if self._model.run_eagerly else nullcontext():
-            return self._on_own_rows(data).of_batch
+    def _drop_programs(self) -> None:
+        """They would pool the step's changes in the wrong way."""
+        self._function = Function(self._call, self._steps.context)
 
     def _call(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
-        pool = Pool(share, self._rules)
+        pool = Pool(share, self._rules.by_variable)
         with pool.step():
             result, averaged, _ = self._on_own_rows(data)
         if self._method == "train_step":
@@ -328,13 +313,13 @@ class ModelStep:
 
 def _prepare(function: Function, data: Any, *settings: Any) -> tuple[Compiled, list[Any]]:
     """The program for a batch, and its inputs. Their dtypes are settled: given as arrays, int64 would be narrowed."""
-    compiled, inputs = function.prepare(tree.map_structure(_spec, data), *settings)
+    compiled, inputs = function.prepare(specs_of(data), *settings)
     arrays = [leaf for leaf in tree.flatten(data) if leaf is not None and not is_text(leaf)]
     return compiled, [*arrays, *inputs[len(arrays) :]]
 
 
-def _is_all_built(model: Trainer) -> bool:
-    return all(layer.built for layer in layers_from(model)[1:])
+def specs_of(data: Any) -> Any:
+    return tree.map_structure(_spec, data)
 
 
 def _spec(leaf: Any) -> Any:

@@ -9,6 +9,7 @@ from mila.data.packing import MaskedWeights
 from mila.distribution import own_rows, total
 from mila.graph.sharing import Share
 from mila.training import row_analysis, separability
+from mila.training.steps import specs_of
 from tests.applications import tiny
 from tests.layers.assorted import IMAGE, ROWS
 from tests.layers.images import cases
@@ -35,8 +36,8 @@ def always_judged(monkeypatch):
 def rules(model, *data, step="train"):
     """By the variables' names."""
     step = getattr(model._steps, step)
-    step._find_rules(data, Share(0, 2, 12))
-    return {variable.name: rule.name for variable, rule in step._rules.items()}
+    step._rules.find(specs_of(data), Share(0, 2, 12))
+    return {variable.name: rule.name for variable, rule in step._rules.by_variable.items()}
 
 
 class Through(layers.Layer):
