@@ -8,7 +8,6 @@ from typing import Any
 from mila.code_names import names_in
 from mila.registry import is_own
 
-_ADAPTING = "finalize_state reset_state update_state"
 _TRANSFORMS = """transform_images transform_labels transform_bounding_boxes transform_segmentation_masks
     transform_single_image transform_single_label transform_single_bounding_box transform_single_segmentation_mask"""
 _UNCALLED = {
@@ -35,8 +34,7 @@ _UNCALLED = {
     "UpSampling3D": "_resize_volumes",
     "ImageLayer": f"get_random_transformation _transform_images {_TRANSFORMS}",
     "CategoryEncoding": "_encode",
-    "TextVectorization": f"{_ADAPTING} _preprocess",
-    **dict.fromkeys(("Discretization", "IntegerLookup", "StringLookup", "Normalization"), _ADAPTING),
+    "TextVectorization": "_preprocess",
 }
 """By the name of mila's class."""
 

@@ -330,3 +330,70 @@ def test_a_subclassed_model_keeps_what_its_layers_learned(tmp_path, name):
     loaded = mila.models.load_model(tmp_path / name)
     assert_array_equal(loaded(x), expected)
     assert_array_equal(loaded.characters(["\n\na"]), model.characters(["\n\na"]))
+
+
+@pytest.mark.parametrize(
+    ("make", "parts"),
+    [
+        (lambda: layers.Discretization(num_bins=3), [np.arange(9.0), np.arange(5.0, 20.0)]),
+        (lambda: layers.IntegerLookup(output_mode="tf_idf"), [np.array([[4, 4], [7, 4]]), np.array([7, 9])]),
+        (layers.StringLookup, [np.array(["a", "b"]), np.array([["b", "c"]])]),
+        (lambda: layers.TextVectorization(output_mode="tf_idf"), [np.array(["A b", "b"]), np.array(["c b c"])]),
+    ],
+)
+def test_adapting_by_hand_is_adapting(make, parts, tmp_path):
+    whole, stepwise = make(), make()
+    whole.adapt(iter(parts))
+    stepwise.update_state(parts[1])
+    stepwise.reset_state()
+    for part in parts:
+        stepwise.update_state(part)
+    stepwise.finalize_state()
+    assert stepwise.get_config() | {"name": whole.name} == whole.get_config()
+    model = mila.Sequential([stepwise])
+    expected = model(parts[0])
+    model.save(tmp_path / "model.keras")
+    np.testing.assert_allclose(mila.models.load_model(tmp_path / "model.keras")(parts[0]), expected, rtol=1e-6)
+
+
+def test_adapt_calls_the_steps_of_a_subclass():
+    class Evens(layers.IntegerLookup):
+        def update_state(self, data):
+            super().update_state(data[data % 2 == 0])
+
+    layer = Evens()
+    layer.adapt([1, 2, 3, 4, 4])
+    assert layer.get_vocabulary() == [-1, 4, 2]
+
+
+@pytest.mark.parametrize(("tokens", "weights"), [(["a", "b"], [1.0, 2.0]), (["[UNK]", "a"], [5.0, 2.0])])
+def test_a_config_holds_the_vocabulary_as_it_was_given(tokens, weights, tmp_path):
+    model = mila.Sequential([layers.StringLookup(vocabulary=tokens, idf_weights=weights, output_mode="tf_idf")])
+    model(np.array([["a"]]))
+    model.save(tmp_path / "model.keras")
+    for each in (model, mila.models.load_model(tmp_path / "model.keras")):
+        config = each.layers[0].get_config()
+        assert (config["vocabulary"], config["idf_weights"]) == (tokens, weights)
+
+
+def test_bins_may_be_learned_after_the_model_is_made(device):
+    layer, x = layers.Discretization(num_bins=2, output_mode="one_hot"), np.arange(8.0)[:, None]
+    model = mila.Sequential([mila.Input((1,)), layer])
+    assert model.output_shape == (None, 2)
+    with pytest.raises(ValueError, match="no boundaries yet"):
+        model.predict(x, verbose=0)
+    layer.adapt(x)
+    assert model.predict(x, verbose=0)[[0, -1]].tolist() == [[1, 0], [0, 1]]
+
+
+def test_counts_of_three_axes(device):
+    ids = np.array([[[0, 0, 1], [2, 0, 1]]])
+    assert layers.CategoryEncoding(3, "count")(ids).numpy().tolist() == [[[2, 1, 0], [1, 1, 1]]]
+    assert layers.Discretization([1, 2], output_mode="count")(ids).numpy().tolist() == [
+        [[1, 0, 1], [2, 0, 0], [0, 2, 0]]
+    ]
+
+
+def test_a_pipeline_passes_on_the_mask_of_an_array(device):
+    pipeline = layers.Pipeline([layers.Rescaling(2), layers.GlobalAveragePooling1D()])
+    assert pipeline(np.float32([[[1], [5]]]), mask=np.array([[True, False]])).item() == 2

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from mila import tree
+from mila.graph.text import is_text
+from mila.layers import conversion
 from mila.layers.layer import Layer
 from mila.layers.masks import with_mask
 
@@ -28,7 +30,9 @@ class Pipeline(Layer):
         return self._pipeline_layers
 
     def call(self, inputs: Any, training: bool | None = True, mask: Any = None) -> Any:
-        x = inputs if mask is None or tree.is_nested(mask) else with_mask(inputs, mask)
+        x = inputs
+        if mask is not None and not tree.is_nested(mask):
+            x = with_mask(x if is_text(x) else conversion.to_tensors(x, None, False), mask)
         for layer in self.layers:
             x = layer(x)
         return x

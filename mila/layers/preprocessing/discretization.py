@@ -1,11 +1,12 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, dtypes, marks, ops
 from mila.graph import Tensor, TensorLike
+from mila.graph.faults import require
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of
@@ -22,7 +23,7 @@ class Discretization(Layer):
     """Sorts numbers into bins, each of which includes its lower boundary.
 
     Give the `bin_boundaries`, or let `adapt` estimate `num_bins` quantiles to within `epsilon`, or more
-    closely where the bins are narrower than that.
+    closely where the bins are narrower than that. `multi_hot` and `count` gather along the first axis after the batch.
     """
 
     def __init__(
@@ -52,39 +53,49 @@ class Discretization(Layer):
                 f"Discretization got `bin_boundaries` that {self._wide} cannot tell apart. Subtract an offset from "
                 "them and from the data."
             )
+        self._summary: _Summary | None = None
+
+    @property
+    def output_dtype(self) -> str:
+        """That of its results."""
+        return "int32" if self.output_mode == "int" else self.compute_dtype
 
     def adapt(self, data: Samples, steps: int | None = None) -> None:
         """Places the boundaries so that the bins get equal shares of an array, or of `steps` batches."""
+        self.reset_state()
+        parts = batches(data, steps)
+        for batch in [np.concatenate(list(parts))] if is_array(data) else parts:
+            self.update_state(batch)
+        self.finalize_state()
+
+    def reset_state(self) -> None:
+        """Forgets the batches so far. The boundaries stay."""
+        self._summary = None
+
+    def update_state(self, data: ArrayLike) -> None:
+        """Takes in one more batch."""
         if self.num_bins is None:
             raise ValueError(f"{self._owner} was given its `bin_boundaries`, so it cannot adapt.")
-        epsilon = self.epsilon if self.epsilon * self.num_bins <= 1 else 0.1 / self.num_bins
-        parts: Iterable[NDArray[Any]] = batches(data, steps)
-        if is_array(data):
-            parts = [np.concatenate(list(parts))]
-        moments = Moments(self._owner, self._wide)
-        points, weights = np.empty(0), np.empty(0)
-        for count, batch in enumerate(parts):
-            moments.add(batch.ravel())
-            stride = max(batch.size * epsilon, 1)
-            sample = np.sort(batch.astype(self._wide), axis=None)[int(stride - 1) :: int(stride)]
-            points, weights = np.append(sample, points), np.append(np.full(len(sample), stride), weights)
-            if count < SUMMARIZED_AS_IN_KERAS:
-                points, weights = _thinned(points, weights, epsilon)
-            elif len(points) * epsilon > 4 * _FINER:
-                points, weights = _thinned(points, weights, epsilon / _FINER)
-        moments.require_precision()
-        quantiles, _ = _thinned(points, weights, 1 / self.num_bins)
-        self.bin_boundaries = quantiles[: self.num_bins - 1].astype(self._wide).tolist()
+        self._summary = self._summary or _Summary(Moments(self._owner, self._wide), self.num_bins, self.epsilon)
+        self._summary.add(np.ravel(np.asarray(data)))
+
+    def finalize_state(self) -> None:
+        """Places the boundaries by the batches so far, if there were any."""
+        if self._summary is not None:
+            self.bin_boundaries = self._summary.boundaries()
 
     def call(self, inputs: TensorLike) -> Tensor:
-        if self.bin_boundaries is None:
-            raise ValueError(f"{self._owner} has no boundaries yet. Call `adapt(data)` first.")
-        x = ops.convert_to_tensor(inputs)
-        starts = ops.convert_to_tensor([-np.inf, *self.bin_boundaries], dtypes.promote(x.dtype, self._wide))
+        x, boundaries = ops.convert_to_tensor(inputs), self.bin_boundaries
+        starts = ops.convert_to_tensor([-np.inf, *(boundaries or [])], dtypes.promote(x.dtype, self._wide))
         bins = last_not_above(starts, x)
+        if boundaries is None:  # A model may be made first, and fails only when it runs.
+            require(bins < 0, f"{self._owner} has no boundaries yet. Call `adapt(data)` first.")
         if self.output_mode == "int":
             return bins
-        return encode(bins, self.output_mode, len(self.bin_boundaries) + 1, self.compute_dtype)
+        if self.output_mode != "one_hot" and bins.ndim > 2:
+            bins = ops.moveaxis(bins, 1, -1)
+        depth = self.num_bins if boundaries is None and self.num_bins else len(starts)
+        return encode(bins, self.output_mode, depth, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
         """Keras's layer refuses `trainable`."""
@@ -105,6 +116,31 @@ def last_not_above(ascending: Tensor, x: Tensor) -> Tensor:
         further = ops.minimum(position + (1 << bit), len(ascending) - 1)
         position = ops.where(x < ops.take(ascending, further, axis=0), position, further)
     return position
+
+
+class _Summary:
+    """A weighted sample of all the values so far, from which their quantiles follow."""
+
+    def __init__(self, moments: Moments, bins: int, epsilon: float) -> None:
+        self._moments, self._bins = moments, bins
+        self._epsilon = epsilon if epsilon * bins <= 1 else 0.1 / bins
+        self._points, self._weights, self._batches = np.empty(0), np.empty(0), 0
+
+    def add(self, values: NDArray[Any]) -> None:
+        self._moments.add(values)
+        stride = max(len(values) * self._epsilon, 1)
+        sample = np.sort(values.astype(self._moments.dtype))[int(stride - 1) :: int(stride)]
+        points, weights = np.append(sample, self._points), np.append(np.full(len(sample), stride), self._weights)
+        if self._batches < SUMMARIZED_AS_IN_KERAS:
+            points, weights = _thinned(points, weights, self._epsilon)
+        elif len(points) * self._epsilon > 4 * _FINER:
+            points, weights = _thinned(points, weights, self._epsilon / _FINER)
+        self._points, self._weights, self._batches = points, weights, self._batches + 1
+
+    def boundaries(self) -> list[float]:
+        self._moments.require_precision()
+        quantiles, _ = _thinned(self._points, self._weights, 1 / self._bins)
+        return list(quantiles[: self._bins - 1].astype(self._moments.dtype).tolist())
 
 
 def _thinned(points: NDArray[Any], weights: NDArray[Any], share: float) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -6,7 +6,6 @@ from typing import Any
 from mila import checks, ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
-from mila.graph.scope import scope
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.precision import whole
 
@@ -22,12 +21,10 @@ def output_mode_of(layer: Layer, mode: str, *others: str) -> str:
 
 
 def encode(ids: Tensor, mode: str, depth: int, dtype: str, weights: TensorLike = 1) -> Tensor:
-    """A vector for each id, if the mode is `one_hot`, or else for each sample. An id of -1 is padding."""
+    """A vector for each id, if the mode is `one_hot`, or else for each row of the last axis. -1 is padding."""
     if mode == "one_hot":
         ids = ids[..., 0] if ids.ndim > 1 and ids.shape[-1] == 1 else ids
         return ops.one_hot(ids if ids.ndim else ids[None], depth, dtype=dtype)
-    if ids.ndim > 2:
-        raise ValueError(f"{scope.owner} takes a sample or a batch of them in {mode} mode, but got shape {ids.shape}.")
     samples = math.prod(ids.shape[:-1])
     slots = ops.where(ids < 0, -1, ids + depth * ops.reshape(ops.arange(samples), (*ids.shape[:-1], 1)))
     amounts = ops.broadcast_to(ops.cast(weights, "float32"), slots.shape)

@@ -26,17 +26,15 @@ _MOST_OOV_INDICES = 1 << 20
 
 class _Lookup(VocabularyLayer):
     salt: list[int] | None
-    _token_dtype: type | None = None
 
     def adapt(self, data: Samples, steps: int | None = None) -> None:
         """Learns the vocabulary, most frequent token first, from an array or from `steps` batches."""
-        self._learn(self._documents(data, steps))
+        parts = batches(data, steps, self._token_dtype)
+        self._learn(batch[:, None] if batch.ndim == 1 and is_array(data) else batch for batch in parts)
 
-    def _documents(self, data: Samples, steps: int | None) -> Iterator[list[Any]]:
-        for batch in batches(data, steps, self._token_dtype):
-            length = 1 if batch.ndim == 1 and is_array(data) else batch.shape[-1]
-            tokens = self._tokens_of(batch.ravel())
-            yield from (tokens[start : start + length] for start in range(0, len(tokens), length))
+    def _documents(self, batch: NDArray[Any]) -> Iterator[list[Any]]:
+        tokens, length = self._tokens_of(batch.ravel()), max(batch.shape[-1], 1)
+        return (tokens[start : start + length] for start in range(0, len(tokens), length))
 
     def _oov_slots(self, tokens: NDArray[Any]) -> NDArray[np.int64]:
         return bins(tokens, self.num_oov_indices, self.salt)
@@ -47,8 +45,6 @@ class StringLookup(_Lookup, StringLayer):
 
     Unknown strings are spread over `num_oov_indices` ids as by `Hashing`. More than one needs the `hashing` extra.
     """
-
-    _token_dtype = object
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ class Moments:
     """The mean and variance of features that a layer will see rounded to `dtype`."""
 
     def __init__(self, owner: str, dtype: str) -> None:
-        self._owner, self._dtype = owner, dtype
+        self._owner, self.dtype = owner, dtype
         self.count = 0
         self.mean = self._squares = self._rounding = np.zeros(())
         self._least, self._most = np.array(np.inf), np.array(-np.inf)
@@ -24,7 +24,7 @@ class Moments:
         """Takes samples along the first axis."""
         rows = rows.astype("float64")
         with np.errstate(over="ignore"):
-            rounded = rows.astype(dtypes.NUMPY[self._dtype])
+            rounded = rows.astype(dtypes.NUMPY[self.dtype])
         self._refuse(~np.isfinite(rounded).all(axis=0), "hold NaN or infinity. Fill or drop those values first")
         shift, share = rows.mean(axis=0) - self.mean, len(rows) / (self.count + len(rows))
         self._squares = self._squares + len(rows) * rows.var(axis=0) + shift**2 * self.count * share
@@ -45,7 +45,7 @@ class Moments:
     def require_precision(self) -> None:
         self._refuse(
             (self._rounding > _MOST_ROUNDING * self._deviation) & ~self._is_constant,
-            f"have values that {self._dtype} cannot tell apart, since they vary so little for their size. "
+            f"have values that {self.dtype} cannot tell apart, since they vary so little for their size. "
             "Subtract an offset, such as the first value, from the data first",
         )
 
@@ -53,8 +53,8 @@ class Moments:
         """To divide by: a constant feature has 1, so that another value of it stays in proportion."""
         deviation = np.where(self._is_constant, 1, self._deviation)
         self._refuse(
-            (deviation < config.epsilon()) | (deviation**2 > np.finfo(self._dtype).max),
-            f"have a standard deviation below {config.epsilon()}, or too large for {self._dtype}. Rescale them first",
+            (deviation < config.epsilon()) | (deviation**2 > np.finfo(self.dtype).max),
+            f"have a standard deviation below {config.epsilon()}, or too large for {self.dtype}. Rescale them first",
         )
         return deviation**2
 

@@ -146,6 +146,10 @@ class Normalization(Layer):
             self.build(batch.shape)
         self.adapt_mean.assign(moments.mean)
         self.adapt_variance.assign(variance)
+        self.finalize_state()
+
+    def finalize_state(self) -> None:
+        """Ends `adapt`. Keras needs it after `set_weights` too, but this layer always reads its weights."""
 
     def _rows_of(self, batch: NDArray[Any]) -> NDArray[Any]:
         """The features, with all other axes merged in front of them."""

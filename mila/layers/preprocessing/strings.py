@@ -16,6 +16,7 @@ class StringLayer(VocabularyLayer):
     encoding: str
     reads_text = True
     _convert_input_args = False
+    _token_dtype = object
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         if isinstance(inputs, Tensor) and not self.invert:
@@ -24,7 +25,9 @@ class StringLayer(VocabularyLayer):
         return super().__call__(inputs if is_given else np.asarray(inputs, object), **kwargs)
 
     def _tokens_of(self, values: Iterable[Any]) -> list[str]:
-        strings = only_strings(self._owner, np.fromiter(values, object))
+        strings = only_strings(
+            self._owner, np.fromiter(np.asarray(values) if hasattr(values, "numpy") else values, object)
+        )
         return [string.decode(self.encoding) if isinstance(string, bytes) else str(string) for string in strings]
 
     def _ids_of(self, tokens: list[str]) -> list[int]:

@@ -72,7 +72,10 @@ class TextVectorization(StringLayer):
 
     def adapt(self, data: Samples, batch_size: int | None = None, steps: int | None = None) -> None:
         """Learns the vocabulary, most frequent token first, from texts or from `steps` batches of them."""
-        self._learn(tokens for batch in batches(data, steps, object) for tokens in self._tokenize(batch, False))
+        self._learn(batches(data, steps, object))
+
+    def _documents(self, batch: NDArray[Any]) -> list[list[str]]:
+        return self._tokenize(batch, False)
 
     def _tokenize(self, inputs: NDArray[Any], keeps_capitals: bool) -> list[list[str]]:
         """The tokens of each sample: a text, or without `split` a row of tokens."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, config, marks, ops
 from mila.graph import Tensor
@@ -30,6 +30,8 @@ class _Table:
     tokens: list[Any]
     ids: dict[Any, int]
     idf_weights: list[float] | None
+    left_out: int = 0
+    """So many special tokens were not among those given, and are not in a config either."""
 
     @cached_property
     def integers(self) -> Tensor:
@@ -52,6 +54,15 @@ class _Table:
         return any(not letter.isascii() and letter != letter.lower() for letter in set("".join(self.tokens)))
 
 
+class _Tally:
+    """How often each token has come, and in how many of the documents."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Any] = Counter()
+        self.appearances: Counter[Any] = Counter()
+        self.documents = 0
+
+
 class VocabularyLayer(Layer):
     """Ids go to the mask token (in `int` mode), then to the slots for unknown tokens, then to the vocabulary."""
 
@@ -59,6 +70,7 @@ class VocabularyLayer(Layer):
     oov_token: Any
     num_oov_indices = 1
     invert = False
+    _token_dtype: type | None = None
 
     def __init__(
         self,
@@ -85,6 +97,7 @@ class VocabularyLayer(Layer):
         self.autocast = False
         marks.put(self, marks.in_force() & {AS_IN_KERAS})
         self._table = _Table([], {}, None)
+        self._tally: _Tally | None = None
         if vocabulary is not None:
             self.set_vocabulary(vocabulary, idf_weights)
 
@@ -124,13 +137,14 @@ class VocabularyLayer(Layer):
         tokens = given[len(special) :] if given[: len(special)] == special else given
         if problem := self._problem_with(tokens, len(given), idf_weights):
             raise ValueError(f"{self._owner} cannot use this vocabulary: {problem}.")
+        left_out = len(special) + len(tokens) - len(given)
         if idf_weights is not None:
             idf_weights = np.asarray(idf_weights, float).tolist()
-            idf_weights = [float(np.mean(idf_weights))] * (len(special) + len(tokens) - len(given)) + idf_weights
+            idf_weights = [float(np.mean(idf_weights))] * left_out + idf_weights
         ids = {token: index for index, token in enumerate(tokens, len(special))}
         if self.mask_token is not None:
             ids[self.mask_token] = 0 if self.output_mode == "int" else -1
-        self._table = _Table(tokens, ids, idf_weights)
+        self._table = _Table(tokens, ids, idf_weights, left_out)
 
     def _problem_with(self, tokens: list[Any], count: int, idf_weights: ArrayLike | None) -> str | None:
         if not tokens:
@@ -147,19 +161,40 @@ class VocabularyLayer(Layer):
             return f"it has {count} tokens, but `idf_weights` has shape {np.shape(idf_weights)}"
         return None
 
-    def _learn(self, documents: Iterable[Sequence[Any]]) -> None:
-        """Keeps the most frequent tokens. As in Keras, the greater token wins a tie."""
-        counts: Counter[Any] = Counter()
-        appearances: Counter[Any] = Counter()
-        total = 0
-        for document in documents:
-            total += 1
-            counts.update(document)
+    def _documents(self, batch: NDArray[Any]) -> Iterable[Sequence[Any]]:
+        """The tokens of each."""
+        raise NotImplementedError
+
+    def _learn(self, batches: Iterable[NDArray[Any]]) -> None:
+        self.reset_state()
+        for batch in batches:
+            self.update_state(batch)
+        self.finalize_state()
+
+    def reset_state(self) -> None:
+        """Forgets the tokens that it has counted. The vocabulary stays."""
+        self._tally = None
+
+    def update_state(self, data: ArrayLike) -> None:
+        """Counts the tokens of one more batch."""
+        self._tally = tally = self._tally or _Tally()
+        for document in self._documents(np.atleast_1d(np.asarray(data, self._token_dtype))):
+            tally.documents += 1
+            tally.counts.update(document)
             if self.output_mode == "tf_idf":
-                appearances.update(set(document))
+                tally.appearances.update(set(document))
+
+    def finalize_state(self) -> None:
+        """Keeps the most frequent of the tokens, if any were counted. As in Keras, the greater token wins a tie."""
+        tally, self._tally = self._tally, None
+        if tally is None:
+            return
+        counts = tally.counts
         ranked = sorted(counts.keys() - {self.mask_token, self.oov_token}, key=lambda t: (counts[t], t), reverse=True)
         tokens = ranked[: self.max_tokens - len(self._special_tokens())] if self.max_tokens else ranked
-        idf = [np.log1p(total / (1 + appearances[token])) for token in tokens] if self.output_mode == "tf_idf" else None
+        idf = None
+        if self.output_mode == "tf_idf":
+            idf = [np.log1p(tally.documents / (1 + tally.appearances[token])) for token in tokens]
         self.set_vocabulary(tokens, idf)
 
     def _require_vocabulary(self) -> None:
@@ -189,7 +224,10 @@ class VocabularyLayer(Layer):
         return ops.multiply(encode(ids, "count", depth, floatx), np.pad(idf, (0, depth - len(idf))).astype(floatx))
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"vocabulary_size": self.vocabulary_size() if self._table.tokens else None}
+        config = super().get_config()
+        start = 0 if "_constructed_with" in vars(self) else self._table.left_out
+        as_given = {key: config[key][start:] for key in ("vocabulary", "idf_weights") if start and config[key]}
+        return config | as_given | {"vocabulary_size": self.vocabulary_size() if self._table.tokens else None}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -216,4 +254,5 @@ class VocabularyLayer(Layer):
         if exact.exists() or lines.exists():
             tokens = json.loads(read_text(exact)) if exact.exists() else read_text(lines).split("\n")
             idf = self._table.idf_weights
-            self.set_vocabulary(tokens, idf and idf[: len(tokens)])
+            if tokens != self.vocabulary:
+                self.set_vocabulary(tokens, idf and idf[: len(tokens)])
