@@ -20,6 +20,7 @@ from mila.saving import get_registered_name as get_registered_name
 from mila.saving import get_registered_object as get_registered_object
 from mila.saving import register_keras_serializable as register_keras_serializable
 from mila.saving import serialize_keras_object as serialize_keras_object
+from mila.utils import bounding_boxes as bounding_boxes
 from mila.utils import legacy as legacy
 from mila.utils.arrays import normalize as normalize
 from mila.utils.arrays import pad_sequences as pad_sequences

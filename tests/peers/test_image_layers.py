@@ -77,6 +77,7 @@ def test_configs_are_those_of_keras(keras, name, options):
     ("name", "arguments"),
     [
         ("AutoContrast", {}),
+        ("ContrastLimitedAdaptiveHistogramEqualization", {"tile_grid_size": (2, 3), "clip_limit": 30.0}),
         ("Equalization", {}),
         ("Equalization", {"bins": 16}),
         ("RandomColorDegeneration", {"factor": (0.3, 0.3)}),
@@ -160,6 +161,7 @@ def test_files_go_both_ways(keras, tmp_path):
         each = {name: getattr(made, name)(**ALL[name]) for name in ALL}
         del each["RandomCrop"]  # Outside training, Keras's gives another shape than it states.
         inner = [each.pop("Equalization"), each.pop("RandomGrayscale")]  # Keras's cannot take symbolic tensors.
+        inner.append(each.pop("ContrastLimitedAdaptiveHistogramEqualization"))  # It would magnify any rounding.
         x = made.Pipeline([*inner, made.Dense(3)])(images)
         for layer in each.values():
             x = layer(x)

@@ -16,6 +16,28 @@ _THINNEST = 1e-3
 """In pixels. A side of 0 can come out of a map as so much."""
 
 
+def corners_of(numbers: Tensor, format: str, extent: TensorLike) -> tuple[Tensor, Tensor]:
+    """The (x, y) of the top left and the bottom right of boxes, (..., 4). `extent` is the images' (width, height)."""
+    first, second = numbers[..., :2], numbers[..., 2:]
+    if format in _Y_FIRST:
+        first, second = ops.flip(first, -1), ops.flip(second, -1)
+    if format.startswith("rel"):
+        first, second = first * extent, second * extent
+    low = first - second / 2 if "center" in format else first
+    return low, low + second if "w" in format else second
+
+
+def numbers_of(low: Tensor, high: Tensor, format: str, extent: TensorLike) -> Tensor:
+    """The inverse of `corners_of`."""
+    first = (low + high) / 2 if "center" in format else low
+    second = high - low if "w" in format else high
+    if format.startswith("rel"):
+        first, second = first / extent, second / extent
+    if format in _Y_FIRST:
+        first, second = ops.flip(first, -1), ops.flip(second, -1)
+    return ops.concatenate([first, second], axis=-1)
+
+
 class Boxes(NamedTuple):
     """The (x, y) of the top left and bottom right corners, (B, N, 2). Pixel `i` reaches from `i` to `i + 1`."""
 
@@ -27,23 +49,7 @@ class Boxes(NamedTuple):
     @classmethod
     def parse(cls, numbers: Tensor, labels: Tensor, format: str, extent: Tensor) -> Boxes:
         """`extent` is the images' (width, height). Boxes are cut to that."""
-        first, second = numbers[..., :2], numbers[..., 2:]
-        if format in _Y_FIRST:
-            first, second = ops.flip(first, -1), ops.flip(second, -1)
-        if format.startswith("rel"):
-            first, second = first * extent, second * extent
-        low = first - second / 2 if "center" in format else first
-        return cls(low, low + second if "w" in format else second, labels).within(0, extent)
-
-    def numbers(self, format: str, extent: Tensor) -> Tensor:
-        """The inverse of `parse`: (B, N, 4)."""
-        first = (self.low + self.high) / 2 if "center" in format else self.low
-        second = self.high - self.low if "w" in format else self.high
-        if format.startswith("rel"):
-            first, second = first / extent, second / extent
-        if format in _Y_FIRST:
-            first, second = ops.flip(first, -1), ops.flip(second, -1)
-        return ops.concatenate([first, second], axis=-1)
+        return cls(*corners_of(numbers, format, extent), labels).within(0, extent)
 
     @property
     def have_area(self) -> Tensor:

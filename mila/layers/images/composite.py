@@ -1,21 +1,23 @@
 """Augmentations that are made of others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from mila import checks, ops, random
 from mila.configurable import own_arguments
+from mila.graph import Tensor
 from mila.layers.images import color, geometry, histograms, texture
 from mila.layers.images.entries import BOXES, MASKS
-from mila.layers.images.image_layer import Augmentation, Factor, ImageLayer
+from mila.layers.images.image_layer import Augmentation, Factor, ImageLayer, Range
 from mila.layers.images.scene import Scene
 from mila.ops.image import pixels
 
-__all__ = ["RandAugment", "RandomColorJitter"]
+__all__ = ["AugMix", "RandAugment", "RandomColorJitter"]
 
 _MOST_OPS = 64
 """Each is traced, so a config must not ask for millions."""
+_CORRUPTIONS = color.RandomBrightness, color.RandomColorDegeneration, color.RandomContrast, texture.RandomSharpness
 
 
 class _Composite(Augmentation):
@@ -73,6 +75,22 @@ class RandomColorJitter(_Composite):
         return scene
 
 
+def _repertoire(factor: Range, values: Range, interpolation: str) -> list[ImageLayer]:
+    return [
+        geometry.RandomShear(factor, factor, interpolation=interpolation),
+        geometry.RandomTranslation(factor, factor, interpolation=interpolation),
+        geometry.RandomRotation(factor, interpolation=interpolation),
+        color.RandomBrightness(factor, values),
+        color.RandomColorDegeneration(factor, values),
+        color.RandomContrast(factor, values),
+        texture.RandomSharpness(factor, values),
+        color.RandomPosterization(max(1, int(8 * factor[1])), values),
+        color.Solarization(factor, factor, values),
+        histograms.AutoContrast(values),
+        histograms.Equalization(values),
+    ]
+
+
 class RandAugment(_Composite):
     """In training, applies `num_ops` of eleven augmentations, chosen for each batch, with the strength `factor`."""
 
@@ -95,20 +113,7 @@ class RandAugment(_Composite):
         self._assemble()
 
     def _make_steps(self) -> list[ImageLayer]:
-        factor, values = self._fractions("factor", self.factor), self.value_range
-        return [
-            geometry.RandomShear(factor, factor, interpolation=self.interpolation),
-            geometry.RandomTranslation(factor, factor, interpolation=self.interpolation),
-            geometry.RandomRotation(factor, interpolation=self.interpolation),
-            color.RandomBrightness(factor, values),
-            color.RandomColorDegeneration(factor, values),
-            color.RandomContrast(factor, values),
-            texture.RandomSharpness(factor, values),
-            color.RandomPosterization(max(1, int(8 * factor[1])), values),
-            color.Solarization(factor, factor, values),
-            histograms.AutoContrast(values),
-            histograms.Equalization(values),
-        ]
+        return _repertoire(self._fractions("factor", self.factor), self.value_range, self.interpolation)
 
     def _transform(self, scene: Scene, training: bool) -> Scene:
         scene.require_equal_sizes()
@@ -117,3 +122,52 @@ class RandAugment(_Composite):
         for _ in range(self.num_ops):
             scene = ops.switch(random.randint((), 0, len(branches), seed=self.generator), branches, scene)
         return scene
+
+
+class AugMix(_Composite):
+    """In training, blends images with `num_chains` copies, each changed by up to `chain_depth` random steps.
+
+    Steps and shares are drawn for each batch, and masks and boxes stay. The steps are `RandAugment`'s. Without
+    `all_ops` it leaves out brightness, color, contrast and sharpness, which benchmarks of corruption use.
+    """
+
+    def __init__(
+        self,
+        value_range: Sequence[float] = (0, 255),
+        num_chains: int = 3,
+        chain_depth: int = 3,
+        factor: Factor = 0.3,
+        alpha: float = 1.0,
+        all_ops: bool = True,
+        interpolation: str = "bilinear",
+        seed: int | None = None,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(seed, data_format=data_format, **kwargs)
+        self.value_range, self.factor = self._value_range(value_range), self._fractions("factor", factor)
+        self.num_chains = checks.integer(self, "num_chains", num_chains, most=_MOST_OPS)
+        self.chain_depth = checks.integer(self, "chain_depth", chain_depth, least=0, most=_MOST_OPS)
+        self.alpha = checks.number(self, "alpha", alpha, "(0, inf)")
+        self.all_ops, self.interpolation = all_ops, interpolation
+        self._assemble()
+
+    def _make_steps(self) -> list[ImageLayer]:
+        steps = _repertoire(self._fractions("factor", self.factor), self.value_range, self.interpolation)
+        return [step for step in steps if self.all_ops or not isinstance(step, _CORRUPTIONS)]
+
+    def _transform(self, scene: Scene, training: bool) -> Scene:
+        original = Scene(pixels.wide(scene.images))
+        branches: list[Callable[[Scene], Scene]] = [lambda unchanged: unchanged]
+        branches += [partial(step._transform, training=training) for step in self._steps]
+
+        def change(_: Tensor, copy: Scene) -> Any:
+            return ops.switch(random.randint((), 0, len(branches), seed=self.generator), branches, copy)
+
+        def add_chain(index: Tensor, mixed: Tensor) -> Any:
+            return mixed + shares[index] * ops.fori_loop(0, self.chain_depth, change, original).images
+
+        shares = ops.maximum(random.gamma((self.num_chains,), self.alpha, "float32", self.generator), 1e-30)
+        mixed = ops.fori_loop(0, self.num_chains, add_chain, ops.zeros_like(original.images)) / ops.sum(shares)
+        kept = random.beta((), self.alpha, self.alpha, "float32", self.generator)
+        return scene._replace(images=ops.clip(mixed + kept * (original.images - mixed), *self.value_range))

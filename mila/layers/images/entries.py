@@ -8,7 +8,7 @@ import numpy as np
 from mila import dtypes, naming, ops, tree
 from mila.graph import Tensor, rounding
 from mila.layers import conversion
-from mila.layers.images.boxes import FORMATS, Boxes
+from mila.layers.images.boxes import FORMATS, Boxes, numbers_of
 from mila.layers.images.scene import Scene
 from mila.layers.layer import Layer
 from mila.ops.channels import from_last, to_last
@@ -49,15 +49,19 @@ class Entries:
             masks = from_last(scene.masks, self.data_format) if has_channels else scene.masks[..., 0]
             changed[MASKS] = self._unbatched(masks)
         if scene.boxes is not None and self.scene.boxes is not None:
-            numbers = scene.boxes.numbers(str(self.box_format), scene.extent)
-            boxes = {"boxes": self._unbatched(numbers), "labels": self._unbatched(scene.boxes.labels)}
-            others = self.given[BOXES].keys() - boxes.keys()
-            if others and scene.boxes.low.shape != self.scene.boxes.low.shape:
-                raise ValueError(f"{self.owner} adds boxes, which {sorted(others)} in '{BOXES}' cannot follow.")
-            changed[BOXES] = {**self.given[BOXES], **boxes}
+            numbers = numbers_of(scene.boxes.low, scene.boxes.high, str(self.box_format), scene.extent)
+            is_recounted = scene.boxes.low.shape != self.scene.boxes.low.shape
+            changed[BOXES] = self.written_boxes(numbers, scene.boxes.labels, is_recounted)
         if scene.labels is not None:
             changed[LABELS] = self._unbatched(scene.labels)
         return self.given | changed if self.is_dict else changed["images"]
+
+    def written_boxes(self, numbers: Tensor, labels: Tensor, is_recounted: bool) -> dict[str, Any]:
+        """The inverse of `read_boxes`."""
+        boxes = {"boxes": self._unbatched(numbers), "labels": self._unbatched(labels)}
+        if is_recounted and (others := sorted(self.given[BOXES].keys() - boxes.keys())):
+            raise ValueError(f"{self.owner} changes the number of boxes, which {others} in '{BOXES}' cannot follow.")
+        return {**self.given[BOXES], **boxes}
 
     @property
     def is_batch(self) -> bool:
@@ -94,19 +98,26 @@ class Entries:
         return to_last(masks, self.data_format) if masks.ndim == 4 else masks[..., None]
 
     def _boxes(self, extent: Tensor) -> Boxes:
-        given = self.given[BOXES]
         if self.box_format is None:
             raise ValueError(f"{self.owner} got boxes, so it needs a `bounding_box_format`: {', '.join(FORMATS)}.")
+        numbers, labels = self.read_boxes()
+        return Boxes.parse(pixels.wide(numbers), labels, self.box_format, extent)
+
+    def read_boxes(self) -> tuple[Tensor, Tensor]:
+        """Their numbers as they were given, (B, N, 4), and their labels."""
+        given = self.given[BOXES]
         if not isinstance(given, Mapping) or not {"boxes", "labels"} <= given.keys():
             raise ValueError(f"{self.owner} needs '{BOXES}' to be a dict with 'boxes' and 'labels'.")
         numbers = self._batched("boxes", self._dense(given["boxes"], (4,), 0))
         labels = self._batched("the boxes' labels", self._dense(given["labels"], (), -1))
+        if not self.is_batch and labels.shape[1:] == (1, numbers.shape[1]) != (1, 1):
+            labels = labels[0]  # They came as a batch of one.
         if numbers.shape[2:] != (4,) or labels.shape[:2] != numbers.shape[:2]:
             raise ValueError(
                 f"{self.owner} needs boxes of shape (N, 4) and N labels for each image, but got "
                 f"{numbers.shape[1:]} and {labels.shape[1:]}."
             )
-        return Boxes.parse(pixels.wide(numbers), labels, self.box_format, extent)
+        return numbers, labels
 
     def _dense(self, value: Any, item_shape: tuple[int, ...], padding: int) -> Any:
         """Lists may have another number of items for each image, or none."""

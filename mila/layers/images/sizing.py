@@ -1,17 +1,17 @@
-"""Layers that bring images to a fixed height and width."""
+"""Layers that bring images to a fixed height and width, and their boxes to a fixed number."""
 
 from typing import Any
 
-from mila import checks, random
+from mila import checks, ops, random
 from mila.graph import Tensor
-from mila.layers.images.entries import BOXES, MASKS
+from mila.layers.images.entries import BOXES, MASKS, Entries
 from mila.layers.images.geometry import Movement
 from mila.layers.images.image_layer import ImageLayer
 from mila.layers.images.maps import Crop, Map, Reading, Resize
 from mila.layers.images.scene import Scene
 from mila.ops import resampling
 
-__all__ = ["CenterCrop", "RandomCrop", "Resizing"]
+__all__ = ["CenterCrop", "MaxNumBoundingBoxes", "RandomCrop", "Resizing"]
 
 _LONGEST_SIDE = 1 << 20
 """Tracing makes a table as long as each side, so a config must not make it huge."""
@@ -95,3 +95,24 @@ class RandomCrop(Movement):
         top = random.randint((), 0, images.shape[1] - self.height + 1, seed=self.generator)
         left = random.randint((), 0, images.shape[2] - self.width + 1, seed=self.generator)
         return Crop(top, left, self.height, self.width)
+
+
+class MaxNumBoundingBoxes(ImageLayer):
+    """Keeps the first `max_number` boxes of each image. Boxes and labels that it lacks are made of `fill_value`."""
+
+    def __init__(self, max_number: int, fill_value: int = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.max_number, self.fill_value = _side(self, "max_number", max_number), int(fill_value)
+
+    def call(self, data: Any, training: bool | None = True) -> Any:
+        entries = Entries(self, data, (), self.bounding_box_format, self.data_format)
+        result = entries.write(entries.scene)
+        if entries.given.get(BOXES) is not None:
+            numbers, labels = map(self._fitted, entries.read_boxes())
+            result[BOXES] = entries.written_boxes(numbers, labels, is_recounted=True)
+        return result
+
+    def _fitted(self, x: Tensor) -> Tensor:
+        padded = ops.pad(x, [(0, self.max_number * (axis == 1)) for axis in range(x.ndim)])[:, : self.max_number]
+        places = ops.reshape(ops.arange(self.max_number), (-1, *[1] * (x.ndim - 2)))
+        return ops.where(places < x.shape[1], padded, self.fill_value)

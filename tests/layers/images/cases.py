@@ -36,11 +36,13 @@ MOVING = {
     "RandomZoom": {"height_factor": 0.5, "width_factor": 0.4, "fill_mode": "constant"},
 }
 MIXING = {"CutMix": {"factor": (1.0, 1.0)}, "MixUp": {"alpha": 1.0}}
-RANDOM = RECOLORING | MOVING | MIXING
+RANDOM = RECOLORING | MOVING | MIXING | {"AugMix": {"num_chains": 2, "all_ops": False}}
 FIXED = {
     "AutoContrast": {},
     "CenterCrop": {"height": 21, "width": 30},
+    "ContrastLimitedAdaptiveHistogramEqualization": {"tile_grid_size": (3, 4)},
     "Equalization": {},
+    "MaxNumBoundingBoxes": {"max_number": 3},
     "Resizing": {"height": 45, "width": 31},
 }
 ALL = RANDOM | FIXED

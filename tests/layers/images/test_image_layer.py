@@ -77,6 +77,18 @@ def test_one_image_with_its_channels_first_has_a_mask_without_any():
     assert_same(cropped, {"images": image[:, 3:6, 3:8], "segmentation_masks": mask[3:6, 3:8]})
 
 
+def test_boxes_are_cut_or_filled_up_to_a_number(device):
+    boxes = {"boxes": [[[1, 2, 30, 4]], [[5, 6, 7, 8]] * 3], "labels": [[3], [4, 5, 6]]}
+    few, many = (layers.MaxNumBoundingBoxes(n, -2)({"images": photos(2), "bounding_boxes": boxes}) for n in (1, 4))
+    assert_array_equal(few["bounding_boxes"]["boxes"], [[[1, 2, 30, 4]], [[5, 6, 7, 8]]])
+    assert_array_equal(many["bounding_boxes"]["labels"], [[3, -1, -1, -2], [4, 5, 6, -2]])
+    assert_array_equal(many["bounding_boxes"]["boxes"][:, 3], np.full((2, 4), -2))
+
+
+def test_the_shares_of_augmix_come_to_one(device):
+    assert_allclose(layers.AugMix(chain_depth=0, alpha=0.01)(photos()), photos(), rtol=1e-5)
+
+
 def test_resizing_may_get_its_size_later():
     layer = layers.Resizing(None, None)
     with pytest.raises(ValueError, match="height"):
