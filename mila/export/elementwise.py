@@ -54,6 +54,19 @@ def _arctan2(draft: Draft, y: Tensor, rise: Tensor, run: Tensor) -> str:
     return draft.add("Where", draft.add("Less", run, zero), draft.add("Add", angle, half_turn), angle)
 
 
+def _shift(direction: str) -> Callable[..., str]:
+    """ONNX shifts only unsigned integers. To keep its sign, a negative one goes to the right with its bits inverted."""
+
+    def translation(draft: Draft, y: Tensor, x: Tensor, places: Tensor) -> str:
+        wide = draft.cast(x, "int64")
+        flips = draft.add("Where", draft.add("Less", wide, 0), -1, 0) if direction == "RIGHT" else 0
+        unsigned = (draft.add("Cast", a, to=np.dtype("uint64")) for a in (draft.add("BitwiseXor", wide, flips), places))
+        shifted = draft.cast(draft.add("BitShift", *unsigned, direction=direction), "int64")
+        return draft.cast(draft.add("BitwiseXor", shifted, flips), y.dtype)
+
+    return translation
+
+
 def _broadcast(draft: Draft, y: Tensor, x: Tensor, *, shape: tuple[int, ...]) -> str:
     """ONNX Runtime does not expand an axis of 1 to 0."""
     return draft.add("Expand", x, shape) if y.size else draft.name_of(np.zeros(shape, exported(y.dtype)))
@@ -87,6 +100,7 @@ TRANSLATIONS: dict[Op, Callable[..., Any]] = {
     ops.absolute: _on_numbers("Abs"),
     ops.expm1: lambda draft, y, x: draft.add("Sub", draft.add("Exp", x), number(1, x)),
     ops.log1p: lambda draft, y, x: draft.add("Log", draft.add("Add", x, number(1, x))),
+    ops.erfc: lambda draft, y, x: draft.add("Sub", number(1, x), draft.add("Erf", x)),
     ops.equal: _on_numbers("Equal"),
     ops.not_equal: lambda draft, y, a, b: draft.add("Not", _on_numbers("Equal")(draft, y, a, b)),
     ops.less: _on_numbers("Less"),
@@ -94,4 +108,9 @@ TRANSLATIONS: dict[Op, Callable[..., Any]] = {
     ops.logical_and: named("And"),
     ops.logical_or: named("Or"),
     ops.logical_not: named("Not"),
+    ops.bitwise_and: named("BitwiseAnd"),
+    ops.bitwise_or: named("BitwiseOr"),
+    ops.bitwise_xor: named("BitwiseXor"),
+    ops.left_shift: _shift("LEFT"),
+    ops.right_shift: _shift("RIGHT"),
 }

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from mila import dtypes
 from mila.backend.core import Ints
 from mila.backend.core.faults import Bounds
-from mila.export.draft import Draft
+from mila.export.draft import Draft, Port, exported
 from mila.export.elementwise import as_number, named, number
 from mila.graph import Op, Tensor
 from mila.graph import primitives as ops
@@ -51,6 +52,23 @@ def _reduce(draft: Draft, y: Tensor, x: Tensor, *, kind: str, start: int, stop: 
         centred = draft.add("Sub", x, draft.add("ReduceMean", x, range(start, stop)))
         return draft.add("ReduceMean", draft.add("Mul", centred, centred), range(start, stop), keepdims=0)
     return draft.cast(draft.add(f"Reduce{kind.title()}", as_number(draft, x), range(start, stop), keepdims=0), y.dtype)
+
+
+def _cumprod(draft: Draft, y: Tensor, x: Tensor, *, axis: int) -> str:
+    """A loop, since few versions of ONNX have the op."""
+    outer, length, inner = x.spec.around(axis)
+    dtype = x.dtype if dtypes.is_float(x.dtype) else "int64"
+    lines = draft.reshape(draft.cast(x, dtype), (outer, length, inner))
+
+    def turn(position: str, going: str, product: str) -> list[str]:
+        product = draft.add("Mul", product, draft.add("Gather", lines, position, axis=1))
+        return [going, product, product]
+
+    going, matrix = Port("bool", ()), Port(dtype, (None, None))
+    body = draft.subgraph("body", [Port("int64", ()), going, matrix], [going, matrix, matrix], turn)
+    ones = draft.add("Expand", np.ones((), exported(dtype)), (outer, inner))
+    _, products = draft.add_with_subgraphs(2, "Loop", length, np.array(True), ones, subgraphs=[body])
+    return draft.cast(draft.reshape(draft.add("Transpose", products, perm=(1, 0, 2)), y.shape), y.dtype)
 
 
 def ascending_order(draft: Draft, x: Any, length: int) -> str:
@@ -101,6 +119,7 @@ TRANSLATIONS: dict[Op, Callable[..., Any]] = {
         draft.add("ArgMax", as_number(draft, x), axis=axis, keepdims=0), y.dtype
     ),
     ops.cumsum: lambda draft, y, x, axis: draft.add("CumSum", x, axis),
+    ops.cumprod: _cumprod,
     ops.argsort: lambda draft, y, x: draft.cast(ascending_order(draft, as_number(draft, x), x.shape[-1]), y.dtype),
     ops.matmul: _matmul,
     ops.gather: lambda draft, y, x, indices, axis, **_: draft.add("Gather", x, _from_start(draft, indices), axis=axis),

@@ -145,7 +145,7 @@ _RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(("convolution", "convolution_transpose", "pool"), _slid_over),
     "fourier": _along(Sees.OTHERS),
-    "cumsum": _along(Sees.EARLIER),
+    **dict.fromkeys(("cumsum", "cumprod"), _along(Sees.EARLIER)),
     "transpose": _transposed,
     **dict.fromkeys(("reduce", "argmax"), _reduced),
     "standardized": _broadcast,

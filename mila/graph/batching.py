@@ -145,5 +145,5 @@ _RULES: dict[object, _Rule] = {
     primitives.gather: _gather,
     faults.check: _check,
     **dict.fromkeys((primitives.stop_gradient, primitives.concatenate, primitives.split, primitives.reduce), _along),
-    **dict.fromkeys((primitives.argmax, primitives.argsort, primitives.cumsum), _along),
+    **dict.fromkeys((primitives.argmax, primitives.argsort, primitives.cumsum, primitives.cumprod), _along),
 }

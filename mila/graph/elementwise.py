@@ -99,6 +99,7 @@ sqrt = Elementwise("sqrt").derivative(lambda dy, y, x: dy * 0.5 / y)
 tanh = Elementwise("tanh").derivative(lambda dy, y, x: dy * (1 - y * y))
 sigmoid = Elementwise("sigmoid").derivative(lambda dy, y, x: dy * y * (1 - y))
 erf = Elementwise("erf").derivative(lambda dy, y, x: dy * (2 / math.sqrt(math.pi)) * exp(-x * x))
+erfc = Elementwise("erfc").derivative(lambda dy, y, x: dy * (-2 / math.sqrt(math.pi)) * exp(-x * x))
 sin: Elementwise = Elementwise("sin").derivative(lambda dy, y, x: dy * cos(x))
 cos: Elementwise = Elementwise("cos").derivative(lambda dy, y, x: -dy * sin(x))
 floor, ceil, round = (Elementwise(name) for name in ("floor", "ceil", "round"))
@@ -107,6 +108,9 @@ equal, not_equal, less, less_equal = (
     Elementwise(name, "bool") for name in ("equal", "not_equal", "less", "less_equal")
 )
 logical_and, logical_or, logical_not = (Elementwise(f"logical_{name}") for name in ("and", "or", "not"))
+bitwise_and, bitwise_or, bitwise_xor = (Elementwise(f"bitwise_{name}") for name in ("and", "or", "xor"))
+left_shift, right_shift = Elementwise("left_shift"), Elementwise("right_shift")
+"""By fewer places than the integers have bits. A shift to the right keeps the sign."""
 
 index = Elementwise("index", "int32")
 """`index(shape=...)` numbers the elements in row-major order, wrapping around at 2³¹."""

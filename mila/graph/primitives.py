@@ -28,6 +28,7 @@ stop_gradient = View(Contract(same_as_input), name="stop_gradient")
 gate = View(Contract(same_as_input), moves=True, name="gate")
 """`gate(x, open)` is `x`, and lets a gradient through only if the boolean holds."""
 copy = Single(contracts.copy)
+reinterpret = Single(contracts.reinterpret)
 transpose = Single(contracts.transpose, moves=True)
 window = Single(contracts.window, moves=True)
 pad = Single(contracts.pad, moves=True)
@@ -37,6 +38,7 @@ reduce = Reduce(contracts.reduce, reshape=reshape, window=window)
 argmax = Single(contracts.argmax)
 sum_of_squares = Single(contracts.sum_of_squares)
 cumsum = Single(contracts.cumsum)
+cumprod = Single(contracts.cumprod)
 argsort = Single(contracts.argsort)
 matmul = Single(contracts.matmul)
 gather = Single(contracts.gather)
@@ -114,6 +116,14 @@ def _reversed(x: Tensor, axis: int) -> Tensor:
     return window(x, starts=starts, steps=tuple(-1 if i == axis else 1 for i in range(x.ndim)), shape=x.shape)
 
 
+def _shifted(x: Tensor, axis: int, places: int, fill: int) -> Tensor:
+    """Moved towards the start of an axis, or for negative `places` towards its end."""
+    kept = x[(slice(None),) * axis + (slice(places, None) if places > 0 else slice(places),)]
+    gap = (*x.shape[:axis], x.shape[axis] - kept.shape[axis], *x.shape[axis + 1 :])
+    filler = elementwise.broadcast(elementwise.scalar(fill, x.dtype), shape=gap)
+    return concatenate(*((kept, filler) if places > 0 else (filler, kept)), axis=axis)
+
+
 @reshape.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor, *, shape: Ints) -> Gradients:
     return (as_shape(dy, x.shape),)
@@ -178,6 +188,17 @@ def _(dy: Tensor, y: Tensor, *tensors: Tensor) -> Gradients:
 @cumsum.gradient
 def _(dy: Tensor, y: Tensor, x: Tensor, *, axis: int) -> Gradients:
     return (_reversed(cumsum(_reversed(dy, axis), axis=axis), axis),)
+
+
+@cumprod.gradient
+def _(dy: Tensor, y: Tensor, x: Tensor, *, axis: int) -> Gradients:
+    """Solves `later[i] = dy[i] + x[i + 1] * later[i + 1]` by doubling. Dividing `y` by `x` would fail near 0."""
+    wide = dtypes.accumulator(x.dtype)
+    later, factors = as_dtype(dy, wide), _shifted(as_dtype(x, wide), axis, 1, 0)
+    for step in range((x.shape[axis] - 1).bit_length()):
+        later += factors * _shifted(later, axis, 2**step, 0)
+        factors *= _shifted(factors, axis, 2**step, 0)
+    return (later * _shifted(y, axis, -1, 1),)
 
 
 @matmul.gradient

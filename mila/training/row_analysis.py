@@ -67,6 +67,7 @@ _ALONG_AN_AXIS = {
     "layer_norm",
     "argsort",
     "cumsum",
+    "cumprod",
     "fourier",
     "matmul",
     "window",

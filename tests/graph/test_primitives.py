@@ -51,12 +51,12 @@ def each(names, kinds):
 
 
 def reference(name):
-    return np.vectorize(math.erf, otypes=[float]) if name == "erf" else getattr(np, name)
+    return np.vectorize(getattr(math, name), otypes=[float]) if name in ("erf", "erfc") else getattr(np, name)
 
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    each("exp expm1 log log1p sqrt tanh erf sin cos floor ceil round", dtypes.FLOATS)
+    each("exp expm1 log log1p sqrt tanh erf erfc sin cos floor ceil round", dtypes.FLOATS)
     + each("negative absolute", NUMBERS),
 )
 def test_functions_of_one_operand(name, dtype):
@@ -71,11 +71,12 @@ def test_functions_of_one_operand(name, dtype):
     each("add subtract multiply floor_divide mod power maximum minimum", NUMBERS)
     + each("divide arctan2", dtypes.FLOATS)
     + each("equal not_equal less less_equal", ALL)
+    + each("bitwise_and bitwise_or bitwise_xor left_shift right_shift", dtypes.INTEGERS)
     + each("logical_and logical_or", ["bool"]),
 )
 def test_functions_of_two_operands(name, dtype):
     a, b = sample((67, 1), dtype), sample(35, dtype, 1)
-    pairs = [(a, np.abs(b) if name == "power" else b)]
+    pairs = [(a, np.abs(b) if name in ("power", "left_shift", "right_shift") else b)]
     if dtypes.is_float(dtype):
         special = np.array(SPECIAL).astype(a.dtype)
         pairs.append((special[:, None], special[3:9] if name in ("floor_divide", "mod") else special))
@@ -147,17 +148,17 @@ AROUND_AN_AXIS = [*LONG_AXES, (1009, 131, 1), (1, 131, 1009), (20_011, 2, 3), (1
 
 
 def along(x, kind, axis):
-    if kind in ("cumsum", "argmax"):
+    if kind in ("cumsum", "cumprod", "argmax"):
         return getattr(primitives, kind)(x, axis=axis)
     return primitives.reduce(x, kind=kind, start=axis, stop=axis + 1)
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)
-@pytest.mark.parametrize("kind", ["sum", "prod", "max", "min", "argmax", "cumsum"])
+@pytest.mark.parametrize("kind", ["sum", "prod", "max", "min", "argmax", "cumsum", "cumprod"])
 def test_reductions(kind, dtype):
-    for shape in AROUND_AN_AXIS + [(2, 0, 3)] * (kind in ("sum", "prod", "cumsum")):
+    for shape in AROUND_AN_AXIS + [(2, 0, 3)] * (kind in ("sum", "prod", "cumsum", "cumprod")):
         x = sample(shape, dtype)
-        x = np.where(x > 0, 1, -1).astype(x.dtype) if kind == "prod" else x
+        x = np.where(x > 0, 1, -1).astype(x.dtype) if kind in ("prod", "cumprod") else x
         found = along(exact(x), kind, 1)
         ulps = 0 if kind not in ("sum", "cumsum") else 2 if dtype in dtypes.HALVES else 16 + shape[1] ** 0.5
         scale = 2 if dtype in dtypes.HALVES else 3 * shape[1] ** 0.5

@@ -64,6 +64,12 @@ def cumsum(x: Spec, *, axis: int) -> Spec:
 
 
 @contract()
+def cumprod(x: Spec, *, axis: int) -> Spec:
+    """Multiplies strictly in order: a part of a line could overflow where the running product does not."""
+    return like(x)
+
+
+@contract()
 def argsort(x: Spec) -> Spec:
     """The stable ascending order along the last axis. NaN sorts last."""
     return like(x, "int32")
@@ -106,6 +112,17 @@ def scatter(x: Spec, updates: Spec, indices: Spec, *, axis: int) -> Spec:
 @contract()
 def copy(x: Spec) -> Spec:
     return like(x)
+
+
+@contract()
+def reinterpret(x: Spec, *, dtype: str) -> Spec:
+    """The same bytes as another dtype. If that has another size, the last axis changes its length."""
+    if dtypes.ITEMSIZE[dtype] == x.itemsize:
+        return like(x, dtype)
+    require(x.ndim, f"Cannot view a scalar of {x.dtype} as {dtype}, which has another size.")
+    length, rest = divmod(x.shape[-1] * x.itemsize, dtypes.ITEMSIZE[dtype])
+    require(not rest, f"Cannot view {x} as {dtype}: the bytes of its last axis do not divide into such elements.")
+    return Spec((*x.shape[:-1], length), dtype)
 
 
 @contract()

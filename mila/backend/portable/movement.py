@@ -21,6 +21,14 @@ class Copy(_Rearrangement):
         self.walk = contiguous(x.shape)
 
 
+class Reinterpret(Operation[DeviceContext]):
+    def build(self, x: Spec, *, dtype: str) -> None:
+        """A plain copy has nothing to decide."""
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        self.context.copy(out, x.view(Spec(out.shape, out.dtype)))
+
+
 class Transpose(_Rearrangement):
     def build(self, x: Spec, *, axes: Ints) -> None:
         self.walk = tuple(contiguous(x.shape)[axis] for axis in axes)

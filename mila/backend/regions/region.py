@@ -20,7 +20,7 @@ _EFFORTS = {
     **dict.fromkeys(("load", "store", "constant", "cast"), 0.5),
     **dict.fromkeys(("divide", "sqrt", "exp", "sigmoid"), 8),
     **dict.fromkeys(("tanh", "erf", "uniform", "scramble"), 16),
-    **dict.fromkeys(("log", "log1p", "expm1", "sin", "cos", "arctan2", "power", "mod", "floor_divide"), 64),
+    **dict.fromkeys(("log", "log1p", "expm1", "erfc", "sin", "cos", "arctan2", "power", "mod", "floor_divide"), 64),
 }
 
 

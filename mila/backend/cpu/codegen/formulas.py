@@ -95,6 +95,10 @@ def _scramble(counter: Value) -> Value:
     return z ^ (z >> 31)
 
 
+def _right_shift(x: Value, places: Value) -> Value:
+    return x.holding(x.builder.ashr(x.ir, places.ir)) if x.is_signed else x >> places
+
+
 def binade(x: Value) -> Value:
     return (x.reinterpret("int32") & 0x7F800000).reinterpret("float32")
 
@@ -142,7 +146,14 @@ _ON_NUMBERS: _Table = _ON_ANYTHING | {
 }
 _TO_CODES: _Table = {f"to_{format.name}": partial(_to_code, format) for format in FORMATS}
 _FROM_CODES: _Table = {f"from_{format.name}": partial(_from_code, format) for format in FORMATS}
-_ON_INTEGERS: _Table = _ON_NUMBERS | _FROM_CODES | {"scramble": _scramble, "uniform": uniform}
+_ON_BITS: _Table = {
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "left_shift": operator.lshift,
+    "right_shift": _right_shift,
+}
+_ON_INTEGERS: _Table = _ON_NUMBERS | _ON_BITS | _FROM_CODES | {"scramble": _scramble, "uniform": uniform}
 _ON_FLOATS: _Table = _ON_NUMBERS | {
     "divide": operator.truediv,
     "sqrt": lambda x: x.call("sqrt"),

@@ -23,6 +23,7 @@ _DEFINITIONS: dict[str, Any] = {
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
     "tanh": lambda x: math.tanh(x),
     "erf": lambda x: math.erf(x),
+    "erfc": lambda x: math.erfc(x),
     "sin": lambda x: math.sin(x),
     "cos": lambda x: math.cos(x),
 }

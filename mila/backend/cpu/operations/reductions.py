@@ -1,9 +1,10 @@
-"""Argmax, sums of squares, running sums and sorting. No order of arithmetic depends on the number of threads."""
+"""Argmax, sums of squares, running totals and sorting. No order of arithmetic depends on the number of threads."""
 
 from typing import Any
 
 from mila import dtypes
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
+from mila.backend.cpu.codegen.functions import ON_SCALARS
 from mila.backend.cpu.codegen.kernel import helper, kernel
 from mila.backend.cpu.codegen.pointers import Floats, Ints, Pointer, as_element, copy_elements, pointer_to
 from mila.backend.cpu.codegen.vectors import LANES, load, splat, total
@@ -61,36 +62,58 @@ class SumOfSquares(Operation[CpuContext]):
 
 
 @kernel
-def _cumsum(out: Pointer, totals: Pointer, x: Pointer, length: int, inner: int, first: int, last: int) -> None:
+def _accumulate(
+    combine: Any,
+    out: Pointer,
+    totals: Pointer,
+    x: Pointer,
+    neutral: int,
+    length: int,
+    inner: int,
+    first: int,
+    last: int,
+) -> None:
     """Takes the lines `first` to `last` of (outer, length, inner). Neighbours in memory advance together."""
     while first < last:
         start, lines = first // inner * length * inner + first % inner, min(inner - first % inner, last - first)
         if lines == 1:
-            running = as_element(x, 0)
+            running = as_element(x, neutral)
             for i in range(length):
-                running = as_element(x, running + x[start + i * inner])
+                running = as_element(x, combine(running, x[start + i * inner]))
                 out[start + i * inner] = running
         else:
             sums = totals + first
             for line in range(lines):
-                sums[line] = 0
+                sums[line] = neutral
             for i in range(length):
                 results, values = out + start + i * inner, x + start + i * inner
                 for line in range(lines):
-                    sums[line] += values[line]
+                    sums[line] = combine(sums[line], values[line])
                     results[line] = sums[line]
         first += lines
 
 
-@register("cumsum", "cpu")
-class Cumsum(Operation[CpuContext]):
+class _Running(Operation[CpuContext]):
+    function: str
+    neutral: int
+
     def build(self, x: Spec, *, axis: int) -> None:
         outer, self.length, self.inner = x.around(axis)
         self.totals = self.scratch((outer * self.inner,), dtypes.accumulator(x.dtype))
 
     def forward(self, out: Buffer, x: Buffer) -> None:
-        arguments = out, self.totals, x, self.length, self.inner
-        self.context.for_ranges(self.totals.size, _cumsum, *arguments, nanoseconds=x.size)
+        arguments = ON_SCALARS[self.function], out, self.totals, x, self.neutral, self.length, self.inner
+        self.context.for_ranges(self.totals.size, _accumulate, *arguments, nanoseconds=x.size)
+
+
+@register("cumsum", "cpu")
+class Cumsum(_Running):
+    function, neutral = "add", 0
+
+
+@register("cumprod", "cpu")
+class Cumprod(_Running):
+    function, neutral = "multiply", 1
 
 
 @helper

@@ -20,6 +20,11 @@ template <class T> bool less_equal(T a, T b) { return a <= b; }
 inline bool logical_and(bool a, bool b) { return a && b; }
 inline bool logical_or(bool a, bool b) { return a || b; }
 inline bool logical_not(bool x) { return !x; }
+template <class T> T bitwise_and(T a, T b) { return a & b; }
+template <class T> T bitwise_or(T a, T b) { return a | b; }
+template <class T> T bitwise_xor(T a, T b) { return a ^ b; }
+template <class T> T left_shift(T x, T places) { return T(u64(x) << places); }
+template <class T> T right_shift(T x, T places) { return x >> places; }
 
 template <class T> T absolute(T x) {
     if constexpr (is_real<T>) return fabs(x);
@@ -57,8 +62,9 @@ template <class T> T power(T a, T b) {
         else return ::function(double(x));             \
     }
 FROM_LIBRARY(exp, exp) FROM_LIBRARY(expm1, expm1) FROM_LIBRARY(log, log) FROM_LIBRARY(log1p, log1p)
-FROM_LIBRARY(sqrt, sqrt) FROM_LIBRARY(tanh, tanh) FROM_LIBRARY(erf, erf) FROM_LIBRARY(sin, sin)
-FROM_LIBRARY(cos, cos) FROM_LIBRARY(floor, floor) FROM_LIBRARY(ceil, ceil) FROM_LIBRARY(round, rint)
+FROM_LIBRARY(sqrt, sqrt) FROM_LIBRARY(tanh, tanh) FROM_LIBRARY(erf, erf) FROM_LIBRARY(erfc, erfc)
+FROM_LIBRARY(sin, sin) FROM_LIBRARY(cos, cos) FROM_LIBRARY(floor, floor) FROM_LIBRARY(ceil, ceil)
+FROM_LIBRARY(round, rint)
 inline float sigmoid(float x) { return ::sigmoid(x); }
 inline double sigmoid(double x) { return 1 / (1 + ::exp(-x)); }
 template <class T> T arctan2(T a, T b) { return atan2(a, b); }

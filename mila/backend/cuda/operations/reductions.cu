@@ -1,4 +1,4 @@
-// Argmax, sums of squares, running sums and sorting. No atomics touch a float, so the order of arithmetic is fixed.
+// Argmax, sums of squares, running totals and sorting. No atomics touch a float, so the order of arithmetic is fixed.
 #include "common.cuh"
 
 template <class T> struct Accumulated { using type = Wide<T>; };
@@ -67,6 +67,19 @@ template <class T> __global__ void __launch_bounds__(1024) cumsum(T* out, const 
         T stored[AHEAD];
         UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < stop) stored[p] = x[origin + (i + p) * inner];
         UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < stop) out[origin + (i + p) * inner] = sum += stored[p];
+    }
+}
+
+// A thread takes one whole line of (outer, length, inner), as the contract asks.
+template <class T> __global__ void cumprod(T* out, const T* x, i64 length, i64 inner, i64 lines) {
+    i64 line = thread_number(), origin = line / inner * length * inner + line % inner;
+    if (line >= lines) return;
+    Wide<T> product = 1;
+    constexpr int AHEAD = 8;
+    for (i64 i = 0; i < length; i += AHEAD) {
+        T stored[AHEAD];
+        UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < length) stored[p] = x[origin + (i + p) * inner];
+        UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < length) out[origin + (i + p) * inner] = product *= stored[p];
     }
 }
 

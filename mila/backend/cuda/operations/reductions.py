@@ -1,4 +1,4 @@
-"""Argmax, sums of squares, running sums and sorting."""
+"""Argmax, sums of squares, running totals and sorting."""
 
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cuda.runtime.context import CudaContext
@@ -52,6 +52,17 @@ class Cumsum(Operation[CudaContext]):
         lines = power_of_two(inner, 1, WARP)
         stretches = power_of_two(length // 16, WARP // lines, 1024 // lines)
         self.kernel(ceil_div(outer * inner, lines), (lines, stretches), out, x, length, inner, outer * inner)
+
+
+@register("cumprod", "cuda")
+class Cumprod(Operation[CudaContext]):
+    def build(self, x: Spec, *, axis: int) -> None:
+        self.sizes = x.around(axis)
+        self.kernel = self.context.kernel("reductions.cu", "cumprod", x.dtype)
+
+    def forward(self, out: Buffer, x: Buffer) -> None:
+        outer, length, inner = self.sizes
+        self.kernel.for_each(outer * inner, out, x, length, inner)
 
 
 class Sort:
