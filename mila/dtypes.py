@@ -42,6 +42,14 @@ def first_ambiguous(dtype: str) -> int:
     return 2 << fraction_bits
 
 
+def limits(dtype: str) -> tuple[float, float]:
+    """The least and the greatest finite number."""
+    if is_integer(dtype):
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    largest = float(np.nextafter(*np.array([np.inf, 0], NUMPY[dtype])))
+    return -largest, largest
+
+
 def is_float(dtype: str) -> bool:
     return dtype in FLOATS
 

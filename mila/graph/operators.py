@@ -55,15 +55,20 @@ def _equality(name: str) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: NotImplemented if other is None or isinstance(other, str) else _binary(name)(self, other)
 
 
-def _logical(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The tensors of Keras's backends would work on an integer's bits."""
+def _is_integer(x: Any) -> bool:
+    return type(x) is int or dtypes.is_integer(str(getattr(x, "dtype", "")))
 
-    def checked(self: Any, *others: Any) -> Tensor:
-        if dtypes.is_integer(self.dtype) and not isinstance(self, Symbolic):
-            raise TypeError(f"`&`, `|` and `~` take booleans, but got {self.dtype}. Compare it first, as in `x != 0`.")
-        return method(self, *others)
 
-    return checked
+def _on_bits(name: str, reflected: bool = False) -> Callable[..., Tensor]:
+    """Bitwise for integers, and else logical. As in Keras, it is always logical on a symbolic tensor."""
+
+    def method(self: Any, *others: Any) -> Tensor:
+        operands = (*others, self) if reflected else (self, *others)
+        is_bitwise = not any(isinstance(x, Symbolic) for x in operands) and any(map(_is_integer, operands))
+        result: Tensor = PUBLIC_OPS[f"bitwise_{name}" if is_bitwise else f"logical_{name}"](*operands)
+        return result
+
+    return method
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -89,12 +94,15 @@ class Operators:
     __mod__, __rmod__ = _both_ways("mod")
     __pow__, __rpow__ = _both_ways("power")
     __matmul__, __rmatmul__ = _both_ways("matmul")
-    __and__, __rand__ = map(_logical, _both_ways("logical_and"))
-    __or__, __ror__ = map(_logical, _both_ways("logical_or"))
+    __and__, __rand__ = _on_bits("and"), _on_bits("and", reflected=True)
+    __or__, __ror__ = _on_bits("or"), _on_bits("or", reflected=True)
+    __xor__, __rxor__ = _on_bits("xor"), _on_bits("xor", reflected=True)
+    __lshift__, __rlshift__ = _both_ways("left_shift")
+    __rshift__, __rrshift__ = _both_ways("right_shift")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__, __ne__ = _equality("equal"), _equality("not_equal")  # type: ignore[assignment]
-    __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _logical(_unary("logical_not"))
+    __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _on_bits("not")
     __getitem__ = _binary("get_item")
     __hash__ = object.__hash__
 

@@ -17,9 +17,10 @@ _MODULES = {
         one_hot multi_hot binary_crossentropy categorical_crossentropy sparse_categorical_crossentropy moments normalize
         dot_product_attention batch_normalization layer_normalization rms_normalization ctc_decode ctc_loss psnr
         hard_shrink soft_shrink sparse_plus sparse_sigmoid sparsemax squareplus tanh_shrink threshold""",
-    "core": "scatter scatter_update slice slice_update stop_gradient unstack cast convert_to_tensor",
+    "core": "scatter scatter_update slice slice_update stop_gradient unstack cast saturate_cast convert_to_tensor",
+    "einops": "rearrange",
     "math": """segment_sum top_k in_top_k logsumexp rsqrt erf extract_sequences fft fft2 ifft2 rfft irfft stft istft
-        logdet""",
+        logdet segment_max segment_min segment_prod cdist gammainc erfc erfinv lgamma""",
     "linalg": """norm cholesky cholesky_inverse det eigh inv lstsq lu_factor matrix_power matrix_rank pinv qr solve
         solve_triangular svd""",
     "image": """resize extract_patches affine_transform crop_images pad_images elastic_transform gaussian_blur
@@ -32,17 +33,20 @@ _CLASS_NAMES = {"batch_normalization": "BatchNorm", "layer_normalization": "Laye
 _CLASS_NAMES |= {"hsv_to_rgb": "HSVToRGB", "rgb_to_hsv": "RGBToHSV", "rgb_to_grayscale": "RGBToGrayscale"}
 _CLASS_NAMES |= {name: name.upper() for name in ("fft", "fft2", "ifft2", "rfft", "irfft", "stft", "istft", "ssim")}
 _CLASS_NAMES |= {"ctc_decode": "CTCDecode", "ctc_loss": "CTCLoss", "psnr": "PSNR", "svd": "SVD"}
+_CLASS_NAMES |= {"allclose": "AllClose", "isin": "IsIn", "searchsorted": "SearchSorted", "cdist": "CDist"}
 _ALIASES = {"Abs": "Absolute", "Amax": "Max", "Amin": "Min", "TrueDivide": "Divide"}
 
 _OPERANDS = """x x1 x2 xs a operands condition indices key inputs updates values start_indices variable target output
     images transform kernel depthwise_kernel pointwise_kernel query value bias mask scale constant_values weights mean
     variance gamma beta data segment_ids segments targets predictions start stop step rtol atol coordinates
-    start_points end_points image1 image2 patches translation"""
+    start_points end_points image1 image2 patches translation y q array sorted_sequence condlist choicelist default
+    tensor pattern"""
 """The parameters that Keras passes in each call. It keeps the others in the op's config."""
 _ALSO_OPERANDS = {("full", "fill_value"), ("full_like", "fill_value"), ("batch_normalization", "offset")}
 _ALSO_OPERANDS |= {("scale_and_translate", "output_shape")}
 _ALSO_OPERANDS |= {(op, "b") for op in ("lstsq", "solve", "solve_triangular")} | {("ctc_decode", "sequence_lengths")}
-_ALSO_OPERANDS |= {("ctc_loss", "target_length"), ("ctc_loss", "output_length")}
+_ALSO_OPERANDS |= {("ctc_loss", "target_length"), ("ctc_loss", "output_length"), ("digitize", "bins")}
+_NO_OPERANDS = {("allclose", "rtol"), ("allclose", "atol"), ("bincount", "weights"), ("trapezoid", "x")}
 _WITHOUT_DEFAULTS = ("layer_normalization", "rms_normalization")
 """Keras needs all of their operands, also those that are None."""
 
@@ -74,12 +78,14 @@ def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
     stated = set(bound.arguments)
     bound.apply_defaults()
     config: dict[str, Any] = {"name": call.operation.name}
-    args, kwargs = [], {}
+    args, kwargs = [], dict[str, Any]()
     for name, value in bound.arguments.items():
         parameter = bound.signature.parameters[name]
-        is_operand = name in _OPERANDS.split() or (op, name) in _ALSO_OPERANDS
+        is_operand = (name in _OPERANDS.split() and (op, name) not in _NO_OPERANDS) or (op, name) in _ALSO_OPERANDS
         if op == "numpy_function" and registry.is_nameless(value):
             config[name] = {"class_name": "function", "config": registry.NAMELESS, "reason": "it is NumPy's code"}
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            kwargs |= value
         elif not (is_operand or symbols_in(value)):
             config[name] = tree.map_structure(_dtype_as_name, value)
         elif parameter.kind is parameter.VAR_POSITIONAL:
@@ -113,6 +119,8 @@ def replay(op: str, entry: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
     """The inverse of `split`: calls the op."""
     signature, config = _signature(op), entry["config"]
     given = {name: _tupled(value) for name, value in registry.deserialize(config).items() if name != "name"} | kwargs
+    if op == "rearrange":
+        given = {"axes_lengths": kwargs}
     for name, value in given.items():
         if name not in signature.parameters and name not in ("dtype", "trainable") and value not in (None, False):
             raise ValueError(f"The model uses the op `{op}` with {name}={value!r}, which mila does not support.")

@@ -2,13 +2,11 @@
 
 import builtins
 
-import numpy as np
-
 from mila import dtypes
 from mila.graph import Tensor, TensorLike, elementwise, faults, public
 from mila.graph.op import Single
 from mila.ops.logic import isinf, isnan, where
-from mila.ops.operands import floats, promoted, tensor, widened
+from mila.ops.operands import floats, promoted, tensor, whole, widened
 
 __all__ = [
     "abs",
@@ -18,8 +16,13 @@ __all__ = [
     "clip",
     "divide",
     "divide_no_nan",
+    "float_power",
     "floor",
     "floor_divide",
+    "fmax",
+    "fmin",
+    "fmod",
+    "ldexp",
     "maximum",
     "minimum",
     "mod",
@@ -33,6 +36,7 @@ __all__ = [
     "square",
     "subtract",
     "true_divide",
+    "trunc",
 ]
 
 
@@ -100,6 +104,17 @@ def mod(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 
 @public
+def fmod(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The remainder with the sign of `x1`."""
+    a, b = (tensor(x, "int32") if x.dtype == "bool" else x for x in promoted(x1, x2))
+    if dtypes.is_float(a.dtype):
+        rest = abs(a) % abs(b)
+        return where(a < 0, -rest, rest)
+    rest = a % b
+    return where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+@public
 def power(x1: TensorLike, x2: TensorLike) -> Tensor:
     """`x1 ** x2`."""
     base, exponent = promoted(x1, x2)
@@ -109,6 +124,20 @@ def power(x1: TensorLike, x2: TensorLike) -> Tensor:
         message = "An integer to the power of <value> is a fraction. Cast the base to a float first."
         faults.require((exponent >= 0) | (absolute(base) == 1), message, exponent)
     return _apply(elementwise.power, base, exponent)
+
+
+@public
+def float_power(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 ** x2`, which is a float even for integers."""
+    return power(*promoted(x1, x2, floating=True))
+
+
+@public
+def ldexp(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`x1 * 2 ** x2` for integers `x2`, also where that power alone would overflow."""
+    x, exponent = floats(x1), clip(tensor(whole(x2)[0], "float64"), -2200, 2200)
+    third = floor(exponent / 3)
+    return tensor(tensor(x, "float64") * 2**third * 2**third * 2 ** (exponent - 2 * third), x.dtype)
 
 
 @public
@@ -154,6 +183,24 @@ def minimum(x1: TensorLike, x2: TensorLike) -> Tensor:
     return _apply(elementwise.minimum, x1, x2)
 
 
+def _numbers_first(x1: TensorLike, x2: TensorLike) -> tuple[Tensor, Tensor]:
+    """Each with the other's elements in the place of its NaN."""
+    x1, x2 = promoted(x1, x2)
+    return where(isnan(x1), x2, x1), where(isnan(x2), x1, x2)
+
+
+@public
+def fmax(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`maximum`, which is NaN only where both are."""
+    return maximum(*_numbers_first(x1, x2))
+
+
+@public
+def fmin(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`minimum`, which is NaN only where both are."""
+    return minimum(*_numbers_first(x1, x2))
+
+
 @public
 def clip(x: TensorLike, x_min: TensorLike | None, x_max: TensorLike | None) -> Tensor:
     """Limits values to a range. A bound may be None."""
@@ -174,6 +221,13 @@ def ceil(x: TensorLike) -> Tensor:
 
 
 @public
+def trunc(x: TensorLike) -> Tensor:
+    """Rounds towards 0. Integers stay as they are."""
+    x = tensor(x)
+    return where(x < 0, ceil(x), floor(x)) if dtypes.is_float(x.dtype) else x
+
+
+@public
 def round(x: TensorLike, decimals: int = 0) -> Tensor:
     """Rounds to this many decimals, and halves to the even neighbour."""
     x = tensor(x)
@@ -191,8 +245,8 @@ def nan_to_num(x: TensorLike, nan: float = 0.0, posinf: float | None = None, neg
     x = tensor(x)
     if not dtypes.is_float(x.dtype):
         return x
-    largest = float(np.nextafter(*np.array([np.inf, 0], dtypes.NUMPY[x.dtype])))
-    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    least, largest = dtypes.limits(x.dtype)
+    high, low = largest if posinf is None else posinf, least if neginf is None else neginf
     return where(isnan(x), nan, where(isinf(x), where(x > 0, tensor(high, x.dtype), low), x))
 
 

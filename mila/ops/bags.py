@@ -9,8 +9,8 @@ from mila.graph import Tensor, TensorLike, public
 from mila.ops.creation import arange, ones
 from mila.ops.indexing import ids_or
 from mila.ops.operands import dtype_or_floatx, one_axis, tensor
+from mila.ops.segments import segment_sum
 from mila.ops.shapes import moveaxis, ravel, reshape
-from mila.ops.updates import segment_sum
 
 __all__ = ["multi_hot"]
 

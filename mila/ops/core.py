@@ -9,7 +9,9 @@ from mila import checks, dtypes
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor, TensorLike, primitives, public
 from mila.graph.operators import Operators
-from mila.ops.operands import tensor
+from mila.ops.arithmetic import clip, maximum
+from mila.ops.logic import isnan, where
+from mila.ops.operands import dtype_or_floatx, tensor, widened
 from mila.recording import recordable
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "dtype",
     "is_tensor",
     "ndim",
+    "saturate_cast",
     "shape",
     "size",
     "stop_gradient",
@@ -46,6 +49,22 @@ def array(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """Converts to another dtype. Floats become integers by dropping their fractions."""
     return tensor(x, dtypes.standardize(dtype))
+
+
+@public
+def saturate_cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    """`cast`, with the nearest finite value of `dtype` for one beyond its range. As an integer, NaN becomes 0."""
+    dtype = dtype_or_floatx(dtype)
+    is_wide = isinstance(x, np.ndarray) and x.dtype.name in ("int64", "float64")
+    x = widened(tensor(x, getattr(x, "dtype", None) if is_wide else None))
+    if "bool" in (x.dtype, dtype):
+        return tensor(x, dtype)
+    (low, high), (least, most) = dtypes.limits(dtype), dtypes.limits(x.dtype)
+    if dtypes.is_float(dtype) or dtypes.is_integer(x.dtype):
+        kind = float if dtypes.is_float(x.dtype) else int
+        return tensor(clip(x, kind(max(low, least)), kind(min(high, most))), dtype)
+    is_above = x >= high  # As a float, `high` may round up and out of the range.
+    return where(is_above, tensor(high, dtype), tensor(where(is_above | isnan(x), 0, maximum(x, low)), dtype))
 
 
 @public

@@ -8,22 +8,29 @@ import numpy as np
 from mila import allowance, checks, config, dtypes
 from mila.backend.core import Spec
 from mila.dtypes import DTypeLike
-from mila.graph import Readable, Size, Tensor, TensorLike, Variable, elementwise, public
+from mila.graph import Readable, Size, Tensor, TensorLike, Variable, elementwise, faults, public
 from mila.graph.scope import scope
 from mila.graph.sizes import larger
 from mila.graph.tensor import SMALL
 from mila.ops.indexing import ids_or
+from mila.ops.joining import pad
 from mila.ops.logic import where
 from mila.ops.operands import ShapeLike, dtype_or_floatx, lengths, tensor
-from mila.ops.shapes import broadcast_to, expand_dims, moveaxis, reshape
+from mila.ops.reductions import cumprod
+from mila.ops.shapes import broadcast_to, expand_dims, moveaxis, ravel, reshape
 
 __all__ = [
     "arange",
+    "diagflat",
+    "empty",
+    "empty_like",
     "eye",
     "full",
     "full_like",
+    "geomspace",
     "identity",
     "linspace",
+    "logspace",
     "meshgrid",
     "one_hot",
     "ones",
@@ -31,6 +38,7 @@ __all__ = [
     "tri",
     "tril",
     "triu",
+    "vander",
     "zeros",
     "zeros_like",
 ]
@@ -78,6 +86,18 @@ def ones_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
 
 
 @public
+def empty(shape: ShapeLike, dtype: DTypeLike = None) -> Tensor:
+    """Zeros, since a tensor cannot be filled in later."""
+    return zeros(shape, dtype)
+
+
+@public
+def empty_like(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    """`zeros_like`, since a tensor cannot be filled in later."""
+    return zeros_like(x, dtype)
+
+
+@public
 def arange(
     start: float | Readable,
     stop: float | Readable | None = None,
@@ -98,6 +118,11 @@ def arange(
     return counted
 
 
+def _dtype_between(start: TensorLike, stop: TensorLike, dtype: DTypeLike) -> str:
+    given = [x.dtype for x in (start, stop) if isinstance(x, Tensor | Variable) and dtypes.is_float(x.dtype)]
+    return dtypes.promote(*given or [config.floatx()]) if dtype is None else dtypes.standardize(dtype)
+
+
 @public
 def linspace(
     start: TensorLike,
@@ -110,14 +135,53 @@ def linspace(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` also their spacing."""
     intervals = checks.integer("linspace", "num", num, least=0) - bool(endpoint)
-    given = [x.dtype for x in (start, stop) if isinstance(x, Tensor | Variable) and dtypes.is_float(x.dtype)]
-    result = dtypes.promote(*given or [config.floatx()]) if dtype is None else dtypes.standardize(dtype)
+    result = _dtype_between(start, stop, dtype)
     first, last = tensor(start, "float64"), tensor(stop, "float64")
     step = (last - first) / (intervals if intervals > 0 else math.nan)
     counts = expand_dims(arange(num, dtype="float64"), range(1, step.ndim + 1))
     values = where(counts == 0, first, where(counts == intervals, last, first + counts * step))
     values = tensor(moveaxis(values if dtypes.is_float(result) else elementwise.floor(values), 0, axis), result)
     return (values, tensor(step, result if dtypes.is_float(result) else config.floatx())) if retstep else values
+
+
+@public
+def logspace(
+    start: TensorLike,
+    stop: TensorLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: float = 10,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+) -> Tensor:
+    """`num` powers of `base`, with evenly spaced exponents from `start` to `stop`."""
+    exponents = tensor(linspace(start, stop, num, endpoint, dtype="float64", axis=axis))
+    return tensor(base**exponents, _dtype_between(start, stop, dtype))
+
+
+@public
+def geomspace(
+    start: TensorLike, stop: TensorLike, num: int = 50, endpoint: bool = True, dtype: DTypeLike = None, axis: int = 0
+) -> Tensor:
+    """`num` values from `start` to `stop`, each the same multiple of the one before."""
+    first, last = tensor(start, "float64"), tensor(stop, "float64")
+    is_possible = ((first > 0) & (last > 0)) | ((first < 0) & (last < 0))
+    faults.require(is_possible, "`geomspace` needs `start` and `stop` to have one sign, and not to be 0.")
+    shares = expand_dims(linspace(0, 1, num, endpoint, dtype="float64"), range(1, is_possible.ndim + 1))
+    sizes = abs(first) ** (1 - shares) * abs(last) ** shares
+    values, result = moveaxis(where(first < 0, -sizes, sizes), 0, axis), _dtype_between(start, stop, dtype)
+    return tensor(values if dtypes.is_float(result) else values * (1 + 1e-14), result)  # 99.99... must become 100.
+
+
+@public
+def vander(x: TensorLike, N: int | None = None, increasing: bool = False) -> Tensor:
+    """A column for each of the first `N` powers of a vector, by default the highest first."""
+    x = tensor(x)
+    if x.ndim != 1:
+        raise ValueError(f"`vander` needs a vector, but got shape {x.shape}.")
+    exponents = arange(x.size if N is None else checks.integer("vander", "N", N, least=0))
+    powers = cumprod(where(exponents == 0, True, x[:, None]), 1)
+    return powers if increasing else powers[:, ::-1]
 
 
 def _diagonal_numbers(rows: int, columns: int | None) -> Tensor:
@@ -136,6 +200,13 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = None) -> Te
 def identity(n: int, dtype: DTypeLike = None) -> Tensor:
     """The identity matrix."""
     return eye(n, dtype=dtype)
+
+
+@public
+def diagflat(x: TensorLike, k: int = 0) -> Tensor:
+    """The matrix with all elements of `x` on the diagonal `k` places above the main one."""
+    values, above, below = ravel(x), max(k, 0), max(-k, 0)
+    return pad(where(_diagonal_numbers(values.size, None) == 0, values, False), ((below, above), (above, below)))
 
 
 @public

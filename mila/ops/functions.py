@@ -3,25 +3,34 @@
 import math
 
 from mila.graph import Tensor, TensorLike, elementwise, public
-from mila.ops.arithmetic import maximum
-from mila.ops.logic import where
+from mila.graph.primitives import stop_gradient
+from mila.ops.arithmetic import maximum, minimum
+from mila.ops.logic import isfinite, isinf, where
 from mila.ops.operands import floats, promoted, tensor, widened
 
 __all__ = [
     "arccos",
+    "arccosh",
     "arcsin",
+    "arcsinh",
     "arctan",
     "arctan2",
+    "arctanh",
+    "cbrt",
     "cos",
     "cosh",
-    "erf",
+    "deg2rad",
     "exp",
+    "exp2",
     "expm1",
+    "hypot",
     "log",
     "log1p",
     "log2",
     "log10",
     "logaddexp",
+    "logaddexp2",
+    "rad2deg",
     "rsqrt",
     "sin",
     "sinh",
@@ -44,9 +53,37 @@ def rsqrt(x: TensorLike) -> Tensor:
 
 
 @public
+def cbrt(x: TensorLike) -> Tensor:
+    """The cube root, also of a negative number."""
+    x = floats(x)
+    size = abs(widened(x))
+    root = size ** (1 / 3)
+    error = (root - size / (root * root)) / 3  # A float is not quite a third, which a step of Newton's mends.
+    root -= stop_gradient(where(isfinite(error), error, 0))
+    return tensor(where(x < 0, -root, root), x.dtype)
+
+
+@public
+def hypot(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`sqrt(x1 ** 2 + x2 ** 2)`, arranged so that the squares cannot overflow or vanish. At 0 its gradient is 0."""
+    x1, x2 = promoted(x1, x2, floating=True)
+    a, b = abs(widened(x1)), abs(widened(x2))
+    is_origin = (a == 0) & (b == 0)
+    scale = stop_gradient(where(is_origin, 1, maximum(a, b)))
+    length = scale * sqrt(where(is_origin, 1, (a / scale) ** 2 + (b / scale) ** 2))
+    return tensor(where(isinf(a) | isinf(b), math.inf, where(is_origin, 0, length)), x1.dtype)
+
+
+@public
 def exp(x: TensorLike) -> Tensor:
     """The exponential."""
     return elementwise.exp(floats(x))
+
+
+@public
+def exp2(x: TensorLike) -> Tensor:
+    """`2 ** x`."""
+    return 2 ** floats(x)
 
 
 @public
@@ -87,9 +124,25 @@ def logaddexp(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 
 @public
-def erf(x: TensorLike) -> Tensor:
-    """The error function."""
-    return elementwise.erf(floats(x))
+def logaddexp2(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """`log2(2 ** x1 + 2 ** x2)`, arranged so that the powers cannot overflow."""
+    x1, x2 = promoted(x1, x2, floating=True)
+    a, b = widened(x1), widened(x2)
+    return tensor(maximum(a, b) + log1p(exp2(-abs(where(a == b, 0, a - b)))) / math.log(2), x1.dtype)
+
+
+@public
+def deg2rad(x: TensorLike) -> Tensor:
+    """Degrees as radians."""
+    x = floats(x)
+    return tensor(widened(x) * (math.pi / 180), x.dtype)
+
+
+@public
+def rad2deg(x: TensorLike) -> Tensor:
+    """Radians as degrees."""
+    x = floats(x)
+    return tensor(widened(x) * (180 / math.pi), x.dtype)
 
 
 @public
@@ -154,3 +207,27 @@ def cosh(x: TensorLike) -> Tensor:
 def tanh(x: TensorLike) -> Tensor:
     """The hyperbolic tangent."""
     return elementwise.tanh(floats(x))
+
+
+@public
+def arcsinh(x: TensorLike) -> Tensor:
+    """The inverse of the hyperbolic sine."""
+    x = floats(x)
+    size, bound = abs(widened(x)), 2.0**30  # From there on it grows as a logarithm, and its square might overflow.
+    near = minimum(size, bound)
+    y = log1p(near + near * near / (1 + sqrt(1 + near * near))) + log(maximum(size, bound) / bound)
+    return tensor(where(x < 0, -y, y), x.dtype)
+
+
+@public
+def arccosh(x: TensorLike) -> Tensor:
+    """The inverse of the hyperbolic cosine."""
+    x = floats(x)
+    return tensor(2 * arcsinh(sqrt((widened(x) - 1) / 2)), x.dtype)
+
+
+@public
+def arctanh(x: TensorLike) -> Tensor:
+    """The inverse of the hyperbolic tangent."""
+    x = floats(x)
+    return tensor((log1p(widened(x)) - log1p(-widened(x))) / 2, x.dtype)

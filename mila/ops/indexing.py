@@ -30,8 +30,10 @@ def _check(index: int, length: int) -> None:
 def wrapped(indices: TensorLike, length: int) -> Tensor:
     """int32 indices counted from the start. Constants are checked now, and the others by the kernel that uses them."""
     indices = tensor(indices)
-    if indices.size and not dtypes.is_integer(indices.dtype):
-        raise TypeError(f"Indices must be integers, but got {indices.dtype}. Convert them with `ops.cast`.")
+    if indices.size and indices.dtype == "bool":
+        raise TypeError("Indices must be integers, but got bool. Convert them with `ops.cast`.")
+    if dtypes.is_float(indices.dtype):
+        indices = primitives.as_ids(indices)
     if indices.host is not None:
         for extreme in (indices.host.min(), indices.host.max()) if indices.size else ():
             _check(int(extreme), length)

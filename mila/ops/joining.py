@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,27 @@ from mila.ops.logic import where
 from mila.ops.operands import Axes, ShapeLike, along, integers, lengths, one_axis, promoted, tensor
 from mila.ops.shapes import broadcast_to, expand_dims, ravel, reshape, squeeze
 
-__all__ = ["append", "concatenate", "diff", "hstack", "pad", "repeat", "roll", "split", "stack", "unstack", "vstack"]
+__all__ = [
+    "append",
+    "array_split",
+    "column_stack",
+    "concatenate",
+    "diff",
+    "dsplit",
+    "dstack",
+    "hsplit",
+    "hstack",
+    "pad",
+    "repeat",
+    "roll",
+    "split",
+    "stack",
+    "unstack",
+    "vsplit",
+    "vstack",
+]
+
+Cuts: TypeAlias = int | Sequence[int] | NDArray[np.integer] | Tensor
 
 
 def _parts(name: str, xs: Sequence[TensorLike]) -> list[Tensor]:
@@ -52,15 +73,25 @@ def vstack(xs: Sequence[TensorLike]) -> Tensor:
 
 
 @public
+def column_stack(xs: Sequence[TensorLike]) -> Tensor:
+    """Joins along the second axis, and takes vectors as columns."""
+    return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in promoted(*xs)], 1)
+
+
+@public
+def dstack(xs: Sequence[TensorLike]) -> Tensor:
+    """Joins along the third axis, and takes vectors as rows."""
+    return concatenate([x if x.ndim > 2 else reshape(x, (1, 1, *x.shape, 1)[-3:]) for x in promoted(*xs)], 2)
+
+
+@public
 def append(x1: TensorLike, x2: TensorLike, axis: int | None = None) -> Tensor:
     """Joins two tensors along an axis, or flattened."""
     return concatenate([x1, x2], axis)
 
 
 @public
-def split(
-    x: TensorLike, indices_or_sections: int | Sequence[int] | NDArray[np.integer] | Tensor, axis: int = 0
-) -> list[Tensor]:
+def split(x: TensorLike, indices_or_sections: Cuts, axis: int = 0) -> list[Tensor]:
     """Cuts an axis into this many equal parts, or at these positions."""
     x, axis = along(x, axis)
     length, cuts = x.shape[axis], integers(indices_or_sections)
@@ -72,6 +103,37 @@ def split(
     else:
         sizes = tuple(span(length, slice(start, stop))[2] for start, stop in pairwise((0, *cuts, length)))
     return list(primitives.split(x, axis=axis, sizes=sizes))
+
+
+@public
+def array_split(x: TensorLike, indices_or_sections: Cuts, axis: int = 0) -> list[Tensor]:
+    """`split`, but the first parts are longer by one if they cannot all be equal."""
+    x, axis = along(x, axis)
+    if np.ndim(indices_or_sections):
+        return split(x, indices_or_sections, axis)
+    count = checks.integer("array_split", "indices_or_sections", indices_or_sections)
+    allowance.spend(count, "the parts of an axis")
+    sizes = tuple((x.shape[axis] + count - 1 - part) // count for part in range(count))
+    return list(primitives.split(x, axis=axis, sizes=sizes))
+
+
+@public
+def vsplit(x: TensorLike, indices_or_sections: Cuts) -> list[Tensor]:
+    """`split` along the first axis."""
+    return split(x, indices_or_sections)
+
+
+@public
+def hsplit(x: TensorLike, indices_or_sections: Cuts) -> list[Tensor]:
+    """`split` along the second axis, or along a vector."""
+    x = tensor(x)
+    return split(x, indices_or_sections, 1 if x.ndim > 1 else 0)
+
+
+@public
+def dsplit(x: TensorLike, indices_or_sections: Cuts) -> list[Tensor]:
+    """`split` along the third axis."""
+    return split(x, indices_or_sections, 2)
 
 
 @public

@@ -1,11 +1,12 @@
 """Comparisons, boolean algebra and selection."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from mila.graph import Tensor, TensorLike, elementwise, public
-from mila.ops.operands import floats, promoted, tensor
+from mila.ops.operands import floats, known, promoted, tensor
 
 __all__ = [
     "equal",
@@ -15,6 +16,8 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
     "less",
     "less_equal",
     "logical_and",
@@ -22,6 +25,7 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "not_equal",
+    "select",
     "where",
 ]
 
@@ -30,10 +34,23 @@ __all__ = [
 def where(condition: TensorLike, x1: TensorLike | None = None, x2: TensorLike | None = None) -> Tensor:
     """`x1` where the condition holds, else `x2`. Without them, eagerly only, the indices at which it holds."""
     if x1 is None and x2 is None:
-        return tensor(np.nonzero(np.asarray(condition)))
+        return tensor(np.nonzero(known("where", tensor(condition, "bool"), "Pass `x1` and `x2` to choose from")))
     if x1 is None or x2 is None:
         raise ValueError("`where` needs both `x1` and `x2`, or neither.")
     return elementwise.where(tensor(condition, "bool"), *promoted(x1, x2))
+
+
+@public
+def select(condlist: Sequence[TensorLike], choicelist: Sequence[TensorLike], default: TensorLike = 0) -> Tensor:
+    """For each element, the choice of the first condition that holds, or else `default`."""
+    if not 0 < len(condlist) == len(choicelist):
+        raise ValueError(
+            f"`select` needs a choice for each of 1 or more conditions, but got {len(choicelist)} for {len(condlist)}."
+        )
+    *choices, result = promoted(*choicelist, default)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = where(condition, choice, result)
+    return result
 
 
 @public
@@ -91,6 +108,18 @@ def isnan(x: TensorLike) -> Tensor:
 def isinf(x: TensorLike) -> Tensor:
     """Whether each element is an infinity."""
     return abs(floats(x)) == math.inf
+
+
+@public
+def isposinf(x: TensorLike) -> Tensor:
+    """Whether each element is the positive infinity."""
+    return floats(x) == math.inf
+
+
+@public
+def isneginf(x: TensorLike) -> Tensor:
+    """Whether each element is the negative infinity."""
+    return floats(x) == -math.inf
 
 
 @public

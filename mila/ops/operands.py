@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mila import config, dtypes, tree
 from mila.backend.core import Ints
 from mila.graph import Tensor, TensorLike, Variable, elementwise, host_array, primitives, rounding
 from mila.graph.operators import Number
+from mila.graph.tensor import NoValueError
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 """An integer, or a sequence or array of them."""
@@ -69,6 +71,25 @@ def floats(x: TensorLike) -> Tensor:
     return promoted(x, floating=True)[0]
 
 
+def whole(*values: TensorLike) -> list[Tensor]:
+    """`promoted`, for an op on integers. Floats must hold whole numbers, as for ids."""
+    operands = [x if isinstance(x, int | Number) else tensor(x) for x in values]
+    return promoted(
+        *(primitives.as_ids(x) if isinstance(x, Tensor) and dtypes.is_float(x.dtype) else x for x in operands)
+    )
+
+
+def known(name: str, x: Tensor, remedy: str) -> NDArray[Any]:
+    """The values that decide the shape of an op's result."""
+    try:
+        return x.numpy()
+    except NoValueError:
+        raise TypeError(
+            f"The shape that `{name}` gives depends on values, which a traced function or a symbolic tensor does not "
+            f"have. {remedy}."
+        ) from None
+
+
 def widened(x: Tensor) -> Tensor:
     """In float32 if it has 16 bits, for a formula that should be rounded only once."""
     return primitives.as_dtype(x, dtypes.accumulator(x.dtype))
@@ -118,4 +139,8 @@ def many_axes(axis: Axes, ndim: int) -> Ints:
 def along(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
     """A tensor and one of its axes. None means the only axis of the flattened tensor."""
     x = tensor(x)
-    return (primitives.as_shape(x, (x.size,)), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    if axis is None:
+        return primitives.as_shape(x, (x.size,)), 0
+    if len(axes := many_axes(axis, x.ndim)) != 1:
+        raise ValueError(f"Expected one axis, but got axis={axis}.")
+    return x, axes[0]

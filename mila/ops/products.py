@@ -9,11 +9,12 @@ from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph import Tensor, TensorLike, primitives, public
 from mila.graph.float8.linear import multiply
 from mila.ops import fused
+from mila.ops.joining import stack, unstack
 from mila.ops.operands import many_axes, promoted, tensor, widened
-from mila.ops.overflow import unwrapped
-from mila.ops.shapes import broadcast_to, ravel, reshape, squeeze, transpose
+from mila.ops.overflow import narrowed, unwrapped
+from mila.ops.shapes import broadcast_to, moveaxis, ravel, reshape, squeeze, transpose
 
-__all__ = ["dot", "matmul", "outer", "tensordot"]
+__all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot"]
 
 _Pairs = Sequence[tuple[int, int]]
 
@@ -90,3 +91,41 @@ def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
 def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The product of each element of `x1` with each of `x2`, as a matrix."""
     return ravel(x1)[:, None] * ravel(x2)
+
+
+@public
+def inner(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Sums products over the last axis of each. Scalars multiply."""
+    a, b = promoted(x1, x2)
+    return narrowed("inner", contract(a, b, [(a.ndim - 1, b.ndim - 1)] if a.ndim and b.ndim else []), a.dtype)
+
+
+@public
+def vdot(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The sum of the products of all elements, in row-major order."""
+    return inner(*map(ravel, promoted(x1, x2)))
+
+
+@public
+def kron(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """The Kronecker product: a block `element * x2` for each element of `x1`."""
+    a, b = promoted(x1, x2)
+    ndim = max(a.ndim, b.ndim)
+    pairs = list(zip(*((1,) * (ndim - x.ndim) + x.shape for x in (a, b)), strict=True))
+    blocks = reshape(a, [n for m, _ in pairs for n in (m, 1)]) * reshape(b, [n for _, m in pairs for n in (1, m)])
+    return reshape(blocks, [math.prod(pair) for pair in pairs])
+
+
+@public
+def cross(
+    x1: TensorLike, x2: TensorLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Tensor:
+    """The cross product of vectors of 3 elements. Those of 2 lie in the plane, and two such give only the height."""
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis, axis, axis)
+    x1, x2 = promoted(x1, x2)
+    a, b = moveaxis(widened(x1), axisa, -1), moveaxis(widened(x2), axisb, -1)
+    if a.shape[-1] not in (2, 3) or b.shape[-1] not in (2, 3):
+        raise ValueError(f"`cross` needs vectors of 2 or 3 elements, but got shapes {x1.shape} and {x2.shape}.")
+    u, v = (unstack(primitives.padded_to(x, (*x.shape[:-1], 3)), axis=-1) for x in (a, b))
+    parts = [u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)]
+    return tensor(parts[2] if a.shape[-1] == b.shape[-1] == 2 else stack(parts, axisc), x1.dtype)

@@ -1,6 +1,7 @@
 """Sums, extremes and statistics over some axes, by default all. `keepdims` leaves those axes in, with length 1."""
 
 import math
+import operator
 from contextlib import nullcontext
 from functools import partial
 
@@ -8,12 +9,13 @@ from mila import config, dtypes
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor, TensorLike, elementwise, primitives, public, sharing
 from mila.ops.functions import exp, log, sqrt
-from mila.ops.logic import isfinite, where
+from mila.ops.logic import isclose, isfinite, where
 from mila.ops.operands import Axes, along, floats, many_axes, promoted, tensor, widened
 from mila.ops.overflow import narrowed, unwrapped
 
 __all__ = [
     "all",
+    "allclose",
     "amax",
     "amin",
     "any",
@@ -21,6 +23,7 @@ __all__ = [
     "argmin",
     "average",
     "count_nonzero",
+    "cumprod",
     "cumsum",
     "logsumexp",
     "max",
@@ -28,6 +31,7 @@ __all__ = [
     "min",
     "moments",
     "prod",
+    "ptp",
     "std",
     "sum",
     "var",
@@ -79,6 +83,14 @@ def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> T
     return running(tensor(x, "int32")) if x.dtype == "bool" else unwrapped("cumsum", running, x)
 
 
+@public
+def cumprod(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
+    """The running product along an axis, or along the flattened tensor."""
+    x, axis = along(tensor(x, dtype), axis)
+    running = partial(primitives.cumprod, axis=axis)
+    return running(tensor(x, "int32")) if x.dtype == "bool" else unwrapped("cumprod", running, x)
+
+
 def _extreme(kind: str, x: Tensor, axis: Axes, keepdims: bool, initial: float | None) -> Tensor:
     if initial is None:
         return _reduce(kind, x, axis, keepdims)
@@ -98,6 +110,12 @@ def max(x: TensorLike, axis: Axes = None, keepdims: bool = False, initial: float
 def min(x: TensorLike, axis: Axes = None, keepdims: bool = False, initial: float | None = None) -> Tensor:
     """The smallest element, or `initial` if that is smaller. Equal elements share the gradient."""
     return _extreme("min", tensor(x), axis, keepdims, initial)
+
+
+@public
+def ptp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The largest element less the smallest."""
+    return unwrapped("ptp", operator.sub, max(x, axis, keepdims), min(x, axis, keepdims))
 
 
 @public
@@ -133,7 +151,13 @@ def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return sum(tensor(x) == 0, axis, keepdims) == 0
 
 
-def _unrounded(x: TensorLike) -> tuple[Tensor, str]:
+@public
+def allclose(x1: TensorLike, x2: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `isclose` holds for all elements."""
+    return all(isclose(x1, x2, rtol, atol, equal_nan))
+
+
+def unrounded(x: TensorLike) -> tuple[Tensor, str]:
     """As floats that hold its values and their sum, and the dtype of a statistic of them."""
     x = tensor(x)
     if dtypes.is_float(x.dtype):
@@ -144,7 +168,7 @@ def _unrounded(x: TensorLike) -> tuple[Tensor, str]:
 @public
 def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean, as a float."""
-    wide, dtype = _unrounded(x)
+    wide, dtype = unrounded(x)
     count = math.prod(wide.shape[i] for i in many_axes(axis, wide.ndim))
     return tensor(sum(wide, axis, keepdims) / count, dtype)
 
@@ -186,14 +210,14 @@ def _variance(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
 @public
 def var(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean squared distance from the mean."""
-    wide, dtype = _unrounded(x)
+    wide, dtype = unrounded(x)
     return tensor(_variance(wide, axis, keepdims), dtype)
 
 
 @public
 def std(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The square root of `var`."""
-    wide, dtype = _unrounded(x)
+    wide, dtype = unrounded(x)
     return tensor(root(_variance(wide, axis, keepdims)), dtype)
 
 

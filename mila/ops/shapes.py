@@ -14,9 +14,12 @@ __all__ = [
     "broadcast_to",
     "expand_dims",
     "flip",
+    "fliplr",
+    "flipud",
     "moveaxis",
     "ravel",
     "reshape",
+    "rot90",
     "squeeze",
     "swapaxes",
     "tile",
@@ -130,3 +133,26 @@ def flip(x: TensorLike, axis: Axes = None) -> Tensor:
     x = tensor(x)
     axes = many_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
+
+
+@public
+def flipud(x: TensorLike) -> Tensor:
+    """Reverses the first axis."""
+    return flip(x, 0)
+
+
+@public
+def fliplr(x: TensorLike) -> Tensor:
+    """Reverses the second axis."""
+    return flip(x, 1)
+
+
+@public
+def rot90(array: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
+    """Turns by `k` right angles, from the first of two axes towards the second."""
+    x, (turns,) = tensor(array), integers(k)
+    plane = many_axes(axes, x.ndim)
+    if len(plane) != 2:
+        raise ValueError(f"`rot90` needs two axes, but got axes={axes}.")
+    flipped = flip(x, ((), plane[1:], plane, plane[:1])[turns % 4])
+    return swapaxes(flipped, *plane) if turns % 2 else flipped

@@ -4,18 +4,28 @@ from mila.graph import Tensor, TensorLike, primitives, public
 from mila.ops import reductions
 from mila.ops.indexing import take_along_axis
 from mila.ops.logic import isnan
-from mila.ops.operands import along, tensor
+from mila.ops.operands import along, integers, tensor
 from mila.ops.shapes import expand_dims, flip, moveaxis, squeeze
 
-__all__ = ["argsort", "in_top_k", "sort", "top_k"]
+__all__ = ["argpartition", "argsort", "in_top_k", "sort", "top_k"]
 
 
 @public
 def argsort(x: TensorLike, axis: int | None = -1) -> Tensor:
     """The int32 indices that would sort along an axis, or the flattened tensor. NaN sorts last."""
-    x, axis = along(x, axis)
+    x = tensor(x)
+    x, axis = along(x, axis if x.ndim else None)
     keys = tensor(x, "uint8") if x.dtype == "bool" else x
     return moveaxis(primitives.argsort(moveaxis(keys, axis, -1)), -1, axis)
+
+
+@public
+def argpartition(x: TensorLike, kth: int, axis: int | None = -1) -> Tensor:
+    """Indices that put the `kth` smallest element in its place, with no larger one before it. They sort all."""
+    x, axis = along(x, axis)
+    if not all(-x.shape[axis] <= k < x.shape[axis] for k in integers(kth)):
+        raise ValueError(f"`argpartition` needs `kth` to lie within axis {axis} of shape {x.shape}, but got {kth}.")
+    return argsort(x, axis)
 
 
 @public

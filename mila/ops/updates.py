@@ -1,4 +1,4 @@
-"""Reading and replacing blocks whose position may be a tensor, and summing into positions."""
+"""Reading and replacing blocks whose position may be a tensor, and scattering into positions."""
 
 import builtins
 import math
@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from mila import checks, dtypes
 from mila.graph import Readable, Tensor, TensorLike, primitives, public
 from mila.ops.creation import arange
-from mila.ops.indexing import cut, flat_positions, ids_or, take, wrapped
+from mila.ops.indexing import cut, flat_positions, take, wrapped
 from mila.ops.joining import concatenate, unstack
 from mila.ops.logic import where
 from mila.ops.operands import ShapeLike, integers, lengths, tensor
+from mila.ops.segments import COMBINED_BY, reduced
 from mila.ops.shapes import broadcast_to, ravel, reshape
 
-__all__ = ["scatter", "scatter_update", "segment_sum", "slice", "slice_update"]
+__all__ = ["scatter", "scatter_update", "slice", "slice_update"]
 
 Starts: TypeAlias = Sequence[int | Readable] | Readable | NDArray[np.integer]
 
@@ -86,16 +87,11 @@ def _rows(indices: TensorLike, shape: tuple[int, ...]) -> tuple[Tensor, int, tup
     return flat_positions(columns, addressed), math.prod(addressed), shape[len(columns) :]
 
 
-def _summed(values: Tensor, positions: Tensor, length: int) -> Tensor:
-    sums = primitives.scatter_add(values, positions, axis=0, length=length, dtype=dtypes.accumulator(values.dtype))
-    return tensor(sums, values.dtype)
-
-
 @public
 def scatter(indices: TensorLike, values: TensorLike, shape: ShapeLike) -> Tensor:
     """Zeros of `shape`, plus each value at the coordinates in its row of `indices`."""
     positions, length, rest = _rows(indices, lengths(shape))
-    return reshape(_summed(broadcast_to(values, positions.shape + rest), positions, length), shape)
+    return reshape(reduced("sum", broadcast_to(values, positions.shape + rest), positions, length), shape)
 
 
 @public
@@ -104,15 +100,18 @@ def scatter_update(
 ) -> Tensor:
     """A copy of `inputs` with each update at the coordinates in its row of `indices`.
 
-    Of updates at one place the last counts, unless `reduction="add"` has them all added.
+    Of updates at one place the last counts, unless `reduction` combines them with the input: add, mul, max or min.
     """
     x = tensor(inputs)
-    if checks.one_of("scatter_update", "reduction", reduction, (None, "add")):
+    if checks.one_of("scatter_update", "reduction", reduction, (None, "add", "mul", "max", "min")) == "add":
         return x + scatter(indices, tensor(updates, x.dtype), x.shape)
     positions, length, rest = _rows(indices, x.shape)
     updates, positions = broadcast_to(tensor(updates, x.dtype), positions.shape + rest), ravel(positions)
-    updates = _last_for_each(positions, reshape(updates, (positions.size, *rest)), length)
-    return reshape(primitives.scatter(reshape(x, (length, *rest)), updates, positions, axis=0), x.shape)
+    rows, updates = reshape(x, (length, *rest)), reshape(updates, (positions.size, *rest))
+    if reduction is not None:
+        kind = "prod" if reduction == "mul" else reduction
+        return reshape(COMBINED_BY[kind](rows, reduced(kind, updates, positions, length)), x.shape)
+    return reshape(primitives.scatter(rows, _last_for_each(positions, updates, length), positions, axis=0), x.shape)
 
 
 def _last_for_each(positions: Tensor, updates: Tensor, length: int) -> Tensor:
@@ -122,18 +121,6 @@ def _last_for_each(positions: Tensor, updates: Tensor, length: int) -> Tensor:
     order = primitives.argsort(positions)
     ranked = primitives.pick(positions, order, 0)
     ends_run = ranked != concatenate([ranked[1:], [-1]])
-    last = primitives.pick(_summed(where(ends_run, order, 0), ranked, length), positions, 0)
+    last = primitives.pick(reduced("sum", where(ends_run, order, 0), ranked, length), positions, 0)
     is_last = reshape(last == arange(positions.size), (-1, *[1] * (updates.ndim - 1)))
     return where(is_last, updates, primitives.stop_gradient(primitives.pick(updates, last, 0)))
-
-
-@public
-def segment_sum(
-    data: TensorLike, segment_ids: TensorLike, num_segments: int | None = None, sorted: bool = False
-) -> Tensor:
-    """Sums the rows that share an id, and skips ids outside the segments. A traced function needs `num_segments`."""
-    data, ids = tensor(data), tensor(segment_ids)
-    if ids.shape != data.shape[:1]:
-        raise ValueError(f"`segment_sum` needs one id for each row of shape {data.shape}, but got {ids.shape}.")
-    (count,) = lengths(int(tensor(ids, "int64").numpy().max(initial=-1)) + 1 if num_segments is None else num_segments)
-    return _summed(data, ids_or(count, ids, count), count + 1)[:count]

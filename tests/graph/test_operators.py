@@ -35,7 +35,24 @@ def test_numbers_kept_as_objects_are_numbers():
         ops.sum(None)
 
 
-@pytest.mark.parametrize("operation", [lambda x: x & 3, lambda x: 3 | x, lambda x: ~x])
-def test_logical_operators_refuse_integers(operation):
-    with pytest.raises(TypeError, match="take booleans"):
-        operation(ops.array([6]))
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: (x & 3, 3 | x, x ^ x[::-1], ~x, x << 2, 1 << (x & 7), x >> 1, 99 >> (x & 7)),
+        lambda x: ((x > 0) & x, (x > 0) ^ (x < 6), ~(x > 0) | True),
+    ],
+)
+def test_operators_work_on_the_bits_of_integers(use, run):
+    x = np.array([6, -5, 0, 77], "int32")
+    for found, expected in zip(run(use)(ops.array(x)), use(x), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_as_in_keras_they_are_logical_on_symbolic_integers():
+    x = mila.Input((3,), dtype="int32")
+    assert {y.dtype for y in (x & 3, 3 | x, x ^ x, ~x, ops.array(1) & x)} == {"bool"}
+
+
+def test_the_index_of_a_loop_shifts_as_a_python_number_does():
+    total = mila.jit(lambda x: ops.fori_loop(38, 41, lambda i, total: total + float(1 << i), x))
+    assert float(total(ops.zeros(()))) == 7 * 2**38

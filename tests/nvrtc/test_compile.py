@@ -101,6 +101,9 @@ def primitives(dtype):
         getattr(ops, name)(x, row)
     for name in ("abs", "exp", "log1p", "tanh", "erf", "round", "argsort", "cumsum", "transpose", "sum", "prod", "max"):
         getattr(ops, name)(x)
+    ops.erfc(x), ops.cumprod(x, 1), ops.view(x, "uint8")
+    if mila.dtypes.is_integer(dtype):
+        (x & row) | (x ^ row), x << row, x >> row
     ops.sum(x, 0), ops.argmax(x, 1), ops.min(x, 1), ops.matmul(x, x.T), ops.concatenate([x, x]), ops.pad(x, 1)
     (
         ops.take(x, indices, 0),

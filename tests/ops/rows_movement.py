@@ -42,6 +42,15 @@ KEYS = [
     *((1, ALL, indices(7)), (ALL, 1, indices(7)), (None, indices(7), None, -1), (slice(1, 3), indices(7), [0])),
 ]
 
+
+def scatter_update(x, at, new, reduction=None):
+    if reduction is None:
+        return replaced(x, tuple(at.T), new)
+    result = x.copy()
+    {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[reduction].at(result, tuple(at.T), new)
+    return result
+
+
 CASES = [
     same(
         "reshape",
@@ -103,7 +112,8 @@ CASES = [
         *(Call(X, key) for key in KEYS),
         Bad("Index 3 is out of range", X, 3),
         Bad("Too many", X, (0, 0, 0, 0)),
-        Bad("must be integers", X, floats(2)),
+        Bad("must be integers", X, bools(2)),
+        Bad("whole numbers", X, floats(2)),
         Bad("does not fit", X, [True, False]),
         Bad("-4", X, (np.array([-4]), np.array([0]))),
         Bad("4", X, (np.array([0]), np.array([4]))),
@@ -146,16 +156,11 @@ CASES = [
     ),
     Case(
         ops.scatter_update,
-        lambda x, at, new, add=None: x + summed(tuple(at.T), new, x.shape) if add else replaced(x, tuple(at.T), new),
+        scatter_update,
         Call(X, indices(9, 3), floats(9), "add"),
         Call(X, np.array([[0, 1], [2, -1]]), floats(2, 5)),
+        *(Call(floats(3, 2), indices(7, 1), floats(7, 2), reduction) for reduction in ("mul", "max", "min")),
         Bad("4 coordinates", X, indices(1, 4), 0),
-    ),
-    Case(
-        ops.segment_sum,
-        lambda x, ids, count: summed(ids, x, (count, 3)),
-        Call(floats(19, 3), ints(19, low=0, high=4), 5),
-        Bad("one id for each row", X, ints(2), 2),
     ),
     same("diagonal", Call(X), Call(X, 2, 2, 1), Call(X, -1, 0, 2)),
     same("diag", Call(floats(3)), Call(floats(3), -2), Call(floats(3, 5), 1), Bad("a vector or a matrix", X)),

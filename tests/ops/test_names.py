@@ -14,3 +14,8 @@ def test_no_helper_is_offered():
 def test_the_neural_ops_have_a_second_name():
     assert {"relu", "conv", "binary_crossentropy", "one_hot"} <= set(ops.nn.__all__)
     assert all(getattr(ops.nn, name) is getattr(ops, name) for name in ops.nn.__all__)
+
+
+def test_the_numpy_style_ops_have_a_second_name():
+    assert {"add", "einsum", "kaiser", "median", "slogdet", "vectorize"} <= set(ops.numpy.__all__)
+    assert all(getattr(ops.numpy, name) is getattr(ops, name) for name in ops.numpy.__all__)

@@ -58,7 +58,7 @@ def outputs_and_gradients(case, call, inputs):
 
 
 def test_every_public_op_has_a_row():
-    tested_apart = {"custom_call", "numpy_function", "print", *ops.control.__all__}
+    tested_apart = {"custom_call", "nonzero", "numpy_function", "print", *ops.control.__all__}
     assert {case.op.__name__ for case in CASES if case.calls} >= set(PUBLIC_OPS) - tested_apart
 
 

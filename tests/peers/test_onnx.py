@@ -328,3 +328,17 @@ def test_filled_tensors_of_any_size_and_value_follow_the_free_axes(exported):
 
     model = stack((None, 16), layers.Lambda(attend))
     assert_agrees(exported(model), model, floats(2, 7, 16))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: [ops.cumprod(x, 1), ops.quantile(x, [0.2, 0.9], -1), ops.searchsorted(x[0, :, 0] * 0, x)],
+        lambda x, n: [n & 7, n | 9, ~n, n << 29, n >> 2, n.astype("int8") >> 1, n.astype("uint8") << 3, ops.gcd(n, 12)],
+    ],
+)
+def test_numpys_ops_follow_free_axes(function, exported):
+    model = Applying(lambda x: function(x, ops.cast(x * 40, "int32")))
+    session = exported(model, input_signature=[InputSpec("float32", (None, None, 4))])
+    for x in floats(2, 5, 4), floats(3, 1, 4):
+        assert_agrees(session, model, x)

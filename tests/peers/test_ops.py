@@ -42,14 +42,18 @@ def test_ops(case, keras):
     found = call.apply(case.op, [ops.array(x) for x in call.inputs])
     expected = call.apply(getattr(keras.ops, str(case)), [keras.ops.array(x) for x in call.inputs])
     for got, wanted in zip(tree.flatten(found), map(keras.ops.array, tree.flatten(expected)), strict=True):
-        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype.name)
+        is_count = case.op is ops.histogram and got is found[0]  # Keras documents int32, and on JAX gives floats.
+        assert (got.shape, got.dtype) == (wanted.shape, "int32" if is_count else wanted.dtype.name)
         assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
 
 
+def has_gradient(case):
+    """JAX has none for `segment_prod`."""
+    return case.differentiable and case.calls[:2][-1].varied and case.op is not ops.segment_prod
+
+
 @pytest.mark.parametrize(
-    "case",
-    [case for case in all_cases() if hasattr(ops, str(case)) and case.differentiable and case.calls[:2][-1].varied],
-    ids=str,
+    "case", [case for case in all_cases() if hasattr(ops, str(case)) and has_gradient(case)], ids=str
 )
 def test_gradients_of_ops(case, keras):
     import jax

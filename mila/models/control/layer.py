@@ -10,7 +10,7 @@ from mila.models.model import Functional, Model
 from mila.models.wiring import Wiring
 from mila.ops.control.turns import leaves
 
-_OPS = ("cond", "switch", "while_loop", "fori_loop", "scan", "map", "vectorized_map")
+_OPS = ("cond", "switch", "while_loop", "fori_loop", "scan", "associative_scan", "map", "vectorized_map")
 
 
 class ControlFlow(Enclosure):

@@ -15,7 +15,8 @@ from mila.layers.shapes import shapes_of
 from mila.layers.unrolled import UNROLLED
 from mila.models.control.functions import Ends, Functions, symbols_like
 from mila.ops.control.counter import Counter
-from mila.ops.control.turns import leaves, nested
+from mila.ops.control.turns import each, leaves, nested
+from mila.ops.operands import one_axis
 
 
 def _cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
@@ -71,6 +72,18 @@ def _scan(
     settings = {"length": length, "reverse": reverse, "unroll": unroll}
     results = functions.record({"f": ends}, init=leaves(init), xs=leaves(xs), **settings)
     return nested((new, y), leaves(results))
+
+
+def _associative_scan(f: Callable[..., Any], elems: Any, reverse: bool = False, axis: int = 0) -> Any:
+    def some_slices(x: Any) -> KerasTensor:
+        shape = list(x.shape)
+        shape[one_axis(axis, x.ndim)] = None
+        return KerasTensor(shape, x.dtype)
+
+    functions, slices = Functions("associative_scan"), each(some_slices, symbols_like(elems))
+    pair = symbols_like(slices), symbols_like(slices)
+    ends = Ends(pair, leaves(functions.run(f, *pair)))
+    return nested(elems, functions.record({"f": ends}, elems=leaves(elems), reverse=reverse, axis=axis))
 
 
 def _map(f: Callable[..., Any], xs: Any) -> Any:
@@ -134,6 +147,7 @@ RECORDERS: dict[str, Callable[..., Any]] = {
     "while_loop": partial(_or_unrolled, "while_loop", _while_loop),
     "fori_loop": partial(_or_unrolled, "fori_loop", _fori_loop),
     "scan": partial(_or_unrolled, "scan", _scan),
+    "associative_scan": _associative_scan,
     "map": partial(_or_unrolled, "map", _map),
     "vectorized_map": partial(_or_unrolled, "vectorized_map", _vectorized_map),
 }

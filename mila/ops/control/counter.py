@@ -33,6 +33,15 @@ def _both_ways(function: _Method, bound: Callable[[int, int], int] | None) -> tu
     return method(flips=False), method(flips=True)
 
 
+def _of_flags(name: str) -> Callable[..., Any]:
+    """The bits of an integer would come out as a tensor, which does not promote as a Python number does."""
+
+    def method(self: Counter, *others: Any) -> Any:
+        return getattr(Number, f"__{name}__")(self, *others) if self.dtype == "bool" else self._needs_its_value()
+
+    return method
+
+
 class Counter(Number):
     """The index, or what was computed from it and Python numbers."""
 
@@ -70,6 +79,10 @@ class Counter(Number):
         raise TypeError("Python needs the value of a loop's index.")
 
     __bool__ = __hash__ = __repr__ = __format__ = __array__ = _needs_its_value
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _needs_its_value
+    __and__, __rand__, __or__, __ror__, __xor__, __rxor__, __invert__ = map(
+        _of_flags, ("and", "rand", "or", "ror", "xor", "rxor", "invert")
+    )
 
 
 def _bound_of(x: Counter | float) -> int | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from mila import checks
 from mila.graph import Tensor, TensorLike, elementwise, public
 from mila.graph.operators import Symbolic
 from mila.ops.control import branches
@@ -30,6 +31,8 @@ def scan(
     unroll: int | bool = 1,
 ) -> tuple[T, Y]:
     """Applies `carry, y = f(carry, x)` along the first axis of `xs`. Gives the last carry and the stacked `y`s."""
+    if not isinstance(unroll, bool):
+        checks.integer("scan", "unroll", unroll)
     return _scan(f, [f], init, xs, length, reverse)
 
 

@@ -1,5 +1,6 @@
 """Windows, which taper a frame towards its ends. Their values are computed on the host, in float64."""
 
+import math
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import TypeAlias
@@ -89,7 +90,9 @@ def setting(owner: object, window: str | ArrayLike | None, names: Collection[str
 
 
 def _symmetric(name: str, curve: Curve, length: int) -> Tensor:
-    return tensor(_sampled(curve, checks.integer(name, "x", length, least=0)), config.floatx())
+    count = float(length) if np.ndim(length) == 0 else math.nan  # As in NumPy, 5.0 will do for 5.
+    count = checks.integer(name, "x", int(count) if count.is_integer() else length, least=0)
+    return tensor(_sampled(curve, count), config.floatx())
 
 
 @public

@@ -15,7 +15,21 @@ from mila.graph.operators import Operators
 from mila.recording import RECORDABLE
 from mila.saving import limits, values
 
-ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
+ARITHMETIC = (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+)
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 UNARY = ("neg", "abs", "invert")
 _LARGEST_NUMBER, _LARGEST_POWER = 2**64, 64
@@ -64,8 +78,8 @@ def _python_operator(name: str) -> Callable[..., Any]:
         arrays = [x for x in operands if isinstance(x, np.ndarray)]
         if len(numbers) + len(arrays[:1]) < len(operands) or any(x > _LARGEST_NUMBER for x in numbers):
             raise ValueError(f"A stored function's `{name}` takes tensors or plain numbers, not {operands!r:.80}.")
-        if name == "pow" and all(isinstance(x, int) for x in operands) and operands[1] > _LARGEST_POWER:
-            raise ValueError(f"A stored function raises a size to the power of {operands[1]}.")
+        if name in ("pow", "lshift") and all(isinstance(x, int) for x in operands) and operands[1] > _LARGEST_POWER:
+            raise ValueError(f"A stored function raises a number to the power of {operands[1]}.")
         return function(*operands)
 
     return apply
