@@ -1,12 +1,24 @@
 """Random tensors, and the generators that seed them."""
 
 from mila import registry
-from mila.random.sampling import beta, categorical, dropout, gamma, normal, randint, shuffle, truncated_normal, uniform
+from mila.random.sampling import (
+    beta,
+    binomial,
+    categorical,
+    dropout,
+    gamma,
+    normal,
+    randint,
+    shuffle,
+    truncated_normal,
+    uniform,
+)
 from mila.random.seeds import SeedGenerator
 
 __all__ = [
     "SeedGenerator",
     "beta",
+    "binomial",
     "categorical",
     "dropout",
     "gamma",

@@ -18,6 +18,10 @@ _LEVELS = 1 << 24
 """How many values one uniform draw can take."""
 _GAMMA_TRIES = 6
 """Each is accepted with a probability above 0.95, so all fail less often than once in `_LEVELS`."""
+_FEW_SUCCESSES, _MOST_OF_FEW = 10, 48
+"""Below the first as its mean, a binomial draw exceeds the second less often than once in `_LEVELS**2`."""
+_BINOMIAL_TRIES = 14
+"""Each is accepted with a probability above 0.7."""
 
 
 def _unit(shape: ShapeLike, key: Tensor) -> Tensor:
@@ -130,6 +134,55 @@ def beta(shape: ShapeLike, alpha: TensorLike, beta: TensorLike, dtype: DTypeLike
     both = [_concentration("random.beta", *named, shape, dtype) for named in (("alpha", alpha), ("beta", beta))]
     first, second = ops.unstack(_log_gamma_draws(ops.stack(both), next_key(seed)))
     return tensor(ops.sigmoid(first - second), dtype)
+
+
+def _few_successes(counts: Tensor, p: Tensor, key: Tensor) -> Tensor:
+    """Walks up the distribution until it has passed a uniform number."""
+
+    def turn(k: int, state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        left, mass, successes = state
+        return left - mass, mass * (counts - k) / (k + 1) * (p / (1 - p)), successes + (left >= mass)
+
+    coarse, fine = (tensor(_unit(p.shape, each), "float64") for each in (key, elementwise.scramble(key)))
+    first = coarse + fine / _LEVELS, ops.exp(counts * ops.log1p(-p)), ops.zeros_like(p)
+    return ops.minimum(ops.fori_loop(0, _MOST_OF_FEW, turn, first)[2], counts)
+
+
+def _many_successes(counts: Tensor, p: Tensor, key: Tensor) -> Tensor:
+    """Hörmann's transformed rejection, for a mean of at least `_FEW_SUCCESSES`."""
+    spread, mode = ops.sqrt(counts * p * (1 - p)), ops.floor((counts + 1) * p)
+    b = 1.15 + 2.53 * spread
+    a = 0.0248 * b + 0.01 * p - 0.0873
+
+    def log_mass(k: Tensor) -> Tensor:
+        return (k - mode) * ops.log(p / (1 - p)) - ops.lgamma(k + 1) - ops.lgamma(counts - k + 1)
+
+    def turn(_: int, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        key, accepted = state
+        next_ = elementwise.scramble(key)
+        u, v = (tensor(_unit(p.shape, each), "float64") + 0.5 / _LEVELS for each in (key, next_))
+        margin = 0.5 - abs(u - 0.5)
+        k = ops.floor((2 * a / margin + b) * (u - 0.5) + counts * p + 0.5)
+        is_under = ops.log(v * (2.83 + 5.1 / b) * spread / (a / margin**2 + b)) <= log_mass(k) - peak
+        return elementwise.scramble(next_), ops.where(is_under & (k >= 0) & (k <= counts), k, accepted)
+
+    peak = log_mass(mode)
+    return ops.fori_loop(0, _BINOMIAL_TRIES, turn, (key, mode))[1]
+
+
+@recordable
+def binomial(
+    shape: ShapeLike, counts: TensorLike, probabilities: TensorLike, dtype: DTypeLike = None, seed: Seed = None
+) -> Tensor:
+    """How many of `counts` trials succeed, as floats. `counts` and `probabilities` broadcast to `shape`."""
+    dtype = _float_dtype("binomial", dtype)
+    n, chance = (ops.stop_gradient(tensor(x, "float64")) for x in (counts, probabilities))
+    require((n >= 0) & (n % 1 == 0), "random.binomial needs whole `counts` of at least 0, but got <value>.", n)
+    require((chance >= 0) & (chance <= 1), "random.binomial needs `probabilities` in [0, 1], but got <value>.", chance)
+    n, p = (ops.broadcast_to(x, lengths(shape)) for x in (n, ops.minimum(chance, 1 - chance)))
+    key = next_key(seed)  # Each element keeps the draw of only one method, so they can share it.
+    rarer = ops.where(n * p < _FEW_SUCCESSES, _few_successes(n, p, key), _many_successes(n, p, key))
+    return tensor(ops.where(chance > 0.5, n - rarer, rarer), dtype)
 
 
 @recordable

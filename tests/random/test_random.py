@@ -155,3 +155,21 @@ def test_refusals(call, message):
 def test_randint_refuses_ranges_that_it_cannot_give(low, high, message):
     with pytest.raises(ValueError, match=message):
         mila.random.randint((8,), low, high)
+
+
+@pytest.mark.parametrize(("trials", "chance"), [(0, 0.5), (1, 0.3), (19, 0.5), (21, 0.5), (400, 0.93), (10**9, 3e-9)])
+def test_binomial_draws_have_their_distribution(trials, chance, run):
+    draws = run(lambda n: mila.random.binomial((20_000,), n, chance, seed=3))(ops.array(trials)).numpy()
+    outcomes = range(min(trials, 400) + 1)
+    log_masses = [
+        math.log(math.comb(trials, k)) + k * math.log(chance) + (trials - k) * math.log1p(-chance) for k in outcomes
+    ]
+    assert draws.max() <= trials
+    assert abs((draws[:, None] <= outcomes).mean(0) - np.exp(log_masses).cumsum()).max() < 0.012
+
+
+def test_binomial_at_the_ends_and_beyond(device):
+    assert mila.random.binomial((2,), 70, [0, 1]).tolist() == [0, 70]
+    for trials, chance, name in (-1, 0.5, "counts"), (2.5, 0.5, "counts"), (3, 1.5, "probabilities"):
+        with pytest.raises(ValueError, match=name):
+            mila.random.binomial((2,), trials, chance)
