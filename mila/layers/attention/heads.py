@@ -109,12 +109,12 @@ class AttentionInHeads(Layer):
         self, layout: Layout, q: Tensor, k: Tensor, v: Tensor, mask: Any, training: Any, causal: bool, ids: Any = None
     ) -> Tensor:
         q, k, v = (layout.sequences(as_dtype(x, q.dtype)) for x in (q, k, v))
-        rate = self._rate(training)
+        rate = self._dropout_rate_in(training)
         noise, scale = next_key(self.seed_generator) if rate else None, self._inverse_sqrt_key_dim
         mixed = self._attention(q, k, v, mask, noise, ids, scale=scale, causal=bool(causal), dropout=rate)
         return layout.restored(mixed)
 
-    def _rate(self, training: bool | None) -> float:
+    def _dropout_rate_in(self, training: bool | None) -> float:
         return self.dropout if (frame.current().training if training is None else training) else 0.0
 
     # Scores
@@ -153,7 +153,7 @@ class AttentionInHeads(Layer):
         return masked_softmax(scores, as_booleans(mask), -1 if count == 1 else range(-count, 0))
 
     def _dropout_layer(self, scores: Tensor, training: bool | None = None) -> Tensor:
-        rate = self._rate(training)
+        rate = self._dropout_rate_in(training)
         return random.dropout(scores, rate, seed=self.seed_generator) if rate else scores
 
     def _axis_count(self, scores: Tensor) -> int:

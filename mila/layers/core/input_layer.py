@@ -57,6 +57,9 @@ class InputLayer(Layer):
         """The dtype of the input."""
         return self._tensor.dtype
 
+    def call(self) -> None:
+        """It computes nothing. A model puts its input in the place of the `output`."""
+
     def get_config(self) -> dict[str, Any]:
         optional = {"optional": True} if self.optional else {}
         return {"batch_shape": self.batch_shape, "dtype": self.dtype, "sparse": False, "name": self.name, **optional}

@@ -14,6 +14,7 @@ from mila.graph import Tensor, Variable
 from mila.initializers import Filler, InitializerLike
 from mila.layers.bindings import bound
 from mila.layers.layer import ConstraintLike, Layer, RegularizerLike, Shape
+from mila.layers.recurrent import positions
 from mila.layers.recurrent.stepping import Run, as_list, in_steps
 from mila.ops.fused import linear
 from mila.ops.structured import recurrence
@@ -23,20 +24,6 @@ __all__ = ["GRUCell", "LSTMCell", "SimpleRNNCell"]
 
 _masks: ContextVar[Mapping[tuple[Any, ...], Tensor | None]] = ContextVar("dropout masks", default=MappingProxyType({}))
 """Those of the sequences that cells are in, by cell, setting and shape."""
-
-INITIALIZERS, REGULARIZERS, CONSTRAINTS = (
-    tuple(f"{role}_{kind}" for role in ("kernel", "recurrent", "bias"))
-    for kind in ("initializer", "regularizer", "constraint")
-)
-DROPOUTS = "dropout", "recurrent_dropout"
-GATED = "units", "activation", "recurrent_activation", "use_bias", *INITIALIZERS
-
-
-def by_name(owner: object, names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """All arguments as keywords. Keras's recurrent layers and cells share most, but each has an order of its own."""
-    if len(args) > len(names):
-        raise TypeError(f"{type(owner).__name__} takes at most {len(names)} arguments by position, not {len(args)}.")
-    return dict(**dict(zip(names, args, strict=False)), **kwargs)
 
 
 class Cell(Layer):
@@ -110,13 +97,13 @@ class Cell(Layer):
 
     def get_dropout_mask(self, step_input: Tensor) -> Tensor | None:
         """The factors by which dropout multiplies the input of a step. An `RNN` has the same for all steps."""
-        return self._mask("dropout", step_input)
+        return self._dropout_factors("dropout", step_input)
 
     def get_recurrent_dropout_mask(self, step_input: Tensor) -> Tensor | None:
         """The same for the first state."""
-        return self._mask("recurrent_dropout", step_input)
+        return self._dropout_factors("recurrent_dropout", step_input)
 
-    def _mask(self, setting: str, like: Tensor) -> Tensor | None:
+    def _dropout_factors(self, setting: str, like: Tensor) -> Tensor | None:
         if not (rate := getattr(self, setting)):
             return None
         drawn = _masks.get().get((self, setting, like.shape))
@@ -129,7 +116,7 @@ class Cell(Layer):
         """For the steps of a subclass's own `call` in one sequence."""
         likes = {"dropout": step_input, "recurrent_dropout": state}
         drawn: dict[tuple[Any, ...], Tensor | None] = {
-            (self, setting, like.shape): self._mask(setting, like) for setting, like in likes.items()
+            (self, setting, like.shape): self._dropout_factors(setting, like) for setting, like in likes.items()
         }
         return ambient.setting(_masks, {**_masks.get(), **drawn})
 
@@ -201,9 +188,7 @@ class LSTMCell(GatedCell):
     _lstm = bound(recurrence.lstm, "recurrent_kernel")
 
     def __init__(self, *args: Any, unit_forget_bias: bool = True, **kwargs: Any) -> None:
-        kwargs = by_name(
-            self, (*GATED, "unit_forget_bias", *REGULARIZERS, *CONSTRAINTS, *DROPOUTS, "seed"), args, kwargs
-        )
+        kwargs = positions.by_name(self, positions.LSTM_CELL, args, kwargs)
         unit_forget_bias = kwargs.pop("unit_forget_bias", unit_forget_bias)
         super().__init__(**kwargs)
         self.unit_forget_bias = unit_forget_bias
@@ -237,7 +222,7 @@ class GRUCell(GatedCell):
     _gru = bound(recurrence.gru, "recurrent_kernel", "_recurrent_bias")
 
     def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
-        kwargs = by_name(self, (*GATED, *REGULARIZERS, *CONSTRAINTS, *DROPOUTS, "reset_after", "seed"), args, kwargs)
+        kwargs = positions.by_name(self, positions.GRU_CELL, args, kwargs)
         reset_after = kwargs.pop("reset_after", reset_after)
         super().__init__(**kwargs)
         self.reset_after = reset_after

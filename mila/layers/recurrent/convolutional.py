@@ -8,8 +8,9 @@ from mila.backend.core import Ints
 from mila.graph import Tensor
 from mila.layers.bindings import bound
 from mila.layers.layer import InputSpec, Shape
+from mila.layers.recurrent import positions
 from mila.layers.recurrent.cells import LSTMCell
-from mila.layers.recurrent.rnn import LSTM, BuiltInRNN
+from mila.layers.recurrent.rnn import BuiltInRNN
 from mila.layers.recurrent.stepping import Run
 from mila.ops.channels import data_format_of, from_last, to_last
 from mila.ops.structured import geometry, windows
@@ -123,7 +124,7 @@ class ConvLSTM(BuiltInRNN):
     cell: ConvLSTMCell
     _cell_class: ClassVar[Any] = ConvLSTMCell
     _cell_name = "conv_lstm_cell"
-    _positions = "filters", "kernel_size", "strides", "padding", "data_format", "dilation_rate", *LSTM._positions[1:-1]
+    _positions = positions.CONV_LSTM
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

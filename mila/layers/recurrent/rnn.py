@@ -10,18 +10,8 @@ from mila.graph.scope import eagerly, scope
 from mila.layers import hooks
 from mila.layers.core.wrapper import Enclosing
 from mila.layers.layer import InputSpec, Layer, Shape
-from mila.layers.recurrent.cells import (
-    CONSTRAINTS,
-    DROPOUTS,
-    GATED,
-    INITIALIZERS,
-    REGULARIZERS,
-    Cell,
-    GRUCell,
-    LSTMCell,
-    SimpleRNNCell,
-    by_name,
-)
+from mila.layers.recurrent import positions
+from mila.layers.recurrent.cells import Cell, GRUCell, LSTMCell, SimpleRNNCell
 from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
 from mila.layers.recurrent.stepping import as_list, run, zero_states
 from mila.layers.weights import Weights
@@ -29,9 +19,6 @@ from mila.ops import masking
 from mila.tree import Nested
 
 __all__ = ["GRU", "LSTM", "RNN", "SimpleRNN"]
-
-_PENALTIES = *REGULARIZERS, "activity_regularizer", *CONSTRAINTS, *DROPOUTS
-_OF_RNN = "return_sequences", "return_state", "go_backwards", "stateful", "unroll"
 
 
 class RNN(Enclosing):
@@ -156,10 +143,9 @@ class BuiltInRNN(RNN):
     _cell_class: ClassVar[Any]
     _cell_name: ClassVar[str]
     _positions: ClassVar[tuple[str, ...]]
-    """Keras's order of its arguments."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs = by_name(self, self._positions, args, kwargs)
+        kwargs = positions.by_name(self, self._positions, args, kwargs)
         use_cudnn = checks.one_of(self, "use_cudnn", kwargs.pop("use_cudnn", "auto"), ("auto", True, False))
         checks.one_of(self, "implementation", kwargs.pop("implementation", 2), (0, 1, 2))
         settings = {name: kwargs.pop(name) for name in self._cell_settings() if name in kwargs}
@@ -191,7 +177,7 @@ class SimpleRNN(BuiltInRNN):
     """A recurrent layer without gates. It takes the arguments of `SimpleRNNCell` and of `RNN`."""
 
     _cell_class, _cell_name = SimpleRNNCell, "simple_rnn_cell"
-    _positions = "units", "activation", "use_bias", *INITIALIZERS, *_PENALTIES, *_OF_RNN, "seed"
+    _positions = positions.SIMPLE_RNN
 
 
 class LSTM(BuiltInRNN):
@@ -200,7 +186,7 @@ class LSTM(BuiltInRNN):
     """
 
     _cell_class, _cell_name = LSTMCell, "lstm_cell"
-    _positions = *GATED, "unit_forget_bias", *_PENALTIES, "seed", *_OF_RNN, "use_cudnn"
+    _positions = positions.LSTM
 
 
 class GRU(BuiltInRNN):
@@ -209,4 +195,4 @@ class GRU(BuiltInRNN):
     """
 
     _cell_class, _cell_name = GRUCell, "gru_cell"
-    _positions = *GATED, *_PENALTIES, "seed", *_OF_RNN, "reset_after", "use_cudnn"
+    _positions = positions.GRU
