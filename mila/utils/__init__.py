@@ -42,4 +42,4 @@ from mila.utils.timeseries import timeseries_dataset_from_array as timeseries_da
 
 Sequence = PyDataset
 
-__all__ = [name for name in dir() if callable(globals()[name]) or name == "legacy"]
+__all__ = [name for name in dir() if callable(globals()[name]) or name in ("bounding_boxes", "legacy")]
