@@ -146,3 +146,9 @@ def test_an_eager_cdist_sums_its_parts(device, monkeypatch):
     monkeypatch.setattr(ops.statistics.pairs, "_MOST_DIFFERENCES", 20)
     x = np.random.default_rng(0).normal(size=(3, 5)).astype("float32") + 1e3
     assert_allclose(ops.cdist(x, x), np.linalg.norm(x[:, None] - x, axis=-1), rtol=1e-6)
+
+
+def test_a_long_float64_correlation_sums_its_parts(device):
+    x = np.random.default_rng(0).normal(size=200)
+    found = ops.correlate(ops.array(x, "float64"), ops.array(x[:131], "float64"), "same")
+    assert_allclose(found, np.correlate(x, x[:131], "same"), atol=1e-12)

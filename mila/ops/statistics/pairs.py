@@ -20,6 +20,8 @@ __all__ = ["cdist", "corrcoef", "correlate", "cov", "trapezoid"]
 
 _MOST_DIFFERENCES = 1 << 24
 """So many an eager `cdist` holds at once. In a program they are summed as they are made."""
+_MOST_TAPS = 64
+"""A convolution in float64 holds a copy of the signal for each element of its kernel."""
 
 
 def _centred(name: str, x: TensorLike) -> tuple[Tensor, str]:
@@ -51,6 +53,13 @@ def corrcoef(x: TensorLike) -> Tensor:
     return tensor(clip(_of_all_pairs(rows / sqrt(reductions.sum(rows * rows, 1, keepdims=True))), -1, 1), dtype)
 
 
+def _slid(signal: Tensor, kernel: Tensor) -> Tensor:
+    if signal.dtype == "float64" and kernel.size > _MOST_TAPS:
+        half = kernel.size // 2
+        return _slid(signal[: half - kernel.size], kernel[:half]) + _slid(signal[half:], kernel[half:])
+    return ravel(conv(reshape(signal, (1, -1, 1)), reshape(kernel, (-1, 1, 1)), data_format="channels_last"))
+
+
 @public
 def correlate(x1: TensorLike, x2: TensorLike, mode: str = "valid") -> Tensor:
     """The sums of products as one vector slides along another. `mode` is valid, same or full."""
@@ -62,8 +71,7 @@ def correlate(x1: TensorLike, x2: TensorLike, mode: str = "valid") -> Tensor:
     signal, kernel = (kernel, signal) if is_swapped else (signal, kernel)
     reach = kernel.size - 1
     widths = {"valid": (0, 0), "same": (reach - reach // 2, reach // 2), "full": (reach, reach)}[mode]
-    padded = reshape(pad(signal, [widths]), (1, -1, 1))
-    y = ravel(conv(padded, reshape(kernel, (-1, 1, 1)), data_format="channels_last"))
+    y = _slid(pad(signal, [widths]), kernel)
     return y[::-1] if is_swapped else y
 
 
