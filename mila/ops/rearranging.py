@@ -9,7 +9,7 @@ from mila.ops.shapes import reshape, transpose
 
 __all__ = ["rearrange"]
 
-_NAME = r"(?:\w++|\.\.\.)"
+_NAME = r"(?:[^\W\d]\w*+|1\b|\.\.\.)"
 _SIDE = rf"\s*(?:(?:{_NAME}|\(\s*(?:{_NAME}\s*)*\))\s*)*"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from typing import Any
 
-from mila import tree
+from mila import dtypes, tree
 from mila.graph import GradientTape, Variable
 from mila.ops.control import vectorized_map
 from mila.ops.core import convert_to_tensor, copy
@@ -26,6 +26,8 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
         for i in positions:  # A copy is not the tensor that `f` may also get in another way.
             given[i] = tree.map_structure(lambda x: x if isinstance(x, Variable) else copy(x), args[i])
         sources = tuple(given[i] for i in positions)
+        if others := {x.dtype for x in tree.flatten(sources)} - set(dtypes.FLOATS):
+            raise TypeError(f"`grad` differentiates by floats, but got {min(others)}. Convert them with `ops.cast`.")
         with GradientTape() as tape:
             tape.watch(sources)
             y = f(*given, **kwargs)

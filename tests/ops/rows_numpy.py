@@ -132,6 +132,7 @@ CASES = [
         Call(X, "b c w -> w (b c)"),
         Call(X, "b c (h w) -> (b w) c h", h=3),
         Bad("a pattern like", X, "b (c w -> b c w"),
+        Bad("a pattern like", X, "b c 5 -> 5 c b"),
         Bad("once on each side", X, "b c w -> b c"),
         Bad("does not fit", X, "b c -> c b"),
         Bad("all but one", X, "b c (h w) -> b c h w"),

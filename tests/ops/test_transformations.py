@@ -91,3 +91,8 @@ def test_grad_keeps_its_arguments_apart(run):
 
     da, db, dw, unused = run(gradients)(ops.array([3.0, 4.0]))
     assert [y.tolist() for y in (da, db["x"], dw, unused)] == [[9, 32], [18, 64], [27, 64], [0, 0]]
+
+
+def test_grad_refuses_integers():
+    with pytest.raises(TypeError, match="by floats, but got int32"):
+        ops.grad(ops.square)(3)
