@@ -15,7 +15,7 @@ from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.identity import Identity, Settings, model_settings, optimizer_settings
 from mila.callbacks.memory import Memory
 from mila.graph import meetings
-from mila.saving import checkpoints
+from mila.saving import checkpoints, places
 from mila.saving.shard_files import Written
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class BackupAndRestore(Periodic):
     ) -> None:
         if not backup_dir:
             raise ValueError("BackupAndRestore needs `backup_dir`, the folder for its backup, but got an empty one.")
+        places.local_path(backup_dir)
         self.backup_dir = os.fspath(backup_dir)
         self.save_freq = save_freq
         self.double_checkpoint = double_checkpoint

@@ -9,7 +9,7 @@ from mila.callbacks.best_files import EarlierFile
 from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.monitor import Monitor
 from mila.graph import meetings
-from mila.saving import scores, writing
+from mila.saving import places, scores, writing
 from mila.saving.scores import Score
 
 
@@ -36,6 +36,7 @@ class ModelCheckpoint(Monitor, Periodic):
     ) -> None:
         super().__init__(monitor, mode, best=initial_value_threshold)
         self.filepath = os.fspath(filepath)
+        places.local_path(filepath)
         self.verbose = verbose
         self.save_best_only = save_best_only
         self.save_weights_only = save_weights_only

@@ -74,6 +74,8 @@ class Muon(Optimizer):
             self.adam_velocities.append(self.add_variable_from_reference(weight, "velocity") if is_adams else None)
 
     def _is_muons(self, variable: Variable) -> bool:
+        if not self.built:
+            return not self._should_use_adamw(variable)
         return self.adam_velocities[self._get_variable_index(variable)] is None
 
     def _is_bounded(self, weight: Variable) -> bool:
@@ -86,10 +88,10 @@ class Muon(Optimizer):
         super().mila_update(gradients, rate)
 
     def _mila_decay(self, weight: Variable, rate: Tensor) -> None:
-        state = self.mila_state
-        if self._is_muons(weight):
+        given = self.mila_state.weight_of(weight)
+        if self._is_muons(given):
             super()._mila_decay(weight, rate)
-        elif self.adam_weight_decay and not state.decay.spares(state.weights[state.place_of(weight)]):
+        elif self.adam_weight_decay and not self.mila_state.decay.spares(given):
             weight.assign_sub(weight * (rate * self.adam_weight_decay))
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:

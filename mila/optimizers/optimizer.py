@@ -233,8 +233,7 @@ class Optimizer(Configurable):
         decay.spared_names = (var_names,) if isinstance(var_names, str) else tuple(var_names or ())
 
     def _use_weight_decay(self, variable: Variable) -> bool:
-        state = self.mila_state
-        return state.decay.applies_to(state.weights[state.place_of(variable)])
+        return self.mila_state.decay.applies_to(self.mila_state.weight_of(variable))
 
     def scale_loss(self, loss: Tensor) -> Tensor:
         """The loss whose gradients `apply` expects."""

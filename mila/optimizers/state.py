@@ -92,6 +92,10 @@ class State(Watched):
         """Of a weight, of its master, or of either's shard."""
         return self._places[weight]
 
+    def weight_of(self, variable: Variable) -> Variable:
+        """The weight that a master or a shard stands for. Any other variable stands for itself."""
+        return self.weights[self._places[variable]] if variable in self._places else variable
+
     def covers(self, weights: Sequence[Variable]) -> bool:
         return self._places.keys() >= set(weights)
 

@@ -17,9 +17,9 @@ from mila.layers.lora.adapter import Adapter
 from mila.layers.lora.adapting import adapted_in, base_weights, factors_in
 from mila.layers.tracking import layers_in
 from mila.saving.hdf5 import Group, Named, Reader, Writer, text
-from mila.saving.legacy import Origin
+from mila.saving.legacy import Origin, receivers
 from mila.saving.legacy.models import layer_name
-from mila.saving.legacy.weights import join_gates, padded_otherwise, rearranged
+from mila.saving.legacy.weights import join_gates, rearranged
 from mila.saving.restoration import Restoration
 
 _OWN_WEIGHTS = "top_level_model_weights"
@@ -142,11 +142,7 @@ def read_layers(
             arrays, is_as_stored = list((paired | changed).values()), is_as_stored and not changed
         restoration.set_weights(layer, weights, arrays)
         names |= {weight: name for weight, (name, _) in zip(weights, stored, strict=False)}
-    if origin.is_theano and (shifted := padded_otherwise(model)):
-        restoration.warn(
-            f'The weights are from Theano, whose `padding="same"` put more before the image than {shifted[:8]} do. '
-            "For the same results, pad with a `ZeroPadding` layer, or open a file of the whole model with `load_model`."
-        )
+    receivers.check(model, origin, restoration)
     return names if is_as_stored else None
 
 

@@ -122,9 +122,8 @@ def _weights_writer(filepath: Place, overwrite: bool, max_shard_size: float | No
     if path.name.endswith(".weights.h5") and not path.exists():  # One that exists would later be loaded instead.
         path = path.with_suffix(".json")
         warnings.warn(f"Sharded weights are listed in a JSON file. Load them from '{path}'.", stacklevel=2)
-    with weight_shards.writing(
-        places.destination(path, (weight_shards.SUFFIX,), overwrite), limit, overwrite
-    ) as writer:
+    index = places.destination(path, (weight_shards.SUFFIX,), overwrite)
+    with weight_shards.writing(index, limit, overwrite) as writer:
         yield writer
 
 

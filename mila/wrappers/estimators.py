@@ -98,8 +98,8 @@ class SKLearnClassifier(ClassifierMixin, ModelEstimator):
 
     def predict(self, X: ArrayLike) -> Array:
         """The label with the highest score in each row."""
-        best = self.decision_function(X).argmax(-1)
-        return np.take(self.classes_, best)
+        best: Array = self.decision_function(X).argmax(-1)
+        return self.classes_[best]
 
     def _targets(self, y: Array, goes_on: bool) -> Array:
         """A model that goes on keeps the meaning of its columns, also where this data lacks a class."""

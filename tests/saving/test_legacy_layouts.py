@@ -44,6 +44,14 @@ def test_keras_1_with_channels_first(device, tmp_path, ending, flips):
     (fresh := mila.models.clone_model(model)).load_weights(path)
     for each in (model, fresh):
         assert_allclose(each(IMAGES), expected, atol=1e-3)
+    moving = [
+        mila.Input((3, 6, 6)),
+        *fresh.layers[:2],
+        layers.Flatten("channels_first", name="flatten"),
+        fresh.layers[3],
+    ]
+    with pytest.raises(ValueError, match="Flatten 'flatten' moves the channels"):
+        mila.Sequential(moving).load_weights(path)
 
 
 @pytest.mark.parametrize("size, stride, before", [(3, 2, 1), (2, 1, 1), (4, 3, 2)])

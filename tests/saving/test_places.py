@@ -75,6 +75,12 @@ def test_what_is_no_place_for_a_file_is_refused(tmp_path, monkeypatch, place, er
     assert not os.listdir()
 
 
+@pytest.mark.parametrize("callback", [mila.callbacks.ModelCheckpoint, mila.callbacks.BackupAndRestore])
+def test_callbacks_refuse_a_remote_path_before_training(callback):
+    with pytest.raises(ValueError, match="is remote"):
+        callback("gs://bucket/m.keras")
+
+
 def test_a_buffer_without_a_model_is_named():
     with pytest.raises(ValueError, match=r"Cannot load '<BytesIO>'\. It is empty"):
         mila.saving.load_model(io.BytesIO())

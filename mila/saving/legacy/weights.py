@@ -4,18 +4,15 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from mila import marks
 from mila.graph import Variable
 from mila.layers import Layer
 from mila.layers.convolution.base import BaseConv
 from mila.layers.convolution.depthwise import DepthwiseConv, SeparableConv
-from mila.layers.convolution.pooling import Pooling
 from mila.layers.convolution.transposed import ConvTranspose
 from mila.layers.recurrent.cells import GRUCell, LSTMCell
 from mila.layers.recurrent.convolutional import ConvLSTMCell
 from mila.layers.tracking import layers_from
 from mila.layers.weights import Weights
-from mila.ops.structured.geometry import THEANO_PADDING
 from mila.saving.hdf5 import Array, Named
 from mila.saving.legacy import Origin
 
@@ -52,20 +49,6 @@ def rearranged(layer: Layer, stored: Mapping[Variable, Array], origin: Origin) -
         elif isinstance(part, LSTMCell | GRUCell):
             found |= _from_cudnn(part, own)
     return found
-
-
-def padded_otherwise(model: Layer) -> list[str]:
-    """The layers whose windows may lie elsewhere than they did on Theano."""
-    marked = {part for layer in layers_from(model) if THEANO_PADDING in marks.of(layer) for part in layers_from(layer)}
-    return [layer.name for layer in layers_from(model) if layer not in marked and _pads_otherwise(layer)]
-
-
-def _pads_otherwise(layer: Layer) -> bool:
-    if not isinstance(layer, Convolving | Pooling) or layer.padding != "same":
-        return False
-    if isinstance(layer, Pooling):
-        return max(layer.strides) > 1 or not set(layer.pool_size) <= {1, 3}
-    return max(layer.kernel_size) > 1 and (max(layer.strides) > 1 or any(taps % 2 == 0 for taps in layer.kernel_size))
 
 
 def _from_cudnn(cell: LSTMCell | GRUCell, own: Mapping[Variable, Array]) -> dict[Variable, Array]:
