@@ -109,6 +109,8 @@ def test_unknown_axes(layer, shape, expected):
         (lambda: layers.Reshape((5,))(ops.ones((5, 2))), "keep the size"),
         (lambda: layers.Permute((0, 1)), "each of 1 to 2"),
         (lambda: layers.Cropping1D(2)(ops.ones((1, 4, 1))), "leave nothing"),
+        (lambda: layers.Dropout(0.5, 3), "to be a tuple"),
+        (lambda: layers.AlphaDropout(0.5, (None, 0)), "noise_shape=0"),
         (lambda: layers.Flatten("first"), "channels_last"),
         (lambda: layers.GroupNormalization(3)(ops.ones((1, 4))), "divisor"),
         (lambda: layers.GroupQueryAttention(2, 3, 2), "multiple"),

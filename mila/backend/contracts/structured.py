@@ -37,7 +37,7 @@ def _require_image(x: Spec, rank: int) -> None:
 def _require_channels(x: Spec, channels: int) -> None:
     require(
         x.shape[-1] == channels,
-        f"Expected {channels} input channels, but got shape {x.shape}. The channels are the last axis.",
+        f"Expected {channels} input channels, but got {x.shape[-1]}. `data_format` says which axis holds them.",
     )
 
 

@@ -1,6 +1,6 @@
 """Dropout."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mila import checks, random
@@ -8,6 +8,14 @@ from mila.graph import Tensor
 from mila.layers.layer import Layer
 
 __all__ = ["Dropout"]
+
+
+def checked_noise_shape(layer: Layer, shape: Sequence[int | None] | None) -> tuple[int | None, ...] | None:
+    if shape is None:
+        return None
+    if not isinstance(shape, Iterable):
+        raise ValueError(f"{type(layer).__name__} needs `noise_shape` to be a tuple, but got noise_shape={shape!r}.")
+    return tuple(None if length is None else checks.integer(layer, "noise_shape", length) for length in shape)
 
 
 class Dropout(Layer):
@@ -23,7 +31,7 @@ class Dropout(Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.rate = checks.number(self, "rate", rate, "[0, 1)")
-        self.noise_shape = None if noise_shape is None else tuple(noise_shape)
+        self.noise_shape = checked_noise_shape(self, noise_shape)
         self.seed = seed
         self.seed_generator = random.SeedGenerator(seed) if self.rate else None
 

@@ -7,6 +7,7 @@ from typing import Any
 from mila import checks, ops, random
 from mila.graph import Tensor
 from mila.layers.layer import InputSpec, Layer
+from mila.layers.regularization.dropout import checked_noise_shape
 from mila.ops.channels import data_format_of, from_last, to_last
 
 __all__ = [
@@ -72,7 +73,7 @@ class AlphaDropout(_Noise):
     ) -> None:
         super().__init__(seed, **kwargs)
         self.rate = checks.number(self, "rate", rate, "[0, 1)")
-        self.noise_shape = noise_shape
+        self.noise_shape = checked_noise_shape(self, noise_shape)
 
     def _disturb(self, x: Tensor) -> Any:
         shape = tuple(length or x.shape[axis] for axis, length in enumerate(self.noise_shape or x.shape))
