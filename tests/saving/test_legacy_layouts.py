@@ -1,5 +1,7 @@
 """Weights as Theano, Keras 1's "th" and cuDNN laid them out, against their arithmetic in NumPy."""
 
+import json
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,7 +10,7 @@ from numpy.testing import assert_allclose
 import mila
 from mila import layers
 from tests.saving.samples import entry, load, save, write_h5
-from tests.saving.test_legacy import STEPS, arrays
+from tests.saving.test_legacy import STEPS, arrays, node
 
 IMAGES = arrays(x=(2, 3, 6, 6))["x"]
 """Channels first."""
@@ -158,3 +160,16 @@ def test_moments_in_an_old_layout_are_not_taken(tmp_path):
     path = write_h5(tmp_path / "m.h5", config, {"conv": weights}, "2.2.4", "theano", training, weights)
     with pytest.warns(UserWarning, match="their old layout"):
         assert not load(path).optimizer.built
+
+
+def test_a_conv_lstm_of_keras_2_takes_its_states_among_the_inputs():
+    shapes = {"clips": [None, 2, 3, 6, 6], "h": [None, 2, 4, 4], "c": [None, 2, 4, 4]}
+    inputs = [node(entry("InputLayer", name=name, batch_input_shape=shape)) for name, shape in shapes.items()]
+    settings = {"filters": 2, "kernel_size": [3, 3], "data_format": "channels_first", "time_major": False}
+    ports = [[name, 0, 0] for name in shapes]
+    lstm = node(entry("ConvLSTM2D", name="lstm", recurrent_activation="hard_sigmoid", **settings), ports)
+    graph = {"name": "model", "layers": [*inputs, lstm], "input_layers": ports, "output_layers": [["lstm", 0, 0]]}
+    model = mila.models.model_from_json(json.dumps({"class_name": "Model", "config": graph, "keras_version": "2.4.0"}))
+    clips, h, c = arrays(clips=(1, 2, 3, 6, 6), h=(1, 2, 4, 4), c=(1, 2, 4, 4)).values()
+    assert_allclose(model.predict([clips, h, c]), model.layers[-1](clips, initial_state=[h, c]), atol=1e-6)
+    assert model.layers[-1].recurrent_activation.__name__ == "keras2_hard_sigmoid"
