@@ -36,9 +36,10 @@ lint: .venv-dev/ready
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
 
-# Writes docs/reference.md from the docstrings.
-reference: $(TEST)/ready
-	$(TEST)/bin/python docs/reference.py
+# Writes docs/reference.md from the docstrings, and the tables in docs/keras.md from a comparison with Keras.
+reference: .venv-dev/ready
+	.venv-dev/bin/python docs/reference.py
+	KERAS_BACKEND=jax .venv-dev/bin/python docs/missing.py
 
 # Runs the notebooks, and stores their outputs in them.
 notebooks: .venv-dev/ready
@@ -50,10 +51,12 @@ clean:
 $(DEMO)/ready: INSTALL = --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
 $(TEST)/ready: INSTALL = --editable ".[audio,datasets,hashing,images,plots,text$(if $(EXTRAS),$(comma)$(EXTRAS))]" --group test
 .venv-dev/ready: INSTALL = --editable ".[audio,datasets,hashing,images,mpi,onnx,plots,tensorboard,text]" --group dev
+.venv-dev/ready: INSTALL_ALONE = --group keras-hub
 .venv-nvrtc/ready: INSTALL = --editable ".[cuda12]" --group test
 
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet "pip>=25.1"
 	$*/bin/python -m pip install --quiet $(INSTALL)
+	$(if $(INSTALL_ALONE),$*/bin/python -m pip install --quiet --no-deps $(INSTALL_ALONE))
 	touch $@

@@ -9,14 +9,14 @@ __all__ = ["is_float_dtype", "is_int_dtype", "is_keras_tensor", "result_type", "
 
 
 def standardize_dtype(dtype: Any) -> str:
-    """The name of a dtype, which may be another library's, or `floatx` for None."""
+    """The name of a dtype, which may be a policy or another library's, or `floatx` for None."""
     if dtype is None:
         return defaults.floatx
     if dtype in (str, "str", "string"):
         return "string"
-    if type(dtype).__module__.startswith(("torch", "tensorflow")):
-        return standardize_dtype(getattr(dtype, "name", str(dtype).removeprefix("torch.")))
-    return dtypes.standardize(dtype)
+    if isinstance(name := getattr(dtype, "name", None), str):
+        return standardize_dtype(name)
+    return dtypes.standardize(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
 
 
 def is_float_dtype(dtype: Any) -> bool:

@@ -76,3 +76,8 @@ def keeping_mask(original: Tensor, changed: Tensor) -> Tensor:
     """For a cast, or a last axis of size 1 that comes or goes."""
     changed.padding = original.padding
     return changed
+
+
+def with_text_as_lists(arguments: Any) -> Any:
+    """For a library's preprocessing layer, such as a tokenizer of KerasHub, which knows no arrays of strings."""
+    return tree.map_structure(lambda x: x.tolist() if isinstance(x, np.ndarray) and is_text(x) else x, arguments)

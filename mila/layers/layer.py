@@ -293,6 +293,8 @@ class Layer(Configurable, Tracked):
         with scoped(owner=self._owner, autocast=floats), marked:
             if self._convert_input_args:
                 args, kwargs = conversion.converted(args, kwargs, floats, self.autocast)
+            elif not (self.reads_text or registry.is_own(type(self).call)):
+                args, kwargs = conversion.with_text_as_lists((args, kwargs))
             given, was_built = Arguments(type(self).call, args, kwargs), self.built
             self._prepare(given)
             try:

@@ -12,5 +12,10 @@ __path__: list[str] = []
 __all__ = ["GradientTape", "data", "keras"]
 __getattr__ = refusals.attribute
 
+# KerasHub asks which remote file systems TensorFlow has, before it opens any preset.
+io = modules.made("tensorflow.io", {"gfile": {"get_registered_schemes": list}})
+vars(io)["__getattr__"] = lambda name: refusals.attribute(f"io.{name}")
+vars(io.gfile)["__getattr__"] = lambda name: refusals.attribute(f"io.gfile.{name}")
+
 modules.enter("tensorflow", sys.modules[__name__])
 sys.meta_path.append(refusals.Finder())
