@@ -337,8 +337,12 @@ class Layer(Configurable, Tracked):
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         """Symbolic outputs for these symbolic inputs, found by tracing unless the class has `compute_output_shape`."""
-        if not hooks.overrides(self, "compute_output_shape") or not all(layer.built for layer in layers_from(self)):
+        if not hooks.overrides(self, "compute_output_shape"):
             return symbolic.infer(self._run, args, kwargs)
+        if not all(layer.built for layer in layers_from(self)):
+            # Tracing builds the layers within. A user's `call` that cannot be traced builds them when it first runs.
+            with nullcontext() if registry.is_own(self.compute_output_shape) else suppress(Exception):
+                return symbolic.infer(self._run, args, kwargs)
         given = shapes.shapes_in(Arguments(type(self).call, args, kwargs))
         stated = shapes.call_with_shapes(self.compute_output_shape, given)
         outputs = shapes.map_shapes(lambda shape: KerasTensor(shape, self.compute_dtype), stated)

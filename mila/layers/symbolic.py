@@ -33,7 +33,7 @@ _MOST_TRACES = 100
 _NEEDS_VALUES = (
     "A layer's `call` is traced to find the shape of its output, and a tensor has no value then, so Python cannot "
     "branch on it or convert it. Use `ops.where` or `ops.cond`. Or give the layer a `compute_output_shape` method, and "
-    "a `build` method that builds any layers within it, and compile with `run_eagerly=True`."
+    "compile with `run_eagerly=True`."
 )
 
 RECORDERS: dict[str, Callable[..., Any]] = {}
