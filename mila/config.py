@@ -4,7 +4,7 @@ import gc
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
-from mila import checks, dtype_policies, dtypes, naming
+from mila import checks, dtype_policies, dtypes, marks, naming
 from mila.ambient import setting
 from mila.defaults import defaults
 from mila.dtype_policies import DTypePolicy
@@ -53,8 +53,13 @@ def set_epsilon(value: float) -> None:
 
 
 def image_data_format() -> str:
-    """Where images have their channels, for layers and ops that are given no `data_format`."""
-    return "channels_last" if _is_channels_last.get() else defaults.data_format
+    """Where images have their channels, for layers and ops that are given no `data_format`.
+
+    Within a layer of your own that was made with the channels first, or loaded from mila's file, it is that layer's.
+    """
+    if _is_channels_last.get():
+        return "channels_last"
+    return next((name for name in DATA_FORMATS if name in marks.in_force()), defaults.data_format)
 
 
 def set_image_data_format(data_format: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from mila import naming
+from mila import marks, naming
 from mila.graph.scope import eagerly, interruptible, scoped
 from mila.layers import frame, hooks, symbolic
 from mila.layers.arguments import Arguments
@@ -86,7 +86,8 @@ def once(build: Callable[..., None]) -> Callable[..., None]:
             args, kwargs = tuple(map_shapes(tuple, shapes) for shapes in args), map_shapes(tuple, kwargs)
             undo = undoing(layer)
             try:
-                with eagerly(), scoped(owner=naming.owner(layer)), frame.inside(layer, building=True):
+                marked = marks.applying(marks.of(layer))
+                with eagerly(), scoped(owner=naming.owner(layer)), frame.inside(layer, building=True), marked:
                     build(layer, *args, **kwargs)
                 given = Arguments(build, args, kwargs)
                 builder.finish(given.named or {"input_shape": given.first})

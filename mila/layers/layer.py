@@ -24,6 +24,7 @@ from mila import (
 from mila.backend.core import Operation
 from mila.backend.policy import get_context
 from mila.compiler.habits import is_plainly_eager
+from mila.config import image_data_format
 from mila.configurable import Configurable
 from mila.constraints import ConstraintLike
 from mila.dtype_policies import DTypePolicy, DTypePolicyMap, PolicyLike
@@ -103,6 +104,8 @@ class Layer(Configurable, Tracked):
     ) -> None:
         checks.unsupported(self, **{option: kwargs.pop(option, None) for option in _UNSUPPORTED})
         marks.put(self, kwargs.pop(marks.KEY, ()))
+        if not registry.is_own(type(self)) and image_data_format() == "channels_first":
+            marks.put(self, ["channels_first"])  # Its config may not say so.
         shape = (kwargs.pop("input_dim"),) if "input_dim" in kwargs else kwargs.pop("input_shape", None)
         if kwargs:
             raise ValueError(f"{type(self).__name__} has no argument named {' or '.join(map(repr, kwargs))}.")

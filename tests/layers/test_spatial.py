@@ -123,16 +123,33 @@ def test_a_function_follows_the_setting():
     assert pooled(x).shape == (1, 4, 3)
 
 
+class Block(layers.Layer):
+    """It never names a layout."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.conv = layers.Conv2D(4, 1)
+
+    def build(self, input_shape):
+        self.pool = layers.MaxPooling2D(2, 1, "same")
+
+    def call(self, x):
+        return ops.average_pool(self.pool(self.conv(x)), 2, 1, "same")
+
+
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
 @pytest.mark.parametrize("made_under, run_under", [(FIRST, LAST), (LAST, FIRST)])
 def test_a_file_predicts_the_same_under_either_setting(made_under, run_under, suffix, tmp_path):
     mila.config.set_image_data_format(made_under)
     inputs, x = mila.Input((4, 4, 4)), floats(2, 4, 4, 4)
-    y = ops.max_pool(layers.Conv2D(4, 1)(inputs), 2, 1, "same", None)
+    y = ops.max_pool(Block()(layers.Conv2D(4, 1)(inputs)), 2, 1, "same", None)
     y = layers.Lambda(lambda x: ops.average_pool(x, 2, 1, "same"))(y)
     model = mila.Model(inputs, layers.Flatten()(ops.space_to_depth(y, 2)))
     assert model.layers[-1].input.shape == (None, 2, 2, 16)
     expected = model.predict(x)
     model.save(tmp_path / f"model.{suffix}")
     mila.config.set_image_data_format(run_under)
-    assert_array_equal(mila.saving.load_model(tmp_path / f"model.{suffix}").predict(x), expected)
+    for _ in range(2):
+        model = mila.saving.load_model(tmp_path / f"model.{suffix}", {"Block": Block})
+        assert_array_equal(model.predict(x), expected)
+        model.save(tmp_path / f"model.{suffix}")

@@ -47,6 +47,8 @@ def upgrade_model(config: Config, origin: Origin) -> Config:
         _drop_default_training(config)
     if origin.is_older:
         defaults.upgrade(config)
+    if origin.format_version is not None:
+        defaults.keep_channels_last(config)
     return config
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from mila import dtypes, marks, registry
+from mila.config import image_data_format
 from mila.graph.padding import DECLARED_MASKS_ONLY
 from mila.graph.rounding import ROUNDED_IDS
 from mila.layers.preprocessing.adapting import AS_IN_KERAS
@@ -53,6 +54,14 @@ def mark_masks_and_casts(config: Config) -> None:
                 marks.add(part, DECLARED_MASKS_ONLY)
             if has_halves:
                 marks.add(part, ROUNDED_IDS)
+
+
+def keep_channels_last(config: Config) -> None:
+    """For a config of mila's. A user's class that has no mark for the channels was made with them last."""
+    if image_data_format() == "channels_first":
+        for entry in filter(_is_users, entries(config)):
+            if "channels_first" not in marks.stated(entry):
+                marks.add(entry, "channels_last")
 
 
 def entries(config: Config) -> Iterator[Config]:
