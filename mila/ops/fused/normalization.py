@@ -6,7 +6,9 @@ from mila.backend.contracts import fused as contracts
 from mila.backend.contracts import structured
 from mila.backend.core import Ints
 from mila.compiler.composed import composed
-from mila.graph import Tensor, as_dtype, as_shape, elementwise, primitives
+from mila.compiler.passes.layouts import twin_of
+from mila.compiler.passes.rewriter import Rewriter
+from mila.graph import Node, Tensor, as_dtype, as_shape, elementwise, primitives
 from mila.graph.op import Gradients, composite, fused, same_as_input
 from mila.graph.primitives import reduce_axes
 from mila.ops.operands import widened
@@ -102,3 +104,12 @@ def batch_norm(
     shape = x.shape[axis], *[1] * (x.ndim - axis - 1)
     vectors = (v if v is None else as_shape(v, shape) for v in (mean, _inverse_root(variance, epsilon), gamma, beta))
     return _standardized(x, *vectors, axes=tuple(other for other in range(x.ndim) if other != axis))
+
+
+@twin_of(batch_norm)
+def _batch_norm_with_channels_last(new: Rewriter, node: Node, x: Tensor) -> Tensor:
+    """Its mean and variance are those of its input. In this layout one reduction gives them, to later readers too."""
+    statistics = (as_shape(each, x.shape[-1:]) for each in moments(x, tuple(range(x.ndim - 1))))
+    new.renamed.update(zip(node.inputs[1:3], statistics, strict=True))
+    y: Tensor = batch_norm.apply((x, *new.inputs(node)[1:]), node.settings | {"axis": x.ndim - 1}, node.binding)
+    return y

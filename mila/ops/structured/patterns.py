@@ -2,12 +2,9 @@
 
 from typing import Any
 
-from mila.compiler.passes.layouts import twin_of
 from mila.compiler.passes.patterns import Match, pattern
-from mila.compiler.passes.rewriter import Rewriter
-from mila.graph import Node, Op, Tensor, as_dtype, as_shape, elementwise
+from mila.graph import Node, Op, Tensor, as_dtype, elementwise
 from mila.ops import fused
-from mila.ops.fused.normalization import batch_norm, moments
 from mila.ops.operands import widened
 from mila.ops.structured.windows import convolution, pool
 
@@ -55,12 +52,3 @@ def _bias_apart(match: Match, x: Tensor, kernel: Tensor, bias: Tensor | None, **
     if bias is None or settings["relu"] or convolution.absorbs("bias", match.root, match.context):
         return None
     return as_dtype(widened(convolution(x, kernel, None, **settings)) + widened(bias), x.dtype)
-
-
-@twin_of(batch_norm)
-def _batch_norm_with_channels_last(new: Rewriter, node: Node, x: Tensor) -> Tensor:
-    """Its mean and variance are those of its input. In this layout one reduction gives them, to later readers too."""
-    statistics = (as_shape(each, x.shape[-1:]) for each in moments(x, tuple(range(x.ndim - 1))))
-    new.renamed.update(zip(node.inputs[1:3], statistics, strict=True))
-    y: Tensor = batch_norm.apply((x, *new.inputs(node)[1:]), node.settings | {"axis": x.ndim - 1}, node.binding)
-    return y
