@@ -31,6 +31,7 @@ _MOST_CHOICES = 4
 class DTypePolicy(Configurable):
     """A dtype's name, or `mixed_float16` or `mixed_bfloat16`: 16-bit arithmetic on float32 weights."""
 
+    name: str
     quantization_mode: str | None = None
 
     def __init__(self, name: str | None = None) -> None:

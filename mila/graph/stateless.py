@@ -55,7 +55,9 @@ class StatelessScope:
         """Its value here or in the scopes around. A loop's body has versions of its own, which start from those."""
         if self.trace is not scope.trace:
             return None
-        return self.values[variable] if variable in self.values else self._outer and self._outer.seen(variable)
+        if variable in self.values or self._outer is None:
+            return self.values.get(variable)
+        return self._outer.seen(variable)
 
 
 def _value_for(variable: Variable, value: TensorLike) -> Tensor:

@@ -79,7 +79,7 @@ def clone_model(
         raise ValueError(f"{naming.owner(model)} has no graph of layers for `input_tensors` or `clone_function`.")
     numbering = nullcontext() if clone_function else shared_layers.numbering(layers_from(model))
     with numbering, shared_layers.rejoining({}), marks.applying(marks.of(model)):
-        cloned = clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
+        cloned: Any = clone(model, input_tensors) if _has_structure(model) else clone_layer(model)
     if clone_function is None and call_function is None:
         _conform(cloned, model)
     if _has_structure(model) and model._objective is not None and registry.is_own(cloned.compile):
