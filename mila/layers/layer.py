@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -214,7 +214,7 @@ class Layer(Configurable, Tracked):
         The weights are then bound to the operations of the policy's device. Without an override, it builds the layers
         within by tracing `call`.
         """
-        if not hooks.overrides(self, "build"):
+        if hooks.overrides(self, "call") and not hooks.overrides(self, "build"):
             Builder.of(self).build_within(self._run, {"input_shape": input_shape})
 
     def _build_for(self, given: Arguments) -> None:
@@ -509,6 +509,12 @@ class Layer(Configurable, Tracked):
                 config.pop("activity_regularizer", None)
         config |= marks.listed(self) if registry.is_own(type(self)) else {}
         return config | {name: getattr(self, name) for name in ("name", "trainable") if name in config}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Rebuilds it from `get_config`. The constructor gets a plain dtype policy by its name."""
+        policy = registry.deserialize(config.get("dtype"))
+        return super().from_config(config | {"dtype": policy.name} if type(policy) is DTypePolicy else config)
 
     def get_build_config(self) -> dict[str, Any] | None:
         """The shapes that it was built for, or None."""

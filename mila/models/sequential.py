@@ -128,7 +128,7 @@ class Sequential(Model):
 
     def _start_like(self, shape: Any, dtype: str) -> bool:
         """Connects the layers if they take one such input. If not, real inputs will build them, or show the fault."""
-        with suppress(ValueError, TypeError):
+        with suppress(ValueError, TypeError, NotImplementedError):
             source = InputLayer(batch_shape=shape, dtype=dtype)
             marks.put(source, [_FIRST_BATCH])
             self._start(source, declared=False)

@@ -327,3 +327,31 @@ def test_a_new_dropout_rate_takes_effect(device):
     assert apply(ops.ones(99)).numpy().max() == 2
     dropout.rate = 0.75
     assert apply(ops.ones(99)).numpy().max() == 4
+
+
+def test_a_constructor_gets_the_name_of_a_stored_policy():
+    class Caster(mila.Layer):
+        def __init__(self, dtype, **kwargs):
+            super().__init__(dtype=dtype, **kwargs)
+            self.given = dtype
+
+        def get_config(self):
+            return super().get_config()
+
+    assert Caster.from_config(Caster("float16").get_config()).given == "float16"
+
+
+def test_a_stated_shape_serves_where_the_call_cannot_be_traced():
+    class Branching(mila.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dense = mila.layers.Dense(2)
+
+        def call(self, x):
+            return self.dense(x if x.numpy().sum() > 0 else -x)
+
+        def compute_output_shape(self, shape):
+            return (*shape[:-1], 2)
+
+    model = mila.Model(x := mila.Input((3,)), Branching()(x))
+    assert model.output_shape == (None, 2) and model(np.ones((4, 3))).shape == (4, 2) and len(model.weights) == 2

@@ -1,11 +1,10 @@
-import re
+import runpy
 from collections import defaultdict
-from fnmatch import fnmatch
-from pathlib import Path
 
 import pytest
 
 import mila
+from tests.test_docs import ROOT
 
 
 def synonyms(module, names):
@@ -27,9 +26,6 @@ def test_the_same_names_are_aliases_as_in_keras(name, keras):
     assert synonyms(ours, shared) == expected
 
 
-def test_the_manual_lists_the_missing_ops_and_no_others(keras):
-    page = (Path(__file__).parents[2] / "docs/keras.md").read_text(encoding="utf-8")
-    patterns = re.findall(r"`([\w*]+)`", page.partition("### Missing ops")[2].partition("###")[0])
-    missing = {name for name in dir(keras.ops) if callable(getattr(keras.ops, name)) and not hasattr(mila.ops, name)}
-    assert [name for name in missing if not any(fnmatch(name, pattern) for pattern in patterns)] == []
-    assert [pattern for pattern in patterns if not any(fnmatch(name, pattern) for name in missing)] == []
+def test_the_manual_lists_what_is_missing_and_nothing_else(keras):
+    missing = runpy.run_path(str(ROOT / "docs/missing.py"))
+    assert missing["tables"](keras) in missing["PAGE"].read_text(encoding="utf-8"), "Run `make reference`."
