@@ -49,7 +49,7 @@ clean:
 	rm -rf .venv .venv-* dist
 
 $(DEMO)/ready: INSTALL = --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
-$(TEST)/ready: INSTALL = --editable ".[audio,datasets,hashing,images,plots,text$(if $(EXTRAS),$(comma)$(EXTRAS))]" --group test
+$(TEST)/ready: INSTALL = --editable ".[audio,datasets,hashing,images,plots,sklearn,text$(if $(EXTRAS),$(comma)$(EXTRAS))]" --group test
 .venv-dev/ready: INSTALL = --editable ".[audio,datasets,hashing,images,mpi,onnx,plots,tensorboard,text]" --group dev
 .venv-dev/ready: INSTALL_ALONE = --group keras-hub
 .venv-nvrtc/ready: INSTALL = --editable ".[cuda12]" --group test

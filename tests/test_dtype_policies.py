@@ -12,7 +12,7 @@ X = np.random.default_rng(0).standard_normal((3, 8)).astype("float32")
 
 
 @mila.saving.register_keras_serializable("tests")
-class Pair(mila.Layer):
+class Twofold(mila.Layer):
     def build(self, shape):
         self.first = layers.Dense(8, dtype=self.dtype_policy, name="first")
         self.second = layers.Dense(8, dtype=self.dtype_policy, name="second")
@@ -36,7 +36,7 @@ def test_a_policy_without_a_name_is_the_global_one():
 
 def test_a_map_reaches_the_layers_within_by_their_paths(tmp_path):
     policies = DTypePolicyMap("float32", {"pair/first": "int8_from_float32", ".*/sec.nd": "mixed_float16"})
-    pair = Pair(dtype=policies, name="pair")
+    pair = Twofold(dtype=policies, name="pair")
     model = mila.Model(x := mila.Input((8,)), pair(x))
     model.save(tmp_path / "m.keras")
     for each in (model, mila.saving.load_model(tmp_path / "m.keras")):

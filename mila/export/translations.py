@@ -10,6 +10,7 @@ from mila.export.draft import Draft
 from mila.graph import Node, Op, Tensor, Trace, faults
 from mila.graph.control import Body
 from mila.graph.elementwise import Elementwise
+from mila.graph.host_ops import HostOp
 from mila.graph.trace import needed
 
 TRANSLATIONS: dict[Op, Callable[..., Any]] = elementwise.TRANSLATIONS | primitives.TRANSLATIONS | fused.TRANSLATIONS
@@ -45,6 +46,11 @@ def translate(draft: Draft, trace: Trace, nodes: Iterable[Node], owner: str = "t
             results = control.TRANSLATIONS[node.op](draft, partial(_inline, draft), *node.inputs, **node.settings)
         elif node.op in TRANSLATIONS:
             results = TRANSLATIONS[node.op](draft, node.outputs[0], *node.inputs, **node.settings)
+        elif isinstance(node.op, HostOp):
+            raise NotImplementedError(
+                f"Cannot export {draft.owner}: NumPy computes its op `{node.op.name}`, which ONNX lacks. Export the "
+                "model up to there."
+            )
         else:
             raise NotImplementedError(
                 f"Cannot export {draft.owner}: ONNX has no match for its op `{node.op.name}`. Random numbers and "

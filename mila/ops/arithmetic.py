@@ -2,8 +2,10 @@
 
 import builtins
 
+import numpy as np
+
 from mila import dtypes
-from mila.graph import Tensor, TensorLike, elementwise, faults, public
+from mila.graph import Tensor, TensorLike, elementwise, faults, primitives, public
 from mila.graph.op import Single
 from mila.ops.logic import isinf, isnan, where
 from mila.ops.operands import floats, promoted, tensor, whole, widened
@@ -135,9 +137,13 @@ def float_power(x1: TensorLike, x2: TensorLike) -> Tensor:
 @public
 def ldexp(x1: TensorLike, x2: TensorLike) -> Tensor:
     """`x1 * 2 ** x2` for integers `x2`, also where that power alone would overflow."""
-    x, exponent = floats(x1), clip(tensor(whole(x2)[0], "float64"), -2200, 2200)
-    third = floor(exponent / 3)
-    return tensor(tensor(x, "float64") * 2**third * 2**third * 2 ** (exponent - 2 * third), x.dtype)
+    most = 735  # Thrice that spans all floats.
+    powers = tensor(np.ldexp(1.0, np.arange(-most, most + 1)), "float64")  # A GPU's `2 ** n` is not exact.
+    x, exponent = floats(x1), tensor(clip(tensor(whole(x2)[0], "int64"), -3 * most, 3 * most), "int32")
+    y = tensor(x, "float64")
+    for offset in range(3):
+        y *= primitives.pick(powers, (exponent + offset) // 3 + most, 0)
+    return tensor(y, x.dtype)
 
 
 @public

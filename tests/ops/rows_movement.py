@@ -112,7 +112,7 @@ CASES = [
         *(Call(X, key) for key in KEYS),
         Bad("Index 3 is out of range", X, 3),
         Bad("Too many", X, (0, 0, 0, 0)),
-        Bad("must be integers", X, bools(2)),
+        Bad("does not fit", X, bools(2)),
         Bad("whole numbers", X, floats(2)),
         Bad("does not fit", X, [True, False]),
         Bad("-4", X, (np.array([-4]), np.array([0]))),

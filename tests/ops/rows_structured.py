@@ -106,6 +106,7 @@ FIRST = {"data_format": "channels_first"}
 IMAGES = floats(2, 7, 6, 4)
 POOLS = (
     Call(IMAGES, 2),
+    Call(IMAGES, (3, 2), strides=2, **FIRST),
     Call(IMAGES, (3, 2), **FIRST),
     Call(IMAGES, (3, 2), strides=(2, 1), padding="same"),
     Bad("does not fit", IMAGES, 7),

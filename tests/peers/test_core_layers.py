@@ -95,13 +95,13 @@ def test_spectral_normalization_has_the_files_and_steps_of_keras(inner, keras, t
 
 def test_ops_are_saved_as_keras_has_them(keras):
     windows = "bartlett", "blackman", "hamming", "hanning", "kaiser"
-    never_recorded = {"size", "zeros", "ones", "eye", "identity", "tri", *windows, *RECORDERS}
+    never_recorded = {"size", "empty", "zeros", "ones", "eye", "identity", "tri", *windows, *RECORDERS}
     for op in PUBLIC_OPS.keys() - never_recorded - {"custom_call", "numpy_function", "print"}:
         parameters = inspect.signature(PUBLIC_OPS[op]).parameters
-        args = [() for parameter in parameters.values() if parameter.default is parameter.empty]
+        args = [() for p in parameters.values() if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
         entry, _, _ = op_configs.split(Call(RecordedOp(op), tuple(args), {}, None))
         cls = getattr(importlib.import_module(entry["module"]), entry["class_name"])
-        assert entry["config"].keys() == inspect.signature(cls.__init__).parameters.keys() - {"self"}, op
+        assert entry["config"].keys() == inspect.signature(cls.__init__).parameters.keys() - {"self", "kwargs"}, op
 
 
 def test_a_shared_layer_sees_its_inputs_in_the_same_order(keras):

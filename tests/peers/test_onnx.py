@@ -8,6 +8,8 @@ import pytest
 import mila
 from mila import InputSpec, layers, ops, tree
 from mila.applications import GPT2, Llama
+from mila.compiler.function import trace
+from mila.graph.host_ops import HostOp
 from tests.models.zoo import ZOO, randomized
 from tests.ops.table import all_cases
 
@@ -172,6 +174,11 @@ def test_a_random_op_is_refused(exported):
         exported(model, input_signature=[InputSpec("float32", (5, 7, 2))])
 
 
+def runs_on_the_host(model, inputs):
+    graph, _ = trace(model, ([ops.array(x).spec for x in inputs],), {})
+    return any(isinstance(node.op, HostOp) for node in graph.nodes)
+
+
 EXPORTABLE = [case for case in all_cases() if case.op is not ops.image.elastic_transform]
 
 
@@ -179,8 +186,12 @@ EXPORTABLE = [case for case in all_cases() if case.op is not ops.image.elastic_t
 def test_every_op(case, exported):
     for call in (call for call in case.calls if call.varied and all(x.size for x in call.inputs)):
         model = Applying(lambda inputs, call=call: call.apply(case.op, inputs))
-        session = exported(model, input_signature=[[InputSpec(x.dtype, x.shape) for x in call.inputs]])
-        assert_agrees(session, model, call.inputs, relative=case.tolerance)
+        signature = [[InputSpec(x.dtype, x.shape) for x in call.inputs]]
+        if runs_on_the_host(model, call.inputs):
+            with pytest.raises(NotImplementedError, match="NumPy computes its op"):
+                exported(model, input_signature=signature)
+        else:
+            assert_agrees(exported(model, input_signature=signature), model, call.inputs, relative=case.tolerance)
 
 
 def test_inputs_and_outputs_keep_their_names(exported):

@@ -58,7 +58,6 @@ def _grid_first(lead: int, rank: int) -> list[int]:
     return [*range(lead), *range(lead, last, 2), *range(lead + 1, last, 2), last]
 
 
-@public
 def extract_patches_3d(
     volumes: TensorLike,
     size: IntOrInts,
