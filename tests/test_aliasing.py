@@ -87,6 +87,19 @@ def test_the_rest_of_tensorflow_says_what_to_use(aliased):
     assert printed == ["True"] * len(advice)
 
 
+def test_seeding_python_repeats_a_model_and_leaves_its_numbers_alone(aliased):
+    printed = aliased("""
+        import random
+        from keras.src.layers import Dense
+        from tensorflow.data.experimental import AUTOTUNE
+
+        for seed in (1, 2, 1):
+            random.seed(seed)
+            print(Dense(1)([[1.0]]).numpy(), random.random() == random.Random(seed).random())
+    """)
+    assert printed[0] == printed[2] != printed[1] and all(line.endswith("True") for line in printed)
+
+
 def test_a_spawned_worker_has_the_alias_too(aliased):
     printed = aliased("""
         import multiprocessing

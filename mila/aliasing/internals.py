@@ -7,7 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mila import backend, distribution, ops, registry, saving
+from mila import (
+    activations,
+    backend,
+    callbacks,
+    constraints,
+    distribution,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    models,
+    ops,
+    optimizers,
+    registry,
+    regularizers,
+    saving,
+    utils,
+)
 from mila.graph import Tensor
 from mila.graph.scope import scope
 from mila.losses.loss import LossFunctionWrapper
@@ -64,11 +81,13 @@ def _public(module: ModuleType) -> dict[str, object]:
     return {name: getattr(module, name) for name in module.__all__}
 
 
+_AS_THEY_ARE = activations, callbacks, constraints, initializers, layers, metrics, models, ops, optimizers, regularizers
+
 SOURCES: dict[str, object] = {
+    **{module.__name__.removeprefix("mila."): _public(module) for module in _AS_THEY_ARE},
     "backend": _public(backend) | {"get_keras_mask": get_keras_mask, "set_keras_mask": set_keras_mask},
     "distribution": {"distribution_lib": _public(distribution)},
-    "losses": {"losses": {"LossFunctionWrapper": LossFunctionWrapper}},
-    "ops": _public(ops),
+    "losses": _public(losses) | {"losses": {"LossFunctionWrapper": LossFunctionWrapper}},
     "saving": {
         **_public(saving),
         "saving_lib": _public(saving) | {"H5IOStore": H5IOStore},
@@ -78,5 +97,5 @@ SOURCES: dict[str, object] = {
     "trainers": {
         "data_adapters": {"data_adapter_utils": {"class_weight_to_sample_weights": class_weight_to_sample_weights}}
     },
-    "utils": {"backend_utils": {"in_grain_data_pipeline": in_data_pipeline}},
+    "utils": _public(utils) | {"backend_utils": {"in_grain_data_pipeline": in_data_pipeline}},
 }

@@ -48,7 +48,7 @@ def test_each_search_of_keras_tuner_finds_the_rate_that_learns(tmp_path):
 
 def test_scikeras_searches_in_workers_and_pickles_whole():
     results = printed_by("estimators.py")
-    assert results["rate"] == 3e-2 and results["accuracy"] > 0.85 and results["r2"] > 0.9
+    assert results["rate"] == 3e-2 and results["accuracy"] > 0.85 and results["r2"] > 0.9 and results["repeats"]
     labels, unpickled = results["labels"]
     assert labels == unpickled and set(labels) == {"ash", "elm", "oak"}
     original, *copies = results["continued"]

@@ -16,6 +16,9 @@ __getattr__ = refusals.attribute
 io = modules.made("tensorflow.io", {"gfile": {"get_registered_schemes": list}})
 vars(io)["__getattr__"] = lambda name: refusals.attribute(f"io.{name}")
 vars(io.gfile)["__getattr__"] = lambda name: refusals.attribute(f"io.gfile.{name}")
+data.experimental = modules.made(
+    "tensorflow.data.experimental", {"AUTOTUNE": data.AUTOTUNE, "cardinality": data.Dataset.cardinality}
+)
 
 modules.enter("tensorflow", sys.modules[__name__])
 sys.meta_path.append(refusals.Finder())

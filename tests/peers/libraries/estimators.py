@@ -7,6 +7,7 @@ import pickle
 import keras
 import numpy as np
 from scikeras.wrappers import KerasClassifier, KerasRegressor
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -35,6 +36,7 @@ results = {
     "rate": search.best_params_["kerasclassifier__optimizer__learning_rate"],
     "accuracy": search.best_score_,
     "labels": [each.predict(x).tolist() for each in (search, pickle.loads(pickle.dumps(search)))],
+    "repeats": bool((clone(regressor).fit(x, x.sum(1)).predict(x) == regressor.predict(x)).all()),
     "r2": regressor.score(x, x.sum(1)),
     "continued": [twin.partial_fit(x, x.sum(1), shuffle=False).predict(x).tolist() for twin in twins],
 }
