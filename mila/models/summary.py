@@ -112,7 +112,7 @@ def _shapes(layer: Any, calls: list[Call]) -> str:
     """Outside a graph, they are traced from the shapes that the layer was built for, where those are enough."""
     outputs = [call.outputs for call in calls]
     if not outputs and (built_for := Builder.of(layer).shapes):
-        with suppress(ValueError, TypeError):
+        with suppress(ValueError, TypeError, NotImplementedError):
             args, kwargs = symbols_for(built_for, layer.compute_dtype)
             outputs = [layer.compute_output_spec(*args, **kwargs)]
     if not outputs:

@@ -1,6 +1,5 @@
 """Ctrl-C may come at any point of a layer's first call."""
 
-import contextlib
 import inspect
 import sys
 
@@ -45,9 +44,11 @@ def test_ctrl_c_in_a_first_call_leaves_the_layer_usable(make):
                 calls += 1
                 raise KeyboardInterrupt
 
-        with contextlib.suppress(KeyboardInterrupt):
+        try:  # The exit of a `with` block would be one more call to interrupt.
             sys.setprofile(count)
             layer(X)
+        except KeyboardInterrupt:
+            pass
         sys.setprofile(None)
         return calls
 
