@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,7 +13,8 @@ def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
     try:
         yield
     finally:
-        variable.reset(token)
+        with suppress(ValueError):  # A block that Ctrl-C abandoned ends when it is collected, after its context has.
+            variable.reset(token)
 
 
 @contextmanager

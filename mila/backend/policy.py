@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+from mila.ambient import setting
 from mila.backend.core import DeviceContext, Operation
 from mila.backend.core.operation import operations_of
 from mila.backend.portable import register_portable
@@ -40,11 +41,8 @@ def get_device() -> str:
 @contextmanager
 def device(name: str) -> Iterator[None]:
     """Overrides the policy inside a `with` block, for this thread."""
-    token = _override.set(_checked(name))
-    try:
+    with setting(_override, _checked(name)):
         yield
-    finally:
-        _override.reset(token)
 
 
 def get_context(name: str | None = None) -> DeviceContext:
