@@ -33,9 +33,8 @@ _TYPES = ("Tensor", "RaggedTensor", "SparseTensor")
 
 def _message(name: str) -> str:
     op = name.removeprefix("reduce_")
-    instead = _INSTEAD.get(name.partition(".")[0]) or (
-        f"`keras.ops.{op}`" if op in ops.__all__ else "`keras.ops`, or NumPy"
-    )
+    among_ops = f"`keras.ops.{op}`" if op in ops.__all__ else "`keras.ops`, or NumPy"
+    instead = _INSTEAD.get(name.partition(".")[0], among_ops)
     return f"`tf.{name}` is not there, since mila stands in for TensorFlow's `keras` and `data` only. Use {instead}."
 
 

@@ -83,9 +83,8 @@ def clone_model(
     if clone_function is None and call_function is None:
         _conform(cloned, model)
     if _has_structure(model) and model._objective is not None and registry.is_own(cloned.compile):
-        with suppress(
-            NotImplementedError, TypeError, ValueError
-        ):  # What has no config is left to the user's `compile`.
+        # What has no config is left to the user's `compile`.
+        with suppress(NotImplementedError, TypeError, ValueError):
             cloned.compile(**tree.map_structure(_renewed, model._objective.arguments))
     return cloned
 
