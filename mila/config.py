@@ -4,10 +4,11 @@ import gc
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
-from mila import checks, dtype_policies, dtypes, marks, naming
+from mila import checks, dtype_policies, dtypes, naming
 from mila.ambient import setting
 from mila.defaults import defaults
 from mila.dtype_policies import DTypePolicy
+from mila.registry import marks
 
 __all__ = [
     "backend",

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Self, TypeAlias
 
 from mila import checks, dtypes, registry
-from mila.configurable import Configurable
 from mila.defaults import defaults
 from mila.registry import Config, register_builtins
+from mila.registry.configurable import Configurable
 from mila.registry.custom import CustomObjects
 
 __all__ = [

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, dtypes
-from mila.configurable import Configurable
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor
 from mila.ops.operands import Axes, dtype_or_floatx, lengths, many_axes
 from mila.ops.signal import fourier, windows
 from mila.random.seeds import Seed, host_rng
+from mila.registry.configurable import Configurable
 from mila.registry.family import Family, Identifier, subclasses_in
 
 Array: TypeAlias = NDArray[Any]

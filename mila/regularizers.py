@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from mila import checks, ops
-from mila.configurable import Configurable
 from mila.graph import Tensor, TensorLike
 from mila.ops.operands import floats, widened
+from mila.registry.configurable import Configurable
 from mila.registry.family import Family, Identifier, subclasses_in
 
 Penalty: TypeAlias = Callable[[Tensor], Tensor]

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from mila.authorship import is_users
 from mila.callbacks.callback import Callback
-from mila.configurable import Configurable
 from mila.data.randomness import handle_of
 from mila.graph import Variable
+from mila.introspection.authorship import is_users
 from mila.registry import is_own
+from mila.registry.configurable import Configurable
 from mila.saving.checkpoints import is_storable
 
 _GIVEN = ("model", "params")

@@ -6,12 +6,12 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 
 import numpy as np
 
-from mila.authorship import is_users
 from mila.backend.core import DeviceContext
-from mila.code_names import names_in
 from mila.compiler.feed import Feed
 from mila.compiler.function import Compiled
 from mila.graph import Readable
+from mila.introspection.authorship import is_users
+from mila.introspection.code_names import names_in
 
 MOST_OBJECTS = 100_000
 MOST_ITEMS = 1000

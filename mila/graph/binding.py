@@ -10,7 +10,7 @@ from mila.graph.primitives import as_dtype
 from mila.graph.scope import scope
 from mila.graph.tensor import Node, Tensor
 from mila.graph.variable import Variable, value_of
-from mila.watching import Watched
+from mila.introspection.watching import Watched
 
 R = TypeVar("R")
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mila import marks
 from mila.graph import axes
 from mila.graph.axes import Sees
 from mila.graph.scope import scope, scoped
+from mila.registry import marks
 
 if TYPE_CHECKING:
     from mila.backend.core import Ints

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mila import marks
+from mila.registry import marks
 
 if TYPE_CHECKING:
     from mila.graph.tensor import Node, Tensor

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import allowance, dtypes, naming, watching
+from mila import dtypes, naming
 from mila.ambient import setting
 from mila.backend.core import Buffer, DeviceContext, Spec
 from mila.backend.policy import get_context
@@ -22,7 +22,8 @@ from mila.graph.operators import PUBLIC_OPS, Readable, TensorLike
 from mila.graph.scope import eagerly, scope
 from mila.graph.storage import Storage
 from mila.graph.tensor import Tensor
-from mila.registry import is_own
+from mila.introspection import watching
+from mila.registry import allowance, is_own
 
 if TYPE_CHECKING:
     from mila.graph.shards import Shard

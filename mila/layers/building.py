@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from mila import marks, naming
+from mila import naming
 from mila.graph.scope import eagerly, interruptible, scoped
 from mila.layers import frame, hooks, symbolic
 from mila.layers.arguments import Arguments
@@ -15,6 +15,7 @@ from mila.layers.parts import Part
 from mila.layers.shapes import Shapes, call_with_shapes, map_shapes, symbols_for
 from mila.layers.symbolic import KerasTensor, Shape
 from mila.layers.tracking import Tracker, layers_from
+from mila.registry import marks
 
 if TYPE_CHECKING:
     from mila.layers.layer import Layer

@@ -4,9 +4,9 @@ import inspect
 from typing import Any, TypeVar
 
 from mila import registry, tree
-from mila.configurable import Configurable
 from mila.layers.layer import Layer
 from mila.layers.tracking import layers_from
+from mila.registry.configurable import Configurable
 
 C = TypeVar("C", bound=Configurable)
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from mila.code_names import names_in
+from mila.introspection.code_names import names_in
 from mila.registry import is_own
 
 _TRANSFORMS = """transform_images transform_labels transform_bounding_boxes transform_segmentation_masks

@@ -9,23 +9,11 @@ from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike, NDArray
 
-from mila import (
-    checks,
-    constraints,
-    dtype_policies,
-    dtypes,
-    initializers,
-    marks,
-    naming,
-    registry,
-    regularizers,
-    tree,
-)
+from mila import checks, constraints, dtype_policies, dtypes, initializers, naming, registry, regularizers, tree
 from mila.backend.core import Operation
 from mila.backend.policy import get_context
 from mila.compiler.habits import is_plainly_eager
 from mila.config import image_data_format
-from mila.configurable import Configurable
 from mila.constraints import ConstraintLike
 from mila.dtype_policies import DTypePolicy, DTypePolicyMap, PolicyLike
 from mila.graph import Tensor, TensorLike, Variable, stateless
@@ -57,6 +45,8 @@ from mila.layers.tracking import Tracked, Tracker, layers_from, layers_in, membe
 from mila.layers.weights import Weights, place
 from mila.metrics import Metric
 from mila.quantizers.configs import ConfigLike
+from mila.registry import marks
+from mila.registry.configurable import Configurable
 from mila.regularizers import RegularizerLike
 
 __all__ = ["ConstraintLike", "InitializerLike", "InputSpec", "Layer", "RegularizerLike", "Shape"]

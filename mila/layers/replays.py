@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mila import marks, tree
+from mila import tree
 from mila.compiler.habits import Habits, are_all_ours
 from mila.graph import Tensor
 from mila.graph.scope import scope
@@ -15,6 +15,7 @@ from mila.layers import added_losses, frame
 from mila.layers.bindings import Bindings
 from mila.layers.parts import Part
 from mila.layers.tracking import layers_from
+from mila.registry import marks
 
 if TYPE_CHECKING:
     from mila.layers.layer import Layer

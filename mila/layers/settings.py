@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mila import constraints, naming, regularizers
-from mila.configurable import own_arguments
 from mila.graph import Variable
 from mila.layers import hooks
 from mila.registry import is_own
+from mila.registry.configurable import own_arguments
 
 if TYPE_CHECKING:
     from mila.layers.layer import Layer

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, cast
 
 from mila.ambient import setting
 from mila.graph import Variable
+from mila.introspection.watching import Watched
 from mila.metrics import Metric
 from mila.random import SeedGenerator
 from mila.registry import is_own
-from mila.watching import Watched
 
 if TYPE_CHECKING:
     from mila.layers.layer import Layer

@@ -12,11 +12,11 @@ from mila import dtypes, naming
 from mila.backend.policy import get_context
 from mila.graph import Variable, meetings, shards
 from mila.graph.scope import eagerly, scope
+from mila.introspection.watching import Watched
 from mila.layers import frame
 from mila.layers.parts import Part
 from mila.layers.tracking import Tracker, layers_from
 from mila.random import SeedGenerator
-from mila.watching import Watched
 
 if TYPE_CHECKING:
     from mila.layers.layer import Layer

@@ -9,7 +9,7 @@ from mila.losses.inputs import paired, paired_exactly, probable
 from mila.losses.symbols import recorded_whole
 from mila.ops.operands import Axes, many_axes
 from mila.ops.probabilities import require_probabilities
-from mila.recording import recordable
+from mila.registry.recording import recordable
 
 __all__ = [
     "categorical_hinge",

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from mila import checks, config, dtype_policies, dtypes, naming, ops, registry, tree
-from mila.configurable import Configurable
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike, sharing
 from mila.losses import counts, crossentropy, embeddings, inputs, judging, pairing, sequences
 from mila.ops import masking
-from mila.recording import recordable
+from mila.registry.configurable import Configurable
+from mila.registry.recording import recordable
 from mila.tree import Nested
 
 Batch: TypeAlias = Nested[TensorLike | None]

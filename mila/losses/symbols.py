@@ -6,7 +6,7 @@ from typing import ParamSpec
 
 from mila.graph import Tensor
 from mila.graph.operators import Symbolic
-from mila.recording import recordable
+from mila.registry.recording import recordable
 
 P = ParamSpec("P")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mila import allowance, checks, config, ops
+from mila import checks, config, ops
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging
@@ -14,6 +14,7 @@ from mila.metrics.confusion import Counts, evenly_passed
 from mila.metrics.metric import Metric
 from mila.metrics.tables import table
 from mila.ops.probabilities import are_logits
+from mila.registry import allowance
 
 _HEIGHTS = {"interpolation": lambda a, b: (a + b) / 2, "minoring": ops.minimum, "majoring": ops.maximum}
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mila import config, dtype_policies, dtypes, initializers, naming, tree
-from mila.configurable import Configurable
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike, Variable, stateless
+from mila.registry.configurable import Configurable
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mila import allowance, checks, ops
+from mila import checks, ops
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging
@@ -10,6 +10,7 @@ from mila.metrics import decisions
 from mila.metrics.confusion import Counts, evenly_passed, one_column
 from mila.metrics.metric import Metric
 from mila.metrics.tables import table
+from mila.registry import allowance
 
 __all__ = ["PrecisionAtRecall", "RecallAtPrecision", "SensitivityAtSpecificity", "SpecificityAtSensitivity"]
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any
 
-from mila import marks, naming, registry, shared_layers, tree
+from mila import naming, registry, tree
 from mila.layers import InputLayer, Layer
 from mila.layers.copying import fresh_copy
 from mila.layers.symbolic import RecordedOp
@@ -18,6 +18,7 @@ from mila.models.model import Model
 from mila.models.sequential import Sequential
 from mila.models.wiring import Wiring
 from mila.optimizers import Optimizer
+from mila.registry import marks, shared_layers
 from mila.saving import adapters, paths, quantized
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from mila import dtype_policies, export, marks, registry, saving, shared_layers, tree
+from mila import dtype_policies, export, registry, saving, tree
 from mila.backend.core import ranks
 from mila.compiler import outdated, profile, report
 from mila.data.packing import Arrays, Data
@@ -29,6 +29,7 @@ from mila.models.inputs import matched, one_column_each
 from mila.models.lora_targets import Targets
 from mila.models.wiring import Wiring
 from mila.quantizers.configs import ConfigLike, QuantizationConfig, resolved
+from mila.registry import marks, shared_layers
 from mila.saving import lora_files
 from mila.saving.optimizers import drop_idle_slots
 from mila.saving.places import PathLike, Place

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mila import dtypes, marks, registry, tree
+from mila import dtypes, registry, tree
 from mila.graph import PUBLIC_OPS
 from mila.layers.symbolic import Call, RecordedOp, symbols_in
+from mila.registry import marks
 
 _MODULES = {
     "nn": """relu relu6 sigmoid softplus softsign silu log_sigmoid leaky_relu hard_sigmoid hard_silu elu selu gelu celu

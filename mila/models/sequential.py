@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from mila import config, dtypes, marks, registry, shared_layers, tree
+from mila import config, dtypes, registry, tree
 from mila.graph.text import is_text
 from mila.layers import InputLayer, KerasTensor, Layer, frame
 from mila.layers.arguments import Arguments
@@ -19,6 +19,7 @@ from mila.models.graph_configs import connected, load_layer
 from mila.models.inputs import only_input
 from mila.models.model import Model
 from mila.models.wiring import Wiring
+from mila.registry import marks, shared_layers
 
 
 class _Stack:

@@ -12,7 +12,7 @@ from mila.graph.operators import Operators
 from mila.ops.arithmetic import clip, maximum
 from mila.ops.logic import isnan, where
 from mila.ops.operands import dtype_or_floatx, tensor, widened
-from mila.recording import recordable
+from mila.registry.recording import recordable
 
 __all__ = [
     "array",

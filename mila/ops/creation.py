@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mila import allowance, checks, config, dtypes
+from mila import checks, config, dtypes
 from mila.backend.core import Spec
 from mila.dtypes import DTypeLike
 from mila.graph import Readable, Size, Tensor, TensorLike, Variable, elementwise, faults, public
@@ -18,6 +18,7 @@ from mila.ops.logic import where
 from mila.ops.operands import ShapeLike, dtype_or_floatx, lengths, tensor
 from mila.ops.reductions import cumprod
 from mila.ops.shapes import broadcast_to, expand_dims, moveaxis, ravel, reshape
+from mila.registry import allowance
 
 __all__ = [
     "arange",

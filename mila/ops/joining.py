@@ -7,13 +7,14 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import allowance, checks
+from mila import checks
 from mila.graph import Tensor, TensorLike, primitives, public
 from mila.graph.sizes import larger, span
 from mila.ops.indexing import cut, take
 from mila.ops.logic import where
 from mila.ops.operands import Axes, ShapeLike, along, integers, lengths, one_axis, promoted, tensor
 from mila.ops.shapes import broadcast_to, expand_dims, ravel, reshape, squeeze
+from mila.registry import allowance
 
 __all__ = [
     "append",

@@ -16,8 +16,8 @@ from mila.graph.eager import context_of
 from mila.graph.op import Buffers, Gradients
 from mila.graph.operators import Symbolic
 from mila.graph.scope import eagerly, scoped
+from mila.introspection.watching import Watched
 from mila.ops.operands import tensor
-from mila.watching import Watched
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 _TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 1e-5}

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import allowance, checks
+from mila import checks
+from mila.registry import allowance
 
 FILTERS: dict[str, tuple[int, Callable[[Any, Any], Any]]] = {
     "bilinear": (1, lambda d, _: 1 - d),

@@ -11,7 +11,6 @@ from mila import checks, dtypes, naming, ops, registry
 from mila.ambient import setting
 from mila.backend.policy import device
 from mila.compiler.habits import Habits
-from mila.configurable import Configurable, own_arguments
 from mila.graph import Readable, Tensor, TensorLike, Variable, shards, stateless
 from mila.graph.scope import scope, scoped
 from mila.graph.sharing import Share
@@ -24,6 +23,7 @@ from mila.optimizers.gradients import Gradients, checked
 from mila.optimizers.schedules import LearningRateSchedule
 from mila.optimizers.slots import Slots
 from mila.optimizers.state import MovingAverage, State, master_of
+from mila.registry.configurable import Configurable, own_arguments
 from mila.registry.custom import CustomObjects
 
 LearningRate: TypeAlias = float | LearningRateSchedule | Callable[[], Tensor | float]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from mila import checks, config, dtypes, ops
-from mila.configurable import Configurable
 from mila.graph import Tensor, TensorLike
+from mila.registry.configurable import Configurable
 from mila.registry.family import Family, subclasses_in
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from mila import dtypes
 from mila.graph import Readable, Tensor, Variable, meetings, shards
 from mila.graph.scope import eagerly, scoped
+from mila.introspection.watching import Watched
 from mila.optimizers.accumulation import Accumulator
 from mila.optimizers.slots import Slots
-from mila.watching import Watched
 
 
 class WeightDecay(Watched):

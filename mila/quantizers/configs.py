@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal, TypeAlias
 
 from mila import checks, dtypes, ops
-from mila.configurable import Configurable
 from mila.dtype_policies import QuantizedDTypePolicy
 from mila.graph import Tensor, TensorLike, as_dtype
+from mila.registry.configurable import Configurable
 
 BLOCK_SIZE = 32
 """That of `quantize("int4")`. Keras's 128 costs a language model much more of its quality."""

@@ -12,7 +12,7 @@ from mila.graph import Tensor, TensorLike, elementwise
 from mila.graph.faults import require
 from mila.ops.operands import ShapeLike, along, dtype_or_floatx, floats, lengths, tensor, widened
 from mila.random.seeds import Seed, next_key
-from mila.recording import recordable
+from mila.registry.recording import recordable
 
 _LEVELS = 1 << 24
 """How many values one uniform draw can take."""

@@ -12,9 +12,9 @@ import numpy as np
 
 from mila import checks, naming
 from mila.backend.policy import get_device, private_context
-from mila.configurable import Configurable
 from mila.graph import Tensor, Variable, elementwise
 from mila.graph.scope import eagerly, scope
+from mila.registry.configurable import Configurable
 
 _COUNTERS = 1 << 62
 

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mila import allowance, marks, shared_layers
 from mila.ambient import setting
+from mila.registry import allowance, marks, shared_layers
 from mila.registry.custom import Member, get_registered_name, get_registered_object
 from mila.registry.names import LOAD_WEIGHTS, NAMELESS, family_of, find, find_builtin, is_own, unknown
 

@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from mila import registry, shared_layers
+from mila import registry
+from mila.registry import shared_layers
 from mila.registry.configs import Config as Config
 from mila.registry.configs import annotating
 from mila.saving import limits, parts

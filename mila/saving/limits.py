@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mila import allowance, tree
+from mila import tree
 from mila.graph import Node
 from mila.graph.scope import scope, scoped
+from mila.registry import allowance
 
 MIB = 2**20
 

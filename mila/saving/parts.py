@@ -10,14 +10,15 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, TypeAlias
 
-from mila import naming, registry, shared_layers
-from mila.configurable import attributes_of, own_arguments, plain_arguments
+from mila import naming, registry
 from mila.layers import Layer, frame, hooks, shapes
 from mila.layers.arguments import named_parameters
 from mila.layers.building import Builder
 from mila.layers.tracking import Tracker, layers_in
 from mila.layers.weights import Weights
+from mila.registry import shared_layers
 from mila.registry.configs import annotating
+from mila.registry.configurable import attributes_of, own_arguments, plain_arguments
 from mila.saving import mentions, values
 from mila.saving.functions.stored import StoredFunction
 

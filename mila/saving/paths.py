@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from mila import naming
-from mila.configurable import attributes_of
 from mila.layers import Layer
 from mila.layers.building import Builder
 from mila.layers.tracking import layers_from
 from mila.optimizers import Optimizer
+from mila.registry.configurable import attributes_of
 
 Owner: TypeAlias = Layer | Optimizer
 Owners: TypeAlias = dict[str, Owner]

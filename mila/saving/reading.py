@@ -5,9 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mila import registry, shared_layers
+from mila import registry
 from mila.graph.variable import initializers_waiting
 from mila.layers import Layer
+from mila.registry import shared_layers
 from mila.registry.custom import CustomObjects
 from mila.saving import adapters, configs, legacy, limits, own_group, parts, paths, quantized
 from mila.saving.configs import Config

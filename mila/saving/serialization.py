@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 from typing import Any, Self
 
-from mila import registry, shared_layers
+from mila import registry
+from mila.registry import shared_layers
 from mila.registry.custom import CustomObjects
 
 

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 from mila import checks, losses, metrics, registry
 from mila.data.packing import present
 from mila.graph.scope import eagerly
+from mila.introspection.watching import Watched
 from mila.losses.inputs import rows_of
 from mila.losses.loss import LossFunctionWrapper
 from mila.naming import distinct
 from mila.training.loss_tracker import Part
 from mila.training.meaning import kind_of_targets
 from mila.training.outputs import Outputs, name_of
-from mila.watching import Watched
 
 _BY_SHAPE = ("crossentropy", "ce")
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import mila
-from mila import layers, marks
+from mila import layers
 from mila.models.wiring import Wiring
+from mila.registry import marks
 from mila.saving.legacy import defaults
 from tests.saving.samples import MODEL_SUFFIXES, load, regressor, save
 

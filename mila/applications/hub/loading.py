@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mila import allowance, dtype_policies, registry
+from mila import dtype_policies, registry
 from mila.applications.hub import configs, layout, tasks, weights
 from mila.applications.hub.checkpoint import CONFIG, GENERATION, SPARE, Checkpoint, tensors_in
 from mila.applications.hub.families import FAMILIES
@@ -16,6 +16,7 @@ from mila.graph.variable import initializers_waiting
 from mila.layers import Layer
 from mila.models.model import quantized_layers
 from mila.quantizers.configs import ConfigLike, resolved
+from mila.registry import allowance
 from mila.saving import limits
 from mila.saving.places import PathLike
 

@@ -23,13 +23,13 @@ from typing import Any
 
 import numpy as np
 
-from mila.authorship import is_plumbing, is_users
 from mila.backend.core import Operation
 from mila.compiler.reads import bytecode, chance, values
 from mila.compiler.reads.bytecode import Key, Path
 from mila.compiler.reads.values import MISSING, Read
+from mila.introspection.authorship import is_plumbing, is_users
+from mila.introspection.watching import Watched
 from mila.registry import is_own
-from mila.watching import Watched
 
 Named = dict[Hashable, tuple[str, Read]]
 """Reads, and how errors name them."""

@@ -8,15 +8,15 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeVar
 
-from mila import watching
 from mila.ambient import setting
-from mila.authorship import is_plumbing
 from mila.compiler.reads import bytecode, values
 from mila.compiler.reads.bytecode import Path
 from mila.compiler.reads.explorer import Explorer
 from mila.compiler.reads.values import Read, Reads
 from mila.graph import Trace
 from mila.graph.scope import scope
+from mila.introspection import watching
+from mila.introspection.authorship import is_plumbing
 from mila.registry import is_own
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mila import watching
 from mila.graph import Tensor
+from mila.introspection import watching
 
 MISSING = object()
 LARGEST_ARRAY, LONGEST_CONTAINER = 1 << 20, 1 << 12

@@ -8,8 +8,8 @@ from mila.compiler.reads import Explorer
 from mila.data.pipeline.chance import Chance
 from mila.data.reach import reachable
 from mila.graph.scope import scope, scoped
+from mila.introspection.watching import Watched
 from mila.random.seeds import Draws, SeedGenerator
-from mila.watching import Watched
 
 _uses: WeakKeyDictionary[SeedGenerator, int] = WeakKeyDictionary()
 """How many stages have been given each."""

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mila import allowance, checks, marks, ops
+from mila import checks, ops
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor
 from mila.layers.audio.spectrogram import Spectrogram
 from mila.layers.preprocessing.adapting import AS_IN_KERAS
 from mila.ops.signal import frames, windows
+from mila.registry import allowance, marks
 
 __all__ = ["MelSpectrogram"]
 

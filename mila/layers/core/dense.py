@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from mila import activations, checks, marks, registry
+from mila import activations, checks, registry
 from mila.activations import ActivationLike
 from mila.graph import Tensor
 from mila.layers.bindings import bound
@@ -15,6 +15,7 @@ from mila.ops import fused
 from mila.quantizers import QuantizationConfig
 from mila.quantizers.forms import Scaled
 from mila.quantizers.integers import Axes, Integers
+from mila.registry import marks
 
 __all__ = ["Dense"]
 

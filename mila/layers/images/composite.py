@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 from mila import checks, ops, random
-from mila.configurable import own_arguments
 from mila.graph import Tensor
 from mila.layers.images import color, geometry, histograms, texture
 from mila.layers.images.entries import BOXES, MASKS
 from mila.layers.images.image_layer import Augmentation, Factor, ImageLayer, Range
 from mila.layers.images.scene import Scene
 from mila.ops.image import pixels
+from mila.registry.configurable import own_arguments
 
 __all__ = ["AugMix", "RandAugment", "RandomColorJitter"]
 

@@ -4,13 +4,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mila import checks, dtypes, marks, ops
+from mila import checks, dtypes, ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
 from mila.layers.layer import Layer
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of
 from mila.layers.preprocessing.moments import Moments
+from mila.registry import marks
 
 __all__ = ["Discretization"]
 

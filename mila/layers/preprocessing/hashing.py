@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import checks, marks, ops
+from mila import checks, ops
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor
 from mila.graph.operators import Operators
@@ -17,6 +17,7 @@ from mila.layers.preprocessing.adapting import AS_IN_KERAS
 from mila.layers.preprocessing.encoding import LONGEST_VECTOR, encode, output_mode_of
 from mila.layers.preprocessing.fingerprints import Salt, bins, crossed_bins, fingerprints, salt_of, spelled
 from mila.layers.preprocessing.precision import integers, whole
+from mila.registry import marks
 
 __all__ = ["HashedCrossing", "Hashing"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mila import checks, marks, ops
+from mila import checks, ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
 from mila.graph.operators import Operators
@@ -18,6 +18,7 @@ from mila.layers.preprocessing.fingerprints import Salt, bins, salt_of
 from mila.layers.preprocessing.precision import exactly, integers, whole
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import Vocabulary, VocabularyLayer
+from mila.registry import marks
 
 __all__ = ["IntegerLookup", "StringLookup"]
 

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
-from mila import config, dtypes, marks, ops
+from mila import config, dtypes, ops
 from mila.config import assuming_channels_last
 from mila.graph import Tensor, TensorLike
 from mila.layers.layer import Layer, Shape
 from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
 from mila.layers.preprocessing.moments import Moments
 from mila.layers.symbolic import known_shape
+from mila.registry import marks
 
 __all__ = ["Normalization", "Rescaling"]
 

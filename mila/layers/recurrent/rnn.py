@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from mila import checks, ops, tree
-from mila.configurable import own_arguments
 from mila.graph import Tensor, Variable, padding
 from mila.graph.scope import eagerly, scope
 from mila.layers import hooks
@@ -16,6 +15,7 @@ from mila.layers.recurrent.stacked import StackedRNNCells, checked_cell
 from mila.layers.recurrent.stepping import as_list, run, zero_states
 from mila.layers.weights import Weights
 from mila.ops import masking
+from mila.registry.configurable import own_arguments
 from mila.tree import Nested
 
 __all__ = ["GRU", "LSTM", "RNN", "SimpleRNN"]

@@ -17,7 +17,7 @@ from mila.ops.joining import unstack
 from mila.ops.logic import where
 from mila.ops.operands import tensor
 from mila.ops.shapes import reshape
-from mila.recording import RECORDABLE
+from mila.registry.recording import RECORDABLE
 
 if TYPE_CHECKING:
     from mila.random.seeds import Seed

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mila import allowance, checks
+from mila import checks
 from mila.backend.core import ceil_div
 from mila.graph import Tensor, TensorLike, primitives, public
 from mila.graph.sizes import larger
@@ -15,6 +15,7 @@ from mila.ops.shapes import broadcast_to, flip, reshape
 from mila.ops.signal import windows
 from mila.ops.signal.fourier import fitted
 from mila.ops.signal.transforms import Pair, complex_input, irfft, real_input, rfft
+from mila.registry import allowance
 
 __all__ = ["extract_sequences", "istft", "stft"]
 

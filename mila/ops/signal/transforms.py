@@ -7,13 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import allowance, checks
+from mila import checks
 from mila.graph import Tensor, TensorLike, public
 from mila.ops.creation import zeros_like
 from mila.ops.joining import concatenate, stack
 from mila.ops.operands import floats, promoted, tensor, widened
 from mila.ops.shapes import flip, reshape, swapaxes
 from mila.ops.signal.fourier import Complex, backward, fitted, forward, roots
+from mila.registry import allowance
 
 __all__ = ["fft", "fft2", "ifft2", "irfft", "rfft"]
 

@@ -8,9 +8,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mila import allowance, checks, config
+from mila import checks, config
 from mila.graph import Tensor, public
 from mila.ops.operands import tensor
+from mila.registry import allowance
 
 __all__ = ["bartlett", "blackman", "hamming", "hanning", "kaiser"]
 

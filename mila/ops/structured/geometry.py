@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from mila import checks, marks
+from mila import checks
 from mila.backend.contracts.structured import Padding
 from mila.backend.core import Ints
 from mila.graph.sizes import larger
+from mila.registry import marks
 
 IntOrInts: TypeAlias = int | Sequence[int]
 

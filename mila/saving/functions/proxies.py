@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from mila import recording
 from mila.graph.operators import Symbolic
 from mila.layers import symbolic
 from mila.layers.unrolled import UNROLLED
 from mila.losses import Loss
 from mila.ops.channels import stating_data_format
+from mila.registry import recording
 from mila.saving.functions import steps
 from mila.saving.functions.steps import StoredStep, Value
 

@@ -12,7 +12,7 @@ import numpy as np
 from mila import registry, tree
 from mila.graph import PUBLIC_OPS
 from mila.graph.operators import Operators
-from mila.recording import RECORDABLE
+from mila.registry.recording import RECORDABLE
 from mila.saving import limits, values
 
 ARITHMETIC = (

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from mila import naming, recording, registry, tree
+from mila import naming, registry, tree
 from mila.graph.scope import Tape, eagerly, scope, scoped
 from mila.layers import Identity, frame, symbolic
-from mila.registry import Config
+from mila.registry import Config, recording
 from mila.saving.functions import steps
 from mila.saving.functions.proxies import Proxy, Recording, UnstorableError
 from mila.saving.functions.steps import Value

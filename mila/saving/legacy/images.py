@@ -2,9 +2,10 @@
 
 import re
 
-from mila import marks, registry
-from mila.configurable import own_arguments
+from mila import registry
 from mila.ops.structured.geometry import THEANO_PADDING
+from mila.registry import marks
+from mila.registry.configurable import own_arguments
 from mila.saving.configs import Config
 from mila.saving.legacy.defaults import entries
 

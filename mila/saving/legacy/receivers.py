@@ -2,11 +2,11 @@
 
 import itertools
 
-from mila import marks
 from mila.layers import Flatten, Layer
 from mila.layers.convolution.pooling import Pooling
 from mila.layers.tracking import layers_from
 from mila.ops.structured.geometry import THEANO_PADDING
+from mila.registry import marks
 from mila.saving.legacy import Origin
 from mila.saving.legacy.weights import Convolving
 from mila.saving.restoration import Restoration

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mila import checks, layers, naming, ops, registry
-from mila.configurable import Configurable
 from mila.graph import Tensor
 from mila.graph.faults import require
 from mila.layers import KerasTensor, Layer
 from mila.layers.preprocessing.vocabulary import VocabularyLayer
+from mila.registry.configurable import Configurable
 
 
 class Feature(Configurable):

@@ -3,9 +3,9 @@ from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from mila import checks, dtypes, layers, registry, saving, tree
-from mila.configurable import Configurable
 from mila.layers import KerasTensor, Layer, symbolic
 from mila.layers.parts import Part
+from mila.registry.configurable import Configurable
 from mila.saving.places import PathLike
 from mila.utils.features import kinds, reading
 from mila.utils.features.kinds import KINDS, Cross, Feature, TFDIdentity, layer_name

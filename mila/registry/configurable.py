@@ -5,9 +5,10 @@ from functools import cache
 from inspect import Parameter, signature
 from typing import Any, ClassVar, Self
 
-from mila import marks
-from mila.registry import deserialize, is_own, serialize
-from mila.watching import Watched
+from mila.introspection.watching import Watched
+from mila.registry import marks
+from mila.registry.configs import deserialize, serialize
+from mila.registry.names import is_own
 
 
 class Configurable(Watched):

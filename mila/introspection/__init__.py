@@ -1,0 +1,1 @@
+"""Looking at users' Python: whose a module is, what code names, and which attributes a trace reads."""
