@@ -28,7 +28,8 @@ from mila import (
 from mila.graph import Tensor
 from mila.graph.scope import scope
 from mila.losses.loss import LossFunctionWrapper
-from mila.saving import hdf5, places
+from mila.saving import places
+from mila.saving.containers import hdf5
 
 
 def get_keras_mask(x: object) -> Any:

@@ -16,7 +16,7 @@ from mila.callbacks.identity import Identity, Settings, model_settings, optimize
 from mila.callbacks.memory import Memory
 from mila.graph import meetings
 from mila.saving import checkpoints, places
-from mila.saving.shard_files import Written
+from mila.saving.containers.shard_files import Written
 
 if TYPE_CHECKING:
     from mila.training.fitting import Fit

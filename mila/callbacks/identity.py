@@ -17,7 +17,7 @@ from mila.data.table import Table
 from mila.layers import Layer
 from mila.optimizers import Optimizer
 from mila.release import __version__
-from mila.saving import paths
+from mila.saving.state import paths
 
 T = TypeVar("T")
 Settings: TypeAlias = dict[str, str]

@@ -19,7 +19,7 @@ from mila.models.sequential import Sequential
 from mila.models.wiring import Wiring
 from mila.optimizers import Optimizer
 from mila.registry import marks, shared_layers
-from mila.saving import adapters, paths, quantized
+from mila.saving.state import adapters, paths, quantized
 
 
 def clone_model(

@@ -31,8 +31,8 @@ from mila.models.wiring import Wiring
 from mila.quantizers.configs import ConfigLike, QuantizationConfig, resolved
 from mila.registry import marks, shared_layers
 from mila.saving import lora_files
-from mila.saving.optimizers import drop_idle_slots
 from mila.saving.places import PathLike, Place
+from mila.saving.state.optimizers import drop_idle_slots
 from mila.training.trainer import Trainer
 from mila.tree import Nested
 

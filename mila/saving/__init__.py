@@ -1,4 +1,7 @@
-"""Saves and loads models in Keras's file formats."""
+"""Saves and loads models in Keras's file formats.
+
+Each folder imports only from those after it: `layouts`, `legacy`, `state`, `containers`, `configs`.
+"""
 
 from mila.registry.custom import (
     get_custom_objects,
@@ -6,7 +9,7 @@ from mila.registry.custom import (
     get_registered_object,
     register_keras_serializable,
 )
-from mila.saving import functions as functions
+from mila.saving.configs import functions as functions
 from mila.saving.reading import load_model, load_weights
 from mila.saving.reading import model_from_json as model_from_json
 from mila.saving.serialization import (

@@ -14,11 +14,13 @@ from mila.layers import Layer
 from mila.layers.weights import Weights
 from mila.optimizers import Optimizer
 from mila.random import seeds
-from mila.saving import hdf5, loader, optimizers, own_group, paths, shard_files, source, writing
-from mila.saving.hdf5 import Reader, Writer
-from mila.saving.own_group import Manifest
+from mila.saving import loader, source, writing
+from mila.saving.containers import hdf5, own_group, shard_files
+from mila.saving.containers.hdf5 import Reader, Writer
+from mila.saving.containers.own_group import Manifest
+from mila.saving.containers.shard_files import Listing, Written
 from mila.saving.places import PathLike
-from mila.saving.shard_files import Listing, Written
+from mila.saving.state import optimizers, paths
 
 _ARRAY = "__array__"
 _MAKERS: dict[str, Callable[..., Any]] = {

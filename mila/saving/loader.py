@@ -17,15 +17,18 @@ from mila.layers.weights import Weights
 from mila.metrics import Metric
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator
-from mila.saving import adapters, assets, attributes, by_attribute, by_layer, optimizers, own_group, paths, scores
+from mila.saving import scores
 from mila.saving.configs import Config
-from mila.saving.hdf5 import Array, Named
+from mila.saving.containers import own_group
+from mila.saving.containers.hdf5 import Array, Named
+from mila.saving.containers.own_group import Manifest
+from mila.saving.containers.shard_files import ShardFiles
+from mila.saving.layouts import by_attribute, by_layer
 from mila.saving.legacy.compiling import optimizer_state
-from mila.saving.own_group import Manifest
-from mila.saving.paths import Owner, Owners
-from mila.saving.restoration import Restoration, overrides_loading
-from mila.saving.shard_files import ShardFiles
 from mila.saving.source import Source
+from mila.saving.state import adapters, assets, attributes, optimizers, paths
+from mila.saving.state.paths import Owner, Owners
+from mila.saving.state.restoration import Restoration, overrides_loading
 
 random_states: weakref.WeakKeyDictionary[Layer, Config] = weakref.WeakKeyDictionary()
 """The global random state in the file that each model was last loaded from."""

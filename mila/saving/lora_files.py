@@ -12,11 +12,13 @@ from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import Adapter, checked
 from mila.layers.weights import Weights
 from mila.quantizers.views import Codes, as_floats
-from mila.saving import adapters, hdf5, own_group, places, source, writing
-from mila.saving.adapters import Layout
-from mila.saving.hdf5 import Array
-from mila.saving.own_group import Manifest
+from mila.saving import places, source, writing
+from mila.saving.containers import hdf5, own_group
+from mila.saving.containers.hdf5 import Array
+from mila.saving.containers.own_group import Manifest
 from mila.saving.places import PathLike
+from mila.saving.state import adapters
+from mila.saving.state.adapters import Layout
 
 
 @meetings.on_first("calling `save_lora_weights`")

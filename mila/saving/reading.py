@@ -10,14 +10,16 @@ from mila.graph.variable import initializers_waiting
 from mila.layers import Layer
 from mila.registry import shared_layers
 from mila.registry.custom import CustomObjects
-from mila.saving import adapters, configs, legacy, limits, own_group, parts, paths, quantized
-from mila.saving.configs import Config
+from mila.saving import configs, legacy, limits
+from mila.saving.configs import Config, parts
+from mila.saving.containers import own_group
 from mila.saving.legacy.compiling import upgrade_compile_config
 from mila.saving.loader import Loader, Purpose
-from mila.saving.paths import Owner
 from mila.saving.places import Place
 from mila.saving.scores import Score
 from mila.saving.source import explaining, opened
+from mila.saving.state import adapters, paths, quantized
+from mila.saving.state.paths import Owner
 from mila.saving.writing import require_built
 
 if TYPE_CHECKING:
@@ -55,7 +57,7 @@ def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> "
     """Makes a model with fresh weights from what `to_json` gave, in mila or in Keras 1, 2 or 3."""
     with explaining(before="Cannot make a model from this JSON."), registry.custom_object_scope(custom_objects):
         config = configs.parse(json_string)
-        keras_version = legacy.parse_version(config.get("keras_version", legacy.CURRENT))
+        keras_version = legacy.parse_version(config.get("keras_version", configs.KERAS_VERSION))
         format_version = own_group.known_version(config.get(own_group.JSON_KEY))
         with limits.limiting_steps(len(json_string)):
             return _make(config, legacy.Origin(keras_version, format_version, config.get("backend") == "theano"))

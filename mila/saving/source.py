@@ -8,10 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-from mila.saving import archive, by_layer, configs, hdf5, legacy, own_group, places, weight_shards
+from mila.saving import configs, legacy, places
 from mila.saving.configs import Config
-from mila.saving.hdf5 import Group, Reader, text
-from mila.saving.own_group import Manifest
+from mila.saving.containers import archive, hdf5, own_group, weight_shards
+from mila.saving.containers.hdf5 import Group, Reader, text
+from mila.saving.containers.own_group import Manifest
+from mila.saving.layouts import by_layer
 from mila.saving.places import Place
 from mila.saving.scores import Score
 

@@ -17,30 +17,17 @@ from mila.layers.freezing import as_before
 from mila.layers.tracking import Tracker
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator, seeds
-from mila.saving import (
-    adapters,
-    archive,
-    assets,
-    attributes,
-    by_attribute,
-    by_layer,
-    configs,
-    hdf5,
-    optimizers,
-    own_group,
-    paths,
-    places,
-    quantized,
-    weight_shards,
-)
-from mila.saving.hdf5 import Writer
-from mila.saving.legacy import CURRENT
-from mila.saving.own_group import Manifest
-from mila.saving.paths import Owner, Owners
+from mila.saving import configs, places
+from mila.saving.containers import archive, hdf5, own_group, weight_shards
+from mila.saving.containers.hdf5 import Writer
+from mila.saving.containers.own_group import Manifest
+from mila.saving.layouts import by_attribute, by_layer
 from mila.saving.places import Place
-from mila.saving.restoration import overrides_loading
 from mila.saving.scores import ancestry, being_saved
 from mila.saving.serialization import serialize_keras_object
+from mila.saving.state import adapters, assets, attributes, optimizers, paths, quantized
+from mila.saving.state.paths import Owner, Owners
+from mila.saving.state.restoration import overrides_loading
 
 _BY_LAYER = (".h5", ".hdf5")
 _GIB = 2**30
@@ -152,7 +139,7 @@ def _write_by_layer(writer: Writer, model: Layer, config: configs.Config, owners
     """The layout has room for plain weights and one optimizer. Other state goes to mila's own group."""
     root, weights = writer.root, writer.root.create_group("model_weights")
     for group in (root, weights):
-        group.attrs.update(keras_version=np.bytes_(CURRENT), backend=np.bytes_("mila"))
+        group.attrs.update(keras_version=np.bytes_(configs.KERAS_VERSION), backend=np.bytes_("mila"))
     compile_config = config.pop("compile_config", None)
     config["class_name"] = config["registered_name"] or config["class_name"]
     if config["class_name"] == "Sequential":

@@ -23,7 +23,7 @@ from mila.data.reach import reachable
 from mila.graph import meetings
 from mila.layers import Layer
 from mila.registry import is_own
-from mila.saving.optimizers import drop_idle_slots
+from mila.saving.state.optimizers import drop_idle_slots
 from mila.training import replicas
 from mila.training.logs import flatten
 from mila.training.loop import Loop

@@ -22,8 +22,8 @@ from numpy.testing import assert_array_equal
 
 import mila
 from mila import layers, ops
+from tests.saving.configs.test_own_classes import Projection
 from tests.saving.samples import SUFFIXES, bits, entry, load, save, write_h5
-from tests.saving.test_own_classes import Projection
 
 RELEASED = Path(__file__).parent / "released"
 

@@ -407,13 +407,13 @@ def test_the_order_of_columns_is_kept(tmp_path, suffix):
 
 @pytest.mark.parametrize("suffix", MODEL_SUFFIXES)
 def test_a_loss_scale_keeps_its_optimizers_exclusions_from_weight_decay(tmp_path, suffix, monkeypatch):
-    describe = mila.saving.optimizers.describe
+    describe = mila.saving.state.optimizers.describe
 
     def as_in_older_files(optimizer, model):
         none = {"exclude_from_weight_decay": {"weights": [], "names": []}}
         return describe(optimizer, model) | (none if isinstance(optimizer, optimizers.LossScaleOptimizer) else {})
 
-    monkeypatch.setattr(mila.saving.optimizers, "describe", as_in_older_files)
+    monkeypatch.setattr(mila.saving.state.optimizers, "describe", as_in_older_files)
     inner = optimizers.AdamW(0.01, weight_decay=5.0)
     inner.exclude_from_weight_decay(var_names=["kernel"])
     original = trained(regressor(optimizer=optimizers.LossScaleOptimizer(inner)))

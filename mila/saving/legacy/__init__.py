@@ -10,9 +10,6 @@ from mila.saving.legacy import defaults, images, models
 
 Version: TypeAlias = tuple[int, ...]
 
-CURRENT = "3.16.0"
-"""The release of Keras whose notation mila's layers take, and its files have."""
-
 
 @dataclass(frozen=True)
 class Origin:

@@ -8,7 +8,7 @@ import numpy as np
 from mila import registry
 from mila.graph import Variable
 from mila.saving.configs import Config
-from mila.saving.hdf5 import Array, Named
+from mila.saving.containers.hdf5 import Array, Named
 
 _FUNCTIONS = {
     "cosine_proximity": "cosine_similarity",

@@ -9,7 +9,7 @@ from mila.ops.structured.geometry import THEANO_PADDING
 from mila.registry import marks
 from mila.saving.legacy import Origin
 from mila.saving.legacy.weights import Convolving
-from mila.saving.restoration import Restoration
+from mila.saving.state.restoration import Restoration
 
 
 def check(model: Layer, origin: Origin, restoration: Restoration) -> None:

@@ -13,7 +13,7 @@ from mila.layers.recurrent.cells import GRUCell, LSTMCell
 from mila.layers.recurrent.convolutional import ConvLSTMCell
 from mila.layers.tracking import layers_from
 from mila.layers.weights import Weights
-from mila.saving.hdf5 import Array, Named
+from mila.saving.containers.hdf5 import Array, Named
 from mila.saving.legacy import Origin
 
 Convolving = BaseConv | ConvLSTMCell

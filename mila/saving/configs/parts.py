@@ -19,8 +19,8 @@ from mila.layers.weights import Weights
 from mila.registry import shared_layers
 from mila.registry.configs import annotating
 from mila.registry.configurable import attributes_of, own_arguments, plain_arguments
-from mila.saving import mentions, values
-from mila.saving.functions.stored import StoredFunction
+from mila.saving.configs import mentions, values
+from mila.saving.configs.functions.stored import StoredFunction
 
 Record: TypeAlias = dict[str, Any]
 Route: TypeAlias = tuple[Any, ...]

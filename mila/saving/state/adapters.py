@@ -11,11 +11,13 @@ from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import Adapter, checked
 from mila.layers.lora.adapting import adapted_in, as_if_floats
 from mila.layers.weights import Weights
-from mila.saving import configs, own_group, paths
+from mila.saving import configs
 from mila.saving.configs import Config, Route
-from mila.saving.hdf5 import Reader, Writer
-from mila.saving.paths import Owners
-from mila.saving.restoration import Restoration
+from mila.saving.containers import own_group
+from mila.saving.containers.hdf5 import Reader, Writer
+from mila.saving.state import paths
+from mila.saving.state.paths import Owners
+from mila.saving.state.restoration import Restoration
 
 Layout: TypeAlias = dict[str, Config]
 """By the path of each layer: the rank and alpha of its adapter, what of it trains, and what did before LoRA."""

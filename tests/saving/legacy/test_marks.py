@@ -49,7 +49,7 @@ def test_only_old_configs_are_upgraded(upgraded, tmp_path):
     load(save(regressor(), tmp_path / "m.keras"))
     mila.models.model_from_json(regressor().to_json())
     assert upgraded == []
-    load(Path(__file__).parent / "released/v1.keras")
+    load(Path(__file__).parents[1] / "released/v1.keras")
     assert len(upgraded) == 1
     mila.models.model_from_json(regressor().to_json().replace("mila_format_version", "other"))
     assert len(upgraded) == 2

@@ -13,7 +13,8 @@ from mila import registry, tree
 from mila.graph import PUBLIC_OPS
 from mila.graph.operators import Operators
 from mila.registry.recording import RECORDABLE
-from mila.saving import limits, values
+from mila.saving import limits
+from mila.saving.configs import values
 
 ARITHMETIC = (
     "add",

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 import mila
 from mila import layers
+from tests.saving.legacy.test_models import STEPS, arrays, node
 from tests.saving.samples import entry, load, save, write_h5
-from tests.saving.test_legacy import STEPS, arrays, node
 
 IMAGES = arrays(x=(2, 3, 6, 6))["x"]
 """Channels first."""

@@ -14,10 +14,10 @@ import numpy as np
 from mila import tree
 from mila.graph import Tensor
 from mila.layers import Layer
-from mila.saving import mentions, own_group, values
-from mila.saving.configs import Config
-from mila.saving.hdf5 import Reader, Writer
-from mila.saving.paths import Owners
+from mila.saving.configs import Config, mentions, values
+from mila.saving.containers import own_group
+from mila.saving.containers.hdf5 import Reader, Writer
+from mila.saving.state.paths import Owners
 
 
 def write(writer: Writer, owners: Owners) -> dict[str, Config]:

@@ -2,8 +2,8 @@
 
 from mila import registry
 from mila.registry.configs import describe_nameless_with
-from mila.saving.functions.stored import StoredFunction, UnstoredInitializer
-from mila.saving.functions.tracing import describe
+from mila.saving.configs.functions.stored import StoredFunction, UnstoredInitializer
+from mila.saving.configs.functions.tracing import describe
 
 registry.register_builtins("saving", {"StoredFunction": StoredFunction, "UnstoredInitializer": UnstoredInitializer})
 describe_nameless_with(describe)

@@ -14,7 +14,7 @@ from typing import IO
 
 from mila import atomic
 from mila.interrupts import uninterrupted
-from mila.saving import configs, legacy, limits
+from mila.saving import configs, limits
 from mila.saving.configs import Config
 
 SIGNATURE = b"PK"
@@ -52,7 +52,7 @@ def writing_folder(path: Path, config: Config, assets: Mapping[str, bytes]) -> I
 
 
 def _members(config: Config, assets: Mapping[str, bytes], /, **notes: object) -> dict[str, bytes]:
-    metadata = {"keras_version": legacy.CURRENT, "date_saved": time.strftime("%Y-%m-%d@%H:%M:%S"), **notes}
+    metadata = {"keras_version": configs.KERAS_VERSION, "date_saved": time.strftime("%Y-%m-%d@%H:%M:%S"), **notes}
     texts = {"metadata.json": json.dumps(metadata).encode(), "config.json": json.dumps(config).encode()}
     return texts | {f"assets/{name}": content for name, content in assets.items()}
 

@@ -19,7 +19,7 @@ from mila import atomic, dtypes
 from mila.backend.core import ceil_div, ranks
 from mila.graph import meetings
 from mila.graph.shards import Shard
-from mila.saving.hdf5 import Array, Unread
+from mila.saving.containers.hdf5 import Array, Unread
 
 _FOLDER = re.compile(r"shards-[0-9a-f]{16}")
 _BLOCK_BYTES = 1 << 22

@@ -8,10 +8,10 @@ from mila import naming, registry, tree
 from mila.graph.scope import Tape, eagerly, scope, scoped
 from mila.layers import Identity, frame, symbolic
 from mila.registry import Config, recording
-from mila.saving.functions import steps
-from mila.saving.functions.proxies import Proxy, Recording, UnstorableError
-from mila.saving.functions.steps import Value
-from mila.saving.functions.stored import StoredFunction
+from mila.saving.configs.functions import steps
+from mila.saving.configs.functions.proxies import Proxy, Recording, UnstorableError
+from mila.saving.configs.functions.steps import Value
+from mila.saving.configs.functions.stored import StoredFunction
 
 _MOST_WAYS = 400
 

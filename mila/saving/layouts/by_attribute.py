@@ -12,10 +12,10 @@ from mila.layers import Layer, TextVectorization
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapting import base_weights
 from mila.optimizers import Optimizer
-from mila.saving import paths, quantized
-from mila.saving.hdf5 import Array, Group, Reader, Writer
-from mila.saving.paths import Owner, Owners
-from mila.saving.restoration import Restoration, overrides_loading
+from mila.saving.containers.hdf5 import Array, Group, Reader, Writer
+from mila.saving.state import paths, quantized
+from mila.saving.state.paths import Owner, Owners
+from mila.saving.state.restoration import Restoration, overrides_loading
 
 
 def write(writer: Writer, root: Group, owners: Owners) -> None:

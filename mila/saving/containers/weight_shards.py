@@ -10,8 +10,9 @@ from pathlib import Path, PureWindowsPath
 
 from mila import atomic
 from mila.interrupts import uninterrupted
-from mila.saving import configs, hdf5
-from mila.saving.hdf5 import Array, Group, Reader, Writer
+from mila.saving import configs
+from mila.saving.containers import hdf5
+from mila.saving.containers.hdf5 import Array, Group, Reader, Writer
 
 SUFFIX = ".weights.json"
 _SAVE = "mila_save"

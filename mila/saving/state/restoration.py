@@ -10,8 +10,8 @@ from mila.graph import Variable, meetings, sharding, shards
 from mila.interrupts import uninterrupted
 from mila.layers import Layer
 from mila.layers.lora.adaptable import Adaptable
-from mila.saving import quantized
-from mila.saving.hdf5 import Array, Unread
+from mila.saving.containers.hdf5 import Array, Unread
+from mila.saving.state import quantized
 
 
 def overrides_loading(layer: Layer) -> bool:

@@ -19,10 +19,11 @@ from mila.layers.tracking import layers_from, layers_in
 from mila.quantizers import Int4QuantizationConfig, Int8QuantizationConfig, QuantizationConfig
 from mila.quantizers.configs import resolved
 from mila.quantizers.views import Codes
-from mila.saving import configs, paths
+from mila.saving import configs
 from mila.saving.configs import Config, Route
-from mila.saving.hdf5 import Array
-from mila.saving.paths import Owners
+from mila.saving.containers.hdf5 import Array
+from mila.saving.state import paths
+from mila.saving.state.paths import Owners
 
 Layout: TypeAlias = dict[str, Config]
 """The config of each quantized layer, by its path."""

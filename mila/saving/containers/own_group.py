@@ -10,8 +10,8 @@ import numpy as np
 from mila.release import __version__
 from mila.saving import configs
 from mila.saving.configs import Config, Route
-from mila.saving.hdf5 import Group, Reader, Writer, text
-from mila.saving.shard_files import Listing
+from mila.saving.containers.hdf5 import Group, Reader, Writer, text
+from mila.saving.containers.shard_files import Listing
 
 FORMAT_VERSION = 2
 JSON_KEY = "mila_format_version"

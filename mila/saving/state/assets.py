@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from mila.layers import Layer
-from mila.saving import paths
-from mila.saving.paths import Owners
-from mila.saving.restoration import Restoration
+from mila.saving.state import paths
+from mila.saving.state.paths import Owners
+from mila.saving.state.restoration import Restoration
 
 
 def collect(owners: Owners) -> dict[str, bytes]:

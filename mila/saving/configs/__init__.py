@@ -9,11 +9,14 @@ from mila import registry
 from mila.registry import shared_layers
 from mila.registry.configs import Config as Config
 from mila.registry.configs import annotating
-from mila.saving import limits, parts
-from mila.saving.functions.stored import UnstoredInitializer
+from mila.saving import limits
+from mila.saving.configs import parts
+from mila.saving.configs.functions.stored import UnstoredInitializer
 
 Route: TypeAlias = tuple[str | int, ...]
 
+KERAS_VERSION = "3.16.0"
+"""The release of Keras whose notation mila's layers take, and its files have."""
 _TOO_DEEP = f"The config nests deeper than the limit of {limits.CONFIG_DEPTH} levels."
 
 

@@ -8,7 +8,7 @@ from mila import config, ops, registry
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor
 from mila.initializers import Initializer
-from mila.saving.functions import steps
+from mila.saving.configs.functions import steps
 
 
 class StoredFunction:

@@ -19,8 +19,8 @@ from mila.layers.unrolled import UNROLLED
 from mila.losses import Loss
 from mila.ops.channels import stating_data_format
 from mila.registry import recording
-from mila.saving.functions import steps
-from mila.saving.functions.steps import StoredStep, Value
+from mila.saving.configs.functions import steps
+from mila.saving.configs.functions.steps import StoredStep, Value
 
 _RANKS = range(7)
 _LENGTHS = range(1, 9)

@@ -16,11 +16,11 @@ from mila.layers.freezing import as_before
 from mila.layers.lora.adapter import Adapter
 from mila.layers.lora.adapting import adapted_in, base_weights, factors_in
 from mila.layers.tracking import layers_in
-from mila.saving.hdf5 import Group, Named, Reader, Writer, text
+from mila.saving.containers.hdf5 import Group, Named, Reader, Writer, text
 from mila.saving.legacy import Origin, receivers
 from mila.saving.legacy.models import layer_name
 from mila.saving.legacy.weights import join_gates, rearranged
-from mila.saving.restoration import Restoration
+from mila.saving.state.restoration import Restoration
 
 _OWN_WEIGHTS = "top_level_model_weights"
 

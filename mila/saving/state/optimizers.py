@@ -8,9 +8,9 @@ from mila.graph import Variable
 from mila.layers import Layer
 from mila.layers.lora.adapting import idle_among
 from mila.optimizers import LossScaleOptimizer, Optimizer
-from mila.saving import paths
 from mila.saving.configs import Config, as_written
-from mila.saving.hdf5 import Array
+from mila.saving.containers.hdf5 import Array
+from mila.saving.state import paths
 
 
 def describe(optimizer: Optimizer, model: Layer) -> Config:

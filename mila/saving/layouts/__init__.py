@@ -1,0 +1,1 @@
+"""Keras's two ways to arrange weights in HDF5."""
