@@ -50,10 +50,12 @@ def of_last_call(model: Layer) -> list[Tensor]:
 
 def clear(model: Layer) -> None:
     """A trace always looks through the layers, and so comes to depend on which there are."""
-    for layer in layers_from(model) if _with_terms or scope.trace else ():
-        if AddedLosses.of(layer).terms:
-            AddedLosses.of(layer).terms = ()
-            _with_terms.discard(AddedLosses.of(layer))
+    if not (_with_terms or scope.trace):
+        return
+    for added in map(AddedLosses.of, layers_from(model)):
+        if added.terms:
+            added.terms = ()
+            _with_terms.discard(added)
 
 
 def take_traced(layers: Iterable[Layer]) -> bool:
@@ -66,8 +68,10 @@ def take_traced(layers: Iterable[Layer]) -> bool:
 
 def penalize_activity(layer: Layer, outputs: Any) -> None:
     """The penalty of each output counts for one sample."""
+    if layer.activity_regularizer is None or not layer._penalizes_outputs:
+        return
     for output in tree.flatten(outputs):
-        if isinstance(output, Tensor) and layer.activity_regularizer is not None:
+        if isinstance(output, Tensor):
             wide = to_tensor(output, dtypes.accumulator(output.dtype))
             samples = output.shape[0] if output.ndim else 1
             layer.add_loss(layer.activity_regularizer(wide) / max(samples, 1))

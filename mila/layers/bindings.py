@@ -49,8 +49,8 @@ class Bindings(Part):
 
     @classmethod
     def renew(cls, layer: Layer) -> None:
-        """Drops the operations that are bound to its earlier weights."""
-        vars(layer)[f"mila.{cls.__name__}"] = cls(layer)
+        """Binds the layer anew, without the operations that are bound to its earlier weights."""
+        vars(layer)[cls.key] = cls(layer)
 
     @property
     def has_replacement(self) -> bool:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from mila import naming
 from mila.graph.scope import eagerly, interruptible, scoped
-from mila.layers import frame, hooks, symbolic
+from mila.layers import frame, hooks
 from mila.layers.arguments import Arguments
 from mila.layers.bindings import Bindings
 from mila.layers.parts import Part
-from mila.layers.shapes import Shapes, call_with_shapes, map_shapes, symbols_for
+from mila.layers.shapes import Shapes, call_with_shapes, map_shapes
 from mila.layers.symbolic import KerasTensor, Shape
-from mila.layers.tracking import Tracker, layers_from
+from mila.layers.tracking import Tracker
 from mila.registry import marks
 
 if TYPE_CHECKING:
@@ -30,11 +30,13 @@ class Builder(Part):
     """Its `layers` are its whole structure, as in a graph or a stack, so their shapes follow from its own."""
     stated_shape: Shape | None = None
     """The constructor's `input_shape`, from which a `Sequential` starts."""
+    is_made_in_call = False
+    """Within another layer's `call`. Its own first call checks that the other keeps it."""
 
     def inputs_like_first(self, dtype: str, name: str | None = None) -> Any:
         """Symbols like the first argument that it was built for, in batches of any size, or None."""
         first = next(iter((self.shapes or {}).values()), None)
-        return map_shapes(lambda shape: KerasTensor((None, *shape[1:])[: len(shape)], dtype, name), first)
+        return map_shapes(lambda shape: KerasTensor((None, *shape[1:]) if shape else (), dtype, name), first)
 
     def build(self, shapes: Shapes) -> None:
         """Runs the layer's own `build`, if it has one. The layers within it may be left to its first call."""
@@ -54,24 +56,6 @@ class Builder(Part):
         """After a first call that failed. Unless weights were made for its shapes, no file should hold them."""
         if not (hooks.overrides(self.layer, "build") and self.layer.weights):
             self.shapes, vars(self.layer)["built"] = None, False
-
-    def build_within(self, run: Callable[..., Any], shapes: Shapes) -> None:
-        """Builds the layers within it by tracing `run`. Shapes do not tell floats from ids, so this tries both."""
-        layer, was_built = self.layer, self.layer.built
-        if all(inner.built for inner in layers_from(layer)[1:]):
-            return
-        try:
-            layer.built = True
-            try:
-                symbolic.infer(run, *symbols_for(shapes, layer.compute_dtype))
-            except (ValueError, TypeError) as error:
-                try:
-                    symbolic.infer(run, *symbols_for(shapes, "int32"))
-                except (ValueError, TypeError):
-                    raise error from None
-        except BaseException:
-            layer.built = was_built
-            raise
 
 
 def once(build: Callable[..., None]) -> Callable[..., None]:

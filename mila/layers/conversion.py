@@ -1,7 +1,9 @@
 """What a layer is given, as tensors of its dtype."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,16 +12,33 @@ from mila.graph import Tensor, Variable, host_array, primitives, rounding
 from mila.graph.operators import Number
 from mila.graph.text import Text, is_text
 from mila.layers.symbolic import KerasTensor
+from mila.registry import is_own
+
+if TYPE_CHECKING:
+    from mila.layers.layer import Layer
+
+
+def float_dtype_of(layer: Layer) -> str | None:
+    """What it casts floats to. One that computes in integers casts none."""
+    dtype = layer.compute_dtype
+    return dtype if dtypes.is_float(dtype) else None
 
 
 def converted(
-    args: tuple[Any, ...], kwargs: dict[str, Any], float_dtype: str | None, autocast: bool
+    layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any], float_dtype: str | None
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments of a call. The first may also be nested lists of numbers."""
-    if all(_is_ready(x, float_dtype) for x in (*args, *kwargs.values())):
-        return args, kwargs
-    args, kwargs = to_tensors(((*map(stacked, args[:1]), *args[1:]), kwargs), float_dtype, autocast)
+    """The arguments as the layer's `call` takes them. The first may also come as nested lists of numbers."""
+    if not layer._convert_input_args:
+        if not (layer.reads_text or is_own(type(layer).call)):  # As for KerasHub's tokenizers, which know only lists.
+            args, kwargs = tree.map_structure(_text_as_lists, (args, kwargs))
+    elif not all(_is_ready(x, float_dtype) for x in (*args, *kwargs.values())):
+        args = (stacked(args[0]), *args[1:]) if args else ()
+        args, kwargs = to_tensors((args, kwargs), float_dtype, layer.autocast)
     return args, kwargs
+
+
+def _text_as_lists(x: object) -> object:
+    return x.tolist() if isinstance(x, np.ndarray) and is_text(x) else x
 
 
 def _is_ready(x: object, float_dtype: str | None) -> bool:
@@ -76,8 +95,3 @@ def keeping_mask(original: Tensor, changed: Tensor) -> Tensor:
     """For a cast, or a last axis of size 1 that comes or goes."""
     changed.padding = original.padding
     return changed
-
-
-def with_text_as_lists(arguments: Any) -> Any:
-    """For a library's preprocessing layer, such as a tokenizer of KerasHub, which knows no arrays of strings."""
-    return tree.map_structure(lambda x: x.tolist() if isinstance(x, np.ndarray) and is_text(x) else x, arguments)

@@ -1,9 +1,9 @@
-"""`Layer`: Keras's members, and the steps of a call. The work is done by its collaborators in this folder."""
+"""`Layer`: Keras's members. The work is done by its collaborators in this folder."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, MutableMapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -11,19 +11,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from mila import checks, constraints, dtype_policies, dtypes, initializers, naming, registry, regularizers, tree
 from mila.backend.core import Operation
-from mila.backend.policy import get_context
 from mila.compiler.habits import is_plainly_eager
 from mila.config import image_data_format
 from mila.constraints import ConstraintLike
 from mila.dtype_policies import DTypePolicy, DTypePolicyMap, PolicyLike
 from mila.graph import Tensor, TensorLike, Variable, stateless
-from mila.graph.scope import eagerly, interruptible, scoped
-from mila.graph.text import ENCODE_IT, is_text
+from mila.graph.scope import eagerly, interruptible
 from mila.initializers import InitializerLike
 from mila.layers import (
     added_losses,
     building,
-    conversion,
+    calling,
     frame,
     hooks,
     masks,
@@ -38,7 +36,7 @@ from mila.layers.arguments import Arguments, parameters_of
 from mila.layers.bindings import Bindings
 from mila.layers.building import Builder
 from mila.layers.freezing import Freezer
-from mila.layers.input_spec import InputSpec, check_inputs
+from mila.layers.input_spec import InputSpec
 from mila.layers.replays import Replays
 from mila.layers.symbolic import Call, KerasTensor, Shape, Uses
 from mila.layers.tracking import Tracked, Tracker, layers_from, layers_in, members_of
@@ -76,8 +74,11 @@ class Layer(Configurable, Tracked):
     path: str | None = None
     """Once it is built, the names of the layers that it was built within, and its own."""
     _mila_arguments: ClassVar[tuple[str, ...]] = ()
+    """Those of its constructor that Keras's class lacks."""
     _shared_settings: ClassVar[tuple[str, ...]] = ()
     """The attributes that the layers within it take from it, also when they are assigned later."""
+    _penalizes_outputs: ClassVar[bool] = True
+    """Off where the layers within it apply its `activity_regularizer`."""
     _remat: rematerialization.Rule | None = None
     _convert_input_args = True
     """Off for a layer that takes its arguments as they come, such as text."""
@@ -108,8 +109,8 @@ class Layer(Configurable, Tracked):
         self.autocast = autocast
         if rules := rematerialization.for_new_layers.get():
             self._remat = rules[-1]
-        self._made_in_call = frame.current().calling
         Weights.of(self).trainable = bool(trainable)
+        Builder.of(self).is_made_in_call = frame.current().calling
         Builder.of(self).stated_shape = None if shape is None else tuple(shape)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -123,8 +124,9 @@ class Layer(Configurable, Tracked):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._shared_settings:
-            for inner in filter(lambda inner: hasattr(inner, name), self._layers):
-                setattr(inner, name, value)
+            for inner in self._layers:
+                if hasattr(inner, name):
+                    setattr(inner, name, value)
         value = settings.assigned(self, name, value)
         if isinstance(getattr(type(self), name, None), property):
             super().__setattr__(name, value)
@@ -148,7 +150,7 @@ class Layer(Configurable, Tracked):
             if isinstance(member, Variable):
                 place(member)
         if self.built:
-            Bindings.of(self)
+            Bindings.renew(self)
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name.isidentifier()]
@@ -205,9 +207,10 @@ class Layer(Configurable, Tracked):
         within by tracing `call`.
         """
         if hooks.overrides(self, "call") and not hooks.overrides(self, "build"):
-            Builder.of(self).build_within(self._run, {"input_shape": input_shape})
+            calling.build_within(self, {"input_shape": input_shape})
 
     def _build_for(self, given: Arguments) -> None:
+        """In its first call."""
         asked = parameters_of(type(self).build) if hooks.overrides(self, "build") else ()
         Builder.of(self).build(shapes.shapes_in(given, asked))
 
@@ -220,7 +223,8 @@ class Layer(Configurable, Tracked):
         own: list[Operation[Any]] = []
         if built_for := Builder.of(self).shapes:
             args, kwargs = shapes.symbols_for(built_for, self.compute_dtype)
-            Bindings.of(self).rehearse(partial(symbolic.first_trace, self._run, args, kwargs | {"training": True}))
+            in_training = partial(calling.run, self, training=True)
+            Bindings.of(self).rehearse(partial(symbolic.first_trace, in_training, args, kwargs))
             own = Bindings.of(self).operations()
         return list(dict.fromkeys([*own, *(operation for inner in self._layers for operation in inner.operations)]))
 
@@ -240,8 +244,8 @@ class Layer(Configurable, Tracked):
             if frame.current().layer is None:
                 added_losses.clear(self)
             outputs = Replays.of(self).call(args, kwargs) if is_plainly_eager() else None
-            return self._run(*args, **kwargs) if outputs is None else outputs
-        self._prepare(Arguments(type(self).call, args, kwargs))
+            return calling.run(self, *args, **kwargs) if outputs is None else outputs
+        calling.prepare(self, Arguments(type(self).call, args, kwargs))
         specs = self.compute_output_spec(*args, **kwargs)
         outputs = tree.map_structure(symbolic.renewed, specs)
         Call(self, args, kwargs, outputs)
@@ -269,59 +273,6 @@ class Layer(Configurable, Tracked):
         )
         return (outputs, state, losses) if return_losses else (outputs, state)
 
-    def _prepare(self, given: Arguments) -> None:
-        if is_text(given.first) and not (self.reads_text or layers_in(self)) and registry.is_own(type(self)):
-            raise ValueError(f"{self._owner} expected numbers, but got text. {ENCODE_IT}")
-        if self.input_spec is not None:
-            check_inputs(self._owner, self.input_spec, given.first)
-        if not self.built:
-            with get_context().lock:  # Several workers of a dataset may call it first.
-                if not self.built:
-                    self._build_for(given)
-
-    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
-        """A call on values, traced or eager."""
-        floats = self.compute_dtype if dtypes.is_float(self.compute_dtype) else None
-        marked = marks.applying(marks.of(self)) if marks.KEY in vars(self) else nullcontext()
-        with scoped(owner=self._owner, autocast=floats), marked:
-            if self._convert_input_args:
-                args, kwargs = conversion.converted(args, kwargs, floats, self.autocast)
-            elif not (self.reads_text or registry.is_own(type(self).call)):
-                args, kwargs = conversion.with_text_as_lists((args, kwargs))
-            given, was_built = Arguments(type(self).call, args, kwargs), self.built
-            self._prepare(given)
-            try:
-                outputs = self._call_in_frame(given)
-            except BaseException:
-                if not was_built:
-                    Builder.of(self).retract()
-                raise
-        if self._made_in_call:
-            self._require_keeper()
-        return outputs
-
-    def _call_in_frame(self, given: Arguments) -> Any:
-        training = given.settle_training(frame.current().training)
-        has_masks = masks.are_given(given)
-        mask = masks.hand_over(self, given) if has_masks or masks.are_made_by(self) else None
-        with frame.inside(self, training=training):
-            outputs = rematerialization.called(self, given)
-            if self.activity_regularizer is not None:
-                self._penalize_activity(outputs)
-            is_bare = not has_masks and isinstance(outputs, Tensor) and outputs.padding is None
-            return outputs if is_bare and not masks.are_made_by(self) else masks.handed_on(self, given, mask, outputs)
-
-    _penalize_activity = added_losses.penalize_activity
-
-    def _require_keeper(self) -> None:
-        caller = frame.current().layer
-        if caller is not None and self.weights and self not in layers_from(caller):
-            raise ValueError(
-                f"{naming.owner(caller)} makes {self._owner} in `call`, so it would have new, untrained weights on "
-                "every call. Make it in `__init__` or `build`, and keep it in an attribute."
-            )
-        self._made_in_call = False
-
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
         """The mask of the outputs, given that of the inputs."""
         return previous_mask if self.supports_masking else None
@@ -331,11 +282,12 @@ class Layer(Configurable, Tracked):
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         """Symbolic outputs for these symbolic inputs, found by tracing unless the class has `compute_output_shape`."""
         if not hooks.overrides(self, "compute_output_shape"):
-            return symbolic.infer(self._run, args, kwargs)
+            return calling.infer(self, args, kwargs)
         if not all(layer.built for layer in layers_from(self)):
-            # Tracing builds the layers within. A user's `call` that cannot be traced builds them when it first runs.
-            with nullcontext() if registry.is_own(self.compute_output_shape) else suppress(Exception):
-                return symbolic.infer(self._run, args, kwargs)
+            # Tracing builds the layers within. Classes state a shape because tracing fails, in whatever way, so then
+            # the first call on values builds those layers, or raises the error if it was a real one.
+            with suppress(Exception):
+                return calling.infer(self, args, kwargs)
         given = shapes.shapes_in(Arguments(type(self).call, args, kwargs))
         stated = shapes.call_with_shapes(self.compute_output_shape, given)
         outputs = shapes.map_shapes(lambda shape: KerasTensor(shape, self.compute_dtype), stated)
@@ -349,8 +301,8 @@ class Layer(Configurable, Tracked):
         """The shape of the output for inputs of these shapes. By default it builds the layer and traces it."""
         names = [f"{name}_shape" for name in parameters_of(type(self).call)] or ["input_shape"]
         symbols = shapes.symbols_for(dict(zip(names, args, strict=False)) | kwargs, self.compute_dtype)
-        self._prepare(Arguments(type(self).call, *symbols))
-        return shapes.shapes_of(symbolic.infer(self._run, *symbols))
+        calling.prepare(self, Arguments(type(self).call, *symbols))
+        return shapes.shapes_of(calling.infer(self, *symbols))
 
     @property
     def input(self) -> tree.Nested[KerasTensor]:
@@ -497,14 +449,17 @@ class Layer(Configurable, Tracked):
             config.pop("autocast", None)
             if self.activity_regularizer is None:
                 config.pop("activity_regularizer", None)
-        config |= marks.listed(self) if registry.is_own(type(self)) else {}
+        if registry.is_own(type(self)):
+            config |= marks.listed(self)
         return config | {name: getattr(self, name) for name in ("name", "trainable") if name in config}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Rebuilds it from `get_config`. The constructor gets a plain dtype policy by its name."""
         policy = registry.deserialize(config.get("dtype"))
-        return super().from_config(config | {"dtype": policy.name} if type(policy) is DTypePolicy else config)
+        if type(policy) is DTypePolicy:
+            config = config | {"dtype": policy.name}
+        return super().from_config(config)
 
     def get_build_config(self) -> dict[str, Any] | None:
         """The shapes that it was built for, or None."""
@@ -523,5 +478,5 @@ class Layer(Configurable, Tracked):
             if not self.built and hooks.overrides(self, "build"):
                 builder.build(stored)
             with suppress(ValueError, TypeError):
-                builder.build_within(self._run, stored)
+                calling.build_within(self, stored)
                 builder.finish(builder.shapes or stored)

@@ -12,16 +12,21 @@ if TYPE_CHECKING:
 class Part:
     """The layer keeps it under a key that is no identifier, since the plain names belong to users' subclasses."""
 
+    key: ClassVar[str]
     is_copied: ClassVar[bool] = True
     """Otherwise a copy or pickle of the layer starts without it."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.key = f"mila.{cls.__name__}"
 
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
 
     @classmethod
     def of(cls, layer: Layer) -> Self:
-        attributes, key = vars(layer), f"mila.{cls.__name__}"
-        part: Self = attributes.get(key) or attributes.setdefault(key, cls(layer))
+        attributes = vars(layer)
+        part: Self = attributes.get(cls.key) or attributes.setdefault(cls.key, cls(layer))
         return part
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +12,7 @@ from mila import tree
 from mila.compiler.habits import Habits, are_all_ours
 from mila.graph import Tensor
 from mila.graph.scope import scope
-from mila.layers import added_losses, frame
+from mila.layers import added_losses, calling, frame
 from mila.layers.bindings import Bindings
 from mila.layers.parts import Part
 from mila.layers.tracking import layers_from
@@ -20,13 +21,15 @@ from mila.registry import marks
 if TYPE_CHECKING:
     from mila.layers.layer import Layer
 
-_FLAG = bool, type(None)
+_FLAG = bool | None
 _TAKEN_AS_THEY_ARE = frozenset(map(np.dtype, ("float32", "int32", "uint8", "bool")))
 _MOST_BYTES = 16 << 20
 """Beyond so much in all its tensors, Python is a small part of a call, and the program would keep its memory."""
 
 
 class _Activated(NamedTuple):
+    """Outputs, and which activation gave each. A program alone would forget that, and losses look for it."""
+
     outputs: Any
     activations: list[Any]
 
@@ -53,7 +56,8 @@ class Replays(Part):
             y.activation = activation
         return result.outputs
 
-    def _stand_in(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _stand_in(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any] | None:
+        """A function of the flat inputs to make a habit of, unless a replay might differ from the call."""
         layers = layers_from(self.layer)
         if not are_all_ours(layers) or any(not x.built or Bindings.of(x).has_replacement for x in layers):
             return None
@@ -62,7 +66,7 @@ class Replays(Part):
 
         def call(*inputs: Tensor) -> Any:
             assert scope.trace is not None
-            outputs = self.layer._run(*tree.pack_sequence_as(args, inputs), **kwargs)
+            outputs = calling.run(self.layer, *tree.pack_sequence_as(args, inputs), **kwargs)
             leaves = tree.flatten(outputs)
             is_small = sum(x.spec.nbytes for node in scope.trace.nodes for x in node.results) <= _MOST_BYTES
             are_bare = all(isinstance(y, Tensor) and not (y.padding or y.unrounded) for y in leaves)

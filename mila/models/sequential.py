@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from mila import config, dtypes, registry, tree
 from mila.graph.text import is_text
-from mila.layers import InputLayer, KerasTensor, Layer, frame
+from mila.layers import InputLayer, KerasTensor, Layer, calling, frame
 from mila.layers.arguments import Arguments
 from mila.layers.building import Builder
 from mila.layers.masks import with_mask
@@ -118,7 +118,7 @@ class Sequential(Model):
             if columns := self._columns_read():
                 infer(self.call, (columns,), {})
             elif not self._start_like(input_shape, config.floatx()):
-                Builder.of(self).build_within(self._run, {"input_shape": input_shape})
+                calling.build_within(self, {"input_shape": input_shape})
 
     def _build_for(self, given: Arguments) -> None:
         self._require_layers()

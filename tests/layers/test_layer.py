@@ -355,3 +355,27 @@ def test_a_stated_shape_serves_where_the_call_cannot_be_traced():
 
     model = mila.Model(x := mila.Input((3,)), Branching()(x))
     assert model.output_shape == (None, 2) and model(np.ones((4, 3))).shape == (4, 2) and len(model.weights) == 2
+
+
+def test_a_real_error_behind_a_stated_shape_comes_with_the_first_values():
+    class Stated(Holder):
+        def compute_output_shape(self, shape):
+            return shape
+
+    model = mila.Model(x := mila.Input((3,)), Stated(layers.Conv1D(2, 1))(x))
+    with pytest.raises(ValueError, match="Conv1D 'conv1d' expected an input with 3 axes"):
+        model(X)
+
+
+def test_a_subclass_may_give_its_own_helpers_plain_names():
+    class Tidy(layers.Layer):
+        def _prepare(self, x):
+            return x + 1
+
+        def _run(self, x):
+            return 2 * x
+
+        def call(self, x):
+            return self._run(self._prepare(x))
+
+    assert_array_equal(mila.Sequential([mila.Input((3,)), Tidy()])(X), 4 * X)

@@ -29,6 +29,7 @@ class MultiHeadAttention(AttentionInHeads):
     """
 
     _shared_settings = (*OF_WEIGHTS, "activity_regularizer", "dtype_policy")
+    _penalizes_outputs = False
 
     def __init__(
         self,
@@ -91,9 +92,6 @@ class MultiHeadAttention(AttentionInHeads):
         layout = self._layout(*[(1,) * (rank - 1)] * 3)
         self._attention_axes = tuple(layout.axes)
         self._dot_product_equation, self._combine_equation = layout.equations()
-
-    def _penalize_activity(self, outputs: Any) -> None:
-        """The projections do it."""
 
 
 for _name in _PRIVATE_IN_KERAS:

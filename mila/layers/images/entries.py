@@ -78,7 +78,7 @@ class Entries:
         return x if self.is_batch else x[0]
 
     def _images(self, layer: Layer) -> Tensor:
-        floats = layer.compute_dtype if dtypes.is_float(layer.compute_dtype) else None
+        floats = conversion.float_dtype_of(layer)
         images = conversion.to_tensors(conversion.stacked(self.given["images"]), floats, layer.autocast)
         if not isinstance(images, Tensor) or images.ndim not in (3, 4):
             found = f"shape {images.shape}" if isinstance(images, Tensor) else f"a {type(images).__name__}"

@@ -5,6 +5,7 @@ from typing import Any
 
 from mila import checks, ops, tree
 from mila.graph import PUBLIC_OPS
+from mila.layers.building import Builder
 from mila.models.graph import Enclosure
 from mila.models.model import Functional, Model
 from mila.models.wiring import Wiring
@@ -28,7 +29,7 @@ class ControlFlow(Enclosure):
             raise ValueError(f"{self._owner} needs a functional model for each function, but got {functions!r:.200}.")
         self.op = op
         self.functions = dict(sorted(functions.items()))  # The order of the layers, and so of the weights.
-        self.built, self._made_in_call = True, False
+        self.built, Builder.of(self).is_made_in_call = True, False
 
     def call(self, closure: list[Any], **arguments: Any) -> Any:
         functions = tree.map_structure(lambda model: partial(_run, model, closure), self.functions)
