@@ -2,10 +2,8 @@
 
 import gc
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 
 from mila import checks, dtype_policies, dtypes, naming
-from mila.ambient import setting
 from mila.defaults import defaults
 from mila.dtype_policies import DTypePolicy
 from mila.registry import marks
@@ -34,8 +32,7 @@ __all__ = [
     "tf32",
 ]
 
-DATA_FORMATS = ("channels_last", "channels_first")
-_is_channels_last: ContextVar[bool] = ContextVar("overrules the process's data format", default=False)
+DATA_FORMATS = (marks.CHANNELS_LAST, marks.CHANNELS_FIRST)
 
 
 def backend() -> str:
@@ -58,8 +55,6 @@ def image_data_format() -> str:
 
     Within a layer of your own that was made with the channels first, or loaded from mila's file, it is that layer's.
     """
-    if _is_channels_last.get():
-        return "channels_last"
     return next((name for name in DATA_FORMATS if name in marks.in_force()), defaults.data_format)
 
 
@@ -70,7 +65,7 @@ def set_image_data_format(data_format: str) -> None:
 
 def assuming_channels_last() -> AbstractContextManager[None]:
     """Inside a `with` block, whatever was set. For code that knows how its images lie, and for what a file holds."""
-    return setting(_is_channels_last, True)
+    return marks.applying([marks.CHANNELS_LAST])
 
 
 def floatx() -> str:

@@ -96,7 +96,7 @@ class Layer(Configurable, Tracked):
         checks.unsupported(self, **{option: kwargs.pop(option, None) for option in _UNSUPPORTED})
         marks.put(self, kwargs.pop(marks.KEY, ()))
         if not registry.is_own(type(self)) and image_data_format() == "channels_first":
-            marks.put(self, ["channels_first"])  # Its config may not say so.
+            marks.put(self, [marks.CHANNELS_FIRST])  # Its config may not say so.
         shape = (kwargs.pop("input_dim"),) if "input_dim" in kwargs else kwargs.pop("input_shape", None)
         if kwargs:
             raise ValueError(f"{type(self).__name__} has no argument named {' or '.join(map(repr, kwargs))}.")

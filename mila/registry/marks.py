@@ -12,6 +12,8 @@ from typing import Any
 from mila.ambient import setting
 
 KEY = "mila_marks"
+CHANNELS_LAST, CHANNELS_FIRST = "channels_last", "channels_first"
+"""While in force, they overrule the process's data format. If both are, the channels are last."""
 
 _in_force: ContextVar[frozenset[str]] = ContextVar("marks in force", default=frozenset())
 

@@ -10,7 +10,7 @@ from mila import checks, ops
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor
 from mila.layers.audio.spectrogram import Spectrogram
-from mila.layers.preprocessing.adapting import AS_IN_KERAS
+from mila.layers.preprocessing import AS_IN_KERAS
 from mila.ops.signal import frames, windows
 from mila.registry import allowance, marks
 

@@ -10,8 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 Samples: TypeAlias = ArrayLike | Iterable[object]
 """An array, or batches."""
 
-AS_IN_KERAS = "keras_preprocessing"
-"""The mark of layers from files of Keras or of format version 1, which keep the numbers that they gave there."""
 _ROWS = 8192
 
 

@@ -8,7 +8,8 @@ from mila import checks, dtypes, ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
 from mila.layers.layer import Layer
-from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
+from mila.layers.preprocessing import AS_IN_KERAS
+from mila.layers.preprocessing.adapting import Samples, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of
 from mila.layers.preprocessing.moments import Moments
 from mila.registry import marks

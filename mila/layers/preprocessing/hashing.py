@@ -13,7 +13,7 @@ from mila.graph.operators import Operators
 from mila.graph.text import Strings, Text, as_array, is_text, numbers_from, only_strings
 from mila.layers import tf_data
 from mila.layers.layer import Layer
-from mila.layers.preprocessing.adapting import AS_IN_KERAS
+from mila.layers.preprocessing import AS_IN_KERAS
 from mila.layers.preprocessing.encoding import LONGEST_VECTOR, encode, output_mode_of
 from mila.layers.preprocessing.fingerprints import Salt, bins, crossed_bins, fingerprints, salt_of, spelled
 from mila.layers.preprocessing.precision import integers, whole

@@ -12,7 +12,8 @@ from mila.graph.faults import require
 from mila.graph.operators import Operators
 from mila.graph.text import Spelled, Strings, numbers_from
 from mila.layers import tf_data
-from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches, is_array
+from mila.layers.preprocessing import AS_IN_KERAS
+from mila.layers.preprocessing.adapting import Samples, batches, is_array
 from mila.layers.preprocessing.discretization import last_not_above
 from mila.layers.preprocessing.fingerprints import Salt, bins, salt_of
 from mila.layers.preprocessing.precision import exactly, integers, whole

@@ -11,15 +11,13 @@ from mila import config, dtypes, ops
 from mila.config import assuming_channels_last
 from mila.graph import Tensor, TensorLike
 from mila.layers.layer import Layer, Shape
-from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
+from mila.layers.preprocessing import AS_IN_KERAS
+from mila.layers.preprocessing.adapting import Samples, batches
 from mila.layers.preprocessing.moments import Moments
 from mila.layers.symbolic import known_shape
 from mila.registry import marks
 
 __all__ = ["Normalization", "Rescaling"]
-
-_CHANNELS_FIRST = "channels_first"
-"""Marks a `Rescaling`, which has no `data_format` in Keras's configs."""
 
 
 class Rescaling(Layer):
@@ -31,7 +29,7 @@ class Rescaling(Layer):
         super().__init__(**kwargs)
         self.scale, self.offset = scale, offset
         if config.image_data_format() == "channels_first" and 1 in (ops.ndim(scale), ops.ndim(offset)):
-            marks.put(self, [_CHANNELS_FIRST])
+            marks.put(self, [marks.CHANNELS_FIRST])  # Keras's config has no `data_format`.
 
     def call(self, inputs: Tensor) -> Tensor:
         x, scale, offset = (ops.convert_to_tensor(x, self.compute_dtype) for x in (inputs, self.scale, self.offset))
@@ -42,7 +40,7 @@ class Rescaling(Layer):
             return values
         first, _, last = known_shape(x)[-3:]
         fits_only_first = first == values.size != last  # A file of Keras does not say.
-        return values[:, None, None] if _CHANNELS_FIRST in marks.of(self) or fits_only_first else values
+        return values[:, None, None] if marks.CHANNELS_FIRST in marks.of(self) or fits_only_first else values
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

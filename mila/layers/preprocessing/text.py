@@ -11,7 +11,8 @@ from mila import checks, config
 from mila.graph import Tensor
 from mila.graph.text import Strings, numbers_from
 from mila.layers.layer import Shape
-from mila.layers.preprocessing.adapting import AS_IN_KERAS, Samples, batches
+from mila.layers.preprocessing import AS_IN_KERAS
+from mila.layers.preprocessing.adapting import Samples, batches
 from mila.layers.preprocessing.strings import StringLayer
 from mila.layers.preprocessing.vocabulary import Vocabulary
 from mila.registry import marks

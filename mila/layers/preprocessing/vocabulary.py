@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from mila import checks, config, ops
 from mila.graph import Tensor
 from mila.layers.layer import Layer
-from mila.layers.preprocessing.adapting import AS_IN_KERAS
+from mila.layers.preprocessing import AS_IN_KERAS
 from mila.layers.preprocessing.encoding import LONGEST_VECTOR, encode, output_mode_of
 from mila.layers.preprocessing.vocabulary_files import read_text, tokens_in
 from mila.registry import marks

@@ -7,7 +7,7 @@ from mila import dtypes, registry
 from mila.config import image_data_format
 from mila.graph.padding import DECLARED_MASKS_ONLY
 from mila.graph.rounding import ROUNDED_IDS
-from mila.layers.preprocessing.adapting import AS_IN_KERAS
+from mila.layers.preprocessing import AS_IN_KERAS
 from mila.registry import marks
 from mila.saving import configs
 from mila.saving.configs import Config
