@@ -44,7 +44,7 @@ from mila.layers.weights import Weights, place
 from mila.metrics import Metric
 from mila.quantizers.configs import ConfigLike
 from mila.registry import marks
-from mila.registry.configurable import Configurable
+from mila.registry.configurable import Configurable, remembers_arguments
 from mila.regularizers import RegularizerLike
 
 __all__ = ["ConstraintLike", "InitializerLike", "InputSpec", "Layer", "RegularizerLike", "Shape"]
@@ -445,7 +445,7 @@ class Layer(Configurable, Tracked):
         config = super().get_config()
         if "dtype" in config:
             config["dtype"] = registry.serialize(self.dtype_policy)
-        if "_constructed_with" not in vars(self):
+        if not remembers_arguments(self):
             config.pop("autocast", None)
             if self.activity_regularizer is None:
                 config.pop("activity_regularizer", None)

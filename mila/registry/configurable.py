@@ -35,7 +35,7 @@ class Configurable(Watched):
         """The constructor's arguments, in a form that JSON can hold."""
         cls: type = type(self)
         names = own_arguments(cls)
-        if "_constructed_with" not in vars(self):
+        if not remembers_arguments(self):
             return {name: serialize(getattr(self, name)) for name in names if name not in self._unstored_arguments}
         args, kwargs = self._constructed_with
         parameters = _parameters(type(self).__init__)
@@ -51,6 +51,11 @@ class Configurable(Watched):
         """Rebuilds an object from `get_config`."""
         with marks.applying(marks.stated(config)):
             return cls(**{name: deserialize(value) for name, value in config.items()})
+
+
+def remembers_arguments(owner: object) -> bool:
+    """Whether its config is what its constructor was passed, as for a user's class without a `get_config`."""
+    return "_constructed_with" in vars(owner)
 
 
 def plain_arguments(owner: object) -> dict[str, object]:

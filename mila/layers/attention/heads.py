@@ -18,6 +18,7 @@ from mila.ops import fused
 from mila.ops.attention import segment_ids
 from mila.ops.fused.attention import same_segment
 from mila.random.seeds import next_key
+from mila.registry.configurable import remembers_arguments
 
 _ON_SCORES = "_compute_attention", "_masked_softmax", "_softmax", "_dropout_layer"
 _ON_MASKS = "_compute_attention_mask", "_compute_causal_mask", "_compute_sliding_window_mask"
@@ -205,7 +206,7 @@ class AttentionInHeads(Layer):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
-        return config if "_constructed_with" in vars(self) else {"activity_regularizer": None} | config
+        return config if remembers_arguments(self) else {"activity_regularizer": None} | config
 
 
 def _all_of(*masks: Tensor | None) -> Tensor | None:

@@ -12,6 +12,7 @@ from mila.layers.lora.adapter import Adapter, checked
 from mila.layers.weights import Weights
 from mila.quantizers.forms import Form
 from mila.quantizers.views import Codes, Unpacked, is_computing
+from mila.registry.configurable import remembers_arguments
 
 _NOT_ASSIGNABLE = (
     "With LoRA, a layer's `kernel` or `embeddings` is computed from its weight and its adapter, and cannot be "
@@ -139,7 +140,7 @@ class Adaptable(Layer):
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
         config, settings = super().get_config(), {"lora_rank": self.lora_rank, "lora_alpha": self.lora_alpha}
-        if not self.lora_rank and "_constructed_with" not in vars(self):
+        if not self.lora_rank and not remembers_arguments(self):
             return {name: value for name, value in config.items() if name not in settings}
         takes_any = "trainable" in config  # A subclass's constructor passes on its `**kwargs`.
         return config | {name: x for name, x in settings.items() if name in config or (takes_any and self.lora_rank)}

@@ -19,6 +19,7 @@ from mila.layers.preprocessing import AS_IN_KERAS
 from mila.layers.preprocessing.encoding import LONGEST_VECTOR, encode, output_mode_of
 from mila.layers.preprocessing.vocabulary_files import read_text, tokens_in
 from mila.registry import marks
+from mila.registry.configurable import remembers_arguments
 
 Vocabulary: TypeAlias = Iterable[str | bytes | int] | str | PathLike[str]
 """Tokens, or the path of a file of them."""
@@ -226,7 +227,7 @@ class VocabularyLayer(Layer):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
-        start = 0 if "_constructed_with" in vars(self) else self._table.left_out
+        start = 0 if remembers_arguments(self) else self._table.left_out
         as_given = {key: config[key][start:] for key in ("vocabulary", "idf_weights") if start and config[key]}
         return config | as_given | {"vocabulary_size": self.vocabulary_size() if self._table.tokens else None}
 
