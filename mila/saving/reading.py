@@ -18,7 +18,7 @@ from mila.saving.loader import Loader, Purpose
 from mila.saving.places import Place
 from mila.saving.scores import Score
 from mila.saving.source import explaining, opened
-from mila.saving.state import adapters, paths, quantized
+from mila.saving.state import adapters, optimizers, paths, quantized
 from mila.saving.state.paths import Owner
 from mila.saving.writing import require_built
 
@@ -47,6 +47,7 @@ def load_model(
             if source.manifest is not None:
                 quantized.conform(model, source.manifest.quantized)
                 adapters.conform(model, source.manifest.lora)
+                optimizers.conform_policy(model, compiling or {}, source.manifest.optimizers)
             if compile and compiling:
                 _compile(model, compiling, source.version)
         Loader(source, model, Purpose.MODEL).load()

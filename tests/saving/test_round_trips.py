@@ -36,6 +36,33 @@ def test_training_goes_on_to_the_bit(tmp_path, suffix, run, device):
     assert bits(trained(restored)) == bits(trained(original))
 
 
+@mila.saving.register_keras_serializable("round_trips")
+class Head(mila.Model):
+    def build(self, shape):
+        self.dense = layers.Dense(Y.shape[1])
+
+    def call(self, x):
+        return self.dense(x)
+
+
+@whole_models
+@pytest.mark.parametrize("kind", ["stack", "graph", "subclass"])
+@pytest.mark.parametrize("saved_in, loaded_in", [("mixed_float16", "float32"), ("float32", "mixed_float16")])
+def test_the_file_and_not_the_global_policy_says_whether_the_loss_is_scaled(
+    tmp_path, suffix, kind, saved_in, loaded_in
+):
+    mila.config.set_dtype_policy(saved_in)
+    x, dense = mila.Input(X.shape[1:]), layers.Dense(Y.shape[1])
+    original = {"stack": mila.Sequential([x, dense]), "graph": mila.Model(x, dense(x)), "subclass": Head()}[kind]
+    original.compile("adam", "mse")
+    path = save(trained(original), tmp_path / f"m{suffix}")
+    mila.config.set_dtype_policy(loaded_in)
+    assert bits(trained(load(path))) == bits(trained(original))
+    uncompiled = mila.saving.load_model(path, compile=False)
+    uncompiled.compile("adam", "mse")
+    assert type(uncompiled.optimizer) is type(original.optimizer)
+
+
 @every_format
 def test_a_resumed_fit_shuffles_as_the_original_does(tmp_path, suffix):
     original, options = regressor(), {"batch_size": 4, "verbose": 0}

@@ -1,11 +1,13 @@
 """What a file notes about an optimizer, beside its variables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from mila.config import floatx
 from mila.graph import Variable
 from mila.layers import Layer
+from mila.layers.building import Builder
 from mila.layers.lora.adapting import idle_among
 from mila.optimizers import LossScaleOptimizer, Optimizer
 from mila.saving.configs import Config, as_written
@@ -29,6 +31,18 @@ def describe(optimizer: Optimizer, model: Layer) -> Config:
             "names": list(state.decay.spared_names),
         },
     }
+
+
+def conform_policy(model: Layer, compiling: Config, stored: Collection[str]) -> None:
+    """A loaded stack or graph has the global policy, by which `compile` would scale its loss or not. The paths of the
+    `stored` optimizers tell whether it did.
+    """
+    match compiling:
+        case {"auto_scale_loss": False} | {"optimizer": {"class_name": "LossScaleOptimizer"}}:
+            return
+    was_scaled, would_be = "optimizer/inner_optimizer" in stored, model.dtype_policy.name == "mixed_float16"
+    if Builder.of(model).is_composed and "optimizer" in stored and was_scaled != would_be:
+        model.dtype_policy = "mixed_float16" if was_scaled else floatx()
 
 
 def drop_idle_slots(model: Layer) -> None:
