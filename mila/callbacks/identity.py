@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ from mila.optimizers import Optimizer
 from mila.release import __version__
 from mila.saving.state import paths
 
-T = TypeVar("T")
 Settings: TypeAlias = dict[str, str]
 """Values as text, each under the words that name it in an error."""
 
@@ -45,7 +44,7 @@ class Identity:
     def of(cls, model: Any, loader: Loader, epochs: range, earlier: list[int]) -> "Identity":
         settings, source = model_settings(model) | _data_settings(loader), loader.source
         sums = _sums(source.table) if isinstance(source, ArraySource) else {}
-        steps = [int(optimizer.iterations) for optimizer in owners(model, Optimizer)]
+        steps = [int(optimizer.iterations) for optimizer in paths.of_type(model, Optimizer)]
         return cls(settings, sums, zlib.crc32(repr((settings, steps, epochs)).encode()), earlier)
 
     def difference(self, stored: "Identity", later: list[Settings]) -> str | None:
@@ -65,7 +64,7 @@ class Identity:
 
 
 def model_settings(model: Any) -> Settings:
-    layers = owners(model, Layer)
+    layers = paths.of_type(model, Layer)
     settings = {"the number of layers": str(len(layers) - 1)}
     for number, layer in enumerate(layers):
         place = f"layer {number}" if number else "the model"
@@ -84,16 +83,11 @@ def model_settings(model: Any) -> Settings:
 
 def optimizer_settings(model: Layer) -> Settings:
     settings: Settings = {}
-    for number, optimizer in enumerate(owners(model, Optimizer)):
+    for number, optimizer in enumerate(paths.of_type(model, Optimizer)):
         place = f"optimizer {number + 1}" if number else "the optimizer"
         settings[place] = type(optimizer).__name__
         settings |= _flat(f"{place}'s", _config(optimizer.get_config))
     return settings
-
-
-def owners(model: Layer, kind: type[T]) -> list[T]:
-    """Its layers or its optimizers, each before its parts."""
-    return [owner for owner in paths.walk(model).values() if isinstance(owner, kind)]
 
 
 def _data_settings(loader: Loader) -> Settings:

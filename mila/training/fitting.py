@@ -15,7 +15,6 @@ from mila.callbacks.backup import BackupAndRestore
 from mila.callbacks.callback import Callback, Follower, Logs, Reporter
 from mila.callbacks.callback_list import CallbackList
 from mila.callbacks.history import History
-from mila.callbacks.identity import owners
 from mila.callbacks.stopping import TerminateOnNaN
 from mila.data.arrays import ArraySource
 from mila.data.loader import Loader
@@ -23,6 +22,7 @@ from mila.data.reach import reachable
 from mila.graph import meetings
 from mila.layers import Layer
 from mila.registry import is_own
+from mila.saving.state import paths
 from mila.saving.state.optimizers import drop_idle_slots
 from mila.training import replicas
 from mila.training.logs import flatten
@@ -202,4 +202,4 @@ class Fit:
 
     def _freezable(self) -> list[Any]:
         """What a callback may have frozen or thawed, each before its parts."""
-        return [*owners(self._model, Layer), *self._model.weights]
+        return [*paths.of_type(self._model, Layer), *self._model.weights]

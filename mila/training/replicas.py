@@ -5,7 +5,6 @@ import zlib
 from mila.backend.core import DeviceContext, ranks
 from mila.backend.core.faults import FaultError
 from mila.backend.policy import device
-from mila.callbacks.identity import owners
 from mila.compiler.passes.sharded import ON_ANOTHER_RANK
 from mila.graph import meetings, shards
 from mila.layers import Layer
@@ -13,6 +12,7 @@ from mila.optimizers import Optimizer
 from mila.optimizers.ranks import local_variables, pool_accumulators
 from mila.optimizers.state import master_of
 from mila.random import seeds
+from mila.saving.state import paths
 
 
 def align(model: Layer, context: DeviceContext) -> None:
@@ -21,9 +21,10 @@ def align(model: Layer, context: DeviceContext) -> None:
     if world.size == 1:
         return
     variables = dict.fromkeys(map(master_of, model.variables))
-    for optimizer in owners(model, Optimizer):
+    optimizers = paths.of_type(model, Optimizer)
+    for optimizer in optimizers:
         variables |= dict.fromkeys([*optimizer.variables, *optimizer.mila_state.extras().values()])
-    own = {variable for optimizer in owners(model, Optimizer) for variable in local_variables(optimizer)}
+    own = {variable for optimizer in optimizers for variable in local_variables(optimizer)}
     layout = zlib.crc32(repr([(variable.spec, variable.trainable) for variable in variables]).encode())
     what = f"starting on {context.device} with {len(variables)} variables (layout {layout:08x})"
     seeds.set_state(world.gather(what, seeds.get_state())[0])
@@ -41,7 +42,7 @@ def settle(model: Layer, context: DeviceContext) -> None:
         return
     with context.lock, device(context.name):
         world.least("pausing between steps")
-        for optimizer in owners(model, Optimizer):
+        for optimizer in paths.of_type(model, Optimizer):
             pool_accumulators(optimizer, world.size)
 
 

@@ -47,8 +47,8 @@ def conform_policy(model: Layer, compiling: Config, stored: Collection[str]) -> 
 
 def drop_idle_slots(model: Layer) -> None:
     """Builds its optimizers anew without the weights that are gone, or frozen by LoRA. Other slots are kept."""
-    for optimizer in paths.walk(model).values():
-        if isinstance(optimizer, Optimizer) and (idle := _idle(optimizer.mila_state.weights, model)):
+    for optimizer in paths.of_type(model, Optimizer):
+        if idle := _idle(optimizer.mila_state.weights, model):
             kept = [weight for weight in optimizer.mila_state.weights if weight not in idle]
             if isinstance(optimizer, LossScaleOptimizer):
                 _rebuild(optimizer.inner_optimizer, kept)

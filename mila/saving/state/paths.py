@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from mila import naming
 from mila.layers import Layer
@@ -11,6 +11,7 @@ from mila.layers.tracking import layers_from
 from mila.optimizers import Optimizer
 from mila.registry.configurable import attributes_of
 
+T = TypeVar("T")
 Owner: TypeAlias = Layer | Optimizer
 Owners: TypeAlias = dict[str, Owner]
 """By their paths."""
@@ -35,6 +36,11 @@ def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> Own
 
     visit(model, "")
     return {path: owner for owner, path in found.items()}
+
+
+def of_type(model: Layer, kind: type[T]) -> list[T]:
+    """Its layers or its optimizers, each before its parts."""
+    return [owner for owner in walk(model).values() if isinstance(owner, kind)]
 
 
 def within(objects: Iterable[Owner] | None) -> set[Owner]:
