@@ -9,8 +9,6 @@ from mila import dtypes
 from mila.backend.cpu.codegen.pointers import I32, I64, narrow, widen
 from mila.backend.cpu.codegen.values import Value, intrinsic, spread, stored_type
 
-POINTER = ir.PointerType()
-
 
 def repeat(
     builder: Any, start: Any, stop: Any, step: int, body: Callable[..., Sequence[Value]], *carried: Value
@@ -50,13 +48,18 @@ class Array(NamedTuple):
     pointer: Any
     dtype: str
 
+    @classmethod
+    def at(cls, builder: Any, address: Any, dtype: str) -> "Array":
+        """From an int64."""
+        return cls(builder, builder.inttoptr(address, stored_type(dtype).as_pointer()), dtype)
+
     def load(self, index: Any, width: int, mask: Any = None) -> Value:
         kind = ir.VectorType(stored_type(self.dtype), width)
         if _is_vector(index) or mask is not None:
             name, address, mask = self._masked("gather" if _is_vector(index) else "load", kind, index, mask)
             stored = intrinsic(self.builder, name, kind, address, I32(self._itemsize), mask, kind(None))
         else:
-            stored = self.builder.load(self._address(index), align=self._itemsize, typ=kind)
+            stored = self.builder.load(self._address(index, kind), align=self._itemsize)
         return Value(self.builder, widen(self.builder, self.dtype, stored), self.dtype)
 
     def store(self, index: Any, value: Value, mask: Any = None) -> None:
@@ -65,21 +68,24 @@ class Array(NamedTuple):
             name, address, mask = self._masked("scatter" if _is_vector(index) else "store", stored.type, index, mask)
             intrinsic(self.builder, name, ir.VoidType(), stored, address, I32(self._itemsize), mask)
         else:
-            self.builder.store(stored, self._address(index), align=self._itemsize)
+            self.builder.store(stored, self._address(index, stored.type), align=self._itemsize)
 
     @property
     def _itemsize(self) -> int:
         return dtypes.ITEMSIZE[self.dtype]
 
-    def _address(self, index: Any) -> Any:
-        address = self.builder.gep(self.pointer, [index], source_etype=stored_type(self.dtype))
-        address.type = ir.VectorType(POINTER, index.type.count) if _is_vector(index) else POINTER
+    def _address(self, index: Any, kind: Any) -> Any:
+        """A pointer to a vector of that kind, or a vector of pointers to its elements."""
+        address = self.builder.gep(self.pointer, [index], source_etype=kind.element)
+        if not _is_vector(index):
+            return self.builder.bitcast(address, kind.as_pointer())
+        address.type = ir.VectorType(address.type, kind.count)
         return address
 
     def _masked(self, how: str, kind: Any, index: Any, mask: Any) -> tuple[str, Any, Any]:
         pointers = f"v{kind.count}p0" if _is_vector(index) else "p0"
         name = f"masked.{how}.v{kind.count}{kind.element.intrinsic_name}.{pointers}"
-        return name, self._address(index), mask or ir.VectorType(ir.IntType(1), kind.count)([1] * kind.count)
+        return name, self._address(index, kind), mask or ir.VectorType(ir.IntType(1), kind.count)([1] * kind.count)
 
 
 def _is_vector(index: Any) -> bool:

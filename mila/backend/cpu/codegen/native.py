@@ -11,10 +11,15 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 import numba
+from llvmlite import ir
 from numba.core import codegen, compiler
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+
+_WORD = ir.IntType(64)
+ENTRY = ir.FunctionType(ir.VoidType(), [_WORD.as_pointer(), _WORD, _WORD, _WORD])
+"""Here and in all generated code a pointer states its type, as the LLVM of Numba 0.61 requires."""
 
 CPU = numba.config.CPU_NAME or llvm.get_host_cpu_name()
 FEATURES = llvm.get_host_cpu_features().flatten() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
@@ -63,24 +68,8 @@ def _engine() -> Any:
 def compile_entry(function: Any, signature: tuple[Any, ...], words: int, symbol: str) -> bytes:
     """An object file whose only public symbol is the entry point of a Numba dispatcher."""
     function.compile(signature)
-    name = function.overloads[signature].fndesc.mangled_name
     module = llvm.parse_assembly(function.inspect_llvm(signature))
-    types = [str(argument.type) for argument in module.get_function(name).arguments][2:]
-    values = [*(f"%value{index}" for index in range(words)), "%first", "%last", "%thread"]
-    loads = "\n".join(
-        f"%word{index} = getelementptr i64, ptr %words, i64 {index}\n%value{index} = load {kind}, ptr %word{index}"
-        for index, kind in enumerate(types[:words])
-    )
-    entry = f"""
-        declare i32 @"{name}"(ptr, ptr, {", ".join(types)})
-        define void @{symbol}(ptr %words, i64 %first, i64 %last, i64 %thread) {{
-            %result = alloca ptr
-            %error = alloca ptr
-            {loads}
-            call i32 @"{name}"(ptr %result, ptr %error, {", ".join(map("{} {}".format, types, values))})
-            ret void
-        }}"""
-    trampoline = llvm.parse_assembly(entry)
+    trampoline = llvm.parse_assembly(_trampoline(function.overloads[signature], words, symbol))
     trampoline.triple, trampoline.data_layout = module.triple, module.data_layout
     module.link_in(trampoline)
     for value in (*module.functions, *module.global_variables):
@@ -91,6 +80,23 @@ def compile_entry(function: Any, signature: tuple[Any, ...], words: int, symbol:
     builder = llvm.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(module, builder)
     return bytes(machine.emit_object(module))
+
+
+def _trampoline(compiled: Any, count: int, symbol: str) -> str:
+    """The IR of an entry point that calls a compiled function with so many words."""
+    module = ir.Module()
+    callee = compiled.target_context.declare_function(module, compiled.fndesc)
+    result, error, *parameters = callee.function_type.args
+    builder = ir.IRBuilder(ir.Function(module, ENTRY, symbol).append_basic_block())
+    words, *range_and_thread = builder.function.args
+    values = [
+        builder.load(builder.bitcast(builder.gep(words, [_WORD(index)]), kind.as_pointer()))
+        for index, kind in enumerate(parameters[:count])
+    ]
+    values += range_and_thread[: len(parameters) - count]
+    builder.call(callee, [builder.alloca(result.pointee), builder.alloca(error.pointee), *values])
+    builder.ret_void()
+    return str(module)
 
 
 def assemble(text: str) -> bytes:

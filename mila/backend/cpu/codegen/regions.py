@@ -14,13 +14,12 @@ from llvmlite import ir
 
 from mila import dtypes
 from mila.backend.cpu.codegen.formulas import formula_for
-from mila.backend.cpu.codegen.memory import POINTER, Array, lane_numbers, repeat
+from mila.backend.cpu.codegen.memory import Array, lane_numbers, repeat
+from mila.backend.cpu.codegen.native import ENTRY
 from mila.backend.cpu.codegen.pointers import I32, I64
 from mila.backend.cpu.codegen.values import Value, element_type, spread, stored_type
 from mila.backend.regions.region import COMBINED_BY, MOMENTS, neutral
 from mila.backend.regions.schedule import Lanes, Nest, Step
-
-_ENTRY = ir.FunctionType(ir.VoidType(), [POINTER, I64, I64, I64])
 
 
 class Frame(NamedTuple):
@@ -82,7 +81,7 @@ def _kept(nest: Nest) -> list[list[int]]:
 def module_of(nest: Nest, has_tail: bool, symbol: str) -> str:
     """Without `has_tail`, the width divides the columns."""
     module = ir.Module()
-    _Kernel(nest, has_tail, ir.Function(module, _ENTRY, symbol)).write()
+    _Kernel(nest, has_tail, ir.Function(module, ENTRY, symbol)).write()
     return str(module)
 
 
@@ -101,15 +100,14 @@ class _Kernel:
         self.builder = b = ir.IRBuilder(function.append_basic_block())
         words, self.first, self.last, thread = function.args
         count, holders = len(Frame._fields), addressed(nest)
-        places = (b.gep(words, [I64(i)], source_etype=I64) for i in range(count + nest.numbers + len(holders)))
-        given = [b.load(place, typ=I64) for place in places]
+        given = [b.load(b.gep(words, [I64(i)])) for i in range(count + nest.numbers + len(holders))]
         self.frame, self.numbers = Frame(*given[:count]), given[count : count + nest.numbers]
         self.addresses = dict(zip(holders, given[count + nest.numbers :], strict=True))
         rows = scratch_rows(nest)
         own = b.add(self.frame.scratch, b.mul(thread, self.frame.scratch_room))
         starts = (b.add(own, b.mul(I64(i), self.frame.scratch_row)) for i in range(len(rows)))
         self.rows = {
-            row: Array(b, b.inttoptr(start, POINTER), dtypes.accumulator(self.steps[row[0]].dtype))
+            row: Array.at(b, start, dtypes.accumulator(self.steps[row[0]].dtype))
             for row, start in zip(rows, starts, strict=True)
         }
         self.coordinates: dict[str, Any] = {}
@@ -235,7 +233,7 @@ class _Kernel:
         return Value(b, lane_numbers(b, b.trunc(index, I32), width), "int32").spread(vector.width)
 
     def array(self, number: int) -> Array:
-        return Array(self.builder, self.builder.inttoptr(self.addresses[number], POINTER), self.steps[number].dtype)
+        return Array.at(self.builder, self.addresses[number], self.steps[number].dtype)
 
     def index(self, number: int, vector: _Vector) -> Any:
         b, step = self.builder, self.steps[number]
@@ -263,13 +261,13 @@ class _Kernel:
         b, width = self.builder, operands[0].width
         kinds = [dtypes.accumulator(self.steps[number].dtype), *(operand.dtype for operand in operands)]
         with b.goto_entry_block():
-            words = b.bitcast(b.alloca(I64, 1 + len(kinds)), POINTER)
-            result, *slots = arrays = [Array(b, b.bitcast(b.alloca(stored_type(k), width), POINTER), k) for k in kinds]
+            words = b.alloca(I64, 1 + len(kinds))
+            result, *slots = arrays = [Array(b, b.alloca(stored_type(k), width), k) for k in kinds]
         for position, array in enumerate(arrays, 1):
-            b.store(b.ptrtoint(array.pointer, I64), b.gep(words, [I64(position)], source_etype=I64))
+            b.store(b.ptrtoint(array.pointer, I64), b.gep(words, [I64(position)]))
         for slot, operand in zip(slots, operands, strict=True):
             slot.store(I64(0), operand)
-        b.call(b.inttoptr(self.addresses[number], _ENTRY.as_pointer()), [words, I64(0), I64(width), I64(0)])
+        b.call(b.inttoptr(self.addresses[number], ENTRY.as_pointer()), [words, I64(0), I64(width), I64(0)])
         return result.load(I64(0), width)
 
     def combine(self, number: int) -> Callable[[Value, Value], Value]:
