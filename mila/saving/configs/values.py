@@ -1,4 +1,4 @@
-"""Plain Python and NumPy values as JSON, from which they come back with their types. docs/saving.md defines it."""
+"""Plain Python and NumPy values as JSON, from which they come back with their types. See docs/file-format.md."""
 
 from collections.abc import Callable
 from typing import Any

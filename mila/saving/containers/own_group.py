@@ -1,4 +1,4 @@
-"""The root group `mila`, with all that Keras has no place for. docs/saving.md defines it."""
+"""The root group `mila`, with all that Keras has no place for. See docs/file-format.md."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The sharded variables of a backup: a folder beside it, with a file for each rank. docs/saving.md defines it.
+"""The sharded variables of a backup: a folder beside it, with a file for each rank. See docs/file-format.md.
 
 The backup itself is written last and names that folder, so a folder that no backup names counts for nothing.
 """

@@ -1,4 +1,4 @@
-"""What Keras's groups, which hold each kernel merged, leave out of a model with LoRA. docs/saving.md defines it."""
+"""What Keras's groups, which hold each kernel merged, leave out of a model with LoRA. See docs/file-format.md."""
 
 from collections.abc import Iterator
 from typing import TypeAlias

@@ -1,4 +1,4 @@
-"""The steps of a stored function, what they may call, and their notation. docs/saving.md defines it."""
+"""The steps of a stored function, what they may call, and their notation. See docs/file-format.md."""
 
 import inspect
 import operator
