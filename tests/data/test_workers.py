@@ -1,6 +1,8 @@
+import multiprocessing
 import random
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import mila
 from mila import layers
 
+START_METHODS = multiprocessing.get_all_start_methods()
 SHARED = np.random.default_rng(0)
 ONES = np.ones((1, 1), "float32")
 DRAWS = {
@@ -63,16 +66,54 @@ def test_milas_own_numbers_are_the_same_in_threads_and_without_workers(draw):
     assert drawn(datasets[0]) == drawn(datasets[1]) == drawn(datasets[2])
 
 
-def test_a_new_process_takes_a_class_that_no_module_holds():
-    code = """if True:
+NOTEBOOK = """if True:
+    import multiprocessing, numpy as np, mila
+    from mila.data.loader import open_source
+    mila.config.set_image_data_format("channels_first")
+    NOISE = np.random.default_rng(0)
+    class Unreadable(Exception): ...
+    class Images(mila.utils.PyDataset):
+        def __getitem__(self, index):
+            if index == 2:
+                raise Unreadable
+            return mila.utils.img_to_array(np.full((2, 3), index + NOISE.random() + np.random.random()))[None]
+    for method in multiprocessing.get_all_start_methods():
+        multiprocessing.set_start_method(method, force=True)
+        images = []
+        try:
+            for batches in open_source(Images(1, True), batch_size=None, steps=3).read(0, 0, 3):
+                images.append(mila.tree.flatten(batches.data)[0])
+        except Unreadable:
+            print(np.concatenate(images).shape, [image.max() for image in images])
+"""
+
+
+def test_every_kind_of_worker_has_the_classes_settings_and_seeds_of_a_notebook():
+    lines = subprocess.run([sys.executable, "-c", NOTEBOOK], stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    assert lines == [lines[0]] * len(START_METHODS) and lines[0].startswith("(2, 1, 2, 3)")
+
+
+def test_a_script_without_a_main_guard_fails_and_does_not_hang(tmp_path):
+    (tmp_path / "script.py").write_text("""if True:
         import multiprocessing, numpy as np, mila
-        multiprocessing.set_start_method("spawn")
-        class Local(mila.utils.PyDataset):
+        from mila.data.loader import open_source
+        multiprocessing.set_start_method("spawn", force=True)
+        MORE_THAN_A_PIPE_HOLDS = np.zeros((1 << 18, 1))
+        class Rows(mila.utils.PyDataset):
             def __getitem__(self, index):
-                return np.full((1, 1), index, "float32")
-        print(mila.Sequential([mila.layers.Identity()]).predict(Local(1, True), steps=3, verbose=0).sum())
-    """
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "3.0\n"
+                return MORE_THAN_A_PIPE_HOLDS[:1]
+        list(open_source(Rows(1, True), batch_size=None, steps=1).read(0, 0, 1))
+    """)
+    ended = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=300)
+    assert ended.returncode == 1 and "if __name__ == '__main__':" in ended.stderr
+
+
+def test_a_dataset_that_cannot_be_sent_says_why(monkeypatch):
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "spawn")
+    dataset = Drawn(DRAWS["numpy"])
+    dataset.lock = threading.Lock()
+    with pytest.raises(TypeError, match=r"start by 'spawn'.*_thread.lock.*use_multiprocessing=False"):
+        drawn(dataset)
 
 
 def test_layers_with_one_seed_stay_in_step():
@@ -102,11 +143,12 @@ def test_stop_iteration_is_no_end_of_a_map():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The workers must inherit the pipe")
-@pytest.mark.parametrize("way", ["SIGTERM", "SIGKILL"])
-def test_workers_end_with_the_trainer(assert_leaves_no_worker, way):
-    code = """if True:
-        import os, time, mila
+@pytest.mark.parametrize(("method", "way"), [("fork", "SIGTERM"), *((method, "SIGKILL") for method in START_METHODS)])
+def test_workers_end_with_the_trainer(assert_leaves_no_worker, method, way):
+    code = f"""if True:
+        import multiprocessing, os, time, mila
         from mila.data.loader import open_source
+        multiprocessing.set_start_method("{method}")
         class Stuck(mila.utils.PyDataset):
             def __getitem__(self, index):
                 os.write(1, b"x")
