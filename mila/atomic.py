@@ -4,12 +4,16 @@ import errno
 import os
 import secrets
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from mila.interrupts import uninterrupted
+
+_SECONDS_OF_PATIENCE = 5.0
 
 
 def require_writable(path: Path) -> None:
@@ -49,7 +53,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            draft.replace(target)
+            rename(draft, target)
             _flush_folder(target.parent)
     except OSError as error:
         if error.errno is None:
@@ -71,8 +75,23 @@ def duplicate(source: Path, path: Path) -> None:
         with suppress(OSError):
             _copy_access(target, link)
             os.utime(link)
-        link.replace(target)
+        rename(link, target)
         _flush_folder(target.parent)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Windows refuses while any program has either file open, as a virus scanner does for a moment, so this waits."""
+    deadline = time.monotonic() + _SECONDS_OF_PATIENCE
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if sys.platform != "win32":
+                raise
+            if time.monotonic() >= deadline:
+                reason = f"{error.strerror}. If a program has '{target.name}' open, close it there"
+                raise PermissionError(error.errno, reason) from error
+            time.sleep(0.05)
 
 
 def _draft_of(target: Path) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from mila import atomic
 from mila.backend.core import ranks
 from mila.callbacks.callback import LogReader, Logs, Periodic
 from mila.callbacks.identity import Identity, Settings, model_settings, optimizer_settings
@@ -126,7 +127,7 @@ class BackupAndRestore(Periodic):
     def _commit(self, path: Path, shards: Written | None) -> None:
         progress = self._progress()
         if path == self._latest and self.double_checkpoint and path.exists() and not self._is_latest_damaged:
-            path.replace(self._previous)
+            atomic.rename(path, self._previous)
         checkpoints.write(self.model, path, progress, shards)
         checkpoints.sweep(path.parent, self._paths)
 

@@ -3,12 +3,14 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from tests.saving.samples import SUFFIXES, bits, load, regressor, save
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and permissions")
+needs_size_limits = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no RLIMIT_FSIZE")
+needs_modes = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no POSIX modes and groups")
 
 # Past the limit a write fails, or with the signal's default action, the process dies in the middle of it.
 SAVE_PAST_A_SIZE_LIMIT = """
@@ -32,6 +34,7 @@ def save_past_a_size_limit(action, *paths):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"MILA_DEVICE": "cpu"})
 
 
+@needs_size_limits
 def test_a_full_disk_is_reported_and_leaves_the_old_file(tmp_path):
     before = {path: path.read_bytes() for path in (save(regressor(), tmp_path / f"m{s}") for s in SUFFIXES)}
     child = save_past_a_size_limit("SIG_IGN", *before)
@@ -40,6 +43,7 @@ def test_a_full_disk_is_reported_and_leaves_the_old_file(tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@needs_size_limits
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
 def test_a_kill_leaves_the_old_file(tmp_path, suffix):
     model = regressor()
@@ -65,9 +69,29 @@ def test_the_bytes_are_flushed_before_the_name_changes(tmp_path, monkeypatch):
     path, flushes = tmp_path / "m.h5", []
     monkeypatch.setattr(os, "fsync", lambda file: flushes.append((stat.S_ISDIR(os.fstat(file).st_mode), path.exists())))
     save(regressor(), path)
-    assert flushes == [(False, False), (True, True)]
+    file, folder = (False, False), (True, True)
+    assert flushes == ([file] if sys.platform == "win32" else [file, folder])
 
 
+def test_a_save_outlasts_a_reader_of_the_old_file(tmp_path, monkeypatch):
+    path, model = save(regressor(), tmp_path / "m.keras"), regressor(1)
+    with path.open("rb") as reader:
+        monkeypatch.setattr(os, "fsync", lambda file: threading.Timer(0.3, reader.close).start())
+        save(model, path)
+    assert bits(load(path)) == bits(model)
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="Elsewhere, an open file can be replaced")
+def test_a_file_that_stays_open_is_reported_and_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("mila.atomic._SECONDS_OF_PATIENCE", 0.1)
+    path = save(regressor(), tmp_path / "m.keras")
+    before = path.read_bytes()
+    with path.open("rb"), pytest.raises(PermissionError, match=r"has 'm\.keras' open, close it"):
+        save(regressor(1), path)
+    assert {each: each.read_bytes() for each in tmp_path.iterdir()} == {path: before}
+
+
+@needs_modes
 def test_a_link_and_the_permissions_of_its_target_are_kept(tmp_path):
     target, link, model = save(regressor(), tmp_path / "runs" / "1.h5"), tmp_path / "latest.h5", regressor(1)
     target.chmod(0o640)
@@ -80,7 +104,7 @@ def test_a_link_and_the_permissions_of_its_target_are_kept(tmp_path):
 def test_a_write_protected_file_is_not_replaced(tmp_path, monkeypatch):
     path = save(regressor(), tmp_path / "m.keras")
     path.chmod(0o444)
-    if os.geteuid() == 0:  # Who may write any file.
+    if sys.platform != "win32" and os.geteuid() == 0:  # Who may write any file.
         monkeypatch.setattr(os, "access", lambda place, _: bool(place.stat().st_mode & stat.S_IWUSR))
     before = path.read_bytes()
     with pytest.raises(PermissionError, match="write-protected"):
@@ -88,6 +112,7 @@ def test_a_write_protected_file_is_not_replaced(tmp_path, monkeypatch):
     assert path.read_bytes() == before
 
 
+@needs_modes
 @pytest.mark.parametrize("is_member", [True, False])
 def test_the_group_is_kept_or_no_other_gains_its_rights(tmp_path, monkeypatch, is_member):
     def refuse(*_):
