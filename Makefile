@@ -8,6 +8,7 @@ comma := ,
 SUFFIX := $(if $(EXTRAS),-$(subst $(comma),-,$(EXTRAS)))
 DEMO := .venv$(SUFFIX)
 TEST := .venv-test$(SUFFIX)
+TEST_EXTRAS := audio,datasets,images,plots,sklearn,text
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-all test-peers test-nvrtc lint reference notebooks clean
@@ -49,7 +50,7 @@ clean:
 	rm -rf .venv .venv-* dist
 
 $(DEMO)/ready: INSTALL = --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
-$(TEST)/ready: INSTALL = --editable ".[audio,datasets,hashing,images,plots,sklearn,text$(if $(EXTRAS),$(comma)$(EXTRAS))]" --group test
+$(TEST)/ready: INSTALL = --editable ".[$(TEST_EXTRAS),hashing$(if $(EXTRAS),$(comma)$(EXTRAS))]" --group test
 .venv-dev/ready: INSTALL = --editable ".[audio,datasets,hashing,images,mpi,onnx,plots,tensorboard,text]" --group dev
 .venv-dev/ready: INSTALL_ALONE = --group keras-hub
 .venv-nvrtc/ready: INSTALL = --editable ".[cuda12]" --group test
@@ -60,3 +61,5 @@ $(TEST)/ready: INSTALL = --editable ".[audio,datasets,hashing,images,plots,sklea
 	$*/bin/python -m pip install --quiet $(INSTALL)
 	$(if $(INSTALL_ALONE),$*/bin/python -m pip install --quiet --no-deps $(INSTALL_ALONE))
 	touch $@
+
+include tests/emulated/targets.mk
