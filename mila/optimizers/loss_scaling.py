@@ -109,3 +109,8 @@ class LossScaleOptimizer(Optimizer):
             factor = ops.where(overflowed, 0.5, ops.where(grows, 2.0, 1.0))
             self.dynamic_scale.assign(ops.clip(self.dynamic_scale * factor, SMALLEST_SCALE, LARGEST_SCALE))
             self.step_counter.assign(ops.where(overflowed | grows, 0, self.step_counter + 1))
+
+
+def unwrapped(optimizer: Optimizer) -> Optimizer:
+    """The one that makes the updates, whether or not the loss is scaled."""
+    return optimizer.inner_optimizer if isinstance(optimizer, LossScaleOptimizer) else optimizer

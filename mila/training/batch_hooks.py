@@ -1,5 +1,6 @@
 """What the callbacks do around the steps of one phase."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from mila.callbacks.callback import UNLIMITED, Callback, Follower, LogReader, Phase
@@ -29,24 +30,26 @@ class BatchHooks:
         return min(in_group, self.until_period())
 
     def until_period(self) -> int:
-        """How many may run before a built-in one does."""
-        return min([UNLIMITED, *[follower.batches_until_due(self._phase) for follower in self._followers]])
+        """How many steps may run before a built-in callback acts."""
+        return min([follower.batches_until_due(self._phase) for follower in self._followers], default=UNLIMITED)
 
     def start(self, done: int) -> None:
-        """Of an epoch, or of its rest."""
+        """Begins an epoch, of which this many steps are `done` already."""
         self._done, self._group_end = done, None
 
     def before(self, first: int) -> None:
+        """Precedes a run of steps, with the number of its first."""
         if self._group_end is None:
             self._group_end = first - first % self._group_size + self._group_size - 1
             for callback in self._beginning:
                 getattr(callback, self._begin)(first, {})
 
     def after(self, last: int, count: int, read: LogReader) -> None:
+        """Follows a run of `count` steps, with the number of its last."""
         self._done = last + 1
-        if ends_group := self._group_end is not None and last >= self._group_end:
-            self._group_end = None
-        ending = self._ending if ends_group else []
+        ending: Sequence[Callback] = ()
+        if self._group_end is not None and last >= self._group_end:
+            self._group_end, ending = None, self._ending
         logs = read() if ending else None
         for callback in self._callbacks:
             if callback in ending:
@@ -55,7 +58,7 @@ class BatchHooks:
                 callback.after_batches(self._phase, last, count, read if logs is None else logs.copy)
 
     def end_group(self, read: LogReader) -> None:
-        """Of an epoch that stopped within one."""
+        """Ends the group under way, for an epoch that stopped within it."""
         if self._group_end is not None and self._ending:
             logs = read()
             for callback in self._ending:
@@ -80,7 +83,7 @@ class BatchHooks:
 
 
 def _overrides(callback: Callback, hook: str) -> bool:
-    """Under this name or the older one, in its class or on itself."""
+    """Whether it has a hook of its own, under this name or the older one, in its class or on itself."""
     owners = [callback, *(cls for cls in type(callback).__mro__ if cls not in (Callback, Follower))]
     names = {hook, hook.replace("_train_", "_")}
     return any(names & vars(owner).keys() for owner in owners)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from mila import checks, losses, metrics, registry
+from mila import checks, losses, metrics, registry, tree
 from mila.data.packing import present
 from mila.graph.scope import eagerly
 from mila.introspection.watching import Watched
@@ -12,8 +12,10 @@ from mila.naming import distinct
 from mila.training.loss_tracker import Part
 from mila.training.meaning import kind_of_targets
 from mila.training.outputs import Outputs, name_of
+from mila.tree import Nested
 
 _BY_SHAPE = ("crossentropy", "ce")
+_CLASSIFYING = ("crossentropy", "hinge")
 
 
 class Term(NamedTuple):
@@ -39,7 +41,7 @@ class CompiledLoss(Watched):
 
     def __call__(self, y: Any, outputs: Outputs, sample_weight: Any) -> list[Part]:
         identifiers = [_unlisted(entry) for entry in outputs.spread(self._loss, "loss")]
-        targets = outputs.targets(y, [identifier is not None for identifier in identifiers])
+        targets = outputs.targets(y, {i for i, identifier in enumerate(identifiers) if identifier is not None})
         if not self.terms:
             with eagerly():
                 self._build(identifiers, targets, outputs)
@@ -57,11 +59,18 @@ class CompiledLoss(Watched):
         """Whether the gradient is a sum over rows, in which each already counts alike."""
         return bool(self.terms) and all(term.loss.reduction in ("sum", "none", None) for term in self.terms)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether some loss takes class numbers."""
+        return any("sparse" in _true_name(loss) for loss in present(self._loss))
+
+    def classifying(self) -> Nested[bool]:
+        """For each loss, nested as they were given, whether it is a cross-entropy or a hinge."""
+        found: Nested[bool] = tree.map_structure(_classifies, self._loss)
+        return found
+
     def of_output(self, index: int) -> losses.Loss | None:
         return next((term.loss for term in self.terms if term.output == index), None)
-
-    def is_classification(self) -> bool:
-        return any(word in _true_name(loss) for loss in present(self._loss) for word in ("crossentropy", "hinge"))
 
     def _build(self, identifiers: list[Any], targets: list[Any], outputs: Outputs) -> None:
         weights = outputs.spread(self._weights, "loss_weights")
@@ -80,6 +89,10 @@ class CompiledLoss(Watched):
 def _unlisted(entry: Any) -> Any:
     """An output's one loss may stand in a list, as its metrics do."""
     return entry[0] if isinstance(entry, list | tuple) and len(entry) == 1 else entry
+
+
+def _classifies(identifier: Any) -> bool:
+    return identifier is not None and any(word in _true_name(identifier) for word in _CLASSIFYING)
 
 
 def _true_name(identifier: Any) -> str:

@@ -31,7 +31,8 @@ class Entry(NamedTuple):
 
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any, loss: Loss | None) -> None:
         """Updates the metric in the light of the output's loss."""
-        metric, weights = self.metric, sample_weight if self.is_weighted else declared_mask(sample_weight)
+        metric = self.metric
+        weights = sample_weight if self.is_weighted else declared_mask(sample_weight)
         with decisions.linking(y_pred, meaning.link_of(loss)):
             if not judging.is_builtin(metric.update_state):
                 with judging.judged_by(metric, is_final=False):
@@ -69,7 +70,7 @@ class CompiledMetrics(MetricGroup):
         if not self._entries:
             with eagerly():
                 self._build(y_true, outputs)
-        targets = outputs.targets(y_true, [any(e.output == i for e in self._entries) for i in range(len(outputs))])
+        targets = outputs.targets(y_true, {entry.output for entry in self._entries})
         weights = outputs.spread(sample_weight, "sample_weight")
         for entry in self._entries:
             index = entry.output
@@ -85,7 +86,7 @@ class CompiledMetrics(MetricGroup):
             for index, identifiers in enumerate(_by_output(value, argument, outputs))
             for identifier in present(identifiers)
         ]
-        targets = outputs.targets(y_true, [any(index == i for index, *_ in wanted) for i in range(len(outputs))])
+        targets = outputs.targets(y_true, {index for index, *_ in wanted})
         entries: dict[str, Entry] = {}
         for index, identifier, is_weighted in wanted:
             metric = _metric_object(identifier, targets[index], outputs.tensors[index], self._loss_of(index))
@@ -93,14 +94,17 @@ class CompiledMetrics(MetricGroup):
                 metric = type(metric).from_config(metric.get_config())
             prefix = f"{outputs.names[index]}_" if len(outputs) > 1 and outputs.names[index] else ""
             name = prefix + metric.name
-            name = f"{prefix}weighted_{metric.name}" if is_weighted and name in entries else name
+            if is_weighted and name in entries:
+                name = f"{prefix}weighted_{metric.name}"
             entries[distinct([name], entries)[0]] = Entry(index, metric, is_weighted)
-        self._entries, self._members = tuple(entries.values()), {name: entry.metric for name, entry in entries.items()}
+        self._entries = tuple(entries.values())
+        self._members = {name: entry.metric for name, entry in entries.items()}
 
 
 def _by_output(value: Any, argument: str, outputs: Outputs) -> list[Any]:
-    is_list = isinstance(value, list | tuple)
-    if len(outputs) == 1 or (is_list and len(value) != len(outputs) and not any(map(tree.is_nested, value))):
+    """A flat list serves every output, unless it has one entry for each."""
+    is_flat_list = isinstance(value, list | tuple) and not any(map(tree.is_nested, value))
+    if len(outputs) == 1 or (is_flat_list and len(value) != len(outputs)):
         return [value] * len(outputs)
     return outputs.spread(value, argument)
 

@@ -23,11 +23,11 @@ def explain(finding: str, where: str, batch: Any, rows: Sequence[int] | None, or
     parts = zip(PARTS, unpack_x_y_sample_weight(batch), strict=True)
     arrays = [(name, array) for name, part in parts for array in present(part) if not is_text(array)]
     flaws = [flaw_in(np.atleast_1d(array), name, rows) for name, array in arrays]
-    if origin is not None:
-        flaws = [] if origin.input is None else flaws[origin.input : origin.input + 1]
     sentences = [f"{where} met a number that is not finite or about to overflow, and so changed no weight.", finding]
-    if origin is not None and origin.owner:
-        sentences.append(f"{origin.owner} is the first to go wrong.")
+    if origin is not None:
+        flaws = [flaw for place, flaw in enumerate(flaws) if place == origin.input]
+        if origin.owner:
+            sentences.append(f"{origin.owner} is the first to go wrong.")
     if found := [flaw for flaw in flaws if flaw]:
         return " ".join([*sentences, f"{', and '.join(found)}. Drop or fill in such values."])
     return " ".join([*sentences, _CAUSES])

@@ -48,12 +48,15 @@ class Fit:
         self.loader, self.validation, self.callbacks = training, validation, callbacks.callbacks
         self.epochs, self.validates_after = epochs, validates_after
         self._steps, self._model, self._hooks = steps, steps.model, callbacks
-        self._loaders = {"`x`": training} | ({} if validation is None else {"`validation_data`": validation})
+        self._loaders = {"`x`": training}
         self._training = Loop(steps, "train", training, callbacks)
-        self._testing = None if validation is None else Loop(steps, "test", validation, callbacks)
+        self._testing: Loop | None = None
+        if validation is not None:
+            self._loaders["`validation_data`"] = validation
+            self._testing = Loop(steps, "test", validation, callbacks)
         self._epoch = epochs.start
         """The epoch under way, or between two epochs the next."""
-        self._metrics: list[NDArray[Any]] = []
+        self._resumed_sums: list[NDArray[Any]] = []
         self._checksums: dict[Loader, int] = {}
         self._is_terminated = False
 
@@ -87,12 +90,14 @@ class Fit:
     def _follow_arrays(self) -> None:
         """Arrays are converted and sent to the device once, unless a callback of the user's can get at them."""
         sources = [loader.source for loader in self._loaders.values() if isinstance(loader.source, ArraySource)]
-        if sources and (callbacks := [callback for callback in self.callbacks if callback.runs_users_code]):
-            objects = list(reachable(callbacks, self._may_hold_data))
-            for source in sources:
-                if source.table.is_among(objects):
-                    within_epochs = source is self.loader.source and self._training.hooks.are_overridden
-                    source.changes = "between steps" if within_epochs else "between epochs"
+        callbacks = [callback for callback in self.callbacks if callback.runs_users_code]
+        if not sources or not callbacks:
+            return
+        objects = list(reachable(callbacks, self._may_hold_data))
+        for source in sources:
+            if source.table.is_among(objects):
+                within_epochs = source is self.loader.source and self._training.hooks.are_overridden
+                source.changes = "between steps" if within_epochs else "between epochs"
 
     def _may_hold_data(self, item: object) -> bool:
         return item is self._model or isinstance(item, Callback) or not is_own(type(item))
@@ -103,9 +108,7 @@ class Fit:
         callbacks.on_train_begin()
         replicas.align(model, self._steps.context)
         logs: Logs = {}
-        while not replicas.must_stop(model, "stop_training") and self._epoch < self.epochs.stop:
-            if self.is_cut_short:
-                break
+        while not replicas.must_stop(model, "stop_training") and self._has_epochs_left:
             epoch = self._epoch
             self._training.begin()
             callbacks.on_epoch_begin(epoch)
@@ -130,6 +133,10 @@ class Fit:
                 raise ValueError(
                     f"{name} {loader.shortage} The model keeps what it has learned, and `model.history` the logs."
                 )
+
+    @property
+    def _has_epochs_left(self) -> bool:
+        return self._epoch < self.epochs.stop and not self.is_cut_short
 
     def _train(self, epoch: int) -> Logs | None:
         try:
@@ -161,7 +168,7 @@ class Fit:
         return self._is_terminated or any(loader.shortage for loader in self._loaders.values())
 
     def checksum(self, of_validation: bool) -> int:
-        """Of the data's first row, to tell whether two runs' scores can be compared."""
+        """A checksum of the data's first row, to tell whether two runs' scores can be compared."""
         loader = self.validation if of_validation and self.validation is not None else self.loader
         if loader not in self._checksums:
             rows = [np.atleast_1d(np.asarray(leaf))[:1].tolist() for leaf in tree.flatten(loader.source.sample())]
@@ -176,12 +183,12 @@ class Fit:
             "training": self.loader.position(),
             "validation": None if self.validation is None else self.validation.position(),
             "logs": self._training.logs() if is_mid_epoch else {},
-            "metrics": [variable.numpy() for variable in self._steps.sums] if is_mid_epoch else [],
+            "metrics": [variable.numpy() for variable in self._steps.sums.variables] if is_mid_epoch else [],
             "trainable": [bool(part.trainable) for part in self._freezable()],
         }
 
     def resume(self, progress: dict[str, Any]) -> bool:
-        """Tells whether the batches that the epoch has had so far are those that it would have now."""
+        """Goes on from a `progress`. Tells whether the epoch's batches so far are those that it would have now."""
         self._epoch, self._model.stop_training = progress["epoch"], progress["stopped"]
         self._training.logs = lambda: dict(progress["logs"])
         if self.validation is not None and progress["validation"] is not None:
@@ -189,13 +196,13 @@ class Fit:
         for part, trainable in zip(self._freezable(), progress.get("trainable", ()), strict=False):
             if part.trainable != trainable:
                 part.trainable = trainable
-        self._metrics = progress["metrics"]
+        self._resumed_sums = progress["metrics"]
         return self.loader.seek(progress["training"])
 
     def _resume_metrics(self) -> None:
         """Once, puts the metrics where they were when the epoch was broken off."""
-        stored, self._metrics = self._metrics, []
-        variables = self._steps.sums if stored else []
+        stored, self._resumed_sums = self._resumed_sums, []
+        variables = self._steps.sums.variables if stored else []
         if [variable.shape for variable in variables] == [value.shape for value in stored]:
             for variable, value in zip(variables, stored, strict=True):
                 variable.assign(value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, NamedTuple
 
 from mila import checks, dtypes, tree
 from mila.data.arrays import ArraySource
@@ -15,14 +15,16 @@ from mila.data.source import Source
 from mila.data.table import ClassWeight, Table
 from mila.layers import KerasTensor
 from mila.layers.tracking import layers_from, layers_in
-from mila.training.outputs import loss_names
 from mila.training.steps import Steps
 
-if TYPE_CHECKING:
-    from mila.training.trainer import Trainer
 
-Arguments: TypeAlias = tuple[Data, Arrays, Arrays, ClassWeight | None]
-"""`x`, `y`, `sample_weight` and `class_weight`."""
+class Arguments(NamedTuple):
+    """The data as the user gave it."""
+
+    x: Data
+    y: Arrays = None
+    sample_weight: Arrays = None
+    class_weight: ClassWeight | None = None
 
 
 def checked_count(owner: str, name: str, value: float | None) -> int | None:
@@ -63,20 +65,21 @@ class Intake:
 
     def split(self, data: Arguments, fraction: float) -> tuple[Table, Table]:
         """The rows for training, and the last ones for validation, which class weights leave alone."""
-        x, y, *_ = data
-        if y is None and gives_batches(x):
-            raise ValueError(f"`validation_split` needs arrays, but got a {type(x).__name__}. Pass `validation_data`.")
+        if data.y is None and gives_batches(data.x):
+            kind = type(data.x).__name__
+            raise ValueError(f"`validation_split` needs arrays, but got a {kind}. Pass `validation_data`.")
         return Table(*data, self.schema(trains=True)).split(fraction)
 
     def schema(self, trains: bool = False) -> Schema:
-        return _ModelSchema(self._steps.model, self._inputs, self.columns, trains)
+        return _ModelSchema(self._steps, self._inputs, self.columns, trains)
 
 
 class _ModelSchema(Schema):
     """It looks at the model only when asked, since most data needs no answer."""
 
-    def __init__(self, model: Trainer, inputs: list[KerasTensor], columns: dict[str, list[str]], learns: bool) -> None:
-        self._model, self._inputs, self.columns, self.learns = model, inputs, columns, learns
+    def __init__(self, steps: Steps, inputs: list[KerasTensor], columns: dict[str, list[str]], learns: bool) -> None:
+        self._model, self._objective, self._inputs = steps.model, steps.objective, inputs
+        self.columns, self.learns = columns, learns
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, tuple(getattr(self, field.name) for field in dataclasses.fields(Schema))
@@ -110,4 +113,5 @@ class _ModelSchema(Schema):
     def label_rank(self) -> int | None:  # type: ignore[override]
         if outputs := getattr(self._model, "outputs", None):
             return len(outputs[0].shape) - 1
-        return self.ANY_RANK if any("sparse" in name for name in loss_names(self._model.loss)) else None
+        loss = None if self._objective is None else self._objective.loss
+        return self.ANY_RANK if loss is not None and loss.is_sparse else None

@@ -5,18 +5,15 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-import numpy as np
-
-from mila import tree
 from mila.backend.core import ranks
 from mila.backend.core.faults import FaultError, NotFiniteError
 from mila.callbacks.callback import LogReader, Logs, Phase
 from mila.callbacks.callback_list import CallbackList
 from mila.data.loader import Loader
-from mila.data.packing import Predictions
 from mila.training import diagnosis, replicas
 from mila.training.batch_hooks import BatchHooks
-from mila.training.steps import Caller, Steps
+from mila.training.steps import Steps
+from mila.training.sums import Caller
 
 SECONDS_PER_WAIT = 0.1
 _GROWTH = 16
@@ -55,12 +52,15 @@ class Loop:
     def __init__(self, steps: Steps, phase: Phase, loader: Loader, callbacks: CallbackList) -> None:
         self.loader, self.hooks = loader, BatchHooks(callbacks.callbacks, phase, steps.model.steps_per_execution)
         self._steps, self._phase, self._callbacks = steps, phase, callbacks
-        self._step, self._stop = (steps.train, "stop_training") if phase == "train" else (steps.test, "stop_evaluating")
+        self._step = steps.train if phase == "train" else steps.test
+        self._stop_flag = "stop_training" if phase == "train" else "stop_evaluating"
         self._caller, self._pace = Caller(), Pace()
         self._unchecked: dict[int, Any] = {}
         """The data of the steps since the last look for a fault, by their numbers."""
-        self._sound = self._taken_before = 0
-        """The number of the first such step, and what the count of steps taken was at the epoch's step 0."""
+        self._sound = 0
+        """How many of the epoch's steps are known to have met no fault."""
+        self._taken_before = 0
+        """What the count of steps taken was at the epoch's step 0."""
         self._has_warned = False
         self.logs: LogReader = dict
 
@@ -70,7 +70,7 @@ class Loop:
 
     def begin(self) -> None:
         """Starts an epoch's logs afresh."""
-        self._steps.begin(self._caller)
+        self._steps.sums.begin(self._caller)
 
     def run(self, epoch: int | None = None) -> Logs | None:
         """Runs the rest of the epoch, and gives its logs, or None if the data had no batch left."""
@@ -84,7 +84,7 @@ class Loop:
                 raise
             raise self._explained(error, epoch) from None
         finally:
-            self._steps.end(self._caller)
+            self._steps.sums.end(self._caller)
             self._steps.context.expect(None)
         if logs is not None and not self._has_warned:
             self._has_warned = diagnosis.warn_of_loss(logs.get("loss"), loader.source.flaws())
@@ -93,7 +93,7 @@ class Loop:
 
     def evaluate(self) -> Logs:
         self.build()
-        if self._steps.model.stop_evaluating:
+        if self._steps.model.stop_evaluating:  # A needless assignment may make programs compare what they read.
             self._steps.model.stop_evaluating = False
         self.begin()
         self._callbacks.on_test_begin()
@@ -120,7 +120,7 @@ class Loop:
                     self._check()
                     replicas.settle(model, context)
                 hooks.after(loader.done - 1, batches.length, self.logs)
-                if replicas.must_stop(model, self._stop):
+                if replicas.must_stop(model, self._stop_flag):
                     break
         self._check()
         replicas.settle(model, context)
@@ -133,7 +133,8 @@ class Loop:
             self._sound, self._unchecked = self.loader.done, {}
 
     def _explained(self, error: FaultError, epoch: int | None) -> FaultError:
-        step = min(max(self._step.taken - self._taken_before, self._sound), self.loader.done - 1)
+        ended = self._step.taken - self._taken_before
+        step = min(max(ended, self._sound), self.loader.done - 1)
         where = f"Step {step + 1}" if epoch is None else f"Step {step + 1} of epoch {epoch + 1}"
         if not isinstance(error, NotFiniteError):
             return FaultError(f"{error} {where} met this, and so changed no weight.")
@@ -142,47 +143,3 @@ class Loop:
 
     def _admit(self, ready: int) -> int:
         return self._pace.admit(min(ready, self.hooks.until_due()), self._check)
-
-
-def predict(steps: Steps, loader: Loader, callbacks: CallbackList) -> Predictions:
-    """The outputs for all batches, joined."""
-    results: list[Any] = []
-    hooks, reported = BatchHooks(callbacks.callbacks, "predict", steps.model.steps_per_execution), 0
-
-    def news() -> Logs:
-        nonlocal reported
-        group, reported = results[reported:], len(results)
-        return {"outputs": _joined(group)}
-
-    if steps.model.stop_predicting:
-        steps.model.stop_predicting = False
-    callbacks.on_predict_begin()
-    with closing(loader.epoch(lambda _: 1)) as epoch:
-        for batch, (data, *_) in enumerate(epoch):
-            hooks.before(batch)
-            results.append(steps.predict(data))
-            hooks.after(batch, 1, news)
-            if steps.model.stop_predicting:
-                break
-    hooks.end_group(news)
-    hooks.after_last()
-    loader.end_epoch()
-    callbacks.on_predict_end()
-    joined = _joined(results)
-    outputs: Predictions = tree.map_structure(lambda x: x if x is None else loader.source.in_given_order(x), joined)
-    return outputs
-
-
-def _joined(results: list[Any]) -> Any:
-    return results[0] if len(results) == 1 else tree.map_structure(_join, *results)
-
-
-def _join(*batches: Any) -> Any:
-    if batches[0] is None:
-        return None
-    if len(shapes := {np.shape(batch)[1:] for batch in batches}) > 1:
-        raise ValueError(
-            f"`predict` cannot join outputs whose rows differ in shape: {sorted(shapes)[:4]}. "
-            "Pad the batches alike, or call `predict_on_batch` on each."
-        )
-    return np.concatenate([np.atleast_1d(batch) for batch in batches])

@@ -6,7 +6,7 @@ import inspect
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from mila import config, dtypes, naming, ops, registry
+from mila import config, dtypes, naming, ops, registry, tree
 from mila.callbacks.callback import Logs
 from mila.data.packing import Tensors, present, unpack_x_y_sample_weight
 from mila.graph import Tensor, sharing
@@ -38,8 +38,10 @@ class Objective:
 
     @property
     def is_classification(self) -> bool:
-        scores_classes = self.metrics is not None and any("acc" in name for name in self.metrics.names)
-        return self.loss is not None and (self.loss.is_classification() or scores_classes)
+        if self.loss is None:
+            return False
+        has_accuracy = self.metrics is not None and any("acc" in name for name in self.metrics.names)
+        return has_accuracy or any(tree.flatten(self.loss.classifying()))
 
     @property
     def trackers(self) -> list[Metric]:
@@ -55,15 +57,16 @@ class Objective:
         def overridden(y: Tensors, y_pred: Tensors) -> Tensor:
             return model.compute_loss(x, y, y_pred, sample_weight, **mode)
 
+        is_builtin = registry.is_own(model.compute_loss)
         with counts.collected() as found:
-            if registry.is_own(model.compute_loss):
+            if is_builtin:
                 parts = loss_parts(model, self.loss, y, y_pred, sample_weight)
             else:
                 with scoped(owner=f"The `compute_loss` of {naming.owner(model)}"):
                     parts = [Part.of(pairing.refusing_accidents, overridden, y, y_pred)]
         self._tracker.add(parts, rows_of(x))
         loss = total_of(parts)
-        if loss.ndim and registry.is_own(model.compute_loss):  # With `reduction=None`, a tape sums over the rows.
+        if loss.ndim and is_builtin:  # With `reduction=None`, a tape sums over the rows.
             loss = sharing.extrapolated(loss)
         return Part(loss, counts.common(found))
 

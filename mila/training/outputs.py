@@ -1,6 +1,6 @@
 """Pairing a model's outputs with their targets, weights, losses and metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from mila import naming, tree
@@ -43,20 +43,20 @@ class Outputs:
             "Give a list with one entry for each output, or a dict by their names."
         )
 
-    def targets(self, y: Any, needed: list[bool]) -> list[Any]:
-        """The target of each output. Those that are not needed may be left out of `y`."""
-        given = [y] if not tree.is_nested(y) else y
+    def targets(self, y: Any, needed: Collection[int]) -> list[Any]:
+        """The target of each output. Those whose numbers are not among the `needed` may be left out of `y`."""
+        given = y if tree.is_nested(y) else [y]
         if y is None:
             targets: list[Any] = [None] * len(self)
         elif len(self) == 1 and isinstance(y, tuple | list) and len(y) > 1:
             targets = [y]
-        elif not isinstance(y, dict) and len(given) == sum(needed) < len(self):
+        elif not isinstance(y, dict) and len(given) == len(needed) < len(self):
             remaining = iter(given)
-            targets = [next(remaining) if is_needed else None for is_needed in needed]
+            targets = [next(remaining) if index in needed else None for index in range(len(self))]
         else:
             targets = self.spread(given, "y")
-        for index, (target, is_needed) in enumerate(zip(targets, needed, strict=True)):
-            if is_needed and target is None:
+        for index, target in enumerate(targets):
+            if index in needed and target is None:
                 raise ValueError(
                     f"The output {self.names[index] or index!r} has a loss or metric, but no target. Pass it in `y`, "
                     "or let the dataset give `(x, y)`."
@@ -69,6 +69,7 @@ def _is_flat(nested: Any) -> bool:
 
 
 def _keys(nested: Any, path: str = "") -> list[str]:
+    """The path of each leaf from the first dict that holds it. It is empty for a leaf that only lists hold."""
     if isinstance(nested, dict):
         return [name for key in sorted(nested) for name in _keys(nested[key], f"{path}/{key}".removeprefix("/"))]
     if tree.is_nested(nested):
@@ -86,15 +87,7 @@ def _alongside(nested: Any, value: Any) -> list[Any] | None:
         parts = [_alongside(*pair) for pair in zip(nested, value, strict=True)]
     else:
         return None
-    return None if any(part is None for part in parts) else [leaf for part in parts for leaf in part or ()]
-
-
-def loss_names(losses: object) -> list[str]:
-    """For each loss, in lower case, whatever it goes by: a name, a function or a class."""
-    return [
-        loss.lower() if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__).lower()
-        for loss in tree.flatten(losses)
-    ]
+    return None if None in parts else [leaf for part in parts for leaf in part or ()]
 
 
 def name_of(identifier: object) -> str:

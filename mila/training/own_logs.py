@@ -24,8 +24,7 @@ class Origins:
         return scoped(observers=(*scope.observers, self._observe))
 
     def is_of_one_batch(self, value: Any) -> bool:
-        """Only an eager step can have turned a tensor into a Python number."""
-        if isinstance(value, float):
+        if isinstance(value, float):  # Only an eager step can have turned a tensor into a Python number.
             return scope.trace is None
         return isinstance(value, Tensor) and value.variable is None and id(value) in self._of_batch
 
@@ -39,7 +38,8 @@ class Origins:
         takes_batch = node.op is elementwise.uniform or any(id(x) in self._of_batch for x in computed)
         if sums or any(id(x) in self._of_sums for x in computed):
             self._of_sums.update({id(x): x for x in node.results})
-            self._added_to.update(sums if takes_batch else ())
+            if takes_batch:
+                self._added_to.update(sums)
         elif takes_batch:
             self._of_batch.update({id(x): x for x in node.results})
 

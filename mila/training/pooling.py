@@ -55,10 +55,7 @@ class Pool:
         rules = {variable: rule for variable in self._before if (rule := self._rule(variable)) is not Rule.KEPT}
         sums = sharing.summed([self._part(variable, rule, share) for variable, rule in rules.items()])
         for (variable, rule), total in zip(rules.items(), sums, strict=True):
-            if rule in (Rule.MAX, Rule.MIN):
-                variable.assign(ops.max(total, 0) if rule is Rule.MAX else ops.min(total, 0))
-            else:
-                variable.assign(total if rule is Rule.SUM else _wide(self._before[variable]) + total)
+            variable.assign(self._combined(variable, rule, total))
 
     def updated(self, logs: Logs) -> Logs:
         """After the step, its logs with the metrics' results computed again, from all ranks' rows."""
@@ -80,7 +77,20 @@ class Pool:
         if rule in (Rule.MAX, Rule.MIN):
             return ops.stack([value if rank == share.rank else ops.zeros_like(value) for rank in range(share.ranks)])
         change = value if rule is Rule.SUM else value - _wide(self._before[variable])
-        return change * (share.weight if rule is Rule.MEAN else int(share.weight > 0))
+        if rule is Rule.MEAN:
+            return change * share.weight
+        return change * (1 if share.weight else 0)  # A rank without rows of its own runs on another's.
+
+    def _combined(self, variable: Variable, rule: Rule, total: Tensor) -> Tensor:
+        """The variable's new value, from the sum of the ranks' parts."""
+        match rule:
+            case Rule.MAX:
+                return ops.max(total, 0)
+            case Rule.MIN:
+                return ops.min(total, 0)
+            case Rule.SUM:
+                return total
+        return _wide(self._before[variable]) + total
 
     def _is_partial(self, x: Tensor) -> bool:
         if (variable := x.variable) is None or x is self._before.get(variable, x):

@@ -42,8 +42,12 @@ class Value(NamedTuple):
     is_zero: bool = False
 
     @property
+    def is_extreme(self) -> bool:
+        return self.kind in (Kind.MAX, Kind.MIN)
+
+    @property
     def is_aggregate(self) -> bool:
-        return self.kind in (Kind.SUM, Kind.MAX, Kind.MIN)
+        return self.kind is Kind.SUM or self.is_extreme
 
 
 class Mismatch(Exception):
@@ -157,10 +161,10 @@ class Analysis:
             return tangled
         if node.op.name == "mean_over_ranks":
             value = self[node.inputs[0]]
-            return _tangle(node, COMPARED, value) if value.kind in _EXTREMES.values() else Value()
+            return _tangle(node, COMPARED, value) if value.is_extreme else Value()
         value = self._apart(node)
         if self._has_rows(y) or not any(map(self._has_rows, node.reads)):
-            return value if value.kind is Kind.COMMON else self._reordered(node) or value
+            return value if value.kind is Kind.COMMON else (self._reordered(node) or value)
         return self._gathered(node, value)
 
     def _reordered(self, node: Node) -> Value | None:
@@ -189,7 +193,8 @@ class Analysis:
             if name != "matmul" and is_rising and (extreme := _extreme(values)):
                 return extreme
             if name == "divide":
-                values[1] = values[1]._replace(degree=values[1].degree and -values[1].degree, is_zero=False)
+                degree = values[1].degree
+                values[1] = values[1]._replace(degree=None if degree is None else -degree, is_zero=False)
             return _multiplied(node, values)
         kind = node.settings["kind"] if node.op is primitives.reduce else name.removesuffix("imum")
         kind = {"logical_or": "max", "logical_and": "min"}.get(kind, kind)
@@ -197,7 +202,7 @@ class Analysis:
             return extreme
         if node.op.moves or name in _SCALED_WITH_INPUT or kind in ("sum", "mean"):
             first, others = values[0], [value._replace(degree=0, is_zero=False) for value in values[1:]]
-            if first.kind in _EXTREMES.values() and (node.op.moves or name == "stop_gradient"):
+            if first.is_extreme and (node.op.moves or name == "stop_gradient"):
                 return first
             return _multiplied(node, [first, *others])
         return _bent(node, values)
@@ -206,7 +211,7 @@ class Analysis:
         """The rows' axis ends in this node."""
         kind = node.settings["kind"] if node.op is primitives.reduce else node.op.name
         if kind in ("sum", "mean", "matmul", "linear", "scatter_add", "sum_of_squares"):
-            return _summed(node, value, int(kind != "mean"))
+            return _summed(node, value, 0 if kind == "mean" else 1)
         if value.kind is Kind.ROWS and kind in _EXTREMES:
             return Value(_EXTREMES[kind], value.degree, node.owner)
         is_opaque = isinstance(node.op, Control) or kind in ("numpy_function", "custom_op")
@@ -216,7 +221,7 @@ class Analysis:
 
 
 def _form(node: Node) -> tuple[Any, ...]:
-    return node.op.name, [x is None or x.ndim for x in (*node.inputs, *node.outputs)]
+    return node.op.name, [None if x is None else x.ndim for x in (*node.inputs, *node.outputs)]
 
 
 def _tensors(node: Node) -> list[Tensor]:
@@ -230,8 +235,10 @@ def _constant(x: Tensor, twin: Tensor) -> Value:
         first, second = (float(abs(array.astype("float64")).max(initial=0)) for array in (x.host, twin.host))
     if first == second:
         return Value(is_zero=not first)
-    degree = math.log2(second / first) if 0 < first < math.inf and 0 < second < math.inf else math.nan
-    return Value(degree=round(degree) if abs((degree + 0.5) % 1 - 0.5) < 0.02 else None)
+    if not (0 < first < math.inf and 0 < second < math.inf):
+        return Value(degree=None)
+    degree = math.log2(second / first)
+    return Value(degree=round(degree) if abs(degree - round(degree)) < 0.02 else None)
 
 
 def _plus(a: int | None, b: int | None) -> int | None:
@@ -239,20 +246,21 @@ def _plus(a: int | None, b: int | None) -> int | None:
 
 
 def _tangle(node: Node, fault: str, statistic: Value | None = None) -> Value:
-    return Value(Kind.TANGLED, None, (statistic and statistic.owner) or node.owner, fault)
+    owner = statistic.owner if statistic is not None and statistic.owner else node.owner
+    return Value(Kind.TANGLED, None, owner, fault)
 
 
 def _extreme(values: list[Value], several: bool = False) -> Value | None:
-    """The maximum or minimum among values that are otherwise common."""
+    """The maximum or minimum among values that are otherwise common. There may be `several`, if of one kind."""
     found = [value for value in values if value.kind is not Kind.COMMON]
-    is_one = len({value.kind for value in found} if several else found) == 1
-    return found[0] if is_one and found[0].kind in _EXTREMES.values() else None
+    is_one = len({value.kind for value in found}) == 1 and (several or len(found) == 1)
+    return found[0] if is_one and found[0].is_extreme else None
 
 
 def _bent(node: Node, values: list[Value]) -> Value:
     """Any function that is not linear."""
     if statistics := [value for value in values if value.is_aggregate]:
-        if extremes := [value for value in statistics if value.kind is not Kind.SUM]:
+        if extremes := [value for value in statistics if value.is_extreme]:
             return _tangle(node, COMPARED, extremes[0])
         return _tangle(node, COMPARED if any(value.kind is Kind.ROWS for value in values) else BENT, statistics[0])
     kind = Kind.ROWS if any(value.kind is Kind.ROWS for value in values) else Kind.COMMON
@@ -262,9 +270,11 @@ def _bent(node: Node, values: list[Value]) -> Value:
 
 def _added(node: Node, values: list[Value]) -> Value:
     """Also one of several values, which stays a sum as their total does."""
-    if decisive := [value for value in values if len(values) == 1 or value.kind is Kind.TANGLED]:
-        return decisive[0]
-    if any(value.kind in _EXTREMES.values() for value in values):
+    if len(values) == 1:
+        return values[0]
+    if tangled := [value for value in values if value.kind is Kind.TANGLED]:
+        return tangled[0]
+    if any(value.is_extreme for value in values):
         return _bent(node, values)
     values = [value for value in values if not value.is_zero] or values
     degrees = {value.degree for value in values}

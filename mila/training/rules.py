@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Rules:
-    """Those of one of a model's steps. A program's hold as long as it does, and an eager step's for good."""
+    """The rules of one step. Those of a program hold as long as it does, and those of an eager step for good."""
 
     def __init__(
         self,
@@ -32,6 +32,7 @@ class Rules:
         self._on_change = on_change
         self.by_variable: dict[Variable, Rule] = {}
         self.hold: Callable[[], bool] = lambda: False
+        """Tells whether `by_variable` is still right."""
         self._has_run_eagerly = False
 
     def are_due(self, share: Share | None) -> TypeGuard[Share]:

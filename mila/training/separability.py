@@ -38,6 +38,8 @@ _UNLIKE_A_MEAN = {Kind.SUM: row_analysis.SUMMED, Kind.ROWS: row_analysis.PICKED}
 
 
 class _Quarter(Share):
+    """With `_Half`: twice the rows weigh twice as much, whatever this rank's true share is."""
+
     weight = 0.25
 
 
@@ -87,8 +89,10 @@ def rules_for(step: Step, data: Any, share: Share, owner: str) -> dict[Variable,
         _require_mean(analysis[gradient], owner, "gradients")
     for name, value in first.logs.items():
         _require_mean(analysis[value], owner, f"log '{name}'")
-    versions = ((v, before, first.graph.writes.get(v, before)) for v, before in first.before.items())
-    rules = {variable: _rule(analysis, variable, before, after, owner) for variable, before, after in versions}
+    rules = {
+        variable: _rule(analysis, variable, before, first.graph.writes.get(variable, before), owner)
+        for variable, before in first.before.items()
+    }
     return {variable: rule for variable, rule in rules.items() if rule is not Rule.declared(variable)}
 
 
@@ -122,12 +126,12 @@ def _rule(analysis: Analysis, variable: Variable, before: Tensor, after: Tensor,
     grows, value = len(others) < len(terms), analysis[after]
     if grows and added and all(x.kind in (Kind.SUM, Kind.COMMON) and x.degree in (1, None) for x in added):
         return Rule.ADDED if any(x.degree for x in added) else Rule.declared(variable)
-    if value.kind in (Kind.MAX, Kind.MIN):
+    if value.is_extreme:
         return Rule.MAX if value.kind is Kind.MAX else Rule.MIN
     if value.kind in (Kind.SUM, Kind.COMMON) and value.degree == 1:
         return Rule.SUM
-    for term in added if grows else ():  # These tell the cause better than their total does.
-        if term.kind is not Kind.SUM:
+    for term in added:
+        if grows and term.kind is not Kind.SUM:  # These tell the cause better than their total does.
             _require_mean(term, owner, what)
     _require_mean(value, owner, what)
     if value.degree is None:

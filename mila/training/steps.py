@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from mila import dtypes, ops, tree
-from mila.backend.core import DeviceContext, Spec, ranks
+from mila import ops
+from mila.backend.core import DeviceContext, ranks
 from mila.backend.core.faults import NotFiniteError
-from mila.backend.policy import device
 from mila.callbacks import metric_names
 from mila.callbacks.callback import LogReader, Logs
 from mila.compiler import passes
@@ -21,31 +18,26 @@ from mila.compiler.origin import find_origin
 from mila.data.packing import Arrays, Predictions, map_masked
 from mila.data.shares import Seat, cut, require_same
 from mila.data.source import Batches
-from mila.graph import Readable, Variable, faults, sharing
+from mila.graph import Readable, Tensor, Variable, faults, sharing
 from mila.graph.scope import scoped
 from mila.graph.sharing import Share
-from mila.graph.text import is_text
 from mila.graph.variable import context_for
 from mila.layers.masks import with_mask
 from mila.layers.weights import require_all_held
 from mila.losses.inputs import rows_of
 from mila.registry import is_own
-from mila.training import diagnosis, logs, replicas
+from mila.training import diagnosis, logs, replicas, running
 from mila.training.objective import Objective
-from mila.training.own_logs import Averages, Origins
+from mila.training.own_logs import Origins
 from mila.training.pooling import Pool
 from mila.training.rules import Rules
+from mila.training.sums import Caller, Sums
 
 if TYPE_CHECKING:
     from mila.training.trainer import Trainer
 
-
-class Caller:
-    """Stands for one `fit`, `evaluate` or call on a batch, to which its faults and its metrics' sums belong."""
-
-    def __init__(self) -> None:
-        self.sums: list[tuple[Variable, Any]] = []
-        """Kept here while another call on the same model, in a callback or another thread, uses the metrics."""
+_Packed: TypeAlias = tuple[Tensor | None, logs.Layout | None]
+"""The logs that a step gives. A built-in one has no layout, since it leaves them in the metrics."""
 
 
 class Steps:
@@ -53,9 +45,7 @@ class Steps:
 
     def __init__(self, model: Trainer, objective: Objective | None) -> None:
         self.model, self.objective = model, objective
-        self.averages = Averages(name="averages")
-        self._user: Caller | None = None
-        """Whose sums the metrics hold."""
+        self.sums = Sums(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Steps, (self.model, self.objective)
@@ -75,77 +65,15 @@ class Steps:
     def predict(self, data: Arrays) -> Predictions:
         """The outputs for one batch."""
         if self.model.run_eagerly:
-            outputs: Predictions = _to_host(self.run_eagerly(self.model.predict_step, data))
+            outputs: Predictions = running.to_host(running.eagerly(self.context, self.model.predict_step, data))
         else:
-            compiled, inputs = _prepare(self._predict, data)
+            compiled, inputs = running.prepare(self._predict, data)
             outputs = compiled.pack(compiled.program.run_to_host(inputs))
         return outputs
-
-    @property
-    def sums(self) -> list[Variable]:
-        """All that an epoch's logs are computed from."""
-        return [*self.model.metrics_variables, *self.averages.variables]
-
-    def begin(self, caller: Caller) -> None:
-        """Starts the call's sums from zero."""
-        caller.sums = []
-        with self.serving(caller):
-            self._run_on_metrics(self._reset)
-
-    def end(self, caller: Caller) -> None:
-        """The metrics keep its results, until another call needs them."""
-        if self._user is caller:
-            self._user = None
-
-    @contextmanager
-    def serving(self, caller: Caller) -> Iterator[None]:
-        """In the block, the metrics hold this call's sums."""
-        with self.context.lock:
-            if self._user is not caller:
-                if self._user is not None:
-                    self._user.sums = [(variable, variable.numpy()) for variable in self.sums]
-                self._user = caller
-                if caller.sums:
-                    self._run_on_metrics(self._reset)
-                while caller.sums:
-                    variable, value = caller.sums.pop()
-                    variable.assign(value)
-            yield
-
-    def read_metrics(self, caller: Caller) -> Logs:
-        with self.serving(caller):
-            packed, layout = self._run_on_metrics(self._results)
-        values: Logs = layout.unpack(packed)
-        return values
-
-    def run_eagerly(self, step: Callable[[Any], Any], data: Any) -> Any:
-        with self.context.lock, device(self.context.name):
-            return step(
-                tree.map_structure(lambda x: x if x is None or is_text(x) else ops.convert_to_tensor(x, x.dtype), data)
-            )
-
-    def _run_on_metrics(self, function: Function) -> Any:
-        if self.model.run_eagerly:
-            return _to_host(self.run_eagerly(lambda _: function.__wrapped__(), None))  # type: ignore[attr-defined]
-        compiled, _ = function.prepare()
-        program = compiled.program
-        return compiled.pack(program.run_to_host(()) if program.graph.outputs else program.run(()))
 
     @cached_property
     def _predict(self) -> Function:
         return Function(lambda data: self.model.predict_step(data), self.context)
-
-    @cached_property
-    def _reset(self) -> Function:
-        def reset() -> None:
-            self.model.reset_metrics()
-            self.averages.reset_state()
-
-        return Function(reset, self.context)
-
-    @cached_property
-    def _results(self) -> Function:
-        return Function(lambda: logs.pack(self.model.get_metrics_result()), self.context)
 
 
 class _Logged(NamedTuple):
@@ -160,7 +88,8 @@ class ModelStep:
     """`train_step` or `test_step`. The built-in ones only update the metrics: results are computed when read."""
 
     def __init__(self, steps: Steps, method: str) -> None:
-        self._steps, self._model, self._method = steps, steps.model, method
+        self._model, self._method, self._objective = steps.model, method, steps.objective
+        self._context, self._sums = steps.context, steps.sums
         self._function = Function(self._call, steps.context)
         self._has_built_eagerly = self._has_warned = False
         self._taken = Variable(0, dtype="int32", trainable=False, name="steps_taken")
@@ -191,57 +120,60 @@ class ModelStep:
             self.prepare(*cut(data, Seat.own()))
             return
         if self.is_builtin:
-            with self._steps.serving(building := Caller()):
-                self._steps.run_eagerly(self._build_eagerly, data)
-                self._steps.end(building)
+            caller = Caller()
+            with self._sums.serving(caller):
+                running.eagerly(self._context, self._build_eagerly, data)
+                self._sums.end(caller)
         self._has_built_eagerly = True
 
     def prepare(self, data: Any, share: Share | None = None) -> tuple[Compiled, list[Any]]:
-        compiled, inputs = _prepare(self._function, data, share)
+        compiled, inputs = running.prepare(self._function, data, share)
         if compiled.is_settled and self._rules.are_due(share):
-            self._rules.find(specs_of(data), share)
-            compiled, inputs = _prepare(self._function, data, share)
+            self._rules.find(running.specs_of(data), share)
+            compiled, inputs = running.prepare(self._function, data, share)
             self._rules.hold = compiled.reads.hold
         return compiled, inputs
 
     def run(self, batches: Batches, caller: Caller) -> LogReader:
         """Enqueues the step on each batch. What it returns reads the logs of the last, until the next run."""
-        data, share = batches.data, batches.share
-        if share is not None:
+        if (share := batches.share) is not None:
             require_same(f"running `{self._method}` on {share.batch} rows", batches.checksum)
-        with self._steps.serving(caller):
+        with self._sums.serving(caller):
             if self._model.run_eagerly:
-                packed, layout = self._run_eagerly(data, share)
+                packed, layout = self._run_eagerly(batches.data, share)
             else:
-                packed, layout = self._run_programs(data, share, batches, caller)
-        return partial(self._steps.read_metrics, caller) if layout is None else partial(_read, packed, layout)
+                packed, layout = self._run_programs(batches, caller)
+        return partial(self._sums.read, caller) if layout is None else partial(_read, packed, layout)
 
     def run_alone(self, data: Any) -> Logs:
         """The logs of this one batch."""
-        steps, caller = self._steps, Caller()
+        caller = Caller()
         with ranks.world.together():
             if not self.is_built:
                 self.build(data)
-                replicas.align(self._model, steps.context)
+                replicas.align(self._model, self._context)
             try:
-                steps.begin(caller)
+                self._sums.begin(caller)
                 read = self.run(Batches.cut_from(data, Seat.own()), caller)
-                steps.context.raise_fault(caller)
+                self._context.raise_fault(caller)
                 values = read()
             except NotFiniteError as error:
                 raise self.explained(error, "The step", data) from None
             finally:
-                steps.end(caller)
+                self._sums.end(caller)
         self._has_warned = self._has_warned or diagnosis.warn_of_loss(values.get("loss"))
         return values
 
     def final_logs(self, last: LogReader, caller: Caller) -> Logs:
+        """Those of an epoch, from those of its last step."""
         if not self._averaged_by_metrics:
             return last()
-        results = self._steps.read_metrics(caller)
+        results = self._sums.read(caller)
         return {name: results[name] if name in self._averaged_by_metrics else x for name, x in last().items()}
 
-    def explained(self, error: NotFiniteError, where: str, data: Any, rows: Any = None) -> NotFiniteError:
+    def explained(
+        self, error: NotFiniteError, where: str, data: Any, rows: Sequence[int] | None = None
+    ) -> NotFiniteError:
         """The error again, with what running the step once more shows. One rank cannot do that alone."""
         origin = None
         if data is not None and not self._model.run_eagerly and ranks.world.size == 1:
@@ -250,32 +182,34 @@ class ModelStep:
                 origin = find_origin(compiled.program, inputs)
         return NotFiniteError(diagnosis.explain(str(error), where, data, rows, origin))
 
-    def _run_programs(self, data: Any, share: Share | None, batches: Batches, caller: Caller) -> Any:
+    def _run_programs(self, batches: Batches, caller: Caller) -> _Packed:
         left, feed = batches.length, batches.feed
         while left:
-            compiled, inputs = self.prepare(data, share)
-            program, times = compiled.program, left if compiled.is_settled else 1
+            compiled, inputs = self.prepare(batches.data, batches.share)
+            program = compiled.program
+            times = left if compiled.is_settled else 1
             outputs = program.run(inputs, caller) if feed is None else program.run_fed(feed, times, caller)
             left -= times
-        return compiled.pack(outputs)
+        result: _Packed = compiled.pack(outputs)
+        return result
 
-    def _run_eagerly(self, data: Any, share: Share | None) -> Any:
-        self._rules.before_eager_step(specs_of(data), share, self.is_builtin)
-        return self._steps.run_eagerly(partial(self._call, share=share), data)
+    def _run_eagerly(self, data: Any, share: Share | None) -> _Packed:
+        self._rules.before_eager_step(running.specs_of(data), share, self.is_builtin)
+        return running.eagerly(self._context, partial(self._call, share=share), data)
 
     def _build_eagerly(self, data: Any) -> None:
         """The step may not be traceable. Evaluating a batch builds the same things, and leaves the weights alone."""
-        assert self._steps.objective is not None
+        assert self._objective is not None
         kept = [(variable, variable.numpy()) for variable in self._model.non_trainable_variables]
-        self._steps.objective.test(self._model, map_masked(with_mask, data))
+        self._objective.test(self._model, map_masked(with_mask, data))
         for variable, value in kept:
             variable.assign(value)
 
     def _drop_programs(self) -> None:
         """They would pool the step's changes in the wrong way."""
-        self._function = Function(self._call, self._steps.context)
+        self._function = Function(self._call, self._context)
 
-    def _call(self, data: Any, share: Share | None) -> tuple[Any, logs.Layout | None]:
+    def _call(self, data: Any, share: Share | None) -> _Packed:
         pool = Pool(share, self._rules.by_variable)
         with pool.step():
             result, averaged, _ = self._on_own_rows(data)
@@ -284,7 +218,7 @@ class ModelStep:
             self._taken.assign_add(1)
         if self.is_builtin:
             return None, None
-        result = pool.updated(result | {name: self._steps.averages.by_name[name].result() for name in averaged})
+        result = pool.updated(result | {name: self._sums.averages.by_name[name].result() for name in averaged})
         packed, layout = logs.pack(result)
         self.names = list(layout.entries)
         with scoped(share=share):
@@ -303,34 +237,14 @@ class ModelStep:
         model, origins = self._model, Origins(data)
         with origins.observed():
             result = logs.flatten(getattr(model, self._method)(data))
-        averaged = self._steps.averages.update(result, origins, rows_of(data))
+        averaged = self._sums.averages.update(result, origins, rows_of(data))
         metrics = metric_names.by_name(model.metrics)
-        running = {name for name in result if name in metrics and origins.has_changed(metrics[name].variables)}
-        self._averaged_by_metrics = running
+        self._averaged_by_metrics = {
+            name for name in result.keys() & metrics.keys() if origins.has_changed(metrics[name].variables)
+        }
         of_batch = {name: x for name, x in result.items() if name not in averaged and origins.is_of_one_batch(x)}
         return _Logged(result, averaged, of_batch)
 
 
-def _prepare(function: Function, data: Any, *settings: Any) -> tuple[Compiled, list[Any]]:
-    """The program for a batch, and its inputs. Their dtypes are settled: given as arrays, int64 would be narrowed."""
-    compiled, inputs = function.prepare(specs_of(data), *settings)
-    arrays = [leaf for leaf in tree.flatten(data) if leaf is not None and not is_text(leaf)]
-    return compiled, [*arrays, *inputs[len(arrays) :]]
-
-
-def specs_of(data: Any) -> Any:
-    return tree.map_structure(_spec, data)
-
-
-def _spec(leaf: Any) -> Any:
-    return (
-        Spec(leaf.shape, dtypes.standardize(leaf.dtype)) if isinstance(leaf, np.ndarray) and not is_text(leaf) else leaf
-    )
-
-
-def _to_host(nested: Any) -> Any:
-    return tree.map_structure(lambda x: x.numpy() if isinstance(x, Readable) else x, nested)
-
-
-def _read(packed: Any, layout: logs.Layout) -> Logs:
+def _read(packed: Tensor | None, layout: logs.Layout) -> Logs:
     return layout.unpack(None if packed is None else packed.numpy())

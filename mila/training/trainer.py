@@ -27,10 +27,12 @@ from mila.layers.weights import Weights
 from mila.losses import LossLike
 from mila.metrics import Metric, MetricLike
 from mila.optimizers import OptimizerLike
+from mila.optimizers.loss_scaling import unwrapped
 from mila.saving import checkpoints
-from mila.training import loop, replicas, validation
+from mila.training import predicting, replicas, validation
 from mila.training.fitting import Fit
 from mila.training.intake import Arguments, Intake, checked_count
+from mila.training.loop import Loop
 from mila.training.loss_tracker import total_of
 from mila.training.objective import Objective, loss_parts
 from mila.training.steps import Steps
@@ -61,6 +63,7 @@ class Trainer(Layer):
     _skipped_compile = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # A DataFrame's columns go by their names, as in `fit`.
         if args and hasattr(args[0], "iloc"):
             schema = self._intake().schema()
             if isinstance(named := schema.by_name(args[0], "x"), dict):
@@ -112,8 +115,9 @@ class Trainer(Layer):
         if self._objective is None:
             return {}
         arguments = self._objective.arguments
-        is_as_given = getattr(self.optimizer, "inner_optimizer", self.optimizer) is arguments["optimizer"]
-        return dict(registry.serialize(arguments if is_as_given else arguments | {"optimizer": self.optimizer}))
+        if unwrapped(self.optimizer) is not arguments["optimizer"]:
+            arguments = arguments | {"optimizer": self.optimizer}
+        return dict(registry.serialize(arguments))
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """Compiles as `get_compile_config` says. A subclass with a `compile` of its own stays uncompiled, unless it
@@ -163,30 +167,25 @@ class Trainer(Layer):
         validation_steps = checked_count("fit", "validation_steps", validation_steps)
         validates_after = validation.schedule(validation_freq)
 
-        intake = self._intake()
-        data: Arguments | Table = x, y, sample_weight, class_weight
-        rest: Arguments | Table | None = validation.unpack(validation_data)
-        if rest is None and validation_split:
-            data, rest = intake.split((x, y, sample_weight, class_weight), validation_split)
-            if objective.is_classification:
-                validation.refuse_held_out_classes(rest, self.loss)
-        training = intake.loader(data, batch_size, steps_per_epoch, shuffle, trains=True)
-        held_out = None if rest is None else intake.loader(rest, validation_batch_size, validation_steps)
+        with closing(self._intake()) as intake:
+            data: Arguments | Table = Arguments(x, y, sample_weight, class_weight)
+            rest: Arguments | Table | None = validation.unpack(validation_data)
+            if rest is None and validation_split:
+                data, rest = intake.split(Arguments(x, y, sample_weight, class_weight), validation_split)
+                validation.refuse_held_out_classes(rest, objective)
+            training = intake.loader(data, batch_size, steps_per_epoch, shuffle, trains=True)
+            held_out = None if rest is None else intake.loader(rest, validation_batch_size, validation_steps)
 
-        if initial_epoch:
-            checkpoints.resume_random_state(self)
-        params = {"epochs": epochs, "steps": training.steps, "do_validation": held_out is not None}
-        with (
-            closing(intake),
-            ranks.world.together(),
-            self._hooks("fit", callbacks, verbose, add_history=True, **params) as hooks,
-        ):
-            run = Fit(self._steps, training, held_out, hooks, range(initial_epoch, epochs), validates_after)
-            run.build()
-            if shuffle == "auto" and any(Weights.of(layer).carried for layer in self._flatten_layers()):
-                training.source.shuffle = False
-            self._learn(intake)
-            run.run()
+            if initial_epoch:
+                checkpoints.resume_random_state(self)
+            params = {"epochs": epochs, "steps": training.steps, "do_validation": held_out is not None}
+            with ranks.world.together(), self._hooks("fit", callbacks, verbose, add_history=True, **params) as hooks:
+                run = Fit(self._steps, training, held_out, hooks, range(initial_epoch, epochs), validates_after)
+                run.build()
+                if shuffle == "auto" and any(Weights.of(layer).carried for layer in self._flatten_layers()):
+                    training.source.shuffle = False
+                self._keep_columns(intake)
+                run.run()
         return next(callback for callback in hooks.callbacks if isinstance(callback, History))
 
     def evaluate(
@@ -202,14 +201,15 @@ class Trainer(Layer):
     ) -> Scores:
         """The loss on this data, or a list of the loss and metrics that `metrics_names` labels, or a dict of them."""
         self._objective_for("evaluate")
-        sizes = checked_count("evaluate", "batch_size", batch_size), checked_count("evaluate", "steps", steps)
-        loader = self._intake().loader((x, y, sample_weight, None), *sizes)
+        batch_size = checked_count("evaluate", "batch_size", batch_size)
+        steps = checked_count("evaluate", "steps", steps)
+        loader = self._intake().loader(Arguments(x, y, sample_weight), batch_size, steps)
         with (
             closing(loader.source),
             ranks.world.together(),
             self._hooks("evaluate", callbacks, verbose, epochs=1, steps=loader.steps) as hooks,
         ):
-            testing = loop.Loop(self._steps, "test", loader, hooks)
+            testing = Loop(self._steps, "test", loader, hooks)
             testing.build()
             replicas.align(self, self._steps.context)
             return self._as_result(testing.evaluate(), return_dict)
@@ -231,7 +231,7 @@ class Trainer(Layer):
         loader = Loader(open_source(x, batch_size=batch_size, steps=steps, schema=self._intake().schema()), steps)
         verbose = 0 if verbose == "auto" and loader.steps == 1 else verbose
         with closing(loader.source), self._hooks("predict", callbacks, verbose, epochs=1, steps=loader.steps) as hooks:
-            return loop.predict(self._steps, loader, hooks)
+            return predicting.predict(self._steps, loader, hooks)
 
     def train_on_batch(
         self,
@@ -245,7 +245,7 @@ class Trainer(Layer):
         self._objective_for("train_on_batch")
         intake = self._intake()
         logs = self._steps.train.run_alone(batch_of(x, y, sample_weight, class_weight, intake.schema(trains=True)))
-        self._learn(intake)
+        self._keep_columns(intake)
         return self._as_result(logs, return_dict)
 
     def test_on_batch(
@@ -319,7 +319,8 @@ class Trainer(Layer):
     def metrics_names(self) -> list[str]:
         """The name of each value that `evaluate` returns."""
         metrics = self.metrics
-        names = self._steps.test.names or [*metric_names.by_name(metrics), *metric_names.declared(metrics)]
+        seen = self._steps.test.names or self._steps.sums.names
+        names = seen or [*metric_names.by_name(metrics), *metric_names.declared(metrics)]
         return metric_names.in_order(names, metrics)
 
     def get_metrics_result(self) -> Logs:
@@ -363,7 +364,7 @@ class Trainer(Layer):
     def _intake(self) -> Intake:
         return Intake(self._steps, self._declared_inputs(), Builder.of(self).columns or {})
 
-    def _learn(self, intake: Intake) -> None:
+    def _keep_columns(self, intake: Intake) -> None:
         if intake.columns:
             Builder.of(self).columns = dict(intake.columns)
 
@@ -377,7 +378,8 @@ class Trainer(Layer):
             return self._steps.train.prepare(source.sample())
 
     def _hooks(self, caller: str, callbacks: Callbacks, verbose: Verbosity, **params: Any) -> CallbackList:
-        verbose = 1 if checks.one_of(caller, "verbose", verbose, ("auto", 0, 1, 2, None)) == "auto" else verbose
+        checks.one_of(caller, "verbose", verbose, ("auto", 0, 1, 2, None))
+        verbose = 1 if verbose == "auto" else verbose
         return CallbackList(callbacks, add_progbar=bool(verbose), model=self, verbose=verbose, **params)
 
     def _as_result(self, logs: Logs, return_dict: bool) -> Scores:

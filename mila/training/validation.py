@@ -1,6 +1,7 @@
 """The arguments of `fit` that ask for validation."""
 
 from collections.abc import Callable, Container
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,31 +15,31 @@ from mila.data.packing import unpack_x_y_sample_weight
 from mila.data.schema import Schema
 from mila.data.table import Table
 from mila.training.intake import Arguments
-from mila.training.outputs import loss_names
-
-_CLASSIFYING = ("crossentropy", "hinge", "bce", "cce")
+from mila.training.objective import Objective
 
 
 def unpack(validation_data: Any) -> Arguments | None:
     if validation_data is None:
         return None
     parts = (validation_data,) if gives_batches(validation_data) else validation_data
-    return *unpack_x_y_sample_weight(parts), None
+    return Arguments(*unpack_x_y_sample_weight(parts))
 
 
 def schedule(validation_freq: int | Container[int]) -> Callable[[int], bool]:
     """Tells whether to validate after an epoch, counted from one."""
-    if isinstance(validation_freq, Container):
+    if isinstance(validation_freq, Container) and not isinstance(validation_freq, str):
         return validation_freq.__contains__
     every = checks.integer("fit", "validation_freq", validation_freq)
     return lambda epoch: epoch % every == 0
 
 
-def refuse_held_out_classes(held_out: Table, losses: object) -> None:
+def refuse_held_out_classes(held_out: Table, objective: Objective) -> None:
     """Among several targets, those of a loss that is no cross-entropy or hinge are passed over."""
-    columns, names = tree.flatten(held_out.y), loss_names(losses)
-    if len(columns) > 1 and tree.outline(losses) == tree.outline(held_out.y):
-        columns = [y for y, name in zip(columns, names, strict=True) if any(word in name for word in _CLASSIFYING)]
+    if objective.loss is None or not objective.is_classification:
+        return
+    columns, classifying = tree.flatten(held_out.y), objective.loss.classifying()
+    if len(columns) > 1 and tree.outline(classifying) == tree.outline(held_out.y):
+        columns = list(compress(columns, tree.flatten(classifying)))
     for column in columns:
         if column is None or len(column.shape) > 2 or len(column) * column.row_bytes > LARGEST_COPY:
             continue
@@ -64,5 +65,7 @@ def _lost_classes(y: NDArray[Any], start: int, schema: Schema) -> list[int]:
         trained, held_out = (part.nonzero()[1] for part in np.split(y > 0.5, [start]))
     else:
         return []
-    is_sorted = np.count_nonzero(labels[1:] != labels[:-1]) < len(np.unique(labels)) <= len(labels) / 2
-    return list(map(round, lost_classes(trained, held_out, classes, 1 - start / len(y), 1 if is_sorted else None)))
+    changes, distinct = np.count_nonzero(labels[1:] != labels[:-1]), len(np.unique(labels))
+    is_sorted = changes < distinct <= len(labels) / 2
+    lost = lost_classes(trained, held_out, classes, 1 - start / len(y), 1 if is_sorted else None)
+    return [round(label) for label in lost]

@@ -95,6 +95,17 @@ def test_functions_arrays_and_used_metrics_in_the_logs(classifier, data):
     np.testing.assert_equal(model.evaluate(x, y, return_dict=True, verbose=0), scores)
 
 
+def test_a_metric_with_several_results_has_a_name_for_each():
+    class Bounds(metrics.MeanAbsoluteError):
+        def result(self):
+            return {"low": super().result() - 1, "high": super().result() + 1}
+
+    model = mila.Sequential([layers.Identity()])
+    model.compile("sgd", "mae", metrics=[Bounds()])
+    values = model.evaluate(np.zeros((2, 1)), np.full((2, 1), 5), verbose=0)
+    assert dict(zip(model.metrics_names, values, strict=True)) == {"loss": 5, "low": 4, "high": 6}
+
+
 def test_compile_config_round_trip():
     model, twin = two_heads(as_dict), two_heads(as_dict)
     twin.set_weights(model.get_weights())

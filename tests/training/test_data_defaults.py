@@ -3,6 +3,7 @@
 import copy
 import itertools
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -264,10 +265,13 @@ def test_float32_may_round_a_feature_but_not_erase_it():
 
 @pytest.mark.parametrize("shape", [(4, 1), None])
 @pytest.mark.parametrize("labels", [[0, 0, 0, 1], [1, 1, 0, 1]])
-def test_class_weights_reach_a_sequence_of_zeros_and_ones(labels, shape):
+@pytest.mark.parametrize(
+    "loss", ["sparse_categorical_crossentropy", partial(mila.losses.sparse_categorical_crossentropy)]
+)
+def test_class_weights_reach_a_sequence_of_zeros_and_ones(labels, shape, loss):
     head = layers.Dense(2, "softmax", kernel_initializer="zeros")
     model = mila.Sequential([mila.Input(shape), head] if shape else [head])
-    model.compile(optimizers.SGD(0.0), "sparse_categorical_crossentropy")
+    model.compile(optimizers.SGD(0.0), loss)
     history = fit(model, np.ones((8, 4, 1)), np.tile(labels, (8, 1)), class_weight={1: 9})
     assert history["loss"] == pytest.approx([(1 + 2 * sum(labels)) * np.log(2)])
 

@@ -18,6 +18,7 @@ from mila import layers, ops
         ("validation_steps", -1),
         ("validation_batch_size", 0),
         ("validation_freq", 0),
+        ("validation_freq", "epoch"),
         ("shuffle", "yes"),
         ("verbose", "loud"),
     ],

@@ -9,7 +9,7 @@ from mila.data.packing import MaskedWeights
 from mila.distribution import own_rows, total
 from mila.graph.sharing import Share
 from mila.training import row_analysis, separability
-from mila.training.steps import specs_of
+from mila.training.running import specs_of
 from tests.applications import tiny
 from tests.layers.assorted import IMAGE, ROWS
 from tests.layers.images import cases
