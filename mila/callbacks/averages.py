@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from mila.callbacks.callback import Follower, Logs
 from mila.optimizers import Optimizer
+from mila.optimizers.loss_scaling import unwrapped
 from mila.optimizers.state import master_of
 
 if TYPE_CHECKING:
@@ -27,9 +28,8 @@ class SwapEMAWeights(Follower):
         self._trained: list[NDArray[Any]] | None = None
         """The weights that training goes on from, while the averages have their place."""
 
-    @property
-    def _optimizer(self) -> Optimizer:
-        optimizer: Optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+    def _averaging_optimizer(self) -> Optimizer:
+        optimizer = unwrapped(self.model.optimizer)
         if not getattr(optimizer, "use_ema", False):
             raise ValueError(
                 "SwapEMAWeights has no averages to use. Compile with an optimizer that has `use_ema=True`."
@@ -38,17 +38,18 @@ class SwapEMAWeights(Follower):
 
     def before_fit(self, fit: Fit) -> None:
         super().before_fit(fit)
-        _ = self._optimizer
+        self._averaging_optimizer()
 
     def _use_averages(self, logs: Logs | None = None) -> None:
         if self._trained is None:
-            weights = self._optimizer.mila_state.weights
+            optimizer = self._averaging_optimizer()
+            weights = optimizer.mila_state.weights
             self._trained = [master_of(weight).numpy() for weight in weights]
-            self._optimizer.finalize_variable_values(weights)
+            optimizer.finalize_variable_values(weights)
 
     def _use_trained(self, logs: Logs | None = None) -> None:
         if self._trained is not None:
-            for weight, value in zip(self._optimizer.mila_state.weights, self._trained, strict=True):
+            for weight, value in zip(self._averaging_optimizer().mila_state.weights, self._trained, strict=True):
                 master_of(weight).assign(value)
             self._trained = None
 

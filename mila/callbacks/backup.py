@@ -53,14 +53,14 @@ class BackupAndRestore(Periodic):
     ) -> None:
         if not backup_dir:
             raise ValueError("BackupAndRestore needs `backup_dir`, the folder for its backup, but got an empty one.")
-        places.local_path(backup_dir)
         self.backup_dir = os.fspath(backup_dir)
         self.save_freq = save_freq
         self.double_checkpoint = double_checkpoint
         self.delete_checkpoint = delete_checkpoint
         self._set_period("save_freq", save_freq)
+        self._folder = places.local_path(backup_dir)
         self._latest, self._previous, self._epoch_start = (
-            Path(backup_dir, f"{name}.weights.h5") for name in ("latest", "previous", "epoch")
+            self._folder / f"{name}.weights.h5" for name in ("latest", "previous", "epoch")
         )
         self._identity: Identity | None = None
         self._memory = Memory(())
@@ -69,10 +69,10 @@ class BackupAndRestore(Periodic):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         run, past = self._run(), _pasts.setdefault(self.model, _Past())
-        self._batches_seen, self._restore_again, self._memory = 0, None, Memory(run.callbacks)
-        self._is_latest_damaged = False
+        self._memory = Memory(run.callbacks)
+        self._batches_seen, self._restore_again, self._is_latest_damaged = 0, None, False
         identity = Identity.of(self.model, run.loader, run.epochs, list(past.finished))
-        self._latest.parent.mkdir(parents=True, exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         backups = [path for path in (self._latest, self._previous) if path.exists()]
         ranks.world.least(f"seeing {len(backups)} backups in its `backup_dir`, which all must share")
         self._identity = self._resume(backups, identity, past) if backups else identity
@@ -106,22 +106,22 @@ class BackupAndRestore(Periodic):
     def _delete(self) -> None:
         for path in self._paths:
             path.unlink(missing_ok=True)
-        checkpoints.sweep(self._latest.parent, ())
+        checkpoints.sweep(self._folder, ())
         with suppress(OSError):
-            self._latest.parent.rmdir()
+            self._folder.rmdir()
 
     def _on_period(self, batch: int, logs: LogReader) -> None:
         self._back_up()
 
     def _back_up(self) -> None:
-        self._commit(self._latest, checkpoints.prepare(self.model, self._latest.parent))
+        self._commit(self._latest, checkpoints.prepare(self.model, self._folder))
         self._is_latest_damaged = False
 
     def _mark_epoch(self) -> None:
         """The user's batches may come in another order next time. An epoch must then be redone from its start."""
         run = self._run()
         if self._period is not None and run.loader.source.dataset is not None and len(run.epochs) > 1:
-            self._commit(self._epoch_start, checkpoints.prepare(self.model, self._latest.parent))
+            self._commit(self._epoch_start, checkpoints.prepare(self.model, self._folder))
 
     @meetings.on_first("backing up")
     def _commit(self, path: Path, shards: Written | None) -> None:
@@ -129,7 +129,7 @@ class BackupAndRestore(Periodic):
         if path == self._latest and self.double_checkpoint and path.exists() and not self._is_latest_damaged:
             atomic.rename(path, self._previous)
         checkpoints.write(self.model, path, progress, shards)
-        checkpoints.sweep(path.parent, self._paths)
+        checkpoints.sweep(self._folder, self._paths)
 
     def _progress(self) -> dict[str, Any]:
         assert self._identity is not None
@@ -169,7 +169,8 @@ class BackupAndRestore(Periodic):
                 return difference
             if stored.call in past.finished and (epoch >= wanted.stop or progress["stopped"]):
                 return "an earlier `fit` of this model finished and kept it, so this one would train nothing"
-        if not wanted.start <= epoch + bool(progress["training"]["done"]) or epoch > wanted.stop:
+        begun = epoch + 1 if progress["training"]["done"] else epoch
+        if begun < wanted.start or epoch > wanted.stop:
             return f"it has done {epoch} epochs, but this `fit` runs from {wanted.start} to {wanted.stop}"
         return None
 

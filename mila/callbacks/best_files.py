@@ -19,6 +19,7 @@ class EarlierFile:
         self._aside: Path | None = None
 
     def stays(self, score: Score) -> bool:
+        """Whether this run goes on from the file, and has not yet done better."""
         if not self._is_at_stake or self.score is None or not self.score.is_like(score):
             return False
         continues = self._resumes or (self.score == self._ancestor and self.score.data == score.data)

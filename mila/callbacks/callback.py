@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
+import numpy as np
+
 from mila import checks
 from mila.registry import is_own
 
@@ -19,6 +21,14 @@ LogReader: TypeAlias = Callable[[], Logs]
 """Gives the logs, and waits for the device to do so."""
 
 UNLIMITED = sys.maxsize
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether a value in the logs is a number, or an array or a tensor of them. A callback may add anything."""
+    try:
+        return not isinstance(value, str) and value is not None and np.asarray(value, float).size > 0
+    except (TypeError, ValueError):
+        return False
 
 
 class Callback:
@@ -150,7 +160,9 @@ class Periodic(Follower):
         raise NotImplementedError
 
     def batches_until_due(self, phase: Phase) -> int:
-        return self._period - self._batches_seen % self._period if self._period and phase == "train" else UNLIMITED
+        if self._period is None or phase != "train":
+            return UNLIMITED
+        return self._period - self._batches_seen % self._period
 
     def after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
         if phase == "train":

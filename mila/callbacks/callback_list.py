@@ -26,7 +26,8 @@ def _to_each(hook: str, arguments: int = 0) -> Callable[..., None]:
     @wraps(getattr(Callback, hook))
     def call(self: CallbackList, *args: Any, **kwargs: Any) -> None:
         logs = args[arguments] if len(args) > arguments else kwargs.pop("logs", None)
-        leading, logs = (*args[:arguments], *kwargs.values()), {} if logs is None else logs
+        logs = {} if logs is None else logs
+        leading = *args[:arguments], *kwargs.values()  # The epoch or the batch, by position or by name.
         for callback in self.callbacks:
             getattr(callback, hook)(*leading, logs)
 

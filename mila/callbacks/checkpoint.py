@@ -55,7 +55,7 @@ class ModelCheckpoint(Monitor, Periodic):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         """What would stop a save should do so before any training."""
         self._resumes, self._earlier = None, {}
-        if ranks.world.rank == 0 and "{" not in self.filepath:
+        if ranks.world.rank == 0 and not self._has_fields:
             atomic.require_writable(Path(self.filepath))
         if not self.save_weights_only and registry.is_own(self.model.save):
             writing.require_storable(self.model)
@@ -71,10 +71,15 @@ class ModelCheckpoint(Monitor, Periodic):
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         """A run whose metric never came is kept before it is refused, if that replaces nothing."""
-        path, is_unsaved = Path(self.filepath), self._has_waited_in_vain and "{" not in self.filepath
+        path = Path(self.filepath)
+        is_unsaved = self._has_waited_in_vain and not self._has_fields
         if is_unsaved and ranks.world.any("looking for its checkpoint", not path.exists()):
             self._save(path, None)
         super().on_train_end(logs)
+
+    @property
+    def _has_fields(self) -> bool:
+        return "{" in self.filepath
 
     @property
     def _is_watching(self) -> bool:
@@ -102,19 +107,24 @@ class ModelCheckpoint(Monitor, Periodic):
     def _save_best(self, path: Path, fields: Logs, score: Score) -> None:
         """Rank 0 alone looks at files. The others wait for it, whether or not it saves."""
         if ranks.world.rank:
-            return None if _all_skip(False) else self._save(path, score)
+            if not _all_skip(False):
+                self._save(path, score)
+            return
         if path not in self._earlier:
             self._earlier[path] = EarlierFile(path, bool(self._resumes), scores.ancestry.get(self.model))
         earlier = self._earlier[path]
-        is_known_to_all = _all_skip(stays := earlier.stays(score))
-        if earlier.score is not None and stays:
+        stays = earlier.stays(score)
+        is_known_to_all = _all_skip(stays)
+        if stays and earlier.score is not None:
             self._report(fields, f"{self.monitor} did not improve on {earlier.score.value}, which {path} has")
-            return None if is_known_to_all else ranks.world.await_first()
+            if not is_known_to_all:
+                ranks.world.await_first()  # The others wait for a save.
+            return
         if aside := earlier.make_way(score):
             ranks.say(f"{path} is from an earlier run. Unless this one does as well, that file is kept as {aside}.")
         self._report(fields, f"{self.monitor} improved to {score.value:.5f}, saving to {path}")
         self._save(path, score)
-        return earlier.discard_if_matched(score)
+        earlier.discard_if_matched(score)
 
     def _save(self, path: Path, score: Score | None) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -125,9 +135,10 @@ class ModelCheckpoint(Monitor, Periodic):
         fields = _fields(epoch, batch, logs)
         try:
             return self.filepath.format(**fields)
-        except KeyError as error:
+        except (KeyError, IndexError) as error:
+            named = f"names {error}" if isinstance(error, KeyError) else "has a field without a name"
             raise KeyError(
-                f"ModelCheckpoint's filepath {self.filepath!r} names {error}, but the fields are {list(fields)}."
+                f"ModelCheckpoint's filepath {self.filepath!r} {named}, but the fields are {list(fields)}."
             ) from None
 
     def _report(self, fields: Logs, message: str) -> None:
@@ -136,7 +147,9 @@ class ModelCheckpoint(Monitor, Periodic):
 
 
 def _fields(epoch: int, batch: int | None, logs: Logs | None) -> Logs:
-    return ({} if batch is None else {"batch": batch + 1}) | (logs or {}) | {"epoch": epoch + 1}
+    """What `filepath` may name. Epochs and batches are counted from one."""
+    step = {} if batch is None else {"batch": batch + 1}
+    return step | (logs or {}) | {"epoch": epoch + 1}
 
 
 def _all_skip(skips: bool) -> bool:

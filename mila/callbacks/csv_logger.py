@@ -11,6 +11,7 @@ import numpy as np
 
 from mila import atomic
 from mila.callbacks.callback import Logs, Reporter
+from mila.saving import places
 
 _MISSING = "NA"
 
@@ -24,6 +25,9 @@ class CSVLogger(Reporter):
     remembered = ("_rows",)
 
     def __init__(self, filename: str | os.PathLike[str], separator: str = ",", append: bool = False) -> None:
+        if not isinstance(separator, str) or len(separator) != 1:
+            raise ValueError(f"CSVLogger needs `separator` to be one character, but got separator={separator!r}.")
+        places.local_path(filename)
         self.filename = os.fspath(filename)
         self.sep = separator
         self.append = append
@@ -35,7 +39,8 @@ class CSVLogger(Reporter):
         path = Path(self.filename)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-        self.keys, self._rows = None, len(self._read()[1]) if self.append else 0
+        self.keys = None
+        self._rows = len(self._read()[1]) if self.append else 0
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         if self.keys is None and epoch:
@@ -91,7 +96,8 @@ class CSVLogger(Reporter):
             file.write(mark + self._encoded([self.keys, *widened]))
 
     def _encoded(self, rows: list[list[Any]]) -> bytes:
-        csv.writer(text := io.StringIO(), delimiter=self.sep).writerows(rows)
+        text = io.StringIO()
+        csv.writer(text, delimiter=self.sep).writerows(rows)
         return text.getvalue().encode("utf-8", "surrogateescape")
 
 

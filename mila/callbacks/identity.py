@@ -51,9 +51,10 @@ class Identity:
         """Why the stored one is another run. That run's own callbacks may have given it the `later` settings."""
         if self.call in stored.earlier[len(self.earlier) :]:
             return "a later `fit` of this script made it"
-        keys = self.settings | stored.settings
-        for key in keys if self.release == stored.release else self.settings.keys() & stored.settings.keys():
+        for key in self.settings | stored.settings:
             here, there = self.settings.get(key), stored.settings.get(key)
+            if self.release != stored.release and None in (here, there):  # A release may add or drop a setting.
+                continue
             if here != there and (here is None or all(here != settings.get(key) for settings in later)):
                 return f"{key} is {there} there, and {here} here"
         for name in self.sums.keys() & stored.sums.keys():
@@ -140,6 +141,7 @@ def _wired(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _flat(owner: str, config: dict[str, Any], separator: str = " ") -> Iterator[tuple[str, str]]:
+    """A config as `Settings`, with an entry of its own for each setting of an object within it."""
     for key, value in _essential(config).items():
         place = f"{owner}{separator}{key}"
         if isinstance(value, dict) and isinstance(value.get("config"), dict):

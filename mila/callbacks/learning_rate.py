@@ -63,7 +63,7 @@ class ReduceLROnPlateau(Monitor):
         self.verbose = verbose
         self.cooldown = checks.integer(self, "cooldown", cooldown, least=0)
         self.min_lr = checks.number(self, "min_lr", min_lr)
-        self.wait = self.cooldown_counter = 0
+        self._reset()
 
     def _reset(self) -> None:
         self.best = None
@@ -89,7 +89,8 @@ class ReduceLROnPlateau(Monitor):
         elif not self.in_cooldown():
             self.wait += 1
             if self.wait >= self.patience and rate > np.float32(self.min_lr):
-                self.model.optimizer.learning_rate = rate = max(rate * self.factor, self.min_lr)
+                rate = max(rate * self.factor, self.min_lr)
+                self.model.optimizer.learning_rate = rate
                 self.cooldown_counter, self.wait = self.cooldown, 0
                 if self.verbose:
                     ranks.say(f"Epoch {epoch + 1}: reducing the learning rate to {rate:.6g}")

@@ -31,18 +31,19 @@ class Memory:
         counts: Counter[str] = Counter()
         self._callbacks: dict[str, Callback] = {}
         for callback in callbacks:
-            counts[name := type(callback).__name__] += 1
+            name = type(callback).__name__
+            counts[name] += 1
             self._callbacks[f"{name} {counts[name]}"] = callback
         self._at_first = {
             (key, path): _digest(value) for key, callback in self._callbacks.items() for path, value in _plain(callback)
         }
 
     def contents(self) -> dict[str, dict[str, Any]]:
-        return {
-            key: {path: value for path, value in _plain(callback) if _digest(value) != self._at_first.get((key, path))}
-            | {name: getattr(callback, name) for name in callback.remembered if hasattr(callback, name)}
-            for key, callback in self._callbacks.items()
-        }
+        return {key: self._learned(key, callback) for key, callback in self._callbacks.items()}
+
+    def _learned(self, key: str, callback: Callback) -> dict[str, Any]:
+        changed = {path: value for path, value in _plain(callback) if _digest(value) != self._at_first.get((key, path))}
+        return changed | {name: getattr(callback, name) for name in callback.remembered if hasattr(callback, name)}
 
     def restore(self, contents: dict[str, dict[str, Any]]) -> None:
         for key, callback in self._callbacks.items():
@@ -57,14 +58,16 @@ class Memory:
 
 def _holders(callback: Callback) -> Iterator[tuple[str, dict[str, Any]]]:
     """By path, the attributes of a user's callback, and those of the helpers and lists of variables within it."""
-    found = [("", vars(callback))] if not is_own(type(callback)) else []
-    seen = {id(callback)}
-    for place, holder in found:
+    if is_own(type(callback)):
+        return
+    pending, seen = deque([("", vars(callback))]), {id(callback)}
+    while pending:
+        place, holder = pending.popleft()
         yield place, holder
         for name, value in holder.items():
             if id(value) not in seen and name not in _GIVEN and (inner := _members(value)) is not None:
                 seen.add(id(value))
-                found.append((f"{place}.{name}", inner))
+                pending.append((f"{place}.{name}", inner))
 
 
 def _members(value: Any) -> dict[str, Any] | None:
@@ -75,6 +78,7 @@ def _members(value: Any) -> dict[str, Any] | None:
 
 
 def _plain(callback: Callback) -> Iterator[tuple[str, Any]]:
+    """By path, each value within a user's callback that a backup can hold."""
     for place, holder in _holders(callback):
         for name, value in holder.items():
             if name in _GIVEN:
@@ -96,9 +100,9 @@ def _refilled(current: Any, stored: Any) -> Any:
     elif isinstance(current, dict) and isinstance(stored, dict):
         for key in current.keys() - stored.keys():
             del current[key]
-        factory = getattr(current, "default_factory", None) or type(None)
+        factory = getattr(current, "default_factory", None)
         for key, item in stored.items():
-            current[key] = _refilled(factory(), item)
+            current[key] = item if factory is None else _refilled(factory(), item)
     elif isinstance(current, list | deque) and type(stored) is type(current):
         current.clear()
         current.extend(stored)

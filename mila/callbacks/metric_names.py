@@ -41,12 +41,17 @@ class MetricGroup(Metric):
 
 
 def by_name(metrics: Iterable[Metric]) -> dict[str, Metric]:
-    groups = (metric.by_name if isinstance(metric, MetricGroup) else {metric.name: metric} for metric in metrics)
-    return {name: metric for group in groups for name, metric in group.items()}
+    """With its members in the place of each group."""
+    found: dict[str, Metric] = {}
+    for metric in metrics:
+        found |= metric.by_name if isinstance(metric, MetricGroup) else {metric.name: metric}
+    return found
 
 
 def declared(metrics: Iterable[Metric]) -> list[str]:
-    return [name for metric in metrics for name in (metric.names if isinstance(metric, MetricGroup) else [metric.name])]
+    """The names that stand in the logs as they were given."""
+    groups = (metric.names if isinstance(metric, MetricGroup) else [metric.name] for metric in metrics)
+    return [name for names in groups for name in names]
 
 
 def in_order(names: Iterable[str], metrics: Iterable[Metric]) -> list[str]:

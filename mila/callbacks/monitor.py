@@ -50,7 +50,8 @@ class Monitor(Follower):
     @property
     def min_delta(self) -> float:
         """Once there is a model, it is negative for a metric that should fall, as subclasses of Keras's expect."""
-        return -self._margin if self._margin and self.model is not None and not self._rises() else self._margin
+        falls = self._margin and self.model is not None and not self._rises()
+        return -self._margin if falls else self._margin
 
     @min_delta.setter
     def min_delta(self, value: float) -> None:
@@ -62,7 +63,8 @@ class Monitor(Follower):
 
     def before_fit(self, fit: Fit) -> None:
         super().before_fit(fit)
-        if not (fit.epochs and self._is_watching and self.monitor.startswith("val_")) or self._may_be_added():
+        needs_validation = fit.epochs and self._is_watching and self.monitor.startswith("val_")
+        if not needs_validation or self._may_be_added():
             return
         if fit.validation is None or self._period:
             raise self._missing()
@@ -82,11 +84,14 @@ class Monitor(Follower):
         if phase == "train" and not self._knows_names:
             self._knows_names = True
             if self._is_watching and not self._may_be_added() and registry.is_own(self.model.test_step):
-                names = logs()
-                if not {self.monitor, self.monitor.removeprefix("val_")} & {*names, "learning_rate"}:
-                    validates = self._fit is not None and self._fit.validation is not None
-                    raise self._missing(logs=names | {f"val_{name}": None for name in names if validates})
+                self._require_among(logs())
         super().after_batches(phase, last, count, logs)
+
+    def _require_among(self, of_training: Logs) -> None:
+        names = {*of_training, "learning_rate"}
+        if self.monitor not in names and self.monitor.removeprefix("val_") not in names:
+            validates = self._fit is not None and self._fit.validation is not None
+            raise self._missing(logs=of_training | {f"val_{name}": None for name in of_training if validates})
 
     def after_run(self) -> None:
         super().after_run()
@@ -106,7 +111,7 @@ class Monitor(Follower):
 
     def _may_come_later(self, logs: Logs) -> bool:
         validates = (self.params or {}).get("do_validation") and self._period is None
-        if validates and self.monitor.startswith("val_") and not any(name.startswith("val_") for name in logs):
+        if validates and self._lacks_validation(logs):
             return True
         name = self.monitor.removeprefix("val_")
         is_meant_for_fit = name in ("acc", "accuracy") or any(name in logged for logged in logs)
@@ -122,16 +127,25 @@ class Monitor(Follower):
         return not all(map(registry.is_own, methods))
 
     def _missing(self, fix: str = "", logs: Logs | None = None) -> ValueError:
-        if not fix and self.monitor.startswith("val_") and not any(name.startswith("val_") for name in logs or ()):
-            fix = "Pass `validation_data`, with a `validation_freq` that is reached, or monitor a metric of training."
-            fix = "Validation comes once an epoch, so use `save_freq='epoch'`." if self._period else fix
         known = f" The logs have {list(logs)}." if logs else ""
-        fix = fix or "Monitor one of those, or put the callback that adds it before this one."
+        fix = fix or self._advice(logs or {})
         return ValueError(f"{type(self).__name__} monitors '{self.monitor}', which is not in the logs.{known} {fix}")
 
+    def _advice(self, logs: Logs) -> str:
+        if not self._lacks_validation(logs):
+            return "Monitor one of those, or put the callback that adds it before this one."
+        if self._period:
+            return "Validation comes once an epoch, so use `save_freq='epoch'`."
+        return "Pass `validation_data`, with a `validation_freq` that is reached, or monitor a metric of training."
+
+    def _lacks_validation(self, logs: Logs) -> bool:
+        return self.monitor.startswith("val_") and not any(name.startswith("val_") for name in logs)
+
     def _is_improvement(self, value: float, reference: float | None) -> bool:
-        if reference is None or math.isnan(value):
-            return not math.isnan(value)
+        if math.isnan(value):
+            return False
+        if reference is None:
+            return True
         if self._comparison is not None:
             return bool(self._comparison(value - self.min_delta, reference))
         return value - self._margin > reference if self._rises() else value + self._margin < reference

@@ -1,5 +1,6 @@
 """The progress bar."""
 
+import math
 import sys
 import time
 from functools import cache
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mila.callbacks.callback import Follower, LogReader, Logs, Phase, Reporter
+from mila.callbacks.callback import Follower, LogReader, Logs, Phase, Reporter, is_numeric
 from mila.defaults import defaults
 from mila.printing import show
 
@@ -56,10 +57,13 @@ class ProgbarLogger(Follower, Reporter):
         self._close_bar()
         verbose = self._setting("verbose", 1)
         self._phase = phase if verbose else None
-        self._title, self._done, self._ran = title, 0, 0
-        self._began = self._shown = time.monotonic()
-        self._is_live = defaults.prints and (sys.stdout.isatty() or "ipykernel" in sys.modules)
-        self._interval = float("inf") if verbose == 2 else REDRAW_SECONDS if self._is_live else LOG_LINE_SECONDS
+        self._title = title
+        self._done = self._ran = 0  # They differ in a resumed epoch, whose first steps ran earlier.
+        self._began = self._shown = time.perf_counter()
+        self._is_live = defaults.prints and _can_redraw()
+        self._interval = REDRAW_SECONDS if self._is_live else LOG_LINE_SECONDS
+        if verbose == 2:
+            self._interval = math.inf
 
     def after_batches(self, phase: Phase, last: int, count: int, logs: LogReader) -> None:
         is_validation = (self._phase, phase) == ("train", "test")
@@ -67,10 +71,10 @@ class ProgbarLogger(Follower, Reporter):
             self._done, self._ran = last + 1, self._ran + count
         elif not (is_validation and self._is_live):
             return
-        if time.monotonic() - self._shown < self._interval:
+        if time.perf_counter() - self._shown < self._interval:
             return
         values = "" if phase == "predict" else _describe(logs())
-        self._shown = time.monotonic()
+        self._shown = time.perf_counter()
         if not self._is_live:
             show(self._line(self._setting("steps") or "?") + values)
             return
@@ -88,7 +92,7 @@ class ProgbarLogger(Follower, Reporter):
             self._phase = None
 
     def _line(self, total: int | str) -> str:
-        seconds = time.monotonic() - self._began
+        seconds = time.perf_counter() - self._began
         return f"{self._title} - {self._done}/{total} - {_time(seconds)} - {_time(seconds / max(self._ran, 1))}/step"
 
     def after_last_batch(self) -> None:
@@ -105,6 +109,11 @@ class ProgbarLogger(Follower, Reporter):
         self._is_fitting = False
 
 
+def _can_redraw() -> bool:
+    """`sys.stdout` may be a user's object with only `write` and `flush`, and under `pythonw` it is None."""
+    return "ipykernel" in sys.modules or (hasattr(sys.stdout, "isatty") and sys.stdout.isatty())
+
+
 def open_bar(unit: str = "step", mininterval: float = 0, **options: Any) -> Any:
     return _bar_class()(file=sys.stdout, unit=unit, mininterval=mininterval, miniters=1, **options)
 
@@ -118,9 +127,11 @@ def _bar_class() -> Any:
 
 
 def _time(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
-    return f"{seconds * 1e3:.0f}ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f}us"
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.0f}us"
+    if seconds < 1:
+        return f"{seconds * 1e3:.0f}ms"
+    return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
 
 
 def _describe(logs: Logs) -> str:
@@ -128,7 +139,7 @@ def _describe(logs: Logs) -> str:
 
 
 def _number(value: Any) -> str:
-    if isinstance(value, str | int) or value is None:
+    if isinstance(value, int) or not is_numeric(value):
         return str(value)
-    mean = float(np.mean(value))
+    mean = float(np.asarray(value, float).mean())
     return f"{mean:.4f}" if abs(mean) >= 1e-3 or mean == 0 else f"{mean:.4e}"

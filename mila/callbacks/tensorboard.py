@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mila import checks
-from mila.callbacks.callback import LogReader, Logs, Periodic, Reporter
+from mila import checks, registry
+from mila.callbacks.callback import LogReader, Logs, Periodic, Reporter, is_numeric
 from mila.extras import require
 from mila.graph import shards
 
@@ -44,20 +44,21 @@ class TensorBoard(Periodic, Reporter):
         self.write_steps_per_second = write_steps_per_second
         self.update_freq = 1 if update_freq == "batch" else update_freq
         self._set_period("update_freq", self.update_freq)
-        self._began = time.monotonic(), 0
+        self._began, self._seen_before = time.perf_counter(), 0
         self._open = require("tensorboardX", "tensorboard").SummaryWriter
         self._writers: dict[str, Any] = {}
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         if self.histogram_freq and any(map(shards.is_spread, self.model.weights)):
             raise ValueError("TensorBoard runs on rank 0, which lacks the sharded weights. Leave out `histogram_freq`.")
-        if self.write_graph and self.model.built:
+        # An override of `summary` seldom takes `print_fn`.
+        if self.write_graph and self.model.built and registry.is_own(self.model.summary):
             lines: list[str] = []
-            self.model.summary(print_fn=lambda text, **_: lines.extend(text.splitlines()))
+            self.model.summary(print_fn=lines.append)
             self._writer("train").add_text("model", "\n".join(f"    {line}" for line in lines), 0)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        self._began = time.monotonic(), self._batches_seen
+        self._began, self._seen_before = time.perf_counter(), self._batches_seen
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         logs = dict(logs or {})
@@ -90,12 +91,11 @@ class TensorBoard(Periodic, Reporter):
         """In the epoch so far."""
         if not self.write_steps_per_second:
             return {}
-        return {
-            "steps_per_second": (self._batches_seen - self._began[1]) / max(time.monotonic() - self._began[0], 1e-9)
-        }
+        steps, seconds = self._batches_seen - self._seen_before, time.perf_counter() - self._began
+        return {"steps_per_second": steps / seconds}
 
     def _add_scalar(self, run: str, tag: str, value: Any, step: int) -> None:
-        if np.ndim(value) == 0 and not isinstance(value, str):
+        if is_numeric(value) and np.ndim(value) == 0:
             self._writer(run).add_scalar(tag, float(value), step)
 
     def _writer(self, run: str) -> Any:

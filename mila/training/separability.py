@@ -51,7 +51,7 @@ class _Rehearsal:
     """A trace of the step, which is never run."""
 
     def __init__(self, step: Step, data: Any, share: Share) -> None:
-        def rehearse(batch: Any) -> None:
+        def rehearse(batch: Any) -> None:  # `trace` may call it again, and only the last call counts.
             self.applied: list[Tensor] = []
             """What leaves the rank's own part of the step for an optimizer."""
             self.before: dict[Variable, Tensor] = {}

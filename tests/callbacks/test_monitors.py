@@ -74,6 +74,12 @@ def test_checkpoints(name, options, saved, fit, script, tmp_path):
     assert sorted(path.name for path in (tmp_path / "new").iterdir()) == saved
 
 
+@pytest.mark.parametrize("name, cause", [("{los}.keras", "names 'los'"), ("{}.keras", "without a name")])
+def test_a_field_that_a_checkpoint_cannot_fill_is_explained(name, cause, fit, tmp_path):
+    with pytest.raises(KeyError, match=f"{cause}.*loss"):
+        fit(callbacks.ModelCheckpoint(tmp_path / name))
+
+
 def test_the_best_checkpoint_holds_the_best_weights(fit, script, tmp_path):
     scores = script([3, 1, 2])
     fit(scores, callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True), epochs=3)
@@ -115,6 +121,8 @@ def test_stopping_at_nan_leaves_the_checkpoint_and_the_backup(model, data, tmp_p
         (lambda: callbacks.ModelCheckpoint("model.h5", save_weights_only=True), "filepath"),
         (lambda: callbacks.ModelCheckpoint("model.h5", save_freq=0), "save_freq"),
         (lambda: callbacks.BackupAndRestore(""), "backup_dir"),
+        (lambda: callbacks.CSVLogger("log.csv", ", "), "separator"),
+        (lambda: callbacks.CSVLogger("gs://bucket/log.csv"), "remote"),
         (lambda: callbacks.TensorBoard(profile_batch=2), "profile_batch"),
     ],
 )

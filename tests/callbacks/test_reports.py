@@ -1,5 +1,8 @@
+import io
 import re
 import sys
+from contextlib import redirect_stdout
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -70,6 +73,28 @@ def test_the_live_bar(place, verbose, fit, capsys, monkeypatch):
     text = capsys.readouterr().out
     assert bool(re.search(r"\rEpoch 1/1: .*\| 3/3 .*loss: ", text)) == (verbose == 1)
     assert text.count("\n") == (verbose > 0)
+
+
+def test_a_console_without_box_characters_gets_a_plain_bar(fit, monkeypatch):
+    monkeypatch.setattr(progress, "REDRAW_SECONDS", 0)
+    monkeypatch.setattr(progress, "_can_redraw", lambda: True)
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252")) as console:
+        fit(verbose=1)
+    assert b"#| 3/3" in console.buffer.getvalue()
+
+
+def test_the_output_may_be_absent_or_know_only_how_to_write(fit):
+    written = []
+    for stream in (None, SimpleNamespace(write=written.append, flush=lambda: None)):
+        with redirect_stdout(stream):
+            assert fit(verbose=1).epoch == [0]
+    assert written[0].startswith("Epoch 1/1 - 3/3")
+
+
+@pytest.mark.parametrize("value", [None, {"a": 1}, ["yes", "no"], [[1], [2, 3]]], ids=str)
+def test_a_log_that_is_no_number_is_shown_as_text(value, fit, script, capsys):
+    fit(script([value], "note"), verbose=2)
+    assert f"note: {value}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,18 @@ def test_tensorboard_gets_the_logs(tmp_path):
     assert {"epoch_learning_rate", "epoch_steps_per_second", "model/text_summary"} < set(train)
 
 
+def test_tensorboard_passes_over_a_summary_of_ones_own_and_logs_that_are_no_numbers(tmp_path):
+    class Own(mila.Sequential):
+        def summary(self):
+            raise AssertionError
+
+    model, note = Own([mila.layers.Dense(1)]), lambda _, logs: logs.update(note=None, words=["a"])
+    model.compile("sgd", "mse")
+    hooks = [mila.callbacks.LambdaCallback(on_epoch_end=note), mila.callbacks.TensorBoard(tmp_path)]
+    model.fit(X, LABELS, callbacks=hooks, verbose=0)
+    assert set(events_in(tmp_path / "train")) == {"epoch_loss", "epoch_learning_rate"}
+
+
 def test_history_plots_each_metric_with_its_validation():
     from matplotlib import pyplot
 
