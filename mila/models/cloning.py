@@ -61,13 +61,14 @@ def clone_model(
         graph = Wiring.of(original).graph
         if inputs is None and graph is not None:
             inputs = tree.map_structure(lambda x: _like(graph.sources[x]).output, graph.inputs)
+        settings = {"name": original.name, "dtype": original.dtype_policy}
         if isinstance(original, Sequential):
             start = [] if inputs is None else tree.flatten(inputs)
-            copy: Model = Sequential([*start, *map(clone_layer, original.layers)], name=original.name)
+            copy: Model = Sequential([*start, *map(clone_layer, original.layers)], **settings)
         else:
             assert graph is not None
             kind = type(original) if type(original).__init__ is Model.__init__ else Model
-            copy = kind(inputs, graph.run(tree.flatten(inputs), apply), name=original.name)
+            copy = kind(inputs, graph.run(tree.flatten(inputs), apply), **settings)
         Weights.of(copy).trainable = original.trainable
         marks.put(copy, marks.of(original))
         return copy

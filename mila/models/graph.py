@@ -1,5 +1,6 @@
 """The calls that lead from a functional model's inputs to its outputs."""
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -19,6 +20,7 @@ class Enclosure(Layer):
 
 
 def layers_of(operation: Any) -> list[Layer]:
+    """Those that a model lists for one of its steps."""
     if not isinstance(operation, Enclosure):
         return [operation] if isinstance(operation, Layer) else []
     inner = (layer for model in tree.flatten(operation.functions) for layer in model.layers)
@@ -42,9 +44,8 @@ class LayerGraph:
         self.calls = list(dict.fromkeys([*map(self.origin, self.sources), *deepest_first]))
         operations = dict.fromkeys(call.operation for call in self.calls)
         self.operations = sorted(operations, key=lambda op: (-of_operation[op], first_seen.get(op, -1)))
-        for name, count in Counter(
-            operation.name for operation in dict.fromkeys([*self.operations, *self.layers])
-        ).items():
+        names = Counter(operation.name for operation in dict.fromkeys([*self.operations, *self.layers]))
+        for name, count in names.items():
             if count > 1:
                 raise ValueError(f"{count} layers of this model have the name '{name}'. Give each its own `name`.")
 
@@ -89,7 +90,7 @@ class LayerGraph:
                 of_call[parent] = max(of_call[parent], of_call[call] + 1)
         return of_call, of_operation
 
-    def run(self, inputs: list[Any], apply: Callable[..., Any] = lambda op, /, *a, **k: op(*a, **k)) -> Any:
+    def run(self, inputs: list[Any], apply: Callable[..., Any] = operator.call) -> Any:
         """The outputs for these flat inputs, by `apply(operation, *args, **kwargs)`. Values go after their last use."""
         values = dict(zip(self.sources, inputs, strict=True))
         readers = Counter([*(x for call in self.calls for x in call.inputs), *tree.flatten(self.outputs)])
@@ -131,7 +132,7 @@ def _checked(name: str, structure: Any) -> Any:
     if not leaves or not all(isinstance(leaf, KerasTensor) for leaf in leaves):
         raise ValueError(
             f"A model's `{name}` must be symbolic tensors, which come from `mila.Input` and from layers called on "
-            f"them, but got {repr(structure)[:200]}."
+            f"them, but got {structure!r:.200}."
         )
     return tree.pack_sequence_as(structure, leaves)
 

@@ -21,7 +21,7 @@ _WRAPPED = "layer", "backward_layer", "cell", "cells"
 
 def _first_call_number(operation: Any) -> int:
     """In `output_layers`, though nowhere else, Keras counts a nested functional model's own graph as its call 0."""
-    return int(isinstance(operation, Layer) and Wiring.of(operation).is_functional)
+    return 1 if isinstance(operation, Layer) and Wiring.of(operation).is_functional else 0
 
 
 def to_config(graph: LayerGraph) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def load_layer(entry: dict[str, Any]) -> Layer:
     """The layer of an entry, unbuilt: the call that follows knows more than a saved shape does."""
     layer = registry.deserialize(_unbuilt(entry), "layers")
     if not isinstance(layer, Layer):
-        raise ValueError(f"Expected the config of a layer, but got {repr(entry)[:200]}.")
+        raise ValueError(f"Expected the config of a layer, but got {entry!r:.200}.")
     return layer
 
 
@@ -106,12 +106,14 @@ def from_config(config: dict[str, Any]) -> tuple[Any, Any]:
                 waiting[missing[0]].append(name)
                 break
             args, kwargs = _arguments([node["args"], node.get("kwargs", {})], tensor)
-            call = partial(operation := operations[name], *args, **kwargs)
+            operation = operations[name]
+            call = partial(operation, *args, **kwargs)
             outputs = connected(operation, entries[name], call) if isinstance(operation, Layer) else call()
             results[name].append(symbols_in(outputs))
             ready += waiting.pop(name, [])
-    for source, (name, *_) in waiting.items():
-        raise ValueError(f"In the model's config, '{name}' takes an output of '{source}' that is never computed.")
+    if waiting:
+        source, names = next(iter(waiting.items()))
+        raise ValueError(f"In the model's config, '{names[0]}' takes an output of '{source}' that is never computed.")
 
     def ends(structure: Any) -> Any:
         if isinstance(structure, dict):
@@ -146,4 +148,6 @@ def _arguments(value: Any, tensor: Callable[..., KerasTensor]) -> Any:
         return {key: _arguments(item, tensor) for key, item in value.items()}
     if value["class_name"] == "__tuple__":
         return tuple(_arguments(value["config"]["value"], tensor))
-    return tensor(*value["config"]["keras_history"]) if value["class_name"] == _TENSOR else registry.deserialize(value)
+    if value["class_name"] == _TENSOR:
+        return tensor(*value["config"]["keras_history"])
+    return registry.deserialize(value)

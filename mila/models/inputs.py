@@ -33,15 +33,25 @@ def matched(owner: str, graph: LayerGraph, given: Any) -> list[Any]:
     return tensors
 
 
+def in_sorted_order(graph: LayerGraph, given: Any) -> Any:
+    """A list for a dict of inputs has the order of their definition, but the graph has that of their keys."""
+    if not isinstance(given, list | tuple) or len(graph.sources) == 1:
+        return given
+    values = tree.flatten([stacked(item) for item in given])
+    if len(values) != len(graph.sources):
+        return given
+    by_input = dict(zip(graph.defined_inputs, values, strict=True))
+    return [by_input[x] for x in graph.sources]
+
+
 def only_input(owner: str, source: InputLayer, given: Any) -> Any:
     """`matched` for a stack, which leaves it to its first layer to check the sizes."""
     if isinstance(given, dict) and source.name in given:
-        given = given[source.name]
-    else:
-        given, *others = tree.flatten(stacked(given)) or [None]
-        if others:
-            raise _miscount(owner, [source], 1 + len(others))
-    return _conformed(owner, source, given)
+        return _conformed(owner, source, given[source.name])
+    values = tree.flatten(stacked(given)) or [None]
+    if len(values) > 1:
+        raise _miscount(owner, [source], len(values))
+    return _conformed(owner, source, values[0])
 
 
 def _miscount(owner: str, sources: list[InputLayer], count: int) -> ValueError:
@@ -79,10 +89,10 @@ def _one(value: Any) -> Any:
 
 def _conformed(owner: str, source: InputLayer, value: Any) -> Any:
     """`value` in the input's dtype and rank. A last axis of size 1 may be missing or extra, as in Keras."""
-    if value is None and not source.optional:
-        raise ValueError(f"{owner} got None for its input '{source.name}', which is not optional.")
     if value is None:
-        return value
+        if not source.optional:
+            raise ValueError(f"{owner} got None for its input '{source.name}', which is not optional.")
+        return None
     x = _strings(owner, source, value) if source.dtype == "string" else _converted(owner, source, value)
     wanted = source.batch_shape
     if x.ndim == len(wanted) + 1 and x.shape[-1] == 1:
@@ -140,7 +150,7 @@ def _converted(owner: str, source: InputLayer, value: Any) -> Tensor:
 
 
 def _misfit(owner: str, source: InputLayer, x: Tensor) -> ValueError:
-    lacks_batch = fits(x.shape, source.batch_shape[1:])
-    batching = "For a single sample, pass `x[None]`. A dataset must give whole batches."
-    advice = batching if lacks_batch else "Reshape the data, or change the `Input`."
+    advice = "Reshape the data, or change the `Input`."
+    if fits(x.shape, source.batch_shape[1:]):
+        advice = "For a single sample, pass `x[None]`. A dataset must give whole batches."
     return ValueError(f"{owner} expected shape {source.batch_shape} for '{source.name}', but got {x.shape}. {advice}")

@@ -18,29 +18,31 @@ _MOST_LISTED = 40
 def find(model: Layer, targets: Targets, whole: Collection[Layer]) -> list[Adaptable]:
     """In the model's order. The `whole` layers are left out, unless a target names them itself."""
     if targets is None:
-        found = {layer for layer in _built_within(model) if isinstance(layer, Dense | EinsumDense)} - set(whole)
+        found: set[Layer] = {layer for layer in _built_within(model) if isinstance(layer, Dense | EinsumDense)}
+        found -= set(whole)
         if not found:
             raise ValueError(f"{naming.owner(model)} has no Dense to adapt. Pass `targets`. {_choices(model)}")
     else:
         listed = [targets] if isinstance(targets, str | Layer) or not isinstance(targets, Iterable) else list(targets)
         if not listed:
             raise ValueError(f"`enable_lora` got no `targets`. {_choices(model)}")
-        found = {layer for target in listed for layer in _meant_by(target, model, whole)}  # type: ignore[misc]
+        found = {layer for target in listed for layer in _meant_by(target, model, whole)}
     return [layer for layer in layers_from(model) if isinstance(layer, Adaptable) and layer in found]
 
 
-def _meant_by(target: str | Layer, model: Layer, whole: Collection[Layer]) -> list[Layer]:
+def _meant_by(target: str | Layer, model: Layer, whole: Collection[Layer]) -> list[Adaptable]:
     if not isinstance(target, str | Layer):
         raise ValueError(f"`enable_lora` needs `targets` to be names or layers, but got {target!r}.")
     named = {layer for layer, path in _paths(model) if layer is target or _ends_with(path, target)}
     within = (inner for layer in named for inner in _built_within(layer) if layer in whole or inner not in whole)
-    if not (found := [layer for layer in within if isinstance(layer, Adaptable)]):
+    found = [layer for layer in within if isinstance(layer, Adaptable)]
+    if not found:
         raise ValueError(f"{naming.owner(model)} has no layer to adapt that matches {target!r}. {_choices(model)}")
-    return list(found)
+    return found
 
 
 def _built_within(holder: Layer) -> list[Layer]:
-    """One that is not built may yet make layers or weights, which would be left out without a word."""
+    """The layers within it. One that is not built raises, since what it has yet to make would be left out."""
     for layer in layers_from(holder):
         if not layer.built and not layer.weights and (layer is holder or hooks.overrides(layer, "build")):
             raise ValueError(

@@ -13,7 +13,6 @@ from mila.data.packing import Arrays, Data
 from mila.layers import InputSpec, KerasTensor, Layer, frame
 from mila.layers.arguments import parameters_of
 from mila.layers.building import Builder
-from mila.layers.conversion import stacked
 from mila.layers.lora import adapter, adapting
 from mila.layers.masks import with_mask
 from mila.layers.quantization import quantizing
@@ -25,7 +24,7 @@ from mila.layers.tracking import Tracker, layers_from, layers_in
 from mila.layers.weights import Weights
 from mila.models import graph_configs, lora_targets, state_trees, summary
 from mila.models.graph import LayerGraph
-from mila.models.inputs import matched, one_column_each
+from mila.models.inputs import in_sorted_order, matched, one_column_each
 from mila.models.lora_targets import Targets
 from mila.models.wiring import Wiring
 from mila.quantizers.configs import ConfigLike, QuantizationConfig, resolved
@@ -35,6 +34,8 @@ from mila.saving.places import PathLike, Place
 from mila.saving.state.optimizers import drop_idle_slots
 from mila.training.trainer import Trainer
 from mila.tree import Nested
+
+_GRAPH_KEYS = {"layers", "input_layers", "output_layers"}
 
 
 class Model(Trainer):
@@ -72,7 +73,7 @@ class Model(Trainer):
         if (graph := Wiring.of(self).graph) is None:
             raise NotImplementedError(f"{self._owner} needs a `call` method, or else `inputs` and `outputs`.")
         if isinstance(graph.inputs, dict) and isinstance(inputs, list | tuple):
-            inputs, mask = (_in_sorted_order(graph, given) for given in (inputs, mask))
+            inputs, mask = in_sorted_order(graph, inputs), in_sorted_order(graph, mask)
         values = matched(self._owner, graph, inputs)
         if any(leaf is not None for leaf in tree.flatten(mask)) and not isinstance(inputs, dict):
             values = [with_mask(x, m) for x, m in zip(values, tree.flatten(mask), strict=True)]
@@ -89,7 +90,7 @@ class Model(Trainer):
         if wiring.graph is None or not wiring.is_declared:
             return {}
         outputs = self.output if isinstance(self.output, dict) else self.output_names
-        return {"x": one_column_each(wiring.graph), "y": dict.fromkeys(outputs if len(outputs) > 1 else (), True)}
+        return {"x": one_column_each(wiring.graph), "y": dict.fromkeys(outputs, True) if len(outputs) > 1 else {}}
 
     @property
     def layers(self) -> list[Layer]:
@@ -117,13 +118,15 @@ class Model(Trainer):
     @property
     def input(self) -> Nested[KerasTensor]:
         """The symbolic inputs, nested as they were given."""
-        symbols: Nested[KerasTensor] = graph.inputs if (graph := Wiring.of(self).graph) else super().input
+        graph = Wiring.of(self).graph
+        symbols: Nested[KerasTensor] = super().input if graph is None else graph.inputs
         return symbols
 
     @property
     def output(self) -> Nested[KerasTensor]:
         """The symbolic outputs, nested as they were given."""
-        symbols: Nested[KerasTensor] = graph.outputs if (graph := Wiring.of(self).graph) else super().output
+        graph = Wiring.of(self).graph
+        symbols: Nested[KerasTensor] = super().output if graph is None else graph.outputs
         return symbols
 
     @property
@@ -179,7 +182,7 @@ class Model(Trainer):
         compiled, batch = self._train_program(x, y, batch_size)
         program = compiled.program
         timings = profile.time_operations(program, batch)
-        (print_fn or print)(report.report(program, timings, profile.bandwidth(program.context)))
+        (print_fn or ranks.say)(report.report(program, timings, profile.bandwidth(program.context)))
 
     def save(self, filepath: Place, overwrite: bool = True, zipped: bool | None = None, **kwargs: Any) -> None:
         """Saves the model with its optimizer, atomically, as a `.keras` or an `.h5` file."""
@@ -195,11 +198,11 @@ class Model(Trainer):
 
     def get_state_tree(self, value_format: str = "backend_tensor") -> dict[str, Any]:
         """The values of its own, its optimizer's and its metrics' variables, in dicts that nest as their paths do."""
-        return state_trees.gathered(_variables_of(self), value_format)
+        return state_trees.gathered(self, value_format)
 
     def set_state_tree(self, state_tree: dict[str, Any]) -> None:
         """Assigns the values in such dicts: all of them, or none."""
-        state_trees.assign(_variables_of(self), state_tree)
+        state_trees.assign(self, state_tree)
 
     def enable_lora(self, rank: int, targets: Targets = None, lora_alpha: float | None = None) -> None:
         """Gives each `Dense` and `EinsumDense`, or else the `targets`, an adapter, and freezes the rest.
@@ -290,7 +293,8 @@ class Model(Trainer):
     def get_config(self) -> dict[str, Any]:
         """The graph, if the constructor was given one, and else the constructor's arguments."""
         graph, passed = Wiring.of(self).graph, vars(self).get("_constructed_with")
-        if not (graph and (symbols_in(passed) if passed else _takes_graph(type(self)))):
+        was_given_symbols = symbols_in(passed) if passed else _takes_graph(type(self))
+        if graph is None or not was_given_symbols:
             return shared_layers.described(super().get_config)
         layers = shared_layers.described(partial(graph_configs.to_config, graph))
         return {"name": self.name, "trainable": self.trainable, **layers, **marks.listed(self)}
@@ -300,9 +304,9 @@ class Model(Trainer):
         """A new model, with new weights, from `get_config`."""
         its_marks = marks.stated(config)
         with registry.custom_object_scope(custom_objects), shared_layers.rejoining(), marks.applying(its_marks):
-            if not {"layers", "input_layers", "output_layers"} <= config.keys():
+            if not config.keys() >= _GRAPH_KEYS:
                 return super().from_config(config)
-            others = {k: v for k, v in config.items() if not k.endswith(("layers", "trainable", marks.KEY))}
+            others = {key: value for key, value in config.items() if key not in (*_GRAPH_KEYS, "trainable", marks.KEY)}
             model = cls(*graph_configs.from_config(config), **registry.deserialize(others))
         Weights.of(model).trainable = config.get("trainable", True)
         marks.put(model, its_marks)
@@ -311,15 +315,6 @@ class Model(Trainer):
 
 class Functional(Model):
     """What `Model(inputs, outputs)` gives."""
-
-
-def _variables_of(model: Model) -> state_trees.Groups:
-    return {
-        "trainable_variables": model.trainable_variables,
-        "non_trainable_variables": model.non_trainable_variables,
-        "optimizer_variables": [] if model.optimizer is None else model.optimizer.variables,
-        "metrics_variables": model.metrics_variables,
-    }
 
 
 def _layers_trained_whole(model: Model) -> set[Layer]:
@@ -334,17 +329,6 @@ def quantized_layers(
     models = (inner for inner in layers_from(model) if isinstance(inner, Model))
     cares = {layer: care for inner in models for layer, care in inner._cares().items()}
     return quantizing.choose(model, config, filters, type_check, cares)
-
-
-def _in_sorted_order(graph: LayerGraph, given: Any) -> Any:
-    """A list for a dict of inputs has the order of their definition, but the graph has that of their keys."""
-    if not isinstance(given, list | tuple) or len(graph.sources) == 1:
-        return given
-    values = tree.flatten([stacked(item) for item in given])
-    if len(values) != len(graph.sources):
-        return given
-    by_input = dict(zip(graph.defined_inputs, values, strict=True))
-    return [by_input[x] for x in graph.sources]
 
 
 def _takes_graph(cls: type[Model]) -> bool:

@@ -69,7 +69,13 @@ def _class_name(op: str) -> str:
 
 
 def _signature(op: str) -> inspect.Signature:
-    return inspect.signature(PUBLIC_OPS.get(op, lambda x: x))
+    return inspect.signature(PUBLIC_OPS.get(op, lambda x: x))  # `mask_of` is recorded, but not public.
+
+
+def _is_operand(op: str, parameter: str) -> bool:
+    if parameter in _OPERANDS.split():
+        return (op, parameter) not in _NO_OPERANDS
+    return (op, parameter) in _ALSO_OPERANDS
 
 
 def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
@@ -82,12 +88,11 @@ def split(call: Call) -> tuple[dict[str, Any], tuple[Any, ...], dict[str, Any]]:
     args, kwargs = [], dict[str, Any]()
     for name, value in bound.arguments.items():
         parameter = bound.signature.parameters[name]
-        is_operand = (name in _OPERANDS.split() and (op, name) not in _NO_OPERANDS) or (op, name) in _ALSO_OPERANDS
         if op == "numpy_function" and registry.is_nameless(value):
             config[name] = {"class_name": "function", "config": registry.NAMELESS, "reason": "it is NumPy's code"}
         elif parameter.kind is parameter.VAR_KEYWORD:
             kwargs |= value
-        elif not (is_operand or symbols_in(value)):
+        elif not (_is_operand(op, name) or symbols_in(value)):
             config[name] = tree.map_structure(_dtype_as_name, value)
         elif parameter.kind is parameter.VAR_POSITIONAL:
             args += value
@@ -108,7 +113,8 @@ def op_of(entry: dict[str, Any]) -> str | None:
     """The op that an entry names, or None if it names a layer. Keras's `.h5` files give no module."""
     module, name = entry.get("module"), entry["class_name"]
     is_layer = "trainable" in entry["config"] or entry.get("registered_name") or registry.get_registered_object(name)
-    if not (module.startswith("keras.src.ops") if module else not is_layer):
+    is_op = module.startswith("keras.src.ops") if module else not is_layer
+    if not is_op:
         return None
     op = next((op for op in (*PUBLIC_OPS, "mask_of") if _class_name(op) == _ALIASES.get(name, name)), None)
     if op is None and module:

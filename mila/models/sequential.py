@@ -21,6 +21,9 @@ from mila.models.model import Model
 from mila.models.wiring import Wiring
 from mila.registry import marks, shared_layers
 
+_FIRST_BATCH = "first_batch"
+"""Marks a source that the user did not give, so that a copy of the model takes other inputs as the original does."""
+
 
 class _Stack:
     """The layers and, once there is a source, the symbolic input of each and the output of the last."""
@@ -43,9 +46,10 @@ class Sequential(Model):
         trainable: bool = True,
         name: str | None = None,
         **kwargs: Any,
-    ):
+    ) -> None:
         super().__init__(trainable=trainable, name=name, **kwargs)
-        self._stack, Builder.of(self).is_composed = _Stack(), True
+        self._stack = _Stack()
+        Builder.of(self).is_composed = True
         for layer in layers or ():
             self.add(layer)
         if not trainable:
@@ -66,7 +70,8 @@ class Sequential(Model):
         if isinstance(layer, InputLayer):
             if stack.layers or stack.source:
                 raise ValueError(f"{self._owner} can have only one `Input`, and it must come first.")
-            return self._start(layer, declared=_FIRST_BATCH not in marks.of(layer))
+            self._start(layer, declared=_FIRST_BATCH not in marks.of(layer))
+            return
         if stack.names.get(layer.name, layer) is not layer:
             raise ValueError(f"{self._owner} already has a layer with the name '{layer.name}'. Choose another.")
         if not stack.layers and not stack.source and (source := _implied_source(layer)):
@@ -78,7 +83,6 @@ class Sequential(Model):
         Tracker.of(self).hold(layer)
         self._connect()
         self.built = stack.source is not None
-        return None
 
     def pop(self) -> Layer:
         """Takes off the last layer, and returns it."""
@@ -97,7 +101,8 @@ class Sequential(Model):
         stack.symbols = [source.output]
         for layer in stack.layers:
             self._extend(layer)
-        stack.source, Wiring.of(self).is_declared = source, declared
+        stack.source = source
+        Wiring.of(self).is_declared = declared
         self._connect()
         Builder.of(self).shapes = {"input_shape": source.batch_shape}
 
@@ -185,20 +190,19 @@ class Sequential(Model):
         return model
 
 
-_FIRST_BATCH = "first_batch"
-"""Marks a source that the user did not give, so that a copy of the model takes other inputs as the original does."""
-
-
 def _dtype_of(batch: Any) -> str:
     """Ids keep their dtype, since floats would round them."""
+    if is_text(batch):
+        return "string"
     name = str(getattr(batch, "dtype", ""))
-    return "string" if is_text(batch) else name if name in dtypes.INTEGERS else config.floatx()
+    return name if name in dtypes.INTEGERS else config.floatx()
 
 
 def _implied_source(layer: Layer) -> InputLayer | None:
     """The input that a first layer states with `input_shape=`, or as a model of one input."""
     if Builder.of(layer).stated_shape is not None:
         return InputLayer(Builder.of(layer).stated_shape)
-    if isinstance(layer, Model) and (graph := Wiring.of(layer).graph) and isinstance(x := graph.inputs, KerasTensor):
-        return InputLayer(batch_shape=x.shape, dtype=x.dtype) if x.shape[0] is None else None
+    graph = Wiring.of(layer).graph if isinstance(layer, Model) else None
+    if graph is not None and isinstance(graph.inputs, KerasTensor) and graph.inputs.shape[0] is None:
+        return InputLayer(batch_shape=graph.inputs.shape, dtype=graph.inputs.dtype)
     return None

@@ -31,11 +31,16 @@ class Summary:
     ) -> None:
         self.title = f'Model: "{model.name}"'
         self.columns = ["Layer (type)", "Output Shape", "Param #"]
-        self.columns += ["Connected to"] * _branches(model) + ["Trainable"] * show_trainable
+        if _branches(model):
+            self.columns.append("Connected to")
+        if show_trainable:
+            self.columns.append("Trainable")
         self.rows = [[row.get(column, "") for column in self.columns] for row in _rows(model, expand, layer_range)]
-        groups = {"Total": model.weights, "Trainable": model.trainable_weights}
-        groups["Non-trainable"] = model.non_trainable_weights
-        self.totals = [f"{name} params: {_amount(weights)}" for name, weights in groups.items()]
+        self.totals = [
+            f"Total params: {_amount(model.weights)}",
+            f"Trainable params: {_amount(model.trainable_weights)}",
+            f"Non-trainable params: {_amount(model.non_trainable_weights)}",
+        ]
 
     def lines(self, line_length: int | None, positions: Sequence[float] | None) -> list[str]:
         split_rows = (zip_longest(*map(str.splitlines, row), fillvalue="") for row in (self.columns, *self.rows))
@@ -60,7 +65,7 @@ class Summary:
     def html(self) -> str:
         def row(cells: Sequence[str], tag: str) -> str:
             opening = f'<{tag} style="text-align: left; white-space: pre">'
-            return f"<tr>{''.join(f'{opening}{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+            return "<tr>" + "".join(f"{opening}{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
         body = "".join(row(cells, "td") for cells in self.rows)
         table = f"<table><caption>{html.escape(self.title)}</caption>{row(self.columns, 'th')}{body}</table>"
@@ -87,7 +92,8 @@ def _rows(model: Any, expand: bool, layer_range: Sequence[str] | None, indent: s
         if isinstance(operation, Layer):
             kind, count = type(operation).__name__, sum(weight.parameter_count for weight in operation.weights)
             row["Param #"] = f"{count:,}" if operation.built else f"{count:,} (unbuilt)"
-            row["Trainable"] = "-" if not count else "Y" if operation.trainable else "N"
+            switch = "Y" if operation.trainable else "N"
+            row["Trainable"] = switch if count else "-"
         else:
             kind, row["Param #"] = operation.op, "0"
         yield row | {"Layer (type)": f"{indent}{operation.name} ({kind})", "Output Shape": _shapes(operation, own)}
@@ -123,6 +129,6 @@ def _shapes(layer: Any, calls: list[Call]) -> str:
 
 def _amount(weights: list[Variable]) -> str:
     size = sum(weight.spec.nbytes for weight in weights)
-    power = min(max(size.bit_length() - 1, 0) // 10, 3)
+    power = next((power for power in (3, 2, 1) if size >= 1024**power), 0)
     count = sum(weight.parameter_count for weight in weights)
     return f"{count:,} ({size / 1024**power:.2f} {('B', 'KB', 'MB', 'GB')[power]})"

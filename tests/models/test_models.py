@@ -210,6 +210,28 @@ def test_a_subclass_may_be_given_a_graph():
         assert_array_equal(twin(X), model(X))
 
 
+def test_a_graph_gets_back_each_setting_that_its_subclass_adds_to_the_config():
+    class Counted(mila.Model):
+        def __init__(self, inputs, outputs, num_layers=1, **kwargs):
+            super().__init__(inputs, outputs, **kwargs)
+            self.num_layers = num_layers
+
+        def get_config(self):
+            return super().get_config() | {"num_layers": self.num_layers}
+
+    x = mila.Input((4,))
+    assert COPIES["config"](Counted(x, x + 1, num_layers=5)).num_layers == 5
+
+
+@pytest.mark.parametrize("make", [stack, branches])
+def test_a_clone_scales_its_loss_as_the_model_does_under_any_global_policy(make):
+    mila.config.set_dtype_policy("mixed_float16")
+    model, _ = make(mila)
+    model.compile("adam", "mse")
+    mila.config.set_dtype_policy("float32")
+    assert isinstance(clone_model(model).optimizer, mila.optimizers.LossScaleOptimizer)
+
+
 def test_clone_keeps_lambdas_and_sharing_across_models():
     shared = layers.Dense(4)
     model = chain(shared, mila.Sequential([shared, layers.Lambda(lambda x: x + 1)]))

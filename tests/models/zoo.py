@@ -14,10 +14,8 @@ IDS = np.array([[3, 1, 2, 0, 0], [4, 4, 1, 2, 3]], "int32")
 
 
 def stack(k):
-    dense = k.layers.Dense
-    return k.Sequential([k.Input((4,)), dense(5, "relu"), k.layers.Dropout(0.5), dense(2, trainable=False)]), floats(
-        2, 4
-    )
+    parts = [k.Input((4,)), k.layers.Dense(5, "relu"), k.layers.Dropout(0.5), k.layers.Dense(2, trainable=False)]
+    return k.Sequential(parts), floats(2, 4)
 
 
 def deferred_stack(k):

@@ -119,7 +119,7 @@ def _or_unrolled(op: str, record: Callable[..., Any], /, *args: Any, **kwargs: A
     recorder = Recorder()
     recorder.record(lambda: None, *filter(callable, (*args, *kwargs.values())))
     try:
-        result = None if recorder.iterators else record(*args, **kwargs)
+        result = None if recorder.iterators else record(*args, **kwargs)  # A run would use them up. `moved` names them.
         if names := recorder.changed() + recorder.moved():
             raise ValueError(f"{names[0]} changes from turn to turn of `{op}`. Make it one of the carries.")
         return result
@@ -133,11 +133,11 @@ def _or_unrolled(op: str, record: Callable[..., Any], /, *args: Any, **kwargs: A
 
 def _whole(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """One `Lambda` for the call of a function that cannot run on symbols. It takes them in their own dtypes."""
-    given = dict(inspect.signature(function).bind(*args, **kwargs).arguments)
-    symbols = {name: given.pop(name) for name, x in list(given.items()) if isinstance(x, KerasTensor)}
-    names = list(symbols)
-    layer = Lambda(lambda xs: function(**dict(zip(names, xs, strict=True)), **given), autocast=False)
-    return layer(list(symbols.values()))
+    given = inspect.signature(function).bind(*args, **kwargs).arguments
+    names = [name for name, x in given.items() if isinstance(x, KerasTensor)]
+    settings = {name: x for name, x in given.items() if name not in names}
+    layer = Lambda(lambda xs: function(**dict(zip(names, xs, strict=True)), **settings), autocast=False)
+    return layer([given[name] for name in names])
 
 
 RECORDERS: dict[str, Callable[..., Any]] = {
