@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from mila.callbacks.callback import Follower, Logs
 from mila.optimizers import Optimizer
-from mila.optimizers.loss_scaling import unwrapped
 from mila.optimizers.state import master_of
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ class SwapEMAWeights(Follower):
         """The weights that training goes on from, while the averages have their place."""
 
     def _averaging_optimizer(self) -> Optimizer:
-        optimizer = unwrapped(self.model.optimizer)
+        optimizer: Optimizer = self.model.optimizer
         if not getattr(optimizer, "use_ema", False):
             raise ValueError(
                 "SwapEMAWeights has no averages to use. Compile with an optimizer that has `use_ema=True`."

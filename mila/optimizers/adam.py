@@ -1,6 +1,5 @@
 """Adam and AdamW, which update all weights with one fused operation."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -10,7 +9,8 @@ from mila.graph.scope import scope
 from mila.layers.hooks import is_replaced
 from mila.ops import fused
 from mila.optimizers.gradients import Gradients
-from mila.optimizers.optimizer import LearningRate, Optimizer
+from mila.optimizers.moments import TwoMoments, bias_correction, step_number
+from mila.optimizers.optimizer import LearningRate
 from mila.optimizers.pairs import Pairs
 from mila.optimizers.state import master_of
 from mila.random import seeds
@@ -18,29 +18,6 @@ from mila.registry.custom import CustomObjects
 
 _FLOAT16_RATE, _FLOAT16_WEIGHT = 100.0, 6e4
 """The fused update cannot be taken back. A step is at most some tens of rates, so below these it cannot overflow."""
-
-
-def bias_correction(beta: float, step: Tensor) -> Tensor:
-    """`1 - beta ** step`, without the cancellation that a `beta` near 1 would cause."""
-    return ops.negative(ops.expm1(step * (math.log(beta) if beta else -math.inf)))
-
-
-class TwoMoments(Optimizer):
-    """The settings of Adam and its kin."""
-
-    def __init__(
-        self,
-        learning_rate: LearningRate = 0.001,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        epsilon: float = 1e-7,
-        weight_decay: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(learning_rate, weight_decay, **kwargs)
-        self.beta_1 = checks.number(self, "beta_1", beta_1, "[0, 1)")
-        self.beta_2 = checks.number(self, "beta_2", beta_2, "[0, 1)")
-        self.epsilon = checks.number(self, "epsilon", epsilon, "(0, inf)")
 
 
 class Adam(TwoMoments):
@@ -80,7 +57,7 @@ class Adam(TwoMoments):
 
     def _coefficients(self, learning_rate: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         """The step is `step_size * m / (velocity_scale * sqrt(v) + epsilon)`."""
-        step = ops.cast(self.iterations + 1, learning_rate.dtype)
+        step = step_number(self, learning_rate.dtype)
         velocity_scale = 1 / ops.sqrt(bias_correction(self.beta_2, step))
         return learning_rate / bias_correction(self.beta_1, step), velocity_scale, self._epsilon(velocity_scale)
 
@@ -88,7 +65,7 @@ class Adam(TwoMoments):
         return self.epsilon * velocity_scale
 
     def _can_fuse(self, weights: Sequence[Variable]) -> bool:
-        overridden = type(self).update_step is not Adam.update_step or is_replaced(self, "_apply_weight_decay")
+        overridden = is_replaced(self, "update_step", "_apply_weight_decay")
         return not (self.amsgrad or overridden or any(weight.spec.dtype == "float64" for weight in weights))
 
     def _rounding_key(self) -> Tensor:

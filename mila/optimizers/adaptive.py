@@ -5,14 +5,9 @@ from typing import Any
 
 from mila import checks, initializers, ops
 from mila.graph import Tensor, Variable
-from mila.optimizers.adam import TwoMoments, bias_correction
 from mila.optimizers.gradients import Gradients
+from mila.optimizers.moments import TwoMoments, bias_correction, blend, step_number
 from mila.optimizers.optimizer import LearningRate, Optimizer
-
-
-def blend(mean: Variable, value: Tensor, keep: Tensor | float) -> Variable:
-    """Moves a running mean toward a value."""
-    return mean.assign(keep * mean + (1 - keep) * value)
 
 
 class RMSprop(Optimizer):
@@ -123,7 +118,7 @@ class Adamax(TwoMoments):
         self._momentums, self._norms = self.add_optimizer_variables(self._trainable_variables, ["momentum", "norm"])
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)
+        index, step = self._get_variable_index(variable), step_number(self, variable.dtype)
         m = blend(self._momentums[index], gradient, self.beta_1)
         norm = self._norms[index].assign(ops.maximum(self.beta_2 * self._norms[index], ops.abs(gradient)))
         variable.assign_sub(learning_rate / bias_correction(self.beta_1, step) * m / (norm + self.epsilon))
@@ -145,11 +140,11 @@ class Nadam(TwoMoments):
 
     def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
         product = self._momentum_product
-        product.assign(product * self._momentum_at(ops.cast(self.iterations + 1, product.dtype)))
+        product.assign(product * self._momentum_at(step_number(self, product.dtype)))
         super().mila_update(gradients, rate)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)
+        index, step = self._get_variable_index(variable), step_number(self, variable.dtype)
         now, ahead, product = self._momentum_at(step), self._momentum_at(step + 1), self._momentum_product
         m = blend(self._momentums[index], gradient, self.beta_1)
         v = blend(self._velocities[index], ops.square(gradient), self.beta_2)

@@ -5,9 +5,8 @@ from typing import Any
 
 from mila import checks, dtypes, ops
 from mila.graph import Tensor, Variable, faults
-from mila.optimizers.adam import TwoMoments, bias_correction
-from mila.optimizers.adaptive import blend
 from mila.optimizers.gradients import LARGEST_FACTOR
+from mila.optimizers.moments import TwoMoments, bias_correction, blend, step_number
 from mila.optimizers.optimizer import LearningRate, Optimizer
 
 
@@ -27,7 +26,7 @@ class Lamb(TwoMoments):
         self._momentums, self._velocities = self.add_optimizer_variables(self._trainable_variables, names)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)
+        index, step = self._get_variable_index(variable), step_number(self, variable.dtype)
         size = _checked_norm(f"'{variable.path}'", variable)
         m = blend(self._momentums[index], gradient, self.beta_1) / bias_correction(self.beta_1, step)
         v = blend(self._velocities[index], ops.square(gradient), self.beta_2) / bias_correction(self.beta_2, step)
@@ -85,7 +84,7 @@ class Adafactor(Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         rows, columns, velocity = self._estimates[self._get_variable_index(variable)]
-        step, root_of_size = ops.cast(self.iterations + 1, variable.dtype), max(variable.size, 1) ** 0.5
+        step, root_of_size = step_number(self, variable.dtype), max(variable.size, 1) ** 0.5
         _checked_norm(f"the gradient of '{variable.path}'", gradient)
         scale = ops.maximum(_checked_norm(f"'{variable.path}'", variable) / root_of_size, self.epsilon_2)
         squares, keep = ops.square(gradient) + self.epsilon_1, 1 - step**self.beta_2_decay

@@ -23,6 +23,12 @@ _IDLE = {
 """Arguments that the configs of earlier releases of Keras 3 have, with the values that ask for nothing."""
 
 
+def _advice(argument: str) -> str:
+    if argument == "dynamic":
+        return "For a fixed scale, give a plain optimizer a `loss_scale_factor`."
+    return "Give it to the optimizer inside." if argument in _IDLE else "Leave it out."
+
+
 def _of_inner(name: str) -> Any:
     """A property that is the inner optimizer's. What the base constructor sets, before there is one, is dropped."""
 
@@ -43,7 +49,13 @@ class LossScaleOptimizer(Optimizer):
     first_rate = _of_inner("first_rate")
     weight_decay = _of_inner("weight_decay")
     iterations = _of_inner("iterations")
-    clipnorm, clipvalue, global_clipnorm = map(_of_inner, ("clipnorm", "clipvalue", "global_clipnorm"))
+    clipnorm = _of_inner("clipnorm")
+    clipvalue = _of_inner("clipvalue")
+    global_clipnorm = _of_inner("global_clipnorm")
+    use_ema = _of_inner("use_ema")
+    ema_momentum = _of_inner("ema_momentum")
+    ema_overwrite_frequency = _of_inner("ema_overwrite_frequency")
+    gradient_accumulation_steps = _of_inner("gradient_accumulation_steps")
 
     def __init__(
         self,
@@ -55,9 +67,7 @@ class LossScaleOptimizer(Optimizer):
     ) -> None:
         for key, value in kwargs.items():
             if key not in _IDLE or value != _IDLE[key]:
-                fix = "Give it to the optimizer inside" if key in _IDLE else "Leave it out"
-                fix = "For a fixed scale, give a plain optimizer a `loss_scale_factor`" if key == "dynamic" else fix
-                raise ValueError(f"LossScaleOptimizer cannot take {key}={value!r}. {fix}.")
+                raise ValueError(f"LossScaleOptimizer cannot take {key}={value!r}. {_advice(key)}")
         if not isinstance(inner_optimizer, Optimizer) or isinstance(inner_optimizer, LossScaleOptimizer):
             raise ValueError(f"LossScaleOptimizer needs a plain optimizer to wrap, but got {inner_optimizer!r}.")
         super().__init__(0.0, name=name)
@@ -66,7 +76,26 @@ class LossScaleOptimizer(Optimizer):
         self.dynamic_growth_steps = checks.integer(self, "dynamic_growth_steps", dynamic_growth_steps)
         self.step_counter = self._mila_slots.unlisted("step_counter", dtype="int32")
         self.dynamic_scale = self._mila_slots.unlisted("dynamic_scale", self.initial_scale, "float32")
-        inner_optimizer.loss_scale_factor, self.mila_state.is_loss_scaled = None, True
+        self.mila_state.is_loss_scaled = True
+        inner_optimizer.loss_scale_factor = None
+
+    def __getattr__(self, name: str) -> Any:
+        if not self._is_inners(name):
+            raise AttributeError(f"LossScaleOptimizer has no attribute '{name}', nor has the optimizer inside.")
+        return getattr(self.inner_optimizer, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._is_inners(name):
+            setattr(self.inner_optimizer, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _is_inners(self, name: str) -> bool:
+        """`compile` wraps an optimizer unasked, and a callback that sets its `momentum` must still reach it."""
+        own = vars(self)
+        if name.startswith("_") or name in own or "inner_optimizer" not in own:
+            return False
+        return name in vars(self.inner_optimizer)
 
     @property
     def variables(self) -> list[Variable]:

@@ -7,9 +7,8 @@ from typing import Any
 from mila import checks, ops
 from mila.graph import Tensor, TensorLike, Variable, faults
 from mila.layers.hooks import is_replaced
-from mila.optimizers.adam import bias_correction
-from mila.optimizers.adaptive import blend
 from mila.optimizers.gradients import Gradients
+from mila.optimizers.moments import bias_correction, blend, step_number
 from mila.optimizers.optimizer import LearningRate, Optimizer
 
 _A, _B, _C = 3.4445, -4.7750, 2.0315
@@ -100,13 +99,12 @@ class Muon(Optimizer):
         if v is None:
             m.assign(self.momentum * m + gradient)
             heading = gradient + self.momentum * m if self.nesterov else m.value
-            variable.assign_sub(
-                self.lr_adjust(learning_rate * self.zeropower_via_newtonschulz5(heading, self.ns_steps))
-            )
+            orthogonal = self.zeropower_via_newtonschulz5(heading, self.ns_steps)
+            variable.assign_sub(self.lr_adjust(learning_rate * orthogonal))
         else:
             blend(m, gradient, self.adam_beta_1)
             blend(v, ops.square(gradient), self.adam_beta_2)
-            step = ops.cast(self.iterations + 1, variable.dtype)
+            step = step_number(self, variable.dtype)
             correction = ops.sqrt(bias_correction(self.adam_beta_2, step)) / bias_correction(self.adam_beta_1, step)
             variable.assign_sub(learning_rate * self.adam_lr_ratio * (correction * m / (ops.sqrt(v) + self.epsilon)))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
+from numbers import Real
 from typing import Any, ClassVar, Self, TypeAlias, overload
 
 import numpy as np
@@ -21,7 +22,7 @@ from mila.optimizers import ranks, stepping
 from mila.optimizers.accumulation import batch_count
 from mila.optimizers.gradients import Gradients, checked
 from mila.optimizers.schedules import LearningRateSchedule
-from mila.optimizers.slots import Slots
+from mila.optimizers.slots import Slots, copy_of
 from mila.optimizers.state import MovingAverage, State, master_of
 from mila.registry.configurable import Configurable, own_arguments
 from mila.registry.custom import CustomObjects
@@ -29,6 +30,11 @@ from mila.registry.custom import CustomObjects
 LearningRate: TypeAlias = float | LearningRateSchedule | Callable[[], Tensor | float]
 _Starts: TypeAlias = InitializerLike | list[InitializerLike] | tuple[InitializerLike, ...]
 _NEEDING_SLOTS = ("use_ema", "gradient_accumulation_steps", "momentum", "amsgrad", "centered")
+
+
+def _is_on(setting: object) -> bool:
+    """A subclass may keep a slot, or anything else, under a name such as `momentum`."""
+    return bool(setting) if isinstance(setting, Real | np.bool_ | None) else True
 
 
 class Optimizer(Configurable):
@@ -92,7 +98,7 @@ class Optimizer(Configurable):
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("lr", "decay") and registry.is_own(type(self).__init__):
             raise AttributeError(f"{type(self).__name__} would ignore `{name}`. Set `learning_rate` or `weight_decay`.")
-        if name in _NEEDING_SLOTS and value and not getattr(self, name, True):
+        if name in _NEEDING_SLOTS and _is_on(value) and not _is_on(getattr(self, name, True)):
             self.mila_state.outdate()
         if isinstance(value, Variable) and not isinstance(getattr(type(self), name, None), property):
             self._mila_slots.add(value)
@@ -155,10 +161,8 @@ class Optimizer(Configurable):
         self.mila_state.train(weights, self._keeps_masters())
         self.built = True
         if self.use_ema:
-            averages = self._model_variables_moving_average = [
-                self.add_variable_from_reference(weight, "average", lambda *_, w=weight, **__: w.numpy())
-                for weight in weights
-            ]
+            averages = [self.add_variable_from_reference(weight, "average", copy_of(weight)) for weight in weights]
+            self._model_variables_moving_average = averages
             self.mila_state.average = MovingAverage(dict(zip(map(shards.own_part, weights), averages, strict=True)))
         if self.gradient_accumulation_steps:
             self._accumulated_gradients = self.add_optimizer_variables(weights, "gradient_accumulator")
@@ -289,11 +293,12 @@ class Optimizer(Configurable):
 
     # Decays and updates all the weights, unless `scope.condition` is false. A docstring would put it in the reference.
     def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
-        if is_decayed := hooks.is_replaced(self, "_apply_weight_decay"):
+        decays_itself = hooks.is_replaced(self, "_apply_weight_decay")
+        if decays_itself:
             self._apply_weight_decay([master_of(weight) for weight in gradients.weights])
         for gradient, given in zip(gradients.scaled(), gradients.weights, strict=True):
             weight = master_of(given)
-            if not is_decayed:
+            if not decays_itself:
                 self._mila_decay(weight, rate)
             with scoped(trains=not self._is_bounded(given)):
                 self.update_step(gradient, weight, ops.cast(rate, weight.dtype))

@@ -22,16 +22,13 @@ class Pairs:
         for name, value in (("variable", variable), ("gradient", gradient)):
             if not isinstance(value, Variable) or not dtypes.is_float(value.spec.dtype):
                 raise ValueError(f"AdamW needs `{name}` to be a float Variable, but got {name}={value!r}.")
-        devices = [None if x.context is None else x.context.name for x in (variable, gradient)]
-        for what, (expected, got) in {
-            "shape": (variable.shape, gradient.shape),
-            "dtype": (variable.spec.dtype, gradient.spec.dtype),
-            "device": (devices[0] or devices[1], devices[1] or devices[0]),
-        }.items():
-            if got != expected:
-                raise ValueError(f"AdamW needs a gradient of {what} {expected} for '{variable.path}', but got {got}.")
+        _require_same(variable, "shape", variable.shape, gradient.shape)
+        _require_same(variable, "dtype", variable.spec.dtype, gradient.spec.dtype)
+        if variable.context is not None and gradient.context is not None:
+            _require_same(variable, "device", variable.context.name, gradient.context.name)
         stepping.cover(optimizer, [variable])
-        self._optimizer, self._gradients[variable] = optimizer, gradient
+        self._optimizer = optimizer
+        self._gradients[variable] = gradient
         self.step, self.zero_grad = jit(self._apply), jit(self._zero)
 
     def _apply(self) -> None:
@@ -40,6 +37,11 @@ class Pairs:
     def _zero(self) -> None:
         for gradient in self._gradients.values():
             gradient.assign(ops.zeros_like(gradient))
+
+
+def _require_same(variable: Variable, what: str, expected: object, got: object) -> None:
+    if got != expected:
+        raise ValueError(f"AdamW needs a gradient of {what} {expected} for '{variable.path}', but got {got}.")
 
 
 def _refuse(method: str) -> None:

@@ -62,9 +62,10 @@ def require_shardable(optimizer: "Optimizer", weights: Sequence[Variable]) -> No
     """If the distribution shards, refuses an update that needs a whole weight."""
     state, who = optimizer.mila_state, naming.owner(optimizer)
     if state.weights and state.is_sharded != (meetings.mode is not None):
+        how = "with" if state.is_sharded else "without"
         raise ValueError(
-            f"{who} was built {'with' if state.is_sharded else 'without'} sharding, under another distribution. Call "
-            "`set_distribution` before making or loading the model, and leave it set."
+            f"{who} was built {how} sharding, under another distribution. Call `set_distribution` before making or "
+            "loading the model, and leave it set."
         )
     if meetings.mode is None:
         return
@@ -83,17 +84,20 @@ def require_shardable(optimizer: "Optimizer", weights: Sequence[Variable]) -> No
 def _is_elementwise(cls: type) -> bool:
     """What a class says of its own update does not hold for a subclass's."""
     names = {"is_elementwise", "update_step", "mila_update", "_clip_gradients", "_apply_weight_decay"}
-    return bool(next(vars(each) for each in cls.__mro__ if names & vars(each).keys()).get("is_elementwise"))
+    lowest = next(base for base in cls.__mro__ if names & vars(base).keys())
+    return bool(vars(lowest).get("is_elementwise"))
 
 
 def local_variables(optimizer: "Optimizer") -> list[Variable]:
     """Between two updates, each rank has its own values in these."""
-    accumulator = None if optimizer.mila_state.is_sharded else optimizer.mila_state.accumulator
-    return list(accumulator.sums.values()) if accumulator and optimizer.gradient_accumulation_steps else []
+    state = optimizer.mila_state
+    if state.is_sharded or state.accumulator is None or not optimizer.gradient_accumulation_steps:
+        return []
+    return list(state.accumulator.sums.values())
 
 
-def pool_accumulators(optimizer: "Optimizer", ranks: int) -> None:
+def pool_accumulators(optimizer: "Optimizer") -> None:
     """Gives all ranks the mean of theirs, which leads to the same update on any number of ranks."""
     if (steps := optimizer.gradient_accumulation_steps) and int(optimizer.mila_state.batches) % steps:
         for variable in local_variables(optimizer):
-            variable.assign(sharing.summed([variable.value])[0] / ranks)
+            variable.assign(sharing.summed([variable.value])[0] / ranks.world.size)

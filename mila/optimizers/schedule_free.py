@@ -5,10 +5,10 @@ from typing import Any
 
 from mila import checks, ops
 from mila.graph import Tensor, Variable
-from mila.optimizers.adam import bias_correction
-from mila.optimizers.adaptive import blend
 from mila.optimizers.gradients import Gradients
+from mila.optimizers.moments import bias_correction, blend, step_number
 from mila.optimizers.optimizer import LearningRate, Optimizer
+from mila.optimizers.slots import copy_of
 from mila.optimizers.state import master_of
 
 
@@ -43,8 +43,7 @@ class ScheduleFreeAdamW(Optimizer):
         self._momentums: list[Variable] = []
         self._velocities: list[Variable] = []
         for weight in self._trainable_variables:
-            copy = self.add_variable_from_reference(weight, "momentum", lambda *_, w=weight, **__: master_of(w).numpy())
-            self._momentums.append(copy)
+            self._momentums.append(self.add_variable_from_reference(weight, "momentum", copy_of(master_of(weight))))
             self._velocities.append(self.add_variable_from_reference(weight, "velocity"))
 
     def mila_update(self, gradients: Gradients, rate: Tensor) -> None:
@@ -55,7 +54,7 @@ class ScheduleFreeAdamW(Optimizer):
         super().mila_update(gradients, rate)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        index, step = self._get_variable_index(variable), ops.cast(self.iterations + 1, variable.dtype)
+        index, step = self._get_variable_index(variable), step_number(self, variable.dtype)
         if self.warmup_steps:
             learning_rate = learning_rate * ops.minimum(step / self.warmup_steps, 1)
         v = blend(self._velocities[index], ops.square(gradient), self.beta_2) / bias_correction(self.beta_2, step)

@@ -9,6 +9,11 @@ from mila.graph.shards import Shard
 from mila.initializers import Filler, InitializerLike
 
 
+def copy_of(weight: Variable) -> Filler:
+    """Starts a slot at the weight's value."""
+    return lambda *_, **__: weight.numpy()
+
+
 class Slots:
     """Variables in the order in which they were added, as in Keras. Each `build` adds its own anew."""
 
@@ -22,7 +27,8 @@ class Slots:
     def restart(self) -> None:
         """Goes back to the list as the optimizer's constructor left it."""
         self._unbuilt = self._unbuilt or (self.listed, self._requests)
-        self.listed, self._requests = dict(self._unbuilt[0]), Counter(self._unbuilt[1])
+        listed, requests = self._unbuilt
+        self.listed, self._requests = listed.copy(), requests.copy()
 
     def forget_unlisted(self) -> None:
         """Frees the slots that the last `build` did not ask for, so that they cannot come back stale."""

@@ -45,9 +45,11 @@ def replayed(optimizer: "Optimizer", habits: Habits, gradients: Gradients) -> bo
     weights = gradients.weights
 
     def stand_in() -> Callable[..., None] | None:
-        parts = getattr(optimizer, "inner_optimizer", None), *(weight.constraint for weight in weights)
-        is_ours = are_all_ours([optimizer, *filter(None, parts)]) and all(map(is_own, filter(None, parts)))
-        return (lambda *tensors: optimizer._step(Gradients(weights, list(tensors)), None)) if is_ours else None
+        held = getattr(optimizer, "inner_optimizer", None), *(weight.constraint for weight in weights)
+        parts = [part for part in held if part is not None]
+        if not are_all_ours([optimizer, *parts]) or not all(map(is_own, parts)):
+            return None
+        return lambda *tensors: optimizer._step(Gradients(weights, list(tensors)), None)
 
     if not is_plainly_eager() or optimizer.mila_state.accumulator or optimizer.mila_state.is_sharded:
         return False
@@ -73,12 +75,13 @@ def step(
     gradients = ranks.mean(gradients, share, due)
     if skip_overflow:
         overflowed = _both(due, ~gradients.are_finite())
-    if clips_itself := is_replaced(optimizer, "_clip_gradients"):
+    clips_itself = is_replaced(optimizer, "_clip_gradients")
+    if clips_itself:
         clipped = checked([*optimizer._clip_gradients(gradients.scaled())], [*gradients.weights])
     else:
         clipped = gradients.clipped(optimizer.clipnorm, optimizer.clipvalue, optimizer.global_clipnorm)
         if steps == 1 and not skip_overflow:
-            (clipped if optimizer.clipvalue else gradients).require_finite()
+            (clipped if optimizer.clipvalue else gradients).require_finite()  # Clipping a value tames infinity.
     with only_if(_both(due, None if overflowed is None else ~overflowed)):
         if clips_itself:
             clipped.require_finite()
@@ -90,6 +93,7 @@ def step(
                     master_of(weight).assign(weight.constraint(master_of(weight).value))
     if state.is_sharded:
         shards.rejoin(weights)
+    # After an overflow, the count goes back to where the dropped batches began.
     state.batches.assign_add(1 if overflowed is None else ops.where(overflowed, 1 - steps, 1))
     return due, overflowed
 
@@ -116,4 +120,6 @@ def only_if(condition: Tensor | None) -> scoped:
 
 
 def _both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
-    return second if first is None else first if second is None else first & second
+    if first is None:
+        return second
+    return first if second is None else first & second

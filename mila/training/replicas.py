@@ -9,6 +9,7 @@ from mila.compiler.passes.sharded import ON_ANOTHER_RANK
 from mila.graph import meetings, shards
 from mila.layers import Layer
 from mila.optimizers import Optimizer
+from mila.optimizers.loss_scaling import unwrapped
 from mila.optimizers.ranks import local_variables, pool_accumulators
 from mila.optimizers.state import master_of
 from mila.random import seeds
@@ -42,8 +43,8 @@ def settle(model: Layer, context: DeviceContext) -> None:
         return
     with context.lock, device(context.name):
         world.least("pausing between steps")
-        for optimizer in paths.of_type(model, Optimizer):
-            pool_accumulators(optimizer, world.size)
+        for optimizer in dict.fromkeys(map(unwrapped, paths.of_type(model, Optimizer))):
+            pool_accumulators(optimizer)
 
 
 def must_stop(model: Layer, flag: str) -> bool:

@@ -88,6 +88,20 @@ def test_hyperparameters_are_those_of_the_inner_optimizer():
     assert LossScaleOptimizer.from_config(optimizer.get_config()).inner_optimizer.get_config() == inner.get_config()
 
 
+@pytest.mark.parametrize(
+    "name, value, expected", [("momentum", 0.5, -3.5), ("use_ema", True, 0.99 * -1.01 + 0.01 * -3)]
+)
+def test_any_setting_reaches_the_inner_optimizer(name, value, expected):
+    weight, optimizer = mila.Variable([0.0]), LossScaleOptimizer(SGD(1.0))
+    step = stepper(optimizer, weight)
+    step(1)
+    setattr(optimizer, name, value)
+    step(1), step(1)
+    optimizer.finalize_variable_values([weight])
+    assert getattr(optimizer, name) == getattr(optimizer.inner_optimizer, name) == value
+    assert float(weight) == pytest.approx(expected)
+
+
 def test_global_policy():
     mixed_precision.set_global_policy(mixed_precision.Policy("mixed_float16"))
     policy = mixed_precision.global_policy()

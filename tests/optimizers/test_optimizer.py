@@ -190,6 +190,24 @@ def test_an_overridden_update_step_is_not_fused_away():
     assert float(weight) == pytest.approx(1, abs=1e-4)
 
 
+def test_an_assigned_update_step_is_not_fused_away():
+    optimizer = Adam()
+    optimizer.update_step = lambda gradient, variable, learning_rate: variable.assign(gradient)
+    step(optimizer, [weight := vector(0)], [3])
+    assert float(weight) == 3
+
+
+def test_a_subclass_may_call_a_slot_momentum():
+    class Own(optimizers.Optimizer):
+        def build(self, variables):
+            super().build(variables)
+            self.momentum = self.add_variable((3,), name="momentum")
+
+    optimizer = Own(0.1)
+    optimizer.build([vector(0)]), optimizer.build([vector(0)])
+    assert [variable.name for variable in optimizer.variables[2:]] == ["momentum"]
+
+
 def test_missing_gradients():
     weights, optimizer = [vector(1, name="used"), vector(1, name="unused")], AdamW(0.5)
     with pytest.raises(ValueError, match="no gradients"):
