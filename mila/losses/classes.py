@@ -160,7 +160,9 @@ class Tversky(Loss):
         dtype: PolicyLike = None,
     ) -> None:
         super().__init__(name, reduction, dtype)
-        self.alpha, self.beta, self.axis = checks.number(self, "alpha", alpha), checks.number(self, "beta", beta), axis
+        self.alpha = checks.number(self, "alpha", alpha)
+        self.beta = checks.number(self, "beta", beta)
+        self.axis = axis
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return distances.tversky(y_true, y_pred, self.alpha, self.beta, self.axis)
@@ -185,7 +187,9 @@ class Circle(Loss):
         self.remove_diagonal = remove_diagonal
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return embeddings.circle(y_true, y_pred, None, None, self.remove_diagonal, self.gamma, self.margin)
+        return embeddings.circle(
+            y_true, y_pred, remove_diagonal=self.remove_diagonal, gamma=self.gamma, margin=self.margin
+        )
 
 
 class _Crossentropy(Loss):

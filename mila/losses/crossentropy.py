@@ -65,7 +65,8 @@ def sparse_categorical_crossentropy(
     if label_smoothing:
         evenly = _smoothed(ops.zeros(scores.shape, losses.dtype), label_smoothing, classes)
         losses = (1 - label_smoothing) * losses + ops.categorical_crossentropy(evenly, scores, are_logits)
-        losses = losses if ignore_class is None else ops.where(targets != ignore_class, losses, 0.0)
+        if ignore_class is not None:
+            losses = ops.where(targets != ignore_class, losses, 0.0)
     if ignore_class is not None:
         losses.padding = Padding.of(losses, targets != ignore_class)
     return losses

@@ -30,6 +30,7 @@ __all__ = [
 
 
 def average(values: Tensor, axis: int = -1) -> Tensor:
+    """The mean over an axis. That of one value adds no reduction to the step."""
     if not values.ndim:
         return values
     return ops.squeeze(values, axis) if values.shape[axis] == 1 else ops.mean(values, axis=axis)
@@ -91,7 +92,7 @@ def _shortfall(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     labels.require_binary(y_true, lowest=-1)
     y_true = judging.forgiven(y_true, lambda y: y != 0, 1)
     others = sharing.total(ops.sum(ops.cast((y_true != 0) & (y_true != 1), "float32")))
-    signs = ops.where(others == 0, 2 * y_true - 1, y_true)
+    signs = ops.where(others == 0, 2 * y_true - 1, y_true)  # In a batch of only 0 and 1, 0 means -1.
     return ops.maximum(1 - signs * y_pred, 0.0)
 
 

@@ -23,6 +23,7 @@ def common_mask(*masks: Any) -> Any:
 
 
 def rows_of(batch: object) -> int:
+    """The length of its first array, or 1 if it has none with an axis."""
     return next((int(x.shape[0]) for x in tree.flatten(batch) if getattr(x, "shape", ())), 1)
 
 
@@ -41,7 +42,8 @@ def as_wide(x: TensorLike) -> Tensor:
 def same_rank(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """If one has an extra last axis of length 1, drops it. A vector gets such an axis instead."""
     if a.ndim < b.ndim:
-        return same_rank(b, a)[::-1]
+        b, a = same_rank(b, a)
+        return a, b
     if a.ndim == b.ndim + 1 and a.shape[-1] == 1:
         return (a, ops.reshape(b, (-1, 1))) if b.ndim == 1 else (ops.reshape(a, a.shape[:-1]), b)
     return a, b
@@ -80,9 +82,8 @@ def paired_exactly(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tens
     y_pred = as_wide(y_pred)
     y_true = ops.convert_to_tensor(y_true, y_pred.dtype)
     targets, predictions = same_rank(y_true, y_pred)
-    if targets.shape != predictions.shape and (
-        targets.ndim == predictions.ndim or _long(targets) != _long(predictions)
-    ):
+    can_reshape = targets.ndim != predictions.ndim and _long_axes(targets) == _long_axes(predictions)
+    if targets.shape != predictions.shape and not can_reshape:
         raise mismatch(y_true, y_pred)
     targets, last = ops.reshape(targets, predictions.shape), y_pred.activation
     if last is not None and last.name == "softmax" and last.argument.shape[last.axis] == 1:
@@ -90,7 +91,7 @@ def paired_exactly(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tens
     return judging.tamed(targets), predictions
 
 
-def _long(x: Tensor) -> list[int]:
+def _long_axes(x: Tensor) -> list[int]:
     return [length for length in x.shape if length != 1]
 
 

@@ -62,7 +62,8 @@ def class_numbers(y_true: TensorLike, scores: Tensor, axis: int = -1, ignore_cla
     def names_none(y: Tensor) -> Tensor:
         return are_no_class(y, classes) if ignore_class is None else are_no_class(y, classes) & (y != ignore_class)
 
-    given = judging.forgiven(given, names_none, classes - 1 if ignore_class == 0 else 0)
+    filler = classes - 1 if ignore_class == 0 else 0  # Any class but the ignored one.
+    given = judging.forgiven(given, names_none, filler)
     if classes == 1:
         require_choice(names_none(given))
     return whole(given)

@@ -4,6 +4,7 @@ That is an accident unless the code has added the axis itself, or has transposed
 """
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any, TypeVar
 
 from mila import ops, tree
@@ -28,7 +29,7 @@ def row_by_row(function: Comparison[T], y_true: object, y_pred: object) -> T:
         return result
     if not isinstance(y_true, Tensor) or y_true.shape != shapes[0]:
         raise _error(shapes)
-    if scope.trace is not None:
+    if scope.trace is not None:  # The first call must leave no change to a variable.
         scope.trace.writes.clear()
         scope.trace.writes.update(written)
     return refusing_accidents(function, ops.reshape(y_true, shapes[1]), y_pred)
@@ -62,12 +63,13 @@ def _leading_to(result: object, nodes: list[Node]) -> list[Node]:
 def _accident(nodes: list[Node], y_true: object, y_pred: object) -> Shapes | None:
     """The shapes in which targets and predictions first meet by accident."""
     targets, predictions = (_unexpanded(nodes, _tensors(y)) for y in (y_true, y_pred))
+    only_targets, only_predictions = targets - predictions, predictions - targets
     for node in nodes:
         if isinstance(node.op, Elementwise):
-            for a in (x for x in node.reads if x in targets and x not in predictions):
-                for b in (x for x in node.reads if x in predictions and x not in targets):
-                    if a.size > 1 and (a.shape == (*b.shape, 1) or b.shape == (*a.shape, 1)):
-                        return a.shape, b.shape
+            for a, b in product(node.reads, repeat=2):
+                is_pair = a in only_targets and b in only_predictions
+                if is_pair and a.size > 1 and (a.shape == (*b.shape, 1) or b.shape == (*a.shape, 1)):
+                    return a.shape, b.shape
     return None
 
 

@@ -27,9 +27,10 @@ def ctc(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     mask = masking.wanted(culprit(), logits)
     are_frames = ops.broadcast_to(True if mask is None else masking.spread(mask, logits)[..., 0], logits.shape[:2])
     has_frames = ops.any(are_frames, axis=1)
-    counts = has_frames if (spared := judging.uncounted(has_frames.shape)) is None else has_frames & ~spared
+    spared = judging.uncounted(has_frames.shape)
+    counts = has_frames if spared is None else has_frames & ~spared
     labels = ops.where(counts[:, None], labels, _BLANK)
-    labels = ops.take_along_axis(labels, ops.argsort(labels == _BLANK), axis=1)
+    labels = ops.take_along_axis(labels, ops.argsort(labels == _BLANK), axis=1)  # The blanks go last.
     losses = negative_log_likelihood(
         culprit(), labels, labels != _BLANK, masking.unmasked(logits), are_frames & counts[:, None], _BLANK
     )

@@ -6,7 +6,7 @@ from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging, labels
 from mila.losses.symbols import recorded_whole
 from mila.metrics import decisions
-from mila.metrics.reductions import MeanMetricWrapper
+from mila.metrics.reductions import MeanWithSettings
 from mila.ops.probabilities import logits_of
 
 __all__ = [
@@ -99,7 +99,7 @@ def sparse_top_k_categorical_accuracy(
     return _counted(ops.sum(ops.cast(~(scores <= target), "int32"), axis=-1) < k)
 
 
-class _Accuracy(MeanMetricWrapper):
+class _Accuracy(MeanWithSettings):
     _direction = "up"
 
 
@@ -114,8 +114,8 @@ class BinaryAccuracy(_Accuracy):
     """How often a prediction is above `threshold` exactly when its target is 1."""
 
     def __init__(self, name: str | None = "binary_accuracy", dtype: PolicyLike = None, threshold: float = 0.5) -> None:
-        self.threshold = checks.number(self, "threshold", threshold, "(-inf, inf)")
-        super().__init__(binary_accuracy, name, dtype, threshold=self.threshold)
+        threshold = checks.number(self, "threshold", threshold, "(-inf, inf)")
+        super().__init__(binary_accuracy, name, dtype, threshold=threshold)
 
 
 class CategoricalAccuracy(_Accuracy):
@@ -136,8 +136,7 @@ class TopKCategoricalAccuracy(_Accuracy):
     """How often the one-hot target's score is among the `k` highest."""
 
     def __init__(self, k: int = 5, name: str | None = "top_k_categorical_accuracy", dtype: PolicyLike = None) -> None:
-        self.k = checks.integer(self, "k", k)
-        super().__init__(top_k_categorical_accuracy, name, dtype, k=self.k)
+        super().__init__(top_k_categorical_accuracy, name, dtype, k=checks.integer(self, "k", k))
 
 
 class SparseTopKCategoricalAccuracy(_Accuracy):
@@ -150,5 +149,5 @@ class SparseTopKCategoricalAccuracy(_Accuracy):
         dtype: PolicyLike = None,
         from_sorted_ids: bool = False,
     ) -> None:
-        self.k, self.from_sorted_ids = checks.integer(self, "k", k), from_sorted_ids
-        super().__init__(sparse_top_k_categorical_accuracy, name, dtype, k=self.k, from_sorted_ids=from_sorted_ids)
+        k = checks.integer(self, "k", k)
+        super().__init__(sparse_top_k_categorical_accuracy, name, dtype, k=k, from_sorted_ids=from_sorted_ids)

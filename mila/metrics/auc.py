@@ -43,8 +43,9 @@ class AUC(Metric):
         super().__init__(dtype, name)
         self._is_even = thresholds is None
         if thresholds is None:
-            allowance.spend(checks.integer(self, "num_thresholds", num_thresholds, least=2) // 8, "AUC's thresholds")
-            inner = np.linspace(0, 1, int(num_thresholds))[1:-1].tolist()
+            num_thresholds = checks.integer(self, "num_thresholds", num_thresholds, least=2)
+            allowance.spend(num_thresholds // 8, "AUC's thresholds")
+            inner = np.linspace(0, 1, num_thresholds)[1:-1].tolist()
         else:
             inner = sorted(checks.number(self, "thresholds", level, "[0, 1]") for level in thresholds)
         self.thresholds = [-config.epsilon(), *inner, 1 + config.epsilon()]
@@ -68,10 +69,9 @@ class AUC(Metric):
 
     def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None) -> None:
         with judging.judged_by(self, inputs.mask_of(y_pred), sample_weight):
-            if self.from_logits:
-                needs_sigmoid = are_logits(ops.convert_to_tensor(y_pred), from_logits=True)
-            else:
-                needs_sigmoid, y_pred = False, decisions.as_probabilities(y_pred, "pass `from_logits=True`")
+            needs_sigmoid = self.from_logits and are_logits(ops.convert_to_tensor(y_pred), from_logits=True)
+            if not self.from_logits:
+                y_pred = decisions.as_probabilities(y_pred, "pass `from_logits=True`")
             y_true, y_pred, weights = table(y_true, y_pred, sample_weight, self.dtype)
         if not self._built:
             self._build(y_pred.shape[1])
@@ -86,8 +86,7 @@ class AUC(Metric):
             counts = Counts.of_ranks(passed, y_true, weights, self.true_positives.shape)
         else:
             counts = Counts.above(self.thresholds, y_true, y_pred, weights, axis=1 if self.multi_label else (1, 2))
-        for name, count in counts._asdict().items():
-            getattr(self, name).assign_add(count)
+        counts.add_to(self)
 
     def result(self) -> Tensor:
         if not self._built:

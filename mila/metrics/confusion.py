@@ -8,7 +8,7 @@ import numpy as np
 
 from mila import checks, naming, ops
 from mila.dtype_policies import PolicyLike
-from mila.graph import Tensor, TensorLike
+from mila.graph import Tensor, TensorLike, Variable
 from mila.losses import inputs, judging
 from mila.metrics import decisions
 from mila.metrics.metric import Metric
@@ -47,6 +47,11 @@ class Counts(NamedTuple):
         chosen, others = at_least[1:], at_least[:1] - at_least[1:]
         return cls(chosen[:, 1], chosen[:, 0], others[:, 0], others[:, 1])
 
+    def add_to(self, metric: Metric) -> None:
+        """It has a variable for each, of the same name."""
+        for name, count in self._asdict().items():
+            getattr(metric, name).assign_add(count)
+
 
 def evenly_passed(y_pred: Tensor, thresholds: int) -> Tensor:
     """How many of these thresholds, spread evenly from 0 to 1, each probability is above."""
@@ -57,9 +62,10 @@ def one_column(metric: Metric, class_id: int | None, is_vector: bool, *tables: T
     """That of `class_id` in each table, or without one all of them."""
     if class_id is None:
         return tables
-    if is_vector or not -(columns := tables[0].shape[1]) <= class_id < columns:
+    columns = tables[0].shape[1]
+    if is_vector or not -columns <= class_id < columns:
         raise ValueError(
-            f"{naming.owner(metric)} has class_id={class_id}, but got predictions for {tables[0].shape[1]} class(es). "
+            f"{naming.owner(metric)} has class_id={class_id}, but got predictions for {columns} class(es). "
             "`class_id` picks a column of one-hot targets, from 0."
         )
     return tuple(x[:, class_id, None] for x in tables)
@@ -105,8 +111,10 @@ class _Thresholded(Metric):
 
 
 class _Count(_Thresholded):
+    accumulator: Variable
+
     def result(self) -> Tensor:
-        return self._for_each_threshold(self._variables[0].value)
+        return self._for_each_threshold(self.accumulator.value)
 
 
 class TruePositives(_Count):
@@ -151,7 +159,7 @@ class _Rate(_Thresholded):
         super().__init__(thresholds, name, dtype)
 
     def result(self) -> Tensor:
-        hits, misses = self._variables[:2]
+        hits, misses = (getattr(self, attribute) for attribute in self._kept)
         return self._for_each_threshold(ops.divide_no_nan(hits, hits + misses))
 
 

@@ -5,7 +5,7 @@ from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging
 from mila.losses.symbols import recorded_whole
-from mila.metrics.reductions import MeanMetricWrapper
+from mila.metrics.reductions import MeanWithSettings
 from mila.ops.operands import one_axis
 from mila.ops.probabilities import culprit
 
@@ -44,21 +44,19 @@ def concordance_correlation(y_true: TensorLike, y_pred: TensorLike, axis: int = 
     return 2 * covariance / (first + second + bias * bias + config.epsilon())
 
 
-class PearsonCorrelation(MeanMetricWrapper):
+class PearsonCorrelation(MeanWithSettings):
     """The mean of Pearson's correlations along `axis`."""
 
     _direction = "up"
 
     def __init__(self, name: str | None = "pearson_correlation", dtype: PolicyLike = None, axis: int = -1) -> None:
-        self.axis = axis
         super().__init__(pearson_correlation, name, dtype, axis=axis)
 
 
-class ConcordanceCorrelation(MeanMetricWrapper):
+class ConcordanceCorrelation(MeanWithSettings):
     """The mean of Lin's concordance correlations along `axis`."""
 
     _direction = "up"
 
     def __init__(self, name: str | None = "concordance_correlation", dtype: PolicyLike = None, axis: int = -1) -> None:
-        self.axis = axis
         super().__init__(concordance_correlation, name, dtype, axis=axis)

@@ -5,7 +5,7 @@ from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor, TensorLike
 from mila.losses import inputs, judging
 from mila.metrics.metric import Metric
-from mila.metrics.reductions import MeanMetricWrapper
+from mila.metrics.reductions import MeanMetricWrapper, MeanWithSettings
 from mila.metrics.tables import table
 
 __all__ = [
@@ -122,17 +122,16 @@ class RootMeanSquaredError(MeanMetricWrapper):
         return ops.sqrt(super().result())
 
 
-class CosineSimilarity(MeanMetricWrapper):
+class CosineSimilarity(MeanWithSettings):
     """The mean cosine of the angle between target and prediction."""
 
     _direction = "up"
 
     def __init__(self, name: str | None = "cosine_similarity", dtype: PolicyLike = None, axis: int = -1) -> None:
-        self.axis = axis
         super().__init__(_cosine, name, dtype, axis=axis)
 
 
-class BinaryCrossentropy(MeanMetricWrapper):
+class BinaryCrossentropy(MeanWithSettings):
     """The mean cross-entropy for yes-or-no targets."""
 
     def __init__(
@@ -142,12 +141,12 @@ class BinaryCrossentropy(MeanMetricWrapper):
         from_logits: bool = False,
         label_smoothing: float = 0,
     ) -> None:
-        self.from_logits, self.label_smoothing = from_logits, label_smoothing
-        settings = {"from_logits": from_logits, "label_smoothing": label_smoothing}
-        super().__init__(losses.binary_crossentropy, name, dtype, **settings)
+        super().__init__(
+            losses.binary_crossentropy, name, dtype, from_logits=from_logits, label_smoothing=label_smoothing
+        )
 
 
-class CategoricalCrossentropy(MeanMetricWrapper):
+class CategoricalCrossentropy(MeanWithSettings):
     """The mean cross-entropy for one-hot or soft targets."""
 
     def __init__(
@@ -158,12 +157,11 @@ class CategoricalCrossentropy(MeanMetricWrapper):
         label_smoothing: float = 0,
         axis: int = -1,
     ) -> None:
-        self.from_logits, self.label_smoothing, self.axis = from_logits, label_smoothing, axis
         settings = {"from_logits": from_logits, "label_smoothing": label_smoothing, "axis": axis}
         super().__init__(losses.categorical_crossentropy, name, dtype, **settings)
 
 
-class SparseCategoricalCrossentropy(MeanMetricWrapper):
+class SparseCategoricalCrossentropy(MeanWithSettings):
     """The mean cross-entropy for targets that number their class."""
 
     def __init__(
@@ -174,7 +172,6 @@ class SparseCategoricalCrossentropy(MeanMetricWrapper):
         ignore_class: int | None = None,
         axis: int = -1,
     ) -> None:
-        self.from_logits, self.ignore_class, self.axis = from_logits, ignore_class, axis
         settings = {"from_logits": from_logits, "ignore_class": ignore_class, "axis": axis}
         super().__init__(losses.sparse_categorical_crossentropy, name, dtype, **settings)
 

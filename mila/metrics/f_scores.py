@@ -11,6 +11,8 @@ from mila.ops.probabilities import culprit
 
 __all__ = ["F1Score", "FBetaScore"]
 
+_SUMS = ("true_positives", "false_positives", "false_negatives", "intermediate_weights")
+
 
 class FBetaScore(Metric):
     """The harmonic mean of precision and recall, in which recall weighs `beta²` times as much.
@@ -57,12 +59,11 @@ class FBetaScore(Metric):
         counts = [ops.sum(case * weights, axis=axis) for case in cases]
         if not self._built:
             self.true_positives, self.false_positives, self.false_negatives, self.intermediate_weights = (
-                self._add_sum(name, counts[0].shape)
-                for name in ("true_positives", "false_positives", "false_negatives", "intermediate_weights")
+                self._add_sum(name, counts[0].shape) for name in _SUMS
             )
             self._built = True
-        for variable, count in zip(self._variables[-4:], counts, strict=True):
-            variable.assign_add(count)
+        for name, count in zip(_SUMS, counts, strict=True):
+            getattr(self, name).assign_add(count)
 
     def result(self) -> Tensor:
         if not self._built:

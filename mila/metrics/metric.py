@@ -35,8 +35,15 @@ class Metric(Configurable):
         name: str | None = None,
     ) -> Variable:
         """Adds a variable to the metric's state."""
-        start, dtype = initializers.get(initializer) or 0, dtype or dtypes.accumulator(config.floatx())
-        variable = Variable(start, tuple(shape), dtype, False, autocast=False, aggregation=aggregation, name=name)
+        variable = Variable(
+            initializers.get(initializer) or 0,
+            tuple(shape),
+            dtype or dtypes.accumulator(config.floatx()),
+            trainable=False,
+            autocast=False,
+            aggregation=aggregation,
+            name=name,
+        )
         variable.path = f"{self.name.replace('/', '>')}/{variable.name}"
         self._variables += (variable,)
         return variable

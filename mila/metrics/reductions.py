@@ -76,19 +76,22 @@ class MeanMetricWrapper(Mean):
     ) -> None:
         super().__init__(name, dtype)
         self.fn, self._fn_kwargs = fn, kwargs
-        if getattr(fn, "__module__", "").startswith("mila.losses"):
+        if str(getattr(fn, "__module__", "")).startswith("mila.losses"):
             self._direction = "down"
 
     def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None) -> None:  # type: ignore[override]
         mask, is_builtin = inputs.mask_of(y_pred), judging.is_builtin(self.fn)
         y_true = inputs.per_step(y_true, y_pred, mask, sample_weight)
         with judging.judged_by(self, mask, sample_weight, is_final=is_builtin):
-            function = partial(self.fn, **self._fn_kwargs)
+            function = partial(self.fn, **self._keywords())
             values = pairing.row_by_row(function, y_true if is_builtin else judging.tamed(y_true), y_pred)
             mask = masking.of_scores(values, y_pred)
         if sample_weight is None and mask is None and not ops.ndim(values):  # One value stands for all rows.
             sample_weight = inputs.rows_of(y_pred)
         self._add(values, sample_weight, mask)
+
+    def _keywords(self) -> dict[str, Any]:
+        return self._fn_kwargs
 
     def _sample_axes(self, weights: Tensor) -> int:
         """A step that is masked or weighed on its own is a sample, so the length of the padding does not matter."""
@@ -98,3 +101,14 @@ class MeanMetricWrapper(Mean):
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
         return config | (registry.serialize(self._fn_kwargs) if "fn" in config else {})
+
+
+class MeanWithSettings(MeanMetricWrapper):
+    """Keeps its function's keywords as attributes, so that one which is set later takes effect."""
+
+    def __init__(self, fn: Callable[..., TensorLike], name: str | None, dtype: PolicyLike, **settings: Any) -> None:
+        super().__init__(fn, name, dtype, **settings)
+        vars(self).update(settings)
+
+    def _keywords(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._fn_kwargs}

@@ -35,8 +35,7 @@ class _Tradeoff(Metric):
             tables = table(y_true, scores, sample_weight, self.dtype)
         y_true, y_pred, weights = one_column(self, self.class_id, scores.ndim == 1, *tables)
         passed = evenly_passed(y_pred, self.num_thresholds) if self.num_thresholds > 1 else y_pred > 0.5
-        for name, count in Counts.of_ranks(passed, y_true, weights, (self.num_thresholds,))._asdict().items():
-            getattr(self, name).assign_add(count)
+        Counts.of_ranks(passed, y_true, weights, (self.num_thresholds,)).add_to(self)
 
     def _precision(self) -> Tensor:
         return ops.divide_no_nan(self.true_positives, self.true_positives + self.false_positives)

@@ -96,6 +96,32 @@ def test_a_filler_of_no_weight_changes_nothing(name, options, data, expected, fi
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "setting", "value", "data", "expected"),
+    [("BinaryAccuracy", "threshold", 0.2, BINARY, 0.8), ("TopKCategoricalAccuracy", "k", 2, ONE_HOT, 0.75)],
+)
+def test_a_setting_that_changes_reaches_a_compiled_update(name, setting, value, data, expected):
+    metric = getattr(metrics, name)()
+    update = mila.jit(metric.__call__)
+    assert float(update(*data)) != pytest.approx(expected)
+    metric.reset_state()
+    setattr(metric, setting, value)
+    assert float(update(*data)) == pytest.approx(expected)
+
+
+def test_a_subclass_may_add_variables_after_those_of_an_f_score():
+    class Counting(metrics.F1Score):
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            super().update_state(y_true, y_pred, sample_weight)
+            self.batches = getattr(self, "batches", None) or self.add_variable()
+            self.batches.assign_add(1)
+
+    metric = Counting()
+    metric.update_state(*ONE_HOT)
+    np.testing.assert_allclose(metric(*ONE_HOT), [2 / 3, 0, 2 / 3], atol=1e-6)
+    assert float(metric.batches) == 2
+
+
 def test_a_long_mean_does_not_drift(device):
     mean = metrics.Mean()
     mean.update_state(0.0, sample_weight=2**24)
