@@ -83,6 +83,12 @@ def test_a_console_without_box_characters_gets_a_plain_bar(fit, monkeypatch):
     assert b"#| 3/3" in console.buffer.getvalue()
 
 
+def test_a_name_that_the_output_cannot_encode_is_escaped(fit, script):
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252")) as pipe:
+        fit(script([1], "Δé"), verbose=2)
+    assert b"\\u0394\xe9: 1" in pipe.buffer.getvalue()
+
+
 def test_the_output_may_be_absent_or_know_only_how_to_write(fit):
     written = []
     for stream in (None, SimpleNamespace(write=written.append, flush=lambda: None)):
