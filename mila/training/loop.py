@@ -139,7 +139,7 @@ class Loop:
         if not isinstance(error, NotFiniteError):
             return FaultError(f"{error} {where} met this, and so changed no weight.")
         batch, rows = self.loader.recall(step) or (self._unchecked.get(step), None)
-        return self._step.explained(error, where, batch, rows)
+        return self._step.explained(error, where, batch, None if rows is None else rows.tolist())
 
     def _admit(self, ready: int) -> int:
         return self._pace.admit(min(ready, self.hooks.until_due()), self._check)

@@ -39,8 +39,8 @@ def mlp(**options):
     return model
 
 
-def graph_of(model):
-    return model._steps.train.prepare(*cut((X, Y), Seat.own()))[0].program.graph
+def program_of(model):
+    return model._steps.train.prepare(*cut((X, Y), Seat.own()))[0].program
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 8])
@@ -54,12 +54,12 @@ def test_shares_hold_each_row_once(size, batch):
 
 
 def test_without_a_launcher_nothing_changes():
-    plain = str(graph_of(mlp()))
+    plain = str(program_of(mlp()).graph)
     mila.config.clear_session()
     with mila.distribution.DataParallel().scope():
         assert isinstance(mila.distribution.distribution(), mila.distribution.DataParallel)
         assert (mila.distribution.rank(), mila.distribution.size()) == (0, 1)
-        assert str(graph_of(mlp())) == plain
+        assert str(program_of(mlp()).graph) == plain
     assert mila.distribution.distribution() is None
     assert "all_reduce" not in plain
     assert "mpi4py" not in sys.modules
@@ -70,12 +70,12 @@ def test_buckets_leave_during_the_backward_pass(twins, monkeypatch, off, expecte
     monkeypatch.setattr(sharing, "BUCKET_BYTES", 80)
     letters = {"linear.backward": "b", "all_reduce": "s", "await_reduce": "w"}
     with passes.without(*off):
-        nodes = [node for node in graph_of(mlp()).nodes if any(x.ndim for x in node.results)]
+        nodes = [node for node in program_of(mlp()).graph.nodes if any(x.ndim for x in node.results)]
     assert "".join(letters.get(node.op.label(node), "") for node in nodes) == expected
 
 
 def test_gradients_are_summed_in_place(twins):
-    program = mlp()._steps.train.prepare(*cut((X, Y), Seat.own()))[0].program
+    program = program_of(mlp())
     block = program.plan.block
     nodes = [node for node in program.graph.nodes if node.op in (sharing.all_reduce, sharing.await_reduce)]
     pairs = [pair for node in nodes for pair in zip(node.outputs[::-1], node.inputs[::-1], strict=False)]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mila
 from mila import layers, ops, tree
 from mila.models import clone_model, model_from_json
-from tests.models.zoo import IDS, ZOO, branches, floats, randomized, shared_and_nested, stack
+from tests.models.zoo import IDS, ZOO, Tower, branches, floats, randomized, shared_and_nested, stack
 
 X = floats(2, 4)
 
@@ -28,15 +28,6 @@ COPIES = {
     "pickle": lambda model: pickle.loads(pickle.dumps(model)),
     "deepcopy": copy.deepcopy,
 }
-
-
-class Tower(mila.Model):
-    def __init__(self, width, **kwargs):
-        super().__init__(**kwargs)
-        self.body = mila.Sequential([layers.Dense(width, lambda x: x * 2), layers.Dense(1)])
-
-    def call(self, x):
-        return self.body(x)
 
 
 def chain(*stages, shape=(4,)):

@@ -1,7 +1,6 @@
 import mila
 from mila import layers
-from tests.models.test_models import Tower
-from tests.models.zoo import deferred_stack, shared_and_nested, stack
+from tests.models.zoo import Tower, deferred_stack, shared_and_nested, stack
 
 
 def summary(model, **options):

@@ -60,6 +60,15 @@ def masked_attention(k):
 ZOO = [stack, deferred_stack, branches, shared_and_nested, recorded_ops, masked_attention]
 
 
+class Tower(mila.Model):
+    def __init__(self, width, **kwargs):
+        super().__init__(**kwargs)
+        self.body = mila.Sequential([layers.Dense(width, lambda x: x * 2), layers.Dense(1)])
+
+    def call(self, x):
+        return self.body(x)
+
+
 def randomized(model):
     rng = np.random.default_rng(0)
     model.set_weights([rng.normal(0, 0.5, weight.shape).astype("float32") for weight in model.weights])

@@ -26,9 +26,8 @@ def program_of(function, *specs):
     return mila.jit(function).prepare(*specs)[0].program
 
 
-@pytest.mark.parametrize("run", [mila.jit, lambda function: function], ids=["compiled", "eager"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-7)])
-def test_follows_the_formula(device, run, dtype, tolerance):
+def test_follows_the_formula(run, dtype, tolerance):
     rate, decay, beta_1, beta_2, epsilon = 0.125, 0.25, 0.8, 0.9, 0.01
     optimizer = AdamW(rate, decay, beta_1, beta_2, epsilon)
     weights = [mila.Variable(value, dtype=dtype) for value in arrays(0)]

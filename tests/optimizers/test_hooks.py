@@ -8,45 +8,41 @@ import mila
 from mila import ops, optimizers
 
 
-def stepped(optimizer, traced, gradient=((3.0, 4.0),)):
+def stepped(optimizer, run, gradient=((3.0, 4.0),)):
     weight = mila.Variable(np.ones((1, 2), "float32"))
-
-    def step(gradient):
-        optimizer.apply([gradient], [weight])
-
-    (mila.jit(step) if traced else step)(ops.array(gradient))
+    run(lambda gradient: optimizer.apply([gradient], [weight]))(ops.array(gradient))
     return weight.numpy()[0]
 
 
-@pytest.mark.parametrize("traced", [False, True])
-class TestOverrides:
-    def test_clipping(self, device, traced):
-        class Halving(optimizers.SGD):
-            def _clip_gradients(self, grads):
-                return [gradient / 2 for gradient in super()._clip_gradients(grads)]
+def test_an_override_of_clipping(run):
+    class Halving(optimizers.SGD):
+        def _clip_gradients(self, grads):
+            return [gradient / 2 for gradient in super()._clip_gradients(grads)]
 
-        assert_allclose(stepped(Halving(1.0, global_clipnorm=1, loss_scale_factor=2), traced), [0.7, 0.6], rtol=1e-6)
-        assert_allclose(stepped(optimizers.LossScaleOptimizer(Halving(1.0)), traced, [[np.inf, 1]]), 1)
-        with pytest.raises(ValueError, match="gradient"):
-            stepped(Halving(1.0), traced, [[np.nan, 1]])
+    assert_allclose(stepped(Halving(1.0, global_clipnorm=1, loss_scale_factor=2), run), [0.7, 0.6], rtol=1e-6)
+    assert_allclose(stepped(optimizers.LossScaleOptimizer(Halving(1.0)), run, [[np.inf, 1]]), 1)
+    with pytest.raises(ValueError, match="gradient"):
+        stepped(Halving(1.0), run, [[np.nan, 1]])
 
-    @pytest.mark.parametrize("base", [optimizers.AdamW, optimizers.SGD, optimizers.Muon])
-    def test_decay(self, device, traced, base):
-        class Twice(base):
-            def _apply_weight_decay(self, variables):
-                super()._apply_weight_decay([*variables, *variables])
 
-        assert_allclose(stepped(Twice(0.5, weight_decay=1), traced, [[0.0, 0.0]]), 0.25)
+@pytest.mark.parametrize("base", [optimizers.AdamW, optimizers.SGD, optimizers.Muon])
+def test_an_override_of_decay(run, base):
+    class Twice(base):
+        def _apply_weight_decay(self, variables):
+            super()._apply_weight_decay([*variables, *variables])
 
-    def test_muons_steps(self, device, traced):
-        class Plain(optimizers.Muon):
-            def zeropower_via_newtonschulz5(self, x, steps):
-                return x
+    assert_allclose(stepped(Twice(0.5, weight_decay=1), run, [[0.0, 0.0]]), 0.25)
 
-            def lr_adjust(self, x):
-                return 2 * x
 
-        assert_allclose(stepped(Plain(1.0, weight_decay=None, nesterov=False), traced), [-5, -7])
+def test_overrides_of_muons_steps(run):
+    class Plain(optimizers.Muon):
+        def zeropower_via_newtonschulz5(self, x, steps):
+            return x
+
+        def lr_adjust(self, x):
+            return 2 * x
+
+    assert_allclose(stepped(Plain(1.0, weight_decay=None, nesterov=False), run), [-5, -7])
 
 
 def test_an_override_that_nothing_would_call_is_refused():

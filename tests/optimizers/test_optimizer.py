@@ -9,7 +9,6 @@ from mila.optimizers import SGD, Adam, AdamW, schedules
 
 NAMES = ["sgd", "rmsprop", "adam", "adamw", "adagrad", "adadelta", "adamax", "nadam", "lion"]
 NAMES += ["lamb", "adafactor", "ftrl", "muon", "schedulefreeadamw"]
-both_ways = pytest.mark.parametrize("run", [mila.jit, lambda function: function], ids=["compiled", "eager"])
 
 
 def vector(*values, **options):
@@ -70,9 +69,8 @@ def test_clipping(device, options, expected):
         np.testing.assert_allclose(weight.numpy(), values, rtol=1e-6)
 
 
-@both_ways
 @pytest.mark.parametrize("kind", [SGD, AdamW])
-def test_accumulation_equals_steps_on_the_mean(device, run, kind):
+def test_accumulation_equals_steps_on_the_mean(run, kind):
     gradients = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
     accumulating, plain = (kind(0.1, global_clipnorm=0.5, gradient_accumulation_steps=n) for n in (3, None))
     weight, expected = vector(1, 2, 3, 4), vector(1, 2, 3, 4)
@@ -172,7 +170,6 @@ class SignMomentum(optimizers.Optimizer):
         self.assign_sub(variable, learning_rate * ops.sign(mean))
 
 
-@both_ways
 def test_subclass(run):
     optimizer, weight = SignMomentum.from_config(SignMomentum(keep=0.25, clipvalue=4.0).get_config()), vector(0)
     descend = run(lambda gradient: optimizer.apply([gradient], [weight]))

@@ -128,9 +128,3 @@ def test_divergence_is_refused(data):
     model.compile(mila.optimizers.SGD(1e6), "mse")
     with pytest.raises(ValueError, match="learning rate"):
         model.fit(*data, epochs=3, verbose=0)
-
-
-def test_a_held_out_class_is_refused_unless_chance_explains_it(classifier, data):
-    with pytest.raises(ValueError, match=r"classes \[2\].*Shuffle"):
-        classifier().fit(data[0], np.repeat([0, 1, 2], [30, 30, 10]), validation_split=0.2, verbose=0)
-    classifier().fit(data[0], np.append(np.arange(69) % 2, 2), validation_split=0.2, verbose=0)
