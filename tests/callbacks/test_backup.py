@@ -1,4 +1,7 @@
 import itertools
+import tempfile
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,6 +72,15 @@ def run(folder, *extra, data="arrays", policy="float32", seed=0, **options):
     return (state, (folder / "log.csv").read_text(), counter.epochs), history.epoch
 
 
+@cache
+def unbroken(device, data="arrays", policy="float32"):
+    """How often a run is backed up must not change it."""
+    with tempfile.TemporaryDirectory() as folder, mila.device(device):
+        left, epochs = run(Path(folder), data=data, policy=policy)
+    assert epochs == [0, 1, 2, 3]
+    return left
+
+
 @pytest.mark.parametrize(
     "options, first_epoch",
     [
@@ -83,8 +95,7 @@ def run(folder, *extra, data="arrays", policy="float32", seed=0, **options):
     ids=str,
 )
 def test_a_resumed_run_equals_an_unbroken_one(options, first_epoch, device, tmp_path):
-    expected, epochs = run(tmp_path / "whole", **options)
-    assert epochs == [0, 1, 2, 3]
+    expected = unbroken(device, **{name: value for name, value in options.items() if name != "save_freq"})
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path, Interrupt(13), **options)
     resumed, epochs = run(tmp_path, seed=1, **options)

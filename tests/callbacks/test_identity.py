@@ -1,6 +1,7 @@
 """A backup goes to the run that made it, and to no other."""
 
 import shutil
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,19 @@ def interrupt(model, *hooks, **options):
     return Path("b/latest.weights.h5").read_bytes()
 
 
+@cache
+def plain_backup():
+    return interrupt(network())
+
+
+@pytest.fixture
+def backup():
+    """What a plain `network` leaves behind after two epochs."""
+    Path("b").mkdir()
+    Path("b/latest.weights.h5").write_bytes(contents := plain_backup())
+    return contents
+
+
 @pytest.mark.parametrize(
     "model, options, cause",
     [
@@ -63,8 +77,8 @@ def interrupt(model, *hooks, **options):
         ({}, {"initial_epoch": 3}, "has done 2 epochs"),
     ],
 )
-def test_another_runs_backup_is_refused_and_kept(model, options, cause):
-    backup, other = interrupt(network()), network(**model)
+def test_another_runs_backup_is_refused_and_kept(model, options, cause, backup):
+    other = network(**model)
     before = other.get_weights()
     with pytest.raises(ValueError, match=f"another run: .*{cause}"):
         train(other, **options)
@@ -82,9 +96,8 @@ def test_another_runs_backup_is_refused_and_kept(model, options, cause):
         ({}, {"initial_epoch": 1}),
     ],
 )
-def test_the_same_run_resumes_under_other_names(model, options):
-    mila.utils.clear_session()
-    interrupt(network())
+def test_the_same_run_resumes_under_other_names(model, options, backup):
+    network()  # Uses up the names that the backup has.
     assert train(network(**model), **options).epoch[0] == 2
 
 
