@@ -22,7 +22,9 @@ def encode(value: Any, other: Callable[[Any], Any]) -> Any:
         return {"dict": [encode(list(pair), other) for pair in value.items()]}
     if isinstance(value, slice):
         return {"slice": encode([value.start, value.stop, value.step], other)}
-    return inline(value) if isinstance(value, np.number | np.bool_) else other(value)
+    if isinstance(value, np.number | np.bool_) and isinstance(value.item(), int | float):
+        return inline(value)
+    return other(value)
 
 
 def inline(value: Any) -> Any:
@@ -31,11 +33,15 @@ def inline(value: Any) -> Any:
 
 
 def kind_of(value: Any) -> str:
-    return "scalar" if isinstance(value, np.generic) else "array" if isinstance(value, np.ndarray) else "tensor"
+    if isinstance(value, np.generic):
+        return "scalar"
+    return "array" if isinstance(value, np.ndarray) else "tensor"
 
 
 def as_kind(kind: str, array: Any) -> Any:
-    return Tensor.of(array) if kind == "tensor" else array[()] if kind == "scalar" else array
+    if kind == "scalar":
+        return array[()]
+    return Tensor.of(array) if kind == "tensor" else array
 
 
 def decode(data: Any, other: Callable[[str, Any], Any]) -> Any:

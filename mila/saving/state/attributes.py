@@ -16,29 +16,30 @@ from mila.graph import Tensor
 from mila.layers import Layer
 from mila.saving.configs import Config, mentions, values
 from mila.saving.containers import own_group
-from mila.saving.containers.hdf5 import Reader, Writer
+from mila.saving.containers.hdf5 import Array, Reader, Writer
 from mila.saving.state.paths import Owners
 
 
 def write(writer: Writer, owners: Owners) -> dict[str, Config]:
     """By path and name. Only what the model's code reads is kept, and not results or secrets that it merely holds."""
     layers = {path: owner for path, owner in owners.items() if isinstance(owner, Layer)}
-    read = {name for layer in layers.values() for name in mentions.of(layer).read}
+    used = {name for layer in layers.values() for name in mentions.of(layer).read}
 
     def put(value: Any) -> Config:
         if _is_record(value):
-            return {"fields": {name: values.encode(item, put) for name, item in vars(value).items() if name in read}}
+            return {"fields": {name: values.encode(item, put) for name, item in vars(value).items() if name in used}}
         array, group = _array_of(value), own_group.section(writer, "attributes")
         name = hashlib.sha256(repr((array.shape, array.dtype)).encode() + array.tobytes()).hexdigest()[:32]
         if name not in group:
-            writer.put(group, name, array)
+            is_numpys = issubclass(array.dtype.type, np.number | np.bool_)  # HDF5 lacks the dtypes of `ml_dtypes`.
+            writer.put(group, name, array if is_numpys else array.astype("float32"))
         return {"stored": [values.kind_of(value), array.dtype.name, name]}
 
     found: dict[str, Config] = {}
     for path, layer in layers.items():
-        for name in sorted(mentions.of(layer).own & read & vars(layer).keys()):
+        for name in sorted(mentions.of(layer).own & used & vars(layer).keys()):
             with suppress(TypeError):
-                _identity(vars(layer)[name])
+                _identity(vars(layer)[name])  # So that no array is written for a value that is only partly plain.
                 found.setdefault(path, {})[name] = values.encode(vars(layer)[name], put)
     return found
 
@@ -48,10 +49,12 @@ def _is_record(value: Any) -> bool:
     return is_dataclass or isinstance(value, SimpleNamespace | Namespace)
 
 
-def _array_of(value: Any) -> Any:
+def _array_of(value: Any) -> Array:
     if isinstance(value, Tensor) and value.trace is None and value.variable is None:
         return value.numpy()
-    if type(value) is np.ndarray and value.dtype.kind not in "OSUMm" and not value.dtype.names:
+    if isinstance(value, np.inexact):
+        return np.asarray(value)
+    if type(value) is np.ndarray and value.dtype.kind not in "OSUTMm" and value.dtype.type is not np.void:
         return value
     raise TypeError(f"{type(value).__name__} is not plain data.")
 
@@ -68,7 +71,7 @@ def read(reader: Reader, layer: Layer, stored: Config) -> dict[str, Any]:
             return record
         kind, dtype, name = content
         array = reader.array(own_group.section(reader, "attributes")[name])
-        return values.as_kind(kind, array.astype(dtype) if dtype == "bfloat16" else array)
+        return values.as_kind(kind, array.astype(dtype, copy=False))
 
     def decoded(data: Any, present: Any) -> Any:
         return values.decode(data, partial(get, present))

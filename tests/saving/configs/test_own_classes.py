@@ -1,7 +1,9 @@
 """A user's layer or model loads as it was saved, and not as its constructor makes it."""
 
+from functools import partial
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -107,6 +109,30 @@ def test_a_changed_field_beside_a_function_that_no_one_registered(reloaded):
     model = stack(tuned := Tuned())
     tuned.options.gain = 3.0
     assert_array_equal(reloaded(model)(X), model(X))
+
+
+@register
+class Holder(layers.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.held = ["as made"]
+
+    def call(self, x):
+        return x * len(self.held)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_an_array_in_an_attribute_keeps_its_dtype(dtype, reloaded):
+    model = stack(holder := Holder())
+    holder.held = [np.array([0.5, -3], dtype), np.complex64(2j)]
+    mila.tree.map_structure(partial(assert_array_equal, strict=True), reloaded(model).layers[0].held, holder.held)
+
+
+@pytest.mark.parametrize("held", [np.array(["a"], "T"), np.zeros(1, "V2"), [np.timedelta64(1, "D")]])
+def test_an_attribute_that_is_not_plain_does_not_stop_the_save(held, reloaded):
+    model = stack(holder := Holder())
+    holder.held = held
+    assert reloaded(model).layers[0].held == ["as made"]
 
 
 def test_results_that_a_layer_only_holds_stay_out_of_the_file(tmp_path):
