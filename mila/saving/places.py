@@ -69,7 +69,7 @@ def replacing(filepath: Place, suffixes: tuple[str, ...], overwrite: bool) -> It
             f"Cannot save to '{name_of(place)}' from byte {place.tell()} on, since a model takes a whole file. "
             "Pass a new file object, or call its `seek(0)` to replace what it holds."
         )
-    with uninterrupted(), _scratch() as draft:
+    with uninterrupted(), scratch() as draft:
         yield draft
         draft.seek(0)
         shutil.copyfileobj(draft, place, limits.MIB)
@@ -89,7 +89,7 @@ def reading(place: Path | IO[bytes]) -> Iterator[IO[bytes]]:
         place.seek(0)
         yield place
     else:
-        with _scratch() as copy:
+        with scratch() as copy:
             shutil.copyfileobj(place, copy, limits.MIB)
             copy.seek(0)
             yield copy
@@ -99,5 +99,6 @@ def _is_seekable(stream: IO[bytes]) -> bool:
     return hasattr(stream, "seekable") and stream.seekable()
 
 
-def _scratch() -> IO[bytes]:
+def scratch() -> IO[bytes]:
+    """A nameless file that stays in memory while it is small."""
     return tempfile.SpooledTemporaryFile(256 * limits.MIB)

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -233,6 +234,15 @@ def with_notebook(count=0, note=""):
 def test_layers_can_save_their_own_state_and_files(tmp_path, suffix):
     restored = load(save(with_notebook(7, "größe"), tmp_path / f"m{suffix}"), with_notebook)
     assert (restored.layers[-1].count, restored.layers[-1].note) == (7, "größe")
+
+
+def test_a_zip_with_the_backslashes_of_windows_keeps_its_assets(tmp_path):
+    path = save(with_notebook(7, "kept"), tmp_path / "m.keras")
+    with zipfile.ZipFile(path) as archive, zipfile.ZipFile(tmp_path / "again.zip", "w") as again:
+        for name in archive.namelist():
+            again.writestr(f"model/{name}".replace("/", "\\"), archive.read(name))
+    with mila.saving.source.opened(tmp_path / "again.zip") as source:
+        assert source.assets == {"layers/notebook/note.txt": b"kept"}
 
 
 @every_format

@@ -3,10 +3,9 @@
 import json
 import os
 import shutil
-import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +13,11 @@ from typing import IO
 
 from mila import atomic
 from mila.interrupts import uninterrupted
-from mila.saving import configs, limits
+from mila.saving import configs, limits, places
 from mila.saving.configs import Config
 
 SIGNATURE = b"PK"
-_WEIGHTS = "model.weights.h5"
+_CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 
 
 @dataclass
@@ -53,7 +52,7 @@ def writing_folder(path: Path, config: Config, assets: Mapping[str, bytes]) -> I
 
 def _members(config: Config, assets: Mapping[str, bytes], /, **notes: object) -> dict[str, bytes]:
     metadata = {"keras_version": configs.KERAS_VERSION, "date_saved": time.strftime("%Y-%m-%d@%H:%M:%S"), **notes}
-    texts = {"metadata.json": json.dumps(metadata).encode(), "config.json": json.dumps(config).encode()}
+    texts = {_METADATA: json.dumps(metadata).encode(), _CONFIG: json.dumps(config).encode()}
     return texts | {f"assets/{name}": content for name, content in assets.items()}
 
 
@@ -64,15 +63,22 @@ def reading_zip(stream: IO[bytes]) -> Iterator[Contents]:
         archive = zipfile.ZipFile(stream)
     except zipfile.BadZipFile:
         raise ValueError("It is a truncated or damaged zip archive.") from None
-    with archive, tempfile.SpooledTemporaryFile(256 * limits.MIB) as weights:
+    with archive, places.scratch() as weights:
         limits.check_expansion(sum(member.file_size for member in archive.infolist()), stream.seek(0, os.SEEK_END))
-        inside = min((name for name in archive.namelist() if name.endswith("config.json")), key=len, default="")
-        folder = inside.removesuffix("config.json")
-        names = [name.removeprefix(folder) for name in archive.namelist() if not name.endswith("/")]
-        _require_members(names)
-        with archive.open(folder + _WEIGHTS) as member:
+        members = _members_beside_config(archive)
+        _require_members(members)
+        with archive.open(members[_WEIGHTS]) as member:
             shutil.copyfileobj(member, weights, limits.MIB)
-        yield _contents(names, lambda name: archive.read(folder + name), weights)
+        yield _contents(members, lambda name: archive.read(members[name]), weights)
+
+
+def _members_beside_config(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """By their paths from the config's folder. A zip that was made again may have one, and on Windows backslashes."""
+    members = {member.filename.replace("\\", "/"): member for member in archive.infolist()}
+    config = min((name for name in members if name.rpartition("/")[2] == _CONFIG), key=len, default="")
+    folder = config.removesuffix(_CONFIG)
+    files = (name for name in members if name.startswith(folder) and not name.endswith("/"))
+    return {name.removeprefix(folder): members[name] for name in files}
 
 
 @contextmanager
@@ -87,16 +93,17 @@ def reading_folder(path: Path) -> Iterator[Contents]:
         yield _contents(names, lambda name: (path / name).read_bytes(), weights)
 
 
-def _require_members(names: list[str], wanted: Sequence[str] = ("config.json", _WEIGHTS)) -> None:
+def _require_members(names: Collection[str], wanted: Collection[str] = (_CONFIG, _WEIGHTS)) -> None:
     if missing := sorted(set(wanted) - set(names)):
         raise ValueError(f"It is not a Keras model, or an incomplete one: it has no {' and no '.join(missing)}.")
 
 
-def _contents(names: list[str], read: Callable[[str], bytes], weights: IO[bytes]) -> Contents:
-    metadata = configs.parse(read("metadata.json")) if "metadata.json" in names else {}
-    inside = [name for name in names if name.startswith("assets/")]
+def _contents(names: Collection[str], read: Callable[[str], bytes], weights: IO[bytes]) -> Contents:
+    metadata = configs.parse(read(_METADATA)) if _METADATA in names else {}
     if "assets" in metadata:  # A folder may also hold those of an earlier save.
-        _require_members(inside, wanted := [f"assets/{name}" for name in metadata["assets"]])
-        inside = wanted
-    assets = {name.removeprefix("assets/").replace("\\", "/"): read(name) for name in inside}
-    return Contents(metadata.get("keras_version", "3"), configs.parse(read("config.json")), weights, assets)
+        wanted = [f"assets/{name}" for name in metadata["assets"]]
+        _require_members(names, wanted)
+    else:
+        wanted = [name for name in names if name.startswith("assets/")]
+    assets = {name.removeprefix("assets/").replace("\\", "/"): read(name) for name in wanted}
+    return Contents(metadata.get("keras_version", "3"), configs.parse(read(_CONFIG)), weights, assets)

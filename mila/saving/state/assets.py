@@ -39,7 +39,8 @@ def read(assets: Mapping[str, bytes], owners: Owners, restoration: Restoration) 
 
 
 def _hand_over(load_assets: Callable[[str], object], files: Mapping[PurePosixPath, bytes]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    """The layer may keep a file open, which Windows then cannot delete."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(content)
