@@ -15,7 +15,7 @@ from mila.graph import Variable
 from mila.introspection.authorship import is_users
 from mila.registry import is_own
 from mila.registry.configurable import Configurable
-from mila.saving.checkpoints import is_storable
+from mila.saving.containers.notation import is_storable
 
 _GIVEN = ("model", "params")
 
