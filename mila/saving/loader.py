@@ -43,6 +43,11 @@ class Purpose(Enum):
     """The model is the user's, and must go on exactly."""
 
 
+def _has_steps_or_slots(arrays: list[Array]) -> bool:
+    """Keras does not say whether an optimizer was built. Its first variable is its count of steps."""
+    return bool(arrays[0].any()) or any(array.ndim for array in arrays)
+
+
 class Loader:
     def __init__(
         self,
@@ -52,16 +57,16 @@ class Loader:
         skip_mismatch: bool = False,
         skipped: Collection[Owner] = (),
     ) -> None:
-        self.skipped = skipped
-        self.source, self.reader, self.model, self.purpose = source, source.reader, model, purpose
+        self.source, self.reader = source, source.reader
+        self.model, self.purpose, self.skipped = model, purpose, skipped
         self.manifest = source.manifest or Manifest()
         self.restoration = Restoration(str(source.path), skip_mismatch)
         self.is_by_layer = source.layer_groups is not None
         root = own_group.section(self.reader, "objects") if self.is_by_layer else self.reader.root
-        self.stores = by_attribute.Stores(
-            self.reader, root, lazily=meetings.mode is not None and source.version >= (3,)
-        )
+        lazily = meetings.mode is not None and source.version >= (3,)
+        self.stores = by_attribute.Stores(self.reader, root, lazily)
         self.stored_names: dict[Variable, str] | None = {}
+        """The weights' names in a file in the layout of `.h5`, or None if some of its arrays had to be rearranged."""
         self.has_same_adapters = True
         self._loose_seeds = {by_attribute.loosely(path): counts for path, counts in self.manifest.seeds.items()}
 
@@ -168,16 +173,12 @@ class Loader:
             return
         if record and (inner := self.manifest.optimizers.get(f"{path}/inner_optimizer")):
             record["exclude_from_weight_decay"] = inner["exclude_from_weight_decay"]  # Older files have it only there.
-        was_built = record["weights"] is not None if record else arrays[0].any() or any(array.ndim for array in arrays)
+        was_built = record["weights"] is not None if record else _has_steps_or_slots(arrays)
         if self.purpose is Purpose.WEIGHTS and not was_built:
             return
-        if not self.has_same_adapters:
-            self.restoration.warn("The weights were loaded without the optimizer's state, which is for other adapters.")
-            return
-        if self.stored_names is None:
-            self.restoration.warn(
-                "The weights were loaded without the optimizer's state, which is for their old layout."
-            )
+        if not self.has_same_adapters or self.stored_names is None:
+            other = "their old layout" if self.has_same_adapters else "other adapters"
+            self.restoration.warn(f"The weights were loaded without the optimizer's state, which is for {other}.")
             return
         is_fresh = self.purpose is Purpose.WEIGHTS and not optimizer.built
         if is_fresh and not optimizers.is_like(optimizer, record):

@@ -1,7 +1,6 @@
 """`.lora.h5`: a model's adapters and whatever else trains with them, without the weights that it began with."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from mila import atomic, naming
 from mila.graph import Tensor, Variable, host_array, meetings
@@ -17,7 +16,7 @@ from mila.saving.containers import hdf5, own_group
 from mila.saving.containers.hdf5 import Array
 from mila.saving.containers.own_group import Manifest
 from mila.saving.places import PathLike
-from mila.saving.state import adapters
+from mila.saving.state import adapters, paths
 from mila.saving.state.adapters import Layout
 
 
@@ -26,8 +25,8 @@ def write(model: Layer, filepath: PathLike, whole: Collection[Layer], overwrite:
     path = places.destination(filepath, (".lora.h5",), overwrite)
     if not (factors := adapting.factors_in(model)):
         raise ValueError(f"{naming.owner(model)} has no adapters to save. Call `enable_lora`, or use `save_weights`.")
-    layers = adapters.layers_by_path(model)
-    manifest = Manifest(lora=adapters.layout_of(dict(layers)), base_shapes=_base_shapes(layers))
+    layers = paths.layers_among(paths.walk(model))
+    manifest = Manifest(lora=adapters.layout_of(layers), base_shapes=_base_shapes(layers))
     with atomic.replacing(path) as stream, hdf5.writing(stream) as writer:
         for place, layer in layers.items():
             is_whole = layer in whole or (layer.trainable and not adapting.adapted_in(layer))
@@ -39,7 +38,7 @@ def write(model: Layer, filepath: PathLike, whole: Collection[Layer], overwrite:
 
 def read(model: Layer, filepath: PathLike, whole: Collection[Layer]) -> None:
     writing.require_built(model, "load")
-    layers = adapters.layers_by_path(model)
+    layers = paths.layers_among(paths.walk(model))
     with source.opened(filepath) as file:
         if file.manifest is None or not file.manifest.base_shapes:
             raise ValueError("It is not from mila's `save_lora_weights`. If it holds all weights, use `load_weights`.")
@@ -48,13 +47,15 @@ def read(model: Layer, filepath: PathLike, whole: Collection[Layer]) -> None:
         settings = _settings(layers, layout)
         new = {layer: each for layer, each in settings.items() if not layer.lora_enabled}
         adapting.require_possible(model, new)
-        values, codes = {}, dict[Variable, Array]()
+        values: dict[Layer, dict[str, Array]] = {}
+        codes: dict[Variable, Array] = {}
         for place, layer in layers.items():
             group = own_group.section(file.reader, f"lora/{place}/weights")
             values[layer] = {} if group is None else file.reader.arrays(group)
             _require_fit(layer, values[layer], settings)
             if isinstance(layer, Adaptable) and Adapter(layer).integers and "0" in values[layer]:
-                codes |= Adapter(layer).values_for(Tensor.of(host_array(values[layer].pop("0"), "float32")))
+                floats = host_array(values[layer].pop("0"), "float32")  # Its matrix trained whole, and is codes here.
+                codes |= Adapter(layer).values_for(Tensor.of(floats))
         switches = {layers[place]: list(layout[place]["trainable"]) for place in layers.keys() & layout.keys()}
     with uninterrupted():
         if new:
@@ -102,22 +103,24 @@ def _settings(layers: dict[str, Layer], layout: Layout) -> dict[Adaptable, tuple
     settings = {}
     for path, layer in layers.items():
         stored = layout.get(path, {}).get("adapter")
-        if stored and not isinstance(layer, Adaptable):
-            raise ValueError(
-                f"It has an adapter for {naming.owner(layer)}, which takes none. Build the base as it was."
-            )
-        if isinstance(layer, Adaptable) and stored:
+        who = naming.owner(layer)
+        if not isinstance(layer, Adaptable):
+            if stored:
+                raise ValueError(f"It has an adapter for {who}, which takes none. Build the base as it was.")
+            continue
+        if stored:
             settings[layer] = checked(layer, *stored)
-        if isinstance(layer, Adaptable) and layer.lora_enabled and layer.lora_rank != (stored and stored[0]):
-            theirs = f"one of rank {stored[0]}" if stored else "none"
+        rank = stored[0] if stored else None
+        if layer.lora_enabled and layer.lora_rank != rank:
+            theirs = "none" if rank is None else f"one of rank {rank}"
             raise ValueError(
-                f"{naming.owner(layer)} has an adapter of rank {layer.lora_rank}, and the file has {theirs} for it. "
+                f"{who} has an adapter of rank {layer.lora_rank}, and the file has {theirs} for it. "
                 "Load it into a model without LoRA."
             )
     return settings
 
 
-def _require_fit(layer: Layer, stored: dict[str, Array], settings: Mapping[Any, tuple[int, float]]) -> None:
+def _require_fit(layer: Layer, stored: dict[str, Array], settings: Mapping[Adaptable, tuple[int, float]]) -> None:
     """Of the arrays for the weights that the layer is about to have."""
     shapes = {name: as_floats(weight).shape for name, weight in _by_name(layer).items() if name in stored}
     if isinstance(layer, Adaptable) and layer in settings:

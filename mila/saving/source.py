@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -53,8 +53,9 @@ class Source:
                 raise ValueError("It has no model's config. If it holds weights, build the model and `load_weights`.")
             config = configs.parse(attributes["model_config"])
             if "training_config" in attributes:
-                compiling = config["compile_config"] = configs.parse(attributes["training_config"])
+                compiling = configs.parse(attributes["training_config"])
                 compiling["optimizer"] = compiling.pop("optimizer_config", compiling.get("optimizer"))
+                config["compile_config"] = compiling
         if self.manifest is not None:
             configs.put_own_arguments(config, self.manifest.arguments)
         return config
@@ -66,9 +67,10 @@ def opened(filepath: Place) -> Iterator[Source]:
     place = places.local(filepath)
     path = Path(places.name_of(place))
     with ExitStack() as stack:
-        stream = None if isinstance(place, Path) and place.is_dir() else stack.enter_context(places.reading(place))
+        is_folder = isinstance(place, Path) and place.is_dir()
+        stream = None if is_folder else stack.enter_context(places.reading(place))  # A missing file keeps its error.
         stack.enter_context(explaining(before=f"Cannot load '{path}'."))
-        yield _open(path, stream, stack)
+        yield _archived(path, archive.reading_folder(path), stack) if stream is None else _open(path, stream, stack)
 
 
 @contextmanager
@@ -83,13 +85,17 @@ def explaining(before: str = "", after: str = "") -> Iterator[None]:
         raise ValueError(" ".join([before, cause, *getattr(error, "__notes__", ())[:1], after]).strip()) from error
 
 
-def _open(path: Path, stream: IO[bytes] | None, stack: ExitStack) -> Source:
-    signature = b"" if stream is None else stream.read(len(hdf5.SIGNATURE))
-    if stream is None or signature.startswith(archive.SIGNATURE):
-        contents = stack.enter_context(archive.reading_folder(path) if stream is None else archive.reading_zip(stream))
-        reader = stack.enter_context(hdf5.reading(contents.weights))
-        version = legacy.parse_version(contents.keras_version)
-        return Source(path, reader, version, own_group.read_manifest(reader), contents.assets, contents.config)
+def _archived(path: Path, reading: AbstractContextManager[archive.Contents], stack: ExitStack) -> Source:
+    contents = stack.enter_context(reading)
+    reader = stack.enter_context(hdf5.reading(contents.weights))
+    version = legacy.parse_version(contents.keras_version)
+    return Source(path, reader, version, own_group.read_manifest(reader), contents.assets, contents.config)
+
+
+def _open(path: Path, stream: IO[bytes], stack: ExitStack) -> Source:
+    signature = stream.read(len(hdf5.SIGNATURE))
+    if signature.startswith(archive.SIGNATURE):
+        return _archived(path, archive.reading_zip(stream), stack)
     if hdf5.is_hdf5(stream):
         reader = stack.enter_context(hdf5.reading(stream))
     elif signature.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") and path.is_file():

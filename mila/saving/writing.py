@@ -3,10 +3,10 @@
 import json
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from mila.layers.tracking import Tracker
 from mila.optimizers import Optimizer
 from mila.random import SeedGenerator, seeds
 from mila.saving import configs, places
+from mila.saving.configs import Config
 from mila.saving.containers import archive, hdf5, own_group, weight_shards
 from mila.saving.containers.hdf5 import Writer
 from mila.saving.containers.own_group import Manifest
@@ -30,6 +31,7 @@ from mila.saving.state.paths import Owner, Owners
 from mila.saving.state.restoration import overrides_loading
 
 _BY_LAYER = (".h5", ".hdf5")
+_MODEL_SUFFIXES = (".keras", *_BY_LAYER)
 _GIB = 2**30
 
 
@@ -41,37 +43,43 @@ def save_model(
     The file is replaced in one step, so a failed save leaves the previous one. `filepath` may be a binary file object,
     or with `zipped=False` a folder.
     """
-    is_archive = not places.name_of(places.local(filepath)).lower().endswith(_BY_LAYER)
+    as_folder = zipped is not None and not zipped
+    is_h5 = not as_folder and places.name_of(places.local(filepath)).lower().endswith(_BY_LAYER)
     optimizers.drop_idle_slots(model)
 
     def write() -> None:
-        with nullcontext() if is_archive else as_before(model):  # In `.h5`, the config gives the order of weights.
+        with as_before(model) if is_h5 else nullcontext():  # In `.h5`, the config gives the order of weights.
             config = configs.describe(model, compiled=include_optimizer)
-        owners = {p: owner for p, owner in paths.walk(model).items() if include_optimizer or isinstance(owner, Layer)}
-        manifest, files = Manifest(arguments=configs.take_own_arguments(config)), assets.collect(owners)
-        manifest.arguments += quantized.tell_keras(config, model)
-        with ExitStack() as stack:
-            if zipped is not None and not zipped:
-                stream = stack.enter_context(archive.writing_folder(_folder(filepath, overwrite), config, files))
-            else:
-                stream = stack.enter_context(places.replacing(filepath, (".keras", *_BY_LAYER), overwrite))
-                stream = stack.enter_context(archive.writing(stream, config, files)) if is_archive else stream
-            writer = stack.enter_context(hdf5.writing(stream))
-            if is_archive:
-                by_attribute.write(writer, writer.root, owners)
-            else:
+        owners = paths.walk(model) if include_optimizer else paths.layers_among(paths.walk(model))
+        manifest = Manifest(arguments=configs.take_own_arguments(config) + quantized.tell_keras(config, model))
+        files = assets.collect(owners)
+        if is_h5:
+            with places.replacing(filepath, _MODEL_SUFFIXES, overwrite) as stream, hdf5.writing(stream) as writer:
                 manifest.arguments += adapters.take_arguments(config, model)
                 manifest.orders = _write_by_layer(writer, model, config, owners)
-            _write_own_group(writer, model, owners, manifest, {} if is_archive else files)
+                _write_own_group(writer, model, owners, manifest, files)
+        else:
+            container = _folder if as_folder else _zip
+            with container(filepath, overwrite, config, files) as stream, hdf5.writing(stream) as writer:
+                by_attribute.write(writer, writer.root, owners)
+                _write_own_group(writer, model, owners, manifest, {})
 
     places.run_save("calling `save`", filepath, write)
 
 
-def _folder(filepath: Place, overwrite: bool) -> Path:
+@contextmanager
+def _zip(filepath: Place, overwrite: bool, config: Config, files: Mapping[str, bytes]) -> Iterator[IO[bytes]]:
+    with places.replacing(filepath, _MODEL_SUFFIXES, overwrite) as file, archive.writing(file, config, files) as stream:
+        yield stream
+
+
+@contextmanager
+def _folder(filepath: Place, overwrite: bool, config: Config, files: Mapping[str, bytes]) -> Iterator[IO[bytes]]:
     path = places.local(filepath)
-    if not isinstance(path, Path) or path.name.lower().endswith((".keras", *_BY_LAYER)):
+    if not isinstance(path, Path) or path.name.lower().endswith(_MODEL_SUFFIXES):
         raise ValueError(f"With `zipped=False`, a model is saved as a folder, but '{filepath}' names a file.")
-    return places.destination(path, ("",), overwrite)
+    with archive.writing_folder(places.destination(path, ("",), overwrite), config, files) as stream:
+        yield stream
 
 
 def save_weights(
@@ -135,7 +143,7 @@ def write_weights(writer: Writer, model: Layer, manifest: Manifest, skipped: Col
     _write_own_group(writer, model, owners, manifest, assets.collect(owners))
 
 
-def _write_by_layer(writer: Writer, model: Layer, config: configs.Config, owners: Owners) -> dict[str, list[int]]:
+def _write_by_layer(writer: Writer, model: Layer, config: Config, owners: Owners) -> dict[str, list[int]]:
     """The layout has room for plain weights and one optimizer. Other state goes to mila's own group."""
     root, weights = writer.root, writer.root.create_group("model_weights")
     for group in (root, weights):
@@ -151,13 +159,13 @@ def _write_by_layer(writer: Writer, model: Layer, config: configs.Config, owners
         root.attrs["training_config"] = np.bytes_(json.dumps(compile_config))
     if isinstance(optimizer := owners.get("optimizer"), Optimizer):
         by_layer.write_variables(writer, root.create_group("optimizer_weights"), optimizer.variables)
-    others = {
-        path: owner
-        for path, owner in owners.items()
-        if (overrides_loading(owner) if isinstance(owner, Layer) else path.partition("/")[0] != "optimizer")
-    }
+    others = {path: owner for path, owner in owners.items() if not _has_room_in_h5(path, owner)}
     by_attribute.write(writer, own_group.section(writer, "objects"), others)
     return by_layer.write(writer, weights, model)
+
+
+def _has_room_in_h5(path: str, owner: Owner) -> bool:
+    return not overrides_loading(owner) if isinstance(owner, Layer) else path.partition("/")[0] == "optimizer"
 
 
 def _write_own_group(
@@ -169,7 +177,8 @@ def _write_own_group(
     adapters.write(writer, owners)
     manifest.random_state = seeds.get_state()
     if score := being_saved.get():
-        manifest.score, ancestry[model] = asdict(score), score
+        manifest.score = asdict(score)
+        ancestry[model] = score
     for path, owner in owners.items():
         if isinstance(owner, Layer) and (columns := Builder.of(owner).columns):
             manifest.columns[path] = columns

@@ -22,14 +22,14 @@ _TOO_DEEP = f"The config nests deeper than the limit of {limits.CONFIG_DEPTH} le
 
 def dicts(value: Any) -> Iterator[tuple[Route, Config]]:
     """Every dict inside `value`, with the keys and indices that lead to it."""
-    pending: list[tuple[Route, Any]] = [((), value)]
+    pending: list[tuple[Route, Any]] = [((), value)] if isinstance(value, dict | list) else []
     while pending:
         route, item = pending.pop()
         if len(route) > limits.CONFIG_DEPTH:
             raise ValueError(_TOO_DEEP)
         if isinstance(item, dict):
             yield route, item
-        children = item.items() if isinstance(item, dict) else enumerate(item) if isinstance(item, list) else ()
+        children = item.items() if isinstance(item, dict) else enumerate(item)
         pending += [((*route, key), child) for key, child in children if isinstance(child, dict | list)]
 
 
@@ -87,16 +87,21 @@ def describe(model: Any, compiled: bool) -> Config:
     return config
 
 
+def _is_unstored(entry: Any) -> bool:
+    return isinstance(entry, dict) and entry.get("config") == registry.NAMELESS
+
+
 def _require_functions(model: Any, config: Config) -> None:
+    """Only an initializer may be missing, since the file has the weights."""
     described = [settings for route, settings in dicts(config) if parts.KEY not in route]
     for settings in described:
         for name, entry in settings.items():
-            if isinstance(entry, dict) and entry.get("config") == registry.NAMELESS and name.endswith("initializer"):
+            if _is_unstored(entry) and name.endswith("initializer"):
                 settings[name] = as_written(UnstoredInitializer())
     for settings in described:
         for name, value in settings.items():
             for entry in value if isinstance(value, list) else [value]:
-                if isinstance(entry, dict) and entry.get("config") == registry.NAMELESS:
+                if _is_unstored(entry):
                     raise ValueError(
                         f"Cannot save model '{model.name}'. The `{name}` of '{settings.get('name', model.name)}' is a "
                         f"`lambda` or another nameless function that cannot be stored, since {entry['reason']}. Use a "

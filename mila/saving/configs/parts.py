@@ -106,7 +106,8 @@ def _encode_other(value: Any) -> Record:
 
 def _decode(data: Any) -> Any:
     def other(kind: str, content: list[Any]) -> Any:
-        return registry.resolve(content[1], content[0] if kind == "builtin" else "activations")
+        family_or_name, config = content
+        return registry.resolve(config, family_or_name if kind == "builtin" else "activations")
 
     return values.decode(data, other)
 
@@ -215,20 +216,32 @@ def _adjust_parts(owner: Layer, record: Record, builds: bool) -> None:
     for route, described in wanted.items():
         if described is None:
             continue
-        is_stale = type(parts[route]).__name__ != described["class"] if route in parts else is_complete
+        is_stale = not _is_of_class(parts[route], described) if route in parts else is_complete
         if is_stale and described["entry"] and route[0] and not _is_builtin(owner):
             _replace(owner, route, described, is_needed=route in parts)
             parts = _parts(owner)
-        if route in parts and type(parts[route]).__name__ == described["class"]:
+        if route in parts and _is_of_class(parts[route], described):
             _adjust(parts[route], described, builds)
     if is_complete and not _is_builtin(owner):
-        for route in reversed([route for route in parts if route not in wanted and route[0] and route[1:]]):
-            if isinstance(holder := _holder(owner, route), list | dict):
-                del holder[route[-1]]
-        order = [parts[route] for route in wanted if route in parts]
-        if order != [part for part in layers_in(owner) if part in order]:
-            holds = Tracker.of(owner).holds
-            Tracker.of(owner).holds = {**{part: holds[part] for part in order if part in holds}, **holds}
+        _remove(owner, [route for route in parts if route not in wanted])
+        _reorder(owner, [parts[route] for route in wanted if route in parts])
+
+
+def _is_of_class(part: Layer, described: Record) -> bool:
+    return bool(type(part).__name__ == described["class"])
+
+
+def _remove(owner: Layer, routes: list[Route]) -> None:
+    """Those that lie in lists and dicts. The last goes first, so that the others keep their indices."""
+    for route in reversed(routes):
+        if route[0] and len(route) > 1 and isinstance(holder := _holder(owner, route), list | dict):
+            del holder[route[-1]]
+
+
+def _reorder(owner: Layer, order: list[Layer]) -> None:
+    if order != [part for part in layers_in(owner) if part in order]:
+        tracker = Tracker.of(owner)
+        tracker.holds = {part: tracker.holds[part] for part in order if part in tracker.holds} | tracker.holds
 
 
 def _build(owner: Layer, record: Record) -> None:

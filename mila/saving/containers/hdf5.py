@@ -25,7 +25,8 @@ Group: TypeAlias = Any
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _CHUNK_BYTES = 4 * limits.MIB
 _BFLOAT16 = dtypes.NUMPY["bfloat16"]
-_BUILT_IN_FILTERS = {1: "gzip", 2: "shuffle", 3: "Fletcher-32", 32000: "LZF"}
+_BUILT_IN_FILTERS = (1, 2, 3, 32000)
+"""gzip, shuffle, Fletcher-32 and LZF."""
 
 
 def _h5py() -> Any:
@@ -38,13 +39,24 @@ def _h5py() -> Any:
 def is_hdf5(stream: IO[bytes]) -> bool:
     """The signature is at the start, or behind a user block of 512 bytes times a power of two."""
     size, offset = stream.seek(0, os.SEEK_END), 0
-    while stream.seek(offset) < size and stream.read(len(SIGNATURE)) != SIGNATURE:
+    while offset < size:
+        stream.seek(offset)
+        if stream.read(len(SIGNATURE)) == SIGNATURE:
+            return True
         offset = max(512, 2 * offset)
-    return offset < size
+    return False
 
 
 def text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def paths_in(group: Group | None) -> list[str]:
+    """Of the groups and arrays below it, at any depth."""
+    paths: list[str] = []
+    if group is not None:
+        group.visit(paths.append)
+    return paths
 
 
 @dataclass
@@ -179,9 +191,10 @@ class Reader:
         properties = entry.id.get_create_plist()
         if any(properties.get_filter(i)[0] not in _BUILT_IN_FILTERS for i in range(properties.get_nfilters())):
             raise ValueError(f"'{name}' needs an HDF5 plug-in. Rewrite the file with `h5repack -f NONE`.")
-        if entry.id.get_type() == _h5py().h5t.NATIVE_INT8:
-            self.code_bytes += math.prod(entry.shape or ())
-        return int(max(math.prod(entry.shape or ()), math.prod(entry.chunks or ())) * entry.id.get_type().get_size())
+        elements, element_type = math.prod(entry.shape or ()), entry.id.get_type()
+        if element_type == _h5py().h5t.NATIVE_INT8:
+            self.code_bytes += elements
+        return int(max(elements, math.prod(entry.chunks or ())) * element_type.get_size())
 
     def array(self, dataset: Any) -> Array:
         self._bytes_read += dataset.nbytes  # A list of names can repeat one array any number of times.
@@ -194,7 +207,7 @@ class Reader:
             raise ValueError(f"The value '{dataset.name}' is damaged: it does not match its checksum.")
         if self.find_sharded is not None and "shape" in dataset.attrs:
             array = self.find_sharded(int(array), tuple(map(int, dataset.attrs["shape"])), text(dataset.attrs["dtype"]))
-        return array.view(_BFLOAT16) if array.dtype == np.dtype("V2") else array
+        return array.view(_BFLOAT16) if array.dtype == np.dtype("V2") else array  # As Keras stores it.
 
     def arrays(self, group: Group, lazily: bool = False) -> dict[str, Array]:
         read = self._unread if lazily else self.array

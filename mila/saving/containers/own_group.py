@@ -10,7 +10,7 @@ import numpy as np
 from mila.release import __version__
 from mila.saving import configs
 from mila.saving.configs import Config, Route
-from mila.saving.containers.hdf5 import Group, Reader, Writer, text
+from mila.saving.containers.hdf5 import Group, Reader, Writer, paths_in, text
 from mila.saving.containers.shard_files import Listing
 
 FORMAT_VERSION = 2
@@ -80,7 +80,5 @@ def read_manifest(reader: Reader) -> Manifest | None:
 
 
 def read_assets(reader: Reader) -> dict[str, bytes]:
-    group, names = section(reader, "assets"), list[str]()
-    if group is not None:
-        group.visit(names.append)
-    return {name: reader.array(group[name]).tobytes() for name in names if hasattr(group[name], "shape")}
+    group = section(reader, "assets")
+    return {name: reader.array(group[name]).tobytes() for name in paths_in(group) if hasattr(group[name], "shape")}

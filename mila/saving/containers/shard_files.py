@@ -87,7 +87,8 @@ class ShardFiles:
 
     def _read(self, offset: int, length: int, dtype: str, wanted: range) -> Array:
         itemsize, pieces = dtypes.ITEMSIZE[dtype], []
-        for rank in range(wanted.start // length, ceil_div(wanted.stop, length)) if wanted else ():
+        holders = range(wanted.start // length, ceil_div(wanted.stop, length)) if wanted else ()
+        for rank in holders:
             first, stop = max(wanted.start - rank * length, 0), min(wanted.stop - rank * length, length)
             path = _file(self._folder, rank)
             if not 0 <= offset <= path.stat().st_size - stop * itemsize:

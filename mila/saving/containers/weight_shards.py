@@ -39,8 +39,10 @@ class _Cutter(Writer):
         self._stored.add((group.name, name))
         if self._shard is None or (self._filled and self._filled + array.nbytes > self._limit):
             self._begin_shard()
-        self._filled, self.total = self._filled + array.nbytes, self.total + array.nbytes
-        if (number := len(self.drafts) - 1) not in (holders := self.holders.setdefault(group.name, [])):
+        self._filled += array.nbytes
+        self.total += array.nbytes
+        number, holders = len(self.drafts) - 1, self.holders.setdefault(group.name, [])
+        if number not in holders:
             holders.append(number)
         super()._create(self._mirror(group), name, array)
 
@@ -58,9 +60,7 @@ class _Cutter(Writer):
 
     def keep_empty_groups(self) -> None:
         """They say where the layers without weights were."""
-        names: list[str] = []
-        self.root.visit(names.append)
-        for name in names:
+        for name in hdf5.paths_in(self.root):
             if not len(group := self.root[name]) and group.name not in self.holders:
                 self._mirror(group)
 
@@ -91,13 +91,17 @@ def writing(index: Path, limit: float, overwrite: bool) -> Iterator[Writer]:
         _delete({*earlier, *cutter.drafts} - set(finals))
 
 
+def _stem(index: Path) -> str:
+    return index.stem.replace(".weights", "")
+
+
 def _shard_path(index: Path, number: int, tag: str = "") -> Path:
-    return index.with_name(f"{index.stem.replace('.weights', '')}_{number:05}{tag}.weights.h5")
+    return index.with_name(f"{_stem(index)}_{number:05}{tag}.weights.h5")
 
 
 def _own_shards(index: Path) -> set[Path]:
     """Those that an earlier save to this index made. A copied index names another's."""
-    pattern = re.escape(_shard_path(index, 0).name).replace("_00000\\.weights", r"_\d{5,}(\.[0-9a-f]{8})?\.weights")
+    pattern = re.escape(_stem(index)) + r"_\d{5,}(\.[0-9a-f]{8})?\.weights\.h5"
     with suppress(OSError, ValueError):
         return {index.with_name(name) for name in _listed(index) if re.fullmatch(pattern, name)}
     return set()
@@ -118,10 +122,9 @@ def _is_shard(path: Path) -> bool:
 def _write_index(index: Path, cutter: _Cutter, shards: list[Path]) -> None:
     listed = {group: [shards[number].name for number in numbers] for group, numbers in cutter.holders.items()}
     weight_map = {group: names if len(names) > 1 else names[0] for group, names in listed.items()}
+    content = {"metadata": {"total_size": cutter.total}, "weight_map": weight_map}
     with atomic.replacing(index) as stream:
-        stream.write(
-            json.dumps({"metadata": {"total_size": cutter.total}, "weight_map": weight_map}, indent=4).encode()
-        )
+        stream.write(json.dumps(content, indent=4).encode())
 
 
 def _delete(paths: set[Path]) -> None:
@@ -131,9 +134,10 @@ def _delete(paths: set[Path]) -> None:
 
 def _listed(index: Path) -> dict[str, list[str]]:
     """The groups in each shard, by its name."""
-    weight_map, groups = configs.parse(index.read_bytes()).get("weight_map"), dict[str, list[str]]()
+    weight_map = configs.parse(index.read_bytes()).get("weight_map")
     if not isinstance(weight_map, dict):
         raise ValueError("It is JSON without a `weight_map`, so it is not the index of sharded weights.")
+    groups: dict[str, list[str]] = {}
     for group, names in weight_map.items():
         for name in names if isinstance(names, list) else [names]:
             if not isinstance(name, str) or name == ".." or PureWindowsPath(name).name != name:

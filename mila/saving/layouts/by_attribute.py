@@ -12,10 +12,13 @@ from mila.layers import Layer, TextVectorization
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapting import base_weights
 from mila.optimizers import Optimizer
-from mila.saving.containers.hdf5 import Array, Group, Reader, Writer
+from mila.saving.containers.hdf5 import Array, Group, Reader, Writer, paths_in
 from mila.saving.state import paths, quantized
 from mila.saving.state.paths import Owner, Owners
 from mila.saving.state.restoration import Restoration, overrides_loading
+
+_VARS = re.compile(r"(^|[/\\])vars$")
+_PLAIN_SAVERS = Layer.save_own_variables, Adaptable.save_own_variables, Optimizer.save_own_variables
 
 
 def write(writer: Writer, root: Group, owners: Owners) -> None:
@@ -25,22 +28,22 @@ def write(writer: Writer, root: Group, owners: Owners) -> None:
             group = root.require_group(paths.join(place, "vars"))
             group.attrs["name"] = owner.name
             for name, value in store.items():
-                (writer.put_variable if isinstance(value, Variable) else writer.put)(group, name, value)
+                if isinstance(value, Variable):
+                    writer.put_variable(group, name, value)
+                else:
+                    writer.put(group, name, value)
 
 
 def _store_of(owner: Owner, merges: bool) -> dict[str, Any]:
     """Where its own method would only read its variables, it is those, so that they can be read one at a time."""
-    method, store = getattr(owner.save_own_variables, "__func__", None), dict[str, Any]()
+    is_plain = getattr(owner.save_own_variables, "__func__", None) in _PLAIN_SAVERS
     is_merged = merges and isinstance(owner, Adaptable) and owner.lora_enabled
-    if is_merged or method not in (
-        Layer.save_own_variables,
-        Adaptable.save_own_variables,
-        Optimizer.save_own_variables,
-    ):
-        owner.save_own_variables(store)
-        return store
-    variables = base_weights(owner) if isinstance(owner, Layer) else owner.variables
-    return {str(index): variable for index, variable in enumerate(variables)}
+    if is_plain and not is_merged:
+        variables = base_weights(owner) if isinstance(owner, Layer) else owner.variables
+        return {str(index): variable for index, variable in enumerate(variables)}
+    store: dict[str, Any] = {}
+    owner.save_own_variables(store)
+    return store
 
 
 def _places(path: str, owner: Owner) -> list[str]:
@@ -68,10 +71,7 @@ class Stores:
     def __init__(self, reader: Reader, root: Group, lazily: bool) -> None:
         """`lazily` leaves arrays `Unread`, for ranks that have no room for them all."""
         self._reader, self._root, self._lazily = reader, root, lazily
-        names: list[str] = []
-        if root is not None:
-            root.visit(names.append)
-        self._unread = {name[:-5]: name for name in names if re.search(r"(^|[/\\])vars$", name)}
+        self._unread = {_VARS.sub("", name): name for name in paths_in(root) if _VARS.search(name)}
         self._loose = {loosely(path): path for path in self._unread}
         self._prefixes = {path[:end] for path in self._loose for end in range(len(path)) if path[end] == "/"}
 
@@ -105,7 +105,8 @@ def read_layers(
     """With `follows_codes`, a layer becomes quantized if its arrays are. Keras's configs omit some such layers."""
     located = {owner: path for path, owner in owners.items() if isinstance(owner, Layer)}
     for layer in dict.fromkeys([*layers, *located]):
-        store, *_ = map(stores.take, _places(located[layer], layer)) if layer in located else [{}]
+        copies = [stores.take(place) for place in _places(located[layer], layer)] if layer in located else [{}]
+        store = copies[0]
         if follows_codes:
             quantized.follow(layer, numbered(_whole(store)))
         if overrides_loading(layer):

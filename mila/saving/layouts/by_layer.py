@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -59,23 +58,24 @@ def _set_names(group: Group, attribute: str, names: list[str]) -> None:
 def write_variables(
     writer: Writer, group: Group, variables: Sequence[Variable], adapters: Iterable[Adapter] = ()
 ) -> None:
-    merging, stored = (
-        {part: adapter for adapter in adapters for part in adapter.base_parts},
-        lru_cache(1)(Adapter.stored),
-    )
+    adapter_of = {part: adapter for adapter in adapters for part in adapter.base_parts}
+    merged = lru_cache(1)(Adapter.stored)  # A kernel's parts come in a row, so each is merged once and not kept.
     names = _keys(variable.path for variable in variables)
     _set_names(group, "weight_names", names)
     for name, variable in zip(names, variables, strict=True):
-        writer.put(group, name, stored(merging[variable])[variable] if variable in merging else variable.numpy())
+        adapter = adapter_of.get(variable)
+        writer.put(group, name, variable.numpy() if adapter is None else merged(adapter)[variable])
 
 
-def write(writer: Writer, root: Group, model: Any) -> dict[str, list[int]]:
+def write(writer: Writer, root: Group, model: Layer) -> dict[str, list[int]]:
     """Returns, for each group that freezing has reordered, the places of its arrays in the layer's `weights`."""
-    keys, orders = _keys((layer.name for layer in _layers_of(model)), [_OWN_WEIGHTS]), {}
+    layers, adapters = _layers_of(model), list(map(Adapter, adapted_in(model)))
+    keys = _keys((layer.name for layer in layers), [_OWN_WEIGHTS])
     _set_names(root, "layer_names", keys)
-    adapters = list(map(Adapter, adapted_in(model)))
-    for key, layer in zip(keys, _layers_of(model), strict=True):
-        write_variables(writer, root.create_group(key), weights := _merged_in_file_order(layer), adapters)
+    orders = {}
+    for key, layer in zip(keys, layers, strict=True):
+        weights = _merged_in_file_order(layer)
+        write_variables(writer, root.create_group(key), weights, adapters)
         places = {weight: place for place, weight in enumerate(_without_factors(layer, layer.weights))}
         orders[key] = [places[weight] for weight in weights]
     write_variables(writer, root.create_group(_OWN_WEIGHTS), base_weights(model), adapters)
@@ -110,7 +110,7 @@ def is_from_theano(reader: Reader, root: Group) -> bool:
 def read_layers(
     groups: Mapping[str, Named],
     orders: Mapping[str, list[int]] | None,
-    model: Any,
+    model: Layer,
     restoration: Restoration,
     by_name: bool,
     same_names: bool,
@@ -139,7 +139,8 @@ def read_layers(
         if orders is None and len(arrays) == len(weights):
             paired = dict(zip(weights, arrays, strict=True))
             changed = rearranged(layer, paired, origin)
-            arrays, is_as_stored = list((paired | changed).values()), is_as_stored and not changed
+            arrays = list((paired | changed).values())
+            is_as_stored &= not changed
         restoration.set_weights(layer, weights, arrays)
         names |= {weight: name for weight, (name, _) in zip(weights, stored, strict=False)}
     receivers.check(model, origin, restoration)
@@ -147,7 +148,7 @@ def read_layers(
 
 
 def _match_layers(
-    keys: list[str], model: Any, restoration: Restoration, by_name: bool, same_names: bool
+    keys: list[str], model: Layer, restoration: Restoration, by_name: bool, same_names: bool
 ) -> list[tuple[str, Layer]]:
     weighted = [layer for layer in _layers_of(model) if layer.weights]
     layers = {layer.name: layer for layer in weighted}
@@ -168,4 +169,4 @@ def _match_weights(stored: Named, layer: Layer) -> list[Variable] | None:
     """Names, where they settle it, are safer than the order, which depends on what was frozen at the time."""
     weights = {tuple(weight.path.split("/")[-2:]): weight for weight in layer.weights}
     names = [tuple(name.removesuffix(":0").split("/")[-2:]) for name, _ in stored]
-    return [weights[name] for name in names] if sorted(names) == sorted(weights) == sorted(set(names)) else None
+    return [weights[name] for name in names] if sorted(names) == sorted(weights) else None

@@ -53,6 +53,7 @@ def _drop_default_training(config: Config) -> None:
     """Calls used to record the default of `training`, which `fit` and `predict` then overrode. Now it would hold."""
     for _, entry in configs.dicts(config):
         if "inbound_nodes" in entry and "layers" not in entry["config"] and entry["class_name"] != "BatchNormalization":
+            default = entry["class_name"].startswith("Random")
             for call in entry["inbound_nodes"]:
-                if call["kwargs"].get("training") is entry["class_name"].startswith("Random"):
+                if call["kwargs"].get("training") is default:
                     del call["kwargs"]["training"]

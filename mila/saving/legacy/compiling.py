@@ -84,7 +84,8 @@ def optimizer_state(optimizer: Any, stored: Named, weights: list[tuple[str, Vari
     state, own_slots = _split_at_first_axis(optimizer.variables)
     values = [variable.numpy() for variable in state]
     steps = values[0] = np.asarray(scalars[0] if scalars else 0, "int64")
-    if stored[0][0].removesuffix(":0").rpartition("/")[2] not in ("iteration", ""):
+    name_of_count = stored[0][0].removesuffix(":0").rpartition("/")[2]
+    if name_of_count not in ("iteration", ""):  # It is from before Keras 2.11.
         slots = _interleave(slots, weights, paired=type(optimizer).__name__ in _PAIRED_SLOTS)
     if type(optimizer).__name__ == "Nadam":
         slots = [*slots[: len(own_slots) - 1], _product_of_momenta(optimizer.beta_1, int(steps))]

@@ -73,13 +73,17 @@ def upgrade_layer(class_name: str, config: Config) -> tuple[str, Config]:
     for axes in _WINDOWS:
         if axes[0] in config:
             config["kernel_size"] = [config.pop(axis) for axis in axes]
-    if class_name == "ZeroPadding2D" and isinstance(sides := config["padding"], dict):
-        config["padding"] = [sides.get(f"{side}_pad", 0) for side in ("top", "bottom", "left", "right")]
-    if class_name == "ZeroPadding2D" and len(sides := config["padding"]) == 4:
-        config["padding"] = [sides[:2], sides[2:]]
+    if class_name == "ZeroPadding2D":
+        config["padding"] = _upgrade_padding(config["padding"])
     if class_name == "BatchNormalization" and config.pop("mode", 0) != 0:
         raise ValueError(f"BatchNormalization '{config.get('name')}' uses a `mode` that only Keras 1 had.")
     return class_name, config
+
+
+def _upgrade_padding(sides: Any) -> Any:
+    if isinstance(sides, dict):
+        sides = [sides.get(f"{side}_pad", 0) for side in ("top", "bottom", "left", "right")]
+    return [sides[:2], sides[2:]] if len(sides) == 4 else sides
 
 
 def _upgrade_merge(config: Config) -> tuple[str, Config]:

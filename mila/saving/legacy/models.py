@@ -99,7 +99,8 @@ def _upgrade_functional(config: Config, generation: int) -> Config:
 
     def end(reference: list[Any]) -> list[Any]:
         name, call, output = history(reference)
-        return [name, call + (reference[0] in graphs), output]
+        is_graph = reference[0] in graphs  # Among a model's ends, Keras 3 counts a graph's calls from 1.
+        return [name, call + 1 if is_graph else call, output]
 
     for layer in layers:
         layer["name"] = layer_name(layer["name"])
@@ -119,5 +120,6 @@ def _upgrade_call(class_name: str, call: Any, tensor: Callable[[list[Any]], Any]
     kwargs = {name: _map_references(tensor, value) for name, value in stated.items() if value is not None}
     inputs = _map_references(tensor, _unwrap(call))
     if class_name in keras2.RECURRENT and isinstance(inputs, list):
-        inputs, *kwargs["initial_state"] = inputs
+        inputs, *states = inputs
+        kwargs["initial_state"] = states
     return {"args": [inputs], "kwargs": kwargs}

@@ -53,7 +53,10 @@ def rearranged(layer: Layer, stored: Mapping[Variable, Array], origin: Origin) -
 
 def _from_cudnn(cell: LSTMCell | GRUCell, own: Mapping[Variable, Array]) -> dict[Variable, Array]:
     """cuDNN has two biases in one vector, and each gate's matrix lies in memory as its transpose."""
-    if not own or cell.bias is None or own[cell.bias].shape != (2 * (width := cell.kernel.shape[-1]),):
+    if not own or cell.bias is None:
+        return {}
+    width = cell.kernel.shape[-1]
+    if own[cell.bias].shape != (2 * width,):
         return {}
     matrices = [weight for weight in (cell.kernel, cell.recurrent_kernel) if own[weight].shape == weight.shape]
     gates, biases = width // cell.units, own[cell.bias].reshape(2, width)

@@ -23,13 +23,9 @@ Layout: TypeAlias = dict[str, Config]
 """By the path of each layer: the rank and alpha of its adapter, what of it trains, and what did before LoRA."""
 
 
-def layers_by_path(model: Layer) -> dict[str, Layer]:
-    return {path: owner for path, owner in paths.walk(model).items() if isinstance(owner, Layer)}
-
-
 def layout_of(owners: Owners) -> Layout:
     """Empty for a model that LoRA has not touched."""
-    layers = {path: owner for path, owner in owners.items() if isinstance(owner, Layer)}
+    layers = paths.layers_among(owners)
     if not any(Freezer.of(layer).before for layer in layers.values()):
         return {}
     return {path: _record(layer) for path, layer in layers.items()}
@@ -59,7 +55,7 @@ def switches_of(layer: Layer, listed: list[bool]) -> Switches:
 
 def conform(model: Layer, layout: Layout) -> None:
     """Gives a new model the adapters and frozen weights of its original, whatever its config says."""
-    layers = layers_by_path(model)
+    layers = paths.layers_among(paths.walk(model))
     if missing := [path for path, record in layout.items() if record["adapter"] and path not in layers]:
         raise ValueError(f"{naming.owner(model)} has no layers for the adapters at {missing}.")
     for path, layer in layers.items():

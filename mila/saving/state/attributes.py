@@ -17,12 +17,13 @@ from mila.layers import Layer
 from mila.saving.configs import Config, mentions, values
 from mila.saving.containers import own_group
 from mila.saving.containers.hdf5 import Array, Reader, Writer
+from mila.saving.state import paths
 from mila.saving.state.paths import Owners
 
 
 def write(writer: Writer, owners: Owners) -> dict[str, Config]:
     """By path and name. Only what the model's code reads is kept, and not results or secrets that it merely holds."""
-    layers = {path: owner for path, owner in owners.items() if isinstance(owner, Layer)}
+    layers = paths.layers_among(owners)
     used = {name for layer in layers.values() for name in mentions.of(layer).read}
 
     def put(value: Any) -> Config:
@@ -91,7 +92,8 @@ def drawn_anew(layer: Layer, differing: dict[str, Any]) -> dict[str, Any]:
     Such arrays belong with the weights that were trained on them. All else is as the user's code says.
     """
     for name, value in differing.items():
-        if None in (shapes := _shapes(value)) or shapes != _shapes(vars(layer).get(name)):
+        shapes = _shapes(value)
+        if None in shapes or shapes != _shapes(vars(layer).get(name)):
             return {}
     return differing if mentions.of(layer).draws else {}
 

@@ -59,8 +59,10 @@ def drop_idle_slots(model: Layer) -> None:
 
 
 def _idle(weights: Sequence[Variable], model: Layer) -> set[Variable]:
-    retired = {weight for weight in weights if weight.is_retired}
-    return idle_among(weights, model) | (retired and retired - set(model.weights))
+    idle = idle_among(weights, model)
+    if retired := {weight for weight in weights if weight.is_retired}:
+        return idle | (retired - set(model.weights))
+    return idle
 
 
 def _rebuild(optimizer: Optimizer, weights: list[Variable]) -> None:

@@ -1,7 +1,7 @@
 """The path of each layer and optimizer in a weights file, which follows Python attributes as in Keras."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from mila import naming
@@ -13,7 +13,7 @@ from mila.registry.configurable import attributes_of
 
 T = TypeVar("T")
 Owner: TypeAlias = Layer | Optimizer
-Owners: TypeAlias = dict[str, Owner]
+Owners: TypeAlias = Mapping[str, Owner]
 """By their paths."""
 
 
@@ -21,7 +21,7 @@ def join(*parts: str) -> str:
     return "/".join(filter(None, parts))
 
 
-def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> Owners:
+def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> dict[str, Owner]:
     """Each layer and optimizer within `model`, under the first of its paths that exists. The model's own is empty."""
     found: dict[Owner, str] = {}
 
@@ -41,6 +41,10 @@ def walk(model: Layer, exists: Callable[[str], bool] = lambda path: True) -> Own
 def of_type(model: Layer, kind: type[T]) -> list[T]:
     """Its layers or its optimizers, each before its parts."""
     return [owner for owner in walk(model).values() if isinstance(owner, kind)]
+
+
+def layers_among(owners: Owners) -> dict[str, Layer]:
+    return {path: owner for path, owner in owners.items() if isinstance(owner, Layer)}
 
 
 def within(objects: Iterable[Owner] | None) -> set[Owner]:

@@ -50,12 +50,13 @@ def conform(model: Layer, layout: Layout) -> None:
 
 def follow(layer: Layer, arrays: Sequence[Array]) -> None:
     """Quantizes a new layer if Keras has stored codes or a ledger for it."""
-    if isinstance(layer, Quantizable) and layer.built and not layer.quantization_mode:
-        if len(arrays) > 1 and arrays[0].dtype == np.int8:
-            own = arrays[: -(len(arrays) // 2)] if layer._other_kernels() else arrays
-            Coder(layer).conform(_config_for(Adapter(layer).shape, own))
-        elif _has_ledger(arrays) and not _has_ledger(layer.weights):
-            layer.dtype_policy = QuantizedFloat8DTypePolicy("float8", layer.dtype_policy.name, arrays[-1].size)
+    if not isinstance(layer, Quantizable) or not layer.built or layer.quantization_mode:
+        return
+    if len(arrays) > 1 and arrays[0].dtype == np.int8:
+        own = arrays[: -(len(arrays) // 2)] if layer._other_kernels() else arrays
+        Coder(layer).conform(_config_for(Adapter(layer).shape, own))
+    elif _has_ledger(arrays) and not _has_ledger(layer.weights):
+        layer.dtype_policy = QuantizedFloat8DTypePolicy("float8", layer.dtype_policy.name, arrays[-1].size)
 
 
 def _has_ledger(arrays: Sequence[Array | Variable]) -> bool:
@@ -68,27 +69,26 @@ def _config_for(shape: tuple[int, ...], arrays: Sequence[Array]) -> Quantization
     """The arrays do not say whether inputs were rounded, so that is as by Keras's default."""
     codes = arrays[0]
     if len(arrays) > 3 and arrays[-2].dtype == np.int8:
-        length = int(np.sum(arrays[-1] == 0))
-        return Int4QuantizationConfig(block_size=length if arrays[-1].any() else max(length, 128))
+        block_of_row = arrays[-1]
+        length = int(np.sum(block_of_row == 0))
+        return Int4QuantizationConfig(block_size=length if block_of_row.any() else max(length, 128))
     is_one_nibble = shape[-1] == 1 and codes.view("uint8").max() < 16
-    return (
-        Int8QuantizationConfig()
-        if codes.shape == shape and not is_one_nibble
-        else Int4QuantizationConfig(block_size=None)
-    )
+    if codes.shape == shape and not is_one_nibble:
+        return Int8QuantizationConfig()
+    return Int4QuantizationConfig(block_size=None)
 
 
 def difference(weights: Sequence[Variable], arrays: Sequence[Array]) -> str | None:
     """What to do, if the weights of a layer cannot take the file's since they are not quantized alike."""
     codes = next((weight for weight in weights if isinstance(weight, Codes)), None)
-    here, there = (sum(x.dtype == "int8" for x in each) for each in (weights, arrays))
+    int8_here, int8_there = ([x for x in each if x.dtype == "int8"] for each in (weights, arrays))
     if len(weights) > len(arrays) and _has_ledger(weights) and not _has_ledger(arrays):
         return 'is in float8, but the file is not. Load the weights first, and call `quantize("float8")` then.'
     if len(weights) < len(arrays) and _has_ledger(arrays) and not _has_ledger(weights):
         return 'is not in float8, but the file is. Call `quantize("float8")` first.'
-    if codes is not None and arrays and not there:
+    if codes is not None and arrays and not int8_there:
         return "is quantized, but the file has floats. Load the weights first, and call `quantize` then."
-    if codes is None and there > here and any(array.ndim > 1 and array.dtype == "int8" for array in arrays):
+    if codes is None and len(int8_there) > len(int8_here) and any(array.ndim > 1 for array in int8_there):
         return "has floats, but the file is quantized. Call `quantize` first, with the mode and block size of the file."
     if codes is not None and sorted(x.shape for x in weights) != sorted(x.shape for x in arrays):
         mode = codes.integers.config.policy_mode

@@ -77,7 +77,8 @@ def _python_operator(name: str) -> Callable[..., Any]:
             return function(*operands)
         numbers: list[Any] = [abs(x) for x in operands if isinstance(x, Real)]
         arrays = [x for x in operands if isinstance(x, np.ndarray)]
-        if len(numbers) + len(arrays[:1]) < len(operands) or any(x > _LARGEST_NUMBER for x in numbers):
+        is_plain = len(numbers) + len(arrays) == len(operands) and len(arrays) <= 1  # Two could broadcast.
+        if not is_plain or any(x > _LARGEST_NUMBER for x in numbers):
             raise ValueError(f"A stored function's `{name}` takes tensors or plain numbers, not {operands!r:.80}.")
         if name in ("pow", "lshift") and all(isinstance(x, int) for x in operands) and operands[1] > _LARGEST_POWER:
             raise ValueError(f"A stored function raises a number to the power of {operands[1]}.")

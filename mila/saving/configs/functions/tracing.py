@@ -59,10 +59,10 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:
-    """Those that its caller fills: the required ones, and an initializer's `dtype`."""
+    """Those that its caller fills: the first, the required ones, and an initializer's `dtype`."""
     parameters = inspect.signature(function).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    return [p.name for place, p in enumerate(named) if p.default is p.empty or p.name == "dtype" or not place]
+    return [p.name for place, p in enumerate(named) if place == 0 or p.default is p.empty or p.name == "dtype"]
 
 
 def _require_constant(variable: Any) -> None:
@@ -77,7 +77,8 @@ def _all_cases(call: Callable[..., Any], count: int, examples: Sequence[list[Any
 
 def _cases(call: Callable[..., Any], count: int, example: list[Any] | None) -> Iterator[Config]:
     """A way on which the function itself raises, as for a rank that it cannot take, is left out."""
-    pending, failures = [list[Any]()], []
+    pending: list[list[Any]] = [[]]
+    failures = []
     for way, choices in enumerate(pending):
         if way == _MOST_WAYS:
             raise UnstorableError(f"there are more than {_MOST_WAYS} ways through it")
