@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from mila.data.pipeline.pending import Rows
 from mila.data.source import Batches, Reading, Source
 from mila.data.streams import own_rows
 from mila.data.table import Table
+from mila.graph.sharing import Share
+
+Order: TypeAlias = range | NDArray[Any]
 
 LARGEST_COPY = 1 << 30
 """Arrays that would need a larger converted copy than this are converted a batch at a time."""
@@ -48,31 +51,17 @@ class ArraySource(Source):
         return ceil_div(len(self.table.rows), self.batch_size)
 
     def sample(self) -> Any:
-        return self._take(self._order(None)[: self.batch_size])
+        return self._take(range(len(self.table.rows))[: self.batch_size])
 
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
-        size = self.batch_size
-        order = self._order(seed if self.shuffle else None)[start * size : None if stop is None else stop * size]
-        if not len(order):
-            return
-        if self._feed is None:
-            yield from self._stream(order)
-            return
-        numbers = np.arange(order.start, order.stop) if isinstance(order, range) else order
-        full, last = np.split(numbers, [len(numbers) - len(numbers) % size])
-        runs = [
-            (run, self.seat and self.seat.share_of(run.shape[1]))
-            for run in (full.reshape(-1, size), last[None])
-            if run.size
-        ]
-        runs = [(run if share is None else run[:, share.rows], share) for run, share in runs]
-        self._feed.start(np.concatenate([run.ravel() for run, _ in runs]))
-        for run, share in runs:
-            yield Batches(self.table.nest(self._feed.specs(run.shape[1])), len(run), self._feed, share)
+        rows = self._rows_of_batches(seed, start, stop)
+        if len(rows):
+            yield from self._streamed(rows) if self._feed is None else self._fed(rows, self._feed)
 
     def checksum(self) -> int:
-        count, is_slow = len(self.table.rows), any(x.is_lazy or x.is_text for x in self.table.columns)
-        most = max(checksums.FEW_ROWS, 0 if is_slow else _COMPARED_BYTES // max(self._row_bytes, 1))
+        count, most = len(self.table.rows), checksums.FEW_ROWS
+        if self._is_plain:
+            most = max(most, _COMPARED_BYTES // max(self._row_bytes, 1))
         rows = self._take(checksums.sampled_rows(count, most))
         return checksums.checksum([count, self.batch_size, bool(self.shuffle), rows], _COMPARED_BYTES)
 
@@ -85,16 +74,19 @@ class ArraySource(Source):
             vars(self).pop("_feed", None)
 
     def recall(self, seed: int, index: int) -> tuple[Any, NDArray[Any]]:
-        rows = self._order(seed if self.shuffle else None)[index * self.batch_size :][: self.batch_size]
+        rows = self._rows_of_batches(seed, index, index + 1)
         return self._take(rows), self.table.rows.start + np.asarray(rows)
 
     def flaws(self) -> Iterator[str]:
         return filter(None, (column.flaw(self.table.rows) for column in self.table.columns))
 
-    def _order(self, seed: int | None) -> range | NDArray[Any]:
+    def _rows_of_batches(self, seed: int, start: int, stop: int | None) -> Order:
+        return self._order(seed)[start * self.batch_size : None if stop is None else stop * self.batch_size]
+
+    def _order(self, seed: int) -> Order:
         """The rows of a pass, counted from the table's first. Each batch takes the next `batch_size` of them."""
         count = len(self.table.rows)
-        if seed is None:
+        if not self.shuffle:
             return range(count)
         if seed not in self._shuffled:
             rng, order = np.random.default_rng(seed), np.arange(count)
@@ -103,23 +95,44 @@ class ArraySource(Source):
             self._shuffled = {seed: order}
         return self._shuffled[seed]
 
-    def _take(self, rows: range | NDArray[Any]) -> Any:
+    def _take(self, rows: Order) -> Any:
         first = self.table.rows.start
         places = slice(first + rows.start, first + rows.stop) if isinstance(rows, range) else first + rows
         return self.table.take(places)
 
-    def _stream(self, order: range | NDArray[Any]) -> Reading:
+    def _fed(self, order: Order, feed: Feed) -> Reading:
+        """The whole batches as one run, and a short last one as another."""
+        numbers = np.arange(order.start, order.stop) if isinstance(order, range) else order
+        whole, last = np.split(numbers, [len(numbers) - len(numbers) % self.batch_size])
+        runs = [self._own_part(run) for run in (whole.reshape(-1, self.batch_size), last[None]) if run.size]
+        feed.start(np.concatenate([run.ravel() for run, _ in runs]))
+        for run, share in runs:
+            yield Batches(self.table.nest(feed.specs(run.shape[1])), len(run), feed, share)
+
+    def _own_part(self, run: NDArray[Any]) -> tuple[NDArray[Any], Share | None]:
+        """Of row numbers in the shape (batches, rows)."""
+        if self.seat is None:
+            return run, None
+        share = self.seat.share_of(run.shape[1])
+        return run[:, share.rows], share
+
+    def _streamed(self, order: Order) -> Reading:
         size = self.batch_size
         is_work = self.shuffle or any(column.needs_copy for column in self.table.columns)
         may_run_ahead = len(order) > size and self.changes != "between steps"
-        workers = int(bool(is_work) and may_run_ahead and size * self._row_bytes >= _WORTH_A_THREAD)
+        workers = 1 if is_work and may_run_ahead and size * self._row_bytes >= _WORTH_A_THREAD else 0
         batches = (Rows(self._take, order[start : start + size], workers) for start in range(0, len(order), size))
-        return loaded(own_rows(batches, lambda batch: batch, self.seat))
+        return loaded(own_rows(batches, self.seat))
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether all columns are numbers in memory."""
+        return not any(column.is_lazy or column.is_text for column in self.table.columns)
 
     @cached_property
     def _feed(self) -> Feed | None:
         columns, rows = self.table.columns, self.table.rows
-        if self._context is None or self.changes == "between steps" or any(x.is_lazy or x.is_text for x in columns):
+        if self._context is None or self.changes == "between steps" or not self._is_plain:
             return None
         copied = len(rows) * sum(column.row_bytes for column in columns if column.needs_copy)
         free = self._context.free_bytes()

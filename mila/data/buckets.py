@@ -1,6 +1,6 @@
 """`BucketDataset`: batches of sequences of about one length, in few shapes."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from functools import cached_property, partial
 from typing import Any
 
@@ -63,7 +63,8 @@ def _columns(nested: Any, name: str, fill: float = 0) -> Any:
             raise ValueError(f"`{name}` needs an entry for each sample, but holds {values!r:.60}. {NESTING}")
         rows: Any = values if isinstance(values, list) else np.asarray(values)
         is_listed = isinstance(rows, list) or rows.dtype == object
-        if is_listed and (sizes := {_size(row) for row in rows}) - {None}:
+        sizes = {_size(row) for row in rows} if is_listed else set()
+        if sizes - {None}:
             sequences = Ragged(rows, name, fill)
             return sequences if len(sizes) > 1 else np.stack(sequences.sequences)
         return np.asarray(rows)
@@ -89,11 +90,13 @@ class BucketDataset(PyDataset):
     def __init__(self, columns: tuple[Any, ...], batch_size: int, max_length: int | None, seed: int | None) -> None:
         super().__init__()
         self._columns, self.batch_size, self.seed = columns, batch_size, seed
-        if len(counts := sorted({len(column) for column in present(columns)})) != 1 or not counts[0]:
+        counts = sorted({len(column) for column in present(columns)})
+        if len(counts) != 1 or not counts[0]:
             raise ValueError(f"All arrays need an entry for each sample, but have {counts[:8]}. {NESTING}")
         ragged = [column.lengths for column in present(columns) if isinstance(column, Ragged)]
         lengths = np.max(ragged or [np.zeros(counts[0], "int64")], axis=0)
-        require_at_most(limit := max_length or lengths.max(), lengths, "max_length")
+        limit = max_length or lengths.max()
+        require_at_most(limit, lengths, "max_length")
         self._buckets = np.minimum([_bucket(length) for length in lengths.tolist()], limit)
         _require_fitting_weights(*columns[1:])
 
@@ -111,12 +114,8 @@ class BucketDataset(PyDataset):
 
     def plan(self, seed: int | None) -> list[NDArray[Any]]:
         """`samples`, for the pass that has this seed."""
-
-        def order(count: int) -> NDArray[Any]:
-            return np.arange(count) if seed is None else rng.permutation(count)
-
-        rng, count = np.random.default_rng(seed), len(self._buckets)
-        by_bucket = np.lexsort((order(count), self._buckets))
+        order: Callable[[int], NDArray[Any]] = np.arange if seed is None else np.random.default_rng(seed).permutation
+        by_bucket = np.lexsort((order(len(self._buckets)), self._buckets))
         return [by_bucket[start : start + self.batch_size] for start in order(len(self)) * self.batch_size]
 
     def batch(self, samples: NDArray[Any], convert: Conversion) -> Any:
@@ -136,10 +135,14 @@ class BucketDataset(PyDataset):
             return MaskedWeights((mask.T * weights.T).T, mask)
 
         batch, targets = convert(tree.map_structure(take, self._columns)), self._columns[1]
-        if not any(isinstance(target, Ragged) for target in tree.flatten(targets)):
+        if not _has_ragged(targets):
             return batch
         x, y, weights = unpack_x_y_sample_weight(batch)
         return pack_x_y_sample_weight(x, y, tree.map_structure(masked, targets, _for_each(targets, weights)))
+
+
+def _has_ragged(columns: Any) -> bool:
+    return any(isinstance(column, Ragged) for column in tree.flatten(columns))
 
 
 def _for_each(targets: Any, weights: Any) -> Any:
@@ -151,7 +154,7 @@ def _require_fitting_weights(targets: Any, weights: Any) -> None:
         if isinstance(own, Ragged) and isinstance(target, Ragged) and np.any(unlike := own.lengths != target.lengths):
             raise ValueError(f"Sample {unlike.argmax()} needs one weight, or one for each step of its target.")
 
-    if any(isinstance(target, Ragged) for target in tree.flatten(targets)):
+    if _has_ragged(targets):
         tree.map_structure(check, targets, _for_each(targets, weights))
 
 
@@ -172,7 +175,7 @@ class BucketSource(Source):
     def read(self, seed: int, start: int, stop: int | None) -> Reading:
         plan = self._dataset.plan(seed + (self._dataset.seed or 0)) if self.needs_seed else self._dataset.samples
         batches = (Call(partial(self._load, samples), workers=1) for samples in plan[start:stop])
-        return loaded(own_rows(batches, lambda batch: batch, self.seat))
+        return loaded(own_rows(batches, self.seat))
 
     def in_given_order(self, outputs: NDArray[Any]) -> NDArray[Any]:
         order = np.concatenate(self._dataset.samples)

@@ -15,7 +15,8 @@ FEW_ROWS = 64
 
 def of_array(array: NDArray[Any], sampled: int = _SAMPLED) -> int:
     """Of about so many elements, if it has more than twice that."""
-    sample = array.flat[:: array.size // sampled | 1]
+    stride = (array.size // sampled) | 1  # An odd one visits every column of the usual widths.
+    sample = array.flat[::stride]
     return zlib.crc32(ascii(sample.tolist()).encode() if sample.dtype == object else sample.tobytes())
 
 

@@ -30,7 +30,7 @@ class Column:
         self.name, self.given = name, values
         self.is_lazy = _is_lazy(values)
         values = schema.ordered(values, name)
-        self.is_text = name[0] == "x" and _holds_text(values) and schema.takes_text
+        self.is_text = name.startswith("x") and _holds_text(values) and schema.takes_text
         if self.is_lazy:
             self.values = values if self.is_text else _lazy(values, name)
         else:
@@ -76,7 +76,8 @@ class Column:
 
     def refuse_merging(self) -> None:
         """Rounding to float32 is harmless unless a feature is large and varies little, as a minute's timestamps do."""
-        if self.is_lazy or self.values.itemsize < 8 or self.dtype != "float32" or self.shape[:1] < (_FEWEST_MERGED,):
+        is_rounded = not self.is_lazy and self.values.itemsize >= 8 and self.dtype == "float32"
+        if not is_rounded or not self.shape or len(self) < _FEWEST_MERGED:
             return
         sample = self.values[:: self.values.nbytes // _SCANNED_BYTES + 1]
         if not _is_large(sample):
@@ -95,7 +96,7 @@ class Column:
             )
 
     def _holds_large_ids(self, schema: Schema) -> bool:
-        """It asks the cheaper question first."""
+        """It searches a small array before it asks the schema, which has to look into the model."""
         if not self.is_lazy and self.values.nbytes < _SCANNED_BYTES:
             return _is_large(self.values) and schema.takes_ids
         return schema.takes_ids and (self.is_lazy or _is_large(self.values))
@@ -118,7 +119,7 @@ def flaw_in(array: NDArray[Any], name: str, rows: Sequence[int] | None) -> str |
     """Names its first NaN or infinity. `rows` are the numbers that its rows have in the user's array."""
     if not dtypes.is_float(array.dtype.name) or (finite := np.isfinite(array)).all():
         return None
-    place = tuple(np.argwhere(~finite)[0])
+    place = np.unravel_index(finite.argmin(), finite.shape)
     row = f"{place[0]} of the batch" if rows is None else rows[place[0]]
     return f"`{name}` holds {array[place]} in row {row}"
 
@@ -136,8 +137,9 @@ def is_array(value: object) -> bool:
 def to_columns(value: Any, name: str, schema: Schema) -> Any:
     """`value` with a `Column` in the place of each array."""
     if value is None:
-        return value
-    if isinstance(value := schema.by_name(value, name), Mapping):
+        return None
+    value = schema.by_name(value, name)
+    if isinstance(value, Mapping):
         return {key: to_columns(item, f"{name}[{key!r}]", schema) for key, item in value.items()}
     if isinstance(value, list | tuple) and not is_array(value):
         items = [to_columns(item, f"{name}[{index}]", schema) for index, item in enumerate(value)]
@@ -187,18 +189,23 @@ def _in_memory(values: Any, name: str) -> NDArray[Any]:
         return np.stack([_in_memory(series, f"{name}[{label!r}]") for label, series in values.items()], axis=1)
     if hasattr(values, "iloc") and values.ndim == 1 and values.dtype.kind in "biuf" and values.hasnans:
         values = values.to_numpy("float64", na_value=np.nan)
-    array = _rectangular(values, name)
-    if array.dtype.kind == "O" and array.ndim:  # Numbers or rows may be kept as objects. Text is refused below.
-        text = next(([item] for item in array.flat if isinstance(item, str | bytes)), None)
-        array = _rectangular(text or array.tolist(), name)
     if callable(values):
         raise ValueError(f"`{name}` is a function. To train on a generator, call it: `fit(generate())`.")
+    array = _rectangular(values, name)
+    if array.dtype.kind == "O" and array.ndim:  # Numbers or rows may be kept as objects.
+        text = next((item for item in array.flat if isinstance(item, str | bytes)), None)
+        if text is not None:
+            raise _not_numbers(name, text)
+        array = _rectangular(array.tolist(), name)
     if array.dtype.kind in "OSUTMmc":
         if array.dtype.kind == "O" and any(item is None for item in array.flat):
             raise ValueError(f"`{name}` holds None. Drop or fill in the missing values.")
-        example = array.ravel()[:1].tolist()[0] if array.size else array.dtype
-        raise ValueError(f"`{name}` must hold numbers, but holds values such as {example!r:.60}. {_ENCODE}")
+        raise _not_numbers(name, array.item(0) if array.size else array.dtype)
     return array
+
+
+def _not_numbers(name: str, example: object) -> ValueError:
+    return ValueError(f"`{name}` must hold numbers, but holds values such as {example!r:.60}. {_ENCODE}")
 
 
 def _is_plain(dtype: Any) -> bool:

@@ -22,7 +22,7 @@ from mila.data.pipeline import counts, specs, stages
 from mila.data.pipeline.caching import Cache
 from mila.data.pipeline.chance import FIRST, Chance, Pass, begin_pass, pair_files
 from mila.data.pipeline.counts import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
-from mila.data.pipeline.elements import as_element, copied, count_rows, leaves_up_to, rows_at
+from mila.data.pipeline.elements import as_element, copied, count_rows, rows_at
 from mila.data.pipeline.functions import Function
 from mila.data.pipeline.pending import Batch, Call, Indexed, Pending, Ready, Row, stacked
 from mila.data.pipeline.pool import workers_for_all_cores
@@ -51,9 +51,10 @@ class Dataset:
     file_paths: list[str]
     """These two are set by the folder helpers."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, joined: list[Stage] | None = None) -> None:
         self.stage = stage
-        self._joined = [stage]
+        self._joined = joined or [stage]
+        """The stages that `concatenate` made it of."""
 
     def _then(self, read: Callable[..., Iterator[Pending]], *settings: Any, **changes: Any) -> Dataset:
         return Dataset(self.stage.then(read, *settings, **changes))
@@ -64,10 +65,8 @@ class Dataset:
     def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset:
         """The rows of an array, or of arrays in tuples and dicts. They are not copied beforehand."""
         arrays = as_element(tensors, stacks_lists=True)
-        rows, count = Indexed(partial(rows_at, arrays)), count_rows("from_tensor_slices", arrays)
-        return indexed(
-            rows, count, lambda: specs.of_rows(spec_of(arrays)), lambda: rows_at(arrays, sampled_rows(count))
-        )
+        take, count = partial(rows_at, arrays), count_rows("from_tensor_slices", arrays)
+        return indexed(Indexed(take), count, lambda: specs.of_rows(spec_of(arrays)), lambda: take(sampled_rows(count)))
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
@@ -85,7 +84,7 @@ class Dataset:
     ) -> Dataset:
         """What `generator(*args)` yields, on each pass. An optional signature of `TensorSpec`s casts and checks."""
         function = Function("from_generator", generator)
-        signature = _signature(output_signature, output_types, output_shapes)
+        signature = specs.signature(output_signature, output_types, output_shapes)
 
         def spec() -> Any:
             return specs.common(list(map(spec_of, stage.samples()))) if signature is None else signature
@@ -123,8 +122,9 @@ class Dataset:
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
         """An element of each dataset, nested as those are, until one ends."""
-        nested = datasets if datasets is not None else args[0] if len(args) == 1 else args
-        nested = tuple(nested) if isinstance(nested, list) else nested
+        if datasets is None:
+            datasets = args[0] if len(args) == 1 else args
+        nested = tuple(datasets) if isinstance(datasets, list) else datasets
         parents = [_stage_of("zip", dataset) for dataset in tree.flatten(nested) or [None]]
         count = counts.zipped([parent.count for parent in parents])
 
@@ -183,9 +183,10 @@ class Dataset:
             with closing(stages.inner_stages(parent, function, FIRST)) as inner:
                 return specs.common([stage.spec() for stage in islice(inner, _CYCLE)] or [None])
 
-        settings = function, cycle, block, _workers("interleave", num_parallel_calls) > 0
+        is_parallel = _workers("interleave", num_parallel_calls) > 0
         known = {"count": UNKNOWN_CARDINALITY, "spec": spec, "is_spec_sampled": True, "batch_size": None}
-        return Dataset(parent.then(stages.interleaved, *settings, **known).calling(function, *function.held_chances))
+        stage = parent.then(stages.interleaved, function, cycle, block, is_parallel, **known)
+        return Dataset(stage.calling(function, *function.held_chances))
 
     def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
         """`transformation_func(self)`, for a chain of calls."""
@@ -311,14 +312,11 @@ class Dataset:
         """Its elements, and then those of another."""
         other = _stage_of("concatenate", dataset)
         if not (self.stage.is_spec_sampled or other.is_spec_sampled):
-            specs.common([self._joined[-1].spec(), dataset._joined[0].spec()])
+            specs.common([self._joined[-1].spec(), dataset._joined[0].spec()])  # It raises if they nest otherwise.
         parents = self._joined + dataset._joined  # A long chain of calls makes no deep chain of generators.
         count = counts.joined([self.stage.count, other.count])
-        joined = Dataset(
-            Stage.of_several(parents, stages.joined, count, lambda: specs.common([x.spec() for x in parents]))
-        )
-        joined._joined = parents
-        return joined
+        stage = Stage.of_several(parents, stages.joined, count, lambda: specs.common([x.spec() for x in parents]))
+        return Dataset(stage, parents)
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
         """Pairs of a number and an element."""
@@ -331,7 +329,8 @@ class Dataset:
         if self.stage.count == INFINITE_CARDINALITY:
             raise ValueError("`cache` would keep an endless dataset. Call it before `repeat`.")
         path = Path(filename).expanduser()
-        return self._then(Cache((path if path.is_dir() else path.parent) if filename else None).read)
+        folder = path if path.is_dir() else path.parent
+        return self._then(Cache(folder if filename else None).read)
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
         """Has another thread make up to so many elements while the reader is busy."""
@@ -373,6 +372,7 @@ class Dataset:
 
 
 def indexed(source: Indexed, count: int, spec: Callable[[], Any], origin: Callable[[], Any] = tuple) -> Dataset:
+    """Elements that are found by their numbers. `origin` gives a sample of the data, for ranks to compare."""
     return Dataset(Stage(lambda _: (Row(source, index) for index in range(count)), count, spec, origins=(origin,)))
 
 
@@ -397,13 +397,3 @@ def _workers(who: str, num_parallel_calls: int | None) -> int:
     if num_parallel_calls == AUTOTUNE:
         return workers_for_all_cores()
     return 0 if num_parallel_calls is None else checks.integer(who, "num_parallel_calls", num_parallel_calls)
-
-
-def _signature(signature: Any, types: Any, shapes: Any) -> Any:
-    if signature is not None:
-        return tree.map_structure(lambda x: None if x is None else TensorSpec(x.shape, x.dtype), signature)
-    if types is None:
-        return None
-    kinds = tree.flatten(types)
-    each = [None] * len(kinds) if shapes is None else leaves_up_to(types, shapes, "`output_shapes`")
-    return tree.pack_sequence_as(types, map(TensorSpec, each, kinds))

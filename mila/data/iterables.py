@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from mila import tree
 from mila.data.packing import present
+from mila.data.pipeline.elements import copied
 from mila.data.source import Batches, Reading, Source, ignore, no_batches, passed_over
 from mila.data.streams import Conversion
 
@@ -88,7 +88,8 @@ class IterableSource(Source):
             if len(kept) != steps and room >= 0:
                 room -= max(_LEAST_BATCH_BYTES, sum(x.nbytes for x in present(batch)))
                 # The generator may fill the same arrays again.
-                kept.append(batch := tree.map_structure(lambda x: None if x is None else x.copy(), batch))
+                batch = copied(batch)
+                kept.append(batch)
             if room < 0 and steps is None:
                 raise ValueError(
                     "`validation_data` is a generator, which can be read only once, and it gives more than the "
@@ -118,6 +119,6 @@ def _converted(iterable: Iterable[Any], convert: Conversion, first: list[Any]) -
 
 
 def _can_start_over(iterable: Iterable[Any]) -> bool:
-    """An iterator can only if its `__iter__` does more than return it."""
+    """An iterator can only if its `__iter__` does more than return it, for which it must use some name."""
     code = getattr(getattr(type(iterable), "__iter__", None), "__code__", None)
     return not isinstance(iterable, Iterator) or bool(code and code.co_names)

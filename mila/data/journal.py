@@ -40,9 +40,8 @@ class Journal:
         """The same batches, of which the first has this index."""
         if index and (left := self._states.get("left")):
             now = self._generators.states()
-            if moved := {
-                key: state for key, state in now.items() if pickle.dumps(state) != pickle.dumps(left.get(key))
-            }:
+            moved = {key: state for key, state in now.items() if pickle.dumps(state) != pickle.dumps(left.get(key))}
+            if moved:
                 self._interruptions[index] = moved
         with closing(reading):
             while True:
@@ -59,10 +58,12 @@ class Journal:
 
     def skip(self, seed: int, count: int) -> int:
         """`Source.skip`, with the generators where they were on the way."""
+
+        def before(index: int) -> None:
+            self._generators.restore(self._interruptions.get(index, {}))
+
         self.return_to("pass")
-        return self._source.skip(
-            seed, count, lambda index: self._generators.restore(self._interruptions.get(index, {}))
-        )
+        return self._source.skip(seed, count, before)
 
     def begin_pass(self) -> None:
         self._states = {moment: states for moment, states in self._states.items() if isinstance(moment, str)}
@@ -71,12 +72,15 @@ class Journal:
 
     def entries(self) -> dict[str, Any]:
         self.note("now")
-        later = {"interruptions": self._interruptions, "ranks": self._ranks}
-        return {"states": self._states, "checksums": self._checksums, **later}
+        return {
+            "states": self._states,
+            "checksums": self._checksums,
+            "interruptions": self._interruptions,
+            "ranks": self._ranks,
+        }
 
-    def load(self, entries: dict[str, Any] | None) -> None:
-        entries = entries or {"states": {}, "checksums": {}}
-        self._states, self._checksums = dict(entries["states"]), dict(entries["checksums"])
+    def load(self, entries: dict[str, Any]) -> None:
+        self._states, self._checksums = dict(entries.get("states", {})), dict(entries.get("checksums", {}))
         self._interruptions, self._ranks = dict(entries.get("interruptions", {})), entries.get("ranks", 0)
 
     def retrace(self, seed: int, start: int, stop: int) -> bool:
@@ -99,7 +103,11 @@ class Journal:
         if source.seat != seat:
             source.seat, self._checksums = seat, {}
         by_array = zip(zip(*found, strict=False), zip(*expected, strict=False), strict=False)
-        return found == expected or any(new == old and len(set(old)) > len(old) // 2 + 1 for new, old in by_array)
+        return found == expected or any(new == old and _varies(old) for new, old in by_array)
+
+
+def _varies(sums: tuple[int, ...]) -> bool:
+    return len(set(sums)) > len(sums) // 2 + 1
 
 
 def _checksums(batches: Batches) -> list[int]:

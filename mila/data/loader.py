@@ -27,8 +27,6 @@ from mila.data.table import ClassWeight, Table
 from mila.data.tokens import TokenDataset, TokenSource
 from mila.random import seeds
 
-_POSITION = ("epochs", "done", "seed", "taken")
-
 
 def gives_batches(x: object) -> bool:
     """Whether `x` is a dataset, a generator or a list of `(x, y)` tuples, rather than arrays."""
@@ -95,7 +93,9 @@ class Loader:
         self.shortage: str | None = None
         """Once the data has run out too soon, the error to raise when the epoch's work is safe."""
         self._journal: Journal | None = None
-        self._epochs = self._seed = self._taken = 0
+        self._epochs = self._seed = 0
+        self._taken = 0
+        """The batches handed out in this pass, which may have begun in an earlier epoch."""
         self._upcoming: Lookahead[Batches] = Lookahead(())
         self._passes: list[tuple[int, int]] = []
         """For each pass that this epoch has read, its seed and the step, perhaps negative, at which it began."""
@@ -114,9 +114,9 @@ class Loader:
         while self.done != self._steps:
             from_start = self._taken == 0
             yield from self._read(admit)
-            if self.done == self._steps or not self.source.is_repeatable or (self.done and not self._wraps):
-                break
-            if from_start and self._taken == 0:
+            is_whole = self.done == self._steps or (self.done and not self._wraps)
+            is_empty = from_start and self._taken == 0
+            if is_whole or is_empty or not self.source.is_repeatable:
                 break
             self._taken = 0
         if self._epochs == self.done == 0:
@@ -164,7 +164,7 @@ class Loader:
             self._journal.begin_pass()
 
     def position(self) -> dict[str, Any]:
-        position: dict[str, Any] = dict(zip(_POSITION, (self._epochs, self.done, self._seed, self._taken), strict=True))
+        position = {"epochs": self._epochs, "done": self.done, "seed": self._seed, "taken": self._taken}
         position["source"] = self.source.state()
         return position if self._journal is None else {**position, "journal": self._journal.entries()}
 
@@ -174,13 +174,14 @@ class Loader:
         The source sees the epochs go by, since it may shuffle itself between them.
         """
         source, journal = self.source, self._journal or Journal(self.source)
-        journal.load(position.get("journal"))
+        journal.load(position.get("journal", {}))
         for epoch in range(self._epochs, position["epochs"]):
             source.on_epoch_begin()
             if epoch + 1 == position["epochs"]:
                 journal.return_to("end")
             source.on_epoch_end()
-        self._epochs, self.done, self._seed, self._taken = (position[key] for key in _POSITION)
+        self._epochs, self.done = position["epochs"], position["done"]
+        self._seed, self._taken = position["seed"], position["taken"]
         source.restore(position.get("source"))
         if self.done:
             journal.return_to("begin")
@@ -213,7 +214,8 @@ class Loader:
 
     def _read(self, admit: Callable[[int], int]) -> Reading:
         if self._taken == 0 and self.source.needs_seed:
-            self._seed, state = self._world.gather("shuffling", (self.source.next_seed(), self.source.state()))[0]
+            own = self.source.next_seed(), self.source.state()
+            self._seed, state = self._world.gather("shuffling", own)[0]
             self.source.restore(state)
         self._passes.append((self._seed, self.done - self._taken))
         stop = None if self._steps is None else self._taken + self._steps - self.done
@@ -228,7 +230,9 @@ class Loader:
             for data, left, feed, share, of_batch in self._upcoming:
                 while left:
                     length = admit(left)
-                    left, self.done, self._taken = left - length, self.done + length, self._taken + length
+                    left -= length
+                    self.done += length
+                    self._taken += length
                     yield Batches(data, length, feed, share, of_batch ^ of_source)
 
     def _own_rows(self, batches: Batches) -> Batches:

@@ -50,10 +50,8 @@ class Generators:
 
         Generators that are alike now stay alike, since that is how an image and its mask are moved together.
         """
-        salted = [
-            *enumerate(self._global),
-            *((zlib.crc32(repr(_listed(x.read())).encode()), x) for x in self._held if x.seed),
-        ]
+        salted = list(enumerate(self._global))
+        salted += [(zlib.crc32(repr(_listed(handle.read())).encode()), handle) for handle in self._held if handle.seed]
 
         def reseed(seed: int, index: int) -> None:
             for salt, handle in salted:

@@ -65,11 +65,11 @@ class Schema:
         if not is_frame(values):
             return values
         labels = list(map(str, values.columns))
-        alike = (known for place, known in self.columns.items() if place[0] == name[0] and set(known) == set(labels))
-        known = self.columns.get(name) or next(alike, [])
+        of_same_part = (known for place, known in self.columns.items() if place[0] == name[0])  # Of `x`, or of `y`.
+        known = self.columns.get(name) or next((known for known in of_same_part if set(known) == set(labels)), [])
         if labels == known:
             return values
-        if sorted(labels) == sorted(set(known)) == sorted(known):
+        if sorted(labels) == sorted(known) and len(set(known)) == len(known):
             places = {label: place for place, label in enumerate(labels)}
             return values.iloc[:, [places[label] for label in known]]
         if set(labels) & set(known) and not _is_numbered(labels):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -16,6 +17,7 @@ from mila.data.schema import Schema
 from mila.data.shares import Seat
 from mila.data.source import Batches, Reading, Source, ignore, no_batches, passed_over
 from mila.data.table import ClassWeight, batch_of
+from mila.graph.sharing import Share
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,28 @@ class _Shown(Ready):
         return self._pending.generated()
 
 
-def own_rows(pendings: Iterable[Pending], convert: Callable[[Any], Any], seat: Seat | None) -> Iterator[Pending]:
+def own_rows(
+    pendings: Iterable[Pending], seat: Seat | None, convert: Callable[[Any], Any] = lambda batch: batch
+) -> Iterator[Pending]:
     """Each gives `Batches`. Of a batch that is divisible, the other ranks' rows are never loaded."""
+
+    def of_whole(batch: Any) -> Batches:
+        return Batches.cut_from(convert(batch), seat)
+
+    def of_shown(known: int, batch: Any) -> Batches:
+        return of_whole(batch)._replace(checksum=known)
+
+    def of_part(known: int, share: Share, rows: Any) -> Batches:
+        return Batches(convert(rows), share=share, checksum=known)
+
     for pending in pendings:
-        if seat is None or not isinstance(pending, Divisible | _Shown):
-            yield Call(lambda whole: Batches.cut_from(convert(whole), seat), pending)
-            continue
-        known = Ready(checksum(pending.generated()))
-        if isinstance(pending, Divisible):
+        if seat is not None and isinstance(pending, Divisible):
             share = seat.share_of(len(pending.rows))
-            rows = pending.part(share.rows)
-            yield Call(lambda rows, *rest: Batches(convert(rows), 1, None, *rest), rows, Ready(share), known)
+            yield Call(partial(of_part, checksum(pending.generated()), share), pending.part(share.rows))
+        elif seat is not None and isinstance(pending, _Shown):
+            yield Call(partial(of_shown, checksum(pending.generated())), pending)
         else:
-            yield Call(lambda whole, x: Batches.cut_from(convert(whole), seat)._replace(checksum=x), pending, known)
+            yield Call(of_whole, pending)
 
 
 class DatasetSource(Source):
@@ -105,7 +116,7 @@ class DatasetSource(Source):
         return count
 
     def _go_on(self, seed: int, index: int, pendings: Iterable[Pending]) -> None:
-        self._open = self._stage.load(own_rows(pendings, self._convert, self._seat))
+        self._open = self._stage.load(own_rows(pendings, self._seat, self._convert))
         self._place = seed, self._seat, index
 
     @property

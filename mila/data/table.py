@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mila import checks, tree
 from mila.data.columns import Column, to_columns
-from mila.data.packing import PARTS, Arrays, Data, pack_x_y_sample_weight, present
+from mila.data.packing import Arrays, Data, pack_x_y_sample_weight, present
 from mila.data.schema import UNKNOWN, Schema
 
 ClassWeight = Mapping[int, float] | Mapping[str, float]
@@ -53,7 +53,8 @@ class Table:
 
     def is_among(self, objects: Iterable[object]) -> bool:
         """Whether a change to one of these objects could change the data."""
-        given = {id(source) for source in (self._class_weight, *(column.given for column in self.columns))} - {id(None)}
+        sources = [self._class_weight, *(column.given for column in self.columns)]
+        given = {id(source) for source in sources if source is not None}
         arrays = [column.values for column in self.columns if not column.is_lazy]
         return any(
             id(item) in given or (type(item) is np.ndarray and any(np.may_share_memory(item, x) for x in arrays))
@@ -118,15 +119,18 @@ def batch_of(
         return pack_x_y_sample_weight(x, y)
 
     def taken(column: Column | None) -> NDArray[Any] | None:
-        if column is not None and is_all:
+        if column is None:
+            return None
+        if is_all:
             column.refuse_merging()
-        return None if column is None else column.take()
+        return column.take()
 
     return tree.map_structure(taken, pack_x_y_sample_weight(*_parts(x, y, sample_weight, class_weight, schema)))
 
 
 def _parts(x: Data, y: Arrays, sample_weight: Arrays, class_weight: ClassWeight | None, schema: Schema) -> list[Any]:
-    inputs, targets, weights = map(to_columns, (x, y, sample_weight), PARTS, (schema, schema, UNKNOWN))
+    inputs, targets = to_columns(x, "x", schema), to_columns(y, "y", schema)
+    weights = to_columns(sample_weight, "sample_weight", UNKNOWN)
     if all(column is None or column.shape[:1] == (0,) for column in tree.flatten(inputs)):
         raise ValueError("The data or a batch of it is empty: `x` has no rows. Check the code that loads or slices it.")
     if class_weight is not None:

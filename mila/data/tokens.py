@@ -105,7 +105,7 @@ class TokenSource(Source):
         dataset = self._dataset
         take = partial(dataset.windows, dataset.seed + (seed if self.needs_seed else 0))
         batches = (Rows(take, dataset.numbers(index), workers=1) for index in range(self.length)[start:stop])
-        return loaded(own_rows(batches, self._convert, self.seat))
+        return loaded(own_rows(batches, self.seat, self._convert))
 
 
 def _permuted(numbers: NDArray[Any], count: int, keys: list[np.uint64]) -> NDArray[Any]:
@@ -119,7 +119,8 @@ def _permuted(numbers: NDArray[Any], count: int, keys: list[np.uint64]) -> NDArr
         left, right = np.divmod(numbers[pending], side)
         for key in keys:
             mixed = (right + key) * 0x9E3779B97F4A7C15
-            left, right = right, (left + ((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 >> 32)) % side
+            mixed = (mixed ^ (mixed >> 29)) * 0xBF58476D1CE4E5B9
+            left, right = right, (left + (mixed >> 32)) % side
         numbers[pending] = left * side + right
         pending = numbers >= count
     return numbers.astype(np.int64)

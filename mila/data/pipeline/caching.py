@@ -1,5 +1,6 @@
 """Keeping a stage's elements, each from when it is first loaded."""
 
+import os
 import pickle
 import tempfile
 import threading
@@ -69,7 +70,7 @@ class _File:
 
     def keep(self, element: Any) -> Load:
         with self._lock:
-            start = self._file.seek(0, 2)
+            start = self._file.seek(0, os.SEEK_END)
             pickle.dump(element, self._file, pickle.HIGHEST_PROTOCOL)
         return partial(self._read, start)
 

@@ -1,7 +1,7 @@
 """Where a pipeline's random numbers come from: the seed of a stage, and the key of a pass."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class Pass(NamedTuple):
     """It is that of an inner dataset, in a stage that is split."""
 
     def inner(self, number: int) -> "Pass":
-        return Pass((*self.key, number), self.within_part and (*self.within_part, number), self.is_split)
+        within_part = None if self.within_part is None else (*self.within_part, number)
+        return Pass((*self.key, number), within_part, self.is_split)
 
     def of_part(self) -> "Pass":
         return Pass(self.key, FIRST.key, self.is_split)
@@ -74,6 +75,6 @@ def state_of(chances: Sequence[Chance]) -> list[list[int]]:
     return [[chance.seed, chance.passes] for chance in chances]
 
 
-def restore(chances: Sequence[Chance], state: Any) -> None:
+def restore(chances: Sequence[Chance], state: list[list[int]]) -> None:
     for chance, (seed, passes) in zip(chances, state, strict=False):
         chance.seed, chance.passes = seed, passes

@@ -6,6 +6,7 @@ INFINITE_CARDINALITY, UNKNOWN_CARDINALITY = -1, -2
 
 
 def changed(count: int, change: Callable[[int], int]) -> int:
+    """Only a count that is known and finite changes."""
     return count if count < 0 else change(count)
 
 
@@ -22,7 +23,9 @@ def repeated(count: int, times: int) -> int:
 
 
 def unbatched(count: int, rows: int | None) -> int:
-    return changed(count, lambda known: UNKNOWN_CARDINALITY if rows is None and known else known * (rows or 0))
+    if count <= 0:
+        return count
+    return UNKNOWN_CARDINALITY if rows is None else count * rows
 
 
 def zipped(counts: Sequence[int]) -> int:

@@ -13,6 +13,7 @@ from mila import config, dtypes, tree
 from mila.graph.text import is_missing, is_text
 
 _OBJECTS = np.dtype(object)
+_PLAIN = int, float, list, range
 
 
 def as_element(value: Any, stacks_lists: bool = False) -> Any:
@@ -41,13 +42,8 @@ def as_leaf(value: Any) -> Any:
         return value
     if isinstance(value, str | bytes | os.PathLike):
         return value.item() if isinstance(value, np.generic) else os.fspath(value)
-    if (
-        isinstance(value, int | float | list | range)
-        or hasattr(value, "__array__")
-        or hasattr(value, "__array_interface__")
-    ):
-        return _as_array(value)[()]
-    return value
+    is_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+    return _as_array(value)[()] if is_array or isinstance(value, _PLAIN) else value
 
 
 def _as_array(value: Any) -> NDArray[Any]:
@@ -66,7 +62,7 @@ def _as_array(value: Any) -> NDArray[Any]:
         )
     if array.dtype.kind in "SUT":
         return array.astype(object)
-    is_pythons = isinstance(value, int | float | list | range) and not hasattr(_first_in(value), "dtype")
+    is_pythons = isinstance(value, _PLAIN) and not hasattr(_first_in(value), "dtype")
     return _narrowed(array) if is_pythons else array
 
 

@@ -25,7 +25,7 @@ def loaded(pendings: Iterable[Pending], ahead: int | None = None, pool: Pool | N
         for load, pending in starting:
             begun.append((load, pending.tasks))
             tasks += pending.tasks
-            usual = pending.workers and pending.workers + pending.tasks
+            usual = pending.workers + pending.tasks if pending.workers else 0
             while tasks > (usual if ahead is None else ahead):
                 tasks -= begun[0][1]
                 yield begun.popleft()[0]()

@@ -172,5 +172,8 @@ class Batch(Divisible):
 
 
 def stacked(run: Sequence[Pending]) -> Pending:
-    rows = [row for row in run if isinstance(row, Row) and row.source is getattr(run[0], "source", None)]
-    return rows[0].source.batch(np.array([row.index for row in rows])) if len(rows) == len(run) else Batch(run)
+    """A batch of these. Rows of one source are taken from it all at once."""
+    rows = [row for row in run if isinstance(row, Row)]
+    if len(rows) == len(run) and all(row.source is rows[0].source for row in rows):
+        return rows[0].source.batch(np.array([row.index for row in rows]))
+    return Batch(run)

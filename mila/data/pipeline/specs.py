@@ -8,6 +8,7 @@ import numpy as np
 
 from mila import dtypes, tree
 from mila.data.pipeline.elements import as_leaf, leaves_up_to, shape_and_dtype
+from mila.data.pipeline.stacking import padded_lengths
 
 
 @dataclass(frozen=True, init=False)
@@ -18,8 +19,8 @@ class TensorSpec:
     dtype: str
 
     def __init__(self, shape: Sequence[int | None] | None, dtype: Any = "float32", name: str | None = None) -> None:
-        is_known = shape is not None and getattr(shape, "rank", 0) is not None
-        object.__setattr__(self, "shape", tuple(shape) if shape is not None and is_known else None)
+        has_rank = getattr(shape, "rank", 0) is not None  # A `TensorShape` may have none.
+        object.__setattr__(self, "shape", tuple(shape) if shape is not None and has_rank else None)
         is_string = getattr(dtype, "name", dtype) in ("string", "str", "object", str, bytes, object)
         object.__setattr__(self, "dtype", "string" if is_string else np.dtype(_numpy(dtype)).name)
 
@@ -63,12 +64,10 @@ def first_length(specs: Any) -> int | None:
 
 def padded(specs: Any, shapes: Any) -> Any:
     def of_leaf(spec: TensorSpec, shape: Any) -> TensorSpec:
-        sizes = None if shape is None else np.array(shape, object, ndmin=1).tolist()
-        return spec if sizes is None else replace(spec, shape=tuple(None if size == -1 else size for size in sizes))
+        return spec if shape is None else replace(spec, shape=padded_lengths(shape))
 
-    return tree.pack_sequence_as(
-        specs, map(of_leaf, tree.flatten(specs), leaves_up_to(specs, shapes, "`padded_shapes`"))
-    )
+    leaves = map(of_leaf, tree.flatten(specs), leaves_up_to(specs, shapes, "`padded_shapes`"))
+    return tree.pack_sequence_as(specs, leaves)
 
 
 def common(specs: Sequence[Any]) -> Any:
@@ -80,9 +79,8 @@ def common(specs: Sequence[Any]) -> Any:
         shapes: list[Any] = [spec.shape for spec in (first, *others)]
         if None in shapes or len(set(map(len, shapes))) > 1:
             return replace(first, shape=None)
-        return replace(
-            first, shape=tuple(n if len({n, *rest}) == 1 else None for n, *rest in zip(*shapes, strict=True))
-        )
+        by_axis = map(set, zip(*shapes, strict=True))
+        return replace(first, shape=tuple(lengths.pop() if len(lengths) == 1 else None for lengths in by_axis))
 
     return tree.map_structure(of_leaves, *specs)
 
@@ -92,7 +90,22 @@ def following(output: Any, given: Any, given_specs: Any) -> Any:
     pairs = zip(tree.flatten(spec_of(given)), tree.flatten(given_specs), strict=True)
     shapes = [(own.shape, spec.shape) for own, spec in pairs if isinstance(spec, TensorSpec)]
     varying = {(axis, n) for own, shape in shapes for axis, n in enumerate(own) if shape is None or shape[axis] is None}
-    return reshaped(spec_of(output), lambda shape: [None if pair in varying else pair[1] for pair in enumerate(shape)])
+
+    def opened(shape: tuple[int | None, ...]) -> list[int | None]:
+        return [None if (axis, n) in varying else n for axis, n in enumerate(shape)]
+
+    return reshaped(spec_of(output), opened)
+
+
+def signature(specs: Any, types: Any, shapes: Any) -> Any:
+    """What `from_generator` was told of its elements in either of two ways, or None."""
+    if specs is not None:
+        return tree.map_structure(lambda x: None if x is None else TensorSpec(x.shape, x.dtype), specs)
+    if types is None:
+        return None
+    kinds = tree.flatten(types)
+    each = [None] * len(kinds) if shapes is None else leaves_up_to(types, shapes, "`output_shapes`")
+    return tree.pack_sequence_as(types, map(TensorSpec, each, kinds))
 
 
 def conformed(value: Any, signature: Any) -> Any:

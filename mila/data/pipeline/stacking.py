@@ -66,12 +66,14 @@ class PaddedStack:
         first = self._rows[0]
         columns = tree.flatten(tree.map_structure(lambda *leaves: _Column(leaves), *self._rows))
         shapes = [None] * len(columns) if self._shapes is None else leaves_up_to(first, self._shapes, "`padded_shapes`")
-        fills = (
-            leaves_up_to(first, self._fills, "`padding_values`")
-            if tree.is_nested(self._fills)
-            else [self._fills] * len(columns)
-        )
+        is_shared = not tree.is_nested(self._fills)
+        fills = [self._fills] * len(columns) if is_shared else leaves_up_to(first, self._fills, "`padding_values`")
         return tree.pack_sequence_as(first, map(_Column.padded, columns, shapes, fills))
+
+
+def padded_lengths(shape: Any) -> tuple[int | None, ...]:
+    """One of the `padded_shapes`, with None for the length of the longest row."""
+    return tuple(None if size == -1 else size for size in np.array(shape, object, ndmin=1).tolist())
 
 
 class _Column:
@@ -91,17 +93,16 @@ class _Column:
         return batch
 
     def _shape(self, wanted: Any) -> list[int]:
-        wanted = [None] * len(self._shapes[0]) if wanted is None else np.array(wanted, object, ndmin=1).tolist()
+        wanted = (None,) * len(self._shapes[0]) if wanted is None else padded_lengths(wanted)
         for own in self._shapes:
-            if len(own) != len(wanted) or any(
-                size not in (None, -1) and n > size for n, size in zip(own, wanted, strict=True)
-            ):
+            is_too_long = any(size is not None and n > size for n, size in zip(own, wanted, strict=False))
+            if is_too_long or len(own) != len(wanted):
                 raise ValueError(
-                    f"Cannot pad an element of shape {own} to {tuple(wanted)}. Cut it in `map`, or give "
+                    f"Cannot pad an element of shape {own} to {wanted}. Cut it in `map`, or give "
                     "`padded_shapes` a length that is large enough, or None, for each of its axes."
                 )
         longest = map(max, zip(*self._shapes, strict=True))
-        return [most if size in (None, -1) else size for size, most in zip(wanted, longest, strict=True)]
+        return [most if size is None else size for size, most in zip(wanted, longest, strict=True)]
 
 
 def _filling(fill: Any, dtype: np.dtype[Any]) -> Any:

@@ -54,16 +54,18 @@ class Stage:
         return replace(self, chances=chances, is_stateful=self.is_stateful or function.is_stateful)
 
     @staticmethod
-    def of_several(parents: Sequence[Stage], read: Callable[..., Iterator[Pending]], count: int, spec: Any) -> Stage:
+    def of_several(
+        parents: Sequence[Stage], read: Callable[..., Iterator[Pending]], count: int, spec: Callable[[], Any]
+    ) -> Stage:
         return Stage(
             partial(read, parents),
             count,
             spec,
-            any(parent.is_spec_sampled for parent in parents),
-            tuple(dict.fromkeys(chance for parent in parents for chance in parent.chances)),
-            any(parent.is_stateful for parent in parents),
-            min(max(parent.ahead for parent in parents), USUAL_AHEAD),
-            parents[0].batch_size,
+            is_spec_sampled=any(parent.is_spec_sampled for parent in parents),
+            chances=tuple(dict.fromkeys(chance for parent in parents for chance in parent.chances)),
+            is_stateful=any(parent.is_stateful for parent in parents),
+            ahead=min(max(parent.ahead for parent in parents), USUAL_AHEAD),
+            batch_size=parents[0].batch_size,
             origins=tuple(dict.fromkeys(origin for parent in parents for origin in parent.origins)),
         )
 

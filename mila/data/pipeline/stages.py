@@ -104,7 +104,9 @@ def interleaved(parent: Stage, function: Function, cycle: int, block: int, is_pa
 
 def batched(parent: Stage, size: int, drops: bool, join: Callable[[list[Pending]], Pending], pass_: Pass) -> Pendings:
     pendings = parent.read(pass_)
-    while (run := list(itertools.islice(pendings, size))) and (len(run) == size or not drops):
+    while run := list(itertools.islice(pendings, size)):
+        if drops and len(run) < size:
+            return
         yield join(run)
 
 
@@ -116,7 +118,8 @@ def unbatched(parent: Stage, pass_: Pass) -> Pendings:
 def windowed(
     parent: Stage, size: int, shift: int, stride: int, drops: bool, dataset_of: Callable[[Any], Any], pass_: Pass
 ) -> Pendings:
-    span, waiting = (size - 1) * stride + 1, list[Any]()
+    span = (size - 1) * stride + 1
+    waiting: list[Any] = []
     with closing(parent.elements(pass_)) as elements:
         while True:
             waiting += itertools.islice(elements, max(span, shift) - len(waiting))
@@ -128,7 +131,8 @@ def windowed(
 
 
 def shuffled(parent: Stage, size: int | None, chance: Chance, reshuffles: bool, pass_: Pass) -> Pendings:
-    rng, waiting = chance.generator(pass_ if reshuffles else FIRST), list[Pending]()
+    rng = chance.generator(pass_ if reshuffles else FIRST)
+    waiting: list[Pending] = []
     picks = (pick for _ in itertools.count() for pick in rng.integers(size or 1, size=1024).tolist())
     for pending in parent.read(pass_):
         waiting.append(pending)
@@ -174,5 +178,6 @@ def _each_read(parents: Sequence[Stage], pass_: Pass) -> Iterator[Iterator[Pendi
     """All get the same pass, so what comes from one shuffle stays aligned. Only a stage that is given twice differs."""
     met: Counter[int] = Counter()
     for parent in parents:
-        yield parent.read(pass_.inner(met[id(parent)]) if met[id(parent)] else pass_)
+        earlier = met[id(parent)]
+        yield parent.read(pass_.inner(earlier) if earlier else pass_)
         met[id(parent)] += 1
