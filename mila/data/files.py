@@ -6,9 +6,11 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
+_LEFT_BY_SYSTEMS = ("__macosx", "icon\r", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information")
+
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+    return name.startswith(".") or name.lower() in _LEFT_BY_SYSTEMS
 
 
 def composed(name: str) -> str:
@@ -33,8 +35,6 @@ def matching(patterns: Iterable[str | os.PathLike[str]]) -> list[str]:
     found = []
     for pattern in (os.path.expanduser(pattern) for pattern in patterns):
         spelled = set(Path(pattern).parts)
-        paths = (
-            path for path in glob.iglob(pattern) if not any(map(is_hidden, set(path.split(os.sep)) - spelled - {"."}))
-        )
+        paths = (path for path in glob.iglob(pattern) if not any(map(is_hidden, set(Path(path).parts) - spelled)))
         found += sorted(paths, key=composed)
     return found

@@ -153,14 +153,17 @@ def test_a_cache_loads_each_element_once(on_disk, tmp_path):
     assert len(plain(dataset.batch(2))) == 3 and not loads
 
 
-def test_files_are_listed_without_what_systems_leave(tmp_path):
-    for name in ("b/2.png", "a/1.png", "a/._1.png", "a/Thumbs.db", "__MACOSX/1.png", ".old/3.png"):
+def test_files_are_listed_without_what_systems_leave(tmp_path, monkeypatch):
+    for name in ("b/2.png", "a/1.png", "a/._1.png", "a/Thumbs.db", "b/Desktop.ini", "__MACOSX/1.png", ".old/3.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     expected = [str(tmp_path / "a/1.png"), str(tmp_path / "b/2.png")]
     assert list(Dataset.list_files(tmp_path / "*/*", shuffle=False)) == expected
     assert sorted(Dataset.list_files([str(tmp_path / "a/*"), str(tmp_path / "b/*")])) == expected
     assert list(Dataset.list_files(tmp_path / ".old/*")) == [str(tmp_path / ".old/3.png")]
+    monkeypatch.chdir(tmp_path / "a")
+    for pattern in ("./../b/*", "../b/*"):  # On Windows, such paths come back with both kinds of slash.
+        assert [pathlib.Path(path) for path in Dataset.list_files(pattern)] == [pathlib.Path("../b/2.png")]
 
 
 @pytest.mark.parametrize(
