@@ -120,7 +120,7 @@ def _cached(origin: _Origin, file: Path, force: bool) -> tuple[Path, bool]:
     """
     aside = file.parent / origin.key / file.name
     file = aside if aside.exists() else file
-    keys = _record(file).read_text().split() if file.exists() and _record(file).exists() else []
+    keys = _record(file).read_text("ascii").split() if file.exists() and _record(file).exists() else []
     is_foreign = bool(keys) and origin.key not in keys
     is_new = force or not file.exists() or not origin.matches(file) or (is_foreign and not origin.checksum)
     if is_new:

@@ -1,16 +1,17 @@
 import hashlib
 import io
+import random
 import re
 import shutil
 import sys
 import tarfile
 import zipfile
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import pytest
 
 import mila
-from mila.utils import get_file
+from mila.utils import archives, get_file
 from tests.utils.server import serving
 
 BODY = b"some data\n" * 500
@@ -85,6 +86,31 @@ def test_an_archive_stays_in_its_folder(server, tmp_path):
     with pytest.raises(ValueError, match="outside its folder"):
         get_file("pack.tar", server.url + "pack.tar", untar=True)
     assert sorted(path.name for path in tmp_path.rglob("*")) == [".pack.tar.origins", "datasets", "pack.tar"]
+
+
+@pytest.mark.parametrize("name", ["C:/outside", "..\\outside", "\\outside"])
+def test_so_does_one_with_the_paths_of_windows(server, monkeypatch, name):
+    monkeypatch.setattr(archives, "PurePath", PureWindowsPath)
+    server.files["pack.zip"] = zipped(name)
+    with pytest.raises(ValueError, match="outside its folder"):
+        get_file(origin=server.url + "pack.zip", extract=True)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_a_truncated_archive_is_named(server, tmp_path, kind):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/noise").write_bytes(random.Random(0).randbytes(50_000))
+    server.files["pack"] = Path(shutil.make_archive(tmp_path / "made", kind, tmp_path / "source")).read_bytes()[:25_000]
+    with pytest.raises(ValueError, match=r"pack_archive.*force_download"):
+        get_file(origin=server.url + "pack", extract=True)
+
+
+def test_a_python_that_cannot_unpack_a_tar_safely_says_so(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    origin = Path(shutil.make_archive(tmp_path / "data", "tar", tmp_path / "data")).as_uri()
+    monkeypatch.delattr(tarfile, "data_filter")
+    with pytest.raises(RuntimeError, match=r"Python 3\.11\.4"):
+        get_file(origin=origin, cache_dir=tmp_path, extract=True)
 
 
 def test_copies_a_local_file(tmp_path):
