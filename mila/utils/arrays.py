@@ -57,7 +57,8 @@ def pad_sequences(
     advice = "Pass a `dtype` that holds it, such as 'float32' or 'int64'."
     rows = [exactly("pad_sequences", sequence[kept], dtype, advice) for sequence in sequences]
     filler = exactly("pad_sequences", value, dtype, advice)
-    if len(steps := {row.shape[1:] for row in rows if len(row)} or {()}) > 1:
+    steps = {row.shape[1:] for row in rows if len(row)} or {()}
+    if len(steps) > 1:
         raise ValueError(f"pad_sequences needs steps of one shape, but got {sorted(steps)}.")
     padded = np.full((len(rows), length, *steps.pop()), filler, np.result_type(filler, *{row.dtype for row in rows}))
     for target, row in zip(padded, rows, strict=True):

@@ -4,16 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mila.extras import require
+from mila.saving.places import PathLike
 from mila.utils import truncation
 from mila.utils.sample_rates import resampled, samples_needed
-
-Path: TypeAlias = str | os.PathLike[str]
 
 _SUFFIXES = {
     "WAV": ".wav .wave .bwf",
@@ -46,13 +45,13 @@ def extensions() -> tuple[str, ...]:
     return tuple(suffix for name, suffixes in _SUFFIXES.items() if name in formats for suffix in suffixes.split())
 
 
-def describe(path: Path) -> Description:
+def describe(path: PathLike) -> Description:
     """What a file's header says."""
     with _opened(path) as (sound, _):
         return Description(sound.samplerate, sound.channels)
 
 
-def decode(path: Path, sampling_rate: int | None = None, length: int | None = None) -> NDArray[np.float32]:
+def decode(path: PathLike, sampling_rate: int | None = None, length: int | None = None) -> NDArray[np.float32]:
     """A file's samples, with integers scaled to [−1, 1): at `sampling_rate`, then cut or zero-padded to `length`."""
     with _opened(path) as (sound, stream):
         ratio = Fraction(sampling_rate or sound.samplerate, sound.samplerate)
@@ -77,7 +76,7 @@ def _read(sound: Any, most: int) -> NDArray[np.float32]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, IO[bytes]]]:
+def _opened(path: PathLike) -> Iterator[tuple[Any, IO[bytes]]]:
     """Its `SoundFile` and its bytes. Given a name such as `x.au`, libsndfile would take any bytes for samples."""
     soundfile = require("soundfile", "audio")
     try:

@@ -8,13 +8,23 @@ from mila import checks, config, ops
 from mila.graph import Tensor, TensorLike
 from mila.layers.images.boxes import FORMATS, corners_of, numbers_of
 
-__all__ = ["affine_transform", "clip_to_image_size", "compute_ciou", "compute_iou", "convert_format", "crop"]
-__all__ += ["decode_deltas_to_boxes", "encode_box_to_deltas", "pad"]
+__all__ = [
+    "affine_transform",
+    "clip_to_image_size",
+    "compute_ciou",
+    "compute_iou",
+    "convert_format",
+    "crop",
+    "decode_deltas_to_boxes",
+    "encode_box_to_deltas",
+    "pad",
+]
 
 _CENTERED = ("center_xywh", "center_yxhw")
 
 
 def _pair(x: TensorLike, y: TensorLike) -> Tensor:
+    """The two, broadcast together, along a new last axis."""
     first, second = ops.cast(x, "float32"), ops.cast(y, "float32")
     return ops.where([True, False], first[..., None], second[..., None])
 

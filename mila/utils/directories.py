@@ -99,25 +99,24 @@ def audio_dataset_from_directory(
     who = "audio_dataset_from_directory"
     checks.unsupported(who, ragged=ragged)
     rate = None if sampling_rate is None else checks.integer(who, "sampling_rate", sampling_rate)
-    length = (
-        None
-        if output_sequence_length is None
-        else checks.integer(who, "output_sequence_length", output_sequence_length)
-    )
-    files = LabelledFiles(
-        directory, FileKind("sounds", audio.extensions()), labels, label_mode, class_names, follow_links
-    )
-    kinds = {audio.describe(path): path for path in files.paths}
-    if rate is None and len(rates := {kind.sampling_rate: path for kind, path in kinds.items()}) > 1:
+    length = output_sequence_length
+    if length is not None:
+        length = checks.integer(who, "output_sequence_length", length)
+    kind = FileKind("sounds", audio.extensions())
+    files = LabelledFiles(directory, kind, labels, label_mode, class_names, follow_links)
+    headers = {audio.describe(path): path for path in files.paths}
+    rates = {header.sampling_rate: path for header, path in headers.items()}
+    if rate is None and len(rates) > 1:
         found = " and ".join(f"{path} has {rate} Hz" for rate, path in list(rates.items())[:2])
         raise ValueError(f"The sounds differ in their rates: {found}. Pass a `sampling_rate` for all.")
-    channels, *others = {kind.channels for kind in kinds}
+    channels = {header.channels for header in headers}
+    is_mixed_down = len(channels) > 1
 
     def read(path: str) -> NDArray[Any]:
         samples = audio.decode(path, rate, length)
-        return samples.mean(axis=1, keepdims=True) if others else samples
+        return samples.mean(axis=1, keepdims=True) if is_mixed_down else samples
 
-    spec = TensorSpec((length, 1 if others else channels))
+    spec = TensorSpec((length, 1 if is_mixed_down else channels.pop()))
     return files.datasets(read, spec, batch_size, shuffle, seed, validation_split, subset, verbose)
 
 
@@ -136,6 +135,8 @@ def text_dataset_from_directory(
     verbose: bool = True,
 ) -> Dataset | list[Dataset]:
     """Batches of the strings in UTF-8 `.txt` files, labelled by the subfolder that each is in."""
+    if max_length is not None:
+        checks.integer("text_dataset_from_directory", "max_length", max_length)
 
     def read(path: str) -> str:
         return read_text(Path(path))[:max_length]

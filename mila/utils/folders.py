@@ -25,6 +25,8 @@ from mila.layers.preprocessing.precision import exactly
 from mila.utils.arrays import to_categorical
 from mila.utils.splits import Split, require_apart
 
+_SPLIT = "A split dataset"
+
 
 class FileKind(NamedTuple):
     name: str
@@ -51,6 +53,8 @@ def _class_folders(root: Path, class_names: Sequence[str] | None) -> dict[str, P
 
 
 class LabelledFiles:
+    """The files of a kind below a folder. Their `labels` are those given, or with `"inferred"` their subfolders'."""
+
     def __init__(
         self,
         directory: str | os.PathLike[str],
@@ -61,23 +65,24 @@ class LabelledFiles:
         follow_links: bool,
     ) -> None:
         checks.one_of("A dataset", "label_mode", label_mode, ("int", "categorical", "binary", None))
-        root, advice = Path(directory).expanduser(), ""
+        root = Path(directory).expanduser()
         labels = None if label_mode is None else labels
+        by_folder = isinstance(labels, str)
         if not root.is_dir():
             raise FileNotFoundError(f"There is no folder {root}.")
-        if by_folder := isinstance(labels, str):
+        if by_folder:
             checks.one_of("A dataset", "labels", labels, ["inferred"])
             folders = _class_folders(root, class_names)
             groups = [_files_of_class(folder, kind, follow_links) for folder in folders.values()]
             paths, names = [path for group in groups for path in group], list(folders)
             labels = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-            advice = " Put them in a subfolder for each class, or pass `labels=None`."
         elif class_names:
             raise ValueError("`class_names` orders the subfolders, so it needs labels='inferred' and a `label_mode`.")
         else:
             paths = files_in(root, kind.extensions, follow_links)
             names = [] if labels is None else [str(label) for label in np.unique(labels)]
         if not paths:
+            advice = " Put them in a subfolder for each class, or pass `labels=None`." if by_folder else ""
             raise ValueError(f"Found no {kind.name} in {root}.{advice}")
         if labels is not None and len(labels) != len(paths):
             raise ValueError(f"Got {len(labels)} labels for the {len(paths)} files in {root}. Give one for each.")
@@ -119,9 +124,16 @@ class LabelledFiles:
             ranks.say(f"Found {count} files{classes}.")
         if not validation_split and subset is None:
             return dataset_of(Split(count, 0, seed), "training")
-        who = "A split dataset"
-        part = checks.one_of(who, "subset", subset or "", ("training", "validation", "both"))
-        split = Split(count, int(count * checks.number(who, "validation_split", validation_split, "(0, 1)")), seed)
+        part = checks.one_of(_SPLIT, "subset", subset or "", ("training", "validation", "both"))
+        split = self._split(validation_split, part, shuffle, seed)
+        if part == "both":
+            return [dataset_of(split, "training"), dataset_of(split, "validation")]
+        require_apart(str(self.root.resolve()), split, part)
+        return dataset_of(split, part)
+
+    def _split(self, validation_split: float | None, part: str, shuffle: bool, seed: int | None) -> Split:
+        count = len(self.paths)
+        split = Split(count, int(count * checks.number(_SPLIT, "validation_split", validation_split, "(0, 1)")), seed)
         if shuffle and seed is None:
             raise ValueError("Pass a `seed` with `validation_split`, so that the two subsets do not overlap.")
         if not split.held_out and part != "training":
@@ -132,10 +144,7 @@ class LabelledFiles:
                 f"Without a `seed`, `validation_split` takes the last files, and they hold all samples of the classes "
                 f"{names[:10]}, which training would never see. Pass a `seed`, whatever `shuffle` is."
             )
-        if part == "both":
-            return [dataset_of(split, "training"), dataset_of(split, "validation")]
-        require_apart(str(self.root.resolve()), split, part)
-        return dataset_of(split, part)
+        return split
 
 
 def _samples(read: Callable[[str], Any], spec: TensorSpec, paths: NDArray[Any], labels: NDArray[Any] | None) -> Dataset:

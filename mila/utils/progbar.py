@@ -1,3 +1,5 @@
+"""`Progbar`: the progress bar of `fit`, for loops of the user's own."""
+
 from collections import Counter
 from collections.abc import Iterable
 
@@ -37,9 +39,10 @@ class Progbar:
     ) -> None:
         """Moves to step `current`, with pairs of a name and its value for the steps since the last update."""
         steps, self._seen = current - self._seen, current
+        weight = max(steps, 1)
         for name, value in values or ():
-            self._steps[name] += max(steps, 1)
-            latest, share = float(np.mean(np.asarray(value))), max(steps, 1) / self._steps[name]
+            self._steps[name] += weight
+            latest, share = float(np.mean(np.asarray(value))), weight / self._steps[name]
             mean = share * latest + (1 - share) * self._shown.get(name, 0)
             self._shown[name] = latest if name in self.stateful_metrics else mean
         postfix = ", ".join(f"{name}: {value:.4g}" for name, value in self._shown.items())

@@ -38,7 +38,8 @@ def pack_sequences(sequences: Iterable[ArrayLike], length: int, *, value: float 
     for number, place in enumerate(places):
         ragged.put(number, tokens[place])
         positions[place], is_real[place] = np.arange(ragged.lengths[number]), True
-    packed = PackedSequences(tokens, positions, np.cumsum(is_real & (positions == 0), 1, "int32") * is_real)
+    begun = np.cumsum(is_real & (positions == 0), axis=1, dtype="int32")
+    packed = PackedSequences(tokens, positions, np.where(is_real, begun, 0))
     packed.places = places
     return packed
 
@@ -46,11 +47,13 @@ def pack_sequences(sequences: Iterable[ArrayLike], length: int, *, value: float 
 def _best_fit(sizes: list[int], length: int) -> list[tuple[int, slice]]:
     """From the longest to the shortest, each goes to the fullest row that has room for it."""
     places, count = [(0, slice(0))] * len(sizes), 0
-    rows_with, rooms = defaultdict[int, list[int]](list), list[int]()  # `rooms` has the keys with rows, sorted.
+    rows_with: defaultdict[int, list[int]] = defaultdict(list)  # By the room that they have left.
+    rooms: list[int] = []  # Its keys that have rows, sorted.
     for number in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
         size = sizes[number]
         if (tightest := bisect_left(rooms, size)) == len(rooms):
-            room, row, count = length, count, count + 1
+            room, row = length, count
+            count += 1
         else:
             room = rooms[tightest]
             row = rows_with[room].pop()

@@ -77,15 +77,17 @@ def split_dataset(
     else:
         samples = [row for batch in dataset for row in rows_in(batch)] if batch_size else list(dataset)
     total = len(samples)
-    left, right = (
-        None if size is None else int(size) if isinstance(size, Integral) else round(size * total)
-        for size in (left_size, right_size)
-    )
-    left = total - (right or total) if left is None else left
-    right = total - left if right is None else right
+    left = total - _count(right_size, total) if left_size is None else _count(left_size, total)
+    right = total - left if right_size is None else _count(right_size, total)
     if min(left, right) < 1 or left + right > total:
         raise ValueError(f"split_dataset cannot take two parts of {left_size=} and {right_size=} from {total} samples.")
     if shuffle:
         random.Random(int(seeds.host_rng().integers(1 << 62)) if seed is None else seed).shuffle(samples)
     first, second = (listed(list(map(as_element, part))) for part in (samples[:left], samples[-right:]))
     return (first.batch(batch_size), second.batch(batch_size)) if batch_size else (first, second)
+
+
+def _count(size: float | None, total: int) -> int:
+    if size is None:
+        raise ValueError("split_dataset needs a `left_size` or a `right_size`, such as 0.8.")
+    return int(size) if isinstance(size, Integral) else round(size * total)

@@ -1,3 +1,5 @@
+"""Windows over a series, cut as they are read."""
+
 from typing import Any
 
 import numpy as np

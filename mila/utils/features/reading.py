@@ -82,6 +82,7 @@ def conformed(owner: str, name: str, feature: Feature, x: Any) -> Any:
 
 
 def _in_rows(x: Any) -> Any:
+    """() -> (1, 1) and (N,) -> (N, 1). Other shapes stay."""
     return x.reshape((*x.shape, 1, 1)[: max(x.ndim, 2)])
 
 

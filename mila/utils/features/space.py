@@ -1,3 +1,5 @@
+"""The layer that joins the features' layers, and adapts them in one pass."""
+
 from collections.abc import Iterable, Mapping, Sequence
 from tempfile import SpooledTemporaryFile
 from typing import Any
