@@ -77,6 +77,7 @@ def test_elements_and_their_number(dataset, expected, count):
 
 def test_a_length_that_is_not_known_raises():
     assert R(1).repeat().cardinality() == INFINITE_CARDINALITY and R(1).repeat() and R(0)
+    assert len(R(5).batch(2)) == 3
     for dataset, message in ((R(1).repeat(), "endless"), (runs(1), "unknown")):
         with pytest.raises(TypeError, match=message):
             len(dataset)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mila import ops, utils
+from mila import ops, preprocessing, utils
 
 
 @pytest.mark.parametrize(
@@ -34,3 +34,15 @@ def test_labels_are_whole_and_in_range(form):
     for label in (0.5, np.nan, -1, 2):
         with pytest.raises(ValueError, match=str(label)):
             utils.to_categorical(form([label]), 2)
+
+
+def test_the_classes_are_counted_from_the_labels():
+    for labels in ([[2], [0]], ops.convert_to_tensor([2, 0])):
+        assert_array_equal(utils.to_categorical(labels), [[0, 0, 1], [1, 0, 0]])
+
+
+def test_numbers_and_strings_are_padded_and_cut_at_the_start():
+    assert preprocessing.sequence.pad_sequences([[1, 2, 3], [4], []], 2).tolist() == [[2, 3], [0, 4], [0, 0]]
+    assert utils.pad_sequences([["long"], []], dtype=str, value="-").tolist() == [["long"], ["-"]]
+    with pytest.raises(ValueError, match="list of sequences"):
+        utils.pad_sequences([1, 2])

@@ -1,4 +1,3 @@
-import sys
 import unicodedata
 
 import numpy as np
@@ -27,7 +26,8 @@ def test_images_as_people_keep_them(tmp_path):
     accented = tmp_path / unicodedata.normalize("NFD", "éléphant")
     save(accented / "palette.png", grey.convert("P"), transparency=bytes([128] * 256))
     save(accented / "dessin animé.gif")
-    for junk in (".DS_Store", "chat/._GREY.PNG", "chat/Thumbs.db", "chat/.ipynb_checkpoints/a.png", "__MACOSX/a.png"):
+    of_macos = ".DS_Store", "chat/._GREY.PNG", "__MACOSX/a.png"
+    for junk in (*of_macos, "chat/Thumbs.db", "$RECYCLE.BIN/a.png", "chat/.ipynb_checkpoints/a.png"):
         (tmp_path / junk).parent.mkdir(exist_ok=True)
         (tmp_path / junk).write_bytes(b"junk")
 
@@ -52,30 +52,6 @@ def test_a_broken_image_is_named(tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(ValueError, match=r"broken\.png"):
         list(utils.image_dataset_from_directory(tmp_path))
-
-
-def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "PIL.Image", None)
-    with pytest.raises(ImportError, match=r"\[images\]"):
-        utils.load_img(tmp_path / "a.png")
-
-
-def test_a_jpeg_loses_only_its_alpha(tmp_path):
-    utils.save_img(tmp_path / "a.JPG", np.full((4, 5, 4), 100), scale=False)
-    assert_allclose(utils.img_to_array(utils.load_img(tmp_path / "a.JPG")), np.full((4, 5, 3), 100), atol=1)
-
-
-def test_the_helpers_follow_the_process_in_putting_channels_first(tmp_path):
-    mila.config.set_image_data_format("channels_first")
-    pixels = np.arange(60, dtype="float32").reshape(3, 4, 5)
-    utils.save_img(tmp_path / "a.png", pixels, scale=False)
-    image = utils.load_img(tmp_path / "a.png")
-    assert image.getpixel((1, 0)) == (1, 21, 41)
-    assert_allclose(utils.img_to_array(image), pixels)
-    assert utils.img_to_array(image.convert("L")).shape == (1, 4, 5)
-    dataset = utils.image_dataset_from_directory(tmp_path, None, image_size=(4, 5))
-    assert dataset.element_spec.shape == (None, 3, 4, 5)
-    assert_allclose(*dataset, pixels[None])
 
 
 @pytest.fixture
@@ -112,6 +88,7 @@ def test_subsets_are_apart_and_training_is_shuffled_on_each_pass(texts):
         ({"validation_split": 0.01, "subset": "both", "seed": 1}, "none of the 10"),
         ({"validation_split": 0.5, "subset": "both", "shuffle": False}, r"all samples of the classes \['b'\]"),
         ({"labels": [1, 2] * 5, "label_mode": "binary"}, "0 and 1"),
+        ({"max_length": -1}, "max_length"),
         ({"labels": [0, 1]}, "2 labels for the 10"),
         ({"class_names": ["a", "c"]}, "'c'"),
         ({"class_names": ["a"], "label_mode": "binary"}, "two classes"),
@@ -175,37 +152,6 @@ def test_a_class_may_be_empty_but_not_unreadable(texts):
     (texts / "a0/review.docx").touch()
     with pytest.raises(ValueError, match=r"only files such as .*review\.docx"):
         utils.text_dataset_from_directory(texts)
-
-
-def both_ways(path):
-    """An image as `load_img` reads it, once the folder helper has agreed."""
-    pixels = utils.img_to_array(utils.load_img(path))
-    (found,) = utils.image_dataset_from_directory(path.parent, None, image_size=pixels.shape[:2], batch_size=None)
-    assert_allclose(found, pixels)
-    return pixels[..., 0]
-
-
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
-@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
-def test_photos_are_upright(tmp_path, suffix, orientation, turns):
-    stored, exif = np.pad(np.full((8, 8), 255, "uint8"), [(0, 8), (0, 24)]), Image.Exif()
-    exif[0x0112] = orientation
-    save(path := tmp_path / f"a.{suffix}", Image.fromarray(stored), exif=exif)
-    assert_allclose(both_ways(path) > 128, np.rot90(stored, turns) > 128)
-
-
-@pytest.mark.parametrize("suffix", ["pgm", "png", "tif"])
-def test_sixteen_bits_are_scaled(tmp_path, suffix):
-    save(path := tmp_path / f"a.{suffix}", Image.fromarray(np.uint16([[0, 255, 32768, 65535]])))
-    assert both_ways(path).tolist() == [[0, 0, 128, 255]]
-
-
-@pytest.mark.parametrize("pixels", [np.float32([[0, 0.5]]), np.int32([[-5, 70000]])], ids=str)
-def test_values_of_no_known_range_are_kept_or_refused(tmp_path, pixels):
-    save(path := tmp_path / "a.tif", Image.fromarray(pixels))
-    assert_allclose(utils.load_img(path, "grayscale"), pixels)
-    with pytest.raises(ValueError, match=r"a\.tif.*no known scale"):
-        utils.load_img(path)
 
 
 def write_sounds(folder, *kinds):

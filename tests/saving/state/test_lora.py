@@ -15,15 +15,11 @@ from tests.models.adapted import (
     trained,
     tuned,
 )
+from tests.saving.samples import SUFFIXES, save
 
 pytestmark = [pytest.mark.usefixtures("device", "without_tf32"), pytest.mark.filterwarnings("error")]
 both_kinds = pytest.mark.parametrize("make", [functional, subclassed])
-every_format = pytest.mark.parametrize("suffix", [".keras", ".h5", ".weights.h5"])
-
-
-def saved(model, path):
-    (model.save_weights if path.name.endswith(".weights.h5") else model.save)(path)
-    return path
+every_format = pytest.mark.parametrize("suffix", SUFFIXES)
 
 
 @pytest.mark.parametrize(("suffix", "policy"), [(".keras", "float32"), (".h5", "float32"), (".keras", "bfloat16")])
@@ -32,7 +28,7 @@ def test_a_loaded_model_trains_on_to_the_bit_and_merges(make, suffix, policy, tm
     mila.config.set_dtype_policy(policy)
     model = tuned(make)
     before = switches(model)
-    loaded = mila.saving.load_model(saved(model, tmp_path / f"m{suffix}"))
+    loaded = mila.saving.load_model(save(model, tmp_path / f"m{suffix}"))
     assert switches(loaded) == switches(model) == before
     assert_same_weights(trained(loaded), trained(model))
     loaded.merge_lora()
@@ -44,7 +40,7 @@ def test_a_weights_file_resumes_to_the_bit(make, tmp_path):
     model, other = tuned(make), made(make, seed=1)
     other.enable_lora(2, ["query", "attention_output", "up", "table"])
     other.compile(mila.optimizers.Adam(0.03), "mse")
-    other.load_weights(saved(model, tmp_path / "m.weights.h5"))
+    other.load_weights(save(model, tmp_path / "m.weights.h5"))
     assert_same_weights(trained(other), trained(model))
 
 
@@ -56,14 +52,14 @@ def test_weights_go_between_models_with_other_adapters_or_none(make, suffix, tmp
     other.enable_lora(3, ["value", "up"])
     trained(other).compile(None)
     for source, target in [(model, plain), (model, other), (made(make, seed=2), other)]:
-        target.load_weights(saved(source, tmp_path / f"m{suffix}"))
+        target.load_weights(save(source, tmp_path / f"m{suffix}"))
         assert_allclose(predicted(target), predicted(source), atol=1e-5)
     other.compile("adam", "mse")
     assert all(weight.numpy().any() for weight in trained(other).weights if weight.name.startswith("lora"))
 
 
 def test_slots_for_adapters_are_not_given_to_other_weights(tmp_path):
-    path, plain = saved(tuned(functional), tmp_path / "m.weights.h5"), functional()
+    path, plain = save(tuned(functional), tmp_path / "m.weights.h5"), functional()
     plain.compile(mila.optimizers.Adam(0.03), "mse")
     with pytest.warns(UserWarning, match="other adapters"):
         plain.load_weights(path)
@@ -75,7 +71,7 @@ def test_a_model_resumes_after_one_of_its_layers_was_merged(policy, tmp_path):
     mila.config.set_dtype_policy(policy)
     model = tuned(functional)
     model.get_layer("table").merge_lora()
-    loaded = mila.saving.load_model(saved(model, tmp_path / "m.keras"))
+    loaded = mila.saving.load_model(save(model, tmp_path / "m.keras"))
     assert_same_weights(trained(loaded), trained(model))
 
 
@@ -86,7 +82,7 @@ def test_nothing_stale_comes_back_after_a_merge(policy, tmp_path):
     model.compile(mila.optimizers.Adam(0.03, use_ema=True), "mse")
     trained(model, 2).enable_lora(2)
     trained(model, 2).merge_lora()
-    loaded = mila.saving.load_model(saved(model, tmp_path / "m.keras"))
+    loaded = mila.saving.load_model(save(model, tmp_path / "m.keras"))
     assert_same_weights(trained(loaded), trained(model))
 
 
@@ -105,7 +101,7 @@ def test_a_file_says_more_than_the_constructor(is_merged, tmp_path):
     model = trained(BornAdapted(), 2)
     if is_merged:
         model.merge_lora()
-    loaded = mila.saving.load_model(saved(model, tmp_path / "m.keras"))
+    loaded = mila.saving.load_model(save(model, tmp_path / "m.keras"))
     assert_same_weights(trained(loaded), trained(model))
 
 
@@ -115,11 +111,11 @@ def test_a_layer_that_loads_itself_keeps_its_factors(tmp_path):
             super().load_own_variables(store)
 
     model, other = (trained(mila.Sequential([Own(3, lora_rank=2)]), 2) for _ in range(2))
-    other.load_weights(saved(model, tmp_path / "m.weights.h5"))
+    other.load_weights(save(model, tmp_path / "m.weights.h5"))
     assert_same_weights(other, model)
     model.merge_lora()
     other.compile(None)
-    other.load_weights(saved(model, tmp_path / "m.weights.h5"))
+    other.load_weights(save(model, tmp_path / "m.weights.h5"))
     assert_allclose(predicted(other), predicted(model), atol=1e-5)
 
 
@@ -181,7 +177,7 @@ def drop_a_factor(model, path):
         (functional, lambda model, _: model.enable_lora(3, "up"), "rank 3, and the file has one of rank 2"),
         (functional, lambda model, _: model.enable_lora(2, "head"), "the file has none"),
         (functional, lambda model, _: setattr(model.layers[1], "embeddings_constraint", "non_neg"), "incompatible"),
-        (functional, lambda model, path: saved(model, path.with_name("m.weights.h5")).replace(path), "load_weights"),
+        (functional, lambda model, path: save(model, path.with_name("m.weights.h5")).replace(path), "load_weights"),
         (functional, lambda _, path: path.write_bytes(path.read_bytes()[:999]), "truncated"),
         (functional, drop_a_factor, "damaged"),
     ],

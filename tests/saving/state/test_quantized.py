@@ -20,13 +20,11 @@ from tests.models.quantized import (
     subclassed,
     with_adapters,
 )
-
-SUFFIXES = [".keras", ".h5", ".weights.h5"]
+from tests.saving.samples import MODEL_SUFFIXES, SUFFIXES, save
 
 
 def saved(model, folder, suffix):
-    (model.save_weights if suffix == ".weights.h5" else model.save)(path := folder / f"model{suffix}")
-    return path
+    return save(model, folder / f"model{suffix}")
 
 
 def blanked(model):
@@ -40,7 +38,7 @@ def test_it_comes_back_to_the_bit(make, config, device, tmp_path):
     model = quantized(make, config)
     copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model)), mila.models.clone_model(model)]
     copies[-1].set_weights(model.get_weights())
-    copies += [mila.saving.load_model(saved(model, tmp_path, suffix)) for suffix in SUFFIXES[:2]]
+    copies += [mila.saving.load_model(saved(model, tmp_path, suffix)) for suffix in MODEL_SUFFIXES]
     for suffix in SUFFIXES:
         copies.append(blanked(quantized(make, config)))
         copies[-1].load_weights(saved(model, tmp_path, suffix))
@@ -49,7 +47,7 @@ def test_it_comes_back_to_the_bit(make, config, device, tmp_path):
         assert_array_equal(other(X), model(X))
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES[:2])
+@pytest.mark.parametrize("suffix", MODEL_SUFFIXES)
 @pytest.mark.parametrize("make", [functional, subclassed])
 def test_loading_draws_no_floats(make, suffix, tmp_path, monkeypatch):
     mila.config.set_dtype_policy("mixed_bfloat16")
@@ -85,7 +83,7 @@ def test_weights_that_are_quantized_otherwise_are_refused(here, there, message, 
         assert_array_equal(now, earlier)
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES[:2])
+@pytest.mark.parametrize("suffix", MODEL_SUFFIXES)
 @pytest.mark.parametrize("make", [functional, subclassed])
 def test_adapters_go_on_to_the_bit(make, suffix, tmp_path):
     model = with_adapters(quantized(make))
