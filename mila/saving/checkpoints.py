@@ -25,9 +25,8 @@ def prepare(model: Layer, folder: Path) -> Written | None:
     if meetings.mode is None:
         return None
     variables = list(model.weights)
-    for owner in paths.walk(model).values():
-        if isinstance(owner, Optimizer):
-            variables += [*owner.variables, *owner.mila_state.extras().values()]
+    for optimizer in paths.of_type(model, Optimizer):
+        variables += [*optimizer.variables, *optimizer.mila_state.extras().values()]
     return shard_files.write(dict.fromkeys(v.shard for v in variables if v.shard is not None), folder)
 
 
