@@ -19,8 +19,10 @@ from mila.backend import policy
 from mila.backend.core import ranks
 from mila.backend.core.ranks import Ranks, T
 
-_SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
+_OPEN_MPI = "OMPI_COMM_WORLD_SIZE"
+_SIZES = _OPEN_MPI, "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
 """Where launchers say how many processes they have started."""
+_THREADS_OF_A_CORE = 2
 _LONGEST_MESSAGE = 1 << 28
 """In elements, which older MPI libraries count in 32 bits."""
 _LAST_WORDS_SECONDS = 0.2
@@ -34,10 +36,15 @@ def join() -> Ranks:
     is_data_worker = multiprocessing.current_process().name != "MainProcess"
     if is_data_worker or (started is None and "PMIX_RANK" not in os.environ):
         return Ranks()
+    if _OPEN_MPI in os.environ:  # mpi4py would prefer the MPICH of the `mpi` extra, which aborts under this launcher.
+        os.environ.setdefault("MPI4PY_MPIABI", "openmpi")
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise ImportError(f'Training under a launcher needs MPI: `pip install "mila-nn[mpi]"`. {error}') from error
+        raise ImportError(
+            f"Training under a launcher needs mpi4py and that launcher's MPI library: {error}. Install the `mpi` extra "
+            "and use its `mpiexec`, or put your own MPI's libraries on LD_LIBRARY_PATH."
+        ) from error
     if started not in (None, MPI.COMM_WORLD.size):
         raise RuntimeError(
             f"The launcher started {started} processes, but {MPI.get_vendor()[0]} has joined {MPI.COMM_WORLD.size}. "
@@ -57,8 +64,9 @@ class MpiRanks(Ranks):
         sys.excepthook = lambda kind, error, trace: self._abort(error)
         atexit.register(self._leave)
         machine = self._everyone.Split_type(mpi.COMM_TYPE_SHARED)
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-        ranks.on_same_cores = sum(not cores.isdisjoint(other) for other in machine.allgather(cores))
+        if _OPEN_MPI in os.environ and sys.platform == "linux":
+            _take_up_idle_cores(machine.allgather(_own_cores()))
+        ranks.on_same_cores = sum(not _own_cores().isdisjoint(other) for other in machine.allgather(_own_cores()))
         policy.take_turn_at_gpus(machine.rank)
 
     def least(self, what: str, value: int = 0) -> int:
@@ -137,6 +145,17 @@ class MpiRanks(Ranks):
             time.sleep(_LAST_WORDS_SECONDS)
         finally:
             self._everyone.Abort(1)
+
+
+def _own_cores() -> set[int]:
+    return os.sched_getaffinity(0) if sys.platform == "linux" else {0}
+
+
+def _take_up_idle_cores(bindings: list[set[int]]) -> None:
+    """Unasked, Open MPI binds each of one or two ranks to a single core, however many the job has."""
+    of_the_launcher = os.sched_getaffinity(os.getppid())
+    if max(map(len, bindings)) <= _THREADS_OF_A_CORE and set().union(*bindings) < of_the_launcher:
+        os.sched_setaffinity(0, of_the_launcher)
 
 
 def _messages(flat: NDArray[Any]) -> Iterator[NDArray[Any]]:

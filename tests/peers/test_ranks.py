@@ -149,8 +149,14 @@ def test_a_fault_ends_the_job_before_the_next_backup(device, tmp_path):
 
 
 def test_a_launcher_of_another_mpi_is_refused(tmp_path):
-    job = launch(0, "cpu", "training.py", tmp_path, check=False, OMPI_COMM_WORLD_SIZE="4")
+    job = launch(0, "cpu", "training.py", tmp_path, check=False, SLURM_STEP_NUM_TASKS="4")
     assert "The launcher started 4 processes" in job.stderr
+
+
+def test_under_open_mpis_launcher_the_extras_mpich_is_not_started(tmp_path):
+    """Open MPI's library is either missing, or joins no other process."""
+    job = launch(0, "cpu", "training.py", tmp_path, check=False, OMPI_COMM_WORLD_SIZE="4")
+    assert "that launcher's MPI library" in job.stderr or "but Open MPI has joined 1" in job.stderr
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
