@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from mila import dtypes
 from mila.backend.core import Spec, ceil_div
+from mila.backend.cpu.codegen.native import jit_enabled
 
 _LIKE_PYTHON = {"boundscheck": True, "error_model": "numpy"}
 _KEPT_OPTIONS = ("boundscheck", "error_model", "fastmath")
@@ -48,6 +49,7 @@ def words_of(argument: NDArray[Any] | float) -> list[int]:
     return [int.from_bytes(struct.pack("f", argument), sys.byteorder) if isinstance(argument, float) else int(argument)]
 
 
+@jit_enabled()
 def compile_entry(function: Any, kinds: tuple[Any, ...]) -> Any:
     """A `cfunc` that calls the function with arguments of these kinds, and then with its range."""
     options = _LIKE_PYTHON

@@ -48,6 +48,7 @@ def subroutine(function: Function) -> Function:
     return _jitted(function)
 
 
+@native.jit_enabled()
 def _jitted(function: Function, **options: bool) -> Function:
     """Left alone, Numba would compile it anew for each constant that a caller passes."""
     dispatcher = numba.njit(**options, **_OPTIONS)(function)

@@ -5,6 +5,8 @@ argument from each word, followed by as many of the other three as the function 
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -23,11 +25,23 @@ ENTRY = ir.FunctionType(ir.VoidType(), [_WORD.as_pointer(), _WORD, _WORD, _WORD]
 
 CPU = numba.config.CPU_NAME or llvm.get_host_cpu_name()
 FEATURES = llvm.get_host_cpu_features().flatten() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+HAS_NEON = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+"""All 64-bit Arm has it, but on macOS LLVM lists no features."""
 _REGISTER_LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx2" in FEATURES else 4
 LANES = int(os.environ.get("MILA_LANES") or 2 * _REGISTER_LANES)
 """The elements of a vector. It fills two registers, so that every loop has two independent chains of arithmetic."""
-REGISTERS = 32 if LANES == 32 or "+neon" in FEATURES else 16
+REGISTERS = 32 if LANES == 32 or HAS_NEON else 16
 TARGET = (llvm.get_process_triple(), CPU, FEATURES, LANES, numba.__version__, llvmlite.__version__)
+
+
+@contextmanager
+def jit_enabled() -> Iterator[None]:
+    """`NUMBA_DISABLE_JIT` is for users' own functions. Kernels cannot run as Python."""
+    was_disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = was_disabled
 
 
 class _Unoptimized(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -65,6 +79,7 @@ def _engine() -> Any:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
 
 
+@jit_enabled()
 def compile_entry(function: Any, signature: tuple[Any, ...], words: int, symbol: str) -> bytes:
     """An object file whose only public symbol is the entry point of a Numba dispatcher."""
     function.compile(signature)

@@ -13,14 +13,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from mila import dtypes
-from mila.backend.cpu.codegen.native import FEATURES
+from mila.backend.cpu.codegen.native import FEATURES, HAS_NEON
 
 Pointer: TypeAlias = Any
 Floats: TypeAlias = Any
 Ints: TypeAlias = Any
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
-_CONVERTS_HALVES = "+f16c" in FEATURES or "+neon" in FEATURES
+_CONVERTS_HALVES = "+f16c" in FEATURES or HAS_NEON
 """Without an instruction that widens float16, LLVM would call a function for each lane."""
 
 
