@@ -1,4 +1,4 @@
-"""`python -m mila` reports what mila would run on, and `python -m mila run` runs a Keras program on it."""
+"""`python -m mila` reports what mila would run on, `check` tests its kernels there, and `run` runs a Keras program."""
 
 import argparse
 import os
@@ -8,12 +8,12 @@ import runpy
 import sys
 from collections.abc import Iterator
 from importlib import metadata
-from itertools import count
 from pathlib import Path
 
 from mila.aliasing import alias
 from mila.backend import get_context
 from mila.backend.core import cache
+from mila.backend.policy import sees_nvidia_gpu
 from mila.release import __version__
 
 _LIBRARIES = r"numpy|numba|llvmlite|h5py|cupy.*|nvmath-python|nvidia-(cublas|cudnn|cuda-nvrtc)(-cu\d+)?"
@@ -31,18 +31,40 @@ def _facts() -> Iterator[tuple[str, str]]:
 
 
 def _devices() -> Iterator[tuple[str, str]]:
-    yield "cpu", get_context("cpu").describe()
-    for index in count():
-        try:
-            yield f"cuda:{index}", get_context(f"cuda:{index}").describe()
-        except RuntimeError as error:
-            if index == 0:
-                yield "cuda", f"unusable. {error}"
-            break
+    gpus, obstacle = _gpus()
+    yield from ((name, get_context(name).describe()) for name in ("cpu", *gpus))
+    if not gpus:
+        yield "cuda", f"unusable. {obstacle}"
     try:
         yield "default device", get_context().name
     except RuntimeError as error:
         yield "default device", f"none. {error}"
+
+
+def _gpus() -> tuple[list[str], RuntimeError]:
+    """Those that open, and why the next does not."""
+    names: list[str] = []
+    try:
+        while True:
+            names.append(get_context(f"cuda:{len(names)}").name)
+    except RuntimeError as obstacle:
+        return names, obstacle
+
+
+def _report() -> None:
+    for name, fact in _facts():
+        print(f"{name:<24}{fact}")
+
+
+def _check(devices: list[str]) -> bool:
+    from mila.conformance.comparison import check
+
+    if not devices:
+        gpus, obstacle = _gpus()
+        if sees_nvidia_gpu() and not gpus:
+            raise ValueError(f"{obstacle} To check the CPU alone, run `python -m mila check cpu`.")
+        devices = ["cpu", *gpus]
+    return check([get_context(name).name for name in devices])
 
 
 def _run(program: str, arguments: list[str], is_module: bool) -> None:
@@ -59,7 +81,10 @@ def _run(program: str, arguments: list[str], is_module: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m mila", description="Reports versions, devices and the kernel cache.")
-    runner = parser.add_subparsers(dest="command").add_parser("run", help="runs a script, with mila as its `keras`")
+    commands = parser.add_subparsers(dest="command")
+    checker = commands.add_parser("check", help="compares each kernel with its definition")
+    checker.add_argument("devices", nargs="*", metavar="device", help="such as cpu or cuda:0. By default, all")
+    runner = commands.add_parser("run", help="runs a script, with mila as its `keras`")
     runner.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
     runner.add_argument("program", nargs=argparse.REMAINDER, help="the script and its arguments")
     options = parser.parse_args()
@@ -70,9 +95,11 @@ def main() -> None:
         _run(program, arguments, options.is_module)
         return
     try:
-        for name, fact in _facts():
-            print(f"{name:<24}{fact}")
-    except ValueError as error:
+        if options.command is None:
+            _report()
+        elif not _check(options.devices):
+            parser.exit(1)
+    except (ValueError, RuntimeError) as error:
         parser.exit(1, f"{error}\n")
 
 

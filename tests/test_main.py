@@ -28,3 +28,9 @@ def test_a_bad_setting_is_named_without_a_traceback():
     result = report(MILA_THREADS="many")
     assert result.returncode == 1
     assert result.stderr.startswith("MILA_THREADS must be")
+
+
+def test_check_refuses_a_device_that_it_cannot_open():
+    result = subprocess.run([sys.executable, "-m", "mila", "check", "cuda:99"], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "cuda:99" in result.stderr and "Traceback" not in result.stderr

@@ -157,7 +157,20 @@ class DeviceContext(ABC):
         return ()
 
     def supports(self, dtype: str) -> bool:
-        return True
+        """It also answers for `"tf32"` and `"float8"`, in which only products are computed."""
+        return dtype != "tf32"
+
+    @property
+    def half(self) -> str:
+        """The 16-bit float that suits it best."""
+        return "bfloat16" if self.supports("bfloat16") else "float16"
+
+    def require(self, dtype: str) -> None:
+        if not self.supports(dtype):
+            raise ValueError(
+                f"{self.name} ({self.describe()}) cannot compute in {dtype}. Use {self.half} or float32, "
+                f"as the policy `mixed_{self.half}` does."
+            )
 
     def copy(self, target: Buffer, source: Buffer) -> None:
         """Enqueues a copy between buffers of one dtype and size."""
