@@ -41,7 +41,7 @@ def advice(graph: Graph, plan: Plan) -> str:
         keeping = " (`gradient_accumulation_steps` keeps the effective batch)" if trained else ""
         found.append(f"Lower `batch_size`{keeping}, or shorten the inputs." if has_rows else "Shorten the inputs.")
         if not any(x.dtype in dtypes.HALVES for x in held.values()):
-            found.append("The `mixed_bfloat16` policy halves the size of activations.")
+            found.append(f"The `mixed_{graph.context.half}` policy halves the size of activations.")
     return " ".join(found)
 
 

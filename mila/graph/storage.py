@@ -58,8 +58,7 @@ class Storage:
         self.buffer(preferred)
 
     def _allocated(self, context: DeviceContext) -> Buffer:
-        if not context.supports(self.spec.dtype):
-            raise ValueError(f"{context.name} cannot compute in {self.spec.dtype}. Use float16 or float32.")
+        context.require(self.spec.dtype)
         _free_dropped_models(self.spec.nbytes)
         return context.allocate(self.spec)
 

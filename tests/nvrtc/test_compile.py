@@ -15,13 +15,14 @@ from mila.backend import Buffer, policy
 from mila.backend.core import round_up
 from mila.backend.cuda.codegen import compiler
 from mila.backend.cuda.runtime import context, cublas, cudnn, kernel, memory, queue
+from mila.conformance import cases as conformance
 from mila.ops import fused
 from tests.backend import test_attention, test_decoding, test_float8, test_fused, test_quantized, test_structured
 
 ARCHITECTURES = {75: 64 << 10, 90: 227 << 10}
 AROUND_CUDNN_ATTENTION = {"mask_to_bias", "find_first_keys", "blank_blind_queries"}
 FOR_FLOAT8 = {"transpose_codes", "record_peaks", "from_logits_to_codes"}
-compiled = set()
+launched = set()
 
 
 def parameter_sizes(cubin):
@@ -46,8 +47,8 @@ class Module:
             assert [argument.nbytes for argument in arguments] == self.sizes, symbol
             assert np.prod(block) <= min(1024, (1 << 16) // self.registers), symbol
             assert max(grid[1:], default=1) < 1 << 16
+            launched.add(symbol)
 
-        compiled.add(symbol)
         launch.ptr = 0
         return launch
 
@@ -55,6 +56,9 @@ class Module:
 class DryContext(context.CudaContext):
     def allocate(self, spec):
         return Buffer(spec.shape, spec.dtype, self, 1 << 20, owner=object())
+
+    def describe(self):
+        return f"sm_{self.architecture}"
 
     def upload(self, target, array):
         pass
@@ -128,11 +132,11 @@ def training_step(in_float8=False):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("number", range(len(ARCHITECTURES)), ids=[f"sm_{name}" for name in ARCHITECTURES])
 def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
-    compiled.clear()
+    launched.clear()
     mila.config.set_tf32(True)
     with mila.device(dry_gpus[number]):
         gpu = mila.backend.get_context()
-        narrow = "bfloat16" if gpu.supports("bfloat16") else "float16"
+        narrow = gpu.half
         for dtype in ("float32", narrow):
             for case in (*test_fused.CASES, *test_attention.CASES):
                 test_fused.value_and_gradients(case, *case.tensors(dtype))
@@ -160,8 +164,39 @@ def test_every_kernel_compiles_and_gets_its_arguments(dry_gpus, number):
         training_step(gpu.supports("float8"))
         mila.jit(lambda x: ops.scan(lambda total, row: (total + row, total), x[0], x))(np.ones((300, 3), "float32"))
         gpu.time_each([lambda: fused.relu(ops.ones(3))], rounds=1)
+    assert unused_kernels() == (set() if gpu.architecture >= 80 else AROUND_CUDNN_ATTENTION | FOR_FLOAT8)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_users_check_reaches_every_kernel(dry_gpus):
+    with mila.device(dry_gpus[-1]), mock.patch.object(DryContext, "free_bytes", return_value=1 << 30):
+        launched.clear()
+        for case in conformance.CASES:
+            case.results("bfloat16")
+    assert unused_kernels() == {"read_clock"}
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: ops.cast(x, "bfloat16"),
+        mila.jit(lambda x: ops.cast(ops.cast(x, "bfloat16"), "float32")),
+        lambda x: ops.matmul(*[ops.array(x, "bfloat16")] * 2),
+        lambda x: mila.layers.Dense(2, dtype="mixed_bfloat16")(x),
+    ],
+)
+def test_a_gpu_without_bfloat16_says_what_to_use(compute, dry_gpus):
+    with mila.device(dry_gpus[0]), pytest.raises(ValueError, match=r"sm_75.*cannot compute in bfloat16.*mixed_float16"):
+        compute(np.ones((2, 2), "float32"))
+
+
+def test_a_gpu_that_is_newer_than_nvrtc_gets_advice():
+    with pytest.raises(RuntimeError, match=r"X1 \(sm_990\) is newer than NVRTC 1\d\.\d+.*Upgrade"):
+        compiler.require_architecture(990, "X1")
+
+
+def unused_kernels():
     sources = "".join(path.read_text() for path in Path(compiler.__file__).parents[1].rglob("*.cu"))
     declared = set(re.findall(r"__global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(", sources))
     assert len(declared) == sources.count("__global__")
-    unused = {name for name in declared if not any(f"{len(name)}{name}" in symbol for symbol in compiled)}
-    assert unused == (set() if gpu.architecture >= 80 else AROUND_CUDNN_ATTENTION | FOR_FLOAT8)
+    return {name for name in declared if not any(f"{len(name)}{name}" in symbol for symbol in launched)}

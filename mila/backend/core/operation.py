@@ -158,14 +158,13 @@ def _checked_build(build: Callable[..., None]) -> Callable[..., None]:
     @wraps(build)
     def checked(self: Operation[Any], *inputs: Spec | None, **settings: Any) -> None:
         result = self.contract.infer(*inputs, **settings)
-        present = [
-            spec for spec in (*inputs, *(result[:1] if isinstance(result, tuple) else [result])) if spec is not None
-        ]
+        first_output = result[:1] if isinstance(result, tuple) else [result]
+        present = [spec for spec in (*inputs, *first_output) if spec is not None]
         floats = next((spec.dtype for spec in present if dtypes.is_float(spec.dtype)), None)
         self.dtype = floats or (present[-1].dtype if present else self.dtype)
-        self._parameter_specs = [spec and Spec(spec.shape, spec.dtype) for spec in inputs][
-            len(inputs) - len(self.contract.parameters) :
-        ]
+        self.context.require(self.dtype)
+        parameters = inputs[len(inputs) - len(self.contract.parameters) :]
+        self._parameter_specs = [spec and Spec(spec.shape, spec.dtype) for spec in parameters]
         self.saved_state, self.scratch_space = [], []
         build(self, *inputs, **settings)
         self.built = True

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from mila.backend.core import Buffer, Operation
-from mila.backend.portable.regions import Kernels, WithRowSums
-from mila.backend.regions import Builder
+from mila.backend.portable.regions import Kernels, WithRowSums, enqueue_map
+from mila.backend.regions import Builder, Walk
 from mila.backend.regions.region import Expression
 
 _LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -36,6 +36,22 @@ def gelu_kernels(operation: Operation[Any], size: int, dtype: str, approximate: 
     x = Expression.loaded(code, 0, dtype)
     code.store(0, code.apply("cast", dtype, (x * gelu_gate(x, approximate, _apply)).number))
     return Kernels(operation, code.region(), 1, 1)
+
+
+def enqueue_epilogue(out: Buffer, cols: int, bias: Buffer | None, activation: str, argument: Buffer | None) -> None:
+    """`out = activation(out + bias)`, for `"RELU"`, the tanh form of `"GELU"`, or `""`. `argument` gets the sum."""
+    code = Builder(out.size)
+    x = Expression.loaded(code, 0, out.dtype)
+    if bias:
+        x += Expression.loaded(code, 1, bias.dtype, Walk.broadcast((cols,), (out.size // cols, cols)))
+    if argument:
+        code.store(1, code.apply("cast", argument.dtype, x.number))
+    if activation == "RELU":
+        x = x.apply("maximum", 0.0)
+    elif activation == "GELU":
+        x *= gelu_gate(x, True, _apply)
+    code.store(0, code.apply("cast", out.dtype, x.number))
+    enqueue_map(code.region(), [out, argument] if argument else [out], [out, bias] if bias else [out])
 
 
 class ActivationGradient:

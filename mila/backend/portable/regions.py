@@ -19,6 +19,8 @@ class _Stage(NamedTuple):
 @lru_cache(maxsize=64)
 def _stages(context: DeviceContext, region: Region, outputs: int, inputs: int) -> tuple[list[_Stage], list[Spec]]:
     """One stage, or two with partial results between them. Column sums are final only in a single part."""
+    for dtype in {instruction.dtype for instruction in region.code}:
+        context.require(dtype)
     whole = context.launch_of(region)
     if whole.parts == 1 or not region.column:
         return [_Stage(whole, whole.parts)], []
@@ -94,5 +96,10 @@ def enqueue_function(function: str, out: Buffer, *operands: Buffer) -> None:
     if out.size:
         code = Builder(out.size)
         code.store(0, code.apply(function, out.dtype, *(code.load(n, x.dtype) for n, x in enumerate(operands))))
-        ((launch, parts),), _ = _stages(out.context, code.region(), 1, len(operands))
-        launch.enqueue([out], operands, parts, None)
+        enqueue_map(code.region(), [out], operands)
+
+
+def enqueue_map(region: Region, outputs: Sequence[Buffer], inputs: Sequence[Buffer]) -> None:
+    """A region that needs no scratch space, and so no operation."""
+    (stage,), _ = _stages(outputs[0].context, region, len(outputs), len(inputs))
+    stage.launch.enqueue(outputs, inputs, stage.parts, None)

@@ -179,8 +179,8 @@ class Expression:
         self.code, self.number = code, number
 
     @classmethod
-    def loaded(cls, code: Builder, buffer: int, dtype: str) -> "Expression":
-        return cls(code, code.apply("cast", "float32", code.load(buffer, dtype)))
+    def loaded(cls, code: Builder, buffer: int, dtype: str, walk: Walk | None = None) -> "Expression":
+        return cls(code, code.apply("cast", "float32", code.load(buffer, dtype, walk)))
 
     def apply(self, function: str, *others: "Expression | float") -> "Expression":
         numbers = (x.number if isinstance(x, Expression) else self.code.constant(x, "float32") for x in others)

@@ -22,8 +22,8 @@ def require_support(context: DeviceContext, owner: str | None) -> None:
     if not context.supports("float8"):
         raise ValueError(
             f"{owner or 'A product'} cannot multiply in float8 on {context.name} ({context.describe()}), which has no "
-            "FP8 units: they need compute capability 8.9 or later. Use the `mixed_bfloat16` or `mixed_float16` policy "
-            "without `quantize`, or the CPU, which emulates the rounding."
+            f"FP8 units: they need compute capability 8.9 or later. Use the `mixed_{context.half}` policy without "
+            "`quantize`, or the CPU, which emulates the rounding."
         )
 
 

@@ -26,6 +26,17 @@ def read_source(name: str) -> str:
     return path.read_text(encoding="utf-8")
 
 
+def require_architecture(architecture: int, model: str) -> None:
+    (known,) = _checked(nvrtc.nvrtcGetSupportedArchs())
+    if architecture not in known:
+        major, minor = _checked(nvrtc.nvrtcVersion())
+        raise RuntimeError(
+            f"The {model} (sm_{architecture}) is newer than NVRTC {major}.{minor}, which compiles mila's kernels. "
+            "Upgrade CUDA's packages: install the newest extra that your driver takes, `cuda12` or `cuda13`, with "
+            "`pip install --upgrade --upgrade-strategy eager`."
+        )
+
+
 def instance(function: str, *parameters: Any) -> str:
     """`instance("f", "float32", 4, True)` is `f<float, 4, true>`. Every kernel is a template, to compile alone."""
     spelt = (C_TYPES.get(p, p) if isinstance(p, str) else str(p).lower() for p in parameters)

@@ -31,7 +31,7 @@ class Tiled:
         tf32 = uses_tf32(
             self.context, math.prod(self.sizes[:5]) if tiles_of_scores == 1 else math.inf, self.log_sums is not None
         )
-        tensor_cores = tf32 or (self.dtype in dtypes.HALVES and self.context.architecture >= 80)
+        tensor_cores = tf32 or (self.dtype in dtypes.HALVES and self.context.supports("tf32"))
         problem = self.problem
         scoring = self.dtype if problem.adds_mask else "bool", problem.cap > 0, problem.dropout > 0
         variant = self.dtype, self.width, self.chunk, tensor_cores, *scoring, self.spans is not None, *switches

@@ -23,7 +23,7 @@ from mila.backend.regions import Region
 _ASIDE = -1
 """A lane that no operation uses."""
 _OLDEST = 75
-_NEEDED_FOR = {"bfloat16": 80, "float8": 89}
+_NEEDED_FOR = {"tf32": 80, "bfloat16": 80, "float8": 89}
 _compilers = ThreadPoolExecutor(thread_name_prefix="mila-nvrtc")
 
 
@@ -41,9 +41,11 @@ class CudaContext(DeviceContext):
         self.architecture: int = 10 * properties["major"] + properties["minor"]
         self.multiprocessors: int = properties["multiProcessorCount"]
         self.shared_bytes: int = properties["sharedMemPerBlockOptin"]
-        self.largest_logits = properties["totalGlobalMem"] // 32
+        self.total_bytes: int = properties["totalGlobalMem"]
+        self.largest_logits = self.total_bytes // 32
         if self.architecture < _OLDEST:
             raise RuntimeError(f"The {self.model} is too old: mila needs compute capability 7.5 or later.")
+        compiler.require_architecture(self.architecture, self.model)
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
         self._unloaded: list[Kernel] = []
         self._memory = Memory()

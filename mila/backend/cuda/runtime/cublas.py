@@ -1,7 +1,7 @@
 """Matrix products through cuBLASLt. The algorithm is its first heuristic's, so every run gives the same bits."""
 
 import math
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,11 @@ from mila import dtypes
 from mila.backend.core import ALIGNMENT, Buffer, Operation
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.tf32 import uses_tf32
+from mila.backend.portable.activations import enqueue_epilogue
 
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14, "e4m3": 28, "e5m2": 29}
 _COMPUTE = {"float32": 68, "float64": 70, "tf32": 77}
+_NOT_SUPPORTED = 15
 _SUM_IN_COMPUTE_TYPE = 2
 """Partial products of a split depth are added in float32 and in a fixed order."""
 _SHALLOW = 8192
@@ -35,6 +37,12 @@ class Codes(NamedTuple):
     format: str
     scales: Buffer | None
 
+    @property
+    def scaling(self) -> str:
+        if self.scales is None:
+            return ""
+        return "rows" if self.scales.shape else "whole"
+
 
 class _Problem(NamedTuple):
     sizes: tuple[int, int, int]
@@ -45,10 +53,23 @@ class _Problem(NamedTuple):
     a: tuple[int, bool]
     b: tuple[int, bool]
     out_cols: int
-    epilogue: str
     scaling: str = ""
     """For 8-bit floats, whether there is a scale for the "whole" of each operand, or one for each of its "rows"."""
+    epilogue: str = "DEFAULT"
     alignment: int = ALIGNMENT
+
+
+class _Epilogue(NamedTuple):
+    """What follows the product."""
+
+    bias: Buffer | None = None
+    activation: str = ""
+    argument: Buffer | None = None
+
+    @property
+    def name(self) -> str:
+        stages = {self.activation: self.activation, "AUX": self.argument, "BIAS": self.bias}
+        return "_".join(stage for stage, is_given in stages.items() if is_given) or "DEFAULT"
 
 
 def _set(setter: Any, target: int, attribute: Any, value: int, dtype: str) -> None:
@@ -83,7 +104,8 @@ class _Plan:
         self._b = self._layout(problem.dtypes[1], depth, cols, *problem.b)
         self._a = self._layout(problem.dtypes[0], rows, depth, *problem.a)
         self._out = self._layout(problem.out_dtype, rows, cols, problem.out_cols, False)
-        self._algorithm = self._choose(context.queue.current.workspace.nbytes)
+        self.algorithm = self._choose(context.queue.current.workspace.nbytes)
+        """None if cuBLASLt has no kernel for the problem."""
 
     def _describe(self, attribute: str, value: int, dtype: str) -> None:
         _set(lt.matmul_desc_set_attribute, self._product, lt.MatmulDescAttribute[attribute], value, dtype)
@@ -107,31 +129,30 @@ class _Plan:
 
     def _choose(self, workspace_bytes: int) -> Any:
         preference, names = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute
-        _set(lt.matmul_preference_set_attribute, preference, names.MAX_WORKSPACE_BYTES, workspace_bytes, "uint64")
-        _set(
-            lt.matmul_preference_set_attribute, preference, names.REDUCTION_SCHEME_MASK, _SUM_IN_COMPUTE_TYPE, "uint32"
-        )
+        prefer = partial(_set, lt.matmul_preference_set_attribute, preference)
+        prefer(names.MAX_WORKSPACE_BYTES, workspace_bytes, "uint64")
+        prefer(names.REDUCTION_SCHEME_MASK, _SUM_IN_COMPUTE_TYPE, "uint32")
         for operand in "ABCD":
-            limit = names[f"MIN_ALIGNMENT_{operand}_BYTES"]
-            _set(lt.matmul_preference_set_attribute, preference, limit, self._problem.alignment, "uint32")
+            prefer(names[f"MIN_ALIGNMENT_{operand}_BYTES"], self._problem.alignment, "uint32")
         algorithm, found = np.zeros(1, lt.matmul_heuristic_result_dtype), np.zeros(1, "int32")
         layouts = self._b, self._a, self._out, self._out
         try:
             lt.matmul_algo_get_heuristic(
                 self._handle, self._product, *layouts, preference, 1, algorithm.ctypes.data, found.ctypes.data
             )
+        except lt.cuBLASLtError as error:
+            if error.status != _NOT_SUPPORTED:
+                raise
         finally:
             lt.matmul_preference_destroy(preference)
-        if not found[0]:
-            raise RuntimeError(f"cuBLASLt has no kernel for {self._problem}.")
-        return algorithm
+        return algorithm if found[0] else None
 
     def run(self, addresses: list[int], workspace: Buffer, stream: int) -> None:
         out, a, b, addend, *others = addresses
         self._point_to(*others)
         zero, one = self._scales.ctypes.data, self._scales[1:].ctypes.data
         operands = one, b, self._b, a, self._a, one if addend else zero, addend or out, self._out, out, self._out
-        algorithm = self._algorithm.ctypes.data
+        algorithm = self.algorithm.ctypes.data
         lt.matmul(self._handle, self._product, *operands, algorithm, workspace.address, workspace.nbytes, stream)
 
     def __del__(self, destroy: Any = lt.matmul_desc_destroy, destroy_layout: Any = lt.matrix_layout_destroy) -> None:
@@ -166,10 +187,8 @@ def enqueue_product(
     dtype = a.buffer.dtype
     tf32 = dtype == "float32" and uses_tf32(context, batch * math.prod(sizes), operation.training, convolves)
     compute = "tf32" if tf32 else dtypes.accumulator(dtype)
-    stages = {activation: activation, "AUX": argument, "BIAS": bias}
-    epilogue = "_".join(stage for stage, is_given in stages.items() if is_given) or "DEFAULT"
-    problem = _Problem(sizes, batch, (dtype, dtype), out.dtype, compute, a[1:], b[1:], out_cols or sizes[1], epilogue)
-    _enqueue(context, problem, out, a.buffer, b.buffer, out.addend, bias, argument)
+    problem = _Problem(sizes, batch, (dtype, dtype), out.dtype, compute, a[1:], b[1:], out_cols or sizes[1])
+    _enqueue(context, problem, out, a.buffer, b.buffer, _Epilogue(bias, activation, argument))
 
 
 def scales_rows(context: CudaContext) -> bool:
@@ -185,13 +204,28 @@ def _version() -> int:
 def enqueue_float8_product(context: CudaContext, out: Buffer, a: Codes, b: Codes, bias: Buffer | None) -> None:
     """`out = a @ bᵀ + out.addend + bias`, the one layout in which tensor cores take 8-bit floats."""
     (rows, cols, _), depth = out.around(-1), b.buffer.shape[1]
-    scaling = "" if a.scales is None else "rows" if a.scales.shape else "whole"
-    layouts, epilogue = ((depth, False), (depth, True), cols), "BIAS" if bias else "DEFAULT"
-    problem = _Problem((rows, cols, depth), 1, (a.format, b.format), out.dtype, "float32", *layouts, epilogue, scaling)
-    _enqueue(context, problem, out, a.buffer, b.buffer, out.addend, bias, None, a.scales, b.scales)
+    layouts = (depth, False), (depth, True), cols
+    problem = _Problem((rows, cols, depth), 1, (a.format, b.format), out.dtype, "float32", *layouts, a.scaling)
+    _enqueue(context, problem, out, a.buffer, b.buffer, _Epilogue(bias), a.scales, b.scales)
 
 
-def _enqueue(context: CudaContext, problem: _Problem, *buffers: Buffer | None) -> None:
+def _enqueue(
+    context: CudaContext,
+    problem: _Problem,
+    out: Buffer,
+    a: Buffer,
+    b: Buffer,
+    epilogue: _Epilogue,
+    *scales: Buffer | None,
+) -> None:
+    """Which epilogues it has differs from GPU to GPU. One that it lacks follows the product as a region."""
+    buffers = out, a, b, out.addend, epilogue.bias, epilogue.argument, *scales
     addresses, workspace = [x.address if x else 0 for x in buffers], context.queue.current.workspace
-    plan = _plan(context, problem._replace(alignment=math.gcd(ALIGNMENT, *addresses)))
-    context.queue.enqueue(lambda stream: plan.run(addresses, workspace, stream.ptr))
+    plan = _plan(context, problem._replace(epilogue=epilogue.name, alignment=math.gcd(ALIGNMENT, *addresses)))
+    if plan.algorithm is not None:
+        context.queue.enqueue(lambda stream: plan.run(addresses, workspace, stream.ptr))
+    elif any(epilogue):
+        _enqueue(context, problem, out, a, b, _Epilogue(), *scales)
+        enqueue_epilogue(out, problem.out_cols, *epilogue)
+    else:
+        raise RuntimeError(f"cuBLASLt {_version()} has no kernel for {problem} on the {context.model}. Upgrade it.")

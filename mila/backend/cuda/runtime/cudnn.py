@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -13,6 +14,8 @@ from mila.backend.core import Buffer
 from mila.backend.cuda.runtime.context import CudaContext
 
 _TYPES = {"float32": "FLOAT", "float16": "HALF", "bfloat16": "BFLOAT16", "int64": "INT64"}
+_WORKSPACE_SHARE = 1 / 8
+"""Of the GPU's memory. An engine may ask for a workspace that grows with the square of a length."""
 
 
 @cache
@@ -61,6 +64,7 @@ class Graph:
         self.ops.build_operation_graph()
         self.ops.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
         self.ops.deselect_numeric_notes(refused)
+        self.ops.deselect_workspace_greater_than(int(_WORKSPACE_SHARE * self._context.total_bytes))
         self.ops.check_support()
         self.ops.build_plans()
         self.workspace_bytes: int = self.ops.get_workspace_size()
@@ -79,11 +83,23 @@ class Graph:
 def graph_for(
     context: CudaContext, dtype: str, describe: Callable[..., None], *problem: Any, tf32: bool = False
 ) -> Graph | None:
-    """The graph that `describe(graph, *problem)` declares, or None if cuDNN has no engine for it."""
-    return _built(context, tf32, dtype, describe, problem)
+    """The graph that `describe(graph, *problem)` declares, or None if cuDNN has no engine for it or does not work."""
+    return _built_if_possible(context, tf32, dtype, describe, problem)
 
 
 @lru_cache(maxsize=512)
+def _built_if_possible(*arguments: Any) -> Graph | None:
+    try:
+        return _built(*arguments)
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        warnings.warn(
+            f"cuDNN does not work, so large convolutions and 16-bit attention use mila's slower kernels. {cause}",
+            stacklevel=1,
+        )
+        return None
+
+
 def _built(context: CudaContext, tf32: bool, dtype: str, describe: Callable[..., None], problem: Any) -> Graph | None:
     graph = Graph(context, dtype)
     try:

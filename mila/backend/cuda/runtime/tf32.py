@@ -17,4 +17,4 @@ def uses_tf32(context: CudaContext, multiplications: float, training: bool, conv
     Convolutions stay exact for longer, since their rounding adds up over deep stacks.
     """
     least = 1 << (16 if training else 27 if convolves else 25)
-    return config.tf32() and context.architecture >= 80 and multiplications >= least
+    return config.tf32() and context.supports("tf32") and multiplications >= least

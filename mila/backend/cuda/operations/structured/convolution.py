@@ -1,4 +1,7 @@
-"""Convolutions: as one product of unfolded windows where that is cheap, by our depthwise kernels, or through cuDNN."""
+"""Convolutions: as one product of unfolded windows where that is cheap, by our depthwise kernels, or through cuDNN.
+
+Where cuDNN does not serve, they are unfolded whatever that costs. What cannot be unfolded runs the op's body.
+"""
 
 from typing import Any
 
@@ -12,7 +15,7 @@ from mila.backend.portable.activations import ActivationGradient
 from mila.backend.portable.regions import sum_of_rows
 
 
-def _own_kernels(
+def _cheap_kernels(
     x: Spec, kernel: Spec, bias: Spec | None, **settings: Any
 ) -> type[unfolded.Unfolded | depthwise.Depthwise] | None:
     out = structured.convolution.infer(x, kernel, bias, **settings)
@@ -26,20 +29,21 @@ class Convolution(Operation[CudaContext]):
     @classmethod
     def supports(cls, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
         (x, kernel, _), out = inputs, structured.convolution.infer(*inputs, **settings)
-        geometry = Geometry.of(x, kernel, out, settings)
-        return bool(_own_kernels(*inputs, **settings)) or all(geometry.graphs(context, x.dtype).values())
+        if _cheap_kernels(*inputs, **settings) or unfolded.takes(x, kernel, out, settings["groups"]):
+            return True
+        return Geometry.of(x, kernel, out, settings).has_engines(context, x.dtype)
 
     @classmethod
     def absorbs(cls, extra: str, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
-        return extra != "relu" and bool(_own_kernels(*inputs, **settings))
+        return extra != "relu" and bool(_cheap_kernels(*inputs, **settings))
 
     def build(self, x: Spec, kernel: Spec, bias: Spec | None, **settings: Any) -> None:
         out, self.relu = self.contract.infer(x, kernel, bias, **settings), settings["relu"]
-        self.kernels = (
-            own(self, x, kernel, out, settings)
-            if (own := _own_kernels(x, kernel, bias, **settings))
-            else ThroughCudnn(self, Geometry.of(x, kernel, out, settings), "result")
-        )
+        own, geometry = _cheap_kernels(x, kernel, bias, **settings), Geometry.of(x, kernel, out, settings)
+        can_unfold = unfolded.takes(x, kernel, out, settings["groups"])
+        if not own and can_unfold and not geometry.has_engines(self.context, x.dtype, self.training):
+            own = unfolded.Unfolded
+        self.kernels = own(self, x, kernel, out, settings) if own else ThroughCudnn(self, geometry, "result")
         rows, cols, _ = out.around(-1)
         if self.training and self.relu:
             self.through_relu = ActivationGradient(self, rows, cols, x.dtype)
@@ -73,7 +77,7 @@ class ConvolutionTranspose(Operation[CudaContext]):
 
     @classmethod
     def supports(cls, context: CudaContext, *inputs: Any, **settings: Any) -> bool:
-        return all(cls._geometry(*inputs, **settings).graphs(context, inputs[0].dtype).values())
+        return cls._geometry(*inputs, **settings).has_engines(context, inputs[0].dtype)
 
     def build(self, x: Spec, kernel: Spec, **settings: Any) -> None:
         self.kernels = ThroughCudnn(self, self._geometry(x, kernel, **settings), "image")

@@ -39,7 +39,10 @@ class Geometry(NamedTuple):
             image_shape, filters, result_shape, extra + settings["strides"], padding, extra + settings["dilation"]
         )
 
-    def graphs(self, context: CudaContext, dtype: str, training: bool = True) -> dict[str, Any]:
+    def has_engines(self, context: CudaContext, dtype: str, training: bool = True) -> bool:
+        return all(self.graphs(context, dtype, training).values())
+
+    def graphs(self, context: CudaContext, dtype: str, training: bool) -> dict[str, Any]:
         """For each unknown, its graph, or None if cuDNN has no engine for it."""
         if min(map(min, self.padding)) < 0:
             return dict.fromkeys(_UNKNOWNS)

@@ -16,14 +16,21 @@ _FILE = "convolution.cu"
 _CACHED_BYTES = 20 << 20
 
 
+def _elements(kernel: Spec, out: Spec) -> int:
+    return out.size // out.shape[-1] * math.prod(kernel.shape[:-1])
+
+
+def takes(x: Spec, kernel: Spec, out: Spec, groups: int) -> bool:
+    return groups == 1 and max(_elements(kernel, out), x.size) < 1 << 31
+
+
 def is_cheap(x: Spec, kernel: Spec, out: Spec, groups: int) -> bool:
     """Whether the rows are no larger than the image or the result, or stay in the cache. cuDNN is slower there.
 
     It is far slower on the few channels of a first layer, whose rows may therefore be larger.
     """
-    elements = out.size // out.shape[-1] * math.prod(kernel.shape[:-1])
     room = max(x.size, out.size * (3 if x.shape[-1] < 4 else 1), _CACHED_BYTES // x.itemsize)
-    return groups == 1 and max(elements, x.size) < 1 << 31 and elements <= room
+    return takes(x, kernel, out, groups) and _elements(kernel, out) <= room
 
 
 class Unfolded:
