@@ -32,8 +32,9 @@ class Arena:
             self._memory = None
             while self._tenants:
                 self._tenants.pop().evict()
+            spare = self._spare(nbytes) if is_creeping else 0
             try:
-                self._memory = self.context.allocate(Spec((nbytes + is_creeping * self._spare(nbytes),), "uint8"))
+                self._memory = self.context.allocate(Spec((nbytes + spare,), "uint8"))
             except MemoryError:
                 raise MemoryError(
                     f"This step needs {nbytes / 2**30:.2f} GiB of working memory on {self.context.name}, beside the "

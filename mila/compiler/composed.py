@@ -57,7 +57,7 @@ class _Body:
 
     def forward(self, saves: bool) -> _Kernels:
         if saves not in self._variants:
-            graph = self._copied(self._forward, (self._out, *self.saved * saves), {})
+            graph = self._copied(self._forward, [self._out, *self.saved] if saves else [self._out], {})
             self._variants[saves] = _Kernels(self._compiled(graph, [None] * len(graph.outputs)), self._inputs)
         return self._variants[saves]
 

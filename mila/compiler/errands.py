@@ -30,8 +30,7 @@ def pair_errands(nodes: Iterable[Node], place: Place) -> dict[Node, Node]:
 
 
 def _is_errand(node: Node) -> bool:
-    is_plain = node.op is region
-    return is_plain and all(x.size == 1 for x in node.results) and all(x.size <= _SMALL for x in node.reads)
+    return node.op is region and all(x.size == 1 for x in node.results) and all(x.size <= _SMALL for x in node.reads)
 
 
 def _is_host(node: Node) -> bool:

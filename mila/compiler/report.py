@@ -47,7 +47,7 @@ def _multiplications(node: Node) -> float:
     name, inputs, out = node.op.name, node.inputs, node.outputs[0]
     if name == "multi_head_attention":
         sizes = Attention.of(*node.specs[:3])
-        return math.prod(sizes[:4]) * (sizes.depth + sizes.value_depth) / (2 if node.settings["causal"] else 1)
+        return math.prod(sizes.scores) * (sizes.depth + sizes.value_depth) / (2 if node.settings["causal"] else 1)
     if name == "matmul":
         return float(out.size * inputs[0].shape[-1 - node.settings["transpose_a"]])
     if name in ("scaled_linear", "float8_product"):

@@ -103,6 +103,9 @@ def _run(body: Body, inputs: tuple[Tensor, ...], taped: Taped | None) -> tuple[T
     return node.outputs
 
 
-_checked.pull_back = _unchecked.pull_back = lambda node, arriving, wanted, _: node.settings["taped"].pull_back(
-    node, arriving, wanted
-)
+def _pull_back(node: Node, arriving: list[Any], wanted: list[bool], _: object) -> Gradients:
+    taped: Taped = node.settings["taped"]
+    return taped.pull_back(node, arriving, wanted)
+
+
+_checked.pull_back = _unchecked.pull_back = _pull_back

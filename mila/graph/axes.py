@@ -31,7 +31,9 @@ Rule: TypeAlias = Callable[["Node", int, int], Fate | None]
 
 def fate(node: Node, slot: int, axis: int) -> Fate | None:
     """An op that has no rule keeps nothing apart."""
-    rule = _broadcast if node.op.pointwise else _by_matrix if node.op.matrixwise else _RULES.get(node.op.name)
+    if node.op.pointwise:
+        return _broadcast(node, slot, axis)
+    rule = _by_matrix if node.op.matrixwise else _RULES.get(node.op.name)
     return rule(node, slot, axis) if rule else None
 
 
@@ -97,8 +99,9 @@ def _multiplied(node: Node, slot: int, axis: int) -> Fate | None:
     rows = node.inputs[slot].ndim - 2
     if axis < rows:
         return Fate(axis)
-    free = rows + (slot ^ node.settings["transpose_b" if slot else "transpose_a"])
-    return Fate(rows + slot) if axis == free else None
+    keeps_rows = node.settings["transpose_b"] if slot else not node.settings["transpose_a"]
+    kept = rows if keeps_rows else rows + 1
+    return Fate(rows + slot) if axis == kept else None
 
 
 def _row_by_row(node: Node, slot: int, axis: int) -> Fate | None:

@@ -100,7 +100,8 @@ def _matmul(turns: _Turns, transpose_a: bool, transpose_b: bool) -> Any:
     """An operand that all turns share is not repeated: the turns become further rows of the other."""
 
     def by_rows(a: Tensor, is_transposed: bool, b: Tensor, transpose_b: bool) -> Tensor:
-        a = _moved(_moved(a, a.ndim - 1, a.ndim - 1 - is_transposed), 0, a.ndim - 3)
+        upright = _moved(a, a.ndim - 1, a.ndim - 2) if is_transposed else a
+        a = _moved(upright, 0, a.ndim - 3)
         *outer, length, rows, depth = a.shape
         product = turns.again(
             as_shape(a, (*outer, length * rows, depth)), b, transpose_a=False, transpose_b=transpose_b
@@ -135,9 +136,7 @@ def _check(turns: _Turns, **_: Any) -> Any:
 
 _RULES: dict[object, _Rule] = {
     primitives.reshape: lambda turns, shape: turns.shaped(turns.inputs[0]),
-    primitives.leading: lambda turns, shape: primitives.window(
-        turns.inputs[0], starts=(0,) * (len(shape) + 1), steps=(1,) * (len(shape) + 1), shape=(turns.length, *shape)
-    ),
+    primitives.leading: lambda turns, shape: primitives.cropped_to(turns.inputs[0], (turns.length, *shape)),
     primitives.transpose: lambda turns, axes: turns.again(*turns.inputs, axes=(0, *(axis + 1 for axis in axes))),
     primitives.window: _strided,
     primitives.pad: _strided,

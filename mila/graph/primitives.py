@@ -62,7 +62,7 @@ def as_ids(x: Tensor) -> Tensor:
     if not np.can_cast(dtypes.NUMPY[x.dtype], "int32"):
         advice = "Pass ids, indices and class numbers as integers, and scale or round nothing on their way."
         message = f"{scope.owner or 'An op'} expected whole numbers in the range of int32, but got <value>. {advice}"
-        wide = "float64" if x.dtype == "float64" else "float32" if dtypes.is_float(x.dtype) else "int64"
+        wide = dtypes.accumulator(x.dtype) if dtypes.is_float(x.dtype) else "int64"
         faults.require(elementwise.equal(as_dtype(ids, wide), as_dtype(x, wide)), message, x)
     if scope.condition is not None:  # A branch that is not taken runs too, and must not fail.
         ids = elementwise.where(scope.condition, ids, elementwise.scalar(0, "int32"))

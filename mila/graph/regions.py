@@ -21,7 +21,8 @@ class _Fused(Op):
         """Its reductions first, and then its other functions, each once."""
         code = sorted(node.settings["region"].code, key=lambda each: each.span is None)
         counts = Counter(each.function for each in code if each.function not in ("load", "store", "constant", "cast"))
-        return f"region[{' '.join(name + f'×{count}' * (count > 1) for name, count in counts.items()) or 'copy'}]"
+        names = [f"{name}×{count}" if count > 1 else name for name, count in counts.items()]
+        return f"region[{' '.join(names) or 'copy'}]"
 
     def updated_slots(self, node: Node) -> list[int | None]:
         return list(node.settings["continued"])

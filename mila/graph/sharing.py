@@ -124,7 +124,9 @@ def moments(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
 
 def extrapolated(x: Tensor) -> Tensor:
     """From a sum over this rank's rows to the sum over a whole batch of such rows."""
-    return x if scope.share is None else x * (scope.share.weight and 1 / scope.share.weight)
+    if scope.share is None:
+        return x
+    return x * (1 / scope.share.weight if scope.share.weight else 0.0)
 
 
 def total(x: Tensor) -> Tensor:

@@ -230,7 +230,8 @@ class Size(int):
         return "None" if self._is_shown_as_unknown else repr(int(self))
 
     def __str__(self) -> str:
-        return str(int(self)) + " (a stand-in for a size that `Input` leaves as None)" * self._is_shown_as_unknown
+        note = " (a stand-in for a size that `Input` leaves as None)" if self._is_shown_as_unknown else ""
+        return f"{int(self)}{note}"
 
 
 def smaller(a: int, b: int) -> int:

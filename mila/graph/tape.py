@@ -48,9 +48,8 @@ def answer(
         target, numbers = inputs[:2]
 
         def row(number: Tensor) -> list[Tensor]:
-            return answer(
-                nodes, (target, primitives.as_dtype(numbers == number, target.dtype), *sources), 1, None, context
-            )
+            seed = primitives.as_dtype(numbers == number, target.dtype)
+            return answer(nodes, (target, seed, *sources), 1, None, context)
 
         return list(PUBLIC_OPS["map"](row, elementwise.index(shape=(rows,))))
     found = autodiff.differentiate(nodes, inputs[:targets], inputs[targets : 2 * targets], sources, context)
@@ -165,9 +164,8 @@ class GradientTape:
         for tensor in autodiff.feeding(tape.nodes, targets):
             if dtypes.is_float(tensor.dtype):
                 versions[tensor].append(tensor)
-                if tensor.variable in self._watched or (
-                    self._watches_all and getattr(tensor.variable, "trainable", False)
-                ):
+                is_trainable = tensor.variable is not None and tensor.variable.trainable
+                if tensor.variable in self._watched or (self._watches_all and is_trainable):
                     versions[tensor.variable].append(tensor)
         return [versions[source] for source in sources]
 

@@ -54,9 +54,9 @@ def test_buffers_fit_the_graphs(shapes, mask_shape, learns, dropout):
         kernels = ThroughCudnn.where_faster(
             operation, Problem(sizes, mask_shape, learns, learns, False, 0.125, 0.0, dropout)
         )
-        kernels.forward(out, operands, mask, key)
+        kernels.forward(out, operands, mask, key, None)
         for dmask in (None, mask) if learns else (None,):
-            kernels.backward((operands[0], None, None), dmask, out, operands, mask, key, out)
+            kernels.backward((operands[0], None, None), dmask, out, operands, mask, key, out, None)
     for (extent, dtype), given in zip(declared, runs, strict=True):
         assert given.dtype == dtype
         assert given.size >= extent

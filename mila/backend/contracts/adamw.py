@@ -6,11 +6,13 @@ from mila.backend.core import Spec
 from mila.backend.core.contract import contract, like
 
 ADAMW_SCALARS, ADAMW_SLOTS = 7, 6
+_ONLY_READ = 2
+"""Of a parameter's slots: the gradient and its places."""
 
 
 @lru_cache(maxsize=8)
 def _adamw_updates(count: int) -> list[int]:
-    return [index for index in range(ADAMW_SCALARS, count) if (index - ADAMW_SCALARS) % ADAMW_SLOTS >= 2]
+    return [index for index in range(ADAMW_SCALARS, count) if (index - ADAMW_SCALARS) % ADAMW_SLOTS >= _ONLY_READ]
 
 
 @contract(updates=_adamw_updates, stops_on_fault=True)
@@ -40,4 +42,4 @@ def adamw(
     rounded stochastically, from the int64 `key`. `places` is None, or it and `gradient` come from `sum_rows`.
     """
     assert len(tensors) == ADAMW_SLOTS * len(decayed)
-    return tuple(spec and like(spec) for index, spec in enumerate(tensors) if index % ADAMW_SLOTS >= 2)
+    return tuple(spec and like(spec) for index, spec in enumerate(tensors) if index % ADAMW_SLOTS >= _ONLY_READ)

@@ -38,6 +38,20 @@ class Attention(NamedTuple):
         return q, k, v
 
     @property
+    def rows(self) -> Ints:
+        """The shape of what has one number for each query of each head."""
+        return self.batch, self.heads, self.queries
+
+    @property
+    def scores(self) -> Ints:
+        return *self.rows, self.keys
+
+    @property
+    def layout(self) -> tuple[int, int, int, int, int, int, int, int, int]:
+        """The first fields of the problem that the kernels of all devices take."""
+        return self.heads, self.queries, self.keys, self.depth, self.value_depth, self.sharers, *self.strides
+
+    @property
     def sharers(self) -> int:
         """How many heads of queries share one of keys and values."""
         return self.heads // self.groups
@@ -94,7 +108,7 @@ def multi_head_attention(
     else:
         _require_fitting(q.shape, k.shape, v.shape)
     sizes = Attention.of(q, k, v)
-    scores, steps = sizes[:4], (sizes.batch, sizes.queries)
+    scores, steps = sizes.scores, (sizes.batch, sizes.queries)
     if mask is not None:
         require(
             mask.ndim == 4 and all(m in (1, s) for m, s in zip(mask.shape, scores, strict=True)),

@@ -78,8 +78,8 @@ def argsort(x: Spec) -> Spec:
 @contract(accumulates=("out",))
 def matmul(a: Spec, b: Spec, *, transpose_a: bool, transpose_b: bool) -> Spec:
     """(..., M, K) @ (..., K, N), with equal leading axes."""
-    rows, depth = a.shape[:-3:-1] if transpose_a else a.shape[-2:]
-    other_depth, cols = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
+    rows, depth = reversed(a.shape[-2:]) if transpose_a else a.shape[-2:]
+    other_depth, cols = reversed(b.shape[-2:]) if transpose_b else b.shape[-2:]
     require(depth == other_depth, f"Cannot multiply shapes {a.shape} and {b.shape}: {depth} is not {other_depth}.")
     assert a.dtype == b.dtype
     assert a.shape[:-2] == b.shape[:-2]

@@ -112,6 +112,12 @@ class DeviceContext(ABC):
         """Enqueues a call, which may read, upload and replay. An exception in it ends the replay."""
 
     @abstractmethod
+    def change_on_host(
+        self, buffer: Buffer, change: Callable[[NDArray[Any]], None], enabled: Buffer | None = None
+    ) -> None:
+        """Enqueues a call that changes the buffer's values as an array, unless the boolean `enabled` is false."""
+
+    @abstractmethod
     def launch_of(self, region: "Region") -> Launch: ...
 
     @abstractmethod

@@ -2,16 +2,32 @@
 
 from typing import Any
 
-from mila.backend.core import register
-from mila.backend.portable.host import HostOp, NumpyFunction
-from mila.backend.portable.movement import Concatenate, Copy, Pad, Reinterpret, Split, Transpose, Window
-from mila.backend.portable.regions import RegionOperation
+from mila.backend.core import Operation, register
+from mila.backend.core.operation import operations_of
+from mila.backend.portable import collectives, host, movement, regions
+
+_CLASSES: dict[str, type[Operation[Any]]] = {
+    "copy": movement.Copy,
+    "reinterpret": movement.Reinterpret,
+    "transpose": movement.Transpose,
+    "window": movement.Window,
+    "pad": movement.Pad,
+    "concatenate": movement.Concatenate,
+    "split": movement.Split,
+    "region": regions.RegionOperation,
+    "host_op": host.HostOp,
+    "numpy_function": host.NumpyFunction,
+    "all_reduce": collectives.AllReduce,
+    "await_reduce": collectives.Await,
+    "reduce_scatter": collectives.ReduceScatter,
+    "await_scatter": collectives.AwaitScatter,
+    "all_gather": collectives.AllGather,
+    "await_gather": collectives.Await,
+}
 
 
 def register_portable(device: str) -> None:
-    """The operations whose one class serves every device."""
-    movement = Copy, Reinterpret, Transpose, Window, Pad, Concatenate, Split
-    bases: dict[str, Any] = {base.__name__.lower(): base for base in movement}
-    bases |= {"region": RegionOperation, "host_op": HostOp, "numpy_function": NumpyFunction}
-    for name, base in bases.items():
-        register(name, device)(type(base.__name__, (base,), {}))
+    """Each serves unless the device has registered a class of its own."""
+    for name, base in _CLASSES.items():
+        if name not in operations_of(device):
+            register(name, device)(type(base.__name__, (base,), {}))

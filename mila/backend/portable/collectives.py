@@ -1,8 +1,10 @@
-"""What the collectives of all devices have in common."""
+"""Collectives through the host and MPI. Each bucket is one message, whose answer is awaited at once."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from mila.backend.core import Buffer, DeviceContext, Spec, StridedCopy
+from mila.backend.core import Buffer, DeviceContext, Operation, Spec, StridedCopy, ranks
+from mila.backend.core.operation import Context
 from mila.backend.core.ranks import Ranks
 
 
@@ -56,3 +58,56 @@ class Rows:
             copies.append(StridedCopy((count, length), self.message, start, (width, 1), vector, 0, (length, 1)))
             start += length
         return copies
+
+
+class Collective(Operation[Context]):
+    def build(self, *inputs: Spec | None, **settings: int) -> None:
+        self.results, self.world = self.contract.infer(*inputs, **settings), ranks.world
+        self.prepare()
+
+    def prepare(self) -> None:
+        self.message = self.scratch((sum(x.size for x in self.results),), self.results[0].dtype)
+
+    def forward(self, *buffers: Any) -> None:
+        self.run(buffers[: len(self.results)], buffers[len(self.results) :])
+
+    def run(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer]) -> None:
+        raise NotImplementedError
+
+
+class AllReduce(Collective[Context]):
+    def run(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer]) -> None:
+        (enabled, *tensors), message = inputs, self.message.view(self.message)
+        parts = parts_of(message, tensors)
+        move(self.context, parts, tensors)
+        self.context.change_on_host(message, self.world.sum, enabled)
+        move(self.context, outputs, parts)
+
+
+class ReduceScatter(Collective[Context]):
+    def run(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer]) -> None:
+        rows, sums = Rows(self.world, self.message), own_runs(self.world, outputs)
+        rows.pack(inputs)
+        self.context.change_on_host(rows.message, self.world.sum_own_row)
+        move(self.context, sums, rows.own(sums))
+
+
+class AllGather(Collective[Context]):
+    def run(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer]) -> None:
+        rows = Rows(self.world, self.message)
+        move(self.context, rows.own(inputs), inputs)
+        self.context.change_on_host(rows.message, self.world.gather_rows)
+        rows.unpack(outputs)
+
+
+class Await(Collective[Context]):
+    def prepare(self) -> None:
+        """It sends nothing."""
+
+    def run(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer]) -> None:
+        move(self.context, outputs, inputs)
+
+
+class AwaitScatter(Await[Context]):
+    def run(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer]) -> None:
+        move(self.context, outputs, own_runs(self.world, inputs))

@@ -73,11 +73,12 @@ class WithRowSums:
             variant.store(outputs, more, results)
             regions.append(variant.region())
         self._without_sums = Kernels(operation, regions[0], outputs, inputs) if outputs else None
-        self._with_sums = [Kernels(operation, region, outputs + 1, inputs + 1) for region in regions[1:]]
+        self._storing, self._adding = (Kernels(operation, region, outputs + 1, inputs + 1) for region in regions[1:])
 
     def __call__(self, outputs: Sequence[Buffer], inputs: Sequence[Buffer], sums: Buffer | None) -> None:
         if sums:
-            self._with_sums[sums.addend is not None]([*outputs, sums], [*inputs, sums.addend or sums])
+            kernels = self._adding if sums.addend else self._storing
+            kernels([*outputs, sums], [*inputs, sums.addend or sums])
         elif self._without_sums:
             self._without_sums(outputs, inputs)
 

@@ -117,15 +117,9 @@ class Region(NamedTuple):
 
     def _is_read_late(self, buffer: int) -> bool:
         """Whether an input only meets the results of columns, as a running sum of those does."""
-        loads = {
-            n
-            for n, each in enumerate(self.code)
-            if each.function == "load" and each.access and each.access.buffer == buffer
-        }
-        late = self.late
-        return all(
-            n in late and not each.span for n, each in enumerate(self.code) if not loads.isdisjoint(each.operands)
-        )
+        code, late = list(enumerate(self.code)), self.late
+        loads = {n for n, each in code if each.function == "load" and each.access and each.access.buffer == buffer}
+        return all(n in late and not each.span for n, each in code if not loads.isdisjoint(each.operands))
 
 
 class Builder:

@@ -16,10 +16,12 @@ def fold_additions(graph: Graph) -> Graph:
         if out is None or len(readers[out]) != 1:
             return None
         (reader,) = readers[out]
-        is_sum = reader is not None and reader.op is elementwise.add and reader not in folded
-        if reader is None or not is_sum or not node.op.accumulates(node, index, graph.context):
+        if reader is None or reader.op is not elementwise.add or reader in folded:
             return None
-        other = reader.inputs[reader.inputs[0] is out]
+        if not node.op.accumulates(node, index, graph.context):
+            return None
+        first, second = reader.inputs
+        other = second if first is out else first
         return (reader, other) if other.shape == out.shape and new.has(other) else None
 
     def visit(node: Node) -> Any:

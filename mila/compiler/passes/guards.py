@@ -23,7 +23,7 @@ def check_before_updates(graph: Graph) -> Graph:
         ready = max((turns[x.node] + turns[x.node] % 2 for x in node.reads if x.node in turns), default=0)
         if node.op.contract.pauses and node.op.has_effect(node):  # Calls of Python keep their order.
             ready = last_call = max(ready, last_call)
-        turns[node] = ready + is_update
+        turns[node] = ready + 1 if is_update else ready
     nodes: list[Node] = []
     for _, turn in groupby(sorted(graph.nodes, key=turns.__getitem__), turns.__getitem__):
         nodes += _with_checks_merged(graph, list(turn))

@@ -39,12 +39,8 @@ def drop_identities(graph: Graph) -> Graph:
             return primitives.leading(inputs[0], shape=out.shape) if out.shape[1:] == inputs[0].shape[1:] else None
         if node.op is elementwise.multiply:
             return next((a for a, b in (inputs, inputs[::-1]) if a.shape == out.shape and _is_one(b)), None)
-        if (
-            node.op is elementwise.cast
-            and inputs[0].node is None
-            and inputs[0].trace
-            and inputs[0].variable is not None
-        ):
+        is_as_stored = inputs[0].node is None and inputs[0].trace is not None
+        if node.op is elementwise.cast and is_as_stored and inputs[0].variable is not None:
             narrow = inputs[0].variable.narrow
             return graph.trace.initial(narrow) if narrow is not None and narrow.spec.dtype == out.dtype else None
         return None

@@ -84,13 +84,15 @@ class _ScanGradient:
         sources = {x for x, want in zip(body.inputs, self._wanted, strict=True) if want}
         while True:
             varying = autodiff.dependents(body.nodes, list(sources))
-            if sources >= (more := {body.inputs[i] for i in carries if body.outputs[i] in varying}):
+            more = {body.inputs[i] for i in carries if body.outputs[i] in varying}
+            if more <= sources:
                 break
             sources |= more
         seeded = {index for index, dy in enumerate(self._arriving) if dy is not None}
         while True:
             reached = autodiff.feeding(body.nodes, (body.outputs[index] for index in seeded))
-            if seeded >= (fed := {i for i in carries if body.inputs[i] in reached and body.inputs[i] in sources}):
+            fed = {i for i in carries if body.inputs[i] in reached and body.inputs[i] in sources}
+            if fed <= seeded:
                 return sorted(seeded)
             seeded |= fed
 
@@ -194,9 +196,8 @@ def _through_repeat(node: Node, arriving: list[Any], wanted: list[bool], context
 
 
 def _without_effects(body: Body) -> Body:
-    return replace(
-        body, nodes=tuple(node for node in body.nodes if not node.op.has_effect(node) or _is_read(node, body))
-    )
+    kept = (node for node in body.nodes if not node.op.has_effect(node) or _is_read(node, body))
+    return replace(body, nodes=tuple(kept))
 
 
 def _is_read(node: Node, body: Body) -> bool:

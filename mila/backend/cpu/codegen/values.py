@@ -121,12 +121,16 @@ class Value:
         if self.is_float and dtype not in (*dtypes.FLOATS, "int32", "int64"):
             return self.astype("int64" if dtype == "uint32" else "int32").astype(dtype)
         target = element_type(dtype)
-        if self.is_float:
-            method = "fptosi" if dtypes.is_integer(dtype) else "fpext" if dtype == "float64" else "fptrunc"
+        if self.is_float and dtypes.is_float(dtype):
+            method = "fpext" if dtype == "float64" else "fptrunc"
+        elif self.is_float:
+            method = "fptosi"
         elif dtypes.is_float(dtype):
             method = "sitofp" if self.is_signed else "uitofp"
+        elif target.width < self.ir.type.element.width:
+            method = "trunc"
         else:
-            method = "trunc" if target.width < self.ir.type.element.width else "sext" if self.is_signed else "zext"
+            method = "sext" if self.is_signed else "zext"
         return self.holding(getattr(self.builder, method)(self.ir, ir.VectorType(target, self.width)), dtype)
 
     def spread(self, width: int) -> Value:
@@ -141,6 +145,5 @@ class Value:
             return self
         half = self.width // 2
         lanes = (ir.VectorType(I32, half)(list(range(start, start + half))) for start in (0, half))
-        return combine(*(self.holding(self.builder.shuffle_vector(self.ir, self.ir, each)) for each in lanes)).fold(
-            combine
-        )
+        low, high = (self.holding(self.builder.shuffle_vector(self.ir, self.ir, each)) for each in lanes)
+        return combine(low, high).fold(combine)

@@ -4,6 +4,8 @@ Elements are float32, int32 (which `>>` treats as unsigned) or the booleans that
 """
 
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -48,32 +50,41 @@ def _spread(builder: Any, context: Any, value: Any, kind: Any, to: VectorType) -
     return spread(builder, context.cast(builder, value, kind, to.element), LANES)
 
 
-def _define_operator(name: str, on_reals: str, on_words: str) -> None:
-    compares = not on_words.replace("_", "").isalpha()
+def _define(function: Any, result: VectorType | None, generate: Callable[..., Any]) -> None:
+    """`generate(builder, kind, a, b)` gets two vectors of that kind. Without a `result`, it gives a third."""
 
     def typer(a: Any, b: Any) -> Any:
-        return _vector_among(a, b) and (_MASK if compares else _vector_among(a, b))
+        kind = _vector_among(a, b)
+        return kind and (result or kind)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind: Any = _vector_among(*signature.args)
         a, b = (_spread(builder, context, *pair, kind) for pair in zip(args, signature.args, strict=True))
-        if compares:
-            real = builder.fcmp_unordered if name == "ne" else builder.fcmp_ordered
-            return (real if kind is REALS else builder.icmp_signed)(on_words, a, b)
-        if kind is REALS:
-            return getattr(builder, on_reals)(a, b, flags=("contract",))
-        return getattr(builder, on_words)(a, b)
+        return generate(builder, kind, a, b)
 
-    for function in [getattr(operator, name)] + ([] if compares else [getattr(operator, f"i{name.rstrip('_')}")]):
-        type_callable(function)(lambda _: typer)
-        for pair in ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)):
-            lower_builtin(function, *pair)(lower)
+    type_callable(function)(lambda _: typer)
+    for pair in ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)):
+        lower_builtin(function, *pair)(lower)
 
 
-for _names in ("add fadd add", "sub fsub sub", "mul fmul mul", "truediv fdiv sdiv", "lshift - shl", "rshift - lshr"):
-    _define_operator(*_names.split())
-for _names in ("and_ - and_", "or_ - or_", "xor - xor", "lt - <", "le - <=", "gt - >", "ge - >=", "eq - ==", "ne - !="):
-    _define_operator(*_names.split())
+def _arithmetic(instruction: str, builder: Any, kind: VectorType, a: Any, b: Any) -> Any:
+    if kind is REALS:
+        return getattr(builder, f"f{instruction}")(a, b, flags=("contract",))
+    return getattr(builder, instruction)(a, b)
+
+
+def _comparison(sign: str, builder: Any, kind: VectorType, a: Any, b: Any) -> Any:
+    on_reals = builder.fcmp_unordered if sign == "!=" else builder.fcmp_ordered
+    return on_reals(sign, a, b) if kind is REALS else builder.icmp_signed(sign, a, b)
+
+
+_INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
+_INSTRUCTIONS |= {"lshift": "shl", "rshift": "lshr", "and": "and_", "or": "or_", "xor": "xor"}
+for _name, _instruction in _INSTRUCTIONS.items():
+    for _method in (f"__{_name}__", f"__i{_name}__"):
+        _define(getattr(operator, _method), None, partial(_arithmetic, _instruction))
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _define(getattr(operator, _name), _MASK, partial(_comparison, _sign))
 for _function in (operator.neg, abs):
     type_callable(_function)(lambda _: lambda x: _vector_among(x))
 lower_builtin(operator.neg, VectorType)(lambda context, builder, signature, args: builder.fneg(*args))

@@ -254,7 +254,7 @@ class MultiHeadAttention(Operation[CpuContext]):
         self, q: Spec, k: Spec | None, v: Spec | None, mask: Any, key: Any, segments: Spec | None, **settings: Any
     ) -> None:
         self.sizes, self.settings = Attention.of(q, k, v), settings
-        batch, heads, queries, keys = self.sizes[:4]
+        batch, heads, queries, keys = self.sizes.scores
         self.workspace = workspace_for(self, self.sizes, segments)
         self.log_sums = self.saved((batch, heads, queries))
         self.cost = batch * heads * max(queries, _FEW) * keys * (1 + 4 * self.workspace.narrow / FLOPS_PER_NANOSECOND)

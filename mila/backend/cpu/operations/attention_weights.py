@@ -50,14 +50,13 @@ def problem_of(
     segments: Buffer | None = None,
     starts: Buffer | None = None,
 ) -> Problem:
-    null, mask_strides = context.null, strides.broadcast(mask.shape if mask else (), sizes[:4])
-    layout = *sizes[1:6], sizes.sharers, *sizes.strides
+    null, mask_strides = context.null, strides.broadcast(mask.shape if mask else (), sizes.scores)
     scoring = float(settings["scale"]), float(settings.get("cap", 0))
     flags: Any = mask if mask and mask.dtype == "bool" else null("bool")
     bias: Any = mask if mask and mask.dtype != "bool" else null("float32")
     dropping: Any = float(settings["dropout"]), key or null("int64")
     places: Any = segments or null("int32"), starts or null("int32"), settings.get("window", 0)
-    return Problem(*layout, *scoring, settings["causal"], flags, bias, mask_strides, *dropping, *places)
+    return Problem(*sizes.layout, *scoring, settings["causal"], flags, bias, mask_strides, *dropping, *places)
 
 
 @helper

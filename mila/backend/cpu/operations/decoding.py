@@ -110,7 +110,7 @@ class CachedAttention(Operation[CpuContext]):
 
     def build(self, q: Spec, cache: Spec, starts: Spec, mask: Spec | None, **settings: Any) -> None:
         self.sizes, self.settings = Attention.of(q, cache, None), {**settings, "causal": True, "dropout": 0}
-        batch, heads, queries, slots, depth = self.sizes[:5]
+        (batch, heads, queries, slots), depth = self.sizes.scores, self.sizes.depth
         self.cost = batch * heads * max(queries, 8) * min(slots, _TYPICAL_KEYS) * 4 * depth / FLOPS_PER_NANOSECOND
         if queries > 1:
             self.workspace = workspace_for(self, self.sizes)
@@ -121,7 +121,7 @@ class CachedAttention(Operation[CpuContext]):
         self.parts = _Parts(results, log_sums, count, self.scratch((self.context.threads, heads, wide)), wide)
 
     def forward(self, out: Buffer, q: Buffer, cache: Buffer, starts: Buffer, mask: Buffer | None) -> None:
-        (batch, heads, queries), run = self.sizes[:3], self.context.for_ranges
+        (batch, heads, queries), run = self.sizes.rows, self.context.for_ranges
         inputs = Heads(*self.sizes.unpack(q, cache, None))
         problem = problem_of(self.context, self.sizes, self.settings, mask, starts=starts)
         if queries > 1:
@@ -141,10 +141,10 @@ def _cut_off(out: Ints, distances: Ints, weights: Ints, goal: Ints, length: int,
         for shift in range(2 * _DIGIT, -1, -_DIGIT):
             for digit in range(_DIGITS):
                 sums[digit] = 0
-            known = -1 << shift + _DIGIT if shift < 2 * _DIGIT else 0
+            known = -1 << (shift + _DIGIT) if shift < 2 * _DIGIT else 0
             for i in range(row * length, (row + 1) * length):
                 if (distances[i] ^ found) & known == 0:
-                    sums[(distances[i] & ~known) >> shift & _DIGITS - 1] += weights[i] if weights else 1
+                    sums[((distances[i] & ~known) >> shift) & (_DIGITS - 1)] += weights[i] if weights else 1
             digit = 0
             while digit < _DIGITS - 1 and sums[digit] < missing:
                 missing, digit = missing - sums[digit], digit + 1

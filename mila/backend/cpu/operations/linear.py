@@ -39,15 +39,14 @@ class Matmul(Operation[CpuContext]):
         self.transposed = transpose_a, transpose_b
 
     def forward(self, out: Buffer, a: Buffer, b: Buffer) -> None:
-        batch, sizes = math.prod(out.shape[:-2]), (out.shape[-2], out.shape[-1], a.shape[-1 - self.transposed[0]])
+        depth = a.shape[-2] if self.transposed[0] else a.shape[-1]
+        batch, sizes = math.prod(out.shape[:-2]), (out.shape[-2], out.shape[-1], depth)
         left, right = matrix(a, a.shape[-1], self.transposed[0]), matrix(b, b.shape[-1], self.transposed[1])
         if dtypes.accumulator(out.dtype) == "float32":
             enqueue_product(self.context, out, left, right, sizes, batch=batch)
         else:
-            arguments = out, out.addend, left, right, sizes
-            self.context.for_ranges(
-                batch * sizes[0], _multiply_plainly, *arguments, nanoseconds=out.size * sizes[2] / 2
-            )
+            arguments, cost = (out, out.addend, left, right, sizes), out.size * depth / 2
+            self.context.for_ranges(batch * out.shape[-2], _multiply_plainly, *arguments, nanoseconds=cost)
 
 
 class _Affine(Operation[CpuContext]):

@@ -103,7 +103,14 @@ def _zeros(w: _Coded, place: int) -> Vector:
 @helper
 def _pairs(w: _Coded, words: Vector, number: int, zeros: Vector) -> Vector:
     """The pair of this number in each word, less the zeros."""
-    return subtract_pairs(words >> number * w.bits() & ((1 << w.bits()) - 1) * _BOTH, zeros)
+    return subtract_pairs((words >> (number * w.bits())) & (((1 << w.bits()) - 1) * _BOTH), zeros)
+
+
+@helper
+def _code(w: _Coded, words: Any, row: int) -> Any:
+    """The code of this row of the matrix, from the word or the vector of words that holds it."""
+    pair, half = row // 2 % (16 // w.bits()), row % 2
+    return (words >> (pair * w.bits() + half * 16)) & ((1 << w.bits()) - 1)
 
 
 @kernel
@@ -225,24 +232,24 @@ def _multiply_tile(totals: Floats, x: Matrix, rows: int, pairs: Ints, scales: Fl
 @kernel
 def _decode(out: Floats, w: _Coded, depth: int, first: int, last: int) -> None:
     """out: (depth, panels * PANEL). An item is `LANES` columns."""
-    stride, each = (w.columns + PANEL - 1) // PANEL * PANEL, 16 // w.bits()
+    stride = (w.columns + PANEL - 1) // PANEL * PANEL
     for col in range(first * LANES, last * LANES, LANES):
         for k in range(depth):
             place, words = _group_at(w, col, k // 2 // w.run // w.runs_a_group), load(_words_at(w, col, k // 2), 0)
-            codes = words >> k // 2 % each * w.bits() + k % 2 * 16 & (1 << w.bits()) - 1
+            codes = _code(w, words, k)
             store(out, k * stride + col, to_floats(codes - (_zeros(w, place) >> 16)) * _scales(w, place))
 
 
 @kernel
 def _look_up(out: Floats, ids: Ints, w: _Coded, depth: int, columns: Range, first: int, last: int) -> None:
-    each, length = 16 // w.bits(), 2 * w.run * w.runs_a_group
+    length = 2 * w.run * w.runs_a_group
     for item in range(first, last):
         col = ids[item] if check(columns, ids[item]) else 0
         for group in range(w.groups):
             place = _group_at(w, col, group)
             zero, scale = w.zeros[place] if w.zeros else 1 << w.bits() - 1, w.scales[place]
             for k in range(group * length, min((group + 1) * length, depth)):
-                code = _words_at(w, col, k // 2)[0] >> k // 2 % each * w.bits() + k % 2 * 16 & (1 << w.bits()) - 1
+                code = _code(w, _words_at(w, col, k // 2)[0], k)
                 out[item * depth + k] = (code - zero) * scale if w.zeros else (code - zero) / scale
 
 

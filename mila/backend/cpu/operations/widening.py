@@ -31,7 +31,8 @@ def widened(cls: Class) -> Class:
             named = zip(self.contract.inputs, inputs, strict=False)
             converted = [x for name, x in named if name not in spared]
             room = sum(_room(x) for x in (*converted, *outputs) if x and x.dtype in dtypes.HALVES)
-            self._wide_copies = self.scratch((1 + self.training, room), "uint8") if room else None
+            with_gradients = 2 * room if self.training else room
+            self._wide_copies = self.scratch((with_gradients,), "uint8") if room else None
 
         def forward(self, *buffers: Buffer | None) -> None:
             self._in_float32(super().forward, buffers, self._outputs, self.contract.inputs)

@@ -89,6 +89,12 @@ class CpuContext(DeviceContext):
             self._table.seal()
             self._table.recording.add_call(function)
 
+    def change_on_host(
+        self, buffer: Buffer, change: Callable[[NDArray[Any]], None], enabled: Buffer | None = None
+    ) -> None:
+        array, is_enabled = self.as_array(buffer), enabled is None or self.as_array(enabled)
+        self.call_python(lambda: change(array) if is_enabled else None)
+
     def tasks_for(self, nanoseconds: float) -> int:
         """Into how many tasks so much work is best divided."""
         if self.threads == 1 or nanoseconds < self.threads * _SHORTEST_TASK:

@@ -9,7 +9,7 @@ from mila.backend.cpu.codegen.pointers import Ints, Pointer, copy_elements, poin
 
 SHARES = 16
 """Tasks take the same shares of every slice, so that its rows stay on the core that works on them."""
-_FIELDS = len(SliceCopy._fields)
+_FIRST, _STEP, _SLOTS, _SLOT_STEP, _NBYTES, _TO_SLOTS, _FIELDS = range(len(SliceCopy._fields) + 1)
 _UNSIGNED = {1: "uint8", 2: "uint16", 4: "uint32", 8: "int64"}
 
 
@@ -58,11 +58,11 @@ def copy_slices(table: Ints, copies: int, turn: Ints, count: int, first: int, la
     """table: (copies, the fields of a `SliceCopy`)."""
     for number in range(copies):
         row = table + number * _FIELDS
-        start, stop = row[4] * first // SHARES, row[4] * last // SHARES
+        start, stop = row[_NBYTES] * first // SHARES, row[_NBYTES] * last // SHARES
         for i in range(count):
-            part = pointer_to("uint8", row[0] + (turn[0] + i) * row[1] + start)
-            slot = pointer_to("uint8", row[2] + i * row[3] + start)
-            if row[5]:
+            part = pointer_to("uint8", row[_FIRST] + (turn[0] + i) * row[_STEP] + start)
+            slot = pointer_to("uint8", row[_SLOTS] + i * row[_SLOT_STEP] + start)
+            if row[_TO_SLOTS]:
                 copy_elements(slot, part, stop - start)
             else:
                 copy_elements(part, slot, stop - start)

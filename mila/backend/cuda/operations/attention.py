@@ -22,30 +22,28 @@ class Tiled:
         self.width = 1 if sizes.depth % 4 or sizes.value_depth % 4 else 4
         self.widest = max(sizes.depth, sizes.value_depth)
         self.chunk = 64 if self.widest > 32 and self.context.shared_bytes >= 72 << 10 else 32
-        self.log_sums = operation.saved(sizes[:3])
-        self.means = self.log_sums and operation.scratch(sizes[:3])
+        self.log_sums = operation.saved(sizes.rows)
+        self.means = self.log_sums and operation.scratch(sizes.rows)
         self.spans = operation.scratch((*segments.shape, 2), "int32") if segments else None
 
     def _kernel(self, function: str, tiles: int, *switches: bool) -> Kernel:
-        tiles_of_scores = math.prod(ceil_div(length, _TILE) for length in self.sizes[2:4])
-        tf32 = uses_tf32(
-            self.context, math.prod(self.sizes[:5]) if tiles_of_scores == 1 else math.inf, self.log_sums is not None
-        )
+        is_one_tile = max(self.sizes.queries, self.sizes.keys) <= _TILE
+        multiplications = math.prod(self.sizes.scores) * self.sizes.depth if is_one_tile else math.inf
+        tf32 = uses_tf32(self.context, multiplications, training=self.log_sums is not None)
         tensor_cores = tf32 or (self.dtype in dtypes.HALVES and self.context.supports("tf32"))
         problem = self.problem
         scoring = self.dtype if problem.adds_mask else "bool", problem.cap > 0, problem.dropout > 0
         variant = self.dtype, self.width, self.chunk, tensor_cores, *scoring, self.spans is not None, *switches
-        return self.context.kernel(
-            "attention.cu", function, *variant, shared_bytes=4 * _TILE * (tiles * (self.chunk + 4) + 2)
-        )
+        shared_bytes = 4 * _TILE * (tiles * (self.chunk + 4) + 2)
+        return self.context.kernel("attention.cu", function, *variant, shared_bytes=shared_bytes)
 
     def describe(
         self, mask: Any, key: Any, segments: Any, starts: Buffer | None = None, window: int = 0
     ) -> tuple[Any, ...]:
         sizes, problem = self.sizes, self.problem
-        masking = problem.causal, mask, strides.broadcast(mask.shape if mask else (), sizes[:4])
+        masking = problem.causal, mask, strides.broadcast(mask.shape if mask else (), sizes.scores)
         scoring = problem.scale, problem.cap, problem.dropout
-        return *sizes[1:6], sizes.sharers, *sizes.strides, *masking, key, segments, self.spans, starts, window, *scoring
+        return *sizes.layout, *masking, key, segments, self.spans, starts, window, *scoring
 
     def _locate(self, segments: Buffer | None) -> None:
         if segments and self.spans:
@@ -53,12 +51,12 @@ class Tiled:
             kernel = self.context.kernel("attention.cu", "find_spans", segments.dtype)
             kernel.for_each(segments.size, self.spans, segments, self.sizes.keys)
 
-    def forward(self, out: Buffer, inputs: Operands, mask: Any, key: Any, segments: Buffer | None = None) -> None:
+    def forward(self, out: Buffer, inputs: Operands, mask: Any, key: Any, segments: Buffer | None) -> None:
         self._locate(segments)
         self.attend(out, self.sizes.unpack(*inputs), self.describe(mask, key, segments))
 
     def attend(self, out: Buffer, inputs: Operands, problem: tuple[Any, ...], is_cached: bool = False) -> None:
-        batch, heads, queries, _, _, value_depth = self.sizes[:6]
+        (batch, heads, queries), value_depth = self.sizes.rows, self.sizes.value_depth
         grid = batch * heads, ceil_div(queries, _TILE), ceil_div(value_depth, self.chunk)
         self._kernel("attend", 3, is_cached)(grid, THREADS, out, self.log_sums, inputs, problem)
 
@@ -71,9 +69,9 @@ class Tiled:
         mask: Any,
         key: Any,
         out: Buffer,
-        segments: Buffer | None = None,
+        segments: Buffer | None,
     ) -> None:
-        batch, heads, queries, keys, _, value_depth = self.sizes[:6]
+        (batch, heads, queries, keys), value_depth = self.sizes.scores, self.sizes.value_depth
         if dmask and (self.problem.causal or segments):
             self.context.clear(dmask)
         self._locate(segments)
@@ -117,9 +115,9 @@ class MultiHeadAttention(Operation[CudaContext]):
         self.kernels = library or Tiled(self, problem, segments)
 
     def forward(self, out: Buffer, q: Buffer, k: Any, v: Any, mask: Any, key: Any, segments: Any) -> None:
-        self.kernels.forward(out, (q, k, v), mask, key, *filter(None, [segments]))
+        self.kernels.forward(out, (q, k, v), mask, key, segments)
 
     def backward(self, dq: Any, dk: Any, dv: Any, dmask: Buffer | None, dout: Buffer, *reads: Any) -> None:
         q, k, v, mask, key, segments, out = reads
         assert dmask is None or self.kernels.problem.learns_mask
-        self.kernels.backward((dq, dk, dv), dmask, dout, (q, k, v), mask, key, out, *filter(None, [segments]))
+        self.kernels.backward((dq, dk, dv), dmask, dout, (q, k, v), mask, key, out, segments)

@@ -22,7 +22,10 @@ class _SparseLoss(Operation[CudaContext]):
         self.measure(classes, ignore_class)
         width = pack_width(logits, logits.shape[-1])
         packs = logits.shape[-1] // width
-        self.threads = power_of_two(packs // 4, 1, WARP) if packs <= 256 else BLOCK if packs <= 2048 else 512
+        if packs <= 256:
+            self.threads = power_of_two(packs // 4, 1, WARP)
+        else:
+            self.threads = BLOCK if packs <= 2048 else 512
         self.variant = width, self.threads
 
     def for_rows(self, function: str, *buffers: Any, scores: Buffer, targets: Buffer) -> None:

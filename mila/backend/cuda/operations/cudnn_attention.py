@@ -39,7 +39,7 @@ def _layouts(sizes: Attention) -> list[tuple[Ints, Ints]]:
 
 
 def _statistics(sizes: Attention) -> tuple[Ints, Ints, str]:
-    return (*sizes[:3], 1), strides.contiguous((*sizes[:3], 1)), "float32"
+    return (*sizes.rows, 1), strides.contiguous((*sizes.rows, 1)), "float32"
 
 
 def _bias(sizes: Attention, mask_shape: Ints) -> tuple[Ints, Ints]:
@@ -73,7 +73,7 @@ def _describe_backward(graph: cudnn.Graph, problem: Problem, gives_dmask: bool) 
     inputs = [*(graph.input(*layout) for layout in (*layouts, layouts[3])), graph.input(*_statistics(problem.sizes))]
     options = _options(graph, problem)
     if gives_dmask:
-        options["dBias"] = graph.input(*_bias(problem.sizes, problem.sizes[:4]))
+        options["dBias"] = graph.input(*_bias(problem.sizes, problem.sizes.scores))
     gradients = graph.ops.sdpa_backward(*inputs, use_deterministic_algorithm=True, **options)
     for gradient, layout in zip(gradients, layouts, strict=False):
         graph.output(gradient, *layout)
@@ -89,16 +89,17 @@ def _suits(problem: Problem) -> bool:
         return False
     # cuDNN compiles for a second for each shape. Short rows repay that only in numbers, and if their length comes
     # again, as a round one does and that of a batch's longest row seldom. Our kernel masks a single tile faster.
-    is_rare = problem.mask_shape and sizes.keys % 4
-    shortest = 128 if sizes.batch * sizes.heads < 256 or is_rare else 65 if problem.mask_shape else 16
-    return min(sizes.queries, sizes.keys) >= shortest
+    shorter, is_rare = min(sizes.queries, sizes.keys), problem.mask_shape and sizes.keys % 4
+    if sizes.batch * sizes.heads < 256 or is_rare:
+        return shorter >= 128
+    return shorter >= (65 if problem.mask_shape else 16)
 
 
 class ThroughCudnn:
     def __init__(self, operation: Operation[CudaContext], problem: Problem, graphs: list[cudnn.Graph]) -> None:
         self.context, self.dtype, self.problem, self.graphs = operation.context, operation.dtype, problem, graphs
         self.sizes = sizes = problem.sizes
-        self.statistics = operation.saved(sizes[:3])
+        self.statistics = operation.saved(sizes.rows)
         self.workspace = operation.scratch((max(graph.workspace_bytes for graph in graphs),), "uint8")
         if problem.mask_shape:
             self.bias = None if problem.adds_mask else operation.scratch(problem.mask_shape, self.dtype)
@@ -136,18 +137,29 @@ class ThroughCudnn:
             buffers += [key, self.offset]
         return buffers
 
-    def forward(self, out: Buffer, inputs: Operands, mask: Buffer | None, key: Buffer | None) -> None:
+    def forward(
+        self, out: Buffer, inputs: Operands, mask: Buffer | None, key: Buffer | None, _segments: object
+    ) -> None:
         sizes, options = self.sizes, self._fill_options(mask, key)
         self.graphs[0].run(self.workspace, *sizes.unpack(*inputs), *options, out, *filter(None, [self.statistics]))
         if mask:
             kernel = self.context.kernel("cudnn_attention.cu", "find_first_keys", self.dtype)
             kernel.for_each(self.firsts.size, self.firsts, self.bias or mask, sizes.keys, threads=WARP)
-            queries = *sizes[1:4], sizes.value_depth, self.problem.causal, strides.broadcast(mask.shape[:3], sizes[:3])
+            steps = strides.broadcast(mask.shape[:3], sizes.rows)
+            queries = sizes.heads, sizes.queries, sizes.keys, sizes.value_depth, self.problem.causal, steps
             kernel = self.context.kernel("cudnn_attention.cu", "blank_blind_queries", self.dtype)
-            kernel.for_each(math.prod(sizes[:3]), out, self.statistics, self.firsts, queries)
+            kernel.for_each(math.prod(sizes.rows), out, self.statistics, self.firsts, queries)
 
     def backward(
-        self, gradients: Operands, dmask: Any, dout: Buffer, inputs: Operands, mask: Any, key: Any, out: Buffer
+        self,
+        gradients: Operands,
+        dmask: Any,
+        dout: Buffer,
+        inputs: Operands,
+        mask: Any,
+        key: Any,
+        out: Buffer,
+        _segments: object,
     ) -> None:
         assert self.statistics
         targets = self.sizes.unpack(*(wanted or spare for wanted, spare in zip(gradients, self.spares, strict=True)))

@@ -21,7 +21,7 @@ class Matmul(Operation[CudaContext]):
         self.transposed = transpose_a, transpose_b
 
     def forward(self, out: Buffer, a: Buffer, b: Buffer) -> None:
-        sizes = out.shape[-2], out.shape[-1], a.shape[-1 - self.transposed[0]]
+        sizes = out.shape[-2], out.shape[-1], a.shape[-2] if self.transposed[0] else a.shape[-1]
         left, right = Matrix(a, a.shape[-1], self.transposed[0]), Matrix(b, b.shape[-1], self.transposed[1])
         if not a.size:
             start_from_addend(self.context, out)

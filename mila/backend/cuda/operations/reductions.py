@@ -1,5 +1,7 @@
 """Argmax, sums of squares, running totals and sorting."""
 
+from itertools import count, takewhile
+
 from mila.backend.core import Buffer, Operation, Spec, ceil_div, register
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.kernel import BLOCK, WARP, power_of_two
@@ -12,7 +14,9 @@ def _threads_for_line(length: int, inner: int, items: int) -> int:
     """How many threads share a line. Neighbouring threads should read neighbouring elements."""
     if length <= 8 or (inner >= WARP // 2 and (length <= 256 or items >= 1 << 13)):
         return 1
-    return WARP if length <= 256 else BLOCK if length <= 1 << 13 or items > 256 else 1024
+    if length <= 256:
+        return WARP
+    return BLOCK if length <= 1 << 13 or items > 256 else 1024
 
 
 @register("argmax", "cuda")
@@ -36,9 +40,8 @@ class SumOfSquares(Operation[CudaContext]):
     def forward(self, out: Buffer, *tensors: Buffer) -> None:
         run = _SQUARES_RUN
         runs = [(x.address + 4 * i, min(run, x.size - i)) for x in tensors for i in range(0, x.size or 1, run)]
-        self.kernel(
-            len(runs), BLOCK, out, self.partial, self.context.queue.current.counters, self.context.table_of(runs)
-        )
+        counters = self.context.queue.current.counters
+        self.kernel(len(runs), BLOCK, out, self.partial, counters, self.context.table_of(runs))
 
 
 @register("cumsum", "cuda")
@@ -70,7 +73,9 @@ class Sort:
 
     def __init__(self, operation: Operation[CudaContext], x: Spec, length: int) -> None:
         self.context, self.length = operation.context, length
-        self.runs = [run for power in range(8) if (run := _SORTED_RUN * _MERGED_RUNS**power) < length]
+        lengths = (_SORTED_RUN * _MERGED_RUNS**merges for merges in count())
+        self.runs = list(takewhile(lambda run: run < length, lengths))
+        """How long the sorted runs are before each merge."""
         self.keys = [operation.scratch(x.shape, x.dtype) for _ in range(2)]
         self.spare_order = operation.scratch(x.shape, "int32")
 

@@ -107,15 +107,15 @@ class CudaContext(DeviceContext):
         assert array.size == target.size
         with self.lock:
             stream = self.activate()
-            if not self._memory.forecourt.deliver(array, target, stream):
+            if not self._memory.prefetcher.deliver(array, target, stream):
                 self._memory.send(as_bytes(array, dtypes.NUMPY[target.dtype]), target.address, stream)
 
     def expect(self, arrays: Sequence[NDArray[Any]] | None) -> None:
         with self.lock:
             if arrays is None:
-                self._memory.forecourt.release()
+                self._memory.prefetcher.release()
             elif arrays:
-                self._memory.forecourt.receive(arrays, self.activate())
+                self._memory.prefetcher.receive(arrays, self.activate())
 
     def read(self, source: Buffer) -> NDArray[Any]:
         return self.read_all([source])[0]
@@ -148,6 +148,17 @@ class CudaContext(DeviceContext):
 
     def call_python(self, function: Callable[[], None]) -> None:
         self.queue.call_python(function)
+
+    def change_on_host(
+        self, buffer: Buffer, change: Callable[[NDArray[Any]], None], enabled: Buffer | None = None
+    ) -> None:
+        def exchange(stream: Any) -> None:
+            if enabled is None or self.read(enabled):
+                array = self.read(buffer)
+                change(array)
+                self.upload(buffer, array)
+
+        self.queue.enqueue(exchange, capturable=False)
 
     def synchronize(self) -> None:
         with self.lock:

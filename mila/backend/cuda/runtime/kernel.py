@@ -52,12 +52,16 @@ class Kernel:
 
 def _argument(value: Any) -> Any:
     if isinstance(value, tuple):
-        fields = [x.address if isinstance(x, Buffer) else 0 if x is None else x for x in tree.flatten(value)]
+        fields = list(map(_number, tree.flatten(value)))
         packed = struct.pack("".join(["f" if isinstance(x, float) else "q" for x in fields]) + "0q", *fields)
         return np.frombuffer(packed, f"V{len(packed)}")
-    if isinstance(value, float):
-        return np.float32(value)
-    return np.int64(value.address if isinstance(value, Buffer) else value or 0)
+    return np.float32(value) if isinstance(value, float) else np.int64(_number(value))
+
+
+def _number(value: Buffer | float | None) -> float:
+    if isinstance(value, Buffer):
+        return value.address
+    return 0 if value is None else value
 
 
 def pack_width(x: Spec, *lengths: int) -> int:

@@ -28,7 +28,7 @@ class Memory:
     def __init__(self) -> None:
         self._pool = cupy.cuda.MemoryPool()
         self._stages = itertools.cycle(_Stage() for _ in range(_STAGES))
-        self.forecourt = Forecourt(self)
+        self.prefetcher = Prefetcher(self)
         self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_LANDING_BYTES), 0)
 
     @cached_property
@@ -79,8 +79,8 @@ class Memory:
         return [array if array.base is None else array.copy() for array in arrays]
 
 
-class Forecourt:
-    """Where the next step's arrays go, on a stream of their own, while the step before is running."""
+class Prefetcher:
+    """Sends the next step's arrays to the GPU, on a stream of their own, while the step before is running."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory, self._stream = memory, cupy.cuda.Stream(non_blocking=True)

@@ -85,7 +85,8 @@ def _summing(schedule: Schedule, demands: _Demands) -> _Shape:
         return _down_columns(schedule, 1, Team(4 if demands.streams <= 4 else 1, 0, 2 * BLOCK, 1, True), narrowest=8)
     width = _widest(schedule, demands.kept)
     looks_ahead, has_short_vectors = demands.streams <= 2, width < _widest(schedule)
-    packs = 1 if demands.streams > 4 else 4 if demands.streams <= 1 or has_short_vectors else 2
+    most_packs = 4 if demands.streams <= 1 or has_short_vectors else 2
+    packs = most_packs if demands.streams <= 4 else 1
     return _down_columns(schedule, width, Team(packs, 0, BLOCK, 2, looks_ahead), narrowest=16 if width > 1 else WARP)
 
 
@@ -110,8 +111,10 @@ def _down_columns(schedule: Schedule, width: int, team: Team, narrowest: int) ->
 
 
 def _shape_for(schedule: Schedule) -> _Shape:
-    choose = _along_rows if schedule.row else _summing if schedule.column else _mapping
-    return choose(schedule, _Demands.of(schedule))
+    demands = _Demands.of(schedule)
+    if schedule.row:
+        return _along_rows(schedule, demands)
+    return _summing(schedule, demands) if schedule.column else _mapping(schedule, demands)
 
 
 class RegionLaunch:

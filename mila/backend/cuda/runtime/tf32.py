@@ -16,5 +16,6 @@ def uses_tf32(context: CudaContext, multiplications: float, training: bool, conv
     A small one stays exact, since that costs only microseconds. In a training step, those count sooner.
     Convolutions stay exact for longer, since their rounding adds up over deep stacks.
     """
-    least = 1 << (16 if training else 27 if convolves else 25)
+    least_in_inference = 1 << (27 if convolves else 25)
+    least = 1 << 16 if training else least_in_inference
     return config.tf32() and context.supports("tf32") and multiplications >= least

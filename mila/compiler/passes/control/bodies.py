@@ -86,13 +86,8 @@ def _loop(node: Node, body: Body, inputs: Sequence[Tensor], kept: Sequence[int])
     outputs, settings = looked_up(values, body.outputs), node.settings
     if node.op is not scan:
         return loop.repeat(outputs, settings["limit"])
-    last, stacks = loop.scan(
-        outputs[: len(carried)],
-        outputs[len(carried) :],
-        settings["length"],
-        settings["reverse"],
-        settings["vectorized"],
-    )
+    carries, slices = outputs[: len(carried)], outputs[len(carried) :]
+    last, stacks = loop.scan(carries, slices, settings["length"], settings["reverse"], settings["vectorized"])
     return [*last, *stacks]
 
 

@@ -45,7 +45,7 @@ def _is_fusible(node: Node | None) -> bool:
 
 def _windows(x: Tensor, split: Node) -> list[Tensor]:
     axis, sizes = split.settings["axis"], split.settings["sizes"]
-    corners = (tuple(start * (i == axis) for i in range(x.ndim)) for start in accumulate(sizes, initial=0))
+    corners = (tuple(start if i == axis else 0 for i in range(x.ndim)) for start in accumulate(sizes, initial=0))
     parts = zip(split.outputs, corners, strict=False)
     return [primitives.window(x, starts=starts, steps=(1,) * x.ndim, shape=part.shape) for part, starts in parts]
 

@@ -32,7 +32,7 @@ def _reconsider(partition: Partition, x: Tensor) -> None:
     """If all of its readers do without it, its store is saved too, and perhaps the whole launch."""
     readers, context = list(partition.readers[x]), partition.graph.context
     needs_a_launch = len(partition.outputs_of(partition.homes[x])) == 1 and not partition.homes[x].spans
-    storing = x.spec.nbytes + needs_a_launch * context.launch_cost
+    storing = x.spec.nbytes + (context.launch_cost if needs_a_launch else 0)
     uses = [(group, Value(x, walk)) for group in readers if group.is_region for walk in sorted(group.loads[x])]
     ways = [_Search(partition, group).computing(value, {}, _loading(value) + storing) for group, value in uses]
     gains = [_loading(value) - way.cost for (_, value), way in zip(uses, ways, strict=True) if way]

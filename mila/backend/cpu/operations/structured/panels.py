@@ -25,7 +25,7 @@ def layout_of(groups: int, taps: int, rows: int, cols: int, transposed: bool) ->
 
 
 def panel_count(layout: Layout) -> int:
-    return layout.groups * -(-layout.width // LANES)
+    return layout.groups * ceil_div(layout.width, LANES)
 
 
 def packed_shape(layout: Layout) -> tuple[int, ...]:
