@@ -16,7 +16,7 @@ from mila.backend.core import cache
 from mila.backend.policy import sees_nvidia_gpu
 from mila.release import __version__
 
-_LIBRARIES = r"numpy|numba|llvmlite|h5py|cupy.*|nvmath-python|nvidia-(cublas|cudnn|cuda-nvrtc)(-cu\d+)?"
+_LIBRARIES = r"numpy|numba|llvmlite|h5py|cupy.*|nvidia-(cublas|cudnn|cuda-nvrtc)(-cu\d+)?"
 
 
 def _facts() -> Iterator[tuple[str, str]]:

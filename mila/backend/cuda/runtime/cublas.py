@@ -1,21 +1,18 @@
 """Matrix products through cuBLASLt. The algorithm is its first heuristic's, so every run gives the same bits."""
 
 import math
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from nvmath.bindings import cublasLt as lt
 
 from mila import dtypes
 from mila.backend.core import ALIGNMENT, Buffer, Operation
+from mila.backend.cuda.runtime import cublas_lt as lt
 from mila.backend.cuda.runtime.context import CudaContext
 from mila.backend.cuda.runtime.tf32 import uses_tf32
 from mila.backend.portable.activations import enqueue_epilogue
 
-_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14, "e4m3": 28, "e5m2": 29}
-_COMPUTE = {"float32": 68, "float64": 70, "tf32": 77}
-_NOT_SUPPORTED = 15
 _SUM_IN_COMPUTE_TYPE = 2
 """Partial products of a split depth are added in float32 and in a fixed order."""
 _SHALLOW = 8192
@@ -72,15 +69,10 @@ class _Epilogue(NamedTuple):
         return "_".join(stage for stage, is_given in stages.items() if is_given) or "DEFAULT"
 
 
-def _set(setter: Any, target: int, attribute: Any, value: int, dtype: str) -> None:
-    array = np.array([value], dtype)
-    setter(target, attribute, array.ctypes.data, array.nbytes)
-
-
 @cache
-def _handle(context: CudaContext) -> int:
+def _handle(context: CudaContext) -> Any:
     context.activate()
-    return int(lt.create())
+    return lt.create_handle()
 
 
 class _Plan:
@@ -89,17 +81,14 @@ class _Plan:
     def __init__(self, context: CudaContext, problem: _Problem) -> None:
         rows, cols, depth = problem.sizes
         self._handle, self._problem, scale = _handle(context), problem, dtypes.accumulator(problem.out_dtype)
-        self._scales = np.array([0, 1], scale)
-        self._product = lt.matmul_desc_create(_COMPUTE[problem.compute], _TYPES[scale])
-        self._describe("TRANSA", problem.b[1], "int32")
-        self._describe("TRANSB", problem.a[1], "int32")
-        self._describe("EPILOGUE", lt.Epilogue[problem.epilogue], "uint32")
-        self._describe("EPILOGUE_AUX_LD", cols, "int64")
+        self._zero, self._one = (np.ctypeslib.as_ctypes(np.array([value], scale)) for value in (0, 1))
+        epilogue = sum(lt.EPILOGUE_BITS[stage] for stage in problem.epilogue.split("_"))
+        self._product = lt.Descriptor("MatmulDesc", lt.COMPUTE_TYPES[problem.compute], lt.TYPES[scale])
+        self._product.set(transa=problem.b[1], transb=problem.a[1], epilogue=epilogue, epilogue_aux_ld=cols)
         if problem.dtypes[0] not in dtypes.FLOATS:
-            self._describe("FAST_ACCUM", depth <= _SHALLOW, "int8")
+            self._product.set(fast_accum=depth <= _SHALLOW)
         if problem.scaling == "rows":
-            self._describe("A_SCALE_MODE", lt.MatmulMatrixScale.OUTER_VEC_32F, "int32")
-            self._describe("B_SCALE_MODE", lt.MatmulMatrixScale.OUTER_VEC_32F, "int32")
+            self._product.set(a_scale_mode=lt.SCALE_OUTER_VEC_32F, b_scale_mode=lt.SCALE_OUTER_VEC_32F)
         self._point_to(*[context.fault.address] * 4)
         self._b = self._layout(problem.dtypes[1], depth, cols, *problem.b)
         self._a = self._layout(problem.dtypes[0], rows, depth, *problem.a)
@@ -107,58 +96,33 @@ class _Plan:
         self.algorithm = self._choose(context.queue.current.workspace.nbytes)
         """None if cuBLASLt has no kernel for the problem."""
 
-    def _describe(self, attribute: str, value: int, dtype: str) -> None:
-        _set(lt.matmul_desc_set_attribute, self._product, lt.MatmulDescAttribute[attribute], value, dtype)
-
     def _point_to(self, bias: int, argument: int, a_scales: int = 0, b_scales: int = 0) -> None:
         if "BIAS" in self._problem.epilogue:
-            self._describe("BIAS_POINTER", bias, "uint64")
+            self._product.set(bias_pointer=bias)
         if "AUX" in self._problem.epilogue:
-            self._describe("EPILOGUE_AUX_POINTER", argument, "uint64")
+            self._product.set(epilogue_aux_pointer=argument)
         if self._problem.scaling:
-            self._describe("A_SCALE_POINTER", b_scales, "uint64")
-            self._describe("B_SCALE_POINTER", a_scales, "uint64")
+            self._product.set(a_scale_pointer=b_scales, b_scale_pointer=a_scales)
 
-    def _layout(self, dtype: str, rows: int, cols: int, stride: int, transposed: bool) -> int:
-        layout = int(lt.matrix_layout_create(_TYPES[dtype], *((rows, cols) if transposed else (cols, rows)), stride))
+    def _layout(self, dtype: str, rows: int, cols: int, stride: int, transposed: bool) -> lt.Descriptor:
+        shape = (rows, cols) if transposed else (cols, rows)
+        layout = lt.Descriptor("MatrixLayout", lt.TYPES[dtype], *shape, stride)
         if self._problem.batch > 1:
-            names = lt.MatrixLayoutAttribute
-            _set(lt.matrix_layout_set_attribute, layout, names.BATCH_COUNT, self._problem.batch, "int32")
-            _set(lt.matrix_layout_set_attribute, layout, names.STRIDED_BATCH_OFFSET, rows * cols, "int64")
+            layout.set(batch_count=self._problem.batch, strided_batch_offset=rows * cols)
         return layout
 
     def _choose(self, workspace_bytes: int) -> Any:
-        preference, names = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute
-        prefer = partial(_set, lt.matmul_preference_set_attribute, preference)
-        prefer(names.MAX_WORKSPACE_BYTES, workspace_bytes, "uint64")
-        prefer(names.REDUCTION_SCHEME_MASK, _SUM_IN_COMPUTE_TYPE, "uint32")
-        for operand in "ABCD":
-            prefer(names[f"MIN_ALIGNMENT_{operand}_BYTES"], self._problem.alignment, "uint32")
-        algorithm, found = np.zeros(1, lt.matmul_heuristic_result_dtype), np.zeros(1, "int32")
-        layouts = self._b, self._a, self._out, self._out
-        try:
-            lt.matmul_algo_get_heuristic(
-                self._handle, self._product, *layouts, preference, 1, algorithm.ctypes.data, found.ctypes.data
-            )
-        except lt.cuBLASLtError as error:
-            if error.status != _NOT_SUPPORTED:
-                raise
-        finally:
-            lt.matmul_preference_destroy(preference)
-        return algorithm if found[0] else None
+        alignments = {f"min_alignment_{operand}_bytes": self._problem.alignment for operand in "abcd"}
+        preference = lt.Descriptor("MatmulPreference")
+        preference.set(max_workspace_bytes=workspace_bytes, reduction_scheme_mask=_SUM_IN_COMPUTE_TYPE, **alignments)
+        return lt.first_algorithm(self._handle, self._product, self._b, self._a, self._out, self._out, preference)
 
     def run(self, addresses: list[int], workspace: Buffer, stream: int) -> None:
         out, a, b, addend, *others = addresses
         self._point_to(*others)
-        zero, one = self._scales.ctypes.data, self._scales[1:].ctypes.data
-        operands = one, b, self._b, a, self._a, one if addend else zero, addend or out, self._out, out, self._out
-        algorithm = self.algorithm.ctypes.data
-        lt.matmul(self._handle, self._product, *operands, algorithm, workspace.address, workspace.nbytes, stream)
-
-    def __del__(self, destroy: Any = lt.matmul_desc_destroy, destroy_layout: Any = lt.matrix_layout_destroy) -> None:
-        destroy(self._product)
-        for layout in (self._a, self._b, self._out):
-            destroy_layout(layout)
+        beta = self._one if addend else self._zero
+        operands = self._one, b, self._b, a, self._a, beta, addend or out, self._out, out, self._out
+        lt.matmul(self._handle, self._product, *operands, self.algorithm, workspace.address, workspace.nbytes, stream)
 
 
 _plan = lru_cache(maxsize=128)(_Plan)
@@ -193,12 +157,7 @@ def enqueue_product(
 
 def scales_rows(context: CudaContext) -> bool:
     """Whether it takes a scale for each row of 8-bit floats."""
-    return context.architecture == 90 and _version() >= 120900
-
-
-@cache
-def _version() -> int:
-    return int(lt.get_version())
+    return context.architecture == 90 and lt.version() >= 120900
 
 
 def enqueue_float8_product(context: CudaContext, out: Buffer, a: Codes, b: Codes, bias: Buffer | None) -> None:
@@ -228,4 +187,4 @@ def _enqueue(
         _enqueue(context, problem, out, a, b, _Epilogue(), *scales)
         enqueue_epilogue(out, problem.out_cols, *epilogue)
     else:
-        raise RuntimeError(f"cuBLASLt {_version()} has no kernel for {problem} on the {context.model}. Upgrade it.")
+        raise RuntimeError(f"cuBLASLt {lt.version()} has no kernel for {problem} on the {context.model}. Upgrade it.")
