@@ -60,9 +60,14 @@ template <int N, class T> Pack<float, N> load_floats(const T* p) { return conver
 template <bool FIRST, class A, class B> struct Either { using type = A; };
 template <class A, class B> struct Either<false, A, B> { using type = B; };
 
-template <class T> T part_of(T, u32 word, int i) { return T(word >> 8 * sizeof(T) * i & (1u << 8 * sizeof(T)) - 1); }
+template <class T> T part_of(T, u32 word, int i) {
+    return T((word >> (8 * sizeof(T) * i)) & ((1u << (8 * sizeof(T))) - 1));
+}
 inline float part_of(bfloat16, u32 word, int i) { return __uint_as_float(i ? word & 0xffff0000 : word << 16); }
-inline float part_of(float16 x, u32 word, int i) { return x.bits = word >> 16 * i, x; }
+inline float part_of(float16 x, u32 word, int i) {
+    x.bits = word >> (16 * i);
+    return x;
+}
 
 // N elements on their way from memory. Small ones stay in whole words until they are needed: unpacking waits for them,
 // and gives each a register of its own.

@@ -56,10 +56,10 @@ template <class T> T power(T a, T b) {
     }
 }
 
-#define FROM_LIBRARY(name, function)                   \
-    template <class T> T name(T x) {                   \
+#define FROM_LIBRARY(name, function) \
+    template <class T> T name(T x) { \
         if constexpr (is_real<T>) return ::function(x); \
-        else return ::function(double(x));             \
+        else return ::function(double(x)); \
     }
 FROM_LIBRARY(exp, exp) FROM_LIBRARY(expm1, expm1) FROM_LIBRARY(log, log) FROM_LIBRARY(log1p, log1p)
 FROM_LIBRARY(sqrt, sqrt) FROM_LIBRARY(tanh, tanh) FROM_LIBRARY(erf, erf) FROM_LIBRARY(erfc, erfc)

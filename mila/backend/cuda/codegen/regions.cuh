@@ -32,7 +32,8 @@ template <class Index, int N, int PACKS, bool ALONG_ROW, bool SUMS> struct Point
     void advance() { top += Index(frame.parts) * height, turn++; }
     Points next() const {
         Points ahead = *this;
-        return ahead.advance(), ahead;
+        ahead.advance();
+        return ahead;
     }
 
     Vector column(int p) const {
@@ -40,8 +41,8 @@ template <class Index, int N, int PACKS, bool ALONG_ROW, bool SUMS> struct Point
         Index col = left + p * N * blockDim.x;
         return {part, min(col, Index(frame.cols) - N), col < Index(frame.cols), p == 0 && left == 0};
     }
-    // Reductions go up the rows. What came before wrote the last rows last, and what follows reads the first rows first, so
-    // both ends are in the cache.
+    // Reductions go up the rows. What came before wrote the last rows last, and what follows reads the first rows
+    // first, so both ends are in the cache.
     Vector pack(int p) const {
         Index last = Index(frame.rows) - 1, row = top + threadIdx.y + (ALONG_ROW ? 0 : p * blockDim.y);
         auto [_, col, inside, leads] = column(p);
@@ -49,8 +50,12 @@ template <class Index, int N, int PACKS, bool ALONG_ROW, bool SUMS> struct Point
     }
 };
 
-#define EACH_PACK UNROLLED for (int p = 0; p < PACKS; p++) if (auto [row, col, inside, leads] = points.pack(p); true)
-#define EACH_COLUMN UNROLLED for (int p = 0; p < COLUMNS; p++) if (auto [row, col, inside, leads] = points.column(p); true)
+#define EACH_PACK \
+    UNROLLED for (int p = 0; p < PACKS; p++) \
+        if (auto [row, col, inside, leads] = points.pack(p); true)
+#define EACH_COLUMN \
+    UNROLLED for (int p = 0; p < COLUMNS; p++) \
+        if (auto [row, col, inside, leads] = points.column(p); true)
 #define EACH_LANE UNROLLED for (int i = 0; i < N; i++)
 #define COMBINING(function) [](auto a, auto b) { return step::function(a, b); }
 
@@ -116,7 +121,8 @@ template <class T, int N, int BLOCK> T (&staged())[N][BLOCK] {
 }
 
 // Folds over threadIdx.y, eight rows at a time. Each lane is a job of its own, so that all threads have work.
-template <int BLOCK, class T, int N, class Combine> void fold_down(Pack<T, N>& values, Combine combine) {
+template <int BLOCK, class T, int N, class Combine>
+void fold_down(Pack<T, N>& values, Combine combine) {
     auto& held = staged<T, N, BLOCK>();
     auto at = [&](int i, int row) -> T& { return held[i][row * blockDim.x + threadIdx.x]; };
     __syncthreads();

@@ -23,7 +23,8 @@ template <class Narrow> constexpr float LEAST_NORMAL = 0x1p-126f;
 template <> constexpr float LEAST_NORMAL<float16> = 0x1p-14f;
 
 template <class Narrow> float round_stochastically(float x, float chance) {
-    float spacing = fmaxf(__uint_as_float(__float_as_uint(x) & 0x7f800000), LEAST_NORMAL<Narrow>) * SPACING_AT_ONE<Narrow>;
+    float spacing =
+        fmaxf(__uint_as_float(__float_as_uint(x) & 0x7f800000), LEAST_NORMAL<Narrow>) * SPACING_AT_ONE<Narrow>;
     float below = floorf(x / spacing);
     return (below + (chance < x / spacing - below)) * spacing;
 }
@@ -51,7 +52,8 @@ template <int N, class Weight, class Narrow, bool ANY_PLACES> void update(const 
         m[i] = s.beta_1 * m[i] + s.rest_1 * g[i];
         v[i] = s.beta_2 * v[i] + s.rest_2 * g[i] * g[i];
         w[i] -= *s.step_size * m[i] / (*s.velocity_scale * sqrtf(v[i]) + *s.epsilon) + decay * w[i];
-        if constexpr (sizeof(Weight) == 2) w[i] = round_stochastically<Narrow>(w[i], uniform(*s.key + run.number, at + i));
+        if constexpr (sizeof(Weight) == 2)
+            w[i] = round_stochastically<Narrow>(w[i], uniform(*s.key + run.number, at + i));
     }
     store(weights + at, w), store(run.m + at, m), store(run.v + at, v);
     if (run.copy) store(static_cast<Narrow*>(run.copy) + at, w);
@@ -68,6 +70,7 @@ template <bool ANY_BFLOAT16, bool ANY_PLACES> __global__ void adamw(const Run* r
     if (!*s.enabled || *s.fault) return;
     if constexpr (ANY_BFLOAT16)
         if (run.is_bfloat16)
-            return run.rounds ? update<bfloat16, bfloat16, ANY_PLACES>(run, s) : update<float, bfloat16, ANY_PLACES>(run, s);
+            return run.rounds ? update<bfloat16, bfloat16, ANY_PLACES>(run, s)
+                              : update<float, bfloat16, ANY_PLACES>(run, s);
     run.rounds ? update<float16, float16, ANY_PLACES>(run, s) : update<float, float16, ANY_PLACES>(run, s);
 }

@@ -73,8 +73,8 @@ template <int N, int THREADS, class T> Judged judge(const T* logits, const Label
 
 // Given dlosses, it also writes the gradient, which may overwrite the logits.
 template <class T, int N, int THREADS>
-__global__ void __launch_bounds__(512, 2)
-from_logits(float* losses, float2* normalizers, T* dlogits, const float* dlosses, const T* logits, Labels labels, i64 rows) {
+__global__ void __launch_bounds__(512, 2) from_logits(float* losses, float2* normalizers, T* dlogits,
+                                                      const float* dlosses, const T* logits, Labels labels, i64 rows) {
     i64 row = thread_number() / THREADS;
     if (row >= rows) return;
     logits += row * labels.width;
@@ -90,7 +90,8 @@ from_logits(float* losses, float2* normalizers, T* dlogits, const float* dlosses
 // The gradient is highest at the target, so its scale is known before any of it is computed.
 template <class T, int N, int THREADS>
 __global__ void __launch_bounds__(512, 2)
-from_logits_to_codes(e5m2* codes, float* scales, float* peaks, float* losses, const float* dlosses, const T* logits, Labels labels, i64 rows) {
+    from_logits_to_codes(e5m2* codes, float* scales, float* peaks, float* losses, const float* dlosses, const T* logits,
+                         Labels labels, i64 rows) {
     i64 row = thread_number() / THREADS;
     if (row >= rows) return;
     logits += row * labels.width;
@@ -103,9 +104,12 @@ from_logits_to_codes(e5m2* codes, float* scales, float* peaks, float* losses, co
 
 template <class T, int N, int THREADS>
 __global__ void __launch_bounds__(512, 2)
-from_logits_backward(T* dlogits, const float* dlosses, const float2* normalizers, const T* logits, Labels labels, i64 rows) {
+    from_logits_backward(T* dlogits, const float* dlosses, const float2* normalizers, const T* logits, Labels labels,
+                         i64 rows) {
     i64 row = thread_number() / THREADS, start = row * labels.width;
-    if (row < rows) write_gradient<N, THREADS>(dlogits + start, logits + start, labels, labels.of(row), normalizers[row], dlosses[row]);
+    if (row < rows)
+        write_gradient<N, THREADS>(dlogits + start, logits + start, labels, labels.of(row), normalizers[row],
+                                   dlosses[row]);
 }
 
 inline float clipped(float p) { return p < 1e-7f ? 1e-7f : p > 1 - 1e-7f ? 1 - 1e-7f : p; }
@@ -125,7 +129,8 @@ template <class T> __global__ void from_probabilities(float* losses, const T* p,
     if (threadIdx.x % WARP == 0) losses[row] = target < 0 ? 0 : logf(sum / clipped(p[target]));
 }
 
-template <class T> __global__ void from_probabilities_backward(T* dp, const float* dlosses, const T* p, Labels labels, i64 rows) {
+template <class T>
+__global__ void from_probabilities_backward(T* dp, const float* dlosses, const T* p, Labels labels, i64 rows) {
     i64 row = thread_number() / WARP;
     if (row >= rows) return;
     p += row * labels.width;

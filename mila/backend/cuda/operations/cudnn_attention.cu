@@ -24,7 +24,8 @@ struct Queries {
 
 // out: (B, T, heads, depth), log_sums: (B, heads, T). Whatever cuDNN made of a query that sees no key, its result
 // becomes 0, and its log-sum-exp so large that the backward pass finds weights of 0. A thread owns a query.
-template <class T> __global__ void blank_blind_queries(T* out, float* log_sums, const int* firsts, Queries q, i64 count) {
+template <class T>
+__global__ void blank_blind_queries(T* out, float* log_sums, const int* firsts, Queries q, i64 count) {
     i64 number = thread_number();
     if (number >= count) return;
     i64 query = number % q.length, head = number / q.length % q.heads, sample = number / q.length / q.heads;

@@ -48,7 +48,8 @@ template <bool E5M2> void transpose_tile(const Job& job, u32 tile) {
     Pack<u32, 2> words[16];
     float own[16], common = *scale;
     UNROLLED for (int i = 0; i < 16; i++) {
-        words[i] = top + i < rows ? load<2>(reinterpret_cast<const u32*>(codes + (top + i) * cols + left)) : Pack<u32, 2>{};
+        words[i] =
+            top + i < rows ? load<2>(reinterpret_cast<const u32*>(codes + (top + i) * cols + left)) : Pack<u32, 2>{};
         own[i] = top + i < rows ? scales[top + i] : common;
     }
     UNROLLED for (int i = 0; i < 16; i++) {
@@ -69,7 +70,8 @@ template <bool E5M2> void transpose_tile(const Job& job, u32 tile) {
 
 template <int COUNT> struct Jobs { Job at[COUNT]; };
 
-template <int COUNT> __global__ void __launch_bounds__(128, 6) transpose_codes(const __grid_constant__ Jobs<COUNT> all) {
+template <int COUNT>
+__global__ void __launch_bounds__(128, 6) transpose_codes(const __grid_constant__ Jobs<COUNT> all) {
     auto& jobs = all.at;
     u32 number = 0, first = 0;
     while (blockIdx.x >= jobs[number].end) first = jobs[number++].end;

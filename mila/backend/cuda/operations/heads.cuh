@@ -35,7 +35,8 @@ inline float masked(float score, float bias) { return bias == -INFINITY ? bias :
 struct Head {
     const Problem& p;
     u32 number;
-    i64 sample = number / u32(p.heads), head = number % u32(p.heads), group = u32(head) / u32(p.sharers), key = p.key ? *p.key : 0;
+    i64 sample = number / u32(p.heads), head = number % u32(p.heads), group = u32(head) / u32(p.sharers),
+        key = p.key ? *p.key : 0;
     int start = 0, window = 0, written = p.keys;
 
     void enter_cache() { start = p.starts[sample], window = p.window, written = min(written, start + int(p.queries)); }
@@ -44,11 +45,15 @@ struct Head {
     template <class T> Matrix<T> part(T* x, i64 place, i64 rows, i64 cols, i64 stride) const {
         return {x + sample * rows * stride + place * cols, int(rows), int(cols), stride};
     }
-    template <class T> Matrix<T> shared_part(T* x, i64 cols, i64 stride) const { return {part(x, group, p.keys, cols, stride).data, written, int(cols), stride}; }
+    template <class T> Matrix<T> shared_part(T* x, i64 cols, i64 stride) const {
+        return {part(x, group, p.keys, cols, stride).data, written, int(cols), stride};
+    }
     template <class T> Matrix<T> queries(T* x) const { return part(x, head, p.queries, p.depth, p.query_stride); }
     template <class T> Matrix<T> keys(T* x) const { return shared_part(x, p.depth, p.key_stride); }
     template <class T> Matrix<T> values(T* x) const { return shared_part(x, p.value_depth, p.value_stride); }
-    template <class T> Matrix<T> results(T* x) const { return part(x, head, p.queries, p.value_depth, p.heads * p.value_depth); }
+    template <class T> Matrix<T> results(T* x) const {
+        return part(x, head, p.queries, p.value_depth, p.heads * p.value_depth);
+    }
 
     int segment(int step) const { return p.segments[sample * p.keys + step]; }
 
@@ -70,21 +75,28 @@ struct Head {
     }
 
     template <bool SEGMENTED> bool sees_all(int query_top, int key_top) const {
-        bool is_clear = !p.mask && query_top + TILE <= p.queries && key_top + TILE <= written && (!p.causal || key_top <= start + query_top - TILE);
-        return is_clear && (!window || key_top >= oldest(query_top + TILE)) && (!SEGMENTED || (is_all_of(segment(key_top), key_top) && is_all_of(segment(key_top), query_top)));
+        bool is_clear = !p.mask && query_top + TILE <= p.queries && key_top + TILE <= written &&
+                        (!p.causal || key_top <= start + query_top - TILE);
+        return is_clear && (!window || key_top >= oldest(query_top + TILE)) &&
+               (!SEGMENTED || (is_all_of(segment(key_top), key_top) && is_all_of(segment(key_top), query_top)));
     }
     template <class M, bool SEGMENTED> float seen(float score, int query, int other) const {
-        if (query >= int(p.queries) || other >= written || (p.causal && other > start + query) || (window && other < oldest(query))) return -INFINITY;
+        if (query >= int(p.queries) || other >= written || (p.causal && other > start + query) ||
+            (window && other < oldest(query)))
+            return -INFINITY;
         if (SEGMENTED && segment(query) != segment(other)) return -INFINITY;
         return with_mask<M>(score, query, other);
     }
     template <class M> float with_mask(float score, int query, int other, int later_heads = 0) const {
         const i64* by = p.mask_strides;
         if (!p.mask) return score;
-        return masked(score, Wide<M>(static_cast<const M*>(p.mask)[sample * by[0] + (head + later_heads) * by[1] + query * by[2] + other * by[3]]));
+        i64 at = sample * by[0] + (head + later_heads) * by[1] + query * by[2] + other * by[3];
+        return masked(score, Wide<M>(static_cast<const M*>(p.mask)[at]));
     }
     template <bool CAPS> float score(float product) const {
         return CAPS ? tanhf(product * (p.scale / p.cap)) * (p.cap * LOG2_E) : product * (p.scale * LOG2_E);
     }
-    bool keeps(int query, int other) const { return uniform(key, (number * u32(p.queries) + query) * u32(p.keys) + other) >= p.dropout; }
+    bool keeps(int query, int other) const {
+        return uniform(key, (number * u32(p.queries) + query) * u32(p.keys) + other) >= p.dropout;
+    }
 };

@@ -14,12 +14,16 @@ template <class = void> __global__ void check_indices(const int* indices, Range 
     if (thread_number() < count) rows.check(indices[thread_number()]);
 }
 
-// out: (outer, rows, inner), updates: (outer, count, inner). Each thread checks the first `few` indices, or check_indices has run.
+// out: (outer, rows, inner), updates: (outer, count, inner).
+// Each thread checks the first `few` indices, or check_indices has run.
 template <class Unit>
-__global__ void scatter(Unit* out, const Unit* updates, const int* indices, i64 count, i64 inner, Range rows, i64 few, i64 units) {
+__global__ void scatter(Unit* out, const Unit* updates, const int* indices, i64 count, i64 inner, Range rows, i64 few,
+                        i64 units) {
     i64 at = thread_number(), slice = at / inner;
-    for (int i = 0; i < few; i++) if (!rows.check(indices[i])) return;
-    if (at < units && !*rows.fault) out[(slice / count * rows.limit + indices[slice % count]) * inner + at % inner] = updates[at];
+    for (int i = 0; i < few; i++)
+        if (!rows.check(indices[i])) return;
+    if (at < units && !*rows.fault)
+        out[(slice / count * rows.limit + indices[slice % count]) * inner + at % inner] = updates[at];
 }
 
 // A scatter-add without atomics, over sorted indices. A frequent index makes a long run, so runs are cut at every
@@ -77,7 +81,8 @@ struct Sorted {
     }
 };
 
-template <class Out, class T, int N> __global__ void sum_carries(Wide<Out>* carries, const T* updates, Sorted s, i64 packs) {
+template <class Out, class T, int N>
+__global__ void sum_carries(Wide<Out>* carries, const T* updates, Sorted s, i64 packs) {
     if (thread_number() < packs) s.carry<N>(carries, updates, thread_number() * N);
 }
 
@@ -87,7 +92,8 @@ __global__ void add_runs(Out* out, const Wide<Out>* carries, const T* updates, S
     if (thread_number() >= packs) return;
     i64 at = thread_number() * N, col = at % s.inner, entry = at / s.inner % s.count, outer = at / s.inner / s.count;
     if (!s.starts_run(entry)) return;
-    auto sums = s.total<N>(carries + outer * s.pieces() * s.inner + col, updates + outer * s.count * s.inner + col, entry);
+    auto sums =
+        s.total<N>(carries + outer * s.pieces() * s.inner + col, updates + outer * s.count * s.inner + col, entry);
     out += (outer * s.length + s.indices[entry]) * s.inner + col;
     auto earlier = load<N>(out);
     UNROLLED for (int i = 0; i < N; i++) sums[i] += earlier[i];
@@ -95,7 +101,8 @@ __global__ void add_runs(Out* out, const Wide<Out>* carries, const T* updates, S
 }
 
 // sum_carries, which also clears places: (length,) and so saves a launch.
-template <class T, int N> __global__ void start_rows(int* places, float* carries, const T* updates, Sorted s, i64 threads) {
+template <class T, int N>
+__global__ void start_rows(int* places, float* carries, const T* updates, Sorted s, i64 threads) {
     if (thread_number() < s.length) places[thread_number()] = 0;
     if (thread_number() * N < s.pieces() * s.inner) s.carry<N>(carries, updates, thread_number() * N);
 }
@@ -115,7 +122,8 @@ __global__ void sum_rows(float* rows, int* places, const float* carries, const T
 
 // out: (B·T, width), ids: (B·T,)
 template <class T, int N>
-__global__ void encode(T* out, const int* ids, const T* tokens, const T* positions, i64 length, i64 width, Range known, i64 packs) {
+__global__ void encode(T* out, const int* ids, const T* tokens, const T* positions, i64 length, i64 width, Range known,
+                       i64 packs) {
     if (thread_number() >= packs) return;
     i64 at = thread_number() * N;
     u32 row = at / width, col = at - row * width;
@@ -142,7 +150,9 @@ template <class Unit> void copy_row(u8* out, const u8* row, i64 bytes) {
 }
 
 // blockIdx is (row, array, stretch of the row). The last block to finish moves the cursor on by `advance`.
-template <class = void> __global__ void next_batch(const __grid_constant__ Batch batch, const int* order, int* cursor, i64 advance, u32* counter) {
+template <class = void>
+__global__ void next_batch(const __grid_constant__ Batch batch, const int* order, int* cursor, i64 advance,
+                           u32* counter) {
     auto [out, array, bytes] = batch.at[blockIdx.y];
     out += blockIdx.x * bytes;
     array += order[*cursor + blockIdx.x] * bytes;

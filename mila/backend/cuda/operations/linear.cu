@@ -4,7 +4,8 @@ struct Steps { i64 row, col; };
 
 // For integers, which cuBLASLt does not take. A thread computes one element of out: (batch, rows, cols).
 template <class T>
-__global__ void multiply(T* out, const T* addend, const T* a, Steps by_a, const T* b, Steps by_b, i64 rows, i64 cols, i64 depth, i64 size) {
+__global__ void multiply(T* out, const T* addend, const T* a, Steps by_a, const T* b, Steps by_b, i64 rows, i64 cols,
+                         i64 depth, i64 size) {
     i64 at = thread_number(), batch = at / cols / rows;
     if (at >= size) return;
     a += batch * rows * depth + at / cols % rows * by_a.row;

@@ -51,7 +51,8 @@ template <class = void> __global__ void sum_of_squares(float* out, float* partia
 }
 
 // A block takes blockDim.x neighbouring lines of (outer, length, inner), and a thread one stretch of one line.
-template <class T> __global__ void __launch_bounds__(1024) cumsum(T* out, const T* x, i64 length, i64 inner, i64 lines) {
+template <class T>
+__global__ void __launch_bounds__(1024) cumsum(T* out, const T* x, i64 length, i64 inner, i64 lines) {
     __shared__ Wide<T> totals[1024];
     i64 line = thread_number(), origin = line / inner * length * inner + line % inner;
     i64 stretch = (length + blockDim.y - 1) / blockDim.y, start = threadIdx.y * stretch;
@@ -65,8 +66,10 @@ template <class T> __global__ void __launch_bounds__(1024) cumsum(T* out, const 
     constexpr int AHEAD = 8;
     for (i64 i = start; i < stop; i += AHEAD) {
         T stored[AHEAD];
-        UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < stop) stored[p] = x[origin + (i + p) * inner];
-        UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < stop) out[origin + (i + p) * inner] = sum += stored[p];
+        UNROLLED for (int p = 0; p < AHEAD; p++)
+            if (i + p < stop) stored[p] = x[origin + (i + p) * inner];
+        UNROLLED for (int p = 0; p < AHEAD; p++)
+            if (i + p < stop) out[origin + (i + p) * inner] = sum += stored[p];
     }
 }
 
@@ -78,8 +81,10 @@ template <class T> __global__ void cumprod(T* out, const T* x, i64 length, i64 i
     constexpr int AHEAD = 8;
     for (i64 i = 0; i < length; i += AHEAD) {
         T stored[AHEAD];
-        UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < length) stored[p] = x[origin + (i + p) * inner];
-        UNROLLED for (int p = 0; p < AHEAD; p++) if (i + p < length) out[origin + (i + p) * inner] = product *= stored[p];
+        UNROLLED for (int p = 0; p < AHEAD; p++)
+            if (i + p < length) stored[p] = x[origin + (i + p) * inner];
+        UNROLLED for (int p = 0; p < AHEAD; p++)
+            if (i + p < length) out[origin + (i + p) * inner] = product *= stored[p];
     }
 }
 
@@ -104,7 +109,8 @@ template <class T> __global__ void sort_runs(T* keys, int* order, const T* x, i6
 
 // Merges MERGED_RUNS sorted runs into one. MERGED_RUNS threads serve an element, each searching one run for its place.
 template <class T>
-__global__ void merge_runs(T* keys, int* order, const T* old_keys, const int* old_order, i64 length, i64 run, i64 threads) {
+__global__ void merge_runs(T* keys, int* order, const T* old_keys, const int* old_order, i64 length, i64 run,
+                           i64 threads) {
     i64 item = min(thread_number(), threads - 1) / MERGED_RUNS, own = item % length, row = item - own;
     i64 group = own / (run * MERGED_RUNS) * (run * MERGED_RUNS), start = group + threadIdx.x % MERGED_RUNS * run;
     Wide<T> key = old_keys[item];

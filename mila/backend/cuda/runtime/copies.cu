@@ -65,9 +65,12 @@ __global__ void transpose(Out* out, const Out* addend, const T* x, i64 rows, i64
         i64 at = start + (left + i) * rows + top + own;
         Pack<Wide<T>, N> values;
         UNROLLED for (int e = 0; e < N; e++) values[e] = tile[own + e][i];
-        if (addend) UNROLLED for (int e = 0; e < N; e++) values[e] += addend[at + e];
+        if (addend)
+            UNROLLED for (int e = 0; e < N; e++) values[e] += addend[at + e];
         store(out + at, values);
     }
 }
 
-template <class = void> __global__ void read_clock(i64* nanoseconds) { asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(*nanoseconds)); }
+template <class = void> __global__ void read_clock(i64* nanoseconds) {
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(*nanoseconds));
+}

@@ -22,7 +22,9 @@ struct Span { int first, stop, length; };
 struct Axis {
     i64 inputs, outputs, origin, each, tiles;
 
-    Span outputs_of(int tile) const { return {tile * int(each), min((tile + 1) * int(each), int(outputs)), int(outputs)}; }
+    Span outputs_of(int tile) const {
+        return {tile * int(each), min((tile + 1) * int(each), int(outputs)), int(outputs)};
+    }
     template <class A> Span inputs_of(Span made) const {
         int first = made.first / A::UP * A::DOWN + int(origin);
         return {first, min(first + A::inputs_of(made.stop - made.first), int(inputs)), int(inputs)};
@@ -41,7 +43,8 @@ template <int COLUMNS> struct Patch {
     u64 inside;
 
     Patch(u32 sample, Span rows, Span columns, u32 channel, u32 channels)
-        : top(max(-rows.first, 0)), bottom(rows.stop - rows.first), pitch(columns.length * channels), channels(channels) {
+        : top(max(-rows.first, 0)), bottom(rows.stop - rows.first), pitch(columns.length * channels),
+          channels(channels) {
         corner = (sample * rows.length + rows.first) * pitch + columns.first * channels + channel;
         auto before = [&](int column) { return (1ull << min(max(column - columns.first, 0), COLUMNS)) - 1; };
         inside = before(columns.stop) & ~before(0);
@@ -50,7 +53,7 @@ template <int COLUMNS> struct Patch {
         u64 present = top <= row && row < bottom ? inside : 0;
         T* pixel = image + int(corner + row * pitch);
         UNROLLED for (int i = 0; i < COLUMNS; i++, pixel += channels)
-            if (u32(present >> i / 32 * 32) >> i % 32 & 1) visit(i, pixel);  // Bits of a u32 are cheaper to test.
+            if ((u32(present >> (i / 32 * 32)) >> (i % 32)) & 1) visit(i, pixel);  // Bits of a u32 are cheaper to test.
     }
 };
 
@@ -61,7 +64,8 @@ template <class Y, class X, int COLUMNS> struct Tile {
     static Tile at(const Tiling& t, u32 number, u32 channel) {
         u32 band = number / u32(t.x.tiles), sample = band / u32(t.y.tiles), channels = t.channels;
         Span rows = t.y.outputs_of(band % u32(t.y.tiles)), columns = t.x.outputs_of(number % u32(t.x.tiles));
-        return {{sample, t.y.inputs_of<Y>(rows), t.x.inputs_of<X>(columns), channel, channels}, {sample, rows, columns, channel, channels}};
+        return {{sample, t.y.inputs_of<Y>(rows), t.x.inputs_of<X>(columns), channel, channels},
+                {sample, rows, columns, channel, channels}};
     }
 };
 
@@ -99,7 +103,7 @@ template <class Y, class X, int COLUMNS, class Visit> void each_product(int inpu
 // out = the convolution of x + bias + addend. Each tap's channels lie `tap_step` after those of the tap before.
 template <class T, int N, class Y, class X, int COLUMNS, bool ADDS>
 __global__ void __launch_bounds__(THREADS, BLOCKS)
-depthwise(T* out, const T* addend, const T* x, const T* kernel, i64 tap_step, const T* bias, Tiling t) {
+    depthwise(T* out, const T* addend, const T* x, const T* kernel, i64 tap_step, const T* bias, Tiling t) {
     using Floats = Pack<float, N>;
     constexpr int TAPS = Y::SIZE * X::SIZE, INPUTS = X::inputs_of(COLUMNS);
     u32 packs = u32(t.channels) / N, number = u32(thread_number()) / packs, channel = u32(thread_number()) % packs * N;
@@ -123,7 +127,8 @@ depthwise(T* out, const T* addend, const T* x, const T* kernel, i64 tap_step, co
             UNROLLED for (int h = 0; h < Y::UP; h++)
                 UNROLLED for (int a = 0; a < COLUMNS; a++) add(sums[h][a], extra[h].pixels[a].floats());
         }
-        UNROLLED for (int h = 0; h < Y::UP; h++) tile.out.along(first + h, out, [&](int a, T* pixel) { store(pixel, sums[h][a]); });
+        UNROLLED for (int h = 0; h < Y::UP; h++)
+            tile.out.along(first + h, out, [&](int a, T* pixel) { store(pixel, sums[h][a]); });
         UNROLLED for (int h = 0; h < Y::HELD; h++)
             UNROLLED for (int a = 0; a < COLUMNS; a++) sums[h][a] = h + Y::UP < Y::HELD ? sums[h + Y::UP][a] : start;
     };
@@ -133,10 +138,12 @@ depthwise(T* out, const T* addend, const T* x, const T* kernel, i64 tap_step, co
             Floats row[INPUTS];
             next[s].unpack(row);
             next[s].fetch(tile.in, (step + 1) * Y::DOWN + s, x);
-            each_product<Y, X, COLUMNS>(s, [&](int h, int a, int b, int tap) { add_product(sums[h][a], row[b], weights[tap]); });
+            each_product<Y, X, COLUMNS>(
+                s, [&](int h, int a, int b, int tap) { add_product(sums[h][a], row[b], weights[tap]); });
         }
         finish_rows();
-    } while (++step * Y::DOWN < tile.in.bottom);
+    }
+    while (++step * Y::DOWN < tile.in.bottom);
     ROLLED for (; step * Y::UP - Y::LAG < tile.out.bottom; step++) finish_rows();
 }
 
@@ -165,12 +172,14 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) depthwise_parts(float* parts,
                 Floats row[INPUTS];
                 next[s].unpack(row);
                 next[s].fetch(tile.in, (step + 1) * Y::DOWN + s, x);
-                each_product<Y, X, COLUMNS>(s, [&](int h, int a, int b, int tap) { add_product(sums[tap], row[b], held[h][a]); });
+                each_product<Y, X, COLUMNS>(
+                    s, [&](int h, int a, int b, int tap) { add_product(sums[tap], row[b], held[h][a]); });
             }
             UNROLLED for (int h = 0; h < Y::LAG; h++)
                 UNROLLED for (int a = 0; a < COLUMNS; a++) held[h][a] = held[h + 1][a];
             next_dout.unpack(held[Y::LAG]);
-        } while (++step * Y::DOWN < tile.in.bottom);
+        }
+        while (++step * Y::DOWN < tile.in.bottom);
     }
 
     __shared__ Floats shares[TAPS][THREADS];
@@ -185,7 +194,8 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) depthwise_parts(float* parts,
 }
 
 // out: (size,) = addend + the sum of parts: (count, size). A block takes WARP columns, and its warps share the rows.
-template <class = void> __global__ void add_parts(float* out, const float* addend, const float* parts, i64 count, i64 size) {
+template <class = void>
+__global__ void add_parts(float* out, const float* addend, const float* parts, i64 count, i64 size) {
     __shared__ float shares[WARP][WARP];
     i64 column = blockIdx.x * i64(WARP) + threadIdx.x;
     int rows = column < size ? count : 0;

@@ -9,7 +9,9 @@ template <class T> struct Sequence {
     T* out;
     float* kept;
     i64 steps, units;
-    float previous_h(i64 row, int t, int unit) const { return t ? out[(row * steps + t - 1) * units + unit] : h[row * units + unit]; }
+    float previous_h(i64 row, int t, int unit) const {
+        return t ? out[(row * steps + t - 1) * units + unit] : h[row * units + unit];
+    }
     bool runs(i64 row, int t) const { return !mask || mask[row * steps + t]; }
 };
 
@@ -18,7 +20,8 @@ struct State { float h, c; };
 struct Lstm {
     static constexpr int GATES = 4, KEPT = 6;
     static Pack<float, KEPT> step(State& state, const float* x, const float* product) {
-        float i = sigmoid(x[0] + product[0]), f = sigmoid(x[1] + product[1]), g = tanhf(x[2] + product[2]), o = sigmoid(x[3] + product[3]);
+        float i = sigmoid(x[0] + product[0]), f = sigmoid(x[1] + product[1]), g = tanhf(x[2] + product[2]),
+              o = sigmoid(x[3] + product[3]);
         float before = state.c, squashed = tanhf(state.c = f * state.c + i * g);
         state.h = o * squashed;
         return {i, f, g, o, before, squashed};
@@ -27,7 +30,8 @@ struct Lstm {
     static void pull_back(State& d, float* dx, float* dproduct, const Pack<float, KEPT>& kept, float) {
         auto [i, f, g, o, before, squashed] = kept.at;
         float dc = d.c + d.h * o * (1 - squashed * squashed);
-        dx[0] = dc * g * i * (1 - i), dx[1] = dc * before * f * (1 - f), dx[2] = dc * i * (1 - g * g), dx[3] = d.h * squashed * o * (1 - o);
+        dx[0] = dc * g * i * (1 - i), dx[1] = dc * before * f * (1 - f), dx[2] = dc * i * (1 - g * g),
+        dx[3] = d.h * squashed * o * (1 - o);
         UNROLLED for (int gate = 0; gate < GATES; gate++) dproduct[gate] = dx[gate];
         d = {0, dc * f};
     }
@@ -57,17 +61,20 @@ template <class Cell, class T> struct Forward {
     bool runs;
     Pack<T, Cell::GATES> x;
     Forward() = default;
-    Forward(const Sequence<T>& s, const T* projected, i64 row, int t, int unit) : at(row * s.steps + t), unit(unit), runs(s.runs(row, t)) {
+    Forward(const Sequence<T>& s, const T* projected, i64 row, int t, int unit)
+        : at(row * s.steps + t), unit(unit), runs(s.runs(row, t)) {
         EACH_GATE(gate) x[gate] = projected[(at * Cell::GATES + gate) * s.units + unit];
     }
     void apply(const Sequence<T>& s, State& state, const float* products) const {
         float product[Cell::GATES];
-        EACH_GATE(gate) product[gate] = products[gate * s.units + unit] + (s.bias ? float(s.bias[gate * s.units + unit]) : 0);
+        EACH_GATE(gate)
+            product[gate] = products[gate * s.units + unit] + (s.bias ? float(s.bias[gate * s.units + unit]) : 0);
         State next = state;
         auto kept = Cell::step(next, convert<float>(x).at, product);
         if (runs) state = {T(next.h), next.c};
         s.out[at * s.units + unit] = state.h;
-        if (s.kept) UNROLLED for (int i = 0; i < Cell::KEPT; i++) s.kept[(at * Cell::KEPT + i) * s.units + unit] = kept[i];
+        if (s.kept)
+            UNROLLED for (int i = 0; i < Cell::KEPT; i++) s.kept[(at * Cell::KEPT + i) * s.units + unit] = kept[i];
     }
 };
 
@@ -89,7 +96,8 @@ template <class Cell, class T> struct Backward {
     float dout, previous;
     Pack<float, Cell::KEPT> kept;
     Backward() = default;
-    Backward(const Sequence<T>& s, const Gradients<T>& g, i64 row, int t, int unit) : at(row * s.steps + t), unit(unit), runs(s.runs(row, t)) {
+    Backward(const Sequence<T>& s, const Gradients<T>& g, i64 row, int t, int unit)
+        : at(row * s.steps + t), unit(unit), runs(s.runs(row, t)) {
         dout = g.dout ? float(g.dout[at * s.units + unit]) : 0, previous = s.previous_h(row, t, unit);
         UNROLLED for (int i = 0; i < Cell::KEPT; i++) kept[i] = s.kept[(at * Cell::KEPT + i) * s.units + unit];
     }
@@ -126,7 +134,8 @@ template <int UNITS> struct Weights {
         float4 sum = {};
         UNROLLED for (int k = 0; k < UNITS; k += 4) {
             int own = k < HELD ? k : 0;
-            float4 w = k < HELD ? float4{held[own], held[own + 1], held[own + 2], held[own + 3]} : rest[(k - HELD) / 4 * blockDim.x];
+            float4 w = k < HELD ? float4{held[own], held[own + 1], held[own + 2], held[own + 3]}
+                                : rest[(k - HELD) / 4 * blockDim.x];
             float4 v = *reinterpret_cast<const float4*>(vector + k);
             sum.x += w.x * v.x, sum.y += w.y * v.y, sum.z += w.z * v.z, sum.w += w.w * v.w;
         }
@@ -136,7 +145,8 @@ template <int UNITS> struct Weights {
 
 // A block is one sample. Each thread computes one column of the product, and the first `units` then apply the cell.
 template <class Cell, class T, int UNITS>
-__global__ void __launch_bounds__(RESIDENT_THREADS) run_resident(T* last_h, T* last_c, const T* projected, Sequence<T> s) {
+__global__ void __launch_bounds__(RESIDENT_THREADS)
+    run_resident(T* last_h, T* last_c, const T* projected, Sequence<T> s) {
     __shared__ __align__(16) float h[UNITS], products[RESIDENT_THREADS];
     int own = threadIdx.x, units = s.units;
     i64 at = blockIdx.x * s.units + own;
@@ -168,18 +178,21 @@ __global__ void __launch_bounds__(RESIDENT_THREADS) run_resident_backward(Gradie
         Pack<float, Cell::GATES> dproduct = {};
         if (own < units) dproduct = step.apply(s, g, d);
         if (own < units && t) step = {s, g, blockIdx.x, t - 1, own};
-        if (own < UNITS) EACH_GATE(gate) dproducts[gate][own] = dproduct[gate];
+        if (own < UNITS)
+            EACH_GATE(gate) dproducts[gate][own] = dproduct[gate];
         __syncthreads();
         shares[own] = weights.dot(dproducts[own_gate]);
         __syncthreads();
-        if (own < units) EACH_GATE(gate) d.h += shares[gate * units + own];
+        if (own < units)
+            EACH_GATE(gate) d.h += shares[gate * units + own];
     }
     if (own < units) g.put_first(blockIdx.x * s.units + own, d);
 }
 
 // states: (batch, units), carried from launch to launch. products: (batch, GATES · units)
 template <class Cell, class T>
-__global__ void run_step(T* last_h, T* last_c, State* states, const float* products, const T* projected, Sequence<T> s, i64 t, i64 size) {
+__global__ void run_step(T* last_h, T* last_c, State* states, const float* products, const T* projected, Sequence<T> s,
+                         i64 t, i64 size) {
     i64 at = thread_number(), row = at / s.units;
     if (at >= size) return;
     State state = t ? states[at] : State{s.h[at], s.c ? float(s.c[at]) : 0};
@@ -190,7 +203,9 @@ __global__ void run_step(T* last_h, T* last_c, State* states, const float* produ
 }
 
 // products: (batch, units), what flows back from step t + 1. A last launch, with t = -1, gives the first states theirs.
-template <class Cell, class T> __global__ void run_step_backward(State* states, const float* products, Gradients<T> g, Sequence<T> s, i64 t, i64 size) {
+template <class Cell, class T>
+__global__ void run_step_backward(State* states, const float* products, Gradients<T> g, Sequence<T> s, i64 t,
+                                  i64 size) {
     i64 at = thread_number();
     if (at >= size) return;
     State d = t + 1 == s.steps ? g.last(at) : State{states[at].h + products[at], states[at].c};
