@@ -35,9 +35,8 @@ def write_images(folder: Path, count: int, size: tuple[int, int]) -> None:
             continue
         path.parent.mkdir(parents=True, exist_ok=True)
         smooth = np.asarray(Image.fromarray(rng.integers(0, 255, (24, 32, 3), "uint8")).resize(size, Image.BICUBIC))
-        Image.fromarray((smooth + rng.integers(-12, 12, smooth.shape)).clip(0, 255).astype("uint8")).save(
-            path, quality=90
-        )
+        grainy = (smooth + rng.integers(-12, 12, smooth.shape)).clip(0, 255).astype("uint8")
+        Image.fromarray(grainy).save(path, quality=90)
 
 
 def photos_in_mila(folder: Path) -> Rows:
@@ -75,7 +74,8 @@ def photos_in_torch(folder: Path) -> Rows:
     import torch
     from families.convolutional_torch import resnet50
 
-    options = {"num_workers": len(os.sched_getaffinity(0)) - GPU, "pin_memory": GPU, "persistent_workers": True}
+    cores = len(os.sched_getaffinity(0))
+    options = {"num_workers": cores - 1 if GPU else cores, "pin_memory": GPU, "persistent_workers": True}
     data = torch.utils.data.DataLoader(Photos(folder), BATCH, shuffle=True, **options)
     if not GPU:
         return timed(lambda: sum(1 for _ in data), len(data))

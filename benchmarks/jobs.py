@@ -18,11 +18,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from families import dense, recurrent, transformer
+from processes import resident_mb
 
 GPU = bool(shutil.which("nvidia-smi"))
 DEPTH, WIDTH, HEADS, ROWS = (12, 768, 12, 32) if GPU else (4, 128, 4, 8)
@@ -127,10 +127,6 @@ def new_length() -> Rows:
         first, second, *later = (seconds(step) for _ in range(4))
         costs.append(1e3 * (first + second - 2 * min(later)))
     yield {"median_ms": statistics.median(costs[10:]), "mean_ms": statistics.mean(costs[10:])}
-
-
-def resident_mb() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
 
 
 def shapes() -> Rows:

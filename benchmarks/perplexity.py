@@ -5,25 +5,21 @@ Each mode runs in a process of its own. The text's last tokens are cut into wind
 
 import argparse
 import math
-import re
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-
-
-def resident_megabytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1.024e-3
+from processes import resident_mb
 
 
 def measure(args, mode):
     import mila
 
     model = mila.applications.from_pretrained(args.model, quantize=mode)
-    peak = resident_megabytes("VmHWM")
+    peak = resident_mb(peak=True)
     model.generate([1] * args.window, 20, temperature=0)
-    writing = resident_megabytes("VmRSS")
+    writing = resident_mb()
     ids = np.array(model.tokenizer.encode(args.text.read_text(encoding="utf-8-sig")).ids)[-args.tokens - 1 :]
     windows = mila.utils.TokenDataset(ids, args.window, batch_size=1, shuffle=False)
     model.compile(loss=mila.losses.SparseCategoricalCrossentropy(from_logits=True))

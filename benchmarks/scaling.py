@@ -7,14 +7,13 @@ the table has the median of the rounds.
 import argparse
 import itertools
 import os
-import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from processes import launcher
 
 import mila
 
@@ -43,8 +42,7 @@ def seconds_per_step(size):
 
 
 def launch(ranks, model):
-    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
-    command = [*[mpiexec, "-n", str(ranks)] * bool(ranks), sys.executable, __file__, "--model", model, "--job"]
+    command = [*launcher(ranks), sys.executable, __file__, "--model", model, "--job"]
     return float(subprocess.check_output(command, env=os.environ | {"MILA_THREADS": "1"}).split()[-1])
 
 

@@ -6,14 +6,13 @@ The figures are the largest rank's resident memory in MB, above what it held aft
 import argparse
 import json
 import os
-import re
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from processes import launcher, resident_mb
 
 import mila
 from mila.backend.core import ranks
@@ -22,14 +21,10 @@ from mila.compiler.outdated import free_memory
 IDS = np.random.default_rng(0).integers(1000, size=(24, 9))
 
 
-def megabytes(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
-
-
 def peak_of(function):
     free_memory()
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts anew.
-    return function(), megabytes("VmHWM")
+    return function(), resident_mb(peak=True)
 
 
 def gpt(width, layers, dtype):
@@ -47,11 +42,11 @@ def measure(args):
     fit(tiny := gpt(64, 1, args.dtype))
     tiny.save_weights(file)
     free_memory()
-    idle = megabytes("VmRSS")
+    idle = resident_mb()
     model, found["Peak while built"] = peak_of(lambda: gpt(args.width, args.layers, args.dtype))
     model.optimizer.build(model.trainable_weights)
     free_memory()
-    found["Weights and slots"] = megabytes("VmRSS")
+    found["Weights and slots"] = resident_mb()
     model.save_weights(file)
     found["Peak while both are loaded"] = peak_of(lambda: model.load_weights(file))[1]
     found["Peak in training"] = peak_of(lambda: fit(model))[1]
@@ -61,9 +56,8 @@ def measure(args):
 
 
 def launch(count, shard):
-    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     with tempfile.TemporaryDirectory() as folder:
-        command = [mpiexec, "-n", str(count), sys.executable, __file__, *sys.argv[1:], "--job", folder]
+        command = [*launcher(count), sys.executable, __file__, *sys.argv[1:], "--job", folder]
         command += ["--shard", shard] if shard else []
         printed = subprocess.check_output(command, env=os.environ | {"MILA_THREADS": "1", "MILA_DEVICE": "cpu"})
     return json.loads(printed.splitlines()[-1])
