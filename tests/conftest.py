@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -19,6 +20,13 @@ def device(request):
         pytest.skip("This machine shows no NVIDIA GPU")
     with mila.device(request.param):
         yield request.param
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Keeps the collector from going through all collected tests and compiled kernels, again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

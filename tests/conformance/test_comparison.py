@@ -1,4 +1,4 @@
-import gc
+import sys
 from unittest import mock
 
 import numpy as np
@@ -23,8 +23,10 @@ def test_all_cases_agree_and_reach_every_kernel_of_the_cpu(monkeypatch, capsys):
         assert comparison.check(["cpu"])
     assert f"All {len(CASES)} comparisons agree" in capsys.readouterr().out
     used = {call.args[0] for call in prepare.call_args_list}
-    unused = [x._function for x in gc.get_objects() if type(x) is kernel and x not in used]
-    assert [f.__name__ for f in unused if f.__module__.startswith("mila.backend.cpu.operations")] == []
+    modules = [module for name, module in sys.modules.items() if name.startswith("mila.backend.cpu.operations")]
+    kernels = {name: x for module in modules for name, x in vars(module).items() if isinstance(x, kernel)}
+    assert len(kernels) > 30
+    assert [name for name, x in kernels.items() if x not in used] == []
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
