@@ -100,7 +100,7 @@ def dry_gpus():
 
 def primitives(dtype):
     x, row = (ops.cast(np.ones(shape, "float32"), dtype) for shape in ((40, 3000), (3000,)))
-    indices = ops.convert_to_tensor(np.arange(5, dtype="int32"))
+    indices = ops.convert_to_tensor(np.arange(20, dtype="int32"))
     for name in ("add", "subtract", "multiply", "divide", "floor_divide", "mod", "power", "maximum", "less"):
         getattr(ops, name)(x, row)
     for name in ("abs", "exp", "log1p", "tanh", "erf", "round", "argsort", "cumsum", "transpose", "sum", "prod", "max"):
@@ -109,11 +109,8 @@ def primitives(dtype):
     if mila.dtypes.is_integer(dtype):
         (x & row) | (x ^ row), x << row, x >> row
     ops.sum(x, 0), ops.argmax(x, 1), ops.min(x, 1), ops.matmul(x, x.T), ops.concatenate([x, x]), ops.pad(x, 1)
-    (
-        ops.take(x, indices, 0),
-        ops.segment_sum(x[:5], indices, 7),
-        mila.graph.primitives.scatter(x, x[:5], indices, axis=0),
-    )
+    ops.take(x, indices, 0), ops.segment_sum(x[:20], indices, 27)
+    mila.graph.primitives.scatter(x, x[:20], indices, axis=0)
 
 
 def training_step(in_float8=False):

@@ -76,7 +76,7 @@ def _function(name: str) -> Any:
             error = _NotSupportedError if status == _NOT_SUPPORTED else RuntimeError
             raise error(f"cublasLt{name} failed with {_library().cublasLtGetStatusName(status).decode()}.")
 
-    function = _library()[f"cublasLt{name}"]
+    function: Any = _library()[f"cublasLt{name}"]
     function.argtypes, function.errcheck = _PARAMETERS[name], check
     return function
 
