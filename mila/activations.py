@@ -23,7 +23,7 @@ def linear(x: TensorLike) -> TensorLike:
 
 def relu(x: TensorLike, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0) -> Tensor:
     """`x` above `threshold`, capped at `max_value`, and `negative_slope * (x - threshold)` below it."""
-    y = ops.where(ops.greater(x, threshold), x, 0) if threshold else ops.relu(x)
+    y = ops.where(ops.less_equal(x, threshold), 0, x) if threshold else ops.relu(x)
     if max_value is not None:
         y = ops.clip(y, 0, checks.number("relu", "max_value", max_value, "[0, inf]"))
     return y - negative_slope * ops.relu(ops.subtract(threshold, x)) if negative_slope else y

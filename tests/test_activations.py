@@ -28,6 +28,10 @@ def test_built_in_functions_are_saved_by_name(name):
     assert activations.serialize(activations.get(name)) == name.replace("swish", "silu")
 
 
+def test_a_threshold_hides_no_nan(device):
+    assert_allclose(activations.relu([np.nan, 0.5, 2], threshold=1), [np.nan, 0, 2])
+
+
 def test_a_users_function_needs_custom_objects():
     def cube(x):
         return x**3

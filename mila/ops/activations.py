@@ -1,5 +1,7 @@
 """The nonlinearities. Values and gradients stay finite for large inputs of either sign."""
 
+import math
+
 from mila import dtypes
 from mila.graph import Tensor, TensorLike, elementwise, primitives, public
 from mila.graph.op import Gradients, composite, same_as_input
@@ -239,7 +241,8 @@ def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
         return fused.softmax(x, axis=-1 if axes[0] == x.ndim - 1 else axes[0])
     last = range(x.ndim - len(axes), x.ndim)
     moved = moveaxis(x, axes, last)
-    return moveaxis(reshape(softmax(reshape(moved, (*moved.shape[: last.start], -1))), moved.shape), last, axes)
+    rows = reshape(moved, (*moved.shape[: last.start], math.prod(moved.shape[last.start :])))
+    return moveaxis(reshape(softmax(rows), moved.shape), last, axes)
 
 
 @public

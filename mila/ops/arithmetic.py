@@ -7,7 +7,7 @@ import numpy as np
 from mila import dtypes
 from mila.graph import Tensor, TensorLike, elementwise, faults, primitives, public
 from mila.graph.op import Single
-from mila.ops.logic import isinf, isnan, where
+from mila.ops.logic import isfinite, isinf, isnan, where
 from mila.ops.operands import floats, promoted, tensor, whole, widened
 
 __all__ = [
@@ -241,8 +241,11 @@ def round(x: TensorLike, decimals: int = 0) -> Tensor:
         return tensor(elementwise.round(tensor(x, "float64") / 10**-decimals) * 10**-decimals, x.dtype)
     if not dtypes.is_float(x.dtype):
         return x
+    if decimals == 0:
+        return elementwise.round(x)
     scale = 10.0**decimals
-    return tensor(elementwise.round(widened(x) * scale) / scale, x.dtype) if decimals else elementwise.round(x)
+    scaled = widened(x) * scale
+    return where(isfinite(scaled), tensor(elementwise.round(scaled) / scale, x.dtype), x)
 
 
 @public

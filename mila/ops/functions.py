@@ -107,13 +107,15 @@ def log1p(x: TensorLike) -> Tensor:
 @public
 def log2(x: TensorLike) -> Tensor:
     """The logarithm to base 2."""
-    return log(x) / math.log(2)
+    x = floats(x)
+    return tensor(log(tensor(x, "float64")) / math.log(2), x.dtype)  # In float32, that of 8192 would not be 13.
 
 
 @public
 def log10(x: TensorLike) -> Tensor:
     """The logarithm to base 10."""
-    return log(x) / math.log(10)
+    x = floats(x)
+    return tensor(log(widened(x)) / math.log(10), x.dtype)
 
 
 @public

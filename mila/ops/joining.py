@@ -1,6 +1,7 @@
 """Ops that join tensors, take them apart or extend them."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks
+from mila.backend.core import Ints
 from mila.graph import Tensor, TensorLike, primitives, public
 from mila.graph.sizes import larger, span
 from mila.ops.indexing import cut, take
@@ -193,17 +195,23 @@ def pad(
     if given.shape not in ((), (1,), (2,), (1, 1), (1, 2), (x.ndim, 1), (x.ndim, 2)) or (given < 0).any():
         raise ValueError(f"`pad_width` needs two widths of at least 0 for each axis of {x.shape}, but got {pad_width}.")
     widths = [integers(pair) for pair in np.broadcast_to(given, (x.ndim, 2))]
-    if mode != "constant":
-        if constant_values is not None:
-            raise ValueError(f"`constant_values` is only for mode='constant', but got mode={mode!r}.")
-        for axis, pair in enumerate(widths):
-            x = take(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis) if any(pair) else x  # type: ignore[call-overload]
-        return x
+    if mode == "constant":
+        return _surrounded(x, widths, 0 if constant_values is None else constant_values)
+    if constant_values is not None:
+        raise ValueError(f"`constant_values` is only for mode='constant', but got mode={mode!r}.")
+    for axis, pair in enumerate(widths):
+        if any(pair):
+            x = take(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis)  # type: ignore[call-overload]
+    return x
+
+
+def _surrounded(x: Tensor, widths: Sequence[Ints], fill: TensorLike) -> Tensor:
+    starts = tuple(before for before, _ in widths)
     shape = tuple(length + sum(pair) for length, pair in zip(x.shape, widths, strict=True))
-
-    def with_zeros(values: Tensor) -> Tensor:
-        return primitives.pad(values, starts=tuple(pair[0] for pair in widths), steps=(1,) * values.ndim, shape=shape)
-
-    if constant_values is None or (isinstance(constant_values, int | float) and constant_values == 0):
+    with_zeros = partial(primitives.pad, starts=starts, steps=(1,) * x.ndim, shape=shape)
+    if isinstance(fill, int | float) and fill == 0:
         return with_zeros(x)
-    return where(with_zeros(broadcast_to(True, x.shape)), with_zeros(x), tensor(constant_values, x.dtype))
+    fill = tensor(fill, x.dtype)
+    if fill.shape[-1:] == (2,):
+        raise ValueError("`constant_values` is one value for all sides, not a pair. Call `pad` for each side.")
+    return where(with_zeros(broadcast_to(True, x.shape)), with_zeros(x), fill)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from mila import dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.graph import Tensor, TensorLike, primitives, public
@@ -73,7 +75,7 @@ def _weighted_sum(x: Tensor, weights: Tensor, summed: _Pairs, batch: _Pairs) -> 
 def tensordot(x1: TensorLike, x2: TensorLike, axes: int | Sequence[int | Sequence[int]] = 2) -> Tensor:
     """Sums products over the last `axes` axes of `x1` and the first of `x2`, or over two lists of axes."""
     a, b = promoted(x1, x2)
-    first, second = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    first, second = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
     first, second = many_axes(first, a.ndim), many_axes(second, b.ndim)
     if len(first) != len(second):
         raise ValueError(f"`tensordot` needs equally many axes of each tensor, but got axes={axes}.")

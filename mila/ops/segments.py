@@ -68,7 +68,8 @@ def _segments(kind: str, data: TensorLike, segment_ids: TensorLike, num_segments
     def of(values: Tensor) -> Tensor:
         return reduced(kind, values, ids_or(count, ids, count), count + 1)[:count]
 
-    return unwrapped(name, of, data) if kind == "prod" else of(data)
+    soon_overflows = kind == "prod" or (kind == "sum" and data.spec.itemsize < 4)
+    return unwrapped(name, of, data) if soon_overflows else of(data)
 
 
 @public

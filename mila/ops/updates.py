@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks, dtypes
+from mila.backend.core import Ints
 from mila.graph import Readable, Tensor, TensorLike, primitives, public
 from mila.ops.creation import arange
 from mila.ops.indexing import cut, flat_positions, take, wrapped
@@ -23,18 +24,30 @@ __all__ = ["scatter", "scatter_update", "slice", "slice_update"]
 Starts: TypeAlias = Sequence[int | Readable] | Readable | NDArray[np.integer]
 
 
-def _starts(start_indices: Starts, x: Tensor, shape: tuple[int, ...]) -> list[int | Tensor]:
+def _starts(start_indices: Starts, x: Tensor, shape: Ints) -> list[int | Tensor]:
     """A block's first index along each axis: a checked integer, or a tensor if only the program will know it."""
-    if not len(start_indices) == len(shape) == x.ndim:
-        raise ValueError(f"A block in shape {x.shape} needs {x.ndim} starts and lengths, but got shape {shape}.")
+    _require_rank(start_indices, x, shape)
     starts: list[int | Tensor] = []
-    for start, size, length in zip(start_indices, shape, x.shape, strict=True):
-        start = tensor(start)
-        known = 0 if start.trace is not None else int(start) + length * (int(start) < 0)
-        if not 0 <= known <= length - size:
+    for given, size, length in zip(start_indices, shape, x.shape, strict=True):
+        start = tensor(given)
+        is_known = start.trace is None
+        first = _counted_forwards(int(start), length) if is_known else 0
+        if not 0 <= first <= length - size:
             raise IndexError(f"A block of shape {shape} at {start_indices} does not fit in shape {x.shape}.")
-        starts.append(known if start.trace is None else _from_start(start, length))
+        starts.append(first if is_known else _from_start(start, length))
     return starts
+
+
+def _require_rank(start_indices: Starts, x: Tensor, shape: Ints) -> None:
+    if not len(start_indices) == len(shape) == x.ndim:
+        raise ValueError(
+            f"A block in shape {x.shape} needs {x.ndim} starts and lengths, but got {len(start_indices)} starts and "
+            f"shape {shape}."
+        )
+
+
+def _counted_forwards(index: int, length: int) -> int:
+    return index + length if index < 0 else index
 
 
 def _from_start(start: Tensor, length: int) -> Tensor:
@@ -54,8 +67,12 @@ def _span(x: Tensor, axis: int, start: int | Tensor, size: int) -> Tensor:
 @public
 def slice(inputs: TensorLike, start_indices: Starts, shape: ShapeLike) -> Tensor:
     """The block of `shape` that begins at `start_indices`. A length of -1 reaches to the end of its axis."""
-    x = tensor(inputs)
-    sizes = lengths([x.shape[i] - int(start_indices[i]) if n == -1 else n for i, n in enumerate(integers(shape))])
+    x, wanted = tensor(inputs), integers(shape)
+    _require_rank(start_indices, x, wanted)
+    sizes = lengths(
+        length - _counted_forwards(int(start), length) if size == -1 else size
+        for start, size, length in zip(start_indices, wanted, x.shape, strict=True)
+    )
     for axis, start in enumerate(_starts(start_indices, x, sizes)):
         x = _span(x, axis, start, sizes[axis])
     return x
@@ -78,7 +95,7 @@ def slice_update(inputs: TensorLike, start_indices: Starts, updates: TensorLike)
     return updated(x, [axis for axis in range(x.ndim) if block.shape[axis] != x.shape[axis]])
 
 
-def _rows(indices: TensorLike, shape: tuple[int, ...]) -> tuple[Tensor, int, tuple[int, ...]]:
+def _rows(indices: TensorLike, shape: Ints) -> tuple[Tensor, int, Ints]:
     """Takes the axes that `indices` addresses as one. Gives the positions along it, its length and the other axes."""
     columns = unstack(indices, axis=-1)
     if len(columns) > len(shape):
@@ -106,8 +123,8 @@ def scatter_update(
     if checks.one_of("scatter_update", "reduction", reduction, (None, "add", "mul", "max", "min")) == "add":
         return x + scatter(indices, tensor(updates, x.dtype), x.shape)
     positions, length, rest = _rows(indices, x.shape)
-    updates, positions = broadcast_to(tensor(updates, x.dtype), positions.shape + rest), ravel(positions)
-    rows, updates = reshape(x, (length, *rest)), reshape(updates, (positions.size, *rest))
+    updates = reshape(broadcast_to(tensor(updates, x.dtype), positions.shape + rest), (positions.size, *rest))
+    rows, positions = reshape(x, (length, *rest)), ravel(positions)
     if reduction is not None:
         kind = "prod" if reduction == "mul" else reduction
         return reshape(COMBINED_BY[kind](rows, reduced(kind, updates, positions, length)), x.shape)

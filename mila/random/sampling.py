@@ -9,7 +9,7 @@ import numpy as np
 from mila import checks, dtypes, ops
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor, TensorLike, elementwise
-from mila.graph.faults import require
+from mila.graph.faults import require, require_within
 from mila.ops.operands import ShapeLike, along, dtype_or_floatx, floats, lengths, tensor, widened
 from mila.random.seeds import Seed, next_key
 from mila.registry.recording import recordable
@@ -191,13 +191,17 @@ def randint(
 ) -> Tensor:
     """Integers from `minval` up to, and without, `maxval`."""
     dtype = checks.one_of("random.randint", "dtype", dtypes.standardize(dtype), dtypes.INTEGERS)
+    least, most = dtypes.limits(dtype)
+    low, high = tensor(minval, "int64"), tensor(maxval, "int64")
     if isinstance(minval, Integral) and isinstance(maxval, Integral):
-        first, stop, limits = int(minval), int(maxval), np.iinfo(dtype)
+        first, stop = int(minval), int(maxval)
         if not 0 < stop - first <= _LEVELS**2:
             raise ValueError(f"random.randint needs 1 to 2**48 values to choose from, but got [{minval}, {maxval}).")
-        if first < limits.min or stop - 1 > limits.max:
+        if first < least or stop - 1 > most:
             raise ValueError(f"random.randint cannot give [{minval}, {maxval}) as {dtype}. Pass a wider `dtype`.")
-    low, high = tensor(minval, "int64"), tensor(maxval, "int64")
+    else:
+        require(low <= high, "random.randint got maxval=<value>, which is below its `minval`.", high)
+        require((low >= least) & (high - 1 <= most), f"random.randint got bounds beyond {dtype}. Pass a wider `dtype`.")
     return tensor(low + _bits(shape, seed) % (high - low), dtype)
 
 
@@ -207,7 +211,11 @@ def categorical(logits: TensorLike, num_samples: int, dtype: DTypeLike = "int32"
     logits = widened(floats(logits))
     if logits.ndim != 2:
         raise ValueError(f"random.categorical needs logits of shape (batch, classes), but got {logits.shape}.")
-    gumbel = -ops.log(-ops.log(_unit((len(logits), num_samples, logits.shape[1]), next_key(seed)) + 0.25 / _LEVELS))
+    dtype, classes = dtypes.standardize(dtype), logits.shape[1]
+    if dtypes.is_integer(dtype) and classes - 1 > dtypes.limits(dtype)[1]:
+        raise ValueError(f"random.categorical cannot number {classes} classes as {dtype}. Pass a wider `dtype`.")
+    above_zero = _unit((len(logits), num_samples, classes), next_key(seed)) + 0.25 / _LEVELS
+    gumbel = -ops.log(-ops.log(above_zero))
     return tensor(ops.argmax(logits[:, None] + gumbel, -1), dtype)
 
 
@@ -224,13 +232,25 @@ def dropout(
 ) -> Tensor:
     """Zeroes elements with probability `rate` and scales up the rest. An axis of 1 in `noise_shape` shares a draw."""
     x = floats(inputs)
-    if isinstance(rate, int | float):
-        if checks.number("random.dropout", "rate", rate, "[0, 1]") in (0, 1):
+    factor: TensorLike
+    if isinstance(rate, int | float | np.number):
+        rate = checks.number("random.dropout", "rate", rate, "[0, 1]")
+        if rate in (0, 1):
             return ops.zeros_like(x) if rate else x
+        factor = 1 / (1 - rate)
     else:
         rate = tensor(rate, "float32")
-    shape = x.shape if noise_shape is None else tuple(noise_shape)
-    if len(shape) > x.ndim or any(n not in (None, 1, x.shape[i]) for i, n in enumerate(shape, -len(shape))):
-        raise ValueError(f"`noise_shape` must broadcast to the input's shape {x.shape}, but got {noise_shape}.")
-    kept = _unit([x.shape[i] if n is None else n for i, n in enumerate(shape, -len(shape))], next_key(seed)) >= rate
-    return ops.where(kept, tensor(widened(x) * (1 / (1 - rate)), x.dtype), 0)
+        require_within(rate, 0, 1, "random.dropout needs `rate` to be a number in [0, 1], but got <value>.")
+        factor = ops.divide_no_nan(1, 1 - rate)
+    kept = _unit(_shape_of_noise(noise_shape, x.shape), next_key(seed)) >= rate
+    return ops.where(kept, tensor(widened(x) * factor, x.dtype), 0)
+
+
+def _shape_of_noise(noise_shape: Sequence[int | None] | None, shape: Sequence[int]) -> Sequence[int]:
+    """None stands for the input's shape, or for its length along one axis."""
+    if noise_shape is None:
+        return shape
+    pairs = list(zip(noise_shape, shape[len(shape) - len(noise_shape) :], strict=False))
+    if len(noise_shape) > len(shape) or any(given not in (None, 1, length) for given, length in pairs):
+        raise ValueError(f"`noise_shape` must broadcast to the input's shape {shape}, but got {noise_shape}.")
+    return [length if given is None else given for given, length in pairs]

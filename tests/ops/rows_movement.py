@@ -140,6 +140,7 @@ CASES = [
         Call(X, (1, 0, 2), (2, 4, -1)),
         Call(X, np.array([1, 0, 2]), (2, 3, 1)),
         Bad("does not fit", X, (2, 0, 0), (2, 1, 1)),
+        Bad("needs 3 starts", X, (0, 0), (1, 1, -1)),
     ),
     Case(
         ops.slice_update,

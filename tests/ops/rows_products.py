@@ -66,7 +66,7 @@ CASES = [
         np.tensordot,
         Call(floats(2, 3, 4), floats(3, 4, 5)),
         Call(floats(2, 3, 4), floats(4, 5, 2), ([0, -1], [2, 0])),
-        Call(floats(2), floats(3), 0),
+        Call(floats(2), floats(3), np.int64(0)),
         Bad("equally many", floats(2, 2), floats(2, 2), ([0], [0, 1])),
     ),
     Case(ops.outer, np.outer, Call(floats(2, 3), floats(5))),

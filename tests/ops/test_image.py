@@ -73,6 +73,19 @@ def test_the_setting_does_not_change_what_a_file_predicts(written, read, tmp_pat
         assert_allclose(twin(cube), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "uint32"])
+def test_the_brightest_integer_does_not_wrap_around(dtype, device):
+    brightest = np.iinfo(dtype).max
+    assert_array_equal(image.resize(np.full((2, 2, 1), brightest, dtype), (4, 4)), np.full((4, 4, 1), brightest))
+
+
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize(("fill_mode", "expected"), [("nearest", [1, 1, 3, 3]), ("constant", [7] * 4)])
+def test_far_positions_lie_beyond_their_own_edge(order, fill_mode, expected, device):
+    positions = [[-np.inf, -3e9, 3e9, np.inf]]
+    assert image.map_coordinates([1.0, 2.0, 3.0], positions, order, fill_mode, 7).tolist() == expected
+
+
 def test_smart_resize_crops_to_the_aspect_ratio(device):
     resized = mila.preprocessing.image.smart_resize(IMAGES, (4, 3))
     assert_allclose(resized, image.resize(IMAGES[:, :, 3:12], (4, 3)))

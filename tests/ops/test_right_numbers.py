@@ -36,6 +36,16 @@ def test_the_last_update_of_a_place_counts_and_alone_gets_a_gradient(run):
     assert_array_equal(run(gradient_of(updated))(updates, indices), [0, 0, 3, 4, 1])
 
 
+@pytest.mark.parametrize(("dtype", "most"), [("float16", 14), ("bfloat16", 126), ("float32", 126)])
+def test_the_logarithm_of_a_power_of_two_is_whole(dtype, most, device):
+    exponents = np.arange(-most, most + 1)
+    assert ops.log2(ops.array(2.0**exponents, dtype)).tolist() == exponents.tolist()
+
+
+def test_a_block_from_a_negative_start_reaches_to_the_end(run):
+    assert_array_equal(run(lambda x: ops.slice(x, [-2], [-1]))(ops.arange(5)), [3, 4])
+
+
 def test_a_traced_block_counts_from_the_end_as_a_whole(device):
     block = mila.jit(lambda start: ops.slice(ops.arange(5), [start], [2]))
     assert_array_equal(block(ops.array(-2)), [3, 4])
@@ -53,6 +63,8 @@ def test_a_traced_block_counts_from_the_end_as_a_whole(device):
         (ops.cumsum, [200, 56], "uint8", "`cumsum` gives 256"),
         (lambda x: x @ x, [200, 1], "int16", "`matmul` gives 40001"),
         (lambda x: ops.einsum("i->", x), [100, 100], "int8", "`einsum` gives 200"),
+        (lambda x: ops.segment_sum(x, [0, 0], 1), [200, 100], "uint8", "`segment_sum` gives 300"),
+        (lambda x: ops.pad(x[None], [(1, 1), (0, 0)], constant_values=(3, 4)), [1, 2], "int32", "not a pair"),
         (lambda x: 2**x, [1, -1], "int32", "power of -1"),
         (lambda x: ops.one_hot(x, 2), [0, 0.5], "float32", "whole numbers"),
         (lambda x: ops.segment_sum(x, x, 2), [0, 0.5], "float32", "whole numbers"),
@@ -75,6 +87,8 @@ def test_what_cannot_be_right_raises(function, values, dtype, message, run):
         (lambda x: x * -1e9, [0, 1], "float16", [0, -np.inf]),
         (lambda x: x / 100_000, [50_000], "float16", [0.5]),
         (lambda x: 1e-8 * x, [50_000], "float16", [5e-4]),
+        (lambda x: ops.round(x, 1), [2.0**127, 1.5], "float32", [2.0**127, 1.5]),
+        (lambda x: ops.round(x, 50), [0, 1.25], "float32", [0, 1.25]),
         (ops.cosh, [11.5], "float16", [np.cosh(11.5)]),
         (ops.sinh, [-11.5], "float16", [np.sinh(-11.5)]),
         (gradient_of(ops.norm), [0, 0], "float32", [0, 0]),

@@ -98,6 +98,10 @@ def test_dropout_scales_what_it_keeps_and_its_gradient_alike(run):
     assert y.mean() == pytest.approx(1, abs=0.01)
 
 
+def test_dropping_all_at_a_traced_rate_leaves_a_gradient_of_zero(run):
+    assert run(ops.grad(random.dropout))(ops.ones(2), ops.array(1.0)).tolist() == [0, 0]
+
+
 @each_draw
 def test_an_integer_seed_repeats(draw, device):
     assert_array_equal(draw(3), draw(3))
@@ -142,7 +146,15 @@ def test_the_global_state_can_be_seeded_and_restored(run):
         (lambda: random.uniform((2,), dtype="int32"), "dtype"),
         (lambda: random.randint((2,), 3, 3), "to choose from"),
         (lambda: random.categorical([1.0, 2.0], 1), "batch, classes"),
+        (lambda: random.randint((2,), 0, 2**32), "wider `dtype`"),
+        (lambda: random.randint((2,), np.int64(3), np.int64(3)), "to choose from"),
+        (lambda: random.randint((2,), 0, ops.array(1000), "int8"), "wider `dtype`"),
+        (lambda: random.randint((2,), ops.array(5), ops.array(3)), "below its `minval`"),
+        (lambda: random.categorical(ops.zeros((1, 129)), 1, "int8"), "wider `dtype`"),
         (lambda: random.dropout([1.0], 1.5), "rate"),
+        (lambda: random.dropout([1.0], np.float32(-1)), "rate"),
+        (lambda: random.dropout([1.0], ops.array(1.5)), "rate"),
+        (lambda: random.dropout([1.0], 0.5, noise_shape=(1, 1)), "noise_shape"),
         (lambda: random.dropout([1.0], 0.5, noise_shape=(2,)), "noise_shape"),
     ],
 )
@@ -151,10 +163,9 @@ def test_refusals(call, message):
         call()
 
 
-@pytest.mark.parametrize("low, high, message", [(0, 2**32, "wider `dtype`"), (np.int64(3), np.int64(3), "1 to 2")])
-def test_randint_refuses_ranges_that_it_cannot_give(low, high, message):
-    with pytest.raises(ValueError, match=message):
-        mila.random.randint((8,), low, high)
+def test_randint_reaches_both_ends_of_its_dtype(run):
+    values = run(lambda low, high: random.randint((N,), low, high, "int8", seed=0))(ops.array(-128), ops.array(128))
+    assert_array_equal(np.unique(values), range(-128, 128))
 
 
 @pytest.mark.parametrize(("trials", "chance"), [(0, 0.5), (1, 0.3), (19, 0.5), (21, 0.5), (400, 0.93), (10**9, 3e-9)])

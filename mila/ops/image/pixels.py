@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from mila import config, dtypes
 from mila.graph import Tensor, TensorLike
 from mila.ops import arithmetic, reductions
 from mila.ops.channels import data_format_of, from_last, to_last
+from mila.ops.core import saturate_cast
 from mila.ops.indexing import take
 from mila.ops.operands import tensor
 
@@ -53,5 +53,5 @@ def float_dtype(x: Tensor) -> str:
 def stored(x: Tensor, dtype: str) -> Tensor:
     """Integer pixels are rounded, and saturate."""
     if dtypes.is_integer(dtype) and x.dtype != dtype:
-        x = arithmetic.clip(arithmetic.round(x), float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+        return saturate_cast(arithmetic.round(x), dtype)
     return tensor(x, dtype)

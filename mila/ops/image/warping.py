@@ -33,6 +33,8 @@ FILL_MODES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "mirror": lambda i, n: minimum(i % max(2 * n - 2, 1), -i % max(2 * n - 2, 1)),
 }
 """Which pixel stands in for index `i`, on an axis of `n`."""
+_FARTHEST = 2.0**30
+"""Near its horizon, a projective transform gives positions that an int32 cannot hold."""
 
 
 def _sampled(
@@ -42,6 +44,7 @@ def _sampled(
     checks.one_of(op, "interpolation", interpolation, INTERPOLATIONS)
     inside = FILL_MODES[checks.one_of(op, "fill_mode", fill_mode, FILL_MODES)]
     rows, fill = reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), pixels.wide(fill_value)
+    positions = [clip(position, -_FARTHEST, _FARTHEST) for position in positions]
 
     def read(axis: int, row: Tensor, fits: Tensor | None) -> Tensor:
         """Interpolates along the axes from `axis` on. `row` counts through those before it."""
@@ -55,7 +58,8 @@ def _sampled(
             found = inside(index, length)
             if fill_mode != "constant":
                 return read(axis + 1, row * length + found, None)
-            return read(axis + 1, row * length + found, found == index if fits is None else fits & (found == index))
+            is_inside = found == index
+            return read(axis + 1, row * length + found, is_inside if fits is None else fits & is_inside)
 
         if interpolation == "nearest":
             return at(tensor(position + 0.5 * sign(position), "int32"))
@@ -87,7 +91,7 @@ def map_coordinates(
             f"map_coordinates needs coordinates of shape ({x.ndim}, ...) for inputs of shape {x.shape}, "
             f"but got {positions.shape}."
         )
-    interpolation = INTERPOLATIONS[checks.one_of("map_coordinates", "order", order, (0, 1))]
+    interpolation = INTERPOLATIONS[checks.integer("map_coordinates", "order", order, least=0, most=1)]
     read = _sampled("map_coordinates", x[None, ..., None], unstack(positions), interpolation, fill_mode, fill_value)
     return read[..., 0]
 
