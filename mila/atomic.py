@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -30,12 +31,15 @@ def require_writable(path: Path) -> None:
 def _copy_access(source: Path, copy: Path) -> None:
     """Owner, group, mode and access lists. Where the group cannot be kept, the new one may do only what all may."""
     status = source.stat()
-    for owner in (-1, status.st_uid) if hasattr(os, "chown") else ():
+    if hasattr(os, "chown"):
+        with suppress(PermissionError):  # Any member may give a file to its group, but only root to another owner.
+            os.chown(copy, -1, status.st_gid)
         with suppress(PermissionError):
-            os.chown(copy, owner, status.st_gid)
+            os.chown(copy, status.st_uid, status.st_gid)
     shutil.copystat(source, copy)
     if copy.stat().st_gid != status.st_gid:
-        copy.chmod(status.st_mode & (0o707 | (status.st_mode & 0o007) << 3))
+        others_as_group = (status.st_mode & stat.S_IRWXO) << 3
+        copy.chmod(status.st_mode & (stat.S_IRWXU | others_as_group | stat.S_IRWXO))
 
 
 @contextmanager
@@ -65,7 +69,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def duplicate(source: Path, path: Path) -> None:
     """Makes `path` hold what `source` does. Where the disk has hard links, no bytes are written."""
-    link = _draft_of(target := path.resolve())
+    target = path.resolve()
+    link = _draft_of(target)
     try:
         os.link(source, link)
     except OSError:

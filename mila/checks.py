@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def _refusal(owner: object, name: str, expected: str, value: Any) -> ValueError:
+def refusal(owner: object, name: str, expected: str, value: object) -> ValueError:
+    """`owner` is an object, or what to call it."""
     who = owner if isinstance(owner, str) else type(owner).__name__
-    return ValueError(f"{who} needs `{name}` to be {expected}, but got {name}={value!r}.")
+    return ValueError(f"{who} needs `{name}` to be {expected}, but got {name}={value!r:.200}.")
 
 
 def _plain(value: Any) -> Any:
@@ -21,9 +22,9 @@ def _plain(value: Any) -> Any:
 def integer(owner: object, name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
     value = _plain(value)
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise _refusal(owner, name, f"an integer of at least {least}", value)
+        raise refusal(owner, name, f"an integer of at least {least}", value)
     if int(value) > most:
-        raise _refusal(owner, name, f"at most {most}", value)
+        raise refusal(owner, name, f"at most {most}", value)
     return int(value)
 
 
@@ -33,13 +34,13 @@ def number(owner: object, name: str, value: Any, interval: str = "[0, inf)") -> 
     value = _plain(value)
     x = float(value) if isinstance(value, Real) else math.nan
     if not (low < x < high or (x == low and interval[0] == "[") or (x == high and interval[-1] == "]")):
-        raise _refusal(owner, name, f"a number in {interval}", value)
+        raise refusal(owner, name, f"a number in {interval}", value)
     return x
 
 
 def one_of(owner: object, name: str, value: T, choices: Collection[Any]) -> T:
     if value not in tuple(choices):
-        raise _refusal(owner, name, " or ".join(map(repr, choices)), value)
+        raise refusal(owner, name, " or ".join(map(repr, choices)), value)
     return value
 
 
@@ -47,4 +48,4 @@ def unsupported(owner: object, **arguments: Any) -> None:
     """Refuses arguments that Keras has and mila lacks, unless they are switched off."""
     for name, value in arguments.items():
         if value is not None and value is not False:
-            raise _refusal(owner, name, "left out, since mila does not support it", value)
+            raise refusal(owner, name, "left out, since mila does not support it", value)

@@ -168,19 +168,25 @@ def get(identifier: PolicyLike) -> DTypePolicy:
     if isinstance(identifier, DTypePolicy):
         return identifier
     if isinstance(identifier, dict):
-        config = identifier["config"]
-        if "policy_map" in config:
-            return DTypePolicyMap(**config)
-        if "amax_history_length" in config:
-            return QuantizedFloat8DTypePolicy.from_config(config)
-        return get(f"{config['mode']}_from_{get(config['source_name']).name}" if "mode" in config else config["name"])
+        return _described_by(identifier["config"])
     name = identifier if isinstance(identifier, str) else dtypes.standardize(identifier)
     mode, is_quantized, source = name.partition("_from_")
     if not is_quantized:
         return DTypePolicy(name)
     if mode == "float8":
         return QuantizedFloat8DTypePolicy(mode, source)
-    return (Int4DTypePolicy if "/" in mode else QuantizedDTypePolicy)(mode, source)
+    return Int4DTypePolicy(mode, source) if "/" in mode else QuantizedDTypePolicy(mode, source)
+
+
+def _described_by(config: Config) -> DTypePolicy:
+    if "policy_map" in config:
+        return DTypePolicyMap(**config)
+    if "amax_history_length" in config:
+        return QuantizedFloat8DTypePolicy.from_config(config)
+    if "mode" in config:
+        source = get(config["source_name"])
+        return get(f"{config['mode']}_from_{source.name}")
+    return get(config["name"])
 
 
 def serialize(dtype_policy: DTypePolicy) -> Config:

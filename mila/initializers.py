@@ -82,10 +82,11 @@ class Identity(Initializer):
 def _normal(seed: Seed, shape: tuple[int, ...], *, truncated: bool) -> Array:
     rng = host_rng(seed)
     values = rng.standard_normal(math.prod(shape), np.float32)
-    outside = np.flatnonzero(np.abs(values) > 2) if truncated else np.arange(0)
-    while outside.size:
-        values[outside] = rng.standard_normal(outside.size, np.float32)
-        outside = outside[np.abs(values[outside]) > 2]
+    if truncated:
+        outside = np.flatnonzero(np.abs(values) > 2)
+        while outside.size:
+            values[outside] = rng.standard_normal(outside.size, np.float32)
+            outside = outside[np.abs(values[outside]) > 2]
     return values.reshape(shape)
 
 
@@ -147,12 +148,16 @@ class VarianceScaling(Initializer):
         self.distribution = checks.one_of(self, "distribution", distribution, choices)
         self.seed, self.input_axes, self.output_axes = seed, input_axes, output_axes
 
-    def _fans(self, shape: tuple[int, ...]) -> list[int]:
+    def _fans(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        def count(axes: Axes) -> int:
+            return math.prod(shape[axis] for axis in many_axes(axes, len(shape)))
+
         if self.input_axes is not None and self.output_axes is not None:
-            sides = (many_axes(axes, len(shape)) for axes in (self.input_axes, self.output_axes))
-            return [math.prod(shape[axis] for axis in axes) for axes in sides]
-        *window, inputs, outputs = shape if len(shape) >= 2 else (math.prod(shape),) * 2
-        return [math.prod(window) * inputs, math.prod(window) * outputs]
+            return count(self.input_axes), count(self.output_axes)
+        if len(shape) < 2:
+            return math.prod(shape), math.prod(shape)
+        *window, inputs, outputs = shape
+        return math.prod(window) * inputs, math.prod(window) * outputs
 
     def _values(self, shape: tuple[int, ...]) -> Array:
         inputs, outputs = self._fans(shape)
@@ -161,7 +166,8 @@ class VarianceScaling(Initializer):
         if self.distribution == "uniform":
             return _uniform(self.seed, shape, -math.sqrt(3) * stddev, math.sqrt(3) * stddev)
         truncated = self.distribution == "truncated_normal"
-        stddev /= _TRUNCATED_STDDEV if truncated else 1
+        if truncated:
+            stddev /= _TRUNCATED_STDDEV
         return np.asarray(_normal(self.seed, shape, truncated=truncated) * stddev)
 
 

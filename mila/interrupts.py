@@ -9,10 +9,11 @@ from contextlib import contextmanager
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Ctrl-C takes effect when the block ends."""
-    handler, received = signal.getsignal(signal.SIGINT), list[int]()
+    handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield
         return
+    received: list[int] = []
     signal.signal(signal.SIGINT, lambda number, _: received.append(number))
     try:
         yield

@@ -50,7 +50,8 @@ class L1L2(Regularizer):
         self.l2 = checks.number(self, "l2", l2 or 0.0)
 
     def __call__(self, x: TensorLike) -> Tensor:
-        return (L1(self.l1)(x) if self.l1 else ops.zeros(())) + (L2(self.l2)(x) if self.l2 else 0)
+        penalty = L1(self.l1)(x) if self.l1 else ops.zeros(())
+        return penalty + L2(self.l2)(x) if self.l2 else penalty
 
 
 class OrthogonalRegularizer(Regularizer):

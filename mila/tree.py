@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import repeat
 from numbers import Integral
 from typing import Any, TypeAlias, TypeVar
 
@@ -57,8 +56,8 @@ def leaves_as_given(structure: object, *, is_leaf: IsLeaf = None) -> list[Any]:
 
 def pack_sequence_as(structure: object, flat_sequence: Iterable[object], *, is_leaf: IsLeaf = None) -> Any:
     """A copy of `structure` with these leaves."""
-    leaves = list(flat_sequence)
-    if len(leaves) != (count := len(flatten(structure, is_leaf=is_leaf))):
+    leaves, count = list(flat_sequence), len(flatten(structure, is_leaf=is_leaf))
+    if len(leaves) != count:
         raise ValueError(f"The structure has {count} leaves, but got {len(leaves)}.")
     return _pack(structure, iter(leaves), is_leaf)
 
@@ -82,7 +81,7 @@ def outline(structure: object, is_leaf: IsLeaf = None) -> Hashable:
         return None
     if isinstance(structure, dict):
         return dict, *[(key, outline(structure[key], is_leaf)) for key in sorted(structure)]
-    return list, *map(outline, structure, repeat(is_leaf))
+    return list, *[outline(item, is_leaf) for item in structure]
 
 
 def map_structure(
@@ -165,9 +164,12 @@ def traverse(func: Callable[[Any], object], structure: object, top_down: bool = 
     if result is None and is_nested(structure):
         items = [traverse(func, item, top_down) for _, item in _items(structure)]
         whole = structure
-        structure = _pack(whole, iter(items), lambda node: node is not whole)
-    result = result if top_down else func(structure)
-    return structure if result is None else None if result is MAP_TO_NONE else result
+        structure = _pack(whole, iter(items), is_leaf=lambda node: node is not whole)
+    if not top_down:
+        result = func(structure)
+    if result is MAP_TO_NONE:
+        return None
+    return structure if result is None else result
 
 
 def lists_to_tuples(structure: object) -> Any:

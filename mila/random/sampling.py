@@ -131,8 +131,9 @@ def gamma(shape: ShapeLike, alpha: TensorLike, dtype: DTypeLike = None, seed: Se
 def beta(shape: ShapeLike, alpha: TensorLike, beta: TensorLike, dtype: DTypeLike = None, seed: Seed = None) -> Tensor:
     """Floats from the beta distribution. `alpha` and `beta` broadcast to `shape`."""
     dtype = _float_dtype("beta", dtype)
-    both = [_concentration("random.beta", *named, shape, dtype) for named in (("alpha", alpha), ("beta", beta))]
-    first, second = ops.unstack(_log_gamma_draws(ops.stack(both), next_key(seed)))
+    alphas = _concentration("random.beta", "alpha", alpha, shape, dtype)
+    betas = _concentration("random.beta", "beta", beta, shape, dtype)
+    first, second = ops.unstack(_log_gamma_draws(ops.stack([alphas, betas]), next_key(seed)))
     return tensor(ops.sigmoid(first - second), dtype)
 
 
@@ -157,16 +158,17 @@ def _many_successes(counts: Tensor, p: Tensor, key: Tensor) -> Tensor:
     def log_mass(k: Tensor) -> Tensor:
         return (k - mode) * ops.log(p / (1 - p)) - ops.lgamma(k + 1) - ops.lgamma(counts - k + 1)
 
+    peak = log_mass(mode)
+
     def turn(_: int, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         key, accepted = state
-        next_ = elementwise.scramble(key)
-        u, v = (tensor(_unit(p.shape, each), "float64") + 0.5 / _LEVELS for each in (key, next_))
+        second_key = elementwise.scramble(key)
+        u, v = (tensor(_unit(p.shape, each), "float64") + 0.5 / _LEVELS for each in (key, second_key))
         margin = 0.5 - abs(u - 0.5)
         k = ops.floor((2 * a / margin + b) * (u - 0.5) + counts * p + 0.5)
         is_under = ops.log(v * (2.83 + 5.1 / b) * spread / (a / margin**2 + b)) <= log_mass(k) - peak
-        return elementwise.scramble(next_), ops.where(is_under & (k >= 0) & (k <= counts), k, accepted)
+        return elementwise.scramble(second_key), ops.where(is_under & (k >= 0) & (k <= counts), k, accepted)
 
-    peak = log_mass(mode)
     return ops.fori_loop(0, _BINOMIAL_TRIES, turn, (key, mode))[1]
 
 

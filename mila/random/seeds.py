@@ -61,14 +61,17 @@ class Draws:
         """Before a draw, or a program that may draw."""
         stand_ins = _stand_ins(private_context())
         if stand_ins.holder is not self:
-            stand_ins.holder, self._starts = self, self._starts + 1
+            stand_ins.holder = self
+            self._starts += 1
             with eagerly():
                 for seeded, counter in list(stand_ins.counters.items()):
                     counter.assign(self._start_of(seeded))
         return stand_ins
 
     def _start_of(self, seeded: object) -> int:
-        origin = (_entropy(seeded.seed), self._uses.get(seeded, 0)) if isinstance(seeded, SeedGenerator) else self._seed
+        origin: object = self._seed
+        if isinstance(seeded, SeedGenerator):
+            origin = _entropy(seeded.seed), self._uses.get(seeded, 0)
         digest = hashlib.blake2b(repr((origin, self._key, self._starts)).encode(), digest_size=8).digest()
         return int.from_bytes(digest) % _COUNTERS
 
@@ -81,7 +84,12 @@ class _StandIns:
         self.holder: Draws | None = None
 
 
-_stand_ins = cache(lambda context: _StandIns())
+@cache
+def _stand_ins(context: object) -> _StandIns:
+    """Each thread that runs a dataset's functions has a context of its own."""
+    return _StandIns()
+
+
 _host = np.random.default_rng()
 _global_start = int(_host.integers(_COUNTERS))
 _global_counters: dict[str, Variable] = {}
@@ -122,9 +130,12 @@ def next_key(seed: Seed) -> Tensor:
 def _counter_of(generator: SeedGenerator | None) -> Variable:
     if scope.draws is not None:
         return scope.draws.counter(generator)
-    if generator is None and get_device() not in _global_counters:
-        _global_counters[get_device()] = _counter(_global_start)
-    return _global_counters[get_device()] if generator is None else generator.state
+    if generator is not None:
+        return generator.state
+    device = get_device()
+    if device not in _global_counters:
+        _global_counters[device] = _counter(_global_start)
+    return _global_counters[device]
 
 
 def host_rng(seed: Seed = None) -> np.random.Generator:
@@ -161,7 +172,7 @@ def set_state(state: dict[str, Any]) -> None:
 
 def set_random_seed(seed: int) -> None:
     """Seeds mila, Python's `random` and NumPy's global generator, so that a program repeats itself."""
-    seed = checks.integer("set_random_seed", "seed", seed, least=0)
+    seed = checks.integer("set_random_seed", "seed", seed, least=0, most=2**32 - 1)
     random.seed(seed)
     np.random.seed(seed)
     set_seed(seed)

@@ -95,7 +95,8 @@ def _serialize_function(function: Any) -> Any:
     name = get_registered_name(function)
     module = "keras.ops" if family == "ops" else "builtins"
     config = {"module": module, "class_name": "function", "config": name, "registered_name": name}
-    return config | {"shadows_builtin": True} if not is_own(function) and find_builtin(name) else config
+    shadows = not is_own(function) and find_builtin(name)
+    return config | {"shadows_builtin": True} if shadows else config
 
 
 def _serialize_object(value: Any) -> Config:
@@ -199,7 +200,8 @@ def _deserialize_object(config: Config, family: str | None) -> Any:
         raise ValueError(f"{config['class_name']!r} needs to be a class with `from_config`, and its config a dict.")
     try:
         with marks.applying(marks.stated(config)), setting(_is_making, True):
-            instance: Any = (_make.get() or _from_config)(cls, config)
+            make = _make.get() or _from_config
+            instance: Any = make(cls, config)
         marks.put(instance, marks.stated(config))
         if config.get("build_config") and not getattr(instance, "built", True):
             instance.build_from_config(deserialize(config["build_config"]))

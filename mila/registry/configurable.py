@@ -24,11 +24,11 @@ class Configurable(Watched):
 
     def __new__(cls, *args: object, **kwargs: Any) -> Self:
         instance = super().__new__(cls)
-        if is_own(cls.get_config) and not is_own(cls.__init__):
-            instance.__dict__["_constructed_with"] = args, kwargs
-        elif not is_own(cls.get_config):
+        if not is_own(cls.get_config):
             passed = _by_name(_parameters(cls.__init__), args) | kwargs
-            instance.__dict__["_plain_arguments"] = {name: value for name, value in passed.items() if _is_plain(value)}
+            vars(instance)["_plain_arguments"] = {name: value for name, value in passed.items() if _is_plain(value)}
+        elif not is_own(cls.__init__):
+            vars(instance)["_constructed_with"] = args, kwargs
         return instance
 
     def get_config(self) -> dict[str, Any]:
@@ -41,7 +41,8 @@ class Configurable(Watched):
         parameters = _parameters(type(self).__init__)
         forwards = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         config = {name: getattr(self, name) for name in names if forwards and name in ("name", "trainable", "dtype")}
-        if len(positional := _by_name(parameters, args)) < len(args):
+        positional = _by_name(parameters, args)
+        if len(positional) < len(args):
             raise TypeError(f"Cannot save the `*args` of {cls.__name__}. Pass them by keyword, or define `get_config`.")
         config |= positional | kwargs
         return {name: serialize(value) for name, value in config.items()}
@@ -69,9 +70,9 @@ def attributes_of(owner: object) -> dict[str, object]:
 
 
 def _is_plain(value: object) -> bool:
-    return (
-        all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, int | float | str | None)
-    )
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | None)
 
 
 def _parameters(constructor: Callable[..., None]) -> list[Parameter]:
@@ -81,7 +82,8 @@ def _parameters(constructor: Callable[..., None]) -> list[Parameter]:
 
 def _by_name(parameters: list[Parameter], args: tuple[object, ...]) -> dict[str, object]:
     """Positional arguments, less those that go to `*args`."""
-    return {p.name: value for p, value in zip(parameters, args, strict=False) if p.kind < p.VAR_POSITIONAL}
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return dict(zip(names, args, strict=False))
 
 
 @cache

@@ -55,5 +55,10 @@ def custom_object_scope(custom_objects: CustomObjects) -> AbstractContextManager
 
 def with_custom_objects(identifiers: Nest) -> Nest:
     """Replaces the names that stand for a user's objects, which a scope may lend only for now."""
-    replaced: Nest = tree.map_structure(lambda x: (isinstance(x, str) and get_registered_object(x)) or x, identifiers)
+
+    def replace(identifier: object) -> object:
+        found = get_registered_object(identifier) if isinstance(identifier, str) else None
+        return found or identifier
+
+    replaced: Nest = tree.map_structure(replace, identifiers)
     return replaced

@@ -82,6 +82,6 @@ def _published(method: Callable[P, T], argument: str, doc: str) -> Callable[P, T
             kwargs[first.name] = kwargs.pop(argument)
         return method(*args, **kwargs)
 
-    renamed = signature.replace(parameters=[first.replace(name=argument), *others])
-    function.__name__, function.__doc__, vars(function)["__signature__"] = method.__name__.lstrip("_"), doc, renamed
+    function.__name__, function.__doc__ = method.__name__.lstrip("_"), doc
+    vars(function)["__signature__"] = signature.replace(parameters=[first.replace(name=argument), *others])
     return function

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from mila import tree
 from mila.ambient import setting
 
 T = TypeVar("T")
@@ -19,7 +20,11 @@ _made: ContextVar[dict[Hashable, Any] | None] = ContextVar("the layers that have
 def numbering(only: Iterable[object] | None = None) -> AbstractContextManager[None]:
     """Each layer that is serialized in the block gets a number, or `only` these do."""
     numbers = {layer: number for number, layer in enumerate(only or (), 1)}
-    return setting(_numbers, numbers.get if only else lambda layer: numbers.setdefault(layer, len(numbers) + 1))
+
+    def number_of_any(layer: object) -> int:
+        return numbers.setdefault(layer, len(numbers) + 1)
+
+    return setting(_numbers, numbers.get if only else number_of_any)
 
 
 def listed(layer: object) -> dict[str, int]:
@@ -34,7 +39,7 @@ def described(describe: Callable[[], T]) -> T:
         return describe()
     with numbering():
         config = describe()
-    numbered = list(_numbered_in(config))
+    numbered = list(_numbered_in([config]))
     counts = Counter(entry[KEY] for entry in numbered)
     for entry in numbered:
         if counts[entry[KEY]] == 1:
@@ -42,12 +47,12 @@ def described(describe: Callable[[], T]) -> T:
     return config
 
 
-def _numbered_in(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict) and KEY in value:
-        yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        if isinstance(item, dict | list | tuple):
-            yield from _numbered_in(item)
+def _numbered_in(items: Iterable[Any]) -> Iterator[dict[str, Any]]:
+    """The entries with a number among these, and within them."""
+    for item in filter(tree.is_nested, items):
+        if isinstance(item, dict) and KEY in item:
+            yield item
+        yield from _numbered_in(item.values() if isinstance(item, dict) else item)
 
 
 def rejoining(made: dict[Hashable, Any] | None = None) -> AbstractContextManager[None]:
