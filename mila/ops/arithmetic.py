@@ -8,7 +8,7 @@ from mila import dtypes
 from mila.graph import Tensor, TensorLike, elementwise, faults, primitives, public
 from mila.graph.op import Single
 from mila.ops.logic import isfinite, isinf, isnan, where
-from mila.ops.operands import floats, promoted, tensor, whole, widened
+from mila.ops.operands import LARGEST_HALF, floats, numeric, promoted, tensor, whole, widened
 
 __all__ = [
     "abs",
@@ -45,20 +45,24 @@ __all__ = [
 def _apply(op: Single, *values: TensorLike) -> Tensor:
     operands = promoted(*values)
     if operands[0].dtype == "bool":
-        return tensor(op(*(tensor(x, "int32") for x in operands)), "bool")
+        return tensor(op(*map(numeric, operands)), "bool")
     return op(*operands)
 
 
 def _scaled(op: Single, x1: TensorLike, x2: TensorLike, floating: bool = False) -> Tensor:
     """A number outside float16's range meets such a tensor in float32: `0 * -1e9` must not become `0 * -inf`."""
     operands = promoted(x1, x2, floating=floating)
-    if operands[0].dtype not in ("float16", "bool"):
-        return op(*operands)
-    numbers = [x for x in (x1, x2) if isinstance(x, int | float)]
-    if operands[0].dtype == "bool" or all(x == 0 or 2**-14 <= builtins.abs(x) <= 65504 for x in numbers):
+    if operands[0].dtype == "bool":
         return _apply(op, *operands)
+    if operands[0].dtype != "float16" or not (_exceeds_float16(x1) or _exceeds_float16(x2)):
+        return op(*operands)
     wide = (x if isinstance(x, int | float) else widened(half) for x, half in zip((x1, x2), operands, strict=True))
     return tensor(_apply(op, *wide), "float16")
+
+
+def _exceeds_float16(x: TensorLike) -> bool:
+    _, least_normal = dtypes.PRECISION["float16"]
+    return isinstance(x, int | float) and x != 0 and not least_normal <= builtins.abs(x) <= LARGEST_HALF
 
 
 @public
@@ -108,7 +112,7 @@ def mod(x1: TensorLike, x2: TensorLike) -> Tensor:
 @public
 def fmod(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The remainder with the sign of `x1`."""
-    a, b = (tensor(x, "int32") if x.dtype == "bool" else x for x in promoted(x1, x2))
+    a, b = map(numeric, promoted(x1, x2))
     if dtypes.is_float(a.dtype):
         rest = abs(a) % abs(b)
         return where(a < 0, -rest, rest)
@@ -139,7 +143,8 @@ def ldexp(x1: TensorLike, x2: TensorLike) -> Tensor:
     """`x1 * 2 ** x2` for integers `x2`, also where that power alone would overflow."""
     most = 735  # Thrice that spans all floats.
     powers = tensor(np.ldexp(1.0, np.arange(-most, most + 1)), "float64")  # A GPU's `2 ** n` is not exact.
-    x, exponent = floats(x1), tensor(clip(tensor(whole(x2)[0], "int64"), -3 * most, 3 * most), "int32")
+    x, (exponent,) = floats(x1), whole(x2)
+    exponent = tensor(clip(tensor(exponent, "int64"), -3 * most, 3 * most), "int32")
     y = tensor(x, "float64")
     for offset in range(3):
         y *= primitives.pick(powers, (exponent + offset) // 3 + most, 0)
@@ -255,7 +260,8 @@ def nan_to_num(x: TensorLike, nan: float = 0.0, posinf: float | None = None, neg
     if not dtypes.is_float(x.dtype):
         return x
     least, largest = dtypes.limits(x.dtype)
-    high, low = largest if posinf is None else posinf, least if neginf is None else neginf
+    high = largest if posinf is None else posinf
+    low = least if neginf is None else neginf
     return where(isnan(x), nan, where(isinf(x), where(x > 0, tensor(high, x.dtype), low), x))
 
 

@@ -7,10 +7,10 @@ from mila.ops.activations import softmax
 from mila.ops.creation import tri
 from mila.ops.einstein import einsum
 from mila.ops.functions import tanh
-from mila.ops.fused.attention import same_segment
+from mila.ops.fused.attention import narrowed, same_segment
 from mila.ops.joining import repeat
 from mila.ops.logic import where
-from mila.ops.operands import promoted, tensor, widened
+from mila.ops.operands import promoted, tensor, widened, with_rank
 from mila.ops.shapes import reshape
 
 _HIDDEN = -1e30
@@ -45,11 +45,7 @@ def dot_product_attention(
     cap = 0.0
     if attn_logits_soft_cap is not None:
         cap = checks.number("dot_product_attention", "attn_logits_soft_cap", attn_logits_soft_cap, "(0, inf)")
-    if mask is not None:
-        if dtypes.is_float((mask := tensor(mask)).dtype):
-            faults.require_within(mask, 0, 1, "`mask` says which keys count, but holds <value>. Pass that as `bias`.")
-        mask = tensor(mask, "bool")
-        mask = reshape(mask, (1,) * (4 - mask.ndim) + mask.shape)
+    mask = None if mask is None else _boolean(tensor(mask))
     ids = segment_ids("`dot_product_attention`", segments, q.shape[:2], k.shape[:2])
     if bias is None:
         return fused.multi_head_attention(
@@ -62,12 +58,18 @@ def dot_product_attention(
     if cap:
         scores = tanh(scores / cap) * cap
     if is_causal:
-        past = tri(q.shape[1], k.shape[1], dtype="bool")
-        mask = past if mask is None else mask & past
+        mask = narrowed(mask, tri(q.shape[1], k.shape[1], dtype="bool"))
     if ids is not None:
-        mask = same_segment(ids) if mask is None else mask & same_segment(ids)
+        mask = narrowed(mask, same_segment(ids))
     weights = softmax(scores) if mask is None else where(mask, softmax(where(mask, scores, _HIDDEN)), 0)
     return einsum("bhts,bshd->bthd", tensor(weights, v.dtype), v)
+
+
+def _boolean(mask: Tensor) -> Tensor:
+    """With the four axes of the scores."""
+    if dtypes.is_float(mask.dtype):
+        faults.require_within(mask, 0, 1, "`mask` says which keys count, but holds <value>. Pass that as `bias`.")
+    return reshape(tensor(mask, "bool"), with_rank(mask.shape, 4))
 
 
 def segment_ids(

@@ -32,7 +32,8 @@ def multi_hot(
     checks.unsupported("multi_hot", sparse=sparse, **kwargs)
     classes = checks.integer("multi_hot", "num_classes", given)
     ids = ids_or(classes, inputs, classes)
-    pooled, axis = int(ids.ndim > 1), one_axis(axis, ids.ndim + 1)
+    axis = one_axis(axis, ids.ndim + 1)
+    pooled = 1 if ids.ndim > 1 else 0
     bags = moveaxis(ids, pooled, -1)
     others, width = bags.shape[:-1], classes + 1  # The last place takes the ids that name no class.
     count = math.prod(others)

@@ -7,7 +7,7 @@ from mila.dtypes import DTypeLike
 from mila.graph import Tensor, TensorLike, elementwise, primitives, public
 from mila.graph.op import Single
 from mila.ops.logic import isnan, where
-from mila.ops.operands import promoted, tensor, whole
+from mila.ops.operands import numeric, promoted, tensor, whole
 
 __all__ = [
     "bitwise_and",
@@ -61,7 +61,7 @@ def bitwise_not(x: TensorLike) -> Tensor:
 
 
 def _shifted(shift: Single, x: TensorLike, places: TensorLike) -> Tensor:
-    x, places = (tensor(a, "int32") if a.dtype == "bool" else a for a in whole(x, places))
+    x, places = map(numeric, whole(x, places))
     is_inside = (places >= 0) & (places < 8 * x.spec.itemsize)
     emptied = -tensor(x < 0, x.dtype) if shift is elementwise.right_shift else 0
     return where(is_inside, shift(x, where(is_inside, places, 0)), emptied)

@@ -24,6 +24,14 @@ def from_last(x: Tensor, data_format: str, axis: int = 1) -> Tensor:
     return moveaxis(x, -1, axis) if data_format == "channels_first" else x
 
 
+def images_of(owner: str, x: Tensor, data_format: str | None) -> tuple[Tensor, str]:
+    """A batch with its channels last, and the layout to give the result."""
+    if not 3 <= x.ndim <= 5:
+        raise ValueError(f"{owner} expected a batch axis, 1 to 3 spatial axes and channels, but got shape {x.shape}.")
+    layout = data_format_of(owner, data_format)
+    return to_last(x, layout), layout
+
+
 def stating_data_format(op: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The arguments of a call that is recorded. It keeps the layout that is set now, as a layer does."""
     place = _place_of_data_format(op)

@@ -55,8 +55,9 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
 def saturate_cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """`cast`, with the nearest finite value of `dtype` for one beyond its range. As an integer, NaN becomes 0."""
     dtype = dtype_or_floatx(dtype)
-    is_wide = isinstance(x, np.ndarray) and x.dtype.name in ("int64", "float64")
-    x = widened(tensor(x, getattr(x, "dtype", None) if is_wide else None))
+    if isinstance(x, np.ndarray) and x.dtype.name in ("int64", "float64"):
+        x = tensor(x, x.dtype)
+    x = widened(tensor(x))
     if "bool" in (x.dtype, dtype):
         return tensor(x, dtype)
     (low, high), (least, most) = dtypes.limits(dtype), dtypes.limits(x.dtype)
@@ -64,7 +65,8 @@ def saturate_cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
         kind = float if dtypes.is_float(x.dtype) else int
         return tensor(clip(x, kind(max(low, least)), kind(min(high, most))), dtype)
     is_above = x >= high  # As a float, `high` may round up and out of the range.
-    return where(is_above, tensor(high, dtype), tensor(where(is_above | isnan(x), 0, maximum(x, low)), dtype))
+    within = where(is_above | isnan(x), 0, maximum(x, low))
+    return where(is_above, tensor(high, dtype), tensor(within, dtype))
 
 
 @public

@@ -114,14 +114,17 @@ def arange(
     values = tensor(np.arange(first, last, stride), dtype)
     if Size not in map(type, bounds) or not all(isinstance(x, int) for x in (*bounds, stride)):
         return values
-    counted = Tensor(Spec((larger(-((bounds[0] - bounds[1]) // stride), 0),), values.dtype))  # Keeps the formula.
+    count = larger(-((bounds[0] - bounds[1]) // stride), 0)  # Keeps the formula of a stand-in size.
+    counted = Tensor(Spec((count,), values.dtype))
     counted.share(values)
     return counted
 
 
 def _dtype_between(start: TensorLike, stop: TensorLike, dtype: DTypeLike) -> str:
+    if dtype is not None:
+        return dtypes.standardize(dtype)
     given = [x.dtype for x in (start, stop) if isinstance(x, Tensor | Variable) and dtypes.is_float(x.dtype)]
-    return dtypes.promote(*given or [config.floatx()]) if dtype is None else dtypes.standardize(dtype)
+    return dtypes.promote(*given) if given else config.floatx()
 
 
 @public
@@ -135,14 +138,17 @@ def linspace(
     axis: int = 0,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`num` evenly spaced values from `start` to `stop`, and with `retstep` also their spacing."""
-    intervals = checks.integer("linspace", "num", num, least=0) - bool(endpoint)
+    count = checks.integer("linspace", "num", num, least=0)
+    intervals = count - 1 if endpoint else count
     result = _dtype_between(start, stop, dtype)
     first, last = tensor(start, "float64"), tensor(stop, "float64")
     step = (last - first) / (intervals if intervals > 0 else math.nan)
     counts = expand_dims(arange(num, dtype="float64"), range(1, step.ndim + 1))
     values = where(counts == 0, first, where(counts == intervals, last, first + counts * step))
     values = tensor(moveaxis(values if dtypes.is_float(result) else elementwise.floor(values), 0, axis), result)
-    return (values, tensor(step, result if dtypes.is_float(result) else config.floatx())) if retstep else values
+    if not retstep:
+        return values
+    return values, tensor(step, result if dtypes.is_float(result) else config.floatx())
 
 
 @public
@@ -170,7 +176,8 @@ def geomspace(
     faults.require(is_possible, "`geomspace` needs `start` and `stop` to have one sign, and not to be 0.")
     shares = expand_dims(linspace(0, 1, num, endpoint, dtype="float64"), range(1, is_possible.ndim + 1))
     sizes = abs(first) ** (1 - shares) * abs(last) ** shares
-    values, result = moveaxis(where(first < 0, -sizes, sizes), 0, axis), _dtype_between(start, stop, dtype)
+    values = moveaxis(where(first < 0, -sizes, sizes), 0, axis)
+    result = _dtype_between(start, stop, dtype)
     return tensor(values if dtypes.is_float(result) else values * (1 + 1e-14), result)  # 99.99... must become 100.
 
 
@@ -241,13 +248,14 @@ def meshgrid(*x: TensorLike, indexing: str = "xy") -> list[Tensor]:
     """Each vector spread over the grid that all of them span. With `"xy"`, the first two axes are exchanged."""
     axes = list(range(len(x)))
     if checks.one_of("meshgrid", "indexing", indexing, ("xy", "ij")) == "xy":
-        axes[:2] = axes[1::-1]
+        axes[:2] = reversed(axes[:2])
     vectors = [tensor(vector) for vector in x]
     shape = [vectors[axis].size for axis in axes]
-    return [
-        broadcast_to(reshape(vector, [-1 if i == axis else 1 for i in range(len(x))]), shape)
-        for vector, axis in zip(vectors, axes, strict=True)
-    ]
+    return [broadcast_to(_lying_along(vector, axis, len(x)), shape) for vector, axis in zip(vectors, axes, strict=True)]
+
+
+def _lying_along(vector: Tensor, axis: int, ndim: int) -> Tensor:
+    return reshape(vector, [-1 if i == axis else 1 for i in range(ndim)])
 
 
 @public
@@ -256,5 +264,4 @@ def one_hot(x: TensorLike, num_classes: int, axis: int = -1, dtype: DTypeLike = 
     checks.unsupported("one_hot", sparse=sparse)
     classes = arange(checks.integer("one_hot", "num_classes", num_classes))
     labels = expand_dims(ids_or(-1, x, len(classes)), axis)
-    spread = reshape(classes, [-1 if i == axis % labels.ndim else 1 for i in range(labels.ndim)])
-    return tensor(labels == spread, dtype_or_floatx(dtype))
+    return tensor(labels == _lying_along(classes, axis % labels.ndim, labels.ndim), dtype_or_floatx(dtype))

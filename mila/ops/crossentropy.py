@@ -65,7 +65,8 @@ def sparse_categorical_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
     """`-log(p[target])`, for targets that number the classes from 0."""
-    (scores, are_logits), labels = class_scores(output, from_logits, axis), primitives.as_ids(tensor(target))
+    scores, are_logits = class_scores(output, from_logits, axis)
+    labels = primitives.as_ids(tensor(target))
     if labels.ndim == scores.ndim and labels.shape[-1] == 1:
         labels = squeeze(labels, -1)
     if are_logits:

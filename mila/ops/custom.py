@@ -82,7 +82,9 @@ def custom_gradient(f: Callable[..., tuple[T, Callable[..., object]]]) -> Callab
             return [None if g is None else tensor(g, x.dtype) for g, x in zip(gradients, arguments, strict=True)]
 
         rule, read = (pullback, []) if scope.trace is None else _recorded(scope.trace, pullback, results)
-        counts = {"results": len(results), "arguments": len(arguments)}
-        return tree.pack_sequence_as(result, _custom_gradient(*results, *arguments, *read, pullback=rule, **counts))
+        passed_on = _custom_gradient(
+            *results, *arguments, *read, results=len(results), arguments=len(arguments), pullback=rule
+        )
+        return tree.pack_sequence_as(result, passed_on)
 
     return decorated

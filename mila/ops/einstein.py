@@ -46,16 +46,19 @@ def _parse(subscripts: str, operands: list[Tensor]) -> tuple[list[_Term], str]:
         raise ValueError(
             f"`einsum` needs subscripts like 'ij,jk->ik' for {len(operands)} operands, not {subscripts!r}."
         )
+    inputs, output = match.groups()
     terms = []
-    for labels, x in zip(match[1].split(","), operands, strict=True):
-        unnamed = x.ndim - len(labels.replace("...", ""))
-        terms.append(_Term(x, labels.replace("...", _BROADCAST[len(_BROADCAST) - unnamed :])))
-        if len(terms[-1].labels) != x.ndim:
-            raise ValueError(f"In `einsum` {subscripts!r}, {labels!r} does not fit shape {x.shape}.")
+    for stated, x in zip(inputs.split(","), operands, strict=True):
+        unnamed = x.ndim - len(stated.replace("...", ""))
+        labels = stated.replace("...", _BROADCAST[len(_BROADCAST) - unnamed :])
+        if len(labels) != x.ndim:
+            raise ValueError(f"In `einsum` {subscripts!r}, {stated!r} does not fit shape {x.shape}.")
+        terms.append(_Term(x, labels))
     counts = Counter("".join(term.labels for term in terms))
-    implicit = "..." + "".join(sorted(label for label, count in counts.items() if count == 1 and label.isascii()))
-    output = (implicit if match[2] is None else match[2]).replace("...", "".join(filter(counts.get, _BROADCAST)))
-    if len(counts.keys() & set(output)) != len(output):
+    if output is None:
+        output = "..." + "".join(sorted(label for label in counts if counts[label] == 1 and label not in _BROADCAST))
+    output = output.replace("...", "".join(label for label in _BROADCAST if label in counts))
+    if len(set(output)) != len(output) or not set(output) <= set(counts):
         raise ValueError(f"In `einsum` {subscripts!r}, the result's labels must be distinct and occur in an operand.")
     return terms, output
 

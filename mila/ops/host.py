@@ -50,6 +50,7 @@ def _call(
             raise ValueError(f"`{name}` must return {len(results)} arrays, but returned {len(found)}.")
         return [_conformed(name, value, Spec(*result)) for value, result in zip(found, results, strict=True)]
 
+    # Each call reads a token from the one before, which keeps them in order.
     earlier = [] if scope.trace is None else reversed(scope.trace.nodes)
     previous = next((node.outputs[-1] for node in earlier if node.op is _host), None)
     return list(_host(previous, enabled, *inputs, call=HostCall(name, checked, results, gradient))[:-1])
@@ -82,8 +83,8 @@ def _(dy: Any, y: Any, previous: Tensor | None, enabled: Tensor | None, *inputs:
     floats = [dtypes.is_float(x.dtype) for x in inputs]
 
     def pull_back(*arrays: NDArray[Any]) -> list[Any]:
-        given = arrays[2 * count :]
-        found = gradient(_one_or_all(arrays[:count]), _one_or_all(arrays[count : 2 * count]), *given)
+        arriving, outputs, given = arrays[:count], arrays[count : 2 * count], arrays[2 * count :]
+        found = gradient(_one_or_all(arriving), _one_or_all(outputs), *given)
         found = list(found) if isinstance(found, list | tuple) else [found]
         if len(found) != len(given) or all(g is None for g in found):
             raise ValueError(f"`{name}` must return an array or None for each of its {len(given)} inputs.")
@@ -99,11 +100,13 @@ def _one_or_all(values: Sequence[Any]) -> Any:
 
 
 def _is_pair(output: Any) -> bool:
+    """Whether it is `(shape, dtype)`, and not a list of two outputs."""
     is_shaped = isinstance(output, list | tuple) and len(output) == 2 and isinstance(output[0], list | tuple)
     return is_shaped and all(size is None or isinstance(size, int | np.integer) for size in output[0])
 
 
 def _result(output: Any, inputs: Sequence[Tensor]) -> tuple[Ints, str]:
+    """The shape and dtype that one of `numpy_function`'s `outputs` stands for."""
     if hasattr(output, "dtype") and not isinstance(output, type):
         output = output.shape, output.dtype
     shape, dtype = output if _is_pair(output) else (None, output)
@@ -139,7 +142,9 @@ def numpy_function(
 
     def as_list(*arrays: NDArray[Any]) -> list[Any]:
         found = function(*arrays)
-        return [] if not results else list(found) if several and isinstance(found, list | tuple) else [found]
+        if not results:
+            return []
+        return list(found) if several and isinstance(found, list | tuple) else [found]
 
     runs_in_each_step(function, gradient)
     name = getattr(function, "__name__", None) or repr(function)

@@ -35,8 +35,9 @@ def wrapped(indices: TensorLike, length: int) -> Tensor:
     if dtypes.is_float(indices.dtype):
         indices = primitives.as_ids(indices)
     if indices.host is not None:
-        for extreme in (indices.host.min(), indices.host.max()) if indices.size else ():
-            _check(int(extreme), length)
+        if indices.size:
+            _check(int(indices.host.min()), length)
+            _check(int(indices.host.max()), length)
         return tensor(indices.host.astype("int64") % max(length, 1))
     if indices.dtype in ("uint32", "int64"):
         indices = clip(indices, -(2**31), 2**31 - 1)
@@ -86,7 +87,8 @@ def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
 @public
 def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     """Picks along an axis with separate indices for each row. The other axes of both broadcast."""
-    (x, axis), indices = along(x, axis), tensor(indices)
+    x, axis = along(x, axis)
+    indices = tensor(indices)
     if indices.ndim != x.ndim:
         raise ValueError(f"`take_along_axis` needs indices of the rank of shape {x.shape}, but got {indices.shape}.")
     broadcast_shapes(*(shape[:axis] + shape[axis + 1 :] for shape in (x.shape, indices.shape)))
@@ -115,7 +117,9 @@ def _spelt_out(entries: list[Any], shape: tuple[int, ...]) -> list[Any]:
     """Apart from None, one entry for each axis: Ellipsis becomes slices, and a mask the indices of its true values."""
     spare = len(shape) - sum(x.ndim if _is_mask(x) else 1 for x in entries if x is not None and x is not ...)
     ellipses = sum(entry is ... for entry in entries)
-    if spare < 0 or ellipses > 1:
+    if ellipses > 1:
+        raise IndexError("An index may have only one ellipsis.")
+    if spare < 0:
         raise IndexError(f"Too many indices for shape {shape}.")
     result: list[Any] = []
     entries = entries if ellipses else [*entries, ...]
@@ -125,8 +129,10 @@ def _spelt_out(entries: list[Any], shape: tuple[int, ...]) -> list[Any]:
             if not entry.ndim or entry.shape != shape[axis : axis + entry.ndim]:
                 raise IndexError(f"A mask of shape {entry.shape} does not fit shape {shape} at axis {axis}.")
             result += map(tensor, np.nonzero(entry.numpy()))
+        elif entry is ...:
+            result += [slice(None)] * spare
         else:
-            result += [slice(None)] * spare if entry is ... else [entry]
+            result.append(entry)
     return result
 
 

@@ -14,7 +14,7 @@ from mila.graph import Tensor, TensorLike, primitives, public
 from mila.graph.sizes import larger, span
 from mila.ops.indexing import cut, take
 from mila.ops.logic import where
-from mila.ops.operands import Axes, ShapeLike, along, integers, lengths, one_axis, promoted, tensor
+from mila.ops.operands import Axes, ShapeLike, along, integers, lengths, one_axis, promoted, tensor, with_rank
 from mila.ops.shapes import broadcast_to, expand_dims, ravel, reshape, squeeze
 from mila.registry import allowance
 
@@ -84,7 +84,7 @@ def column_stack(xs: Sequence[TensorLike]) -> Tensor:
 @public
 def dstack(xs: Sequence[TensorLike]) -> Tensor:
     """Joins along the third axis, and takes vectors as rows."""
-    return concatenate([x if x.ndim > 2 else reshape(x, (1, 1, *x.shape, 1)[-3:]) for x in promoted(*xs)], 2)
+    return concatenate([x if x.ndim > 2 else reshape(x, with_rank((*x.shape, 1), 3)) for x in promoted(*xs)], 2)
 
 
 @public
@@ -151,7 +151,8 @@ def unstack(x: TensorLike, num: int | None = None, axis: int = 0) -> list[Tensor
 @public
 def repeat(x: TensorLike, repeats: ShapeLike, axis: int | None = None) -> Tensor:
     """Repeats each slice along an axis, all equally often or each by its own count."""
-    (x, axis), counts = along(x, axis), lengths(repeats)
+    x, axis = along(x, axis)
+    counts = lengths(repeats)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if len(counts) == 1:
         copies = broadcast_to(expand_dims(x, axis + 1), (*before, length, *counts, *after))
@@ -168,7 +169,8 @@ def roll(x: TensorLike, shift: ShapeLike, axis: Axes = None) -> Tensor:
     if axis is None:
         return reshape(roll(ravel(x), shift, 0), x.shape)
     for steps, each in np.broadcast(np.array(integers(shift), object), integers(axis)):
-        head, tail = split(x, [-steps % larger(x.shape[one_axis(each, x.ndim)], 1)], each)
+        length = x.shape[one_axis(each, x.ndim)]
+        head, tail = split(x, [-steps % larger(length, 1)], each)
         x = concatenate([tail, head], each) if head.size else x
     return x
 

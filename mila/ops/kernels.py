@@ -90,7 +90,8 @@ class _Definition(Watched):
     def check(self, /, *args: Any, tolerance: float | None = None, **kwargs: Any) -> None:
         with eagerly():
             node, _ = self._node(*self.split(args, kwargs))
-            node.op, context = _checked, context_of(node.reads)
+            node.op = _checked
+            context = context_of(node.reads)
             if not node.op.has_kernel(node, context):
                 raise ValueError(f"`{self.name}` has no kernel for {node.specs} on {context.name}, so its body runs.")
             pairs = zip(node.op.emit(node).outputs, node.op.expand(node.inputs, node.settings), strict=True)
@@ -130,7 +131,8 @@ class _Definition(Watched):
         tensors = tuple(map(tensor, inputs))
         traced = self._trace(tensors, settings)
         results = tuple((y.shape, y.dtype) for y in tree.flatten(traced))
-        call = CustomCall(self.name, self.body, self.rule, (*self.kernels.items(),), (*settings.items(),), results)
+        kernels = tuple(self.kernels.items())
+        call = CustomCall(self.name, self.body, self.rule, kernels, tuple(settings.items()), results)
         op = _without_rule if self.rule is None else _with_rule
         return Node(op, tensors, {"call": call}, tuple(map(Tensor, call.outputs))), traced
 
@@ -140,10 +142,10 @@ class _Definition(Watched):
             trace.input(x.spec).padding = x.padding
         with trace.active(), scoped(observers=()):
             traced = tree.map_structure(tensor, self.body(*trace.inputs, **settings))
-        for variable in (*trace.stored, *trace.writes):
+        if variables := [*trace.stored, *trace.writes]:
             raise ValueError(
-                f"`{self.name}` uses the variable '{variable.path}', which its kernels could not see. Pass weights and "
-                "random numbers as inputs."
+                f"`{self.name}` uses the variable '{variables[0].path}', which its kernels could not see. Pass weights "
+                "and random numbers as inputs."
             )
         return traced
 

@@ -1,17 +1,47 @@
-"""Layer and RMS normalization as functions of their weights."""
+"""Batch, layer and RMS normalization as functions of their weights."""
 
 from collections.abc import Sequence
 
 from mila import checks, config, dtypes
 from mila.backend.contracts.primitives import broadcast_shapes
 from mila.backend.core import Ints
-from mila.graph import Tensor, TensorLike, public
-from mila.ops.functions import rsqrt
+from mila.graph import Tensor, TensorLike, as_dtype, as_shape, public
+from mila.ops.functions import rsqrt, sqrt
 from mila.ops.fused.normalization import moments, standardize
-from mila.ops.operands import floats, many_axes, tensor, widened
+from mila.ops.operands import floats, many_axes, one_axis, tensor, widened
 from mila.ops.shapes import reshape
 
-__all__ = ["layer_normalization", "rms_normalization"]
+__all__ = ["batch_normalization", "layer_normalization", "rms_normalization"]
+
+
+@public
+def batch_normalization(
+    x: TensorLike,
+    mean: TensorLike,
+    variance: TensorLike,
+    axis: int,
+    offset: TensorLike | None = None,
+    scale: TensorLike | None = None,
+    epsilon: float = 1e-3,
+) -> Tensor:
+    """`(x - mean) / √(variance + epsilon) · scale + offset`, with one value of each for every index along `axis`."""
+    x = floats(x)
+    axis = one_axis(axis, x.ndim)
+    wide, shape = dtypes.accumulator(x.dtype), (x.shape[axis], *[1] * (x.ndim - axis - 1))
+
+    def along_axis(name: str, values: TensorLike) -> Tensor:
+        vector = tensor(values, wide)
+        if vector.size != shape[0]:
+            raise ValueError(
+                f"`batch_normalization` needs a `{name}` for each index along axis {axis} of shape {x.shape}, but got "
+                f"shape {vector.shape}."
+            )
+        return as_shape(vector, shape)
+
+    gain = 1 if scale is None else along_axis("scale", scale)
+    gain = gain / sqrt(along_axis("variance", variance) + epsilon)
+    y = (widened(x) - along_axis("mean", mean)) * gain
+    return as_dtype(y if offset is None else y + along_axis("offset", offset), x.dtype)
 
 
 def _arguments(
@@ -19,7 +49,8 @@ def _arguments(
 ) -> tuple[Tensor, Ints, float]:
     x = floats(x)
     x = x if x.ndim else x[None]
-    if not (axes := tuple(sorted(many_axes(axis, x.ndim)))):
+    axes = tuple(sorted(many_axes(axis, x.ndim)))
+    if not axes:
         raise ValueError(f"`{name}` needs at least one axis, but got axis={axis}.")
     return x, axes, config.epsilon() if epsilon is None else checks.number(name, "epsilon", epsilon)
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,9 @@ from mila.graph.tensor import NoValueError
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 """An integer, or a sequence or array of them."""
 Axes: TypeAlias = int | Sequence[int] | None
+
+LARGEST_HALF = 65504
+"""Of float16."""
 
 
 def tensor(x: TensorLike, dtype: dtypes.DTypeLike = None) -> Tensor:
@@ -56,10 +59,11 @@ def promoted(*values: TensorLike, floating: bool = False) -> list[Tensor]:
 
 def _is_ordinary_number(x: object) -> bool:
     """Whether it is a Python number that no float overflows on."""
-    return (type(x) is float or type(x) is int) and -65504 <= x <= 65504
+    return (type(x) is float or type(x) is int) and -LARGEST_HALF <= x <= LARGEST_HALF
 
 
 def _holding(dtype: str, integers: list[int]) -> str:
+    """`dtype`, or a wider one if these do not fit in it."""
     for value in integers:
         if dtype == "bool" or not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
             dtype = dtypes.promote(dtype, "int32" if -(2**31) <= value < 2**31 else "int64")
@@ -74,9 +78,13 @@ def floats(x: TensorLike) -> Tensor:
 def whole(*values: TensorLike) -> list[Tensor]:
     """`promoted`, for an op on integers. Floats must hold whole numbers, as for ids."""
     operands = [x if isinstance(x, int | Number) else tensor(x) for x in values]
-    return promoted(
-        *(primitives.as_ids(x) if isinstance(x, Tensor) and dtypes.is_float(x.dtype) else x for x in operands)
-    )
+    unfloated = (primitives.as_ids(x) if isinstance(x, Tensor) and dtypes.is_float(x.dtype) else x for x in operands)
+    return promoted(*unfloated)
+
+
+def numeric(x: Tensor) -> Tensor:
+    """Booleans as int32, for an op that counts with them."""
+    return tensor(x, "int32") if x.dtype == "bool" else x
 
 
 def known(name: str, x: Tensor, remedy: str) -> NDArray[Any]:
@@ -99,11 +107,14 @@ def dtype_or_floatx(dtype: dtypes.DTypeLike) -> str:
     return config.floatx() if dtype is None else dtypes.standardize(dtype)
 
 
+def has_items(value: object) -> TypeGuard[Iterable[Any]]:
+    """An array or a tensor without axes claims to be iterable, but is one number."""
+    return isinstance(value, Iterable) and getattr(value, "shape", None) != ()
+
+
 def integers(values: ShapeLike) -> Ints:
     """Sizes, axes or offsets as Python integers."""
-    items: tuple[Any, ...] = (values,)
-    if isinstance(values, Iterable) and getattr(values, "shape", None) != ():
-        items = tuple(values)
+    items: tuple[Any, ...] = tuple(values) if has_items(values) else (values,)
     if any(item is None for item in items):
         raise TypeError(f"Expected integers, but got {values!r}. In a new shape, write -1 for a size that is unknown.")
     try:
@@ -136,11 +147,17 @@ def many_axes(axis: Axes, ndim: int) -> Ints:
     return axes
 
 
+def with_rank(shape: Ints, ndim: int) -> Ints:
+    """With as many leading ones as broadcasting to `ndim` axes would add."""
+    return (1,) * (ndim - len(shape)) + shape
+
+
 def along(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
     """A tensor and one of its axes. None means the only axis of the flattened tensor."""
     x = tensor(x)
     if axis is None:
         return primitives.as_shape(x, (x.size,)), 0
-    if len(axes := many_axes(axis, x.ndim)) != 1:
+    axes = many_axes(axis, x.ndim)
+    if len(axes) != 1:
         raise ValueError(f"Expected one axis, but got axis={axis}.")
     return x, axes[0]

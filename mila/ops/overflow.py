@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from mila import dtypes
 from mila.graph import Tensor, faults
 from mila.graph.scope import scope
@@ -26,7 +24,8 @@ def narrowed(name: str, result: Tensor, dtype: str) -> Tensor:
 
 
 def _require_room(name: str, values: Tensor, dtype: str) -> None:
-    who, limits = f"{scope.owner}: " if scope.owner else "", np.iinfo(dtype)
+    who = f"{scope.owner}: " if scope.owner else ""
+    least, most = dtypes.limits(dtype)
     message = f"{who}`{name}` gives <value>, which {dtype} cannot hold. Cast to a wider integer or to a float first."
     if values.size:
-        faults.require((values >= float(limits.min)) & (values <= float(limits.max)), message, values)
+        faults.require((values >= float(least)) & (values <= float(most)), message, values)

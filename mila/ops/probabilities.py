@@ -14,7 +14,8 @@ def culprit() -> str:
 
 def logits_of(p: Tensor) -> Tensor | None:
     """The argument of the softmax over the last axis that gave these probabilities, if one did."""
-    if (last := p.activation) is None or last.name != "softmax" or not last.in_order:
+    last = p.activation
+    if last is None or last.name != "softmax" or not last.in_order:
         return None
     has_same_rows = last.axis in (-1, last.argument.ndim - 1) and last.argument.shape[-1:] == p.shape[-1:]
     return primitives.as_shape(last.argument, p.shape) if has_same_rows else None
@@ -22,7 +23,8 @@ def logits_of(p: Tensor) -> Tensor | None:
 
 def log_odds_of(p: Tensor) -> Tensor | None:
     """The argument of the sigmoid that gave these probabilities, if one did."""
-    if (last := p.activation) is None or last.name != "sigmoid" or not last.in_order:
+    last = p.activation
+    if last is None or last.name != "sigmoid" or not last.in_order:
         return None
     return primitives.as_shape(last.argument, p.shape)
 

@@ -12,7 +12,7 @@ from mila.graph import Tensor, TensorLike, primitives, public
 from mila.graph.float8.linear import multiply
 from mila.ops import fused
 from mila.ops.joining import stack, unstack
-from mila.ops.operands import many_axes, promoted, tensor, widened
+from mila.ops.operands import many_axes, promoted, tensor, widened, with_rank
 from mila.ops.overflow import narrowed, unwrapped
 from mila.ops.shapes import broadcast_to, moveaxis, ravel, reshape, squeeze, transpose
 
@@ -25,7 +25,7 @@ _Pairs = Sequence[tuple[int, int]]
 def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The matrix product over the last two axes. Leading axes broadcast, and a vector is a row or a column."""
     a, b = promoted(x1, x2)
-    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         raise ValueError(f"Cannot multiply shapes {a.shape} and {b.shape}: the inner lengths must be equal.")
     if b.ndim == 1:
         return squeeze(matmul(a, b[:, None]), -1)
@@ -63,7 +63,8 @@ def contract(a: Tensor, b: Tensor, summed: _Pairs, batch: _Pairs = ()) -> Tensor
 
 def _weighted_sum(x: Tensor, weights: Tensor, summed: _Pairs, batch: _Pairs) -> Tensor:
     """A batch of matrices times vectors is bound by memory. As a sum it fuses, and `x` need not be transposed."""
-    partners, axes = dict(sorted((*summed, *batch))), tuple(i for i, _ in summed)
+    partners = dict(sorted((*summed, *batch)))
+    axes = tuple(i for i, _ in summed)
     shape = [length if i in partners else 1 for i, length in enumerate(x.shape)]
     aligned = reshape(transpose(weights, list(partners.values())), shape)
     total = tensor(primitives.reduce_axes(widened(x) * widened(aligned), "sum", axes, keepdims=True), x.dtype)
@@ -113,7 +114,7 @@ def kron(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The Kronecker product: a block `element * x2` for each element of `x1`."""
     a, b = promoted(x1, x2)
     ndim = max(a.ndim, b.ndim)
-    pairs = list(zip(*((1,) * (ndim - x.ndim) + x.shape for x in (a, b)), strict=True))
+    pairs = list(zip(with_rank(a.shape, ndim), with_rank(b.shape, ndim), strict=True))
     blocks = reshape(a, [n for m, _ in pairs for n in (m, 1)]) * reshape(b, [n for _, m in pairs for n in (1, m)])
     return reshape(blocks, [math.prod(pair) for pair in pairs])
 
@@ -123,11 +124,12 @@ def cross(
     x1: TensorLike, x2: TensorLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Tensor:
     """The cross product of vectors of 3 elements. Those of 2 lie in the plane, and two such give only the height."""
-    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis, axis, axis)
+    if axis is not None:
+        axisa = axisb = axisc = axis
     x1, x2 = promoted(x1, x2)
     a, b = moveaxis(widened(x1), axisa, -1), moveaxis(widened(x2), axisb, -1)
     if a.shape[-1] not in (2, 3) or b.shape[-1] not in (2, 3):
         raise ValueError(f"`cross` needs vectors of 2 or 3 elements, but got shapes {x1.shape} and {x2.shape}.")
     u, v = (unstack(primitives.padded_to(x, (*x.shape[:-1], 3)), axis=-1) for x in (a, b))
-    parts = [u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)]
+    parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
     return tensor(parts[2] if a.shape[-1] == b.shape[-1] == 2 else stack(parts, axisc), x1.dtype)

@@ -22,7 +22,8 @@ def _groups(side: str, unnamed: list[str]) -> list[list[str]]:
 @public
 def rearrange(tensor: TensorLike, pattern: str, **axes_lengths: int) -> Tensor:
     """Splits, moves and joins axes as in `"b (h d) n -> b h (n d)"`. One length in each split may be left out."""
-    x, match = operands.tensor(tensor), re.fullmatch(rf"({_SIDE})->({_SIDE})", pattern)
+    x = operands.tensor(tensor)
+    match = re.fullmatch(rf"({_SIDE})->({_SIDE})", pattern)
     if not match or match[1].count("...") != match[2].count("..."):
         raise ValueError(f"`rearrange` needs a pattern like 'b (h d) n -> b h n d', but got {pattern!r}.")
     unnamed = [f"#{axis}" for axis in range(x.ndim - len(_groups(match[1], [])))]

@@ -8,9 +8,10 @@ from functools import partial
 from mila import config, dtypes
 from mila.dtypes import DTypeLike
 from mila.graph import Tensor, TensorLike, elementwise, primitives, public, sharing
+from mila.graph.op import Single
 from mila.ops.functions import exp, log, sqrt
 from mila.ops.logic import isclose, isfinite, where
-from mila.ops.operands import Axes, along, floats, many_axes, promoted, tensor, widened
+from mila.ops.operands import LARGEST_HALF, Axes, along, floats, many_axes, numeric, promoted, tensor, widened
 from mila.ops.overflow import narrowed, unwrapped
 
 __all__ = [
@@ -38,13 +39,12 @@ __all__ = [
 ]
 
 _COUNTING = {"bool": "int32", "int8": "int32", "int16": "int32", "uint8": "uint32", "uint16": "uint32"}
-
-_LARGEST_HALF = 65504
+"""The dtypes in which narrow ones are summed."""
 
 
 def _reduce(kind: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     if x.dtype == "bool":
-        return tensor(_reduce(kind, tensor(x, "int32"), axis, keepdims), "bool")
+        return tensor(_reduce(kind, numeric(x), axis, keepdims), "bool")
     return _shaped(primitives.reduce_axes(x, kind, many_axes(axis, x.ndim)), x, axis, keepdims)
 
 
@@ -60,12 +60,17 @@ def _summable(x: TensorLike, dtype: DTypeLike = None) -> Tensor:
     return tensor(x, _COUNTING.get(x.dtype))
 
 
+def _holds_flags(x: Tensor) -> bool:
+    """Booleans, or a cast of them. Their sum needs no check for overflow."""
+    source = x.node.inputs[0] if x.node and x.node.op is elementwise.cast else x
+    return source.dtype == "bool"
+
+
 @public
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum. Booleans and small integers are summed in 32 bits."""
     x, total = tensor(x), partial(_reduce, "sum", axis=axis, keepdims=keepdims)
-    is_count = (x.node.inputs[0] if x.node and x.node.op is elementwise.cast else x).dtype == "bool"
-    return total(_summable(x)) if is_count else unwrapped("sum", total, _summable(x))
+    return total(_summable(x)) if _holds_flags(x) else unwrapped("sum", total, _summable(x))
 
 
 @public
@@ -75,20 +80,21 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False, dtype: DTypeL
     return product if dtype is None else narrowed("prod", product, dtypes.standardize(dtype))
 
 
+def _running(name: str, op: Single, x: Tensor, axis: int | None) -> Tensor:
+    x, axis = along(x, axis)
+    return op(numeric(x), axis=axis) if x.dtype == "bool" else unwrapped(name, partial(op, axis=axis), x)
+
+
 @public
 def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
     """The running sum along an axis, or along the flattened tensor."""
-    x, axis = along(tensor(x, dtype), axis)
-    running = partial(primitives.cumsum, axis=axis)
-    return running(tensor(x, "int32")) if x.dtype == "bool" else unwrapped("cumsum", running, x)
+    return _running("cumsum", primitives.cumsum, tensor(x, dtype), axis)
 
 
 @public
 def cumprod(x: TensorLike, axis: int | None = None, dtype: DTypeLike = None) -> Tensor:
     """The running product along an axis, or along the flattened tensor."""
-    x, axis = along(tensor(x, dtype), axis)
-    running = partial(primitives.cumprod, axis=axis)
-    return running(tensor(x, "int32")) if x.dtype == "bool" else unwrapped("cumprod", running, x)
+    return _running("cumprod", primitives.cumprod, tensor(x, dtype), axis)
 
 
 def _extreme(kind: str, x: Tensor, axis: Axes, keepdims: bool, initial: float | None) -> Tensor:
@@ -162,7 +168,9 @@ def unrounded(x: TensorLike) -> tuple[Tensor, str]:
     x = tensor(x)
     if dtypes.is_float(x.dtype):
         return widened(x), x.dtype
-    return tensor(x, "float64" if x.spec.itemsize >= 4 or config.floatx() == "float64" else "float32"), config.floatx()
+    dtype = config.floatx()
+    needs_64_bits = x.spec.itemsize >= 4 or dtype == "float64"
+    return tensor(x, "float64" if needs_64_bits else "float32"), dtype
 
 
 @public
@@ -199,7 +207,7 @@ def moments(x: TensorLike, axes: Axes, keepdims: bool = False, synchronized: boo
         if synchronized:
             means, variances = sharing.moments(means, variances)
     if x.dtype == "float16":
-        variances = where(variances > _LARGEST_HALF, _LARGEST_HALF, variances)
+        variances = where(variances > LARGEST_HALF, LARGEST_HALF, variances)
     return tensor(means, x.dtype), tensor(variances, x.dtype)
 
 

@@ -9,9 +9,17 @@ from numpy.typing import NDArray
 from mila import checks
 from mila.registry import allowance
 
+
+def _cubic(distance: Any, _sinc: object) -> Any:
+    """Keys's kernel with a = -0.5. Its pieces are chosen by products, which arrays and tensors both have."""
+    near = (1.5 * distance - 2.5) * distance * distance + 1
+    far = ((2.5 - distance / 2) * distance - 4) * distance + 2
+    return (distance < 1) * near + (distance >= 1) * far
+
+
 FILTERS: dict[str, tuple[int, Callable[[Any, Any], Any]]] = {
     "bilinear": (1, lambda d, _: 1 - d),
-    "bicubic": (2, lambda d, _: (d < 1) * ((1.5 * d - 2.5) * d * d + 1) + (d >= 1) * (((2.5 - d / 2) * d - 4) * d + 2)),
+    "bicubic": (2, _cubic),
     "lanczos3": (3, lambda d, sinc: sinc(d) * sinc(d / 3)),
     "lanczos5": (5, lambda d, sinc: sinc(d) * sinc(d / 5)),
 }
@@ -28,7 +36,7 @@ def check(owner: object, interpolation: str, crop: bool, pad: bool) -> None:
 
 def taps(length: int, target: int, interpolation: str, antialias: bool = False) -> tuple[NDArray[Any], NDArray[Any]]:
     """The indices and weights, both (taps, target), of the pixels that each pixel of a resized axis sums."""
-    allowance.spend(int(max(target, length * antialias)) // 8, "the pixels of a resized axis")
+    allowance.spend(int(max(target, length) if antialias else target) // 8, "the pixels of a resized axis")
     if interpolation == "nearest":
         return (2 * np.arange(target)[None] + 1) * length // (2 * target), np.ones((1, target))
     radius, weight = FILTERS[interpolation]

@@ -36,9 +36,11 @@ def _folded(values: Tensor, ids: Tensor, *, kind: str, count: int) -> Tensor:
     """With the rows in the order of their ids, a scan that starts anew at each id ends on each segment's result."""
 
     def combine(earlier: tuple[Tensor, Tensor], later: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        return later[0], COMBINED_BY[kind](where(earlier[0] == later[0], earlier[1], start), later[1])
+        (earlier_id, earlier_value), (later_id, later_value) = earlier, later
+        return later_id, COMBINED_BY[kind](where(earlier_id == later_id, earlier_value, start), later_value)
 
-    start, order = full((1, *values.shape[1:]), neutral(kind, values.dtype), values.dtype), primitives.argsort(ids)
+    start = full((1, *values.shape[1:]), neutral(kind, values.dtype), values.dtype)
+    order = primitives.argsort(ids)
     ranked = reshape(primitives.pick(ids, order, 0), (*ids.shape, *[1] * (values.ndim - 1)))
     _, running = associative_scan(combine, (ranked, primitives.pick(values, order, 0)))
     sizes = reduced("sum", ones_like(ids), ids, count)

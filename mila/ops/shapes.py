@@ -8,7 +8,7 @@ import numpy as np
 
 from mila.graph import Tensor, TensorLike, elementwise, primitives, public
 from mila.graph.text import Text, is_text, shape_after
-from mila.ops.operands import Axes, ShapeLike, integers, lengths, many_axes, one_axis, tensor
+from mila.ops.operands import Axes, ShapeLike, integers, lengths, many_axes, one_axis, tensor, with_rank
 
 __all__ = [
     "broadcast_to",
@@ -106,7 +106,8 @@ def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequ
     sources, destinations = many_axes(source, x.ndim), many_axes(destination, x.ndim)
     if len(sources) != len(destinations):
         raise ValueError(f"`moveaxis` needs a destination for each source, but got {source} and {destination}.")
-    placed, others = dict(zip(destinations, sources, strict=True)), (i for i in range(x.ndim) if i not in sources)
+    placed = dict(zip(destinations, sources, strict=True))
+    others = (i for i in range(x.ndim) if i not in sources)
     return transpose(x, [placed[i] if i in placed else next(others) for i in range(x.ndim)])
 
 
@@ -122,7 +123,7 @@ def tile(x: TensorLike, repeats: ShapeLike) -> Tensor:
     """Lays copies of the whole tensor side by side, this many along each axis."""
     x, counts = tensor(x), lengths(repeats)
     ndim = max(x.ndim, len(counts))
-    pairs = list(zip((1,) * (ndim - len(counts)) + counts, (1,) * (ndim - x.ndim) + x.shape, strict=True))
+    pairs = list(zip(with_rank(counts, ndim), with_rank(x.shape, ndim), strict=True))
     spaced = reshape(x, [n for _, length in pairs for n in (1, length)])
     return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), [math.prod(pair) for pair in pairs])
 
@@ -154,5 +155,6 @@ def rot90(array: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor
     plane = many_axes(axes, x.ndim)
     if len(plane) != 2:
         raise ValueError(f"`rot90` needs two axes, but got axes={axes}.")
-    flipped = flip(x, ((), plane[1:], plane, plane[:1])[turns % 4])
-    return swapaxes(flipped, *plane) if turns % 2 else flipped
+    first, second = plane
+    flipped = flip(x, {0: [], 1: [second], 2: [first, second], 3: [first]}[turns % 4])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped

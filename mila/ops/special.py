@@ -73,7 +73,8 @@ def sinc(x: TensorLike) -> Tensor:
     """`sin(πx) / (πx)`, and 1 at 0."""
     x = floats(x)
     is_near = abs(x) < 0.05  # There the gradient of the quotient would cancel.
-    square, far = (math.pi * where(is_near, widened(x), 0)) ** 2, where(is_near, 1, widened(x))
+    square = (math.pi * where(is_near, widened(x), 0)) ** 2
+    far = where(is_near, 1, widened(x))
     series = ones_like(square)
     for k in range(10, 0, -2):
         series = 1 - series * square / (k * (k + 1))

@@ -74,11 +74,13 @@ def _core_axes(signature: str) -> list[list[str]]:
 
 
 def _core_ranks(cores: list[list[str]], shapes: list[tuple[int | None, ...]]) -> list[int]:
-    fits, lengths = len(cores) == len(shapes), dict[str, int]()
-    for names, shape in zip(cores, shapes, strict=False):
+    lengths: dict[str, int] = {}
+
+    def fits(names: list[str], shape: tuple[int | None, ...]) -> bool:
         named = zip(reversed(names), reversed(shape), strict=False)
-        fits &= len(names) <= len(shape) and all(n is None or lengths.setdefault(name, n) == n for name, n in named)
-    if not fits:
+        return len(names) <= len(shape) and all(n is None or lengths.setdefault(name, n) == n for name, n in named)
+
+    if len(cores) != len(shapes) or not all(map(fits, cores, shapes)):
         raise ValueError(f"A vectorized function needs arguments that end in the axes {cores}, but got {shapes}.")
     return list(map(len, cores))
 

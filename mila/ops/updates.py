@@ -70,8 +70,8 @@ def slice(inputs: TensorLike, start_indices: Starts, shape: ShapeLike) -> Tensor
     x, wanted = tensor(inputs), integers(shape)
     _require_rank(start_indices, x, wanted)
     sizes = lengths(
-        length - _counted_forwards(int(start), length) if size == -1 else size
-        for start, size, length in zip(start_indices, wanted, x.shape, strict=True)
+        length - _counted_forwards(int(start_indices[axis]), length) if wanted[axis] == -1 else wanted[axis]
+        for axis, length in enumerate(x.shape)
     )
     for axis, start in enumerate(_starts(start_indices, x, sizes)):
         x = _span(x, axis, start, sizes[axis])

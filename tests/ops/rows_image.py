@@ -147,6 +147,7 @@ CASES = [
         Call(floats(2, 5, 7, 3)),
         Call(floats(5, 3, 1), (2, 5), (0.5, 2.0)),
         Bad("kernel_size", floats(5, 7, 1), (0, 3)),
+        Bad("sigma", floats(5, 7, 1), 3, (1.0, 2.0, 3.0)),
     ),
     Case(
         image.rgb_to_grayscale,

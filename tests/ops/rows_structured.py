@@ -195,5 +195,6 @@ CASES = [
         Call(IMAGES, floats(4), positive(4), -1),
         Call(IMAGES, floats(7), positive(7), 1, floats(7), floats(7), epsilon=0.1),
         Bad("no axis 4", IMAGES, floats(4), positive(4), 4),
+        Bad("a `mean` for each index along axis 3", IMAGES, floats(7), positive(4), -1),
     ),
 ]

@@ -81,6 +81,7 @@ def slope_of_an_unbounded_loop(x):
         (lambda x: ops.cond(x > 0, lambda: x, lambda: x), "ops.where"),
         (lambda x: ops.cond(x[0] > 0, lambda: x, lambda: x[:1]), "one shape"),
         (lambda x: ops.while_loop(lambda x: x[0] < 9, lambda x: ops.tile(x, 2), x), "keep the shapes"),
+        (lambda x: ops.switch(0, [], x), "at least one branch"),
         (slope_of_an_unbounded_loop, "maximum_iterations"),
         (lambda x: ops.scan(lambda carry, x: (carry, x), 0, x, length=2), "one length"),
     ],

@@ -52,6 +52,7 @@ def test_shapes_are_python_integers_in_a_trace():
 
 def test_shapes_may_be_given_as_tensors():
     assert ops.reshape(ops.zeros(ops.array([2, 3])), (ops.array(3), np.int64(-1))).shape == (3, 2)
+    assert ops.max_pool(ops.zeros((1, 4, 6, 1)), ops.array(2)).shape == (1, 2, 3, 1)
 
 
 def test_a_scalar_tensor_serves_as_a_python_number():

@@ -62,9 +62,8 @@ def _scanned(combine: Callable[..., list[Tensor]], xs: list[Tensor], axis: int) 
 
 def _interleaved(even: Tensor, odd: Tensor, axis: int, shape: tuple[int, ...]) -> Tensor:
     pairs = odd.shape[axis]
-    paired = reshape(
-        stack([cut(even, axis, slice(pairs)), odd], axis + 1), (*shape[:axis], 2 * pairs, *shape[axis + 1 :])
-    )
+    side_by_side = stack([cut(even, axis, slice(pairs)), odd], axis + 1)
+    paired = reshape(side_by_side, (*shape[:axis], 2 * pairs, *shape[axis + 1 :]))
     if shape[axis] % 2:
         paired = concatenate([paired, cut(even, axis, slice(pairs, None))], axis)
     return paired

@@ -66,9 +66,8 @@ def attempted(functions: Functions, trace_it: Callable[[], tuple[Trace, T]]) -> 
 def _fingerprint(trace: Trace, result: object) -> object:
     leaves = tree.flatten(result)
     tensors = [x for x in leaves if isinstance(x, Tensor)]
-    return fingerprint(trace.nodes, [*tensors, *trace.writes.values()]), [
-        x for x in leaves if isinstance(x, int | float)
-    ]
+    numbers = [x for x in leaves if isinstance(x, int | float)]
+    return fingerprint(trace.nodes, [*tensors, *trace.writes.values()]), numbers
 
 
 def _require_fixed_weights(trace: Trace) -> None:

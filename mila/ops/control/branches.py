@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial, reduce
-from typing import Any, TypeVar
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple, TypeVar
 
 from mila import tree
 from mila.graph import Tensor, TensorLike, Trace, public
 from mila.graph.control import Branches, Inside
 from mila.graph.control.selection import choose, shut_off_unless
 from mila.graph.operators import Operators
+from mila.graph.padding import Padding
 from mila.graph.scope import scope
 from mila.ops.arithmetic import clip
 from mila.ops.control.attempts import NoBody, attempted, makes_nodes, one_value, padding_outside
+from mila.ops.core import shape
 from mila.ops.logic import where
 from mila.ops.operands import promoted, tensor
 
@@ -31,6 +34,8 @@ def cond(pred: TensorLike, true_fn: Callable[[], T], false_fn: Callable[[], T]) 
 @public
 def switch(index: int | Operators, branches: Sequence[Callable[..., T]], *operands: object) -> T:
     """The result of `branches[index](*operands)`. An index outside them means the nearest."""
+    if not branches:
+        raise ValueError("`switch` needs at least one branch.")
     number, last = one_value(index), len(branches) - 1
     if number.trace is None:
         return branches[min(max(int(number), 0), last)](*operands)
@@ -48,53 +53,53 @@ def _one_of(index: Tensor, functions: Sequence[Callable[[], T]]) -> T:
     def select(*values: Any) -> Any:
         if not _are_present(values):
             return None
-        return reduce(
-            lambda rest, number: where(index == number, values[number], rest), range(1, len(values)), values[0]
-        )
+        chosen, *others = values
+        for number, value in enumerate(others, 1):
+            chosen = where(index == number, value, chosen)
+        return chosen
 
     result = tree.map_structure(select, *results)
     return result
 
 
 def _are_present(values: Sequence[Any]) -> bool:
-    shapes = [None if x is None else x.shape if isinstance(x, Tensor) else tensor(x).shape for x in values]
-    if any(shape != shapes[0] for shape in shapes):
+    """Whether the branches give values in one place of their results, and not None."""
+    shapes = [None if x is None else shape(x) for x in values]
+    if any(other != shapes[0] for other in shapes):
         raise ValueError(f"All branches must give one shape, but got {' and '.join(map(str, shapes))}.")
     return shapes[0] is not None
 
 
+class _Branch(NamedTuple):
+    trace: Inside
+    result: Any
+    paddings: list[Padding | None]
+    """One for each leaf of the result."""
+
+
+def _traced(function: Callable[[], Any]) -> tuple[Trace, _Branch]:
+    """Python's numbers stay as they are, to take the dtype of the other branches' results."""
+    trace = Inside()
+    with trace.active():
+        result = tree.map_structure(lambda x: x if isinstance(x, int | float | None) else tensor(x), function())
+    paddings = [padding_outside(x, trace) if isinstance(x, Tensor) else None for x in tree.flatten(result)]
+    return trace, _Branch(trace, result, paddings)
+
+
 def _as_node(index: Tensor, functions: Sequence[Callable[[], Any]]) -> Any:
-    traces, results, paddings = [], [], []
-    for function in functions:
-
-        def trace_it(function: Callable[[], Any] = function) -> tuple[Trace, tuple[Inside, Any, list[Any]]]:
-            trace = Inside()
-            with trace.active():
-                result = tree.map_structure(
-                    lambda x: x if x is None or isinstance(x, int | float) else tensor(x), function()
-                )
-            found = [padding_outside(x, trace) if isinstance(x, Tensor) else None for x in tree.flatten(result)]
-            return trace, (trace, result, found)
-
-        trace, result, found = attempted([function], trace_it)
-        traces.append(trace)
-        results.append(result)
-        paddings.append(found)
-
+    branches = [attempted([function], partial(_traced, function)) for function in functions]
+    results = [branch.result for branch in branches]
     present = tree.flatten(tree.map_structure(lambda *values: _are_present(values), *results))
-    columns = [
-        column for column, has in zip(zip(*map(tree.flatten, results), strict=True), present, strict=True) if has
-    ]
-    kinds = [_common_dtype(column) for column in columns]
-    rows = []
-    for number, trace in enumerate(traces):
-        with trace.active():
-            rows.append([tensor(column[number], dtype) for column, dtype in zip(columns, kinds, strict=True)])
-    chosen = iter(choose(index, Branches(traces), rows))
-    outputs = [next(chosen) if has else None for has in present]
-    for y, column in zip(outputs, zip(*paddings, strict=True), strict=True):
+    rows = [list(compress(tree.flatten(result), present)) for result in results]
+    dtypes = [_common_dtype(column) for column in zip(*rows, strict=True)]
+    for branch, row in zip(branches, rows, strict=True):
+        with branch.trace.active():
+            row[:] = map(tensor, row, dtypes)
+    chosen = iter(choose(index, Branches([branch.trace for branch in branches]), rows))
+    outputs = [next(chosen) if is_present else None for is_present in present]
+    for place, y in enumerate(outputs):
         if y is not None:
-            y.padding = next(filter(None, column), None)
+            y.padding = next(filter(None, (branch.paddings[place] for branch in branches)), None)
     return tree.pack_sequence_as(results[0], outputs)
 
 

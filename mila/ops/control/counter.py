@@ -16,21 +16,21 @@ _Method = Callable[[Any, Any], Any]
 def _both_ways(function: _Method, bound: Callable[[int, int], int] | None) -> tuple[_Method, _Method]:
     """`bound` says how large the result of two integers can be, if it is an integer."""
 
-    def method(flips: bool) -> _Method:
+    def method(name: str, flips: bool) -> _Method:
         def apply(self: Counter, other: Any) -> Any:
             if not isinstance(other, Counter | int | float):
-                return getattr(Number, f"__{'r' * flips}{function.__name__}__")(self, other)
-            operands = [other, self] if flips else [self, other]
-            a, b = map(_bound_of, operands)
+                return getattr(Number, name)(self, other)
+            left, right = (other, self) if flips else (self, other)
+            a, b = _bound_of(left), _bound_of(right)
             if a is None or b is None or function is operator.truediv:
-                return Counter(function(*(_widened(x, "float64") for x in operands)), None)
-            if function is operator.pow and (isinstance(operands[1], Counter) or other < 0):
+                return Counter(function(_widened(left, "float64"), _widened(right, "float64")), None)
+            if function is operator.pow and (isinstance(right, Counter) or right < 0):
                 raise TypeError("An integer to such a power may be a fraction, or too large.")
-            return Counter(function(*(_widened(x, "int64") for x in operands)), bound(a, b) if bound else 1)
+            return Counter(function(_widened(left, "int64"), _widened(right, "int64")), bound(a, b) if bound else 1)
 
         return apply
 
-    return method(flips=False), method(flips=True)
+    return method(f"__{function.__name__}__", flips=False), method(f"__r{function.__name__}__", flips=True)
 
 
 def _of_flags(name: str) -> Callable[..., Any]:
@@ -86,7 +86,9 @@ class Counter(Number):
 
 
 def _bound_of(x: Counter | float) -> int | None:
-    return x.bound if isinstance(x, Counter) else None if isinstance(x, float) else abs(int(x))
+    if isinstance(x, Counter):
+        return x.bound
+    return None if isinstance(x, float) else abs(int(x))
 
 
 def _widened(x: Counter | float, dtype: str) -> Any:

@@ -40,7 +40,9 @@ def _scan(
     f: Callable[..., Any], users: Functions, init: Any, xs: Any, length: Any, reverse: bool, vectorized: bool = False
 ) -> tuple[Any, Any]:
     xs = each(tensor, xs)
-    counts = [x.shape[0] if x.ndim else 0 for x in leaves(xs)] + ([] if length is None else [*integers(length)])
+    counts = [x.shape[0] if x.ndim else 0 for x in leaves(xs)]
+    if length is not None:
+        counts += integers(length)
     if not counts or counts[0] < 1 or any(count != counts[0] for count in counts):
         raise ValueError(f"`scan` needs `xs` or `length` to give one length of at least 1, but got {counts}.")
     length = counts[0]
@@ -52,8 +54,9 @@ def _scan(
     # A carry that starts as a number, or without a mask, has its final kind after one turn.
     head, tail = (slice(-1, None), slice(-1)) if reverse else (slice(1), slice(1, None))
     carry, first = unrolled_scan(f, init, each(lambda x: x[head], xs), 1, reverse)
-    rest = carry, each(lambda x: x[tail], xs), length - 1, reverse
-    carry, others = as_scan(f, users, *rest, vectorized) or unrolled_scan(f, *rest)
+    rest = each(lambda x: x[tail], xs)
+    as_node = as_scan(f, users, carry, rest, length - 1, reverse, vectorized)
+    carry, others = as_node or unrolled_scan(f, carry, rest, length - 1, reverse)
     return carry, each(lambda a, b: concatenate([b, a] if reverse else [a, b]), first, others)
 
 
@@ -68,20 +71,21 @@ def unrolled_scan(
     return carry, each(lambda *parts: stack(parts), *(ys[turn] for turn in range(count)))
 
 
+def _map(f: Callable[[X], Y], xs: X, vectorized: bool) -> Y:
+    _, ys = _scan(lambda _, x: (None, f(x)), [f], init=None, xs=xs, length=None, reverse=False, vectorized=vectorized)
+    return cast(Y, ys)
+
+
 @public
 def map(f: Callable[[X], Y], xs: X) -> Y:
     """Applies `f` to each slice along the first axis of `xs`, and stacks the results."""
-    result: Y = _scan(lambda _, x: (None, f(x)), [f], None, xs, None, reverse=False)[1]
-    return result
+    return _map(f, xs, vectorized=False)
 
 
 @public
 def vectorized_map(function: Callable[[X], Y], elements: X) -> Y:
     """`map`, for which a traced function does as much as it can for all slices at once, whatever memory that takes."""
-    result: Y = _scan(
-        lambda _, x: (None, function(x)), [function], None, elements, None, reverse=False, vectorized=True
-    )[1]
-    return result
+    return _map(function, elements, vectorized=True)
 
 
 @public
@@ -97,7 +101,7 @@ def fori_loop(lower: int | Tensor, upper: int | Tensor, body_fun: Callable[[Any,
         return body_fun(Counter(index, max(abs(int(start)), abs(int(stop)))), value), None
 
     for done in range(stop - start):
-        if done < 2 and makes_nodes():
+        if done < 2 and makes_nodes():  # As in `_scan`, the carry may need one turn to settle.
             count = stop - start - done
             indices = elementwise.index(shape=(count,)) + (start + done)
             if result := as_scan(turn, [body_fun], init_val, indices, count):

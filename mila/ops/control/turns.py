@@ -65,8 +65,10 @@ class _Turn(NamedTuple):
 
 
 def _kind(x: Tensor | None) -> object:
-    if x is None or x.padding is None or x.padding.lost_in:
-        return None if x is None else (x.shape, x.dtype)
+    if x is None:
+        return None
+    if x.padding is None or x.padding.lost_in:
+        return x.shape, x.dtype
     return x.shape, x.dtype, x.padding.declared, *map(id, x.padding.masks)
 
 
@@ -120,10 +122,14 @@ def as_repeat(
 
     turn = _Turn.of(call, users, (goes_on(going, tensor(0)), tensor(0), state))
     if turn.keeps_nesting and not turn.is_settled:
-        widened = each(lambda a, b: a if b is None else tensor(a, dtypes.promote(a.dtype, b.dtype)), *turn[1:3])
-        turn = _Turn.of(call, users, widened)
+        turn = _Turn.of(call, users, each(_promoted, turn.before, turn.after))
     if not turn.is_settled:
         before, after = (each(lambda x: x.spec, nest[2]) for nest in (turn.before, turn.after))
         raise NoBody from ValueError(f"Its body must keep the shapes and masks that it gets: {before} became {after}.")
     limit = None if most is None or most.trace is not None else int(most)
-    return turn.last(turn.loop.repeat(leaves(turn.after), limit))[2]
+    _going, _turns, state = turn.last(turn.loop.repeat(leaves(turn.after), limit))
+    return state
+
+
+def _promoted(before: Tensor, after: Tensor | None) -> Tensor:
+    return before if after is None else tensor(before, dtypes.promote(before.dtype, after.dtype))

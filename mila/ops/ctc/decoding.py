@@ -19,6 +19,8 @@ from mila.ops.sorting import argsort
 
 _NONE = -1
 """Fills a row of labels up, and is the last label of the empty prefix."""
+_Prefix = tuple[int, int]
+"""The number of the shorter prefix that it extends, and its last label."""
 
 
 def _greedy(scores: Tensor, are_frames: Tensor, blank: int, merges: bool) -> tuple[Tensor, Tensor]:
@@ -40,8 +42,8 @@ def _best(scores: NDArray[Any], count: int) -> NDArray[Any]:
 def _searched(logs: NDArray[Any], blank: int, width: int) -> list[tuple[list[int], float]]:
     """The likeliest labels for one row's log probabilities (frames, classes), with theirs.
 
-    A prefix is numbered by the shorter one that it extends and its last label. The beam has two log probabilities for
-    each: that of the paths which spell it and end in a blank, and that of those which end in its last label.
+    The beam has two log probabilities for each prefix: `closed` for the paths which spell it and end in a blank, and
+    `running` for those which end in its last label.
     """
     numbers = {(_NONE, _NONE): 0}
     beam, closed, running = [(_NONE, _NONE)], np.zeros(1), np.full(1, -np.inf)
@@ -57,11 +59,7 @@ def _searched(logs: NDArray[Any], blank: int, width: int) -> list[tuple[list[int
                 longer[places[shorter], last] = -np.inf
         closed, running = np.append(closed, np.full(longer.size, -np.inf)), np.append(running, longer)
         chosen = _best(np.logaddexp(closed, running), width)
-        origins = (divmod(place - len(beam), len(frame)) for place in chosen.tolist())
-        beam = [
-            beam[place] if shorter < 0 else (numbers[beam[shorter]], label)
-            for place, (shorter, label) in zip(chosen, origins, strict=True)
-        ]
+        beam = [_candidate(place, beam, numbers, len(frame)) for place in chosen.tolist()]
         closed, running = closed[chosen], running[chosen]
         for prefix in beam:
             numbers.setdefault(prefix, len(numbers))
@@ -69,7 +67,15 @@ def _searched(logs: NDArray[Any], blank: int, width: int) -> list[tuple[list[int
     return list(zip((_spelled(prefix, prefixes) for prefix in beam), np.logaddexp(closed, running), strict=True))
 
 
-def _spelled(prefix: tuple[int, int], prefixes: list[tuple[int, int]]) -> list[int]:
+def _candidate(place: int, beam: list[_Prefix], numbers: dict[_Prefix, int], classes: int) -> _Prefix:
+    """The candidates are the beam's own prefixes, and then each of those with each class after it."""
+    if place < len(beam):
+        return beam[place]
+    extended, label = divmod(place - len(beam), classes)
+    return numbers[beam[extended]], label
+
+
+def _spelled(prefix: _Prefix, prefixes: list[_Prefix]) -> list[int]:
     labels = []
     while prefix[0] != _NONE:
         labels.append(prefix[1])

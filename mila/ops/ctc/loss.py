@@ -36,7 +36,8 @@ def negative_log_likelihood(
     who: str, labels: Tensor, are_labels: Tensor, logits: Tensor, are_frames: Tensor, blank: int
 ) -> Tensor:
     """The booleans mark the labels that count, which come first in their row, and the frames that do."""
-    (rows, length, classes), labels = logits.shape, primitives.as_ids(where(are_labels, labels, blank))
+    rows, length, classes = logits.shape
+    labels = primitives.as_ids(where(are_labels, labels, blank))
     faults.require((labels >= 0) & (labels < classes), f"{who} has {classes} classes, but got label <value>.", labels)
     _require_spellable(who, labels, are_labels, are_frames, blank)
 
@@ -74,7 +75,8 @@ def ctc_loss(
     Class `mask_index` is the blank. A row with too few frames for its labels raises.
     """
     who = "`ctc_loss`"
-    (logits, blank), labels = frames.scores_and_blank(who, output, mask_index), tensor(target)
+    logits, blank = frames.scores_and_blank(who, output, mask_index)
+    labels = tensor(target)
     rows, length, _ = logits.shape
     if labels.ndim != 2 or labels.shape[0] != rows:
         raise ValueError(f"{who} needs a row of labels for each row of logits {logits.shape}, but got {labels.shape}.")

@@ -19,9 +19,9 @@ from mila.ops.operands import widened
 @fused(contracts.multi_head_attention)
 def multi_head_attention(
     q: Tensor,
-    k: Any,
-    v: Any,
-    mask: Any,
+    k: Tensor | None,
+    v: Tensor | None,
+    mask: Tensor | None,
     key: Tensor | None,
     segments: Tensor | None,
     *,
@@ -78,7 +78,8 @@ def same_segment(segments: Tensor) -> Tensor:
     return elementwise.equal(as_shape(segments, (batch, 1, steps, 1)), as_shape(segments, (batch, 1, 1, steps)))
 
 
-def _unpacked(q: Tensor, k: Any, v: Any) -> list[Tensor]:
+def _unpacked(q: Tensor, k: Tensor | None, v: Tensor | None) -> list[Tensor]:
+    """Without `v`, axis 2 of `k` holds keys and values. Without `k` either, they follow the queries in that of `q`."""
     if k is None:
         batch, length, parts, groups, depth = q.shape
         q, k = primitives.split(q, axis=2, sizes=(parts - 2, 2))

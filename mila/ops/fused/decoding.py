@@ -15,7 +15,8 @@ from mila.ops.fused.lines import along, counting
 def cached_attention(
     q: Tensor, cache: Tensor, starts: Tensor, mask: Tensor | None, *, window: int = 0, **scoring: Any
 ) -> Tensor:
-    (batch, length, *_), slots = q.shape, counting(cache.shape[1])
+    batch, length = q.shape[:2]
+    slots = counting(cache.shape[1])
     places = minimum(starts + counting(length), scalar(slots.size - 1, "int32"))
     ages = as_shape(places, (batch, 1, length, 1)) - slots
     visible = (ages >= 0) & (ages < window) if window else ages >= 0

@@ -31,8 +31,5 @@ def cross_entropy(probabilities: Tensor, targets: Tensor, *, ignore_class: int |
 
 @fused(contracts.softmax_cross_entropy)
 def softmax_cross_entropy(logits: Tensor, targets: Tensor, *, ignore_class: int | None, classes: int) -> Tensor:
-    if classes < logits.shape[-1]:
-        rank = logits.ndim
-        logits = primitives.window(logits, starts=(0,) * rank, steps=(1,) * rank, shape=(*targets.shape, classes))
-    z = shifted(widened(logits))
+    z = shifted(widened(primitives.cropped_to(logits, (*logits.shape[:-1], classes))))
     return _loss_at(elementwise.log(along(elementwise.exp(z), "sum")) - z, targets, ignore_class)

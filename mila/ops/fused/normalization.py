@@ -11,7 +11,7 @@ from mila.compiler.passes.rewriter import Rewriter
 from mila.graph import Node, Tensor, as_dtype, as_shape, elementwise, primitives
 from mila.graph.op import Gradients, composite, fused, same_as_input
 from mila.graph.primitives import reduce_axes
-from mila.ops.operands import widened
+from mila.ops.operands import widened, with_rank
 
 
 def moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor]:
@@ -37,7 +37,8 @@ def standardize(
     if centre:
         mean, variance = moments(x, axes)
     else:
-        mean, variance = None, reduce_axes((wide := widened(x)) * wide, "mean", axes, keepdims=True)
+        wide = widened(x)
+        mean, variance = None, reduce_axes(wide * wide, "mean", axes, keepdims=True)
     return _standardized(x, mean, _inverse_root(variance, epsilon), gamma, beta, axes=axes)
 
 
@@ -77,7 +78,7 @@ def _(
 
     The axes along which neither the statistics nor the parameters change are summed first, once for both.
     """
-    shapes = [(1,) * (x.ndim - weight.ndim) + weight.shape for weight in (gamma, beta) if weight is not None]
+    shapes = [with_rank(weight.shape, x.ndim) for weight in (gamma, beta) if weight is not None]
     shared = tuple(axis for axis in axes if all(shape[axis] == 1 for shape in shapes))
     g, unit, count = widened(dy), _unit(x, mean, inverse), math.prod(x.shape[axis] for axis in axes)
     dgamma, dbeta = (reduce_axes(each, "sum", shared, keepdims=True) for each in (g * unit, g))

@@ -11,6 +11,7 @@ from mila.ops.fused.activations import gelu, relu, through_gelu, through_relu
 
 @fused(contracts.encoder)
 def encoder(ids: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
+    # `cropped_to` would add no node at the full length, and an export needs the same nodes for every length.
     leading = primitives.window(positions, starts=(0, 0), steps=(1, 1), shape=(ids.shape[-1], tokens.shape[1]))
     return primitives.gather(tokens, ids, axis=0, what="ids", advice=ID_ADVICE) + leading
 

@@ -29,7 +29,7 @@ def decoded(codes: Tensor, scales: Tensor, zeros: Tensor | None, coding: Coding,
 
     def by_column(x: Tensor, length: int) -> Tensor:
         whole = as_shape(x, (coding.panels * PANEL, x.size // (coding.panels * PANEL)))
-        return primitives.window(whole, starts=(0, 0), steps=(1, 1), shape=(coding.columns, length))
+        return primitives.cropped_to(whole, (coding.columns, length))
 
     def of_each_code(x: Tensor) -> Tensor:
         grouped = by_column(primitives.transpose(as_dtype(x, wide), axes=(0, 2, 1)), coding.groups)

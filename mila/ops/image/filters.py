@@ -1,6 +1,8 @@
 """Filters, as sums of shifted images. A GPU's convolution would round the colors to TF32."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -33,8 +35,7 @@ def filtered(x: Tensor, rows: Sequence[TensorLike], columns: Sequence[TensorLike
 def _slid(x: Tensor, axis: int, weights: Sequence[TensorLike]) -> Tensor:
     """The weighted sum of each window that lies wholly within the axis."""
     count = x.shape[axis] - len(weights) + 1
-    terms = (cut(x, axis, slice(i, i + count)) * weight for i, weight in enumerate(weights))
-    return sum(terms, next(terms))
+    return reduce(operator.add, (cut(x, axis, slice(i, i + count)) * weight for i, weight in enumerate(weights)))
 
 
 def gaussian_weights(size: int, sigma: TensorLike) -> list[Tensor]:
@@ -55,6 +56,8 @@ def gaussian_blur(
     """Blurs, and keeps the shape and dtype. Both settings are (height, width). Beyond the edges lie zeros."""
     x = pixels.checked("gaussian_blur", images, data_format)
     height, width = kernel_sides("gaussian_blur", kernel_size)
+    if tensor(sigma).shape not in ((), (1,), (2,)):
+        raise checks.refusal("gaussian_blur", "sigma", "one number or a tuple of 2", sigma)
     down, across = unstack(broadcast_to(sigma, (2,)))
     blurred = filtered(pixels.wide(x), gaussian_weights(height, down), gaussian_weights(width, across))
     return pixels.laid_out(pixels.stored(blurred, x.dtype), data_format)

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence, Sized
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mila import checks
 from mila.graph import Size, Tensor, TensorLike, public
@@ -40,7 +42,8 @@ def extract_patches(
     x = pixels.checked(op, images, data_format, rank)
     checks.one_of(op, "padding", padding, ("valid", "same"))
     steps = patch if strides is None else per_axis(op, "strides", strides, rank)
-    gaps, lead = per_axis(op, "dilation_rate", dilation_rate, rank), x.ndim - rank - 1
+    gaps = per_axis(op, "dilation_rate", dilation_rate, rank)
+    lead = x.ndim - rank - 1
     lengths = x.shape[lead:-1]
     x = pad(x, [*[(0, 0)] * lead, *explicit_padding(padding, lengths, patch, steps, gaps), (0, 0)])
     for axis, taps, step, gap in zip(range(-1 - rank, -1), patch, steps, gaps, strict=True):
@@ -89,7 +92,8 @@ def reconstruct_patches(
     checks.one_of(op, "padding", padding, ("valid", "same"))
     checks.one_of(op, "reduction", reduction, ("mean", "sum"))
     steps = patch if strides is None else per_axis(op, "strides", strides, rank)
-    lead, (channels, rest) = x.ndim - rank - 1, divmod(x.shape[-1], math.prod(patch))
+    lead = x.ndim - rank - 1
+    channels, rest = divmod(x.shape[-1], math.prod(patch))
     if rest:
         raise ValueError(f"{op} got patches of {x.shape[-1]} values, which is not divisible by the pixels of {patch}.")
     grid = x.shape[lead:-1]
@@ -110,13 +114,19 @@ def reconstruct_patches(
                 f"{op} cannot make output_size={lengths} of a grid of {grid} patches of {patch}, with strides={steps} "
                 f"and padding={padding!r}. Pass the settings that they were extracted with."
             )
-        places, axis = np.arange(length) + margins[index][0], index - rank - 1
-        owners = places // step - np.arange(math.ceil(side / step))[:, None]
-        offsets = places - owners * step
-        covers = (owners >= 0) & (owners <= int(last)) & (offsets < side)
-        indices = np.where(covers, owners * side + offsets, 0)
+        indices, covers = _covering(np.arange(length) + margins[index][0], side, step, int(last))
+        axis = index - rank - 1
         if step == side:
             x = take(x, indices[0], axis=axis)
         else:
-            x = pixels.gathered(x, indices, covers / covers.sum(0).clip(1) if reduction == "mean" else covers, axis)
+            weights = covers / covers.sum(0).clip(min=1) if reduction == "mean" else covers
+            x = pixels.gathered(x, indices, weights, axis)
     return pixels.laid_out(pixels.stored(x, source.dtype), data_format, rank)
+
+
+def _covering(places: NDArray[Any], side: int, step: int, last: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each patch that might cover a place: where its pixel lies among the patches side by side, and if it does."""
+    patches = places // step - np.arange(math.ceil(side / step))[:, None]
+    offsets = places - patches * step
+    covers = (patches >= 0) & (patches <= last) & (offsets < side)
+    return np.where(covers, patches * side + offsets, 0), covers

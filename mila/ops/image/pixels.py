@@ -52,6 +52,8 @@ def float_dtype(x: Tensor) -> str:
 
 def stored(x: Tensor, dtype: str) -> Tensor:
     """Integer pixels are rounded, and saturate."""
-    if dtypes.is_integer(dtype) and x.dtype != dtype:
+    if not dtypes.is_integer(dtype) or x.dtype == dtype:
+        return tensor(x, dtype)
+    if dtypes.ITEMSIZE[dtype] >= 4:  # As a float32, its limit would round up and out of the range.
         return saturate_cast(arithmetic.round(x), dtype)
-    return tensor(x, dtype)
+    return tensor(arithmetic.clip(arithmetic.round(x), *map(float, dtypes.limits(dtype))), dtype)

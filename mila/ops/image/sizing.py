@@ -21,8 +21,11 @@ from mila.ops.structured.geometry import per_axis
 
 __all__ = ["crop_images", "pad_images", "resize", "scale_and_translate"]
 
-_METHODS = {f"{prefix}{name}": f"bi{name}" for name in ("linear", "cubic") for prefix in ("", "bi", "tri")}
-_METHODS |= {name: name for name in ("lanczos3", "lanczos5")}
+_METHODS = {
+    **{name: name for name in resampling.FILTERS},
+    **dict.fromkeys(("linear", "trilinear"), "bilinear"),
+    **dict.fromkeys(("cubic", "tricubic"), "bicubic"),
+}
 
 
 @public
@@ -149,9 +152,11 @@ def _margins(length: int, sign: int, **given: int | None) -> tuple[int, int]:
     if len(known) != 2:
         raise ValueError(f"Give exactly two of {', '.join(given)}, but got {stated}.")
     before, _, target = given.values()
-    first, second = known
-    if target is not None:
-        second = sign * (second - length) - first
-    if first < 0 or second < 0 or length + sign * (first + second) < 0:
+    if target is None:
+        margin, other = known
+    else:
+        margin, target = known
+        other = sign * (target - length) - margin
+    if margin < 0 or other < 0 or length + sign * (margin + other) < 0:
         raise ValueError(f"No margin or length may be negative, so an axis of {length} pixels cannot have {stated}.")
-    return (second, first) if before is None else (first, second)
+    return (other, margin) if before is None else (margin, other)

@@ -167,7 +167,7 @@ def elastic_transform(
 
 def smoothed(noise: Tensor, sigma: Tensor | float, largest_sigma: float) -> Tensor:
     """Blurs white noise, and makes up for what that takes from its deviation."""
-    size, _ = kernel_sides("elastic_transform", int(6 * largest_sigma) | 1)
+    size, _ = kernel_sides("elastic_transform", 2 * int(3 * largest_sigma) + 1)
     weights = gaussian_weights(size, sigma)
     return filtered(noise * sigma, weights, weights)
 

@@ -4,8 +4,7 @@ import numpy as np
 
 from mila.graph import Tensor, TensorLike, public
 from mila.ops import reductions
-from mila.ops.joining import pad
-from mila.ops.logic import where
+from mila.ops.creation import diagflat
 from mila.ops.operands import tensor
 from mila.ops.shapes import moveaxis
 
@@ -24,10 +23,7 @@ def diag(x: TensorLike, k: int = 0) -> Tensor:
     x = tensor(x)
     if x.ndim not in (1, 2):
         raise ValueError(f"`diag` needs a vector or a matrix, but got shape {x.shape}.")
-    if x.ndim == 2:
-        return diagonal(x, k)
-    positions, above, below = tensor(np.arange(len(x))), max(k, 0), max(-k, 0)
-    return pad(where(positions[:, None] == positions, x, False), ((below, above), (above, below)))
+    return diagonal(x, k) if x.ndim == 2 else diagflat(x, k)
 
 
 @public

@@ -85,7 +85,8 @@ def _(dy: Any, y: Any, x: Tensor, **_: Any) -> Gradients:
     k = smaller(*x.shape[-2:])
     q, r = y[0][..., :k], y[1][..., :k, :k]
     dq, dr = matrices.leading_columns("qr", dy[0], k, "Use mode='reduced'."), dy[1][..., :k, :]
-    if is_wide := x.shape[-1] > k:
+    is_wide = x.shape[-1] > k
+    if is_wide:
         dq += x[..., k:] @ transposed(dr[..., k:])
     inner = _mirrored(r @ transposed(dr[..., :k]) - transposed(dq) @ q)
     dx = _divided(dq + q @ inner, transposed(r), lower=True)
@@ -106,7 +107,7 @@ def _lu_shapes(x: Spec) -> tuple[Spec, Spec, Spec]:
 @matrix_op(_lu_shapes)
 def _lu(x: Array) -> Arrays:
     """Also gives the order that the exchanges leave the rows in. Each step finishes a column and a row."""
-    batch, (rows, columns) = x.shape[:-2], x.shape[-2:]
+    *batch, rows, columns = x.shape
     lu = x.reshape(math.prod(batch), rows, columns).copy()
     each, pivots = np.arange(len(lu)), np.zeros((len(lu), min(rows, columns)), int)
     order = np.tile(np.arange(rows), (len(lu), 1))
@@ -123,7 +124,9 @@ def _lu(x: Array) -> Arrays:
 @_lu.gradient
 def _(dy: Any, y: Any, x: Tensor, **_: Any) -> Gradients:
     """Ones on the diagonal make both triangles square."""
-    (lu, _pivots, order), (*batch, rows, columns), k = y, x.shape, smaller(*x.shape[-2:])
+    lu, _pivots, order = y
+    *batch, rows, columns = x.shape
+    k = smaller(rows, columns)
     lower = padded_to(tril(lu[..., :k], -1), (*batch, rows, rows)) + eye(rows, dtype=x.dtype)
     beyond = eye(columns, dtype=x.dtype) - padded_to(eye(k, dtype=x.dtype), (columns, columns))
     upper = padded_to(triu(lu[..., :k, :]), (*batch, columns, columns)) + beyond

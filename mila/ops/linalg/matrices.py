@@ -82,7 +82,8 @@ def matrix_op(shapes: Callable[..., tuple[Spec, ...]]) -> Callable[[Callable[...
 
 def require(name: str, holds: Tensor, complaint: str, value: Tensor | None = None) -> None:
     """Checks values, and names the op and the layer that called it."""
-    faults.require(holds, f"`{name}`{f' in {scope.owner}' if scope.owner else ''} {complaint}", value)
+    who = f"`{name}` in {scope.owner}" if scope.owner else f"`{name}`"
+    faults.require(holds, f"{who} {complaint}", value)
 
 
 def are_finite(x: Tensor) -> Tensor:

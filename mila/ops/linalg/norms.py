@@ -16,7 +16,8 @@ _OF_SINGULAR_VALUES = {"nuc": reductions.sum, 2: reductions.max, -2: reductions.
 
 def _vector_norm(x: Tensor, order: float, axis: Axes) -> Tensor:
     if math.isinf(order):
-        return (reductions.max if order > 0 else reductions.min)(abs(x), axis, keepdims=True)
+        extreme = reductions.max if order > 0 else reductions.min
+        return extreme(abs(x), axis, keepdims=True)
     if order == 2:
         return reductions.root(reductions.sum(x * x, axis, keepdims=True))
     total = reductions.sum(tensor(x != 0, x.dtype) if order == 0 else abs(x) ** order, axis, keepdims=True)
@@ -36,7 +37,8 @@ def norm(x: TensorLike, ord: float | str | None = None, axis: Axes = None, keepd
         result = _vector_norm(widened(x), ord, axes)
     elif len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
         summed, compared = axes if ord in (1, -1) else axes[::-1]
-        result = _vector_norm(_vector_norm(widened(x), 1, summed), float(ord) * math.inf, compared)
+        sums = _vector_norm(widened(x), 1, summed)
+        result = _vector_norm(sums, math.copysign(math.inf, float(ord)), compared)
     elif len(axes) == 2 and ord in _OF_SINGULAR_VALUES:
         values = svd(moveaxis(x, axes, (-2, -1)), compute_uv=False)
         result = expand_dims(_OF_SINGULAR_VALUES[ord](values, -1), axes)

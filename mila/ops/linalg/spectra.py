@@ -54,7 +54,8 @@ def eigh(x: TensorLike) -> tuple[Tensor, Tensor]:
 
 
 def _svd_shapes(x: Spec, *, full: bool) -> tuple[Spec, Spec, Spec]:
-    (rows, columns), k = x.shape[-2:], smaller(*x.shape[-2:])
+    rows, columns = x.shape[-2:]
+    k = smaller(rows, columns)
     return stacked(x, rows, rows if full else k), stacked(x, k), stacked(x, columns if full else k, columns)
 
 
@@ -69,7 +70,8 @@ def _(dy: Any, y: Any, x: Tensor, **_: Any) -> Gradients:
     s, k = y[1], y[1].shape[-1]
     u, v = y[0][..., :k], transposed(y[2])[..., :k]
     du, dv = (matrices.leading_columns("svd", d, k, "Pass full_matrices=False.") for d in (dy[0], transposed(dy[2])))
-    left, right, row, column = transposed(u) @ du, transposed(v) @ dv, s[..., None, :], s[..., None]
+    left, right = transposed(u) @ du, transposed(v) @ dv
+    row, column = s[..., None, :], s[..., None]
 
     def turned(gradient: Tensor) -> Tensor:
         half = _over_gaps(gradient, s)
@@ -150,6 +152,8 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> Tensor:
     """The shortest `x` among those for which `a @ x` is nearest to `b`. See `solve` for `b`, and `pinv` for `rcond`."""
     a, b, are_vectors = system("lstsq", a, b, square=False)
     cutoff = _noise(a) if rcond is None else checks.number("lstsq", "rcond", rcond, "(-inf, inf)")
-    (inverse,) = _pseudoinverse(tensor(a, "float64"), cutoff=float(np.finfo(a.dtype).eps) if cutoff < 0 else cutoff)
+    if cutoff < 0:  # As in NumPy.
+        cutoff = float(np.finfo(a.dtype).eps)
+    (inverse,) = _pseudoinverse(tensor(a, "float64"), cutoff=cutoff)
     x = tensor(inverse @ tensor(b, "float64"), a.dtype)
     return x[..., 0] if are_vectors else x

@@ -61,8 +61,10 @@ def _spelled_out(match: Match, weights: Tensor, v: Tensor, *, transpose_a: bool,
     weights, key, rate = _before_dropout(match, _before_casts(match, weights))
     weights, zeroed_unless = _before_zeros(match, weights)
     softmax = match.producer(weights, fused.softmax)
-    scores = softmax and softmax.settings["axis"] == -1 and _scores(match, softmax.inputs[0])
-    if not scores or scores.product.outputs[0].shape != shape or not _suits_kernels(scores, v):
+    if softmax is None or softmax.settings["axis"] != -1:
+        return None
+    scores = _scores(match, softmax.inputs[0])
+    if scores is None or scores.product.outputs[0].shape != shape or not _suits_kernels(scores, v):
         return None
     if zeroed_unless is not None and not _zeroes_what_it_hid(scores.changes, zeroed_unless):
         return None
@@ -70,7 +72,8 @@ def _spelled_out(match: Match, weights: Tensor, v: Tensor, *, transpose_a: bool,
     if learns and min(shape[-2:]) < _SHORTEST_LEARNED:
         return None
 
-    (q, k), mask, causal = scores.product.inputs, None, False
+    q, k = scores.product.inputs
+    mask, causal = None, False
     if scores.changes:
         q, mask, causal = _masking(match, q, shape, scores.changes, zeroed_unless)
     if mask is not None:
@@ -89,7 +92,8 @@ def _suits_kernels(scores: _Scores, v: Tensor) -> bool:
 
 def _zeroes_what_it_hid(changes: _Changes, kept: Tensor) -> bool:
     """Whether zeroing keys is the same as hiding them. It is not if a kept key is as low, and shares the weight."""
-    if not changes or not isinstance(last := changes[-1], _Mask) or last.condition is not kept or not last.shows:
+    last = changes[-1] if changes else None
+    if not isinstance(last, _Mask) or last.condition is not kept or not last.shows:
         return False
     return all(isinstance(change, _Bias) and last.fill < _BELOW_BIASES for change in changes[:-1])
 
@@ -153,9 +157,9 @@ def _before_dropout(match: Match, x: Tensor) -> tuple[Tensor, Tensor | None, flo
     draw = test and match.producer(test.inputs[1], elementwise.uniform)
     if raising and test and draw and draw.inputs[1].shape == x.shape:
         key, places = draw.inputs
-        rate, factor = _number(match, test.inputs[0]), _number(match, raising.inputs[1])
-        is_dropout = rate and factor and rate > 0 and math.isclose(factor * (1 - rate), 1, rel_tol=1e-5)
-        if rate and is_dropout and match.producer(places, elementwise.index, sole=False):
+        rate, factor = _number(match, test.inputs[0]) or 0.0, _number(match, raising.inputs[1]) or 0.0
+        keeps_the_mean = math.isclose(factor * (1 - rate), 1, rel_tol=1e-5)
+        if rate > 0 and keeps_the_mean and match.producer(places, elementwise.index, sole=False):
             return _before_casts(match, raising.inputs[0]), key, rate
     return x, None, 0.0
 

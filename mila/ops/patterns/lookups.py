@@ -1,6 +1,5 @@
 """The embeddings of tokens and of their positions, in one pass."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -18,22 +17,20 @@ def _tokens_plus_positions(match: Match, a: Tensor, b: Tensor) -> Any:
         if tokens and positions and _looks_up_ids(tokens) and _looks_up_ids(positions):
             (table, ids), (position_table, places) = tokens.inputs, positions.inputs
             fits = table.shape[1] == position_table.shape[1] and places.size <= position_table.shape[0]
-            if fits and places.ndim <= ids.ndim and _counts_to(places, ids.shape[-1:]):
+            if fits and 0 < places.ndim <= ids.ndim and _counts_to(places, ids.shape[-1]):
                 return fused.encoder(ids, table, position_table)
     return None
 
 
 def _looks_up_ids(node: Node) -> bool:
     table = node.inputs[0]
-    return (
-        table.ndim == 2
-        and dtypes.is_float(table.dtype)
-        and (node.settings["axis"], node.settings["what"]) == (0, "ids")
-    )
+    picks_rows = node.settings["axis"] == 0 and node.settings["what"] == "ids"
+    return picks_rows and table.ndim == 2 and dtypes.is_float(table.dtype)
 
 
-def _counts_to(places: Tensor, length: tuple[int, ...]) -> bool:
-    if places.shape[-1:] != length or places.size != math.prod(length) or not length:
+def _counts_to(places: Tensor, length: int) -> bool:
+    """Whether it is the constant 0, 1, 2, ... along its last axis."""
+    if not places.shape[-1] == places.size == length:
         return False
     while places.node is not None and places.node.op is primitives.reshape:
         places = places.node.inputs[0]

@@ -72,7 +72,8 @@ def _product_of_odd_width(match: Match, x: Tensor, weight: Tensor, bias: Any, *o
 @pattern(fused.linear)
 def _product_of_odd_depth(match: Match, x: Tensor, weight: Tensor, bias: Any, *, transposed: bool = False) -> Any:
     """The same for the rows of `x`, such as 300 features in 16 bits. Both copies must be small beside the product."""
-    (rows, depth, _), width = x.spec.around(-1), weight.shape[0 if transposed else 1]
+    rows, depth, _ = x.spec.around(-1)
+    width = weight.shape[0 if transposed else 1]
     if not _is_worth_padding(match, x, depth, width) or min(rows, width) < _REPAYS_A_COPY:
         return None
     padded = round_up(depth, 16 // x.spec.itemsize)

@@ -51,8 +51,9 @@ def _products_between_transposes(match: Match, x: Tensor, *, axes: Ints) -> Any:
     while node := next(filter(None, (match.producer(x, op) for op in _PRODUCTS)), None):
         products.append(node)
         x = node.inputs[0]
-    first, last_two = match.producer(x, primitives.transpose), (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
-    if not products or first is None or not axes == first.settings["axes"] == last_two:
+    first = match.producer(x, primitives.transpose)
+    last_two_swapped = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+    if not products or first is None or not axes == first.settings["axes"] == last_two_swapped:
         return None
     x = first.inputs[0]
     if any(node.outputs[0].shape[-1] > x.shape[-1] for node in products):

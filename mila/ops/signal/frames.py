@@ -37,7 +37,8 @@ def extract_sequences(x: TensorLike, sequence_length: int, sequence_stride: int)
     stride = checks.integer("extract_sequences", "sequence_stride", sequence_stride)
     if not x.ndim or x.shape[-1] < length:
         raise ValueError(f"A frame of {length} samples does not fit in the last axis of shape {x.shape}. Pad it.")
-    batch, frames, width = x.shape[:-1], (x.shape[-1] - length) // stride + 1, ceil_div(length, stride)
+    *batch, samples = x.shape
+    frames, width = (samples - length) // stride + 1, ceil_div(length, stride)
     count = frames + width - 1
     blocks = reshape(fitted(x, count * stride), (*batch, count, stride))
     picked = primitives.pick(blocks, _blocks_of_frames(frames, length, stride), len(batch))
@@ -48,7 +49,8 @@ def _overlapped(x: Tensor, stride: int) -> Tensor:
     """The adjoint of `extract_sequences`: the sum of the frames, each in its place."""
     *batch, frames, length = x.shape
     width, places = ceil_div(length, stride), _blocks_of_frames(frames, length, stride)
-    blocks, count = reshape(fitted(x, width * stride), (*batch, frames, width, stride)), frames + width - 1
+    count = frames + width - 1
+    blocks = reshape(fitted(x, width * stride), (*batch, frames, width, stride))
     sums = primitives.scatter_add(blocks, places, axis=len(batch), length=count, dtype=x.dtype)
     return reshape(sums, (*batch, count * stride))[..., : (frames - 1) * stride + length]
 

@@ -108,7 +108,7 @@ def irfft(x: Sequence[TensorLike], fft_length: int | None = None) -> Tensor:
     has_twin = 2 * np.arange(n // 2 + 1) % n > 0  # The others are their own conjugates, and so are real.
     bins = Complex(real, imag * tensor(has_twin, imag.dtype))
     if n % 2:
-        return backward(bins.times((1 + has_twin) / n).each(fitted, n)).real
+        return backward(bins.times(np.where(has_twin, 2, 1) / n).each(fitted, n)).real
     own, other = _untangling(n)
     half = backward(_with_mirror_image(bins, own.conj(), other.conj()).each(fitted, n // 2)).each(truediv, n // 2)
     return reshape(stack(half, -1), (*real.shape[:-1], n))

@@ -1,6 +1,5 @@
 """Windows, which taper a frame towards its ends. Their values are computed on the host, in float64."""
 
-import math
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import TypeAlias
@@ -77,22 +76,25 @@ def _sampled(curve: Curve, length: int) -> Values:
 
 def named(name: str, length: int, periodic: bool) -> Values:
     """A periodic window is a symmetric one less its last sample, so that overlapping copies sum evenly."""
-    return _sampled(NAMED[name], length + (periodic and length > 1))[:length]
+    symmetric_length = length + 1 if periodic and length > 1 else length
+    return _sampled(NAMED[name], symmetric_length)[:length]
 
 
 def setting(owner: object, window: str | ArrayLike | None, names: Collection[str]) -> str | list[float] | None:
     """A constructor's `window`, in a form that a config holds and Keras reads."""
-    if window is None or isinstance(window, str):
-        return window if window is None else checks.one_of(owner, "window", window, names)
+    if window is None:
+        return None
+    if isinstance(window, str):
+        return checks.one_of(owner, "window", window, names)
     values = np.asarray(window)
     if values.ndim != 1 or values.dtype.kind in "OSU":
-        raise ValueError(f"{type(owner).__name__} needs `window` to be a name or a vector, but got {window!r:.80}.")
+        raise checks.refusal(owner, "window", "a name or a vector", window)
     return list(map(float, values))
 
 
 def _symmetric(name: str, curve: Curve, length: int) -> Tensor:
-    count = float(length) if np.ndim(length) == 0 else math.nan  # As in NumPy, 5.0 will do for 5.
-    count = checks.integer(name, "x", int(count) if count.is_integer() else length, least=0)
+    is_whole = np.ndim(length) == 0 and float(length).is_integer()  # As in NumPy, 5.0 will do for 5.
+    count = checks.integer(name, "x", int(length) if is_whole else length, least=0)
     return tensor(_sampled(curve, count), config.floatx())
 
 

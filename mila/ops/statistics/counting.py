@@ -26,7 +26,8 @@ def bincount(x: TensorLike, weights: TensorLike | None = None, minlength: int = 
     In a traced function there are `minlength` counts, and a value beyond those raises.
     """
     checks.unsupported("bincount", sparse=sparse)
-    ids, (count,) = primitives.as_ids(tensor(x)), lengths(minlength)
+    ids = primitives.as_ids(tensor(x))
+    (count,) = lengths(minlength)
     weights = ones_like(ids) if weights is None else tensor(weights)
     if not ids.ndim or weights.shape != ids.shape:
         raise ValueError(
@@ -56,10 +57,11 @@ def histogram(x: TensorLike, bins: int = 10, range: Sequence[TensorLike] | None 
     if len(range) != 2:
         raise ValueError(f"`histogram` needs `range` to be the lowest and the highest edge, but got {range!r}.")
     low, high = (tensor(edge, "float64") for edge in range)
-    message = (
-        "`histogram` needs a finite range from low to high, but its width is <value>. For data with NaN, pass one."
+    faults.require(
+        isfinite(high - low) & (low <= high),
+        "`histogram` needs a finite range from low to high, but its width is <value>. For data with NaN, pass one.",
+        high - low,
     )
-    faults.require(isfinite(high - low) & (low <= high), message, high - low)
     margin = tensor(low == high, "float64") / 2
     edges = tensor(linspace(low - margin, high + margin, bins + 1), values.dtype)
     places = where(values == edges[-1], bins, searchsorted(edges, values, "right")) - 1

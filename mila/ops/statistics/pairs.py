@@ -12,7 +12,7 @@ from mila.ops import reductions
 from mila.ops.arithmetic import clip
 from mila.ops.functions import sqrt
 from mila.ops.joining import diff, pad
-from mila.ops.operands import promoted, tensor, widened
+from mila.ops.operands import promoted, tensor, widened, with_rank
 from mila.ops.shapes import moveaxis, ravel, reshape
 from mila.ops.structured.public import conv
 
@@ -29,7 +29,7 @@ def _centred(name: str, x: TensorLike) -> tuple[Tensor, str]:
     wide, dtype = reductions.unrounded(x)
     if wide.ndim > 2:
         raise ValueError(f"`{name}` needs a row of observations for each variable, but got shape {wide.shape}.")
-    rows = reshape(wide, (1, 1, *wide.shape)[-2:])
+    rows = reshape(wide, with_rank(wide.shape, 2))
     return rows - reductions.mean(rows, 1, keepdims=True), dtype
 
 

@@ -38,15 +38,26 @@ def _fractions(name: str, q: TensorLike, whole: int) -> Tensor:
     return q / whole
 
 
-def _quantile(name: str, x: TensorLike, q: TensorLike, axis: Axes, method: str, keepdims: bool) -> Tensor:
+def _quantile(
+    name: str,
+    x: TensorLike,
+    q: TensorLike,
+    axis: Axes,
+    method: str,
+    keepdims: bool,
+    *,
+    whole: int = 1,
+    skips_nan: bool = False,
+) -> Tensor:
     move = _METHODS[checks.one_of(name, "method", method, _METHODS)]
-    x, fractions = tensor(x), _fractions(name, q, 100 if name.endswith("percentile") else 1)
+    x, fractions = tensor(x), _fractions(name, q, whole)
     dtype, axes = floats(x).dtype, many_axes(axis, x.ndim)
     kept = [length for i, length in enumerate(x.shape) if i not in axes]
     length = math.prod(x.shape[i] for i in axes)
     rows = reshape(moveaxis(x, axes, range(-len(axes), 0)), (math.prod(kept), length))
     rows = widened(rows) if dtypes.is_float(x.dtype) else tensor(rows, "float64")
-    rows = rows if length else pad(rows, ((0, 0), (0, 1)), constant_values=math.nan)
+    if not length:
+        rows = pad(rows, ((0, 0), (0, 1)), constant_values=math.nan)
     counts, order = reductions.sum(~isnan(rows), 1, keepdims=True), argsort(rows)
     position = move(ravel(fractions) * (counts - 1))
 
@@ -59,7 +70,8 @@ def _quantile(name: str, x: TensorLike, q: TensorLike, axis: Axes, method: str, 
     low, high = ranked(elementwise.floor(position)), ranked(elementwise.ceil(position))
     weight = tensor(position - elementwise.floor(position), rows.dtype)
     y = where(low == high, low, low * (1 - weight) + high * weight)
-    y = y if name.startswith("nan") else where(counts < length, math.nan, y)
+    if not skips_nan:
+        y = where(counts < length, math.nan, y)
     shape = [1 if i in axes else length for i, length in enumerate(x.shape)] if keepdims else kept
     return tensor(reshape(y.T, (*fractions.shape, *shape)), dtype)
 
@@ -75,7 +87,7 @@ def percentile(
     x: TensorLike, q: TensorLike, axis: Axes = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
     """`quantile` with `q` from 0 to 100."""
-    return _quantile("percentile", x, q, axis, method, keepdims)
+    return _quantile("percentile", x, q, axis, method, keepdims, whole=100)
 
 
 @public
@@ -89,7 +101,7 @@ def nanquantile(
     x: TensorLike, q: TensorLike, axis: Axes = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
     """`quantile`, leaving out NaN."""
-    return _quantile("nanquantile", x, q, axis, method, keepdims)
+    return _quantile("nanquantile", x, q, axis, method, keepdims, skips_nan=True)
 
 
 @public
@@ -97,10 +109,10 @@ def nanpercentile(
     x: TensorLike, q: TensorLike, axis: Axes = None, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
     """`percentile`, leaving out NaN."""
-    return _quantile("nanpercentile", x, q, axis, method, keepdims)
+    return _quantile("nanpercentile", x, q, axis, method, keepdims, whole=100, skips_nan=True)
 
 
 @public
 def nanmedian(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`median`, leaving out NaN."""
-    return _quantile("nanmedian", x, 0.5, axis, "linear", keepdims)
+    return _quantile("nanmedian", x, 0.5, axis, "linear", keepdims, skips_nan=True)

@@ -31,8 +31,9 @@ def searchsorted(sorted_sequence: TensorLike, values: TensorLike, side: str = "l
         raise ValueError(
             f"`searchsorted` needs a vector, but got shape {sequence.shape}. Use `vectorized_map` for more."
         )
-    (length,), passed = sequence.shape, zeros_like(values, "int32")
-    for bit in reversed(range(31 if isinstance(length, Size) else length.bit_length())):
+    length, passed = sequence.shape[0], zeros_like(values, "int32")
+    bits = 31 if isinstance(length, Size) else length.bit_length()  # A stand-in size may become any.
+    for bit in reversed(range(bits)):
         tried = minimum(passed + 2**bit, length)
         last = primitives.pick(sequence, tried - 1, 0)
         passed = where(_precedes(last, values) if side == "left" else ~_precedes(values, last), tried, passed)

@@ -1,3 +1,3 @@
-"""Convolution, pooling, batch normalization and recurrence."""
+"""Convolution, pooling and recurrence."""
 
 from mila.ops.structured import patterns as patterns

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 from mila.graph import Tensor, TensorLike, as_dtype, as_shape, elementwise, primitives, public
 from mila.graph.sizes import Size
-from mila.ops.channels import from_last
+from mila.ops.channels import from_last, images_of
 from mila.ops.logic import where
 from mila.ops.operands import floats, widened
 from mila.ops.structured.geometry import IntOrInts, per_axis
-from mila.ops.structured.public import images_of
 
 __all__ = ["adaptive_average_pool", "adaptive_max_pool"]
 

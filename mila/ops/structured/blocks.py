@@ -3,11 +3,12 @@
 import math
 from functools import reduce
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mila import checks
 from mila.backend.core import Ints
 from mila.graph import Tensor, TensorLike, as_shape, primitives, public
+from mila.graph.op import Single
 from mila.ops.channels import data_format_of
 from mila.ops.operands import tensor
 from mila.ops.shapes import transpose
@@ -54,15 +55,14 @@ def _slides(
     return slides
 
 
-def _along(op: Any, x: Tensor, axis: int, start: int, step: int, length: int) -> Tensor:
+def _along(op: Single, x: Tensor, axis: int, start: int, step: int, length: int) -> Tensor:
     """`window` or `pad` along one axis."""
 
     def only_there(value: int, others: Ints) -> Ints:
         return *others[:axis], value, *others[axis + 1 :]
 
     starts, steps = only_there(start, (0,) * x.ndim), only_there(step, (1,) * x.ndim)
-    y: Tensor = op(x, starts=starts, steps=steps, shape=only_there(length, x.shape))
-    return y
+    return op(x, starts=starts, steps=steps, shape=only_there(length, x.shape))
 
 
 def _gathered(x: Tensor, axis: int, slide: _Slide) -> Tensor:
@@ -89,9 +89,10 @@ def unfold(
 ) -> Tensor:
     """Each window as a column: (batch, channels, height, width) -> (batch, channels × taps, windows)."""
     x = _of_rank("unfold", x, 4, _AXES)
-    (batch, channels), lengths = x.shape[:2], x.shape[2:]
-    rows, columns = _slides("unfold", lengths, kernel_size, dilation, padding, stride)
-    y = _gathered(_gathered(as_shape(x, (batch * channels, 1, *lengths)), 3, columns), 2, rows)
+    batch, channels, height, width = x.shape
+    rows, columns = _slides("unfold", (height, width), kernel_size, dilation, padding, stride)
+    planes = as_shape(x, (batch * channels, 1, height, width))
+    y = _gathered(_gathered(planes, 3, columns), 2, rows)
     return as_shape(y, (batch, channels * rows.taps * columns.taps, rows.places * columns.places))
 
 
@@ -105,12 +106,11 @@ def fold(
     stride: IntOrInts = 1,
 ) -> Tensor:
     """Puts the columns of `unfold` back into images of `output_size`. Where windows overlap, they are summed."""
-    x, lengths = (
-        _of_rank("fold", x, 3, "batch, channels × taps, windows"),
-        per_axis("fold", "output_size", output_size, 2),
-    )
+    x = _of_rank("fold", x, 3, "batch, channels × taps, windows")
+    lengths = per_axis("fold", "output_size", output_size, 2)
     rows, columns = _slides("fold", lengths, kernel_size, dilation, padding, stride)
-    (batch, depth, windows), taps, places = x.shape, rows.taps * columns.taps, (rows.places, columns.places)
+    batch, depth, windows = x.shape
+    taps, places = rows.taps * columns.taps, (rows.places, columns.places)
     if depth % taps or windows != math.prod(places):
         raise ValueError(
             f"fold expected shape (batch, a multiple of {taps}, {math.prod(places)}) for output_size={lengths}, "
@@ -129,14 +129,19 @@ def _blocked(owner: str, x: TensorLike, block_size: int, data_format: str | None
     return x, checks.integer(owner, "block_size", block_size, least=2), is_first
 
 
+def _lengths(x: Tensor, is_first: bool) -> Ints:
+    """The batch, height, width and channels."""
+    return (x.shape[0], *x.shape[2:], x.shape[1]) if is_first else x.shape
+
+
 @public
 def space_to_depth(x: TensorLike, block_size: int, data_format: str | None = "channels_last") -> Tensor:
     """Makes a pixel of each square block. Its channels are in the order of the block's own values, in either layout."""
     x, n, is_first = _blocked("space_to_depth", x, block_size, data_format)
-    batch, (height, width) = x.shape[0], x.shape[2:] if is_first else x.shape[1:3]
+    batch, height, width, channels = _lengths(x, is_first)
     if height % n or width % n:
         raise ValueError(f"space_to_depth cannot cut lengths {height, width} into blocks of {n}. Pad or crop first.")
-    rows, columns, channels = height // n, width // n, x.shape[1 if is_first else 3]
+    rows, columns = height // n, width // n
     if is_first:
         y = transpose(as_shape(x, (batch, channels, rows, n, columns, n)), (0, 1, 3, 5, 2, 4))
         return as_shape(y, (batch, channels * n * n, rows, columns))
@@ -148,8 +153,8 @@ def space_to_depth(x: TensorLike, block_size: int, data_format: str | None = "ch
 def depth_to_space(x: TensorLike, block_size: int, data_format: str | None = "channels_last") -> Tensor:
     """Spreads each pixel's channels over a square block. It undoes `space_to_depth`."""
     x, n, is_first = _blocked("depth_to_space", x, block_size, data_format)
-    batch, (rows, columns) = x.shape[0], x.shape[2:] if is_first else x.shape[1:3]
-    channels, left_over = divmod(depth := x.shape[1 if is_first else 3], n * n)
+    batch, rows, columns, depth = _lengths(x, is_first)
+    channels, left_over = divmod(depth, n * n)
     if left_over:
         raise ValueError(f"depth_to_space needs a multiple of {n * n} channels for blocks of {n}, but got {depth}.")
     if is_first:

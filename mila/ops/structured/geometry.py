@@ -1,12 +1,13 @@
 """Keras's arguments for a sliding window, as the explicit settings that the operations take."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from mila import checks
 from mila.backend.contracts.structured import Padding
 from mila.backend.core import Ints
 from mila.graph.sizes import larger
+from mila.ops.operands import has_items
 from mila.registry import marks
 
 IntOrInts: TypeAlias = int | Sequence[int]
@@ -17,10 +18,9 @@ THEANO_PADDING = "theano_padding"
 
 def per_axis(owner: object, name: str, value: Any, rank: int, *, least: int = 1) -> Ints:
     """One integer for each spatial axis."""
-    values = tuple(value) if isinstance(value, Iterable) else (value,) * rank
+    values = tuple(value) if has_items(value) else (value,) * rank
     if len(values) != rank:
-        who = owner if isinstance(owner, str) else type(owner).__name__
-        raise ValueError(f"{who} needs `{name}` to be one integer or a tuple of {rank}, but got {name}={value!r}.")
+        raise checks.refusal(owner, name, f"one integer or a tuple of {rank}", value)
     return tuple(checks.integer(owner, name, item, least=least) for item in values)
 
 

@@ -1,48 +1,33 @@
-"""Keras's functions for convolution, pooling and normalization. Kernels are alike for either `data_format`."""
+"""Keras's functions for convolution and pooling. Kernels are alike for either `data_format`."""
 
-from mila import dtypes
 from mila.backend.core import Ints
-from mila.graph import Tensor, TensorLike, as_dtype, as_shape, elementwise, public
-from mila.ops.channels import data_format_of, from_last, to_last
-from mila.ops.operands import floats, one_axis, promoted, tensor
+from mila.graph import Tensor, TensorLike, public
+from mila.ops.channels import from_last, images_of
+from mila.ops.operands import floats, promoted
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis
 
-__all__ = [
-    "average_pool",
-    "batch_normalization",
-    "conv",
-    "conv_transpose",
-    "depthwise_conv",
-    "max_pool",
-    "separable_conv",
-]
+__all__ = ["average_pool", "conv", "conv_transpose", "depthwise_conv", "max_pool", "separable_conv"]
 
 
-def images_of(owner: str, x: Tensor, data_format: str | None) -> tuple[Tensor, str]:
-    """With their channels last, and the layout to give the result."""
-    if not 3 <= x.ndim <= 5:
-        raise ValueError(f"{owner} expected a batch axis, 1 to 3 spatial axes and channels, but got shape {x.shape}.")
-    layout = data_format_of(owner, data_format)
-    return to_last(x, layout), layout
-
-
-def _checked(
-    owner: str,
-    inputs: TensorLike,
-    kernel: TensorLike,
-    strides: IntOrInts,
-    padding: str,
-    data_format: str | None,
-    dilation_rate: IntOrInts,
-) -> tuple[Tensor, str, Tensor, Ints, str, Ints]:
-    """A convolution's images, layout, kernel, strides, mode of padding and dilation."""
+def _operands(
+    owner: str, inputs: TensorLike, kernel: TensorLike, data_format: str | None
+) -> tuple[Tensor, Tensor, str]:
+    """The images with their channels last, the kernel, and the layout to give the result."""
     x, kernel = promoted(inputs, kernel, floating=True)
-    (x, layout), rank = images_of(owner, x, data_format), x.ndim - 2
+    x, layout = images_of(owner, x, data_format)
     if kernel.ndim != x.ndim:
         raise ValueError(f"{owner} expected a kernel with {x.ndim} axes, as its inputs have, but got {kernel.shape}.")
+    return x, kernel, layout
+
+
+def _window(
+    owner: str, x: Tensor, strides: IntOrInts, padding: str, dilation_rate: IntOrInts
+) -> tuple[Ints, str, Ints]:
+    """The strides, the mode of padding and the dilation."""
+    rank = x.ndim - 2
     steps, dilation = per_axis(owner, "strides", strides, rank), per_axis(owner, "dilation_rate", dilation_rate, rank)
-    return x, layout, kernel, steps, geometry.padding_mode(owner, padding), dilation
+    return steps, geometry.padding_mode(owner, padding), dilation
 
 
 @public
@@ -55,9 +40,8 @@ def conv(
     dilation_rate: IntOrInts = 1,
 ) -> Tensor:
     """Slides a kernel (*size, channels, filters) over images. A kernel for a fraction of the channels makes groups."""
-    x, layout, kernel, steps, mode, dilation = _checked(
-        "conv", inputs, kernel, strides, padding, data_format, dilation_rate
-    )
+    x, kernel, layout = _operands("conv", inputs, kernel, data_format)
+    steps, mode, dilation = _window("conv", x, strides, padding, dilation_rate)
     groups = max(x.shape[-1] // kernel.shape[-2], 1)
     window = geometry.convolving(x.shape, kernel.shape, steps, mode, dilation, groups)
     return from_last(windows.convolution(x, kernel, None, **window), layout)
@@ -73,9 +57,8 @@ def depthwise_conv(
     dilation_rate: IntOrInts = 1,
 ) -> Tensor:
     """Convolves each channel on its own, with a kernel (*size, channels, multiplier)."""
-    x, layout, kernel, steps, mode, dilation = _checked(
-        "depthwise_conv", inputs, kernel, strides, padding, data_format, dilation_rate
-    )
+    x, kernel, layout = _operands("depthwise_conv", inputs, kernel, data_format)
+    steps, mode, dilation = _window("depthwise_conv", x, strides, padding, dilation_rate)
     window = geometry.convolving(x.shape, kernel.shape, steps, mode, dilation, groups=kernel.shape[-2])
     return from_last(windows.convolution(x, windows.grouped(kernel), None, **window), layout)
 
@@ -107,9 +90,8 @@ def conv_transpose(
 ) -> Tensor:
     """The transpose of `conv`, with a kernel (*size, filters, channels). Strides enlarge the image."""
     owner = "conv_transpose"
-    x, layout, kernel, steps, mode, dilation = _checked(
-        owner, inputs, kernel, strides, padding, data_format, dilation_rate
-    )
+    x, kernel, layout = _operands(owner, inputs, kernel, data_format)
+    steps, mode, dilation = _window(owner, x, strides, padding, dilation_rate)
     extra = geometry.output_padding_below(owner, output_padding, steps)
     lengths, pairs = geometry.transposed_extent(mode, x.shape[1:-1], kernel.shape[:-2], steps, dilation, extra)
     y = windows.convolution_transpose(x, kernel, lengths=lengths, strides=steps, padding=pairs, dilation=dilation)
@@ -156,26 +138,3 @@ def average_pool(
 ) -> Tensor:
     """The mean of each window, in which padding does not count."""
     return _pool("average", inputs, pool_size, strides, padding, data_format)
-
-
-@public
-def batch_normalization(
-    x: TensorLike,
-    mean: TensorLike,
-    variance: TensorLike,
-    axis: int,
-    offset: TensorLike | None = None,
-    scale: TensorLike | None = None,
-    epsilon: float = 1e-3,
-) -> Tensor:
-    """`(x - mean) / √(variance + epsilon) · scale + offset`, with one value of each for every index along `axis`."""
-    x = floats(x)
-    axis = one_axis(axis, x.ndim)
-    wide, shape = dtypes.accumulator(x.dtype), (x.shape[axis], *[1] * (x.ndim - axis - 1))
-
-    def along_axis(values: TensorLike) -> Tensor:
-        return as_shape(tensor(values, wide), shape)
-
-    gain = (1 if scale is None else along_axis(scale)) / elementwise.sqrt(along_axis(variance) + epsilon)
-    y = (as_dtype(x, wide) - along_axis(mean)) * gain
-    return as_dtype(y if offset is None else y + along_axis(offset), x.dtype)

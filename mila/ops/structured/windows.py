@@ -6,21 +6,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 from operator import add
-from typing import Any
 
 from mila.backend.contracts import structured as contracts
 from mila.backend.contracts.structured import Padding, window_counts
 from mila.backend.core import Ints
 from mila.graph import Node, Tensor, as_dtype, as_shape, elementwise, primitives
 from mila.graph.elementwise import scalar, where
-from mila.graph.op import fused
+from mila.graph.op import Single, fused
 from mila.ops.fused import linear
 from mila.ops.fused import relu as rectified
 from mila.ops.fused.activations import through_relu
 from mila.ops.operands import widened
 
 
-def _spatial(op: Any, x: Tensor, starts: Ints, steps: Ints, lengths: Ints) -> Any:
+def _spatial(op: Single, x: Tensor, starts: Ints, steps: Ints, lengths: Ints) -> Tensor:
     """`window` or `pad` along the spatial axes."""
     return op(x, starts=(0, *starts, 0), steps=(1, *steps, 1), shape=(x.shape[0], *lengths, x.shape[-1]))
 
@@ -30,6 +29,7 @@ def _padded_lengths(lengths: Ints, padding: Padding) -> Ints:
 
 
 def _corner(padding: Padding) -> tuple[Ints, Ints]:
+    """The starts and steps of an image within its padding."""
     return tuple(before for before, _ in padding), (1,) * len(padding)
 
 
@@ -107,8 +107,13 @@ def pool(x: Tensor, *, kind: str, size: Ints, strides: Ints, padding: Padding, r
     if kind == "average":
         return as_dtype(reduce(add, taps(values)) / reduce(add, taps(inside)), x.dtype)
     values = where(inside > 0, values, scalar(-math.inf, values.dtype))
-    y = as_dtype(reduce(lambda best, tap: where((tap > best) | (tap != tap), tap, best), taps(values)), x.dtype)
+    y = as_dtype(reduce(_first_largest, taps(values)), x.dtype)
     return rectified(y) if relu else y
+
+
+def _first_largest(best: Tensor, tap: Tensor) -> Tensor:
+    """`maximum`, except that the first of equals gets all of the gradient, as in the kernels."""
+    return where((tap > best) | (tap != tap), tap, best)
 
 
 def grouped(depthwise: Tensor) -> Tensor:
