@@ -41,9 +41,10 @@ template <class T> __global__ void scale(T* out, const T* x, float factor, int s
 
 def give_kernels(op, offset):
     def on_cpu(out, x, factor, first, last):
-        out[first:last] = x[first:last] * factor + offset
+        for i in range(first, last):  # Numba takes several times as long to compile an assignment to a slice.
+            out.flat[i] = x.flat[i] * factor + offset
 
-    op.kernel("cpu", on_cpu)
+    op.kernel("cpu", on_cpu, items=lambda x: x.size)
     op.kernel("cuda", source=SCALE % offset, name="scale", grid=lambda x: (x.size + 255) // 256)
     return op
 
@@ -254,7 +255,7 @@ def raises(out, x, factor, first, last):
     for row in range(first, last):
         if x[row, 0] > 1:
             raise ArithmeticError("too large in row", row)
-        out[row] = x[row]
+        out[row, 0] = x[row, 0]
 
 
 def gives_up(out, x, factor, first, last):
@@ -269,7 +270,6 @@ def writes_input(out, x, factor, first, last):
     x[first] = 0
 
 
-@pytest.mark.parametrize("compiled", [mila.jit, lambda function: function], ids=["jit", "eager"])
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
@@ -282,17 +282,24 @@ def writes_input(out, x, factor, first, last):
         (raises, {"items": 2.5}, "needs `items` to be a positive integer"),
     ],
 )
-def test_a_bad_cpu_kernel_is_named_and_changes_nothing(function, options, message, compiled):
+def test_a_bad_cpu_kernel_is_named_and_changes_nothing(function, options, message):
+    """Eagerly and in a program, which share each compiled kernel."""
     with mila.device("cpu"):
         scale, total = new_scale(), mila.Variable(0.0)
-        step = compiled(lambda x: total.assign_add(ops.sum(scale(x)) + 1))
+
+        def add(x):
+            total.assign_add(ops.sum(scale(x)) + 1)
+
+        steps = add, mila.jit(add)
         scale.kernel("cpu", function, **options)
-        with pytest.raises(ValueError, match=f"The CPU kernel of `scale` {message}"):
-            step(X)
-        assert total.numpy() == 0
+        for step in steps:
+            with pytest.raises(ValueError, match=f"The CPU kernel of `scale` {message}"):
+                step(X)
+            assert total.numpy() == 0
         give_kernels(scale, 8)
-        step(X)
-        close(total, 35 * 8 + 1)
+        for count, step in enumerate(steps, 1):
+            step(X)
+            close(total, count * (35 * 8 + 1))
 
 
 def test_an_exception_on_any_thread_arrives():
