@@ -27,7 +27,7 @@ _OUT_OF_MEMORY = 2
 class Memory:
     def __init__(self) -> None:
         self._pool = cupy.cuda.MemoryPool()
-        self._stages = itertools.cycle(_Stage() for _ in range(_STAGES))
+        self._stages = itertools.cycle([_Stage() for _ in range(_STAGES)])
         self.prefetcher = Prefetcher(self)
         self._pinned = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_LANDING_BYTES), 0)
 
