@@ -77,6 +77,8 @@ class Layer(Configurable, Tracked):
     """Those of its constructor that Keras's class lacks."""
     _shared_settings: ClassVar[tuple[str, ...]] = ()
     """The attributes that the layers within it take from it, also when they are assigned later."""
+    _fixed_settings: ClassVar[tuple[str, ...]] = ()
+    """The attributes that only its constructor reads, so that assigning another value is refused."""
     _penalizes_outputs: ClassVar[bool] = True
     """Off where the layers within it apply its `activity_regularizer`."""
     _remat: rematerialization.Rule | None = None

@@ -14,13 +14,16 @@ if TYPE_CHECKING:
     from mila.layers.layer import Layer
 
 _OF_WEIGHTS = {"regularizer": regularizers.get, "constraint": constraints.get}
-_READ_BY_CONSTRUCTORS = ("data_format", "equation", "renorm", "seed")
+_READ_BY_CONSTRUCTORS = ("data_format", "seed")
+"""In every layer that has them. A class lists others in its `_fixed_settings`."""
 _READ_BY_BUILD = (
     *("units", "filters", "kernel_size", "depth_multiplier", "output_shape", "bias_axes", "stateful", "reset_after"),
     *("input_dim", "output_dim", "vocabulary_size", "sequence_length", "embedding_dim"),
     *("num_heads", "num_query_heads", "num_key_value_heads", "head_dim", "key_dim", "value_dim"),
-    *("use_bias", "use_gate", "tie_weights", "use_scale", "center", "scale", "rms_scaling"),
+    *("use_bias", "use_gate", "tie_weights", "use_scale", "center", "scale", "rms_scaling", "score_mode"),
+    *("axis", "shared_axes", "frame_length", "fft_length"),
 )
+"""They decide which weights a layer has, or their shapes."""
 
 
 def assigned(layer: Layer, name: str, value: Any) -> Any:
@@ -30,8 +33,7 @@ def assigned(layer: Layer, name: str, value: Any) -> Any:
         raise hooks.refusal(cls, name)
     if name not in vars(layer) or name not in own_arguments(cls):
         return value
-    is_in_weights = name in _READ_BY_BUILD and layer.built and layer.weights
-    if (is_in_weights or (name in _READ_BY_CONSTRUCTORS and is_own(cls))) and value != getattr(layer, name):
+    if _is_fixed(layer, name) and value != getattr(layer, name):
         raise ValueError(
             f"{naming.owner(layer)} was made for {name}={getattr(layer, name)!r}, so a new value would have no "
             "effect. Make another layer, as in "
@@ -46,3 +48,9 @@ def assigned(layer: Layer, name: str, value: Any) -> Any:
             if isinstance(variable := vars(layer).get(attribute), Variable):
                 setattr(variable, kind, value)
     return value
+
+
+def _is_fixed(layer: Layer, name: str) -> bool:
+    if name in _READ_BY_BUILD and layer.built and layer.weights:
+        return True
+    return name in (*_READ_BY_CONSTRUCTORS, *layer._fixed_settings) and is_own(type(layer))

@@ -1,5 +1,7 @@
 """An override or a setting assigned later has its effect, or is refused."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -138,6 +140,7 @@ def test_a_regularizer_or_constraint_assigned_after_build_counts(make, setting, 
         (lambda **k: layers.GRU(2, **k), "activation", mila.activations.relu),
         (lambda **k: layers.ZeroPadding1D(**k), "padding", (0, 3)),
         (lambda **k: layers.Cropping1D(**k), "cropping", (0, 1)),
+        (lambda **k: layers.Lambda(**{"function": ops.abs} | k), "function", lambda x, training: x + (not training)),
     ],
 )
 def test_a_setting_assigned_later_acts_like_the_argument(make, name, value):
@@ -146,6 +149,33 @@ def test_a_setting_assigned_later_acts_like_the_argument(make, name, value):
     changed.set_weights(expected.get_weights())
     setattr(changed, name, value)
     np.testing.assert_allclose(changed(X), expected(X))
+
+
+@pytest.mark.parametrize(
+    ("make", "x", "name", "value"),
+    [
+        (layers.RotaryEmbedding, X[..., :2], "scaling_factor", 4.0),
+        (layers.RotaryEmbedding, X.reshape(2, 3, 4), "max_wavelength", 5.0),
+        (partial(layers.TextVectorization, vocabulary=["a", "a a"]), ["a a"], "ngrams", 2),
+    ],
+)
+def test_what_follows_from_a_setting_follows_it_in_a_program(make, x, name, value):
+    model = mila.Sequential([make()])
+    model.predict(np.array(x), verbose=0)
+    setattr(model.layers[0], name, value)
+    np.testing.assert_allclose(model.predict(np.array(x), verbose=0), make(**{name: value})(x), atol=1e-6)
+
+
+def test_both_directions_give_zeros_for_padding_when_sequences_are_switched_on():
+    layer = layers.Bidirectional(layers.GRU(2))
+    layer.return_sequences = True
+    y = layer(X, mask=np.tile([True, True, False, False], (2, 1))).numpy()
+    assert y[:, :2].all() and not y[:, 2:].any()
+
+
+def test_both_directions_must_agree():
+    with pytest.raises(ValueError, match=r"backward_layer\.return_sequences"):
+        layers.Bidirectional(layers.GRU(2), backward_layer=layers.GRU(2, return_sequences=True, go_backwards=True))
 
 
 def test_mask_zero_can_be_switched_on():
@@ -174,6 +204,10 @@ def test_a_new_dtype_policy_reaches_the_parts_of_a_layer(make):
         (lambda: layers.LSTM(2), "units", 3),
         (lambda: layers.GRU(2), "stateful", True),
         (layers.MaxPooling1D, "data_format", "channels_first"),
+        (layers.RMSNormalization, "axis", 1),
+        (lambda: layers.Normalization(mean=0, variance=1), "axis", 1),
+        (layers.ActivityRegularization, "l1", 0.1),
+        (lambda: layers.STFTSpectrogram(frame_length=4), "fft_length", 8),
     ],
 )
 def test_a_setting_that_cannot_change_any_more_is_refused(make, name, value):
@@ -183,3 +217,11 @@ def test_a_setting_that_cannot_change_any_more_is_refused(make, name, value):
     with pytest.raises(ValueError, match=f"was made for {name}="):
         setattr(layer, name, value)
     assert getattr(layer, name) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("num_oov_indices", 2), ("mask_token", ""), ("oov_token", "?"), ("output_mode", "count")]
+)
+def test_a_setting_that_a_vocabularys_ids_follow_from_is_refused(name, value):
+    with pytest.raises(ValueError, match=f"was made for {name}="):
+        setattr(layers.StringLookup(vocabulary=["a"]), name, value)

@@ -35,6 +35,7 @@ class EinsumDense(Quantizable):
     kernel = Matrix()
     _linear = bound(fused.linear, "kernel", "bias")
     _scaled_linear = bound(fused.scaled_linear, *INTEGERS, "bias")
+    _fixed_settings = ("equation",)
     _elided = 0
     """How many axes were under `...` when it was built."""
 

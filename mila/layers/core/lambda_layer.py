@@ -38,8 +38,13 @@ class Lambda(Enclosing):
         self.output_shape = tuple(output_shape) if isinstance(output_shape, list) else output_shape
         self.mask = mask
         self.arguments = arguments or {}
-        self.supports_masking = mask is not None
-        self._takes = frozenset(named_parameters(function))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "function":
+            self._takes = frozenset(named_parameters(value))
+        elif name == "mask":
+            self.supports_masking = value is not None
 
     def call(self, inputs: Any, mask: Any = None, training: bool = False) -> Any:
         mask = masking.wanted(self._owner, inputs, mask) if "mask" in self._takes else mask

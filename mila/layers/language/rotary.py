@@ -36,14 +36,14 @@ class RotaryEmbedding(Layer):
                 f"{self._owner} needs an even number of features, and one `scaling_factor` or one for each pair of "
                 f"them, but got shape {input_shape} and {np.size(self.scaling_factor)} factors."
             )
-        self._frequencies = self.max_wavelength ** -(np.arange(0, depth, 2) / depth) / self.scaling_factor
         self.input_spec = InputSpec(min_ndim=3, axes={-1: depth})
 
     def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
-        wide = dtypes.promote(inputs.dtype, "float32")
+        wide, depth = dtypes.promote(inputs.dtype, "float32"), inputs.shape[-1]
+        frequencies = self.max_wavelength ** -(np.arange(0, depth, 2) / depth) / self.scaling_factor
         positions = ops.cast(ops.arange(inputs.shape[1]) if positions is None else positions, wide)
-        angles = positions[..., *[None] * (inputs.ndim - 1)] * ops.convert_to_tensor(self._frequencies, wide)
+        angles = positions[..., *[None] * (inputs.ndim - 1)] * ops.convert_to_tensor(frequencies, wide)
         signed_sines = ops.sin(angles) * ops.convert_to_tensor([[-1], [1]], wide)
-        halves = ops.reshape(inputs, (*inputs.shape[:-1], 2, inputs.shape[-1] // 2))
+        halves = ops.reshape(inputs, (*inputs.shape[:-1], 2, depth // 2))
         turned = ops.cast(halves, wide) * ops.cos(angles) + ops.cast(ops.flip(halves, -2), wide) * signed_sines
         return ops.reshape(ops.cast(turned, self.compute_dtype), inputs.shape)

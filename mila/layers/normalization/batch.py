@@ -24,6 +24,7 @@ class BatchNormalization(Layer):
     """
 
     supports_masking = True
+    _fixed_settings = ("renorm",)
     _batch_norm = bound(normalization.batch_norm, "gamma", "beta")
 
     def __init__(

@@ -55,6 +55,7 @@ class Normalization(Layer):
     """
 
     supports_masking = True
+    _fixed_settings = ("axis",)
 
     def __init__(
         self,

@@ -1,3 +1,5 @@
+"""`TextVectorization`: from whole texts to ids or vectors."""
+
 import re
 import string
 from collections import defaultdict
@@ -19,8 +21,8 @@ from mila.registry import marks
 
 __all__ = ["TextVectorization"]
 
-# As in Keras, only ASCII counts as punctuation or white space.
 _STANDARDS = ("lower_and_strip_punctuation", "lower", "strip_punctuation")
+# As in Keras, only ASCII counts as punctuation or white space.
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ASCII_CAPITALS = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _SHORT = 256
@@ -66,18 +68,20 @@ class TextVectorization(StringLayer):
             checks.integer(self, "output_sequence_length", output_sequence_length)
             checks.one_of("With an `output_sequence_length`, TextVectorization", "output_mode", output_mode, ["int"])
         self.standardize, self.split, self.output_sequence_length = standardize, split, output_sequence_length
-        if isinstance(ngrams, Sequence):
-            self._widths = [checks.integer(self, "ngrams", width) for width in ngrams]
-        else:
-            widest = 1 if ngrams is None else checks.integer(self, "ngrams", ngrams, most=1024)
-            self._widths = list(range(1, widest + 1))
+        self._ngram_widths()
+
+    def _ngram_widths(self) -> Sequence[int]:
+        if isinstance(self.ngrams, Sequence):
+            return [checks.integer(self, "ngrams", width) for width in self.ngrams]
+        widest = 1 if self.ngrams is None else checks.integer(self, "ngrams", self.ngrams, most=1024)
+        return range(1, widest + 1)
 
     def adapt(self, data: Samples, batch_size: int | None = None, steps: int | None = None) -> None:
         """Learns the vocabulary, most frequent token first, from texts or from `steps` batches of them."""
         self._learn(batches(data, steps, object))
 
     def _documents(self, batch: NDArray[Any]) -> list[list[str]]:
-        return self._tokenize(batch, False)
+        return self._tokenize(batch, keeps_capitals=False)
 
     def _tokenize(self, inputs: NDArray[Any], keeps_capitals: bool) -> list[list[str]]:
         """The tokens of each sample: a text, or without `split` a row of tokens."""
@@ -99,10 +103,8 @@ class TextVectorization(StringLayer):
             samples = [texts[start : start + per_sample] for start in range(0, len(texts), per_sample)]
         else:
             samples = list(map(_SPLITS[split], texts))
-        return samples if self.ngrams is None else [self._ngrams_of(tokens) for tokens in samples]
-
-    def _ngrams_of(self, tokens: list[str]) -> list[str]:
-        return [" ".join(tokens[i : i + width]) for width in self._widths for i in range(len(tokens) - width + 1)]
+        widths = self._ngram_widths()
+        return samples if self.ngrams is None else [_ngrams_of(tokens, widths) for tokens in samples]
 
     def _id_shape(self, shape: Shape) -> Shape:
         if self.split is None and self.ngrams is None and self.output_mode == "int" and not self.output_sequence_length:
@@ -134,7 +136,12 @@ class TextVectorization(StringLayer):
         return ids
 
 
+def _ngrams_of(tokens: list[str], widths: Sequence[int]) -> list[str]:
+    return [" ".join(tokens[i : i + width]) for width in widths for i in range(len(tokens) - width + 1)]
+
+
 def _class_of(sample: Sized) -> int:
+    """Short samples share a class. In any other, the longest is less than twice as long as the shortest."""
     return (len(sample) // _SHORT).bit_length()
 
 

@@ -72,6 +72,7 @@ class VocabularyLayer(Layer):
     oov_token: Any
     num_oov_indices = 1
     invert = False
+    _fixed_settings = ("mask_token", "oov_token", "num_oov_indices", "output_mode")
     _token_dtype: type | None = None
 
     def __init__(

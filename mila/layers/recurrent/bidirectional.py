@@ -56,12 +56,16 @@ class Bidirectional(Enclosing):
         self.forward_layer = _copy_for(layer, "forward")
         self.backward_layer = backward_layer or _copy_for(layer, "backward", go_backwards=not layer.go_backwards)
         checks.one_of(self, "backward_layer.go_backwards", self.backward_layer.go_backwards, [not layer.go_backwards])
-        self.return_sequences, self.return_state = layer.return_sequences, layer.return_state
-        self.stateful = layer.stateful
         for name in ("return_sequences", "return_state", "stateful"):
             checks.one_of(self, f"backward_layer.{name}", getattr(self.backward_layer, name), [getattr(layer, name)])
-        self.forward_layer.zero_output_for_mask = self.backward_layer.zero_output_for_mask = layer.return_sequences
+        self.return_sequences, self.return_state = layer.return_sequences, layer.return_state
+        self.stateful = layer.stateful
         self._first_weights = weights
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "return_sequences":
+            self.forward_layer.zero_output_for_mask = self.backward_layer.zero_output_for_mask = value
 
     @property
     def layer(self) -> RNN:

@@ -11,6 +11,7 @@ class ActivityRegularization(Layer):
     """Passes its input on, and adds its L1 and L2 norms to the loss."""
 
     supports_masking = True
+    _fixed_settings = ("l1", "l2")
 
     def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Any) -> None:
         super().__init__(activity_regularizer=regularizers.L1L2(l1, l2), **kwargs)
