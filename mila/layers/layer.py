@@ -113,7 +113,7 @@ class Layer(Configurable, Tracked):
             self._remat = rules[-1]
         Weights.of(self).trainable = bool(trainable)
         Builder.of(self).is_made_in_call = frame.current().calling
-        Builder.of(self).stated_shape = None if shape is None else tuple(shape)
+        Builder.of(self).stated_shape = None if shape is None else shapes.as_tuple(self, "input_shape", shape)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -1,7 +1,7 @@
 """The shapes that `build` and `compute_output_shape` get from the arguments of a call."""
 
-from collections.abc import Callable, Container
-from typing import Any, TypeAlias
+from collections.abc import Callable, Container, Iterable
+from typing import Any, TypeAlias, TypeVar
 
 from mila import tree
 from mila.graph import Tensor
@@ -9,16 +9,30 @@ from mila.graph.text import Text
 from mila.layers.arguments import Arguments, is_required, parameters_of
 from mila.layers.symbolic import KerasTensor, known_shape
 
+T = TypeVar("T")
 Shapes: TypeAlias = dict[str, Any]
 """For each argument of `call` that holds tensors, their nested shapes, under the key `<name>_shape`."""
+
+
+def as_tuple(owner: object, name: str, shape: Iterable[T]) -> tuple[T, ...]:
+    """An argument that has an entry for each axis. `(784)` is a number, for want of a comma."""
+    if not isinstance(shape, Iterable):
+        raise ValueError(
+            f"{type(owner).__name__} needs `{name}` to be a tuple, but got {name}={shape!r}. For one axis, write "
+            f"`({shape!r},)`."
+        )
+    return tuple(shape)
 
 
 def shapes_in(given: Arguments, asked: Container[str] = ()) -> Shapes:
     """Those of the first argument and of other tensors. Those of masks only if they are asked for."""
     (first, inputs), *others = given.named.items() or [("input", given.first)]
-    others = [(name, x) for name, x in others if not name.endswith("mask") or f"{name}_shape" in asked]
-    tensors = [(name, x) for name, x in others if _holds_tensors(x)]
-    return {f"{name}_shape": shapes_of(x) for name, x in [(first, inputs), *tensors]}
+    found = {f"{first}_shape": shapes_of(inputs)}
+    for name, value in others:
+        is_wanted = not name.endswith("mask") or f"{name}_shape" in asked
+        if is_wanted and _holds_tensors(value):
+            found[f"{name}_shape"] = shapes_of(value)
+    return found
 
 
 def symbols_for(shapes: Shapes, dtype: str) -> tuple[tuple[Any, ...], dict[str, Any]]:

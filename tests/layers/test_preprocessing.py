@@ -269,6 +269,8 @@ def test_counts_with_weights(device):
         (lambda: layers.CategoryEncoding(3)([[3]]), "num_tokens"),
         (lambda: layers.CategoryEncoding(3, sparse=True), "sparse"),
         (lambda: layers.Discretization([2, 1]), "ascending"),
+        (lambda: layers.Discretization([np.nan]), "ascending"),
+        (lambda: layers.Discretization(3), "a list of"),
         (lambda: layers.Discretization(num_bins=2)([1.0]), "adapt"),
         (lambda: layers.Normalization(mean=1), "both"),
         (lambda: layers.Resizing(10**9, 2), "at most"),

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 from mila import activations, checks, ops
 from mila.graph import Tensor
 from mila.layers.layer import ConstraintLike, InitializerLike, Layer, RegularizerLike, Shape
+from mila.ops.operands import many_axes
 
 __all__ = ["ELU", "LeakyReLU", "PReLU", "ReLU"]
 
@@ -76,7 +75,7 @@ class PReLU(Layer):
         self.shared_axes = [shared_axes] if isinstance(shared_axes, int) else shared_axes
 
     def build(self, input_shape: Shape) -> None:
-        shared = normalize_axis_tuple(tuple(self.shared_axes or ()), len(input_shape), "shared_axes")
+        shared = many_axes(self.shared_axes or (), len(input_shape))
         shape = [1 if axis in shared else length for axis, length in enumerate(input_shape)]
         self.alpha = self._add_configured("alpha", shape[1:])
 

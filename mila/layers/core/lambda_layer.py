@@ -8,7 +8,7 @@ from mila.graph import PUBLIC_OPS
 from mila.layers.arguments import named_parameters
 from mila.layers.building import Builder
 from mila.layers.core.wrapper import Enclosing
-from mila.layers.shapes import shapes_of
+from mila.layers.shapes import as_tuple, shapes_of
 from mila.layers.symbolic import KerasTensor, Uses
 from mila.ops import masking
 from mila.registry.custom import CustomObjects
@@ -35,7 +35,8 @@ class Lambda(Enclosing):
         if not callable(function):
             raise ValueError(f"Lambda needs `function` to be callable, but got function={function!r}.")
         self.function = function
-        self.output_shape = tuple(output_shape) if isinstance(output_shape, list) else output_shape
+        is_one_shape = isinstance(output_shape, list | int)
+        self.output_shape = as_tuple(self, "output_shape", output_shape) if is_one_shape else output_shape
         self.mask = mask
         self.arguments = arguments or {}
 

@@ -1,3 +1,5 @@
+"""Group normalization."""
+
 from typing import Any
 
 from mila import checks, dtypes, ops
@@ -7,7 +9,7 @@ from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer,
 from mila.layers.normalization.weights import along_axes
 from mila.ops import masking
 from mila.ops.fused.normalization import standardize
-from mila.ops.operands import widened
+from mila.ops.operands import one_axis, widened
 
 __all__ = ["GroupNormalization"]
 
@@ -44,7 +46,7 @@ class GroupNormalization(Layer):
         self.autocast = False
 
     def build(self, input_shape: Shape) -> None:
-        channels = input_shape[self.axis]
+        channels = input_shape[one_axis(self.axis, len(input_shape))]
         if channels is None or channels % self.groups:
             raise ValueError(
                 f"{self._owner} cannot split axis {self.axis} of shape {input_shape} "

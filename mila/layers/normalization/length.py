@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 from mila import checks, dtypes, ops
 from mila.graph import Tensor
 from mila.layers.layer import InputSpec, Layer, Shape
 from mila.layers.normalization.weights import along_axes
 from mila.ops.fused.normalization import standardize
+from mila.ops.operands import many_axes
 
 __all__ = ["RMSNormalization", "UnitNormalization"]
 
@@ -26,7 +25,8 @@ class RMSNormalization(Layer):
 
     def build(self, input_shape: Shape) -> None:
         self.axis = sorted(self.axis) if isinstance(self.axis, Sequence) else [self.axis]
-        self._axes = tuple(sorted(a - len(input_shape) for a in normalize_axis_tuple(self.axis, len(input_shape))))
+        rank = len(input_shape)
+        self._axes = tuple(sorted(axis - rank for axis in many_axes(self.axis, rank)))
         self.input_spec = InputSpec(axes={axis: input_shape[axis] for axis in self._axes})
         shape = tuple(input_shape[axis] for axis in self._axes)
         self.scale = self.add_weight(shape, "ones", autocast=False, name="scale")

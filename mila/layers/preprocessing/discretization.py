@@ -41,8 +41,8 @@ class Discretization(Layer):
         checks.unsupported(self, sparse=sparse)
         if (bin_boundaries is None) == (num_bins is None):
             raise ValueError("Discretization needs either `bin_boundaries` or `num_bins`, and not both.")
-        if bin_boundaries is not None and not (np.diff(bin_boundaries) >= 0).all():
-            raise ValueError(f"Discretization needs ascending `bin_boundaries`, but got {bin_boundaries}.")
+        if bin_boundaries is not None and not _is_ascending(np.asarray(bin_boundaries)):
+            raise ValueError(f"Discretization needs a list of ascending `bin_boundaries`, but got {bin_boundaries}.")
         self.bin_boundaries = None if bin_boundaries is None else np.asarray(bin_boundaries).tolist()
         self.num_bins = None if num_bins is None else checks.integer(self, "num_bins", num_bins)
         self.epsilon = checks.number(self, "epsilon", epsilon, "(0, 1)")
@@ -118,6 +118,10 @@ def last_not_above(ascending: Tensor, x: Tensor) -> Tensor:
         further = ops.minimum(position + (1 << bit), len(ascending) - 1)
         position = ops.where(x < ops.take(ascending, further, axis=0), position, further)
     return position
+
+
+def _is_ascending(values: NDArray[Any]) -> bool:
+    return values.ndim == 1 and bool((np.sort(values) == values).all())
 
 
 class _Summary:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
 from mila import config, dtypes, ops
@@ -15,6 +14,7 @@ from mila.layers.preprocessing import AS_IN_KERAS
 from mila.layers.preprocessing.adapting import Samples, batches
 from mila.layers.preprocessing.moments import Moments
 from mila.layers.symbolic import known_shape
+from mila.ops.operands import many_axes
 from mila.registry import marks
 
 __all__ = ["Normalization", "Rescaling"]
@@ -86,7 +86,7 @@ class Normalization(Layer):
         self.autocast = self.compute_dtype == "float64"
 
     def build(self, input_shape: Shape) -> None:
-        kept = sorted(normalize_axis_tuple(self.axis, len(input_shape), "axis"))
+        kept = sorted(many_axes(self.axis, len(input_shape)))
         shape = tuple(input_shape[axis] for axis in kept)
         if None in shape:
             raise ValueError(
@@ -154,7 +154,7 @@ class Normalization(Layer):
     def _rows_of(self, batch: NDArray[Any]) -> NDArray[Any]:
         """The features, with all other axes merged in front of them."""
         rank = len(self._broadcast) if self.built else batch.ndim
-        kept = [axis - rank for axis in sorted(normalize_axis_tuple(self.axis, rank, "axis"))]
+        kept = [axis - rank for axis in sorted(many_axes(self.axis, rank))]
         return np.moveaxis(batch, kept, range(-len(kept), 0)).reshape(-1, *(batch.shape[axis] for axis in kept))
 
     def call(self, inputs: Tensor) -> Tensor:

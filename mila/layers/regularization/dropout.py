@@ -1,11 +1,12 @@
 """Dropout."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mila import checks, random
 from mila.graph import Tensor
 from mila.layers.layer import Layer
+from mila.layers.shapes import as_tuple
 
 __all__ = ["Dropout"]
 
@@ -13,9 +14,8 @@ __all__ = ["Dropout"]
 def checked_noise_shape(layer: Layer, shape: Sequence[int | None] | None) -> tuple[int | None, ...] | None:
     if shape is None:
         return None
-    if not isinstance(shape, Iterable):
-        raise ValueError(f"{type(layer).__name__} needs `noise_shape` to be a tuple, but got noise_shape={shape!r}.")
-    return tuple(None if length is None else checks.integer(layer, "noise_shape", length) for length in shape)
+    lengths = as_tuple(layer, "noise_shape", shape)
+    return tuple(None if length is None else checks.integer(layer, "noise_shape", length) for length in lengths)
 
 
 class Dropout(Layer):

@@ -7,6 +7,7 @@ from typing import Any
 from mila import checks, ops
 from mila.graph import Tensor
 from mila.layers.layer import InputSpec, Layer
+from mila.layers.shapes import as_tuple
 from mila.ops.channels import data_format_of, to_last
 
 __all__ = ["Flatten", "Permute", "RepeatVector", "Reshape"]
@@ -30,7 +31,8 @@ class Reshape(Layer):
 
     def __init__(self, target_shape: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.target_shape = tuple(checks.integer(self, "target_shape", length, least=-1) for length in target_shape)
+        lengths = as_tuple(self, "target_shape", target_shape)
+        self.target_shape = tuple(checks.integer(self, "target_shape", length, least=-1) for length in lengths)
         if self.target_shape.count(-1) > 1:
             raise ValueError(f"Reshape can work out only one length, but got target_shape={target_shape}.")
 
@@ -50,7 +52,7 @@ class Permute(Layer):
 
     def __init__(self, dims: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.dims = tuple(dims)
+        self.dims = as_tuple(self, "dims", dims)
         if sorted(dims) != list(range(1, len(dims) + 1)):
             raise ValueError(f"Permute needs `dims` to hold each of 1 to {len(dims)} once, but got dims={dims}.")
         self.input_spec = InputSpec(ndim=len(dims) + 1)
