@@ -39,6 +39,7 @@ class InputSpec:
         self.optional = optional
 
     def unmet(self, x: Tensor | KerasTensor) -> Iterator[str]:
+        """What it expects and `x` lacks, in words."""
         shape, wanted = tuple(x.shape), self.shape
         if self.dtype not in (None, x.dtype):
             yield f"dtype {self.dtype}"
@@ -58,7 +59,8 @@ class InputSpec:
                 yield f"size {size} on axis {axis}"
 
     def __repr__(self) -> str:
-        stated = (f"{name}={value}" for name, value in vars(self).items() if value not in (None, False, {}))
+        unset = vars(InputSpec())
+        stated = (f"{name}={value}" for name, value in vars(self).items() if value != unset[name])
         return f"InputSpec({', '.join(stated)})"
 
 
@@ -68,7 +70,11 @@ def fits(shape: Sequence[int | None], wanted: Sequence[int | None]) -> bool:
 
 
 def check_inputs(owner: str, input_spec: Any, inputs: Any) -> None:
-    specs, leaves = tree.flatten(input_spec), tree.flatten(inputs)
+    """Specs whose names are all keys of a dict meet those entries. Otherwise both are taken in their order."""
+    specs = tree.flatten(input_spec)
+    if isinstance(inputs, dict) and all(spec is not None and spec.name in inputs for spec in specs):
+        inputs = [inputs[spec.name] for spec in specs]
+    leaves = tree.flatten(inputs)
     if len(specs) != len(leaves):
         raise ValueError(f"{owner} expected {len(specs)} input(s), but got {len(leaves)}.")
     for spec, x in zip(specs, leaves, strict=True):

@@ -115,6 +115,7 @@ def test_unknown_axes(layer, shape, expected):
         (lambda: layers.Cropping1D(2)(ops.ones((1, 4, 1))), "leave nothing"),
         (lambda: layers.Dropout(0.5, 3), "to be a tuple"),
         (lambda: layers.AlphaDropout(0.5, (None, 0)), "noise_shape=0"),
+        (lambda: layers.AlphaDropout(0.5, (2, 3))(ops.ones((1, 3)), training=True), "must broadcast to the input"),
         (lambda: layers.Flatten("first"), "channels_last"),
         (lambda: layers.GroupNormalization(3)(ops.ones((1, 4))), "divisor"),
         (lambda: layers.GroupQueryAttention(2, 3, 2), "multiple"),

@@ -61,6 +61,10 @@ def test_strings_as_people_hold_them(hold):
     assert make()(hold(WORDS)).numpy().tolist() == expected
 
 
+def test_half_of_an_emoji_is_hashed_as_its_bytes():
+    assert_array_equal(layers.Hashing(MANY)(["\ud83d"]), layers.Hashing(MANY)([b"\xed\xa0\xbd"]))
+
+
 def test_repeated_calls_follow_their_inputs_and_whole_floats_are_integers(device):
     layer, numbers = layers.Hashing(MANY), np.arange(-8, 8)
     expected = layer([str(number) for number in numbers]).numpy()

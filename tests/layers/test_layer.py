@@ -219,6 +219,15 @@ def test_input_spec(spec, message):
         layer(X)
 
 
+def test_named_specs_meet_a_dict_by_their_names():
+    layer = layers.Identity()
+    layer.input_spec = [layers.InputSpec(ndim=2, name="z"), layers.InputSpec(ndim=0, name="a")]
+    assert repr(layer.input_spec[1]) == "InputSpec(ndim=0, name=a)"
+    assert_array_equal(layer({"a": np.ones(()), "z": X})["z"], X)
+    with pytest.raises(ValueError, match="input 'z' with 2 axes"):
+        layer({"a": X, "z": np.ones(())})
+
+
 def test_config_of_a_class_without_get_config():
     twin = Scale.from_config(Scale(3.0, name="mine", dtype="mixed_float16").get_config())
     assert (twin.gain, twin.name, twin.compute_dtype) == (3.0, "mine", "float16")

@@ -302,6 +302,7 @@ def test_counts_with_weights(device):
         (lambda: layers.StringLookup(vocabulary=["a", "b"], max_tokens=2), "max_tokens"),
         (lambda: layers.StringLookup(vocabulary=["a"], output_mode="tf_idf"), "idf_weights"),
         (lambda: layers.TextVectorization()(TEXTS), "adapt"),
+        (lambda: layers.TextVectorization().adapt({"review": TEXTS}), r"a dict with \['review'\]"),
         (lambda: layers.TextVectorization().adapt(pd.Series(["a", None])), "item 1"),
     ],
 )
@@ -324,14 +325,14 @@ class Reader(mila.Model):
 @pytest.mark.parametrize("name", ["m.keras", "m.h5"])
 def test_a_subclassed_model_keeps_what_its_layers_learned(tmp_path, name):
     model, x = Reader(), np.array([[7, 9]])
-    model.characters.adapt(["a\r\nb", "\n"])
+    model.characters.adapt(["a\r\nb", "\n", "\ud83d"])  # Texts cut to a length may end in half of an emoji.
     model.ids.adapt([9, 9, 7])
     model.scale.adapt([[1, 4]])
     expected = model(x)
     model.save(tmp_path / name)
     loaded = mila.models.load_model(tmp_path / name)
     assert_array_equal(loaded(x), expected)
-    assert_array_equal(loaded.characters(["\n\na"]), model.characters(["\n\na"]))
+    assert_array_equal(loaded.characters(["\n\na\ud83d"]), model.characters(["\n\na\ud83d"]))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Reading the data that `adapt` is given."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -17,12 +17,17 @@ def is_array(data: Any) -> bool:
     """Whether this holds samples, as an array or a list of plain values does, rather than batches."""
     if isinstance(data, list | tuple):
         first: Any = data[0] if data else None
-        return not np.ndim(first[0] if isinstance(first, tuple) else first) or isinstance(first, list)
+        inputs = first[0] if isinstance(first, tuple) else first
+        return isinstance(first, list) or np.ndim(inputs) == 0
     return isinstance(data, str) or hasattr(data, "__array__") or not hasattr(data, "__iter__")
 
 
 def batches(data: Any, steps: int | None = None, dtype: Any = None) -> Iterator[NDArray[Any]]:
     """The inputs in an array, or in up to `steps` batches, each of which is `x` or `(x, y, ...)`."""
+    if isinstance(data, Mapping):
+        raise ValueError(
+            f"`adapt` takes the values of one feature, but got a dict with {list(data)[:5]}. Pass one entry."
+        )
     if is_array(data):
         array = np.atleast_1d(np.asarray(data, dtype))
         rows = _ROWS if array.ndim > 1 else max(len(array), 1)

@@ -30,7 +30,7 @@ def spelled(key: str | bytes | int) -> bytes:
     """What is hashed: a string's UTF-8, an integer's digits, or `true` or `false`."""
     if isinstance(key, bytes):
         return key
-    return key.encode() if isinstance(key, str) else str(key).lower().encode()
+    return key.encode(errors="surrogatepass") if isinstance(key, str) else str(key).lower().encode()
 
 
 def fingerprints(keys: NDArray[Any], salt: list[int] | None = None) -> NDArray[np.uint64]:

@@ -247,10 +247,10 @@ class VocabularyLayer(Layer):
             self._table = replace(self._table, idf_weights=np.asarray(store["idf_weights"]).tolist())
 
     def save_assets(self, dir_path: str) -> None:
-        """Keras reads the text file, which cannot hold a token with a line break."""
+        """Keras reads the text file, which cannot hold a token with a line break or with half of an emoji."""
         if tokens := self.vocabulary:
-            Path(dir_path, "vocabulary.txt").write_text("\n".join(map(str, tokens)), "utf-8")
-            Path(dir_path, "vocabulary.json").write_text(json.dumps(tokens))
+            Path(dir_path, "vocabulary.txt").write_text("\n".join(map(str, tokens)), "utf-8", "backslashreplace")
+            Path(dir_path, "vocabulary.json").write_text(json.dumps(tokens), "utf-8")
 
     def load_assets(self, dir_path: str) -> None:
         exact, lines = Path(dir_path, "vocabulary.json"), Path(dir_path, "vocabulary.txt")

@@ -20,6 +20,7 @@ __all__ = [
 ]
 
 _SELU_FLOOR = -1.7580993408473766
+"""What SELU tends to for large negative inputs."""
 
 
 class _Noise(Layer):
@@ -75,11 +76,10 @@ class AlphaDropout(_Noise):
         self.rate = checks.number(self, "rate", rate, "[0, 1)")
         self.noise_shape = checked_noise_shape(self, noise_shape)
 
-    def _disturb(self, x: Tensor) -> Any:
-        shape = tuple(length or x.shape[axis] for axis, length in enumerate(self.noise_shape or x.shape))
-        kept = random.uniform(shape, dtype="float32", seed=self.seed_generator) >= self.rate
+    def _disturb(self, x: Tensor) -> Tensor:
+        kept = random.dropout(ops.ones(x.shape, "float32"), self.rate, self.noise_shape, self.seed_generator) > 0
         gain = ((1 - self.rate) * (1 + self.rate * _SELU_FLOOR**2)) ** -0.5
-        return gain * (ops.where(kept, x, _SELU_FLOOR) - self.rate * _SELU_FLOOR)
+        return (ops.where(kept, x, _SELU_FLOOR) - self.rate * _SELU_FLOOR) * gain
 
 
 class _SpatialDropout(_Noise):
