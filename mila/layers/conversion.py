@@ -9,8 +9,9 @@ import numpy as np
 
 from mila import dtypes, tree
 from mila.graph import Tensor, Variable, host_array, primitives, rounding
-from mila.graph.operators import Number
+from mila.graph.operators import Number, Operators
 from mila.graph.text import Text, is_text
+from mila.layers import tf_data
 from mila.layers.symbolic import KerasTensor
 from mila.registry import is_own
 
@@ -47,12 +48,18 @@ def _is_ready(x: object, float_dtype: str | None) -> bool:
     return x is None or isinstance(x, bool)
 
 
+def is_host_data(x: object) -> bool:
+    """Whether it is an array, a list or the like, rather than a tensor or something that stands in for one."""
+    return not (isinstance(x, Operators | Text) or tf_data.is_stand_in(x))
+
+
 def stacked(value: Any) -> Any:
     """Nested lists of Python numbers or strings as one array, and anything else as it is."""
-    leaves = tree.flatten(value) if isinstance(value, list | tuple) else []
-    if leaves and is_text(value) and all(isinstance(leaf, str | bytes) for leaf in leaves):
+    if not isinstance(value, list | tuple) or not (leaves := tree.flatten(value)):
+        return value
+    if is_text(value) and all(isinstance(leaf, str | bytes) for leaf in leaves):
         return np.asarray(value, object)
-    return np.asarray(value) if leaves and all(isinstance(leaf, int | float) for leaf in leaves) else value
+    return np.asarray(value) if all(isinstance(leaf, int | float) for leaf in leaves) else value
 
 
 def to_tensors(structure: Any, float_dtype: str | None, autocast: bool = True) -> Any:

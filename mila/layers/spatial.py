@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from mila.graph import Tensor
 from mila.layers.layer import InputSpec, Layer, Shape
+from mila.naming import owner
 from mila.ops.channels import data_format_of, from_last, to_last
 
 
@@ -29,9 +30,12 @@ class Spatial(Layer):
     def _fix_channels(self, input_shape: Shape) -> int:
         """The number of channels, which all later inputs must have too."""
         axis = 1 if self.data_format == "channels_first" else -1
-        if (channels := input_shape[axis]) is None:
-            raise ValueError(
-                f"{self._owner} needs to know the channels of {input_shape}. Give their number to `Input`."
-            )
+        channels = known_channels(self, input_shape, axis)
         self.input_spec = InputSpec(ndim=self.rank + 2, axes={axis: channels})
-        return int(channels)
+        return channels
+
+
+def known_channels(layer: Layer, input_shape: Shape, axis: int) -> int:
+    if input_shape[axis] is None:
+        raise ValueError(f"{owner(layer)} needs to know the channels of {input_shape}. Give their number to `Input`.")
+    return int(input_shape[axis])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -50,7 +51,9 @@ class Weights(Part, Watched):
             raise ValueError(f"`add_weight` takes the shape first. Pass the name as `name={shape!r}`.")
         if frame.current().calling and frame.current().layer is self.layer:
             raise ValueError(f"{owner} makes a weight in `call`, so anew on every call. Make it in `build`.")
-        sizes = () if shape is None else tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        if shape is None:
+            return ()
+        sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
         if None in sizes:
             raise ValueError(
                 f"{owner} cannot make a weight of shape {sizes}, since it depends on an axis of the input "
@@ -75,7 +78,8 @@ class Weights(Part, Watched):
         variable.trainable = variable.trainable and layer.trainable
 
     def set_trainable(self, trainable: bool) -> None:
-        self.trainable, tracker = trainable, Tracker.of(self.layer)
+        self.trainable = trainable
+        tracker = Tracker.of(self.layer)
         for variable in filter(tracker.came_trainable, tracker.of_type(Variable)):
             variable.trainable = trainable
 
@@ -106,6 +110,16 @@ def require_all_held(model: Layer) -> None:
         unheld = {v for v in trace.stored if v.trainable and v not in trace.writes} - set(model.variables)
         for layer in layers_from(model):
             Weights.of(layer).refuse_strays(unheld)
+
+
+def holder_counts(model: Layer) -> Counter[Variable]:
+    """For each weight within it, how many layers have that as their own."""
+    return Counter(weight for layer in layers_from(model) for weight in Weights.of(layer).own)
+
+
+def path_beside(variable: Variable, name: str) -> str:
+    """For another weight of the same layer."""
+    return variable.path.removesuffix(variable.name) + name
 
 
 def place(variable: Variable) -> None:

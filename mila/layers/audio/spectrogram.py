@@ -1,21 +1,11 @@
-"""What both spectrogram layers share: they compute in at least float32, whatever their policy."""
+"""What both spectrogram layers share: the dtypes of what comes in and of what goes out."""
 
-from typing import Any
-
-from mila import dtypes, ops
+from mila import ops
 from mila.graph import Tensor, rounding
-from mila.layers.layer import Layer
+from mila.layers.preprocessing.wide import WideLayer
 
 
-class Spectrogram(Layer):
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.autocast = self.compute_dtype == "float64"
-
-    @property
-    def _wide(self) -> str:
-        return dtypes.promote(self.compute_dtype, "float32")
-
+class Spectrogram(WideLayer):
     def _waveform(self, inputs: Tensor) -> Tensor:
         """As it was before any layer or model on its way cast it to 16 bits."""
         return ops.cast(rounding.exact(inputs), self._wide)

@@ -111,7 +111,7 @@ class Adaptable(Layer):
         b_initializer: InitializerLike = "zeros",
     ) -> None:
         """Freezes the kernel or table, and adds `lora_alpha / rank * a @ b` to it. `lora_alpha` defaults to `rank`."""
-        Adapter(self).enable(rank, lora_alpha, a_initializer, b_initializer)
+        Adapter(self).enable(rank, lora_alpha, (a_initializer, b_initializer))
 
     def merge_lora(self) -> None:
         """Adds the adapter to the kernel or table and removes it. What was trainable before is so again."""
@@ -139,11 +139,14 @@ class Adaptable(Layer):
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that JSON can hold."""
-        config, settings = super().get_config(), {"lora_rank": self.lora_rank, "lora_alpha": self.lora_alpha}
+        config = super().get_config()
+        settings = {"lora_rank": self.lora_rank, "lora_alpha": self.lora_alpha}
         if not self.lora_rank and not remembers_arguments(self):
             return {name: value for name, value in config.items() if name not in settings}
         takes_any = "trainable" in config  # A subclass's constructor passes on its `**kwargs`.
-        return config | {name: x for name, x in settings.items() if name in config or (takes_any and self.lora_rank)}
+        if takes_any and self.lora_rank:
+            return config | settings
+        return config | {name: value for name, value in settings.items() if name in config}
 
 
 def _then_adapted(build: Callable[..., None]) -> Callable[..., None]:

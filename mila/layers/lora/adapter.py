@@ -17,7 +17,7 @@ from mila.initializers import InitializerLike
 from mila.interrupts import uninterrupted
 from mila.layers.freezing import Freezer
 from mila.layers.tracking import Tracker
-from mila.layers.weights import Weights
+from mila.layers.weights import Weights, path_beside
 from mila.quantizers.forms import Form, LowRank, Plain
 from mila.quantizers.integers import Integers
 from mila.quantizers.rounding import Rounding, unbiased
@@ -31,6 +31,7 @@ FACTOR_NAMES = {role: (f"lora_{role}_a", f"lora_{role}_b") for role in ("kernel"
 
 
 def checked(owner: object, rank: int, alpha: float | None, name: str = "rank") -> tuple[int, float]:
+    """The rank and the alpha, which defaults to the rank. An integer stays one, for configs."""
     rank = checks.integer(owner, name, rank)
     if alpha is None:
         return rank, rank
@@ -80,9 +81,9 @@ class Adapter:
     @property
     def others(self) -> list[Variable]:
         """The weights that the layer would have without LoRA, in the order of files, where codes come first."""
-        factors, codes = set(self.factors), self.integers and self.base
-        others = (weight for weight in Weights.of(self.layer).own if weight not in factors)
-        return sorted(others, key=lambda weight: weight is not codes)
+        factors = set(self.factors)
+        others = [weight for weight in Weights.of(self.layer).own if weight not in factors]
+        return others if self.integers is None else sorted(others, key=lambda weight: weight is not self.base)
 
     @property
     def base_parts(self) -> list[Variable]:
@@ -92,6 +93,7 @@ class Adapter:
 
     @property
     def is_neutral(self) -> bool:
+        """Whether the factors add nothing."""
         return not (self.layer.lora_alpha and all(factor.numpy().any() for factor in self.factors))
 
     def base_form(self, **bindings: Any) -> Form:
@@ -115,7 +117,8 @@ class Adapter:
         """Brings the factors in line with a new value of one of the layer's attributes. Gives the value to store."""
         if name in ("lora_enabled", "lora_rank") and self.role in vars(self.layer):
             rank = self.factors[0].shape[-1] if self.factors else 0
-            if (value or 0) != (rank if name == "lora_rank" else bool(rank)):
+            current = rank if name == "lora_rank" else bool(rank)
+            if (value or 0) != current:
                 raise ValueError(
                     f"{naming.owner(self.layer)} is built, so `{name}` changes only by `enable_lora` and `merge_lora`. "
                     "To switch an adapter off, set `lora_alpha = 0`."
@@ -146,7 +149,7 @@ class Adapter:
         if not self.has_own_base:
             raise ValueError(f"{owner} has a `{self.role}` that is no weight of its own, so LoRA cannot adapt it.")
 
-    def enable(self, rank: int, alpha: float | None, a: InitializerLike, b: InitializerLike) -> None:
+    def enable(self, rank: int, alpha: float | None, initializers: tuple[InitializerLike, InitializerLike]) -> None:
         rank, alpha = checked(self.layer, rank, alpha)
         self.require_possible()
         layer, names, tracker = self.layer, FACTOR_NAMES[self.role], Tracker.of(self.layer)
@@ -156,14 +159,14 @@ class Adapter:
             with self.beside_base():
                 factors = [
                     layer.add_weight(shape, initializer, dtype, regularizer=regularizer, name=name)
-                    for name, shape, initializer in zip(names, self.shapes(rank), (a, b), strict=True)
+                    for name, shape, initializer in zip(names, self.shapes(rank), initializers, strict=True)
                 ]
         except BaseException:
             tracker.holds = holds
             raise
         with uninterrupted():
             for name, factor in zip(names, factors, strict=True):
-                factor.path = self.base.path.removesuffix(self.base.name) + name
+                factor.path = path_beside(self.base, name)
                 setattr(layer, name, factor)
                 tracker.release(factor)  # The attribute alone holds it from now on.
             layer.lora_enabled, layer.lora_rank, layer.lora_alpha = True, rank, alpha

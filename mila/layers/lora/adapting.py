@@ -1,6 +1,5 @@
 """The adapters of all layers within a model."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from mila import naming
@@ -10,7 +9,7 @@ from mila.layers.layer import Layer
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import FACTOR_NAMES, Adapter
 from mila.layers.tracking import layers_from
-from mila.layers.weights import Weights
+from mila.layers.weights import Weights, holder_counts
 from mila.quantizers.views import Codes
 
 
@@ -37,8 +36,8 @@ def idle_among(weights: Iterable[Variable], model: Layer) -> set[Variable]:
     """Those that LoRA has frozen in this model, and the factors that a merge has removed."""
     if not (frozen := {weight for weight in weights if not weight.trainable}):
         return frozen
-    befores = filter(None, (Freezer.of(layer).before for layer in layers_from(model)))
-    trained = {weight for before in befores for weight, trainable in before.weights.items() if trainable}
+    earlier = [freezer.before for freezer in map(Freezer.of, layers_from(model)) if freezer.before]
+    trained = {weight for switches in earlier for weight, trainable in switches.weights.items() if trainable}
     factors = {weight for weight in frozen if any(weight.name in names for names in FACTOR_NAMES.values())}
     return (frozen & trained) | (factors - factors_in(model))
 
@@ -83,7 +82,7 @@ def merge(model: Layer) -> None:
 
 
 def _require_unshared(model: Layer, layers: Iterable[Adaptable]) -> None:
-    holders = Counter(weight for layer in layers_from(model) for weight in Weights.of(layer).own)
+    holders = holder_counts(model)
     for layer in layers:
         if holders[Adapter(layer).base] > 1:
             raise ValueError(

@@ -25,9 +25,7 @@ def is_array(data: Any) -> bool:
 def batches(data: Any, steps: int | None = None, dtype: Any = None) -> Iterator[NDArray[Any]]:
     """The inputs in an array, or in up to `steps` batches, each of which is `x` or `(x, y, ...)`."""
     if isinstance(data, Mapping):
-        raise ValueError(
-            f"`adapt` takes the values of one feature, but got a dict with {list(data)[:5]}. Pass one entry."
-        )
+        raise ValueError(f"`adapt` takes one feature, but got a dict with {list(data)[:5]}. Pass one of its entries.")
     if is_array(data):
         array = np.atleast_1d(np.asarray(data, dtype))
         rows = _ROWS if array.ndim > 1 else max(len(array), 1)

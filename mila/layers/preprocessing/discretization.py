@@ -1,3 +1,5 @@
+"""Sorting numbers into bins, and estimating the quantiles that bound those."""
+
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -7,11 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 from mila import checks, dtypes, ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
-from mila.layers.layer import Layer
 from mila.layers.preprocessing import AS_IN_KERAS
 from mila.layers.preprocessing.adapting import Samples, batches, is_array
 from mila.layers.preprocessing.encoding import encode, output_mode_of
 from mila.layers.preprocessing.moments import Moments
+from mila.layers.preprocessing.wide import WideLayer
 from mila.registry import marks
 
 __all__ = ["Discretization"]
@@ -21,12 +23,14 @@ SUMMARIZED_AS_IN_KERAS = 32
 _FINER = 64
 
 
-class Discretization(Layer):
+class Discretization(WideLayer):
     """Sorts numbers into bins, each of which includes its lower boundary.
 
     Give the `bin_boundaries`, or let `adapt` estimate `num_bins` quantiles to within `epsilon`, or more
     closely where the bins are narrower than that. `multi_hot` and `count` gather along the first axis after the batch.
     """
+
+    _unstored_arguments = ("trainable",)  # Keras's layer refuses it.
 
     def __init__(
         self,
@@ -47,8 +51,6 @@ class Discretization(Layer):
         self.num_bins = None if num_bins is None else checks.integer(self, "num_bins", num_bins)
         self.epsilon = checks.number(self, "epsilon", epsilon, "(0, 1)")
         self.output_mode, self.sparse = output_mode_of(self, output_mode, "int"), sparse
-        self.autocast = self.compute_dtype == "float64"
-        self._wide = dtypes.promote(self.compute_dtype, "float32")
         given = np.unique(self.bin_boundaries or [])
         if len(np.unique(given.astype(self._wide))) < len(given) and AS_IN_KERAS not in marks.in_force():
             raise ValueError(
@@ -66,7 +68,9 @@ class Discretization(Layer):
         """Places the boundaries so that the bins get equal shares of an array, or of `steps` batches."""
         self.reset_state()
         parts = batches(data, steps)
-        for batch in [np.concatenate(list(parts))] if is_array(data) else parts:
+        if is_array(data):
+            parts = iter([np.concatenate(list(parts))])
+        for batch in parts:
             self.update_state(batch)
         self.finalize_state()
 
@@ -88,20 +92,16 @@ class Discretization(Layer):
 
     def call(self, inputs: TensorLike) -> Tensor:
         x, boundaries = ops.convert_to_tensor(inputs), self.bin_boundaries
-        starts = ops.convert_to_tensor([-np.inf, *(boundaries or [])], dtypes.promote(x.dtype, self._wide))
-        bins = last_not_above(starts, x)
+        edges = ops.convert_to_tensor(boundaries or [], dtypes.promote(x.dtype, self._wide))
+        bins = ops.searchsorted(edges, x, side="right")
         if boundaries is None:  # A model may be made first, and fails only when it runs.
             require(bins < 0, f"{self._owner} has no boundaries yet. Call `adapt(data)` first.")
         if self.output_mode == "int":
             return bins
         if self.output_mode != "one_hot" and bins.ndim > 2:
             bins = ops.moveaxis(bins, 1, -1)
-        depth = self.num_bins if boundaries is None and self.num_bins else len(starts)
+        depth = self.num_bins if boundaries is None and self.num_bins else len(edges) + 1
         return encode(bins, self.output_mode, depth, self.compute_dtype)
-
-    def get_config(self) -> dict[str, Any]:
-        """Keras's layer refuses `trainable`."""
-        return {key: value for key, value in super().get_config().items() if key != "trainable"}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -109,15 +109,6 @@ class Discretization(Layer):
         layer = super().from_config({**config, "bin_boundaries": None} if adapted else config)
         layer.bin_boundaries = config.get("bin_boundaries")
         return layer
-
-
-def last_not_above(ascending: Tensor, x: Tensor) -> Tensor:
-    """The place of the last value that is not above each `x`, or else 0: a binary search, unrolled."""
-    position = ops.zeros(x.shape, "int32")
-    for bit in reversed(range((len(ascending) - 1).bit_length())):
-        further = ops.minimum(position + (1 << bit), len(ascending) - 1)
-        position = ops.where(x < ops.take(ascending, further, axis=0), position, further)
-    return position
 
 
 def _is_ascending(values: NDArray[Any]) -> bool:

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from mila import checks, ops
 from mila.dtype_policies import PolicyLike
 from mila.graph import Tensor
-from mila.graph.operators import Operators
-from mila.graph.text import Strings, Text, as_array, is_text, numbers_from, only_strings
-from mila.layers import tf_data
+from mila.graph.text import Strings, as_array, is_text, numbers_from, only_strings
+from mila.layers.conversion import is_host_data
 from mila.layers.layer import Layer
 from mila.layers.preprocessing import AS_IN_KERAS
 from mila.layers.preprocessing.encoding import LONGEST_VECTOR, encode, output_mode_of
@@ -37,7 +36,7 @@ class _Hasher(Layer):
 
     def _keys(self, given: Any) -> Any:
         """Host data as an array of strings, or as a tensor that keeps all 64 bits."""
-        if isinstance(given, Operators | Text) or tf_data.is_stand_in(given):
+        if not is_host_data(given):
             return given
         if is_text(array := as_array(given)):
             return array
@@ -70,9 +69,8 @@ class Hashing(_Hasher):
         sparse: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            num_bins, output_mode_of(self, output_mode, "int"), sparse, kwargs.pop("dtype", None), **kwargs
-        )
+        output_mode = output_mode_of(self, output_mode, "int")
+        super().__init__(num_bins, output_mode, sparse, kwargs.pop("dtype", None), **kwargs)
         self.mask_value, self.salt = mask_value, salt_of(self, salt)
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
@@ -126,13 +124,12 @@ class HashedCrossing(_Hasher):
     def call(self, inputs: Sequence[Any]) -> Tensor:
         if any(x.shape != inputs[0].shape for x in inputs):
             raise ValueError(f"{self._owner} takes features of one shape, but got {[x.shape for x in inputs]}.")
-        columns = [
-            numbers_from(only_strings(self._owner, x), _signed_fingerprints, x.shape, "int64")
-            if is_text(x)
-            else self._integers(x)
-            for x in inputs
-        ]
-        return self._encoded(ops.numpy_function(self._ids, columns, "int64"))
+        return self._encoded(ops.numpy_function(self._ids, list(map(self._column, inputs)), "int64"))
+
+    def _column(self, x: Any) -> Tensor:
+        if is_text(x):
+            return numbers_from(only_strings(self._owner, x), _signed_fingerprints, x.shape, "int64")
+        return self._integers(x)
 
     def _ids(self, *columns: NDArray[Any]) -> NDArray[np.int64]:
         return crossed_bins(columns, self.num_bins)

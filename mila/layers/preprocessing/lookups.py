@@ -9,12 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from mila import checks, ops
 from mila.graph import Tensor, TensorLike
 from mila.graph.faults import require
-from mila.graph.operators import Operators
 from mila.graph.text import Spelled, Strings, numbers_from
-from mila.layers import tf_data
+from mila.layers.conversion import is_host_data
 from mila.layers.preprocessing import AS_IN_KERAS
 from mila.layers.preprocessing.adapting import Samples, batches, is_array
-from mila.layers.preprocessing.discretization import last_not_above
 from mila.layers.preprocessing.fingerprints import Salt, bins, salt_of
 from mila.layers.preprocessing.precision import exactly, integers, whole
 from mila.layers.preprocessing.strings import StringLayer
@@ -32,7 +30,9 @@ class _Lookup(VocabularyLayer):
     def adapt(self, data: Samples, steps: int | None = None) -> None:
         """Learns the vocabulary, most frequent token first, from an array or from `steps` batches."""
         parts = batches(data, steps, self._token_dtype)
-        self._learn(batch[:, None] if batch.ndim == 1 and is_array(data) else batch for batch in parts)
+        if is_array(data):  # Each token of a flat array is a document of its own.
+            parts = (batch[:, None] if batch.ndim == 1 else batch for batch in parts)
+        self._learn(parts)
 
     def _documents(self, batch: NDArray[Any]) -> Iterator[list[Any]]:
         tokens, length = self._tokens_of(batch.ravel()), max(batch.shape[-1], 1)
@@ -89,13 +89,14 @@ class StringLookup(_Lookup, StringLayer):
     def _spelled(self, given: ArrayLike) -> NDArray[np.str_]:
         self._require_vocabulary()
         ids = exactly(self._owner, given, "int64")
-        return np.array([self._token_at(index) for index in ids.flat], str).reshape(ids.shape)[()]
-
-    def _token_at(self, index: int) -> str:
         special, tokens = self._special_tokens(), self._table.tokens
-        if not 0 <= index < self.vocabulary_size():
-            return str(self.oov_token)
-        return str(special[index] if index < len(special) else tokens[index - len(special)])
+
+        def token_at(index: int) -> object:
+            if not 0 <= index < len(special) + len(tokens):
+                return self.oov_token
+            return special[index] if index < len(special) else tokens[index - len(special)]
+
+        return np.array([str(token_at(index)) for index in ids.flat], str).reshape(ids.shape)[()]
 
 
 class IntegerLookup(_Lookup):
@@ -134,7 +135,7 @@ class IntegerLookup(_Lookup):
         return list(integers(self._owner, values if hasattr(values, "__array__") else list(values)).tolist())
 
     def __call__(self, inputs: TensorLike, **kwargs: Any) -> Any:
-        if not (isinstance(inputs, Operators) or tf_data.is_stand_in(inputs)):
+        if is_host_data(inputs):
             inputs = Tensor.of(integers(self._owner, inputs))
         return super().__call__(inputs, **kwargs)
 
@@ -144,11 +145,12 @@ class IntegerLookup(_Lookup):
             inputs = whole(self._owner, inputs, np.inf if self.num_oov_indices > 1 else table.largest)
         x = ops.cast(inputs, "int64")
         if not table.tokens:
+            # A model may be made first, so it fails only when it runs.
             require(x != x, f"{self._owner} has no vocabulary yet. Call `adapt` or `set_vocabulary` first.")
         if self.invert:
             return self._tokens_at(x)
         keys, ids = table.ascending
-        position = last_not_above(keys, x)
+        position = ops.minimum(ops.searchsorted(keys, x), len(keys) - 1)
         known, found = ops.take(keys, position, axis=0) == x, ops.take(ids, position, axis=0)
         if not self.num_oov_indices:
             advice = "Add it, or set `num_oov_indices=1`."

@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mila import config, dtypes, ops
+from mila import config, ops
 from mila.config import assuming_channels_last
 from mila.graph import Tensor, TensorLike
 from mila.layers.layer import Layer, Shape
 from mila.layers.preprocessing import AS_IN_KERAS
 from mila.layers.preprocessing.adapting import Samples, batches
 from mila.layers.preprocessing.moments import Moments
+from mila.layers.preprocessing.wide import WideLayer
 from mila.layers.symbolic import known_shape
 from mila.ops.operands import many_axes
 from mila.registry import marks
@@ -32,14 +33,15 @@ class Rescaling(Layer):
             marks.put(self, [marks.CHANNELS_FIRST])  # Keras's config has no `data_format`.
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, scale, offset = (ops.convert_to_tensor(x, self.compute_dtype) for x in (inputs, self.scale, self.offset))
-        return ops.add(x * self._per_channel(scale, x), self._per_channel(offset, x))
+        x = ops.convert_to_tensor(inputs, self.compute_dtype)
+        return ops.add(x * self._per_channel(self.scale, x), self._per_channel(self.offset, x))
 
-    def _per_channel(self, values: Tensor, x: Tensor) -> Tensor:
+    def _per_channel(self, given: TensorLike, x: Tensor) -> Tensor:
+        values = ops.convert_to_tensor(given, self.compute_dtype)
         if values.ndim != 1 or x.ndim < 3:
             return values
         first, _, last = known_shape(x)[-3:]
-        fits_only_first = first == values.size != last  # A file of Keras does not say.
+        fits_only_first = first == values.size and last != values.size  # A file of Keras does not say.
         return values[:, None, None] if marks.CHANNELS_FIRST in marks.of(self) or fits_only_first else values
 
     @classmethod
@@ -48,7 +50,7 @@ class Rescaling(Layer):
             return super().from_config(config)
 
 
-class Normalization(Layer):
+class Normalization(WideLayer):
     """Gives each feature along `axis` a mean of zero and a variance of one, or with `invert` undoes that.
 
     The statistics are given, or learned by `adapt`. A constant feature counts as having a variance of one.
@@ -71,19 +73,19 @@ class Normalization(Layer):
         if (mean is None) != (variance is None) or np.asarray(mean).shape != np.asarray(variance).shape:
             raise ValueError("Normalization needs both `mean` and `variance`, of the same shape, or neither.")
         mean, variance = np.asarray(mean).tolist(), np.asarray(variance).tolist()
-        if variance is not None and AS_IN_KERAS in marks.in_force():
-            variance = np.where(np.equal(variance, 0), config.epsilon() ** 2, variance)
-        elif variance is not None:
-            if not np.isfinite([mean, variance]).all() or np.min(variance) < 0:
-                raise ValueError(f"Normalization needs a finite mean, and a variance from 0 up: {mean=}, {variance=}.")
-            if (np.greater(variance, 0) & (np.sqrt(variance) < np.abs(mean) * np.finfo(self._wide).eps / 4)).any():
-                raise ValueError(
-                    f"{self._owner} is for values that {self._wide} cannot tell apart. Subtract an offset."
-                )
-            variance = np.where(np.equal(variance, 0), 1, variance)
-        self._given = {"mean": mean, "variance": np.asarray(variance).tolist()}
+        self._given = {"mean": mean, "variance": None if variance is None else self._checked_variance(mean, variance)}
         self.invert = invert
-        self.autocast = self.compute_dtype == "float64"
+
+    def _checked_variance(self, mean: ArrayLike, variance: ArrayLike) -> Any:
+        """As plain numbers that it can divide by."""
+        if AS_IN_KERAS in marks.in_force():
+            return np.where(np.equal(variance, 0), config.epsilon() ** 2, variance).tolist()
+        if not (np.isfinite(mean) & np.isfinite(variance)).all() or np.min(variance) < 0:
+            raise ValueError(f"Normalization needs a finite mean, and a variance from 0 up: {mean=}, {variance=}.")
+        rounding = np.abs(mean) * np.finfo(self._wide).eps / 4
+        if (np.greater(variance, 0) & (np.sqrt(variance) < rounding)).any():
+            raise ValueError(f"{self._owner} is for values that {self._wide} cannot tell apart. Subtract an offset.")
+        return np.where(np.equal(variance, 0), 1, variance).tolist()
 
     def build(self, input_shape: Shape) -> None:
         kept = sorted(many_axes(self.axis, len(input_shape)))
@@ -103,10 +105,6 @@ class Normalization(Layer):
             self._statistics = [self.adapt_mean, self.adapt_variance]
         else:
             self._statistics = [np.broadcast_to(value, shape) for value in self._given.values()]
-
-    @property
-    def _wide(self) -> str:
-        return dtypes.promote(self.compute_dtype, "float32")
 
     def _statistic(self, index: int) -> Tensor:
         return ops.reshape(ops.convert_to_tensor(self._statistics[index], self._wide), self._broadcast)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from mila.graph import Tensor
-from mila.graph.operators import Operators
-from mila.graph.text import Text, only_strings
-from mila.layers import tf_data
+from mila.graph.text import only_strings
+from mila.layers.conversion import is_host_data
 from mila.layers.preprocessing.vocabulary import VocabularyLayer
 
 
@@ -21,13 +20,11 @@ class StringLayer(VocabularyLayer):
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         if isinstance(inputs, Tensor) and not self.invert:
             raise TypeError(f"{self._owner} takes strings, but got {inputs.dtype}. Convert numbers with `astype(str)`.")
-        is_given = isinstance(inputs, Operators | Text) or tf_data.is_stand_in(inputs)
-        return super().__call__(inputs if is_given else np.asarray(inputs, object), **kwargs)
+        return super().__call__(np.asarray(inputs, object) if is_host_data(inputs) else inputs, **kwargs)
 
     def _tokens_of(self, values: Iterable[Any]) -> list[str]:
-        strings = only_strings(
-            self._owner, np.fromiter(np.asarray(values) if hasattr(values, "numpy") else values, object)
-        )
+        items = np.asarray(values) if hasattr(values, "numpy") else values  # A tensor of another framework.
+        strings = only_strings(self._owner, np.fromiter(items, object))
         return [string.decode(self.encoding) if isinstance(string, bytes) else str(string) for string in strings]
 
     def _ids_of(self, tokens: list[str]) -> list[int]:

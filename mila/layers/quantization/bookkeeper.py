@@ -9,7 +9,7 @@ from mila.graph import Variable
 from mila.graph.float8.ledger import OPERANDS, Account, Ledger
 from mila.interrupts import uninterrupted
 from mila.layers.lora.adapter import Adapter
-from mila.layers.weights import place
+from mila.layers.weights import path_beside, place
 from mila.quantizers.configs import Float8QuantizationConfig
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class _Entry(Variable):
+    """A weight of a ledger, which `count_params` leaves out."""
+
     parameter_count = 0
 
 
@@ -41,24 +43,25 @@ class Bookkeeper:
 
     def open(self, policy: DTypePolicy | None = None) -> None:
         """A layer that is not built gets its ledger when it is."""
-        layer, policy, has_accounts = self.layer, policy or self.layer.dtype_policy, self.layer.mila_matrix == "kernel"
+        layer, policy = self.layer, policy or self.layer.dtype_policy
         if not isinstance(policy, QuantizedFloat8DTypePolicy):
             policy = QuantizedFloat8DTypePolicy("float8", policy.source_name)
-        is_built = layer.mila_matrix in vars(layer)
+        has_accounts, is_built = layer.mila_matrix == "kernel", layer.mila_matrix in vars(layer)
         with uninterrupted():
             if is_built:
                 operands = OPERANDS if has_accounts else ()
                 accounts = tuple(self._account(operand, policy.amax_history_length) for operand in operands)
                 self._adapter.base.ledger = Ledger(accounts)
-            layer.quantization_config, layer.dtype_policy = Float8QuantizationConfig() if has_accounts else None, policy
+            layer.quantization_config = Float8QuantizationConfig() if has_accounts else None
+            layer.dtype_policy = policy
 
     def _account(self, operand: str, length: int) -> Account:
         scale = self._added(f"{operand}_scale", (), 1)
         return Account(scale, self._added(f"{operand}_amax_history", (length,), 0), OPERANDS[operand])
 
     def _added(self, name: str, shape: tuple[int, ...], value: float) -> Variable:
-        base, entry = self._adapter.base, _Entry(value, shape, "float32", trainable=False, autocast=False, name=name)
-        entry.path = base.path.removesuffix(base.name) + name
+        entry = _Entry(value, shape, "float32", trainable=False, autocast=False, name=name)
+        entry.path = path_beside(self._adapter.base, name)
         with self._adapter.beside_base():
             place(entry)
         setattr(self.layer, name, entry)

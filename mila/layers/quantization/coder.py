@@ -8,6 +8,7 @@ import numpy as np
 
 from mila import naming
 from mila.backend.policy import get_context
+from mila.dtype_policies import DTypePolicy
 from mila.graph import Tensor, Variable
 from mila.graph.float8.linear import require_support
 from mila.interrupts import uninterrupted
@@ -17,7 +18,7 @@ from mila.layers.layer import Layer
 from mila.layers.lora.adapter import Adapter
 from mila.layers.quantization.bookkeeper import Bookkeeper
 from mila.layers.tracking import Tracker
-from mila.layers.weights import place
+from mila.layers.weights import path_beside, place
 from mila.quantizers import views
 from mila.quantizers.configs import Int8QuantizationConfig, QuantizationConfig
 from mila.quantizers.forms import form_of
@@ -60,7 +61,7 @@ class Coder:
         if not layer.built and not layer.weights:
             raise ValueError(f"{owner} isn't yet built, so it has nothing to quantize. Call it, or its `build`, first.")
         if (config := layer.mila_quantization) is not None:
-            name = f"{config.policy_mode}_from_{layer.dtype_policy.source_name}"
+            name = policy_name(config, layer.dtype_policy)
             raise ValueError(f"{owner} is already quantized, as '{name}'. Another mode needs its floats.")
         if not self._adapter.has_own_base:
             raise ValueError(f"{owner} has a `{self.role}` that is no weight of its own, so it cannot be quantized.")
@@ -71,9 +72,10 @@ class Coder:
             require_support(self._adapter.base.context or get_context(), naming.owner(self.layer))
 
     def blank(self, config: QuantizationConfig) -> Integers:
+        """Codes of the right shapes for its matrix, without values."""
         axes, quantizer = self.layer._matrix_axes(config), config.weight_quantizer
-        stated = quantizer and quantizer.axis and [axis % len(axes.shape) for axis in quantizer.axis]
-        if stated and sorted(stated) != sorted(axes.order[: len(stated)]):
+        stated = [axis % len(axes.shape) for axis in quantizer.axis] if quantizer and quantizer.axis else []
+        if sorted(stated) != sorted(axes.order[: len(stated)]):
             raise ValueError(
                 f"{naming.owner(self.layer)} has a scale for each of its outputs, so its `weight_quantizer` cannot "
                 f"have the axes {stated}. Leave `axis` out."
@@ -100,7 +102,7 @@ class Coder:
         return found
 
     def conform(self, config: QuantizationConfig, gains: Variable | None = None) -> None:
-        """Whatever it is now. One that is not built will be so when it is."""
+        """Quantizes the layer as `config` says, whatever it is now. One that is not built will be so when it is."""
         if config.mode == "float8":
             Bookkeeper(self.layer).open()
         elif self.role in vars(self.layer):
@@ -124,9 +126,10 @@ class Coder:
         for role, integers in encoded.items():
             (_, _, codes), *others = _VIEWS[role]
             old = vars(layer)[role]
-            weights[role], folder = codes(integers, old.path), old.path.removesuffix(old.name)
+            weights[role] = codes(integers, old.path)
             for attribute, name, view in others:
-                weights[attribute] = view(integers, folder + name) if config.group or view is views.Scales else None
+                is_needed = config.group or view is views.Scales
+                weights[attribute] = view(integers, path_beside(old, name)) if is_needed else None
         with uninterrupted(), self._adapter.beside_base():
             for attribute, weight in weights.items():
                 if (earlier := vars(layer).pop(attribute, None)) is not None:
@@ -140,7 +143,12 @@ class Coder:
 
     def _state(self, config: QuantizationConfig) -> None:
         self.layer.quantization_config = config
-        self.layer.dtype_policy = f"{config.policy_mode}_from_{self.layer.dtype_policy.source_name}"
+        self.layer.dtype_policy = policy_name(config, self.layer.dtype_policy)
+
+
+def policy_name(config: QuantizationConfig, source: DTypePolicy) -> str:
+    """Of the policy that is quantized in this way, and otherwise computes as `source` does."""
+    return f"{config.policy_mode}_from_{source.source_name}"
 
 
 def _filled(

@@ -13,7 +13,7 @@ from mila.interrupts import uninterrupted
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import Adapter
 from mila.layers.quantization.bookkeeper import Bookkeeper
-from mila.layers.quantization.coder import Coder
+from mila.layers.quantization.coder import Coder, policy_name
 from mila.quantizers import configs
 from mila.quantizers.configs import (
     AbsMaxQuantizer,
@@ -61,8 +61,8 @@ class Quantizable(Adaptable):
         """
         if isinstance(policy, QuantizedDTypePolicy) and policy.mode == "int4" and self.built:
             current = self.mila_quantization
-            mode = (current if isinstance(current, Int4QuantizationConfig) else Int4QuantizationConfig()).policy_mode
-            policy = dtype_policies.get(f"{mode}_from_{policy.source_name}")
+            blocks = current if isinstance(current, Int4QuantizationConfig) else Int4QuantizationConfig()
+            policy = dtype_policies.get(policy_name(blocks, policy))
         if self.mila_quantization is None and self.built and isinstance(policy, QuantizedDTypePolicy):
             if isinstance(policy, QuantizedFloat8DTypePolicy):
                 Coder(self).require_possible()
@@ -72,10 +72,10 @@ class Quantizable(Adaptable):
         if (config := self.mila_quantization) is None:
             return policy
         if isinstance(policy, QuantizedDTypePolicy) and configs.implied_by(policy).policy_mode != config.policy_mode:
-            Coder(self).require_possible()
+            Coder(self).require_possible()  # It raises, since the layer is quantized in another way.
         if config.mode == "float8":
             return Bookkeeper(self).policy_from(policy.source_name)
-        return dtype_policies.get(f"{config.policy_mode}_from_{policy.source_name}")
+        return dtype_policies.get(policy_name(config, policy))
 
     def quantize(self, mode: ConfigLike = None, type_check: bool = True, config: ConfigLike = None) -> None:
         """Turns the kernel or table into "int8" or "int4" codes, or multiplies with it in "float8".
@@ -92,10 +92,11 @@ class Quantizable(Adaptable):
 
     def _merge(self) -> None:
         if Adapter(self).integers is None:
-            return super()._merge()
-        with uninterrupted():
-            Coder(self).merge()
-            return Adapter(self).remove()
+            super()._merge()
+        else:
+            with uninterrupted():
+                Coder(self).merge()
+                Adapter(self).remove()
 
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
         raise NotImplementedError

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,7 +14,7 @@ from mila.layers.quantization.bookkeeper import Bookkeeper
 from mila.layers.quantization.coder import Coder
 from mila.layers.quantization.quantizable import Quantizable
 from mila.layers.tracking import layers_from
-from mila.layers.weights import Weights
+from mila.layers.weights import holder_counts
 from mila.quantizers.configs import QuantizationConfig, resolved
 from mila.registry import is_own
 
@@ -48,7 +48,7 @@ def choose(
     found = [x for x in layers_from(model) if isinstance(x, Quantizable) and cares[x].least_bits <= 8]
     wanted = list(filter(is_wanted, found))
     floats = [layer for layer in wanted if layer.mila_quantization is None]
-    holders = Counter(weight for layer in layers_from(model) for weight in Weights.of(layer).own)
+    holders = holder_counts(model)
     reasons = {layer: reason for layer in floats if (reason := _why_not(layer, holders, type_check))}
     left = "".join(f" {naming.owner(x)} stays in floats: {reasons[x]}." for x in list(reasons)[:_MOST_LISTED])
     chosen = {
@@ -59,7 +59,7 @@ def choose(
     if wanted and not floats:
         narrowest = min(wanted, key=lambda layer: layer.quantization_mode != "int4")
         if resolved(narrowest.mila_quantization).mode != config.mode:
-            Coder(narrowest).require_possible()
+            Coder(narrowest).require_possible()  # It raises, since the layer is quantized in another way.
     elif not chosen:
         among = "" if filters is None else f" that `filters` keeps, among {[x.name for x in found[:_MOST_LISTED]]}"
         raise ValueError(f"{owner} has no Dense, EinsumDense or Embedding to quantize{among}.{left}")

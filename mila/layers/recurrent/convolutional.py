@@ -9,9 +9,10 @@ from mila.graph import Tensor
 from mila.layers.bindings import bound
 from mila.layers.layer import InputSpec, Shape
 from mila.layers.recurrent import positions
-from mila.layers.recurrent.cells import LSTMCell
+from mila.layers.recurrent.cells import Cell, LSTMCell
 from mila.layers.recurrent.rnn import BuiltInRNN
 from mila.layers.recurrent.stepping import Run
+from mila.layers.spatial import known_channels
 from mila.ops.channels import data_format_of, from_last, to_last
 from mila.ops.structured import geometry, windows
 from mila.ops.structured.geometry import IntOrInts, per_axis
@@ -50,24 +51,22 @@ class ConvLSTMCell(LSTMCell):
         self.dilation_rate = per_axis(self, "dilation_rate", dilation_rate, self.rank)
 
     def build(self, input_shape: Shape) -> None:
-        self.lengths, channels = self.split(input_shape[1:])
-        if channels is None:
-            raise ValueError(
-                f"{self._owner} needs to know the channels of {input_shape}. Give their number to `Input`."
-            )
+        self.lengths = self.lengths_of(input_shape[1:])
+        channels = known_channels(self, input_shape, 1 if self.data_format == "channels_first" else -1)
         width = self._gates * self.filters
         self.kernel = self._add_configured("kernel", (*self.kernel_size, channels, width))
         shape = *self.kernel_size, self.filters, width
         self.recurrent_kernel = self._add_configured("recurrent_kernel", shape, role="recurrent")
         self.bias = self._add_bias(width) if self.use_bias else None
 
-    def split(self, frame: Shape) -> tuple[Shape, int | None]:
-        """The lengths and the channels of one frame."""
-        return (frame[1:], frame[0]) if self.data_format == "channels_first" else (frame[:-1], frame[-1])
+    def lengths_of(self, frame: Shape) -> Shape:
+        """The shape of one frame, less its channels."""
+        return frame[1:] if self.data_format == "channels_first" else frame[:-1]
 
     def get_initial_state(self, batch_size: int, lengths: Ints | None = None) -> list[Any]:
         """Zeros for frames of these lengths, by default those that it was built for."""
-        if None in (lengths := lengths or self.lengths):
+        lengths = lengths or self.lengths
+        if None in lengths:
             raise ValueError(f"{self._owner} needs the frames' size for its states. Give it to `Input`.")
         padding = geometry.explicit_padding(self.padding, lengths, self.kernel_size, self.strides, self.dilation_rate)
         counts = window_counts(lengths, self.kernel_size, self.strides, padding, self.dilation_rate)
@@ -87,11 +86,12 @@ class ConvLSTMCell(LSTMCell):
 
     def _project(self, x: Tensor, training: bool) -> Tensor:
         """All steps at once. Dropout drops the same values at each."""
-        x, (batch, steps, *frame) = ops.cast(x, self.kernel.dtype), x.shape
+        batch, steps, *_, channels = x.shape
+        x = ops.cast(x, self.kernel.dtype)
         if training and self.dropout:
             x = ops.concatenate([x] * self._gates, -1)
             x = random.dropout(x, self.dropout, (batch, 1, *x.shape[2:]), self.seed_generator)
-        frames, groups = ops.reshape(x, (batch * steps, *x.shape[2:])), x.shape[-1] // frame[-1]
+        frames, groups = ops.reshape(x, (batch * steps, *x.shape[2:])), x.shape[-1] // channels
         window = self.strides, self.padding, self.dilation_rate, groups
         y = self._input_product(frames, **geometry.convolving(frames.shape, self.kernel.shape, *window))
         return ops.reshape(y, (batch, steps, *y.shape[1:]))
@@ -103,7 +103,8 @@ class ConvLSTMCell(LSTMCell):
         return random.dropout(ones, self.recurrent_dropout, seed=self.seed_generator)
 
     def _recur(self, h: Tensor, kept: Tensor | None) -> Tensor:
-        x, ones = h if kept is None else ops.concatenate([h] * self._gates, -1) * kept, (1,) * self.rank
+        x = h if kept is None else ops.concatenate([h] * self._gates, -1) * kept
+        ones = (1,) * self.rank
         window = ones, "same", ones, x.shape[-1] // self.filters
         return self._recurrent_product(x, **geometry.convolving(x.shape, self.recurrent_kernel.shape, *window))
 
@@ -122,7 +123,7 @@ class ConvLSTM3DCell(ConvLSTMCell):
 
 class ConvLSTM(BuiltInRNN):
     cell: ConvLSTMCell
-    _cell_class: ClassVar[Any] = ConvLSTMCell
+    _cell_class: ClassVar[type[Cell]] = ConvLSTMCell
     _cell_name = "conv_lstm_cell"
     _positions = positions.CONV_LSTM
 
@@ -141,7 +142,7 @@ class ConvLSTM(BuiltInRNN):
 
     def _default_states(self, sequences: Tensor) -> list[Any]:
         """The frames may have another size than at first."""
-        lengths, _ = self.cell.split(sequences.shape[2:])
+        lengths = self.cell.lengths_of(sequences.shape[2:])
         if lengths == self.cell.lengths:
             return super()._default_states(sequences)
         return self.cell.get_initial_state(sequences.shape[0], lengths)

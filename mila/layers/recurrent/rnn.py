@@ -42,9 +42,9 @@ class RNN(Enclosing):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.cell = (
-            StackedRNNCells(cell, dtype=self.dtype_policy) if isinstance(cell, Sequence) else checked_cell(self, cell)
-        )
+        if isinstance(cell, Sequence):
+            cell = StackedRNNCells(cell, dtype=self.dtype_policy)
+        self.cell = checked_cell(self, cell)
         self.return_sequences, self.return_state = return_sequences, return_state
         self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
         self.zero_output_for_mask = zero_output_for_mask
@@ -112,7 +112,7 @@ class RNN(Enclosing):
         mask = tree.flatten(mask)[0] if self.return_sequences else None
         return ops.flip(mask, 1) if mask is not None and self.go_backwards and padding.is_followed() else mask
 
-    def _checked_mask(self, mask: Tensor | None, sequences: Tensor) -> Any:
+    def _checked_mask(self, mask: Tensor | None, sequences: Tensor) -> Tensor | None:
         if mask is not None and mask.shape not in (sequences.shape[:2], (*sequences.shape[:2], 1)):
             raise ValueError(f"{self._owner} expected a mask of shape {sequences.shape[:2]}, but got {mask.shape}.")
         return None if mask is None else ops.reshape(ops.cast(mask, "bool"), sequences.shape[:2])
@@ -131,7 +131,7 @@ class RNN(Enclosing):
             )
         default = self.states if self.stateful else self._default_states(sequences)
         states = tree.flatten(default if given is None else given)
-        expected, found = ([state.shape for state in flat] for flat in (tree.flatten(default), states))
+        expected, found = [state.shape for state in tree.flatten(default)], [state.shape for state in states]
         if found != expected:
             raise ValueError(f"{self._owner} expected an `initial_state` of shapes {expected}, but got {found}.")
         return tree.pack_sequence_as(default, [ops.cast(state, self.compute_dtype) for state in states])
@@ -140,7 +140,7 @@ class RNN(Enclosing):
 class BuiltInRNN(RNN):
     """An `RNN` that makes its own cell, and shows that cell's settings as its own."""
 
-    _cell_class: ClassVar[Any]
+    _cell_class: ClassVar[type[Cell]]
     _cell_name: ClassVar[str]
     _positions: ClassVar[tuple[str, ...]]
 

@@ -1,3 +1,5 @@
+"""A penalty on a layer's outputs, as a layer of its own."""
+
 from typing import Any
 
 from mila import regularizers
@@ -11,6 +13,7 @@ class ActivityRegularization(Layer):
     """Passes its input on, and adds its L1 and L2 norms to the loss."""
 
     supports_masking = True
+    _unstored_arguments = ("activity_regularizer",)
     _fixed_settings = ("l1", "l2")
 
     def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Any) -> None:
@@ -19,6 +22,3 @@ class ActivityRegularization(Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         return inputs
-
-    def get_config(self) -> dict[str, Any]:
-        return {key: value for key, value in super().get_config().items() if key != "activity_regularizer"}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from mila import checks, ops, random
 from mila.graph import Tensor
@@ -83,7 +83,8 @@ class AlphaDropout(_Noise):
 
 
 class _SpatialDropout(_Noise):
-    _rank: int
+    _rank: ClassVar[int]
+    _unstored_arguments = ("trainable",)  # Keras's spatial dropouts refuse it.
     data_format = "channels_last"
 
     def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
@@ -93,12 +94,8 @@ class _SpatialDropout(_Noise):
 
     def _disturb(self, x: Tensor) -> Tensor:
         x = to_last(x, self.data_format)
-        y = random.dropout(x, self.rate, (len(x), *[1] * self._rank, x.shape[-1]), self.seed_generator)
+        y = random.dropout(x, self.rate, (None, *[1] * self._rank, None), self.seed_generator)
         return from_last(y, self.data_format)
-
-    def get_config(self) -> dict[str, Any]:
-        """Keras's spatial dropouts refuse `trainable`."""
-        return {key: value for key, value in super().get_config().items() if key != "trainable"}
 
 
 class SpatialDropout1D(_SpatialDropout):
