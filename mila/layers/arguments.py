@@ -22,10 +22,12 @@ class Arguments:
     def __init__(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.parameters = parameters_of(method)
         self.args, self.kwargs = list(args), dict(kwargs)
-        self._positional = [name for name, p in self.parameters.items() if p.kind is not p.KEYWORD_ONLY][: len(args)]
+        positional = [name for name, p in self.parameters.items() if p.kind is not p.KEYWORD_ONLY]
+        self._positional = positional[: len(args)]
 
     @property
     def named(self) -> dict[str, Any]:
+        """In the order of the parameters, however they were passed. Those for `*args` are left out."""
         by_keyword = {name: self.kwargs[name] for name in (*self.parameters, *self.kwargs) if name in self.kwargs}
         return dict(zip(self._positional, self.args, strict=False)) | by_keyword
 

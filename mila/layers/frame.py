@@ -1,18 +1,23 @@
 """What a layer learns from the layers that it is called or built within."""
 
+from __future__ import annotations
+
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from mila import naming
 
+if TYPE_CHECKING:
+    from mila.layers.layer import Layer
+
 
 class Frame(NamedTuple):
-    layer: Any = None
+    layer: Layer | None = None
     path: str = ""
     """The names of the layers down to this one, for the paths of new weights."""
     training: Any = None
     building: bool = False
-    caller: Any = None
+    caller: Layer | None = None
     """The nearest layer around this one that is being called."""
 
     @property
@@ -28,15 +33,18 @@ def current() -> Frame:
     return _current.get()
 
 
-def path_of(layer: Any) -> str:
+def path_of(layer: Layer) -> str:
     outer = current()
     return outer.path if outer.layer is layer else f"{outer.path}/{layer.name}".removeprefix("/")
 
 
 class inside:
-    """Not a generator: one that Ctrl-C abandons would put its old frame back whenever it is collected."""
+    """A block within this layer's call or `build`.
 
-    def __init__(self, layer: Any, *, training: Any = None, building: bool = False) -> None:
+    Not a generator: one that Ctrl-C abandons would put its old frame back whenever it is collected.
+    """
+
+    def __init__(self, layer: Layer, *, training: Any = None, building: bool = False) -> None:
         self.outer = outer = current()
         caller = outer.layer if outer.calling and outer.layer is not layer else outer.caller
         self.frame = Frame(layer, path_of(layer), training, building, caller)

@@ -57,12 +57,13 @@ def alias(name: str) -> Any:
 
 @lru_cache(maxsize=1024)
 def ignored(cls: type) -> frozenset[str]:
-    """Those of a layer's class that nothing would call. A subclass may well call its own method of such a name."""
+    """Keras's hooks that nothing would call on this class. A subclass may well call its own method of such a name."""
     ours = [base for base in cls.__mro__ if is_own(base)]
-    names = {name for base in ours for name in _UNCALLED.get(base.__name__, "").split()}
-    members = [item for base in cls.__mro__ if base not in ours for item in vars(base).items()]
-    used = {name for own, member in members for name in names_in(_code_of(member)) if name != own}
-    return frozenset(name for name in names - used if not any(name in vars(base) for base in ours))
+    hooks = {name for base in ours for name in _UNCALLED.get(base.__name__, "").split()}
+    defined = {name for base in ours for name in vars(base)}
+    theirs = [item for base in cls.__mro__ if base not in ours for item in vars(base).items()]
+    called = {name for own_name, member in theirs for name in names_in(_code_of(member)) if name != own_name}
+    return frozenset(hooks - defined - called)
 
 
 def refusal(cls: type, name: str, instead: str = "call") -> ValueError:

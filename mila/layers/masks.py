@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from mila import naming, ops, tree
@@ -43,26 +44,34 @@ def hand_over(layer: Layer, given: Arguments) -> Any:
     mila's own layers get the declared masks, and ask for more where they need it.
     """
     call, named = type(layer).call, given.named
-    by_hand = _has_mask_argument(given)
-    for parameter, value in [*((f"{name}_mask", value) for name, value in named.items()), ("mask", given.first)]:
-        if parameter in given.parameters and named.get(parameter) is None:
-            find: Callable[[Any], Any] = declared_mask if is_own(call) else masks_of
-            if not is_own(call) and not by_hand and _is_padded(value) and _reads(call, parameter):
-                find = partial(wanted, naming.owner(layer))
-            given.fill(parameter, tree.map_structure(find, value))
+    sources = {f"{name}_mask": value for name, value in named.items()} | {"mask": given.first}
+    is_passed_by_hand = _has_mask_argument(given)
+    for parameter, value in sources.items():
+        if parameter not in given.parameters or named.get(parameter) is not None:
+            continue
+        if is_own(call):
+            found = tree.map_structure(declared_mask, value)
+        elif not is_passed_by_hand and _is_padded(value) and _reads(call, parameter):
+            found = tree.map_structure(partial(wanted, naming.owner(layer)), value)
+        else:
+            found = masks_of(value)
+        given.fill(parameter, found)
     passed = named.get("mask")
     return passed if _holds_masks(passed) else masks_of(given.first)
 
 
 def handed_on(layer: Layer, given: Arguments, mask: Any, outputs: Any) -> Any:
     """The outputs of a call, with their masks."""
-    leaves, inputs = tree.flatten(outputs), {id(x) for x in tree.flatten((given.args, given.kwargs))}
-    stated = [None if id(y) in inputs else declared_mask(y) for y in leaves] if layer.supports_masking else []
-    if any(own is None for own in stated):
-        stated = tree.flatten(layer.compute_mask(given.first, mask))
+    leaves = tree.flatten(outputs)
+    inputs = {id(x) for x in tree.flatten((given.args, given.kwargs))}
+    stated = []
+    if layer.supports_masking:  # `compute_mask` decides, unless `call` has given each output a mask itself.
+        stated = [None if id(y) in inputs else declared_mask(y) for y in leaves]
+        if any(own is None for own in stated):
+            stated = tree.flatten(layer.compute_mask(given.first, mask))
     if not _holds_masks(stated) and not _is_padded(leaves):
         return outputs
-    for index, (y, own) in enumerate(zip(leaves, [*stated, *[None] * len(leaves)], strict=False)):
+    for index, (y, own) in enumerate(zip_longest(leaves, stated)):
         if isinstance(y, Tensor):
             padding = _left_over(layer, given, mask, y) if own is None else _stated(layer, given, mask, y, own)
             if padding is not y.padding and (id(y) in inputs or y.variable is not None):
@@ -105,8 +114,9 @@ def _stated(layer: Layer, given: Arguments, mask: Any, y: Tensor, own: Any) -> P
 def _left_over(layer: Layer, given: Arguments, mask: Any, y: Tensor) -> Padding | None:
     """For any other output: what its ops made of the padding, unless the layer has used the mask up."""
     known = [leaf is not None for leaf in tree.flatten(mask)]
+    # mila's merging layers also state none when one input has none, such as a table of positions. That uses none up.
     if layer.supports_masking and any(known) and (all(known) or not is_own(type(layer).compute_mask)):
-        return None  # A merging layer also says None when an input has no mask, such as a table of positions.
+        return None
     is_summary = y.padding is not None and not y.padding.places and not y.padding.is_sequence(y.shape)
     return None if is_summary and _has_mask_argument(given) else y.padding
 

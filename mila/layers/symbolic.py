@@ -1,4 +1,4 @@
-"""The functional API's stand-ins, and the record of the calls that made them."""
+"""The functional API's symbols, the record of the calls that made them, and the traces that find their shapes."""
 
 from __future__ import annotations
 
@@ -106,6 +106,7 @@ class Call:
         if any(isinstance(leaf, Number) for leaf in tree.flatten((args, kwargs))):
             raise TypeError("A layer may need the value of a loop's index.")
         self.operation = operation
+        # The containers are copied, since the caller may go on to change them.
         self.args, self.kwargs, self.outputs = tree.map_structure(lambda leaf: leaf, (args, kwargs, outputs))
         self.inputs = symbols_in((args, kwargs))
         self.places = scope.site.places
@@ -177,7 +178,13 @@ def _symbol_of(number: Number) -> Any:
 
 def known_shape(x: Any) -> Shape:
     """What `build` sees: None for each size that follows an unknown axis."""
-    return tuple((int(size) if size.has_settled else None) if isinstance(size, Size) else size for size in x.shape)
+    return tuple(map(_known_size, x.shape))
+
+
+def _known_size(size: int | None) -> int | None:
+    if not isinstance(size, Size):
+        return size
+    return int(size) if size.has_settled else None
 
 
 def infer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -198,6 +205,7 @@ def infer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 def first_trace(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Trace, Any]:
+    """One trace of `function` at stand-in sizes that work, and its result."""
     return _surveyed(function, args, kwargs, samples=1).samples[0].result
 
 
@@ -214,7 +222,8 @@ def _surveyed(function: Callable[..., Any], args: Any, kwargs: Any, samples: int
             raise
 
     symbols = symbols_in((args, kwargs))
-    axes = 2 if any(None in symbol.shape or symbol.dtype == "string" for symbol in symbols) else 0
+    has_unknown_sizes = any(None in symbol.shape or symbol.dtype == "string" for symbol in symbols)
+    axes = 2 if has_unknown_sizes else 0  # One stand-in size for batch axes, and one for all others.
     survey = Survey(lambda sizes: traced(partial(attempt, sizes)), axes, _MOST_TRACES)
     for point in _starting_points(symbols):
         if survey.near(point[:axes]) and len(survey.samples) == samples:
@@ -255,11 +264,13 @@ def _trace_at(trace: Trace, function: Callable[..., Any], arguments: Any, sizes:
         raise TypeError(_NEEDS_VALUES) from error
 
 
-def _form(result: Any) -> Any:
+def _form(result: Any) -> tuple[Any, list[int]]:
+    """Its nesting, and the ranks of its tensors."""
     return tree.outline(result), [len(x.shape) for x in tree.flatten(result) if hasattr(x, "shape")]
 
 
 def _generalized(first: Any, *others: Any) -> Any:
+    """One symbol for what several traces gave in the same place."""
     if not hasattr(first, "shape"):
         return _common(first, *others) if isinstance(first, int) else first
     symbol = KerasTensor(list(map(_common, first.shape, *(x.shape for x in others))), first.dtype)

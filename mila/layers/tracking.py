@@ -127,7 +127,8 @@ class Tracker(Watched):
             self._found = tuple(self._holds)
         found: dict[T, None] = {}
         for held in self._found:
-            for member in self._search(held) if isinstance(held, _Searched) else (held,):
+            members = self._search(held) if isinstance(held, _Searched) else (held,)
+            for member in members:
                 if isinstance(member, kind):
                     found[member] = None
         return [member for member in found if member not in self._late] if _as_assigned.get() else list(found)
@@ -147,7 +148,8 @@ class Tracker(Watched):
         for member in _members(value, whole=True, enclosing=()):
             if isinstance(member, Variable) and member.trainable and member not in self._holds:
                 self._trainable_at_first.add(member)
-            self._holds[member], self._found = self._holds.get(member, 0) + 1, None
+            self._holds[member] = self._holds.get(member, 0) + 1
+            self._found = None
 
     def release(self, value: Any) -> None:
         for member in _members(value, whole=True, enclosing=()):
@@ -181,7 +183,8 @@ class Tracker(Watched):
             copy = _restored(cls, map(self._watched, value), self)
         else:
             copy = _restored(cls, {key: self._watched(item) for key, item in value.items()}, self)
-        if not value or next(members_of(value), None) is not None:
+        may_get_layers = not value or next(members_of(value), None) is not None
+        if may_get_layers:
             self._aliases.append(_Alias(value, copy))
         return copy
 
@@ -215,7 +218,8 @@ class _Alias:
             added = self.original[start:] if is_list else dict(list(self.original.items())[start:])
             if new := set(members_of(added)) - set(members_of(copy)):
                 copy.tracker.note_late(new)
-                (copy.extend if is_list else copy.update)(added)
+                fill = copy.extend if is_list else copy.update
+                fill(added)
 
 
 def _recounting(method: Any) -> Any:

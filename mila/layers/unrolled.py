@@ -15,10 +15,12 @@ def _switch(index: int, branches: Sequence[Callable[..., Any]], *operands: objec
 def _while_loop(
     cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, maximum_iterations: int | None = None
 ) -> Any:
-    several, turns = isinstance(loop_vars, list | tuple), 0
+    several = isinstance(loop_vars, list | tuple)
     state = tuple(loop_vars) if several else (loop_vars,)
+    turns = 0
     while turns != maximum_iterations and np.asarray(cond(*state)):  # Unlike `bool`, no stand-in guesses at this.
-        result, turns = body(*state), turns + 1
+        result = body(*state)
+        turns += 1
         state = tuple(result) if several and isinstance(result, list | tuple) else (result,)
     return state if several else state[0]
 

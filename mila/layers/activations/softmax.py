@@ -1,3 +1,5 @@
+"""The softmax as a layer, and with a mask."""
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,9 +21,8 @@ def as_booleans(mask: Tensor | None) -> Tensor | None:
 def masked_softmax(x: Tensor, mask: Tensor | None, axis: int | Sequence[int] = -1) -> Tensor:
     """A softmax over one or several axes that gives zero wherever the boolean mask is off."""
     if mask is not None:
-        return ops.where(
-            mask, masked_softmax(ops.where(mask, x, -3e4 if x.dtype == "float16" else -1e9), None, axis), 0
-        )
+        lowest = -3e4 if x.dtype == "float16" else -1e9
+        return ops.where(mask, masked_softmax(ops.where(mask, x, lowest), None, axis), 0)
     if isinstance(axis, Sequence):
         return ops.exp(x - ops.logsumexp(x, axis=tuple(axis), keepdims=True))
     return ops.softmax(x, axis=axis)
@@ -40,10 +41,11 @@ class Softmax(Layer):
         self.axis = axis
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        if inputs.padding and min(many_axes(self.axis, inputs.ndim)) < len(inputs.padding.shape):
+        first_axis = min(many_axes(self.axis, inputs.ndim), default=inputs.ndim)
+        if inputs.padding and first_axis < len(inputs.padding.shape):
             mask = masking.wanted(self._owner, inputs, mask)
         if mask is not None and mask is inputs._keras_mask and mask.ndim < inputs.ndim:
-            if min(many_axes(self.axis, inputs.ndim)) >= mask.ndim:
+            if first_axis >= mask.ndim:
                 return masked_softmax(inputs, None, self.axis)
             mask = ops.expand_dims(mask, range(mask.ndim, inputs.ndim))
         if mask is not None and np.broadcast_shapes(mask.shape, inputs.shape) != inputs.shape:

@@ -77,7 +77,7 @@ class AttentionInHeads(Layer):
         training: bool | None = None,
         use_causal_mask: bool = False,
         segments: Tensor | None = None,
-    ) -> Tensor | tuple[Tensor, Any]:
+    ) -> Tensor | tuple[Tensor, Tensor | None]:
         key = value if key is None else key
         layout = self._layout(query.shape, key.shape, value.shape)
         projections = self._query_dense, self._key_dense, self._value_dense
@@ -94,29 +94,48 @@ class AttentionInHeads(Layer):
             if ids is not None:
                 given = None if attention_mask is None else layout.attention_mask(attention_mask)
                 attention_mask = layout.restored_mask(_all_of(given, same_segment(ids)))
-            masks = {"query_mask": query_mask, "value_mask": kept, "key_mask": None, "attention_mask": attention_mask}
-            mask = self._compute_attention_mask(query, value, **masks, use_causal_mask=use_causal_mask)
-            is_asked = "return_attention_scores" in signature(self._compute_attention).parameters
-            options = {"return_attention_scores": return_attention_scores} if is_asked else {}
+            mask = self._compute_attention_mask(
+                query,
+                value,
+                query_mask=query_mask,
+                value_mask=kept,
+                key_mask=None,
+                attention_mask=attention_mask,
+                use_causal_mask=use_causal_mask,
+            )
+            takes_the_flag = "return_attention_scores" in signature(self._compute_attention).parameters
+            options = {"return_attention_scores": return_attention_scores} if takes_the_flag else {}
             mixed, scores = self._compute_attention(q, _repeated(k, q), _repeated(v, q), mask, training, **options)
         else:
             mask = self._keys_in_view(layout, query, value, kept, attention_mask)
             mixed = self._fused(layout, q, k, v, mask, training, use_causal_mask, ids)
-            mixed = mixed if query_mask is None else ops.where(as_dtype(query_mask, "bool")[..., None, None], mixed, 0)
+            if query_mask is not None:
+                mixed = ops.where(as_dtype(query_mask, "bool")[..., None, None], mixed, 0)
         output: Tensor = self._output_dense(mixed * self._gate_dense(query) if self.use_gate else mixed)
         return (output, scores) if return_attention_scores else output
 
     def _fused(
-        self, layout: Layout, q: Tensor, k: Tensor, v: Tensor, mask: Any, training: Any, causal: bool, ids: Any = None
+        self,
+        layout: Layout,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None,
+        training: bool | None,
+        causal: bool,
+        ids: Tensor | None = None,
     ) -> Tensor:
         q, k, v = (layout.sequences(as_dtype(x, q.dtype)) for x in (q, k, v))
         rate = self._dropout_rate_in(training)
-        noise, scale = next_key(self.seed_generator) if rate else None, self._inverse_sqrt_key_dim
+        noise = next_key(self.seed_generator) if rate else None
+        scale = self._inverse_sqrt_key_dim
         mixed = self._attention(q, k, v, mask, noise, ids, scale=scale, causal=bool(causal), dropout=rate)
         return layout.restored(mixed)
 
     def _dropout_rate_in(self, training: bool | None) -> float:
-        return self.dropout if (frame.current().training if training is None else training) else 0.0
+        if training is None:
+            training = frame.current().training
+        return self.dropout if training else 0.0
 
     # Scores
 
@@ -196,12 +215,14 @@ class AttentionInHeads(Layer):
 
     def _compute_causal_mask(self, query: Tensor, value: Tensor | None = None) -> Tensor:
         """(1, T, S)."""
-        return ops.tri(query.shape[1], (query if value is None else value).shape[1], dtype="bool")[None]
+        value = query if value is None else value
+        return ops.tri(query.shape[1], value.shape[1], dtype="bool")[None]
 
     def _compute_sliding_window_mask(self, query: Tensor, value: Tensor | None = None) -> Tensor:
         """(1, T, S)."""
         assert self.sliding_window is not None
-        distance = ops.arange(query.shape[1])[:, None] - ops.arange((query if value is None else value).shape[1])
+        value = query if value is None else value
+        distance = ops.arange(query.shape[1])[:, None] - ops.arange(value.shape[1])
         return (abs(distance) < self.sliding_window)[None]
 
     def get_config(self) -> dict[str, Any]:

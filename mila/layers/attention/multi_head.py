@@ -64,10 +64,12 @@ class MultiHeadAttention(AttentionInHeads):
         self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
 
     def _as_tuple(self, name: str, value: int | Sequence[int] | None) -> tuple[int, ...] | None:
-        items = value if isinstance(value, list | tuple) else [value]
-        if value is not None and not all(isinstance(item, Integral) for item in items):
+        if value is None:
+            return None
+        items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(item, Integral) for item in items):
             raise ValueError(f"{self._owner} needs `{name}` to be an integer or several, but got {value!r}.")
-        return None if value is None else tuple(map(int, items))  # type: ignore[arg-type]
+        return tuple(map(int, items))
 
     @cached_property
     def _inverse_sqrt_key_dim(self) -> float:  # type: ignore[override]
@@ -89,7 +91,8 @@ class MultiHeadAttention(AttentionInHeads):
 
     def _build_attention(self, rank: int) -> None:
         """Sets what Keras's subclasses compute scores with, for projections of this rank."""
-        layout = self._layout(*[(1,) * (rank - 1)] * 3)
+        shape = (1,) * (rank - 1)
+        layout = self._layout(shape, shape, shape)
         self._attention_axes = tuple(layout.axes)
         self._dot_product_equation, self._combine_equation = layout.equations()
 

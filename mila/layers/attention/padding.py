@@ -37,8 +37,5 @@ def blanked(
         # Hidden keys are still queries here, so only those values go that no mask could hide.
         return (masking.unmasked(ops.where(kept[..., None] | (abs(query) < _HARMLESS), query, 0)),) * 3
     values = masking.unmasked(masking.blanked(value, kept))
-    return (
-        masking.blanked(query, query_mask),
-        values,
-        values if key is value else masking.unmasked(masking.blanked(key, kept)),
-    )
+    keys = values if key is value else masking.unmasked(masking.blanked(key, kept))
+    return masking.blanked(query, query_mask), values, keys

@@ -1,6 +1,6 @@
 """The dense layers within an attention layer."""
 
-from string import ascii_uppercase
+from string import ascii_lowercase, ascii_uppercase
 from typing import TYPE_CHECKING
 
 from mila.layers.core.einsum_dense import EinsumDense
@@ -17,7 +17,7 @@ def projection(
     parent: "AttentionInHeads", name: str, shape: Shape, summed: int, new: Shape, activation: str | None = None
 ) -> EinsumDense:
     """A built layer that turns the last `summed` axes of such inputs into axes of the sizes `new`."""
-    before, after = ascii_uppercase[:summed].lower(), ascii_uppercase[: len(new)]
+    before, after = ascii_lowercase[:summed], ascii_uppercase[: len(new)]
     settings = parent._get_common_kwargs_for_sublayer()
     settings |= {"name": name, "trainable": parent.trainable}
     equation = f"...{before},{before}{after}->...{after}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mila import checks, ops, random
-from mila.graph import Tensor
+from mila.graph import Tensor, Variable
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.layer import Layer, Shape
 from mila.ops import masking
@@ -14,6 +14,7 @@ __all__ = ["AdditiveAttention", "Attention"]
 
 class _SingleHead(Layer):
     supports_masking = True
+    scale: Variable | None
 
     def __init__(self, use_scale: bool, dropout: float, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -22,11 +23,15 @@ class _SingleHead(Layer):
         self.seed_generator = random.SeedGenerator(seed) if dropout else None
 
     def _check(self, inputs: Sequence[Any]) -> None:
+        """Of tensors or of their shapes. The shape of a lone tensor is a tuple too, but of integers."""
         if not isinstance(inputs, list | tuple) or len(inputs) not in (2, 3) or isinstance(inputs[-1], int):
             raise ValueError(f"{self._owner} takes `[query, value]` or `[query, value, key]`.")
 
     def _calculate_scores(self, query: Tensor, key: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return x if self.scale is None else x * self.scale
 
     def _calculate_score_mask(self, scores: Tensor, v_mask: Tensor | None, use_causal_mask: bool) -> Tensor | None:
         """It broadcasts to the scores, or is that of the values, (B, S)."""
@@ -97,9 +102,9 @@ class Attention(_SingleHead):
             self.concat_score_weight = self.add_weight((), "ones", name="concat_score_weight")
 
     def _calculate_scores(self, query: Tensor, key: Tensor) -> Tensor:
-        scores = query @ ops.swapaxes(key, -1, -2) if self.score_mode == "dot" else _pair_sums(query, key)
-        scores = scores if self.scale is None else scores * self.scale
-        return scores if self.score_mode == "dot" else self.concat_score_weight * ops.sum(ops.tanh(scores), axis=-1)
+        if self.score_mode == "dot":
+            return self._scaled(query @ ops.swapaxes(key, -1, -2))
+        return ops.sum(ops.tanh(self._scaled(_pair_sums(query, key))), axis=-1) * self.concat_score_weight
 
 
 class AdditiveAttention(_SingleHead):
@@ -113,5 +118,4 @@ class AdditiveAttention(_SingleHead):
         self.scale = self.add_weight(input_shape[0][-1:], "glorot_uniform", name="scale") if self.use_scale else None
 
     def _calculate_scores(self, query: Tensor, key: Tensor) -> Tensor:
-        features = ops.tanh(_pair_sums(query, key))
-        return ops.sum(features if self.scale is None else features * self.scale, axis=-1)
+        return ops.sum(self._scaled(ops.tanh(_pair_sums(query, key))), axis=-1)

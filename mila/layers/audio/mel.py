@@ -94,10 +94,9 @@ class MelSpectrogram(Spectrogram):
             )
         real, imag = ops.stft(x, self.sequence_length, self.sequence_stride, self.fft_length, self.window)
         settings = self.num_mel_bins, real.shape[-1], self.sampling_rate, self.min_freq, self.max_freq
+        filters = self.linear_to_mel_weight_matrix(*settings, x.dtype)
         # No term is negative, so TF32 costs a quiet band no more of its digits than a loud one.
-        bands = ops.matmul(
-            self._raised(real * real + imag * imag), self.linear_to_mel_weight_matrix(*settings, x.dtype)
-        )
+        bands = self._raised(real * real + imag * imag) @ filters
         y = self._decibels(bands) if self.power_to_db else bands
         return self._output(ops.swapaxes(y, -1, -2), is_power=not self.power_to_db)
 

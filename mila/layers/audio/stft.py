@@ -71,7 +71,8 @@ class STFTSpectrogram(Spectrogram):
             self.imag_kernel = self._add_kernel("imag")
 
     def _add_kernel(self, side: str) -> Variable:
-        fft_length = self.fft_length or 1 << (self.frame_length - 1).bit_length()
+        next_power_of_two = 1 << (self.frame_length - 1).bit_length()
+        fft_length = self.fft_length or next_power_of_two
         basis = initializers.STFT(side, self.window, self.scaling, self.periodic)
         shape = self.frame_length, 1, fft_length // 2 + 1
         return self.add_weight(shape, basis, self._wide, autocast=False, name=f"{side}_kernel")

@@ -7,6 +7,7 @@ from mila.activations import ActivationLike
 from mila.constraints import ConstraintLike
 from mila.graph import Tensor, TensorLike, value_of
 from mila.initializers import InitializerLike
+from mila.layers import hooks
 from mila.layers.bindings import bound
 from mila.layers.convolution.base import BaseConv
 from mila.layers.lora.adaptable import Adaptable, Matrix
@@ -75,7 +76,7 @@ class Conv(BaseConv, Adaptable):
 
     def _call_last(self, x: Tensor) -> Tensor:
         kernel = value_of(self.kernel)
-        if getattr(self.convolution_op, "__func__", None) is Conv.convolution_op:
+        if not hooks.is_replaced(self, "convolution_op"):
             return self._convolution.apply(x, kernel, value_of(self.bias), **self._window(x, kernel, self.groups))
         y = to_last(self.convolution_op(from_last(x, self.data_format), kernel), self.data_format)
         return y if self.bias is None else y + self.bias.value

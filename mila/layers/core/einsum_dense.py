@@ -70,6 +70,7 @@ class EinsumDense(Quantizable):
             )
         self._letters: tuple[str, str, str] = match[2], match[4], match[5]
         self._open_start, self._open_end = bool(match[1]), bool(match[3])
+        """Whether `...` comes before the letters of the input, or after them."""
 
     def build(self, input_shape: Shape) -> None:
         inputs, kernel, outputs = self._letters
@@ -79,7 +80,8 @@ class EinsumDense(Quantizable):
         if self.bias_axes:
             start = min(map(outputs.index, self.bias_axes))
             shape = [sizes[c] if c in self.bias_axes else 1 for c in outputs[start:]]
-            self.bias = self._add_configured("bias", shape + [1] * elided * self._open_end)
+            trailing = [1] * elided if self._open_end else []
+            self.bias = self._add_configured("bias", shape + trailing)
         self._elided = elided
         first = -len(inputs) if self._open_start else 0
         self.input_spec = InputSpec(
@@ -121,8 +123,8 @@ class EinsumDense(Quantizable):
         if summed := self._trailing_sum():
             form = Adapter(self).form(linear=self._linear.apply)
             return activated(self.activation, form.product(inputs, self.bias, summed))
-        kernel = self.kernel
-        x, kernel, bias = as_dtype(inputs, kernel.dtype), value_of(kernel), value_of(self.bias)
+        kernel, bias = value_of(self.kernel), value_of(self.bias)
+        x = as_dtype(inputs, kernel.dtype)
         if Adapter(self).integers is not None:
             x = self._quantized_form().rounded(x, self._summed_axes())
         y = ops.einsum(self.equation, x, kernel)
@@ -148,11 +150,13 @@ class EinsumDense(Quantizable):
 
     def _matrix_axes(self, config: QuantizationConfig) -> Axes:
         """As in Keras, int8 has a scale for each output, and int4 reshapes the kernel in any order of its axes."""
-        (_, kernel, outputs), shape = self._letters, Adapter(self).shape
+        _, kernel, outputs = self._letters
+        shape = Adapter(self).shape
         summed = [axis for axis, c in enumerate(kernel) if c not in outputs]
-        depth, sizes = math.prod(shape[axis] for axis in summed), dict(zip(kernel, shape, strict=True))
+        depth = math.prod(shape[axis] for axis in summed)
         if config.bits == 4:
             return Axes(shape, tuple(range(len(shape))), depth, (math.prod(shape) // depth,))
         order = *summed, *(kernel.index(c) for c in outputs if c in kernel)
+        sizes = dict(zip(kernel, shape, strict=True))
         stated, elided = tuple(sizes.get(c, 1) for c in outputs), (1,) * self._elided
         return Axes(shape, order, depth, elided + stated if self._open_start else stated + elided)

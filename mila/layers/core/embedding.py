@@ -1,10 +1,13 @@
 """Tables of vectors, looked up by id."""
 
+from collections.abc import Sequence
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from mila import checks, dtypes, initializers, ops
 from mila.backend.contracts.fused import ID_ADVICE
-from mila.graph import Tensor, faults, primitives, rounding
+from mila.graph import Tensor, Variable, faults, primitives, rounding
 from mila.graph.scope import scoped
 from mila.layers.bindings import bound
 from mila.layers.conversion import to_tensor
@@ -56,7 +59,7 @@ class Embedding(Quantizable):
         embeddings_regularizer: RegularizerLike = None,
         embeddings_constraint: ConstraintLike = None,
         mask_zero: bool = False,
-        weights: Any = None,
+        weights: ArrayLike | Sequence[ArrayLike] | None = None,
         lora_rank: int | None = None,
         lora_alpha: float | None = None,
         **kwargs: Any,
@@ -67,11 +70,11 @@ class Embedding(Quantizable):
         self.output_dim = checks.integer(self, "output_dim", output_dim)
         self._configure("embeddings", embeddings_initializer, embeddings_regularizer, embeddings_constraint)
         self.mask_zero = self.supports_masking = mask_zero
-        if weights is not None and self.quantization_mode:
-            raise ValueError(f"{self._owner} takes `weights` only in floats. Make it so, and then call `quantize`.")
         if weights is not None:
+            if self.quantization_mode:
+                raise ValueError(f"{self._owner} takes `weights` only in floats. Make it so, and then call `quantize`.")
             self.build((None,))
-            arrays = weights if isinstance(weights, list | tuple) and len(weights) == 1 else [weights]
+            arrays: Sequence[Any] = weights if isinstance(weights, list | tuple) and len(weights) == 1 else [weights]
             Weights.of(self).assign(Adapter(self).others, arrays)
 
     def build(self, input_shape: Shape | None = (None,)) -> None:
@@ -128,13 +131,11 @@ class TokenAndPositionEmbedding(Layer):
         self.mask_zero = self.supports_masking = mask_zero
 
     def build(self, input_shape: Shape = (None, None)) -> None:
-        self.token_embeddings, self.position_embeddings = (
-            self.add_weight((rows, self.embedding_dim), self.embeddings_initializer, name=name)
-            for name, rows in [
-                ("token_embeddings", self.vocabulary_size),
-                ("position_embeddings", self.sequence_length),
-            ]
-        )
+        self.token_embeddings = self._add_table("token_embeddings", self.vocabulary_size)
+        self.position_embeddings = self._add_table("position_embeddings", self.sequence_length)
+
+    def _add_table(self, name: str, rows: int) -> Variable:
+        return self.add_weight((rows, self.embedding_dim), self.embeddings_initializer, name=name)
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._encoder(_ids(self._owner, inputs, self.vocabulary_size))

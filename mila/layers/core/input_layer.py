@@ -39,7 +39,7 @@ class InputLayer(Layer):
             stated = {"shape": shape, "batch_size": batch_size, "batch_shape": batch_shape, "dtype": dtype}
             _require_described(input_tensor, stated)
             shape, batch_size, batch_shape = None, None, input_tensor.shape
-        if (shape is None) == (batch_shape is None) or not (batch_shape is None or batch_size is None):
+        if (shape is None) == (batch_shape is None) or (batch_shape is not None and batch_size is not None):
             raise ValueError("Input needs either `shape`, with or without `batch_size`, or else `batch_shape`.")
         given: Any = batch_shape if shape is None else shape
         if not isinstance(given, list | tuple):
@@ -71,9 +71,10 @@ def _require_described(tensor: object, stated: dict[str, Any]) -> None:
     shape = tensor.shape
     actual = {"shape": shape[1:], "batch_size": next(iter(shape), None), "batch_shape": shape, "dtype": tensor.dtype}
     for name, value in stated.items():
-        if value is not None and actual[name] != (
-            dtypes.standardize(value) if name == "dtype" else lists_to_tuples(value)
-        ):
+        if value is None:
+            continue
+        wanted = dtypes.standardize(value) if name == "dtype" else lists_to_tuples(value)
+        if wanted != actual[name]:
             raise ValueError(f"Input got {name}={value!r}, but a tensor with {actual[name]!r}. Leave `{name}` out.")
 
 

@@ -65,7 +65,8 @@ class Lambda(Enclosing):
             return outputs
         stated = self.output_shape(shapes_of(inputs)) if callable(self.output_shape) else (None, *self.output_shape)
         if len(stated) == outputs.ndim:
-            outputs.shape = tuple(b if a is None else a for a, b in zip(outputs.shape, stated, strict=True))
+            pairs = zip(outputs.shape, stated, strict=True)
+            outputs.shape = tuple(size if traced is None else traced for traced, size in pairs)
         return outputs
 
     def get_config(self) -> dict[str, Any]:

@@ -19,9 +19,10 @@ class Masking(Layer):
         self.mask_value = mask_value
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        is_data = (
-            ops.equal(inputs, inputs) if np.isnan(self.mask_value).all() else ops.not_equal(inputs, self.mask_value)
-        )
+        if np.isnan(self.mask_value).all():
+            is_data = ops.logical_not(ops.isnan(inputs))
+        else:
+            is_data = ops.not_equal(inputs, self.mask_value)
         return ops.any(is_data, axis=-1)
 
     def call(self, inputs: Tensor) -> Tensor:

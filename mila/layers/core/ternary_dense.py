@@ -54,7 +54,8 @@ class TernaryDense(Layer):
         kernel, sizes = self.kernel.value, ops.abs(self.kernel)
         threshold = ops.mean(sizes) / 2 if self.threshold is None else self.threshold
         signs = ops.stop_gradient(ops.where(sizes > threshold, ops.sign(kernel), 0))
-        y = ops.cast(inputs, kernel.dtype) @ (signs + (kernel - ops.stop_gradient(kernel)))
+        zeros_with_gradient = kernel - ops.stop_gradient(kernel)
+        y = ops.cast(inputs, kernel.dtype) @ (signs + zeros_with_gradient)
         y = y * ops.mean(sizes) if self.threshold is None else y
         return activated(self.activation, y if self.bias is None else y + self.bias)
 

@@ -13,7 +13,7 @@ FORMATS = (
 )
 _Y_FIRST = ("yxyx", "center_yxhw", "rel_yxyx")
 _THINNEST = 1e-3
-"""In pixels. A side of 0 can come out of a map as so much."""
+"""In pixels. A box with a shorter side has no area: rounding in a map can turn a side of 0 into this much."""
 
 
 def corners_of(numbers: Tensor, format: str, extent: TensorLike) -> tuple[Tensor, Tensor]:

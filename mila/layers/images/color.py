@@ -8,8 +8,17 @@ from mila.graph import Tensor
 from mila.layers.images.image_layer import Augmentation, Factor, Range
 from mila.layers.images.values import levels, rescaled
 
-__all__ = ["RandomBrightness", "RandomColorDegeneration", "RandomContrast", "RandomGrayscale", "RandomHue"]
-__all__ += ["RandomInvert", "RandomPosterization", "RandomSaturation", "Solarization"]
+__all__ = [
+    "RandomBrightness",
+    "RandomColorDegeneration",
+    "RandomContrast",
+    "RandomGrayscale",
+    "RandomHue",
+    "RandomInvert",
+    "RandomPosterization",
+    "RandomSaturation",
+    "Solarization",
+]
 
 
 class Adjustment(Augmentation):
@@ -186,8 +195,8 @@ class Solarization(Augmentation):
         return self._uniform(images, *self.addition_factor), self._uniform(images, *self.threshold_factor)
 
     def apply(self, images: Tensor, drawn: tuple[Tensor, Tensor]) -> Tensor:
-        (addition, threshold), (darkest, brightest) = drawn, self.value_range
+        addition, threshold = drawn
+        darkest, brightest = self.value_range
         brighter = ops.clip(images + addition * (brightest - darkest), darkest, brightest)
-        return ops.where(
-            brighter < rescaled(threshold, (0, 1), self.value_range), brighter, darkest + brightest - brighter
-        )
+        is_kept = brighter < rescaled(threshold, (0, 1), self.value_range)
+        return ops.where(is_kept, brighter, darkest + brightest - brighter)

@@ -24,7 +24,8 @@ class Entries:
         self, layer: Layer, data: Any, keys: Collection[str], box_format: str | None, data_format: str
     ) -> None:
         self.data_format = data_format
-        self.owner, self.box_format, self.is_dict = naming.owner(layer), box_format, isinstance(data, Mapping)
+        self.owner, self.box_format = naming.owner(layer), box_format
+        self.is_dict = isinstance(data, Mapping)
         entries = data if self.is_dict else {"images": data}
         if "images" not in entries:
             raise ValueError(f"{self.owner} needs its dict to have 'images', but got the keys {list(data)}.")
@@ -110,7 +111,7 @@ class Entries:
             raise ValueError(f"{self.owner} needs '{BOXES}' to be a dict with 'boxes' and 'labels'.")
         numbers = self._batched("boxes", self._dense(given["boxes"], (4,), 0))
         labels = self._batched("the boxes' labels", self._dense(given["labels"], (), -1))
-        if not self.is_batch and labels.shape[1:] == (1, numbers.shape[1]) != (1, 1):
+        if not self.is_batch and numbers.shape[1] != 1 and labels.shape[1:] == (1, numbers.shape[1]):
             labels = labels[0]  # They came as a batch of one.
         if numbers.shape[2:] != (4,) or labels.shape[:2] != numbers.shape[:2]:
             raise ValueError(

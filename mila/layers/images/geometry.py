@@ -12,8 +12,15 @@ from mila.layers.images.maps import Displacement, Map, Mirror, Projection, Readi
 from mila.layers.images.scene import Scene
 from mila.ops.image import projective, warping
 
-__all__ = ["RandomElasticTransform", "RandomFlip", "RandomPerspective", "RandomRotation", "RandomShear"]
-__all__ += ["RandomTranslation", "RandomZoom"]
+__all__ = [
+    "RandomElasticTransform",
+    "RandomFlip",
+    "RandomPerspective",
+    "RandomRotation",
+    "RandomShear",
+    "RandomTranslation",
+    "RandomZoom",
+]
 
 _Entry = Tensor | float
 _FLIPPED_AXES = {"horizontal": [2], "vertical": [1], "horizontal_and_vertical": [2, 1]}
@@ -25,7 +32,7 @@ _WIDEST_SIGMA = 4
 
 class Movement(Augmentation):
     _changes = MASKS, BOXES
-    interpolation, fill_mode, fill_value = Reading()
+    interpolation, fill_mode, fill_value = Reading()  # For a subclass that has no such arguments.
 
     def _transform(self, scene: Scene, training: bool) -> Scene:
         return scene.moved(self.draw(scene.images), self._reading)

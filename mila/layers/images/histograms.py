@@ -1,6 +1,8 @@
 """Layers that spread each channel of each image over `value_range`."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from mila import checks, ops
@@ -75,7 +77,8 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
 
     def _transform(self, scene: Scene, training: bool) -> Scene:
         found = levels(pixels.wide(scene.images), self.value_range, 256)
-        (batch, height, width, channels), (rows, columns) = found.shape, self.tile_grid_size
+        batch, height, width, channels = found.shape
+        rows, columns = self.tile_grid_size
         tall, wide = -(-height // rows), -(-width // columns)
         planes = ops.reshape(ops.arange(batch * channels), (batch, 1, 1, channels))
 
@@ -86,12 +89,12 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
         padded = ops.take(ops.take(found, mirrored(y, height), axis=1), mirrored(x, width), axis=2)
         counts = _counts(bins(y // tall, x // wide, padded), planes.size * rows * columns, 256)
         tables = self._tables(counts, tall * wide)
-        terms = (
+        terms = [
             ops.take(tables, bins(row, column, found)) * down[:, None, None] * across[:, None]
             for row, down in _nearest_tiles(height, tall, rows)
             for column, across in _nearest_tiles(width, wide, columns)
-        )
-        blended = ops.clip(sum(terms, next(terms)), 0, 255)
+        ]
+        blended = ops.clip(reduce(operator.add, terms), 0, 255)
         return scene._replace(images=rescaled(blended, (0, 255), self.value_range))
 
     def _tables(self, counts: Tensor, total: int) -> Tensor:
@@ -109,9 +112,8 @@ class ContrastLimitedAdaptiveHistogramEqualization(ImageLayer):
 
 def _counts(bins: Tensor, histograms: int, length: int) -> Tensor:
     """(histograms, length), from each pixel's place among the bins of all."""
-    return ops.reshape(
-        ops.segment_sum(ops.ones(bins.size, "int32"), ops.ravel(bins), histograms * length), (-1, length)
-    )
+    counts = ops.segment_sum(ops.ones(bins.size, "int32"), ops.ravel(bins), histograms * length)
+    return ops.reshape(counts, (-1, length))
 
 
 def _nearest_tiles(length: int, side: int, count: int) -> list[tuple[Tensor, Tensor]]:

@@ -36,11 +36,11 @@ class ImageLayer(Layer):
         self.bounding_box_format = checks.one_of(self, "bounding_box_format", name, (*FORMATS, None))
 
     def call(self, data: Any, training: bool | None = True) -> Any:
-        rests = self._is_for_training and not training
-        entries = Entries(self, data, () if rests else self._changes, self.bounding_box_format, self.data_format)
+        is_idle = self._is_for_training and not training
+        entries = Entries(self, data, () if is_idle else self._changes, self.bounding_box_format, self.data_format)
         dtype = self._output_dtype(entries.scene.images)
         scene = entries.scene._replace(images=ops.cast(entries.scene.images, dtype))
-        if not rests:
+        if not is_idle:
             with assuming_channels_last():
                 scene = self._transform(scene, bool(training))
         return entries.write(scene._replace(images=pixels.stored(scene.images, dtype)))

@@ -48,7 +48,8 @@ class Mirror(Map):
         return x
 
     def boxes(self, boxes: Boxes, height: int, width: int) -> Boxes:
-        (low, high, labels), extent = boxes, ops.array([width, height], "float32")
+        low, high, labels = boxes
+        extent = ops.array([width, height], "float32")
         for axis, flips in self.flips.items():
             chosen = flips[..., 0] & ops.array([axis == 2, axis == 1])
             low, high = ops.where(chosen, extent - high, low), ops.where(chosen, extent - low, high)

@@ -32,7 +32,7 @@ class Pipeline(Layer):
     def call(self, inputs: Any, training: bool | None = True, mask: Any = None) -> Any:
         x = inputs
         if mask is not None and not tree.is_nested(mask):
-            x = with_mask(x if is_text(x) else conversion.to_tensors(x, None, False), mask)
+            x = with_mask(x if is_text(x) else conversion.to_tensors(x, None, autocast=False), mask)
         for layer in self.layers:
             x = layer(x)
         return x

@@ -113,6 +113,7 @@ class MaxNumBoundingBoxes(ImageLayer):
         return result
 
     def _fitted(self, x: Tensor) -> Tensor:
-        padded = ops.pad(x, [(0, self.max_number * (axis == 1)) for axis in range(x.ndim)])[:, : self.max_number]
+        margins = [(0, 0), (0, self.max_number), *[(0, 0)] * (x.ndim - 2)]
+        padded = ops.pad(x, margins)[:, : self.max_number]
         places = ops.reshape(ops.arange(self.max_number), (-1, *[1] * (x.ndim - 2)))
         return ops.where(places < x.shape[1], padded, self.fill_value)

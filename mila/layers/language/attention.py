@@ -53,25 +53,29 @@ class _Attention(Layer):
         self.seed_generator = random.SeedGenerator(seed) if self.dropout else None
         self.input_spec = InputSpec(ndim=3)
 
-    def _into_heads(self, name: str, width: Any, heads: int) -> Dense:
+    def _into_heads(self, name: str, width: int, heads: int) -> Dense:
         return self._dense(name, width, heads * self.head_dim, self.use_bias, self.kernel_initializer)
 
-    def _out_of_heads(self, width: Any) -> Dense:
+    def _out_of_heads(self, width: int) -> Dense:
         use_bias = self.use_bias if self.output_bias is None else self.output_bias
         return self._dense("attention_output", self.num_heads * self.head_dim, width, use_bias, self.output_initializer)
 
-    def _dense(self, name: str, features: Any, units: Any, use_bias: bool, initializer: InitializerLike) -> Dense:
-        layer = Dense(units, None, use_bias, initializer, dtype=self.dtype_policy, name=name)
+    def _dense(self, name: str, features: int, units: int, use_bias: bool, initializer: InitializerLike) -> Dense:
+        layer = Dense(units, use_bias=use_bias, kernel_initializer=initializer, dtype=self.dtype_policy, name=name)
         layer.build((None, None, features))
         return layer
 
     def _settings(self) -> dict[str, Any]:
-        return {"scale": self.scale or self.head_dim**-0.5} | ({"cap": self.soft_cap} if self.soft_cap else {})
+        cap = {"cap": self.soft_cap} if self.soft_cap else {}
+        return {"scale": self.scale or self.head_dim**-0.5, **cap}
 
-    def _attend(self, parts: list[Any], mask: Tensor | None, ids: Tensor | None, causal: bool, training: bool) -> Any:
+    def _attend(
+        self, parts: list[Any], mask: Tensor | None, ids: Tensor | None, causal: bool, training: bool
+    ) -> Tensor:
         """`parts` are queries, keys and values, of which the later may be packed into the earlier."""
-        rate, settings = self.dropout if training else 0.0, self._settings()
+        rate = self.dropout if training else 0.0
         noise = next_key(self.seed_generator) if rate else None
+        settings = self._settings()
         if mask is not None and mask.dtype != "bool":
             batch, length, *_ = parts[0].shape
             mask = ops.broadcast_to(mask, (batch, self.num_heads, length, mask.shape[-1]))
@@ -150,7 +154,8 @@ class SelfAttention(_Attention):
         """The kernel reads them in place, unless something changes them first."""
         if self.rotary or self.query_norm or self.key_norm:
             return self._unpacked(packed, positions)
-        (batch, length, heads, depth), groups = packed.shape, self.num_key_value_heads
+        batch, length, heads, depth = packed.shape
+        groups = self.num_key_value_heads
         return [ops.reshape(packed, (batch, length, heads // groups, groups, depth)), None, None]
 
     def _unpacked(self, packed: Tensor, positions: Tensor | None) -> list[Tensor]:
@@ -196,11 +201,12 @@ class CrossAttention(_Attention):
         training: bool = False,
         attention_mask: Tensor | None = None,
     ) -> Tensor:
-        (batch, length, _), heads = inputs.shape, (self.num_heads, self.head_dim)
+        batch, length, _ = inputs.shape
+        heads = self.num_heads, self.head_dim
         q = ops.reshape(self.query_dense(inputs), (batch, length, *heads))
         project = partial(self.memory_dense, memory)
         remembered = project() if cache is None else cache.kept(self, project)
         keys_and_values = ops.reshape(remembered, (*remembered.shape[:2], 2, *heads))
-        mixed = self._attend([q, keys_and_values, None], attention_mask, None, False, training)
+        mixed = self._attend([q, keys_and_values, None], attention_mask, ids=None, causal=False, training=training)
         output: Tensor = self.output_dense(ops.reshape(mixed, (batch, length, self.num_heads * self.head_dim)))
         return output

@@ -1,3 +1,5 @@
+"""Joining tensors along an axis."""
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,11 +29,15 @@ class Concatenate(Merge):
         joins_features = self.axis in (-1, inputs[0].ndim - 1)
         if joins_features and any(one is None for one in mask) and is_followed():
             return None
-        columns = [
-            ops.ones_like(x[..., :1], "bool") if one is None else one if one.ndim == x.ndim else one[..., None]
-            for x, one in zip(inputs, mask, strict=True)
-        ]
+        columns = [_with_last_axis(one, x) for x, one in zip(inputs, mask, strict=True)]
         return ops.any(ops.concatenate(columns, axis=self.axis), axis=-1)
+
+
+def _with_last_axis(mask: Tensor | None, x: Tensor) -> Tensor:
+    """The mask of `x` at the rank of `x`. Without one, every step counts."""
+    if mask is None:
+        return ops.ones_like(x[..., :1], "bool")
+    return mask if mask.ndim == x.ndim else mask[..., None]
 
 
 def concatenate(inputs: Sequence[Merged], axis: int = -1, **kwargs: Any) -> Merged:

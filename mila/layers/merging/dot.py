@@ -1,3 +1,5 @@
+"""Dot products within each sample."""
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +34,8 @@ class Dot(Merge):
         if self.normalize:
             a, b = ops.normalize(a, axis=-1), ops.normalize(b, axis=1)
         product = ops.reshape(a, (len(a), -1, a.shape[-1])) @ ops.reshape(b, (*b.shape[:2], -1))
-        return ops.reshape(product, (len(a), *(a.shape[1:-1] + b.shape[2:] or (1,))))
+        kept = a.shape[1:-1] + b.shape[2:]
+        return ops.reshape(product, (len(a), *kept) if kept else (len(a), 1))
 
     def compute_mask(self, inputs: Sequence[Tensor], mask: Masks = None) -> None:
         return None

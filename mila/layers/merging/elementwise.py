@@ -39,9 +39,9 @@ class _OfRealSteps(_Elementwise):
 
     def call(self, inputs: Sequence[Tensor], mask: Masks = None) -> Tensor:
         inputs = self._checked(inputs)
-        return self._merge_function(
-            [with_mask(x, kept) for x, kept in zip(inputs, mask, strict=True)] if mask else inputs
-        )
+        if mask:
+            inputs = [with_mask(x, kept) for x, kept in zip(inputs, mask, strict=True)]
+        return self._merge_function(inputs)
 
 
 def _columns(inputs: Sequence[Tensor]) -> list[tuple[Tensor, Tensor | None]]:
@@ -50,6 +50,7 @@ def _columns(inputs: Sequence[Tensor]) -> list[tuple[Tensor, Tensor | None]]:
 
 
 def _pick(better: Callable[..., Tensor], inputs: Sequence[Tensor]) -> Tensor:
+    """The best of the inputs at each position, among those that are not masked there."""
     (best, found), *others = _columns(inputs)
     for x, mask in others:
         x = x if mask is None else ops.where(mask, x, best)
@@ -86,7 +87,8 @@ class Multiply(_OfRealSteps):
 
     def _merge_function(self, inputs: Sequence[Tensor]) -> Tensor:
         factors = [x if kept is None else ops.where(kept, x, 1) for x, kept in _columns(inputs)]
-        product, kept = reduce(operator.mul, factors), self.compute_mask(inputs, list(map(declared_mask, inputs)))
+        product = reduce(operator.mul, factors)
+        kept = self.compute_mask(inputs, list(map(declared_mask, inputs)))
         return product if kept is None else ops.where(ops.expand_dims(kept, -1), product, 0)
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from mila import checks, dtypes, initializers, ops
-from mila.graph import Tensor, Variable, sharing
+from mila.graph import Tensor, TensorLike, Variable, sharing
 from mila.graph.scope import scope, scoped
 from mila.layers.bindings import bound
 from mila.layers.layer import ConstraintLike, InitializerLike, InputSpec, Layer, RegularizerLike, Shape
@@ -49,7 +49,8 @@ class BatchNormalization(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.renorm, self.renorm_clipping = renorm, (renorm_clipping or {}) if renorm else renorm_clipping
+        self.renorm = renorm
+        self.renorm_clipping = {} if renorm and renorm_clipping is None else renorm_clipping
         self.renorm_momentum = checks.number(self, "renorm_momentum", renorm_momentum, "[0, 1]")
         self._limits()
         self.synchronized = synchronized
@@ -64,11 +65,12 @@ class BatchNormalization(Layer):
 
     def _limits(self) -> tuple[float, float, float]:
         """rmin, rmax and dmax."""
-        defaults = {"rmin": 0.0, "rmax": math.inf, "dmax": math.inf}
-        given = {
-            checks.one_of(self, "renorm_clipping", key, defaults): x for key, x in (self.renorm_clipping or {}).items()
-        }
-        rmin, rmax, dmax = (default if given.get(key) is None else given[key] for key, default in defaults.items())
+        limits, given = {"rmin": 0.0, "rmax": math.inf, "dmax": math.inf}, self.renorm_clipping or {}
+        for key, limit in given.items():
+            checks.one_of(self, "renorm_clipping", key, limits)
+            if limit is not None:
+                limits[key] = limit
+        rmin, rmax, dmax = limits.values()
         if rmin > rmax or dmax < 0:
             raise ValueError(f"{self._owner} needs rmin <= rmax and dmax >= 0, but got renorm_clipping={given}.")
         return rmin, rmax, dmax
@@ -83,7 +85,7 @@ class BatchNormalization(Layer):
             return self._add_configured(name, (channels,), role, dtype=dtype, autocast=False, trainable=trainable)
 
         def add_deviation(name: str) -> Variable:
-            return add(name, False, "moving_variance").assign(ops.sqrt(self.moving_variance))
+            return add(name, trainable=False, role="moving_variance").assign(ops.sqrt(self.moving_variance))
 
         self.gamma = add("gamma", trainable=True) if self.scale else None
         self.beta = add("beta", trainable=True) if self.center else None
@@ -91,7 +93,7 @@ class BatchNormalization(Layer):
         self.moving_variance = add("moving_variance", trainable=False)
         if self.renorm:
             self.moving_stddev = add_deviation("moving_stddev")
-            self.renorm_mean = add("renorm_mean", False, "moving_mean")
+            self.renorm_mean = add("renorm_mean", trainable=False, role="moving_mean")
             self.renorm_stddev = add_deviation("renorm_stddev")
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor | None = None) -> Tensor:
@@ -107,7 +109,7 @@ class BatchNormalization(Layer):
                 if mask is not None:  # The gradients of the statistics sum over masked steps too, with factors of zero.
                     x = ops.where(masking.spread(mask, x) | ops.isfinite(x), x, 0)
                 mean, variance = self._moments(x, mask)
-                y = (self._renormalize if self.renorm else self._normalize)(x, mean, variance)
+                y = self._renormalize(x, mean, variance) if self.renorm else self._normalize(x, mean, variance)
         with scoped(trains=True):  # In a loop of the user's too, where the optimizer's check would come too late.
             self._update_averages(mean, variance)
         return y
@@ -124,7 +126,8 @@ class BatchNormalization(Layer):
             _move(self.moving_variance, variance, self.momentum)
 
     def _renormalize(self, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        (rmin, rmax, dmax), usual = self._limits(), ops.maximum(self.renorm_stddev, self.epsilon**0.5)
+        rmin, rmax, dmax = self._limits()
+        usual = ops.maximum(self.renorm_stddev, self.epsilon**0.5)
         r = ops.stop_gradient(ops.clip(ops.sqrt(variance + self.epsilon) / usual, rmin, rmax))
         d = ops.stop_gradient(ops.clip((mean - self.renorm_mean) / usual, -dmax, dmax))
         scale, shift = (r, d) if self.gamma is None else (r * self.gamma, d * self.gamma)
@@ -134,7 +137,7 @@ class BatchNormalization(Layer):
     def _other_axes(self, x: Tensor) -> tuple[int, ...]:
         return tuple(axis for axis in range(x.ndim) if axis != self.axis % x.ndim)
 
-    def _normalize(self, x: Tensor, mean: Any, variance: Any) -> Tensor:
+    def _normalize(self, x: Tensor, mean: TensorLike, variance: TensorLike) -> Tensor:
         return ops.batch_normalization(x, mean, variance, self.axis, self.beta, self.gamma, self.epsilon)
 
     def _moments(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -59,10 +59,9 @@ class LayerNormalization(Layer):
     def build(self, input_shape: Shape) -> None:
         sizes = {axis: input_shape[axis] for axis in self._axes(input_shape)}
         shape = tuple(sizes.values())
-        self.gamma = self._add_configured("gamma", shape, autocast=False) if self.scale or self.rms_scaling else None
-        self.beta = (
-            self._add_configured("beta", shape, autocast=False) if self.center and not self.rms_scaling else None
-        )
+        has_gamma, has_beta = self.scale or self.rms_scaling, self.center and not self.rms_scaling
+        self.gamma = self._add_configured("gamma", shape, autocast=False) if has_gamma else None
+        self.beta = self._add_configured("beta", shape, autocast=False) if has_beta else None
         self.input_spec = InputSpec(axes=sizes) if self.weights else None
 
     def call(self, inputs: Tensor) -> Tensor:

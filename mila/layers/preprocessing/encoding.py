@@ -26,7 +26,8 @@ def encode(ids: Tensor, mode: str, depth: int, dtype: str, weights: TensorLike =
         ids = ids[..., 0] if ids.ndim > 1 and ids.shape[-1] == 1 else ids
         return ops.one_hot(ids if ids.ndim else ids[None], depth, dtype=dtype)
     samples = math.prod(ids.shape[:-1])
-    slots = ops.where(ids < 0, -1, ids + depth * ops.reshape(ops.arange(samples), (*ids.shape[:-1], 1)))
+    row_starts = depth * ops.reshape(ops.arange(samples), (*ids.shape[:-1], 1))
+    slots = ops.where(ids < 0, -1, ids + row_starts)
     amounts = ops.broadcast_to(ops.cast(weights, "float32"), slots.shape)
     counts = ops.segment_sum(ops.ravel(amounts), ops.ravel(slots), samples * depth)
     return ops.cast(ops.reshape(counts > 0 if mode == "multi_hot" else counts, (*ids.shape[:-1], depth)), dtype)

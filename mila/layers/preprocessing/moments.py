@@ -26,7 +26,8 @@ class Moments:
         with np.errstate(over="ignore"):
             rounded = rows.astype(dtypes.NUMPY[self.dtype])
         self._refuse(~np.isfinite(rounded).all(axis=0), "hold NaN or infinity. Fill or drop those values first")
-        shift, share = rows.mean(axis=0) - self.mean, len(rows) / (self.count + len(rows))
+        shift = rows.mean(axis=0) - self.mean
+        share = len(rows) / (self.count + len(rows))
         self._squares = self._squares + len(rows) * rows.var(axis=0) + shift**2 * self.count * share
         self.count, self.mean = self.count + len(rows), self.mean + shift * share
         self._rounding = np.maximum(self._rounding, abs(rows - rounded).max(axis=0))

@@ -228,9 +228,9 @@ class VocabularyLayer(Layer):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
-        start = 0 if remembers_arguments(self) else self._table.left_out
-        as_given = {key: config[key][start:] for key in ("vocabulary", "idf_weights") if start and config[key]}
-        return config | as_given | {"vocabulary_size": self.vocabulary_size() if self._table.tokens else None}
+        if self._table.left_out and not remembers_arguments(self):
+            config |= {key: config[key][self._table.left_out :] for key in ("vocabulary", "idf_weights") if config[key]}
+        return config | {"vocabulary_size": self.vocabulary_size() if self._table.tokens else None}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -99,7 +99,7 @@ class Bidirectional(Enclosing):
         mask: Any = None,
         training: bool | None = None,
     ) -> Nested[Tensor]:
-        def run(layer: RNN, states: Any) -> Any:
+        def run(layer: RNN, states: list[Tensor]) -> Any:
             result = layer(sequences, initial_state=states or None, mask=mask, training=training)
             return result if self.return_state else (result,)
 

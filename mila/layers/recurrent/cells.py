@@ -80,7 +80,8 @@ class Cell(Layer):
     def call(
         self, inputs: Tensor, states: Tensor | Sequence[Tensor], training: bool = False
     ) -> tuple[Tensor, Nested[Tensor]]:
-        new = self._step(self._project(inputs, training), self._kept(as_list(states)[0], training), *as_list(states))
+        before = as_list(states)
+        new = self._step(self._project(inputs, training), self._kept(before[0], training), *before)
         return new[0], new if isinstance(states, list | tuple) else new[0]
 
     def run_sequence(self, sequences: Tensor, states: list[Any], mask: Tensor | None, training: bool) -> Run:
@@ -89,7 +90,7 @@ class Cell(Layer):
             outputs, *states = self._fused(projected, mask, *states)
             return outputs, states[0], states
 
-        def step(x: Tensor, states: list[Any]) -> Any:
+        def step(x: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             new = self._step(x, kept, *states)
             return new[0], new
 
@@ -149,10 +150,12 @@ class Cell(Layer):
         """Whether `_fused` computes the same as `_step` does for each step."""
         return False
 
-    def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Tensor:
+    def _fused(self, projected: Tensor, mask: Tensor | None, *states: Tensor) -> Sequence[Tensor]:
+        """The outputs of all steps, and then the last states."""
         raise NotImplementedError
 
     def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
+        """The new states, from the projected input. `kept` has the factors of recurrent dropout."""
         raise NotImplementedError
 
 
@@ -207,7 +210,8 @@ class LSTMCell(GatedCell):
         return self._lstm(projected, *states, mask)
 
     def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
-        (h, c), gate = states, self.recurrent_activation
+        h, c = states
+        gate = self.recurrent_activation
         i, f, g, o = ops.split(x + self._recur(h, kept), 4, axis=-1)
         c = gate(f) * c + gate(i) * self.activation(g)
         return [gate(o) * self.activation(c), c]
@@ -246,13 +250,15 @@ class GRUCell(GatedCell):
         return self._gru(projected, *states, mask)
 
     def _step(self, x: Tensor, kept: Tensor | None, *states: Tensor) -> list[Tensor]:
-        (h,), gate, cut = states, self.recurrent_activation, 2 * self.units
+        (h,) = states
+        gate = self.recurrent_activation
         xz, xr, xn = ops.split(x, 3, axis=-1)
         if self.reset_after:
             hz, hr, hn = ops.split(self._recur(h, kept), 3, axis=-1)
             candidate = xn + gate(xr + hr) * hn
         else:
             dropped = h if kept is None else h * kept
+            cut = 2 * self.units
             hz, hr = ops.split(dropped @ self.recurrent_kernel[:, :cut], 2, axis=-1)
             candidate = xn + (gate(xr + hr) * dropped) @ self.recurrent_kernel[:, cut:]
         z = gate(xz + hz)

@@ -9,7 +9,7 @@ from mila.graph import Tensor
 from mila.layers.bindings import bound
 from mila.layers.layer import InputSpec, Shape
 from mila.layers.recurrent import positions
-from mila.layers.recurrent.cells import Cell, LSTMCell
+from mila.layers.recurrent.cells import LSTMCell
 from mila.layers.recurrent.rnn import BuiltInRNN
 from mila.layers.recurrent.stepping import Run
 from mila.layers.spatial import known_channels
@@ -123,7 +123,7 @@ class ConvLSTM3DCell(ConvLSTMCell):
 
 class ConvLSTM(BuiltInRNN):
     cell: ConvLSTMCell
-    _cell_class: ClassVar[type[Cell]] = ConvLSTMCell
+    _cell_class: ClassVar[type] = ConvLSTMCell
     _cell_name = "conv_lstm_cell"
     _positions = positions.CONV_LSTM
 

@@ -140,7 +140,7 @@ class RNN(Enclosing):
 class BuiltInRNN(RNN):
     """An `RNN` that makes its own cell, and shows that cell's settings as its own."""
 
-    _cell_class: ClassVar[type[Cell]]
+    _cell_class: ClassVar[type]
     _cell_name: ClassVar[str]
     _positions: ClassVar[tuple[str, ...]]
 

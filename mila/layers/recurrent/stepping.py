@@ -35,11 +35,12 @@ def run(cell: Any, sequences: Tensor, states: list[Any], mask: Tensor | None, tr
 
 def in_steps(step: Callable[..., Any], sequences: Tensor, states: list[Any], mask: Tensor | None) -> Run:
     """Runs `output, states = step(x, states)` for each time step."""
-    gives_its_state = True
+    gives_its_state = True  # If the output is the first state, a masked step repeats it without a second scan.
 
     def turn(states: list[Any], slices: tuple[Tensor, Tensor | None]) -> tuple[list[Any], Tensor]:
         nonlocal gives_its_state
-        (x, kept), before = slices, tree.flatten(states)
+        x, kept = slices
+        before = tree.flatten(states)
         output, new = step(x, states)
         new = tree.flatten(new)
         gives_its_state = output is new[0]

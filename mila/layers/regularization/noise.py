@@ -78,7 +78,7 @@ class AlphaDropout(_Noise):
 
     def _disturb(self, x: Tensor) -> Tensor:
         kept = random.dropout(ops.ones(x.shape, "float32"), self.rate, self.noise_shape, self.seed_generator) > 0
-        gain = ((1 - self.rate) * (1 + self.rate * _SELU_FLOOR**2)) ** -0.5
+        gain: float = ((1 - self.rate) * (1 + self.rate * _SELU_FLOOR**2)) ** -0.5
         return (ops.where(kept, x, _SELU_FLOOR) - self.rate * _SELU_FLOOR) * gain
 
 

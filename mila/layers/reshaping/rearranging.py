@@ -37,7 +37,8 @@ class Reshape(Layer):
             raise ValueError(f"Reshape can work out only one length, but got target_shape={target_shape}.")
 
     def call(self, inputs: Tensor) -> Tensor:
-        size, known = math.prod(inputs.shape[1:]), abs(math.prod(self.target_shape))
+        size = math.prod(inputs.shape[1:])
+        known = math.prod(length for length in self.target_shape if length != -1)
         shape = [size // max(known, 1) if length == -1 else length for length in self.target_shape]
         if math.prod(shape) != size:
             raise ValueError(
