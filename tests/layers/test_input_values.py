@@ -19,8 +19,6 @@ def table():
 @pytest.fixture(params=["mixed_bfloat16", "mixed_float16"])
 def mixed(request):
     mila.mixed_precision.set_global_policy(request.param)
-    yield
-    mila.mixed_precision.set_global_policy("float32")
 
 
 MOVES = {

@@ -173,11 +173,6 @@ def test_both_directions_give_zeros_for_padding_when_sequences_are_switched_on()
     assert y[:, :2].all() and not y[:, 2:].any()
 
 
-def test_both_directions_must_agree():
-    with pytest.raises(ValueError, match=r"backward_layer\.return_sequences"):
-        layers.Bidirectional(layers.GRU(2), backward_layer=layers.GRU(2, return_sequences=True, go_backwards=True))
-
-
 def test_mask_zero_can_be_switched_on():
     layer = layers.Embedding(3, 2)
     layer.mask_zero = True

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mila
-from tests.layers.test_float8 import distance
+from tests.layers.quantization.test_float8 import distance
 from tests.models.quantized import X, Y, functional, predicted, quantized, subclassed
 
 pytestmark = pytest.mark.filterwarnings("ignore:`model.quantize", "ignore:Layer table")

@@ -231,7 +231,7 @@ def test_a_backup_resumes_to_the_bit(tmp_path, device):
     train(model, 4)
     with pytest.raises(KeyboardInterrupt):
         train(stopped, 4, callbacks=[backup(tmp_path), mila.callbacks.LambdaCallback(on_epoch_begin=stop)])
-    assert len(train(resumed, 4, callbacks=[backup(tmp_path)])) in (2, 4)
+    assert len(train(resumed, 4, callbacks=[backup(tmp_path)])) == 2
     np.testing.assert_equal(resumed.get_weights(), model.get_weights())
 
 

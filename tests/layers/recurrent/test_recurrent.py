@@ -164,6 +164,10 @@ def stateful_on(*batches):
         (lambda: layers.Bidirectional(layers.Dense(2)), "wraps recurrent layers"),
         (lambda: layers.Bidirectional(layers.GRU(2), "max"), "merge_mode='max'"),
         (lambda: layers.Bidirectional(layers.GRU(2), backward_layer=layers.GRU(2)), "go_backwards"),
+        (
+            lambda: layers.Bidirectional(layers.GRU(2, stateful=True), backward_layer=layers.GRU(2, go_backwards=True)),
+            r"backward_layer\.stateful",
+        ),
     ],
 )
 def test_mistakes_are_named(mistake, message):
@@ -213,17 +217,15 @@ def test_both_directions_of_a_subclass_keep_their_config():
     assert (again.forward_layer.go_backwards, again.backward_layer.go_backwards) == (False, True)
 
 
-@pytest.mark.parametrize("traced", [False, True])
-def test_a_cell_with_its_own_call_gets_the_same_masks_at_each_step(traced, device):
+def test_a_cell_with_its_own_call_gets_the_same_masks_at_each_step(run):
     class Shown(layers.GRUCell):
         def call(self, inputs, states, training=False):
-            return ops.concatenate(
-                [self.get_dropout_mask(inputs), self.get_recurrent_dropout_mask(states[0])], -1
-            ), states
+            masks = [self.get_dropout_mask(inputs), self.get_recurrent_dropout_mask(states[0])]
+            return ops.concatenate(masks, -1), states
 
     layer = layers.RNN(Shown(20, dropout=0.5, recurrent_dropout=0.5), return_sequences=True)
-    run = (mila.jit if traced else lambda function: function)(lambda x: layer(x, training=True))
-    first, second = (np.asarray(run(np.ones((3, 4, 20), "float32"))) for _ in range(2))
+    masks = run(lambda x: layer(x, training=True))
+    first, second = (np.asarray(masks(np.ones((3, 4, 20), "float32"))) for _ in range(2))
     assert set(np.unique(first)) == {0, 2}
     assert (first == first[:, :1]).all()
     assert (first != second).any()

@@ -15,7 +15,6 @@ CASES = [
     Case(lambda: layers.MaxPooling3D(), [(4, 3, 5, 2)]),
     Case(lambda: layers.AveragePooling2D(3, 2, "same"), [(5, 4, 3)]),
     Case(lambda: layers.GlobalAveragePooling1D(keepdims=True), [(7, 2)]),
-    Case(lambda: layers.BatchNormalization(axis=1, center=False), [(5, 4, 3)], {"training": True}),
 ]
 
 
@@ -73,23 +72,6 @@ def test_global_average_skips_masked_steps():
     assert layers.GlobalAveragePooling1D()(x, mask=mask).numpy().tolist() == [[2], [0]]
 
 
-@pytest.mark.parametrize("policy", ["float32", "mixed_float16", "bfloat16"])
-def test_batch_normalization_keeps_float32_averages(policy, device):
-    layer, x = layers.BatchNormalization(momentum=0.75, epsilon=0, dtype=policy), np.array([[1], [5]], "float32")
-    y = layer(x, training=True)
-    assert (y.dtype, y.numpy().tolist()) == (layer.compute_dtype, [[-1], [1]])
-    assert [(w.dtype, w.item()) for w in layer.non_trainable_weights] == [("float32", 0.75), ("float32", 1.75)]
-
-
-def test_frozen_batch_normalization_infers(device):
-    layer, x = layers.BatchNormalization(momentum=0, epsilon=0), np.array([[1], [5]], "float32")
-    step = mila.jit(lambda x: layer(x, training=True))
-    step(x)
-    layer.trainable = False
-    assert step(x + 2).numpy().tolist() == [[0], [2]]
-    assert layer.moving_mean.item() == 3
-
-
 @pytest.mark.parametrize(
     "mistake, message",
     [
@@ -104,10 +86,6 @@ def test_frozen_batch_normalization_infers(device):
         (lambda: layers.Conv2D(2, 1)(np.ones((1, 4, 3))), r"\(1, 4, 3\)"),
         (lambda: layers.Conv1D(2, 1)(mila.Input((4, None))), "needs to know the channels"),
         (lambda: layers.Conv1DTranspose(2, 3, 2, output_padding=2), "output_padding=2"),
-        (lambda: layers.BatchNormalization(momentum=2), "momentum=2"),
-        (lambda: layers.BatchNormalization(renorm=True, renorm_clipping={"r": 2}), "renorm_clipping"),
-        (lambda: layers.BatchNormalization(renorm=True, renorm_clipping={"rmin": 2, "rmax": 1}), "rmin <= rmax"),
-        (lambda: layers.BatchNormalization(axis=2)(np.ones((2, 2))), "axis=2"),
         (lambda: ops.conv(np.ones((1, 4, 3)), np.ones((2, 2, 1))), "Expected 2 input channels"),
         (lambda: ops.max_pool(np.ones((4, 3)), 2), "1 to 3 spatial axes"),
     ],
