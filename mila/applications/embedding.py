@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 
 from mila import checks
 from mila.applications.generation.decoding import bucket
+from mila.applications.hub.tensors import deserialized
 from mila.applications.preprocessors import text
 from mila.applications.preprocessors.files import Files, damaged, parsed, settings
 from mila.compiler.function import Function
-from mila.extras import require
 from mila.graph.variable import context_for
 from mila.utils.sequences import pack_sequences
 
@@ -136,8 +135,8 @@ def _dense(files: Files, folder: str) -> Callable[[Array], Array]:
         raise FileNotFoundError(f"The checkpoint has no {name}. mila reads only safetensors, never pickles.")
     function = str(settings(files, f"{folder}/config.json").get("activation_function", "Tanh")).rpartition(".")[2]
     activation = _ACTIVATIONS[checks.one_of(folder, "activation_function", function, _ACTIVATIONS)]
-    return partial(_projected, require("safetensors.numpy", "text").load(files[name]), activation)
-
-
-def _projected(weights: dict[str, Array], activation: Callable[[Array], Array], vectors: Array) -> Array:
-    return activation(vectors @ weights["linear.weight"].astype("float32").T + weights.get("linear.bias", 0))
+    weights = deserialized(files, name)
+    if "linear.weight" not in weights:
+        raise damaged(name, "it has no tensor 'linear.weight'")
+    kernel, bias = weights["linear.weight"].astype("float32").T, np.asarray(weights.get("linear.bias", 0), "float32")
+    return lambda vectors: activation(vectors @ kernel + bias)

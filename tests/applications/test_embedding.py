@@ -1,5 +1,6 @@
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -25,9 +26,10 @@ def with_modules(folder, files, kinds=("Pooling",)):
     ]
     for name, content in ({"modules.json": modules} | files).items():
         (folder / name).parent.mkdir(exist_ok=True)
-        save_file(content, folder / name) if name.endswith("safetensors") else (folder / name).write_text(
-            json.dumps(content)
-        )
+        if name.endswith("safetensors"):
+            save_file(content, folder / name)
+        else:
+            (folder / name).write_text(json.dumps(content))
     return from_pretrained(folder)
 
 
@@ -63,8 +65,9 @@ def test_poolings(config, pooled, tmp_path):
     assert_allclose(model.embed(["a b", "c"])[0], pooled(states_of(model, "a b")), atol=1e-5)
 
 
-def test_all_steps_of_a_checkpoint_survive_saving(tmp_path):
-    kernel, bias = RNG.normal(size=(5, 12)).astype("float32"), np.ones(5, "float32")
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_all_steps_of_a_checkpoint_survive_saving(dtype, tmp_path):
+    kernel, bias = RNG.normal(size=(5, 12)).astype(dtype), np.ones(5, dtype)
     files = {
         "1_Pooling/config.json": {"pooling_mode_mean_tokens": True},
         "2_Dense/config.json": {"activation_function": "torch.nn.modules.activation.Tanh"},
@@ -85,6 +88,7 @@ def test_all_steps_of_a_checkpoint_survive_saving(tmp_path):
     [
         ({}, ["Pooling"], "1_Pooling/config.json is damaged"),
         ({"1_Pooling/config.json": {"pooling_mode_median_tokens": True}}, ["Pooling"], "median"),
+        ({"1_Dense/model.safetensors": {"weight": np.ones(2)}}, ["Dense"], "1_Dense/model.safetensors is damaged"),
         ({}, ["LSTM"], "module='LSTM'"),
         ({"modules.json": {"type": 1}}, [], "modules.json is damaged"),
     ],

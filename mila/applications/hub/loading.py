@@ -9,9 +9,8 @@ from mila.applications.hub import configs, layout, tasks, weights
 from mila.applications.hub.checkpoint import CONFIG, GENERATION, SPARE, Checkpoint, tensors_in
 from mila.applications.hub.families import FAMILIES
 from mila.applications.hub.family import Config, Family, Settings
-from mila.applications.hub.tensors import Stored
+from mila.applications.hub.tensors import Stored, serialized
 from mila.applications.preprocessors.files import settings as json_of
-from mila.extras import require
 from mila.graph.variable import initializers_waiting
 from mila.layers import Layer
 from mila.models.model import quantized_layers
@@ -84,8 +83,7 @@ def load(
         }
         _require_known(unused - spare.keys(), family, is_new_head)
     if spare:
-        arrays = {name: stored.read() for name, stored in spare.items()}
-        checkpoint.files[SPARE] = require("safetensors.numpy", "text").save(arrays)
+        checkpoint.files[SPARE] = serialized(spare)
     if is_new_head:
         checkpoint.files[CONFIG] = configs.encoded({k: v for k, v in config.entries.items() if k != "problem_type"})
     model._take_files(checkpoint.files)

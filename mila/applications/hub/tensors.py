@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import atomic, dtypes
+from mila.applications.preprocessors.files import Files, damaged
 from mila.extras import require
 
 _CODES = {"float64": "F64", "float32": "F32", "float16": "F16", "bfloat16": "BF16", "int64": "I64", "int32": "I32"}
@@ -61,6 +62,24 @@ def index(path: Path) -> dict[str, Stored]:
         )
         for name, entry in header.items()
     }
+
+
+def serialized(tensors: Mapping[str, Stored]) -> bytes:
+    """A small file of these tensors."""
+    content: bytes = require("safetensors.numpy", "text").save({name: x.read() for name, x in tensors.items()})
+    return content
+
+
+def deserialized(files: Files, name: str) -> dict[str, NDArray[Any]]:
+    """The tensors of a small file. The library's own reader for NumPy lacks bfloat16."""
+    safetensors = require("safetensors", "text")
+    try:
+        return {
+            key: np.frombuffer(entry["data"], dtypes.NUMPY[_DTYPES[entry["dtype"]]]).reshape(entry["shape"])
+            for key, entry in safetensors.deserialize(files[name])
+        }
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise damaged(name, repr(error)) from None
 
 
 class Promised(NamedTuple):

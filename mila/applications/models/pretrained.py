@@ -10,7 +10,6 @@ from mila.applications.hub.families import FAMILIES
 from mila.applications.hub.family import Config, Settings
 from mila.applications.preprocessors.files import Files
 from mila.applications.preprocessors.files import settings as json_of
-from mila.extras import require
 from mila.layers import Embedding, Layer
 from mila.layers.quantization.quantizing import Care
 from mila.layers.symbolic import Shape
@@ -81,9 +80,10 @@ class Pretrained(Model, Generic[S]):
         prefix = "" if self.task == "features" else family.prefix
         promised = weights.promised(self, layout.places(self, family, self.task, settings), family, prefix)
         files = dict(self._current_files())
-        if spare := files.pop(checkpoint.SPARE, None):
-            for name, array in require("safetensors.numpy", "text").load(spare).items():
+        if checkpoint.SPARE in files:
+            for name, array in tensors.deserialized(files, checkpoint.SPARE).items():
                 promised[prefix + name] = tensors.Promised(array.shape, array.dtype.name, array.copy)
+            del files[checkpoint.SPARE]
         config = configs.written(json_of(files, checkpoint.CONFIG), family, self.task, settings, self.labels)
         files[checkpoint.CONFIG] = configs.encoded(config | {"dtype": self.variable_dtype})
         if self.task == "generation":

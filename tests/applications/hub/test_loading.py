@@ -1,6 +1,7 @@
 import json
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -46,6 +47,13 @@ def test_a_masked_language_model_gives_states_and_keeps_its_pooler_through_files
         load_file(tmp_path / "again/model.safetensors")["pooler.dense.weight"], POOLER["pooler.dense.weight"]
     )
     assert json.loads((tmp_path / "again/config.json").read_text())["finetuning_task"] == "none"
+
+
+def test_a_pooler_in_bfloat16_is_written_back(base, tmp_path):
+    edit_tensors(base, lambda tensors: {name: array.astype(ml_dtypes.bfloat16) for name, array in tensors.items()})
+    from_pretrained(base).save_pretrained(tmp_path / "again")
+    pooler = load_file(tmp_path / "again/model.safetensors")["pooler.dense.weight"]
+    assert_array_equal(pooler, POOLER["pooler.dense.weight"].astype(ml_dtypes.bfloat16), strict=True)
 
 
 def test_a_new_head_starts_from_the_pooler_and_follows_the_seed(base, device):
