@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from mila import config
 from mila.datasets.sources import Split, fetch
 
 
@@ -21,6 +22,7 @@ def read_splits(archive: str, train: list[str], test: list[str], labels: str, dt
     def split(names: list[str]) -> Split:
         planes = np.concatenate([batches[name][b"data"] for name in names]).reshape(-1, 3, 32, 32)
         classes = np.concatenate([batches[name][labels.encode()] for name in names])
-        return np.ascontiguousarray(planes.transpose(0, 2, 3, 1)), classes.astype(dtype)[:, None]
+        images = planes if config.image_data_format() == "channels_first" else planes.transpose(0, 2, 3, 1)
+        return np.ascontiguousarray(images), classes.astype(dtype)[:, None]
 
     return split(train), split(test)

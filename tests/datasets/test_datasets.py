@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mila import datasets
+from mila import config, datasets
 from mila.datasets import sources
 from tests.datasets.stand_ins import COLOR, FILES, GREY, HOUSES, LABELS
 from tests.utils.server import serving
@@ -33,6 +33,13 @@ def test_images(name, options, images, labels):
     train, test = getattr(datasets, name).load_data(**options)
     for actual, expected in zip(train + test, (images[:5], labels[:5], images[5:], labels[5:]), strict=True):
         assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("name", ["cifar10", "cifar100"])
+def test_photographs_follow_the_image_data_format(name):
+    config.set_image_data_format("channels_first")
+    (x, _), _ = getattr(datasets, name).load_data()
+    assert_array_equal(x, COLOR[:5].transpose(0, 3, 1, 2))
 
 
 def test_california_housing():
