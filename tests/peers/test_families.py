@@ -83,6 +83,7 @@ CASES = [
     Case("Qwen2ForCausalLM", LLAMA | {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1}),
     Case("Qwen3ForCausalLM", LLAMA | {"tie_word_embeddings": True}),
     Case("Qwen3ForCausalLM", LLAMA | {"rope_parameters": YARN}, variant="yarn"),
+    Case("Qwen3Model", LLAMA | {"rope_parameters": YARN | {"truncate": False}}, variant="yarn, not truncated"),
     Case("GemmaForCausalLM", LLAMA),
     Case("Gemma2ForCausalLM", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
     Case(

@@ -11,12 +11,13 @@ from mila.applications.transformer.parts import Parts
 from mila.graph import Tensor
 from mila.layers import Layer, RotaryEmbedding
 
-_SCALINGS = {
-    "linear": ("factor",),
-    "llama3": ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"),
-    "yarn": ("factor", "original_max_position_embeddings", "beta_fast", "beta_slow"),
+_SCALINGS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "linear": dict.fromkeys(["factor"]),
+    "llama3": dict.fromkeys(["factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings"]),
+    "yarn": dict.fromkeys(["factor", "original_max_position_embeddings"]) | {"beta_fast": 32, "beta_slow": 1},
 }
-_YARN = {"beta_fast": 32, "beta_slow": 1}
+"""The numbers that each `rope_type` takes, with their defaults."""
 
 
 def rotary(parts: Parts, depth: int, has_window: bool) -> tuple[RotaryEmbedding, float]:
@@ -31,24 +32,28 @@ def rotary(parts: Parts, depth: int, has_window: bool) -> tuple[RotaryEmbedding,
 
 def _slowed(scaling: Mapping[str, Any], theta: float, depth: int) -> tuple[Any, float]:
     """Pairs that turn often within the original context keep their speed, and the slowest get the whole factor."""
-    kind: Any = checks.one_of("rope_scaling", "rope_type", scaling.get("rope_type"), _SCALINGS)
-    checks.unsupported(
-        "rope_scaling", **{key: scaling[key] for key in scaling.keys() - {"rope_type", *_SCALINGS[kind]}}
-    )
-    factor, *others = (
-        checks.number("rope_scaling", key, scaling.get(key) or _YARN.get(key), "(0, inf)") for key in _SCALINGS[kind]
-    )
+    given = dict(scaling)
+    kind = checks.one_of("rope_scaling", "rope_type", given.pop("rope_type", None), _SCALINGS)
+    rounds_borders = kind == "yarn" and given.pop("truncate", True)
+    numbers = [
+        checks.number("rope_scaling", key, given.pop(key, None) or default, "(0, inf)")
+        for key, default in _SCALINGS[kind].items()
+    ]
+    checks.unsupported("rope_scaling", **given)
     pairs = np.arange(depth // 2)
     if kind == "llama3":
-        low, high, original = others
+        factor, low, high, original = numbers
         turns = original / (2 * np.pi * theta ** (2 * pairs / depth))
         return 1 / np.interp(turns, [low, high], [1 / factor, 1]), 1.0
     if kind == "yarn":
-        original, *counts = others
-        fast, slow = (depth / 2 * math.log(original / (2 * math.pi * count), theta) for count in counts)
-        first, last = max(math.floor(fast), 0), min(math.ceil(slow), depth - 1)
+        factor, original, *turn_counts = numbers
+        fast, slow = (depth / 2 * math.log(original / (2 * math.pi * count), theta) for count in turn_counts)
+        if rounds_borders:
+            fast, slow = math.floor(fast), math.ceil(slow)
+        first, last = max(fast, 0), min(slow, depth - 1)
         speeds = np.interp(pairs, [first, max(last, first + 0.001)], [1, 1 / factor])
         return 1 / speeds, (1 + 0.1 * math.log(max(factor, 1))) ** 2
+    factor = numbers[0] if kind == "linear" else 1.0
     return factor, 1.0
 
 
