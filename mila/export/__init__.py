@@ -6,7 +6,6 @@ follow the free axes, and those become arithmetic on the inputs' shapes.
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from mila import checks, naming, tree
 from mila.atomic import replacing
@@ -20,14 +19,14 @@ from mila.extras import require
 from mila.graph import meetings
 from mila.graph.scope import eagerly, scoped
 from mila.layers import Layer
-from mila.saving.places import PathLike
+from mila.saving.places import PathLike, local_path
 
 __all__: list[str] = []
 
 
 @meetings.on_first("calling `export`")
 def write(model: Layer, filepath: PathLike, format: str | None, input_signature: Sequence[object], opset: int) -> None:
-    path = Path(filepath)
+    path = local_path(filepath)
     if (format or path.suffix.removeprefix(".")) != "onnx":
         raise ValueError(f'mila exports only ONNX, but got {format=} for "{path}". Pass format="onnx".')
     newest = require("onnx", "onnx").defs.onnx_opset_version()

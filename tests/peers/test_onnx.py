@@ -250,6 +250,12 @@ def test_refusals_name_the_cause_and_write_nothing(make, options, message, tmp_p
     assert not list(tmp_path.iterdir())
 
 
+def test_a_remote_name_is_not_taken_for_a_local_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="is remote"):
+        stack((2,), layers.Dense(1)).export("s3://bucket/model.onnx")
+
+
 FOLLOWING_THE_LENGTH = {
     "head": lambda x: ops.mean(x[:, :512], 1),
     "short_head": lambda x: ops.mean(x[:, :3], 1),

@@ -14,8 +14,9 @@ from transformers import AutoTokenizer, WhisperFeatureExtractor
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from mila.applications.preprocessors import audio, images, text
+from mila.applications.preprocessors.files import PROCESSOR_FILES
 
-NAMES = ["config.json", *text.FILES, *images.FILES]
+NAMES = ["config.json", *text.FILES, *PROCESSOR_FILES]
 TEXTS = [
     "The naïve Keeper counted  1,204 ships,   3 of them Ｆｕｌｌ.",  # noqa: RUF001
     "",

@@ -8,8 +8,8 @@ from pathlib import Path
 from mila import atomic
 from mila.applications.hub import tensors
 from mila.applications.hub.tensors import Stored
-from mila.applications.preprocessors import audio, images, text
-from mila.applications.preprocessors.files import Files, parsed, settings
+from mila.applications.preprocessors import text
+from mila.applications.preprocessors.files import PROCESSOR_FILES, Files, parsed, settings
 from mila.extras import require
 from mila.saving.places import PathLike
 
@@ -19,8 +19,9 @@ SPARE = "spare.safetensors"
 """Among a model's files, the tensors that it has no use for but `transformers` expects back."""
 _OF_SENTENCES = ("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json")
 _OF_MODULES = (f"?_Pooling/{CONFIG}", f"?_Dense/{CONFIG}", f"?_Dense/{WEIGHTS}")
-SMALL_FILES = frozenset({CONFIG, GENERATION, *text.FILES, *images.FILES, *audio.FILES, *_OF_SENTENCES, *_OF_MODULES})
+SMALL_FILES = frozenset({CONFIG, GENERATION, *text.FILES, *PROCESSOR_FILES, *_OF_SENTENCES, *_OF_MODULES})
 """Patterns for all that a model keeps beside its weights."""
+_READ_TOGETHER = ((*text.FILES, *_OF_SENTENCES), PROCESSOR_FILES)
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -34,6 +35,15 @@ def write_files(folder: Path, files: Files) -> None:
     for name, content in files.items():
         with atomic.replacing(folder / name) as stream:
             stream.write(content)
+
+
+def set_aside_others(folder: Path, files: Files) -> None:
+    """Renames what is left of an earlier tokenizer or processor, which would be read with these files or for them."""
+    for group in _READ_TOGETHER:
+        if not files.keys().isdisjoint(group):
+            for name in group:
+                if name not in files and (folder / name).exists():
+                    (folder / name).replace(folder / f"{name}.old")
 
 
 class Checkpoint:

@@ -15,7 +15,7 @@ from mila.layers.quantization.quantizing import Care
 from mila.layers.symbolic import Shape
 from mila.layers.tracking import layers_from
 from mila.models import Model
-from mila.saving.places import PathLike
+from mila.saving.places import PathLike, local_path
 
 S = TypeVar("S")
 
@@ -76,7 +76,7 @@ class Pretrained(Model, Generic[S]):
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes a folder that `from_pretrained` and `transformers` both load. Adapters are stored merged."""
-        family, settings = FAMILIES[self.family], self._settings()
+        path, family, settings = local_path(folder).expanduser(), FAMILIES[self.family], self._settings()
         prefix = "" if self.task == "features" else family.prefix
         promised = weights.promised(self, layout.places(self, family, self.task, settings), family, prefix)
         files = dict(self._current_files())
@@ -89,8 +89,9 @@ class Pretrained(Model, Generic[S]):
         if self.task == "generation":
             tokens = family.rules["tokens"].write(settings)
             files[checkpoint.GENERATION] = configs.encoded(json_of(files, checkpoint.GENERATION) | tokens)
-        tensors.write(Path(folder, checkpoint.WEIGHTS), promised)
-        checkpoint.write_files(Path(folder), files)
+        tensors.write(path / checkpoint.WEIGHTS, promised)
+        checkpoint.write_files(path, files)
+        checkpoint.set_aside_others(path, files)
 
     def save_assets(self, dir_path: PathLike) -> None:
         """Writes the checkpoint's small files, such as its tokenizer."""

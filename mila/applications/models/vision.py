@@ -10,6 +10,7 @@ from mila import checks, config, dtypes, layers, ops
 from mila.applications.images import resnet
 from mila.applications.models.pretrained import Pretrained
 from mila.applications.preprocessors import images as preprocessor
+from mila.applications.preprocessors.files import PROCESSOR_FILES
 from mila.applications.transformer.encoder import Encoder
 from mila.applications.transformer.heads import Head
 from mila.applications.transformer.inputs import Patches
@@ -73,7 +74,7 @@ class PretrainedViT(ImageModel[Style]):
     def _input_signature(self) -> Any:
         """The size that `preprocess` gives, or else the one that it was trained on."""
         blank = np.zeros((*np.broadcast_to(self.style.image_size, 2), self.channels), "uint8")
-        shape = blank.shape if self._files.keys().isdisjoint(preprocessor.FILES) else self.preprocess(blank).shape[1:]
+        shape = blank.shape if self._files.keys().isdisjoint(PROCESSOR_FILES) else self.preprocess(blank).shape[1:]
         return InputSpec("float32", (None, *shape), name="images")
 
 

@@ -11,12 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from mila import checks
-from mila.applications.preprocessors.files import PROCESSOR_FILES, Files, processor_settings
+from mila.applications.preprocessors.files import Files, processor_settings
 from mila.ops.signal import windows
 from mila.utils.audio import decode, describe
 from mila.utils.sample_rates import resampled
 
-FILES = PROCESSOR_FILES
 _SIZES = {
     "sampling_rate": (16000, 192000),
     "chunk_length": (30, 600),

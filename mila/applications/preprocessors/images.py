@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mila.applications.preprocessors.files import PROCESSOR_FILES, Files
+from mila.applications.preprocessors.files import Files
 from mila.applications.preprocessors.recipes import Recipe, read_recipe
 from mila.extras import require
 from mila.utils.images import decode, eight_bits
@@ -18,7 +18,6 @@ from mila.utils.images import decode, eight_bits
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-FILES = PROCESSOR_FILES
 _MOST_PIXELS = 2**26
 """Of a resized image. Only one that is about a thousand times as long as wide has more."""
 

@@ -65,6 +65,16 @@ def test_older_spellings_and_files_saved_on_windows(tmp_path):
     assert GPT2.from_pretrained(tmp_path).generate("a", 9, seed=0) == model.generate("a", 9, seed=0)
 
 
+@pytest.mark.parametrize("kind", ["llama", "llama 3"])
+def test_rotary_settings_as_transformers_5_gathers_them(kind, tmp_path):
+    model = tiny(kind)
+    model.save_pretrained(tmp_path)
+    scaling = model.rope_scaling or {"rope_type": "default"}
+    gathered = scaling | {"rope_theta": model.rope_theta, "partial_rotary_factor": 1.0}
+    edit_config(tmp_path, rope_theta=None, rope_scaling=None, rope_parameters=gathered)
+    assert_array_equal(logits(Llama.from_pretrained(tmp_path)), logits(model))
+
+
 def test_keywords_replace_the_checkpoints_settings(tmp_path, device):
     model = tiny()
     model.save_pretrained(tmp_path)
@@ -80,6 +90,17 @@ def test_a_chat_template_survives(tmp_path):
     (tmp_path / "a/chat_template.jinja").write_text("{{ messages }}")
     GPT2.from_pretrained(tmp_path / "a").save_pretrained(tmp_path / "b")
     assert (tmp_path / "b/chat_template.jinja").read_text() == "{{ messages }}"
+
+
+def test_an_earlier_models_template_is_set_aside_but_not_a_tokenizer_that_was_added(tmp_path):
+    earlier = with_tokenizer()
+    earlier.chat_template = "{{ messages }}"
+    earlier.save_pretrained(tmp_path)
+    with_tokenizer().save_pretrained(tmp_path)
+    assert GPT2.from_pretrained(tmp_path).chat_template is None
+    assert (tmp_path / "chat_template.jinja.old").read_text() == "{{ messages }}"
+    tiny().save_pretrained(tmp_path)
+    assert GPT2.from_pretrained(tmp_path).tokenizer.get_vocab_size() == 256
 
 
 @pytest.mark.parametrize(
@@ -101,6 +122,8 @@ def test_a_chat_template_survives(tmp_path):
         ("llama", {"hidden_act": "relu2"}, "hidden_act"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_type='dynamic'"),
         ("llama", {"rope_parameters": {"rope_type": "longrope", "rope_theta": 9}}, "rope_type='longrope'"),
+        ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor=0.5"),
+        ("llama", {"rope_parameters": {"rope_type": "default", "mrope_section": [1, 1]}}, "mrope_section"),
         ("llama", {"rope_scaling": "linear"}, "wrong kind"),
         ("llama", {"sliding_window": 7}, r"sliding_window=7, which mila does not know.*ignore=\['sliding_window'\]"),
         ("llama", {"auto_map": {"AutoModel": "mine.Model"}}, "never runs such code"),
@@ -153,3 +176,13 @@ def test_a_new_head_is_written_whole_or_refused(tmp_path):
 def test_a_folder_has_no_revisions(tmp_path):
     with pytest.raises(ValueError, match="revision='v2'"):
         GPT2.from_pretrained(tmp_path, revision="v2")
+
+
+def test_saving_and_loading_read_a_folders_name_alike(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    tiny().save_pretrained("~/model")
+    assert_array_equal(GPT2.from_pretrained("~/model").get_weights()[0], tiny().get_weights()[0])
+    with pytest.raises(ValueError, match="is remote"):
+        tiny().save_pretrained("s3://bucket/model")
