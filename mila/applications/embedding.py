@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +12,13 @@ from mila.applications.generation.decoding import bucket
 from mila.applications.hub.tensors import deserialized
 from mila.applications.preprocessors import text
 from mila.applications.preprocessors.files import Files, damaged, parsed, settings
+from mila.applications.transformer.style import Style
 from mila.compiler.function import Function
-from mila.graph.variable import context_for
 from mila.utils.sequences import pack_sequences
 
-if TYPE_CHECKING:
-    from mila.applications.models.text import TextModel
-
 Array: TypeAlias = NDArray[Any]
+Encode: TypeAlias = Callable[[object, int | None], list[text.Encoding]]
+"""From texts, and the length to cut them to."""
 
 _TEXTS_AT_ONCE = 4096
 _TOKENS_A_BATCH = 2048
@@ -38,22 +37,24 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"Identity": np.asarray, "Ta
 
 
 class Embedder:
-    def __init__(self, model: "TextModel") -> None:
-        self._model = model
-        self._states = Function(model._packed_states, context_for(model.weights))
+    """`states` gives a model's last hidden states for what `pack_sequences` makes."""
 
-    def __call__(self, texts: Any, prompt: str | None) -> Array:
-        recipe = Recipe(self._model._files, prompt)
-        rows = [recipe.prepared(row) for row in text.rows_of(texts)]
-        # A stand-in gives the width of the vectors of no texts.
-        parts = [recipe.finished(recipe.pooled(np.ones((1, self._model.style.width)))[None])[:0]]
-        limit = recipe.max_length and min(recipe.max_length, self._model.style.context_length or recipe.max_length)
+    def __init__(self, style: Style, states: Function) -> None:
+        self._style, self._states = style, states
+
+    def vectors(self, texts: object, modules: "Modules", encode: Encode) -> Array:
+        rows = [modules.prepared(row) for row in text.rows_of(texts)]
+        stand_in = modules.finished(modules.pooled(np.ones((1, self._style.width)))[None])
+        parts = [stand_in[:0]]  # Even no texts give a matrix of the right width.
+        limit = modules.max_length
+        if limit and self._style.context_length:
+            limit = min(limit, self._style.context_length)
         for start in range(0, len(rows), _TEXTS_AT_ONCE):
-            ids = [encoding.ids for encoding in self._model._encoded(rows[start : start + _TEXTS_AT_ONCE], limit)]
+            ids = [encoding.ids for encoding in encode(rows[start : start + _TEXTS_AT_ONCE], limit)]
             if not all(ids):
                 raise ValueError(f"Text {start + ids.index([])} has no tokens to embed. Drop or replace it.")
-            pooled = {number: recipe.pooled(states) for number, states in self._states_of(ids)}
-            parts.append(recipe.finished(np.stack([pooled[number] for number in range(len(ids))])))
+            pooled = {number: modules.pooled(states) for number, states in self._states_of(ids)}
+            parts.append(modules.finished(np.stack([pooled[number] for number in range(len(ids))])))
         vectors = np.concatenate(parts, dtype="float32")
         return vectors[0] if isinstance(texts, str | bytes) else vectors
 
@@ -65,7 +66,8 @@ class Embedder:
         in_row: list[list[tuple[int, slice]]] = [[] for _ in packed.tokens]
         for number, (row, steps) in enumerate(packed.places):
             in_row[row].append((number, steps))
-        size = min(max(_TOKENS_A_BATCH // length, 1), 1 << (len(in_row) - 1).bit_length())
+        power_of_two = 1 << (len(in_row) - 1).bit_length()
+        size = min(max(_TOKENS_A_BATCH // length, 1), power_of_two)
         for start in range(0, len(in_row), size):
             parts = (part[start : start + size] for part in packed)
             states = self._states(*(np.pad(part, [(0, size - len(part)), (0, 0)]) for part in parts)).numpy()
@@ -73,23 +75,25 @@ class Embedder:
                 yield from ((number, row[steps]) for number, steps in places)
 
 
-class Recipe:
-    """What a checkpoint's modules do before and after the transformer."""
+class Modules:
+    """What a sentence-transformers checkpoint does before and after the transformer."""
 
     def __init__(self, files: Files, prompt: str | None) -> None:
         own, shared = settings(files, "sentence_bert_config.json"), settings(files, "config_sentence_transformers.json")
         self.max_length, self._lowers = own.get("max_seq_length"), own.get("do_lower_case")
-        self._prompt = (
-            (shared.get("prompts") or {}).get(shared.get("default_prompt_name"), "") if prompt is None else prompt
-        )
+        if prompt is None:
+            prompt = (shared.get("prompts") or {}).get(shared.get("default_prompt_name"), "")
+        self._prompt = prompt
         self._poolings = [_POOLINGS["mean"]]
         self._steps: list[Callable[[Array], Array]] = []
         for kind, folder in _modules(files):
             checks.one_of("embed", "module", kind, ("Transformer", "Pooling", "Dense", "Normalize"))
             if kind == "Pooling":
                 self._poolings = self._read_pooling(files, f"{folder}/config.json")
-            elif kind != "Transformer":
-                self._steps.append(_dense(files, folder) if kind == "Dense" else _normalized)
+            elif kind == "Dense":
+                self._steps.append(_dense(files, folder))
+            elif kind == "Normalize":
+                self._steps.append(_normalized)
 
     def _read_pooling(self, files: Files, name: str) -> list[Callable[[Array], Array]]:
         config = settings(files, name)
@@ -101,7 +105,9 @@ class Recipe:
         modes = [checks.one_of(name, "pooling_mode", _AROUND_A_MODE.sub("", str(mode)), _POOLINGS) for mode in spelled]
         if not modes:
             raise damaged(name, "it is missing, or names no pooling")
-        return [_POOLINGS[mode] for mode in (modes if named else sorted(modes, key=list(_POOLINGS).index))]
+        if not named:
+            modes.sort(key=list(_POOLINGS).index)
+        return [_POOLINGS[mode] for mode in modes]
 
     def prepared(self, row: list[str]) -> list[str]:
         texts = [(self._prompt + row[0]).strip(), *map(str.strip, row[1:])]

@@ -196,7 +196,7 @@ def test_greedy_tokens(case, tmp_path, device):
     peer = written(case, tmp_path)
     model = from_pretrained(tmp_path)
     if "Whisper" in case.architecture:
-        with model._decodings.lent(model, 3, 7, SOUND) as decoding:
+        with model._decodings.lent(3, 7, SOUND) as decoding:
             first, *rest = ANSWERS["decoder_input_ids"].T
             logits = [decoding.logits_after(first[:, None], SOUND), *map(decoding.logits_with, rest)]
         assert_close(np.stack(logits, 1), theirs(peer, case.inputs), case.inputs)

@@ -15,6 +15,7 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from mila.applications.preprocessors import audio, images, text
 from mila.applications.preprocessors.files import PROCESSOR_FILES
+from mila.applications.preprocessors.tokenizer import read_tokenizer
 
 NAMES = ["config.json", *text.FILES, *PROCESSOR_FILES]
 TEXTS = [
@@ -53,9 +54,9 @@ def options(**values):
 
 
 def check_tokenizer(files, tmp_path):
-    tokenizer, peer = text.read_tokenizer(files), AutoTokenizer.from_pretrained(written(files, tmp_path / "first"))
+    tokenizer, peer = read_tokenizer(files), AutoTokenizer.from_pretrained(written(files, tmp_path / "first"))
     saved = files | {"tokenizer.json": tokenizer.to_str().encode()}
-    assert text.read_tokenizer(saved).to_str() == tokenizer.to_str()
+    assert read_tokenizer(saved).to_str() == tokenizer.to_str()
     again = AutoTokenizer.from_pretrained(written(saved, tmp_path / "saved"))
     assert again(TEXTS).input_ids == peer(TEXTS).input_ids
     peer.pad_token = peer.pad_token or peer.eos_token

@@ -2,21 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from mila import naming
-from mila.applications.generation.writing import Writing, checked_stop_strings
+from mila.applications.generation.writing import StopStrings, Writing, checked_stop_strings
 
 if TYPE_CHECKING:
     from mila.applications.models.decoder import PretrainedDecoder
+
+StopTokens: TypeAlias = int | str | Iterable[int | str] | None
+"""Ids, or the texts of single tokens."""
 
 
 class Prompts:
     """A text, a row of ids, a batch of either, or what `preprocess` gives, with the ids and texts that end a row."""
 
-    def __init__(self, model: "PretrainedDecoder", prompt: Any, stop_tokens: Any, stop_strings: Any = None) -> None:
+    def __init__(
+        self, model: "PretrainedDecoder", prompt: Any, stop_tokens: StopTokens, stop_strings: StopStrings = None
+    ) -> None:
         self._model, self._owner = model, naming.owner(model)
         self._is_array = hasattr(prompt, "__array__") or isinstance(prompt, Mapping)
         if isinstance(prompt, Mapping):
@@ -31,7 +36,7 @@ class Prompts:
         self.starts = [self._start()] * len(self.rows) if model.encoder else self.rows
         """What the decoder continues. An encoder's prompts are no part of that, nor of the answer."""
         stops = model.stop_tokens if stop_tokens is None else stop_tokens
-        self.stops = set(map(self._stop, [stops] if isinstance(stops, str | Integral) else stops))
+        self.stops = set(map(self._stop, [stops] if isinstance(stops, int | str | Integral) else stops))
         if stop_tokens is not None:
             self._checked(sorted(self.stops), "`stop_tokens`")
         self._stop_strings = checked_stop_strings(stop_strings)
@@ -40,6 +45,7 @@ class Prompts:
                 f"{self._owner} has no tokenizer for `stop_strings`. Set `tokenizer`, or use `stop_tokens`."
             )
         self._watched = [self._writing(start) for start in self.starts] if self._stop_strings else []
+        """Each row's text, where that can end it."""
 
     def _encoded(self, text: str, **options: Any) -> list[int]:
         if self._model.tokenizer is None:
@@ -76,9 +82,10 @@ class Prompts:
 
     def ends(self, row: int, token: int) -> bool:
         """Whether a row ends with its next token. Each must be told once, in order."""
-        if self._watched:
-            self._watched[row].add(token)
-        return token in self.stops or bool(self._watched and self._watched[row].has_ended)
+        if not self._watched:
+            return token in self.stops
+        self._watched[row].add(token)
+        return token in self.stops or self._watched[row].has_ended
 
     def answer(self, continuations: Sequence[list[int]], strip_prompt: bool) -> Any:
         """In an array, a row that stopped early goes on with its last token."""

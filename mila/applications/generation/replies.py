@@ -21,7 +21,8 @@ def prompt_and_length(
 ) -> tuple[list[int], int]:
     """The ids to continue, and how many to add at most."""
     context = model.style.context_length
-    least = 1 if max_new_tokens is None else checks.integer("chat", "max_new_tokens", max_new_tokens, least=0)
+    if max_new_tokens is not None:
+        max_new_tokens = checks.integer("chat", "max_new_tokens", max_new_tokens, least=0)
 
     def refusal(length: object) -> ValueError:
         return ValueError(
@@ -33,11 +34,14 @@ def prompt_and_length(
         ids = conversation.ids(limit=context)
     except TooLong as length:
         raise refusal(length) from None
-    if context and len(ids) + least > context:
-        reply = "a reply" if max_new_tokens is None else f"max_new_tokens={least}"
-        raise refusal(f"{len(ids)}, which leaves no room for {reply}")
-    left = context - len(ids) if context else _LONGEST
-    return ids, min(left, _LONGEST) if max_new_tokens is None else least
+    if max_new_tokens is None:
+        count = min(context - len(ids), _LONGEST) if context else _LONGEST
+        if count < 1:
+            raise refusal(f"{len(ids)}, which leaves no room for a reply")
+        return ids, count
+    if context and len(ids) + max_new_tokens > context:
+        raise refusal(f"{len(ids)}, which leaves no room for {max_new_tokens=}")
+    return ids, max_new_tokens
 
 
 def stop_tokens(model: "PretrainedDecoder", conversation: Conversation) -> list[int]:
@@ -50,10 +54,9 @@ def sampling(files: Files, seed: Seed, **given: Any) -> Sampling:
     """What is None follows generation_config.json. It is greedy unless that or the caller asks for sampling."""
     published = settings(files, GENERATION)
     chosen: dict[str, Any] = {name: published.get(name) if value is None else value for name, value in given.items()}
-    samples = published.get("do_sample") or any(given[name] is not None for name in ("top_k", "top_p", "min_p"))
-    if given["temperature"] is None and not samples:
+    is_asked = any(given[name] is not None for name in ("temperature", "top_k", "top_p", "min_p"))
+    if not (is_asked or published.get("do_sample")):
         chosen["temperature"] = 0.0
     if chosen["top_k"] == 0:
         chosen["top_k"] = None
-    neutral: dict[str, Any] = {name: 1.0 for name in ("temperature", "repetition_penalty") if chosen[name] is None}
-    return Sampling(seed=seed, **chosen | neutral)
+    return Sampling(seed=seed, **{name: value for name, value in chosen.items() if value is not None})

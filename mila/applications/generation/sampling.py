@@ -17,10 +17,10 @@ _WHOLE = 1 << 30
 
 @dataclass(frozen=True)
 class Sampling:
-    temperature: float
-    top_k: int | None
-    top_p: float | None
-    seed: seeds.Seed
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: seeds.Seed = None
     min_p: float | None = None
     repetition_penalty: float = 1.0
 
@@ -43,14 +43,16 @@ class Sampler:
     """Draws ids on the device. The numbers and the seed are variables, and change with no new trace."""
 
     def __init__(self, batch: int, vocabulary_size: int) -> None:
-        self._temperature, self._reach, self._penalty = (_number("float32") for _ in range(3))
-        self._count, self._share = _number("int32"), _number("int32")
+        self._temperature, self._penalty = _number("float32"), _number("float32")
+        self._count, self._share, self._reach = _number("int32"), _number("int32"), _number("float32")
+        """`top_k`, `top_p` in parts of `_WHOLE`, and `min_p` as a distance from the best score."""
         self._seen = Variable(False, (batch, vocabulary_size), "bool", trainable=False)
         self._seeds = random.SeedGenerator(0)
 
     def start(self, sampling: Sampling, prompts: Sequence[Sequence[int]]) -> dict[str, bool]:
         """Takes in the numbers, and returns what a trace depends on: the keywords for calling it."""
-        if penalizes := sampling.repetition_penalty != 1:
+        penalizes = sampling.repetition_penalty != 1
+        if penalizes:
             self._penalty.assign(sampling.repetition_penalty)
             self._seen.assign(np.stack([np.bincount(row, minlength=self._seen.shape[1]) > 0 for row in prompts]))
         if sampling.temperature == 0 or sampling.top_k == 1:

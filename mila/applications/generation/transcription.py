@@ -1,15 +1,15 @@
 """Whisper's way through a recording: window by window, each from the end of the last segment that was whole."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mila import checks
-from mila.applications.generation.decoding import Decoding
+from mila import checks, naming
+from mila.applications.generation.decoding import Decoding, Decodings
 from mila.applications.generation.languages import CODES
 from mila.applications.preprocessors.audio import Speech
 from mila.applications.preprocessors.files import Files, settings
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _FRAMES_A_TICK = 2
 """Timestamps count the encoder's steps."""
+_LEAST_MULTILINGUAL = 51865
+"""Models of English alone have one token fewer."""
 
 
 class Segment(NamedTuple):
@@ -27,15 +29,24 @@ class Segment(NamedTuple):
     text: str
 
 
+class _Span(NamedTuple):
+    """A segment as the model wrote it, in frames."""
+
+    start: int
+    end: int
+    tokens: list[int]
+
+
 class Vocabulary:
     """The tokens that steer the decoder, and the rules for which may come next. All after `no_times` are timestamps."""
 
-    def __init__(self, model: "Whisper", files: Files, language: str | None, task: str | None) -> None:
+    def __init__(self, model: "Whisper", files: Files, start: int, language: str | None, task: str | None) -> None:
+        owner = naming.owner(model)
         config = settings(files, "config.json") | settings(files, "generation_config.json")
         if model.tokenizer is None or not model.stop_tokens:
-            raise ValueError(f"{model._owner} needs a tokenizer and an end token for text. Add its base model's files.")
-        self._find = model.tokenizer.token_to_id
-        self.start, self.end = model._start(), model.stop_tokens[0]
+            raise ValueError(f"{owner} needs a tokenizer and an end token for text. Add its base model's files.")
+        self._find, self._decode = model.tokenizer.token_to_id, model.tokenizer.decode
+        self.start, self.end = start, model.stop_tokens[0]
         self.no_times = config.get("no_timestamps_token_id") or self._token("notimestamps")
         self._never = config.get("suppress_tokens") or []
         self._not_first = config.get("begin_suppress_tokens") or []
@@ -43,7 +54,7 @@ class Vocabulary:
 
         self.languages: list[int] = []
         self.language, self._task = None, None
-        if config.get("is_multilingual", (model.style.vocabulary_size or 0) >= 51865):
+        if config.get("is_multilingual", (model.style.vocabulary_size or 0) >= _LEAST_MULTILINGUAL):
             listed = config.get("lang_to_id") or {code: self._find(f"<|{code}|>") for code in CODES.values()}
             self.languages = sorted(filter(None, listed.values()))
             language = language or config.get("language")
@@ -51,7 +62,7 @@ class Vocabulary:
             task = task or config.get("task") or "transcribe"
             self._task = self._token(checks.one_of("transcribe", "task", task, ("transcribe", "translate")))
         elif language not in (None, "en", "english", "English") or task not in (None, "transcribe"):
-            raise ValueError(f"{model._owner} only transcribes English, so it takes no {language=} and {task=}.")
+            raise ValueError(f"{owner} only transcribes English, so it takes no {language=} and {task=}.")
 
     def _token(self, name: str) -> int:
         if (found := self._find(f"<|{name}|>")) is None:
@@ -88,11 +99,11 @@ class Vocabulary:
             words[:] = -np.inf
             if self._latest_start is not None:
                 times[self._latest_start + 1 :] = -np.inf
-        elif ticks[-1] < 0:
+        elif ticks[-1] < 0:  # Within a segment.
             times[: max(ticks) + 1] = -np.inf
-        elif len(ticks) > 1 and ticks[-2] < 0:
+        elif len(ticks) > 1 and ticks[-2] < 0:  # One has ended. The next may start, or the window end.
             words[: self.end] = times[: ticks[-1]] = -np.inf
-        else:
+        else:  # One has started.
             times[:] = -np.inf
         if np.logaddexp.reduce(times) > words.max():
             words[:] = -np.inf
@@ -101,62 +112,66 @@ class Vocabulary:
         """Negative for what is no timestamp."""
         return int(token - self.no_times - 1)
 
+    def text(self, tokens: Iterable[int]) -> str:
+        return str(self._decode([token for token in tokens if token < self.end])).strip()
 
+
+@dataclass(frozen=True)
 class Transcription:
-    def __init__(self, model: "Whisper", speech: Speech, vocabulary: Vocabulary, timestamps: bool) -> None:
-        self._model, self._speech, self._vocabulary, self._gives_segments = model, speech, vocabulary, timestamps
-        self._capacity = model.style.context_length or 0
+    decodings: Decodings
+    capacity: int
+    """The decoder's context."""
+    speech: Speech
+    vocabulary: Vocabulary
 
-    def of(self, samples: NDArray[np.float32]) -> str | list[Segment]:
-        spans = self._spans(samples) if len(samples) else []
-        if not self._gives_segments:
-            return self._text([token for *_, tokens in spans for token in tokens])
-        seconds = partial(self._seconds, len(samples))
-        segments = (Segment(seconds(first), seconds(last), self._text(tokens)) for first, last, tokens in spans)
+    def of(self, samples: NDArray[np.float32], timestamps: bool) -> str | list[Segment]:
+        spans = self._spans(samples, timestamps) if len(samples) else []
+        text = self.vocabulary.text
+        if not timestamps:
+            return text(token for span in spans for token in span.tokens)
+
+        def seconds(frame: int) -> float:
+            return round(min(frame * self.speech.hop, len(samples)) / self.speech.rate, 2)
+
+        segments = (Segment(seconds(span.start), seconds(span.end), text(span.tokens)) for span in spans)
         return [segment for segment in segments if segment.text]
 
-    def _seconds(self, samples: int, frame: int) -> float:
-        return round(min(frame * self._speech.hop, samples) / self._speech.rate, 2)
-
-    def _text(self, tokens: Sequence[int]) -> str:
-        return str(self._model.tokenizer.decode([token for token in tokens if token < self._vocabulary.end])).strip()
-
-    def _spans(self, samples: NDArray[np.float32]) -> list[tuple[int, int, list[int]]]:
-        """Each segment's first and last frame, and its tokens."""
-        features, size, vocabulary = self._speech.features(samples), self._speech.frames, self._vocabulary
-        timestamps = self._gives_segments or features.shape[1] > size
+    def _spans(self, samples: NDArray[np.float32], timestamps: bool) -> list[_Span]:
+        features, size, vocabulary = self.speech.features(samples), self.speech.frames, self.vocabulary
+        timestamps = timestamps or features.shape[1] > size  # They say where the next window starts.
         spans, start, language = [], 0, vocabulary.language
         while start < features.shape[1]:
             heard = features[None, :, start : start + size]
-            source = {"input_features": np.pad(heard, [(0, 0), (0, 0), (0, size - heard.shape[2])])}
-            with self._model._decodings.lent(self._model, 1, self._capacity, source) as decoding:
+            frames = heard.shape[2]
+            source = {"input_features": np.pad(heard, [(0, 0), (0, 0), (0, size - frames)])}
+            with self.decodings.lent(1, self.capacity, source) as decoding:
                 (logits,) = decoding.logits_after([[vocabulary.start]], source)
                 if vocabulary.languages and language is None:
                     language = vocabulary.languages[logits[vocabulary.languages].argmax()]
                 tokens = self._written(decoding, logits, vocabulary.opening(timestamps, language), timestamps)
-            found, covered = self._segments(tokens, heard.shape[2]) if timestamps else ([(0, size, tokens)], size)
-            spans += [(start + first, start + last, part) for first, last, part in found]
-            start += covered or heard.shape[2]
+            found, covered = self._split(tokens, frames) if timestamps else ([_Span(0, size, tokens)], size)
+            spans += [_Span(start + span.start, start + span.end, span.tokens) for span in found]
+            start += covered or frames
         return spans
 
     def _written(self, decoding: Decoding, logits: NDArray[Any], opening: list[int], timestamps: bool) -> list[int]:
         for token in opening:
             (logits,) = decoding.logits_with([token])
         written: list[int] = []
-        while (token := self._vocabulary.choose(logits, written, timestamps)) != self._vocabulary.end:
+        while (token := self.vocabulary.choose(logits, written, timestamps)) != self.vocabulary.end:
             written.append(token)
-            if 1 + len(opening) + len(written) >= self._capacity:
+            if 1 + len(opening) + len(written) >= self.capacity:
                 break
             (logits,) = decoding.logits_with([token])
         return written
 
-    def _segments(self, tokens: list[int], frames: int) -> tuple[list[tuple[int, int, list[int]]], int]:
-        """Those of one window, and the frames that they cover. One that the window cut short is left to the next."""
-        times = [_FRAMES_A_TICK * self._vocabulary.tick(token) for token in tokens]
-        cuts = [place for place, pair in enumerate(pairwise(times), 1) if min(pair) >= 0]
+    def _split(self, tokens: list[int], frames: int) -> tuple[list[_Span], int]:
+        """The spans of one window, and the frames that they cover. One that it cut short is left to the next."""
+        times = [_FRAMES_A_TICK * self.vocabulary.tick(token) for token in tokens]
+        cuts = [place for place, pair in enumerate(pairwise(times), 1) if min(pair) >= 0]  # Between two timestamps.
         if not cuts:
-            return [(0, max([0, *times]) or frames, tokens)], frames
+            return [_Span(0, max([0, *times]) or frames, tokens)], frames
         is_whole = times[-2] < 0 <= times[-1]
         ends = [*cuts, len(tokens)] if is_whole else cuts
-        segments = [(times[first], times[end - 1], tokens[first:end]) for first, end in pairwise([0, *ends])]
-        return segments, frames if is_whole else segments[-1][1]
+        spans = [_Span(times[first], times[end - 1], tokens[first:end]) for first, end in pairwise([0, *ends])]
+        return spans, frames if is_whole else spans[-1].end

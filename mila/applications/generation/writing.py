@@ -1,16 +1,18 @@
 """From new ids to their text, as they come, up to a stop string."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 from mila.applications.preprocessors.tokenizer import Tokenizer
+
+StopStrings: TypeAlias = str | Iterable[str] | None
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 _HOPELESS = _INCOMPLETE * 64
 """So many bytes in a row are no character that is still to be completed."""
 
 
-def checked_stop_strings(given: Any) -> list[str]:
+def checked_stop_strings(given: StopStrings) -> list[str]:
     if given is None:
         return []
     strings = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
@@ -63,13 +65,18 @@ class Writing:
         return self._released(new)
 
     def _go_on_from(self, ids: list[int]) -> None:
-        self._before, self._taken = ids, len(self._decode(ids))
+        self._before = ids
         self._open: list[int] = []
+        """The ids since those, which may end in half a character."""
+        self._taken = len(self._decode(ids))
+        """How many characters of the text of both are dealt with."""
 
     def _rest(self) -> str:
+        """All that still waits."""
         return self._released(self._decode(self._before + self._open)[self._taken :]) + self._held
 
     def _released(self, new: str) -> str:
+        """Of the text that was held back and the `new`, what lies before any stop string, whole or begun."""
         text, stops = self._held + new, self._stop_strings
         if found := [place for stop in stops if (place := text.find(stop)) >= 0]:
             self.has_ended, self._held = True, ""

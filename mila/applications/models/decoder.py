@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 
 from mila import checks, ops, tree
 from mila.applications.generation import replies
-from mila.applications.generation.decoding import Decodings, Source
-from mila.applications.generation.prompts import Prompts
+from mila.applications.generation.decoding import Decoder, Decodings, Source
+from mila.applications.generation.prompts import Prompts, StopTokens
 from mila.applications.generation.sampling import Sampling
-from mila.applications.generation.writing import Writing, checked_stop_strings
+from mila.applications.generation.writing import StopStrings, Writing, checked_stop_strings
 from mila.applications.hub.family import Settings
 from mila.applications.models.text import TextModel, real_steps
 from mila.applications.preprocessors import templates
@@ -39,7 +40,6 @@ class PretrainedDecoder(TextModel):
     start_token: int | None
     stop_tokens: Sequence[int]
     encoder: Encoder | None = None
-    _decodings: Decodings
     _task_if_headless = "generation"
 
     def build(self, input_shape: Any) -> None:
@@ -58,14 +58,14 @@ class PretrainedDecoder(TextModel):
         has_head = self.labels or (self.task == "generation" and not style.tie_embeddings)
         units = len(self.labels) if self.labels else style.vocabulary_size
         self.head = parts.dense("head", units, use_bias=False) if has_head else None
-        vars(self)["_decodings"] = Decodings()
 
     def _settings(self) -> Settings:
         return super()._settings() | ({"tie_embeddings": self.head is None} if self.task == "generation" else {})
 
     def _cares(self) -> dict[Layer, Care]:
         """Errors cost most where few layers follow: in the last sixteenth of the blocks, and in the tokens' logits."""
-        last = self.blocks[len(self.blocks) - len(self.blocks) // 16 :]
+        count = len(self.blocks)
+        last = self.blocks[count - count // 16 :]
         cares = super()._cares() | {layer: Care(least_bits=8) for block in last for layer in layers_from(block)}
         if self.task == "generation":
             cares[self.head or self.token_embedding] = Care(least_bits=8, gains=self.final_norm.weights[0])
@@ -86,7 +86,8 @@ class PretrainedDecoder(TextModel):
                 raise ValueError(f"{self._owner} classifies whole rows, so it cannot take packed ones. Pad them.")
             return self._outputs(ids, None, Sight(positions, segments))
         ids = self._named(inputs, ("input_ids", "attention_mask", "token_type_ids"), mask)["input_ids"]
-        return self._outputs(ids, real := real_steps(inputs), padded_sight(ids, real))
+        real = real_steps(inputs)
+        return self._outputs(ids, real, _padded_sight(ids, real))
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
         """Where each token has an output, losses and later layers leave out the padding."""
@@ -96,10 +97,13 @@ class PretrainedDecoder(TextModel):
         self._require_in_context(ids)
         features = self._features(ids, sight)
         if self.labels:
-            counts = ops.not_equal(ids, -1 if self.style.pad_token is None else self.style.pad_token)
-            last = ops.argmax(ops.arange(ids.shape[1]) * (counts if real is None else counts & real), axis=1)
-            features = ops.take_along_axis(features, last[:, None, None], axis=1)[:, 0]
+            features = self._at_last_token(features, ids, real)
         return self._states(features) if self.task == "features" else self._logits(features)
+
+    def _at_last_token(self, features: Tensor, ids: Tensor, real: Tensor | None) -> Tensor:
+        is_token = ops.not_equal(ids, -1 if self.style.pad_token is None else self.style.pad_token)
+        last = ops.argmax(ops.arange(ids.shape[1]) * (is_token if real is None else is_token & real), axis=1)
+        return ops.take_along_axis(features, last[:, None, None], axis=1)[:, 0]
 
     def _features(self, ids: Tensor, sight: Sight) -> Any:
         """The output of the last block."""
@@ -109,10 +113,10 @@ class PretrainedDecoder(TextModel):
         if self.position_embedding is not None:
             x = x + self.position_embedding(sight.positions)
         if self.distance_bias is not None:
-            length, cache = ids.shape[1], sight.cache
-            bias = self.distance_bias(
-                *(cache.positions, cache.capacity) if cache else (ops.arange(length)[None], length)
-            )
+            if sight.cache is None:
+                bias = self.distance_bias(ops.arange(ids.shape[1])[None], ids.shape[1])
+            else:
+                bias = self.distance_bias(sight.cache.positions, sight.cache.capacity)
             sight = replace(sight, mask=bias if sight.mask is None else narrowed(bias, sight.mask))
         x = self.drop(x)
         for block in self.blocks:
@@ -154,8 +158,8 @@ class PretrainedDecoder(TextModel):
         *,
         min_p: float | None = None,
         repetition_penalty: float = 1.0,
-        stop_tokens: Any = None,
-        stop_strings: str | Sequence[str] | None = None,
+        stop_tokens: StopTokens = None,
+        stop_strings: StopStrings = None,
         strip_prompt: bool = False,
     ) -> Any:
         """Continues a text, a row of ids or a batch of either, and answers in the same form. `temperature=0` is greedy.
@@ -181,8 +185,8 @@ class PretrainedDecoder(TextModel):
         *,
         min_p: float | None = None,
         repetition_penalty: float = 1.0,
-        stop_tokens: Any = None,
-        stop_strings: str | Sequence[str] | None = None,
+        stop_tokens: StopTokens = None,
+        stop_strings: StopStrings = None,
     ) -> Iterator[Any]:
         """Yields what `generate` would add to one prompt, as it comes: pieces of text, or ids."""
         prompts = self._prompts(prompt, stop_tokens, stop_strings)
@@ -192,7 +196,7 @@ class PretrainedDecoder(TextModel):
         ids = (token for _, token in self._continued(prompts, max_new_tokens, sampling))
         return prompts.pieces(ids) if prompts.is_text else ids
 
-    def _prompts(self, prompt: Any, stop_tokens: Any, stop_strings: Any = None) -> Prompts:
+    def _prompts(self, prompt: Any, stop_tokens: StopTokens, stop_strings: StopStrings = None) -> Prompts:
         self._require_generation()
         return Prompts(self, prompt, stop_tokens, stop_strings)
 
@@ -206,25 +210,34 @@ class PretrainedDecoder(TextModel):
         return {}
 
     def _sight_of(self, cache: Cache, source: Mapping[str, Tensor]) -> Sight:
-        """That of one pass of decoding. Only the first gets the source."""
+        """That of one pass of decoding."""
         return Sight(cache.positions, cache=cache)
+
+    @cached_property
+    def _decodings(self) -> Decodings:
+        def features(ids: Tensor, cache: Cache, source: Mapping[str, Tensor]) -> Any:
+            return self._features(ids, self._sight_of(cache, source))
+
+        return Decodings(Decoder(self, self.style, features, self._logits))
 
     def _continued(self, prompts: Prompts, count: int, sampling: Sampling) -> Iterator[tuple[int, int]]:
         """Checks the request at once. Then gives each new id, with the number of its row, as it is asked for."""
-        count, longest = checks.integer("generate", "max_new_tokens", count, least=0), max(map(len, prompts.starts))
-        if longest + count > (self.style.context_length or longest + count):
+        count = checks.integer("generate", "max_new_tokens", count, least=0)
+        longest, context = max(map(len, prompts.starts)), self.style.context_length
+        if context and longest + count > context:
             raise ValueError(
-                f"{self._owner} has a context of {self.style.context_length} tokens, but a prompt of {longest} and "
+                f"{self._owner} has a context of {context} tokens, but a prompt of {longest} and "
                 f"max_new_tokens={count} need {longest + count}. Shorten the prompt, or ask for fewer tokens."
             )
         source = self._source_of(prompts)
 
         def decode() -> Iterator[tuple[int, int]]:
             open_rows = list(range(len(prompts.rows)))
-            with self._decodings.lent(self, len(open_rows), longest + count, source) as decoding:
+            with self._decodings.lent(len(open_rows), longest + count, source) as decoding:
                 for ids in islice(decoding.run(prompts.starts, source, sampling), count):
                     yield from ((row, int(ids[row])) for row in open_rows)
-                    if not (open_rows := [row for row in open_rows if not prompts.ends(row, int(ids[row]))]):
+                    open_rows = [row for row in open_rows if not prompts.ends(row, int(ids[row]))]
+                    if not open_rows:
                         break
 
         return decode()
@@ -251,7 +264,7 @@ class PretrainedDecoder(TextModel):
         *,
         min_p: float | None = None,
         repetition_penalty: float | None = None,
-        stop_strings: str | Sequence[str] | None = None,
+        stop_strings: StopStrings = None,
         stream: bool = False,
         **variables: Any,
     ) -> Any:
@@ -266,7 +279,7 @@ class PretrainedDecoder(TextModel):
         given = {"top_k": top_k, "top_p": top_p, "min_p": min_p, "repetition_penalty": repetition_penalty}
         sampling = replies.sampling(self._files, seed, temperature=temperature, **given)
         writing = Writing(self.tokenizer, prompts.stops, checked_stop_strings(stop_strings))
-        # The stream gets no name. A failure within Jinja keeps this frame, and a dropped stream must free its cache.
+        # No local may hold the stream: a traceback of Jinja's can keep this frame, and with it the stream's cache.
         deliver = iter if stream else "".join
         return deliver(writing.pieces(token for _, token in self._continued(prompts, count, sampling)))
 
@@ -278,7 +291,7 @@ class PretrainedDecoder(TextModel):
         return Conversation(self._owner, self.tokenizer, self._files, messages, variables)
 
 
-def padded_sight(ids: Tensor, real: Tensor | None) -> Sight:
+def _padded_sight(ids: Tensor, real: Tensor | None) -> Sight:
     """Padding on the left takes no positions, so a row gives what it would alone."""
     positions = ops.arange(ids.shape[1])
     if real is None:

@@ -28,7 +28,8 @@ class PretrainedEncoder(TextModel):
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         named = self._named(inputs, _INPUTS, mask)
         self._require_in_context(named["input_ids"])
-        real, only_first = self._real_tokens(named), isinstance(self.head, Head) and self.head.reads_only_first
+        real = self._real_tokens(named)
+        only_first = isinstance(self.head, Head) and self.head.reads_only_first
         states = self.backbone(named["input_ids"], real, only_first=only_first, types=named.get("token_type_ids"))
         return states if self.head is None else self.head(states)
 

@@ -14,13 +14,12 @@ from mila.applications.models.decoder import PretrainedDecoder
 from mila.applications.models.text import real_steps
 from mila.applications.transformer.block import Sight
 from mila.applications.transformer.encoder import Encoder
+from mila.applications.transformer.inputs import Frames
 from mila.applications.transformer.parts import Parts
 from mila.graph import Tensor
 from mila.layers import InputSpec
 from mila.layers.language.cache import Cache
 from mila.utils.arrays import pad_sequences
-
-_OF_DECODER = ("decoder_input_ids", "decoder_attention_mask")
 
 
 class Seq2Seq(PretrainedDecoder):
@@ -28,7 +27,8 @@ class Seq2Seq(PretrainedDecoder):
 
     encoder: Encoder
     _source_names: ClassVar[tuple[str, ...]]
-    _embeddings: ClassVar[type[Any] | None] = None
+    _embeddings: ClassVar[type[Frames] | None] = None
+    """The encoder's first layer, unless it shares the decoder's table."""
 
     def build(self, input_shape: Any) -> None:
         style = self.style
@@ -43,15 +43,15 @@ class Seq2Seq(PretrainedDecoder):
         super().build(input_shape)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-        named = self._named(inputs, self._source_names + _OF_DECODER, mask)
+        named = self._named(inputs, (*self._source_names, "decoder_input_ids", "decoder_attention_mask"), mask)
         memory, real = self._memory(named)
         ids = named.get("decoder_input_ids")
         if ids is None:
             ids = ops.full((memory.shape[0], 1), self._start(), "int32")
         written = real_steps(named, "decoder_attention_mask")
-        masks = {"mask": written, "memory_mask": real}
-        seen: dict[str, Any] = {name: x[:, None, None] for name, x in masks.items() if x is not None}
-        return self._outputs(ids, written, Sight(ops.arange(ids.shape[1]), memory=memory, **seen))
+        mask, memory_mask = (None if steps is None else steps[:, None, None] for steps in (written, real))
+        sight = Sight(ops.arange(ids.shape[1]), mask=mask, memory=memory, memory_mask=memory_mask)
+        return self._outputs(ids, written, sight)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
         """Losses and later layers leave out the padding of the targets."""
@@ -70,9 +70,9 @@ class Seq2Seq(PretrainedDecoder):
         """`rows` are what the decoder should write after its start token."""
         if len(rows) != (count := len(source[self._source_names[0]])):
             raise ValueError(f"`examples` needs a target for each input, but got {len(rows)} for {count}.")
-        parts = [[self._start(), *row[:-1]] for row in rows], [[1] * len(row) for row in rows], rows
-        ids, real, targets = (pad_sequences(part, padding="post") for part in parts)
-        return {**source, "decoder_input_ids": ids, "decoder_attention_mask": real}, targets
+        ids = pad_sequences([[self._start(), *row[:-1]] for row in rows], padding="post")
+        real = pad_sequences([[1] * len(row) for row in rows], padding="post")
+        return {**source, "decoder_input_ids": ids, "decoder_attention_mask": real}, pad_sequences(rows, padding="post")
 
 
 class T5(Seq2Seq):
@@ -93,7 +93,7 @@ class T5(Seq2Seq):
         return {"input_ids": pad_sequences(prompts.rows, length, padding="post"), "attention_mask": real}
 
     def _sight_of(self, cache: Cache, source: Mapping[str, Tensor]) -> Sight:
-        memory, _ = self._memory(source) if source else (None, None)
+        memory = self._memory(source)[0] if source else None
         real = cache.kept("real", lambda: source["attention_mask"])
         return Sight(cache.positions, cache=cache, memory=memory, memory_mask=real[:, None, None])
 
@@ -105,4 +105,5 @@ class T5(Seq2Seq):
         return self._teaching(self.preprocess(texts, max_length), rows)
 
     def _input_signature(self) -> Any:
-        return {name: InputSpec("int32", (None, None), name=name) for name in (*self._source_names, _OF_DECODER[0])}
+        names = (*self._source_names, "decoder_input_ids")
+        return {name: InputSpec("int32", (None, None), name=name) for name in names}

@@ -8,16 +8,21 @@ from typing import Any
 from numpy.typing import NDArray
 
 from mila import checks, ops, tree
-from mila.applications.embedding import Embedder
+from mila.applications.embedding import Embedder, Modules
 from mila.applications.models.pretrained import Pretrained
 from mila.applications.preprocessors import text
 from mila.applications.preprocessors.files import Files
+from mila.applications.preprocessors.tokenizer import Tokenizer, read_tokenizer
 from mila.applications.transformer.parts import Parts
 from mila.applications.transformer.style import Style
+from mila.compiler.function import Function
 from mila.graph import Tensor
+from mila.graph.variable import context_for
 
 _TOKENIZER = "tokenizer.json"
 _PLAIN_SETTINGS = {"tokenizer_config.json": b'{"tokenizer_class": "PreTrainedTokenizerFast"}\n'}
+_WITH_PROGRAMS = ("_embedder", "_decodings")
+"""Cached attributes whose programs read this model's weights, so that a copy must make its own."""
 
 
 class TextModel(Pretrained[Style]):
@@ -29,17 +34,16 @@ class TextModel(Pretrained[Style]):
         return Parts(self.style, self.dtype_policy)
 
     @property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> Tokenizer:
         """A `tokenizers.Tokenizer`, or None. Every kind of saved file holds it."""
         if "_tokenizer" not in vars(self):  # It may take more time and memory than the weights.
-            tokenizer = text.read_tokenizer(self._files)
-            vars(self).update(
-                _tokenizer=tokenizer, _checksum_as_read=tokenizer and zlib.crc32(tokenizer.to_str().encode())
-            )
+            tokenizer = read_tokenizer(self._files)
+            checksum = None if tokenizer is None else zlib.crc32(tokenizer.to_str().encode())
+            vars(self).update(_tokenizer=tokenizer, _checksum_as_read=checksum)
         return vars(self)["_tokenizer"]
 
     @tokenizer.setter
-    def tokenizer(self, tokenizer: Any) -> None:
+    def tokenizer(self, tokenizer: Tokenizer) -> None:
         vars(self)["_tokenizer"] = tokenizer
         if tokenizer is None:
             self._files = {name: content for name, content in self._files.items() if name not in text.FILES}
@@ -76,10 +80,9 @@ class TextModel(Pretrained[Style]):
         Rows are as long as the longest, or with `padding="max_length"` as that, so that all calls share one program.
         `padding=False` gives lists of rows, for `utils.bucket_by_length`.
         """
-        if checks.one_of("preprocess", "padding", padding, ("longest", "max_length", True, False)) == "max_length":
-            checks.integer("preprocess", "max_length", max_length)
+        checks.one_of("preprocess", "padding", padding, ("longest", "max_length", True, False))
+        length = checks.integer("preprocess", "max_length", max_length) if padding == "max_length" else None
         encodings = self._encoded(texts, max_length)
-        length = max_length if padding == "max_length" else None
         inputs = text.padded(self.tokenizer, self._files, encodings, length) if padding else text.unpadded(encodings)
         return {name: rows for name, rows in inputs.items() if name != "token_type_ids" or self.style.token_types > 1}
 
@@ -88,11 +91,11 @@ class TextModel(Pretrained[Style]):
 
         Any other checkpoint gives the mean of the last hidden states. `prompt` goes before each text.
         """
-        return self._embedder(texts, prompt)
+        return self._embedder.vectors(texts, Modules(self._files, prompt), self._encoded)
 
     @cached_property
     def _embedder(self) -> Embedder:
-        return Embedder(self)
+        return Embedder(self.style, Function(self._packed_states, context_for(self.weights)))
 
     def _packed_states(self, ids: Tensor, positions: Tensor, segments: Tensor) -> Any:
         """The last hidden states of rows that `pack_sequences` gave."""
@@ -123,18 +126,20 @@ class TextModel(Pretrained[Style]):
         """For an encoder, which would attend to padding. Without a mask, that is the `pad_token`s that end a row."""
         if "attention_mask" in named or self.style.pad_token is None:
             return real_steps(named)
-        places = ops.arange(named["input_ids"].shape[1])
-        return places <= ops.max(places * ops.not_equal(named["input_ids"], self.style.pad_token), 1, keepdims=True)
+        ids = named["input_ids"]
+        places = ops.arange(ids.shape[1])
+        last = ops.max(places * ops.not_equal(ids, self.style.pad_token), 1, keepdims=True)
+        return places <= last
 
     def _require_in_context(self, ids: Tensor) -> None:
-        if ids.shape[1] > (self.style.context_length or ids.shape[1]):
+        if self.style.context_length and ids.shape[1] > self.style.context_length:
             raise ValueError(
                 f"{self._owner} has a context of {self.style.context_length} tokens, but got shape {ids.shape}. "
                 "Cut the rows into shorter windows."
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_embedder"}
+        return {name: value for name, value in super().__getstate__().items() if name not in _WITH_PROGRAMS}
 
 
 def real_steps(inputs: Any, name: str = "attention_mask") -> Tensor | None:

@@ -38,17 +38,9 @@ class ImageModel(Pretrained[S]):
         return preprocessor.prepare(self._files, images)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-        if (
-            not isinstance(inputs, Tensor)
-            or inputs.ndim != 4
-            or inputs.shape[-1] != self.channels
-            or not dtypes.is_float(inputs.dtype)
-        ):
-            got = (
-                f"{inputs.dtype} of shape {inputs.shape}"
-                if isinstance(inputs, Tensor)
-                else f"a {type(inputs).__name__}"
-            )
+        is_tensor = isinstance(inputs, Tensor)
+        if not (is_tensor and inputs.ndim == 4 and inputs.shape[-1] == self.channels and dtypes.is_float(inputs.dtype)):
+            got = f"{inputs.dtype} of shape {inputs.shape}" if is_tensor else f"a {type(inputs).__name__}"
             raise ValueError(
                 f"{self._owner} takes floats of shape (batch, height, width, {self.channels}), but got {got}. "
                 "`model.preprocess` makes them from images."
@@ -86,10 +78,12 @@ class _Residual(resnet.Design):
 
     def checked(self, owner: object) -> Self:
         checks.one_of(owner, "block", self.block, ("basic", "bottleneck"))
-        depths, widths, stem = (
-            tuple(checks.integer(owner, name, size) for size in np.ravel(getattr(self, name)).tolist() or [None])
-            for name in ("depths", "widths", "stem")
-        )
+
+        def sizes(name: str) -> tuple[int, ...]:
+            given = np.ravel(getattr(self, name)).tolist() or [None]
+            return tuple(checks.integer(owner, name, size) for size in given)
+
+        depths, widths, stem = sizes("depths"), sizes("widths"), sizes("stem")
         if len(depths) != len(widths):
             raise ValueError(f"A ResNet needs a width for each depth, but got {widths} for {depths}.")
         return replace(self, depths=depths, widths=widths, stem=stem)

@@ -51,11 +51,11 @@ class Whisper(Seq2Seq):
         `task="translate"` writes English. With `timestamps`, the answer is a list of `(start, end, text)`, in seconds.
         """
         self._require_generation()
-        speech, clips = Speech(self._files), many_clips(audio)
-        transcription = Transcription(self, speech, Vocabulary(self, self._files, language, task), timestamps)
-        if clips is None:
-            return transcription.of(speech.samples(audio, sample_rate))
-        return [transcription.of(speech.samples(clip, sample_rate)) for clip in clips]
+        speech, vocabulary = Speech(self._files), Vocabulary(self, self._files, self._start(), language, task)
+        transcription = Transcription(self._decodings, self.style.context_length or 0, speech, vocabulary)
+        if (clips := many_clips(audio)) is None:
+            return transcription.of(speech.samples(audio, sample_rate), timestamps)
+        return [transcription.of(speech.samples(clip, sample_rate), timestamps) for clip in clips]
 
     def examples(  # type: ignore[override]
         self,
@@ -67,20 +67,18 @@ class Whisper(Seq2Seq):
         task: str | None = None,
     ) -> tuple[dict[str, NDArray[Any]], NDArray[Any]]:
         """The `x` and `y` with which `fit` teaches it each clip's text. A multilingual model needs the `language`."""
-        vocabulary = Vocabulary(self, self._files, language, task)
+        vocabulary = Vocabulary(self, self._files, self._start(), language, task)
         opening, rows = vocabulary.opening(timestamps=False), []
         for encoding in text.encode(self.tokenizer, {}, targets, None):
-            words = [
-                token for token, special in zip(encoding.ids, encoding.special_tokens_mask, strict=True) if not special
-            ]
+            marked = zip(encoding.ids, encoding.special_tokens_mask, strict=True)
+            words = [token for token, is_special in marked if not is_special]
             rows.append([*opening, *words, vocabulary.end])
         return self._teaching(self.preprocess(audio, sample_rate), rows)
 
-    def _prompts(self, prompt: Any, stop_tokens: Any, stop_strings: Any = None) -> NoReturn:
-        self._encoded(prompt)
-
-    def _encoded(self, texts: object, max_length: int | None = None) -> NoReturn:
+    def _refuse_text(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError(f"{self._owner} hears audio, and reads no text. Call `transcribe`.")
+
+    _prompts = _encoded = _refuse_text
 
     def _input_signature(self) -> Any:
         return {

@@ -11,7 +11,6 @@ from mila import checks
 from mila.applications.preprocessors import templates
 from mila.applications.preprocessors.files import Files
 from mila.applications.preprocessors.tokenizer import Tokenizer, describe
-from mila.applications.preprocessors.tokenizer import read_tokenizer as read_tokenizer
 
 Encoding: TypeAlias = Any
 """A `tokenizers.Encoding`."""
@@ -66,10 +65,11 @@ def encode(
     encodings = []
     for row in rows:
         parts = [next(encoded) for _ in row]
-        # The library would keep every combination of the pieces that it cuts off a pair. The longer part stays so.
+        # Cut first, or the library keeps every combination of the pieces that it cuts off a pair. It must still see
+        # which part is the longer.
         shortest = min(map(len, parts))
         for part in parts:
-            part.truncate(max_length + (len(part) > shortest), direction=layout.truncation_side)
+            part.truncate(max_length + 1 if len(part) > shortest else max_length, direction=layout.truncation_side)
         encodings.append(twin.post_process(*parts))
     return encodings
 
@@ -114,14 +114,20 @@ def padded(
     """Arrays of shape (rows, length), by default as long as the longest row."""
     layout, longest = _layout(files), max(map(len, encodings), default=0)
     length = longest if length is None else checks.integer("preprocess", "length", length, least=longest)
-    fillers = (tokenizer.token_to_id(token) for token in map(layout.tokens.get, ("pad_token", "eos_token")) if token)
-    ids = np.full((len(encodings), length), next((found for found in fillers if found is not None), 0), "int32")
+    ids = np.full((len(encodings), length), _filler(tokenizer, layout), "int32")
     mask, types = np.zeros_like(ids), np.zeros_like(ids)
     for row, encoding in enumerate(encodings):
         start = length - len(encoding) if layout.padding_side == "left" else 0
         place = row, slice(start, start + len(encoding))
         ids[place], mask[place], types[place] = encoding.ids, encoding.attention_mask, encoding.type_ids
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+
+
+def _filler(tokenizer: Tokenizer, layout: _Layout) -> int:
+    for role in ("pad_token", "eos_token"):
+        if role in layout.tokens and (found := tokenizer.token_to_id(layout.tokens[role])) is not None:
+            return int(found)
+    return 0
 
 
 def unpadded(encodings: Sequence[Encoding]) -> dict[str, list[NDArray[np.int32]]]:

@@ -38,17 +38,17 @@ class Block(Layer):
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self._parts.style
         width, is_wrapped = style.mlp_width or 4 * style.width, style.norm_place == "around"
-        last = (2 * style.num_layers) ** -0.5 if style.shrinks_branches else 1.0
+        end_scale = (2 * style.num_layers) ** -0.5 if style.shrinks_branches else 1.0
         self.attention_norm = parts.norm("attention_norm")
-        self.attention, self.drop = self._self_attention(last), parts.dropout(style.residual_dropout)
+        self.attention, self.drop = self._self_attention(end_scale), parts.dropout(style.residual_dropout)
         parts.built(self.attention)
         self.attention_output_norm = parts.norm("attention_output_norm") if is_wrapped else None
         self.cross_norm = parts.norm("cross_norm") if self._has_memory else None
-        self.cross_attention = parts.built(self._cross_attention(last)) if self._has_memory else None
+        self.cross_attention = parts.built(self._cross_attention(end_scale)) if self._has_memory else None
         self.mlp_norm = parts.norm("mlp_norm")
         self.gate = parts.dense("gate", width) if style.mlp == "gated" else None
         self.up = parts.dense("up", 2 * width if style.mlp == "packed" else width)
-        self.down = parts.dense("down", style.width, width=width, scale=last)
+        self.down = parts.dense("down", style.width, width=width, scale=end_scale)
         self.mlp_output_norm = parts.norm("mlp_output_norm") if is_wrapped else None
         self.attention_gain, self.mlp_gain = self._gain("attention_gain"), self._gain("mlp_gain")
         self.mlp_drop = parts.dropout(style.mlp_dropout, "mlp_dropout")
@@ -58,27 +58,25 @@ class Block(Layer):
         style = self._parts.style
         return self.add_weight((style.width,), "ones", name=name) if style.layer_scale else None
 
-    def _attention_settings(self, last: float) -> dict[str, Any]:
+    def _attention_settings(self, end_scale: float) -> dict[str, Any]:
+        """`end_scale` multiplies the starting values of a kernel that ends a branch."""
         parts, style = self._parts, self._parts.style
         return {
             "num_heads": style.num_heads,
-            "head_dim": style.head_dim or style.width // style.num_heads,
+            "head_dim": style.head_width,
             "dropout": style.rate(style.attention_dropout),
             "use_bias": style.use_bias if style.attention_bias is None else style.attention_bias,
             "output_bias": style.output_bias,
-            "scale": style.attention_divisor and style.attention_divisor**-0.5,
+            "scale": None if style.attention_divisor is None else style.attention_divisor**-0.5,
             "soft_cap": style.attention_cap,
             "kernel_initializer": parts.normal(),
-            "output_initializer": parts.normal(last),
+            "output_initializer": parts.normal(end_scale),
             "dtype": parts.dtype,
         }
 
-    def _self_attention(self, last: float) -> SelfAttention:
-        parts, style, settings = self._parts, self._parts.style, self._attention_settings(last)
-        depth, window = (
-            settings["head_dim"],
-            style.window if style.windowed is None or style.windowed[self._number] else None,
-        )
+    def _self_attention(self, end_scale: float) -> SelfAttention:
+        parts, style, settings = self._parts, self._parts.style, self._attention_settings(end_scale)
+        depth, window = style.head_width, style.window_of(self._number)
         if style.positions == "rotary":
             settings["rotary"], gain = positions.rotary(parts, depth, window is not None)
             settings["scale"] = gain * (settings["scale"] or depth**-0.5)
@@ -87,21 +85,23 @@ class Block(Layer):
         kind = CausalSelfAttention if self._is_causal else SelfAttention
         return kind(num_key_value_heads=style.num_key_value_heads, window=window, name="attention", **settings)
 
-    def _cross_attention(self, last: float) -> CrossAttention:
-        return CrossAttention(name="cross_attention", **self._attention_settings(last))
+    def _cross_attention(self, end_scale: float) -> CrossAttention:
+        return CrossAttention(name="cross_attention", **self._attention_settings(end_scale))
 
-    def call(self, x: Tensor, sight: Sight | None = None, only_first: bool = False) -> Any:
+    def call(self, x: Tensor, sight: Sight | None = None, only_first: bool = False) -> Tensor:
         """With `only_first` it gives (B, 1, width), which spares the other steps' MLP."""
         sight = sight or Sight()
         among = {"positions": sight.positions, "segments": sight.segments, "attention_mask": sight.mask}
         attend = partial(self.attention, cache=sight.cache, **among)
         x = self._added(x, attend, self.attention_norm, self.attention_output_norm, self.attention_gain)
-        if self.cross_attention and self.cross_norm:
+        if self.cross_attention is not None and self.cross_norm is not None:
             recall = partial(
                 self.cross_attention, memory=sight.memory, cache=sight.cache, attention_mask=sight.memory_mask
             )
             x = self._added(x, recall, self.cross_norm)
-        return self._added(x[:, :1] if only_first else x, self._mlp, self.mlp_norm, self.mlp_output_norm, self.mlp_gain)
+        if only_first:
+            x = x[:, :1]
+        return self._added(x, self._mlp, self.mlp_norm, self.mlp_output_norm, self.mlp_gain)
 
     def _added(
         self,
@@ -110,12 +110,14 @@ class Block(Layer):
         norm: Layer,
         output_norm: Layer | None = None,
         gain: Variable | None = None,
-    ) -> Any:
+    ) -> Tensor:
         norms_sum = self._parts.style.norm_place == "after"
         y = branch(x if norms_sum else norm(x))
         y = self.drop(y if output_norm is None else output_norm(y))
         x = x + self.branch_drop(y if gain is None else y * gain)
-        return norm(x) if norms_sum else x
+        if norms_sum:
+            x = norm(x)
+        return x
 
     def _mlp(self, x: Tensor) -> Any:
         if self.gate is not None:

@@ -1,5 +1,6 @@
 """A stack of blocks in which every step sees all."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mila import ops
@@ -14,13 +15,13 @@ from mila.ops.fused.attention import narrowed
 class Encoder(Layer):
     """Gives the last hidden states (B, T, width). `embeddings` makes its first ones, unless it is given those."""
 
-    def __init__(self, parts: Parts, embeddings: type[Any] | None, name: str) -> None:
+    def __init__(self, parts: Parts, embeddings: Callable[[Parts], Layer] | None, name: str) -> None:
         super().__init__(dtype=parts.dtype, autocast=False, name=name)
-        self._parts, self._makes_embeddings = parts, embeddings
+        self._parts, self._embeddings_class = parts, embeddings
 
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self._parts.style
-        self.embeddings = self._makes_embeddings and self._makes_embeddings(parts)
+        self.embeddings = None if self._embeddings_class is None else self._embeddings_class(parts)
         if self.embeddings is not None:
             self.embeddings.build(input_shape)
         self.distance_bias = DistanceBias(parts, is_causal=False) if style.positions == "relative" else None

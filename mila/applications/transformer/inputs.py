@@ -21,29 +21,32 @@ class Tokens(Layer):
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self._parts.style
         self.token_embedding = parts.table("token_embedding", style.vocabulary_size)
-        rows = (style.context_length or 0) + self._first
+        rows = (style.context_length or 0) + self._first_row
         self.position_embedding = parts.table("position_embedding", rows) if style.positions == "learned" else None
         self.type_embedding = parts.table("type_embedding", style.token_types) if style.token_types else None
         self.norm = parts.norm("norm") if style.norm_place == "after" else None
 
     @property
-    def _first(self) -> int:
+    def _first_row(self) -> int:
+        """That of the first real token, in the table of positions."""
         style = self._parts.style
         return (style.pad_token or 0) + 1 if style.follows_padding else 0
 
     def call(self, ids: Tensor, types: Tensor | None = None, positions: Tensor | None = None) -> Any:
         x = self.token_embedding(ids)
         if self.position_embedding is not None:
-            x = x + self.position_embedding(self._positions(ids) if positions is None else positions + self._first)
+            rows = self._positions(ids) if positions is None else positions + self._first_row
+            x = x + self.position_embedding(rows)
         if self.type_embedding is not None:
             x = x + self.type_embedding(ops.zeros((1,), "int32") if types is None else types)
         return x if self.norm is None else self.norm(x)
 
     def _positions(self, ids: Tensor) -> Tensor:
-        if not self._first:
+        if not self._first_row:
             return ops.arange(ids.shape[1])
-        is_real = ops.cast(ops.not_equal(ids, self._first - 1), "int32")
-        return ops.cumsum(is_real, axis=1) * is_real + (self._first - 1)
+        padding = self._first_row - 1
+        is_real = ops.cast(ops.not_equal(ids, padding), "int32")
+        return ops.cumsum(is_real, axis=1) * is_real + padding
 
 
 class Patches(Layer):
@@ -65,7 +68,8 @@ class Patches(Layer):
             name="projection",
         )
         self.projection.build(input_shape)
-        rows, columns = self._grid = tuple((np.broadcast_to(style.image_size, 2) // style.patch_size).tolist())
+        rows, columns = (np.broadcast_to(style.image_size, 2) // style.patch_size).tolist()
+        self._grid = rows, columns
         self.first_token = self.add_weight((1, 1, style.width), parts.normal(), name="first_token")
         self.positions = self.add_weight((1, 1 + rows * columns, style.width), parts.normal(), name="positions")
 
@@ -100,8 +104,12 @@ class Frames(Layer):
 
     def build(self, input_shape: Any) -> None:
         parts, style = self._parts, self._parts.style
-        options: dict[str, Any] = {"activation": "gelu", "kernel_initializer": parts.normal(), "dtype": parts.dtype}
-        options["data_format"] = "channels_last"
+        options: dict[str, Any] = {
+            "activation": "gelu",
+            "data_format": "channels_last",
+            "kernel_initializer": parts.normal(),
+            "dtype": parts.dtype,
+        }
         self.first = parts.built(layers.Conv1D(style.width, 3, padding="same", name="first", **options), style.channels)
         self.second = parts.built(layers.Conv1D(style.width, 3, strides=2, name="second", **options))
         self.positions = self.add_weight(

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from mila import dtypes, initializers, layers, ops
+from mila.activations import ActivationLike
 from mila.applications.transformer.style import Style
 from mila.dtype_policies import DTypePolicy
 from mila.graph import Tensor
+from mila.initializers import InitializerLike
 from mila.layers.layer import Layer, Shape
 from mila.ops.fused.normalization import standardize
 
@@ -22,7 +24,7 @@ class Parts:
         layer.build((None, None, width or self.style.width))
         return layer
 
-    def normal(self, scale: float = 1.0) -> Any:
+    def normal(self, scale: float = 1.0) -> InitializerLike:
         spread = scale * self.style.initializer_range
         return initializers.RandomNormal(stddev=spread) if spread else "zeros"
 
@@ -30,7 +32,7 @@ class Parts:
         self,
         name: str,
         units: Any,
-        activation: Any = None,
+        activation: ActivationLike = None,
         *,
         width: int | None = None,
         use_bias: bool | None = None,

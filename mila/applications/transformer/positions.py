@@ -72,9 +72,10 @@ class DistanceBias(Layer):
         # In float32, as the checkpoints were trained: some distances lie right on a border.
         logs = np.log(np.maximum(distances, 1).astype("float32") / exact) / math.log(largest / exact)
         far = np.minimum(exact + (logs * (count - exact)).astype(int), count - 1)
-        self._buckets = (np.where(distances < exact, distances, far) + count * (ahead > 0) * (not is_causal)).astype(
-            "int32"
-        )
+        buckets = np.where(distances < exact, distances, far)
+        if not is_causal:
+            buckets[ahead > 0] += count
+        self._buckets = buckets.astype("int32")
         self.built = True
 
     def call(self, queries: Tensor, keys: int) -> Tensor:

@@ -111,6 +111,13 @@ class Style:
             raise ValueError(f"width={style.width} must be a multiple of num_heads={style.num_heads}.")
         return style
 
+    @property
+    def head_width(self) -> int:
+        return self.head_dim or self.width // self.num_heads
+
+    def window_of(self, block: int) -> int | None:
+        return self.window if self.windowed is None or self.windowed[block] else None
+
     def rate(self, own: float | None) -> float:
         return self.dropout if own is None else own
 
@@ -122,10 +129,15 @@ def _checked(owner: object, name: str, value: Any, annotation: Any) -> Any:
     for kind in kinds:
         if get_origin(kind) is Sequence and (np.ndim(value) or kind is kinds[0]):
             return tuple(_checked(owner, name, item, *get_args(kind)) for item in np.ravel(value).tolist())
-    if kinds[0] is int:
+    kind = kinds[0]
+    if kind is int:
         return checks.integer(owner, name, value, least=0 if "token" in name else 1)
-    if kinds[0] is float:
+    if kind is float:
         return checks.number(owner, name, value, "[0, 1)" if name.endswith("dropout") else "[0, inf)")
-    if kinds[0] is bool:
+    if kind is bool:
         return bool(checks.one_of(owner, name, value, (True, False)))
-    return checks.one_of(owner, name, value, get_args(kinds[0])) if get_origin(kinds[0]) is Literal else dict(value)
+    if get_origin(kind) is Literal:
+        return checks.one_of(owner, name, value, get_args(kind))
+    if not isinstance(value, Mapping):
+        raise ValueError(f"`{name}` must be a dict, but is {value!r:.60}.")
+    return dict(value)

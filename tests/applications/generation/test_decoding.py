@@ -23,7 +23,7 @@ def long_model(dtype="float32"):
 
 
 def logits_after(model, *prompts):
-    with model._decodings.lent(model, len(prompts), max(map(len, prompts)), {}) as lent:
+    with model._decodings.lent(len(prompts), max(map(len, prompts)), {}) as lent:
         return lent.logits_after(prompts, {})
 
 

@@ -4,7 +4,7 @@ import tokenizers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mila
-from mila.applications.generation.decoding import Decoding, bucket
+from mila.applications.generation.decoding import bucket
 from mila.applications.generation.prompts import Prompts
 from mila.applications.generation.sampling import Sampler, Sampling
 from tests.applications.tiny import CONTEXT, IDS, KINDS, VOCABULARY, logits, tiny, with_tokenizer
@@ -32,7 +32,8 @@ def test_nothing_is_left_over_from_the_call_before(device):
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_a_step_writes_its_cache_in_place_and_copies_no_weight(kind, device):
     model = tiny(kind)
-    program = Decoding(model, 1, 32)._step.prepare(None, {}, penalizes=False, draws=False)[0].program
+    with model._decodings.lent(1, 32, {}) as decoding:
+        program = decoding._step.prepare(None, {}, penalizes=False, draws=False)[0].program
     assert not program.plan.late_writes
     matrices = {weight for weight in model.weights if len(weight.shape) == 2}
     readers = {node.op.name for node in program.graph.nodes if matrices & {x.variable for x in node.reads}}

@@ -84,6 +84,7 @@ def test_serves_as_a_layer():
         (lambda: GPT2(9, 9, 10, 1, 3), "multiple of num_heads"),
         (lambda: Llama(9, 9, 8, 0, 2), "num_layers=0"),
         (lambda: tiny("llama", rope_scaling={"rope_type": "linear"}), "factor=None"),
+        (lambda: tiny("llama", rope_scaling="linear"), "`rope_scaling` must be a dict"),
         (lambda: tiny("llama", rope_scaling=LLAMA3 | {"beta_fast": 32}), "beta_fast"),
     ],
 )

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mila.applications.preprocessors.text import encode, padded, read_tokenizer
+from mila.applications.preprocessors.text import encode, padded
+from mila.applications.preprocessors.tokenizer import read_tokenizer
 
 WORDS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", "a", "b", "\u2028", "A", "##b"]
 BERT = {"config.json": b'{"model_type": "bert"}', "vocab.txt": "\n".join(WORDS).encode() + b"\n"}
