@@ -11,7 +11,7 @@ from mila import checks
 from mila.applications.generation.decoding import bucket
 from mila.applications.hub.tensors import deserialized
 from mila.applications.preprocessors import text
-from mila.applications.preprocessors.files import Files, damaged, parsed, settings
+from mila.applications.preprocessors.files import Files, damaged, json_object, parsed
 from mila.applications.transformer.style import Style
 from mila.compiler.function import Function
 from mila.utils.sequences import pack_sequences
@@ -79,7 +79,10 @@ class Modules:
     """What a sentence-transformers checkpoint does before and after the transformer."""
 
     def __init__(self, files: Files, prompt: str | None) -> None:
-        own, shared = settings(files, "sentence_bert_config.json"), settings(files, "config_sentence_transformers.json")
+        own, shared = (
+            json_object(files, "sentence_bert_config.json"),
+            json_object(files, "config_sentence_transformers.json"),
+        )
         self.max_length, self._lowers = own.get("max_seq_length"), own.get("do_lower_case")
         if prompt is None:
             prompt = (shared.get("prompts") or {}).get(shared.get("default_prompt_name"), "")
@@ -96,7 +99,7 @@ class Modules:
                 self._steps.append(_normalized)
 
     def _read_pooling(self, files: Files, name: str) -> list[Callable[[Array], Array]]:
-        config = settings(files, name)
+        config = json_object(files, name)
         if self._prompt and not config.get("include_prompt", True):
             raise ValueError(f"The checkpoint's {name} has include_prompt=False, which mila does not support.")
         named = config.get("pooling_mode")
@@ -139,7 +142,7 @@ def _dense(files: Files, folder: str) -> Callable[[Array], Array]:
     name = f"{folder}/model.safetensors"
     if name not in files:
         raise FileNotFoundError(f"The checkpoint has no {name}. mila reads only safetensors, never pickles.")
-    function = str(settings(files, f"{folder}/config.json").get("activation_function", "Tanh")).rpartition(".")[2]
+    function = str(json_object(files, f"{folder}/config.json").get("activation_function", "Tanh")).rpartition(".")[2]
     activation = _ACTIVATIONS[checks.one_of(folder, "activation_function", function, _ACTIVATIONS)]
     weights = deserialized(files, name)
     if "linear.weight" not in weights:

@@ -6,7 +6,7 @@ from mila import checks, naming
 from mila.applications.generation.sampling import Sampling
 from mila.applications.hub.checkpoint import GENERATION
 from mila.applications.preprocessors.chat import Conversation, TooLong
-from mila.applications.preprocessors.files import Files, settings
+from mila.applications.preprocessors.files import Files, json_object
 from mila.random.seeds import Seed
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def stop_tokens(model: "PretrainedDecoder", conversation: Conversation) -> list[
 
 def sampling(files: Files, seed: Seed, **given: Any) -> Sampling:
     """What is None follows generation_config.json. It is greedy unless that or the caller asks for sampling."""
-    published = settings(files, GENERATION)
+    published = json_object(files, GENERATION)
     chosen: dict[str, Any] = {name: published.get(name) if value is None else value for name, value in given.items()}
     is_asked = any(given[name] is not None for name in ("temperature", "top_k", "top_p", "min_p"))
     if not (is_asked or published.get("do_sample")):

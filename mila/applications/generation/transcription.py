@@ -12,7 +12,7 @@ from mila import checks, naming
 from mila.applications.generation.decoding import Decoding, Decodings
 from mila.applications.generation.languages import CODES
 from mila.applications.preprocessors.audio import Speech
-from mila.applications.preprocessors.files import Files, settings
+from mila.applications.preprocessors.files import Files, json_object
 
 if TYPE_CHECKING:
     from mila.applications.models.whisper import Whisper
@@ -42,7 +42,7 @@ class Vocabulary:
 
     def __init__(self, model: "Whisper", files: Files, start: int, language: str | None, task: str | None) -> None:
         owner = naming.owner(model)
-        config = settings(files, "config.json") | settings(files, "generation_config.json")
+        config = json_object(files, "config.json") | json_object(files, "generation_config.json")
         if model.tokenizer is None or not model.stop_tokens:
             raise ValueError(f"{owner} needs a tokenizer and an end token for text. Add its base model's files.")
         self._find, self._decode = model.tokenizer.token_to_id, model.tokenizer.decode

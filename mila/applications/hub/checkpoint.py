@@ -9,7 +9,7 @@ from mila import atomic
 from mila.applications.hub import tensors
 from mila.applications.hub.tensors import Stored
 from mila.applications.preprocessors import text
-from mila.applications.preprocessors.files import PROCESSOR_FILES, Files, parsed, settings
+from mila.applications.preprocessors.files import PROCESSOR_FILES, Files, json_object, parsed
 from mila.extras import require
 from mila.saving.places import PathLike
 
@@ -77,7 +77,7 @@ class Checkpoint:
     def weight_files(self) -> list[Path]:
         names = [WEIGHTS]
         if (self._folder / _INDEX).exists() and not (self._folder / WEIGHTS).exists():
-            shards = settings(read_files(self._folder, [_INDEX]), _INDEX).get("weight_map")
+            shards = json_object(read_files(self._folder, [_INDEX]), _INDEX).get("weight_map")
             names = sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else []
             if not names or any(Path(name).name != name for name in names):
                 raise ValueError(f"The {_INDEX} of '{self.name}' must name files of its own folder in `weight_map`.")

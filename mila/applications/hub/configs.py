@@ -6,50 +6,24 @@ from collections.abc import Collection, Iterable, Sequence
 
 from mila import registry
 from mila.applications.hub.families import FAMILIES
-from mila.applications.hub.family import Config, Family, Json, Settings
+from mila.applications.hub.family import Config, Family, Settings
+from mila.applications.preprocessors.files import Json
 
-_OF_THE_FILE = (
-    "_.*",
-    "(torch_)?dtype",
-    ".*_version",
-    "unsloth_.*",
-    "num_labels",
-    "label2id",
-    "id2label",
-    "architectures",
-)
-"""Keys that say nothing true of the next file."""
-_INERT = (
-    *_OF_THE_FILE,
-    # Of running and training it in `transformers`
-    *("model_type", "use_cache", "return_dict", "output_(past|attentions|hidden_states|scores)", "torchscript"),
-    *(
-        "use_bfloat16",
-        "tf_legacy_loss",
-        "gradient_checkpointing",
-        "chunk_size_feed_forward",
-        "(attn|cache)_implementation",
-    ),
-    *("is_encoder_decoder", "finetuning_task", "problem_type", "task_specific_params", "prefix", "name_or_path"),
-    # Of tokenizers, and of other libraries
-    *(
-        ".*_token_ids?",
-        "tokenizer_class",
-        r"transformers\.js_config",
-        "sbert_.*",
-        "sentence_transformers",
-        "model_name",
-    ),
-    # Of generation, which older releases kept here
-    *("(max|min)_length", "do_sample", "early_stopping", "num_beam(s|_groups)", "temperature", "(top|typical)_[kp]"),
-    *(
-        "(repetition|length|diversity)_penalty",
-        "(encoder_)?no_repeat_ngram_size",
-        "bad_words_ids",
-        "num_return_sequences",
-    ),
-    *("return_dict_in_generate", "remove_invalid_values", "(begin_)?suppress_tokens", "forced_decoder_ids"),
-)
+_OF_THE_FILE = "_.* (torch_)?dtype .*_version unsloth_.* num_labels label2id id2label architectures"
+"""Patterns of keys that say nothing true of the next file."""
+_OF_RUNNING = """
+    model_type use_cache return_dict output_(past|attentions|hidden_states|scores) torchscript use_bfloat16
+    tf_legacy_loss gradient_checkpointing chunk_size_feed_forward (attn|cache)_implementation is_encoder_decoder
+    finetuning_task problem_type task_specific_params prefix name_or_path
+"""
+_OF_OTHER_LIBRARIES = r".*_token_ids? tokenizer_class transformers\.js_config sbert_.* sentence_transformers model_name"
+_OF_GENERATION = """
+    (max|min)_length do_sample early_stopping num_beam(s|_groups) temperature (top|typical)_[kp]
+    (repetition|length|diversity)_penalty (encoder_)?no_repeat_ngram_size bad_words_ids num_return_sequences
+    return_dict_in_generate remove_invalid_values (begin_)?suppress_tokens forced_decoder_ids
+"""
+"""Older releases of `transformers` kept these in config.json."""
+_INERT = tuple(f"{_OF_THE_FILE} {_OF_RUNNING} {_OF_OTHER_LIBRARIES} {_OF_GENERATION}".split())
 _SUPPORTED = {
     "pruned_heads": ({},),
     "is_decoder": (False,),
@@ -101,7 +75,8 @@ def written(before: Json, family: Family, task: str, settings: Settings, labels:
     """The config of a model. What mila did not read of the one that it came with is passed on."""
     old = Config(before)
     family.read(old)
-    entries = {key: value for key, value in before.items() if key not in old.asked and not matches(_OF_THE_FILE, key)}
+    outdated = old.asked | {key for key in before if matches(_OF_THE_FILE.split(), key)}
+    entries = {key: value for key, value in before.items() if key not in outdated}
     entries |= {"architectures": [family.tasks[task].architecture], "model_type": family.model_type}
     if labels is not None:
         entries |= {"id2label": dict(enumerate(labels)), "label2id": {name: n for n, name in enumerate(labels)}}

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
+from mila.applications.preprocessors.files import Json
+
 Settings: TypeAlias = dict[str, Any]
 """By mila's names."""
-Json: TypeAlias = dict[str, Any]
 Names: TypeAlias = Mapping[str, str]
 """From a layer's path of attributes to its name in a checkpoint.
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from mila import layers
 from mila.applications.hub.family import Family, Settings
 from mila.graph import Variable
 from mila.layers import Layer
+from mila.layers.language.attention import SelfAttention
 from mila.layers.lora.adaptable import Adaptable
 from mila.layers.lora.adapter import Adapter
 from mila.layers.tracking import layers_in
@@ -53,7 +55,9 @@ class Place:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        own = (*(() if self.variable is None else as_floats(self.variable).shape[:-1]), len(self.columns))
+        """The tensor's."""
+        leading = () if self.variable is None else as_floats(self.variable).shape[:-1]
+        own = (*leading, len(self.columns))
         return tuple(own[axis] for axis in self.axes)
 
     def value(self) -> NDArray[Any]:
@@ -88,8 +92,12 @@ def _found(holder: Any, path: list[str], name: str) -> Iterator[tuple[Layer, str
     if step == "*":
         for index, item in enumerate(holder):
             yield from _found(item, rest, name.replace("*", str(index), 1))
-    elif (child := _child(holder, step)) is not None:
-        yield from _found(child, rest, name) if rest else [(holder, step, name)]
+    elif (child := _child(holder, step)) is None:
+        return
+    elif rest:
+        yield from _found(child, rest, name)
+    else:
+        yield holder, step, name
 
 
 def _child(holder: Layer, step: str) -> Any:
@@ -106,7 +114,9 @@ def _places_of(holder: Layer, step: str, name: str, family: Family, is_head: boo
         return
     suffixes = next((known for kind, known in _SUFFIXES.items() if isinstance(found, kind)), {})
     stem, width = name.removesuffix(".weight"), 0
-    for attribute, suffix in list(suffixes.items())[: None if stem == name else 1]:
+    if stem != name:
+        suffixes = {attribute: suffix for attribute, suffix in suffixes.items() if suffix == "weight"}
+    for attribute, suffix in suffixes.items():
         if (variable := vars(found).get(attribute)) is None:
             if family.always_biased:
                 yield Place(f"{stem}.{suffix}", found, None, range(width), (0,), is_head)
@@ -123,7 +133,7 @@ def _side_by_side(name: str, width: int, holder: Layer) -> Iterator[tuple[str, r
     """The parts are equally wide, unless their attention layer counts its `heads` apart."""
     before, listed, after = re.split("[{}]", name) if "{" in name else (name, "", "")
     parts = listed.split(",")
-    shares = getattr(holder, "heads", None) if len(parts) == 3 else None
-    ends = np.cumsum([0, *(shares or [1] * len(parts))])
-    ends = (ends * width // ends[-1]).tolist()
-    return ((before + part + after, range(*ends[n : n + 2])) for n, part in enumerate(parts))
+    shares = holder.heads if isinstance(holder, SelfAttention) and len(parts) == 3 else [1] * len(parts)
+    borders = [share * width // sum(shares) for share in accumulate(shares, initial=0)]
+    for part, (start, stop) in zip(parts, pairwise(borders), strict=True):
+        yield before + part + after, range(start, stop)

@@ -10,9 +10,10 @@ from mila.applications.hub.checkpoint import CONFIG, GENERATION, SPARE, Checkpoi
 from mila.applications.hub.families import FAMILIES
 from mila.applications.hub.family import Config, Family, Settings
 from mila.applications.hub.tensors import Stored, serialized
-from mila.applications.preprocessors.files import settings as json_of
+from mila.applications.preprocessors.files import json_object
 from mila.graph.variable import initializers_waiting
 from mila.layers import Layer
+from mila.layers.tracking import layers_from
 from mila.models.model import quantized_layers
 from mila.quantizers.configs import ConfigLike, resolved
 from mila.registry import allowance
@@ -52,40 +53,37 @@ def load(
     if keywords.get("dtype") and (mode := dtype_policies.get(keywords["dtype"]).quantization_mode):
         raise ValueError(f"`from_pretrained` needs a `dtype` of floats. Pass quantize={mode!r} beside it.")
     checkpoint = Checkpoint(name_or_folder, revision)
-    config = Config(*(json_of(checkpoint.files, name) for name in (CONFIG, GENERATION)))
-    family = FAMILIES[name := configs.family_of(config)]
-    made_by: Any = registry.find_builtin(family.model, "applications")
-    if cls is not None and not issubclass(cls, made_by):
+    config = Config(json_object(checkpoint.files, CONFIG), json_object(checkpoint.files, GENERATION))
+    family_name = configs.family_of(config)
+    family = FAMILIES[family_name]
+    own_class: Any = registry.find_builtin(family.model, "applications")
+    if cls is not None and not issubclass(cls, own_class):
         raise ValueError(
             f"'{checkpoint.name}' has model_type={family.model_type!r}, which is no {cls.__name__}. "
             "`mila.applications.from_pretrained` loads it."
         )
-    settings = _overridden(
-        configs.settings_of(config, family, [ignore] if isinstance(ignore, str) else ignore), keywords
-    )
-    if_headless = cls._task_if_headless if cls else "features"
-    task, labels, is_new_head = tasks.head_for(config, family, task, num_labels, labels, if_headless)
+    stated = configs.settings_of(config, family, [ignore] if isinstance(ignore, str) else ignore)
+    settings = _overridden(stated, keywords)
+    head = tasks.head_for(config, family, task, num_labels, labels, cls._task_if_headless if cls else "features")
 
     paths = checkpoint.weight_files()
     tensors = weights.by_plain_names(tensors_in(paths), family)
-    if task == "generation":
+    if head.task == "generation":
         _settle_tie(tensors, family, settings, is_chosen="tie_embeddings" in keywords)
     affordable = limits.variable_allowance(sum(path.stat().st_size for path in paths))
     with initializers_waiting():
         with registry.reading_file(affordable), allowance.STEPS.of(_STEPS_A_TENSOR * (len(tensors) + 100)):
-            model = (cls or made_by)(family=name, task=task, labels=labels, **settings)
-        places = layout.places(model, family, task, model._settings())
-        new = _new_layers(model, places, tensors) if is_new_head and task != "generation" else set()
+            model = (cls or own_class)(family=family_name, task=head.task, labels=head.labels, **settings)
+        places = layout.places(model, family, head.task, model._settings())
+        new = _new_layers(model, places, tensors) if head.is_new and head.task != "generation" else set()
         quantized = {} if quantization is None else quantized_layers(model, quantization)
-        unused = tensors.keys() - weights.assign(places, tensors, family, new, quantized)
-        spare = {
-            name: tensors[name] for name in unused if configs.matches(family.spare + family.tasks[task].spare, name)
-        }
-        _require_known(unused - spare.keys(), family, is_new_head)
+        used = weights.assign(places, tensors, family, new, quantized)
+        spare = _spare_among(tensors.keys() - used, family, head)
     if spare:
-        checkpoint.files[SPARE] = serialized(spare)
-    if is_new_head:
-        checkpoint.files[CONFIG] = configs.encoded({k: v for k, v in config.entries.items() if k != "problem_type"})
+        checkpoint.files[SPARE] = serialized({name: tensors[name] for name in spare})
+    if head.is_new:
+        config.entries.pop("problem_type", None)
+        checkpoint.files[CONFIG] = configs.encoded(config.entries)
     model._take_files(checkpoint.files)
     return model
 
@@ -99,7 +97,8 @@ def _overridden(settings: Settings, keywords: Settings) -> Settings:
 
 def _settle_tie(tensors: dict[str, Stored], family: Family, settings: Settings, is_chosen: bool) -> None:
     """A tied table may be stored under either of its names, or under both."""
-    head, table = family.tasks["generation"].names["head"], family.names_for(settings)["token_embedding"] + ".weight"
+    head = family.tasks["generation"].names["head"]
+    table = family.names_for(settings)["token_embedding"] + ".weight"
     differ = head in tensors and table in tensors and not tensors[head].equals(tensors[table])
     if family.untied_by_tensors and not is_chosen and head in tensors:
         settings["tie_embeddings"] = not differ
@@ -115,15 +114,20 @@ def _new_layers(model: "Pretrained[Any]", places: Sequence[layout.Place], tensor
     """The head's last layer, and those before it that the checkpoint lacks."""
     if model.head is None:
         return set()
-    *earlier, last = model.head._flatten_layers()
+    *earlier, last = layers_from(model.head)
     lacking = {place.holder for place in places if place.name not in tensors}
     return {last} | {layer for layer in earlier if layer in lacking}
 
 
-def _require_known(unused: Collection[str], family: Family, is_new_head: bool) -> None:
-    heads = {name.removesuffix(".weight") for task in family.tasks.values() for name in task.names.values()}
-    passed_over = [*family.dropped, *(rf"{re.escape(name)}\..*" for name in heads if is_new_head)]
-    if extra := sorted(name for name in unused if not configs.matches(passed_over, name)):
+def _spare_among(unused: set[str], family: Family, head: tasks.HeadChoice) -> set[str]:
+    """The tensors that are kept, to be written back. Each of the others must be known to serve no purpose here."""
+    spare = {name for name in unused if configs.matches(family.spare + family.tasks[head.task].spare, name)}
+    passed_over = list(family.dropped)
+    if head.is_new:
+        old_heads = {name.removesuffix(".weight") for task in family.tasks.values() for name in task.names.values()}
+        passed_over += [rf"{re.escape(name)}\..*" for name in old_heads]
+    if extra := sorted(name for name in unused - spare if not configs.matches(passed_over, name)):
         raise ValueError(
             f"The checkpoint has {len(extra)} tensors that its config has no use for, such as '{extra[0]}'."
         )
+    return spare

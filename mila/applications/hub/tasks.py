@@ -8,7 +8,7 @@ from mila import checks
 from mila.applications.hub.family import Config, Family
 
 _MOST_LABELS = 1 << 22
-_LABELLED = ("classification", "token_classification")
+LABELLED = ("classification", "token_classification")
 _ENDINGS = {
     "generation": "ForCausalLM|LMHeadModel|ForConditionalGeneration",
     "classification": "For(Sequence|Image)Classification",
@@ -19,7 +19,7 @@ _ENDINGS = {
 """Of the names of architectures."""
 
 
-class Head(NamedTuple):
+class HeadChoice(NamedTuple):
     task: str
     labels: list[str] | None
     is_new: bool
@@ -27,11 +27,11 @@ class Head(NamedTuple):
 
 def head_for(
     config: Config, family: Family, task: str | None, count: int | None, names: Sequence[str] | None, if_headless: str
-) -> Head:
+) -> HeadChoice:
     """The checkpoint's head is kept if it has the task and the number of labels that are asked for."""
     stated, wanted = _stated_task(config, family), _wanted_labels(count, names)
     if task is None and wanted is not None:
-        task = stated if stated in _LABELLED else "classification"
+        task = stated if stated in LABELLED else "classification"
     elif task is None:
         task = if_headless if stated == "features" else stated
     if task is None:
@@ -39,16 +39,16 @@ def head_for(
             f"mila does not have the head of {config.architecture}. "
             f"Load the rest with a `task`: {' or '.join(map(repr, family.tasks))}."
         )
-    if checks.one_of(family.model_type, "task", task, family.tasks) not in _LABELLED:
+    if checks.one_of(family.model_type, "task", task, family.tasks) not in LABELLED:
         if wanted is not None:
             raise ValueError(f"The task {task!r} has no labels. Leave out `num_labels` and `labels`.")
-        return Head(task, None, is_new=task != stated)
+        return HeadChoice(task, None, is_new=task != stated)
     present = _stated_labels(config) if task == stated else []
     if wanted is None and not present:
         raise ValueError(f"The checkpoint has no head for {task!r}. Say how many classes a new one has: `num_labels`.")
     if wanted is None or len(wanted) == len(present):
-        return Head(task, present if names is None else wanted, is_new=False)
-    return Head(task, wanted, is_new=True)
+        return HeadChoice(task, present if names is None else wanted, is_new=False)
+    return HeadChoice(task, wanted, is_new=True)
 
 
 def _stated_task(config: Config, family: Family) -> str | None:

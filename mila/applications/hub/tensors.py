@@ -28,15 +28,18 @@ class Stored:
     shape: tuple[int, ...]
     dtype: str
 
+    @property
+    def _row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * dtypes.ITEMSIZE[self.dtype]
+
     def pieces(self) -> Iterator[range]:
         """Runs of its first axis."""
-        count, row_bytes = self.shape[0], math.prod(self.shape[1:]) * dtypes.ITEMSIZE[self.dtype]
-        step = max(_PIECE_BYTES // max(row_bytes, 1), 1)
+        count, step = self.shape[0], max(_PIECE_BYTES // max(self._row_bytes, 1), 1)
         return (range(start, min(start + step, count)) for start in range(0, count, step))
 
     def read(self, rows: range | None = None) -> NDArray[Any]:
         shape = self.shape if rows is None else (len(rows), *self.shape[1:])
-        skipped = rows.start * math.prod(shape[1:]) * dtypes.ITEMSIZE[self.dtype] if rows else 0
+        skipped = 0 if rows is None else rows.start * self._row_bytes
         size = math.prod(shape) * dtypes.ITEMSIZE[self.dtype]
         data = np.fromfile(self.path, "uint8", size, offset=self.offset + skipped)
         return data.view(dtypes.NUMPY[self.dtype]).reshape(shape)
@@ -54,14 +57,14 @@ def index(path: Path) -> dict[str, Stored]:
     except safetensors.SafetensorError as error:
         raise ValueError(f"'{path}' is damaged or cut short: {error}. Fetch it again.") from None
     with path.open("rb") as file:
-        header, start = json.loads(file.read(int.from_bytes(file.read(8), "little"))), file.tell()
+        length = int.from_bytes(file.read(8), "little")
+        header, start = json.loads(file.read(length)), file.tell()
     header.pop("__metadata__", None)
-    return {
-        name: Stored(
-            path, start + entry["data_offsets"][0], tuple(entry["shape"]), _DTYPES.get(entry["dtype"], entry["dtype"])
-        )
-        for name, entry in header.items()
-    }
+    found = {}
+    for name, entry in header.items():
+        code, (offset, _) = entry["dtype"], entry["data_offsets"]
+        found[name] = Stored(path, start + offset, tuple(entry["shape"]), _DTYPES.get(code, code))
+    return found
 
 
 def serialized(tensors: Mapping[str, Stored]) -> bytes:

@@ -1,6 +1,7 @@
 """Moves weights between a checkpoint's tensors and a model, a piece at a time."""
 
 import math
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -28,6 +29,7 @@ from mila.quantizers.views import as_floats
 
 _ELEMENTS_A_READER = 1 << 26
 _MOST_READERS = 8
+_OLD_SPELLINGS = {r"LayerNorm\.gamma$": "LayerNorm.weight", r"LayerNorm\.beta$": "LayerNorm.bias"}
 
 
 def by_plain_names(tensors: Mapping[str, Stored], family: Family) -> dict[str, Stored]:
@@ -35,11 +37,7 @@ def by_plain_names(tensors: Mapping[str, Stored], family: Family) -> dict[str, S
     renamed: dict[str, Stored] = {}
     for name, stored in tensors.items():
         name = name.removeprefix(family.prefix)
-        for old, new in {
-            r"LayerNorm\.gamma$": "LayerNorm.weight",
-            r"LayerNorm\.beta$": "LayerNorm.bias",
-            **family.respelled,
-        }.items():
+        for old, new in {**_OLD_SPELLINGS, **family.respelled}.items():
             name = re.sub(old, new, name)
         if name in renamed and not stored.equals(renamed[name]):
             raise ValueError(f"The checkpoint has two different tensors for '{name}'.")
@@ -59,7 +57,7 @@ def assign(
     Each of the `quantized` layers gives up its floats before the next has any.
     """
     context, used = get_context(), set()
-    pieces: defaultdict[Layer | None, list[Callable[[], None]]] = defaultdict(list)
+    copies: defaultdict[Layer, list[Callable[[], None]]] = defaultdict(list)
     for place in places:
         if place.holder in new:
             continue
@@ -69,8 +67,7 @@ def assign(
         stored = _checked(place, tensors.get(place.name))
         used.add(place.name)
         if place.variable is not None:
-            turn = place.holder if place.holder in quantized else None
-            pieces[turn] += [partial(_copy, stored, rows, place, context) for rows in stored.pieces()]
+            copies[place.holder] += [partial(_copy, stored, rows, place, context) for rows in stored.pieces()]
         elif stored.read().any():
             raise ValueError(
                 f"The model has no biases, but the checkpoint's '{place.name}' is not zero: use `use_bias=True`."
@@ -79,10 +76,10 @@ def assign(
     size = sum(math.prod(place.shape) for place in places)
     pool = ThreadPoolExecutor(min(usable_cores(), _MOST_READERS, 1 + size // _ELEMENTS_A_READER))
     try:
-        list(pool.map(lambda copy: copy(), pieces[None]))
+        list(pool.map(operator.call, (copy for layer in copies if layer not in quantized for copy in copies[layer])))
         largest_first = sorted(quantized, key=lambda layer: -Adapter(layer).base.size)  # Then it is held alone.
         for layer in largest_first:
-            list(pool.map(lambda copy: copy(), pieces[layer]))
+            list(pool.map(operator.call, copies[layer]))
             Adapter(layer).base.place(context)  # One that a subclass has added is drawn now.
             Coder(layer).conform(*quantized[layer])
     finally:
@@ -120,9 +117,8 @@ def promised(model: Layer, places: Sequence[Place], family: Family, prefix: str)
     for place in places:
         if not matches(family.absent, place.name):
             dtype = model.variable_dtype if place.variable is None else as_floats(place.variable).dtype
-            tensors[place.name if place.is_head else prefix + place.name] = Promised(
-                place.shape, dtype, partial(_value, place, dtype)
-            )
+            name = place.name if place.is_head else prefix + place.name
+            tensors[name] = Promised(place.shape, dtype, partial(_value, place, dtype))
     return tensors
 
 

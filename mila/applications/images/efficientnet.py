@@ -62,6 +62,7 @@ class _Scaled(Network):
 
     momentum: ClassVar[float]
     most_lost: ClassVar[float]
+    """The share of a layer's channels that rounding its width may take."""
 
     stages: tuple[Stage, ...]
     wider: float = 1.0
@@ -99,10 +100,12 @@ class _Scaled(Network):
         return self._projected(_excited(x, width // 4, f"{prefix}se_"), stage, prefix)
 
     def _fused(self, x: KerasTensor, stage: Stage, prefix: str) -> KerasTensor:
-        expands = stage.expansion > 1
-        width, name = (channels(x) * stage.expansion, "expand_") if expands else (self._width(stage.width), "project_")
-        x = self._activated(self._conv(x, width, prefix + name, stage.size, stage.stride), prefix + name)
-        return self._projected(x, stage, prefix) if expands else x
+        if stage.expansion == 1:
+            name = f"{prefix}project_"
+            return self._activated(self._conv(x, self._width(stage.width), name, stage.size, stage.stride), name)
+        name = f"{prefix}expand_"
+        x = self._activated(self._conv(x, channels(x) * stage.expansion, name, stage.size, stage.stride), name)
+        return self._projected(x, stage, prefix)
 
     def _projected(self, x: KerasTensor, stage: Stage, prefix: str) -> KerasTensor:
         return chain(self._conv(x, self._width(stage.width), f"{prefix}project_"), self._norm(f"{prefix}project_"))
@@ -150,7 +153,8 @@ class EfficientNet(_Scaled):
         """
         if self.weights is None or self.weights == "imagenet":
             return self.weights == "imagenet"
-        path, so_far = Path(self.weights), sum(isinstance(call.operation, layers.Rescaling) for call in history(x))
+        path = Path(self.weights)
+        so_far = sum(isinstance(call.operation, layers.Rescaling) for call in history(x))
         return _rescalings_in(path) > so_far or published.has_md5_of_a_release(path)
 
     def _depthwise(self, x: KerasTensor, stage: Stage, prefix: str) -> KerasTensor:
@@ -171,9 +175,8 @@ class EfficientNetV2(_Scaled):
 
     def features(self, x: KerasTensor) -> KerasTensor:
         if self.include_preprocessing and self.stages == V2_B and channels(x) == 3:
-            x = chain(
-                x, layers.Rescaling(1 / 255), layers.Normalization(channel_axis(), MEAN, [d**2 for d in DEVIATION])
-            )
+            variance = [deviation**2 for deviation in DEVIATION]
+            x = chain(x, layers.Rescaling(1 / 255), layers.Normalization(channel_axis(), MEAN, variance))
         elif self.include_preprocessing:
             x = layers.Rescaling(1 / 128, -1)(x)
         x = self._conv(x, self._width(self.stem), "stem_", 3, 2)

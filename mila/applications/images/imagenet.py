@@ -37,7 +37,9 @@ def _scaled(x: Any, mode: str, is_last: bool) -> Any:
     if mode == "tf":
         return x / 127.5 - 1.0
 
-    axis = -1 if is_last else int(len(x.shape) > 3)
+    axis = -1
+    if not is_last:
+        axis = 1 if len(x.shape) > 3 else 0
     if not x.shape or x.shape[axis] not in (3, None):
         raise ValueError(f"preprocess_input needs 3 channels on axis {axis}, but got shape {x.shape}. Convert to RGB.")
     later_axes = 0 if is_last else len(x.shape) - axis - 1

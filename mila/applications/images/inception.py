@@ -35,9 +35,8 @@ class Inception(Network):
             plain = chain(x, *_conv(320))
             near = _forked(chain(x, *_conv(384)), f"mixed9_{index}")
             far = _forked(chain(x, *_conv(448), *_conv(384, 3)), None)
-            x = layers.Concatenate(channel_axis(), name=f"mixed{9 + index}")(
-                [plain, near, far, chain(x, *_averaging(192))]
-            )
+            averaged = chain(x, *_averaging(192))
+            x = layers.Concatenate(channel_axis(), name=f"mixed{9 + index}")([plain, near, far, averaged])
         return x
 
 

@@ -9,8 +9,7 @@ from mila.applications.images.network import Network
 from mila.applications.images.parts import chain, channel_axis, channels, depthwise, rounded, sides
 from mila.layers import KerasTensor, Layer
 
-_V1_STAGES = [(64, 1), (128, 2), (256, 2), (512, 6), (1024, 2)]
-"""Width and depth. All but the first start with a stride."""
+_V1_STAGES = [(64, 1, 1), (128, 2, 2), (256, 2, 2), (512, 6, 2), (1024, 2, 2)]
 _V2_STAGES = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
 """Width, depth and first stride."""
 
@@ -55,10 +54,10 @@ class MobileNet(_Mobile):
 
     def features(self, x: KerasTensor) -> KerasTensor:
         x = _activated(x, layers.Conv2D(int(32 * self.alpha), 3, 2, "same", use_bias=False, name="conv1"))
-        blocks = [(width, width > 64 and index == 0) for width, depth in _V1_STAGES for index in range(depth)]
-        for number, (width, halves) in enumerate(blocks, 1):
-            x = layers.ZeroPadding2D(((0, 1), (0, 1)), name=f"conv_pad_{number}")(x) if halves else x
-            stride, padding = (2, "valid") if halves else (1, "same")
+        for number, (width, stride) in enumerate(_blocks(_V1_STAGES), 1):
+            if stride > 1:
+                x = layers.ZeroPadding2D(((0, 1), (0, 1)), name=f"conv_pad_{number}")(x)
+            padding = "valid" if stride > 1 else "same"
             multiplier, name = self.depth_multiplier, f"conv_dw_{number}"
             x = _activated(x, layers.DepthwiseConv2D(3, stride, padding, multiplier, use_bias=False, name=name))
             x = _activated(x, _pointwise(int(width * self.alpha), f"conv_pw_{number}"))
@@ -92,14 +91,18 @@ class MobileNetV2(_Mobile):
     def features(self, x: KerasTensor) -> KerasTensor:
         stem = layers.Conv2D(rounded(32 * self.alpha), 3, 2, "same", use_bias=False, name="Conv1")
         x = chain(x, stem, _norm("bn_Conv1"), layers.ReLU(6.0, name="Conv1_relu"))
-        blocks = [(width, 1 if index else stride) for width, depth, stride in _V2_STAGES for index in range(depth)]
-        for number, (width, stride) in enumerate(blocks):
+        for number, (width, stride) in enumerate(_blocks(_V2_STAGES)):
             x = _inverted(x, rounded(int(width * self.alpha)), stride, number)
         last = layers.Conv2D(rounded(1280 * max(self.alpha, 1)), 1, use_bias=False, name="Conv_1")
         return chain(x, last, _norm("Conv_1_bn"), layers.ReLU(6.0, name="out_relu"))
 
     def top(self, x: KerasTensor) -> KerasTensor:
         return chain(x, layers.GlobalAveragePooling2D(), self.classifier())
+
+
+def _blocks(stages: list[tuple[int, int, int]]) -> list[tuple[int, int]]:
+    """The width and stride of each."""
+    return [(width, 1 if index else stride) for width, depth, stride in stages for index in range(depth)]
 
 
 def _activated(x: KerasTensor, conv: Layer) -> KerasTensor:

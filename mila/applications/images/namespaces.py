@@ -38,7 +38,7 @@ def _module(name: str, preprocess: Callable[..., Any], titles: str = "") -> Modu
     return module
 
 
-_CAFFE, _TF, _TORCH, _PIXELS = map(_scaling, _RANGES)
+_CAFFE, _TF, _TORCH, _PIXELS = map(_scaling, ["caffe", "tf", "torch", None])
 
 convnext = _module("convnext", _PIXELS, "ConvNeXt.*")
 densenet = _module("densenet", _TORCH, "DenseNet.*")

@@ -18,7 +18,9 @@ class Network:
     arguments: ClassVar[str] = "include_top weights input_tensor input_shape pooling classes classifier_activation name"
     """The fields that a caller may set, in Keras's order."""
     smallest: ClassVar[int] = 32
+    """The least height and width."""
     names_pools: ClassVar[bool] = True
+    """Whether Keras gives the layer of `pooling` a name."""
 
     include_top: bool = True
     weights: str | os.PathLike[str] | None = "imagenet"

@@ -37,7 +37,8 @@ def history(x: KerasTensor) -> list[Call]:
     calls: dict[Call, None] = {}
     pending = [x]
     while pending:
-        if (call := pending.pop().made_by) is not None and call not in calls:
+        call = pending.pop().made_by
+        if call is not None and call not in calls:
             calls[call] = None
             pending += reversed(call.inputs)
     return list(calls)

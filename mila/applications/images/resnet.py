@@ -116,11 +116,15 @@ class _Parts:
         size: int,
         stride: int,
         name: str,
+        *,
         groups: int = 1,
         bias: bool = True,
         padded: bool = False,
     ) -> KerasTensor:
-        """With a stride, "same" would pad one side more than the other, so a layer of its own pads."""
+        """With a stride, "same" would pad one side more than the other, so a layer of its own pads.
+
+        With `padded` it does so for any stride, as in Keras's V2.
+        """
         dtype, bias = self.design.dtype, bias and self.design.use_bias
         padding = "same" if size > 1 and stride == 1 and not padded else "valid"
         if size > 1 and padding == "valid":

@@ -94,7 +94,9 @@ def _shape(title: str, network: Network) -> Shape:
     if network.input_shape is None:
         return default
     shape = tuple(network.input_shape)
-    if size is not None and (shape != default if network.weights == "imagenet" else None in shape):
-        needed = f"input_shape={default}" if network.weights == "imagenet" else "a known height and width"
+    is_published = network.weights == "imagenet"
+    fits = shape == default if is_published else None not in shape
+    if size is not None and not fits:
+        needed = f"input_shape={default}" if is_published else "a known height and width"
         raise ValueError(f"{title}'s classifier needs {needed}, but got {shape}. Or pass `include_top=False`.")
     return shape

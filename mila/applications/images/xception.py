@@ -32,12 +32,12 @@ def _residual(x: KerasTensor, widths: tuple[int, ...], block: str, is_activated:
     y = x
     for index, width in enumerate(widths, 1):
         name = f"{block}_sepconv{index}"
-        y = y if is_activated and index == 1 else _relu(name)(y)
+        if index > 1 or not is_activated:
+            y = _relu(name)(y)
         y = chain(y, _separable(width, name), _norm(name))
     if channels(x) != channels(y):
-        x = chain(
-            x, layers.Conv2D(channels(y), 1, 2, "same", use_bias=False), layers.BatchNormalization(channel_axis())
-        )
+        projection = layers.Conv2D(channels(y), 1, 2, "same", use_bias=False)
+        x = chain(x, projection, layers.BatchNormalization(channel_axis()))
         y = layers.MaxPooling2D(3, 2, "same", name=f"{block}_pool")(y)
     return chain([y, x], layers.Add())
 

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from mila import checks, registry
-from mila.applications.hub import checkpoint, configs, layout, loading, tensors, weights
+from mila.applications.hub import checkpoint, configs, layout, loading, tasks, tensors, weights
 from mila.applications.hub.families import FAMILIES
 from mila.applications.hub.family import Config, Settings
-from mila.applications.preprocessors.files import Files
-from mila.applications.preprocessors.files import settings as json_of
+from mila.applications.preprocessors.files import Files, json_object
 from mila.layers import Embedding, Layer
 from mila.layers.quantization.quantizing import Care
 from mila.layers.symbolic import Shape
@@ -38,7 +37,7 @@ class Pretrained(Model, Generic[S]):
         given = {name: kwargs.pop(name) for name in names if name in kwargs}
         super().__init__(**kwargs)
         self.family, self.task = family, checks.one_of(self, "task", task or next(iter(row.tasks)), row.tasks)
-        if self.task.endswith("classification") != bool(labels):
+        if (self.task in tasks.LABELLED) != bool(labels):
             raise ValueError(f"{self._owner} needs `labels` exactly if it classifies, but has {task=} and {labels=}.")
         self.labels = None if labels is None else tuple(labels)
         self.style: S = self._kind_of_style(**row.fixed | given).checked(self)
@@ -84,11 +83,11 @@ class Pretrained(Model, Generic[S]):
             for name, array in tensors.deserialized(files, checkpoint.SPARE).items():
                 promised[prefix + name] = tensors.Promised(array.shape, array.dtype.name, array.copy)
             del files[checkpoint.SPARE]
-        config = configs.written(json_of(files, checkpoint.CONFIG), family, self.task, settings, self.labels)
+        config = configs.written(json_object(files, checkpoint.CONFIG), family, self.task, settings, self.labels)
         files[checkpoint.CONFIG] = configs.encoded(config | {"dtype": self.variable_dtype})
         if self.task == "generation":
             tokens = family.rules["tokens"].write(settings)
-            files[checkpoint.GENERATION] = configs.encoded(json_of(files, checkpoint.GENERATION) | tokens)
+            files[checkpoint.GENERATION] = configs.encoded(json_object(files, checkpoint.GENERATION) | tokens)
         tensors.write(path / checkpoint.WEIGHTS, promised)
         checkpoint.write_files(path, files)
         checkpoint.set_aside_others(path, files)

@@ -53,7 +53,8 @@ class Speech:
             rate, sound = describe(audio).sampling_rate, decode(audio)
         else:
             given = self.rate if sample_rate is None else sample_rate
-            rate, sound = round(checks.number("preprocess", "sample_rate", given, "[1000, 1e6]")), _scaled(audio)
+            rate = round(checks.number("preprocess", "sample_rate", given, "[1000, 1e6]"))
+            sound = _scaled(audio)
         mono = sound if sound.shape[1] == 1 else sound.mean(1, keepdims=True)
         return resampled(mono, Fraction(self.rate, rate))[:, 0]
 
@@ -73,8 +74,8 @@ class Speech:
 
     def batch(self, audio: object, sample_rate: int | None = None) -> NDArray[np.float32]:
         """(B, mels, frames), of one clip or of many, each no longer than a window."""
-        clips = many_clips(audio)
-        clips = [audio] if clips is None else clips
+        if (clips := many_clips(audio)) is None:
+            clips = [audio]
         batch = np.empty((len(clips), len(self._filters), self.frames), "float32")
         for index, clip in enumerate(clips):
             try:
@@ -102,12 +103,14 @@ def many_clips(audio: object) -> list[object] | None:
     """None for one clip. A matrix is one if its rows are short enough to be channels."""
     if hasattr(audio, "__array__"):
         array = np.asarray(audio)
-        is_many = array.ndim == 3 or (array.ndim == 2 and array.shape[1] > _MOST_CHANNELS)
-        return list(array) if is_many or (array.ndim == 1 and array.dtype.kind in "OU") else None
+        has_long_rows = array.ndim == 2 and array.shape[1] > _MOST_CHANNELS
+        holds_objects = array.ndim == 1 and array.dtype.kind in "OU"
+        return list(array) if array.ndim == 3 or has_long_rows or holds_objects else None
     if not isinstance(audio, Sequence | Iterator) or isinstance(audio, str | bytes):
         return None
-    clips = list(audio)
-    return None if clips and isinstance(audio, Sequence) and all(isinstance(clip, Real) for clip in clips) else clips
+    if isinstance(audio, Sequence) and audio and all(isinstance(item, Real) for item in audio):
+        return None
+    return list(audio)
 
 
 def _scaled(audio: Any) -> NDArray[np.float32]:

@@ -53,7 +53,7 @@ class Conversation:
         return self._template.render({**self._tokens, **usual, **variables})
 
     def _tried(self, *messages: Message) -> str:
-        """Nothing if the template asks for more than these, such as a system message."""
+        """Their text, or "" if the template asks for more than these, such as a system message."""
         try:
             return self._rendered(list(messages), self._variables, opens_reply=False)
         except ValueError:
@@ -101,5 +101,5 @@ class Conversation:
         reply = "The last reply."
         after = self._tried(_GREETING, {"role": "assistant", "content": reply}).partition(reply)[2]
         closing = self._controls.pattern.match(after.lstrip())
-        ends = self._tokens.get("eos_token"), closing and closing[0]
+        ends = self._tokens.get("eos_token"), closing[0] if closing else None
         return {id for token, id in self._controls.ids.items() if token in ends}

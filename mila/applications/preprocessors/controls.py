@@ -34,21 +34,23 @@ class Controls:
 
     def __init__(self, tokenizer: Tokenizer, template: str) -> None:
         self._tokenizer = tokenizer
-        self._added = {token.content: (id, token) for id, token in sorted(tokenizer.get_added_tokens_decoder().items())}
-        special = {text for text, (_, token) in self._added.items() if token.special and not text.isspace()}
-        markers = {text for text in self._added if _MARKER.fullmatch(text)} - special
+        self._added = dict(sorted(tokenizer.get_added_tokens_decoder().items()))
+        ids = {token.content: id for id, token in self._added.items()}
+        special = {token.content for token in self._added.values() if token.special and not token.content.isspace()}
+        markers = {text for text in ids if _MARKER.fullmatch(text)} - special
         self.markers = frozenset(text for text in markers if text in template or not _HTML.fullmatch(text))
         """Those that a reply shows."""
-        self.ids: dict[str, int] = {text: self._added[text][0] for text in special | self.markers}
+        self.ids: dict[str, int] = {text: ids[text] for text in special | self.markers}
         self.pattern = _any_of(frozenset(self.ids))
 
     def encode(self, text: str) -> list[int]:
         """As the tokenizer does: each spelling of a control token is that token."""
-        return self._encode(text, dict(self._added.values()))[0]
+        return self._encode(text, self._added)[0]
 
     def are_spelled(self, ids: Iterable[int], text: str) -> bool:
         """Whether the text spells all control tokens among these ids. A normalizer may make others."""
-        spelled, controls = Counter(self.ids[token] for token in self.pattern.findall(text)), set(self.ids.values())
+        spelled = Counter(self.ids[token] for token in self.pattern.findall(text))
+        controls = set(self.ids.values())
         return Counter(id for id in ids if id in controls) <= spelled
 
     def encode_disguised(self, text: str, disguise: "Disguise") -> list[int]:
@@ -56,10 +58,10 @@ class Controls:
 
         The text is then encoded whole, so that all but those tokens is split and merged as it always is.
         """
-        tokens = {id: token for content, (id, token) in self._added.items() if content not in self.ids}
+        tokens = {id: token for id, token in self._added.items() if token.content not in self.ids}
         for content in set(self.pattern.findall(text)):
-            id, token = self._added[content]
-            tokens[id] = require("tokenizers", "text").AddedToken(
+            token = self._added[self.ids[content]]
+            tokens[self.ids[content]] = require("tokenizers", "text").AddedToken(
                 disguise.alias(content), lstrip=token.lstrip, rstrip=token.rstrip, normalized=False
             )
         text = disguise.remove(self.pattern.sub(lambda found: disguise.alias(found[0]), text))
@@ -101,7 +103,7 @@ class Disguise:
         if _name(text) in self._names and text.translate(self._edges) == text:
             return "".join(map(self._stand_in, text))  # The template may put brackets around it.
         parts = _any_of(self._controls.markers).split(text) if keeps_markers else [text]
-        parts[::2] = [part.translate(self._edges) for part in parts[::2]]
+        parts[::2] = [part.translate(self._edges) for part in parts[::2]]  # Every other part is a marker.
         return "".join(parts)
 
     def remove(self, text: str) -> str:

@@ -49,7 +49,8 @@ def prepare(files: Files, images: object) -> NDArray[np.float32]:
 def _items(images: object) -> list[object]:
     if hasattr(images, "__array__"):
         array = np.asarray(images)
-        images = array if array.ndim == 4 or (array.ndim == 1 and array.dtype.kind in "OSU") else [array[()]]
+        holds_objects = array.ndim == 1 and array.dtype.kind in "OSU"
+        images = array if array.ndim == 4 or holds_objects else [array[()]]
     if not isinstance(images, Iterable) or isinstance(images, str | bytes | io.IOBase | Mapping | Set):
         return [images]
     if not (items := list(images)):
@@ -104,9 +105,11 @@ def _from_array(array: NDArray[Any]) -> Image:
 def _opaque(image: Image, on_white: bool) -> Image:
     if image.mode in ("RGB", "L") and "transparency" not in image.info:
         return image
-    pillow, image = require("PIL.Image", "images"), image.convert("RGBA")
-    shown: Image = pillow.alpha_composite(pillow.new("RGBA", image.size, "white"), image) if on_white else image
-    return shown
+    image = image.convert("RGBA")
+    if on_white:
+        pillow = require("PIL.Image", "images")
+        image = pillow.alpha_composite(pillow.new("RGBA", image.size, "white"), image)
+    return image
 
 
 def _fitted(image: Image, recipe: Recipe) -> Image:

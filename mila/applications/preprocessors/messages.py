@@ -25,7 +25,8 @@ def _message(given: object, holder: str, keeps_parts: bool) -> Message:
     if not isinstance(message, dict):
         raise ValueError(f"{holder} must be a dict such as {_EXAMPLE}, but is {given!r:.60}.")
     message = {key: value for key, value in message.items() if value is not None}
-    role, content = message.get("role"), message.get("content", "" if message.get("tool_calls") else None)
+    role = message.get("role")
+    content = message.get("content", "" if message.get("tool_calls") else None)
     if not isinstance(role, str) or not role:
         raise ValueError(f'{holder} needs a `role`, such as "system", "user" or "assistant", but has {role!r:.60}.')
     if not isinstance(content, str | list):
@@ -59,7 +60,7 @@ def _plain(value: Any, holder: str) -> Any:
     if value is None or type(value) in (bool, int, float):
         return value
     if isinstance(value, str):
-        return value.encode().decode()
+        return value.encode().decode()  # A plain `str`, and an error for half a surrogate pair.
     if isinstance(value, Mapping):
         return {_plain(key, holder): _plain(item, holder) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -75,8 +76,10 @@ def texts_in(value: Any) -> Iterator[str]:
     """All of those in plain data, keys too."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from texts_in([*value, *value.values()])
+    elif isinstance(value, list):
+        for item in value:
             yield from texts_in(item)
 
 

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from mila.applications.preprocessors.files import Json
 from mila.extras import require
 
-Json: TypeAlias = dict[str, Any]
 Steps: TypeAlias = Callable[[Json, Json], Json]
 """From a tokenizer's options and its tokenizer.json to the parts that replace those of the file."""
 Lookup: TypeAlias = Callable[[str], int]
@@ -121,8 +121,11 @@ def _template(single: str, pair: str) -> Frame:
 
 def asked_frame(options: Json, file: Json, id_of: Lookup) -> Processor:
     """What the options ask for. They count only where there is no tokenizer.json."""
-    asked = [] if file else [end for end in ("bos", "eos") if options.get(f"add_{end}_token")]
-    before, after = ([f"{end}_token"] if end in asked and options.get(f"{end}_token") else [] for end in ("bos", "eos"))
+
+    def asked(role: str) -> list[str]:
+        return [role] if not file and options.get(f"add_{role}") and options.get(role) else []
+
+    before, after = asked("bos_token"), asked("eos_token")
     first = " ".join([*before, "$A", *after])
     second = " ".join(f"{piece}:1" for piece in [*before, "$B", *after])
     return _template(first, f"{first} {second}")(options, file, id_of)
@@ -172,13 +175,13 @@ PIPELINES = {
     "RobertaTokenizer": Pipeline("BPE", _gpt2, _ROBERTA, _roberta_frame),
     "XLMRobertaTokenizer": Pipeline(
         "Unigram",
-        lambda options, file: _unigram(file, 3, options.get("add_prefix_space", True)),
+        lambda options, file: _unigram(file, unknown=3, prefix=options.get("add_prefix_space", True)),
         _ROBERTA,
         _template("bos_token $A eos_token", "bos_token $A eos_token eos_token $B eos_token"),
     ),
     "T5Tokenizer": Pipeline(
         "Unigram",
-        lambda options, file: _unigram(file, 2, True),
+        lambda options, file: _unigram(file, unknown=2, prefix=True),
         _tokens(eos="</s>", unk="<unk>", pad="<pad>"),
         _template("$A eos_token", "$A eos_token $B eos_token"),
     ),

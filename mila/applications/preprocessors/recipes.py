@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila import checks
-from mila.applications.preprocessors.files import Files, processor_settings, settings
+from mila.applications.preprocessors.files import Files, Json, json_object, processor_settings
 
 Size: TypeAlias = tuple[int, int]
 """(width, height), as in Pillow."""
 
 _LONGEST_SIDE = 8192
+_LEAST_WARPED = 384
+"""From this size on, ConvNeXt's processor squashes the whole image, and crops nothing."""
+_CLASS_ENDING = re.compile("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$")
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 """In the order of Pillow's numbers."""
 _COMMON = {
@@ -22,7 +25,7 @@ _COMMON = {
     "rescale_factor": 1 / 255,
     "resample": 3,
 }
-_PROCESSORS: dict[str, dict[str, Any]] = {
+_PROCESSORS: dict[str, Json] = {
     "ViT": {"size": 224, "resample": 2},
     "DeiT": {"size": 256, "do_center_crop": True, "crop_size": 224},
     "Bit": {
@@ -64,52 +67,54 @@ class Recipe(NamedTuple):
 
 
 def read_recipe(files: Files) -> Recipe:
-    config = settings(files, "config.json")
+    config = json_object(files, "config.json")
     if "pretrained_cfg" in config or "architecture" in config:
         return _of_timm(_TIMM | _stated(config.get("pretrained_cfg") or config))
     return _of_transformers(processor_settings(files, "image_processor"), config)
 
 
-def _stated(options: dict[str, Any]) -> dict[str, Any]:
+def _stated(options: Json) -> Json:
     return {key: value for key, value in options.items() if value is not None}
 
 
-def _of_transformers(options: dict[str, Any], config: dict[str, Any]) -> Recipe:
+def _of_transformers(options: Json, config: Json) -> Recipe:
     owner = "The checkpoint's image processor"
     named = options.get("image_processor_type") or options.get("feature_extractor_type")
-    kind = re.sub(
-        "(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", str(named or _USUAL.get(config.get("model_type", "")))
-    )
+    kind = _CLASS_ENDING.sub("", str(named or _USUAL.get(config.get("model_type", ""))))
     options = _COMMON | _PROCESSORS[checks.one_of(owner, "image_processor_type", kind, _PROCESSORS)] | options
     checks.unsupported(owner, do_pad=options.get("do_pad"))
-    resize = (
-        _size(owner, "size", options["size"], options.get("default_to_square", True)) if options["do_resize"] else None
-    )
-    crops = []
+    resize, crops = _resize_and_crops(owner, kind, options)
+    if not options["do_normalize"]:
+        options |= {"image_mean": 0, "image_std": 1}
+    if not options["do_rescale"]:
+        options |= {"rescale_factor": 1}
+    resample = checks.integer(owner, "resample", options["resample"], least=0, most=len(_FILTERS) - 1)
+    scale = checks.number(owner, "rescale_factor", options["rescale_factor"], "(0, inf)")
+    mean, std = _moments(owner, config.get("num_channels", 3), options, "image_mean", "image_std")
+    on_white = bool(options.get("do_convert_rgb"))
+    return Recipe(resize, resample, crops, lambda excess: excess // 2, scale, mean, std, on_white)
+
+
+def _resize_and_crops(owner: str, kind: str, options: Json) -> tuple[Size | int | None, list[Size]]:
+    resize, crops = None, []
+    if options["do_resize"]:
+        resize = _size(owner, "size", options["size"], options.get("default_to_square", True))
     if kind == "ConvNext" and resize:
         side = checks.integer(owner, "size", resize)
         crops.append((side, side))
-        resize = (
-            int(side / checks.number(owner, "crop_pct", options["crop_pct"], "[0.1, 2]")) if side < 384 else crops[0]
-        )
+        if side < _LEAST_WARPED:
+            resize = int(side / checks.number(owner, "crop_pct", options["crop_pct"], "[0.1, 2]"))
+        else:
+            resize = side, side
     if options.get("do_center_crop"):
         crop = _size(owner, "crop_size", options.get("crop_size"), is_square=True)
         if isinstance(crop, int):
             raise ValueError(f"{owner} needs a height and a width in `crop_size`, but got {options['crop_size']}.")
         crops.append(crop)
-    if not options["do_normalize"]:
-        options |= {"image_mean": 0, "image_std": 1}
-    resample = checks.integer(owner, "resample", options["resample"], least=0, most=len(_FILTERS) - 1)
-    scale = (
-        checks.number(owner, "rescale_factor", options["rescale_factor"], "(0, inf)") if options["do_rescale"] else 1
-    )
-    mean, std = _moments(owner, config.get("num_channels", 3), options, "image_mean", "image_std")
-    return Recipe(
-        resize, resample, crops, lambda excess: excess // 2, scale, mean, std, bool(options.get("do_convert_rgb"))
-    )
+    return resize, crops
 
 
-def _of_timm(options: dict[str, Any]) -> Recipe:
+def _of_timm(options: Json) -> Recipe:
     owner = "The checkpoint's pretrained_cfg"
     channels, *sides = options["input_size"]
     width, height = _sides(owner, "input_size", sides)
@@ -142,7 +147,7 @@ def _sides(owner: str, name: str, sides: Any) -> Size:
     return width, height
 
 
-def _moments(owner: str, channels: int, options: dict[str, Any], *names: str) -> list[NDArray[np.float32]]:
+def _moments(owner: str, channels: int, options: Json, *names: str) -> list[NDArray[np.float32]]:
     """The mean and the deviation of each channel."""
     checks.one_of(owner, "num_channels", channels, (1, 3))
     moments = []

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from mila.applications.preprocessors.files import Files, damaged, settings
+from mila.applications.preprocessors.files import Files, damaged, decoded, json_object
 from mila.extras import require
 
 _SOURCES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
@@ -19,10 +19,10 @@ _GENERATION = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})")
 
 def stored(files: Files) -> dict[str, str]:
     """The sources of a checkpoint's templates, by their names. One without a name is "default"."""
-    if own := {name: _decoded(files, file) for name, file in _SOURCES.items() if file in files}:
+    if own := {name: decoded(files, file) for name, file in _SOURCES.items() if file in files}:
         return own
     for file in (_OF_TOKENIZER, _OF_PROCESSOR):
-        match settings(files, file).get("chat_template"):
+        match json_object(files, file).get("chat_template"):
             case None | "":
                 continue
             case str(source):
@@ -37,17 +37,10 @@ def _is_named(entry: object) -> bool:
     return isinstance(entry, dict) and all(isinstance(entry.get(key), str) for key in ("name", "template"))
 
 
-def _decoded(files: Files, name: str) -> str:
-    try:
-        return files[name].decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise damaged(name, f"it is not UTF-8 ({error})") from None
-
-
 def replaced(files: Files, source: str | None) -> dict[str, bytes]:
     """The files with this as their only template, or with none."""
     kept = {name: content for name, content in files.items() if name not in FILES}
-    options = settings(files, _OF_TOKENIZER)
+    options = json_object(files, _OF_TOKENIZER)
     if options.pop("chat_template", None):
         kept[_OF_TOKENIZER] = json.dumps(options, indent=2).encode()
     if source is None:

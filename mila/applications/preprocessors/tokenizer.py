@@ -1,13 +1,12 @@
 """From a checkpoint's files to a tokenizer that gives the ids of transformers' `AutoTokenizer`."""
 
-import codecs
 import json
 import re
 from typing import Any, NamedTuple, TypeAlias
 
 from mila import checks
-from mila.applications.preprocessors.files import Files, damaged, settings
-from mila.applications.preprocessors.pipelines import PIPELINES, Json, Pipeline, asked_frame, class_name
+from mila.applications.preprocessors.files import Files, Json, damaged, decoded, json_object
+from mila.applications.preprocessors.pipelines import PIPELINES, Pipeline, asked_frame, class_name
 from mila.extras import require
 
 Tokenizer: TypeAlias = Any
@@ -31,10 +30,10 @@ class Description(NamedTuple):
 
 
 def describe(files: Files) -> Description:
-    file, options = settings(files, "tokenizer.json"), settings(files, "tokenizer_config.json")
-    name = class_name(options, settings(files, "config.json"), file)
+    file, options = json_object(files, "tokenizer.json"), json_object(files, "tokenizer_config.json")
+    name = class_name(options, json_object(files, "config.json"), file)
     if "added_tokens_decoder" not in options:
-        options |= settings(files, "special_tokens_map.json")
+        options |= json_object(files, "special_tokens_map.json")
     padding, truncation = file.get("padding") or {}, file.get("truncation") or {}
     pipeline = PIPELINES.get(name)
     implied = {
@@ -87,7 +86,7 @@ def _parsed(file: Json) -> Tokenizer:
 
 
 def _assembled(files: Files, description: Description) -> Tokenizer:
-    name, file, options, _ = description
+    name, file, options = description.name, description.file, description.options
     pipeline = PIPELINES.get(name)
     if pipeline and file and _kind(file["model"]) != pipeline.model:
         pipeline = None
@@ -116,13 +115,16 @@ def _assembled(files: Files, description: Description) -> Tokenizer:
 
 def _kind(model: Json) -> str:
     """Old files do not state it."""
-    implied = "BPE" if "merges" in model else "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
-    return str(model.get("type", implied))
+    if "type" in model:
+        return str(model["type"])
+    if "merges" in model:
+        return "BPE"
+    return "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
 
 
 def _vocabulary(files: Files, description: Description, pipeline: Pipeline | None) -> Json:
     """The `model` of a tokenizer.json, without its options."""
-    kind = pipeline and pipeline.model
+    kind = pipeline.model if pipeline else None
     if description.file:
         model = description.file["model"]
         return {"type": kind} | {key: model[key] for key in ("vocab", "merges") if key in model}
@@ -133,7 +135,7 @@ def _vocabulary(files: Files, description: Description, pipeline: Pipeline | Non
         return {"type": kind, "vocab": vocabulary}
     if kind == "BPE" and "vocab.json" in files and "merges.txt" in files:
         merges = [line.strip(" ") for line in _lines(files, "merges.txt") if not line.startswith("#version")]
-        return {"type": kind, "vocab": settings(files, "vocab.json"), "merges": list(filter(None, merges))}
+        return {"type": kind, "vocab": json_object(files, "vocab.json"), "merges": list(filter(None, merges))}
     raise ValueError(
         f"mila cannot make the checkpoint's `tokenizer_class`, {description.name}, from its vocabulary files. Add a "
         "tokenizer.json, or remove them and give the model ids."
@@ -141,13 +143,10 @@ def _vocabulary(files: Files, description: Description, pipeline: Pipeline | Non
 
 
 def _lines(files: Files, name: str) -> list[str]:
-    """Split as bytes, since text would also be split at characters that may be tokens."""
+    """`splitlines` would also split at characters that may be tokens."""
     if not files[name].strip():
         raise damaged(name, "it is empty")
-    try:
-        return [line.decode() for line in files[name].removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n").splitlines()]
-    except UnicodeDecodeError as error:
-        raise damaged(name, f"it is not UTF-8 ({error})") from None
+    return re.split(r"\r\n?|\n", decoded(files, name).rstrip("\r\n"))
 
 
 def _add_tokens(tokenizer: Tokenizer, files: Files, description: Description) -> None:
@@ -156,7 +155,7 @@ def _add_tokens(tokenizer: Tokenizer, files: Files, description: Description) ->
     if "added_tokens_decoder" in description.options:
         by_id = {int(index): token for index, token in description.options["added_tokens_decoder"].items()}
     else:
-        listed = settings(files, "added_tokens.json")
+        listed = json_object(files, "added_tokens.json")
         by_id = {index: {"content": text, "special": text in special} for text, index in listed.items()}
         by_id |= {token["id"]: token for token in description.file.get("added_tokens", [])}
     tokens = {token["content"]: token for _, token in sorted(by_id.items())}
@@ -167,6 +166,8 @@ def _add_tokens(tokenizer: Tokenizer, files: Files, description: Description) ->
     named = {description.options.get(role) for role in _ROLES}
     added = []
     for text, token in tokens.items():
-        flags = {flag: token[flag] for flag in _FLAGS if flag in token} | ({"special": True} if text in named else {})
+        flags = {flag: token[flag] for flag in _FLAGS if flag in token}
+        if text in named:
+            flags["special"] = True
         added.append(require("tokenizers", "text").AddedToken(text, **flags))
     tokenizer.add_tokens(added)

@@ -5,7 +5,8 @@ from typing import Any
 
 from mila import checks
 from mila.applications.hub.families import rules
-from mila.applications.hub.family import Config, Family, Json, Rule, Settings, Task
+from mila.applications.hub.family import Config, Family, Rule, Settings, Task
+from mila.applications.preprocessors.files import Json
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
 _MOST_LAYERS = 10_000
@@ -111,9 +112,13 @@ def _windows(has_window: Callable[[Config, int], bool], switch: str | None = Non
         return {"window": window, "windowed": [kind == _SLIDING for kind in kinds]}
 
     def write(settings: Settings) -> Json:
-        window, windowed = settings["window"], settings["windowed"] or [True] * settings["num_layers"]
+        window = settings["window"]
+        windowed = settings["windowed"] or [True] * settings["num_layers"]
         kinds = [_SLIDING if window and has else _FULL for has in windowed]
-        return {"sliding_window": window, "layer_types": kinds} | ({switch: window is not None} if switch else {})
+        entries = {"sliding_window": window, "layer_types": kinds}
+        if switch:
+            entries[switch] = window is not None
+        return entries
 
     return Rule(read, write)
 
@@ -180,9 +185,9 @@ LLAMA = Family(
 
 
 def _kin(model_type: str, name: str, parent: Family, **changes: Any) -> Family:
-    return parent.but(
-        model="PretrainedDecoder", model_type=model_type, tasks=_tasks(name), keys={"use_bias": None}
-    ).but(**changes)
+    """Of these, only Llama has a class of its own, and biases in its MLP."""
+    kin = parent.but(model="PretrainedDecoder", model_type=model_type, tasks=_tasks(name), keys={"use_bias": None})
+    return kin.but(**changes)
 
 
 MISTRAL = _kin(

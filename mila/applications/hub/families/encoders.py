@@ -1,7 +1,8 @@
 """BERT and its kin."""
 
 from mila.applications.hub.families import rules
-from mila.applications.hub.family import Config, Family, Json, Rule, Settings, Task
+from mila.applications.hub.family import Config, Family, Rule, Settings, Task
+from mila.applications.preprocessors.files import Json
 
 
 def _tasks(name: str, pooled: dict[str, str]) -> dict[str, Task]:
@@ -12,13 +13,6 @@ def _tasks(name: str, pooled: dict[str, str]) -> dict[str, Task]:
         "question_answering": Task(f"{name}ForQuestionAnswering", {"head.logits": "qa_outputs"}),
     }
 
-
-_EMBEDDINGS = {
-    "backbone.embeddings.token_embedding": "embeddings.word_embeddings",
-    "backbone.embeddings.position_embedding": "embeddings.position_embeddings",
-    "backbone.embeddings.type_embedding": "embeddings.token_type_embeddings",
-    "backbone.embeddings.norm": "embeddings.LayerNorm",
-}
 
 BERT = Family(
     model="PretrainedEncoder",
@@ -49,7 +43,10 @@ BERT = Family(
     inert=("tie_word_embeddings", "pooler_.*", "embedding_size"),
     prefix="bert.",
     names={
-        **_EMBEDDINGS,
+        "backbone.embeddings.token_embedding": "embeddings.word_embeddings",
+        "backbone.embeddings.position_embedding": "embeddings.position_embeddings",
+        "backbone.embeddings.type_embedding": "embeddings.token_type_embeddings",
+        "backbone.embeddings.norm": "embeddings.LayerNorm",
         "backbone.blocks.*.attention.input_dense": "encoder.layer.*.attention.self.{query,key,value}",
         "backbone.blocks.*.attention.output_dense": "encoder.layer.*.attention.output.dense",
         "backbone.blocks.*.attention_norm": "encoder.layer.*.attention.output.LayerNorm",

@@ -3,7 +3,8 @@
 from typing import Any
 
 from mila import checks
-from mila.applications.hub.family import Config, Json, Rule, Settings
+from mila.applications.hub.family import Config, Rule, Settings
+from mila.applications.preprocessors.files import Json
 
 POOLER = r"pooler\.dense\..*"
 _ACTIVATIONS = {
@@ -39,14 +40,14 @@ def dropouts(main: tuple[str, float], **others: tuple[str, float | None]) -> Rul
     """A rate that equals `dropout` is left to follow it."""
 
     def read(config: Config) -> Settings:
-        rate, rates = config.get(*main), {name: config.get(*key) for name, key in others.items()}
+        rate = config.get(*main)
+        rates = {name: config.get(*key) for name, key in others.items()}
         return {"dropout": rate} | {name: None if own == rate else own for name, own in rates.items()}
 
     def write(settings: Settings) -> Json:
         rate = settings["dropout"]
-        return {main[0]: rate} | {
-            key: rate if settings[name] is None else settings[name] for name, (key, _) in others.items()
-        }
+        rates = {key: settings[name] for name, (key, _) in others.items()}
+        return {main[0]: rate} | {key: rate if own is None else own for key, own in rates.items()}
 
     return Rule(read, write)
 
@@ -55,8 +56,10 @@ def special_tokens(start: str) -> Rule:
     """generation_config.json has the last word on those that start and stop."""
 
     def read(config: Config) -> Settings:
-        first, ends = (config.generation.get(key, config.get(key)) for key in (start, "eos_token_id"))
-        stops, padding = ends if isinstance(ends, list) else [] if ends is None else [ends], config.get("pad_token_id")
+        first, stops = (config.generation.get(key, config.get(key)) for key in (start, "eos_token_id"))
+        if not isinstance(stops, list):
+            stops = [] if stops is None else [stops]
+        padding = config.get("pad_token_id")
         return {"start_token": first, "stop_tokens": stops, "pad_token": None if padding == -1 else padding}
 
     def write(settings: Settings) -> Json:

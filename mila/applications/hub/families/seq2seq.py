@@ -1,7 +1,8 @@
 """T5 and Whisper. Their sizes without a qualifier are the decoder's."""
 
 from mila.applications.hub.families import rules
-from mila.applications.hub.family import Config, Family, Json, Rule, Settings, Task
+from mila.applications.hub.family import Config, Family, Rule, Settings, Task
+from mila.applications.preprocessors.files import Json
 
 
 def _read_t5(config: Config) -> Settings:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable
+from itertools import product
 
 from mila import checks
 from mila.applications.hub.families import rules
-from mila.applications.hub.family import Config, Family, Json, Rule, Settings, Task
+from mila.applications.hub.family import Config, Family, Rule, Settings, Task
+from mila.applications.preprocessors.files import Json
 
 
 def _tasks(name: str, head: dict[str, str]) -> dict[str, Task]:
@@ -118,7 +120,7 @@ def _resnet_names(
         count = len(settings["stem"])
         pairs = {"conv1" if count == 1 else f"conv1_{n + 1}": pair for n, pair in enumerate(stems(count))}
         for stage, depth in enumerate(settings["depths"]):
-            for index, number in ((index, number) for index in range(depth) for number in range(4)):
+            for index, number in product(range(depth), range(4)):
                 ours, theirs = f"conv{stage + 2}_block{index + 1}_{number}", block.format(stage + first, index)
                 weights, norm = conv(settings, number)
                 pairs[ours] = theirs + weights, theirs + norm
@@ -176,6 +178,7 @@ RESNET = Family(
 )
 
 _TIMM_NAME = re.compile(r"(?:tv_)?(wide_)?res(?:net|next)(\d+)([cdst])?(?:_(\d+)x(\d+)d|_2)?")
+"""Whether it is wide, its depth, its variant, and its groups and their width."""
 _TIMM_DEPTHS = {
     10: [1, 1, 1, 1],
     14: [1, 1, 1, 1],
@@ -198,6 +201,7 @@ def _timm_design(architecture: str) -> Settings:
         raise ValueError(f"Of timm's models, mila knows the ResNets and ResNeXts, but not {architecture=}.")
     wide, depth, variant, groups, group_width = match.groups()
     is_basic = int(depth) in (10, 18, 34)
+    usual_width = 128 if wide else 64
     return {
         "depths": _TIMM_DEPTHS[int(depth)],
         "widths": [64, 128, 256, 512] if is_basic else [256, 512, 1024, 2048],
@@ -205,14 +209,15 @@ def _timm_design(architecture: str) -> Settings:
         "stem": _TIMM_STEMS[variant],
         "pooled_shortcut": variant in ("d", "t"),
         "groups": int(groups or 1),
-        "group_width": int(group_width or (128 if wide else 64)),
+        "group_width": int(group_width or usual_width),
     }
 
 
 def _read_timm(config: Config) -> Settings:
     arguments = {name: x for name, x in (config.get("model_args") or {}).items() if name not in _TIMM_INERT}
     checks.one_of("The checkpoint", "model_args.global_pool", arguments.pop("global_pool", "avg"), ["avg"])
-    channels = arguments.pop("in_chans", (config.entries.get("pretrained_cfg") or {}).get("input_size", [3])[0])
+    input_size = (config.entries.get("pretrained_cfg") or {}).get("input_size", [3])
+    channels = arguments.pop("in_chans", input_size[0])
     checks.unsupported("The checkpoint", **{f"model_args.{name}": value for name, value in arguments.items()})
     config.asked |= {"num_classes", "label_names", "label_descriptions"}
     architecture = config.get("architecture", "resnet50")
@@ -226,8 +231,9 @@ def _write_timm(settings: Settings) -> Json:
 
 
 def _timm_conv(settings: Settings, number: int) -> tuple[str, str]:
-    start = int(settings["pooled_shortcut"])
-    return (f"conv{number}", f"bn{number}") if number else (f"downsample.{start}", f"downsample.{start + 1}")
+    if number:
+        return f"conv{number}", f"bn{number}"
+    return ("downsample.1", "downsample.2") if settings["pooled_shortcut"] else ("downsample.0", "downsample.1")
 
 
 def _timm_stem(count: int) -> list[tuple[str, str]]:
