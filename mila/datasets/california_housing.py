@@ -15,6 +15,8 @@ def load_data(
     checks.one_of("california_housing.load_data", "version", version, ("small", "large"))
     checks.number("california_housing.load_data", "test_split", test_split, "[0, 1)")
     with np.load(fetch("california_housing.npz", path)) as arrays:
-        x, y = (arrays[name][: 600 if version == "small" else None] for name in "xy")
+        x, y = arrays["x"], arrays["y"]
+    if version == "small":
+        x, y = x[:600], y[:600]
     train, test = np.split(np.random.RandomState(seed).permutation(len(x)), [int(len(x) * (1 - test_split))])
     return (x[train], y[train]), (x[test], y[test])

@@ -17,7 +17,8 @@ Texts: TypeAlias = tuple[list[list[int]], NDArray[Any]]
 def shuffled(
     stored: Split, rng: np.random.RandomState, maxlen: int | None, start_char: int | None, shift: int
 ) -> Texts:
-    (texts, labels), start = stored, [] if start_char is None else [start_char]
+    texts, labels = stored
+    start = [] if start_char is None else [start_char]
     order = [i for i in rng.permutation(len(labels)) if not maxlen or len(start) + len(texts[i]) < maxlen]
     if not order:
         raise ValueError(f"No text is shorter than {maxlen=}. Raise it, or cut them with `pad_sequences`.")
@@ -27,8 +28,10 @@ def shuffled(
 def limited(parts: Sequence[Texts], num_words: int | None, skip_top: int, oov_char: int | None) -> list[Split]:
     known = range(skip_top, num_words or max(max(text) for texts, _ in parts for text in texts))
 
-    def ids(text: list[int]) -> list[int | None]:
-        return [word if word in known else oov_char for word in text if oov_char is not None or word in known]
+    def ids(text: list[int]) -> list[int]:
+        if oov_char is None:
+            return [word for word in text if word in known]
+        return [word if word in known else oov_char for word in text]
 
     return [(np.fromiter(map(ids, texts), object), labels) for texts, labels in parts]
 

@@ -14,6 +14,7 @@ from mila.compiler.reads import Recorder
 from mila.export import free_axes, onnx_file
 from mila.export.draft import Draft
 from mila.export.signature import Signature
+from mila.export.ties import Shapes
 from mila.export.translations import needed_nodes, translate
 from mila.extras import require
 from mila.graph import meetings
@@ -35,7 +36,7 @@ def write(model: Layer, filepath: PathLike, format: str | None, input_signature:
         raise ValueError(f"{naming.owner(model)} has no weights to export yet. Call it on a batch, or `fit` it, first.")
     signature = Signature(model, input_signature)
 
-    def draft_at(shapes: free_axes.Shapes) -> Draft:
+    def draft_at(shapes: Shapes) -> Draft:
         with eagerly(), scoped(sizes_stand_in=True):
             tracing = partial(trace, lambda inputs: model(inputs, training=False), (signature.specs(shapes),), {})
             graph, template = Recorder().record(tracing, model)  # Loops ask it what outlives the trace.

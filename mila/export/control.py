@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mila.export.draft import Draft, Port
+from mila.export.draft import GOING, TURN, Draft, Port
 from mila.graph import Op, Tensor
 from mila.graph import control as ops
 from mila.graph.control import Body
@@ -14,7 +14,6 @@ from mila.graph.control import Body
 Inline: TypeAlias = Callable[[Body, Sequence[Any]], list[str]]
 """Adds the steps of a body for these inputs, and gives the names of its outputs."""
 
-_TURN, _GOING = Port("int64", ()), Port("bool", ())
 _BEFORE_FIRST = np.iinfo("int64").min
 
 
@@ -41,25 +40,25 @@ def _scan(
         position = draft.add("Sub", -1, number) if reverse else number
         return [going, *inline(body, [*state, *(draft.add("Gather", x, position) for x in sliced), *constants])]
 
-    graph = draft.subgraph("body", [_TURN, _GOING, *_ports(initial)], [_GOING, *_ports(body.outputs)], turn)
+    graph = draft.subgraph("body", [TURN, GOING, *_ports(initial)], [GOING, *_ports(body.outputs)], turn)
     results = draft.add_with_subgraphs(len(body.outputs), "Loop", length, np.array(True), *initial, subgraphs=[graph])
-    # After no turn, the runtime cannot know the other sizes.
-    stacked = [
-        draft.reshape(y, (length, *x.shape)) for y, x in zip(results[carries:], body.outputs[carries:], strict=True)
-    ]
-    return results[:carries] + [
-        draft.add("Slice", y, [-1], [_BEFORE_FIRST], [0], [-1]) if reverse else y for y in stacked
-    ]
+    for index in range(carries, len(results)):
+        # After no turn, the runtime cannot know the other sizes.
+        results[index] = draft.reshape(results[index], (length, *body.outputs[index].shape))
+        if reverse:
+            results[index] = draft.add("Slice", results[index], [-1], [_BEFORE_FIRST], [0], [-1])
+    return results
 
 
 def _repeat(draft: Draft, inline: Inline, *inputs: Tensor, body: Body, carries: int, **_: Any) -> list[str]:
+    """The first carry says whether to go on."""
     initial, constants = inputs[:carries], inputs[carries:]
 
     def turn(number: str, going: str, *state: str) -> list[str]:
         new = inline(body, [*state, *constants])
         return [new[0], *new]
 
-    graph = draft.subgraph("body", [_TURN, _GOING, *_ports(initial)], [_GOING, *_ports(initial)], turn)
+    graph = draft.subgraph("body", [TURN, GOING, *_ports(initial)], [GOING, *_ports(initial)], turn)
     return draft.add_with_subgraphs(carries, "Loop", None, initial[0], *initial, subgraphs=[graph])
 
 

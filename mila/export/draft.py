@@ -31,6 +31,10 @@ class Port(NamedTuple):
     shape: tuple[Any, ...]
 
 
+TURN, GOING = Port("int64", ()), Port("bool", ())
+"""The first two inputs of a `Loop`'s body: the number of the turn, and whether to go on."""
+
+
 class Subgraph(NamedTuple):
     name: str
     checks: bool
@@ -61,7 +65,9 @@ class Draft:
         self.weights: dict[str, Variable] = {}
         self._results: list[str] = []
         self._conditions: list[str] = []
+        """Zeros that a run can compute only if what was required holds."""
         self.owner = "the model"
+        """The layer that new steps come from."""
         self._count = 0
 
     def add(self, type: str, *inputs: Any, **attributes: Any) -> str:
@@ -69,7 +75,8 @@ class Draft:
         return self.add_several(1, type, *inputs, **attributes)[0]
 
     def add_several(self, outputs: int, type: str, *inputs: Any, **attributes: Any) -> tuple[str, ...]:
-        reads, gives = tuple(map(self.name_of, inputs)), tuple(self._new_name(type) for _ in range(outputs))
+        reads = tuple(map(self.name_of, inputs))
+        gives = tuple(self._new_name(type) for _ in range(outputs))
         self.steps.append(OnnxStep(type, reads, gives, attributes, self.owner))
         return gives
 
@@ -79,15 +86,15 @@ class Draft:
     def reshape(self, x: Any, shape: Sequence[int]) -> str:
         return self.add("Reshape", x, shape, allowzero=1)
 
+    def floor_divide(self, a: Any, b: Any) -> str:
+        """Of integers. ONNX's own division rounds toward zero."""
+        return self.add("Div", self.add("Sub", a, self.add("Mod", a, b)), b)
+
     def name_of(self, x: Any) -> str:
         if x is None or isinstance(x, str):
             return x or ""
         if not isinstance(x, Tensor):
-            name = self._new_name("constant")
-            self.constants[name] = x if isinstance(x, np.ndarray) else np.array(x, "int64")
-            if not isinstance(x, np.ndarray):
-                self.integers[name] = [x] if isinstance(x, int) else x
-            return name
+            return self._constant(x)
         if x not in self.names and x.trace is None:
             self.names[x] = self.name_of(x.numpy().astype(exported(x.dtype)))
         elif x not in self.names:
@@ -95,6 +102,15 @@ class Draft:
             self.names[x] = self._new_name(x.variable.path)
             self.weights[self.names[x]] = x.variable
         return self.names[x]
+
+    def _constant(self, value: NDArray[Any] | int | Sequence[int]) -> str:
+        name = self._new_name("constant")
+        if isinstance(value, np.ndarray):
+            self.constants[name] = value
+        else:
+            self.constants[name] = np.array(value, "int64")
+            self.integers[name] = [value] if isinstance(value, int) else value
+        return name
 
     def _new_name(self, stem: str) -> str:
         """No layer's name has a slash, so this is not the name of an input or output."""

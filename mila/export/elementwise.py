@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mila import dtypes
 from mila.export.draft import Draft, exported
@@ -17,11 +18,11 @@ def named(type: str) -> Callable[..., str]:
     return lambda draft, y, *inputs: draft.add(type, *inputs)
 
 
-def number(value: float, like: Tensor) -> Any:
+def number(value: float, like: Tensor) -> NDArray[Any]:
     return np.array(value, exported(like.dtype))
 
 
-def as_number(draft: Draft, x: Tensor) -> Any:
+def as_number(draft: Draft, x: Tensor) -> Tensor | str:
     """ONNX Runtime orders, selects and reduces only 32-bit and 64-bit numbers."""
     return x if x.spec.itemsize >= 4 or dtypes.is_float(x.dtype) else draft.cast(x, "int32")
 
@@ -38,7 +39,7 @@ def _on_numbers(type: str) -> Callable[..., str]:
 def _floor_divide(draft: Draft, y: Tensor, a: Tensor, b: Tensor) -> str:
     if dtypes.is_float(a.dtype):
         return draft.add("Floor", draft.add("Div", a, b))
-    return draft.add("Div", draft.add("Sub", a, draft.add("Mod", a, b)), b)
+    return draft.floor_divide(a, b)
 
 
 def _mod(draft: Draft, y: Tensor, a: Tensor, b: Tensor) -> str:

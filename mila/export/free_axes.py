@@ -3,18 +3,15 @@
 import math
 import operator
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
 
 from mila.export import merging
 from mila.export.draft import Draft
-from mila.export.ties import Axis, tied
+from mila.export.ties import Axis, Shapes, tied, with_sizes
 from mila.graph import Size
 from mila.graph.sizes import Formula, Point
 from mila.graph.survey import Sample, Survey
-
-Shapes: TypeAlias = Sequence[tuple[Any, ...]]
 
 _ORDINARY, _SHORT = range(100, 250), range(9, 32)
 """A stack of poolings needs long axes, and a position table may need short ones."""
@@ -28,8 +25,7 @@ def generalized(draft_at: Callable[[Shapes], Draft], shapes: Shapes) -> Draft:
 
     def draft_for(groups: merging.Groups, sizes: list[Size]) -> Draft:
         chosen = {axis: size for group, size in zip(groups, sizes, strict=True) for axis in group}
-        numbered = enumerate(map(enumerate, shapes))
-        return draft_at([tuple(chosen.get(Axis(i, j), size) for j, size in shape) for i, shape in numbered])
+        return draft_at(with_sizes(shapes, chosen))
 
     free = [Axis(i, j) for i, shape in enumerate(shapes) for j, size in enumerate(shape) if size is None]
     if not free:

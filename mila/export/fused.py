@@ -32,16 +32,21 @@ def _layer_norm(draft: Draft, y: Tensor, x: Tensor, gamma: Any, beta: Any, *, ep
     return draft.add("LayerNormalization", x, scale, beta, epsilon=float(epsilon))
 
 
+def _pads(padding: Padding) -> list[int]:
+    """In ONNX's order: the start of each axis, and then the end of each."""
+    return [before for before, _ in padding] + [after for _, after in padding]
+
+
 def _slide(
     draft: Draft, type: str, x: Any, *others: Any, padding: Padding, relu: bool, fill: float = 0, **attributes: Any
 ) -> str:
     """Runs an operator that wants the channels first. Padding that follows a free axis cannot be an attribute."""
     rank = len(padding)
     if has_size(padding):
-        widths = [pair[side] for side in (0, 1) for pair in ((0, 0), *padding, (0, 0))]
-        x, padding = draft.add("Pad", x, widths, np.array(fill, "float32")), ((0, 0),) * rank
+        x = draft.add("Pad", x, _pads(((0, 0), *padding, (0, 0))), np.array(fill, "float32"))
+        padding = ((0, 0),) * rank
     first = draft.add("Transpose", x, perm=[0, rank + 1, *range(1, rank + 1)])
-    y = draft.add(type, first, *others, pads=[pair[side] for side in (0, 1) for pair in padding], **attributes)
+    y = draft.add(type, first, *others, pads=_pads(padding), **attributes)
     return draft.add("Transpose", draft.add("Relu", y) if relu else y, perm=[0, *range(2, rank + 2), 1])
 
 
@@ -113,6 +118,7 @@ def _recur(
 
 
 def _before_projection(projected: Tensor) -> tuple[Any, ...]:
+    """The input, kernel and bias of a product that gives this."""
     node = projected.node
     if node is not None and node.op is ops.linear and not node.settings.get("transposed"):
         return node.inputs

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mila.export.draft import Draft, Port, has_size
-from mila.export.ties import Axis
+from mila.export.ties import Axis, with_sizes
 from mila.graph import Size
 from mila.graph.sizes import Formula, Trial
 from mila.graph.survey import Sample
@@ -56,6 +56,7 @@ def check_form(samples: Samples, groups: Groups) -> list[Sample[Draft]]:
 
 
 def _took_shortcut(trial: Trial, general: Trial) -> bool:
+    """Whether a test for equality, or any test at a size of 1, went the other way, and none in the user's code did."""
     turned = {x for x, value in trial.values.items() if x.is_comparison and value != general.values.get(x, value)}
     return turned.isdisjoint(trial.branches) and any(x.is_equality or 1 in trial.point for x in turned)
 
@@ -95,8 +96,10 @@ class Merger:
     """Edits the first of the drafts that took no shortcut."""
 
     def __init__(self, samples: Samples, groups: Groups) -> None:
-        self.groups, self.kept = groups, check_form(samples, groups)
-        self.draft, self.points = self.kept[0].result, [trial.point for trial, _ in self.kept]
+        self.groups = groups
+        self.kept = check_form(samples, groups)
+        self.draft = self.kept[0].result
+        self.points = [trial.point for trial, _ in self.kept]
         formulas = self.kept[0].trial.formulas
         if any(len(set(sizes)) == 1 for sizes in zip(*self.points, strict=True)):
             raise refusal("the model", groups)
@@ -104,6 +107,7 @@ class Merger:
         products = (reduce(multiply, axes) for count in (2, 3) for axes in combinations(formulas.axes, count))
         computed = (x for trial, _ in self.kept for x in trial.values if not x.is_comparison)
         self.table = {x: np.array(x.at(self.points), "float64") for x in dict.fromkeys([*computed, *products])}
+        """For each formula that a number may follow, its value in each draft."""
         everywhere = [trial.point for trial, _ in samples]
         self.doubtful = {row[0] for x, row in self.table.items() if _is_flat(row) and np.ptp(x.at(everywhere))}
         """The values of formulas that changed only with a shortcut, so that no draft shows which numbers follow."""
@@ -120,10 +124,9 @@ class Merger:
         # After all the arithmetic on sizes, which every subgraph can then read.
         draft.steps += [step._replace(inputs=tuple(general.get(name, name) for name in step.inputs)) for step in steps]
         names = {axis: group[0].name for group in self.groups for axis in group}
-        draft.inputs = {
-            name: Port(port.dtype, tuple(names.get(Axis(i, j), size) for j, size in enumerate(port.shape)))
-            for i, (name, port) in enumerate(draft.inputs.items())
-        }
+        shapes = with_sizes([port.shape for port in draft.inputs.values()], names)
+        for (name, port), shape in zip(draft.inputs.items(), shapes, strict=True):
+            draft.inputs[name] = Port(port.dtype, shape)
         draft.outputs = {name: self._output(name) for name in draft.outputs}
         return draft
 
@@ -183,8 +186,7 @@ class Merger:
             if part.function is None:
                 self.emitted[part] = self._size(self.groups[min(part.axes)])
             elif part.function is floordiv:
-                multiple = draft.add("Sub", operands[0], draft.add("Mod", *operands))
-                self.emitted[part] = draft.add("Div", multiple, operands[1])
+                self.emitted[part] = draft.floor_divide(*operands)
             else:
                 self.emitted[part] = draft.add(_OPERATORS[part.function], *operands)
         return self.emitted[formula]
@@ -198,9 +200,13 @@ class Merger:
 
     def _output(self, name: str) -> Port:
         known = {sizes: group[0].name for sizes, group in zip(zip(*self.points, strict=True), self.groups, strict=True)}
-        versions = zip(*(draft.outputs[name].shape for _, draft in self.kept), strict=True)
-        shape = (int(each[0]) if len(set(each)) == 1 and not has_size(each) else known.get(each) for each in versions)
-        return Port(self.draft.outputs[name].dtype, tuple(shape))
+
+        def size(versions: tuple[int, ...]) -> int | str | None:
+            is_fixed = len(set(versions)) == 1 and not has_size(versions)
+            return int(versions[0]) if is_fixed else known.get(versions)
+
+        axes = zip(*(draft.outputs[name].shape for _, draft in self.kept), strict=True)
+        return Port(self.draft.outputs[name].dtype, tuple(map(size, axes)))
 
 
 def _is_flat(values: NDArray[Any]) -> bool:

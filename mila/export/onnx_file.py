@@ -17,7 +17,6 @@ _LARGEST_WEIGHTS = 2_100_000_000
 
 def serialized(draft: Draft, name: str, opset: int) -> bytes:
     helper, numpy_helper = (require(f"onnx.{module}", "onnx") for module in ("helper", "numpy_helper"))
-
     subgraphs: dict[str, tuple[str, Any]] = {}
 
     def node(step: OnnxStep) -> Any:
@@ -31,18 +30,20 @@ def serialized(draft: Draft, name: str, opset: int) -> bytes:
 
     def nodes(steps: Iterable[OnnxStep]) -> list[Any]:
         """Puts the steps between each `BEGIN` and its `END` into `subgraphs`."""
-        found, unfinished = list[Any](), []
+        open_graphs: list[list[Any]] = [[]]
+        begins = []
         for step in steps:
             if step.type == BEGIN:
-                unfinished.append((found, declared(zip(step.outputs[1:], step.attributes["ports"], strict=True))))
-                found = []
+                open_graphs.append([])
+                begins.append(step)
             elif step.type == END:
-                within, (found, inputs), (name,) = found, unfinished.pop(), step.outputs
+                begin, (name,) = begins.pop(), step.outputs
+                inputs = declared(zip(begin.outputs[1:], begin.attributes["ports"], strict=True))
                 outputs = declared(zip(step.inputs[1:], step.attributes["ports"], strict=True))
-                subgraphs[name] = step.attributes["role"], helper.make_graph(within, name, inputs, outputs)
+                subgraphs[name] = step.attributes["role"], helper.make_graph(open_graphs.pop(), name, inputs, outputs)
             else:
-                found.append(node(step))
-        return found
+                open_graphs[-1].append(node(step))
+        return open_graphs[0]
 
     def declared(ports: Iterable[tuple[str, Port]]) -> list[Any]:
         return [

@@ -8,7 +8,7 @@ import numpy as np
 from mila import dtypes
 from mila.backend.core import Ints
 from mila.backend.core.faults import Bounds
-from mila.export.draft import Draft, Port, exported
+from mila.export.draft import GOING, TURN, Draft, Port, exported
 from mila.export.elementwise import as_number, named, number
 from mila.graph import Op, Tensor
 from mila.graph import primitives as ops
@@ -27,7 +27,7 @@ def check(draft: Draft, *tensors: Tensor, bounds: tuple[Bounds, ...]) -> None:
         draft.require(draft.add("And", above, below), f"valid ids in {draft.owner}")
 
 
-def _from_start(draft: Draft, indices: Tensor) -> Any:
+def _from_start(draft: Draft, indices: Tensor) -> Tensor | str:
     """ONNX would count a negative index from the end. It becomes one that is out of range."""
     if indices.host is not None and (indices.host >= 0).all():
         return indices
@@ -39,7 +39,7 @@ def _pad(draft: Draft, y: Tensor, x: Tensor, *, starts: Ints, steps: Ints, shape
     if set(steps) <= {1}:
         after = [length - start - count for length, start, count in zip(shape, starts, x.shape, strict=True)]
         return draft.add("Pad", x, [*starts, *after])
-    spread = draft.add("Pad", x, [0] * x.ndim + [1] * x.ndim)
+    spread = draft.add("Pad", x, [0] * x.ndim + [1] * x.ndim)  # Each gap gathers the zero at the end of its axis.
     for axis, (start, step, count) in enumerate(zip(starts, steps, x.shape, strict=True)):
         sources = np.full(shape[axis], count, "int64")
         sources[start + step * np.arange(count)] = np.arange(count)
@@ -54,6 +54,10 @@ def _reduce(draft: Draft, y: Tensor, x: Tensor, *, kind: str, start: int, stop: 
     return draft.cast(draft.add(f"Reduce{kind.title()}", as_number(draft, x), range(start, stop), keepdims=0), y.dtype)
 
 
+def _argmax(draft: Draft, y: Tensor, x: Tensor, *, axis: int) -> str:
+    return draft.cast(draft.add("ArgMax", as_number(draft, x), axis=axis, keepdims=0), y.dtype)
+
+
 def _cumprod(draft: Draft, y: Tensor, x: Tensor, *, axis: int) -> str:
     """A loop, since few versions of ONNX have the op."""
     outer, length, inner = x.spec.around(axis)
@@ -64,8 +68,8 @@ def _cumprod(draft: Draft, y: Tensor, x: Tensor, *, axis: int) -> str:
         product = draft.add("Mul", product, draft.add("Gather", lines, position, axis=1))
         return [going, product, product]
 
-    going, matrix = Port("bool", ()), Port(dtype, (None, None))
-    body = draft.subgraph("body", [Port("int64", ()), going, matrix], [going, matrix, matrix], turn)
+    matrix = Port(dtype, (None, None))
+    body = draft.subgraph("body", [TURN, GOING, matrix], [GOING, matrix, matrix], turn)
     ones = draft.add("Expand", np.ones((), exported(dtype)), (outer, inner))
     _, products = draft.add_with_subgraphs(2, "Loop", length, np.array(True), ones, subgraphs=[body])
     return draft.cast(draft.reshape(draft.add("Transpose", products, perm=(1, 0, 2)), y.shape), y.dtype)
@@ -115,9 +119,7 @@ TRANSLATIONS: dict[Op, Callable[..., Any]] = {
     ops.concatenate: lambda draft, y, *parts, axis: draft.add("Concat", *parts, axis=axis),
     ops.split: lambda draft, y, x, axis, sizes: draft.add_several(len(sizes), "Split", x, sizes, axis=axis),
     ops.reduce: _reduce,
-    ops.argmax: lambda draft, y, x, axis: draft.cast(
-        draft.add("ArgMax", as_number(draft, x), axis=axis, keepdims=0), y.dtype
-    ),
+    ops.argmax: _argmax,
     ops.cumsum: lambda draft, y, x, axis: draft.add("CumSum", x, axis),
     ops.cumprod: _cumprod,
     ops.argsort: lambda draft, y, x: draft.cast(ascending_order(draft, as_number(draft, x), x.shape[-1]), y.dtype),

@@ -6,13 +6,13 @@ from typing import Any
 from mila import config, dtypes, naming, tree
 from mila.backend.core import Spec
 from mila.graph.arrays import default_dtype
-from mila.layers import InputSpec, KerasTensor
+from mila.layers import InputSpec, KerasTensor, Layer
 
 
 class Signature:
     """`given` lists an `InputSpec`, a `KerasTensor` or an example batch for each input, or one nest of them."""
 
-    def __init__(self, model: Any, given: Sequence[Any]) -> None:
+    def __init__(self, model: Layer, given: Sequence[Any]) -> None:
         self._model, self._owner = model, naming.owner(model)
         found = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
         self.inputs = tree.map_structure(self._as_spec, found)

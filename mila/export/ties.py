@@ -1,11 +1,13 @@
 """Which free axes of a model's inputs must have one size, as the rows of two inputs that are added must."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from mila.graph import Size
 from mila.graph.sizes import Trial
 from mila.graph.survey import Survey
+
+Shapes: TypeAlias = Sequence[tuple[Any, ...]]
 
 _STARTING_SIZES = (96, 12, 2, 768)
 _MOST_TRACES = 100
@@ -20,6 +22,11 @@ class Axis(NamedTuple):
     def name(self) -> str:
         stem = f"axis_{self.position}" if self.position else "batch"
         return f"{stem}_of_input_{self.input}" if self.input else stem
+
+
+def with_sizes(shapes: Shapes, sizes: Mapping[Axis, object]) -> Shapes:
+    """The inputs' shapes, with these in the place of their axes."""
+    return [tuple(sizes.get(Axis(i, j), size) for j, size in enumerate(shape)) for i, shape in enumerate(shapes)]
 
 
 def tied(trace_at: Callable[[list[Size]], object], axes: Sequence[Axis]) -> list[list[Axis]]:

@@ -56,7 +56,9 @@ def translate(draft: Draft, trace: Trace, nodes: Iterable[Node], owner: str = "t
                 f"Cannot export {draft.owner}: ONNX has no match for its op `{node.op.name}`. Random numbers and "
                 "gradients must stay out of what the model does with training=False."
             )
-        for output, result in zip(node.outputs, (results,) if isinstance(results, str) else results, strict=True):
+        if isinstance(results, str):
+            results = [results]
+        for output, result in zip(node.outputs, results, strict=True):
             if output is not None:
                 draft.names[output] = draft.name_of(result)
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal, TypeAlias
 
+import numpy as np
+
 from mila import checks, dtypes, ops
 from mila.dtype_policies import QuantizedDTypePolicy
 from mila.graph import Tensor, TensorLike, as_dtype
@@ -26,7 +28,7 @@ class AbsMaxQuantizer(Configurable):
         output_dtype: str = "int8",
     ) -> None:
         low, high = value_range
-        self.axis = None if axis is None else (axis,) if isinstance(axis, int) else tuple(axis)
+        self.axis = None if axis is None else tuple(np.ravel(axis).tolist())
         self.value_range = (
             checks.integer(self, "value_range[0]", low, least=-128, most=0),
             checks.integer(self, "value_range[1]", high, most=127),
@@ -38,7 +40,9 @@ class AbsMaxQuantizer(Configurable):
         """The codes, and the scales that they are to be divided by, which keep the axes and are at least float32."""
         x = ops.convert_to_tensor(x)
         wide = as_dtype(x, dtypes.accumulator(x.dtype))
-        largest = ops.max(ops.abs(wide), (self.axis or -1) if axis is None else axis, keepdims=True)
+        if axis is None:
+            axis = self.axis or -1
+        largest = ops.max(ops.abs(wide), axis, keepdims=True)
         scales = self.value_range[1] / (largest + self.epsilon)
         return ops.cast(ops.clip(ops.round(wide * scales), *self.value_range), self.output_dtype), scales
 
@@ -80,9 +84,8 @@ class Int8QuantizationConfig(QuantizationConfig):
     def __init__(
         self, weight_quantizer: AbsMaxQuantizer | None = None, activation_quantizer: _Choice = "default"
     ) -> None:
-        super().__init__(
-            weight_quantizer, AbsMaxQuantizer() if activation_quantizer == "default" else activation_quantizer
-        )
+        of_inputs = AbsMaxQuantizer() if activation_quantizer == "default" else activation_quantizer
+        super().__init__(weight_quantizer, of_inputs)
 
 
 class Int4QuantizationConfig(QuantizationConfig):
@@ -143,5 +146,6 @@ def implied_by(policy: QuantizedDTypePolicy) -> QuantizationConfig:
     """What Keras takes for a layer that has no config."""
     if policy.quantization_mode == "float8":
         return Float8QuantizationConfig()
-    is_int8 = policy.quantization_mode == "int8"
-    return Int8QuantizationConfig() if is_int8 else Int4QuantizationConfig(block_size=policy.block_size)
+    if policy.quantization_mode == "int8":
+        return Int8QuantizationConfig()
+    return Int4QuantizationConfig(block_size=policy.block_size)

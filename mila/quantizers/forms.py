@@ -87,7 +87,8 @@ class Scaled:
         if (quantizer := self.integers.config.activation_quantizer) is None:
             return x
         wide = as_dtype(x, dtypes.accumulator(x.dtype))
-        codes, scales = quantizer(fixed := primitives.stop_gradient(wide), axes)
+        fixed = primitives.stop_gradient(wide)
+        codes, scales = quantizer(fixed, axes)
         return as_dtype(as_dtype(codes, wide.dtype) / scales + (wide - fixed), x.dtype)
 
     def _product(self, x: Tensor, bias: Tensor | None) -> Tensor:

@@ -85,7 +85,8 @@ class Integers:
 
     def encode(self, weight: Tensor, rounding: Rounding = np.rint, gains: Array | None = None) -> None:
         """Takes the values of these floats. `gains` are those of a norm whose output they multiply."""
-        axes, coding, arrays = self.axes, self.coding, [np.empty(part.shape, part.spec.dtype) for part in self.parts]
+        axes, coding = self.axes, self.coding
+        arrays = {part: np.empty(part.shape, part.spec.dtype) for part in self.parts}
         matrix = weight if axes.is_table else axes.as_matrix(weight)
 
         def fill(place: slice, run: Array) -> None:
@@ -96,11 +97,13 @@ class Integers:
                     f"Cannot quantize '{self.codes.path.rpartition('/')[0]}', which has values that are not finite. "
                     "Load sound weights first."
                 )
-            arrays[0][place], arrays[1][place] = panels.packed(codes.T, coding), panels.in_panels(scales.T, fill=1)
-            if zeros is not None:
-                arrays[2][place] = panels.in_panels(zeros.T)
+            arrays[self.codes][place] = panels.packed(codes.T, coding)
+            arrays[self.scales][place] = panels.in_panels(scales.T, fill=1)
+            if self.zeros is not None and zeros is not None:
+                arrays[self.zeros][place] = panels.in_panels(zeros.T)
 
-        workers, pending = min(usable_cores(), _MOST_WORKERS), deque[Future[None]]()
+        workers = min(usable_cores(), _MOST_WORKERS)
+        pending: deque[Future[None]] = deque()  # Few runs wait at a time, since each is a copy in floats.
         with ThreadPoolExecutor(workers) as pool:
             for columns, place in axes.runs():
                 run = matrix[columns].numpy().T if axes.is_table else matrix[:, columns].numpy()
@@ -109,7 +112,7 @@ class Integers:
                     pending.popleft().result()
         for future in pending:
             future.result()
-        for variable, array in zip(self.parts, arrays, strict=True):
+        for variable, array in arrays.items():
             variable.assign(array)
 
 
@@ -118,6 +121,8 @@ def _coding(axes: Axes, config: QuantizationConfig) -> Coding:
 
 
 def _blank(spec: Spec, path: str) -> Variable:
-    variable = Variable(lambda shape, dtype: np.ones((), dtype), spec.shape, spec.dtype, False, False, name="part")
+    variable = Variable(
+        lambda shape, dtype: np.ones((), dtype), spec.shape, spec.dtype, trainable=False, autocast=False, name="part"
+    )
     variable.path = path
     return variable

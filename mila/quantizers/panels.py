@@ -30,10 +30,11 @@ def packed(codes: NDArray[np.uint8], coding: Coding) -> NDArray[np.uint8]:
 
 def unpacked(panels: NDArray[np.uint8], coding: Coding) -> NDArray[np.uint8]:
     words = from_panels(panels.view("<u4")[..., 0], coding.columns)
-    numbers = [(words >> shift).astype("uint8") & (1 << coding.bits) - 1 for shift in _shifts(coding.bits)]
+    mask = (1 << coding.bits) - 1
+    numbers = [(words >> shift).astype("uint8") & mask for shift in _shifts(coding.bits)]
     return np.stack(numbers, axis=-1).reshape(len(words), -1)[:, : coding.depth]
 
 
 def _shifts(bits: int) -> list[int]:
-    """Where each code of a word starts."""
+    """Where each code of a word starts. Neighbours lie in its two halves."""
     return [place // 2 * bits + place % 2 * 16 for place in range(32 // bits)]

@@ -14,7 +14,9 @@ Array: TypeAlias = NDArray[Any]
 Rounding: TypeAlias = Callable[[Array], Array]
 
 _EPSILON = 1e-7
-_MOST_FITTED, _LOWERINGS = 8, np.linspace(1, 0.7, 128, dtype="float32")
+_MOST_FITTED = 8
+_LOWERINGS = np.linspace(1, 0.7, 128, dtype="float32")
+"""The factors that are tried for each scale."""
 _BY_BITS = {8: AbsMaxQuantizer(), 4: AbsMaxQuantizer(value_range=(-8, 7))}
 
 
@@ -50,7 +52,8 @@ def _fitted(scales: Array, weights: Array, gains: Array) -> Array:
     largest, others = np.split(np.argsort(-costs), [_MOST_FITTED])
     tried = _LOWERINGS[:, None] * scales
     codes = tried[:, None] * weights[largest]
-    errors = (costs[largest, None] * np.square(codes - np.rint(codes))).sum(1) + costs[others].sum() / 12
+    errors = (costs[largest, None] * np.square(codes - np.rint(codes))).sum(1)
+    errors += costs[others].sum() / 12  # The mean square of a rounding error.
     return np.take_along_axis(tried, np.argmin(errors / _LOWERINGS[:, None] ** 2, 0, keepdims=True), 0)
 
 

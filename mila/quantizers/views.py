@@ -25,8 +25,10 @@ class View(Variable):
 
     def __init__(self, integers: Integers, path: str) -> None:
         self.integers, self.path, self.name = integers, path, path.rpartition("/")[2]
-        self.spec, self._storage = self._spec(), self._part._storage
-        self.shape, self.autocast, self.aggregation, self.narrow = self.spec.shape, False, "none", None
+        self._storage = self._part._storage
+        self.spec = self._spec()
+        self.shape = self.spec.shape
+        self.autocast, self.aggregation, self.narrow = False, "none", None
 
     @property
     def _part(self) -> Variable:
@@ -42,6 +44,7 @@ class View(Variable):
         raise NotImplementedError
 
     def _fault_of(self, array: Array) -> str | None:
+        """What it needs, if these values are not that."""
         return None
 
     @property
@@ -127,21 +130,25 @@ class Codes(Unpacked):
         return (axes.columns, axes.depth) if axes.is_table else (axes.depth, axes.columns)
 
     def _spec(self) -> Spec:
+        if self.integers.config.bits == 8:
+            return super()._spec()
         shape = list(self._matrix_shape)
         shape[self._paired_axis] = ceil_div(shape[self._paired_axis], 2)
-        return super()._spec() if self.integers.config.bits == 8 else Spec(tuple(shape), "int8")
+        return Spec(tuple(shape), "int8")
 
     def _shown(self) -> Array:
         if self.integers.config.bits == 8:
             return super()._shown()
         codes = super()._shown().reshape(self._matrix_shape).swapaxes(self._paired_axis, 1)
         codes = np.pad(codes, [(0, 0), (0, codes.shape[1] % 2)])
-        return (codes[:, ::2] & 15 | codes[:, 1::2] << 4).swapaxes(self._paired_axis, 1)
+        low, high = codes[:, ::2] & 0x0F, codes[:, 1::2] << 4
+        return (low | high).swapaxes(self._paired_axis, 1)
 
     def _take(self, array: Array) -> None:
         if self.integers.config.bits == 4:
             axis, pairs = self._paired_axis, array.swapaxes(self._paired_axis, 1)
-            codes = np.stack([pairs << 4 >> 4, pairs >> 4], axis=-1).reshape(len(pairs), -1)
+            low, high = (pairs << 4) >> 4, pairs >> 4  # Each with its sign.
+            codes = np.stack([low, high], axis=-1).reshape(len(pairs), -1)
             array = codes[:, : self._matrix_shape[axis]].swapaxes(axis, 1).reshape(self.integers.axes.shape)
         super()._take(array)
 

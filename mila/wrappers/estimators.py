@@ -72,7 +72,8 @@ class ModelEstimator(BaseEstimator):
     def _new_model(self, x: Array, targets: Array) -> Model:
         if isinstance(self.model, Model):
             return self.model if self.warm_start else clone_model(self.model)
-        if not isinstance(model := self.model(X=x, y=targets, **(self.model_kwargs or {})), Model):
+        model = self.model(X=x, y=targets, **(self.model_kwargs or {}))
+        if not isinstance(model, Model):
             raise TypeError(f"The `model` of {type(self).__name__} must return a compiled model, but gave {model!r}.")
         return model
 
@@ -110,7 +111,7 @@ class SKLearnClassifier(ClassifierMixin, ModelEstimator):
         if (unknown := np.setdiff1d(y, classes)).size:
             raise ValueError(f"The model has no output for the labels {unknown[:8]}. Fit without `warm_start`.")
         self.classes_: Array = classes
-        return np.equal.outer(np.searchsorted(classes, y), np.arange(len(classes))).astype("float32")
+        return np.equal.outer(y, classes).astype("float32")
 
 
 class SKLearnRegressor(RegressorMixin, ModelEstimator):
