@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from mila import (
     activations,
@@ -25,6 +24,7 @@ from mila import (
     saving,
     utils,
 )
+from mila.data.table import batch_of
 from mila.graph import Tensor
 from mila.graph.scope import scope
 from mila.losses.loss import LossFunctionWrapper
@@ -45,13 +45,9 @@ def in_data_pipeline() -> bool:
     return scope.draws is not None
 
 
-def class_weight_to_sample_weights(y: ArrayLike, class_weight: Mapping[int, float]) -> NDArray[Any]:
-    labels = np.asarray(y)
-    if labels.ndim > 1:
-        labels = labels[..., 0] if labels.shape[-1] == 1 else labels.argmax(-1)
-    weights = np.ones(labels.shape, "float32")
-    for label, weight in class_weight.items():
-        weights[np.round(labels) == int(label)] = weight
+def class_weight_to_sample_weights(y: NDArray[Any], class_weight: Mapping[int, float]) -> Any:
+    """KerasHub asks for those of each batch if `grain` is installed. They are those of `fit`."""
+    _, _, weights = batch_of(y, y, class_weight=class_weight, is_all=False)
     return weights
 
 
