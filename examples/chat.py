@@ -1,6 +1,6 @@
 """Chats with a pretrained model in the terminal. It needs the `text` extra.
 
-Ctrl-C cuts a reply short, /clear forgets the conversation, and Ctrl-D leaves.
+/clear forgets the conversation. Ctrl-C cuts a reply short, and at the prompt it leaves.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import sys
 import mila as keras
 
 
-def that_fit(model, system, turns, room):
+def latest_that_fit(model, system, turns, room):
     """The latest turns, so many that the context has `room` left for the reply. The last always stays."""
     while len(turns) > 1 and len(model.chat_ids(system + turns)) + room > model.context_length:
         turns = turns[2:]
@@ -36,7 +36,7 @@ def converse(model, system, **settings):
             turns = []
         elif line:
             try:
-                kept = that_fit(model, system, [*turns, {"role": "user", "content": line}], room)
+                kept = latest_that_fit(model, system, [*turns, {"role": "user", "content": line}], room)
                 reply = answer(model, system + kept, **settings)
             except ValueError as error:
                 print(error, file=sys.stderr)
@@ -61,7 +61,7 @@ def main():
         model = keras.applications.from_pretrained(args.model, quantize=args.quantize)
         if getattr(model, "chat_template", None) is None:
             raise ValueError("it has no chat template. Choose a model that was tuned for chat.")
-        print("Ctrl-C cuts a reply short, /clear forgets the conversation, and Ctrl-D leaves.")
+        print("/clear forgets the conversation. Ctrl-C cuts a reply short, and at the prompt it leaves.")
         converse(model, system, temperature=args.temperature, max_new_tokens=args.max_new_tokens)
     except (OSError, ValueError) as error:
         sys.exit(f"Cannot chat with {args.model}: {error}")

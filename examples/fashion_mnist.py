@@ -1,6 +1,7 @@
 """Trains a small convnet on Fashion-MNIST, to more than 90% test accuracy.
 
-It reads the four files of the data set from a folder, by default that of Debian's `dataset-fashion-mnist`.
+It reads the four files of the data set from a folder, by default that of Debian's `dataset-fashion-mnist`. Without
+either it downloads them, which needs the `datasets` extra.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import mila as keras
 from mila import layers
 
 BATCH_SIZE = 128
+OF_DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 
 
 def read(folder, part):
@@ -23,7 +25,13 @@ def read(folder, part):
         return np.frombuffer(gzip.decompress((folder / name).read_bytes()), "uint8", offset=header)
 
     images = values(f"{part}-images-idx3-ubyte.gz", 16)
-    return images.reshape(-1, 28, 28, 1), values(f"{part}-labels-idx1-ubyte.gz", 8)
+    return images.reshape(-1, 28, 28), values(f"{part}-labels-idx1-ubyte.gz", 8)
+
+
+def load(folder):
+    """The images and labels for training, and those for the test."""
+    splits = [read(folder, "train"), read(folder, "t10k")] if folder else keras.datasets.fashion_mnist.load_data()
+    return [(images[..., None], labels) for images, labels in splits]
 
 
 def convnet():
@@ -40,19 +48,19 @@ def convnet():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("folder", nargs="?", type=Path, default=OF_DEBIAN if OF_DEBIAN.is_dir() else None)
     parser.add_argument("--epochs", type=int, default=4)
-    arguments = parser.parse_args()
+    args = parser.parse_args()
     try:
-        (x, y), test = read(arguments.folder, "train"), read(arguments.folder, "t10k")
-    except (OSError, EOFError) as error:
-        sys.exit(f"Cannot read '{arguments.folder}': {error}. Install `dataset-fashion-mnist`, or name its folder.")
+        (x, y), test = load(args.folder)
+    except (OSError, EOFError, ImportError) as error:
+        sys.exit(f"Cannot get the data: {error}\nInstall `dataset-fashion-mnist`, or name a folder with its files.")
 
     keras.utils.set_random_seed(0)
     model = convnet()
-    rate = keras.optimizers.schedules.CosineDecay(3e-3, arguments.epochs * len(x) / BATCH_SIZE)
+    rate = keras.optimizers.schedules.CosineDecay(3e-3, args.epochs * len(x) / BATCH_SIZE)
     model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["accuracy"])
-    model.fit(x, y, batch_size=BATCH_SIZE, epochs=arguments.epochs)
+    model.fit(x, y, batch_size=BATCH_SIZE, epochs=args.epochs)
     _, accuracy = model.evaluate(*test, batch_size=BATCH_SIZE, verbose=0)
     print(f"Test accuracy on {keras.get_device()}: {accuracy:.2%}")
 

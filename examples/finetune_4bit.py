@@ -51,7 +51,8 @@ def main():
     except (OSError, ValueError) as error:
         sys.exit(f"Cannot fine-tune on {args.text}: {error}")
 
-    model.save_lora_weights(path := f"{args.output}.lora.h5")
+    path = f"{args.output}.lora.h5"
+    model.save_lora_weights(path)
     sample(model, args.prompt)
     print(f'Saved the adapters. To use them, load the model with quantize="int4" and call load_lora_weights("{path}").')
 

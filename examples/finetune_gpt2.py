@@ -43,6 +43,7 @@ def main():
     try:
         text = args.text.read_text(encoding="utf-8-sig")
         model = keras.applications.GPT2.from_pretrained(args.model)
+        args.output.mkdir(parents=True, exist_ok=True)  # A name that cannot serve fails before the training.
         sample(model, args.prompt)
         finetune(model, text, args.steps)
     except (OSError, ValueError) as error:
