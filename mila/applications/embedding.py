@@ -79,10 +79,8 @@ class Modules:
     """What a sentence-transformers checkpoint does before and after the transformer."""
 
     def __init__(self, files: Files, prompt: str | None) -> None:
-        own, shared = (
-            json_object(files, "sentence_bert_config.json"),
-            json_object(files, "config_sentence_transformers.json"),
-        )
+        own = json_object(files, "sentence_bert_config.json")
+        shared = json_object(files, "config_sentence_transformers.json")
         self.max_length, self._lowers = own.get("max_seq_length"), own.get("do_lower_case")
         if prompt is None:
             prompt = (shared.get("prompts") or {}).get(shared.get("default_prompt_name"), "")

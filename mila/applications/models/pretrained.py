@@ -74,7 +74,10 @@ class Pretrained(Model, Generic[S]):
         return model
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Writes a folder that `from_pretrained` and `transformers` both load. Adapters are stored merged."""
+        """Writes a folder that `from_pretrained` and `transformers` both load. Adapters are stored merged.
+
+        Files of an earlier tokenizer or processor in the folder, which would change this one, get the suffix ".old".
+        """
         path, family, settings = local_path(folder).expanduser(), FAMILIES[self.family], self._settings()
         prefix = "" if self.task == "features" else family.prefix
         promised = weights.promised(self, layout.places(self, family, self.task, settings), family, prefix)
