@@ -88,7 +88,7 @@ class Block(Layer):
     def _cross_attention(self, end_scale: float) -> CrossAttention:
         return CrossAttention(name="cross_attention", **self._attention_settings(end_scale))
 
-    def call(self, x: Tensor, sight: Sight | None = None, only_first: bool = False) -> Tensor:
+    def call(self, x: Tensor, sight: Sight | None = None, only_first: bool = False) -> Any:
         """With `only_first` it gives (B, 1, width), which spares the other steps' MLP."""
         sight = sight or Sight()
         among = {"positions": sight.positions, "segments": sight.segments, "attention_mask": sight.mask}
@@ -110,14 +110,12 @@ class Block(Layer):
         norm: Layer,
         output_norm: Layer | None = None,
         gain: Variable | None = None,
-    ) -> Tensor:
+    ) -> Any:
         norms_sum = self._parts.style.norm_place == "after"
         y = branch(x if norms_sum else norm(x))
         y = self.drop(y if output_norm is None else output_norm(y))
         x = x + self.branch_drop(y if gain is None else y * gain)
-        if norms_sum:
-            x = norm(x)
-        return x
+        return norm(x) if norms_sum else x
 
     def _mlp(self, x: Tensor) -> Any:
         if self.gate is not None:
