@@ -205,12 +205,13 @@ def test_loading_needs_little_more_than_the_model(tmp_path):
         ("resnext50_32x4d", 25_028_904, "layer4.2.conv3.weight"),
     ],
 )
-def test_timm_names_its_designs(architecture, parameters, a_tensor, tmp_path):
+def test_timm_names_its_designs(architecture, parameters, a_tensor, tmp_path, undrawn):
     """The counts are timm's."""
     config = {"architecture": architecture, "num_classes": 1000, "pretrained_cfg": {"input_size": [3, 32, 32]}}
     settings = FAMILIES["timm-resnet"].read(Config(config))
     model = PretrainedResNet(family="timm-resnet", labels=list(map(str, range(1000))), **settings)
     assert sum(weight.size for weight in model.trainable_weights) == parameters
+    model.head.kernel.assign(np.random.default_rng(0).random(model.head.kernel.shape))
     model.save_pretrained(tmp_path)
     assert a_tensor in tensors.index(tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(config))

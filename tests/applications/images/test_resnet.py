@@ -22,7 +22,7 @@ def model_of(design, shape=(None, None, 3)):
 
 
 @pytest.mark.parametrize(("design", "size"), SIZES.values(), ids=SIZES)
-def test_sizes(design, size):
+def test_sizes(design, size, undrawn):
     classifier = (design.widths[-1] + 1) * 1000
     assert sum(np.prod(weight.shape) for weight in model_of(design).trainable_weights) + classifier == size
 

@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mila
 from mila import applications, layers
 from mila.applications.images import published
-from mila.graph.variable import initializers_waiting
+from mila.applications.images.efficientnet import V1, EfficientNet
+from mila.applications.images.variant import variant
 from tests.utils.server import serving
 
 IMAGES = np.random.default_rng(0).random((4, 32, 32, 3), "float32") * 255
+ShortEfficientNet = variant("EfficientNetB0", EfficientNet(stages=V1[:2]))
 
 
 @pytest.fixture(autouse=True)
@@ -60,21 +62,21 @@ def rescalings(model):
 
 def test_it_downloads_once_and_checks_the_file(server, publish, tmp_path):
     options = {"include_top": False, "alpha": 0.75}
-    source = applications.MobileNetV3Large(weights=None, **options)
-    publish("MobileNetV3Large", source)
+    source = applications.MobileNetV3Small(weights=None, **options)
+    publish("MobileNetV3Small", source)
     for name in (None, "base"):
-        assert_same_weights(applications.MobileNetV3Large(name=name, **options), source)
+        assert_same_weights(applications.MobileNetV3Small(name=name, **options), source)
     (path,) = server.requests
 
     (tmp_path / "cache/models" / path.rpartition("/")[2]).unlink()
     server.files[path] += b"\0"
     with pytest.raises(ValueError, match="does not match"):
-        applications.MobileNetV3Large(**options)
+        applications.MobileNetV3Small(**options)
 
 
 def test_efficientnet_rescales_twice_for_the_published_weights_and_those_that_come_from_them(publish, tmp_path):
     def made(weights):
-        return applications.EfficientNetB0(False, weights, input_shape=(32, 32, 3))
+        return ShortEfficientNet(False, weights, input_shape=(32, 32, 3))
 
     fresh = made(None)
     path = publish("EfficientNetB0", fresh)
@@ -139,17 +141,18 @@ def test_it_starts_at_the_sources_of_its_input_tensor():
     assert model.predict_on_batch([IMAGES[..., :1], IMAGES]).shape == (4, 3)
 
 
-@pytest.mark.parametrize("suffix", [".keras", ".h5"])
-def test_it_learns_and_is_saved(device, tmp_path, suffix):
+def test_it_learns_and_is_saved(device, tmp_path):
     mila.utils.set_random_seed(0)
     model = applications.MobileNetV3Small((32, 32, 3), 0.25, weights=None, classes=4)
     model.compile(mila.optimizers.Adam(3e-3), "sparse_categorical_crossentropy")
     losses = model.fit(IMAGES, np.arange(4), epochs=20, verbose=0).history["loss"]
     assert losses[-1] < losses[0] / 2
-    model.save(tmp_path / f"model{suffix}")
-    loaded = mila.saving.load_model(tmp_path / f"model{suffix}")
-    assert_same_weights(loaded, model)
-    assert_array_equal(loaded.predict_on_batch(IMAGES), model.predict_on_batch(IMAGES))
+    expected = model.predict_on_batch(IMAGES)
+    for name in ("model.keras", "model.h5"):
+        model.save(tmp_path / name)
+        loaded = mila.saving.load_model(tmp_path / name)
+        assert_same_weights(loaded, model)
+        assert_array_equal(loaded.predict_on_batch(IMAGES), expected)
 
 
 def test_a_model_from_a_file_draws_nothing_and_learns(tmp_path, monkeypatch, device):
@@ -178,20 +181,19 @@ def test_a_model_from_a_file_draws_nothing_and_learns(tmp_path, monkeypatch, dev
         ("Xception", 71, {"include_top": False}),
     ],
 )
-def test_channels_first_has_the_same_weights_and_sizes(title, side, options):
-    with initializers_waiting():
-        last = getattr(applications, title)(weights=None, input_shape=(side, side + 33, 3), **options)
-        mila.config.set_image_data_format("channels_first")
-        first = getattr(applications, title)(weights=None, input_shape=(3, side, side + 33), **options)
+def test_channels_first_has_the_same_weights_and_sizes(title, side, options, undrawn):
+    last = getattr(applications, title)(weights=None, input_shape=(side, side + 33, 3), **options)
+    mila.config.set_image_data_format("channels_first")
+    first = getattr(applications, title)(weights=None, input_shape=(3, side, side + 33), **options)
     assert [weight.shape for weight in first.weights] == [weight.shape for weight in last.weights]
     assert first.output_shape == (None, last.output_shape[-1], *last.output_shape[1:-1])
 
 
 def test_published_weights_serve_either_layout(publish, device):
-    publish("EfficientNetB0", applications.EfficientNetB0(False, None))
-    last = applications.EfficientNetB0(False)
+    publish("EfficientNetB0", ShortEfficientNet(False, None))
+    last = ShortEfficientNet(False)
     mila.config.set_image_data_format("channels_first")
-    first = applications.EfficientNetB0(False)
+    first = ShortEfficientNet(False)
     early = [mila.Model(model.input, model.get_layer("block2a_project_bn").output) for model in (first, last)]
     found, expected = early[0](IMAGES.transpose(0, 3, 1, 2)).numpy(), early[1](IMAGES).numpy()
     assert_allclose(found.transpose(0, 2, 3, 1), expected, atol=1e-3 * abs(expected).max())

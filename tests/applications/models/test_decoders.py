@@ -1,3 +1,4 @@
+import copy
 import pickle
 from functools import partial
 
@@ -67,6 +68,13 @@ def test_generating_adds_no_state_to_the_model():
     variables, text = model.variables, model.generate("Hi", 9, seed=0)
     assert model.variables == variables
     assert pickle.loads(pickle.dumps(model)).generate("Hi", 9, seed=0) == text
+
+
+def test_a_copy_generates_from_its_own_weights():
+    model = tiny()
+    expected, twin = model.generate([1, 2], 9, temperature=0), copy.deepcopy(model)
+    model.set_weights([0 * weight for weight in model.get_weights()])
+    assert twin.generate([1, 2], 9, temperature=0) == expected != model.generate([1, 2], 9, temperature=0)
 
 
 def test_serves_as_a_layer():

@@ -75,8 +75,7 @@ def test_learns_where_answers_lie(device):
     assert_array_equal(model.predict(x, verbose=0).argmax(1), spans)
 
 
-@pytest.mark.parametrize("suffix", [".keras", ".h5"])
-def test_adapters_and_the_head_alone_train_resume_and_merge(suffix, tmp_path, device):
+def test_adapters_and_the_head_alone_train_resume_and_merge(tmp_path, device):
     encoder(dropout=0.1).save_pretrained(tmp_path / "base")
     model = from_pretrained(tmp_path / "base", num_labels=3)
     model.enable_lora(2, targets="query_key_value")
@@ -86,13 +85,15 @@ def test_adapters_and_the_head_alone_train_resume_and_merge(suffix, tmp_path, de
     model.compile(mila.optimizers.Adam(0.03), LOSS)
     x, y = model.preprocess(TEXTS), np.arange(3)
     model.fit(x, y, epochs=30, verbose=0)
-    model.save(tmp_path / f"model{suffix}")
-    resumed = mila.models.load_model(tmp_path / f"model{suffix}")
-    for each in (model, resumed):
-        each.train_on_batch(x, y)
+    paths = tmp_path / "model.keras", tmp_path / "model.h5"
+    for path in paths:
+        model.save(path)
+    model.train_on_batch(x, y)
     expected = model.predict_on_batch(x)
     assert_array_equal(expected.argmax(-1), y)
-    assert_array_equal(resumed.predict_on_batch(resumed.preprocess(TEXTS)), expected)
+    for resumed in map(mila.models.load_model, paths):
+        resumed.train_on_batch(x, y)
+        assert_array_equal(resumed.predict_on_batch(resumed.preprocess(TEXTS)), expected)
 
     model.save_lora_weights(tmp_path / "small.lora.h5")
     fresh = from_pretrained(tmp_path / "base", num_labels=3)
