@@ -9,10 +9,7 @@ import pytest
 
 from tests.test_docs import PAGES, ROOT
 
-TAKEN_FOR_GRANTED = dict.fromkeys(
-    ["keras.md", "reliability.md", "saving.md"],
-    "import mila\nmodel = mila.Sequential([mila.Input((2,)), mila.layers.Dense(1)])\n",
-)
+TAKEN_FOR_GRANTED = {"saving.md": "import mila\nmodel = mila.Sequential([mila.Input((2,)), mila.layers.Dense(1)])\n"}
 
 
 def program(page):
