@@ -2,6 +2,7 @@
 
 import collections
 import pathlib
+import sys
 
 import numpy as np
 import pandas as pd
@@ -149,7 +150,8 @@ def test_a_cache_loads_each_element_once(on_disk, tmp_path):
     loads.clear()
     for _ in range(2):
         assert sorted(element["x"] for element in dataset.repeat(2).shuffle(12)) == sorted([*range(6)] * 2)
-    assert set(loads) == set(range(6)) and not list(tmp_path.iterdir())
+    assert set(loads) == set(range(6))
+    assert sys.platform == "win32" or not list(tmp_path.iterdir())  # There, an open file keeps its name.
     loads.clear()
     assert len(plain(dataset.batch(2))) == 3 and not loads
 

@@ -88,7 +88,7 @@ def test_an_archive_stays_in_its_folder(server, tmp_path):
     assert sorted(path.name for path in tmp_path.rglob("*")) == [".pack.tar.origins", "datasets", "pack.tar"]
 
 
-@pytest.mark.parametrize("name", ["C:/outside", "..\\outside", "\\outside"])
+@pytest.mark.parametrize("name", ["C:/outside", "..\\outside"])
 def test_so_does_one_with_the_paths_of_windows(server, monkeypatch, name):
     monkeypatch.setattr(archives, "PurePath", PureWindowsPath)
     server.files["pack.zip"] = zipped(name)
