@@ -170,9 +170,10 @@ def test_arrays_must_be_in_the_file(tmp_path, replace, message):
 
 
 @pytest.mark.parametrize(
-    "name, size, message", [("assets/zeros", 2**27, "declares .* bytes"), ("assets/../../x", 1, "outside its folder")]
+    "name, size, message", [("assets/zeros", 2**23, "declares .* bytes"), ("assets/../../x", 1, "outside its folder")]
 )
-def test_an_archive_cannot_swell_or_escape(tmp_path, name, size, message):
+def test_an_archive_cannot_swell_or_escape(tmp_path, monkeypatch, name, size, message):
+    monkeypatch.setattr(limits, "_SLACK", 0)
     path = save(regressor(), tmp_path / "m.keras")
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(name, bytes(size))

@@ -15,24 +15,26 @@ from tests.models.adapted import (
     trained,
     tuned,
 )
-from tests.saving.samples import SUFFIXES, save
+from tests.saving.samples import MODEL_SUFFIXES, SUFFIXES, save
 
 pytestmark = [pytest.mark.usefixtures("device", "without_tf32"), pytest.mark.filterwarnings("error")]
 both_kinds = pytest.mark.parametrize("make", [functional, subclassed])
-every_format = pytest.mark.parametrize("suffix", SUFFIXES)
 
 
-@pytest.mark.parametrize(("suffix", "policy"), [(".keras", "float32"), (".h5", "float32"), (".keras", "bfloat16")])
+@pytest.mark.parametrize(("policy", "suffixes"), [("float32", MODEL_SUFFIXES), ("bfloat16", [".keras"])])
 @both_kinds
-def test_a_loaded_model_trains_on_to_the_bit_and_merges(make, suffix, policy, tmp_path):
+def test_a_loaded_model_trains_on_to_the_bit_and_merges(make, policy, suffixes, tmp_path):
     mila.config.set_dtype_policy(policy)
     model = tuned(make)
     before = switches(model)
-    loaded = mila.saving.load_model(save(model, tmp_path / f"m{suffix}"))
-    assert switches(loaded) == switches(model) == before
-    assert_same_weights(trained(loaded), trained(model))
-    loaded.merge_lora()
-    assert switches(loaded) == switches(make())
+    copies = [mila.saving.load_model(save(model, tmp_path / f"m{suffix}")) for suffix in suffixes]
+    assert switches(model) == before
+    trained(model)
+    for loaded in copies:
+        assert switches(loaded) == before
+        assert_same_weights(trained(loaded), model)
+        loaded.merge_lora()
+        assert switches(loaded) == switches(make())
 
 
 @both_kinds
@@ -44,18 +46,20 @@ def test_a_weights_file_resumes_to_the_bit(make, tmp_path):
     assert_same_weights(trained(other), trained(model))
 
 
-@every_format
 @both_kinds
-def test_weights_go_between_models_with_other_adapters_or_none(make, suffix, tmp_path):
-    model, plain, other = tuned(make), made(make, seed=1), tuned(make, ["key", "up"])
+def test_weights_go_between_models_with_other_adapters_or_none(make, tmp_path):
+    model, untuned, plain, other = tuned(make), made(make, seed=2), made(make, seed=1), tuned(make, ["key", "up"])
     other.merge_lora()
     other.enable_lora(3, ["value", "up"])
-    trained(other).compile(None)
-    for source, target in [(model, plain), (model, other), (made(make, seed=2), other)]:
-        target.load_weights(save(source, tmp_path / f"m{suffix}"))
-        assert_allclose(predicted(target), predicted(source), atol=1e-5)
-    other.compile("adam", "mse")
-    assert all(weight.numpy().any() for weight in trained(other).weights if weight.name.startswith("lora"))
+    first_weights = {target: target.get_weights() for target in (plain, trained(other))}
+    for suffix in SUFFIXES:
+        other.compile(None)
+        for source, target in [(model, plain), (model, other), (untuned, other)]:
+            target.set_weights(first_weights[target])
+            target.load_weights(save(source, tmp_path / f"m{suffix}"))
+            assert_allclose(predicted(target), predicted(source), atol=1e-5, err_msg=suffix)
+        other.compile("adam", "mse")
+        assert all(weight.numpy().any() for weight in trained(other).weights if weight.name.startswith("lora"))
 
 
 def test_slots_for_adapters_are_not_given_to_other_weights(tmp_path):
