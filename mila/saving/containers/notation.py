@@ -23,6 +23,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "__tensor__": Tensor.of,
 }
 """What JSON lacks is stored as a tag and a list of arguments."""
+_JSON_LEAVES = int, float, bool, type(None)
 _DEEPEST = 32
 
 
@@ -33,7 +34,7 @@ def is_storable(value: Any, depth: int = 0) -> bool:
         return depth < _DEEPEST and all(is_storable(item, depth + 1) for item in items)
     if type(value) is np.ndarray or isinstance(value, np.number | np.bool_):
         return value.dtype in dtypes.NUMPY.values()
-    return type(value) in (type(None), bool, int, float) or isinstance(value, str | PurePath | Tensor)
+    return type(value) in _JSON_LEAVES or isinstance(value, str | PurePath | Tensor)
 
 
 def _tagged(value: Any) -> tuple[str, list[Any]] | None:
@@ -52,6 +53,8 @@ def _tagged(value: Any) -> tuple[str, list[Any]] | None:
 
 def pack(writer: Writer, value: Any) -> Any:
     """Its JSON. Arrays go into the file."""
+    if type(value) in _JSON_LEAVES:  # First, since the states of random generators hold thousands.
+        return value
     if tagged := _tagged(value):
         tag, arguments = tagged
         return {tag: pack(writer, arguments)}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def write(writer: Writer, manifest: Manifest, assets: Mapping[str, bytes]) -> No
     group = writer.root.require_group("mila")
     group.attrs.update(format_version=FORMAT_VERSION, mila_version=np.bytes_(__version__))
     manifest.checksums = writer.checksums
-    writer.put(group, "manifest", np.frombuffer(json.dumps(asdict(manifest)).encode(), "uint8"))
+    writer.put(group, "manifest", np.frombuffer(json.dumps(vars(manifest)).encode(), "uint8"))
 
 
 def known_version(stated: Any, release: str = "a later mila") -> int | None:
