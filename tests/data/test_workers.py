@@ -10,7 +10,8 @@ import pytest
 import mila
 from mila import layers
 
-START_METHODS = multiprocessing.get_all_start_methods()
+START_METHODS = sorted({"fork", "forkserver", "spawn"}.intersection(multiprocessing.get_all_start_methods()))
+"""Importing joblib adds two of its own to Python's list."""
 SHARED = np.random.default_rng(0)
 ONES = np.ones((1, 1), "float32")
 DRAWS = {
@@ -67,7 +68,7 @@ def test_milas_own_numbers_are_the_same_in_threads_and_without_workers(draw):
 
 
 NOTEBOOK = """if True:
-    import multiprocessing, numpy as np, mila
+    import multiprocessing, sys, numpy as np, mila
     from mila.data.loader import open_source
     mila.config.set_image_data_format("channels_first")
     NOISE = np.random.default_rng(0)
@@ -77,7 +78,7 @@ NOTEBOOK = """if True:
             if index == 2:
                 raise Unreadable
             return mila.utils.img_to_array(np.full((2, 3), index + NOISE.random() + np.random.random()))[None]
-    for method in multiprocessing.get_all_start_methods():
+    for method in sys.argv[1:]:
         multiprocessing.set_start_method(method, force=True)
         images = []
         try:
@@ -89,7 +90,8 @@ NOTEBOOK = """if True:
 
 
 def test_every_kind_of_worker_has_the_classes_settings_and_seeds_of_a_notebook():
-    lines = subprocess.run([sys.executable, "-c", NOTEBOOK], stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    command = [sys.executable, "-c", NOTEBOOK, *START_METHODS]
+    lines = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     assert lines == [lines[0]] * len(START_METHODS) and lines[0].startswith("(2, 1, 2, 3)")
 
 
