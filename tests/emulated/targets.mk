@@ -16,23 +16,24 @@ test-windows: .venv-windows/installed
 	tests/emulated/windows-python $(PYTEST) $(TESTS) $(LEFT_OUT) $(ARGS)
 
 need = @command -v $(1) > /dev/null || { echo "$(1) is missing. Install $(2)." >&2; exit 1; }
-CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge python=3.12
+CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge
 # Unlike pip, uv can choose for another system. `hashing` is left out, since pyfarmhash has no wheels for these two.
-WHEELS := .venv-uv/bin/uv pip install --quiet --python-version 3.12 --editable ".[$(TEST_EXTRAS)]" --group test
+WHEELS := .venv-uv/bin/uv pip install --quiet --editable ".[$(TEST_EXTRAS)]" --group test
 .venv-uv/ready: INSTALL = uv
 
 .venv-arm/installed: .venv-uv/ready
 	$(call need,qemu-aarch64-static,the package qemu-user-static)
 	$(call need,micromamba,it from https://mamba.readthedocs.io)
 	rm -rf $(@D)
-	$(CONDA) libstdcxx sysroot_linux-aarch64=2.28 --platform linux-aarch64 --prefix "$(CURDIR)/$(@D)"
-	$(WHEELS) --python-platform aarch64-manylinux_2_28 --target $(@D)/lib/python3.12/site-packages
+	$(CONDA) python=3.12 libstdcxx sysroot_linux-aarch64=2.28 --platform linux-aarch64 --prefix "$(CURDIR)/$(@D)"
+	$(WHEELS) --python-version 3.12 --python-platform aarch64-manylinux_2_28 --target $(@D)/lib/python3.12/site-packages
 	touch $@
 
+# A later Python calls CopyFile2 and WMI, which crash Wine 8.
 .venv-windows/installed: .venv-uv/ready
 	$(call need,wine,the packages wine and wine64)
 	$(call need,micromamba,it from https://mamba.readthedocs.io)
 	rm -rf $(@D)
-	CONDA_OVERRIDE_WIN=10 $(CONDA) --platform win-64 --prefix "$(CURDIR)/$(@D)"
-	$(WHEELS) --python-platform x86_64-pc-windows-msvc --target $(@D)/Lib/site-packages
+	CONDA_OVERRIDE_WIN=10 $(CONDA) python=3.11 --platform win-64 --prefix "$(CURDIR)/$(@D)"
+	$(WHEELS) --python-version 3.11 --python-platform x86_64-pc-windows-msvc --target $(@D)/Lib/site-packages
 	touch $@
