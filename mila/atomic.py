@@ -89,7 +89,8 @@ def rename(source: Path, target: Path) -> None:
     deadline = time.monotonic() + _SECONDS_OF_PATIENCE
     while True:
         try:
-            return os.replace(source, target)
+            source.replace(target)
+            return
         except PermissionError as error:
             if sys.platform != "win32":
                 raise
