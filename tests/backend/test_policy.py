@@ -62,7 +62,7 @@ def test_built_layers_stay_on_their_device_and_files_move(device, tmp_path):
 
 
 def test_with_a_gpu_a_broken_backend_fails_the_tests_and_does_not_skip_them(tmp_path):
-    (tmp_path / "nvidia-smi").touch(0o755)
+    (tmp_path / ("nvidia-smi.exe" if sys.platform == "win32" else "nvidia-smi")).touch(0o755)
     (tmp_path / "cupy.py").write_text("raise ImportError('broken')")
     modules = os.pathsep.join([str(tmp_path), *sys.path])
     broken = {"PATH": str(tmp_path), "PYTHONPATH": modules, "CUDA_VISIBLE_DEVICES": "0"}
