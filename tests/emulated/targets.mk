@@ -1,19 +1,22 @@
 # The tests of the CPU's kernels, of saving and of `fit` on other systems, emulated on x86-64 Linux.
-# Python comes from conda-forge and the wheels from PyPI. `TESTS` chooses other files or folders.
+# Python comes from conda-forge and the wheels from PyPI. `make test-arm TESTS=tests/ops` runs other tests.
 
 .PHONY: test-arm test-windows
 
-TESTS ?= tests/backend tests/saving tests/training
-# It repeats the kernels' tests for other processors, which `make test` has done.
-LEFT_OUT := --ignore tests/backend/cpu/codegen/test_machines.py
+# test_machines.py repeats the kernels' tests for other processors, which `make test` does.
+KERNELS := tests/backend --ignore tests/backend/cpu/codegen/test_machines.py
 
+# QEMU compiles slowly, so the kernels run in float32, beside the conversions that 16-bit ones add to them.
+# test_policy.py runs no kernel of its own, and starts many processes.
+test-arm: TESTS = $(KERNELS) --ignore tests/backend/test_policy.py tests/training/test_fit.py \
+	tests/saving/test_round_trips.py tests/saving/test_released_files.py -k "not float16 or test_rounding"
 test-arm: .venv-arm/installed
-	tests/emulated/arm-python $(PYTEST) $(TESTS) $(LEFT_OUT) $(ARGS)
+	tests/emulated/arm-python $(PYTEST) $(TESTS) $(ARGS)
 
-# Wine 8 lacks bcryptprimitives.dll, without which `tokenizers` does not load.
-test-windows: LEFT_OUT += --ignore tests/training/test_separability.py
+# test_separability.py imports `tokenizers`, which needs bcryptprimitives.dll. Wine 8 lacks that.
+test-windows: TESTS = $(KERNELS) tests/saving tests/training --ignore tests/training/test_separability.py
 test-windows: .venv-windows/installed
-	tests/emulated/windows-python $(PYTEST) $(TESTS) $(LEFT_OUT) $(ARGS)
+	tests/emulated/windows-python $(PYTEST) $(TESTS) $(ARGS)
 
 need = @command -v $(1) > /dev/null || { echo "$(1) is missing. Install $(2)." >&2; exit 1; }
 CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge
