@@ -130,6 +130,7 @@ def test_a_workers_ops_do_not_wait_for_the_models_device(device):
     assert results == [0, 90_000, 180_000, 270_000]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="On Windows, no process ends by a signal")
 @pytest.mark.parametrize("way", ["SIGINT", "SIGTERM"])
 def test_a_signal_ends_a_fit_and_its_workers(way):
     code = """if True:
