@@ -1,5 +1,6 @@
 """Worker processes that end with their trainer, and that behave as forked ones however they were started."""
 
+import io
 import os
 import pickle
 import sys
@@ -7,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any
 
 from mila.backend.policy import get_device
@@ -22,41 +22,65 @@ def start(prepare: Callable[[], None], workers: int) -> Executor:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    if (method := multiprocessing.get_start_method()) != "fork":
-        prepare = partial(_inherit, defaults, get_device(), _shared_pickle(prepare, method))
+    if multiprocessing.get_start_method() != "fork":
+        prepare = _Inheritance(prepare)
     return ProcessPoolExecutor(workers, initializer=_begin, initargs=(prepare,))
 
 
-def _shared_pickle(prepare: Callable[[], None], method: str) -> Any:
-    """It holds the code of classes that no module has, such as a notebook's.
+class _Inheritance:
+    """What a fork would have: the trainer's settings, and a function with the classes and globals of a notebook."""
 
-    It lies in shared memory, since Python would wait for ever to send so much to a worker that fails as it starts.
-    """
-    from multiprocessing import RawArray
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._settings, self._device = defaults, get_device()
+        self._shared: list[object] = []
+        """Locks, queues and the like, which only `multiprocessing` can send."""
+        self._pickled = _sendable(self._dumps(function))
 
-    import cloudpickle
+    def _dumps(self, function: Callable[[], None]) -> bytes:
+        import cloudpickle
 
-    try:
-        pickled = cloudpickle.dumps(prepare)
-    except (TypeError, pickle.PicklingError) as error:
-        raise TypeError(
-            f"Worker processes start by {method!r} here, so each needs a copy of the dataset and of the globals that "
-            f"its code names: {error}. Make that object in `__getitem__`, or use `use_multiprocessing=False`."
-        ) from error
-    shared = RawArray("c", len(pickled))
-    memoryview(shared).cast("B")[:] = pickled
-    return shared
+        shared = self._shared
+
+        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+            def persistent_id(self, item: object) -> int | None:
+                if not type(item).__module__.startswith("multiprocessing."):
+                    return None
+                shared.append(item)
+                return len(shared) - 1
+
+        stream = io.BytesIO()
+        try:
+            Pickler(stream).dump(function)
+        except (TypeError, RuntimeError, pickle.PicklingError) as error:
+            raise TypeError(
+                "Worker processes do not start by `fork` here, so each needs a copy of the dataset and of the globals "
+                f"that it names: {error}. Make that object in `__getitem__`, or use `use_multiprocessing=False`."
+            ) from error
+        return stream.getvalue()
+
+    def __call__(self) -> None:
+        vars(defaults).update(vars(self._settings))
+        os.environ["MILA_DEVICE"] = self._device  # `set_device` would open a GPU that most workers never use.
+
+        class Unpickler(pickle.Unpickler):
+            persistent_load = self._shared.__getitem__
+
+        function = Unpickler(io.BytesIO(self._pickled)).load()
+        for item in reachable(function):
+            if isinstance(item, type) and item.__module__ == "__main__":
+                setattr(sys.modules["__main__"], item.__name__, item)  # An error goes back by the name of its class.
+        function()
 
 
-def _inherit(settings: object, device: str, pickled: Any) -> None:
-    """Takes on what a fork would have: the trainer's settings, and the classes of its main program."""
-    vars(defaults).update(vars(settings))
-    os.environ["MILA_DEVICE"] = device  # `set_device` would open a GPU that most workers never use.
-    prepare = pickle.loads(pickled)
-    for item in reachable(prepare):
-        if isinstance(item, type) and item.__module__ == "__main__":
-            setattr(sys.modules["__main__"], item.__name__, item)  # Errors and results go back by their classes' names.
-    prepare()
+def _sendable(pickled: bytes) -> Any:
+    """In shared memory, since Python would wait for ever to pipe so much to a worker that fails to start."""
+    import multiprocessing
+
+    if multiprocessing.get_start_method() not in ("spawn", "forkserver"):
+        return pickled  # Within a job of joblib's, workers start its way, which shares no memory.
+    memory = multiprocessing.RawArray("c", len(pickled))
+    memoryview(memory).cast("B")[:] = pickled
+    return memory
 
 
 def _begin(prepare: Callable[[], None]) -> None:

@@ -77,22 +77,24 @@ NOTEBOOK = """if True:
         def __getitem__(self, index):
             if index == 2:
                 raise Unreadable
+            with COUNT.get_lock():
+                COUNT.value += 1
             return mila.utils.img_to_array(np.full((2, 3), index + NOISE.random() + np.random.random()))[None]
     for method in sys.argv[1:]:
         multiprocessing.set_start_method(method, force=True)
-        images = []
+        images, COUNT = [], multiprocessing.Value("i")
         try:
             for batches in open_source(Images(1, True), batch_size=None, steps=3).read(0, 0, 3):
                 images.append(mila.tree.flatten(batches.data)[0])
         except Unreadable:
-            print(np.concatenate(images).shape, [image.max() for image in images])
+            print(np.concatenate(images).shape, COUNT.value, [image.max() for image in images])
 """
 
 
 def test_every_kind_of_worker_has_the_classes_settings_and_seeds_of_a_notebook():
     command = [sys.executable, "-c", NOTEBOOK, *START_METHODS]
     lines = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
-    assert lines == [lines[0]] * len(START_METHODS) and lines[0].startswith("(2, 1, 2, 3)")
+    assert lines == [lines[0]] * len(START_METHODS) and lines[0].startswith("(2, 1, 2, 3) 2 ")
 
 
 def test_a_script_without_a_main_guard_fails_and_does_not_hang(tmp_path):
@@ -110,11 +112,25 @@ def test_a_script_without_a_main_guard_fails_and_does_not_hang(tmp_path):
     assert ended.returncode == 1 and "if __name__ == '__main__':" in ended.stderr
 
 
+def test_a_job_of_joblibs_can_have_workers():
+    code = """if True:
+        import joblib, numpy as np, mila
+        from mila.data.loader import open_source
+        class Rows(mila.utils.PyDataset):
+            def __getitem__(self, index):
+                return np.ones((1, 1))
+        def count():
+            return len(list(open_source(Rows(1, True), batch_size=None, steps=2).read(0, 0, 2)))
+        print(joblib.Parallel(2)([joblib.delayed(count)()]))
+    """
+    assert subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True).stdout == "[2]\n"
+
+
 def test_a_dataset_that_cannot_be_sent_says_why(monkeypatch):
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "spawn")
     dataset = Drawn(DRAWS["numpy"])
     dataset.lock = threading.Lock()
-    with pytest.raises(TypeError, match=r"start by 'spawn'.*_thread.lock.*use_multiprocessing=False"):
+    with pytest.raises(TypeError, match=r"not start by `fork`.*_thread.lock.*use_multiprocessing=False"):
         drawn(dataset)
 
 
