@@ -1,13 +1,16 @@
 """Runs the cases in each precision of each device, and prints a table of their errors."""
 
 import math
-from collections.abc import Sequence
+import multiprocessing
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 
 from mila import config
+from mila.backend.core import cache
 from mila.backend.core.cores import usable_cores
 from mila.backend.policy import device, get_context
 from mila.conformance.case import Case, Results
@@ -36,28 +39,37 @@ class Outcome(NamedTuple):
 def check(devices: Sequence[str]) -> bool:
     """Whether all agree."""
     columns = [Column(name, kind) for name in devices for kind in TOLERANCES if get_context(name).supports(kind)]
-    indent, complaints, count = max(len(case.name) for case in CASES), [], 0
-
-    def show(title: str, cells: Sequence[object]) -> None:
-        print(title.ljust(indent) + "".join(str(cell or "").rjust(_WIDTH) for cell in cells), flush=True)
-
+    print("Each number is a kernel's largest error, as a share of the largest value. Compiling them takes a minute.\n")
     for heading in zip(*columns, strict=True):
-        show("", heading)
-    in_parallel = joblib.Parallel(min(usable_cores(), _MOST_PROCESSES), return_as="generator", batch_size=1)
-    rows = in_parallel(joblib.delayed(_outcomes)(number, columns) for number in range(len(CASES)))
-    for case, row in zip(CASES, rows, strict=True):
-        show(case.name, [row.get(column) for column in columns])
+        _show("", heading)
+    complaints, count = [], 0
+    for case, row in zip(CASES, _rows(columns), strict=True):
+        _show(case.name, [row.get(column, "") for column in columns])
         count += len(row)
-        complaints += [
-            f"{case.name}, on {' in '.join(at)}: {cell.complaint}" for at, cell in row.items() if cell.complaint
-        ]
+        for column, outcome in row.items():
+            if outcome.complaint:
+                complaints.append(f"{case.name}, on {column.device} in {column.precision}: {outcome.complaint}")
     verdict = f"{len(complaints)} of {count} comparisons failed." if complaints else f"All {count} comparisons agree."
-    print("", *complaints, f"{verdict} A number is the largest error, as a share of the largest value.", sep="\n")
+    print("", *complaints, verdict, sep="\n")
     return not complaints
 
 
-def _outcomes(number: int, columns: Sequence[Column]) -> dict[Column, Outcome]:
+def _show(title: str, cells: Sequence[object]) -> None:
+    indent = max(len(case.name) for case in CASES)
+    print(title.ljust(indent) + "".join(str(cell).rjust(_WIDTH) for cell in cells), flush=True)
+
+
+def _rows(columns: Sequence[Column]) -> Iterator[dict[Column, Outcome]]:
     """A case goes to another process by its number, since a copy of an op would be another op."""
+    row_of, processes = partial(_outcomes, columns), min(usable_cores(), _MOST_PROCESSES)
+    if processes == 1:
+        yield from map(row_of, range(len(CASES)))
+        return
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), cache.compile_quietly) as pool:
+        yield from pool.map(row_of, range(len(CASES)))
+
+
+def _outcomes(columns: Sequence[Column], number: int) -> dict[Column, Outcome]:
     case = CASES[number]
     expected = case.expected()
     return {at: _outcome(case, at, expected) for at in columns if get_context(at.device).supports(case.needs)}

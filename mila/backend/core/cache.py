@@ -46,6 +46,12 @@ def cached(name: str, key: object, compile_: Callable[[], bytes]) -> bytes:
     return code
 
 
+def compile_quietly() -> None:
+    """For a process whose parent has told the user why this takes time."""
+    global _seconds_compiling
+    _seconds_compiling = _PATIENCE
+
+
 def _private(caches: Path) -> Path:
     """In a folder that others may write, each user has one of their own."""
     with contextlib.suppress(OSError):
