@@ -16,7 +16,7 @@ from mila.ops.indexing import cut, take
 from mila.ops.logic import where
 from mila.ops.operands import Axes, ShapeLike, along, integers, lengths, one_axis, promoted, tensor, with_rank
 from mila.ops.shapes import broadcast_to, expand_dims, ravel, reshape, squeeze
-from mila.registry import allowance
+from mila.registry import allowance, marks
 
 __all__ = [
     "append",
@@ -184,6 +184,10 @@ def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
     return a
 
 
+FILLS_BY_CHANNEL = "fills_by_channel"
+"""The mark of a stored `pad` that reads two `constant_values` as one for each channel. NumPy reads one for each side."""
+
+
 @public
 def pad(
     x: TensorLike,
@@ -214,6 +218,6 @@ def _surrounded(x: Tensor, widths: Sequence[Ints], fill: TensorLike) -> Tensor:
     if isinstance(fill, int | float) and fill == 0:
         return with_zeros(x)
     fill = tensor(fill, x.dtype)
-    if fill.shape[-1:] == (2,):
+    if fill.shape[-1:] == (2,) and FILLS_BY_CHANNEL not in marks.in_force():
         raise ValueError("`constant_values` is one value for all sides, not a pair. Call `pad` for each side.")
     return where(with_zeros(broadcast_to(True, x.shape)), with_zeros(x), fill)

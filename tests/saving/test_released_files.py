@@ -87,3 +87,10 @@ def test_version_1_opens_without_the_layers_that_it_did_not_find(suffix):
     assert int(model.optimizer.iterations) == 1
     model.fit(x, x, verbose=0)
     assert (model.spare.layer.kernel.numpy() != 1).all()
+
+
+def test_version_1_pads_two_channels_with_a_value_each(tmp_path):
+    model = mila.models.load_model(FOLDER / "v1-pad.h5")
+    model.save(tmp_path / "again.keras")
+    for loaded in (model, mila.models.load_model(tmp_path / "again.keras")):
+        assert loaded.predict(np.array([[[1, 2]]]), verbose=0).tolist() == [[[3, 4], [1, 2], [3, 4]]]

@@ -8,6 +8,7 @@ from mila.config import image_data_format
 from mila.graph.padding import DECLARED_MASKS_ONLY
 from mila.graph.rounding import ROUNDED_IDS
 from mila.layers.preprocessing import AS_IN_KERAS
+from mila.ops.joining import FILLS_BY_CHANNEL
 from mila.registry import marks
 from mila.saving import configs
 from mila.saving.configs import Config
@@ -21,6 +22,9 @@ def upgrade(config: Config) -> None:
     _sort_input_keys(config)
     _mark_preprocessing(config)
     mark_masks_and_casts(config)
+    for entry in entries(config):
+        if entry["class_name"] == "Pad":
+            marks.add(entry, FILLS_BY_CHANNEL)
 
 
 def _sort_input_keys(config: Config) -> None:
