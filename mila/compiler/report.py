@@ -12,7 +12,7 @@ from mila.graph.backward import backward, forward_of
 from mila.graph.control import scan
 from mila.graph.regions import region
 
-_LONGEST_LABEL = 56
+_WIDEST_NAME = 36
 _MEASURES = "ms", "Share", "Rate", "Bandwidth"
 
 
@@ -26,12 +26,18 @@ def _label(node: Node) -> str:
     fused += [name for name in ("relu", "causal", "dropout") if forward.settings.get(name)]
     if any(x is not None for x in node.addends):
         fused.append("add")
-    label = " +".join([node.op.label(node), *fused])
-    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 4] + "...]"
+    return " +".join([node.op.label(node), *fused])
 
 
-def _first_result(node: Node) -> str:
-    return str(node.results[0].spec) if node.results else ""
+def _shortened(name: str) -> str:
+    """Without its middle, so that a row fits a notebook's width. The end tells layers of one class apart."""
+    kept = _WIDEST_NAME - len("...")
+    return name if len(name) <= _WIDEST_NAME else f"{name[: kept // 2]}...{name[kept // 2 - kept :]}"
+
+
+def _described(node: Node) -> list[str]:
+    first_result = str(node.results[0].spec) if node.results else ""
+    return [_shortened(_label(node)), _shortened(node.owner or ""), first_result]
 
 
 def _multiplications(node: Node) -> float:
@@ -102,7 +108,7 @@ def report(program: Program, timings: Sequence[Timing], bandwidth: float) -> str
     for timing in timings:
         kinds[_label(timing.node).partition("[")[0]].append(timing)
     slowest_first = sorted(kinds.items(), key=lambda kind: -sum(timing.seconds for timing in kind[1]))
-    each = [[_label(t.node), t.node.owner or "", _first_result(t.node), *measured([t])] for t in timings]
+    each = [[*_described(timing.node), *measured([timing])] for timing in timings]
     by_kind = [[kind, str(len(group)), *measured(group)] for kind, group in slowest_first]
     variables = sum(variable.spec.nbytes for variable in {*program.graph.trace.stored, *program.graph.writes})
     return "\n".join(
