@@ -35,7 +35,7 @@ class ModelCheckpoint(Monitor, Periodic):
         initial_value_threshold: float | None = None,
     ) -> None:
         super().__init__(monitor, mode, best=initial_value_threshold)
-        self.filepath = os.fspath(filepath)
+        self.filepath = os.path.expanduser(filepath)
         places.local_path(filepath)
         self.verbose = verbose
         self.save_best_only = save_best_only

@@ -28,7 +28,7 @@ class CSVLogger(Reporter):
         if not isinstance(separator, str) or len(separator) != 1:
             raise ValueError(f"CSVLogger needs `separator` to be one character, but got separator={separator!r}.")
         places.local_path(filename)
-        self.filename = os.fspath(filename)
+        self.filename = os.path.expanduser(filename)
         self.sep = separator
         self.append = append
         self.keys: list[str] | None = None

@@ -38,7 +38,7 @@ class TensorBoard(Periodic, Reporter):
             embeddings_freq=embeddings_freq or None,
             embeddings_metadata=embeddings_metadata,
         )
-        self.log_dir = os.fspath(log_dir)
+        self.log_dir = os.path.expanduser(log_dir)
         self.histogram_freq = checks.integer(self, "histogram_freq", int(histogram_freq), least=0)
         self.write_graph = write_graph
         self.write_steps_per_second = write_steps_per_second

@@ -30,7 +30,7 @@ def local(place: Place) -> Path | IO[bytes]:
 def local_path(filepath: PathLike) -> Path:
     if re.match(r"\w{2,}://", os.fspath(filepath)):
         raise ValueError(f"'{filepath}' is remote. Use a local path, or a file object from a library that opens it.")
-    return Path(filepath)
+    return Path(os.path.expanduser(filepath))
 
 
 def name_of(place: Path | IO[bytes]) -> str:

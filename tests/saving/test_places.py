@@ -7,7 +7,7 @@ import pytest
 
 import mila
 from mila import layers
-from tests.saving.samples import bits, regressor, trained
+from tests.saving.samples import X, Y, bits, regressor, trained
 
 
 class Pipe(io.RawIOBase):
@@ -79,6 +79,25 @@ def test_what_is_no_place_for_a_file_is_refused(tmp_path, monkeypatch, place, er
 def test_callbacks_refuse_a_remote_path_before_training(callback):
     with pytest.raises(ValueError, match="is remote"):
         callback("gs://bucket/m.keras")
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    home, here = tmp_path / "home", tmp_path / "here"
+    here.mkdir()
+    monkeypatch.chdir(here)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(home))
+    callbacks = [
+        mila.callbacks.ModelCheckpoint("~/run/epoch.keras"),
+        mila.callbacks.CSVLogger("~/run/log.csv"),
+        mila.callbacks.BackupAndRestore("~/run/backup", delete_checkpoint=False),
+    ]
+    model = regressor()
+    model.fit(X, Y, verbose=0, callbacks=callbacks)
+    model.save("~/run/model.keras")
+    assert bits(mila.models.load_model("~/run/model.keras")) == bits(model)
+    assert sorted(os.listdir(home / "run")) == ["backup", "epoch.keras", "log.csv", "model.keras"]
+    assert not os.listdir(here)
 
 
 def test_a_buffer_without_a_model_is_named():

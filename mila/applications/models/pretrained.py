@@ -78,7 +78,7 @@ class Pretrained(Model, Generic[S]):
 
         Files of an earlier tokenizer or processor in the folder, which would change this one, get the suffix ".old".
         """
-        path, family, settings = local_path(folder).expanduser(), FAMILIES[self.family], self._settings()
+        path, family, settings = local_path(folder), FAMILIES[self.family], self._settings()
         prefix = "" if self.task == "features" else family.prefix
         promised = weights.promised(self, layout.places(self, family, self.task, settings), family, prefix)
         files = dict(self._current_files())
