@@ -1,4 +1,4 @@
-"""How a backup stores the Python values that say how far training has come. docs/saving.md defines it."""
+"""How a backup stores the Python values that say how far training has come. See docs/file-format.md."""
 
 from collections import deque
 from collections.abc import Callable
