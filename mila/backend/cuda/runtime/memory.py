@@ -132,11 +132,10 @@ def as_bytes(array: NDArray[Any], dtype: Any = None) -> NDArray[np.uint8]:
 class _Stage:
     def __init__(self) -> None:
         self._memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(_STAGING_BYTES), 0)
-        self._array = np.frombuffer(self._memory, "uint8", _STAGING_BYTES)
         self._sent = new_event()
 
     def send(self, data: NDArray[Any], address: int, stream: Any) -> None:
         self._sent.synchronize()
-        self._array[: data.size] = data
+        np.frombuffer(self._memory, "uint8", data.size)[:] = data
         runtime.memcpyAsync(address, self._memory.ptr, data.size, runtime.memcpyHostToDevice, stream.ptr)
         stream.record(self._sent)
