@@ -176,7 +176,7 @@ def test_the_users_check_reaches_every_kernel(dry_gpus):
 @pytest.mark.parametrize(
     "compute",
     [
-        lambda x: ops.cast(x, "bfloat16"),
+        lambda x: ops.cast(ops.array(x), "bfloat16"),
         mila.jit(lambda x: ops.cast(ops.cast(x, "bfloat16"), "float32")),
         lambda x: ops.matmul(*[ops.array(x, "bfloat16")] * 2),
         lambda x: mila.layers.Dense(2, dtype="mixed_bfloat16")(x),
