@@ -185,7 +185,7 @@ def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
 
 
 FILLS_BY_CHANNEL = "fills_by_channel"
-"""The mark of a stored `pad` that reads two `constant_values` as one for each channel. NumPy reads one for each side."""
+"""The mark of a stored `pad` that reads two `constant_values` as one for each channel, not for each side."""
 
 
 @public
