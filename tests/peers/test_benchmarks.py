@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,3 +58,15 @@ def test_a_model_and_its_twin_are_one_size_and_train(race, name):
 
 def test_every_family_is_tried(race):
     assert {race.WORKLOADS[name].family for name in TINY} == {work.family for work in race.WORKLOADS.values()}
+
+
+def test_the_published_tables_and_chart_are_of_the_stored_results(race, tmp_path):
+    publish = importlib.import_module("publish")
+    assert publish.PAGE.read_text(encoding="utf-8") == publish.page(), "Run benchmarks/publish.py."
+    publish.draw(tmp_path / "chart.svg")
+    drawn, stored = (
+        re.findall(r">([^<]+)</text>", x.read_text("utf-8")) for x in (tmp_path / "chart.svg", publish.CHART)
+    )
+    assert drawn == stored
+    for machine in publish.MACHINES:
+        assert publish.mean_of(publish.races_on(machine)) in (publish.ROOT / "README.md").read_text(encoding="utf-8")
