@@ -11,7 +11,7 @@ from mila import checks, naming, tree
 from mila.atomic import replacing
 from mila.compiler.function import trace
 from mila.compiler.reads import Recorder
-from mila.export import free_axes, onnx_file
+from mila.export import free_axes, lengths, onnx_file
 from mila.export.draft import Draft
 from mila.export.signature import Signature
 from mila.export.ties import Shapes
@@ -50,7 +50,8 @@ def write(model: Layer, filepath: PathLike, format: str | None, input_signature:
         draft.give(signature.output_names(template), graph.outputs)
         return draft
 
-    draft = free_axes.generalized(draft_at, [x.shape for x in tree.flatten(signature.inputs)])
+    with lengths.followed(draft_at) as drafting:
+        draft = free_axes.generalized(drafting, [x.shape for x in tree.flatten(signature.inputs)])
     draft.finish()
     content = onnx_file.serialized(draft, model.name, opset)
     with replacing(path) as file:

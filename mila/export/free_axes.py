@@ -55,7 +55,7 @@ def _starting_points(axes: int) -> list[Point]:
 
 
 def _try_extremes(survey: Survey[Draft]) -> None:
-    """These show the bounds that leave no formula, such as `min(len(x), 512)`."""
+    """These show the bounds that leave no formula, such as `min(int(x.shape[1]), 512)`."""
     point, far = survey.samples[0].trial.point, _far(survey.samples)
     survey.near(tuple(range(2, 2 + len(point))))
     for axis in range(len(point)):

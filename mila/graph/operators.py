@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mila import dtypes, tree
+from mila.graph.scope import scope
 
 if TYPE_CHECKING:
     from mila.graph.tensor import Tensor
@@ -122,6 +124,8 @@ class Operators:
     def __len__(self) -> int:
         if not self.shape or self.shape[0] is None:
             raise TypeError(f"A tensor of shape {self.shape} has no length.")
+        if scope.on_length:
+            scope.on_length(sys._getframe(1).f_globals)
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:

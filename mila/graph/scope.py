@@ -45,6 +45,8 @@ class _Scope(threading.local):
     """Inside a branch of `ops.cond`, the boolean that says whether its writes count."""
     sizes_stand_in = False
     """The trace will be made general, so what an op does must not depend on how large a tensor is."""
+    on_length: Callable[[dict[str, Any]], None] | None = None
+    """Is given the globals of any code that calls `len` on a tensor."""
     share: Share | None = None
     """In a step whose batch the ranks share, this rank's part."""
     changed: dict[Variable, Tensor] = {}  # noqa: RUF012

@@ -289,6 +289,8 @@ def test_slices_and_strides_are_right_at_every_length(name, exported):
         lambda x: x * 2 if x.shape[1] == 1 else x,
         lambda x: x * (2 if x.shape[1] == 300 else 3),
         lambda x: x * 2 if len(x) > 1000 else x,
+        lambda x: x - ops.mean(x, 0) if len(x) > 1 else x,
+        lambda x: x * (2 if len(x) == 300 else 3),
         lambda x: x / x.shape[1] ** 0.5,
         lambda x: ops.mean(x[:, :2], 1),
         lambda x: x * np.minimum(np.arange(x.shape[1]), 600)[:, None],
@@ -298,6 +300,15 @@ def test_work_that_changes_with_the_size_is_refused(function, tmp_path):
     with pytest.raises(NotImplementedError, match=r"Lambda 'odd' for every size.*depends on the size"):
         stack((None, 2), layers.Lambda(function, name="odd")).export(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+    assert "len" not in globals()
+
+
+def test_len_is_followed_like_a_shape(exported):
+    model = stack((2,), layers.Lambda(lambda x: x / max(len(x) - 1, 1) + len("abc")))
+    session = exported(model)
+    assert "len" not in globals()
+    for rows in (1, 2, 305):
+        assert_agrees(session, model, floats(rows, 2))
 
 
 def test_a_u_net_takes_any_size_that_it_can_halve(exported):
