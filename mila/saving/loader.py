@@ -16,6 +16,7 @@ from mila.layers.tracking import Tracker
 from mila.layers.weights import Weights
 from mila.metrics import Metric
 from mila.optimizers import Optimizer
+from mila.optimizers.loss_scaling import unwrapped
 from mila.random import SeedGenerator
 from mila.saving import scores
 from mila.saving.configs import Config
@@ -174,7 +175,7 @@ class Loader:
         if record and (inner := self.manifest.optimizers.get(f"{path}/inner_optimizer")):
             record["exclude_from_weight_decay"] = inner["exclude_from_weight_decay"]  # Older files have it only there.
         was_built = record["weights"] is not None if record else _has_steps_or_slots(arrays)
-        if self.purpose is Purpose.WEIGHTS and not was_built:
+        if not was_built and (self.purpose is Purpose.WEIGHTS or record is None):
             return
         if not self.has_same_adapters or self.stored_names is None:
             other = "their old layout" if self.has_same_adapters else "other adapters"
@@ -194,6 +195,7 @@ class Loader:
             elif was_built:
                 optimizer.build(self.model.trainable_weights)
         if self.source.version < (3,):
+            optimizer = unwrapped(optimizer)  # Those files have no loss scale.
             weights = [(self.stored_names.get(weight, ""), weight) for weight in self.model.trainable_weights]
             arrays = optimizer_state(optimizer, stored, weights)
         if is_fresh and record is not None:

@@ -47,7 +47,7 @@ def load_model(
             if source.manifest is not None:
                 quantized.conform(model, source.manifest.quantized)
                 adapters.conform(model, source.manifest.lora)
-                optimizers.conform_policy(model, compiling or {}, source.manifest.optimizers)
+            optimizers.conform_policy(model, compiling or {}, source.optimizers)
             if compile and compiling:
                 _compile(model, compiling, source.version)
         Loader(source, model, Purpose.MODEL).load()

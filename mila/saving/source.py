@@ -1,7 +1,7 @@
 """Opens a file of any format and any release of Keras. Formats are told apart by content, never by name."""
 
 import codecs
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,6 +36,13 @@ class Source:
     @property
     def score(self) -> Score | None:
         return Score(**self.manifest.score) if self.manifest and self.manifest.score else None
+
+    @property
+    def optimizers(self) -> Container[str]:
+        """Holds the path of each one whose state is stored."""
+        if self.manifest is not None:
+            return self.manifest.optimizers
+        return {"optimizer"} if "optimizer_weights" in self.reader.root else self.reader.root
 
     @property
     def layer_groups(self) -> Group:

@@ -173,3 +173,28 @@ def test_16_bit_models_go_both_ways(keras, tmp_path, policy, name):
         assert [float(v.numpy()) for v in opened.optimizer.variables if not v.shape] == [
             float(v.numpy()) for v in model.optimizer.variables if not v.shape
         ]
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+@pytest.mark.parametrize("steps", [0, 3])
+@pytest.mark.parametrize("saved_in, loaded_in", [("mixed_float16", "float32"), ("float32", "mixed_float16")])
+def test_a_file_of_keras_says_whether_the_loss_is_scaled(keras, tmp_path, suffix, steps, saved_in, loaded_in):
+    x, y = np.full((2, 4), 1e6, "float32"), np.zeros((2, 2), "float32")  # The inputs are beyond float16.
+    keras.config.set_dtype_policy(saved_in)
+    try:
+        inputs = keras.Input((4,))
+        model = keras.Model(inputs, keras.layers.Dense(2)(keras.layers.Rescaling(1e-8, dtype="float32")(inputs)))
+        model.compile("adam", "mse")
+    finally:
+        keras.config.set_dtype_policy("float32")
+    for _ in range(steps):
+        model.train_on_batch(x, y)
+    model.save(tmp_path / f"m{suffix}")
+    mila.config.set_dtype_policy(loaded_in)
+    opened = mila.saving.load_model(tmp_path / f"m{suffix}")
+    assert type(opened.optimizer).__name__ == type(model.optimizer).__name__
+    assert int(opened.optimizer.iterations) == steps
+    assert_allclose(opened.predict_on_batch(x), model.predict_on_batch(x), atol=1e-4)
+    if steps:
+        for got, expected in zip(opened.optimizer.variables, model.optimizer.variables, strict=True):
+            assert_array_equal(got.numpy(), expected.numpy())

@@ -65,7 +65,8 @@ def _upgrade_optimizer(entry: Any) -> Any:
         return entry
     class_name = entry["class_name"].removeprefix("Custom>")
     if class_name.startswith("LossScaleOptimizer"):
-        return _upgrade_optimizer(entry["config"].get("inner_optimizer") or entry["config"]["optimizer"])
+        inner = _upgrade_optimizer(entry["config"].get("inner_optimizer") or entry["config"]["optimizer"])
+        return {"class_name": "LossScaleOptimizer", "config": {"inner_optimizer": inner}}
     config = {name: value for name, value in entry["config"].items() if name not in _DROPPED and value is not None}
     if "lr" in config:
         config["learning_rate"] = config.pop("lr")

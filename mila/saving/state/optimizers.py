@@ -1,6 +1,6 @@
 """What a file notes about an optimizer, beside its variables."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -33,7 +33,7 @@ def describe(optimizer: Optimizer, model: Layer) -> Config:
     }
 
 
-def conform_policy(model: Layer, compiling: Config, stored: Collection[str]) -> None:
+def conform_policy(model: Layer, compiling: Config, stored: Container[str]) -> None:
     """A loaded stack or graph has the global policy, by which `compile` would scale its loss or not. The paths of the
     `stored` optimizers tell whether it did.
     """

@@ -187,6 +187,20 @@ def test_each_layout_of_adams_state(tmp_path, version, step, order):
     assert list(model.train_on_batch(X, Y, return_dict=True)) == ["loss", "mae"]
 
 
+@pytest.mark.parametrize("wrapper", ["LossScaleOptimizer", "LossScaleOptimizerV3"])
+def test_the_loss_stays_scaled_and_the_inner_optimizer_goes_on(tmp_path, wrapper):
+    config = entry("Sequential", layers=[entry("Dense", name="dense", units=2, batch_input_shape=[None, 4])])
+    weights = {"dense": arrays(**{"dense/kernel:0": (4, 2), "dense/bias:0": (2,)})}
+    scaled = entry(wrapper, inner_optimizer=entry("Custom>Adam"), dynamic=True, initial_scale=32768.0)
+    training = {"optimizer_config": scaled, "loss": "mse"}
+    state = {"iteration:0": 6} | {name: SLOTS[name] for name in ("m_kernel", "v_kernel", "m_bias", "v_bias")}
+    model = load(write_h5(tmp_path / "m.h5", config, weights, "2.15.0", training=training, optimizer=state))
+    assert isinstance(model.optimizer, mila.optimizers.LossScaleOptimizer)
+    assert_array_equal(model.optimizer.inner_optimizer.variables[2].numpy(), SLOTS["m_kernel"])
+    model.train_on_batch(X, Y)
+    assert int(model.optimizer.iterations) == 7
+
+
 def test_an_unknown_loss_points_to_compile_false(tmp_path):
     config = entry("Sequential", layers=[entry("Flatten", name="flatten", batch_input_shape=[None, 4])])
     training = {"optimizer_config": entry("SGD", lr=0.1), "loss": "dice_loss"}
