@@ -37,6 +37,11 @@ class SeedGenerator(Configurable):
 Seed: TypeAlias = int | SeedGenerator | None
 
 
+def dropout_generator(rate: float, seed: int | None) -> SeedGenerator | None:
+    """A layer that drops nothing needs none, unless it has a seed: it may be given a rate later."""
+    return SeedGenerator(seed) if rate or seed is not None else None
+
+
 class Draws:
     """The random numbers for one element of a dataset. They follow from its key, so any worker draws the same.
 

@@ -338,6 +338,25 @@ def test_a_new_dropout_rate_takes_effect(device):
     assert apply(ops.ones(99)).numpy().max() == 4
 
 
+@pytest.mark.parametrize(
+    "make, setting, call",
+    [
+        (lambda rate: layers.Dropout(rate, seed=3), "rate", lambda x: [x]),
+        (lambda rate: layers.Attention(dropout=rate, seed=3), "dropout", lambda x: [[x, x]]),
+        (lambda rate: layers.MultiHeadAttention(2, 2, dropout=rate, seed=3), "dropout", lambda x: [x, x]),
+        (lambda rate: layers.CausalSelfAttention(2, 2, dropout=rate, seed=3), "dropout", lambda x: [x]),
+    ],
+)
+def test_a_seed_holds_for_dropout_that_is_switched_on_later(make, setting, call):
+    arguments = call(np.random.default_rng(0).normal(size=(2, 9, 4)).astype("float32"))
+    early, late = make(0.5), make(0.0)
+    for layer in (early, late):
+        layer(*arguments)
+    late.set_weights(early.get_weights())
+    setattr(late, setting, 0.5)
+    assert_array_equal(late(*arguments, training=True), early(*arguments, training=True))
+
+
 def test_a_constructor_gets_the_name_of_a_stored_policy():
     class Caster(mila.Layer):
         def __init__(self, dtype, **kwargs):

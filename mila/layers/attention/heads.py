@@ -17,7 +17,7 @@ from mila.layers.layer import Layer, Shape
 from mila.ops import fused
 from mila.ops.attention import segment_ids
 from mila.ops.fused.attention import same_segment
-from mila.random.seeds import next_key
+from mila.random.seeds import dropout_generator, next_key
 from mila.registry.configurable import remembers_arguments
 
 _ON_SCORES = "_compute_attention", "_masked_softmax", "_softmax", "_dropout_layer"
@@ -56,7 +56,7 @@ class AttentionInHeads(Layer):
         self.dropout = checks.number(self, "dropout", dropout, "[0, 1)")
         self.sliding_window = None if sliding_window is None else checks.integer(self, "sliding_window", sliding_window)
         self.use_bias, self.use_gate, self.flash_attention, self.seed = use_bias, use_gate, flash_attention, seed
-        self.seed_generator = random.SeedGenerator(seed) if dropout else None
+        self.seed_generator = dropout_generator(dropout, seed)
 
     def _get_common_kwargs_for_sublayer(self) -> dict[str, Any]:
         return {setting: getattr(self, setting) for setting in OF_WEIGHTS} | {"dtype": self._dtype_policy}

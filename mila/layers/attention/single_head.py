@@ -8,6 +8,7 @@ from mila.graph import Tensor, Variable
 from mila.layers.activations.softmax import masked_softmax
 from mila.layers.layer import Layer, Shape
 from mila.ops import masking
+from mila.random.seeds import dropout_generator
 
 __all__ = ["AdditiveAttention", "Attention"]
 
@@ -20,7 +21,7 @@ class _SingleHead(Layer):
         super().__init__(**kwargs)
         self.use_scale, self.seed = use_scale, seed
         self.dropout = checks.number(self, "dropout", dropout, "[0, 1)")
-        self.seed_generator = random.SeedGenerator(seed) if dropout else None
+        self.seed_generator = dropout_generator(dropout, seed)
 
     def _check(self, inputs: Sequence[Any]) -> None:
         """Of tensors or of their shapes. The shape of a lone tensor is a tuple too, but of integers."""

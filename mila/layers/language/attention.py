@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, ClassVar
 
-from mila import checks, initializers, ops, random
+from mila import checks, initializers, ops
 from mila.graph import Tensor
 from mila.graph.sizes import Size
 from mila.layers.bindings import bound
@@ -14,7 +14,7 @@ from mila.layers.layer import InitializerLike, InputSpec, Layer, Shape
 from mila.ops import fused
 from mila.ops.attention import segment_ids
 from mila.ops.fused.attention import narrowed
-from mila.random.seeds import next_key
+from mila.random.seeds import dropout_generator, next_key
 
 __all__ = ["CausalSelfAttention"]
 
@@ -50,7 +50,7 @@ class _Attention(Layer):
         self.kernel_initializer = initializers.get(kernel_initializer)
         self.output_initializer = initializers.get(output_initializer)
         self.seed = seed
-        self.seed_generator = random.SeedGenerator(seed) if self.dropout else None
+        self.seed_generator = dropout_generator(self.dropout, seed)
         self.input_spec = InputSpec(ndim=3)
 
     def _into_heads(self, name: str, width: int, heads: int) -> Dense:

@@ -7,6 +7,7 @@ from mila import checks, random
 from mila.graph import Tensor
 from mila.layers.layer import Layer
 from mila.layers.shapes import as_tuple
+from mila.random.seeds import dropout_generator
 
 __all__ = ["Dropout"]
 
@@ -33,7 +34,7 @@ class Dropout(Layer):
         self.rate = checks.number(self, "rate", rate, "[0, 1)")
         self.noise_shape = checked_noise_shape(self, noise_shape)
         self.seed = seed
-        self.seed_generator = random.SeedGenerator(seed) if self.rate else None
+        self.seed_generator = dropout_generator(self.rate, seed)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not (training and self.rate):
