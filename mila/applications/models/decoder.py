@@ -85,17 +85,17 @@ class PretrainedDecoder(TextModel):
             if self.labels:
                 raise ValueError(f"{self._owner} classifies whole rows, so it cannot take packed ones. Pad them.")
             return self._outputs(ids, None, Sight(positions, segments))
-        ids = self._named(inputs, ("input_ids", "attention_mask", "token_type_ids"), mask)["input_ids"]
-        real = real_steps(inputs)
-        return self._outputs(ids, real, _padded_sight(ids, real))
+        named = self._named(inputs, ("input_ids", "attention_mask", "token_type_ids"), mask)
+        ids, real = named["input_ids"], real_steps(inputs)
+        return self._outputs(ids, real, _padded_sight(ids, real), named.get("token_type_ids"))
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
         """Where each token has an output, losses and later layers leave out the padding."""
         return None if self.labels else real_steps(inputs)
 
-    def _outputs(self, ids: Tensor, real: Tensor | None, sight: Sight) -> Any:
+    def _outputs(self, ids: Tensor, real: Tensor | None, sight: Sight, types: Tensor | None = None) -> Any:
         self._require_in_context(ids)
-        features = self._features(ids, sight)
+        features = self._features(ids, sight, types)
         if self.labels:
             features = self._at_last_token(features, ids, real)
         return self._states(features) if self.task == "features" else self._logits(features)
@@ -105,13 +105,15 @@ class PretrainedDecoder(TextModel):
         last = ops.argmax(ops.arange(ids.shape[1]) * (is_token if real is None else is_token & real), axis=1)
         return ops.take_along_axis(features, last[:, None, None], axis=1)[:, 0]
 
-    def _features(self, ids: Tensor, sight: Sight) -> Any:
+    def _features(self, ids: Tensor, sight: Sight, types: Tensor | None = None) -> Any:
         """The output of the last block."""
         x = self.token_embedding(ids)
         if self.style.scales_embeddings:
             x = x * self.style.width**0.5
         if self.position_embedding is not None:
             x = x + self.position_embedding(sight.positions)
+        if types is not None and self.style.types_are_tokens:
+            x = x + self.token_embedding(types)
         if self.distance_bias is not None:
             if sight.cache is None:
                 bias = self.distance_bias(ops.arange(ids.shape[1])[None], ids.shape[1])

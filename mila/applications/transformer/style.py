@@ -63,6 +63,8 @@ class Style:
     # Tokens
     vocabulary_size: int | None = None
     token_types: int = 0
+    types_are_tokens: bool = False
+    """Whether a decoder looks `token_type_ids` up in the tokens' own table. Otherwise they mean nothing to it."""
     tie_embeddings: bool = True
     scales_embeddings: bool = False
     """Whether they are multiplied by √width."""

@@ -24,7 +24,7 @@ GPT2 = Family(
     model="GPT2",
     model_type="gpt2",
     tasks=_tasks("GPT2", "LMHeadModel"),
-    fixed={"shrinks_branches": True},
+    fixed={"shrinks_branches": True, "types_are_tokens": True},
     keys={
         "vocabulary_size": ("vocab_size", 50257),
         "context_length": ("n_positions", 1024),
