@@ -176,7 +176,7 @@ class Loader:
             record["exclude_from_weight_decay"] = inner["exclude_from_weight_decay"]  # Older files have it only there.
         was_built = record["weights"] is not None if record else _has_steps_or_slots(arrays)
         if not was_built and (self.purpose is Purpose.WEIGHTS or record is None):
-            return
+            return  # There is no state to take. Keras stores only the rate then, which the config has too.
         if not self.has_same_adapters or self.stored_names is None:
             other = "their old layout" if self.has_same_adapters else "other adapters"
             self.restoration.warn(f"The weights were loaded without the optimizer's state, which is for {other}.")

@@ -39,7 +39,7 @@ class Source:
 
     @property
     def optimizers(self) -> Container[str]:
-        """Holds the path of each one whose state is stored."""
+        """Tells whether an optimizer's state is stored at a path. In the files of Keras, only the groups show that."""
         if self.manifest is not None:
             return self.manifest.optimizers
         return {"optimizer"} if "optimizer_weights" in self.reader.root else self.reader.root
