@@ -33,7 +33,7 @@ def test_there_and_back_in_shards(kind, tmp_path, device):
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
-def test_training_follows_pytorch(kind, tmp_path, device):
+def test_training_follows_pytorch(kind, tmp_path, device, without_tf32):
     model = tiny(kind, dropout=0)
     model.save_pretrained(tmp_path)
     model.compile(mila.optimizers.AdamW(3e-3, 0.1), mila.losses.SparseCategoricalCrossentropy(from_logits=True))
