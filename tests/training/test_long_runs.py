@@ -31,8 +31,9 @@ def retained_bytes(work, warm_up, repeats):
     return sizes[1] - sizes[0]
 
 
-@pytest.mark.parametrize("kind, warm_up, repeats", [("calls", 5, 500), ("shapes", 80, 60), ("models", 3, 12)])
+@pytest.mark.parametrize("kind, warm_up, repeats", [("calls", 5, 500), ("shapes", 600, 100), ("models", 3, 12)])
 def test_memory_stays_flat(kind, warm_up, repeats, classifier, data, monkeypatch):
+    """The compiler's bounded caches take about 500 shapes to fill, and to drop what earlier tests left there."""
     monkeypatch.setattr("mila.compiler.function.MOST_PROGRAMS", 16)
     model = classifier()
     work = {
