@@ -143,6 +143,7 @@ def shapes() -> Rows:
 def long_cell(length: int) -> Rows:
     import mila
 
+    mila.utils.set_random_seed(0)  # From some weights, the gradient explodes over 2,000 steps.
     x, y = np.ones((10 * 32, length), "int32"), np.zeros(10 * 32, "int32")
     start = time.perf_counter()
     model = compiled(recurrent.cell(mila, 1000, length, 32, 64))
