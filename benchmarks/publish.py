@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Draw the README's chart, and write the tables of docs/performance.md, from the stored results of race.py.
 
-race.py --json --runners mila torch-graph --workloads gpt2 llama > results/h200.jsonl
+race.py --json --runners mila torch-graph --workloads gpt2 llama > results/h100.jsonl
 publish.py
 """
 
@@ -16,7 +16,7 @@ from workloads import HELD_OUT
 
 ROOT = Path(__file__).parents[1]
 PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/races.svg"
-MACHINES = {"h200": "One H200", "cpu": "Two CPU cores"}
+MACHINES = {"h100": "One H100", "cpu": "Two CPU cores"}
 BLUE, ORANGE, GREY = "#2f6db5", "#d98a1f", "#555555"
 
 
